@@ -1,0 +1,1 @@
+"""Polars plans and their change rules. Nothing here does I/O."""

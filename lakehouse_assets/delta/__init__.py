@@ -1,0 +1,1 @@
+"""Delta tables: the log, reading, writing and transactions."""

@@ -1,0 +1,73 @@
+"""Every error that the package raises."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    import polars as pl
+
+    from lakehouse_assets.model.report import Report
+
+
+class LakehouseError(Exception):
+    """The root of all our errors."""
+
+
+class DeclarationError(LakehouseError):
+    """A pipeline or a call is wrong, whatever the data."""
+
+
+class DataError(LakehouseError):
+    """Rows do not fit their table."""
+
+
+class BadFileError(DataError):
+    """A landed file cannot be read."""
+
+
+class StorageError(LakehouseError):
+    """The storage failed, or holds something broken."""
+
+
+class CommitUnknownError(StorageError):
+    """A commit may or may not have landed, and the log cannot be read to find out."""
+
+
+class TableNotFoundError(LakehouseError):
+    """No Delta table lies at the location."""
+
+
+class UnsupportedTableError(LakehouseError):
+    """A table uses a feature or a format that we do not honour."""
+
+
+class HistoryError(LakehouseError):
+    """A version, or the changes between two versions, cannot be had."""
+
+
+class ConflictError(LakehouseError):
+    """Another writer committed first. Nothing was written."""
+
+
+class RefreshError(LakehouseError):
+    """At least one table failed. `reports` covers every table of the run."""
+
+    def __init__(self, message: str, reports: Mapping[str, Report]) -> None:
+        super().__init__(message)
+        self.reports = dict(reports)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (str(self), self.reports)
+
+
+class VerifyError(LakehouseError):
+    """Views differ from a recomputation. `differences` has the rows, by table."""
+
+    def __init__(self, message: str, differences: Mapping[str, pl.DataFrame]) -> None:
+        super().__init__(message)
+        self.differences = dict(differences)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (str(self), self.differences)

@@ -1,0 +1,1 @@
+"""Declarations: frozen values that do no I/O."""

@@ -1,0 +1,68 @@
+"""A declared table."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal, Protocol, get_args
+
+from lakehouse_assets.errors import DeclarationError
+from lakehouse_assets.model.sources import Files
+from lakehouse_assets.model.writes import Write
+
+Layer = Literal["bronze", "silver", "gold", "external"]
+Kind = Literal["bronze", "view", "accumulating", "external"]
+Strategy = Literal["auto", "incremental", "rebuild"]
+
+
+class RetentionPolicy(Protocol):
+    def properties(self, table: str) -> Mapping[str, str]:
+        """The Delta properties that say how long `table` keeps its history."""
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Dataset:
+    """A table and how it is made. Get one from `bronze`, `silver`, `gold` or `external`."""
+
+    name: str
+    layer: Layer
+    inputs: tuple[Dataset, ...] = ()
+    function: Callable[..., Any] | None = None
+    source: Files | None = None
+    uri: str | None = None
+    write: Write | None = None
+    keys: tuple[str, ...] = ()
+    partition_by: tuple[str, ...] = ()
+    deletion_vectors: bool = False
+    properties: Mapping[str, str] = field(default_factory=dict)
+    strategy: Strategy = "auto"
+    version: str | None = None
+    owners: tuple[str, ...] = ()
+    tags: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def kind(self) -> Kind:
+        if self.layer in ("bronze", "external"):
+            return "bronze" if self.layer == "bronze" else "external"
+        return "view" if self.write is None else "accumulating"
+
+    @property
+    def description(self) -> str | None:
+        return inspect.getdoc(self.function) if self.function else None
+
+    def __call__(self, *frames: Any, **named: Any) -> Any:
+        """Call the plain function."""
+        if self.function is None:
+            raise DeclarationError(f"{self.name}: {self.layer} tables have no function to call.")
+        return self.function(*frames, **named)
+
+    def __repr__(self) -> str:
+        return f"<Dataset {self.name}>"
+
+
+def check_strategy(strategy: str) -> None:
+    if strategy not in get_args(Strategy):
+        raise DeclarationError(
+            f'strategy is {strategy!r}. Use "auto", "incremental" or "rebuild".'
+        )

@@ -1,0 +1,63 @@
+"""Datasets gathered into one graph."""
+
+from collections.abc import Iterable, Iterator
+from graphlib import CycleError, TopologicalSorter
+from types import ModuleType
+
+from lakehouse_assets.errors import DeclarationError
+from lakehouse_assets.model.dataset import Dataset
+
+Declared = Dataset | ModuleType | Iterable["Declared"]
+
+
+def gather(*declared: Declared) -> tuple[Dataset, ...]:
+    """Give the datasets and everything upstream of them, each after its inputs."""
+    by_name: dict[str, Dataset] = {}
+    pending = list(_flatten(declared))
+    if not pending:
+        raise DeclarationError("No datasets were given. Pass datasets, or a module that has some.")
+    seen: set[Dataset] = set()
+    for dataset in pending:
+        if dataset not in seen:
+            seen.add(dataset)
+            # Names that differ only in case would share a folder on some file systems.
+            folded = dataset.name.lower()
+            by_name[folded] = _one_of(by_name.get(folded), dataset)
+            pending.extend(dataset.inputs)
+    graph = {name: [item.name.lower() for item in it.inputs] for name, it in by_name.items()}
+    try:
+        return tuple(by_name[name] for name in TopologicalSorter(graph).static_order())
+    except CycleError as error:
+        raise DeclarationError(
+            f"The pipeline has a cycle: {' -> '.join(error.args[1])}. "
+            "A table cannot be computed from itself; remove one of these inputs."
+        ) from None
+
+
+def _one_of(known: Dataset | None, other: Dataset) -> Dataset:
+    """`lh.external` without a URI may name a table that the pipeline also declares."""
+    if known is None:
+        return other
+    if known.name == other.name and known.uri == other.uri:
+        if other.kind == "external":
+            return known
+        if known.kind == "external":
+            return other
+    raise DeclarationError(
+        f"Two datasets are named {other.name}. Rename one, or give it name=\"...\"."
+    )
+
+
+def _flatten(declared: Iterable[Declared]) -> Iterator[Dataset]:
+    for item in declared:
+        if isinstance(item, Dataset):
+            yield item
+        elif isinstance(item, ModuleType):
+            yield from (value for value in vars(item).values() if isinstance(value, Dataset))
+        elif isinstance(item, Iterable) and not isinstance(item, str | bytes):
+            yield from _flatten(item)
+        else:
+            raise DeclarationError(
+                f"{item!r} is not a dataset. Pass what lh.bronze, @lh.silver, @lh.gold or "
+                "lh.external gave you, or a module of them."
+            )

@@ -1,0 +1,71 @@
+"""Delta table properties, checked before they are stored."""
+
+import re
+from collections.abc import Mapping
+
+from lakehouse_assets.errors import DeclarationError
+
+CHANGE_FEED = "delta.enableChangeDataFeed"
+DELETION_VECTORS = "delta.enableDeletionVectors"
+COMMIT_TIMESTAMPS = "delta.enableInCommitTimestamps"
+APPEND_ONLY = "delta.appendOnly"
+CHECKPOINT_INTERVAL = "delta.checkpointInterval"
+TARGET_FILE_SIZE = "delta.targetFileSize"
+INDEXED_COLUMNS = "delta.dataSkippingNumIndexedCols"
+COLUMN_MAPPING = "delta.columnMapping.mode"
+FILE_RETENTION = "delta.deletedFileRetentionDuration"
+LOG_RETENTION = "delta.logRetentionDuration"
+CONSTRAINT_PREFIX = "delta.constraints."
+
+_SWITCH = ("true|false", '"true" or "false"')
+_COUNT = ("[1-9][0-9]*", "a whole number above zero")
+# delta-rs silently takes the default for any other spelling.
+_INTERVAL = (
+    "interval [0-9]+ (second|minute|hour|day|week)s?",
+    'one amount and unit, such as "interval 30 days"',
+)
+_FORMS = {
+    CHANGE_FEED: _SWITCH,
+    DELETION_VECTORS: _SWITCH,
+    COMMIT_TIMESTAMPS: _SWITCH,
+    APPEND_ONLY: _SWITCH,
+    CHECKPOINT_INTERVAL: _COUNT,
+    TARGET_FILE_SIZE: (_COUNT[0], "a number of bytes"),
+    INDEXED_COLUMNS: ("-1|[0-9]+", "a number of columns, or -1 for all"),
+    FILE_RETENTION: _INTERVAL,
+    LOG_RETENTION: _INTERVAL,
+    "delta.enableExpiredLogCleanup": _SWITCH,
+    "delta.autoOptimize.optimizeWrite": _SWITCH,
+    "delta.autoOptimize.autoCompact": _SWITCH,
+    "delta.isolationLevel": ("(write)?serializable", '"Serializable" or "WriteSerializable"'),
+}
+
+
+def check_properties(table: str, properties: Mapping[str, object]) -> dict[str, str]:
+    """Give the properties as Delta spells them. Unknown `delta.` ones are refused."""
+    checked = {}
+    for key, given in properties.items():
+        value = str(given).lower() if isinstance(given, bool) else str(given)
+        if key in _FORMS:
+            pattern, advice = _FORMS[key]
+            if _FORMS[key] is _INTERVAL:
+                value = "interval " + " ".join(value.lower().split()).removeprefix("interval ")
+            elif _FORMS[key] is _SWITCH:
+                value = value.lower()
+            if not re.fullmatch(pattern, value.lower()):
+                raise DeclarationError(f"{table}: property {key} is {given!r}. Give {advice}.")
+        elif key.lower().startswith("delta.") and not key.startswith(CONSTRAINT_PREFIX):
+            raise DeclarationError(
+                f"{table}: the property {key} is not supported. The supported Delta properties "
+                f"are {', '.join(sorted(_FORMS))} and {CONSTRAINT_PREFIX}<name>."
+            )
+        checked[key] = value
+    return checked
+
+
+def check_dataset_properties(table: str, properties: Mapping[str, object]) -> dict[str, str]:
+    checked = check_properties(table, properties)
+    for needed in (CHANGE_FEED, COMMIT_TIMESTAMPS):
+        if checked.get(needed) == "false":
+            raise DeclarationError(f"{table}: a dataset needs {needed}. Leave the property out.")
+    return checked

@@ -1,0 +1,28 @@
+"""What a refresh did to a table, or would do."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+Mode = Literal["skip", "incremental", "rebuild", "failed", "blocked"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Report:
+    """One table's outcome. In a plan, the counts of rows added and removed are zero."""
+
+    mode: Mode
+    reason: str
+    version: int | None = None
+    """The table's version afterwards; None while the table does not exist."""
+    rows: int | None = None
+    rows_added: int = 0
+    rows_removed: int = 0
+    seconds: float = 0.0
+    inputs: Mapping[str, tuple[int | None, int | None]] = field(default_factory=dict)
+    """For each input, the version consumed before and the version consumed now."""
+    operators: tuple[str, ...] = ()
+    """How each operator of a view is kept up."""
+    estimates: Mapping[str, float] = field(default_factory=dict)
+    """The relative cost of "incremental" and of "rebuild", when both were possible."""
+    warnings: tuple[str, ...] = ()

@@ -1,0 +1,1 @@
+"""Bringing tables up to date: decide, then carry out."""
