@@ -1,0 +1,1 @@
+"""A shop's pipeline, to run as it is and to copy from."""

@@ -1,0 +1,1 @@
+"""Dagster resources: where tables lie, and how long they keep their history."""

@@ -1,0 +1,1 @@
+"""Dagster sensors that keep the tables current."""
