@@ -1,16 +1,148 @@
 """Where a bronze table's rows come from."""
 
+import codecs
+import os
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from types import MappingProxyType
+from typing import Any, Literal, get_args
+
+import polars as pl
+
+from lakehouse_assets.errors import DeclarationError
+
+Format = Literal["csv", "tsv", "json", "jsonl", "parquet", "xlsx", "debezium"]
+DecimalMark = Literal[".", ","]
+DateOrder = Literal["dmy", "mdy", "ymd"]
+EpochUnit = Literal["s", "ms", "us", "ns"]
+
+_ADDED = ("_file", "_delivery", "_row", "_ingested_at", "_rescued")
+_CHANGE_FEED = ("_change_type", "_commit_version", "_commit_timestamp")
+_CHOICES = {
+    "format": get_args(Format),
+    "decimal_mark": get_args(DecimalMark),
+    "date_order": get_args(DateOrder),
+    "epoch_unit": get_args(EpochUnit),
+}
+_FORMATS_OF_OPTION = {
+    "separator": ("csv", "tsv"),
+    "header_row": ("csv", "tsv", "xlsx"),
+    "sheet": ("xlsx",),
+    "encoding": ("csv", "tsv", "json", "jsonl", "debezium"),
+}
 
 
 @dataclass(frozen=True, eq=False)
 class Files:
-    """The files that match a glob, each loaded once."""
+    """The files that match a glob, each loaded once.
+
+    `pattern` lies under the landing folder, or is an absolute path or an object-store URL.
+    `schema` types some columns; the others stay as received. The options from `separator` on
+    settle what a file leaves ambiguous, and the error that needs one names it.
+    """
 
     pattern: str
     _: KW_ONLY
-    format: str | None = None
+    format: Format | None = None
     schema: Mapping[str, Any] | None = None
     skip_bad_files: bool = False
+    separator: str | None = None
+    encoding: str | None = None
+    header_row: int | None = None
+    sheet: str | None = None
+    decimal_mark: DecimalMark | None = None
+    date_order: DateOrder | None = None
+    epoch_unit: EpochUnit | None = None
+
+    def __post_init__(self) -> None:
+        given: object = self.pattern
+        pattern = os.fspath(given) if isinstance(given, os.PathLike) else given
+        if not isinstance(pattern, str) or not pattern.strip() or "\0" in pattern:
+            raise DeclarationError(f'lh.Files takes a glob, such as "orders/*.csv", not {given!r}.')
+        object.__setattr__(self, "pattern", pattern)
+        try:
+            self._check_options()
+            if self.schema is not None:
+                object.__setattr__(self, "schema", MappingProxyType(_checked_schema(self.schema)))
+        except DeclarationError as error:
+            raise DeclarationError(f'lh.Files("{pattern}"): {error}') from None
+
+    def _check_options(self) -> None:
+        for option, choices in _CHOICES.items():
+            if getattr(self, option) not in (None, *choices):
+                raise self._wrong(option, "one of " + ", ".join(f'"{it}"' for it in choices))
+        for option, formats in _FORMATS_OF_OPTION.items():
+            if getattr(self, option) is not None and self.format not in (None, *formats):
+                raise DeclarationError(f"{option} does not apply to {self.format}. Leave it out.")
+        if not isinstance(self.skip_bad_files, bool):
+            raise self._wrong("skip_bad_files", "True or False")
+        if self.separator is not None and not _is_separator(self.separator):
+            raise self._wrong("separator", 'one ASCII character, such as ";" or "\\t"')
+        if self.encoding is not None and not _is_encoding(self.encoding):
+            raise self._wrong("encoding", 'the name of a text encoding, such as "cp1250"')
+        row = self.header_row
+        if row is not None and (type(row) is not int or row < 1):
+            raise self._wrong("header_row", "the header's line or row number, counted from 1")
+        if self.sheet is not None and not (isinstance(self.sheet, str) and self.sheet):
+            raise self._wrong("sheet", "the sheet's name")
+
+    def _wrong(self, option: str, wanted: str) -> DeclarationError:
+        return DeclarationError(f"{option} is {getattr(self, option)!r}. Give {wanted}.")
+
+
+def is_reserved(column: str) -> bool:
+    """Whether the name is one of ours, or one that Polars would take for a selector."""
+    return (
+        column.lower() in (*_ADDED, *_CHANGE_FEED)
+        or column == "*"
+        or (column.startswith("^") and column.endswith("$"))
+    )
+
+
+def _is_separator(text: object) -> bool:
+    return isinstance(text, str) and len(text) == 1 and text.isascii() and text not in '"\r\n\0'
+
+
+def _is_encoding(name: str) -> bool:
+    try:
+        "a".encode(name)
+        codecs.getincrementaldecoder(name)
+    except (LookupError, TypeError, ValueError):
+        return False
+    return True
+
+
+def _checked_schema(schema: object) -> dict[str, pl.DataType]:
+    if not isinstance(schema, Mapping):
+        raise DeclarationError('schema takes names and types, as in {"id": pl.Int64}.')
+    checked: dict[str, pl.DataType] = {}
+    for name, given in schema.items():
+        if not isinstance(name, str) or not name.strip() or is_reserved(name):
+            raise DeclarationError(f"{name!r} cannot name a column in schema. Use another name.")
+        if name.lower() in map(str.lower, checked):
+            raise DeclarationError(
+                f'schema has "{name}" twice, and Delta ignores case in names. Remove one.'
+            )
+        checked[name] = _checked_type(name, given)
+    return checked
+
+
+def _checked_type(name: str, given: Any) -> pl.DataType:
+    if given is pl.Decimal:
+        raise DeclarationError(f'give "{name}" a precision and a scale, as in pl.Decimal(10, 2).')
+    try:
+        dtype = pl.Series(dtype=given).dtype
+    except (TypeError, ValueError, pl.exceptions.PolarsError):
+        dtype = pl.Null()
+    if isinstance(dtype, pl.List):
+        return pl.List(_checked_type(name, dtype.inner))
+    if isinstance(dtype, pl.Struct) and dtype.fields:
+        return pl.Struct({it.name: _checked_type(name, it.dtype) for it in dtype.fields})
+    plain = (pl.String, pl.Binary, pl.Boolean, pl.Date, pl.Datetime, pl.Decimal)
+    whole = dtype.is_integer() and dtype not in (pl.Int128, pl.UInt128)
+    if whole or isinstance(dtype, (*plain, pl.Float32, pl.Float64)):
+        return dtype
+    raise DeclarationError(
+        f'schema gives "{name}" the type {given!r}, which a Delta table cannot hold. Use String, '
+        "Binary, Boolean, an integer, a float, Decimal, Date, Datetime, or a List or Struct of them."
+    )
