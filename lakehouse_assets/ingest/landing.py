@@ -5,6 +5,7 @@ import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from operator import attrgetter
+from pathlib import Path
 from typing import IO, NamedTuple
 from urllib.parse import unquote
 
@@ -37,7 +38,7 @@ def find_files(
     if "://" in pattern:
         folder, pattern = _split_url(pattern)
         shown = folder + "/"
-    elif os.path.isabs(pattern):
+    elif Path(pattern).is_absolute():
         drive, pattern = os.path.splitdrive(pattern)
         folder = shown = drive + "/"
     fixed, wild = split_pattern(pattern)
@@ -68,7 +69,7 @@ def is_unchanged(file: LandedFile) -> bool:
         return file.bucket.head(file.path) == (file.size, file.stamp)
     with _reaching(file.name):
         try:
-            return _stamp(os.stat(file.path)) == file.stamp
+            return _stamp(Path(file.path).stat()) == file.stamp
         except (FileNotFoundError, NotADirectoryError):
             return False
 
@@ -78,7 +79,7 @@ def open_file(file: LandedFile) -> Iterator[IO[bytes]]:
     """Open the file, or a local copy of an object, so that readers can seek."""
     with _reaching(file.name):
         if file.bucket is None:
-            with open(file.path, "rb") as stream:
+            with Path(file.path).open("rb") as stream:
                 yield stream
         else:
             with tempfile.TemporaryFile() as copy:
@@ -88,8 +89,8 @@ def open_file(file: LandedFile) -> Iterator[IO[bytes]]:
 
 
 def _on_disk(path: str, shown: str, wild: Sequence[str]) -> list[LandedFile]:
-    if not wild and os.path.isfile(path):
-        status = os.stat(path)
+    if not wild and Path(path).is_file():
+        status = Path(path).stat()
         return [LandedFile(shown.rstrip("/"), status.st_size, _stamp(status), path)]
     return list(_walk(path, shown, wild or ("**", "*")))
 

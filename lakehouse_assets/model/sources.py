@@ -144,5 +144,5 @@ def _checked_type(name: str, given: Any) -> pl.DataType:
         return dtype
     raise DeclarationError(
         f'schema gives "{name}" the type {given!r}, which a Delta table cannot hold. Use String, '
-        "Binary, Boolean, an integer, a float, Decimal, Date, Datetime, or a List or Struct of them."
+        "Binary, Boolean, an integer, a float, Decimal, Date, Datetime, List or Struct."
     )

@@ -1,0 +1,174 @@
+"""CSV and TSV files, block by block."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import chain, islice
+
+import polars as pl
+
+from lakehouse_assets.errors import BadFileError
+from lakehouse_assets.ingest import limits
+from lakehouse_assets.ingest.chunk import Chunk, Row, chunks_of
+from lakehouse_assets.ingest.columns import Columns
+from lakehouse_assets.ingest.csv_fast import empty_rows, read_block
+from lakehouse_assets.ingest.csv_layout import Layout, find_layout
+from lakehouse_assets.ingest.csv_records import Records
+from lakehouse_assets.ingest.decoding import count_lines
+from lakehouse_assets.ingest.header import Record
+from lakehouse_assets.model.sources import Files
+
+_SAMPLE_BYTES = 256 << 10
+_LINE = re.compile(rb"[^\r\n]*(?:\r\n|\n|\r)")
+_EXCEL_HINT = re.compile(rb'"?sep=([\t -~])"?[,;\t]*(?:\r\n|\n|\r)', re.IGNORECASE)
+
+
+class _Text:
+    """What is left of a file, in whole lines."""
+
+    def __init__(self, blocks: Iterator[bytes]) -> None:
+        self.lines, self.line, self.ended = b"", 1, False
+        self._blocks, self._partial = blocks, b""
+
+    def extend(self) -> bool:
+        """Add a block to `lines`. False at the end of the file."""
+        if self.ended:
+            return False
+        if len(self.lines) + len(self._partial) > limits.RECORD_BYTES:
+            raise limits.record_too_long(self.line)
+        block = next(self._blocks, None)
+        if block is None:
+            # DOS tools end a file with Ctrl-Z.
+            last = self._partial.removesuffix(b"\x1a")
+            self.lines += last + b"\n" if last else b""
+            self.ended = True
+            return True
+        # A CR at the very end may be half of a CRLF.
+        cut = block.rfind(b"\n") + 1 or block.rfind(b"\r", 0, -1) + 1
+        if cut:
+            self.lines = b"".join((self.lines, self._partial, memoryview(block)[:cut]))
+            self._partial = b""
+        self._partial += block[cut:]
+        return True
+
+    def consume(self, size: int, line: int) -> None:
+        self.lines, self.line = self.lines[size:], line
+
+
+def read_csv(
+    blocks: Iterator[bytes], source: Files, columns: Columns, *, tabs: bool
+) -> Iterator[Chunk]:
+    text = _Text(blocks)
+    layout = _read_header(text, source, columns, tabs)
+    if layout is None:
+        return
+    names = columns.names_for(layout.headers, f"line {layout.line - 1}")
+    nameless = [
+        name for name, it in zip(names, layout.headers, strict=True) if not (it or "").strip()
+    ]
+    no_rows = Chunk(pl.DataFrame(schema=dict.fromkeys(names, pl.String)), str)
+    for chunk in chain([no_rows], _read_rows(text, layout, names)):
+        unused = [name for name in nameless if not chunk.frame[name].str.len_bytes().sum()]
+        frame = chunk.frame.drop(unused) if unused else chunk.frame
+        yield replace(chunk, frame=frame, semicolons=layout.separator == ";")
+
+
+def _read_header(text: _Text, source: Files, columns: Columns, tabs: bool) -> Layout | None:
+    while len(text.lines) < _SAMPLE_BYTES and text.extend():
+        pass
+    separator = source.separator
+    if hint := _EXCEL_HINT.match(text.lines):
+        separator = separator or hint[1].decode()
+        text.consume(hint.end(), 2)
+    _skip_to_line(text, source.header_row or 1)
+    size = _SAMPLE_BYTES
+    while True:
+        while len(text.lines) < size and text.extend():
+            pass
+        last = _LINE.match(text.lines, size)
+        sample = text.lines[: last.end() if last else None].decode()
+        candidates = separator or ("\t" if tabs and "\t" in sample else ",;\t|")
+        layout = find_layout(
+            sample, text.line, candidates, columns.expected, header_first=bool(source.header_row)
+        )
+        if layout:
+            text.consume(len(sample[: layout.offset].encode()), layout.line)
+            return layout
+        final = text.ended and last is None
+        # The sample is empty lines, or ends inside a quote.
+        skipped = Records(sample, candidates[0], text.line, final=final)
+        next(iter(skipped), None)
+        if final:
+            return None
+        text.consume(len(sample[: skipped.position].encode()), skipped.line)
+        size = _SAMPLE_BYTES if skipped.position else size * 2
+
+
+def _skip_to_line(text: _Text, line: int) -> None:
+    while text.line < line:
+        ends = [it.end() for it in islice(_LINE.finditer(text.lines), line - text.line)]
+        if ends:
+            text.consume(ends[-1], text.line + len(ends))
+        elif not text.extend():
+            break
+    if 1 < line >= text.line and text.ended and not text.lines.strip():
+        raise BadFileError(
+            f"line {text.line}: the file ends before its header. Check header_row={line}."
+        )
+
+
+def _read_rows(text: _Text, layout: Layout, names: tuple[str, ...]) -> Iterator[Chunk]:
+    while True:
+        if chunk := _read_fast(text, layout, names):
+            yield chunk
+        if text.lines and (text.ended or not chunk):
+            decoded = text.lines.decode()
+            records = Records(decoded, layout.separator, text.line, final=text.ended)
+            yield from chunks_of((_row(it, layout, names) for it in records), "line")
+            text.consume(len(decoded[: records.position].encode()), records.line)
+        if not text.extend():
+            return
+
+
+def _read_fast(text: _Text, layout: Layout, names: Sequence[str]) -> Chunk | None:
+    block, line = _whole_records(text.lines), text.line
+    lines = count_lines(block)
+    frame = read_block(block, layout.separator, len(names), lines) if block else None
+    if frame is None:
+        return None
+    text.consume(len(block), line + lines)
+    frame.columns = list(names)
+    empty = empty_rows(frame)
+
+    def place(at: int) -> str:
+        records = Records(block.decode(), layout.separator, line, final=True)
+        return f"line {next(islice(records, at, None)).number}"
+
+    return Chunk(frame.filter(~empty) if empty.any() else frame, place)
+
+
+def _whole_records(lines: bytes) -> bytes:
+    """Leave out the last record, if its quote is still open."""
+    end = len(lines)
+    quotes = lines.count(b'"') if b'"' in lines else 0
+    while quotes % 2:
+        start = lines.rfind(b"\n", 0, lines.rfind(b'"', 0, end)) + 1
+        quotes -= lines.count(b'"', start, end)
+        end = start
+    return lines[:end]
+
+
+def _row(record: Record, layout: Layout, names: tuple[str, ...]) -> Row:
+    cells = record.cells
+    if not layout.required <= len(cells) <= len(names):
+        way_out = (
+            "The file may be cut short: deliver it again with every field."
+            if len(cells) < len(names)
+            else f"Quote the values that hold {layout.separator!r}."
+        )
+        raise BadFileError(
+            f"line {record.number}: the row has {len(cells)} field(s), but the header has "
+            f"{len(names)}. {way_out} If line {layout.line - 1} is not the header, or "
+            f"{layout.separator!r} not the separator, pass header_row or separator to lh.Files."
+        )
+    return Row(record.number, names, cells + [None] * (len(names) - len(cells)), {}, 0)

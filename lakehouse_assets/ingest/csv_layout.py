@@ -1,0 +1,91 @@
+"""Working out a delimited file's separator and header."""
+
+from collections.abc import Sequence, Set
+from dataclasses import dataclass
+
+from lakehouse_assets.errors import BadFileError
+from lakehouse_assets.ingest.csv_records import Records
+from lakehouse_assets.ingest.header import SAMPLE_ROWS, Record, find_header
+
+
+@dataclass(frozen=True)
+class Layout:
+    separator: str
+    headers: list[str | None]
+    """One for each field of a row."""
+    required: int
+    """A row may leave out the nameless fields after these."""
+    offset: int
+    """The characters before the first row."""
+    line: int
+
+
+@dataclass(frozen=True)
+class _Trial:
+    score: tuple[float, ...]
+    separator: str
+    outcome: Layout | BadFileError | None
+
+
+def find_layout(
+    text: str, line: int, separators: Sequence[str], expected: Set[str], *, header_first: bool
+) -> Layout | None:
+    """Try each separator on the start of a file. Give None if the text has no row."""
+    trials = [_try(text, line, it, expected, header_first) for it in separators]
+    best, *others = sorted(trials, key=lambda trial: trial.score, reverse=True)
+    if isinstance(best.outcome, BadFileError):
+        raise best.outcome
+    splits = best.outcome is not None and len(best.outcome.headers) > 1
+    if splits and others and others[0].score == best.score:
+        raise BadFileError(
+            f"line {line}: the fields may be separated by {best.separator!r} or by "
+            f"{others[0].separator!r}. Say which, as in "
+            f"lh.Files(..., separator={others[0].separator!r})."
+        )
+    return best.outcome
+
+
+def _try(text: str, line: int, separator: str, expected: Set[str], header_first: bool) -> _Trial:
+    records = Records(text, separator, line, final=False)
+    rows: list[Record] = []
+    ends: list[tuple[int, int]] = []
+    try:
+        for row in records:
+            rows.append(row)
+            ends.append((records.position, records.line))
+            if len(rows) == SAMPLE_ROWS:
+                break
+    except BadFileError as error:
+        # Later faults are met again when the rows are read.
+        if not rows:
+            return _Trial((0, separator in text.partition("\n")[0], 0), separator, error)
+    if not rows:
+        return _Trial((0, records.position == len(text), 2), separator, None)
+    try:
+        at = 0 if header_first else find_header(rows, expected, "line")
+    except BadFileError as error:
+        widths = [len(row.cells) for row in rows]
+        at = widths.index(max(widths, key=widths.count))
+        return _Trial(_score(rows, at, expected), separator, error)
+    header, below = rows[at], rows[at + 1 :]
+    headers = list(header.cells)
+    # One row with an empty field too many may be a shifted row; all of them are a habit.
+    if len(below) > 1 and all(row.cells[len(headers) :] == [None] for row in below):
+        headers.append(None)
+    layout = Layout(separator, headers, header.reach, *ends[at])
+    return _Trial(_score(rows, at, expected), separator, layout)
+
+
+def _score(rows: Sequence[Record], at: int, expected: Set[str]) -> tuple[float, ...]:
+    header = rows[at]
+    width = len(header.cells)
+    agree = [header.reach <= len(row.cells) and row.reach <= width for row in rows[at + 1 :]]
+    return (
+        header.matches(expected),
+        width > 1,
+        1,
+        all(agree[:1]),
+        -at,
+        sum(agree) / len(agree) if agree else 1,
+        width,
+    )

@@ -1,0 +1,101 @@
+"""Dates and times as people write them, into their plain spelling."""
+
+import re
+from datetime import date
+from typing import get_args
+
+import polars as pl
+
+from lakehouse_assets.ingest.casts import from_epoch
+from lakehouse_assets.model.sources import DateOrder
+
+_ORDERS: tuple[str, ...] = get_args(DateOrder)
+_MONTH_NAMES = (
+    "january february march april may june july august september october november december"
+)
+_MONTHS = {
+    spelling: number
+    for number, name in enumerate(_MONTH_NAMES.split(), 1)
+    for spelling in (name, name[:3])
+} | {"sept": 9}
+
+_MOMENT = (
+    r"(?i)^(?<day>.+?)(?:(?:T|,?\s+(?:at\s+)?)(?<hour>[0-9]{1,2}):(?<minute>[0-9]{2})"
+    r"(?::(?<second>[0-9]{2})(?:[.,](?<fraction>[0-9]+))?)?\s*(?:(?<half>[ap])\.?m\.?)?\s*"
+    r"(?:(?<utc>Z|UTC|GMT)|(?<hours>[+-][0-9]{2})(?::?(?<minutes>[0-9]{2}))?)?)?$"
+)
+_COMPACT_TIME = r"^([0-9]{8})T?([0-9]{2})([0-9]{2})([0-9]{2})(Z?)$"
+_WEEKDAY = re.compile(r"(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? +")
+_NUMERIC = re.compile(r"(\d{1,4})([-/.]) ?(\d\d?)\2 ?(\d{1,4})\.?", re.ASCII)
+_D, _M, _Y = r"(?P<d>\d\d?)(?:st|nd|rd|th)?", r"(?P<m>[a-z]+)", r"(?P<y>\d{4}|\d\d)"
+_UNAMBIGUOUS = [
+    re.compile(form, re.ASCII)
+    for form in (
+        r"(?P<y>(?:19|20)\d\d)(?P<m>\d\d)(?P<d>\d\d)",
+        r"(?P<y>\d{4})([-/.]) ?(?P<m>\d\d?|[a-z]+)\2 ?(?P<d>\d\d?)\.?",
+        rf"{_D}[-/. ]*(?:of )?{_M}[-/., ]*{_Y}",
+        rf"{_M}[-/. ]+{_D}[-/, ]+{_Y}",
+    )
+]
+
+
+def date_readings(text: pl.Series, epoch_unit: str | None) -> pl.DataFrame:
+    """Give a column for each order of day, month and year: what the text means in it."""
+    text = text.str.strip_chars()
+    if epoch_unit:
+        counts = text.filter(text.str.contains(r"^-?[0-9]{1,20}(?:\.[0-9]{1,20})?$")).unique()
+        spelled = pl.Series([from_epoch(it, epoch_unit) for it in counts], dtype=pl.String)
+        text = text.replace(counts, spelled)
+    text = text.str.replace(_COMPACT_TIME, "${1}T${2}:${3}:${4}${5}")
+    parts = text.str.extract_groups(_MOMENT).struct.unnest()
+    written = parts["day"].drop_nulls().unique()
+    days = pl.DataFrame(
+        [(day, *_days(day)) for day in written],
+        schema=dict.fromkeys(("day", *_ORDERS), pl.String),
+        orient="row",
+    )
+    parts = parts.with_columns(time=_time()).join(days, "day", "left", maintain_order="left")
+    return parts.select(pl.col(order) + pl.col("time") for order in _ORDERS)
+
+
+def _time() -> pl.Expr:
+    hour, half = pl.col("hour").cast(pl.Int16).fill_null(0), pl.col("half").str.to_lowercase()
+    of_day = (
+        pl.when(half.is_null())
+        .then(hour)
+        .when(hour.is_between(1, 12))
+        .then(hour % 12 + (half == "p").cast(pl.Int16) * 12)
+    )
+    offset = pl.col("hours") + ":" + pl.col("minutes").fill_null("00")
+    zone = pl.when(pl.col("utc").is_not_null()).then(pl.lit("+00:00")).otherwise(offset)
+    return pl.format(
+        "T{}:{}:{}{}{}",
+        of_day.cast(pl.String).str.zfill(2),
+        pl.col("minute").fill_null("00"),
+        pl.col("second").fill_null("00"),
+        ("." + pl.col("fraction")).fill_null(""),
+        zone.fill_null(""),
+    )
+
+
+def _days(text: str) -> list[str | None]:
+    text = text.lower()
+    if weekday := _WEEKDAY.match(text):
+        text = text[weekday.end() :]
+    for form in _UNAMBIGUOUS:
+        if found := form.fullmatch(text):
+            return [_day(**found.groupdict())] * len(_ORDERS)
+    if found := _NUMERIC.fullmatch(text):
+        return [_day(**dict(zip(order, found.group(1, 3, 4), strict=True))) for order in _ORDERS]
+    return [None] * len(_ORDERS)
+
+
+def _day(y: str, m: str, d: str) -> str | None:
+    if len(y) not in (2, 4) or len(d) > 2:
+        return None
+    # Two digits of a year are read as POSIX reads them: 1969 to 2068.
+    year = int(y) if len(y) == 4 else 1969 + (int(y) - 69) % 100
+    try:
+        return date(year, _MONTHS.get(m) or int(m), int(d)).isoformat()
+    except ValueError:
+        return None

@@ -1,0 +1,127 @@
+"""The values of a JSON text one by one, with numbers as they were written."""
+
+import json
+import re
+from collections.abc import Iterator
+from json.encoder import encode_basestring
+from typing import Any
+
+from lakehouse_assets.errors import BadFileError
+from lakehouse_assets.ingest import limits
+
+_SPACE = re.compile(r"[ \t\r\n\x1e\ufeff]*")
+_LONE_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
+
+
+class Number(str):
+    """A number's own digits: a float would turn 1.10 into 1.1, and round long ones."""
+
+    __slots__ = ()
+
+
+class Members(list[tuple[str, Any]]):
+    """An object's keys and values. A dict would drop all but one value of a repeated key."""
+
+    __slots__ = ()
+
+
+DECODER = json.JSONDecoder(
+    object_pairs_hook=Members, parse_float=Number, parse_int=Number, parse_constant=Number
+)
+
+
+def as_text(value: Any, line: int) -> str | None:
+    """Give a string or a number as it is, and anything else as compact JSON."""
+    if value is None or isinstance(value, str):
+        return value
+    return _encoded(value, line, 1)
+
+
+def _encoded(value: Any, line: int, depth: int) -> str:
+    if isinstance(value, str):
+        return value if type(value) is Number else encode_basestring(value)
+    if not isinstance(value, list):
+        return "null" if value is None else "true" if value else "false"
+    if depth > limits.NESTING:
+        raise limits.too_deep(f"line {line}")
+    if type(value) is Members:
+        pairs = (f"{encode_basestring(key)}:{_encoded(it, line, depth + 1)}" for key, it in value)
+        return "{" + ",".join(pairs) + "}"
+    return "[" + ",".join(_encoded(item, line, depth + 1) for item in value) + "]"
+
+
+class Values:
+    """Gives the line, value and length of each top-level value, or element of such an array."""
+
+    def __init__(self, blocks: Iterator[bytes], line: int = 1) -> None:
+        self._blocks, self._line = blocks, line
+        self._text, self._at, self._line_end = "", 0, "\n"
+
+    def __iter__(self) -> Iterator[tuple[int, Any, int]]:
+        while mark := self._peek():
+            if mark == "[":
+                yield from self._elements()
+            else:
+                yield self._value()
+
+    def _elements(self) -> Iterator[tuple[int, Any, int]]:
+        self._at += 1
+        while (mark := self._peek()) not in ("]", ""):
+            yield self._value()
+            if (mark := self._peek()) != ",":
+                break
+            self._at += 1
+        if mark != "]":
+            cause = "a comma or ] is missing" if mark else "the array is never closed"
+            raise _invalid(self._line, cause)
+        self._at += 1
+
+    def _value(self) -> tuple[int, Any, int]:
+        while True:
+            try:
+                value, end = DECODER.raw_decode(self._text, self._at)
+                break
+            except RecursionError:
+                raise limits.too_deep(f"line {self._line}") from None
+            except json.JSONDecodeError as error:
+                at_end = error.pos > len(self._text) - 16 or error.msg.startswith("Unterminated")
+                if not (at_end and self._extend()):
+                    self._advance(min(error.pos, len(self._text.rstrip())))
+                    raise _invalid(self._line, error.msg.removesuffix(" at").lower()) from None
+        line, size = self._line, end - self._at
+        if _LONE_SURROGATE.search(self._text, self._at, end):
+            try:
+                (as_text(value, line) or "").encode()
+            except UnicodeEncodeError:
+                raise _invalid(line, "a \\u escape holds half of a character") from None
+        self._advance(end)
+        return line, value, size
+
+    def _peek(self) -> str:
+        while True:
+            space = _SPACE.match(self._text, self._at)
+            assert space
+            self._advance(space.end())
+            if self._at < len(self._text) or not self._extend():
+                return self._text[self._at : self._at + 1]
+
+    def _advance(self, end: int) -> None:
+        self._line += self._text.count(self._line_end, self._at, end)
+        self._at = end
+
+    def _extend(self) -> bool:
+        if len(self._text) - self._at > limits.RECORD_BYTES:
+            raise limits.record_too_long(self._line)
+        block = next(self._blocks, b"")
+        if block:
+            if not self._text and b"\n" not in block and b"\r" in block[:-1]:
+                self._line_end = "\r"
+            self._text, self._at = self._text[self._at :] + block.decode(), 0
+        return bool(block)
+
+
+def _invalid(line: int, cause: str) -> BadFileError:
+    return BadFileError(
+        f"line {line}: the JSON is invalid or cut short ({cause}). "
+        "Mend the file, or deliver it again, whole."
+    )

@@ -1,0 +1,40 @@
+"""How much a file may hold, and how much of it is in memory at once."""
+
+from lakehouse_assets.errors import BadFileError
+
+RECORD_BYTES = 32 << 20
+COLUMNS = 10_000
+NESTING = 100
+EXPANDED_BYTES = 256 << 20
+EXPANSION = 200
+
+BLOCK_BYTES = 8 << 20
+CHUNK_CELLS = 1_000_000
+
+
+def record_too_long(line: int) -> BadFileError:
+    return BadFileError(
+        f"line {line}: the record is longer than the limit of {RECORD_BYTES >> 20} MiB. "
+        "Look for a quote or a bracket that is never closed, or split the record."
+    )
+
+
+def too_many_columns(place: str) -> BadFileError:
+    return BadFileError(
+        f"{place}: there are more columns than the limit of {COLUMNS:,}. "
+        "Deliver repeated values as rows, or nest them in one column."
+    )
+
+
+def too_deep(place: str) -> BadFileError:
+    return BadFileError(
+        f"{place}: values are nested deeper than the limit of {NESTING} levels. Flatten them."
+    )
+
+
+def check_expansion(compressed: int, expanded: int) -> None:
+    if expanded > max(EXPANDED_BYTES, EXPANSION * compressed):
+        raise BadFileError(
+            f"it expands past the limit of {EXPANDED_BYTES >> 20} MiB or {EXPANSION} times its "
+            "size, whichever is more. Deliver it uncompressed, or in smaller files."
+        )

@@ -1,0 +1,121 @@
+"""Parquet files, batch by batch."""
+
+import json
+from collections.abc import Iterator, Mapping
+from datetime import date
+from decimal import Decimal
+from typing import IO, Any
+
+import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from lakehouse_assets.errors import BadFileError
+from lakehouse_assets.ingest import limits
+from lakehouse_assets.ingest.casts import without_exponents
+from lakehouse_assets.ingest.chunk import Chunk
+from lakehouse_assets.ingest.columns import Columns
+
+
+def read_parquet(
+    stream: IO[bytes], schema: Mapping[str, pl.DataType], columns: Columns
+) -> Iterator[Chunk]:
+    rows = 0
+    try:
+        # Read as nanoseconds, Spark's year 9999 would silently overflow.
+        file = pq.ParquetFile(
+            stream,
+            coerce_int96_timestamp_unit="us",
+            page_checksum_verification=True,
+            buffer_size=1 << 20,
+            pre_buffer=False,
+        )
+        names = columns.names_for(file.schema_arrow.names, "the footer")
+        if any(_depth(it.type) > limits.NESTING for it in file.schema_arrow):
+            raise limits.too_deep("the footer")
+        yield _chunk(file.schema_arrow.empty_table(), names, schema, 0)
+        for batch in _batches(file):
+            yield _chunk(batch, names, schema, rows)
+            rows += batch.num_rows
+    except (pa.ArrowException, OSError, UnicodeError, pl.exceptions.PolarsError) as error:
+        if isinstance(error, OSError) and error.errno:
+            raise
+        cause = str(error).partition("\n")[0].rstrip(".")
+        raise BadFileError(
+            f"row {rows + 1} or later: the Parquet data is cut short or corrupt ({cause}). "
+            "Deliver the file again."
+        ) from error
+
+
+def _batches(file: pq.ParquetFile) -> Iterator[pa.RecordBatch]:
+    for group in range(file.num_row_groups):
+        # The footer's sizes are of encoded data, where a repeated value counts once.
+        sample = next(file.iter_batches(64, row_groups=[group]), None)
+        if sample is None:
+            continue
+        about = file.metadata.row_group(group)
+        row_bytes = max(sample.nbytes / len(sample), about.total_byte_size / about.num_rows)
+        size = int(2 * limits.BLOCK_BYTES / (row_bytes + 32)) + 1
+        for batch in file.iter_batches(size, row_groups=[group]):
+            batch.validate(full=True)
+            yield batch
+
+
+def _depth(kind: pa.DataType) -> int:
+    return max((1 + _depth(kind.field(at).type) for at in range(kind.num_fields)), default=0)
+
+
+def _chunk(
+    batch: pa.RecordBatch | pa.Table,
+    names: tuple[str, ...],
+    schema: Mapping[str, pl.DataType],
+    before: int,
+) -> Chunk:
+    series, exact = [], {}
+    for name, array in zip(names, batch.columns, strict=True):
+        column = pl.Series(name, array)
+        wanted = schema.get(name)
+        if wanted is None:
+            column = _storable(column)
+        elif wanted != column.dtype:
+            numbers = column.dtype.is_numeric() and wanted.is_numeric()
+            if numbers and wanted == pl.Float64:
+                column = column.cast(wanted) if column.dtype.is_float() else column
+            if wanted != column.dtype:
+                column = _as_text(column, before)
+                if numbers:
+                    exact[name] = column if wanted.is_float() else without_exponents(column)
+        series.append(column)
+    return Chunk(pl.DataFrame(series), lambda at: f"row {before + at + 1}", exact)
+
+
+def _storable(column: pl.Series) -> pl.Series:
+    """Delta has no type for these, and text holds them exactly."""
+    if isinstance(column.dtype, pl.Categorical | pl.Enum | pl.Null | pl.Time | pl.Duration):
+        return _as_text(column, 0)
+    return column
+
+
+def _as_text(column: pl.Series, before: int) -> pl.Series:
+    dtype = column.dtype
+    if isinstance(dtype, pl.Datetime) and dtype.time_zone:
+        # An old local time's offset can have seconds, which ISO 8601 would cut off.
+        column = column.dt.convert_time_zone("UTC")
+    if dtype.is_temporal():
+        return column.dt.to_string("iso:strict" if isinstance(dtype, pl.Datetime) else "iso")
+    if dtype.is_nested():
+        texts = [None if it is None else json.dumps(it, default=_leaf) for it in column.to_list()]
+        return pl.Series(column.name, texts, dtype=pl.String)
+    try:
+        return column.cast(pl.String)
+    except pl.exceptions.PolarsError:
+        raise BadFileError(
+            f'row {before + 1} or later: column "{column.name}" holds bytes that are not text. '
+            "Declare it as pl.Binary in schema, or leave it out."
+        ) from None
+
+
+def _leaf(value: Any) -> str:
+    if isinstance(value, Decimal):
+        return format(value, "f")
+    return value.isoformat() if isinstance(value, date) else str(value)
