@@ -1,0 +1,64 @@
+PYTHON ?= python3
+VENV ?= .venv
+PORT ?= 3000
+PYTEST_ARGS ?=
+
+BIN := $(VENV)/bin
+READY := $(VENV)/.installed
+DEMO := $(BIN)/python -m lakehouse_assets.cli.demo
+PYTEST := $(BIN)/python -m pytest
+HEAVY := slow or browser or server
+
+.DEFAULT_GOAL := help
+.NOTPARALLEL:
+.PHONY: help install run deliver ui test test-all lint format constraints
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-12s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+
+install: $(READY) ## Create .venv, with the tested versions
+
+$(READY): pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and \
+		"Python 3.11 or later is needed. Name one, as in: make PYTHON=python3.12")'
+	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt -e '.[dev]'
+	@touch $@
+
+run: $(READY) ## Deliver a day of the shop's data, and materialise it through Dagster
+	@$(DEMO) run
+
+deliver: $(READY) ## Only deliver; takes DAYS, and the first time SCALE and SEED
+	@$(DEMO) deliver $(if $(DAYS),--days $(DAYS)) $(if $(SCALE),--scale $(SCALE)) \
+		$(if $(SEED),--seed $(SEED))
+
+ui: $(READY) ## Start the Dagster UI and the sensors; takes PORT
+	@$(DEMO) prepare
+	@exec $(BIN)/lakehouse dev --port $(PORT)
+
+test: $(READY) ## Run the tests that need only Python
+	$(PYTEST) --numprocesses auto --maxprocesses 4 -m 'not ($(HEAVY))' $(PYTEST_ARGS)
+
+test-all: test ## Run every test; needs Chromium, git and LAKEHOUSE_TEST_CORPUS
+	$(PYTEST) -m '$(HEAVY)' $(PYTEST_ARGS)
+
+# With this plugin, a test that lacks something fails instead of being skipped.
+ifneq ($(filter test-all,$(MAKECMDGOALS)),)
+PYTEST += -p tests.install.no_skips
+endif
+
+lint: $(READY) ## Check style, types and the direction of imports
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: $(READY) ## Format the code, and fix what ruff can
+	$(BIN)/ruff check --fix-only .
+	$(BIN)/ruff format .
+
+constraints: ## Pin the newest versions that pyproject.toml allows
+	$(PYTHON) -m venv --clear build/pins
+	build/pins/bin/pip install --quiet --disable-pip-version-check -e '.[dev]'
+	{ echo '# The tested versions. `make constraints` writes this file.'; \
+		build/pins/bin/pip freeze --exclude-editable; } > constraints.txt
