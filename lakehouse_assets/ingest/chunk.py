@@ -65,7 +65,7 @@ def _chunk(rows: list[Row], names: tuple[str, ...], unit: str) -> Chunk:
         for row in rows
     )
     columns = dict(zip(names, zip(*aligned, strict=True), strict=True))
-    frame = pl.DataFrame(columns, schema=dict.fromkeys(names, pl.String), height=len(rows))
+    frame = pl.DataFrame(columns or None, dict.fromkeys(names, pl.String) or None, height=len(rows))
     exact = {
         name: pl.Series([row.exact.get(name) for row in rows], dtype=pl.String)
         for name in set().union(*(row.exact for row in rows))

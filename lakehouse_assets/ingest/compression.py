@@ -17,11 +17,15 @@ def blocks(stream: IO[bytes]) -> Iterator[bytes]:
         yield from iter(lambda: stream.read(limits.BLOCK_BYTES), b"")
         return
     size, expanded, line = os.fstat(stream.fileno()).st_size, 0, 1
+    measured = False
     try:
         with gzip.GzipFile(fileobj=stream, mode="rb") as unpacked:
             while block := unpacked.read(limits.BLOCK_BYTES):
                 expanded += len(block)
                 limits.check_expansion(size, expanded)
+                if not measured and expanded > limits.EXPANSION * stream.tell() / 2:
+                    _measure(stream, size)
+                    measured = True
                 line += block.count(b"\n")
                 yield block
     except (EOFError, gzip.BadGzipFile, zlib.error) as error:
@@ -54,6 +58,17 @@ def seekable(stream: IO[bytes]) -> Iterator[IO[bytes]]:
         copy.writelines(blocks(stream))
         copy.seek(0)
         yield copy
+
+
+def _measure(stream: IO[bytes], size: int) -> None:
+    """Expanding is much quicker than parsing, so a file that looks too big is expanded first."""
+    resume, expanded = stream.tell(), 0
+    stream.seek(0)
+    with gzip.GzipFile(fileobj=stream, mode="rb") as unpacked:
+        while block := unpacked.read(limits.BLOCK_BYTES):
+            expanded += len(block)
+            limits.check_expansion(size, expanded)
+    stream.seek(resume)
 
 
 def _is_gzip(stream: IO[bytes]) -> bool:

@@ -9,7 +9,7 @@ import polars as pl
 from lakehouse_assets.errors import BadFileError
 from lakehouse_assets.ingest.chunk import Chunk
 from lakehouse_assets.ingest.dates import date_readings
-from lakehouse_assets.ingest.spellings import boolean_readings, number_readings
+from lakehouse_assets.ingest.spellings import boolean_readings, in_ascii, number_readings
 from lakehouse_assets.model.sources import Files
 
 
@@ -50,7 +50,8 @@ class Conventions:
     def confirm_points(self, rows: int) -> None:
         """A decimal comma has turned up. Were the first `rows` right to take 1.234 as it is?"""
         for name, evidence in self._survey.items():
-            if evidence.first_doubt and "." in evidence.doubtful_marks:
+            fractional = not self._schema[name].is_integer()
+            if fractional and evidence.first_doubt and "." in evidence.doubtful_marks:
                 row, place, text = evidence.first_doubt
                 if row < rows and self._marks(name, False) != {","}:
                     raise self._ambiguous(name, text, place)
@@ -73,7 +74,8 @@ class Conventions:
         if elsewhere == {"."}:
             # Beside prices with commas, 51.507 may still be a latitude.
             return set() if "." in own.doubtful_marks and three_decimals else elsewhere
-        usual = own.doubtful_marks == {"."} or (dtype.is_integer() and len(own.doubtful_marks) == 1)
+        # Where points are the rule, a fraction is written 1.234 and a whole number 1,234.
+        usual = own.doubtful_marks == {"," if dtype.is_integer() else "."}
         return {","} if elsewhere == {","} or (usual and not semicolons) else set()
 
     def _orders(self, name: str, semicolons: bool) -> set[str]:
@@ -111,7 +113,9 @@ class Conventions:
         if name in chunk.exact:
             column = column.set(chunk.exact[name].is_not_null(), None)
         numeric = self._schema[name].is_numeric()
-        telling = column.str.contains("[.,]" if numeric else r"^\s*[0-9]{1,2}[-/.]|^\s*[A-Za-z]")
+        telling = column.str.contains(
+            r"[.,\uff0c\uff0e]" if numeric else r"^\s*(?:\d\d?\D|[A-Za-z])"
+        )
         text = column.filter(telling).unique(maintain_order=True)
         readings = self._readings(text)
         readable = readings.filter(pl.any_horizontal(pl.all().is_not_null()))
@@ -120,7 +124,7 @@ class Conventions:
         if not numeric:
             evidence.dotted_only &= doubtful.str.contains(r"^\s*[0-9]+\.").all()
         elif len(doubtful):
-            marks = (it for it in ".," if doubtful.str.contains(it, literal=True).any())
+            marks = (it for it in ".," if in_ascii(doubtful).str.contains(it, literal=True).any())
             evidence.doubtful_marks.update(marks)
             if evidence.first_doubt is None:
                 at = column.index_of(doubtful[0]) or 0

@@ -35,7 +35,8 @@ class _Text:
         if self.ended:
             return False
         if len(self.lines) + len(self._partial) > limits.RECORD_BYTES:
-            raise limits.record_too_long(self.line)
+            open_quote = len(self.lines) > len(self._partial)
+            raise limits.record_too_long(self.line + (0 if open_quote else count_lines(self.lines)))
         block = next(self._blocks, None)
         if block is None:
             # DOS tools end a file with Ctrl-Z.
@@ -119,11 +120,13 @@ def _skip_to_line(text: _Text, line: int) -> None:
 
 def _read_rows(text: _Text, layout: Layout, names: tuple[str, ...]) -> Iterator[Chunk]:
     while True:
-        if chunk := _read_fast(text, layout, names):
+        if chunk := None if layout.spaced else _read_fast(text, layout, names):
             yield chunk
         if text.lines and (text.ended or not chunk):
             decoded = text.lines.decode()
-            records = Records(decoded, layout.separator, text.line, final=text.ended)
+            records = Records(
+                decoded, layout.separator, text.line, final=text.ended, spaced=layout.spaced
+            )
             yield from chunks_of((_row(it, layout, names) for it in records), "line")
             text.consume(len(decoded[: records.position].encode()), records.line)
         if not text.extend():

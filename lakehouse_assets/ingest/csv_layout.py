@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence, Set
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from lakehouse_assets.errors import BadFileError
 from lakehouse_assets.ingest.csv_records import Records
@@ -15,14 +16,28 @@ class Layout:
     """One for each field of a row."""
     required: int
     """A row may leave out the nameless fields after these."""
+    spaced: bool
+    """Whether a space belongs to each separator, as in `a, b`."""
     offset: int
     """The characters before the first row."""
     line: int
 
 
+class _Score(NamedTuple):
+    """How well a separator fits. Earlier fields weigh more."""
+
+    known_names: int = 0
+    splits: bool = False
+    has_rows: bool = False
+    next_row_agrees: bool = False
+    earliness: int = 0
+    share_that_agrees: float = 0
+    width: int = 0
+
+
 @dataclass(frozen=True)
 class _Trial:
-    score: tuple[float, ...]
+    score: _Score
     separator: str
     outcome: Layout | BadFileError | None
 
@@ -58,9 +73,9 @@ def _try(text: str, line: int, separator: str, expected: Set[str], header_first:
     except BadFileError as error:
         # Later faults are met again when the rows are read.
         if not rows:
-            return _Trial((0, separator in text.partition("\n")[0], 0), separator, error)
+            return _Trial(_Score(splits=separator in text.partition("\n")[0]), separator, error)
     if not rows:
-        return _Trial((0, records.position == len(text), 2), separator, None)
+        return _Trial(_Score(splits=separator in text, earliness=1), separator, None)
     try:
         at = 0 if header_first else find_header(rows, expected, "line")
     except BadFileError as error:
@@ -72,20 +87,30 @@ def _try(text: str, line: int, separator: str, expected: Set[str], header_first:
     # One row with an empty field too many may be a shifted row; all of them are a habit.
     if len(below) > 1 and all(row.cells[len(headers) :] == [None] for row in below):
         headers.append(None)
-    layout = Layout(separator, headers, header.reach, *ends[at])
+    layout = Layout(separator, headers, header.reach, _is_spaced(header, below), *ends[at])
     return _Trial(_score(rows, at, expected), separator, layout)
 
 
-def _score(rows: Sequence[Record], at: int, expected: Set[str]) -> tuple[float, ...]:
+def _is_spaced(header: Record, below: Sequence[Record]) -> bool:
+    later = header.cells[1:]
+    return (
+        bool(later)
+        and all(cell and cell == " " + cell.strip() for cell in later)
+        and not (header.cells[0] or "").startswith(" ")
+        and any(cell and cell.startswith(" ") for row in below for cell in row.cells[1:])
+    )
+
+
+def _score(rows: Sequence[Record], at: int, expected: Set[str]) -> _Score:
     header = rows[at]
     width = len(header.cells)
     agree = [header.reach <= len(row.cells) and row.reach <= width for row in rows[at + 1 :]]
-    return (
-        header.matches(expected),
-        width > 1,
-        1,
-        all(agree[:1]),
-        -at,
-        sum(agree) / len(agree) if agree else 1,
-        width,
+    return _Score(
+        known_names=header.matches(expected),
+        splits=width > 1 or len(rows[0].cells) > 1,
+        has_rows=True,
+        next_row_agrees=all(agree[:1]),
+        earliness=-at,
+        share_that_agrees=sum(agree) / len(agree) if agree else 1,
+        width=width,
     )

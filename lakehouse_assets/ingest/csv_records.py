@@ -15,7 +15,7 @@ _END = r"\r\n|\n|\r|\Z"
 _QUOTED = r'"([^"]*+(?:""[^"]*+)*+)"'
 _UNQUOTED_LINE = re.compile(rf'([^"\r\n]*+)(?:{_END})')
 _CLOSED = re.compile(_QUOTED)
-_EMPTY_LINES = re.compile(r"[\r\n]+")
+_EMPTY_LINES = re.compile(r"[ \t\r\n]*[\r\n]")
 
 
 class Records:
@@ -25,12 +25,15 @@ class Records:
     before a record whose quote is still open.
     """
 
-    def __init__(self, text: str, separator: str, line: int, *, final: bool) -> None:
+    def __init__(
+        self, text: str, separator: str, line: int, *, final: bool, spaced: bool = False
+    ) -> None:
         self.position, self.line = 0, line
         self._text, self._separator, self._final = text, separator, final
         mark, pad = re.escape(separator), "" if separator == " " else " *+"
         self._quoted = re.compile(rf"{pad}{_QUOTED}{pad}({mark}|{_END})")
-        self._bare = re.compile(rf"([^{mark}\r\n]*+)({mark}|{_END})")
+        self._spaced, space = spaced, f"(?:(?<={mark}) )?" if spaced else ""
+        self._bare = re.compile(rf"{space}([^{mark}\r\n]*+)({mark}|{_END})")
 
     def __iter__(self) -> Iterator[Record]:
         text = self._text
@@ -40,17 +43,17 @@ class Records:
                 self._advance(empty.end())
                 continue
             cells: list[str | None] | None
-            if simple := _UNQUOTED_LINE.match(text, self.position):
+            if not self._spaced and (simple := _UNQUOTED_LINE.match(text, self.position)):
                 cells = [cell or None for cell in simple[1].split(self._separator, limits.COLUMNS)]
                 self.position, self.line = simple.end(), line + 1
-            elif (cells := self._with_quotes()) is None:
+            elif (cells := self._field_by_field()) is None:
                 return
             if len(cells) > limits.COLUMNS:
                 raise limits.too_many_columns(f"line {line}")
             if any(cell and not cell.isspace() for cell in cells):
                 yield Record(line, cells)
 
-    def _with_quotes(self) -> list[str | None] | None:
+    def _field_by_field(self) -> list[str | None] | None:
         text, at = self._text, self.position
         cells: list[str | None] = []
         while len(cells) <= limits.COLUMNS:

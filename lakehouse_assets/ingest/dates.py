@@ -7,6 +7,7 @@ from typing import get_args
 import polars as pl
 
 from lakehouse_assets.ingest.casts import from_epoch
+from lakehouse_assets.ingest.spellings import in_ascii
 from lakehouse_assets.model.sources import DateOrder
 
 _ORDERS: tuple[str, ...] = get_args(DateOrder)
@@ -41,7 +42,7 @@ _UNAMBIGUOUS = [
 
 def date_readings(text: pl.Series, epoch_unit: str | None) -> pl.DataFrame:
     """Give a column for each order of day, month and year: what the text means in it."""
-    text = text.str.strip_chars()
+    text = in_ascii(text)
     if epoch_unit:
         counts = text.filter(text.str.contains(r"^-?[0-9]{1,20}(?:\.[0-9]{1,20})?$")).unique()
         spelled = pl.Series([from_epoch(it, epoch_unit) for it in counts], dtype=pl.String)

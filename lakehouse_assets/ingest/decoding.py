@@ -22,7 +22,7 @@ _UTF8 = re.compile(
 # ones give what Windows-1252 reads as signs or capitals inside a word.
 _NOT_WESTERN = re.compile(
     rb"[\xc0-\xff]{4}|[\x80-\xff]{6}|[a-z][\x8a\x8c\x8e\x9f]"
-    rb"|[A-Za-z][\x82-\x84\x86-\x89\x8b\x98\x9b\xa1\xa2\xa4-\xa6\xa8\xac\xaf\xb3\xb8\xb9\xbf][a-z]"
+    rb"|[A-Za-z][\x82-\x84\x86-\x8c\x8e\x98\x9b\x9f\xa1\xa2\xa4-\xa6\xa8\xac\xaf\xb3\xb8\xb9\xbf][a-z]"
 )
 _HIGH_BYTES = bytes(range(0x80, 0x100))
 _NAME_IT = 'Pass its encoding, as in lh.Files(..., encoding="cp1250"), or deliver it as UTF-8.'

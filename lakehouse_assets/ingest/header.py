@@ -36,16 +36,16 @@ def find_header(rows: Sequence[Record], expected: Set[str], unit: str) -> int:
 
     Taking a row for a title loses it, so that needs evidence, and doubt is an error.
     """
-    first = rows[0]
     at = _by_names(rows, expected)
     if at is not None:
         return at
     at = _by_shape(rows)
-    if at and not _has_title(rows, at):
+    rival = at if at and not _has_title(rows, at) else _rival(rows, at, expected)
+    if rival:
         raise BadFileError(
-            f"{unit} {first.number}: this may be the header, or a title above the header in "
-            f"{unit} {rows[at].number}. Say which, as in lh.Files(..., "
-            f"header_row={rows[at].number}), or name some of the columns in schema."
+            f"{unit} {rows[0].number}: this may be the header, or a title above the header in "
+            f"{unit} {rows[rival].number}. Say which, as in "
+            f"lh.Files(..., header_row={rows[rival].number})."
         )
     if _VALUE.fullmatch(rows[at].filled[0]):
         raise BadFileError(
@@ -61,7 +61,7 @@ def _by_names(rows: Sequence[Record], expected: Set[str]) -> int | None:
     for at, row in enumerate(rows):
         # A row below one just as full is data, even if it holds a column's name.
         matches = row.matches(expected) if len(row.filled) >= widest else 0
-        if matches > most and (len(row.filled) > widest or matches == widest > 1):
+        if matches >= max(most, 1) and (len(row.filled) > widest or matches == widest > 1):
             best, most = at, matches
         widest = max(widest, len(row.filled))
     return best
@@ -85,13 +85,32 @@ def _heads_the_next(rows: Sequence[Record], at: int) -> bool:
 def _has_title(rows: Sequence[Record], at: int) -> bool:
     header, above, below = rows[at], rows[:at], rows[at + 1 :]
     set_apart = header.number > above[-1].number + 1
-    heads_values = not _has_values(header) and any(map(_has_values, below))
+    heads_values = any(map(_has_values, below))
+    if _has_values(header):
+        return set_apart and all(len(row.filled) == 1 for row in above)
     if any(len(row.filled) > 1 for row in above):
-        return heads_values or (set_apart and not _has_values(header))
+        return set_apart or (heads_values and all(map(_is_remark, above)))
     # One column of "Doe, John" must not pass for a title above two columns.
     prose = any(cell.startswith(" ") for cell in header.filled)
     titled = all(" " in row.filled[0].strip() or len(row.cells) > 1 for row in above)
-    return set_apart or heads_values or (titled and not prose and not _has_values(header))
+    return set_apart or heads_values or (titled and bool(below) and not prose)
+
+
+def _rival(rows: Sequence[Record], at: int, expected: Set[str]) -> int | None:
+    """Find a better header below, as there is under a title that is as wide as its table."""
+    for other, row in enumerate(rows[at + 1 : at + 6], at + 1):
+        if _has_values(row):
+            continue
+        odd_above = _has_values(rows[at]) or row.number > rows[other - 1].number + 1
+        heads_values = other == at + 1 and any(map(_has_values, rows[other + 1 : other + 2]))
+        if row.matches(expected) or (odd_above and heads_values and row.reach >= rows[at].reach):
+            return other
+    return None
+
+
+def _is_remark(row: Record) -> bool:
+    first, *rest = row.filled
+    return not rest or first.endswith(":") or rest[0].startswith(" ") or _has_values(row)
 
 
 def _has_values(row: Record) -> bool:

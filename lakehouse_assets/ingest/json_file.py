@@ -2,17 +2,21 @@
 
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
+from itertools import chain
 from typing import Any
 
 import polars as pl
 
 from lakehouse_assets.errors import BadFileError
-from lakehouse_assets.ingest.casts import without_exponent
+from lakehouse_assets.ingest.casts import without_exponent, without_exponents
 from lakehouse_assets.ingest.chunk import Chunk, Row, chunks_of
 from lakehouse_assets.ingest.columns import Columns
+from lakehouse_assets.ingest.json_fast import numbers_of, read_tokens, texts_of
 from lakehouse_assets.ingest.json_values import Members, Number, Values, as_text
 
 Schema = Mapping[str, pl.DataType]
+
+_WORTH_A_PATTERN = 64 << 10
 
 
 class RowMaker:
@@ -49,5 +53,30 @@ class RowMaker:
 
 
 def read_json(blocks: Iterator[bytes], schema: Schema, columns: Columns) -> Iterator[Chunk]:
+    line, rest = 1, b""
+    for block in blocks:
+        rest += block
+        end = rest.rfind(b"\n") + 1
+        chunk = _read_fast(rest[:end], line, schema, columns) if end >= _WORTH_A_PATTERN else None
+        if chunk is None:
+            break
+        yield chunk
+        line, rest = line + chunk.frame.height, rest[end:]
     maker = RowMaker(columns, schema)
-    return chunks_of((maker.row(*item) for item in Values(blocks)), "line")
+    values = Values(chain([rest] if rest else [], blocks), line)
+    yield from chunks_of((maker.row(*item) for item in values), "line")
+
+
+def _read_fast(block: bytes, line: int, schema: Schema, columns: Columns) -> Chunk | None:
+    if (found := read_tokens(block)) is None:
+        return None
+    keys, tokens = found
+    texts, exact = {}, {}
+    for name, column in zip(columns.names_for(keys, f"line {line}"), tokens, strict=True):
+        if (text := texts_of(column)) is None:
+            return None
+        texts[name] = text
+        if name in schema and schema[name].is_numeric():
+            numbers = numbers_of(column)
+            exact[name] = numbers if schema[name].is_float() else without_exponents(numbers)
+    return Chunk(pl.DataFrame(texts), lambda at: f"line {line + at}", exact)

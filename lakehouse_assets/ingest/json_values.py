@@ -28,6 +28,8 @@ class Members(list[tuple[str, Any]]):
 DECODER = json.JSONDecoder(
     object_pairs_hook=Members, parse_float=Number, parse_int=Number, parse_constant=Number
 )
+# Finds the end of a value that spans blocks, without building it again for each block.
+_SKIMMER = json.JSONDecoder(object_pairs_hook=bool, parse_float=bool, parse_int=bool)
 
 
 def as_text(value: Any, line: int) -> str | None:
@@ -77,10 +79,13 @@ class Values:
         self._at += 1
 
     def _value(self) -> tuple[int, Any, int]:
+        decoder = DECODER
         while True:
             try:
-                value, end = DECODER.raw_decode(self._text, self._at)
-                break
+                value, end = decoder.raw_decode(self._text, self._at)
+                if decoder is DECODER:
+                    break
+                decoder = DECODER
             except RecursionError:
                 raise limits.too_deep(f"line {self._line}") from None
             except json.JSONDecodeError as error:
@@ -88,6 +93,7 @@ class Values:
                 if not (at_end and self._extend()):
                     self._advance(min(error.pos, len(self._text.rstrip())))
                     raise _invalid(self._line, error.msg.removesuffix(" at").lower()) from None
+                decoder = _SKIMMER
         line, size = self._line, end - self._at
         if _LONE_SURROGATE.search(self._text, self._at, end):
             try:

@@ -37,6 +37,10 @@ def read_parquet(
         for batch in _batches(file):
             yield _chunk(batch, names, schema, rows)
             rows += batch.num_rows
+    except pl.exceptions.PanicException as error:
+        raise BadFileError(
+            f"the footer: a column's type cannot be read ({error}). Deliver it as text."
+        ) from None
     except (pa.ArrowException, OSError, UnicodeError, pl.exceptions.PolarsError) as error:
         if isinstance(error, OSError) and error.errno:
             raise
@@ -73,7 +77,7 @@ def _chunk(
 ) -> Chunk:
     series, exact = [], {}
     for name, array in zip(names, batch.columns, strict=True):
-        column = pl.Series(name, array)
+        column = pl.Series(name, _convertible(array))
         wanted = schema.get(name)
         if wanted is None:
             column = _storable(column)
@@ -87,6 +91,22 @@ def _chunk(
                     exact[name] = column if wanted.is_float() else without_exponents(column)
         series.append(column)
     return Chunk(pl.DataFrame(series), lambda at: f"row {before + at + 1}", exact)
+
+
+def _convertible(array: pa.Array) -> pa.Array:
+    """Recast, exactly, the Arrow types that Polars cannot take or give back."""
+    kind = array.type
+    if isinstance(kind, pa.BaseExtensionType):
+        return array.cast(kind.storage_type)
+    if pa.types.is_decimal256(kind):
+        return array.cast(
+            pa.decimal128(kind.precision, kind.scale) if kind.precision <= 38 else pa.string()
+        )
+    if pa.types.is_fixed_size_list(kind):
+        return array.cast(pa.large_list(kind.value_type))
+    if pa.types.is_timestamp(kind) and (kind.tz or "").startswith(("+", "-")):
+        return array.cast(pa.timestamp(kind.unit, "UTC"))
+    return array
 
 
 def _storable(column: pl.Series) -> pl.Series:

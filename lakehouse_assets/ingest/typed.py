@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 
 import polars as pl
 
-from lakehouse_assets.ingest.casts import cast, cast_plain
+from lakehouse_assets.ingest.casts import cast, cast_all_moments, cast_plain
 from lakehouse_assets.ingest.chunk import Chunk
 from lakehouse_assets.ingest.conventions import Conventions
 from lakehouse_assets.ingest.nested import cast_nested
@@ -43,9 +43,12 @@ class Typer:
         dtype = self._schema[text.name]
         if dtype.is_nested():
             return pl.lit(cast_nested(text, dtype))
-        sample = text.first(ignore_nulls=True) if isinstance(dtype, pl.Datetime) else None
-        gap = " " if str(sample)[10:11] == " " else "T"
-        zoned = bool(re.search("[Z+-]", str(sample)[19:]))
+        if not isinstance(dtype, pl.Datetime):
+            return cast_plain(pl.col(text.name), dtype).alias(text.name)
+        sample = str(text.first(ignore_nulls=True))
+        gap, zoned = " " if sample[10:11] == " " else "T", bool(re.search("[Z+-]", sample[16:]))
+        if (moments := cast_all_moments(text, dtype, zoned=zoned)) is not None:
+            return pl.lit(moments)
         return cast_plain(pl.col(text.name), dtype, gap=gap, zoned=zoned).alias(text.name)
 
     def _watch_for_commas(self, chunk: Chunk, texts: list[pl.Series], quick: pl.DataFrame) -> None:
