@@ -70,7 +70,7 @@ class _Events:
             if typed and (plain := self._decoded(name, item, _members(fields.get(key)), line)):
                 exact[name] = plain
         origin = _members(event.get("source"))
-        when = str(origin.get("ts_ms"))
+        when = str(origin.get("ts_ms")).removesuffix(".0")
         added = [
             op,
             _position(origin),
@@ -135,4 +135,4 @@ def _position(origin: Mapping[str, Any]) -> str | None:
         parts = [origin.get("lsn") or origin.get("scn")]
     if all(part is None for part in parts):
         return None
-    return ":".join(str(part or "").zfill(20) for part in parts)
+    return ":".join(str(part or "").removesuffix(".0").zfill(20) for part in parts)

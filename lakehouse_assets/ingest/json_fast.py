@@ -43,7 +43,7 @@ def read_tokens(block: bytes) -> tuple[list[str], list[pl.Series]] | None:
 def texts_of(tokens: pl.Series) -> pl.Series | None:
     """Undo the quotes and escapes of strings. None leaves a doubtful one to the slow reader."""
     token = pl.col("token")
-    text = pl.when(token != "null").then(token.str.strip_chars('"'))
+    text: pl.Expr = pl.when(token != "null").then(token.str.strip_chars('"'))
     if tokens.str.contains("\\", literal=True).any():
         if tokens.str.contains(r"\\u(?:[dD][89a-fA-F]|0000)").any():
             return None

@@ -1,0 +1,36 @@
+import polars as pl
+import pytest
+
+from lakehouse_assets.errors import DeclarationError
+from lakehouse_assets.model.sources import Files
+
+
+@pytest.mark.parametrize(
+    ("options", "said"),
+    [
+        ({"pattern": ""}, "takes a glob"),
+        ({"format": "avro"}, "format is 'avro'"),
+        ({"format": "parquet", "separator": ";"}, "separator does not apply to parquet"),
+        ({"separator": "||"}, "one ASCII character"),
+        ({"encoding": "hex"}, "a text encoding"),
+        ({"header_row": 0}, "counted from 1"),
+        ({"date_order": "DD/MM"}, '"dmy", "mdy", "ymd"'),
+        ({"skip_bad_files": "no"}, "True or False"),
+        ({"schema": ["a"]}, "names and types"),
+        ({"schema": {"a": "int"}}, "cannot hold"),
+        ({"schema": {"a": pl.List(pl.Time)}}, "cannot hold"),
+        ({"schema": {"a": pl.Decimal}}, "a precision and a scale"),
+        ({"schema": {"a": pl.Int8, "A": pl.Int8}}, "twice"),
+        ({"schema": {"_row": pl.Int8}}, "cannot name a column"),
+    ],
+)
+def test_wrong_declaration_is_refused(options, said):
+    with pytest.raises(DeclarationError, match=said):
+        Files(**{"pattern": "*.csv"} | options)
+
+
+def test_schema_is_copied_and_completed():
+    schema = {"a": int, "b": pl.Datetime}
+    source = Files("*.csv", schema=schema)
+    schema.clear()
+    assert source.schema == {"a": pl.Int64(), "b": pl.Datetime("us")}
