@@ -1,0 +1,29 @@
+"""Reading a pipeline back from a user's `Definitions`, for the command."""
+
+from types import ModuleType
+
+import dagster as dg
+
+from lakehouse_assets.assets.definitions import DATASETS_KEY, STORAGE_KEY
+from lakehouse_assets.model.dataset import Dataset
+from lakehouse_assets.resources.locations import default_landing, default_root
+
+
+def find_pipeline(module: ModuleType) -> tuple[dg.Definitions | None, tuple[Dataset, ...]]:
+    """The module's `defs` and their datasets, if `build_definitions` had a part in them."""
+    defs = getattr(module, "defs", None)
+    if isinstance(defs, dg.Definitions) and defs.resources and DATASETS_KEY in defs.resources:
+        return defs, defs.resources[DATASETS_KEY]
+    return None, ()
+
+
+def declared_locations(defs: dg.Definitions) -> dict[str, str]:
+    """The root and the landing folder, where the pipeline's `Storage` has its own."""
+    storage = (defs.resources or {})[STORAGE_KEY]
+    declared = {}
+    for option, default in (("root", default_root()), ("landing", default_landing())):
+        given = getattr(storage, option)
+        location = given.get_value() if isinstance(given, dg.EnvVar) else given
+        if location and location != default:
+            declared[option] = location
+    return declared

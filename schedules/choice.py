@@ -1,0 +1,66 @@
+"""Which tables a sensor asks for. Pure: no storage, no Dagster and no clock."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from lakehouse_assets.model.dataset import Dataset
+
+FIRST_WAIT_SECONDS = 60
+LONGEST_WAIT_SECONDS = 3600
+
+
+class Attempt(NamedTuple):
+    """How often a table's pending work was tried, and when last."""
+
+    work: str
+    tries: int
+    at: float
+
+    @property
+    def retry_at(self) -> float:
+        return self.at + min(FIRST_WAIT_SECONDS << min(self.tries - 1, 32), LONGEST_WAIT_SECONDS)
+
+
+@dataclass(frozen=True)
+class Choice:
+    tables: tuple[str, ...]
+    held: tuple[str, ...]
+    """Tables that failed and wait for their retry, and the tables that depend on them."""
+    attempts: Mapping[str, Attempt]
+
+
+def choose(
+    datasets: Sequence[Dataset],
+    *,
+    stale: Mapping[str, str],
+    attempts: Mapping[str, Attempt],
+    failing: Collection[str],
+    running: Collection[str],
+    now: float,
+) -> Choice:
+    """Take the stale tables and what follows from them, less what is under way or held back.
+
+    `stale` has the pending work of this sensor's tables, and `failing` names the other sensor's
+    tables that failed. Work that was tried and is pending still did not succeed, whether it
+    raised, was cancelled or was killed.
+    """
+    tried = {name: it for name, it in attempts.items() if stale.get(name) == it.work}
+    chosen: dict[str, None] = {}
+    held: dict[str, None] = {}
+    for dataset in datasets:
+        name, inputs = dataset.name, [item.name for item in dataset.inputs]
+        last = tried.get(name)
+        if name in running:
+            continue
+        if any(item in held for item in inputs):
+            held[name] = None
+        elif any(item in chosen for item in inputs):
+            # Its work is about to change, so an earlier failure says nothing.
+            chosen[name] = None
+        elif name in failing or (last and now < last.retry_at):
+            held[name] = None
+        elif name in stale:
+            chosen[name] = None
+            tried[name] = Attempt(stale[name], last.tries + 1 if last else 1, now)
+    return Choice(tuple(chosen), tuple(held), tried)

@@ -1,0 +1,56 @@
+"""What Dagster's instance remembers. Only hints: losing them costs a needless run at most."""
+
+from collections.abc import Collection
+
+import dagster as dg
+
+from lakehouse_assets.schedules.choice import Attempt
+from lakehouse_assets.schedules.launch import launch_time
+
+# A killed worker leaves its run "started" for ever. Two runs on one table are safe.
+ABANDONED_AFTER_SECONDS = 2 * 3600
+
+_WORK = "pending_work"
+_UNFINISHED = [
+    dg.DagsterRunStatus.QUEUED,
+    dg.DagsterRunStatus.NOT_STARTED,
+    dg.DagsterRunStatus.STARTING,
+    dg.DagsterRunStatus.STARTED,
+    dg.DagsterRunStatus.CANCELING,
+]
+
+
+def asset_key(table: str) -> dg.AssetKey:
+    return dg.AssetKey(table.split("."))
+
+
+def running_tables(
+    instance: dg.DagsterInstance, tables: Collection[str], job_name: str, now: float
+) -> set[str]:
+    """The tables that an unfinished run covers, whoever started it."""
+    running: set[str] = set()
+    alive_since = max(now - ABANDONED_AFTER_SECONDS, launch_time())
+    for record in instance.get_run_records(dg.RunsFilter(statuses=_UNFINISHED)):
+        run = record.dagster_run
+        abandoned = record.update_timestamp.timestamp() < alive_since
+        if abandoned and run.status != dg.DagsterRunStatus.QUEUED:
+            continue
+        if run.asset_selection is not None:
+            running.update(name for name in tables if asset_key(name) in run.asset_selection)
+        elif run.job_name == job_name:
+            running.update(tables)
+    return running
+
+
+def failure_event(table: str, reason: str, work: str | None) -> dg.AssetObservation:
+    """Tells both sensors which work failed, and the asset's page why."""
+    metadata = {"mode": "failed", "reason": reason, _WORK: work or ""}
+    return dg.AssetObservation(asset_key(table), metadata=metadata)
+
+
+def last_failure(instance: dg.DagsterInstance, table: str) -> Attempt | None:
+    # More than one, because others may observe the asset too.
+    for record in instance.fetch_observations(asset_key(table), limit=10).records:
+        if record.asset_observation and (work := record.asset_observation.metadata.get(_WORK)):
+            return Attempt(str(work.value), 1, record.timestamp)
+    return None

@@ -1,0 +1,48 @@
+"""The sensor for new files, and the sensor for new Delta versions."""
+
+from collections.abc import Collection, Sequence
+
+import dagster as dg
+
+from lakehouse_assets.model.dataset import Dataset
+from lakehouse_assets.resources.binding import open_runner
+from lakehouse_assets.resources.retention import Retention
+from lakehouse_assets.resources.storage import Storage
+from lakehouse_assets.schedules.tick import tick
+
+INTERVAL_SECONDS = 15
+
+
+def build_sensors(datasets: Sequence[Dataset], job_name: str) -> list[dg.SensorDefinition]:
+    """`datasets` are the tables that the job writes, each after its inputs."""
+
+    def build(name: str, description: str, watched: Collection[Dataset]) -> dg.SensorDefinition:
+        @dg.sensor(
+            name=name,
+            description=description,
+            job_name=job_name,
+            minimum_interval_seconds=INTERVAL_SECONDS,
+            default_status=dg.DefaultSensorStatus.RUNNING,
+        )
+        def sensor(
+            context: dg.SensorEvaluationContext,
+            lakehouse_storage: Storage,
+            lakehouse_retention: Retention,
+        ) -> dg.SensorResult:
+            runner = open_runner(lakehouse_storage, lakehouse_retention)
+            return tick(context, runner, datasets, watched, job_name)
+
+        return sensor
+
+    return [
+        build(
+            "lakehouse_landing",
+            "Loads new files, and refreshes the tables that follow from them.",
+            {it for it in datasets if it.kind == "bronze"},
+        ),
+        build(
+            "lakehouse_changes",
+            "Refreshes the tables whose inputs or code changed, whoever wrote the inputs.",
+            {it for it in datasets if it.kind != "bronze"},
+        ),
+    ]
