@@ -1,0 +1,3 @@
+from lakehouse_assets.cli.main import main
+
+main(prog_name="lakehouse")

@@ -1,0 +1,21 @@
+"""The lasting Dagster instance of a project."""
+
+from pathlib import Path
+
+from lakehouse_assets.resources.locations import HOME
+
+_SETTINGS = """\
+telemetry:
+  enabled: false
+nux:
+  enabled: false
+"""
+
+
+def dagster_home() -> Path:
+    """Create the instance's folder if needed. Settings that the user has edited are kept."""
+    home = (HOME / "dagster").resolve()
+    home.mkdir(parents=True, exist_ok=True)
+    if not (home / "dagster.yaml").exists():
+        (home / "dagster.yaml").write_text(_SETTINGS)
+    return home

@@ -1,0 +1,92 @@
+"""Results on standard output, as a table, JSON or CSV."""
+
+import csv
+import json
+import shutil
+import sys
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import click
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from lakehouse_assets.model.report import Report
+
+Row = Mapping[str, Any]
+
+_COLOURS = {
+    "skip": "dim",
+    "incremental": "green",
+    "rebuild": "yellow",
+    "failed": "red",
+    "blocked": "red",
+}
+
+
+def print_records(rows: Sequence[Row], output: str) -> None:
+    """Print JSON or CSV. In CSV, a nested value is a cell of JSON."""
+    if output == "json":
+        click.echo(json.dumps(rows, indent=2, default=str))
+    elif rows:
+        writer = csv.DictWriter(sys.stdout, list(rows[0]), lineterminator="\n")
+        writer.writeheader()
+        writer.writerows({key: _cell(value) for key, value in row.items()} for row in rows)
+
+
+def print_reports(reports: Mapping[str, Report], output: str = "table") -> None:
+    if output != "table":
+        print_records([_record(name, report) for name, report in reports.items()], output)
+        return
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    table.add_column("table", no_wrap=True)
+    table.add_column("mode", no_wrap=True)
+    for heading in ("rows", "added", "removed", "seconds"):
+        table.add_column(heading, justify="right", no_wrap=True)
+    table.add_column("reason", overflow="fold")
+    for name, report in reports.items():
+        counts = (report.rows, report.rows_added, report.rows_removed)
+        table.add_row(
+            name,
+            Text(report.mode, _COLOURS[report.mode]),
+            *("-" if count is None else f"{count:,}" for count in counts),
+            f"{report.seconds:.2f}",
+            Text(report.reason),
+        )
+    # Never so narrow that a reason is lost, and not wrapped at all for a pipe.
+    narrowest = max(map(len, reports), default=0) + 70
+    width = max(shutil.get_terminal_size().columns, narrowest) if sys.stdout.isatty() else 10_000
+    console = Console(width=width, highlight=False)
+    with console.capture() as captured:
+        console.print(table)
+    for line in captured.get().splitlines():
+        click.echo(line.rstrip())
+
+
+def print_warnings(reports: Mapping[str, Report]) -> None:
+    for name, report in reports.items():
+        for warning in report.warnings:
+            click.echo(f"Warning: {name}: {warning.removeprefix(f'{name}: ')}", err=True)
+
+
+def _record(name: str, report: Report) -> Row:
+    return {
+        "table": name,
+        "mode": report.mode,
+        "reason": report.reason,
+        "version": report.version,
+        "rows": report.rows,
+        "rows_added": report.rows_added,
+        "rows_removed": report.rows_removed,
+        "seconds": round(report.seconds, 3),
+        "inputs": {key: {"from": old, "to": new} for key, (old, new) in report.inputs.items()},
+        "operators": list(report.operators),
+        "estimates": dict(report.estimates),
+        "warnings": list(report.warnings),
+    }
+
+
+def _cell(value: object) -> object:
+    return json.dumps(value, default=str) if isinstance(value, dict | list) else value

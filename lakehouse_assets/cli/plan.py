@@ -1,0 +1,70 @@
+"""`lakehouse plan`."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import redirect_stdout
+
+import click
+
+from lakehouse_assets.cli import options
+from lakehouse_assets.cli.output import print_reports, print_warnings
+from lakehouse_assets.cli.project import open_project
+from lakehouse_assets.lakehouse import Lakehouse
+from lakehouse_assets.model.dataset import Strategy
+from lakehouse_assets.model.report import Report
+
+
+@click.command(cls=options.Command, short_help="Show what run would do, and why.")
+@options.tables
+@options.file
+@options.root
+@options.landing
+@options.strategy
+@options.reset
+@options.output
+def plan(
+    tables: tuple[str, ...],
+    file: str | None,
+    root: str,
+    landing: str,
+    strategy: Strategy | None,
+    reset: tuple[str, ...],
+    output: str,
+) -> None:
+    """Show what run would do to TABLES, and why. Nothing is written."""
+    project = open_project(file, root, landing)
+    with redirect_stdout(sys.stderr):
+        reports = Lakehouse(root, landing).plan(
+            *project.select(tables), strategy=strategy, reset=[*map(project.find, reset)]
+        )
+    if output == "table":
+        click.echo("\n\n".join("\n".join(_describe(*item)) for item in reports.items()))
+    else:
+        print_reports(reports, output)
+    print_warnings(reports)
+    if failed := [name for name, report in reports.items() if report.mode == "failed"]:
+        raise click.ClickException(f"A run would fail at {', '.join(failed)}.")
+
+
+def _describe(name: str, report: Report) -> Iterator[str]:
+    yield f"{click.style(name, bold=True)}: {report.mode}"
+    costs = ", ".join(f"{way} {cost:,.0f}" for way, cost in report.estimates.items())
+    sections = {
+        "reason": report.reason.splitlines(),
+        "inputs": [f"{table} {_versions(*pair)}" for table, pair in report.inputs.items()],
+        "operators": report.operators,
+        "estimates": [costs] if costs else [],
+    }
+    for label, lines in sections.items():
+        for number, line in enumerate(lines):
+            yield f"  {'' if number else label:<11}{line}"
+
+
+def _versions(consumed: int | None, current: int | None) -> str:
+    if current is None:
+        return "does not exist yet" if consumed is None else f"after version {consumed}"
+    if consumed is None:
+        return f"at version {current}, not read before"
+    if consumed == current:
+        return f"at version {current}"
+    return f"from version {consumed} to {current}"

@@ -1,0 +1,46 @@
+"""`lakehouse run`."""
+
+import sys
+from contextlib import redirect_stdout
+
+import click
+
+from lakehouse_assets.cli import options
+from lakehouse_assets.cli.output import print_reports, print_warnings
+from lakehouse_assets.cli.project import open_project
+from lakehouse_assets.errors import RefreshError
+from lakehouse_assets.lakehouse import Lakehouse
+from lakehouse_assets.model.dataset import Strategy
+
+
+@click.command(cls=options.Command, short_help="Bring the tables up to date.")
+@options.tables
+@options.file
+@options.root
+@options.landing
+@options.strategy
+@options.reset
+@options.output
+def run(
+    tables: tuple[str, ...],
+    file: str | None,
+    root: str,
+    landing: str,
+    strategy: Strategy | None,
+    reset: tuple[str, ...],
+    output: str,
+) -> None:
+    """Bring TABLES and everything upstream of them up to date. Default: every table."""
+    project = open_project(file, root, landing)
+    failure = None
+    try:
+        with redirect_stdout(sys.stderr):
+            reports = Lakehouse(root, landing).refresh(
+                *project.select(tables), strategy=strategy, reset=[*map(project.find, reset)]
+            )
+    except RefreshError as error:
+        reports, failure = error.reports, error
+    print_reports(reports, output)
+    print_warnings(reports)
+    if failure:
+        raise failure

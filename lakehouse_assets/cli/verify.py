@@ -1,0 +1,52 @@
+"""`lakehouse verify`."""
+
+import sys
+from contextlib import redirect_stdout
+
+import click
+import polars as pl
+
+from lakehouse_assets.cli import options
+from lakehouse_assets.cli.output import Row, print_records
+from lakehouse_assets.cli.project import open_project
+from lakehouse_assets.errors import VerifyError
+from lakehouse_assets.lakehouse import Lakehouse
+
+MOST_ROWS = 100
+
+
+@click.command(cls=options.Command, short_help="Compare each view with a recomputation.")
+@options.tables
+@options.file
+@options.root
+@options.landing
+@options.output
+def verify(tables: tuple[str, ...], file: str | None, root: str, landing: str, output: str) -> None:
+    """Compare the views among TABLES and upstream with a recomputation. Nothing is written."""
+    project = open_project(file, root, landing)
+    try:
+        with redirect_stdout(sys.stderr):
+            results = Lakehouse(root, landing).verify(*project.select(tables))
+    except VerifyError as error:
+        if output != "table":
+            print_records([_differing(*item) for item in error.differences.items()], output)
+            raise
+        click.echo(str(error))
+        raise click.ClickException(
+            f"Verification failed for {', '.join(error.differences)}."
+        ) from error
+    if output == "table":
+        width = max(map(len, results), default=0)
+        lines = [f"{name:<{width}}  {result}" for name, result in results.items()]
+        click.echo("\n".join(lines) or "There are no views to verify.")
+    else:
+        records = [{"table": name, "result": it, "differences": []} for name, it in results.items()]
+        print_records(records, output)
+
+
+def _differing(name: str, rows: pl.DataFrame) -> Row:
+    return {
+        "table": name,
+        "result": f"Rows that differ from a recomputation: {rows.height:,}.",
+        "differences": rows.head(MOST_ROWS).to_dicts(),
+    }

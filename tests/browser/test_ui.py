@@ -1,0 +1,75 @@
+import sys
+from decimal import Decimal
+from pathlib import Path
+
+import pytest
+from playwright.sync_api import expect
+
+import lakehouse_assets as lh
+from lakehouse_assets.cli.main import main
+from lakehouse_assets.shop import gold
+from lakehouse_assets.shop.delivery import deliver
+from tests.assets.deployment import rows
+from tests.shop.answers import assert_gold_equals_duckdb
+
+pytestmark = pytest.mark.browser
+
+CHECKOUT = Path(__file__).parents[2]
+
+
+def version(lake, table):
+    try:
+        return lake.table(table).version
+    except lh.TableNotFoundError:
+        return None
+
+
+def test_under_make_ui_the_shop_is_shown_materialised_and_kept_current(
+    page, serve, eventually, tmp_path
+):
+    landing = tmp_path / ".lakehouse/landing"
+    lake = lh.Lakehouse(tmp_path / ".lakehouse/tables", landing)
+    # The real target, in a scratch folder, with the environment that runs these tests.
+    make = ["make", "-f", CHECKOUT / "Makefile", f"VENV={sys.prefix}", "READY=", "PORT={port}"]
+    address = serve(*make, "ui")
+
+    def gold_is_current():
+        return {report.mode for report in lake.plan(gold).values()} == {"skip"}
+
+    page.goto(f"{address}/asset-groups")
+    for layer in ("bronze", "silver", "gold"):
+        expect(page.get_by_text(layer, exact=True).first).to_be_visible()
+    page.keyboard.press("Alt+e")  # Expands the groups.
+    for table in ("raw_orders", "sales", "daily_revenue"):
+        expect(page.get_by_text(table, exact=True).first).to_be_visible()
+    eventually(gold_is_current)
+    page.screenshot(path=tmp_path / "lineage.png")
+
+    with page.expect_response(lambda it: "op=LaunchPipelineExecution" in it.url) as launch:
+        page.get_by_role("button", name="Materialize all").click()
+    run = launch.value.json()["data"]["launchPipelineExecution"]["run"]
+    page.goto(f"{address}/runs/{run['id']}")
+    expect(page.get_by_text("Success", exact=True).first).to_be_visible()
+    page.screenshot(path=tmp_path / "run.png")
+
+    before = version(lake, "gold.daily_revenue")
+    deliver(landing)
+    eventually(gold_is_current)
+    assert version(lake, "gold.daily_revenue") > before
+    assert_gold_equals_duckdb(lake, landing)
+
+    page.goto(f"{address}/assets/gold/daily_revenue")
+    expect(page.get_by_text("rows_added").first).to_be_visible()
+    page.screenshot(path=tmp_path / "asset.png")
+
+
+def test_dev_serves_a_new_project(page, serve, eventually, tmp_path):
+    main(["init", str(tmp_path), "--landing", ".lakehouse/landing"], standalone_mode=False)
+    address = serve(sys.executable, "-m", "lakehouse_assets.cli", "dev", "--port", "{port}")
+    lake = lh.Lakehouse(tmp_path / ".lakehouse/tables")
+
+    eventually(lambda: version(lake, "gold.revenue") is not None)
+
+    assert rows(lake, "gold.revenue")[0] == ("north", 2, Decimal("37.25"))
+    page.goto(f"{address}/assets/gold/revenue")
+    expect(page.get_by_text("Orders and revenue for each region.").first).to_be_visible()

@@ -1,0 +1,32 @@
+"""The shop's gold tables, worked out by DuckDB from the landed files."""
+
+from tests.examples.oracle import assert_table_is
+
+SALES = """
+WITH orders AS (
+    FROM read_csv('{landing}/orders/*.csv', types = {{'unit_price': 'DECIMAL(12, 2)'}})
+    QUALIFY row_number() OVER (PARTITION BY order_id ORDER BY updated_at DESC) = 1
+), customers AS (
+    FROM read_json('{landing}/customers/*.jsonl')
+    QUALIFY row_number() OVER (PARTITION BY customer_id ORDER BY updated_at DESC) = 1
+), sales AS (
+    SELECT *, ordered_at::DATE AS day, quantity * unit_price AS amount
+    FROM orders JOIN customers USING (customer_id)
+    WHERE op <> 'd' AND status NOT IN ('cancelled', 'returned')
+)
+"""
+DAILY_REVENUE = """
+SELECT day, region, count(*) AS orders, sum(quantity)::BIGINT AS items, sum(amount) AS revenue
+FROM sales GROUP BY ALL
+"""
+CUSTOMER_VALUE = """
+SELECT customer_id, name AS customer, region, count(*) AS orders, sum(amount) AS spent,
+    min(day) AS first_order, max(day) AS last_order
+FROM sales GROUP BY ALL
+"""
+
+
+def assert_gold_equals_duckdb(lake, landing):
+    sales = SALES.format(landing=landing)
+    assert_table_is(lake, "gold.daily_revenue", sales + DAILY_REVENUE)
+    assert_table_is(lake, "gold.customer_value", sales + CUSTOMER_VALUE)
