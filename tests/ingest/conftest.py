@@ -1,13 +1,11 @@
 import itertools
 
-import polars as pl
 import pytest
 
-from lakehouse_assets.errors import BadFileError
+import lakehouse_assets as lh
 from lakehouse_assets.ingest import limits
 from lakehouse_assets.ingest.files import read_file
 from lakehouse_assets.ingest.landing import find_files
-from lakehouse_assets.model.sources import Files
 
 
 @pytest.fixture
@@ -31,7 +29,7 @@ def read(land, tmp_path):
     """Give one file's chunks with no table, for tests that read hundreds of files."""
 
     def read(content, name="data.csv", **options):
-        source = Files(land([content], name), **options)
+        source = lh.Files(land([content], name), **options)
         [file] = find_files(source, str(tmp_path / "landing"), None)
         return list(read_file(source, file, {}))
 
@@ -39,24 +37,26 @@ def read(land, tmp_path):
 
 
 @pytest.fixture
-def load(land, tmp_path):
+def load(land, lake):
+    """Load files into a new bronze table. Gives its data, and `_rescued` if that has any."""
+
     def load(*contents, name="data.csv", **options):
-        source = Files(land(contents, name), **options)
-        frames, known = [], {}
-        for file in find_files(source, str(tmp_path / "landing"), None):
-            for frame in read_file(source, file, known):
-                frames.append(frame)
-                known = known | dict(frame.drop("_row", "_rescued").schema)
-        frame = pl.concat(frames, how="diagonal").drop("_row")
-        return frame if frame["_rescued"].count() else frame.drop("_rescued")
+        pattern = land(contents, name)
+        table = lh.bronze(pattern.partition("/")[0], lh.Files(pattern, **options))
+        lake.refresh(table)
+        rows = lake.table(table.name).scan().sort("_delivery", "_row").collect()
+        rows = rows.drop("_file", "_delivery", "_row", "_ingested_at")
+        return rows if rows["_rescued"].count() else rows.drop("_rescued")
 
     return load
 
 
 @pytest.fixture
 def refusal(load):
+    """Give the message with which a load fails."""
+
     def refusal(*contents, **options):
-        with pytest.raises(BadFileError) as caught:
+        with pytest.raises(lh.RefreshError) as caught:
             load(*contents, **options)
         return str(caught.value)
 

@@ -65,10 +65,10 @@ def test_value_is_read_exactly_or_rescued(load, read, dtype):
     cases = SPELLINGS[dtype]
     expected = [(None, {"v": text}) if it is RESCUED else (it, None) for text, it in cases.items()]
     alone = [read(column(text), schema={"v": dtype})[0] for text in cases]
+    assert {frame.schema["v"] for frame in alone} == {pl.Series(dtype=dtype).dtype}
     assert outcomes(pl.concat(alone)) == expected
     options = {"decimal_mark": "."} if dtype == pl.Int16 else {}
     together = load(column(*cases), schema={"v": dtype}, **options)
-    assert together.schema["v"] == dtype
     assert outcomes(together) == expected
 
 
