@@ -8,7 +8,9 @@ MANUAL = Path(__file__).parents[2] / "docs" / "ingestion.md"
 
 def test_examples_in_the_manual_run(lake, tmp_path):
     declared = {}
-    exec("".join(re.findall(r"```python\n(.*?)```", MANUAL.read_text("utf-8"), re.S)), declared)
+    exec(
+        "".join(re.findall(r"```python\n(.*?)```", MANUAL.read_text("utf-8"), re.DOTALL)), declared
+    )
     events = [
         {"op": "c", "after": {"id": 1, "name": "saw"}},
         {"op": "c", "after": {"id": 2, "name": "axe"}},
