@@ -1,5 +1,7 @@
 """The command's entry point."""
 
+import logging
+
 import click
 
 from lakehouse_assets.cli.dev import dev
@@ -13,6 +15,8 @@ from lakehouse_assets.cli.verify import verify
 @click.version_option(package_name="lakehouse-assets")
 def main() -> None:
     """Keep Polars functions as Delta tables."""
+    # The commands print the reports' warnings themselves.
+    logging.getLogger("lakehouse_assets").addHandler(logging.NullHandler())
 
 
 for command in (run, plan, verify, dev, init):

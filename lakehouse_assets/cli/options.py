@@ -63,6 +63,6 @@ reset = click.option(
     "--reset",
     metavar="TABLE",
     multiple=True,
-    help="Start this accumulating table over from its input. May be repeated.",
+    help="Compute this table again from the start. May be repeated.",
 )
 tables = click.argument("tables", nargs=-1)

@@ -8,7 +8,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import click
-from rich import box
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
@@ -40,7 +39,7 @@ def print_reports(reports: Mapping[str, Report], output: str = "table") -> None:
     if output != "table":
         print_records([_record(name, report) for name, report in reports.items()], output)
         return
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    table = Table(box=None, pad_edge=False)
     table.add_column("table", no_wrap=True)
     table.add_column("mode", no_wrap=True)
     for heading in ("rows", "added", "removed", "seconds"):

@@ -34,7 +34,10 @@ class Deployment:
     def tick(self, sensor):
         """The tables that the sensor asks for."""
         with dg.build_sensor_context(
-            instance=self.instance, cursor=self.cursors.get(sensor), definitions=self.defs
+            instance=self.instance,
+            cursor=self.cursors.get(sensor),
+            definitions=self.defs,
+            resources=self.defs.resources,
         ) as context:
             outcome = self.defs.resolve_sensor_def(sensor).evaluate_tick(context)
         self.cursors[sensor], self.skip_reason = outcome.cursor, outcome.skip_message

@@ -8,6 +8,7 @@ import pytest
 import yaml
 
 import lakehouse_assets as lh
+from lakehouse_assets.errors import DeclarationError
 from tests.assets import two_branches
 from tests.assets.deployment import QUIET, Deployment, key, rows
 
@@ -96,7 +97,7 @@ def test_one_input_may_be_given_twice():
     ],
 )
 def test_a_wrong_pipeline_fails_when_it_loads(datasets, options, message):
-    with pytest.raises(lh.DeclarationError, match=message):
+    with pytest.raises(DeclarationError, match=message):
         lh.build_definitions(*datasets, **options)
 
 

@@ -7,6 +7,7 @@ from playwright.sync_api import expect
 
 import lakehouse_assets as lh
 from lakehouse_assets.cli.main import main
+from lakehouse_assets.errors import TableNotFoundError
 from lakehouse_assets.shop import gold
 from lakehouse_assets.shop.delivery import deliver
 from tests.assets.deployment import rows
@@ -20,7 +21,7 @@ CHECKOUT = Path(__file__).parents[2]
 def version(lake, table):
     try:
         return lake.table(table).version
-    except lh.TableNotFoundError:
+    except TableNotFoundError:
         return None
 
 

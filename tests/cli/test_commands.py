@@ -48,11 +48,11 @@ def test_run_takes_tables_a_strategy_and_a_reset(lakehouse, project):
     lakehouse("run")
     land_order(project)
 
-    options = ["--strategy", "incremental", "--reset", "silver.customers", "--format", "json"]
-    assert by_table(lakehouse("plan", *options))["silver.customers"]["mode"] == "rebuild"
-    assert by_table(lakehouse("run", *options))["silver.customers"]["mode"] == "rebuild"
-    forced = by_table(lakehouse("run", "--strategy", "rebuild", "--format", "json"))
-    assert forced["gold.revenue"]["mode"] == "rebuild"
+    forced = by_table(lakehouse("run", "--strategy", "incremental", "--format", "json"))
+    assert forced["gold.revenue"]["mode"] == "incremental"
+    for command in ("plan", "run"):
+        again = by_table(lakehouse(command, "--reset", "customers", "--format", "json"))
+        assert again["silver.customers"]["mode"] == "rebuild"
 
 
 def test_a_failed_run_prints_every_report_and_the_cause(lakehouse, project):

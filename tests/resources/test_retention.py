@@ -5,6 +5,7 @@ import pytest
 from deltalake import DeltaTable
 
 import lakehouse_assets as lh
+from lakehouse_assets.errors import DeclarationError
 from tests.assets.deployment import deploy
 from tests.assets.two_branches import land_first_files, shops
 
@@ -46,5 +47,5 @@ def test_a_tables_own_property_wins(tmp_path):
 
 @pytest.mark.parametrize("value", ["-1 days", "soon", "1 day 12 hours", "", 7, timedelta(days=7)])
 def test_a_retention_that_delta_would_misread_is_refused(value):
-    with pytest.raises(lh.DeclarationError, match="one amount and unit"):
+    with pytest.raises(DeclarationError, match="one amount and unit"):
         lh.Retention(files=value)

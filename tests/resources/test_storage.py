@@ -2,6 +2,7 @@ import dagster as dg
 import pytest
 
 import lakehouse_assets as lh
+from lakehouse_assets.errors import DeclarationError
 from tests.assets.deployment import Deployment, rows
 from tests.assets.two_branches import land_first_files, raw_shops, shops
 
@@ -34,7 +35,7 @@ def test_the_defaults_are_the_commands(monkeypatch):
     ],
 )
 def test_a_wrong_value_is_refused(options, message):
-    with pytest.raises(lh.DeclarationError, match=message) as raised:
+    with pytest.raises(DeclarationError, match=message) as raised:
         lh.Storage(**options)
     assert SECRET not in str(raised.value)
 

@@ -62,7 +62,7 @@ def test_an_outside_writers_commit_is_followed(lake, tmp_path):
         return people.select(pl.col("age").max())
 
     deployment = deploy(tmp_path, oldest)
-    assert deployment.settle() == []
+    assert deployment.settle() == [{"gold.oldest"}]  # Once, to show that its input is missing.
     for age in (30, 40):
         pl.DataFrame({"age": [age]}).write_delta(tmp_path / "theirs", mode="append")
         assert deployment.settle() == [{"gold.oldest"}]

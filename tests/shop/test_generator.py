@@ -1,7 +1,7 @@
 import polars as pl
 import pytest
 
-import lakehouse_assets as lh
+from lakehouse_assets.errors import DeclarationError
 from lakehouse_assets.shop.delivery import deliver
 from lakehouse_assets.shop.generator import Shop
 
@@ -44,5 +44,5 @@ def test_the_scale_sets_the_orders_of_a_day_and_each_has_its_customer(scale, ord
 @pytest.mark.parametrize(("scale", "message"), [(2, "scale 0.01"), (0, "above zero")])
 def test_a_scale_that_does_not_fit_is_refused(tmp_path, scale, message):
     deliver(tmp_path, scale=0.01)
-    with pytest.raises(lh.DeclarationError, match=message):
+    with pytest.raises(DeclarationError, match=message):
         deliver(tmp_path, scale=scale)
