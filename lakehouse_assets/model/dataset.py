@@ -63,6 +63,4 @@ class Dataset:
 
 def check_strategy(strategy: str) -> None:
     if strategy not in get_args(Strategy):
-        raise DeclarationError(
-            f'strategy is {strategy!r}. Use "auto", "incremental" or "rebuild".'
-        )
+        raise DeclarationError(f'strategy is {strategy!r}. Use "auto", "incremental" or "rebuild".')

@@ -44,7 +44,7 @@ def _one_of(known: Dataset | None, other: Dataset) -> Dataset:
         if known.kind == "external":
             return other
     raise DeclarationError(
-        f"Two datasets are named {other.name}. Rename one, or give it name=\"...\"."
+        f'Two datasets are named {other.name}. Rename one, or give it name="...".'
     )
 
 

@@ -1,0 +1,53 @@
+"""An open lakehouse for Dagster: Delta tables declared as Polars functions."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from lakehouse_assets.delta.table import Table
+from lakehouse_assets.errors import ConflictError, LakehouseError, RefreshError, VerifyError
+from lakehouse_assets.lakehouse import Lakehouse
+from lakehouse_assets.model.dataset import Dataset
+from lakehouse_assets.model.declare import bronze, external, gold, silver
+from lakehouse_assets.model.report import Report
+from lakehouse_assets.model.sources import Files
+from lakehouse_assets.model.writes import Append, Upsert
+
+if TYPE_CHECKING:
+    from lakehouse_assets.assets.definitions import build_definitions
+    from lakehouse_assets.resources.retention import Retention
+    from lakehouse_assets.resources.storage import Storage
+
+__all__ = [
+    "Append",
+    "ConflictError",
+    "Dataset",
+    "Files",
+    "Lakehouse",
+    "LakehouseError",
+    "RefreshError",
+    "Report",
+    "Retention",
+    "Storage",
+    "Table",
+    "Upsert",
+    "VerifyError",
+    "bronze",
+    "build_definitions",
+    "external",
+    "gold",
+    "silver",
+]
+
+# Dagster takes seconds to import, so these load when they are first used.
+_NEED_DAGSTER = {
+    "build_definitions": "assets.definitions",
+    "Retention": "resources.retention",
+    "Storage": "resources.storage",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _NEED_DAGSTER:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"{__name__}.{_NEED_DAGSTER[name]}"), name)

@@ -1,0 +1,53 @@
+"""An accumulating table's function, run so that each row still says when it arrived."""
+
+from collections.abc import Sequence
+
+import polars as pl
+
+from lakehouse_assets.algebra.nodes import (
+    Constant,
+    Join,
+    Keyed,
+    Node,
+    RowWise,
+    Source,
+    Union,
+    bottom_up,
+    conformed,
+)
+from lakehouse_assets.algebra.unprovable import Unprovable
+
+ARRIVAL = ("__lh_batch", "__lh_row")
+
+
+def check_splittable(root: Node) -> None:
+    """Raise `Unprovable` unless the result is the same however the input's rows are batched."""
+    if isinstance(root, Constant):
+        raise Unprovable("it does not use its first input")
+    for node in bottom_up(root):
+        fed = [side for side, child in enumerate(node.inputs) if not isinstance(child, Constant)]
+        if isinstance(node, Keyed):
+            raise Unprovable(f"its {node.label} looks at several rows of the first input")
+        if isinstance(node, Union) and len(fed) < len(node.inputs):
+            raise Unprovable("its concat would add the other rows again at every refresh")
+        if isinstance(node, Join) and (len(fed) > 1 or fed[0] not in node.linear_sides):
+            raise Unprovable(f"its {node.label} looks at several rows of the first input")
+
+
+def run_with(root: Node, rows: pl.LazyFrame, hidden: Sequence[str]) -> pl.LazyFrame:
+    """Run a splittable plan over `rows`, handing their hidden columns on."""
+    frames: dict[Node, pl.LazyFrame] = {}
+    for node in bottom_up(root):
+        inputs = [frames[child] for child in node.inputs]
+        match node:
+            case Source():
+                frames[node] = rows
+            case Constant():
+                frames[node] = node.frame
+            case RowWise():
+                frames[node] = node.apply(inputs[0], hidden)
+            case Union():
+                frames[node] = pl.concat([conformed(part, node.schema) for part in inputs])
+            case Join():
+                frames[node] = node.apply(*inputs)
+    return frames[root].select(*root.schema, *hidden)

@@ -1,0 +1,208 @@
+"""Reading group_by and whole-frame aggregates."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import polars as pl
+from polars.lazyframe.group_by import LazyGroupBy
+
+from lakehouse_assets.algebra.dsl.codec import (
+    Raw,
+    encode_expression,
+    placeholder,
+    rewrite,
+    split,
+)
+from lakehouse_assets.algebra.dsl.dependence import Dependence, Shape, children, operation_name
+from lakehouse_assets.algebra.dsl.expressions import columns_read, one_by_one, outputs, resolved
+from lakehouse_assets.algebra.dsl.parts import (
+    check_fields,
+    duration,
+    origins,
+    read_keys,
+    sort_columns,
+)
+from lakehouse_assets.algebra.nodes import Key, Keyed, Node
+from lakehouse_assets.algebra.totals import Measure, Totals
+from lakehouse_assets.algebra.unprovable import Unprovable
+
+_KINDS: dict[str, Any] = {
+    "Sum": "sum",
+    "Mean": "mean",
+    "Count": "count",
+    "Min": "min",
+    "Max": "max",
+}
+_WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
+_STARTS: dict[str, Any] = {"WindowBound": "window", "DataPoint": "datapoint"}
+_DAY_NS = 86_400 * 10**9
+
+
+def read_group_by(body: Raw, child: Node) -> Node:
+    check_fields("group_by", body, "input keys aggs predicates maintain_order options", apply=None)
+    check_fields("group_by", body["options"], "dynamic rolling", slice=None)
+    schema = child.schema
+    raw_keys = one_by_one(resolved(body["keys"], schema), lambda raw: len(outputs(raw, schema)))
+    by = [encode_expression(raw) for raw in raw_keys]
+    names = placeholder(schema).select(by).collect_schema().names()
+    keys = dict(zip(names, read_keys("group_by", raw_keys, schema), strict=True))
+    label, index, group = _grouping(body["options"], by)
+
+    def result(*aggs: pl.Expr) -> pl.Schema:
+        return group(placeholder(schema)).agg(aggs).collect_schema()
+
+    leading = result().names()
+
+    def own(raw: Raw) -> list[str]:
+        return result(encode_expression(raw)).names()[len(leading) :]
+
+    def selected(selector: Raw) -> list[str]:
+        # In an aggregate, most selectors leave the keys out.
+        probe = result(encode_expression(selector).name.prefix("__lh_")).names()[len(leading) :]
+        return [name.removeprefix("__lh_") for name in probe]
+
+    aggs = one_by_one(resolved(body["aggs"], schema, selected), lambda raw: len(own(raw)))
+    having = resolved(body["predicates"], schema, selected)
+    dependence = Dependence(schema, is_sorted=bool(child.order) or index is not None)
+    for raw in [*aggs, *having]:
+        if dependence.shape(raw) not in (Shape.SCALAR, Shape.SORTED):
+            dependence.need_order("a list of a group's values")
+    expressions = [encode_expression(raw) for raw in aggs]
+    conditions = [encode_expression(raw) for raw in having]
+
+    def apply(rows: pl.LazyFrame, _hidden: Sequence[str]) -> pl.LazyFrame:
+        grouped = group(rows if index is None else rows.sort(index, maintain_order=True))
+        return (grouped.having(*conditions) if conditions else grouped).agg(expressions)
+
+    produced = result(*expressions)
+    grouping = columns_read([raw_keys, having], schema) | ({index} if index else set())
+    named = [(raw, own(raw)) for raw in aggs]
+    lineage = {name: origins(grouping) for name in leading}
+    lineage |= {name: origins(columns_read(raw, schema)) for raw, names in named for name in names}
+    if (bucket := _fixed_bucket(body["options"], schema)) is not None and index is not None:
+        keys[index] = Key(bucket, schema[index], None)
+    simple = not having and set(keys) == set(leading)
+    return Keyed(
+        label=label,
+        schema=produced,
+        inputs=(child,),
+        lineage=lineage,
+        uses=origins(grouping | (sort_columns(child) if dependence.uses_order else set())),
+        passes={name: (0, key.column) for name, key in keys.items() if key.column},
+        keys=keys,
+        apply=apply,
+        breaks_ties=dependence.uses_order,
+        totals=read_totals(keys, named, schema, produced) if simple else None,
+    )
+
+
+def _grouping(
+    options: Raw, by: list[pl.Expr]
+) -> tuple[str, str | None, Callable[[pl.LazyFrame], LazyGroupBy]]:
+    if window := options["dynamic"]:
+        fields = "index_column every period offset label include_boundaries closed_window start_by"
+        check_fields("group_by_dynamic", window, fields)
+        start = window["start_by"]
+        arguments = {name: duration(window[name]) for name in ("every", "period", "offset")} | {
+            "label": window["label"].lower(),
+            "include_boundaries": window["include_boundaries"],
+            "closed": window["closed_window"].lower(),
+            "start_by": start.lower() if start in _WEEKDAYS else _STARTS[start],
+        }
+        method = "group_by_dynamic"
+    elif window := options["rolling"]:
+        check_fields("rolling", window, "index_column period offset closed_window")
+        arguments = {name: duration(window[name]) for name in ("period", "offset")}
+        arguments["closed"] = window["closed_window"].lower()
+        method = "rolling"
+    else:
+        return "group_by", None, lambda rows: rows.group_by(by)
+    index = window["index_column"]
+    return (
+        method,
+        index,
+        lambda rows: getattr(rows, method)(index, group_by=by or None, **arguments),
+    )
+
+
+def _fixed_bucket(options: Raw, schema: pl.Schema) -> pl.Expr | None:
+    """The window of each row, where windows neither overlap nor depend on the first row."""
+    if not (window := options["dynamic"]):
+        return None
+    every, dtype = window["every"], schema[window["index_column"]]
+    amounts = tuple(every[unit] for unit in ("months", "weeks", "days"))
+    within_day = not any(amounts) and every["nsecs"] and _DAY_NS % every["nsecs"] == 0
+    whole = (sum(amounts) == 1 and not every["nsecs"]) or (within_day and dtype != pl.Date)
+    plain = (
+        window["period"] == every
+        and not any(window["offset"][unit] for unit in ("months", "weeks", "days", "nsecs"))
+        and (window["label"], window["closed_window"]) == ("Left", "Left")
+        and window["start_by"] == "WindowBound"
+        and not window["include_boundaries"]
+        and dtype.is_temporal()
+        and getattr(dtype, "time_zone", None) in (None, "UTC")
+    )
+    return pl.col(window["index_column"]).dt.truncate(duration(every)) if plain and whole else None
+
+
+def read_totals(
+    keys: Mapping[str, Key],
+    aggs: Sequence[tuple[Raw, Sequence[str]]],
+    schema: pl.Schema,
+    produced: pl.Schema,
+) -> Totals | None:
+    """None unless every aggregate is built, value by value, from adjustable measures."""
+    measures: dict[str, Measure] = {}
+    dependence = Dependence(schema)
+
+    def measured(raw: Raw) -> Raw:
+        kind = split(raw)[0]
+        if kind in ("Alias", "KeepName", "RenameAlias"):
+            return measured(children(raw)[0])
+        if kind in ("Len", "Agg") or operation_name(raw) == "NullCount":
+            if repr(raw) not in measures:
+                measures[repr(raw)] = _measure(f"__lh_m{len(measures)}", raw, schema)
+            return {"Column": measures[repr(raw)].name}
+        if kind == "Literal" and dependence.shape(raw) is Shape.SCALAR:
+            return raw
+        if kind in ("Column", "Selector", "Over") or not dependence.is_elementwise(raw):
+            raise Unprovable(kind)
+        parts = children(raw)
+        return rewrite(raw, lambda p: measured(p) if any(p is part for part in parts) else None)
+
+    try:
+        results = {name: encode_expression(measured(raw)) for raw, (name,) in aggs}
+        totals = Totals(
+            {name: key.value for name, key in keys.items()}, [*measures.values()], results
+        )
+        finished = totals.finish(totals.accumulate(placeholder(schema))).collect_schema()
+    except (Unprovable, ValueError, pl.exceptions.PolarsError):
+        return None
+    return totals if finished == produced else None
+
+
+def _measure(name: str, raw: Raw, schema: pl.Schema) -> Measure:
+    operation, (dtype,) = operation_name(raw), outputs(raw, schema).dtypes()
+    value, conditions = pl.lit(True), []
+    if operation != "Len":
+        inner = children(raw)[0]
+        while split(inner)[0] == "Filter":
+            inner, condition = children(inner)
+            conditions.append(condition)
+        options = split(raw["Agg"])[1] if "Agg" in raw else {}
+        adjustable = operation in _KINDS or operation == "NullCount"
+        if not adjustable or options.get("propagate_nans") or not columns_read(inner, schema):
+            raise Unprovable(operation)
+        if not all(Dependence.is_row_wise(part, schema) for part in [inner, *conditions]):
+            raise Unprovable(operation)
+        if operation == "NullCount":
+            value = pl.when(encode_expression(inner).is_null()).then(True)
+        elif not options.get("include_nulls"):
+            value = encode_expression(inner)
+    for condition in conditions:
+        value = pl.when(encode_expression(condition)).then(value)
+    (value_dtype,) = placeholder(schema).select(value).collect_schema().dtypes()
+    measure = Measure(name, _KINDS.get(operation, "count"), value, value_dtype, dtype)
+    if not measure.is_adjustable:
+        raise Unprovable(operation)
+    return measure

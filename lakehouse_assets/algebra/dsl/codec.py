@@ -1,0 +1,141 @@
+"""Plans and expressions, to and from plain Python data."""
+
+import io
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import msgpack
+import polars as pl
+
+from lakehouse_assets.algebra.unprovable import Unprovable
+
+Raw = Any
+"""A piece of Polars' format: a name alone, or a dict with one name and its body."""
+
+PLACEHOLDER = "lakehouse-placeholder-"
+_HEADER_BYTES = 79
+
+
+@dataclass(eq=False)
+class Subplan:
+    raw: Raw
+
+
+@dataclass(eq=False)
+class Literal:
+    """A data frame inside a plan."""
+
+    raw: Raw
+
+
+def placeholder(schema: Mapping[str, Any], number: int = 0) -> pl.LazyFrame:
+    """A frame with a schema and no data: collecting it raises instead of giving no rows."""
+    return pl.scan_parquet(f"{PLACEHOLDER}{number}/none.parquet", schema=dict(schema), glob=False)
+
+
+def split(raw: Raw) -> tuple[str, Any]:
+    if isinstance(raw, str):
+        return raw, None
+    ((kind, body),) = raw.items()
+    return kind, body
+
+
+def walk(raw: Raw) -> Iterator[Raw]:
+    """Every dict, name and subplan inside, without entering the subplans."""
+    yield raw
+    if isinstance(raw, dict):
+        for value in raw.values():
+            yield from walk(value)
+    elif isinstance(raw, list) and not is_bytes(raw):
+        for value in raw:
+            yield from walk(value)
+
+
+def rewrite(raw: Raw, replace: Callable[[Raw], Raw | None]) -> Raw:
+    """A copy, in which each outermost piece that `replace` answers for is replaced."""
+    if (replacement := replace(raw)) is not None:
+        return replacement
+    if isinstance(raw, dict):
+        return {key: rewrite(value, replace) for key, value in raw.items()}
+    if isinstance(raw, list) and not is_bytes(raw):
+        return [rewrite(value, replace) for value in raw]
+    return raw
+
+
+def is_bytes(raw: Raw) -> bool:
+    """Polars writes some byte strings as lists of numbers."""
+    return isinstance(raw, list) and len(raw) > 16 and all(type(item) is int for item in raw)
+
+
+def decode_expression(expression: pl.Expr) -> Raw:
+    try:
+        return _unpack(expression.meta.serialize())
+    except Exception as error:
+        raise Unprovable(f"Polars cannot describe an expression ({error})") from error
+
+
+def encode_expression(raw: Raw) -> pl.Expr:
+    return pl.Expr.deserialize(io.BytesIO(msgpack.packb(raw)))
+
+
+def decode_plan(frame: pl.LazyFrame) -> Subplan:
+    try:
+        content = _unpack(frame.serialize()[_HEADER_BYTES:])
+        plans, frames = content["dsl_plans"], content["dataframes"]
+    except Exception as error:
+        raise Unprovable(f"Polars cannot describe its plan ({error})") from error
+
+    @cache
+    def subplan(index: int) -> Subplan:
+        return Subplan(rewrite(plans[index]["value"], link))
+
+    def link(raw: Raw) -> Raw | None:
+        if _is_link(raw):
+            return subplan(raw["idx"])
+        for field in ("df", "on_columns") if isinstance(raw, dict) else ():
+            if _is_link(raw.get(field)):
+                rest = {key: rewrite(value, link) for key, value in raw.items() if key != field}
+                return rest | {field: Literal(frames[raw[field]["idx"]]["value"])}
+        match raw:
+            case {"Union": {"inputs": list(inputs)} as body}:  # These lie inline.
+                return {"Union": body | {"inputs": [Subplan(rewrite(i, link)) for i in inputs]}}
+        return None
+
+    return subplan(content["root"]["idx"])
+
+
+def encode_plan(plan: Subplan) -> pl.LazyFrame:
+    vacant = {"value": None, "version": 0}
+    plans: list[Raw] = [vacant]
+    frames: list[Raw] = [vacant]
+
+    def unlink(raw: Raw) -> Raw | None:
+        match raw:
+            case {"Union": {"inputs": list(inputs)} as body}:
+                return {"Union": body | {"inputs": [rewrite(i.raw, unlink) for i in inputs]}}
+            case Subplan() | Literal():
+                value, slots = rewrite(raw.raw, unlink), plans if type(raw) is Subplan else frames
+                slots.append({"value": value, "version": 1})
+                return {"idx": len(slots) - 1, "version": 1}
+        return None
+
+    content = {"root": unlink(plan), "dataframes": frames, "dsl_plans": plans}
+    header = pl.LazyFrame().serialize()[:_HEADER_BYTES]
+    return pl.LazyFrame.deserialize(io.BytesIO(header + msgpack.packb(content)))
+
+
+def placeholder_number(plan: Subplan) -> int | None:
+    match plan.raw:
+        case {"Scan": {"sources": {"Paths": [{"inner": str(path)}]}}} if PLACEHOLDER in path:
+            return int(path.split(PLACEHOLDER)[-1].split("/")[0])
+    return None
+
+
+def _is_link(raw: Raw) -> bool:
+    return isinstance(raw, dict) and raw.keys() == {"idx", "version"} and type(raw["idx"]) is int
+
+
+def _unpack(data: bytes) -> Raw:
+    return msgpack.unpackb(data, strict_map_key=False)

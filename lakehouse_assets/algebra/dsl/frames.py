@@ -1,0 +1,189 @@
+"""Reading the operators that take whole columns or rows and no expressions."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import polars as pl
+
+from lakehouse_assets.algebra.dsl.codec import Raw, encode_expression, placeholder, split
+from lakehouse_assets.algebra.dsl.dependence import Dependence
+from lakehouse_assets.algebra.dsl.expressions import (
+    columns_read,
+    one_by_one,
+    outputs,
+    resolved,
+    selected,
+)
+from lakehouse_assets.algebra.dsl.parts import (
+    check_fields,
+    kept_order,
+    origins,
+    read_keys,
+    sort_columns,
+)
+from lakehouse_assets.algebra.nodes import Apply, Keyed, Node, RowWise, SortKey, Union
+from lakehouse_assets.algebra.unprovable import Unprovable
+
+_ORDER_ADVICE = "depends on the order of the rows; sort just before it, and keep the sort columns"
+
+
+def read_union(body: Raw, children: Sequence[Node]) -> Node:
+    arguments = body["args"]
+    understood = "parallel rechunk to_supertypes diagonal strict maintain_order"
+    check_fields("concat", arguments, understood, from_partitioned_ds=False)
+    how: Any = ("vertical", "diagonal")[arguments["diagonal"]] + "_relaxed" * arguments[
+        "to_supertypes"
+    ]
+    schema = pl.concat([placeholder(child.schema) for child in children], how=how).collect_schema()
+    lineage = {
+        name: frozenset((n, name) for n, child in enumerate(children) if name in child.schema)
+        for name in schema
+    }
+    return Union(label="concat", schema=schema, inputs=tuple(children), lineage=lineage)
+
+
+def read_sort(body: Raw, child: Node) -> Node:
+    check_fields("sort", body, "input by_column sort_options", slice=None)
+    options, schema = body["sort_options"], child.schema
+    check_fields("sort", options, "descending nulls_last multithreaded maintain_order", limit=None)
+    by = one_by_one(resolved(body["by_column"], schema), lambda raw: len(outputs(raw, schema)))
+    flags = [
+        options[name] * (len(by) // len(options[name])) for name in ("descending", "nulls_last")
+    ]
+    order: tuple[SortKey, ...] = ()
+    if all(len(outputs(raw, schema)) == 1 and Dependence.is_row_wise(raw, schema) for raw in by):
+        order = child.order if options["maintain_order"] else ()
+        for raw, descending, nulls_last in reversed(list(zip(by, *flags, strict=True))):
+            columns = frozenset(columns_read(raw, schema))
+            order = (SortKey(encode_expression(raw), columns, descending, nulls_last), *order)
+    # A table has no order, so sorting is left to the operators that need it.
+    return replace(_row_wise("sort", child, lambda rows, _: rows, _same(schema)), order=order)
+
+
+def read_slice(body: Raw, child: Node) -> Node:
+    check_fields("head", body, "input slice")
+    if not child.order:
+        raise Unprovable(f"head, tail or slice {_ORDER_ADVICE}")
+    kind, bounds = split(body["slice"])
+    offset = bounds["offset"] if kind == "Positive" else -bounds["offset_from_end"]
+    return Keyed(
+        label="top rows",
+        uses=origins(sort_columns(child)),
+        order=child.order,
+        keys={},
+        apply=lambda rows, _: rows.slice(offset, bounds["len"]),
+        breaks_ties=True,
+        is_top=offset == 0,
+        **_unchanged(child),
+    )
+
+
+def read_unique(body: Raw, child: Node) -> Node:
+    options, schema = body["options"], child.schema
+    check_fields("unique", options, "subset maintain_order keep_strategy")
+    subset = resolved(options["subset"] or [{"Column": name} for name in schema], schema)
+    subset = one_by_one(subset, lambda raw: len(outputs(raw, schema)))
+    keys = read_keys("unique", subset, schema)
+    keep: Any = options["keep_strategy"].lower()
+    picks = keep != "none" and {key.column for key in keys} != set(schema)
+    if picks and keep != "any" and not child.order:
+        raise Unprovable(f"unique(keep={keep!r}) {_ORDER_ADVICE}")
+    keep = "first" if picks and keep == "any" else keep
+    names = [key.column or f"__lh_key{number}" for number, key in enumerate(keys)]
+    return Keyed(
+        label="unique",
+        uses=origins(columns_read(subset, schema) | (sort_columns(child) if picks else set())),
+        order=child.order if options["maintain_order"] else (),
+        keys=dict(zip(names, keys, strict=True)),
+        apply=lambda rows, _: rows.unique(names, keep=keep),
+        breaks_ties=picks,
+        **_unchanged(child),
+    )
+
+
+def read_rename(body: Raw, child: Node) -> Node:
+    check_fields("rename", body, "existing new strict")
+    pairs = zip(body["existing"], body["new"], strict=True)
+    names = {old: new for old, new in pairs if old in child.schema}
+    passes = {names.get(name, name): name for name in child.schema}
+    return _row_wise("rename", child, lambda rows, _: rows.rename(names), passes)
+
+
+def read_explode(body: Raw, child: Node) -> Node:
+    check_fields("explode", body, "columns options allow_empty")
+    names = selected(body["columns"], child.schema)
+
+    def apply(rows: pl.LazyFrame, _hidden: Sequence[str]) -> pl.LazyFrame:
+        return rows.explode(names, **body["options"]) if names else rows
+
+    node = _row_wise("explode", child, apply, _same(child.schema, but=names), names)
+    return replace(node, uses=origins(names), order=())
+
+
+def read_unnest(body: Raw, child: Node) -> Node:
+    check_fields("unnest", body, "columns separator")
+    names = selected(body["columns"], child.schema)
+
+    def apply(rows: pl.LazyFrame, _hidden: Sequence[str]) -> pl.LazyFrame:
+        return rows.unnest(names, separator=body["separator"])
+
+    return _row_wise("unnest", child, apply, _same(child.schema, but=names), names)
+
+
+def read_unpivot(body: Raw, child: Node) -> Node:
+    arguments = body["args"]
+    check_fields("unpivot", arguments, "on index variable_name value_name")
+    index = selected(arguments["index"], child.schema)
+    rest = [name for name in child.schema if name not in index]
+    on = rest if arguments["on"] is None else selected(arguments["on"], child.schema)
+    names = {name: arguments[name] for name in ("variable_name", "value_name")}
+
+    def apply(rows: pl.LazyFrame, hidden: Sequence[str]) -> pl.LazyFrame:
+        return rows.unpivot(on, index=[*index, *hidden], **names)
+
+    node = _row_wise("unpivot", child, apply, {name: name for name in index}, on)
+    return replace(node, uses=origins(on), order=())
+
+
+def read_row_index(body: Raw, child: Node) -> Node:
+    check_fields("with_row_index", body, "name offset")
+    if not child.order:
+        raise Unprovable(f"with_row_index {_ORDER_ADVICE}")
+
+    def apply(rows: pl.LazyFrame, _hidden: Sequence[str]) -> pl.LazyFrame:
+        return rows.with_row_index(body["name"], body["offset"] or 0)
+
+    shape = _row_wise("with_row_index", child, apply, _same(child.schema))
+    fields = {name: value for name, value in vars(shape).items() if name != "uses"}
+    return Keyed(uses=origins(sort_columns(child)), keys={}, breaks_ties=True, **fields)
+
+
+def _row_wise(
+    label: str, child: Node, apply: Apply, kept: Mapping[str, str], consumed: Sequence[str] = ()
+) -> RowWise:
+    """`kept` maps the columns that come through to their old names; others come of `consumed`."""
+    schema = apply(placeholder(child.schema), ()).collect_schema()
+    passes = {name: (0, old) for name, old in kept.items()}
+    return RowWise(
+        label=label,
+        schema=schema,
+        inputs=(child,),
+        lineage={name: origins([kept[name]] if name in kept else consumed) for name in schema},
+        passes=passes,
+        order=kept_order(child, passes),
+        apply=apply,
+    )
+
+
+def _same(schema: pl.Schema, but: Sequence[str] = ()) -> dict[str, str]:
+    return {name: name for name in schema if name not in but}
+
+
+def _unchanged(child: Node) -> dict[str, Any]:
+    return {
+        "schema": child.schema,
+        "inputs": (child,),
+        "lineage": {name: origins([name]) for name in child.schema},
+        "passes": {name: (0, name) for name in child.schema},
+    }

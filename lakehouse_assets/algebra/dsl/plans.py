@@ -1,0 +1,144 @@
+"""Reading a Polars plan into the algebra."""
+
+import polars as pl
+
+from lakehouse_assets.algebra.dsl import frames
+from lakehouse_assets.algebra.dsl.aggregates import read_group_by
+from lakehouse_assets.algebra.dsl.canonical import Digests
+from lakehouse_assets.algebra.dsl.codec import (
+    Raw,
+    Subplan,
+    decode_expression,
+    encode_expression,
+    encode_plan,
+    placeholder_number,
+    split,
+    walk,
+)
+from lakehouse_assets.algebra.dsl.dependence import spoken
+from lakehouse_assets.algebra.dsl.joins import read_join
+from lakehouse_assets.algebra.dsl.parts import check_fields
+from lakehouse_assets.algebra.dsl.projections import read_projection
+from lakehouse_assets.algebra.nodes import Constant, Node, Source
+from lakehouse_assets.algebra.unprovable import Unprovable
+
+_ONE_INPUT = {
+    "GroupBy": read_group_by,
+    "Sort": frames.read_sort,
+    "Slice": frames.read_slice,
+    "Distinct": frames.read_unique,
+    "Rename": frames.read_rename,
+    "Explode": frames.read_explode,
+    "Unnest": frames.read_unnest,
+    "Unpivot": frames.read_unpivot,
+    "RowIndex": frames.read_row_index,
+}
+_OPAQUE = {
+    "SQL": "pl.sql is opaque; write the query with Polars' methods",
+    "OpaquePython": "LazyFrame.map_batches is an opaque function; use expressions, or "
+    "Expr.map_batches with is_elementwise=True and return_dtype",
+    "PipeWithSchema": "pipe_with_schema is an opaque function; use pipe and collect_schema",
+    "Pivot": "pivot is not known; use group_by with a filtered aggregate for each column",
+    "HConcat": "a horizontal concat depends on the order of the rows; join on a key",
+    "Scan": "it reads a file itself; make that an input, with lh.bronze or lh.external",
+    "PythonScan": "it reads a source itself; make that an input, with lh.bronze or lh.external",
+}
+_STATISTICS = ("Sum", "Mean", "Min", "Max", "Median")
+
+
+class PlanReader:
+    """Parts of a plan that are written twice become one node.
+
+    With `lookups`, whatever does not read a placeholder is taken as it is, unexamined.
+    """
+
+    def __init__(self, schemas: list[pl.Schema], digests: Digests, *, lookups: bool) -> None:
+        self._schemas, self._digests, self._lookups = schemas, digests, lookups
+        self._nodes: dict[object, Node] = {}
+        self._reading: dict[Subplan, bool] = {}
+
+    def read(self, plan: Subplan) -> Node:
+        if self._lookups and not self._reads_placeholder(plan):
+            return _constant(plan)
+        identity = plan if self._lookups else self._digests.of_plan(plan)
+        if identity not in self._nodes:
+            try:
+                self._nodes[identity] = self._node(plan)
+            except (LookupError, TypeError, ValueError, pl.exceptions.PolarsError) as error:
+                what = spoken(split(plan.raw)[0])
+                raise Unprovable(f"its {what} step has a form that is not known") from error
+        return self._nodes[identity]
+
+    def _node(self, plan: Subplan) -> Node:
+        if (number := placeholder_number(plan)) is not None:
+            return Source(label="input", schema=self._schemas[number], number=number)
+        kind, body = split(plan.raw)
+        if kind == "DataFrameScan":
+            return _constant(plan)
+        if kind == "Union":
+            return frames.read_union(body, [self.read(each) for each in body["inputs"]])
+        if kind == "Join":
+            return read_join(body, self.read(body["input_left"]), self.read(body["input_right"]))
+        source = body.get("input")
+        if kind == "MapFunction":
+            kind, body = split(body["function"])
+        if kind in _OPAQUE or not isinstance(source, Subplan):
+            raise Unprovable(_OPAQUE.get(kind, f"{spoken(kind)} is not known"))
+        return self._over(self.read(source), kind, body)
+
+    def _over(self, child: Node, kind: str, body: Raw) -> Node:
+        if kind in _ONE_INPUT:
+            return _ONE_INPUT[kind](body, child)
+        keeps_height = True
+        match kind:
+            case "Cache":
+                return child
+            case "Filter":
+                check_fields("filter", body, "input predicate")
+                method, raws = "filter", [body["predicate"]]
+            case "HStack" | "Select":
+                method, field = (
+                    ("select", "expr") if kind == "Select" else ("with_columns", "exprs")
+                )
+                check_fields(method, body, f"input options {field}")
+                understood = "run_parallel duplicate_check maintain_dataframe_height"
+                check_fields(method, body["options"], understood, should_broadcast=True)
+                raws = body[field]
+                keeps_height = kind == "HStack" or body["options"]["maintain_dataframe_height"]
+            case "FillNan":
+                filled = pl.selectors.float().as_expr().fill_nan(encode_expression(body))
+                method, raws = "with_columns", [decode_expression(filled)]
+            case "Stats" if body in _STATISTICS:
+                method, raws, keeps_height = "select", _statistics(body.lower(), child), False
+            case _:
+                raise Unprovable(f"{spoken(kind)} is not known")
+        return read_projection(
+            method, raws, child, keeps_height=keeps_height, lenient=self._lookups
+        )
+
+    def _reads_placeholder(self, plan: Subplan) -> bool:
+        if plan not in self._reading:
+            below = (piece for piece in walk(plan.raw) if isinstance(piece, Subplan))
+            is_input = placeholder_number(plan) is not None
+            # A horizontal concat holds its inputs inline.
+            inline = any(placeholder_number(Subplan(piece)) is not None for piece in walk(plan.raw))
+            self._reading[plan] = is_input or inline or any(map(self._reads_placeholder, below))
+        return self._reading[plan]
+
+
+def _constant(plan: Subplan) -> Node:
+    frame = encode_plan(plan)
+    return Constant(label="constant", schema=frame.collect_schema(), frame=frame)
+
+
+def _statistics(method: str, child: Node) -> list[Raw]:
+    """`frame.sum()` and its like, as a select."""
+    values = []
+    for name, dtype in child.schema.items():
+        if dtype == pl.Struct([]):  # Polars' own column, which holds the frame's height.
+            values.append(pl.lit(None, dtype).alias(name))
+        elif dtype.is_numeric() or (method in ("min", "max") and not dtype.is_nested()):
+            values.append(getattr(pl.col(name), method)())
+        else:
+            raise Unprovable(f"{method}() meets the {dtype} column {name!r}; select numbers first")
+    return [decode_expression(value) for value in values]

@@ -1,0 +1,78 @@
+"""Reading select, with_columns and filter: row by row, or windows and aggregates."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import polars as pl
+
+from lakehouse_assets.algebra.dsl.aggregates import read_totals
+from lakehouse_assets.algebra.dsl.codec import Raw, encode_expression, placeholder
+from lakehouse_assets.algebra.dsl.dependence import Dependence, Shape
+from lakehouse_assets.algebra.dsl.expressions import (
+    columns_read,
+    one_by_one,
+    outputs,
+    plain_column,
+    resolved,
+)
+from lakehouse_assets.algebra.dsl.joins import with_filter
+from lakehouse_assets.algebra.dsl.parts import kept_order, origins, read_keys, sort_columns
+from lakehouse_assets.algebra.nodes import Join, Keyed, Node, RowWise
+
+
+def read_projection(
+    method: str, raws: list[Raw], child: Node, *, keeps_height: bool, lenient: bool
+) -> Node:
+    """`method` is "select", "with_columns" or "filter"."""
+    schema = child.schema
+    raws = resolved(raws, schema)
+    if method != "filter":
+        raws = one_by_one(raws, lambda raw: len(outputs(raw, schema)))
+    dependence = Dependence(schema, bool(child.order), allows_inferred_formats=lenient)
+    shapes = [dependence.shape(raw) for raw in raws]
+    shape = dependence.combined([*shapes, *[Shape.ALIGNED] * keeps_height], f"a value in {method}")
+    expressions = [encode_expression(raw) for raw in raws]
+
+    def apply(rows: pl.LazyFrame, hidden: Sequence[str]) -> pl.LazyFrame:
+        if method == "filter":
+            return rows.filter(expressions)
+        return (
+            rows.select(*expressions, *hidden)
+            if method == "select"
+            else rows.with_columns(expressions)
+        )
+
+    produced = apply(placeholder(schema), ()).collect_schema()
+    passes = {} if method == "select" else {name: (0, name) for name in schema}
+    lineage = {name: origins([name]) for name in passes}
+    named = [] if method == "filter" else [(raw, outputs(raw, schema).names()) for raw in raws]
+    for raw, names in named:
+        for name in names:
+            lineage[name] = origins(columns_read(raw, schema))
+            passes.pop(name, None)
+            if column := plain_column(raw):
+                passes[name] = (0, column)
+    used = columns_read(raws, schema) if method == "filter" else set()
+    common: dict[str, Any] = {"schema": produced, "inputs": (child,), "lineage": lineage}
+    common |= {"passes": passes, "order": kept_order(child, passes)}
+    if not dependence.windows and shape is Shape.ALIGNED:
+        if method == "filter" and isinstance(child, Join) and child.how == "cross":
+            return with_filter(child, expressions[0], used)
+        return RowWise(label=method, uses=origins(used), apply=apply, **common)
+    windows = dependence.windows or [[]]
+    shared = [part for part in windows[0] if all(part in window for window in windows)]
+    shared = one_by_one(shared, lambda raw: len(outputs(raw, schema)))
+    keys = {f"__lh_key{n}": key for n, key in enumerate(read_keys("over", shared, schema))}
+    used |= columns_read(shared, schema) | (sort_columns(child) if dependence.uses_order else set())
+    if shape is not Shape.ALIGNED and shape is not Shape.SCALAR:
+        used |= columns_read(raws, schema)  # Any of them may set the number of rows.
+    is_aggregate = shape is Shape.SCALAR
+    return Keyed(
+        label="aggregate" if is_aggregate else f"window in {method}",
+        uses=origins(used),
+        keys=keys,
+        apply=apply,
+        breaks_ties=dependence.uses_order,
+        totals=read_totals({}, named, schema, produced) if is_aggregate else None,
+        **common,
+    )

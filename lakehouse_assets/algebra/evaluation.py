@@ -1,0 +1,72 @@
+"""Running operators on whole inputs, reading only the columns that a view needs."""
+
+from collections.abc import Callable, Sequence
+
+import polars as pl
+
+from lakehouse_assets.algebra.nodes import (
+    Constant,
+    Join,
+    Keyed,
+    Node,
+    RowWise,
+    Source,
+    Union,
+    conformed,
+    in_order,
+)
+from lakehouse_assets.algebra.view_plan import ViewPlan
+
+
+def run(plan: ViewPlan, node: Node, inputs: Sequence[pl.LazyFrame]) -> pl.LazyFrame:
+    """The needed columns of `node` over these rows of its inputs; for `Keyed`, its keys too."""
+    needed = plan.needed[node]
+    if isinstance(node, Union):
+        schema = {name: node.schema[name] for name in needed}
+        return pl.concat([conformed(rows, schema).select(needed) for rows in inputs])
+    # Polars prunes what is not needed, so nulls can stand in for it.
+    whole = [conformed(rows, child.schema) for rows, child in zip(inputs, node.inputs, strict=True)]
+    if isinstance(node, Join | Keyed) and node.breaks_ties:
+        last = node.inputs[-1]
+        whole[-1] = in_order(whole[-1], last.order, plan.needed[last])
+    match node:
+        case RowWise():
+            return node.apply(whole[0], ()).select(needed)
+        case Join():
+            return node.apply(*whole).select(needed)
+        case Keyed():
+            hidden = [name for name in node.keys if name not in node.schema]
+            keys = [node.keys[name].value.alias(name) for name in hidden]
+            return node.apply(whole[0].with_columns(keys), hidden).select(*needed, *hidden)
+    raise TypeError(node)
+
+
+def state_of(plan: ViewPlan, node: Keyed, rows: pl.LazyFrame) -> pl.LazyFrame:
+    """What is kept for a keyed operator over these rows."""
+    if node.totals is None:
+        return run(plan, node, [rows])
+    return node.totals.accumulate(conformed(rows, node.inputs[0].schema))
+
+
+def rows_of(plan: ViewPlan, node: Keyed, state: pl.LazyFrame) -> pl.LazyFrame:
+    return (state if node.totals is None else node.totals.finish(state)).select(plan.needed[node])
+
+
+def evaluate(
+    plan: ViewPlan, scan: Callable[[int, Sequence[str]], pl.LazyFrame]
+) -> tuple[pl.LazyFrame, dict[Keyed, pl.DataFrame]]:
+    """The view, and the helper state that it is derived from."""
+    frames: dict[Node, pl.LazyFrame] = {}
+    states = {}
+    for node in plan.nodes:
+        inputs = [frames[child] for child in node.inputs]
+        if isinstance(node, Source):
+            frames[node] = scan(node.number, plan.needed[node])
+        elif isinstance(node, Constant):
+            frames[node] = node.frame.select(plan.needed[node])
+        elif isinstance(node, Keyed) and node in plan.stateful:
+            states[node] = state_of(plan, node, inputs[0]).collect()
+            frames[node] = rows_of(plan, node, states[node].lazy())
+        else:
+            frames[node] = run(plan, node, inputs).select(plan.needed[node])
+    return frames[plan.root], states

@@ -1,0 +1,168 @@
+"""Aggregates that are adjusted from a change alone: sums, counts, means, minima and maxima."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import polars as pl
+
+ROWS = "__lh_rows"
+STALE = "__lh_stale"
+_ROLE = "__lh_role"
+_STORED, _ADDED, _REMOVED = range(3)
+
+# A float sum is recomputed once the magnitudes that passed through it are this many times what
+# it holds now. That keeps its error under about 1e-12 of the sum of its absolute values.
+_MOST_CHURN = 4096
+
+
+@dataclass(frozen=True, eq=False)
+class Measure:
+    """One aggregate of one row-wise value. Its accumulators' names start with `name`."""
+
+    name: str
+    kind: Literal["sum", "mean", "count", "min", "max"]
+    value: pl.Expr
+    value_dtype: pl.DataType
+    dtype: pl.DataType
+
+    @property
+    def is_adjustable(self) -> bool:
+        if self.kind in ("count", "min", "max"):
+            return not self.value_dtype.is_nested() or self.kind == "count"
+        is_number = self.value_dtype.is_numeric() or self.value_dtype == pl.Boolean
+        fits = self.value_dtype not in (pl.Int128, pl.UInt128)
+        return is_number and fits and (self.kind == "sum" or self.dtype.is_float())
+
+    @property
+    def is_extreme(self) -> bool:
+        return self.kind in ("min", "max")
+
+    @property
+    def is_float_sum(self) -> bool:
+        return self.kind in ("sum", "mean") and self.value_dtype.is_float()
+
+    def part(self, suffix: str) -> pl.Expr:
+        return pl.col(f"{self.name}_{suffix}")
+
+    def accumulators(self) -> dict[str, pl.Expr]:
+        value = pl.col(self.name)
+        if self.is_extreme:
+            return {"extreme": self.extreme(value)}
+        parts = {"count": value.count().cast(pl.Int64)} if self.kind != "sum" else {}
+        if self.is_float_sum:
+            # NaN and infinity cannot be subtracted again, so they are counted apart.
+            finite = pl.when(value.is_finite()).then(value.cast(pl.Float64))
+            flags = {
+                "nan": value.is_nan(),
+                "inf": value == float("inf"),
+                "minus_inf": value == float("-inf"),
+                "nonzero": finite != 0,
+            }
+            parts |= {name: flag.sum().cast(pl.Int64) for name, flag in flags.items()}
+            size = finite.abs().sum()
+            return parts | {"sum": finite.sum(), "size": size, "churn": size}
+        if self.kind == "count":
+            return parts
+        scale = self.value_dtype.scale if isinstance(self.value_dtype, pl.Decimal) else None
+        return parts | {
+            "sum": value.cast(pl.Int128 if scale is None else pl.Decimal(38, scale)).sum()
+        }
+
+    def extreme(self, values: pl.Expr) -> pl.Expr:
+        return values.min() if self.kind == "min" else values.max()
+
+    def result(self) -> pl.Expr:
+        if self.is_extreme or self.kind == "count":
+            return self.part("extreme" if self.is_extreme else "count").cast(self.dtype)
+        total = self.part("sum")
+        if self.is_float_sum:
+            nan, up, down = (self.part(name) > 0 for name in ("nan", "inf", "minus_inf"))
+            total = (
+                pl.when(nan | (up & down))
+                .then(float("nan"))
+                .when(up)
+                .then(float("inf"))
+                .when(down)
+                .then(float("-inf"))
+                .otherwise(total)
+            )
+        if self.kind == "mean":
+            count = self.part("count")
+            return pl.when(count > 0).then(total.cast(pl.Float64) / count).cast(self.dtype)
+        return total.cast(self.dtype, wrap_numerical=self.dtype.is_integer())
+
+
+@dataclass(frozen=True, eq=False)
+class Totals:
+    keys: Mapping[str, pl.Expr]
+    measures: Sequence[Measure]
+    results: Mapping[str, pl.Expr]
+    """The aggregate's columns, from the measures by their names."""
+
+    def accumulate(self, rows: pl.LazyFrame) -> pl.LazyFrame:
+        """One row of accumulators for each key. Without keys, always one row."""
+        parts = [
+            value.alias(f"{measure.name}_{suffix}")
+            for measure in self.measures
+            for suffix, value in measure.accumulators().items()
+        ]
+        rows = rows.with_columns(measure.value.alias(measure.name) for measure in self.measures)
+        return self._grouped(rows, self.keys, [pl.len().cast(pl.Int64).alias(ROWS), *parts])
+
+    def adjust(
+        self, stored: pl.DataFrame, added: pl.DataFrame, removed: pl.DataFrame
+    ) -> pl.DataFrame:
+        """Combine accumulators. `STALE` marks the keys that only their rows can settle."""
+        roles = {_STORED: stored, _ADDED: added, _REMOVED: removed}
+        rows = pl.concat([part.with_columns(pl.lit(n).alias(_ROLE)) for n, part in roles.items()])
+        parts = [_signed_sum(pl.col(ROWS))]
+        stale, resets = [pl.lit(False)], []
+        for measure in self.measures:
+            parts += self._merged(measure)
+            if measure.is_extreme:
+                extreme = measure.part("extreme")
+                kept = measure.part("added").eq_missing(extreme)
+                stale.append((measure.part("removed") == extreme) & ~kept)
+            elif measure.is_float_sum:
+                some, churn = measure.part("nonzero") > 0, measure.part("churn")
+                drifted = (churn > measure.part("size") * _MOST_CHURN) | ~churn.is_finite()
+                stale.append(some & drifted)
+                resets += [
+                    pl.when(some).then(measure.part(name)).otherwise(0.0)
+                    for name in ("sum", "size", "churn")
+                ]
+        merged = self._grouped(rows.lazy(), {name: pl.col(name) for name in self.keys}, parts)
+        flag = pl.any_horizontal(stale).fill_null(False).alias(STALE)
+        return merged.with_columns(flag, *resets).select(*stored.columns, STALE).collect()
+
+    def finish(self, accumulators: pl.LazyFrame) -> pl.LazyFrame:
+        measured = accumulators.with_columns(
+            each.result().alias(each.name) for each in self.measures
+        )
+        results = [value.alias(name) for name, value in self.results.items()]
+        return measured.with_columns(results).select(*self.keys, *self.results)
+
+    def _merged(self, measure: Measure) -> Iterator[pl.Expr]:
+        role = pl.col(_ROLE)
+        for suffix in measure.accumulators():
+            part = measure.part(suffix)
+            if suffix == "extreme":
+                yield measure.extreme(part.filter(role != _REMOVED))
+                for name, number in (("added", _ADDED), ("removed", _REMOVED)):
+                    yield part.filter(role == number).first().alias(f"{measure.name}_{name}")
+            elif suffix == "churn":
+                yield part.sum() + measure.part("size").filter(role == _STORED).sum()
+            else:
+                yield _signed_sum(part)
+
+    @staticmethod
+    def _grouped(
+        rows: pl.LazyFrame, keys: Mapping[str, pl.Expr], parts: Sequence[pl.Expr]
+    ) -> pl.LazyFrame:
+        by = [value.alias(name) for name, value in keys.items()]
+        return rows.group_by(by).agg(parts) if by else rows.select(parts)
+
+
+def _signed_sum(part: pl.Expr) -> pl.Expr:
+    return (part * pl.when(pl.col(_ROLE) == _REMOVED).then(-1).otherwise(1)).sum()

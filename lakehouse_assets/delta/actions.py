@@ -1,0 +1,110 @@
+"""The entries of a Delta log, as values."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from functools import cached_property
+from typing import Any
+from urllib.parse import unquote
+
+Json = dict[str, Any]
+
+_FILE_FIELDS = (
+    "path",
+    "partitionValues",
+    "size",
+    "stats",
+    "tags",
+    "deletionVector",
+    "baseRowId",
+    "defaultRowCommitVersion",
+)
+
+
+@dataclass(frozen=True, eq=False)
+class DataFile:
+    """An `add`, `remove` or `cdc` action, kept whole so that it can be committed again."""
+
+    action: Mapping[str, Any]
+
+    @cached_property
+    def path(self) -> str:
+        return unquote(self.action["path"])
+
+    @property
+    def size(self) -> int:
+        return int(self.action.get("size") or 0)
+
+    @property
+    def partition_values(self) -> Mapping[str, str | None]:
+        return self.action.get("partitionValues") or {}
+
+    @property
+    def vector(self) -> Json | None:
+        return self.action.get("deletionVector")
+
+    @property
+    def changes_data(self) -> bool:
+        return bool(self.action.get("dataChange", True))
+
+    @cached_property
+    def identity(self) -> tuple[str, str]:
+        """A logical file is a path together with its deletion vector."""
+        if (vector := self.vector) is None:
+            return self.path, ""
+        offset = vector.get("offset") or 0
+        return self.path, f"{vector['storageType']}{vector['pathOrInlineDv']}@{offset}"
+
+    @cached_property
+    def statistics(self) -> Json:
+        try:
+            return dict(json.loads(self.action.get("stats") or "{}", parse_float=Decimal))
+        except (ValueError, TypeError):
+            return {}
+
+    @property
+    def stored_rows(self) -> int | None:
+        return self.statistics.get("numRecords")
+
+    @property
+    def dead_rows(self) -> int:
+        return int(self.vector["cardinality"]) if self.vector else 0
+
+    def added(self) -> Json:
+        kept = self._fields(*_FILE_FIELDS, "modificationTime", "clusteringProvider")
+        return {"add": {"partitionValues": {}, **kept, "dataChange": True}}
+
+    def removed(self, timestamp: int) -> Json:
+        marks = {"deletionTimestamp": timestamp, "dataChange": True, "extendedFileMetadata": True}
+        return {"remove": {"partitionValues": {}, **self._fields(*_FILE_FIELDS), **marks}}
+
+    def _fields(self, *names: str) -> Json:
+        return {name: self.action[name] for name in names if self.action.get(name) is not None}
+
+
+@dataclass(frozen=True)
+class Commit:
+    version: int
+    actions: Sequence[Json]
+
+    def of_kind(self, kind: str) -> list[Json]:
+        return [action[kind] for action in self.actions if action.get(kind) is not None]
+
+    def files(self, kind: str) -> list[DataFile]:
+        return [DataFile(action) for action in self.of_kind(kind)]
+
+    @cached_property
+    def info(self) -> Json:
+        return next(iter(self.of_kind("commitInfo")), {})
+
+    @property
+    def operation(self) -> str:
+        return str(self.info.get("operation") or "unnamed operation")
+
+    @property
+    def changes_data(self) -> bool:
+        return any(file.changes_data for file in self.files("add") + self.files("remove"))
+
+    def __str__(self) -> str:
+        return f"version {self.version} ({self.operation})"

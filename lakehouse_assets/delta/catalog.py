@@ -1,0 +1,26 @@
+"""Where tables lie."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from lakehouse_assets.delta.log import Log
+from lakehouse_assets.delta.store import absolute, is_url, open_store
+from lakehouse_assets.model.names import qualified_name
+
+
+@dataclass(frozen=True)
+class Catalog:
+    root: str
+    options: Mapping[str, str] | None = field(default=None, repr=False)
+
+    def named(self, name: str, uri: str | None = None) -> Log:
+        name = qualified_name(name)
+        location = uri or "/".join([self.root, *name.split(".")])
+        return Log(name, open_store(location, self.options))
+
+    def named_or_at(self, name: str | os.PathLike[str]) -> Log:
+        """Text with a slash in it, or a path object, is a location."""
+        if isinstance(name, str) and not (is_url(name) or "/" in name or os.sep in name):
+            return self.named(name)
+        return Log(absolute(name), open_store(absolute(name), self.options))

@@ -1,0 +1,91 @@
+"""Putting one commit into the log, against other writers."""
+
+import json
+import logging
+import random
+import time
+from collections.abc import Callable, Iterator, Sequence
+
+from lakehouse_assets.delta.actions import Commit, Json
+from lakehouse_assets.delta.log import FOLDER, Log, commit_path
+from lakehouse_assets.delta.snapshot import Snapshot
+from lakehouse_assets.errors import CommitUnknownError, ConflictError
+from lakehouse_assets.model.properties import CHECKPOINT_INTERVAL
+
+_logger = logging.getLogger(__name__)
+_jitter = random.SystemRandom()
+
+
+def attempts(count: int) -> Iterator[bool]:
+    """Yield whether this try is the last, with a growing random pause before each retry."""
+    for number in range(count):
+        if number:
+            time.sleep(_jitter.uniform(0, min(0.005 * 1.5**number, 0.5)))
+        yield number == count - 1
+
+
+def catch_up(
+    log: Log, base: Snapshot | None, objection: Callable[[Commit], str | None]
+) -> Snapshot | None:
+    """The latest snapshot, if no commit since `base` meets an objection."""
+    # A put alone is not enough: it succeeds, unseen, on a version that log clean-up removed.
+    latest = log.listing().latest
+    if base is None:
+        if latest >= 0:
+            raise ConflictError(f"{log.name}: another writer created the table first.")
+        return None
+    try:
+        if latest < base.version or (base.commit and log.commit(base.version) != base.commit):
+            raise ConflictError(f"{log.name}: the table was replaced meanwhile. Try again.")
+        for version in range(base.version + 1, latest + 1):
+            winner = log.commit(version)
+            if cause := objection(winner):
+                raise ConflictError(
+                    f"{log.name}: {winner} was committed meanwhile and {cause}. "
+                    "Nothing was written. Try again."
+                )
+            base = base.after(winner)
+    except FileNotFoundError:
+        raise ConflictError(f"{log.name}: the log was cleaned up meanwhile. Try again.") from None
+    return base
+
+
+def put_commit(log: Log, version: int, actions: Sequence[Json]) -> Commit | None:
+    """The commit as it landed, or None if another writer has the version."""
+    lines = [json.dumps(action, separators=(",", ":")) for action in actions]
+    commit = Commit(version, [json.loads(line) for line in lines])
+    try:
+        log.store.create(commit_path(version), "\n".join([*lines, ""]).encode())
+    except OSError as failure:
+        # A store can keep the commit and still answer with an error, even "already exists".
+        try:
+            return commit if log.commit(version).info == commit.info else None
+        except OSError:
+            raise CommitUnknownError(
+                f"{log.name}: committing version {version} failed ({failure}), and the log does "
+                "not show it. Look at the table's history before repeating a write that has no "
+                "idempotency key; a refresh is always safe to repeat."
+            ) from failure
+    return commit
+
+
+def checkpoint_if_due(snapshot: Snapshot) -> None:
+    stated = snapshot.metadata.properties.get(CHECKPOINT_INTERVAL, "")
+    interval = int(stated) if stated.isdigit() and int(stated) else 10
+    if snapshot.version == 0 or snapshot.version % interval:
+        return
+    from deltalake import DeltaTable
+
+    store = snapshot.log.store
+    try:
+        DeltaTable(store.uri, snapshot.version, store.options).create_checkpoint()
+        for name in store.names(FOLDER):
+            if name.startswith((f"{snapshot.version:020}.checkpoint", "_last_checkpoint")):
+                store.sync(f"{FOLDER}/{name}")
+    except Exception as error:  # The commit stands, and readers only replay a longer log.
+        _logger.warning(
+            "%s: no checkpoint at version %d (%s).",
+            snapshot.name,
+            snapshot.version,
+            type(error).__name__,
+        )

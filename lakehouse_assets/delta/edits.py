@@ -1,0 +1,71 @@
+"""Changing the rows that a Polars expression picks."""
+
+from collections.abc import Iterator, Mapping
+
+import polars as pl
+
+from lakehouse_assets.algebra.dsl.expressions import is_row_wise, without_selectors
+from lakehouse_assets.algebra.multisets import differs
+from lakehouse_assets.delta.scanning import PLACE, located
+from lakehouse_assets.delta.skipping import files_matching, partitions_matching
+from lakehouse_assets.delta.snapshot import Snapshot
+from lakehouse_assets.delta.transaction import Rows, Transaction, batches
+from lakehouse_assets.errors import DataError
+
+_NEW = "__lh_new_"
+
+
+def delete_where(transaction: Transaction, snapshot: Snapshot, where: pl.Expr) -> None:
+    metadata = snapshot.metadata
+    if (whole := partitions_matching(metadata, snapshot.files, where)) is not None:
+        transaction.concerns = lambda files: files_matching(metadata, files, where)
+        transaction.swap_files(whole)
+        return
+    for rows in _matching(transaction, snapshot, where, {}):
+        transaction.delete(rows)
+
+
+def update_where(
+    transaction: Transaction, snapshot: Snapshot, where: pl.Expr, values: Mapping[str, pl.Expr]
+) -> None:
+    schema = snapshot.metadata.schema
+    transaction.fit(pl.DataFrame(schema=schema).with_columns(**values).clear())
+    for rows in _matching(transaction, snapshot, where, values):
+        old = rows.select(*schema, *PLACE)
+        new = rows.select(pl.col(_NEW + n if n in values else n).alias(n) for n in schema)
+        new = transaction.fit(new)
+        changed = differs(old.drop(PLACE), new)
+        transaction.update(old.filter(changed), new.filter(changed))
+
+
+def overwrite_where(
+    transaction: Transaction, snapshot: Snapshot, rows: Rows, where: pl.Expr
+) -> None:
+    delete_where(transaction, snapshot, where)
+    transaction.fit(pl.DataFrame(schema=rows.collect_schema()))
+    for batch in map(transaction.fit, batches(rows)):
+        outside = batch.remove(where)
+        if outside.height:
+            raise DataError(
+                f"{snapshot.name}: a new row lies outside where={where}: "
+                f"{outside.row(0, named=True)}. Filter the rows, or widen the condition."
+            )
+        transaction.insert(batch)
+
+
+def _matching(
+    transaction: Transaction, snapshot: Snapshot, where: pl.Expr, values: Mapping[str, pl.Expr]
+) -> Iterator[pl.DataFrame]:
+    """The located rows that `where` picks, with their new values beside them."""
+    metadata, schema = snapshot.metadata, snapshot.metadata.schema
+    condition = without_selectors(where, schema)
+    new = [without_selectors(value, schema).alias(_NEW + name) for name, value in values.items()]
+    if all(is_row_wise(each, schema) for each in (where, *values.values())):
+        transaction.concerns = lambda files: files_matching(metadata, files, where)
+        for rows in located(snapshot, transaction.concerns(snapshot.files)):
+            yield rows.filter(condition).with_columns(new).collect()
+    else:
+        # An aggregate or a window must see the whole table, not a file at a time.
+        transaction.concerns = list
+        for rows in located(snapshot, snapshot.files, at_once=True):
+            yield rows.with_columns(new).filter(condition).collect()

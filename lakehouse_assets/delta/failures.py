@@ -1,0 +1,24 @@
+"""Libraries' exceptions, turned into ours."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import polars as pl
+
+from lakehouse_assets.errors import DataError, StorageError
+
+
+@contextmanager
+def explained(table: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise StorageError(f"{table}: the storage failed: {error}") from error
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
+        raise DataError(f"{table}: {summary(error)}") from error
+
+
+def summary(error: BaseException) -> str:
+    """The cause, without the query plan that Polars appends."""
+    text = str(error).split("\n\nResolved plan until failure")[0].strip()
+    return f"{type(error).__name__}: {text}"

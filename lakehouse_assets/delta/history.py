@@ -1,0 +1,107 @@
+"""A table's past: its commits, and its versions by number or by time."""
+
+import json
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+import polars as pl
+
+from lakehouse_assets.delta import clock
+from lakehouse_assets.delta.actions import DataFile
+from lakehouse_assets.delta.log import Log
+from lakehouse_assets.delta.snapshot import Snapshot, existing, load_snapshot
+from lakehouse_assets.delta.vectors import vector_path
+from lakehouse_assets.errors import DeclarationError, HistoryError
+
+_TEXT_MAP = pl.Map(pl.String, pl.String)
+_HISTORY = {
+    "version": pl.Int64(),
+    "timestamp": pl.Datetime("us", "UTC"),
+    "operation": pl.String(),
+    "parameters": _TEXT_MAP,
+    "metrics": _TEXT_MAP,
+    "engine": pl.String(),
+}
+
+
+def history(log: Log) -> pl.DataFrame:
+    listing = existing(log)
+    commits = map(log.commit, range(listing.latest, listing.oldest_commit - 1, -1))
+    rows = [
+        (
+            commit.version,
+            clock.to_datetime(log.commit_time_ms(commit)),
+            commit.info.get("operation"),
+            _as_text(commit.info.get("operationParameters")),
+            _as_text(commit.info.get("operationMetrics")),
+            commit.info.get("engineInfo"),
+        )
+        for commit in commits
+    ]
+    return pl.DataFrame(
+        [
+            pl.Series(name, [row[i] for row in rows], _HISTORY[name])
+            for i, name in enumerate(_HISTORY)
+        ]
+    )
+
+
+def _as_text(values: dict[str, Any] | None) -> dict[str, str]:
+    return {k: v if isinstance(v, str) else json.dumps(v) for k, v in (values or {}).items()}
+
+
+def past_snapshot(log: Log, version: int | None, timestamp: datetime | str | None) -> Snapshot:
+    """A version whose files are all still there."""
+    if version is not None and timestamp is not None:
+        raise DeclarationError(f"{log.name}: give a version or a timestamp, not both.")
+    snapshot = load_snapshot(log, version if timestamp is None else _version_at(log, timestamp))
+    if (missing := missing_file(log, snapshot.files)) is None:
+        return snapshot
+    latest = existing(log).latest
+    later = range(snapshot.version + 1, latest + 1)
+    whole = later.start + bisect_left(
+        later, True, key=lambda at: missing_file(log, load_snapshot(log, at).files) is None
+    )
+    left = f"Versions {whole} to {latest} can be read." if whole <= latest else "Restore it."
+    raise HistoryError(
+        f"{log.name}: version {snapshot.version} was vacuumed; {missing} is gone. {left}"
+    )
+
+
+def missing_file(log: Log, files: Iterable[DataFile]) -> str | None:
+    for file in files:
+        for path in filter(None, (file.path, vector_path(file.vector) if file.vector else None)):
+            try:
+                log.store.modified_ms(path)
+            except FileNotFoundError:
+                return path
+    return None
+
+
+def _version_at(log: Log, timestamp: datetime | str) -> int:
+    try:
+        moment = timestamp if isinstance(timestamp, datetime) else datetime.fromisoformat(timestamp)
+    except (ValueError, TypeError):
+        raise DeclarationError(
+            f"{log.name}: {timestamp!r} is not a timestamp. Pass a datetime, or text such as "
+            '"2026-01-22T10:00:00Z".'
+        ) from None
+    moment = moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+    listing = existing(log)
+    versions = range(max(listing.oldest_snapshot, listing.oldest_commit), listing.latest + 1)
+
+    def time_of(version: int) -> int:
+        return log.commit_time_ms(log.commit(version))
+
+    index = bisect_right(versions, (moment - clock.EPOCH) // timedelta(milliseconds=1), key=time_of)
+    if index > 0:
+        return versions[index - 1]
+    if not versions:
+        raise HistoryError(f"{log.name}: the log holds no commit times. Travel by version.")
+    first, last = (clock.to_datetime(time_of(at)).isoformat() for at in (versions[0], versions[-1]))
+    raise HistoryError(
+        f"{log.name}: {moment.isoformat()} is before the first commit in the log. It has versions "
+        f"{versions[0]} to {versions[-1]}, from {first} to {last}."
+    )

@@ -1,0 +1,82 @@
+"""Helper rows, looked up and replaced by key at a cost that follows the change.
+
+They lie in a few immutable Parquet parts, oldest first. A key's rows are those of the newest
+part that mentions it. A part is merged into the one before once it nears its size.
+"""
+
+import uuid
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import polars as pl
+
+from lakehouse_assets.algebra.multisets import having_keys, lacking_keys, roughly_having
+from lakehouse_assets.delta.actions import Json
+from lakehouse_assets.delta.log import Log
+from lakehouse_assets.delta.state import HELPER_FOLDER
+from lakehouse_assets.delta.transaction import Transaction
+from lakehouse_assets.delta.writing import parquet_bytes
+
+_GONE = "__lh_gone"
+_GROWTH = 4
+
+
+@dataclass(frozen=True)
+class KeyedRows:
+    log: Log
+    keys: Sequence[str]
+    parts: Sequence[Json] = ()
+    """What the table's state records: each part's `path` and `rows`."""
+
+    def scan(self, wanted: pl.DataFrame | None = None) -> pl.LazyFrame:
+        """The rows, or those that agree with a row of `wanted`. There must be a part."""
+        rows = self._newest(self.parts, wanted).filter(~pl.col(_GONE)).drop(_GONE)
+        return rows if wanted is None else having_keys(rows, wanted)
+
+    def replacing(
+        self, transaction: Transaction, rows: pl.DataFrame, gone: pl.DataFrame | None = None
+    ) -> Self:
+        """Give the keys of `rows` those rows, and the other keys in `gone` none."""
+        marked = rows.with_columns(pl.lit(False).alias(_GONE))
+        parts = list(self.parts) if self.keys else []
+        if parts and gone is not None:
+            emptied = lacking_keys(gone.lazy(), rows.select(self.keys)).collect()
+            emptied = emptied.with_columns(pl.lit(True).alias(_GONE))
+            marked = pl.concat([marked, emptied], how="diagonal")
+        if parts and marked.is_empty():
+            return self
+        older: list[Json] = []
+        while parts and parts[-1]["rows"] <= _GROWTH * (marked.height + _count(older)):
+            older.insert(0, parts.pop())
+        if older:
+            kept = lacking_keys(self._newest(older, None), marked.select(self.keys))
+            marked = pl.concat([kept.collect(), marked])
+        if not parts:
+            marked = marked.filter(~pl.col(_GONE))
+        path = f"{HELPER_FOLDER}/parts/{uuid.uuid4().hex}.parquet"
+        transaction.put(path, parquet_bytes(marked.sort(self.keys) if self.keys else marked))
+        return replace(self, parts=[*parts, {"path": path, "rows": marked.height}])
+
+    def _newest(self, parts: Sequence[Json], wanted: pl.DataFrame | None) -> pl.LazyFrame:
+        store = self.log.store
+        scans = [
+            pl.scan_parquet(
+                store.url(part["path"]),
+                glob=False,
+                hive_partitioning=False,
+                storage_options=store.options,
+            )
+            for part in parts
+        ]
+        frames = []
+        for index, rows in enumerate(scans):
+            current = rows if wanted is None else roughly_having(rows, wanted)
+            if later := [scan.select(self.keys) for scan in scans[index + 1 :]]:
+                current = current.join(pl.concat(later), self.keys, "anti", nulls_equal=True)
+            frames.append(current)
+        return pl.concat(frames)
+
+
+def _count(parts: Sequence[Json]) -> int:
+    return sum(part["rows"] for part in parts)

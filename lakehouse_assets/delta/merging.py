@@ -1,0 +1,104 @@
+"""Changing rows by key or by value. A row that would stay the same is left alone."""
+
+from collections.abc import Sequence
+
+import polars as pl
+
+from lakehouse_assets.algebra.multisets import (
+    differs,
+    having_keys,
+    lacking_keys,
+    net,
+    take_matching,
+)
+from lakehouse_assets.delta.scanning import PLACE, find_keys
+from lakehouse_assets.delta.skipping import files_with_values, wanted_values
+from lakehouse_assets.delta.transaction import Transaction
+from lakehouse_assets.errors import DataError
+
+IS_DELETE = "__lh_is_delete"
+_INDEX = "__lh_index"
+
+
+def check_keys(table: str, rows: pl.DataFrame, keys: Sequence[str], advice: str = "") -> None:
+    """Every key column is there, and none is null."""
+    for key in keys:
+        if key not in rows.columns:
+            raise DataError(
+                f'{table}: the key column "{key}" is not in the rows, which have {rows.columns}.'
+            )
+        if count := rows[key].null_count():
+            raise DataError(
+                f'{table}: the key column "{key}" is null in {count} row(s){advice}. '
+                "Fill it in, or filter those rows out."
+            )
+
+
+def check_unique(table: str, keys: pl.DataFrame, advice: str) -> None:
+    if keys.n_unique() < keys.height:
+        repeated = keys.filter(keys.is_duplicated()).row(0, named=True)
+        key = ", ".join(f"{name}={value!r}" for name, value in repeated.items())
+        raise DataError(f"{table}: the key {key} occurs more than once. {advice}")
+
+
+def merge(
+    transaction: Transaction,
+    events: pl.DataFrame,
+    keys: Sequence[str],
+    sequence_by: Sequence[str] = (),
+) -> pl.DataFrame:
+    """Apply one event for each key: the table's columns, and `IS_DELETE`.
+
+    Gives the keys of the events that lost to a stored row with a higher sequence.
+    """
+    snapshot, columns = transaction.snapshot, events.drop(IS_DELETE).columns
+    wanted = events.select(keys)
+    stale, matched = [wanted.clear()], []
+    if snapshot is not None:
+        metadata = snapshot.metadata
+        transaction.concerns = lambda files: files_with_values(
+            metadata, files, wanted_values(wanted)
+        )
+        numbered = wanted.with_row_index(_INDEX)
+        for found in find_keys(snapshot, wanted):
+            located = found.join(numbered, on=keys, maintain_order="left")
+            matched.append(located[_INDEX])
+            new = events[located[_INDEX]]
+            old = transaction.fit(located.drop(*PLACE, _INDEX))
+            wins = ~is_before(new, old, sequence_by)
+            stale.append(new.filter(~wins).select(keys))
+            located, deletes = located.drop(_INDEX), new[IS_DELETE]
+            updates = wins & ~deletes & differs(old, new.select(columns))
+            transaction.delete(located.filter(wins & deletes))
+            transaction.update(located.filter(updates), new.filter(updates).select(columns))
+    unmatched = ~pl.col(IS_DELETE)
+    if matched:
+        index = pl.int_range(pl.len(), dtype=pl.get_index_type())
+        unmatched &= ~index.is_in(pl.concat(matched).implode())
+    transaction.insert(events.filter(unmatched).select(columns))
+    return pl.concat(stale)
+
+
+def is_before(rows: pl.DataFrame, others: pl.DataFrame, columns: Sequence[str]) -> pl.Series:
+    """Row by row, whether `rows` sorts strictly before `others`. A null in `others` is lowest."""
+    before = pl.repeat(False, rows.height, eager=True)
+    for name in reversed(columns):
+        lower, equal = rows[name] < others[name], rows[name] == others[name]
+        before = (lower | (equal & before)).fill_null(False)
+    return before
+
+
+def exchange(
+    transaction: Transaction, located: pl.DataFrame, rows: pl.DataFrame, keys: Sequence[str]
+) -> None:
+    """Put `rows` in the place of `located`. With unique `keys`, the feed shows updates as such."""
+    change = net(rows, located.drop(PLACE))
+    if change.removed.height < located.height:
+        located = take_matching(located, change.removed)
+    rows = change.added
+    if keys and located.height and rows.height:
+        old_keys, new_keys = located.select(keys), rows.select(keys)
+        transaction.update(having_keys(located, new_keys), having_keys(rows, old_keys))
+        located, rows = lacking_keys(located, new_keys), lacking_keys(rows, old_keys)
+    transaction.delete(located)
+    transaction.insert(rows)

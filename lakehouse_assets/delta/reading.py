@@ -1,0 +1,185 @@
+"""Data files as Polars frames in the table's current shape."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+
+import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
+from polars.io.plugins import register_io_source
+from pyroaring import BitMap64
+
+from lakehouse_assets.delta import partitions
+from lakehouse_assets.delta.actions import DataFile
+from lakehouse_assets.delta.log import Log
+from lakehouse_assets.delta.reshaping import reshape, stored_name
+from lakehouse_assets.delta.schema import Column
+from lakehouse_assets.delta.vectors import dead_positions, to_series
+from lakehouse_assets.errors import StorageError
+
+POSITION = "__lh_position"
+
+_CACHED_FOOTERS = 1024
+_footers: OrderedDict[tuple[str, int, int], "Footer"] = OrderedDict()
+_footers_lock = threading.Lock()
+
+
+@dataclass(frozen=True)
+class Footer:
+    parquet: pq.FileMetaData
+    arrow: pa.Schema
+    polars: pl.Schema
+    has_int96: bool
+
+
+def read_footer(log: Log, file: DataFile) -> Footer:
+    """Cached, since a data file never changes."""
+    key = (log.store.url(file.path), file.size, file.action.get("modificationTime", 0))
+    with _footers_lock:
+        if key in _footers:
+            _footers.move_to_end(key)
+            return _footers[key]
+    try:
+        with log.store.open(file.path) as source:
+            parquet = pq.read_metadata(source)
+    except pa.ArrowInvalid as error:
+        raise StorageError(
+            f"{log.name}: the data file {file.path} is damaged ({error}). Restore it from a backup."
+        ) from None
+    arrow = parquet.schema.to_arrow_schema()
+    kinds = {parquet.schema.column(index).physical_type for index in range(parquet.num_columns)}
+    footer = Footer(parquet, arrow, pl.Schema(arrow), "INT96" in kinds)
+    with _footers_lock:
+        _footers[key] = footer
+        if len(_footers) > _CACHED_FOOTERS:
+            _footers.popitem(last=False)
+    return footer
+
+
+def stored_rows(log: Log, file: DataFile) -> int:
+    stated = file.stored_rows
+    return read_footer(log, file).parquet.num_rows if stated is None else stated
+
+
+@dataclass(frozen=True)
+class Reader:
+    """Reads `columns` from files of any age: a column that a file lacks is null."""
+
+    log: Log
+    columns: Sequence[Column]
+    mapping: str
+
+    @property
+    def schema(self) -> pl.Schema:
+        return pl.Schema({column.name: column.dtype for column in self.columns})
+
+    def scan(self, files: Sequence[DataFile]) -> pl.LazyFrame:
+        """The live rows of the files, in the files' order."""
+        frames = [pl.LazyFrame(schema=self.schema)]
+        for _, alike in groupby(files, self._layout):
+            run = list(alike)
+            if len(run) == 1:
+                frames.append(self.positioned(run[0]).drop(POSITION))
+            else:
+                frames.append(self._shaped(self._native(run), run[0]).drop(POSITION))
+        return pl.concat(frames[1:] or frames)
+
+    def positioned(
+        self,
+        file: DataFile,
+        *,
+        ranges: Sequence[tuple[int, int]] | None = None,
+        only: BitMap64 | None = None,
+    ) -> pl.LazyFrame:
+        """A file's live rows (or `only` these positions), each with its position."""
+        rows = self._native([file]) if self._is_native(file) else self._through_arrow(file)
+        position = pl.col(POSITION)
+        if ranges is not None:
+            # Polars reads no row group that a filter on the row index rules out.
+            rows = rows.filter(pl.any_horizontal(position.is_between(*span) for span in ranges))
+        if only is not None:
+            rows = rows.filter(position.is_in(to_series(only).implode()))
+        elif file.vector:
+            rows = rows.filter(~position.is_in(to_series(dead_positions(self.log, file)).implode()))
+        return self._shaped(rows, file)
+
+    def _layout(self, file: DataFile) -> object:
+        """Equal for files that one Polars scan can read together."""
+        if file.vector or not self._is_native(file):
+            return file
+        footer = read_footer(self.log, file)
+        return list(footer.polars.items()), self._stored_names(file), file.partition_values
+
+    def _stored_names(self, file: DataFile) -> dict[str, str]:
+        stored = read_footer(self.log, file).arrow
+        present = set(stored.names) if self.mapping != "id" else set()
+        names = {
+            column.name: column.physical_name
+            if column.physical_name in present
+            else stored_name(column.field, stored, self.mapping)
+            for column in self.columns
+            if column.physical_name not in file.partition_values
+        }
+        return {name: found for name, found in names.items() if found is not None}
+
+    def _is_native(self, file: DataFile) -> bool:
+        footer = read_footer(self.log, file)
+        # Polars reads an INT96 timestamp beyond the year 2262 wrongly, with no error.
+        return not footer.has_int96 and all(
+            self.mapping == "none" and footer.polars.get(column.physical_name) == column.dtype
+            for column in self.columns
+            if column.dtype.is_nested()
+        )
+
+    def _native(self, files: Sequence[DataFile]) -> pl.LazyFrame:
+        return pl.scan_parquet(
+            [self.log.store.url(file.path) for file in files],
+            glob=False,
+            hive_partitioning=False,
+            row_index_name=POSITION,
+            storage_options=self.log.store.options,
+        )
+
+    def _shaped(self, rows: pl.LazyFrame, file: DataFile) -> pl.LazyFrame:
+        names = self._stored_names(file)
+        types = read_footer(self.log, file).polars if self._is_native(file) else {}
+
+        def value(column: Column) -> pl.Expr:
+            if (name := names.get(column.name)) is not None:
+                same = types.get(name) == column.dtype
+                return pl.col(name) if same else pl.col(name).cast(column.dtype)
+            if text := file.partition_values.get(column.physical_name):
+                return pl.lit(partitions.from_text([text], column.dtype)).first()
+            return pl.lit(None, column.dtype)
+
+        return rows.select(*(value(each).alias(each.name) for each in self.columns), POSITION)
+
+    def _through_arrow(self, file: DataFile) -> pl.LazyFrame:
+        names = self._stored_names(file)
+        columns = {names[each.name]: each for each in self.columns if each.name in names}
+        schema = pl.Schema({name: column.dtype for name, column in columns.items()})
+
+        def shape(batch: pa.RecordBatch, name: str) -> pl.Series:
+            kind = columns[name].field["type"]
+            values = reshape(batch[name], kind, source=self.mapping, target="none")
+            return pl.Series(name, values).cast(schema[name])
+
+        def batches(
+            wanted: list[str] | None, where: pl.Expr | None, _limit: int | None, _size: int | None
+        ) -> Iterator[pl.DataFrame]:
+            start = 0
+            with self.log.store.open(file.path) as source:
+                parquet = pq.ParquetFile(source, coerce_int96_timestamp_unit="us")
+                for batch in parquet.iter_batches(columns=list(columns)):
+                    end = start + batch.num_rows
+                    positions = pl.int_range(start, end, dtype=pl.get_index_type(), eager=True)
+                    series = [shape(batch, name) for name in columns]
+                    rows = pl.DataFrame([*series, positions.alias(POSITION)])
+                    rows = rows if where is None else rows.filter(where)
+                    yield rows.select(wanted) if wanted else rows
+                    start = end
+
+        return register_io_source(batches, schema={**schema, POSITION: pl.get_index_type()})

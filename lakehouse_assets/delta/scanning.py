@@ -1,0 +1,125 @@
+"""Reading a snapshot: all of it, what a filter leaves, or the rows of some keys."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+import polars as pl
+from polars.io.plugins import register_io_source
+
+from lakehouse_assets.algebra.multisets import having_keys
+from lakehouse_assets.delta.actions import DataFile
+from lakehouse_assets.delta.reading import POSITION, Reader, read_footer
+from lakehouse_assets.delta.skipping import (
+    files_matching,
+    files_with_values,
+    row_ranges,
+    wanted_values,
+)
+from lakehouse_assets.delta.snapshot import Snapshot
+
+FILE = "__lh_file"
+PLACE = (FILE, POSITION)
+"""Located rows carry these: the file's index in the snapshot, and the position in the file."""
+
+# Polars maps the files of a query into memory, so this bounds the memory of a search.
+_BYTES_AT_ONCE = 64 << 20
+
+
+def reader(snapshot: Snapshot, columns: Iterable[str] | None = None) -> Reader:
+    known = snapshot.metadata.columns
+    chosen = [known[name] for name in (known if columns is None else columns)]
+    return Reader(snapshot.log, chosen, snapshot.metadata.mapping)
+
+
+def scan(snapshot: Snapshot, columns: Iterable[str] | None = None) -> pl.LazyFrame:
+    """Every row, as a plan that Polars runs by itself."""
+    return reader(snapshot, columns).scan(snapshot.files)
+
+
+def skipping_scan(snapshot: Snapshot) -> pl.LazyFrame:
+    """Every row. Files are opened only when the query runs, and only if its filter needs them."""
+
+    def batches(
+        columns: list[str] | None, where: pl.Expr | None, limit: int | None, _size: int | None
+    ) -> Iterator[pl.DataFrame]:
+        files: Sequence[DataFile] = snapshot.files
+        # Where Polars pushes down both, the limit applies before the filter.
+        if where is not None and limit is None:
+            files = files_matching(snapshot.metadata, files, where)
+        rows = reader(snapshot).scan(files)
+        rows = rows if limit is None else rows.head(limit)
+        rows = rows if where is None else rows.filter(where)
+        yield from (rows.select(columns) if columns else rows).collect_batches()
+
+    return register_io_source(batches, schema=snapshot.metadata.schema, is_pure=True)
+
+
+def located(
+    snapshot: Snapshot, files: Sequence[DataFile], *, at_once: bool = False
+) -> Iterator[pl.LazyFrame]:
+    """The files' rows with their places, a bounded amount at a time."""
+    source, numbers = reader(snapshot), _numbers(snapshot)
+    for batch in [files] if at_once and files else _bounded(files):
+        yield pl.concat([_numbered(source.positioned(file), numbers[file]) for file in batch])
+
+
+def find_keys(
+    snapshot: Snapshot, keys: pl.DataFrame, columns: Iterable[str] | None = None
+) -> Iterator[pl.DataFrame]:
+    """The rows that agree with a row of `keys`, null matching null, with their places."""
+    if keys.is_empty():
+        return
+    metadata, wanted = snapshot.metadata, wanted_values(keys)
+    source, numbers = reader(snapshot, columns), _numbers(snapshot)
+    # One filter is enough for Polars to decode the other columns of few rows.
+    filters = {name: values for name, values in wanted.items() if not values.dtype.is_float()}
+    sharpest = max(filters, key=lambda name: len(filters[name]), default=None)
+    for batch in _bounded(files_with_values(metadata, snapshot.files, wanted)):
+        frames = []
+        for file in batch:
+            footer = read_footer(snapshot.log, file).parquet
+            if ranges := row_ranges(footer, metadata.columns, wanted):
+                whole = ranges == [(0, footer.num_rows - 1)]
+                rows = source.positioned(file, ranges=None if whole else ranges)
+                if sharpest is not None:
+                    values = filters[sharpest]
+                    chosen = pl.col(sharpest).is_in(
+                        values.implode(), nulls_equal=values.has_nulls()
+                    )
+                    rows = rows.filter(chosen)
+                frames.append(_numbered(rows, numbers[file]))
+        if frames:
+            rows = pl.concat(frames)
+            yield (rows if keys.columns == [sharpest] else having_keys(rows, keys)).collect()
+
+
+def collect_keys(
+    snapshot: Snapshot, keys: pl.DataFrame | None, columns: Iterable[str] | None = None
+) -> pl.DataFrame:
+    """As `find_keys`, in one frame. With no keys, every row."""
+    places = {FILE: pl.UInt32, POSITION: pl.get_index_type()}
+    names = None if columns is None else list(columns)
+    nothing = pl.DataFrame(schema={**reader(snapshot, names).schema, **places})
+    everything = (rows.collect() for rows in located(snapshot, snapshot.files))
+    found = everything if keys is None else find_keys(snapshot, keys, names)
+    return pl.concat([nothing, *(rows.select(nothing.columns) for rows in found)])
+
+
+def _numbers(snapshot: Snapshot) -> dict[DataFile, int]:
+    return {file: number for number, file in enumerate(snapshot.files)}
+
+
+def _numbered(rows: pl.LazyFrame, number: int) -> pl.LazyFrame:
+    return rows.with_columns(pl.lit(number, pl.UInt32).alias(FILE))
+
+
+def _bounded(files: Sequence[DataFile]) -> Iterator[list[DataFile]]:
+    batch: list[DataFile] = []
+    size = 0
+    for file in files:
+        if batch and size + file.size > _BYTES_AT_ONCE:
+            yield batch
+            batch, size = [], 0
+        batch.append(file)
+        size += file.size
+    if batch:
+        yield batch

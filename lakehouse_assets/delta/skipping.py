@@ -1,0 +1,177 @@
+"""Which files, and which of their row groups, can hold the rows that are wanted."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache, reduce
+from operator import and_, or_
+
+import polars as pl
+import pyarrow.parquet as pq
+
+from lakehouse_assets.algebra.dsl.conditions import (
+    AllOf,
+    AnyOf,
+    Comparison,
+    Condition,
+    IsNull,
+    OneOf,
+    Test,
+    read_condition,
+)
+from lakehouse_assets.delta.actions import DataFile
+from lakehouse_assets.delta.metadata import Metadata
+from lakehouse_assets.delta.schema import Column
+from lakehouse_assets.delta.statistics import HAS_NULLS, HAS_VALUES, HIGH, LOW, bounds, is_bounded
+
+Wanted = Mapping[str, pl.Series]
+"""For some columns, the distinct values of which a row must have one. Sorted, nulls last."""
+
+
+def wanted_values(keys: pl.DataFrame) -> Wanted:
+    return {
+        values.name: values.unique().sort(nulls_last=True)
+        for values in keys.iter_columns()
+        if is_bounded(values.dtype) or values.dtype == pl.Boolean
+    }
+
+
+def files_with_values(
+    metadata: Metadata, files: Sequence[DataFile], wanted: Wanted
+) -> list[DataFile]:
+    for name, values in wanted.items():
+        if files:
+            files = _chosen(files, _can_hold(_bounds(metadata, files, name), values))
+    return list(files)
+
+
+def files_matching(metadata: Metadata, files: Sequence[DataFile], where: pl.Expr) -> list[DataFile]:
+    if not files:
+        return []
+    bounds_of = cache(lambda name: _bounds(metadata, files, name))
+    condition = read_condition(where, metadata.schema)
+    return _chosen(files, _can_match(condition, metadata, bounds_of, len(files)))
+
+
+def partitions_matching(
+    metadata: Metadata, files: Sequence[DataFile], where: pl.Expr
+) -> list[DataFile] | None:
+    """The files whose rows all match, if `where` looks at partition columns alone."""
+    condition = read_condition(where, metadata.schema)
+    if not files or not condition.columns or not condition.columns <= set(metadata.partition_by):
+        return None
+    values = pl.DataFrame({name: _bounds(metadata, files, name)[LOW] for name in condition.columns})
+    return _chosen(files, values.select(condition.expression.fill_null(False)).to_series())
+
+
+def row_ranges(
+    footer: pq.FileMetaData, columns: Mapping[str, Column], wanted: Wanted
+) -> list[tuple[int, int]]:
+    """The first and last position of each run of row groups that can hold the values."""
+    groups = [footer.row_group(index) for index in range(footer.num_row_groups)]
+    possible = pl.Series([True] * len(groups), dtype=pl.Boolean)
+    leaves = {footer.schema.column(index).path: index for index in range(footer.num_columns)}
+    for name, values in wanted.items():
+        index = leaves.get(columns[name].physical_name)
+        if index is not None and (found := _group_bounds(groups, index, values.dtype)) is not None:
+            possible &= _can_hold(found, values)
+    ranges: list[tuple[int, int]] = []
+    start = 0
+    for group, keep in zip(groups, possible, strict=True):
+        if keep and group.num_rows:
+            first = ranges.pop()[0] if ranges and ranges[-1][1] == start - 1 else start
+            ranges.append((first, start + group.num_rows - 1))
+        start += group.num_rows
+    return ranges
+
+
+def _group_bounds(
+    groups: Sequence[pq.RowGroupMetaData], index: int, dtype: pl.DataType
+) -> pl.DataFrame | None:
+    stats = [group.column(index).statistics for group in groups]
+    if not stats or not all(each is not None and each.has_min_max for each in stats):
+        return None
+    logical = str(stats[0].logical_type)
+    if dtype.is_signed_integer() and "isSigned=false" not in logical:
+        raw: pl.DataType = pl.Int64()
+    elif (dtype == pl.Date and logical == "Date") or (
+        dtype == pl.Datetime and "microseconds" in logical
+    ):
+        raw = pl.Int64()
+    elif dtype == pl.String:
+        raw = pl.Binary()
+    else:
+        return None
+    return pl.DataFrame(
+        [
+            pl.Series(LOW, [each.min_raw for each in stats], raw).cast(dtype, strict=False),
+            pl.Series(HIGH, [each.max_raw for each in stats], raw).cast(dtype, strict=False),
+            pl.Series(
+                HAS_NULLS, [not each.has_null_count or each.null_count > 0 for each in stats]
+            ),
+            pl.Series(HAS_VALUES, [True] * len(stats)),
+        ]
+    )
+
+
+def _bounds(metadata: Metadata, files: Sequence[DataFile], name: str) -> pl.DataFrame:
+    return bounds(files, metadata.columns[name], partition=name in metadata.partition_by)
+
+
+def _chosen(files: Sequence[DataFile], mask: pl.Series) -> list[DataFile]:
+    return [file for file, keep in zip(files, mask, strict=True) if keep]
+
+
+def _can_hold(found: pl.DataFrame, wanted: pl.Series) -> pl.Series:
+    values = wanted.drop_nulls()
+    by_null = found[HAS_NULLS] & wanted.has_nulls()
+    if values.is_empty():
+        return by_null
+    if values.dtype.is_float() and values.is_nan().any():
+        return by_null | found[HAS_VALUES]
+    low, high = found[LOW], found[HIGH]
+    if values.dtype == pl.Boolean:
+        values, low, high = (each.cast(pl.Int8) for each in (values, low, high))
+    first = values.search_sorted(low.fill_null(values.first()), "left")
+    beyond = values.search_sorted(high.fill_null(values.last()), "right")
+    return by_null | (found[HAS_VALUES] & (beyond > first))
+
+
+def _can_match(
+    condition: Condition, metadata: Metadata, bounds_of: Callable[[str], pl.DataFrame], count: int
+) -> pl.Series:
+    unknown = pl.Series([True] * count)
+    if isinstance(condition.test, AllOf | AnyOf):
+        parts = (_can_match(part, metadata, bounds_of, count) for part in condition.test.parts)
+        return reduce(and_ if isinstance(condition.test, AllOf) else or_, parts)
+    try:
+        if condition.columns and condition.columns <= set(metadata.partition_by):
+            values = pl.DataFrame({name: bounds_of(name)[LOW] for name in condition.columns})
+            return values.select(condition.expression.fill_null(False)).to_series()
+        if (test := condition.test) is not None:
+            return _passes(test, bounds_of(test.column))
+    except pl.exceptions.PolarsError:
+        pass  # The scan will report it, if a row is concerned.
+    return unknown
+
+
+def _passes(test: Test, found: pl.DataFrame) -> pl.Series:
+    dtype, low, high = found[LOW].dtype, pl.col(LOW), pl.col(HIGH)
+    match test:
+        case IsNull(negated=negated):
+            return found[HAS_VALUES if negated else HAS_NULLS]
+        case OneOf(values=values) if is_bounded(dtype):
+            return _can_hold(found, values.unique().sort(nulls_last=True))
+        case Comparison(operator=operator, value=value) if is_bounded(dtype):
+            if dtype.is_float():
+                # NaN is above every number, and other writers leave it out of the maximum.
+                above = pl.lit(operator in (">", ">=")) | value.cast(pl.Float64).is_nan()
+                high = pl.when(above).then(None).otherwise(high)
+                low = pl.when(value.cast(pl.Float64).is_nan()).then(None).otherwise(low)
+            possible = {
+                "<": low < value,
+                "<=": low <= value,
+                ">": high > value,
+                ">=": high >= value,
+                "==": (low <= value) & (high >= value),
+            }[operator]
+            return found.select(possible.fill_null(True) & pl.col(HAS_VALUES)).to_series()
+    return pl.Series([True] * found.height)

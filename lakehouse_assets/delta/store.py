@@ -1,0 +1,137 @@
+"""The folder of one table. Paths are relative to it, and failures are `OSError`."""
+
+import os
+import re
+import uuid
+from collections.abc import Mapping
+from pathlib import Path
+from typing import IO, Any, Protocol
+from urllib.parse import urlparse
+from urllib.request import url2pathname
+
+
+class Store(Protocol):
+    uri: str
+    options: dict[str, str] | None
+
+    def url(self, path: str) -> str:
+        """The address at which Polars finds the file."""
+
+    def open(self, path: str) -> IO[bytes] | Any: ...
+
+    def read(self, path: str) -> bytes: ...
+
+    def write(self, path: str, data: bytes | memoryview) -> None:
+        """Store a file that nothing names yet. It is durable on return."""
+
+    def create(self, path: str, data: bytes) -> None:
+        """Store a whole file at once and durably, or raise `FileExistsError`."""
+
+    def sync(self, path: str) -> None:
+        """Make durable a file that a library wrote."""
+
+    def delete(self, path: str) -> None: ...
+
+    def names(self, folder: str) -> list[str]:
+        """The names in a folder; none if it is missing."""
+
+    def modified_ms(self, path: str) -> int: ...
+
+
+def is_url(location: str) -> bool:
+    return re.match(r"[A-Za-z][A-Za-z0-9+.-]+:/", location) is not None
+
+
+def absolute(location: str | os.PathLike[str]) -> str:
+    """An absolute local path, or an object store's URL."""
+    text = os.fspath(location)
+    if text.startswith("file:"):
+        text = url2pathname(urlparse(text).path)
+    return text.rstrip("/") if is_url(text) else str(Path(text).expanduser().absolute())
+
+
+def open_store(location: str, options: Mapping[str, str] | None = None) -> Store:
+    location = absolute(location)
+    if not is_url(location):
+        return LocalStore(location)
+    from lakehouse_assets.delta.object_store import ObjectStore
+
+    return ObjectStore(location, options)
+
+
+class LocalStore:
+    """A local folder. obstore and delta-rs sync nothing to disk, so this is written by hand."""
+
+    def __init__(self, uri: str) -> None:
+        self.uri = uri
+        self.options: dict[str, str] | None = None
+
+    def url(self, path: str) -> str:
+        if path.startswith("file:/"):
+            return "/" + path.removeprefix("file:").lstrip("/")
+        return os.path.join(self.uri, path)  # noqa: PTH118
+
+    def open(self, path: str) -> IO[bytes]:
+        return self._path(path).open("rb")
+
+    def read(self, path: str) -> bytes:
+        return self._path(path).read_bytes()
+
+    def write(self, path: str, data: bytes | memoryview) -> None:
+        target = self._path(path)
+        _write_synced(target, data)
+        _sync(target.parent)
+
+    def create(self, path: str, data: bytes) -> None:
+        target = self._path(path)
+        draft = target.with_name(f".{target.name}.{uuid.uuid4().hex}.tmp")
+        try:
+            _write_synced(draft, data)
+            os.link(draft, target)
+        finally:
+            draft.unlink(missing_ok=True)
+        _sync(target.parent)
+
+    def sync(self, path: str) -> None:
+        _sync(self._path(path))
+        _sync(self._path(path).parent)
+
+    def delete(self, path: str) -> None:
+        self._path(path).unlink(missing_ok=True)
+
+    def names(self, folder: str) -> list[str]:
+        try:
+            return os.listdir(self.url(folder))  # noqa: PTH208
+        except (FileNotFoundError, NotADirectoryError):
+            return []
+
+    def modified_ms(self, path: str) -> int:
+        return self._path(path).stat().st_mtime_ns // 1_000_000
+
+    def _path(self, path: str) -> Path:
+        return Path(self.url(path))
+
+
+def _write_synced(target: Path, data: bytes | memoryview) -> None:
+    _make_folder(target.parent)
+    with target.open("wb") as file:
+        file.write(data)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def _make_folder(folder: Path) -> None:
+    if not folder.is_dir():
+        _make_folder(folder.parent)
+        folder.mkdir(exist_ok=True)
+        _sync(folder.parent)
+
+
+def _sync(path: Path) -> None:
+    if os.name == "nt":  # Windows cannot open a folder, nor flush a file opened for reading.
+        return
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

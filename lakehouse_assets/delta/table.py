@@ -1,0 +1,322 @@
+"""The public handle on a Delta table."""
+
+import json
+from collections.abc import Callable, Mapping, Sequence
+from datetime import datetime
+from typing import Any
+
+import polars as pl
+
+from lakehouse_assets.algebra.dsl.expressions import is_row_wise, without_selectors
+from lakehouse_assets.algebra.multisets import having_keys, net
+from lakehouse_assets.delta import edits, merging, restoring
+from lakehouse_assets.delta.changes import IS_ADDED, Changes
+from lakehouse_assets.delta.committing import attempts
+from lakehouse_assets.delta.failures import explained
+from lakehouse_assets.delta.fitting import fit
+from lakehouse_assets.delta.history import history, past_snapshot
+from lakehouse_assets.delta.log import Log
+from lakehouse_assets.delta.metadata import Metadata
+from lakehouse_assets.delta.scanning import skipping_scan
+from lakehouse_assets.delta.schema import CHANGE_TYPE
+from lakehouse_assets.delta.snapshot import Snapshot, existing, load_snapshot
+from lakehouse_assets.delta.state import STATE_APP
+from lakehouse_assets.delta.transaction import Rows, Transaction
+from lakehouse_assets.errors import ConflictError, DataError, DeclarationError, HistoryError
+from lakehouse_assets.model.names import column_names
+
+IdempotencyKey = tuple[str, int]
+_Narrow = Callable[[pl.LazyFrame], pl.LazyFrame]
+
+_ATTEMPTS = 25
+
+
+class Table:
+    """A Delta table, always at its latest version. Get one from `Lakehouse.table` or `.create`.
+
+    Each write is one commit, and returns the table's version afterwards. A write whose
+    `idempotency_key=(writer, number)` is not above that writer's last does nothing.
+    """
+
+    def __init__(self, log: Log) -> None:
+        self._log = log
+
+    def __repr__(self) -> str:
+        return f"<Table {self._log.name}>"
+
+    @property
+    def uri(self) -> str:
+        return self._log.store.uri
+
+    @property
+    def version(self) -> int:
+        with explained(self._log.name):
+            return existing(self._log).latest
+
+    def history(self) -> pl.DataFrame:
+        """One row for each commit that the log still has, newest first."""
+        with explained(self._log.name):
+            return history(self._log)
+
+    def scan(
+        self, version: int | None = None, timestamp: datetime | str | None = None
+    ) -> pl.LazyFrame:
+        """The rows now, at a version, or at a time (UTC unless it says otherwise)."""
+        with explained(self._log.name):
+            if version is None and timestamp is None:
+                return skipping_scan(load_snapshot(self._log))
+            return skipping_scan(past_snapshot(self._log, version, timestamp))
+
+    def changes(self, start: int, end: int | None = None) -> pl.LazyFrame:
+        """The change feed of the versions `start` to `end`, both included."""
+        with explained(self._log.name):
+            snapshot = load_snapshot(self._log, end)
+            if not 0 <= start <= snapshot.version:
+                listing = self._log.listing()
+                raise HistoryError(
+                    f"{snapshot.name}: there are no changes from version {start} to version "
+                    f"{snapshot.version}. The log has versions {listing.oldest_commit} to "
+                    f"{listing.latest}."
+                )
+            changes = Changes(snapshot, start)
+            changes.check()
+            return changes.scan()
+
+    def append(
+        self,
+        frame: Rows,
+        merge_schema: bool = False,
+        *,
+        idempotency_key: IdempotencyKey | None = None,
+    ) -> int:
+        """Add rows. A nullable column that they lack is null."""
+        return self._write(
+            "WRITE",
+            {"mode": "Append"},
+            lambda transaction, _: transaction.insert(frame),
+            idempotency_key,
+            define=self._evolving(frame, merge_schema),
+        )
+
+    def overwrite(
+        self,
+        frame: Rows,
+        where: pl.Expr | None = None,
+        *,
+        merge_schema: bool = False,
+        idempotency_key: IdempotencyKey | None = None,
+    ) -> int:
+        """Replace all rows, or those that `where` picks; the new rows must then satisfy it."""
+
+        def work(transaction: Transaction, snapshot: Snapshot) -> None:
+            if where is not None:
+                edits.overwrite_where(transaction, snapshot, frame, where)
+                return
+            transaction.concerns = list
+            transaction.swap_files(snapshot.files)
+            transaction.insert(frame)
+
+        return self._write(
+            "WRITE",
+            {"mode": "Overwrite"} | ({} if where is None else {"predicate": str(where)}),
+            work,
+            idempotency_key,
+            define=self._evolving(frame, merge_schema),
+            reads=_everything if where is None else self._picked_by(where),
+        )
+
+    def upsert(
+        self,
+        frame: Rows,
+        keys: str | Sequence[str],
+        *,
+        merge_schema: bool = False,
+        idempotency_key: IdempotencyKey | None = None,
+    ) -> int:
+        """Replace the rows that have these rows' keys, and add the rest."""
+        name, by = self._log.name, column_names(keys, f"{self._log.name}: keys")
+        if not by:
+            raise DeclarationError(f"{name}: upsert needs at least one column in keys.")
+        wanted: list[pl.DataFrame] = []
+
+        def work(transaction: Transaction, _: Snapshot) -> None:
+            rows = frame.lazy().collect()
+            if rows.width == 0:
+                return
+            merging.check_keys(name, rows, by)
+            fitted = transaction.fit(rows)
+            if missing := [column for column in fitted.columns if column not in rows.columns]:
+                raise DataError(
+                    f'{name}: column "{missing[0]}" is not in the rows, and an upsert replaces '
+                    "whole rows. Add it, or use update() to change some columns."
+                )
+            wanted[:] = [fitted.select(by)]
+            merging.check_unique(name, wanted[0], "Keep one row for each key.")
+            merging.merge(transaction, fitted.with_columns(**{merging.IS_DELETE: False}), by)
+
+        return self._write(
+            "MERGE",
+            {"keys": json.dumps(by)},
+            work,
+            idempotency_key,
+            define=self._evolving(frame, merge_schema),
+            reads=lambda rows: having_keys(rows, wanted[0]) if wanted else rows.clear(),
+            order_by=by,
+        )
+
+    def update(
+        self,
+        where: pl.Expr,
+        set: Mapping[str, Any],
+        *,
+        idempotency_key: IdempotencyKey | None = None,
+    ) -> int:
+        """Give columns new values, in the rows that `where` picks. A plain value is a literal."""
+        values = {k: v if isinstance(v, pl.Expr) else pl.lit(v) for k, v in set.items()}
+        reads = self._picked_by(where, *values.values())
+
+        def work(transaction: Transaction, snapshot: Snapshot) -> None:
+            if unknown := [name for name in values if name not in snapshot.metadata.schema]:
+                raise DataError(
+                    f'{snapshot.name}: set names the column "{unknown[0]}", which is not among '
+                    f"the table's: {snapshot.metadata.schema.names()}."
+                )
+            edits.update_where(transaction, snapshot, where, values)
+
+        return self._write("UPDATE", {"predicate": str(where)}, work, idempotency_key, reads=reads)
+
+    def delete(self, where: pl.Expr, *, idempotency_key: IdempotencyKey | None = None) -> int:
+        """Remove the rows for which `where` is true."""
+        return self._write(
+            "DELETE",
+            {"predicate": str(where)},
+            lambda transaction, snapshot: edits.delete_where(transaction, snapshot, where),
+            idempotency_key,
+            reads=self._picked_by(where),
+        )
+
+    def restore(
+        self,
+        version: int | None = None,
+        timestamp: datetime | str | None = None,
+        replay: bool = True,
+        *,
+        idempotency_key: IdempotencyKey | None = None,
+    ) -> int:
+        """Commit an earlier version's rows and schema again.
+
+        A dataset then takes in again what it consumed since, unless `replay` is false.
+        """
+        if version is None and timestamp is None:
+            raise DeclarationError(f"{self._log.name}: restore needs a version or a timestamp.")
+        with explained(self._log.name):
+            target = past_snapshot(self._log, version, timestamp)
+        return self._write(
+            "RESTORE",
+            {"version": str(target.version), "replay": str(replay).lower()},
+            lambda transaction, now: restoring.restore(transaction, now, target, replay=replay),
+            idempotency_key,
+            define=lambda now: restoring.restored_metadata(now, target),
+            reads=_everything,
+        )
+
+    def _write(
+        self,
+        operation: str,
+        parameters: Mapping[str, str],
+        work: Callable[[Transaction, Snapshot], None],
+        key: IdempotencyKey | None,
+        *,
+        define: Callable[[Snapshot], Metadata] = lambda snapshot: snapshot.metadata,
+        reads: _Narrow | None = None,
+        order_by: Sequence[str] = (),
+    ) -> int:
+        """Commits collide by file. Where the rows do not, the write is done again."""
+        keys = self._checked(key)
+        with explained(self._log.name):
+            snapshot, before = load_snapshot(self._log), None
+            for is_last in attempts(_ATTEMPTS):
+                if before is not None:
+                    snapshot = load_snapshot(self._log)
+                if key and snapshot.transactions.get(key[0], key[1] - 1) >= key[1]:
+                    break
+                if before is not None and reads is not None:
+                    _check_rows_unchanged(before, snapshot, reads)
+                with Transaction(self._log, snapshot, define(snapshot), order_by=order_by) as txn:
+                    txn.applications |= keys
+                    work(txn, snapshot)
+                    try:
+                        return txn.commit(operation, parameters).version
+                    except ConflictError:
+                        if is_last:
+                            raise
+                        before = snapshot
+            return snapshot.version
+
+    def _checked(self, key: IdempotencyKey | None) -> dict[str, int]:
+        match key:
+            case None:
+                return {}
+            case (str(writer), int(number)) if writer not in ("", STATE_APP) and (
+                abs(number) < 2**63
+            ):
+                return {writer: int(number)}
+        raise DeclarationError(
+            f"{self._log.name}: idempotency_key is {key!r}. Pass a name of your own and a 64-bit "
+            'number that grows, as in ("nightly-load", 42).'
+        )
+
+    def _evolving(self, frame: Rows, merge_schema: bool) -> Callable[[Snapshot], Metadata]:
+        if not isinstance(frame, pl.DataFrame | pl.LazyFrame):
+            raise DeclarationError(
+                f"{self._log.name}: the rows are a {type(frame).__name__}. "
+                "Pass a Polars DataFrame or LazyFrame."
+            )
+
+        def define(snapshot: Snapshot) -> Metadata:
+            metadata, schema = snapshot.metadata, frame.collect_schema()
+            metadata = metadata.with_added_columns(schema) if merge_schema else metadata
+            fit(snapshot.name, pl.DataFrame(schema=schema), metadata.schema)
+            return metadata
+
+        return define
+
+    def _picked_by(self, where: pl.Expr, *values: pl.Expr) -> _Narrow:
+        if not isinstance(where, pl.Expr):
+            raise DeclarationError(
+                f"{self._log.name}: where is {where!r}. Pass a Polars expression, such as "
+                'pl.col("id") == 7, or pl.lit(True) for all rows.'
+            )
+
+        def narrow(rows: pl.LazyFrame) -> pl.LazyFrame:
+            schema = rows.drop(CHANGE_TYPE).collect_schema()
+            if all(is_row_wise(each, schema) for each in (where, *values)):
+                return rows.filter(without_selectors(where, schema))
+            return rows
+
+        return narrow
+
+
+def _everything(rows: pl.LazyFrame) -> pl.LazyFrame:
+    return rows
+
+
+def _check_rows_unchanged(before: Snapshot, now: Snapshot, reads: _Narrow) -> None:
+    if now.metadata.id != before.metadata.id:
+        raise ConflictError(f"{now.name}: the table was replaced meanwhile. Nothing was written.")
+    columns = now.metadata.schema.names()
+    for version in range(before.version + 1, now.version + 1):
+        commit = now.log.commit(version)
+        if not commit.changes_data:
+            continue
+        if reads is not _everything:
+            feed = Changes(now, version, version).scan().select(*columns, CHANGE_TYPE)
+            rows = reads(feed).collect()
+            sides = (rows.filter(side).select(columns) for side in (IS_ADDED, ~IS_ADDED))
+            if net(*sides).is_empty:
+                continue
+        raise ConflictError(
+            f"{now.name}: {commit} was committed after this write read version {before.version}, "
+            "and changed rows that this write depends on. Nothing was written. Run it again to "
+            "apply it to the rows as they are now."
+        )

@@ -1,0 +1,322 @@
+"""The one way to change a table: stage files against a pinned snapshot, then commit them."""
+
+import uuid
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import cached_property
+from types import TracebackType
+from typing import Self
+
+import polars as pl
+from pyroaring import BitMap64
+
+from lakehouse_assets.algebra.multisets import Change, having_keys, lacking_keys
+from lakehouse_assets.delta import changes, clock, committing, statistics, vectors
+from lakehouse_assets.delta.actions import Commit, DataFile, Json
+from lakehouse_assets.delta.constraints import check_rows
+from lakehouse_assets.delta.features import check_writable, protocol_for, writer_features
+from lakehouse_assets.delta.fitting import fit
+from lakehouse_assets.delta.log import Log
+from lakehouse_assets.delta.metadata import Metadata
+from lakehouse_assets.delta.reading import POSITION, Reader, stored_rows
+from lakehouse_assets.delta.scanning import FILE, PLACE
+from lakehouse_assets.delta.schema import CHANGE_TYPE
+from lakehouse_assets.delta.snapshot import Snapshot, first_snapshot
+from lakehouse_assets.delta.state import STATE_APP, StateDraft
+from lakehouse_assets.delta.writing import FileWriter
+from lakehouse_assets.errors import ConflictError, DataError
+from lakehouse_assets.model import properties
+
+Rows = pl.DataFrame | pl.LazyFrame
+
+_COMMIT_ATTEMPTS = 60
+# Below this a vector costs a reader nothing worth a rewrite.
+_ROWS_WORTH_REWRITING = 10_000
+
+
+def batches(rows: Rows) -> Iterator[pl.DataFrame]:
+    return iter([rows]) if isinstance(rows, pl.DataFrame) else iter(rows.collect_batches())
+
+
+class Transaction:
+    """Use it in a `with` block, which removes the staged files unless they may be committed.
+
+    `snapshot` is None for a new table. `metadata` is the table as this commit leaves it.
+    With `may_rewrite`, a file that is mostly dead is rewritten instead of getting a vector.
+    """
+
+    def __init__(
+        self,
+        log: Log,
+        snapshot: Snapshot | None,
+        metadata: Metadata,
+        *,
+        order_by: Sequence[str] = (),
+        may_rewrite: bool = False,
+    ) -> None:
+        if snapshot is not None:
+            check_writable(snapshot.protocol, snapshot.metadata)
+        self.log, self.snapshot, self.metadata = log, snapshot, metadata
+        self.rows_added = self.rows_removed = self.bytes_written = 0
+        self.state: StateDraft | None = None
+        self.applications: dict[str, int] = {}
+        self.concerns: Callable[[Sequence[DataFile]], Sequence[DataFile]] | None = None
+        """Picks the files that can hold rows which this write depends on. None if it is blind."""
+        self._may_rewrite = may_rewrite
+        self._protocol = protocol_for(metadata, snapshot.protocol if snapshot else None)
+        self._order_by = order_by
+        self._dying: dict[DataFile, BitMap64] = defaultdict(BitMap64)
+        self._removed: list[DataFile] = []
+        self._restored: list[DataFile] = []
+        self._finished: list[DataFile] = []
+        self._staged: list[str] = []
+        self._records_changes = self._has_unrecorded = self._may_have_landed = False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
+    ) -> None:
+        if not self._may_have_landed:
+            for path in self._staged:
+                with suppress(OSError):
+                    self.log.store.delete(path)
+
+    @property
+    def changes_data(self) -> bool:
+        return bool(self.rows_added or self.rows_removed or self._removed or self._restored)
+
+    def put(self, path: str, content: bytes | memoryview) -> None:
+        """Stage a file that the commit will name."""
+        self._staged.append(path)
+        self.log.store.write(path, content)
+        self.bytes_written += len(content)
+
+    def fit(self, rows: pl.DataFrame) -> pl.DataFrame:
+        return fit(self.log.name, rows, self.metadata.schema)
+
+    def insert(self, rows: Rows) -> None:
+        """Add rows. In a commit that also deletes or updates, call those first."""
+        if isinstance(rows, pl.LazyFrame) or rows.is_empty():
+            self.fit(pl.DataFrame(schema=rows.collect_schema()))
+        for batch in batches(rows):
+            if batch.height:
+                fitted = self._add(batch)
+                if self._records_changes:
+                    self._record(fitted, changes.INSERT)
+                else:
+                    self._has_unrecorded = True
+
+    def delete(self, located: pl.DataFrame) -> None:
+        if located.height:
+            self._kill(located)
+            self._record(self.fit(located.drop(PLACE)), changes.DELETE)
+
+    def update(self, located: pl.DataFrame, rows: pl.DataFrame) -> None:
+        if located.height:
+            self._kill(located)
+            self._record(self.fit(located.drop(PLACE)), changes.BEFORE_UPDATE)
+            self._record(self._add(rows), changes.AFTER_UPDATE)
+
+    def swap_files(self, removed: Iterable[DataFile], restored: Iterable[DataFile] = ()) -> None:
+        """Remove whole files, and bring back files that an earlier version had."""
+        for file in removed:
+            self._removed.append(file)
+            self.rows_removed += stored_rows(self.log, file) - file.dead_rows
+        for file in restored:
+            self._restored.append(file)
+            self.rows_added += stored_rows(self.log, file) - file.dead_rows
+        self._has_unrecorded |= bool(self._removed or self._restored)
+
+    def written_rows(self) -> pl.LazyFrame:
+        """Read back what has been inserted so far."""
+        return self._reader.scan(self._data.close())
+
+    def forget_change(self) -> None:
+        """The swapped files are not the true change; `declare_change` will state it."""
+        self.rows_added = self.rows_removed = 0
+        self._has_unrecorded = False
+
+    def declare_change(self, change: Change, keys: Sequence[str]) -> None:
+        sides = (
+            (change.removed, change.added, changes.BEFORE_UPDATE, changes.DELETE),
+            (change.added, change.removed, changes.AFTER_UPDATE, changes.INSERT),
+        )
+        for rows, others, if_paired, otherwise in sides:
+            if keys:
+                self._record(having_keys(rows, others.select(keys)), if_paired)
+            self._record(lacking_keys(rows, others.select(keys)) if keys else rows, otherwise)
+        self.rows_added += change.added.height
+        self.rows_removed += change.removed.height
+
+    def add_columns(self, schema: pl.Schema) -> None:
+        """Give the table these columns too, in a commit that only inserts."""
+        if schema == self.metadata.schema:
+            return
+        if (wider := self.metadata.with_added_columns(schema)) is not self.metadata:
+            self._finished += self._data.close()
+            del self._data
+            self.metadata, self._protocol = wider, protocol_for(wider, self._protocol)
+
+    def commit(self, operation: str, parameters: Mapping[str, str] | None = None) -> Snapshot:
+        """Commit, unless there is nothing to say, and give the table as it then stands."""
+        base = self.snapshot
+        redefines = base is None or base.metadata.action != self.metadata.action
+        if base and not (self.changes_data or redefines or self.state or self.applications):
+            return base
+        added, removed = self._settle_files()
+        if removed and self.metadata.is_on(properties.APPEND_ONLY):
+            raise DataError(
+                f"{self.log.name}: the table is append-only ({properties.APPEND_ONLY}), so rows "
+                "cannot be changed or removed. Set the property to false first."
+            )
+        if self.state is not None:
+            gone = {file.path for file in removed}
+            files = [file for file in (base.files if base else ()) if file.path not in gone]
+            self.applications[STATE_APP] = self.state.stage(self.put, base, [*files, *added])
+        recorded = self._changes.close()
+        info = {
+            "operation": operation,
+            "operationParameters": dict(parameters or {}),
+            "operationMetrics": {
+                "numRowsAdded": str(self.rows_added),
+                "numRowsRemoved": str(self.rows_removed),
+                "numAddedFiles": str(len(added)),
+                "numRemovedFiles": str(len(removed)),
+                "numOutputBytes": str(self.bytes_written),
+            },
+            **({"readVersion": base.version} if base else {}),
+            "isolationLevel": "Serializable",
+            "isBlindAppend": self.concerns is None and not removed and self.state is None,
+            "engineInfo": "lakehouse-assets",
+            "txnId": str(uuid.uuid4()),
+        }
+        for _ in committing.attempts(_COMMIT_ATTEMPTS):
+            base = committing.catch_up(self.log, base, lambda won: self._objection(won, removed))
+            version, now = base.version + 1 if base else 0, self._commit_time(base)
+            stamps = {"timestamp": now}
+            if self._uses("inCommitTimestamp", properties.COMMIT_TIMESTAMPS):
+                stamps["inCommitTimestamp"] = now
+            actions = [
+                {"commitInfo": stamps | info},
+                *(self._definition(version, now) if redefines else ()),
+                *(
+                    {"txn": {"appId": name, "version": number, "lastUpdated": now}}
+                    for name, number in self.applications.items()
+                ),
+                *(file.removed(now) for file in removed),
+                *(file.added() for file in added),
+                *({"cdc": {**file.action, "dataChange": False}} for file in recorded),
+            ]
+            self._may_have_landed = True
+            if commit := committing.put_commit(self.log, version, actions):
+                result = base.after(commit) if base else first_snapshot(self.log, commit)
+                committing.checkpoint_if_due(result)
+                return result
+            self._may_have_landed = False
+        raise ConflictError(
+            f"{self.log.name}: other writers were first {_COMMIT_ATTEMPTS} times. Try again."
+        )
+
+    @cached_property
+    def _data(self) -> FileWriter:
+        return FileWriter(self.metadata, self.put, order_by=self._order_by)
+
+    @cached_property
+    def _changes(self) -> FileWriter:
+        return FileWriter(self.metadata, self.put, changes=True)
+
+    @property
+    def _reader(self) -> Reader:
+        return Reader(self.log, list(self.metadata.columns.values()), self.metadata.mapping)
+
+    def _uses(self, feature: str, switch: str) -> bool:
+        return self.metadata.is_on(switch) and feature in writer_features(self._protocol)
+
+    def _add(self, rows: pl.DataFrame) -> pl.DataFrame:
+        fitted = self.fit(rows)
+        check_rows(self.metadata, fitted)
+        self._data.write(fitted)
+        self.rows_added += fitted.height
+        return fitted
+
+    def _kill(self, located: pl.DataFrame) -> None:
+        files = self.snapshot.files if self.snapshot else ()
+        for (number,), rows in located.select(PLACE).partition_by(FILE, as_dict=True).items():
+            self._dying[files[number]] |= vectors.from_series(rows[POSITION])
+        self.rows_removed += located.height
+
+    def _record(self, rows: pl.DataFrame, kind: str) -> None:
+        if self._uses("changeDataFeed", properties.CHANGE_FEED):
+            if self._has_unrecorded:
+                raise AssertionError("A commit's change files must hold all of its changes.")
+            self._records_changes = True
+            self._changes.write(rows.with_columns(pl.lit(kind).alias(CHANGE_TYPE)))
+
+    def _settle_files(self) -> tuple[list[DataFile], list[DataFile]]:
+        """Turn dead positions into vectors or rewritten files. Gives what is added and removed."""
+        use_vectors = self._uses("deletionVectors", properties.DELETION_VECTORS)
+        marked: dict[DataFile, BitMap64] = {}
+        for file, dying in self._dying.items():
+            dead = dying | vectors.dead_positions(self.log, file)
+            total = stored_rows(self.log, file)
+            sparse = total >= _ROWS_WORTH_REWRITING and len(dead) * 2 > total
+            if len(dead) == total:
+                continue
+            if use_vectors and not (sparse and self._may_rewrite):
+                marked[file] = dead
+            else:
+                survivors = ~pl.col(POSITION).is_in(vectors.to_series(dying).implode())
+                for batch in batches(self._reader.positioned(file).filter(survivors)):
+                    self._data.write(batch.drop(POSITION))
+        added = [*self._restored, *self._finished, *self._data.close()]
+        if marked:
+            path, content, descriptors = vectors.encode_vectors(list(marked.values()))
+            self.put(path, content)
+            for file, descriptor in zip(marked, descriptors, strict=True):
+                stats = statistics.widened(file, stored_rows(self.log, file))
+                added.append(
+                    DataFile({**file.action, "deletionVector": descriptor, "stats": stats})
+                )
+        return added, [*self._removed, *self._dying]
+
+    def _objection(self, winner: Commit, removed: Sequence[DataFile]) -> str | None:
+        if self.state is not None:
+            return "came between this refresh and the version that it read"
+        if winner.of_kind("metaData") or winner.of_kind("protocol"):
+            return "changed the table's schema, properties or protocol"
+        if any(action["appId"] in self.applications for action in winner.of_kind("txn")):
+            return "has the same writer's idempotency key"
+        if self.snapshot and self.snapshot.metadata.action != self.metadata.action:
+            return "came before this change to the table's definition"
+        taken = {file.path for file in winner.files("remove")}
+        if any(file.path in taken for file in removed):
+            return "changed a file that this write changes too"
+        if self.concerns is not None and self.snapshot is not None:
+            if winner.changes_data and self.concerns(
+                [file for file in self.snapshot.files if file.path in taken]
+            ):
+                return "changed rows that this write read"
+            fresh = [file for file in winner.files("add") if file.changes_data or taken]
+            if self.concerns(fresh):
+                return "added rows that this write would have read"
+        return None
+
+    def _commit_time(self, base: Snapshot | None) -> int:
+        previous = self.log.commit_time_ms(base.commit) if base and base.commit else 0
+        return max(clock.now_ms(), previous + 1)
+
+    def _definition(self, version: int, now: int) -> Iterator[Json]:
+        metadata, before, switch = self.metadata, self.snapshot, properties.COMMIT_TIMESTAMPS
+        if before and metadata.is_on(switch) and not before.metadata.is_on(switch):
+            metadata = metadata.with_properties(
+                {
+                    "delta.inCommitTimestampEnablementVersion": str(version),
+                    "delta.inCommitTimestampEnablementTimestamp": str(now),
+                }
+            )
+        if before is None or before.protocol != self._protocol:
+            yield {"protocol": self._protocol}
+        yield {"metaData": {k: v for k, v in metadata.action.items() if v is not None}}

@@ -1,0 +1,104 @@
+"""Deletion vectors: the positions of a data file's dead rows."""
+
+import array
+import base64
+import struct
+import uuid
+import zlib
+from collections.abc import Sequence
+
+import polars as pl
+import pyarrow as pa
+from pyroaring import BitMap64
+
+from lakehouse_assets.delta.actions import DataFile, Json
+from lakehouse_assets.delta.log import Log
+from lakehouse_assets.errors import StorageError
+
+_MAGIC = struct.pack("<I", 1681511377)
+_FILE_VERSION = b"\x01"
+_DIGITS = "0123456789"
+_LETTERS = "abcdefghijklmnopqrstuvwxyz"
+# Z85 is the standard library's base 85 with another alphabet.
+_Z85 = _DIGITS + _LETTERS + _LETTERS.upper() + ".-:+=^!/*?&<>()[]{}@%$#"
+_B85 = _DIGITS + _LETTERS.upper() + _LETTERS + "!#$%&()*+-;<=>?@^_`{|}~"
+
+
+def vector_path(descriptor: Json) -> str | None:
+    """None for a vector that lies in the log itself."""
+    text = descriptor["pathOrInlineDv"]
+    if descriptor["storageType"] == "u":
+        name = _file_name(uuid.UUID(bytes=_from_z85(text[-20:])))
+        return f"{text[:-20]}/{name}" if text[:-20] else name
+    return DataFile({"path": text}).path if descriptor["storageType"] == "p" else None
+
+
+def dead_positions(log: Log, file: DataFile) -> BitMap64:
+    if (descriptor := file.vector) is None:
+        return BitMap64()
+    try:
+        positions = _decode(log, descriptor)
+        if len(positions) != descriptor["cardinality"]:
+            raise ValueError("it holds another number of rows than the log says")
+    except (ValueError, IndexError, struct.error) as error:
+        raise StorageError(
+            f"{log.name}: the deletion vector of {file.path} is damaged: {error}. "
+            "Restore it from a backup, or restore the table to an earlier version."
+        ) from None
+    return positions
+
+
+def _decode(log: Log, descriptor: Json) -> BitMap64:
+    size = descriptor["sizeInBytes"]
+    if (path := vector_path(descriptor)) is None:
+        data = _from_z85(descriptor["pathOrInlineDv"])[:size]
+    else:
+        with log.store.open(path) as source:
+            source.seek(descriptor.get("offset") or len(_FILE_VERSION))
+            framed = source.read(size + 8)
+        length, data, checksum = struct.unpack(f">I{size}sI", framed)
+        if length != size or checksum != zlib.crc32(data):
+            raise ValueError("its size or checksum is wrong")
+    if not data.startswith(_MAGIC):
+        raise ValueError("it is not in the portable Roaring format")
+    return BitMap64.deserialize(data[len(_MAGIC) :])
+
+
+def encode_vectors(vectors: Sequence[BitMap64]) -> tuple[str, bytes, list[Json]]:
+    """One file for all the vectors of a commit: its path, its content, and their descriptors."""
+    identifier = uuid.uuid4()
+    encoded = base64.b85encode(identifier.bytes).decode().translate(str.maketrans(_B85, _Z85))
+    content = bytearray(_FILE_VERSION)
+    descriptors = []
+    for vector in vectors:
+        vector.run_optimize()
+        data = _MAGIC + vector.serialize()
+        descriptors.append(
+            {
+                "storageType": "u",
+                "pathOrInlineDv": encoded,
+                "offset": len(content),
+                "sizeInBytes": len(data),
+                "cardinality": len(vector),
+            }
+        )
+        content += struct.pack(f">I{len(data)}sI", len(data), data, zlib.crc32(data))
+    return _file_name(identifier), bytes(content), descriptors
+
+
+def to_series(positions: BitMap64) -> pl.Series:
+    buffer = pa.py_buffer(positions.to_array())
+    values = pa.Array.from_buffers(pa.uint64(), len(positions), [None, buffer])
+    return pl.Series(values).cast(pl.get_index_type())
+
+
+def from_series(positions: pl.Series) -> BitMap64:
+    return BitMap64(array.array("Q", positions.to_list()))
+
+
+def _file_name(identifier: uuid.UUID) -> str:
+    return f"deletion_vector_{identifier}.bin"
+
+
+def _from_z85(text: str) -> bytes:
+    return base64.b85decode(text.translate(str.maketrans(_Z85, _B85)))

@@ -1,0 +1,101 @@
+"""The lakehouse, without Dagster."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import polars as pl
+
+from lakehouse_assets.delta.creating import create_table
+from lakehouse_assets.delta.failures import explained
+from lakehouse_assets.delta.snapshot import existing
+from lakehouse_assets.delta.table import Table
+from lakehouse_assets.errors import DeclarationError
+from lakehouse_assets.model.dataset import Dataset, RetentionPolicy, Strategy, check_strategy
+from lakehouse_assets.model.names import column_names
+from lakehouse_assets.model.pipeline import Declared, gather
+from lakehouse_assets.model.properties import check_properties
+from lakehouse_assets.model.report import Report
+from lakehouse_assets.refresh import runs
+from lakehouse_assets.refresh.runner import Runner
+
+Reset = Dataset | str | Iterable[Dataset | str]
+
+
+class Lakehouse:
+    """The tables under `root`. Files land under `landing`, by default `<root>/_landing`."""
+
+    def __init__(
+        self,
+        root: str | os.PathLike[str],
+        landing: str | os.PathLike[str] | None = None,
+        storage_options: Mapping[str, str] | None = None,
+        *,
+        retention: RetentionPolicy | None = None,
+    ) -> None:
+        self._runner = Runner(root, landing, storage_options, retention)
+        self._retention = retention
+
+    def __repr__(self) -> str:
+        return f"<Lakehouse {self._runner.catalog.root}>"
+
+    def refresh(
+        self, *datasets: Declared, strategy: Strategy | None = None, reset: Reset = ()
+    ) -> dict[str, Report]:
+        """Bring the datasets, and all that is upstream of them, up to date."""
+        return runs.refresh_all(self._runner, *_checked(datasets, strategy, reset))
+
+    def plan(
+        self, *datasets: Declared, strategy: Strategy | None = None, reset: Reset = ()
+    ) -> dict[str, Report]:
+        """What `refresh` would decide. Nothing is written."""
+        return runs.plan_all(self._runner, *_checked(datasets, strategy, reset))
+
+    def verify(self, *datasets: Declared) -> dict[str, str]:
+        """Compare each view with a recomputation, and raise `VerifyError` on a difference."""
+        return runs.verify_all(self._runner, gather(*datasets))
+
+    def table(self, name: str | os.PathLike[str] | Dataset) -> Table:
+        """The table of a name or a dataset, or the one at a path or URL."""
+        catalog = self._runner.catalog
+        log = (
+            catalog.named(name.name, name.uri)
+            if isinstance(name, Dataset)
+            else catalog.named_or_at(name)
+        )
+        with explained(log.name):
+            existing(log)
+        return Table(log)
+
+    def create(
+        self,
+        name: str | os.PathLike[str],
+        frame_or_schema: pl.DataFrame | pl.LazyFrame | Mapping[str, Any],
+        partition_by: str | Sequence[str] = (),
+        *,
+        properties: Mapping[str, str] | None = None,
+    ) -> Table:
+        """Create a table, as version 0, with these rows or with no rows and this schema."""
+        log = self._runner.catalog.named_or_at(name)
+        kept = self._retention.properties(log.name) if self._retention else {}
+        checked = check_properties(log.name, {**kept, **(properties or {})})
+        with explained(log.name):
+            create_table(log, frame_or_schema, column_names(partition_by, "partition_by"), checked)
+        return Table(log)
+
+
+def _checked(
+    declared: Sequence[Declared], strategy: Strategy | None, reset: Reset
+) -> tuple[Sequence[Dataset], Strategy | None, set[str]]:
+    datasets = gather(*declared)
+    if strategy is not None:
+        check_strategy(strategy)
+    given = [reset] if isinstance(reset, Dataset | str) else reset
+    names = {each.name if isinstance(each, Dataset) else each for each in given}
+    allowed = [dataset.name for dataset in datasets if dataset.kind in ("view", "accumulating")]
+    for name in sorted(names.difference(allowed)):
+        raise DeclarationError(
+            f"{name} cannot be reset: only this run's silver and gold tables can "
+            f"({', '.join(allowed) or 'it has none'}). Nothing empties a bronze table."
+        )
+    return datasets, strategy, names

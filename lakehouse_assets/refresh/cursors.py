@@ -1,0 +1,109 @@
+"""How far an input has been consumed, and what has happened to it since."""
+
+import json
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+
+from lakehouse_assets.algebra.code_digest import digest_of
+from lakehouse_assets.delta import clock
+from lakehouse_assets.delta.actions import Commit, Json
+from lakehouse_assets.delta.changes import Changes
+from lakehouse_assets.delta.reading import stored_rows
+from lakehouse_assets.delta.snapshot import Snapshot, files_digest
+from lakehouse_assets.delta.state import FORMAT, HELPER_FOLDER
+from lakehouse_assets.errors import HistoryError
+from lakehouse_assets.refresh.decisions import Movement
+
+_CONSUMERS = f"{HELPER_FOLDER}/consumers"
+
+
+@dataclass(frozen=True, eq=False)
+class Input:
+    """An input, pinned, beside the cursor that the last refresh stored for it."""
+
+    snapshot: Snapshot
+    stored: Json | None
+
+    @cached_property
+    def cursor(self) -> Json:
+        """What to store once this version is consumed."""
+        snapshot = self.snapshot
+        return {
+            "name": snapshot.name,
+            "id": snapshot.metadata.id,
+            "version": snapshot.version,
+            "commit": snapshot.commit and _mark(snapshot.commit),
+            "files": files_digest(snapshot.files),
+            "rows": snapshot.rows,
+        }
+
+    @property
+    def consumed(self) -> int | None:
+        return self.stored["version"] if self.stored else None
+
+    @cached_property
+    def rows(self) -> int:
+        log = self.snapshot.log
+        return sum(stored_rows(log, file) - file.dead_rows for file in self.snapshot.files)
+
+    @cached_property
+    def changes(self) -> Changes:
+        return Changes(self.snapshot, 0 if self.consumed is None else self.consumed + 1)
+
+    @cached_property
+    def is_same_table(self) -> bool:
+        """False too where the folder was put back from a backup and took another course."""
+        if self.stored is None or self.stored["id"] != self.snapshot.metadata.id:
+            return False
+        if self.stored["version"] >= self.snapshot.version:
+            return bool(self.stored["files"] == self.cursor["files"])
+        with suppress(FileNotFoundError):
+            return self.stored["commit"] in (
+                None,
+                _mark(self.snapshot.log.commit(self.stored["version"])),
+            )
+        return True
+
+    def movement(self, columns: Sequence[str] | None = None) -> Movement:
+        name, version = self.snapshot.name, self.snapshot.version
+
+        def moved(rows: int = 0, lost: str | None = None) -> Movement:
+            return Movement(name, self.consumed, version, rows, lost)
+
+        if self.stored is None:
+            return moved(lost=f"{name} has not been read before.")
+        if not self.is_same_table:
+            return moved(lost=f"{name} was recreated or replaced since it was last read.")
+        if self.stored["files"] == self.cursor["files"]:
+            return moved()
+        try:
+            self.changes.check(columns)
+            return moved(self.changes.size())
+        except HistoryError as error:
+            return moved(lost=f"History is lost from {error}")
+
+    @property
+    def restore(self) -> Commit | None:
+        return next((c for c in self.changes.data_commits if c.operation == "RESTORE"), None)
+
+
+def record_position(source: Snapshot, consumer: Snapshot, version: int) -> None:
+    """Tell the input's vacuum how far a consumer has read. An older record only holds more back."""
+    store, prefix = source.log.store, f"{consumer.metadata.id}@"
+    name = f"{prefix}{version}.json"
+    known = [each for each in store.names(_CONSUMERS) if each.startswith(prefix)]
+    if name not in known:
+        record = {"format": FORMAT, "consumer": consumer.name, "version": version}
+        with suppress(FileExistsError):
+            store.create(
+                f"{_CONSUMERS}/{name}", json.dumps(record | {"at": clock.now_ms()}).encode()
+            )
+    for other in known:
+        if other != name:
+            store.delete(f"{_CONSUMERS}/{other}")
+
+
+def _mark(commit: Commit) -> str:
+    return digest_of(json.dumps(commit.info, sort_keys=True))

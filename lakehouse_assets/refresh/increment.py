@@ -1,0 +1,123 @@
+"""Working out a view's change, and staging it."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import polars as pl
+
+from lakehouse_assets.algebra.keyed_rules import Replacement
+from lakehouse_assets.algebra.multisets import Change, net, take_matching
+from lakehouse_assets.algebra.nodes import Keyed
+from lakehouse_assets.algebra.propagation import propagate
+from lakehouse_assets.algebra.unprovable import Unprovable
+from lakehouse_assets.algebra.view_plan import ViewPlan
+from lakehouse_assets.delta.failures import summary
+from lakehouse_assets.delta.fitting import fit_column
+from lakehouse_assets.delta.keyed import KeyedRows
+from lakehouse_assets.delta.merging import check_unique, exchange
+from lakehouse_assets.delta.scanning import PLACE, collect_keys, reader, scan
+from lakehouse_assets.delta.snapshot import Snapshot
+from lakehouse_assets.delta.transaction import Transaction
+from lakehouse_assets.errors import LakehouseError
+from lakehouse_assets.refresh.cursors import Input
+from lakehouse_assets.refresh.replacing import UNIQUE_KEYS_ADVICE
+
+_NOT_THERE = "a row to be removed is not in the table"
+
+
+class Increment:
+    """Gives the algebra its tables, and notes what it reads of them."""
+
+    def __init__(
+        self, plan: ViewPlan, inputs: Sequence[Input], helpers: Mapping[Keyed, KeyedRows]
+    ) -> None:
+        self._plan, self._inputs, self._helpers = plan, inputs, helpers
+        self._read_whole: dict[str, None] = {}
+        self._searched: dict[str, None] = {}
+
+    def change(self, source: int, columns: Sequence[str]) -> Change:
+        pinned = self._inputs[source]
+        stored, now = pinned.stored or {}, pinned.cursor
+        if stored["files"] == now["files"]:
+            nothing = pl.DataFrame(schema=reader(pinned.snapshot, columns).schema)
+            return Change(nothing, nothing)
+        change = pinned.changes.netted(columns)
+        growth = change.added.height - change.removed.height
+        if None not in (stored["rows"], now["rows"]) and stored["rows"] + growth != now["rows"]:
+            raise Unprovable(f"the change feed of {now['name']} does not add up to its row count")
+        return change
+
+    def rows(self, source: int, columns: Sequence[str], keys: pl.DataFrame | None) -> pl.LazyFrame:
+        pinned = self._inputs[source]
+        if keys is None:
+            self._read_whole[pinned.snapshot.name] = None
+            return scan(pinned.snapshot, columns)
+        found = collect_keys(pinned.snapshot, keys, columns)
+        notes = self._read_whole if found.height == pinned.rows else self._searched
+        notes[pinned.snapshot.name] = None
+        return found.drop(PLACE).lazy()
+
+    def state(self, node: Keyed, keys: pl.DataFrame | None) -> pl.LazyFrame:
+        return self._helpers[node].scan(keys)
+
+    def notes(self) -> Iterator[str]:
+        if self._read_whole:
+            yield f"An operator read all of {', '.join(self._read_whole)}."
+        if searched := [name for name in self._searched if name not in self._read_whole]:
+            yield f"It looked up the touched keys in {', '.join(searched)}."
+        if not self._read_whole and not self._searched:
+            yield "It read only the change."
+
+    def stage(self, transaction: Transaction, keys: Sequence[str]) -> dict[Keyed, KeyedRows]:
+        """Gives the helper state that changed. Raises `Unprovable` before anything is staged."""
+        snapshot = transaction.snapshot
+        assert snapshot is not None
+        try:
+            outcome = propagate(self._plan, self)
+        except (Unprovable, LakehouseError):
+            raise
+        except (Exception, pl.exceptions.PanicException) as error:
+            # Rows that never were together can meet here. A rebuild shows if the fault is real.
+            raise Unprovable(summary(error).splitlines()[0]) from error
+        result = outcome.result
+        if isinstance(result, Replacement):
+            _replace(transaction, snapshot, result, keys)
+        else:
+            change = net(transaction.fit(result.added), transaction.fit(result.removed))
+            _apply(transaction, snapshot, change, keys)
+        return {
+            node: self._helpers[node].replacing(transaction, each.rows, each.keys)
+            for node, each in outcome.states.items()
+        }
+
+
+def _replace(
+    transaction: Transaction, snapshot: Snapshot, result: Replacement, keys: Sequence[str]
+) -> None:
+    touched, schema = result.keys, snapshot.metadata.schema
+    if touched is not None:
+        touched = pl.DataFrame([fit_column(snapshot.name, c, schema[c.name]) for c in touched])
+    located, rows = collect_keys(snapshot, touched), transaction.fit(result.rows)
+    if keys:
+        _apply(transaction, snapshot, net(rows, located.drop(PLACE)), keys)
+    else:
+        exchange(transaction, located, rows, keys)
+
+
+def _apply(
+    transaction: Transaction, snapshot: Snapshot, change: Change, keys: Sequence[str]
+) -> None:
+    if keys:
+        located = collect_keys(snapshot, change.both.select(keys).unique())
+        kept = net(located.drop(PLACE), change.removed)
+        if kept.removed.height:
+            raise Unprovable(_NOT_THERE)
+        rows = pl.concat([kept.added, change.added])
+        check_unique(snapshot.name, rows.select(keys), UNIQUE_KEYS_ADVICE)
+        exchange(transaction, located, rows, keys)
+        return
+    if change.removed.height:
+        located = take_matching(collect_keys(snapshot, change.removed), change.removed)
+        if located.height < change.removed.height:
+            raise Unprovable(_NOT_THERE)
+        transaction.delete(located)
+    transaction.insert(change.added)

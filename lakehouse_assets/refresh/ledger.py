@@ -1,0 +1,82 @@
+"""Which landed files a bronze table has loaded."""
+
+import json
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+
+import polars as pl
+
+from lakehouse_assets.delta.actions import Json
+from lakehouse_assets.delta.keyed import KeyedRows
+from lakehouse_assets.delta.log import Log
+from lakehouse_assets.delta.state import FORMAT, HELPER_FOLDER
+from lakehouse_assets.delta.transaction import Transaction
+from lakehouse_assets.errors import StorageError
+from lakehouse_assets.ingest.landing import LandedFile, digest
+
+_SCHEMA = {"name": pl.String, "stamp": pl.String, "digest": pl.String, "delivery": pl.Int64}
+_HINTS = f"{HELPER_FOLDER}/hints.json"
+
+Entry = tuple[str, str, str, int]
+
+
+@dataclass(frozen=True)
+class Ledger:
+    """The latest load of each path."""
+
+    log: Log
+    parts: Sequence[Json]
+
+    @cached_property
+    def entries(self) -> pl.DataFrame:
+        return self._rows.scan().collect() if self.parts else pl.DataFrame(schema=_SCHEMA)
+
+    def unloaded(self, files: Sequence[LandedFile], hints: "Hints") -> list[LandedFile]:
+        stamps = dict(
+            zip(self.entries["name"].to_list(), self.entries["stamp"].to_list(), strict=True)
+        )
+        suspects = [file for file in files if stamps.get(file.name) != file.stamp]
+        known = self.entries.filter(pl.col("name").is_in([file.name for file in suspects]))
+        digests = dict(known.select("name", "digest").iter_rows())
+        return [f for f in suspects if f.name not in digests or hints.digest(f) != digests[f.name]]
+
+    def with_entries(self, transaction: Transaction, entries: Sequence[Entry]) -> Sequence[Json]:
+        rows = pl.DataFrame(entries, schema=_SCHEMA, orient="row")
+        return self._rows.replacing(transaction, rows).parts
+
+    @property
+    def _rows(self) -> KeyedRows:
+        return KeyedRows(self.log, ["name"], self.parts)
+
+
+class Hints:
+    """Digests of touched files, so that each is read once. Losing them changes no result."""
+
+    def __init__(self, log: Log) -> None:
+        self._log = log
+        self._used: dict[str, str] = {}
+
+    def digest(self, file: LandedFile) -> str:
+        key = f"{file.stamp} {file.name}"
+        if key not in self._used:
+            try:
+                self._used[key] = self._stored.get(key) or digest(file)
+            except StorageError:
+                return ""  # Like no load; loading it shows whether it has only just gone.
+        return self._used[key]
+
+    def save(self) -> None:
+        if self._used and self._used != self._stored:
+            self._log.store.write(
+                _HINTS, json.dumps({"format": FORMAT, "digests": self._used}).encode()
+            )
+
+    @cached_property
+    def _stored(self) -> dict[str, str]:
+        with suppress(FileNotFoundError, ValueError, LookupError, TypeError):
+            stored = json.loads(self._log.store.read(_HINTS))
+            if stored["format"] == FORMAT:
+                return dict(stored["digests"])
+        return {}

@@ -1,0 +1,245 @@
+"""Refreshing, planning and verifying one table at a time."""
+
+import logging
+import os
+import time
+import traceback
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+
+import polars as pl
+
+from lakehouse_assets.algebra.code_digest import digest_of
+from lakehouse_assets.delta.catalog import Catalog
+from lakehouse_assets.delta.committing import attempts
+from lakehouse_assets.delta.failures import explained, summary
+from lakehouse_assets.delta.history import past_snapshot
+from lakehouse_assets.delta.log import Log
+from lakehouse_assets.delta.schema import stored_schema
+from lakehouse_assets.delta.snapshot import Snapshot, find_snapshot, load_snapshot
+from lakehouse_assets.delta.state import standing
+from lakehouse_assets.delta.store import absolute
+from lakehouse_assets.errors import (
+    ConflictError,
+    DataError,
+    DeclarationError,
+    HistoryError,
+    LakehouseError,
+)
+from lakehouse_assets.model.dataset import Dataset, RetentionPolicy, Strategy
+from lakehouse_assets.model.report import Report
+from lakehouse_assets.refresh.accumulating import AccumulatingStep
+from lakehouse_assets.refresh.bronze import BronzeStep
+from lakehouse_assets.refresh.cursors import record_position
+from lakehouse_assets.refresh.step import Done, Step
+from lakehouse_assets.refresh.target import Target
+from lakehouse_assets.refresh.verification import DIFFERENCE, differing_rows
+from lakehouse_assets.refresh.view import ViewStep
+
+_ATTEMPTS = 12
+_logger = logging.getLogger(__name__)
+
+
+class _AwaitedError(Exception):
+    """An input has not been built yet."""
+
+
+class Runner:
+    def __init__(
+        self,
+        root: str | os.PathLike[str],
+        landing: str | os.PathLike[str] | None = None,
+        storage_options: Mapping[str, str] | None = None,
+        retention: RetentionPolicy | None = None,
+    ) -> None:
+        self.catalog = Catalog(absolute(root), storage_options)
+        self._landing = f"{self.catalog.root}/_landing" if landing is None else absolute(landing)
+        self._retention = retention
+
+    def refresh_table(
+        self, dataset: Dataset, strategy: Strategy | None = None, reset: bool = False
+    ) -> Report:
+        started = time.perf_counter()
+        with _blamed_on(dataset):
+            for is_last in attempts(_ATTEMPTS):
+                # The table is opened before its inputs, so they are never behind its cursors.
+                target = self._target(dataset)
+                try:
+                    step = self._step(target, strategy, reset)
+                    done = self._carry_out(target, step)
+                    break
+                except _AwaitedError as awaited:
+                    return _waiting(target, awaited)
+                except ConflictError:
+                    if is_last:
+                        raise
+        for warning in step.warnings:
+            _logger.warning(warning)
+        return _report(step, done, time.perf_counter() - started)
+
+    def plan_table(
+        self, dataset: Dataset, strategy: Strategy | None = None, reset: bool = False
+    ) -> tuple[Report, bool]:
+        """The decision for the inputs as they stand, and whether their changes can be applied."""
+        with _blamed_on(dataset):
+            target = self._target(dataset)
+            try:
+                step = self._step(target, strategy, reset)
+            except _AwaitedError as awaited:
+                return _waiting(target, awaited), False
+            return _report(step, Done(step.decision, target.snapshot), 0), step.follows_changes
+
+    def verify_table(self, dataset: Dataset) -> tuple[str, pl.DataFrame | None]:
+        """A sentence, and the differing rows if there is a difference."""
+        with _blamed_on(dataset):
+            target = self._target(dataset)
+            if (stored := target.snapshot) is None:
+                return "It has not been built yet.", None
+            step = ViewStep(target, self._consumed_inputs(target), "auto", reset=False)
+            expected = step.plain_rows()
+            wanted = stored_schema(dataset.name, expected.collect_schema())
+            if list(wanted.items()) != list(stored.metadata.schema.items()):
+                both = {"missing": wanted, "unexpected": stored.metadata.schema}
+                columns = [
+                    (k, name, str(t)) for k, each in both.items() for name, t in each.items()
+                ]
+                listed = pl.DataFrame(columns, [DIFFERENCE, "column", "type"], orient="row")
+                return "Its columns differ.", listed.filter(pl.struct("column", "type").is_unique())
+            rows = differing_rows(stored, expected)
+            if rows.height and step.plan and step.plan.breaks_ties:
+                rows = differing_rows(stored, step.settled_rows()[0])
+            if rows.is_empty():
+                return f"Its {stored.rows or 0:,} row(s) equal a recomputation.", None
+            missing = (rows[DIFFERENCE] == "missing").sum()
+            return f"{missing:,} row(s) are missing, {rows.height - missing:,} unexpected.", rows
+
+    def pending_work(self, dataset: Dataset) -> str | None:
+        """None if the table is current; else a token that lasts as long as the work is the same."""
+        with _blamed_on(dataset):
+            target = self._target(dataset)
+            try:
+                step = self._step(target, None, False)
+            except _AwaitedError:
+                return None
+            if step.decision.mode == "skip":
+                return None
+            return digest_of([step.work, target.snapshot and target.snapshot.version])
+
+    def data_version(self, dataset: Dataset) -> str | None:
+        """The table's id, and the last version that changed its rows."""
+        with explained(dataset.name):
+            log = self._log(dataset)
+            if (snapshot := find_snapshot(log)) is None:
+                return None
+            oldest = log.listing().oldest_commit
+            changes = (
+                at for at in range(snapshot.version, oldest, -1) if log.commit(at).changes_data
+            )
+            return f"{snapshot.metadata.id}:{next(changes, oldest)}"
+
+    def uri(self, dataset: Dataset) -> str:
+        return self._log(dataset).store.uri
+
+    def schema(self, dataset: Dataset) -> pl.Schema | None:
+        with explained(dataset.name):
+            snapshot = find_snapshot(self._log(dataset))
+            return snapshot.metadata.schema if snapshot else None
+
+    def _log(self, dataset: Dataset) -> Log:
+        return self.catalog.named(dataset.name, dataset.uri)
+
+    def _target(self, dataset: Dataset) -> Target:
+        if dataset.kind == "external":
+            raise DeclarationError(f"{dataset.name}: it is external, so we never write to it.")
+        log = self._log(dataset)
+        return Target(dataset, log, find_snapshot(log), self._retention)
+
+    def _step(self, target: Target, strategy: Strategy | None, reset: bool) -> Step:
+        dataset = target.dataset
+        if dataset.kind == "bronze":
+            if reset:
+                raise DeclarationError(f"{dataset.name}: a bronze table cannot be reset.")
+            return BronzeStep(target, self._landing, self.catalog.options)
+        pinned: dict[str, Snapshot] = {}
+        for source in dataset.inputs:
+            if source.name not in pinned:
+                load = load_snapshot if source.kind == "external" else find_snapshot
+                if (snapshot := load(self._log(source))) is None:
+                    raise _AwaitedError(source.name)
+                pinned[source.name] = snapshot
+        inputs = [pinned[source.name] for source in dataset.inputs]
+        if dataset.kind == "view":
+            return ViewStep(target, inputs, strategy or dataset.strategy, reset=reset)
+        return AccumulatingStep(target, inputs, reset=reset)
+
+    def _carry_out(self, target: Target, step: Step) -> Done:
+        is_skip = step.decision.mode == "skip"
+        if not is_skip:
+            done = step.carry_out()
+        elif target.has_other_properties:
+            with target.extending({}) as transaction:
+                done = Done(step.decision, transaction.commit("SET TBLPROPERTIES"))
+        else:
+            done = Done(step.decision, target.snapshot)
+        try:
+            if is_skip and isinstance(step, BronzeStep):
+                step.remember_digests()
+            for source, read in zip(target.dataset.inputs, step.inputs, strict=False):
+                version = read.consumed if is_skip else read.snapshot.version
+                if source.kind != "external" and done.snapshot and version is not None:
+                    record_position(read.snapshot, done.snapshot, version)
+        except OSError as error:  # The commit stands, and the next refresh records it again.
+            step.warnings.append(f"{target.name}: its position was not recorded: {error}")
+        return done
+
+    def _consumed_inputs(self, target: Target) -> list[Snapshot]:
+        """A view that is merely behind its inputs is not wrong."""
+        cursors = {
+            each["name"]: each for each in standing(target.snapshot).content.get("inputs", ())
+        }
+        inputs = []
+        for source in target.dataset.inputs:
+            latest, cursor = load_snapshot(self._log(source)), cursors.get(source.name)
+            if cursor and cursor["id"] == latest.metadata.id and cursor["version"] < latest.version:
+                with suppress(HistoryError):
+                    latest = past_snapshot(latest.log, cursor["version"], None)
+            inputs.append(latest)
+        return inputs
+
+
+def _waiting(target: Target, awaited: _AwaitedError) -> Report:
+    version = target.snapshot.version if target.snapshot else None
+    return Report(mode="skip", reason=f"Waiting for {awaited}.", version=version)
+
+
+def _report(step: Step, done: Done, seconds: float) -> Report:
+    return Report(
+        mode=done.decision.mode,
+        reason=done.decision.reason,
+        version=done.snapshot.version if done.snapshot else None,
+        rows=done.snapshot.rows if done.snapshot else None,
+        rows_added=done.rows_added,
+        rows_removed=done.rows_removed,
+        seconds=seconds,
+        inputs={each.snapshot.name: (each.consumed, each.snapshot.version) for each in step.inputs},
+        operators=step.operators,
+        estimates=step.decision.estimates,
+        warnings=tuple(step.warnings),
+    )
+
+
+@contextmanager
+def _blamed_on(dataset: Dataset) -> Iterator[None]:
+    """Whatever goes wrong comes out as one of our errors, and names the table."""
+    try:
+        with explained(dataset.name):
+            yield
+    except LakehouseError as error:
+        if dataset.name not in str(error):
+            error.args = (f"{dataset.name}: {error}", *error.args[1:])
+        raise
+    except Exception as error:
+        file = getattr(getattr(dataset.function, "__code__", None), "co_filename", None)
+        frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename == file]
+        place = f"its function failed at {file}:{frames[-1].lineno}: " if frames else ""
+        raise DataError(f"{dataset.name}: {place}{summary(error)}") from error

@@ -1,0 +1,82 @@
+"""Going through a pipeline, upstream first. A table that fails holds back only its dependants."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import replace
+
+import polars as pl
+
+from lakehouse_assets.errors import LakehouseError, RefreshError, VerifyError
+from lakehouse_assets.model.dataset import Dataset, Strategy
+from lakehouse_assets.model.report import Mode, Report
+from lakehouse_assets.refresh.runner import Runner
+
+_ROWS_SHOWN = 10
+
+
+def refresh_all(
+    runner: Runner, datasets: Sequence[Dataset], strategy: Strategy | None, reset: Collection[str]
+) -> dict[str, Report]:
+    reports, errors = _each(
+        datasets, lambda dataset, _: runner.refresh_table(dataset, strategy, dataset.name in reset)
+    )
+    if errors:
+        blocked = [name for name, report in reports.items() if report.mode == "blocked"]
+        lines = [*map(str, errors), *([f"Held back: {', '.join(blocked)}."] if blocked else [])]
+        raise RefreshError("\n".join(lines), reports) from errors[0]
+    return reports
+
+
+def plan_all(
+    runner: Runner, datasets: Sequence[Dataset], strategy: Strategy | None, reset: Collection[str]
+) -> dict[str, Report]:
+    def plan(dataset: Dataset, earlier: Mapping[str, Report]) -> Report:
+        moving = [
+            s.name for s in dataset.inputs if s.name in earlier and earlier[s.name].mode != "skip"
+        ]
+        report, follows_changes = runner.plan_table(dataset, strategy, dataset.name in reset)
+        if dataset.kind == "accumulating" and report.version is not None:
+            moving = [name for name in moving if name == dataset.inputs[0].name]
+        if report.mode != "skip" or not moving:
+            return report
+        unbuilt = (earlier[s.name] for s in dataset.inputs if s.name in earlier)
+        if any(each.mode == "skip" and each.version is None for each in unbuilt):
+            return report
+        first = f"once {', '.join(dict.fromkeys(moving))} has been refreshed"
+        if report.version is None:
+            return replace(report, mode="rebuild", reason=f"Its first build, {first}.")
+        mode: Mode = "incremental" if follows_changes else "rebuild"
+        return replace(report, mode=mode, reason=f"Expected {first}, if that changes any rows.")
+
+    return _each(datasets, plan)[0]
+
+
+def verify_all(runner: Runner, datasets: Sequence[Dataset]) -> dict[str, str]:
+    results = {each.name: runner.verify_table(each) for each in datasets if each.kind == "view"}
+    differences = {name: rows for name, (_, rows) in results.items() if rows is not None}
+    if differences:
+        with pl.Config(tbl_rows=_ROWS_SHOWN, tbl_cols=20, tbl_hide_dataframe_shape=True):
+            parts = [f"{name}: {results[name][0]}\n{rows}" for name, rows in differences.items()]
+        advice = "To rebuild a view, name it in reset (lakehouse run --reset NAME)."
+        raise VerifyError("\n".join([*parts, advice]), differences)
+    return {name: sentence for name, (sentence, _) in results.items()}
+
+
+def _each(
+    datasets: Sequence[Dataset], act: Callable[[Dataset, Mapping[str, Report]], Report]
+) -> tuple[dict[str, Report], list[LakehouseError]]:
+    reports: dict[str, Report] = {}
+    errors = []
+    for dataset in datasets:
+        if dataset.kind == "external":
+            continue
+        modes = {s.name: reports[s.name].mode for s in dataset.inputs if s.name in reports}
+        if held := [name for name, mode in modes.items() if mode in ("failed", "blocked")]:
+            reason = f"It depends on {', '.join(held)}, which could not be refreshed."
+            reports[dataset.name] = Report(mode="blocked", reason=reason)
+            continue
+        try:
+            reports[dataset.name] = act(dataset, reports)
+        except LakehouseError as error:
+            errors.append(error)
+            reports[dataset.name] = Report(mode="failed", reason=str(error))
+    return reports, errors

@@ -1,0 +1,87 @@
+"""The table that a dataset writes, as it stands and as its declaration wants it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from lakehouse_assets.delta.constraints import check_rows, conditions
+from lakehouse_assets.delta.log import Log
+from lakehouse_assets.delta.metadata import Metadata
+from lakehouse_assets.delta.scanning import scan
+from lakehouse_assets.delta.snapshot import Snapshot
+from lakehouse_assets.delta.state import Standing, standing
+from lakehouse_assets.delta.transaction import Transaction, batches
+from lakehouse_assets.errors import DeclarationError
+from lakehouse_assets.model.dataset import Dataset, RetentionPolicy
+from lakehouse_assets.model.properties import (
+    CHANGE_FEED,
+    COMMIT_TIMESTAMPS,
+    DELETION_VECTORS,
+    check_properties,
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Target:
+    dataset: Dataset
+    log: Log
+    snapshot: Snapshot | None
+    retention: RetentionPolicy | None
+
+    @property
+    def name(self) -> str:
+        return self.dataset.name
+
+    @cached_property
+    def standing(self) -> Standing:
+        found = standing(self.snapshot)
+        if found.content.get("kind") == "bronze" and self.dataset.kind != "bronze":
+            raise DeclarationError(
+                f"{self.name}: a bronze table lies there, and nothing empties bronze. "
+                "Give this dataset another name."
+            )
+        return found
+
+    @cached_property
+    def properties(self) -> dict[str, str]:
+        dataset = self.dataset
+        kept = self.retention.properties(self.name) if self.retention else {}
+        wanted = {CHANGE_FEED: "true", COMMIT_TIMESTAMPS: "true"}
+        wanted |= check_properties(self.name, kept) | dict(dataset.properties)
+        stated = self.snapshot is not None and DELETION_VECTORS in self.snapshot.metadata.properties
+        if dataset.deletion_vectors or stated or DELETION_VECTORS in wanted:
+            wanted[DELETION_VECTORS] = str(dataset.deletion_vectors).lower()
+        return wanted
+
+    @property
+    def has_other_properties(self) -> bool:
+        if self.snapshot is None:
+            return False
+        return not self.properties.items() <= self.snapshot.metadata.properties.items()
+
+    @property
+    def has_other_partitioning(self) -> bool:
+        stored = self.snapshot.metadata.partition_by if self.snapshot else self.dataset.partition_by
+        return stored != self.dataset.partition_by
+
+    def replacing(self, schema: Mapping[str, Any], order_by: Sequence[str] = ()) -> Transaction:
+        """A transaction for a table of exactly these columns."""
+        wanted = Metadata.new(self.name, schema, self.dataset.partition_by, self.properties)
+        if self.snapshot is not None:
+            metadata = self.snapshot.metadata.with_properties(self.properties)
+            same = list(metadata.schema.items()) == list(wanted.schema.items())
+            keeps = same and not self.has_other_partitioning
+            wanted = metadata if keeps else metadata.with_schema(schema, self.dataset.partition_by)
+        return Transaction(self.log, self.snapshot, wanted, order_by=order_by)
+
+    def extending(self, schema: Mapping[str, Any], order_by: Sequence[str] = ()) -> Transaction:
+        """A transaction that keeps the rows, and adds any of these columns that are new."""
+        if self.snapshot is None:
+            return self.replacing(schema, order_by)
+        metadata = self.snapshot.metadata.with_properties(self.properties)
+        if conditions(metadata) != conditions(self.snapshot.metadata):
+            for rows in batches(scan(self.snapshot)):
+                check_rows(metadata, rows)
+        metadata = metadata.with_added_columns(schema)
+        return Transaction(self.log, self.snapshot, metadata, order_by=order_by, may_rewrite=True)

@@ -1,0 +1,181 @@
+"""A view's step: skip it, apply its inputs' changes, or rebuild it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import polars as pl
+
+from lakehouse_assets.algebra.code_digest import digest_of
+from lakehouse_assets.algebra.evaluation import evaluate
+from lakehouse_assets.algebra.nodes import Keyed
+from lakehouse_assets.algebra.query import call, read_query
+from lakehouse_assets.algebra.unprovable import Unprovable
+from lakehouse_assets.algebra.view_plan import ViewPlan
+from lakehouse_assets.delta.actions import Json
+from lakehouse_assets.delta.keyed import KeyedRows
+from lakehouse_assets.delta.scanning import scan
+from lakehouse_assets.delta.snapshot import Snapshot
+from lakehouse_assets.delta.state import MissingStateError, Standing, StateDraft
+from lakehouse_assets.delta.transaction import Transaction
+from lakehouse_assets.errors import DataError
+from lakehouse_assets.model.dataset import Strategy
+from lakehouse_assets.refresh.cursors import Input
+from lakehouse_assets.refresh.decisions import Decision, Movement, decide_view
+from lakehouse_assets.refresh.estimates import estimate
+from lakehouse_assets.refresh.increment import Increment
+from lakehouse_assets.refresh.replacing import replace_rows
+from lakehouse_assets.refresh.step import Done, committed
+from lakehouse_assets.refresh.target import Target
+
+
+class ViewStep:
+    def __init__(
+        self, target: Target, inputs: Sequence[Snapshot], strategy: Strategy, *, reset: bool
+    ) -> None:
+        dataset = target.dataset
+        assert dataset.function is not None
+        self._target, self._function = target, dataset.function
+        try:
+            self._standing = target.standing
+        except MissingStateError:
+            self._standing = Standing({})
+        stored = self._stored = self._standing.content
+        cursors = stored.get("inputs", []) if stored.get("kind") == "view" else []
+        cursors = cursors if len(cursors) == len(inputs) else [None] * len(inputs)
+        self.inputs: Sequence[Input] = [Input(*pair) for pair in zip(inputs, cursors, strict=True)]
+        query = read_query(self._function, [each.metadata.schema for each in inputs])
+        self.plan = plan = None if query.root is None else ViewPlan(query.root)
+        self._columns = (
+            plan.source_columns
+            if plan
+            else {number: each.metadata.schema.names() for number, each in enumerate(inputs)}
+        )
+        self._definition = self._describe(dataset.version or query.fingerprint, query.fingerprint)
+        movements = [self._movement(number) for number in self._columns]
+        invalid = "It was reset." if reset else self._invalid()
+        changed = {n: each.changed_rows for n, each in zip(self._columns, movements, strict=True)}
+        estimates = {}
+        if plan and target.snapshot and not invalid and any(changed.values()):
+            sizes = {number: self.inputs[number].rows for number in changed}
+            estimates = estimate(plan, sizes, changed, target.snapshot.rows or 0)
+        self.decision = decide_view(
+            strategy=strategy,
+            invalid=invalid,
+            obstacle=query.obstacle or self._state_obstacle(),
+            inputs=movements,
+            estimates=estimates,
+        )
+        self.operators = tuple(plan.treatments()) if plan else (f"opaque: {query.obstacle}",)
+        self.warnings: list[str] = []
+        self.follows_changes = plan is not None and strategy != "rebuild"
+        self.work: object = self._definition, [each.cursor["files"] for each in self.inputs]
+
+    def carry_out(self) -> Done:
+        decision = self.decision
+        if decision.mode == "incremental":
+            try:
+                return self._apply_changes()
+            except Unprovable as obstacle:
+                reason = f"The change could not be applied: {obstacle}."
+                decision = replace(decision, mode="rebuild", reason=reason)
+        return self._rebuild(decision)
+
+    def plain_rows(self) -> pl.LazyFrame:
+        """The function over its whole inputs, by Polars alone."""
+        return call(self._function, [scan(each.snapshot) for each in self.inputs])
+
+    def settled_rows(self) -> tuple[pl.LazyFrame, Mapping[Keyed, pl.DataFrame]]:
+        """The same, with ties broken as every refresh breaks them, and with helper state."""
+        if self.plan is None or not (self.plan.stateful or self.plan.breaks_ties):
+            return self.plain_rows(), {}
+        return evaluate(self.plan, lambda number, names: scan(self.inputs[number].snapshot, names))
+
+    def _apply_changes(self) -> Done:
+        plan, target = self.plan, self._target
+        assert plan is not None
+        helpers = {
+            node: KeyedRows(target.log, list(node.keys), self._stored["state"][name])
+            for node, name in plan.stateful.items()
+        }
+        increment = Increment(plan, self.inputs, helpers)
+        with target.extending({}, target.dataset.keys) as transaction:
+            helpers |= increment.stage(transaction, target.dataset.keys)
+            transaction.state = self._state(helpers)
+            reason = " ".join([self.decision.reason, *increment.notes()])
+            return committed(transaction, replace(self.decision, reason=reason))
+
+    def _rebuild(self, decision: Decision) -> Done:
+        target, keys = self._target, self._target.dataset.keys
+        rows, states = self.settled_rows()
+        if missing := [key for key in keys if key not in rows.collect_schema()]:
+            raise DataError(
+                f'{target.name}: the key column "{missing[0]}" is not among the function\'s '
+                f"columns: {rows.collect_schema().names()}."
+            )
+
+        def state(transaction: Transaction) -> StateDraft:
+            fresh = {node: KeyedRows(target.log, list(node.keys)) for node in states}
+            return self._state({n: fresh[n].replacing(transaction, states[n]) for n in states})
+
+        return replace_rows(target, rows, keys, state, decision)
+
+    def _state(self, helpers: Mapping[Keyed, KeyedRows]) -> StateDraft:
+        names = self.plan.stateful if self.plan else {}
+        return StateDraft(
+            {
+                "kind": "view",
+                **self._definition,
+                "inputs": [each.cursor for each in self.inputs],
+                "state": {name: list(helpers[node].parts) for node, name in names.items()},
+            }
+        )
+
+    def _describe(self, fingerprint: str, plan_digest: str) -> Json:
+        def column(number: int, name: str) -> list[str]:
+            found = self.inputs[number].snapshot.metadata.columns[name]
+            return [name, found.physical_name, str(found.dtype)]
+
+        has_state = self.plan is not None and bool(self.plan.stateful)
+        return {
+            "fingerprint": fingerprint,
+            "reads": digest_of(
+                [[column(n, c) for c in names] for n, names in self._columns.items()]
+            ),
+            "gives": digest_of(list(self.plan.root.schema.items())) if self.plan else None,
+            "keys": list(self._target.dataset.keys),
+            # Helper state fits one plan only, even where `version` vouches for the rows.
+            "state_for": plan_digest if has_state else None,
+        }
+
+    def _invalid(self) -> str | None:
+        target, stored = self._target, self._stored
+        if target.snapshot is None:
+            return "This is its first build."
+        if stored.get("kind") != "view":
+            return "No helper state says that a refresh of this view wrote the table."
+        if self._standing.edited:
+            return f"Another writer changed the view, in {self._standing.edited}."
+        causes = {
+            "fingerprint": "Its version changed."
+            if target.dataset.version
+            else "Its function changed.",
+            "reads": "The input columns that it uses changed.",
+            "gives": "Its columns changed.",
+            "keys": "Its keys changed.",
+        }
+        changed = (
+            cause for part, cause in causes.items() if stored[part] != self._definition[part]
+        )
+        return next(changed, "Its partitioning changed." if target.has_other_partitioning else None)
+
+    def _state_obstacle(self) -> str | None:
+        if self._stored.get("state_for") == self._definition["state_for"]:
+            return None
+        return "its helper state was made for another plan; this rebuild renews it"
+
+    def _movement(self, number: int) -> Movement:
+        source = self.inputs[number]
+        movement = source.movement(self._columns[number])
+        if movement.changed_rows and (restore := source.restore):
+            return replace(movement, lost=f"{movement.name} was restored, in {restore}.")
+        return movement
