@@ -1,4 +1,5 @@
 import importlib
+import re
 import warnings
 from pathlib import Path
 
@@ -107,3 +108,11 @@ def test_the_workspace_names_the_shops_definitions():
     defs = getattr(importlib.import_module(location["module_name"]), location["attribute"])
     dg.Definitions.validate_loadable(defs)
     assert key("gold.daily_revenue") in defs.resolve_all_asset_keys()
+
+
+def test_the_manuals_examples_run():
+    manual = (Path(__file__).parents[2] / "docs/dagster.md").read_text()
+    names = {}
+    for example in re.findall(r"```python\n(.*?)```", manual, re.DOTALL):
+        exec(example, names)
+    dg.Definitions.validate_loadable(names["defs"])

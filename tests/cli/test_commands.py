@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+import re
 import socket
 from decimal import Decimal
 
@@ -146,3 +147,11 @@ def test_init_keeps_the_files_that_are_there(lakehouse, tmp_path):
     assert "README.md" not in written.stdout
     assert (tmp_path / "mine/inbox/orders/001.csv").is_file()
     assert "cd mine && lakehouse run --landing inbox" in written.stderr
+
+
+def test_the_new_projects_readme_works(lakehouse, project, capsys):
+    blocks = dict(re.findall(r"```(\w+)\n(.*?)```", (project / "README.md").read_text(), re.DOTALL))
+    (project / ".lakehouse/landing/orders/002.csv").write_text(blocks["csv"])
+    lakehouse("run")
+    exec(blocks["python"], {})
+    assert "45.50" in capsys.readouterr().out
