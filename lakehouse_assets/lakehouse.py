@@ -23,7 +23,7 @@ Reset = Dataset | str | Iterable[Dataset | str]
 
 
 class Lakehouse:
-    """The tables under `root`. Files land under `landing`, by default `<root>/_landing`."""
+    """The tables under `root`, and the files that arrive under `landing`."""
 
     def __init__(
         self,

@@ -8,7 +8,7 @@ import dagster as dg
 from pydantic import Field
 
 from lakehouse_assets.errors import DeclarationError
-from lakehouse_assets.resources.locations import default_landing, default_root
+from lakehouse_assets.model.locations import default_landing, default_root
 
 
 class Storage(dg.ConfigurableResource[Any]):

@@ -6,7 +6,7 @@ import dagster as dg
 
 from lakehouse_assets.assets.definitions import DATASETS_KEY, STORAGE_KEY
 from lakehouse_assets.model.dataset import Dataset
-from lakehouse_assets.resources.locations import default_landing, default_root
+from lakehouse_assets.model.locations import default_landing, default_root
 
 
 def find_pipeline(module: ModuleType) -> tuple[dg.Definitions | None, tuple[Dataset, ...]]:

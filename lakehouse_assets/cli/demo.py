@@ -5,7 +5,7 @@ import click
 from lakehouse_assets.cli import options
 from lakehouse_assets.cli.instance import dagster_home
 from lakehouse_assets.cli.output import print_reports
-from lakehouse_assets.resources.locations import default_landing, default_root
+from lakehouse_assets.model.locations import default_landing, default_root
 from lakehouse_assets.shop import delivery
 
 

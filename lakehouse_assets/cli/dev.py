@@ -11,7 +11,7 @@ import click
 from lakehouse_assets.cli import options
 from lakehouse_assets.cli.instance import dagster_home
 from lakehouse_assets.cli.project import open_project
-from lakehouse_assets.resources.locations import absolute
+from lakehouse_assets.model.locations import absolute
 from lakehouse_assets.schedules.launch import record_launch
 
 PIPELINE_VARIABLE = "_LAKEHOUSE_DEV_PIPELINE"

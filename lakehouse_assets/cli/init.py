@@ -8,7 +8,7 @@ import click
 from lakehouse_assets.cli import options
 from lakehouse_assets.cli.output import print_records
 from lakehouse_assets.cli.project import PIPELINE_FILE
-from lakehouse_assets.resources.locations import HOME, default_landing, default_root, is_url
+from lakehouse_assets.model.locations import HOME, default_landing, default_root, is_url
 
 _TEMPLATE = Path(__file__).parent / "template"
 

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from lakehouse_assets.resources.locations import HOME
+from lakehouse_assets.model.locations import HOME
 
 _SETTINGS = """\
 telemetry:

@@ -6,7 +6,7 @@ import click
 
 from lakehouse_assets.errors import LakehouseError
 from lakehouse_assets.model.dataset import Strategy
-from lakehouse_assets.resources.locations import default_landing, default_root
+from lakehouse_assets.model.locations import default_landing, default_root
 
 
 class Command(click.Command):

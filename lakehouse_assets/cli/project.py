@@ -16,8 +16,8 @@ import click
 
 from lakehouse_assets.errors import DeclarationError, LakehouseError
 from lakehouse_assets.model.dataset import Dataset
+from lakehouse_assets.model.locations import absolute
 from lakehouse_assets.model.pipeline import gather
-from lakehouse_assets.resources.locations import absolute
 
 if TYPE_CHECKING:
     import dagster as dg

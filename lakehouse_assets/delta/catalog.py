@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from lakehouse_assets.delta.log import Log
-from lakehouse_assets.delta.store import absolute, is_url, open_store
+from lakehouse_assets.delta.store import open_store
+from lakehouse_assets.model.locations import absolute, is_url
 from lakehouse_assets.model.names import qualified_name
 
 

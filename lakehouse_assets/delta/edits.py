@@ -6,11 +6,12 @@ import polars as pl
 
 from lakehouse_assets.algebra.dsl.expressions import is_row_wise, without_selectors
 from lakehouse_assets.algebra.multisets import differs
+from lakehouse_assets.delta.merging import exchange
 from lakehouse_assets.delta.scanning import PLACE, located
 from lakehouse_assets.delta.skipping import files_matching, partitions_matching
 from lakehouse_assets.delta.snapshot import Snapshot
 from lakehouse_assets.delta.transaction import Rows, Transaction, batches
-from lakehouse_assets.errors import DataError
+from lakehouse_assets.errors import DataError, DeclarationError
 
 _NEW = "__lh_new_"
 
@@ -41,16 +42,33 @@ def update_where(
 def overwrite_where(
     transaction: Transaction, snapshot: Snapshot, rows: Rows, where: pl.Expr
 ) -> None:
-    delete_where(transaction, snapshot, where)
-    transaction.fit(pl.DataFrame(schema=rows.collect_schema()))
-    for batch in map(transaction.fit, batches(rows)):
-        outside = batch.remove(where)
-        if outside.height:
-            raise DataError(
-                f"{snapshot.name}: a new row lies outside where={where}: "
-                f"{outside.row(0, named=True)}. Filter the rows, or widen the condition."
-            )
-        transaction.insert(batch)
+    if not is_row_wise(where, snapshot.metadata.schema):
+        raise DeclarationError(f"{snapshot.name}: overwrite's where must look at each row alone.")
+    if not transaction.has_feed:
+        delete_where(transaction, snapshot, where)
+        for batch in batches(rows):
+            transaction.insert(_inside(transaction, batch, where))
+        return
+    # Both sides are held in memory, so that the feed leaves out the rows that stay.
+    new = _inside(transaction, rows.lazy().collect(), where)
+    if old := list(_matching(transaction, snapshot, where, {})):
+        exchange(transaction, _widened(transaction, pl.concat(old)), new, ())
+    else:
+        transaction.insert(new)
+
+
+def _widened(transaction: Transaction, located: pl.DataFrame) -> pl.DataFrame:
+    return transaction.fit(located.drop(PLACE)).hstack(located.select(PLACE))
+
+
+def _inside(transaction: Transaction, rows: pl.DataFrame, where: pl.Expr) -> pl.DataFrame:
+    fitted = transaction.fit(rows)
+    if (outside := fitted.remove(where)).height:
+        raise DataError(
+            f"{transaction.log.name}: a new row lies outside where={where}: "
+            f"{outside.row(0, named=True)}. Filter the rows, or widen the condition."
+        )
+    return fitted
 
 
 def _matching(

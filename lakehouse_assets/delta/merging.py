@@ -17,6 +17,7 @@ from lakehouse_assets.delta.transaction import Transaction
 from lakehouse_assets.errors import DataError
 
 IS_DELETE = "__lh_is_delete"
+UNIQUE_KEYS_ADVICE = "The table declares it unique in keys: mend the function, or drop keys."
 _INDEX = "__lh_index"
 
 

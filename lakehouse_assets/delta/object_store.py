@@ -9,7 +9,7 @@ import obstore
 from obstore.exceptions import AlreadyExistsError, BaseError
 from obstore.store import from_url
 
-from lakehouse_assets.delta.store import is_url
+from lakehouse_assets.model.locations import is_url
 
 # obstore takes these apart from the store's own settings.
 _CLIENT_OPTIONS = ("allow_http", "allow_invalid_certificates", "timeout", "connect_timeout")

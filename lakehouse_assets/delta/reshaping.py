@@ -21,8 +21,8 @@ _ARROW_TYPES = {
     "long": pa.int64(),
     "float": pa.float32(),
     "double": pa.float64(),
-    "string": pa.large_string(),
-    "binary": pa.large_binary(),
+    "string": pa.string(),
+    "binary": pa.binary(),
     "date": pa.date32(),
     "timestamp": pa.timestamp("us", "UTC"),
     "timestamp_ntz": pa.timestamp("us"),
@@ -44,7 +44,7 @@ def _arrow_type(kind: Any, mapping: str) -> pa.DataType:
         case {"type": "struct", "fields": fields}:
             return pa.struct([arrow_field(field, mapping) for field in fields])
         case {"type": "array", "elementType": element}:
-            return pa.large_list(_arrow_type(element, mapping))
+            return pa.list_(_arrow_type(element, mapping))
         case {"type": "map", "keyType": key, "valueType": value}:
             return pa.map_(_arrow_type(key, mapping), _arrow_type(value, mapping))
         case str() if kind.startswith("decimal"):
@@ -84,8 +84,8 @@ def reshape(values: pa.Array, kind: Any, *, source: str, target: str) -> pa.Arra
         ]
         return pa.StructArray.from_arrays(children, fields=list(wanted), mask=mask)
     if kind["type"] == "array":
-        offsets, elements = values.offsets.cast(pa.int64()), values.values
+        offsets, elements = values.offsets.cast(pa.int32()), values.values
         elements = inner(elements, kind["elementType"])
-        return pa.LargeListArray.from_arrays(offsets, elements, wanted, mask=mask)
+        return pa.ListArray.from_arrays(offsets, elements, wanted, mask=mask)
     keys, items = inner(values.keys, kind["keyType"]), inner(values.items, kind["valueType"])
     return pa.MapArray.from_arrays(values.offsets, keys, items, wanted, mask=mask)

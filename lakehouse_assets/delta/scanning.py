@@ -8,10 +8,10 @@ from polars.io.plugins import register_io_source
 from lakehouse_assets.algebra.multisets import having_keys
 from lakehouse_assets.delta.actions import DataFile
 from lakehouse_assets.delta.reading import POSITION, Reader, read_footer
+from lakehouse_assets.delta.row_groups import row_ranges
 from lakehouse_assets.delta.skipping import (
     files_matching,
     files_with_values,
-    row_ranges,
     wanted_values,
 )
 from lakehouse_assets.delta.snapshot import Snapshot
@@ -72,24 +72,24 @@ def find_keys(
     source, numbers = reader(snapshot, columns), _numbers(snapshot)
     # One filter is enough for Polars to decode the other columns of few rows.
     filters = {name: values for name, values in wanted.items() if not values.dtype.is_float()}
-    sharpest = max(filters, key=lambda name: len(filters[name]), default=None)
-    for batch in _bounded(files_with_values(metadata, snapshot.files, wanted)):
-        frames = []
-        for file in batch:
-            footer = read_footer(snapshot.log, file).parquet
-            if ranges := row_ranges(footer, metadata.columns, wanted):
-                whole = ranges == [(0, footer.num_rows - 1)]
-                rows = source.positioned(file, ranges=None if whole else ranges)
-                if sharpest is not None:
-                    values = filters[sharpest]
-                    chosen = pl.col(sharpest).is_in(
-                        values.implode(), nulls_equal=values.has_nulls()
-                    )
-                    rows = rows.filter(chosen)
-                frames.append(_numbered(rows, numbers[file]))
-        if frames:
-            rows = pl.concat(frames)
-            yield (rows if keys.columns == [sharpest] else having_keys(rows, keys)).collect()
+    sharpest = max(filters, key=lambda name: _sharpness(filters[name]), default=None)
+    files = files_with_values(metadata, snapshot.files, wanted)
+    footers = {file: read_footer(snapshot.log, file).parquet for file in files}
+    spans = dict(zip(files, row_ranges([*footers.values()], metadata.columns, wanted), strict=True))
+
+    def candidates(file: DataFile) -> pl.LazyFrame:
+        is_whole = spans[file] == [(0, footers[file].num_rows - 1)]
+        rows = source.positioned(file, ranges=None if is_whole else spans[file])
+        return _numbered(rows, numbers[file])
+
+    for batch in _bounded([file for file in files if spans[file]]):
+        rows = pl.concat(map(candidates, batch))
+        if sharpest is not None:
+            values = filters[sharpest]
+            rows = rows.filter(
+                pl.col(sharpest).is_in(values.implode(), nulls_equal=values.has_nulls())
+            )
+        yield (rows if keys.columns == [sharpest] else having_keys(rows, keys)).collect()
 
 
 def collect_keys(
@@ -102,6 +102,11 @@ def collect_keys(
     everything = (rows.collect() for rows in located(snapshot, snapshot.files))
     found = everything if keys is None else find_keys(snapshot, keys, names)
     return pl.concat([nothing, *(rows.select(nothing.columns) for rows in found)])
+
+
+def _sharpness(values: pl.Series) -> float:
+    """Many distinct values pick few rows each; integers are the cheapest to decode."""
+    return len(values) * (1.5 if values.dtype.is_integer() else 1)
 
 
 def _numbers(snapshot: Snapshot) -> dict[DataFile, int]:

@@ -1,11 +1,10 @@
-"""Which files, and which of their row groups, can hold the rows that are wanted."""
+"""Which files can hold the rows that are wanted."""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache, reduce
 from operator import and_, or_
 
 import polars as pl
-import pyarrow.parquet as pq
 
 from lakehouse_assets.algebra.dsl.conditions import (
     AllOf,
@@ -19,7 +18,6 @@ from lakehouse_assets.algebra.dsl.conditions import (
 )
 from lakehouse_assets.delta.actions import DataFile
 from lakehouse_assets.delta.metadata import Metadata
-from lakehouse_assets.delta.schema import Column
 from lakehouse_assets.delta.statistics import HAS_NULLS, HAS_VALUES, HIGH, LOW, bounds, is_bounded
 
 Wanted = Mapping[str, pl.Series]
@@ -39,7 +37,7 @@ def files_with_values(
 ) -> list[DataFile]:
     for name, values in wanted.items():
         if files:
-            files = _chosen(files, _can_hold(_bounds(metadata, files, name), values))
+            files = _chosen(files, can_hold(_bounds(metadata, files, name), values))
     return list(files)
 
 
@@ -62,56 +60,6 @@ def partitions_matching(
     return _chosen(files, values.select(condition.expression.fill_null(False)).to_series())
 
 
-def row_ranges(
-    footer: pq.FileMetaData, columns: Mapping[str, Column], wanted: Wanted
-) -> list[tuple[int, int]]:
-    """The first and last position of each run of row groups that can hold the values."""
-    groups = [footer.row_group(index) for index in range(footer.num_row_groups)]
-    possible = pl.Series([True] * len(groups), dtype=pl.Boolean)
-    leaves = {footer.schema.column(index).path: index for index in range(footer.num_columns)}
-    for name, values in wanted.items():
-        index = leaves.get(columns[name].physical_name)
-        if index is not None and (found := _group_bounds(groups, index, values.dtype)) is not None:
-            possible &= _can_hold(found, values)
-    ranges: list[tuple[int, int]] = []
-    start = 0
-    for group, keep in zip(groups, possible, strict=True):
-        if keep and group.num_rows:
-            first = ranges.pop()[0] if ranges and ranges[-1][1] == start - 1 else start
-            ranges.append((first, start + group.num_rows - 1))
-        start += group.num_rows
-    return ranges
-
-
-def _group_bounds(
-    groups: Sequence[pq.RowGroupMetaData], index: int, dtype: pl.DataType
-) -> pl.DataFrame | None:
-    stats = [group.column(index).statistics for group in groups]
-    if not stats or not all(each is not None and each.has_min_max for each in stats):
-        return None
-    logical = str(stats[0].logical_type)
-    if dtype.is_signed_integer() and "isSigned=false" not in logical:
-        raw: pl.DataType = pl.Int64()
-    elif (dtype == pl.Date and logical == "Date") or (
-        dtype == pl.Datetime and "microseconds" in logical
-    ):
-        raw = pl.Int64()
-    elif dtype == pl.String:
-        raw = pl.Binary()
-    else:
-        return None
-    return pl.DataFrame(
-        [
-            pl.Series(LOW, [each.min_raw for each in stats], raw).cast(dtype, strict=False),
-            pl.Series(HIGH, [each.max_raw for each in stats], raw).cast(dtype, strict=False),
-            pl.Series(
-                HAS_NULLS, [not each.has_null_count or each.null_count > 0 for each in stats]
-            ),
-            pl.Series(HAS_VALUES, [True] * len(stats)),
-        ]
-    )
-
-
 def _bounds(metadata: Metadata, files: Sequence[DataFile], name: str) -> pl.DataFrame:
     return bounds(files, metadata.columns[name], partition=name in metadata.partition_by)
 
@@ -120,7 +68,7 @@ def _chosen(files: Sequence[DataFile], mask: pl.Series) -> list[DataFile]:
     return [file for file, keep in zip(files, mask, strict=True) if keep]
 
 
-def _can_hold(found: pl.DataFrame, wanted: pl.Series) -> pl.Series:
+def can_hold(found: pl.DataFrame, wanted: pl.Series) -> pl.Series:
     values = wanted.drop_nulls()
     by_null = found[HAS_NULLS] & wanted.has_nulls()
     if values.is_empty():
@@ -159,7 +107,7 @@ def _passes(test: Test, found: pl.DataFrame) -> pl.Series:
         case IsNull(negated=negated):
             return found[HAS_VALUES if negated else HAS_NULLS]
         case OneOf(values=values) if is_bounded(dtype):
-            return _can_hold(found, values.unique().sort(nulls_last=True))
+            return can_hold(found, values.unique().sort(nulls_last=True))
         case Comparison(operator=operator, value=value) if is_bounded(dtype):
             if dtype.is_float():
                 # NaN is above every number, and other writers leave it out of the maximum.

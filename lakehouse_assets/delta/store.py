@@ -1,13 +1,12 @@
 """The folder of one table. Paths are relative to it, and failures are `OSError`."""
 
 import os
-import re
 import uuid
 from collections.abc import Mapping
 from pathlib import Path
 from typing import IO, Any, Protocol
-from urllib.parse import urlparse
-from urllib.request import url2pathname
+
+from lakehouse_assets.model.locations import absolute, is_url
 
 
 class Store(Protocol):
@@ -36,18 +35,6 @@ class Store(Protocol):
         """The names in a folder; none if it is missing."""
 
     def modified_ms(self, path: str) -> int: ...
-
-
-def is_url(location: str) -> bool:
-    return re.match(r"[A-Za-z][A-Za-z0-9+.-]+:/", location) is not None
-
-
-def absolute(location: str | os.PathLike[str]) -> str:
-    """An absolute local path, or an object store's URL."""
-    text = os.fspath(location)
-    if text.startswith("file:"):
-        text = url2pathname(urlparse(text).path)
-    return text.rstrip("/") if is_url(text) else str(Path(text).expanduser().absolute())
 
 
 def open_store(location: str, options: Mapping[str, str] | None = None) -> Store:

@@ -17,6 +17,7 @@ from lakehouse_assets.delta.fitting import fit
 from lakehouse_assets.delta.history import history, past_snapshot
 from lakehouse_assets.delta.log import Log
 from lakehouse_assets.delta.metadata import Metadata
+from lakehouse_assets.delta.replacing import replace_rows
 from lakehouse_assets.delta.scanning import skipping_scan
 from lakehouse_assets.delta.schema import CHANGE_TYPE
 from lakehouse_assets.delta.snapshot import Snapshot, existing, load_snapshot
@@ -109,12 +110,10 @@ class Table:
         """Replace all rows, or those that `where` picks; the new rows must then satisfy it."""
 
         def work(transaction: Transaction, snapshot: Snapshot) -> None:
-            if where is not None:
+            if where is None:
+                replace_rows(transaction, frame)
+            else:
                 edits.overwrite_where(transaction, snapshot, frame, where)
-                return
-            transaction.concerns = list
-            transaction.swap_files(snapshot.files)
-            transaction.insert(frame)
 
         return self._write(
             "WRITE",

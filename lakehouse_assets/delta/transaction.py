@@ -88,6 +88,10 @@ class Transaction:
     def changes_data(self) -> bool:
         return bool(self.rows_added or self.rows_removed or self._removed or self._restored)
 
+    @property
+    def has_feed(self) -> bool:
+        return self._uses("changeDataFeed", properties.CHANGE_FEED)
+
     def put(self, path: str, content: bytes | memoryview) -> None:
         """Stage a file that the commit will name."""
         self._staged.append(path)
@@ -138,6 +142,13 @@ class Transaction:
         """The swapped files are not the true change; `declare_change` will state it."""
         self.rows_added = self.rows_removed = 0
         self._has_unrecorded = False
+
+    def keep_files(self) -> None:
+        """The rows are as they were, so the swap is called off."""
+        for file in self._data.close():
+            self.log.store.delete(file.path)
+        del self._data
+        self._removed.clear()
 
     def declare_change(self, change: Change, keys: Sequence[str]) -> None:
         sides = (
@@ -249,7 +260,7 @@ class Transaction:
         self.rows_removed += located.height
 
     def _record(self, rows: pl.DataFrame, kind: str) -> None:
-        if self._uses("changeDataFeed", properties.CHANGE_FEED):
+        if self.has_feed:
             if self._has_unrecorded:
                 raise AssertionError("A commit's change files must hold all of its changes.")
             self._records_changes = True

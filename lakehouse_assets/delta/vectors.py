@@ -6,6 +6,7 @@ import struct
 import uuid
 import zlib
 from collections.abc import Sequence
+from types import SimpleNamespace
 
 import polars as pl
 import pyarrow as pa
@@ -89,7 +90,10 @@ def encode_vectors(vectors: Sequence[BitMap64]) -> tuple[str, bytes, list[Json]]
 def to_series(positions: BitMap64) -> pl.Series:
     buffer = pa.py_buffer(positions.to_array())
     values = pa.Array.from_buffers(pa.uint64(), len(positions), [None, buffer])
-    return pl.Series(values).cast(pl.get_index_type())
+    # Handed a pyarrow array itself, Polars first imports pyarrow.compute, which takes 50 ms.
+    return pl.Series(SimpleNamespace(__arrow_c_array__=values.__arrow_c_array__)).cast(
+        pl.get_index_type()
+    )
 
 
 def from_series(positions: pl.Series) -> BitMap64:

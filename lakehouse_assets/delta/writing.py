@@ -1,5 +1,6 @@
 """Rows into Parquet files of a sensible size, with bounded memory."""
 
+import base64
 import io
 import uuid
 from collections import defaultdict
@@ -27,9 +28,11 @@ _SIZE_UNITS = {"k": 10, "m": 20, "g": 30}
 _Partition = tuple[str | None, ...]
 
 
-def parquet_bytes(rows: pl.DataFrame) -> memoryview:
+def parquet_bytes(rows: pl.DataFrame, footer: dict[str, str] | None = None) -> memoryview:
     buffer = io.BytesIO()
-    rows.write_parquet(buffer, compression_level=1, row_group_size=_row_group_rows(rows))
+    rows.write_parquet(
+        buffer, compression_level=1, row_group_size=_row_group_rows(rows), metadata=footer
+    )
     return buffer.getbuffer()
 
 
@@ -116,15 +119,17 @@ class FileWriter:
         zoned = any("time_zone='" in str(column.dtype) for column in self._columns)
         if zoned:
             rows = rows.cast({name: _in_utc(dtype) for name, dtype in rows.schema.items()})
+        schema = pa.schema([arrow_field(column.field, mapping) for column in self._columns])
         if mapping == "none":
-            return parquet_bytes(rows)
+            # Polars would note 64-bit lists, in which delta-rs cannot add a struct field later.
+            noted = {"ARROW:schema": base64.b64encode(schema.serialize()).decode()}
+            return parquet_bytes(rows, noted if any(d.is_nested() for d in rows.dtypes) else None)
         arrays = [
             reshape(
                 rows[c.name].rechunk().to_arrow(), c.field["type"], source="none", target=mapping
             )
             for c in self._columns
         ]
-        schema = pa.schema([arrow_field(column.field, mapping) for column in self._columns])
         buffer = io.BytesIO()
         table = pa.Table.from_arrays(arrays, schema=schema)
         pq.write_table(table, buffer, compression="zstd", row_group_size=_row_group_rows(rows))

@@ -9,6 +9,7 @@ from lakehouse_assets.algebra.query import call, digests_for, read_query, read_w
 from lakehouse_assets.algebra.unprovable import Unprovable
 from lakehouse_assets.delta.actions import Json
 from lakehouse_assets.delta.keyed import KeyedRows
+from lakehouse_assets.delta.replacing import replace_rows
 from lakehouse_assets.delta.scanning import scan
 from lakehouse_assets.delta.snapshot import Snapshot
 from lakehouse_assets.delta.state import MissingStateError, StateDraft, standing
@@ -17,7 +18,6 @@ from lakehouse_assets.model.writes import Upsert
 from lakehouse_assets.refresh import new_rows
 from lakehouse_assets.refresh.cursors import Input
 from lakehouse_assets.refresh.decisions import decide_accumulating, reset_advice
-from lakehouse_assets.refresh.replacing import replace_rows
 from lakehouse_assets.refresh.step import Done, committed
 from lakehouse_assets.refresh.target import Target
 from lakehouse_assets.refresh.upsert import Events
@@ -72,10 +72,12 @@ class AccumulatingStep:
         if isinstance(self._write, Upsert):
             return self._upsert(self._write, rows, lookups, content)
         result = call(self._function, [rows.drop(ARRIVAL), *lookups])
-        if not self._stored:
-            return replace_rows(target, result, (), lambda _: StateDraft(content), self.decision)
-        with target.extending(result.collect_schema()) as transaction:
-            transaction.insert(result)
+        begin = target.extending if self._stored else target.replacing
+        with begin(result.collect_schema()) as transaction:
+            if self._stored:
+                transaction.insert(result)
+            else:
+                replace_rows(transaction, result)
             transaction.state = StateDraft(content)
             return committed(transaction, self.decision)
 
@@ -101,14 +103,12 @@ class AccumulatingStep:
                     " Give lh.Upsert a sequence_by that tells them apart."
                 ) from None
             events = Events(target.name, write, run_with(root, rows, ARRIVAL).collect())
-        table, marked = events.first_load()
-        return replace_rows(
-            target,
-            table,
-            write.keys,
-            lambda txn: StateDraft(content | {"marks": events.remember(txn, marks, marked).parts}),
-            self.decision,
-        )
+        table, winners = events.first_load()
+        with target.replacing(table.schema, write.keys) as transaction:
+            replace_rows(transaction, table, write.keys)
+            marks = events.remember(transaction, marks, winners)
+            transaction.state = StateDraft(content | {"marks": marks.parts})
+            return committed(transaction, self.decision)
 
     def _stored_state(self, *, reset: bool) -> Json:
         target = self._target

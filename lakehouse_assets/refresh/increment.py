@@ -13,13 +13,12 @@ from lakehouse_assets.algebra.view_plan import ViewPlan
 from lakehouse_assets.delta.failures import summary
 from lakehouse_assets.delta.fitting import fit_column
 from lakehouse_assets.delta.keyed import KeyedRows
-from lakehouse_assets.delta.merging import check_unique, exchange
+from lakehouse_assets.delta.merging import UNIQUE_KEYS_ADVICE, check_unique, exchange
 from lakehouse_assets.delta.scanning import PLACE, collect_keys, reader, scan
 from lakehouse_assets.delta.snapshot import Snapshot
 from lakehouse_assets.delta.transaction import Transaction
 from lakehouse_assets.errors import LakehouseError
 from lakehouse_assets.refresh.cursors import Input
-from lakehouse_assets.refresh.replacing import UNIQUE_KEYS_ADVICE
 
 _NOT_THERE = "a row to be removed is not in the table"
 

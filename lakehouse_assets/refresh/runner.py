@@ -18,7 +18,6 @@ from lakehouse_assets.delta.log import Log
 from lakehouse_assets.delta.schema import stored_schema
 from lakehouse_assets.delta.snapshot import Snapshot, find_snapshot, load_snapshot
 from lakehouse_assets.delta.state import standing
-from lakehouse_assets.delta.store import absolute
 from lakehouse_assets.errors import (
     ConflictError,
     DataError,
@@ -27,6 +26,7 @@ from lakehouse_assets.errors import (
     LakehouseError,
 )
 from lakehouse_assets.model.dataset import Dataset, RetentionPolicy, Strategy
+from lakehouse_assets.model.locations import absolute, default_landing
 from lakehouse_assets.model.report import Report
 from lakehouse_assets.refresh.accumulating import AccumulatingStep
 from lakehouse_assets.refresh.bronze import BronzeStep
@@ -53,13 +53,14 @@ class Runner:
         retention: RetentionPolicy | None = None,
     ) -> None:
         self.catalog = Catalog(absolute(root), storage_options)
-        self._landing = f"{self.catalog.root}/_landing" if landing is None else absolute(landing)
+        self._landing = absolute(default_landing() if landing is None else landing)
         self._retention = retention
 
     def refresh_table(
         self, dataset: Dataset, strategy: Strategy | None = None, reset: bool = False
     ) -> Report:
         started = time.perf_counter()
+        _logger.info("Refreshing %s", dataset.name)
         with _blamed_on(dataset):
             for is_last in attempts(_ATTEMPTS):
                 # The table is opened before its inputs, so they are never behind its cursors.

@@ -6,9 +6,9 @@ import polars as pl
 
 from lakehouse_assets.algebra.multisets import Change
 from lakehouse_assets.delta.fitting import fit
+from lakehouse_assets.delta.replacing import differences
 from lakehouse_assets.delta.scanning import scan
 from lakehouse_assets.delta.snapshot import Snapshot
-from lakehouse_assets.refresh.replacing import differences
 
 DIFFERENCE = "_difference"
 

@@ -13,17 +13,16 @@ from lakehouse_assets.algebra.unprovable import Unprovable
 from lakehouse_assets.algebra.view_plan import ViewPlan
 from lakehouse_assets.delta.actions import Json
 from lakehouse_assets.delta.keyed import KeyedRows
+from lakehouse_assets.delta.replacing import replace_rows
 from lakehouse_assets.delta.scanning import scan
 from lakehouse_assets.delta.snapshot import Snapshot
 from lakehouse_assets.delta.state import MissingStateError, Standing, StateDraft
-from lakehouse_assets.delta.transaction import Transaction
 from lakehouse_assets.errors import DataError
 from lakehouse_assets.model.dataset import Strategy
 from lakehouse_assets.refresh.cursors import Input
 from lakehouse_assets.refresh.decisions import Decision, Movement, decide_view
 from lakehouse_assets.refresh.estimates import estimate
 from lakehouse_assets.refresh.increment import Increment
-from lakehouse_assets.refresh.replacing import replace_rows
 from lakehouse_assets.refresh.step import Done, committed
 from lakehouse_assets.refresh.target import Target
 
@@ -112,12 +111,15 @@ class ViewStep:
                 f'{target.name}: the key column "{missing[0]}" is not among the function\'s '
                 f"columns: {rows.collect_schema().names()}."
             )
-
-        def state(transaction: Transaction) -> StateDraft:
-            fresh = {node: KeyedRows(target.log, list(node.keys)) for node in states}
-            return self._state({n: fresh[n].replacing(transaction, states[n]) for n in states})
-
-        return replace_rows(target, rows, keys, state, decision)
+        with target.replacing(rows.collect_schema(), keys) as transaction:
+            replace_rows(transaction, rows, keys)
+            transaction.state = self._state(
+                {
+                    node: KeyedRows(target.log, list(node.keys)).replacing(transaction, state)
+                    for node, state in states.items()
+                }
+            )
+            return committed(transaction, decision)
 
     def _state(self, helpers: Mapping[Keyed, KeyedRows]) -> StateDraft:
         names = self.plan.stateful if self.plan else {}

@@ -8,7 +8,7 @@ from pathlib import Path
 import polars as pl
 
 from lakehouse_assets.errors import DeclarationError
-from lakehouse_assets.resources.locations import is_url
+from lakehouse_assets.model.locations import is_url
 from lakehouse_assets.shop.generator import Shop
 
 FIRST_DAYS = 3

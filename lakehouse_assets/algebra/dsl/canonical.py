@@ -14,6 +14,7 @@ from lakehouse_assets.algebra.dsl.codec import (
     Subplan,
     decode_expression,
     decode_plan,
+    folded_into_scan,
     is_bytes,
     placeholder_number,
     rewrite,
@@ -34,7 +35,11 @@ class Digests:
         if plan not in self._known:
             # A placeholder's schema is left out: only the columns that are used count.
             number = placeholder_number(plan)
-            form = rewrite(plan.raw, self._canonical) if number is None else number
+            form = (
+                rewrite(plan.raw, self._canonical)
+                if number is None
+                else (number, folded_into_scan(plan))
+            )
             self._known[plan] = digest_of(form)
         return self._known[plan]
 
@@ -54,7 +59,9 @@ class Digests:
             case Subplan():
                 return self.of_plan(raw)
             case Literal():
-                return self._of_bytes(bytes(raw.raw))
+                return rewrite(raw.raw, self._canonical)
+            case list() if is_bytes(raw) and raw[:4] == list(_ARROW_STREAM):
+                return self._of_bytes(bytes(raw))
             case bytes():
                 return self._of_bytes(raw)
             case dict() if held := [name for name in _CALLBACKS if _is_pickle(raw.get(name))]:

@@ -133,6 +133,17 @@ def placeholder_number(plan: Subplan) -> int | None:
     return None
 
 
+def folded_into_scan(plan: Subplan) -> dict[str, Raw]:
+    """The options by which a placeholder differs from a fresh one: Polars folds steps into it."""
+    fresh, given = (each.raw["Scan"]["unified_scan_args"] for each in (_fresh_placeholder(), plan))
+    return {name: value for name, value in given.items() if fresh.get(name) != value}
+
+
+@cache
+def _fresh_placeholder() -> Subplan:
+    return decode_plan(placeholder({"column": pl.Int64}))
+
+
 def _is_link(raw: Raw) -> bool:
     return isinstance(raw, dict) and raw.keys() == {"idx", "version"} and type(raw["idx"]) is int
 

@@ -34,7 +34,7 @@ _CHILDREN = {
     "Cast": ("expr",),
     "RenameAlias": ("expr",),
     "Eval": ("expr",),
-    "StructEval": ("expr", "evaluation"),
+    "StructEval": ("expr",),
     "Function": ("input",),
     "AnonymousFunction": ("input",),
     "Filter": ("input", "by"),
@@ -91,7 +91,7 @@ class Dependence:
 
     def shape(self, raw: Raw) -> Shape:
         kind, body = split(raw)
-        if kind in ("Column", "Selector", "Field"):
+        if kind in ("Column", "Selector"):
             return Shape.ALIGNED
         if kind == "Literal" and split(body)[0] in ("Dyn", "Scalar"):
             return Shape.SCALAR
@@ -99,6 +99,8 @@ class Dependence:
             return self._window(body)
         name = operation_name(raw)
         self._check_repeatable(raw, name)
+        if kind == "StructEval":
+            return self._with_fields(body)
         parts = children(raw)
         if name in _FORGETS_ORDER:
             shapes = [self._unordered(part, constant=name == "Boolean.IsIn") for part in parts]
@@ -159,11 +161,6 @@ class Dependence:
             schema.update(zip(names, dtypes, strict=True))
             return {"Selector": {"ByName": {"names": names, "strict": True}}}
 
-        # Inside struct.with_fields the parts have no type of their own; ask about the whole.
-        in_struct = any(isinstance(piece, dict) and "Field" in piece for piece in walk(raw))
-        if in_struct:
-            alone = rewrite(raw, lambda p: _NULL if isinstance(p, dict) and "Field" in p else None)
-            return name not in _THINNING and encode_expression(alone).meta.is_row_separable()
         alone = {kind: body | {"input": [stand_in(part) for part in body["input"]]}}
         meta = encode_expression(alone).meta
         keeps_length = meta.is_length_preserving(schema=schema) or meta.is_scalar(schema=schema)
@@ -216,6 +213,32 @@ class Dependence:
         self.is_sorted = was_sorted
         return Shape.ALIGNED
 
+    def _with_fields(self, body: Raw) -> Shape:
+        (struct, *_) = self._dtypes(body["expr"])
+        assert isinstance(struct, pl.Struct)
+        fields = {f"__lh_field_{each.name}": each.dtype for each in struct.fields}
+
+        def as_columns(piece: Raw) -> Raw | None:
+            match piece:
+                case {"Field": list(names)}:
+                    listed = [f"__lh_field_{name}" for name in names]
+                    return {"Selector": {"ByName": {"names": listed, "strict": True}}}
+                case {"StructEval": dict(inner)}:  # Its own fields are another struct's.
+                    return {"StructEval": inner | {"expr": rewrite(inner["expr"], as_columns)}}
+            return None
+
+        schema = pl.Schema({**self.schema, **fields})
+        if not all(
+            self.is_row_wise(rewrite(each, as_columns), schema) for each in body["evaluation"]
+        ):
+            raise Unprovable("struct.with_fields looks at other rows; compute the value first")
+        reads_frame = any(
+            "Column" in piece for piece in walk(body["evaluation"]) if isinstance(piece, dict)
+        )
+        return self.combined(
+            [self.shape(body["expr"]), *[Shape.ALIGNED] * reads_frame], "with_fields"
+        )
+
     def _check_repeatable(self, raw: Raw, name: str) -> None:
         kind, body = split(raw)
         own = {"Function": "function", "Eval": "evaluation"}.get(kind)
@@ -234,9 +257,6 @@ class Dependence:
 
     def _dtypes(self, raw: Raw) -> list[pl.DataType]:
         return placeholder(self.schema).select(encode_expression(raw)).collect_schema().dtypes()
-
-
-_NULL = {"Column": "field"}
 
 
 def children(raw: Raw) -> list[Raw]:

@@ -25,7 +25,8 @@ from lakehouse_assets.algebra.dsl.parts import (
 from lakehouse_assets.algebra.nodes import Apply, Keyed, Node, RowWise, SortKey, Union
 from lakehouse_assets.algebra.unprovable import Unprovable
 
-_ORDER_ADVICE = "depends on the order of the rows; sort just before it, and keep the sort columns"
+_ONE_TO_ONE = ("select", "with_columns", "rename", "unnest")
+ORDER_ADVICE = "depends on the order of the rows; sort just before it, and keep the sort columns"
 
 
 def read_union(body: Raw, children: Sequence[Node]) -> Node:
@@ -47,24 +48,37 @@ def read_sort(body: Raw, child: Node) -> Node:
     check_fields("sort", body, "input by_column sort_options", slice=None)
     options, schema = body["sort_options"], child.schema
     check_fields("sort", options, "descending nulls_last multithreaded maintain_order", limit=None)
-    by = one_by_one(resolved(body["by_column"], schema), lambda raw: len(outputs(raw, schema)))
-    flags = [
-        options[name] * (len(by) // len(options[name])) for name in ("descending", "nulls_last")
-    ]
+    given = resolved(body["by_column"], schema)
+    groups = [one_by_one([raw], lambda raw: len(outputs(raw, schema))) for raw in given]
+    by = [raw for group in groups for raw in group]
+
+    def flags(name: str) -> list[bool]:
+        """Polars takes one flag for all, one for each column, or one for each expression."""
+        stated: list[bool] = options[name]
+        if len(set(stated)) == 1:
+            return stated[:1] * len(by)
+        if len(stated) == len(by):
+            return stated
+        return [flag for flag, group in zip(stated, groups, strict=True) for _ in group]
+
     order: tuple[SortKey, ...] = ()
     if all(len(outputs(raw, schema)) == 1 and Dependence.is_row_wise(raw, schema) for raw in by):
-        order = child.order if options["maintain_order"] else ()
-        for raw, descending, nulls_last in reversed(list(zip(by, *flags, strict=True))):
-            columns = frozenset(columns_read(raw, schema))
-            order = (SortKey(encode_expression(raw), columns, descending, nulls_last), *order)
+        keys = zip(by, flags("descending"), flags("nulls_last"), strict=True)
+        order = tuple(
+            SortKey(encode_expression(raw), frozenset(columns_read(raw, schema)), *direction)
+            for raw, *direction in keys
+        ) + (child.order if options["maintain_order"] else ())
     # A table has no order, so sorting is left to the operators that need it.
     return replace(_row_wise("sort", child, lambda rows, _: rows, _same(schema)), order=order)
 
 
 def read_slice(body: Raw, child: Node) -> Node:
     check_fields("head", body, "input slice")
+    if not child.order and isinstance(child, RowWise) and child.label in _ONE_TO_ONE:
+        # The sort columns may have been dropped on the way, so the rows are picked before that.
+        return replace(child, inputs=(read_slice(body, child.inputs[0]),))
     if not child.order:
-        raise Unprovable(f"head, tail or slice {_ORDER_ADVICE}")
+        raise Unprovable(f"head, tail or slice {ORDER_ADVICE}")
     kind, bounds = split(body["slice"])
     offset = bounds["offset"] if kind == "Positive" else -bounds["offset_from_end"]
     return Keyed(
@@ -88,7 +102,7 @@ def read_unique(body: Raw, child: Node) -> Node:
     keep: Any = options["keep_strategy"].lower()
     picks = keep != "none" and {key.column for key in keys} != set(schema)
     if picks and keep != "any" and not child.order:
-        raise Unprovable(f"unique(keep={keep!r}) {_ORDER_ADVICE}")
+        raise Unprovable(f"unique(keep={keep!r}) {ORDER_ADVICE}")
     keep = "first" if picks and keep == "any" else keep
     names = [key.column or f"__lh_key{number}" for number, key in enumerate(keys)]
     return Keyed(
@@ -149,7 +163,7 @@ def read_unpivot(body: Raw, child: Node) -> Node:
 def read_row_index(body: Raw, child: Node) -> Node:
     check_fields("with_row_index", body, "name offset")
     if not child.order:
-        raise Unprovable(f"with_row_index {_ORDER_ADVICE}")
+        raise Unprovable(f"with_row_index {ORDER_ADVICE}")
 
     def apply(rows: pl.LazyFrame, _hidden: Sequence[str]) -> pl.LazyFrame:
         return rows.with_row_index(body["name"], body["offset"] or 0)

@@ -11,6 +11,7 @@ from lakehouse_assets.algebra.dsl.codec import (
     decode_expression,
     encode_expression,
     encode_plan,
+    folded_into_scan,
     placeholder_number,
     split,
     walk,
@@ -71,6 +72,8 @@ class PlanReader:
 
     def _node(self, plan: Subplan) -> Node:
         if (number := placeholder_number(plan)) is not None:
+            if folded_into_scan(plan):
+                raise Unprovable(f"with_row_index {frames.ORDER_ADVICE}")
             return Source(label="input", schema=self._schemas[number], number=number)
         kind, body = split(plan.raw)
         if kind == "DataFrameScan":

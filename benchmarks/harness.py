@@ -1,0 +1,74 @@
+"""Timing one piece of work in a fresh process, on a fresh copy of its tables."""
+
+import multiprocessing
+import os
+import shutil
+import statistics
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Measured:
+    seconds: float
+    fastest: float
+    slowest: float
+    peak_mb: float
+    written_mb: float
+    result: object
+
+    def cells(self):
+        spread = f"{self.seconds:.2f} ({self.fastest:.2f} to {self.slowest:.2f})"
+        return [spread, f"{self.peak_mb:.0f}", f"{self.written_mb:.1f}"]
+
+
+def in_fresh_process(work, *arguments):
+    # Polars and deltalake do not survive a fork.
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        return pool.apply(work, arguments)
+
+
+def measure(prepare, folder, *arguments, repeats=3):
+    """`prepare(copy, *arguments)` gives the function to time. The last copy is left in place."""
+    runs = []
+    for _ in range(repeats):
+        copy = fresh_copy(folder)
+        before = _size(copy)
+        seconds, peak, result = in_fresh_process(_timed, prepare, copy, *arguments)
+        runs.append((seconds, peak, (_size(copy) - before) / 1e6))
+    times, peaks, written = zip(*runs, strict=True)
+    return Measured(
+        statistics.median(times), min(times), max(times), max(peaks), max(written), result
+    )
+
+
+def copy_of(folder):
+    return Path(f"{folder}-copy")
+
+
+def fresh_copy(folder):
+    """Hard links are enough, since no writer changes a data file or a commit."""
+    shutil.rmtree(copy_of(folder), ignore_errors=True)
+    shutil.copytree(folder, copy_of(folder), copy_function=os.link)
+    os.sync()
+    return copy_of(folder)
+
+
+def print_table(header, rows):
+    for cells in (header, ["---"] * len(header), *rows):
+        print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+    print()
+
+
+def _timed(prepare, folder, *arguments):
+    work = prepare(folder, *arguments)
+    started = time.perf_counter()
+    result = work()
+    seconds = time.perf_counter() - started
+    status = Path("/proc/self/status").read_text()
+    return seconds, int(status.split("VmHWM:")[1].split()[0]) * 1024 / 1e6, result
+
+
+def _size(folder):
+    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())

@@ -1,0 +1,59 @@
+"""Each TPC-H view's incremental refresh beside its rebuild: time, and bytes read."""
+
+import argparse
+import os
+import tempfile
+from pathlib import Path
+
+import lakehouse_assets as lh
+from benchmarks import harness
+from benchmarks.tpch import lake as tpch
+
+
+def build(folder, scale, share):
+    lake = lh.Lakehouse(folder)
+    tpch.create(lake, scale)
+    lake.refresh(tpch.VIEWS)
+    tpch.change_orders(lake, share)
+
+
+def refresh_each(folder, strategy):
+    lake, results = lh.Lakehouse(folder), []
+    for view in tpch.VIEWS:
+        before = _bytes_read()
+        results.append((lake.refresh(view, strategy=strategy)[view.name], _bytes_read() - before))
+    lake.verify(tpch.VIEWS)
+    return results
+
+
+def _bytes_read():
+    return int(Path("/proc/self/io").read_text().split()[1])
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--scale", type=float, default=1)
+    parser.add_argument("--share", type=float, default=0.001)
+    options = parser.parse_args()
+    # Polars then reads files instead of mapping them, so the kernel counts the bytes.
+    os.environ["POLARS_FORCE_ASYNC"] = "1"
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch, "lake")
+        harness.in_fresh_process(build, folder, options.scale, options.share)
+        runs = [
+            harness.in_fresh_process(refresh_each, harness.fresh_copy(folder), strategy)
+            for strategy in ("incremental", "rebuild")
+        ]
+    lines = []
+    for view, (report, read), (rebuilt, reread) in zip(tpch.VIEWS, *runs, strict=True):
+        assert report.mode in ("incremental", "skip"), report.reason
+        note = report.reason.split("). ")[-1].replace("tpch.", "")
+        megabytes = [f"{count / 1e6:.1f}" for count in (read, reread)]
+        times = [f"{each.seconds:.2f}" for each in (report, rebuilt)]
+        lines.append([view.name.removeprefix("gold."), report.mode, *megabytes, *times, note])
+    header = ["Query", "Mode", "MB read", "Rebuild's MB", "Seconds", "Rebuild's seconds", "Reason"]
+    harness.print_table(header, lines)
+
+
+if __name__ == "__main__":
+    main()

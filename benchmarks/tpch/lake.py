@@ -1,0 +1,64 @@
+"""TPC-H's tables as Delta tables, its queries as views, and changes to them."""
+
+import inspect
+import shutil
+import subprocess
+import sysconfig
+import tempfile
+
+import polars as pl
+
+import lakehouse_assets as lh
+from benchmarks.tpch import queries
+
+TABLES = ("lineitem", "orders", "customer", "part", "partsupp", "supplier", "nation", "region")
+SOURCES = {name: lh.external(f"tpch.{name}") for name in TABLES}
+VIEWS = [
+    lh.gold(*(SOURCES[name] for name in inspect.signature(query).parameters))(query)
+    for query in queries.ALL
+]
+
+
+def create(lake, scale):
+    generator = shutil.which("tpchgen-cli", path=sysconfig.get_path("scripts"))
+    properties = {"delta.enableChangeDataFeed": "true", "delta.enableDeletionVectors": "true"}
+    with tempfile.TemporaryDirectory() as folder:
+        command = [generator, "parquet", "--scale-factor", str(scale), "--output-dir", folder]
+        subprocess.run(command, check=True, capture_output=True)
+        for name, source in SOURCES.items():
+            lake.create(
+                source.name, pl.scan_parquet(f"{folder}/{name}.parquet"), properties=properties
+            )
+
+
+def change_orders(lake, share, seed=0):
+    """Of the newest tenth of the orders, insert, update and delete `share` of all orders each."""
+    orders = lake.table(SOURCES["orders"])
+    keys = orders.scan().select("o_orderkey").collect().to_series().sort()
+    count = max(int(len(keys) * share), 1)
+    chosen = keys.tail(len(keys) // 10).sample(3 * count, seed=seed, shuffle=True)
+    copied, updated, deleted = (chosen.slice(n * count, count).implode() for n in range(3))
+    edits = {
+        "orders": ("o_orderkey", {"o_orderdate": pl.col("o_orderdate").dt.offset_by("-100d")}),
+        "lineitem": ("l_orderkey", {"l_quantity": pl.col("l_quantity") + 30, "l_returnflag": "R"}),
+    }
+    for name, (key, values) in edits.items():
+        table, column = lake.table(SOURCES[name]), pl.col(key)
+        table.append(table.scan().filter(column.is_in(copied)).with_columns(column + keys.max()))
+        table.update(column.is_in(updated), set=values)
+        table.delete(column.is_in(deleted))
+
+
+def change_dimensions(lake, seed=0):
+    edits = {
+        "customer": ("c_custkey", {"c_mktsegment": "BUILDING", "c_nationkey": 7}),
+        "supplier": ("s_suppkey", {"s_nationkey": (7, 20, 3)[seed % 3]}),
+        "part": ("p_partkey", {"p_brand": "Brand#23", "p_container": "MED BOX", "p_size": 15}),
+        "partsupp": ("ps_partkey", {"ps_supplycost": pl.col("ps_supplycost") + 1}),
+    }
+    for name, (key, values) in edits.items():
+        table, lot = lake.table(SOURCES[name]), pl.col(key).hash(seed) % 25
+        gone = table.scan().filter(lot == 0).collect()
+        table.delete(lot == 0)
+        table.update(lot == 1, set=values)
+        table.append(gone.head(gone.height // 2))

@@ -1,0 +1,90 @@
+"""`Table.upsert` beside delta-rs' MERGE: 8,000 updates and 2,000 inserts."""
+
+import argparse
+import tempfile
+from pathlib import Path
+
+import polars as pl
+
+from benchmarks import harness, orders
+
+
+def build(folder, rows):
+    import lakehouse_assets as lh
+    from benchmarks import peers
+
+    data = orders.first_orders(rows)
+    properties = peers.FEED | {"delta.enableDeletionVectors": "true"}
+    lh.Lakehouse(folder).create(folder / "ours", data, properties=properties)
+    # Without the change feed, which would only slow it down.
+    for size in peers.FILE_SIZES_MB:
+        peers.create(folder / f"delta-rs {size} MB files", data, size, feed=False)
+    for keys in ("scattered", "recent"):
+        orders.batch(rows, keys).write_parquet(folder / f"{keys}.parquet")
+
+
+def ours(table, batch):
+    import lakehouse_assets as lh
+
+    rows = pl.read_parquet(batch)
+    return lambda: lh.Lakehouse(table.parent).table(table).upsert(rows, keys=["order_id"])
+
+
+def theirs(table, batch):
+    from benchmarks import peers
+
+    rows = pl.read_parquet(batch)
+    return lambda: peers.upsert(table, rows, ["order_id"])
+
+
+def scan(table, version):
+    import lakehouse_assets as lh
+
+    rows = lh.Lakehouse(table.parent).table(table).scan(version)
+    return lambda: rows.select(pl.all().max()).collect().height
+
+
+def checksum(table):
+    from deltalake import DeltaTable
+
+    return orders.checksum(pl.DataFrame(DeltaTable(table).scan().read_all()))
+
+
+def compare(folder, keys):
+    measured, answers = {}, set()
+    for table in [folder / "ours", *sorted(folder.glob("delta-rs*files"))]:
+        contender = ours if table.name == "ours" else theirs
+        measured[table.name] = harness.measure(contender, table, folder / f"{keys}.parquet")
+        answers.add(harness.in_fresh_process(checksum, harness.copy_of(table)))
+    assert len(answers) == 1, "The tables differ."
+    own = measured["ours"]
+    return [
+        [
+            keys,
+            name,
+            *m.cells(),
+            f"{m.seconds / own.seconds:.1f}",
+            f"{own.written_mb / m.written_mb:.2%}",
+        ]
+        for name, m in measured.items()
+    ]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rows", type=int, default=10_000_000)
+    rows = parser.parse_args().rows
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        harness.in_fresh_process(build, folder, rows)
+        header = ["Keys", "Writer", "Seconds", "Peak MB", "MB written", "Time / ours", "Our bytes"]
+        harness.print_table(header, compare(folder, "recent") + compare(folder, "scattered"))
+        scans = [harness.measure(scan, harness.copy_of(folder / "ours"), at) for at in (0, 1)]
+        print(
+            f"A full scan takes {scans[0].seconds:.2f} s before the scattered upsert and "
+            f"{scans[1].seconds:.2f} s after it: {scans[1].seconds / scans[0].seconds:.2f} times."
+        )
+
+
+if __name__ == "__main__":
+    main()

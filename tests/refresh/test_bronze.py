@@ -1,0 +1,158 @@
+import os
+import shutil
+
+import polars as pl
+import pytest
+
+import lakehouse_assets as lh
+from lakehouse_assets.refresh import bronze
+from tests.tables import bag, expire_log, files_under, land, rows_of
+
+RAW = lh.bronze("raw", lh.Files("*.csv", schema={"id": pl.Int64}))
+
+
+@lh.silver(RAW, write=lh.Append())
+def ids(raw):
+    return raw.select("id")
+
+
+def loaded(lake):
+    return bag(lake.table(RAW).scan().select("id", "_file", "_delivery", "_row"))
+
+
+def test_empty_landing_folder_says_what_is_awaited(lake, tmp_path):
+    reports = lake.refresh(ids)
+    assert [report.mode for report in reports.values()] == ["skip", "skip"]
+    assert "*.csv" in reports["bronze.raw"].reason
+    assert reports["silver.ids"].reason == "Waiting for bronze.raw."
+    assert files_under(tmp_path) == []
+
+
+def test_each_file_is_loaded_once_and_numbered_by_name(lake, tmp_path):
+    land(tmp_path, "b.csv", "id\n3\n")
+    land(tmp_path, "a.csv", "id\n1\n2\n")
+    lake.refresh(RAW)
+    land(tmp_path, "0.csv", "id\n4\n")
+    assert lake.refresh(RAW)["bronze.raw"].rows_added == 1
+    before = files_under(tmp_path)
+    assert lake.refresh(RAW)["bronze.raw"].mode == "skip"
+    assert files_under(tmp_path) == before
+    expected = [(1, "a.csv", 1, 1), (2, "a.csv", 1, 2), (3, "b.csv", 2, 1), (4, "0.csv", 3, 1)]
+    assert loaded(lake) == bag(expected)
+
+
+def test_touched_file_is_skipped_and_a_rewritten_one_is_a_new_delivery(lake, tmp_path):
+    for text, mode in [
+        ("1", "incremental"),
+        ("1", "skip"),
+        ("2", "incremental"),
+        ("1", "incremental"),
+    ]:
+        os.utime(land(tmp_path, "a.csv", f"id\n{text}\n"), (0, 0))
+        assert lake.refresh(RAW)["bronze.raw"].mode == mode
+    assert loaded(lake) == bag([(1, "a.csv", 1, 1), (2, "a.csv", 2, 1), (1, "a.csv", 3, 1)])
+
+
+def test_copy_of_the_root_and_landing_folder_reloads_nothing(lake, tmp_path):
+    land(tmp_path, "a.csv", "id\n1\n")
+    lake.refresh(ids)
+    for folder in ("lake", "landing"):
+        shutil.copytree(tmp_path / folder, tmp_path / "copy" / folder, copy_function=shutil.copy)
+        shutil.rmtree(tmp_path / folder)
+    moved = lh.Lakehouse(tmp_path / "copy/lake", tmp_path / "copy/landing")
+    assert {report.mode for report in moved.refresh(ids).values()} == {"skip"}
+
+
+def test_new_column_is_added_and_flows_downstream(lake, tmp_path):
+    everything = lh.silver(RAW, name="all", write=lh.Append())(lambda raw: raw.drop("^_.*$"))
+    land(tmp_path, "a.csv", "id\n1\n")
+    lake.refresh(everything)
+    land(tmp_path, "b.csv", "id\n2\n")
+    land(tmp_path, "c.csv", "id,coupon\n3,x\n")
+    assert lake.refresh(everything)["silver.all"].warnings == ()
+    assert rows_of(lake, everything) == [(1, None), (2, None), (3, "x")]
+
+
+def test_bad_file_commits_nothing_unless_it_may_be_skipped(lake, tmp_path):
+    land(tmp_path, "a.csv", "id,x\n1,1\n")
+    land(tmp_path, "b.csv", "id,x\n2,2\n3,3,3,3\n")
+    with pytest.raises(lh.RefreshError, match=r"bronze\.raw: b\.csv") as failure:
+        lake.refresh(ids)
+    assert failure.value.reports["silver.ids"].mode == "blocked"
+    assert files_under(tmp_path / "lake") == []
+    lenient = lh.bronze("raw", lh.Files("*.csv", schema={"id": pl.Int64}, skip_bad_files=True))
+    assert "b.csv" in lake.refresh(lenient)["bronze.raw"].warnings[0]
+    land(tmp_path, "b.csv", "id,x\n2,2\n")
+    lake.refresh(lenient)
+    assert loaded(lake) == bag([(1, "a.csv", 1, 1), (2, "b.csv", 2, 1)])
+
+
+@pytest.mark.parametrize("chunks", [1, 3])
+def test_file_that_changes_while_it_is_read_waits_for_the_next_refresh(
+    lake, tmp_path, monkeypatch, chunks
+):
+    read_file = bronze.read_file
+
+    def read_while_it_grows(source, file, known):
+        (rows,) = read_file(source, file, known)
+        yield from [rows] * (chunks if file.name == "a.csv" else 1)
+        if file.name == "a.csv":
+            land(tmp_path, "a.csv", "id\n1\n5\n")
+
+    land(tmp_path, "a.csv", "id\n1\n")
+    land(tmp_path, "b.csv", "id\n2\n")
+    with monkeypatch.context() as patch:
+        patch.setattr(bronze, "read_file", read_while_it_grows)
+        assert "a.csv changed" in lake.refresh(RAW)["bronze.raw"].warnings[0]
+    lake.refresh(ids)
+    assert rows_of(lake, ids) == [(1,), (2,), (5,)]
+
+
+def test_backlog_loads_in_several_commits(lake, tmp_path, monkeypatch):
+    monkeypatch.setattr(bronze, "_FILES_A_COMMIT", 2)
+    for number in range(5):
+        land(tmp_path, f"{number}.csv", f"id\n{number}\n")
+    report = lake.refresh(RAW)["bronze.raw"]
+    assert (report.version, report.rows_added) == (2, 5)
+    assert loaded(lake) == bag((n, f"{n}.csv", n + 1, 1) for n in range(5))
+
+
+@pytest.mark.parametrize("refreshes_between", [False, True])
+def test_restored_bronze_loads_files_again_and_doubles_nothing_downstream(
+    lake, tmp_path, refreshes_between
+):
+    for number, name in enumerate("abc"):
+        land(tmp_path, f"{name}.csv", f"id\n{number}\n")
+        lake.refresh(ids)
+    lake.table(RAW).restore(0)
+    land(tmp_path, "b.csv", "id\n10\n")
+    if refreshes_between:
+        lake.refresh(lh.silver(lh.external("bronze.raw"), write=lh.Append())(ids.function))
+    lake.refresh(ids)
+    assert loaded(lake) == bag([(0, "a.csv", 1, 1), (2, "c.csv", 3, 1), (10, "b.csv", 4, 1)])
+    assert bag(lake.table(ids).scan()) == bag([(0,), (1,), (2,), (10,)])
+
+
+def test_consumer_carries_on_after_bronze_lost_its_history_and_some_rows(lake, tmp_path):
+    land(tmp_path, "a.csv", "id\n1\n")
+    lake.refresh(ids)
+    for name, number in (("b", 2), ("c", 3)):
+        land(tmp_path, f"{name}.csv", f"id\n{number}\n")
+        lake.refresh(RAW)
+    lake.table(RAW).delete(pl.col("id") == 1)
+    expire_log(lake.table(RAW))
+    assert "_delivery" in lake.refresh(ids)["silver.ids"].reason
+    lake.table(RAW).delete(pl.col("id") == 2)
+    lake.refresh(ids)
+    assert rows_of(lake, ids) == [(1,), (2,), (3,)]
+    assert rows_of(lake, RAW)[0][0] == 3
+
+
+def test_nothing_empties_bronze(lake, tmp_path):
+    land(tmp_path, "a.csv", "id\n1\n")
+    lake.refresh(ids)
+    with pytest.raises(lh.LakehouseError, match="Nothing empties a bronze table"):
+        lake.refresh(ids, reset=[RAW])
+    usurper = lh.gold(lh.external("silver.ids"), name="bronze.raw")(lambda rows: rows)
+    with pytest.raises(lh.RefreshError, match="nothing empties bronze"):
+        lake.refresh(usurper, reset=[usurper])

@@ -1,0 +1,93 @@
+import itertools
+import multiprocessing
+import shutil
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import suppress
+
+import polars as pl
+import pytest
+
+import lakehouse_assets as lh
+from lakehouse_assets.delta.store import LocalStore
+from tests.tables import land, rows_of
+
+RAW = lh.bronze("raw", lh.Files("*.csv", schema={"id": pl.Int64, "seq": pl.Int64}))
+
+
+@lh.silver(RAW, write=lh.Append())
+def log(raw):
+    return raw.select("id", "seq")
+
+
+@lh.silver(RAW, write=lh.Upsert(["id"], sequence_by="seq", delete_when=pl.col("op") == "d"))
+def current(raw):
+    return raw.select("id", "seq", "op")
+
+
+@lh.gold(current)
+def total(current):
+    return current.select(pl.col("seq").sum(), pl.len())
+
+
+class Killed(BaseException):
+    pass
+
+
+def tables(lake):
+    return [rows_of(lake, table) for table in (log, current, total)]
+
+
+@pytest.mark.parametrize(
+    "fault", [OSError("No space left on device"), Killed()], ids=["error", "kill"]
+)
+@pytest.mark.parametrize("lands", [False, True], ids=["before", "after"])
+def test_fault_at_any_write_loses_and_doubles_nothing(lake, tmp_path, monkeypatch, fault, lands):
+    land(tmp_path, "1.csv", "id,seq,op\n1,1,c\n2,1,c\n3,1,c\n")
+    lake.refresh(log, total)
+    land(tmp_path, "2.csv", "id,seq,op\n1,5,d\n2,2,u\n4,1,c\n")
+    for step in itertools.count():
+        shutil.copytree(tmp_path / "lake", root := tmp_path / f"lake{step}")
+        copy, writes = lh.Lakehouse(root, tmp_path / "landing"), []
+
+        def faulty(write, step=step, writes=writes):
+            def wrapper(*arguments):
+                writes.append(arguments)
+                if len(writes) <= step or (lands and len(writes) == step + 1):
+                    write(*arguments)
+                if len(writes) > step:
+                    raise fault
+
+            return wrapper
+
+        with monkeypatch.context() as patch, suppress(Killed, lh.RefreshError):
+            for name in ("write", "create", "delete"):
+                patch.setattr(LocalStore, name, faulty(getattr(LocalStore, name)))
+            copy.refresh(log, total, strategy="incremental")
+        copy.refresh(log, total, strategy="incremental")
+        assert tables(copy) == [
+            [(1, 1), (1, 5), (2, 1), (2, 2), (3, 1), (4, 1)],
+            [(2, 2, "u"), (3, 1, "c"), (4, 1, "c")],
+            [(4, 3)],
+        ]
+        if len(writes) <= step:
+            break
+    assert step > 15
+
+
+def deliver_and_refresh(folder, worker):
+    lake = lh.Lakehouse(folder / "lake", folder / "landing")
+    for number in range(6):
+        draft = land(folder, f".{worker}", f"id,seq,op\n{number},{worker},u\n")
+        draft.rename(draft.with_name(f"{worker}-{number}.csv"))
+        lake.refresh(log, total)
+
+
+def test_processes_that_refresh_at_once_write_each_row_once(lake, tmp_path):
+    with ProcessPoolExecutor(3, multiprocessing.get_context("spawn")) as pool:
+        list(pool.map(deliver_and_refresh, [tmp_path] * 3, range(3)))
+    assert {report.mode for report in lake.refresh(log, total).values()} == {"skip"}
+    assert tables(lake) == [
+        sorted(itertools.product(range(6), range(3))),
+        [(number, 2, "u") for number in range(6)],
+        [(12, 6)],
+    ]
