@@ -32,7 +32,19 @@ def net(added: pl.DataFrame, removed: pl.DataFrame) -> Change:
     """Cancel each removed row against an equal added one."""
     if added.is_empty() or removed.is_empty():
         return Change(added, removed)
-    return by_sign(weigh(added.lazy(), removed.lazy()).collect())
+    # Only rows that share a hash can be equal, and hashing is far cheaper than grouping.
+    ours, theirs = _hashes(added), _hashes(removed)
+    in_removed = ours.is_in(theirs.implode())
+    if not in_removed.any():
+        return Change(added, removed)
+    in_added = theirs.is_in(ours.implode())
+    rest = by_sign(
+        weigh(added.filter(in_removed).lazy(), removed.filter(in_added).lazy()).collect()
+    )
+    return Change(
+        pl.concat([added.filter(~in_removed), rest.added]),
+        pl.concat([removed.filter(~in_added), rest.removed]),
+    )
 
 
 def weigh(added: pl.LazyFrame, removed: pl.LazyFrame) -> pl.LazyFrame:
@@ -114,6 +126,11 @@ def roughly_having(rows: pl.LazyFrame, keys: pl.DataFrame) -> pl.LazyFrame:
             wanted = values.unique().implode()
             rows = rows.filter(pl.col(values.name).is_in(wanted, nulls_equal=values.has_nulls()))
     return rows
+
+
+def _hashes(rows: pl.DataFrame) -> pl.Series:
+    flat = [values for values in rows.get_columns() if not values.dtype.is_nested()]
+    return pl.DataFrame(flat).hash_rows() if flat else pl.zeros(rows.height, pl.UInt64, eager=True)
 
 
 def _filtered(rows: Frame, keys: pl.DataFrame, how: Literal["semi", "anti"]) -> Frame:

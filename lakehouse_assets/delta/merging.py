@@ -12,8 +12,9 @@ from lakehouse_assets.algebra.multisets import (
     take_matching,
 )
 from lakehouse_assets.delta.scanning import PLACE, find_keys
-from lakehouse_assets.delta.skipping import files_with_values, wanted_values
+from lakehouse_assets.delta.skipping import files_with_values
 from lakehouse_assets.delta.transaction import Transaction
+from lakehouse_assets.delta.wanted import wanted_values
 from lakehouse_assets.errors import DataError
 
 IS_DELETE = "__lh_is_delete"

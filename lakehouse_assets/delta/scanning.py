@@ -12,9 +12,9 @@ from lakehouse_assets.delta.row_groups import row_ranges
 from lakehouse_assets.delta.skipping import (
     files_matching,
     files_with_values,
-    wanted_values,
 )
 from lakehouse_assets.delta.snapshot import Snapshot
+from lakehouse_assets.delta.wanted import Values, wanted_values
 
 FILE = "__lh_file"
 PLACE = (FILE, POSITION)
@@ -75,7 +75,7 @@ def find_keys(
     sharpest = max(filters, key=lambda name: _sharpness(filters[name]), default=None)
     files = files_with_values(metadata, snapshot.files, wanted)
     footers = {file: read_footer(snapshot.log, file).parquet for file in files}
-    spans = dict(zip(files, row_ranges([*footers.values()], metadata.columns, wanted), strict=True))
+    spans = {file: row_ranges(footers[file], metadata.columns, wanted) for file in files}
 
     def candidates(file: DataFile) -> pl.LazyFrame:
         is_whole = spans[file] == [(0, footers[file].num_rows - 1)]
@@ -87,7 +87,7 @@ def find_keys(
         if sharpest is not None:
             values = filters[sharpest]
             rows = rows.filter(
-                pl.col(sharpest).is_in(values.implode(), nulls_equal=values.has_nulls())
+                pl.col(sharpest).is_in(values.series.implode(), nulls_equal=values.has_null)
             )
         yield (rows if keys.columns == [sharpest] else having_keys(rows, keys)).collect()
 
@@ -104,9 +104,9 @@ def collect_keys(
     return pl.concat([nothing, *(rows.select(nothing.columns) for rows in found)])
 
 
-def _sharpness(values: pl.Series) -> float:
+def _sharpness(values: Values) -> float:
     """Many distinct values pick few rows each; integers are the cheapest to decode."""
-    return len(values) * (1.5 if values.dtype.is_integer() else 1)
+    return values.distinct * (1.5 if values.dtype.is_integer() else 1)
 
 
 def _numbers(snapshot: Snapshot) -> dict[DataFile, int]:

@@ -1,6 +1,6 @@
 """Which files can hold the rows that are wanted."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache, reduce
 from operator import and_, or_
 
@@ -19,17 +19,7 @@ from lakehouse_assets.algebra.dsl.conditions import (
 from lakehouse_assets.delta.actions import DataFile
 from lakehouse_assets.delta.metadata import Metadata
 from lakehouse_assets.delta.statistics import HAS_NULLS, HAS_VALUES, HIGH, LOW, bounds, is_bounded
-
-Wanted = Mapping[str, pl.Series]
-"""For some columns, the distinct values of which a row must have one. Sorted, nulls last."""
-
-
-def wanted_values(keys: pl.DataFrame) -> Wanted:
-    return {
-        values.name: values.unique().sort(nulls_last=True)
-        for values in keys.iter_columns()
-        if is_bounded(values.dtype) or values.dtype == pl.Boolean
-    }
+from lakehouse_assets.delta.wanted import Values, Wanted
 
 
 def files_with_values(
@@ -37,7 +27,7 @@ def files_with_values(
 ) -> list[DataFile]:
     for name, values in wanted.items():
         if files:
-            files = _chosen(files, can_hold(_bounds(metadata, files, name), values))
+            files = _chosen(files, _can_hold(_bounds(metadata, files, name), values))
     return list(files)
 
 
@@ -64,23 +54,16 @@ def _bounds(metadata: Metadata, files: Sequence[DataFile], name: str) -> pl.Data
     return bounds(files, metadata.columns[name], partition=name in metadata.partition_by)
 
 
-def _chosen(files: Sequence[DataFile], mask: pl.Series) -> list[DataFile]:
+def _chosen(files: Sequence[DataFile], mask: Iterable[bool]) -> list[DataFile]:
     return [file for file, keep in zip(files, mask, strict=True) if keep]
 
 
-def can_hold(found: pl.DataFrame, wanted: pl.Series) -> pl.Series:
-    values = wanted.drop_nulls()
-    by_null = found[HAS_NULLS] & wanted.has_nulls()
-    if values.is_empty():
-        return by_null
-    if values.dtype.is_float() and values.is_nan().any():
-        return by_null | found[HAS_VALUES]
-    low, high = found[LOW], found[HIGH]
-    if values.dtype == pl.Boolean:
-        values, low, high = (each.cast(pl.Int8) for each in (values, low, high))
-    first = values.search_sorted(low.fill_null(values.first()), "left")
-    beyond = values.search_sorted(high.fill_null(values.last()), "right")
-    return by_null | (found[HAS_VALUES] & (beyond > first))
+def _can_hold(found: pl.DataFrame, wanted: Values) -> list[bool]:
+    columns = (found[name].to_physical().to_list() for name in (LOW, HIGH, HAS_NULLS, HAS_VALUES))
+    return [
+        (has_nulls and wanted.has_null) or (has_values and wanted.can_be_within(low, high))
+        for low, high, has_nulls, has_values in zip(*columns, strict=True)
+    ]
 
 
 def _can_match(
@@ -107,7 +90,7 @@ def _passes(test: Test, found: pl.DataFrame) -> pl.Series:
         case IsNull(negated=negated):
             return found[HAS_VALUES if negated else HAS_NULLS]
         case OneOf(values=values) if is_bounded(dtype):
-            return can_hold(found, values.unique().sort(nulls_last=True))
+            return pl.Series(_can_hold(found, Values(values)), dtype=pl.Boolean)
         case Comparison(operator=operator, value=value) if is_bounded(dtype):
             if dtype.is_float():
                 # NaN is above every number, and other writers leave it out of the maximum.

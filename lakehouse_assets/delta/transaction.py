@@ -3,6 +3,7 @@
 import uuid
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cached_property
 from types import TracebackType
@@ -58,7 +59,7 @@ class Transaction:
         if snapshot is not None:
             check_writable(snapshot.protocol, snapshot.metadata)
         self.log, self.snapshot, self.metadata = log, snapshot, metadata
-        self.rows_added = self.rows_removed = self.bytes_written = 0
+        self.rows_added = self.rows_removed = 0
         self.state: StateDraft | None = None
         self.applications: dict[str, int] = {}
         self.concerns: Callable[[Sequence[DataFile]], Sequence[DataFile]] | None = None
@@ -70,7 +71,7 @@ class Transaction:
         self._removed: list[DataFile] = []
         self._restored: list[DataFile] = []
         self._finished: list[DataFile] = []
-        self._staged: list[str] = []
+        self._staged: dict[str, int] = {}
         self._records_changes = self._has_unrecorded = self._may_have_landed = False
 
     def __enter__(self) -> Self:
@@ -94,9 +95,8 @@ class Transaction:
 
     def put(self, path: str, content: bytes | memoryview) -> None:
         """Stage a file that the commit will name."""
-        self._staged.append(path)
+        self._staged[path] = len(content)
         self.log.store.write(path, content)
-        self.bytes_written += len(content)
 
     def fit(self, rows: pl.DataFrame) -> pl.DataFrame:
         return fit(self.log.name, rows, self.metadata.schema)
@@ -147,6 +147,7 @@ class Transaction:
         """The rows are as they were, so the swap is called off."""
         for file in self._data.close():
             self.log.store.delete(file.path)
+            del self._staged[file.path]
         del self._data
         self._removed.clear()
 
@@ -177,7 +178,10 @@ class Transaction:
         redefines = base is None or base.metadata.action != self.metadata.action
         if base and not (self.changes_data or redefines or self.state or self.applications):
             return base
-        added, removed = self._settle_files()
+        with ThreadPoolExecutor(1) as beside:
+            closing = beside.submit(self._changes.close)
+            added, removed = self._settle_files()
+            recorded = closing.result()
         if removed and self.metadata.is_on(properties.APPEND_ONLY):
             raise DataError(
                 f"{self.log.name}: the table is append-only ({properties.APPEND_ONLY}), so rows "
@@ -187,7 +191,6 @@ class Transaction:
             gone = {file.path for file in removed}
             files = [file for file in (base.files if base else ()) if file.path not in gone]
             self.applications[STATE_APP] = self.state.stage(self.put, base, [*files, *added])
-        recorded = self._changes.close()
         info = {
             "operation": operation,
             "operationParameters": dict(parameters or {}),
@@ -196,7 +199,7 @@ class Transaction:
                 "numRowsRemoved": str(self.rows_removed),
                 "numAddedFiles": str(len(added)),
                 "numRemovedFiles": str(len(removed)),
-                "numOutputBytes": str(self.bytes_written),
+                "numOutputBytes": str(sum(self._staged.values())),
             },
             **({"readVersion": base.version} if base else {}),
             "isolationLevel": "Serializable",

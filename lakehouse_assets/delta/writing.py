@@ -21,7 +21,7 @@ from lakehouse_assets.model.properties import INDEXED_COLUMNS, TARGET_FILE_SIZE
 _TARGET_FILE_BYTES = 64 << 20
 _MOST_BYTES_IN_MEMORY = 128 << 20
 # Small row groups let a search by key read little of a file.
-_ROW_GROUP_ROWS = 64 * 1024
+_ROW_GROUP_ROWS = 32 * 1024
 _ROW_GROUP_BYTES = 16 << 20
 _SIZE_UNITS = {"k": 10, "m": 20, "g": 30}
 
@@ -96,7 +96,8 @@ class FileWriter:
                 self._flush(key)
 
     def _flush(self, key: _Partition) -> None:
-        rows = pl.concat(self._waiting.pop(key)).select(column.name for column in self._columns)
+        waiting = pl.concat(self._waiting.pop(key))
+        rows = pl.DataFrame([waiting[column.name] for column in self._columns])
         in_memory = self._sizes.pop(key)
         if self._order_by and not _is_sorted(rows[self._order_by[0]]):
             rows = rows.sort(self._order_by)

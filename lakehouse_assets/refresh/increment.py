@@ -81,7 +81,7 @@ class Increment:
         if isinstance(result, Replacement):
             _replace(transaction, snapshot, result, keys)
         else:
-            change = net(transaction.fit(result.added), transaction.fit(result.removed))
+            change = Change(transaction.fit(result.added), transaction.fit(result.removed))
             _apply(transaction, snapshot, change, keys)
         return {
             node: self._helpers[node].replacing(transaction, each.rows, each.keys)

@@ -153,7 +153,7 @@ def test_upsert_reads_only_the_row_groups_that_can_hold_its_keys(lake):
     (path,) = Path(table.uri).glob("*.parquet")
     footer = pq.read_metadata(path)
     with path.open("r+b") as file:
-        for group in (1, 2):
+        for group in range(1, footer.num_row_groups - 1):
             for column in (0, 1):
                 chunk = footer.row_group(group).column(column)
                 file.seek(chunk.dictionary_page_offset or chunk.data_page_offset)

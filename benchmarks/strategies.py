@@ -1,0 +1,73 @@
+"""`auto` beside both fixed strategies, as more and more of an input is updated."""
+
+import argparse
+import tempfile
+from pathlib import Path
+
+import polars as pl
+
+import lakehouse_assets as lh
+from benchmarks import harness, queries
+from benchmarks import orders as data
+
+SHARES = (0.0001, 0.01, 0.1, 0.3, 0.6, 1.0)
+
+orders, customers = lh.external("source.orders"), lh.external("source.customers")
+sales = lh.silver(orders, customers)(queries.sales)
+
+
+@lh.gold(orders)
+def daily(orders):
+    return orders.group_by(day=pl.col("ordered_at").dt.date()).agg(pl.col("amount").sum())
+
+
+@lh.gold(orders)
+def medians(orders):
+    return orders.group_by("customer_id").agg(pl.col("amount").median())
+
+
+VIEWS = {"join": sales, "sums": daily, "medians": medians}
+
+
+def build(folder, rows):
+    lake = lh.Lakehouse(folder)
+    properties = {"delta.enableChangeDataFeed": "true", "delta.enableDeletionVectors": "true"}
+    lake.create(orders.name, data.first_orders(rows), properties=properties)
+    lake.create(customers.name, data.customers())
+    lake.refresh(VIEWS.values())
+
+
+def update(folder, rows, share):
+    batch = data.batch(rows, "scattered", updates=int(rows * share), inserts=0)
+    lh.Lakehouse(folder).table(orders).upsert(batch, keys=["order_id"])
+
+
+def refresh(folder, name, strategy):
+    view = VIEWS[name]
+    return lambda: lh.Lakehouse(folder).refresh(view, strategy=strategy)[view.name]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rows", type=int, default=2_000_000)
+    parser.add_argument("--repeats", type=int, default=3)
+    options, lines = parser.parse_args(), []
+    with tempfile.TemporaryDirectory() as scratch:
+        harness.in_fresh_process(build, Path(scratch, "lake"), options.rows)
+        for share in SHARES:
+            folder = harness.fresh_copy(Path(scratch, "lake"))
+            harness.in_fresh_process(update, folder, options.rows, share)
+            for name in VIEWS:
+                *fixed, auto = (
+                    harness.measure(refresh, folder, name, strategy, repeats=options.repeats)
+                    for strategy in ("incremental", "rebuild", "auto")
+                )
+                ratio = auto.seconds / min(each.seconds for each in fixed)
+                times = [f"{each.seconds:.2f}" for each in (*fixed, auto)]
+                lines.append([name, f"{share:.2%}", *times, auto.result.mode, f"{ratio:.2f}"])
+    header = ["View", "Updated", "Incremental s", "Rebuild s", "Auto s", "Auto took", "Auto / best"]
+    harness.print_table(header, sorted(lines, key=lambda line: line[0]))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,53 @@
+"""The values that a search is after, set against the bounds of files or row groups."""
+
+from bisect import bisect_left
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+
+import polars as pl
+
+from lakehouse_assets.delta.statistics import is_bounded
+
+# Beyond this many, neighbouring values are taken as one span.
+_MOST_SPANS = 65_536
+
+
+class Values:
+    def __init__(self, values: pl.Series) -> None:
+        self.series, self.dtype, self.has_null = values, values.dtype, values.has_nulls()
+        self._sorted = values.sort(nulls_last=True).head(len(values) - values.null_count())
+
+    @cached_property
+    def distinct(self) -> int:
+        return self._sorted.n_unique()
+
+    def can_be_within(self, low: Any, high: Any) -> bool:
+        """The bounds are physical values; None is unknown."""
+        starts, ends = self._spans
+        if ends and ends[-1] != ends[-1]:  # NaN, which bounds leave out.
+            return True
+        index = 0 if low is None else bisect_left(ends, low)
+        return index < len(ends) and (high is None or starts[index] <= high)
+
+    @cached_property
+    def _spans(self) -> tuple[list[Any], list[Any]]:
+        values = self._sorted.to_physical()
+        step = len(values) // _MOST_SPANS + 1
+        if step == 1:
+            listed = values.to_list()
+            return listed, listed
+        starts = values.gather_every(step).to_list()
+        return starts, [*values.gather_every(step, step - 1).to_list(), values[-1]][: len(starts)]
+
+
+Wanted = Mapping[str, Values]
+"""For some columns, the values of which a row must have one."""
+
+
+def wanted_values(keys: pl.DataFrame) -> Wanted:
+    return {
+        values.name: Values(values)
+        for values in keys.get_columns()
+        if is_bounded(values.dtype) or values.dtype == pl.Boolean
+    }
