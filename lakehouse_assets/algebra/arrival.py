@@ -17,7 +17,8 @@ from lakehouse_assets.algebra.nodes import (
 )
 from lakehouse_assets.algebra.unprovable import Unprovable
 
-ARRIVAL = ("__lh_batch", "__lh_row")
+ARRIVAL = BATCH, ROW, LANE = "__lh_batch", "__lh_row", "__lh_lane"
+"""A row's delivery or commit, and its place in it. Places compare only within one lane."""
 
 
 def check_splittable(root: Node) -> None:

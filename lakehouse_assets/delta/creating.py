@@ -23,7 +23,13 @@ def create_table(
             f"{log.name}: the table exists already. Open it with table(), or use another name."
         )
     if isinstance(frame_or_schema, Mapping):
-        rows: Rows = pl.DataFrame(schema=frame_or_schema)
+        try:
+            rows: Rows = pl.DataFrame(schema=frame_or_schema)
+        except TypeError as error:
+            raise DeclarationError(
+                f'{log.name}: a schema has Polars types, as in {{"id": pl.Int64}} ({error}). '
+                "For rows, pass a pl.DataFrame."
+            ) from None
     elif isinstance(frame_or_schema, pl.DataFrame | pl.LazyFrame):
         rows = frame_or_schema
     else:

@@ -18,6 +18,7 @@ _NEW = "__lh_new_"
 
 def delete_where(transaction: Transaction, snapshot: Snapshot, where: pl.Expr) -> None:
     metadata = snapshot.metadata
+    _check_condition(snapshot, where)
     if (whole := partitions_matching(metadata, snapshot.files, where)) is not None:
         transaction.concerns = lambda files: files_matching(metadata, files, where)
         transaction.swap_files(whole)
@@ -42,6 +43,7 @@ def update_where(
 def overwrite_where(
     transaction: Transaction, snapshot: Snapshot, rows: Rows, where: pl.Expr
 ) -> None:
+    _check_condition(snapshot, where)
     if not is_row_wise(where, snapshot.metadata.schema):
         raise DeclarationError(f"{snapshot.name}: overwrite's where must look at each row alone.")
     if not transaction.has_feed:
@@ -55,6 +57,11 @@ def overwrite_where(
         exchange(transaction, _widened(transaction, pl.concat(old)), new, ())
     else:
         transaction.insert(new)
+
+
+def _check_condition(snapshot: Snapshot, where: pl.Expr) -> None:
+    """Polars raises here for an unknown column, or for values that are not true or false."""
+    pl.DataFrame(schema=snapshot.metadata.schema).filter(where)
 
 
 def _widened(transaction: Transaction, located: pl.DataFrame) -> pl.DataFrame:
@@ -76,6 +83,7 @@ def _matching(
 ) -> Iterator[pl.DataFrame]:
     """The located rows that `where` picks, with their new values beside them."""
     metadata, schema = snapshot.metadata, snapshot.metadata.schema
+    _check_condition(snapshot, where)
     condition = without_selectors(where, schema)
     new = [without_selectors(value, schema).alias(_NEW + name) for name, value in values.items()]
     if all(is_row_wise(each, schema) for each in (where, *values.values())):

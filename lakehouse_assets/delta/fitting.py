@@ -1,6 +1,6 @@
 """Rows brought to a table's types: every value exactly, or not at all."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 import polars as pl
@@ -29,6 +29,20 @@ def fit_column(table: str, values: pl.Series, dtype: pl.DataType) -> pl.Series:
     _check_values(table, values.name, values, dtype)
     # Not strict, because only that cast matches struct fields by name and fills missing ones.
     return values.cast(dtype, strict=False)
+
+
+def missing_parts(given: Any, wanted: Any, column: str = "") -> Iterator[str]:
+    """The columns and struct fields of the type `wanted` that `given` lacks."""
+    if isinstance(given, pl.Struct) and isinstance(wanted, pl.Struct):
+        fields = given.to_schema()
+        for field in wanted.fields:
+            path = f"{column}.{field.name}" if column else field.name
+            if field.name in fields:
+                yield from missing_parts(fields[field.name], field.dtype, path)
+            else:
+                yield path
+    elif isinstance(given, pl.List | pl.Array) and isinstance(wanted, pl.List):
+        yield from missing_parts(given.inner, wanted.inner, column)
 
 
 def _check_names(table: str, parent: str, names: Collection[str], known: Collection[str]) -> None:

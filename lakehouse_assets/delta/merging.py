@@ -58,6 +58,11 @@ def merge(
     stale, matched = [wanted.clear()], []
     if snapshot is not None:
         metadata = snapshot.metadata
+        if new_keys := [key for key in keys if key not in metadata.schema]:
+            raise DataError(
+                f'{snapshot.name}: the key column "{new_keys[0]}" is not in the table yet, so no '
+                "stored row has a key. Add the column with an append first."
+            )
         transaction.concerns = lambda files: files_with_values(
             metadata, files, wanted_values(wanted)
         )

@@ -13,7 +13,8 @@ def row_ranges(
     footer: pq.FileMetaData, columns: Mapping[str, Column], wanted: Wanted
 ) -> list[tuple[int, int]]:
     """The first and last position of each run of such row groups."""
-    leaves = {footer.schema.column(index).path: index for index in range(footer.num_columns)}
+    stored = map(footer.schema.column, range(footer.num_columns))
+    leaves = {leaf.name: index for index, leaf in enumerate(stored) if leaf.name == leaf.path}
     tests = [
         (index, values)
         for name, values in wanted.items()

@@ -7,6 +7,7 @@ unparsed statistics), and a file must be committed again whole when its deletion
 import hashlib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from numbers import Integral
 
 import pyarrow as pa
 
@@ -14,7 +15,7 @@ from lakehouse_assets.delta.actions import Commit, DataFile, Json
 from lakehouse_assets.delta.features import check_readable
 from lakehouse_assets.delta.log import Listing, Log
 from lakehouse_assets.delta.metadata import Metadata
-from lakehouse_assets.errors import HistoryError, StorageError, TableNotFoundError
+from lakehouse_assets.errors import DeclarationError, HistoryError, StorageError, TableNotFoundError
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,12 +67,21 @@ def find_snapshot(log: Log) -> Snapshot | None:
 
 def load_snapshot(log: Log, version: int | None = None) -> Snapshot:
     listing = existing(log)
+    if version is not None:
+        check_version(log, version)
     if version is not None and not listing.oldest_snapshot <= version <= listing.latest:
         raise HistoryError(
             f"{log.name}: there is no version {version}. "
             f"The log has versions {listing.oldest_snapshot} to {listing.latest}."
         )
     return _replay(log, listing, listing.latest if version is None else version)
+
+
+def check_version(log: Log, version: object) -> None:
+    if not isinstance(version, Integral):
+        raise DeclarationError(
+            f"{log.name}: a version is a whole number, not {version!r}. A time goes in timestamp=."
+        )
 
 
 def existing(log: Log) -> Listing:

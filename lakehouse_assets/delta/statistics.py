@@ -53,8 +53,7 @@ def _extremes(values: pl.Series) -> tuple[Any, Any] | None:
     high: Any = values.to_physical().max() if dtype.is_temporal() else values.max()
     try:
         if isinstance(dtype, pl.Datetime):
-            # Rounded outwards: not every reader allows for a maximum cut to milliseconds.
-            return _instant_text(low // 1000, dtype), _instant_text(-(-high // 1000), dtype)
+            return _instant_text(low, dtype), _instant_text(high, dtype)
         if dtype == pl.Date:
             return _date_text(low), _date_text(high)
     except OverflowError:
@@ -70,8 +69,10 @@ def _date_text(days: int) -> str:
     return (clock.EPOCH + timedelta(days)).date().isoformat()
 
 
-def _instant_text(milliseconds: int, dtype: pl.Datetime) -> str:
-    text = clock.to_datetime(milliseconds).replace(tzinfo=None).isoformat("T", "milliseconds")
+def _instant_text(microseconds: int, dtype: pl.Datetime) -> str:
+    """Exact, since not every reader allows for a maximum that is cut to milliseconds."""
+    instant = (clock.EPOCH + timedelta(microseconds=microseconds)).replace(tzinfo=None)
+    text = instant.isoformat("T", "microseconds" if microseconds % 1000 else "milliseconds")
     return text + "Z" if dtype.time_zone else text
 
 

@@ -13,14 +13,14 @@ from lakehouse_assets.delta import edits, merging, restoring
 from lakehouse_assets.delta.changes import IS_ADDED, Changes
 from lakehouse_assets.delta.committing import attempts
 from lakehouse_assets.delta.failures import explained
-from lakehouse_assets.delta.fitting import fit
+from lakehouse_assets.delta.fitting import fit, missing_parts
 from lakehouse_assets.delta.history import history, past_snapshot
 from lakehouse_assets.delta.log import Log
 from lakehouse_assets.delta.metadata import Metadata
 from lakehouse_assets.delta.replacing import replace_rows
 from lakehouse_assets.delta.scanning import skipping_scan
 from lakehouse_assets.delta.schema import CHANGE_TYPE
-from lakehouse_assets.delta.snapshot import Snapshot, existing, load_snapshot
+from lakehouse_assets.delta.snapshot import Snapshot, check_version, existing, load_snapshot
 from lakehouse_assets.delta.state import STATE_APP
 from lakehouse_assets.delta.transaction import Rows, Transaction
 from lakehouse_assets.errors import ConflictError, DataError, DeclarationError, HistoryError
@@ -71,6 +71,7 @@ class Table:
     def changes(self, start: int, end: int | None = None) -> pl.LazyFrame:
         """The change feed of the versions `start` to `end`, both included."""
         with explained(self._log.name):
+            check_version(self._log, start)
             snapshot = load_snapshot(self._log, end)
             if not 0 <= start <= snapshot.version:
                 listing = self._log.listing()
@@ -144,7 +145,7 @@ class Table:
                 return
             merging.check_keys(name, rows, by)
             fitted = transaction.fit(rows)
-            if missing := [column for column in fitted.columns if column not in rows.columns]:
+            if missing := list(missing_parts(pl.Struct(rows.schema), pl.Struct(fitted.schema))):
                 raise DataError(
                     f'{name}: column "{missing[0]}" is not in the rows, and an upsert replaces '
                     "whole rows. Add it, or use update() to change some columns."
@@ -171,6 +172,10 @@ class Table:
         idempotency_key: IdempotencyKey | None = None,
     ) -> int:
         """Give columns new values, in the rows that `where` picks. A plain value is a literal."""
+        if not isinstance(set, Mapping):
+            raise DeclarationError(
+                f'{self._log.name}: set takes columns and values, as in set={{"amount": 0}}.'
+            )
         values = {k: v if isinstance(v, pl.Expr) else pl.lit(v) for k, v in set.items()}
         reads = self._picked_by(where, *values.values())
 

@@ -66,6 +66,8 @@ class Transaction:
         """Picks the files that can hold rows which this write depends on. None if it is blind."""
         self._may_rewrite = may_rewrite
         self._protocol = protocol_for(metadata, snapshot.protocol if snapshot else None)
+        if snapshot and snapshot.metadata.action == metadata.action:
+            self._protocol = snapshot.protocol  # A property alone does not grant its feature.
         self._order_by = order_by
         self._dying: dict[DataFile, BitMap64] = defaultdict(BitMap64)
         self._removed: list[DataFile] = []
@@ -182,7 +184,7 @@ class Transaction:
             closing = beside.submit(self._changes.close)
             added, removed = self._settle_files()
             recorded = closing.result()
-        if removed and self.metadata.is_on(properties.APPEND_ONLY):
+        if base and removed and base.metadata.is_on(properties.APPEND_ONLY):
             raise DataError(
                 f"{self.log.name}: the table is append-only ({properties.APPEND_ONLY}), so rows "
                 "cannot be changed or removed. Set the property to false first."

@@ -5,15 +5,18 @@ from collections.abc import Sequence
 import polars as pl
 
 from lakehouse_assets.algebra.arrival import ARRIVAL, check_splittable, run_with
+from lakehouse_assets.algebra.multisets import lacking_keys
 from lakehouse_assets.algebra.query import call, digests_for, read_query, read_with_lookups
 from lakehouse_assets.algebra.unprovable import Unprovable
 from lakehouse_assets.delta.actions import Json
+from lakehouse_assets.delta.changes import Changes
 from lakehouse_assets.delta.keyed import KeyedRows
 from lakehouse_assets.delta.replacing import replace_rows
 from lakehouse_assets.delta.scanning import scan
 from lakehouse_assets.delta.snapshot import Snapshot
 from lakehouse_assets.delta.state import MissingStateError, StateDraft, standing
 from lakehouse_assets.errors import DataError, DeclarationError, HistoryError
+from lakehouse_assets.model.properties import CHANGE_FEED
 from lakehouse_assets.model.writes import Upsert
 from lakehouse_assets.refresh import new_rows
 from lakehouse_assets.refresh.cursors import Input
@@ -53,25 +56,26 @@ class AccumulatingStep:
 
     def carry_out(self) -> Done:
         target, first = self._target, self._first
-        delivery = self._stored.get("delivery")
         if self._is_bronze:
-            is_whole = not self._stored or self._movement.lost is not None
-            rows, delivery = new_rows.from_bronze(first, delivery, whole=is_whole)
+            is_whole = self._movement.lost is not None
+            new = new_rows.from_bronze(first, self._stored.get("deliveries"), whole=is_whole)
         elif self._stored:
-            rows = new_rows.from_feed(target.name, first.changes)
+            new = new_rows.from_feed(first.changes)
         else:
-            rows = new_rows.from_snapshot(first.snapshot)
+            new = new_rows.from_snapshot(first.snapshot)
         content = {
             "kind": "accumulating",
             "write": self._signature(),
             "fingerprint": self._stored.get("fingerprint", self._fingerprint),
             "input": first.cursor,
-            "delivery": delivery,
+            "deliveries": new.deliveries,
         }
         lookups = [scan(each) for each in self._lookups]
         if isinstance(self._write, Upsert):
-            return self._upsert(self._write, rows, lookups, content)
-        result = call(self._function, [rows.drop(ARRIVAL), *lookups])
+            return self._upsert(self._write, new, lookups, content)
+        if new.deleted is not None:
+            raise self._cannot_take_back(new.deleted.height)
+        result = call(self._function, [new.rows.drop(ARRIVAL), *lookups])
         begin = target.extending if self._stored else target.replacing
         with begin(result.collect_schema()) as transaction:
             if self._stored:
@@ -82,11 +86,17 @@ class AccumulatingStep:
             return committed(transaction, self.decision)
 
     def _upsert(
-        self, write: Upsert, rows: pl.LazyFrame, lookups: Sequence[pl.LazyFrame], content: Json
+        self, write: Upsert, new: new_rows.NewRows, lookups: Sequence[pl.LazyFrame], content: Json
     ) -> Done:
-        target, first = self._target, self._first
-        root = read_with_lookups(self._function, first.snapshot.metadata.schema, lookups)
-        events = Events(target.name, write, run_with(root, rows, ARRIVAL).collect())
+        target, source = self._target, self._first.snapshot
+        root = read_with_lookups(self._function, source.metadata.schema, lookups)
+        rows = run_with(root, new.rows, ARRIVAL).collect()
+        events = Events(target.name, write, rows)
+        if new.deleted is not None:
+            # Without a change feed, an update shows as a delete and an insert of the same key.
+            keys = run_with(root, new.deleted.lazy(), ()).select(write.keys)
+            if lost := lacking_keys(keys, rows.select(write.keys)).collect().height:
+                raise self._cannot_take_back(lost)
         marks = KeyedRows(target.log, write.keys, self._stored.get("marks", ()))
         if self._stored:
             with target.extending(events.schema, write.keys) as transaction:
@@ -94,21 +104,35 @@ class AccumulatingStep:
                 transaction.state = StateDraft(content | {"marks": marks.parts})
                 return committed(transaction, self.decision)
         if not self._is_bronze and events.has_ties():
-            # A snapshot does not say which of two rows came last. The change feed does.
-            try:
-                rows = new_rows.from_whole_feed(first.snapshot)
-            except HistoryError as error:
-                raise DataError(
-                    f"{target.name}: some keys have several rows, and their order is lost ({error})"
-                    " Give lh.Upsert a sequence_by that tells them apart."
-                ) from None
-            events = Events(target.name, write, run_with(root, rows, ARRIVAL).collect())
+            in_order = new_rows.from_feed(self._whole_feed()).rows
+            events = Events(target.name, write, run_with(root, in_order, ARRIVAL).collect())
         table, winners = events.first_load()
         with target.replacing(table.schema, write.keys) as transaction:
             replace_rows(transaction, table, write.keys)
             marks = events.remember(transaction, marks, winners)
             transaction.state = StateDraft(content | {"marks": marks.parts})
             return committed(transaction, self.decision)
+
+    def _whole_feed(self) -> Changes:
+        """A snapshot does not say which of two rows came last. The changes since version 0 do."""
+        changes = Changes(self._first.snapshot, 0)
+        try:
+            changes.check()
+        except HistoryError as error:
+            raise DataError(
+                f"{self._target.name}: some keys have several rows, and their order is lost "
+                f"({error}) Give lh.Upsert a sequence_by that tells them apart."
+            ) from None
+        return changes
+
+    def _cannot_take_back(self, count: int) -> DataError:
+        name, source = self._target.name, self._first.snapshot
+        switch = "" if source.metadata.is_on(CHANGE_FEED) else f" (it lacks {CHANGE_FEED})"
+        return DataError(
+            f"{name}: {count:,} row(s) were deleted from its first input {source.name}, or "
+            f"replaced with no update in its change feed{switch}. An accumulating table cannot "
+            f"take rows back: leave out write= to make it a view. {reset_advice(name)}"
+        )
 
     def _stored_state(self, *, reset: bool) -> Json:
         target = self._target

@@ -16,7 +16,7 @@ from lakehouse_assets.ingest.files import read_file
 from lakehouse_assets.ingest.landing import LandedFile, digest, find_files, is_unchanged
 from lakehouse_assets.refresh.cursors import Input
 from lakehouse_assets.refresh.decisions import Decision
-from lakehouse_assets.refresh.ledger import Entry, Hints, Ledger
+from lakehouse_assets.refresh.ledger import Entry, Hints, Ledger, deliveries
 from lakehouse_assets.refresh.step import Done, committed
 from lakehouse_assets.refresh.target import Target
 
@@ -49,9 +49,11 @@ class BronzeStep:
             )
         files = find_files(self._source, landing, options)
         self._hints = Hints(target.log)
-        self._pending = Ledger(target.log, stored.get("ledger", ())).unloaded(files, self._hints)
+        ledger = Ledger(target.log, stored.get("ledger", ()))
+        self._pending = ledger.unloaded(files, self._hints)
+        self._rewritten = ledger.digests(self._pending)
         if self._pending:
-            self.decision = Decision("incremental", _count(self._pending))
+            self.decision = Decision("incremental", self._count(self._pending))
         elif snapshot is None:
             awaited = f"Waiting for files that match {self._source.pattern} in the landing folder."
             self.decision = Decision("skip", awaited)
@@ -81,13 +83,19 @@ class BronzeStep:
                     continue
                 queue = queue[len(batch) :]
                 files = [file for file, _ in batch if file.name in load.entries]
-                if (done := load.commit(_count(files), is_last=not queue)) is not None:
+                if (done := load.commit(self._count(files))) is not None:
                     target = replace(target, snapshot=done.snapshot)
                     loaded, rows = loaded + files, rows + done.rows_added
         self.remember_digests()
         nothing = Decision("skip", "No new file has rows that can be loaded yet.")
-        decision = Decision("incremental", _count(loaded)) if loaded else nothing
+        decision = Decision("incremental", self._count(loaded)) if loaded else nothing
         return Done(decision, target.snapshot, rows)
+
+    def _count(self, files: Sequence[LandedFile]) -> str:
+        names = " to ".join(dict.fromkeys(file.name for file in [*files[:1], *files[-1:]]))
+        again = sum(file.name in self._rewritten for file in files)
+        note = f" {again:,} of them replaced a file whose earlier rows stay." if again else ""
+        return f"{len(files):,} new file{'s' * (len(files) != 1)}: {names}.{note}"
 
     def _stage(
         self, load: "_Load", batch: Sequence[tuple[LandedFile, int]]
@@ -105,17 +113,13 @@ class BronzeStep:
 
     def _numbered(self) -> list[tuple[LandedFile, int]]:
         """A file that a restore took out keeps its number, so that consumers know it again."""
-        standing, earlier = self._target.standing, {}
-        last = standing.content.get("delivery", 0)
-        if (undone := standing.undone) is not None:
-            entries = Ledger(self._target.log, undone.content.get("ledger", ())).entries
-            earlier = {(name, hashed): number for name, _, hashed, number in entries.rows()}
-            last = max(last, undone.content.get("delivery", 0))
+        last, set_aside = deliveries(self._target.log, self._target.standing)
         numbered = []
         for file in self._pending:
-            number = earlier.get((file.name, self._hints.digest(file))) if earlier else None
-            last += number is None
-            numbered.append((file, number or last))
+            hashed, number = set_aside.get(file.name, (None, 0))
+            if hashed is None or hashed != self._hints.digest(file):
+                number = last = last + 1
+            numbered.append((file, number))
         return sorted(numbered, key=lambda pair: pair[1])
 
 
@@ -154,19 +158,21 @@ class _Load:
             raise _LeftOutError(warning, is_staged=is_staged)
         self.entries[file.name] = (file.name, file.stamp, hashed, delivery)
 
-    def commit(self, reason: str, *, is_last: bool) -> Done | None:
+    def commit(self, reason: str) -> Done | None:
         target = self._target
         if not self.entries or (self._transaction is None and target.snapshot is None):
             return None
         transaction = self._transaction or self._cleanup.enter_context(target.extending({}))
-        stored, undone = target.standing.content, target.standing.undone
         entries = list(self.entries.values())
-        ledger = Ledger(target.log, stored.get("ledger", ())).with_entries(transaction, entries)
-        before = [each.get("delivery", 0) for each in (stored, undone.content if undone else {})]
-        last = max(*before, *(entry[-1] for entry in entries))
-        content = {"kind": "bronze", "delivery": last, "ledger": ledger}
+        ledger = Ledger(target.log, target.standing.content.get("ledger", ()))
+        last, set_aside = deliveries(target.log, target.standing)
         transaction.state = StateDraft(
-            content, undone=undone.id if undone and not is_last else None
+            {
+                "kind": "bronze",
+                "delivery": max(last, *(entry[-1] for entry in entries)),
+                "ledger": ledger.with_entries(transaction, entries),
+                "set_aside": {k: v for k, v in set_aside.items() if k not in self.entries},
+            }
         )
         return committed(transaction, Decision("incremental", reason))
 
@@ -206,11 +212,3 @@ def _one_commit(queue: Sequence[tuple[LandedFile, int]]) -> Iterator[tuple[Lande
             return
         size += file.size
         yield file, delivery
-
-
-def _count(files: Sequence[LandedFile]) -> str:
-    if len(files) == 1:
-        return f"1 new file: {files[0].name}."
-    return f"{len(files):,} new files" + (
-        f": {files[0].name} to {files[-1].name}." if files else "."
-    )

@@ -9,7 +9,9 @@ from lakehouse_assets.algebra.nodes import Join, Keyed, Node, Source
 from lakehouse_assets.algebra.view_plan import ViewPlan
 
 _READ = 1.0
-_NET = 5.0
+_NET = 11.0
+_COMPARE = 6.0
+_FIND_AND_MARK = 10.0
 _OPERATE = 1.0
 _WRITE = 6.0
 
@@ -43,6 +45,6 @@ def estimate(
             groups = min(size[node], max(stored, 1))
             share[node], size[node] = min(2, share[node] * size[node] / groups), groups
     values, touched = stored * len(plan.root.schema), min(share[plan.root], 2)
-    rebuild += values * (_WRITE + 2 * (_READ + _NET) + touched * _WRITE)
-    incremental += values * touched * (3 * _NET + 1.5 * _WRITE)
+    rebuild += values * (_WRITE + 2 * _COMPARE + touched * _WRITE)
+    incremental += values * touched * (_FIND_AND_MARK + 1.5 * _WRITE)
     return {"incremental": round(incremental), "rebuild": round(rebuild)}

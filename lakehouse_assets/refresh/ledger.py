@@ -11,7 +11,7 @@ import polars as pl
 from lakehouse_assets.delta.actions import Json
 from lakehouse_assets.delta.keyed import KeyedRows
 from lakehouse_assets.delta.log import Log
-from lakehouse_assets.delta.state import FORMAT, HELPER_FOLDER
+from lakehouse_assets.delta.state import FORMAT, HELPER_FOLDER, Standing
 from lakehouse_assets.delta.transaction import Transaction
 from lakehouse_assets.errors import StorageError
 from lakehouse_assets.ingest.landing import LandedFile, digest
@@ -38,9 +38,13 @@ class Ledger:
             zip(self.entries["name"].to_list(), self.entries["stamp"].to_list(), strict=True)
         )
         suspects = [file for file in files if stamps.get(file.name) != file.stamp]
-        known = self.entries.filter(pl.col("name").is_in([file.name for file in suspects]))
-        digests = dict(known.select("name", "digest").iter_rows())
+        digests = self.digests(suspects)
         return [f for f in suspects if f.name not in digests or hints.digest(f) != digests[f.name]]
+
+    def digests(self, files: Sequence[LandedFile]) -> dict[str, str]:
+        """Of those files whose paths have been loaded before."""
+        known = self.entries.filter(pl.col("name").is_in([file.name for file in files]))
+        return dict(known.select("name", "digest").iter_rows())
 
     def with_entries(self, transaction: Transaction, entries: Sequence[Entry]) -> Sequence[Json]:
         rows = pl.DataFrame(entries, schema=_SCHEMA, orient="row")
@@ -49,6 +53,20 @@ class Ledger:
     @property
     def _rows(self) -> KeyedRows:
         return KeyedRows(self.log, ["name"], self.parts)
+
+
+def deliveries(log: Log, standing: Standing) -> tuple[int, dict[str, tuple[str, int]]]:
+    """The highest number ever given, and the digest and number of each load that is undone."""
+    content, undone = standing.content, standing.undone.content if standing.undone else {}
+    set_aside = content.get("set_aside", {}) | undone.get("set_aside", {})
+    if undone:
+        now, before = (Ledger(log, each.get("ledger", ())).entries for each in (content, undone))
+        set_aside |= {name: (hashed, number) for name, _, hashed, number in before.rows()}
+        loaded = dict(now.select("name", "delivery").iter_rows())
+        set_aside = {
+            name: load for name, load in set_aside.items() if load[1] > loaded.get(name, 0)
+        }
+    return max(content.get("delivery", 0), undone.get("delivery", 0)), set_aside
 
 
 class Hints:

@@ -1,74 +1,102 @@
 """The rows that an accumulating table's function gets, each marked with when it arrived."""
 
+from dataclasses import dataclass
+
 import polars as pl
 
 from lakehouse_assets.algebra.arrival import ARRIVAL
 from lakehouse_assets.algebra.multisets import net, take_matching
+from lakehouse_assets.delta.actions import Json
 from lakehouse_assets.delta.changes import DELETE, INSERT, IS_ADDED, Changes
 from lakehouse_assets.delta.scanning import reader, scan
 from lakehouse_assets.delta.schema import CHANGE_TYPE, COMMIT_VERSION
 from lakehouse_assets.delta.skipping import files_matching
 from lakehouse_assets.delta.snapshot import Snapshot
-from lakehouse_assets.errors import DataError
 from lakehouse_assets.refresh.cursors import Input
-from lakehouse_assets.refresh.decisions import reset_advice
 
-_BATCH, _ROW = ARRIVAL
+_DELIVERY = pl.col("_delivery")
 
 
-def from_bronze(source: Input, seen: int | None, *, whole: bool) -> tuple[pl.LazyFrame, int | None]:
-    """The rows, and the last delivery then seen. With `whole`, the change feed is not used."""
-    snapshot, delivery = source.snapshot, pl.col("_delivery")
-    unseen = pl.lit(True) if seen is None else delivery > seen
-    if whole:
-        files = files_matching(snapshot.metadata, snapshot.files, unseen)
-        rows = reader(snapshot).scan(files).filter(unseen)
+@dataclass(frozen=True)
+class NewRows:
+    rows: pl.LazyFrame
+    deleted: pl.DataFrame | None = None
+    """Rows that the input has lost, if any."""
+    deliveries: Json | None = None
+    """Of a bronze input: the `last` delivery now consumed, and the `gaps` below it."""
+
+
+def from_bronze(source: Input, seen: Json | None, *, whole: bool) -> NewRows:
+    """Each delivery is taken once, even if a restore or an edit shows it again.
+
+    With `whole`, the change feed is not used.
+    """
+    snapshot, last, gaps = (
+        source.snapshot,
+        seen["last"] if seen else 0,
+        seen["gaps"] if seen else [],
+    )
+    unseen = _DELIVERY.gt(last) | _DELIVERY.is_in(gaps) if gaps else _DELIVERY.gt(last)
+    if not seen:
+        rows = scan(snapshot)
+    elif whole:
+        rows = reader(snapshot).scan(files_matching(snapshot.metadata, snapshot.files, unseen))
+        rows = rows.filter(unseen)
     else:
-        # A restored bronze table loads files again under the numbers that they had.
-        repeated = (pl.col(CHANGE_TYPE) == INSERT) & ~unseen
-        feed = source.changes.scan().remove(repeated)
+        feed = source.changes.scan().remove(~unseen)
         rows = feed if source.changes.only_adds else _still_added(feed.collect(), snapshot).lazy()
-    rows = rows.select(*snapshot.metadata.schema)
-    last = rows.select(delivery.max()).collect().item()
-    marked = rows.with_columns(delivery.alias(_BATCH), pl.col("_row").alias(_ROW))
-    return marked, seen if last is None else max(last, seen or 0)
+    taken = set(rows.select(_DELIVERY.drop_nulls().unique()).collect().to_series())
+    newest = max([last, *taken])
+    open_gaps = sorted({*gaps, *range(last + 1, newest)} - taken)
+    marked = _marked(rows, snapshot, _DELIVERY, pl.col("_row"))
+    return NewRows(marked, deliveries={"last": newest, "gaps": open_gaps})
 
 
-def from_snapshot(snapshot: Snapshot) -> pl.LazyFrame:
-    return scan(snapshot).with_columns(pl.lit(0).alias(name) for name in ARRIVAL)
+def from_snapshot(snapshot: Snapshot) -> NewRows:
+    return NewRows(_marked(scan(snapshot), snapshot, pl.lit(0), pl.lit(0)))
 
 
-def from_feed(table: str, changes: Changes) -> pl.LazyFrame:
+def from_feed(changes: Changes) -> NewRows:
+    snapshot = changes.snapshot
     if changes.only_adds:
-        return _by_commit(changes.scan(), changes.snapshot)
-    feed, snapshot = changes.scan().collect(), changes.snapshot
-    columns = snapshot.metadata.schema.names()
-    inserted, deleted = (feed.filter(pl.col(CHANGE_TYPE) == kind) for kind in (INSERT, DELETE))
-    lost = net(inserted.select(columns), deleted.select(columns)).removed
-    sides = (feed.filter(side).select(columns) for side in (IS_ADDED, ~IS_ADDED))
-    if lost.height and net(*sides).removed.height:
-        raise DataError(
-            f"{table}: {lost.height:,} row(s) were deleted from its first input {snapshot.name}, "
-            "and an accumulating table cannot take rows back. Make it a view, which follows "
-            f"deletes, or read lh.changes({snapshot.name}) instead. {reset_advice(table)}"
-        )
-    return _by_commit(_still_added(feed, snapshot).lazy(), snapshot)
+        return NewRows(_by_commit(changes.scan(), snapshot))
+    feed, columns = changes.scan().collect(), snapshot.metadata.schema.names()
 
+    def removed_after_netting(adds: pl.Expr, removes: pl.Expr) -> pl.DataFrame:
+        return net(feed.filter(adds).select(columns), feed.filter(removes).select(columns)).removed
 
-def from_whole_feed(snapshot: Snapshot) -> pl.LazyFrame:
-    changes = Changes(snapshot, 0)
-    changes.check()
-    return _by_commit(_still_added(changes.scan().collect(), snapshot).lazy(), snapshot)
+    deleted = removed_after_netting(*(pl.col(CHANGE_TYPE) == kind for kind in (INSERT, DELETE)))
+    is_loss = deleted.height and removed_after_netting(IS_ADDED, ~IS_ADDED).height
+    rows = _by_commit(_still_added(feed, snapshot).lazy(), snapshot)
+    return NewRows(rows, deleted if is_loss else None)
 
 
 def _still_added(feed: pl.DataFrame, snapshot: Snapshot) -> pl.DataFrame:
     """The added rows that no removal cancels, in the feed's order; of equal rows, the latest."""
     columns = snapshot.metadata.schema.names()
-    added = feed.filter(IS_ADDED)
-    kept = net(added.select(columns), feed.filter(~IS_ADDED).select(columns)).added
+    added, removed = feed.filter(IS_ADDED), feed.filter(~IS_ADDED)
+    # Within each commit first: a row that was only copied to a new file has not arrived again.
+    by_commit = net(*(side.select(*columns, COMMIT_VERSION) for side in (added, removed)))
+    added = take_matching(added, by_commit.added)
+    kept = net(added.select(columns), by_commit.removed.select(columns)).added
     return take_matching(added.reverse(), kept).reverse()
 
 
 def _by_commit(feed: pl.LazyFrame, snapshot: Snapshot) -> pl.LazyFrame:
-    marks = pl.col(COMMIT_VERSION).alias(_BATCH), pl.col(_ROW)
-    return feed.with_row_index(_ROW).select(*snapshot.metadata.schema, *marks)
+    """Within a commit, rows go in the order of their files, which partitions do not have."""
+    metadata, place = snapshot.metadata, pl.col("__lh_place")
+    lane = pl.struct(metadata.partition_by).hash() if metadata.partition_by else None
+    if {"_delivery", "_row"} <= set(metadata.schema):
+        feed, lane = feed.sort("_delivery", "_row", maintain_order=True), None
+    return _marked(feed.with_row_index("__lh_place"), snapshot, pl.col(COMMIT_VERSION), place, lane)
+
+
+def _marked(
+    rows: pl.LazyFrame,
+    snapshot: Snapshot,
+    batch: pl.Expr,
+    row: pl.Expr,
+    lane: pl.Expr | None = None,
+) -> pl.LazyFrame:
+    marks = zip((batch, row, pl.lit(0) if lane is None else lane), ARRIVAL, strict=True)
+    return rows.select(*snapshot.metadata.schema, *(value.alias(name) for value, name in marks))

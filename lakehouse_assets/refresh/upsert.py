@@ -6,12 +6,12 @@ or of any event where `sequence_by` is excluded. It keeps an older event from wi
 
 import polars as pl
 
-from lakehouse_assets.algebra.arrival import ARRIVAL
+from lakehouse_assets.algebra.arrival import ARRIVAL, BATCH, LANE, ROW
 from lakehouse_assets.algebra.dsl.expressions import is_row_wise, without_selectors
-from lakehouse_assets.algebra.multisets import lacking_keys
+from lakehouse_assets.algebra.multisets import having_keys, lacking_keys
 from lakehouse_assets.delta.fitting import fit
 from lakehouse_assets.delta.keyed import KeyedRows
-from lakehouse_assets.delta.merging import IS_DELETE, check_keys, is_before, merge
+from lakehouse_assets.delta.merging import IS_DELETE, check_keys, check_unique, is_before, merge
 from lakehouse_assets.delta.schema import stored_schema
 from lakehouse_assets.delta.transaction import Transaction
 from lakehouse_assets.errors import DataError, DeclarationError
@@ -31,6 +31,11 @@ class Events:
                     f"columns: {given.columns}."
                 )
         for name in write.sequence_by:
+            if isinstance(dtype := given.schema[name], pl.Enum) or dtype.is_nested():
+                raise DataError(
+                    f'{table}: the sequence_by column "{name}" is {dtype}, whose order Delta does '
+                    "not keep. Use numbers, text or times; sequence_by takes several columns."
+                )
             if count := given[name].null_count():
                 raise DataError(
                     f'{table}: the sequence_by column "{name}" is null in {count} row(s), so they '
@@ -88,7 +93,14 @@ class Events:
         repeated = events.select(keys).is_duplicated()
         if not repeated.any():
             return events
-        # One input row can give several events of a key; their values settle that, repeatably.
-        order = dict.fromkeys([*self._sequence, *ARRIVAL, *events.columns])
-        latest = events.filter(repeated).sort(list(order)).unique(keys, keep="last")
+        # The events that come of one input row keep the order that the function gave them.
+        ordered = events.filter(repeated).sort(*self._sequence, BATCH, ROW, maintain_order=True)
+        latest = ordered.unique(keys, keep="last")
+        if ordered[LANE].n_unique() > 1:
+            rivals = having_keys(ordered, latest.select(*keys, *self._sequence, BATCH))
+            advice = (
+                "Its rows came in one commit, in different partitions, so none is the last. "
+                "Give lh.Upsert a sequence_by that tells them apart."
+            )
+            check_unique(self._table, rivals.select(*keys, LANE).unique().select(keys), advice)
         return pl.concat([events.filter(~repeated), latest])

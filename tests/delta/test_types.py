@@ -159,7 +159,7 @@ def test_other_writers_statistics_never_hide_a_row(lake, tmp_path):
 def test_our_statistics_hide_no_row_from_delta_rs(lake):
     table = lake.create("t", pl.DataFrame({"x": [1.0, float("nan")], "at": [NOON, NOON]}))
     bounds = json.loads(actions(table, "add")[0]["stats"])["maxValues"]
-    assert bounds == {"at": "2026-01-01T12:00:00.124"}
+    assert bounds == {"at": "2026-01-01T12:00:00.123456"}
 
 
 def test_not_null_holds_on_our_writes(lake, tmp_path):

@@ -254,3 +254,45 @@ def test_names_cannot_reach_outside_the_root_and_tables_are_not_created_twice(la
         lake.table("..")
     with pytest.raises(lh.LakehouseError, match="no Delta table"):
         lake.table("sales.nothing")
+
+
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        (lambda t: t.delete(pl.col("id")), "(?i)boolean"),
+        (lambda t: t.delete(pl.col("ID") == 1), '"ID"'),
+        (lambda t: t.update(pl.col("ID").is_in([1]), set={"value": 1}), '"ID"'),
+        (lambda t: t.overwrite(numbers(1), where=pl.col("ID") == 1), '"ID"'),
+        (lambda t: t.delete("id = 1"), "Polars expression"),
+        (lambda t: t.update({"value": 1}, pl.col("id") == 1), "set takes"),
+        (lambda t: t.update(pl.lit(True), set={"nothing": 1}), '"nothing"'),
+        (lambda t: t.upsert(numbers(1).with_columns(z=1), ["z"], merge_schema=True), '"z"'),
+        (lambda t: t.append({"id": [1]}), "Pass a Polars"),
+        (lambda t: t.append(numbers(1), idempotency_key="job"), "idempotency_key"),
+        (lambda t: t.scan("0"), "whole number"),
+        (lambda t: t.changes("0"), "whole number"),
+        (lambda t: t.restore(), "needs a version"),
+    ],
+)
+def test_ordinary_mistake_is_one_of_our_errors(lake, mistake, message):
+    table = lake.create("t", numbers(1, 2), partition_by=["id"])
+    with pytest.raises(lh.LakehouseError, match=r"default\.t: ") as failure:
+        mistake(table)
+    assert re.search(message, str(failure.value))
+    assert table.version == 0
+
+
+def test_key_is_not_confused_with_a_struct_field_of_the_same_path(lake):
+    rows = pl.DataFrame({"a.b": [1], "a": [{"b": 50, "c": 0}]})
+    table = lake.create("t", rows)
+    assert table.upsert(rows, keys=["a.b"]) == 0
+    with pytest.raises(lh.LakehouseError, match=r'"a\.c" is not in the rows'):
+        table.upsert(pl.DataFrame({"a.b": [1], "a": [{"b": 5}]}), keys=["a.b"])
+
+
+def test_restore_does_not_get_past_append_only(lake):
+    table = lake.create("t", numbers(1))
+    table.append(numbers(2))
+    DeltaTable(table.uri).alter.set_table_properties({"delta.appendOnly": "true"})
+    with pytest.raises(lh.LakehouseError, match="append-only"):
+        table.restore(0)

@@ -130,6 +130,11 @@ def test_function_that_looks_across_rows_is_refused_with_advice(lake, function):
         (upserted(), (None, 1, "a"), 'key column "id" is null'),
         (upserted(sequence_by="seq"), (1, None, "a"), '"seq" is null'),
         (upserted(function=lambda rows: rows.select("seq")), (1, 1, "a"), 'key column "id" is not'),
+        (
+            upserted(function=lambda t: t.select("id", s=pl.struct("seq")), sequence_by="s"),
+            (1, 1, "a"),
+            "whose order Delta does not keep",
+        ),
         (upserted(exclude=["op"]), (1, 1, "a"), 'exclude names "op"'),
         (upserted(delete_when=pl.col("op") == "d"), (1, 1, "a"), '"op"'),
         (
@@ -232,3 +237,46 @@ def test_other_write_mode_or_a_foreign_table_needs_a_reset(lake):
     lake.refresh(appended(), reset=["silver.t"])
     with pytest.raises(lh.RefreshError, match="write mode changed"):
         lake.refresh(upserted(SOURCE))
+
+
+@pytest.mark.parametrize("first_load", [True, False])
+def test_row_that_was_only_copied_to_a_new_file_has_not_arrived_again(lake, first_load):
+    source = lake.create(SOURCE.name, frame())
+    table = upserted(SOURCE)
+    if not first_load:
+        lake.refresh(table)
+    source.append(frame((1, 0, "old"), (2, 0, "x")))
+    source.append(frame((1, 0, "new")))
+    DeltaTable(source.uri).delete("id = 2")
+    lake.refresh(table)
+    assert rows_of(lake, table) == [(1, 0, "new")]
+
+
+def test_upsert_follows_updates_of_an_input_with_no_change_feed_but_not_deletes(lake):
+    source, table = lake.create(SOURCE.name, frame((1, 0, "a"), (2, 0, "a"))), upserted(SOURCE)
+    lake.refresh(table)
+    source.update(pl.col("id") == 1, set={"value": "b"})
+    lake.refresh(table)
+    assert rows_of(lake, table) == [(1, 0, "b"), (2, 0, "a")]
+    source.delete(pl.col("id") == 2)
+    with pytest.raises(lh.RefreshError, match="deleted from its first input"):
+        lake.refresh(table)
+
+
+def test_tie_across_partitions_goes_by_delivery_or_is_refused(lake, tmp_path):
+    def chain(name, *kept):
+        declare = lh.silver(RAW, name=name, write=lh.Append(), partition_by="value")
+        return upserted(declare(lambda raw: raw.select("id", "seq", "value", *kept)))
+
+    deliver(tmp_path, (2, 0, "z"), (1, 0, "a"), (1, 0, "z"), (2, 0, "a"))
+    with pytest.raises(lh.RefreshError, match="different partitions"):
+        lake.refresh(chain("bare"))
+    lake.refresh(chain("numbered", "_delivery", "_row"))
+    assert rows_of(lake, "silver.t") == [(1, 0, "z"), (2, 0, "a")]
+
+
+def test_events_of_one_row_go_in_the_order_of_their_list(lake, tmp_path):
+    deliver(tmp_path, (1, 0, "open|done"))
+    split = pl.col("value").str.split("|")
+    lake.refresh(upserted(function=lambda raw: events(raw).with_columns(split).explode("value")))
+    assert rows_of(lake, "silver.t") == [(1, 0, "done")]

@@ -156,3 +156,39 @@ def test_nothing_empties_bronze(lake, tmp_path):
     usurper = lh.gold(lh.external("silver.ids"), name="bronze.raw")(lambda rows: rows)
     with pytest.raises(lh.RefreshError, match="nothing empties bronze"):
         lake.refresh(usurper, reset=[usurper])
+
+
+def test_file_that_is_away_during_a_replay_still_reaches_consumers_once(lake, tmp_path):
+    for number in (1, 2):
+        path = land(tmp_path, f"{number}.csv", f"id\n{number}\n")
+        lake.refresh(ids)
+    lake.table(RAW).restore(0)
+    path.unlink()
+    land(tmp_path, "3.csv", "id\n3\n")
+    lake.refresh(ids)
+    land(tmp_path, "2.csv", "id\n2\n")
+    lake.refresh(ids)
+    assert rows_of(lake, ids) == [(1,), (2,), (3,)]
+
+
+def test_delivery_that_a_consumer_missed_reaches_it_when_a_restore_brings_it_back(lake, tmp_path):
+    land(tmp_path, "1.csv", "id\n1\n")
+    lake.refresh(ids)
+    path = land(tmp_path, "2.csv", "id\n2\n")
+    lake.refresh(RAW)
+    lake.table(RAW).restore(0)
+    path.unlink()
+    land(tmp_path, "3.csv", "id\n3\n")
+    lake.refresh(ids)
+    lake.table(RAW).restore(1)
+    lake.refresh(ids)
+    assert bag(lake.table(RAW).scan().select("id")) == bag(lake.table(ids).scan())
+    assert rows_of(lake, ids) == [(1,), (2,), (3,)]
+
+
+def test_edit_of_a_consumed_bronze_row_does_not_deliver_it_again(lake, tmp_path):
+    land(tmp_path, "1.csv", "id,mail\n1,a@example.com\n")
+    lake.refresh(ids)
+    lake.table(RAW).update(pl.lit(True), set={"mail": None})
+    lake.refresh(ids)
+    assert rows_of(lake, ids) == [(1,)]
