@@ -8,6 +8,7 @@ import sys
 import sysconfig
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from importlib.util import find_spec, resolve_name
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -15,6 +16,7 @@ import polars as pl
 
 _LIBRARY_FOLDERS = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
 _DEEPEST = 40
+_INTERNAL = re.compile(r"_\w*_|_abc_impl")
 
 
 def digest_of(value: object) -> str:
@@ -53,6 +55,8 @@ class CodeDigest:
                 return [self.describe(column) for column in value.iter_columns()]
             case pl.Expr() | pl.LazyFrame():
                 return self._describe_polars(value)
+            case re.Pattern():
+                return value.pattern, value.flags
             case CodeType():
                 return self._code(value)
             case FunctionType():
@@ -77,10 +81,27 @@ class CodeDigest:
             return function.__module__, function.__qualname__, held
         names = sorted(set(_names(function.__code__)))
         used = {name: function.__globals__[name] for name in names if name in function.__globals__}
-        for name, module in list(used.items()):
-            if isinstance(module, ModuleType) and self._is_own(module.__name__, _file(module)):
-                used |= {f"{name}.{n}": vars(module)[n] for n in names if n in vars(module)}
+        modules = [*used.values(), *cells, *self._imported(function)]
+        seen = set()
+        for module in modules:  # Any name that the code mentions may be one of a module's.
+            is_new = isinstance(module, ModuleType) and module not in seen
+            if is_new and self._is_own(module.__name__, _file(module)):
+                seen.add(module)
+                members = {name: vars(module)[name] for name in names if name in vars(module)}
+                used |= {f"{module.__name__}.{name}": value for name, value in members.items()}
+                modules += members.values()
         return self._code(function.__code__), held, self.describe(used)
+
+    def _imported(self, function: FunctionType) -> Iterator[ModuleType]:
+        """The user's modules that the function imports when it runs."""
+        package = function.__globals__.get("__package__")
+        for name, members in _imports(function.__code__):
+            with suppress(ImportError, ValueError):
+                absolute = resolve_name(name, package)
+                top = find_spec(absolute.split(".")[0])
+                if top and self._is_own(absolute, _origin(top.origin)):
+                    __import__(absolute, fromlist=members)
+                    yield from (sys.modules[top.name], sys.modules[absolute])
 
     def _code(self, code: CodeType) -> object:
         """Instructions with their arguments' values, which leaves out docstrings and lines."""
@@ -105,9 +126,9 @@ class CodeDigest:
         members = {
             name: getattr(member, "__func__", getattr(member, "fget", member))
             for name, member in sorted(vars(kind).items())
-            if not name.startswith("_") or isinstance(member, FunctionType | staticmethod)
+            if not _INTERNAL.fullmatch(name) or isinstance(member, FunctionType | staticmethod)
         }
-        return self.describe([kind.__bases__, members])
+        return self.describe([kind.__qualname__, kind.__bases__, members])
 
     def _object(self, value: Any) -> object:
         if (wrapped := getattr(value, "__wrapped__", None)) is not None:
@@ -130,7 +151,22 @@ class CodeDigest:
 def _file(module: ModuleType | None) -> str:
     if module is None or module.__name__ == "__main__":
         return ""
-    return getattr(module, "__file__", None) or "<frozen"
+    is_namespace = hasattr(module, "__path__")
+    return getattr(module, "__file__", None) or ("" if is_namespace else "<frozen")
+
+
+def _origin(origin: str | None) -> str:
+    return "<frozen" if origin in ("built-in", "frozen") else origin or ""
+
+
+def _imports(code: CodeType) -> Iterator[tuple[str, tuple[str, ...]]]:
+    steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
+    for level, members, step in zip(steps, steps[1:], steps[2:], strict=False):
+        if step.opname == "IMPORT_NAME":
+            yield "." * level.argval + step.argval, members.argval or ()
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _imports(constant)
 
 
 def _names(code: CodeType) -> Iterator[str]:

@@ -28,7 +28,7 @@ def run(plan: ViewPlan, node: Node, inputs: Sequence[pl.LazyFrame]) -> pl.LazyFr
     whole = [conformed(rows, child.schema) for rows, child in zip(inputs, node.inputs, strict=True)]
     if isinstance(node, Join | Keyed) and node.breaks_ties:
         last = node.inputs[-1]
-        whole[-1] = in_order(whole[-1], last.order, plan.needed[last])
+        whole[-1] = in_order(whole[-1], last.order.keys, plan.needed[last])
     match node:
         case RowWise():
             return node.apply(whole[0], ()).select(needed)
@@ -43,13 +43,15 @@ def run(plan: ViewPlan, node: Node, inputs: Sequence[pl.LazyFrame]) -> pl.LazyFr
 
 def state_of(plan: ViewPlan, node: Keyed, rows: pl.LazyFrame) -> pl.LazyFrame:
     """What is kept for a keyed operator over these rows."""
-    if node.totals is None:
+    if node not in plan.totals:
         return run(plan, node, [rows])
-    return node.totals.accumulate(conformed(rows, node.inputs[0].schema))
+    return plan.totals[node].accumulate(conformed(rows, node.inputs[0].schema))
 
 
 def rows_of(plan: ViewPlan, node: Keyed, state: pl.LazyFrame) -> pl.LazyFrame:
-    return (state if node.totals is None else node.totals.finish(state)).select(plan.needed[node])
+    return (plan.totals[node].finish(state) if node in plan.totals else state).select(
+        plan.needed[node]
+    )
 
 
 def evaluate(

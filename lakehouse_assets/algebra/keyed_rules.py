@@ -30,7 +30,7 @@ def step(flow: Flow, node: Keyed, change: Change) -> tuple[pl.DataFrame, Replace
     keys = touched(node, change.both)
     old = flow.tables.state(node, keys).collect()
     if node.totals is not None:
-        return old, Replacement(keys, _adjusted(flow, node, node.totals, old, change))
+        return old, Replacement(keys, _adjusted(flow, node, flow.plan.totals[node], old, change))
     if node.is_top and having_keys(old, change.removed.select(old.columns)).is_empty():
         candidates = pl.concat([old, change.added], how="diagonal")
         # Ties were broken by all of the input's columns, so the old rows must have them all.

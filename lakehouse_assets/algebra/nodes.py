@@ -23,6 +23,26 @@ class SortKey:
 
 
 @dataclass(frozen=True, eq=False)
+class Order:
+    """What Polars would know of the order of a node's rows. Tables themselves have none."""
+
+    keys: tuple[SortKey, ...] = ()
+    lost: str | None = None
+    """Set where the function asked for an order that `keys` does not fully describe: the advice."""
+    is_laid_out: bool = False
+    """Beyond `keys`, the rows lie as concat, explode or unpivot put them."""
+
+    @property
+    def columns(self) -> set[str]:
+        return {column for key in self.keys for column in key.columns}
+
+    def blurred(self, *, lays_out: bool = False) -> "Order":
+        """The order after an operator that keeps it in Polars, but not in terms of columns."""
+        advice = "keep the sort columns as they are, or sort again just before it"
+        return Order((), self.lost or (advice if self.keys else None), self.is_laid_out or lays_out)
+
+
+@dataclass(frozen=True, eq=False)
 class Key:
     value: pl.Expr
     dtype: pl.DataType
@@ -41,7 +61,7 @@ class Node:
     """What decides which rows there are."""
     passes: Mapping[str, Origin] = field(default_factory=dict)
     """The columns that hold an input's values unchanged."""
-    order: tuple[SortKey, ...] = ()
+    order: Order = Order()
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

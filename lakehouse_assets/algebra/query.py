@@ -7,7 +7,7 @@ from typing import Any
 import polars as pl
 
 from lakehouse_assets.algebra.dsl.canonical import Digests
-from lakehouse_assets.algebra.dsl.codec import PLACEHOLDER, decode_plan, placeholder
+from lakehouse_assets.algebra.dsl.codec import PLACEHOLDER, decode_plan, placeholder, reads_files
 from lakehouse_assets.algebra.dsl.plans import PlanReader
 from lakehouse_assets.algebra.nodes import Node
 from lakehouse_assets.algebra.unprovable import Unprovable
@@ -22,6 +22,7 @@ class Query:
     root: Node | None
     obstacle: str | None = None
     """Why there is no `root`."""
+    reads_files: bool = False
 
 
 def call(function: Function, inputs: Sequence[pl.LazyFrame]) -> pl.LazyFrame:
@@ -44,9 +45,9 @@ def read_query(function: Function, schemas: Sequence[pl.Schema]) -> Query:
     except Unprovable as obstacle:
         return Query(digests.of_value(function), None, str(obstacle))
     try:
-        root = _checked(PlanReader(list(schemas), digests, lookups=False).read(plan), schema)
+        root = _checked(PlanReader(list(schemas), lookups=False).read(plan), schema)
     except Unprovable as obstacle:
-        return Query(digests.of_plan(plan), None, str(obstacle))
+        return Query(digests.of_plan(plan), None, str(obstacle), reads_files(plan))
     return Query(digests.of_plan(plan), root)
 
 
@@ -55,7 +56,7 @@ def read_with_lookups(
 ) -> Node:
     """The plan over its first input alone. Raises `Unprovable`."""
     frame, schema = _trace(function, [placeholder(first), *lookups])
-    reader = PlanReader([first], digests_for(function), lookups=True)
+    reader = PlanReader([first], lookups=True)
     return _checked(reader.read(decode_plan(frame)), schema)
 
 

@@ -1,7 +1,7 @@
 """Aggregates that are adjusted from a change alone: sums, counts, means, minima and maxima."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import polars as pl
@@ -99,6 +99,14 @@ class Totals:
     measures: Sequence[Measure]
     results: Mapping[str, pl.Expr]
     """The aggregate's columns, from the measures by their names."""
+    having: Sequence[pl.Expr] = ()
+
+    def only(self, columns: Sequence[str]) -> "Totals":
+        results = {name: value for name, value in self.results.items() if name in columns}
+        used = {
+            name for each in [*results.values(), *self.having] for name in each.meta.root_names()
+        }
+        return replace(self, measures=[m for m in self.measures if m.name in used], results=results)
 
     def accumulate(self, rows: pl.LazyFrame) -> pl.LazyFrame:
         """One row of accumulators for each key. Without keys, always one row."""
@@ -141,6 +149,7 @@ class Totals:
             each.result().alias(each.name) for each in self.measures
         )
         results = [value.alias(name) for name, value in self.results.items()]
+        measured = measured.filter(self.having) if self.having else measured
         return measured.with_columns(results).select(*self.keys, *self.results)
 
     def _merged(self, measure: Measure) -> Iterator[pl.Expr]:

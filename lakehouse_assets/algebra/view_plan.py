@@ -14,6 +14,7 @@ from lakehouse_assets.algebra.nodes import (
     Union,
     bottom_up,
 )
+from lakehouse_assets.algebra.totals import Totals
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,13 +35,17 @@ class ViewPlan:
             names = wanted[node] or set(node.schema.names()[:1])
             if isinstance(node, Keyed):
                 names |= {name for name in node.keys if name in node.schema}
-                # Totals keep every aggregate, and the top rows are their own input again.
-                names |= set(node.schema) if node.totals else set()
+                # The top rows are their own input again.
                 names |= {column for _, column in node.uses} if node.is_top else set()
             needed[node] = [name for name in node.schema if name in names]
             for number, column in node.uses.union(*(node.lineage.get(name, ()) for name in names)):
                 wanted[node.inputs[number]].add(column)
         return needed
+
+    @cached_property
+    def totals(self) -> dict[Keyed, Totals]:
+        keyed = (node for node in self.nodes if isinstance(node, Keyed))
+        return {node: node.totals.only(self.needed[node]) for node in keyed if node.totals}
 
     @cached_property
     def source_columns(self) -> dict[int, list[str]]:
@@ -75,6 +80,10 @@ class ViewPlan:
         standing_in = self.in_table[0] if self.in_table else None
         keyed = [node for node in self.nodes if isinstance(node, Keyed) and node is not standing_in]
         return {node: str(number) for number, node in enumerate(keyed)}
+
+    @property
+    def state_layout(self) -> list[object]:
+        return [(node.label, list(node.keys), self.needed[node]) for node in self.stateful]
 
     @property
     def breaks_ties(self) -> bool:

@@ -107,10 +107,12 @@ class Runner:
                 listed = pl.DataFrame(columns, [DIFFERENCE, "column", "type"], orient="row")
                 return "Its columns differ.", listed.filter(pl.struct("column", "type").is_unique())
             rows = differing_rows(stored, expected)
+            note = ""
             if rows.height and step.plan and step.plan.breaks_ties:
+                note = " that breaks ties by the other columns; Polars alone broke them otherwise"
                 rows = differing_rows(stored, step.settled_rows()[0])
             if rows.is_empty():
-                return f"Its {stored.rows or 0:,} row(s) equal a recomputation.", None
+                return f"Its {stored.rows or 0:,} row(s) equal a recomputation{note}.", None
             missing = (rows[DIFFERENCE] == "missing").sum()
             return f"{missing:,} row(s) are missing, {rows.height - missing:,} unexpected.", rows
 

@@ -66,6 +66,11 @@ class ViewStep:
         )
         self.operators = tuple(plan.treatments()) if plan else (f"opaque: {query.obstacle}",)
         self.warnings: list[str] = []
+        if query.reads_files:
+            self.warnings.append(
+                f"{target.name}: its function reads a file itself, and a change to that file "
+                "alone refreshes nothing. Make it an input, with lh.bronze or lh.external."
+            )
         self.follows_changes = plan is not None and strategy != "rebuild"
         self.work: object = self._definition, [each.cursor["files"] for each in self.inputs]
 
@@ -137,7 +142,7 @@ class ViewStep:
             found = self.inputs[number].snapshot.metadata.columns[name]
             return [name, found.physical_name, str(found.dtype)]
 
-        has_state = self.plan is not None and bool(self.plan.stateful)
+        layout = self.plan.state_layout if self.plan else None
         return {
             "fingerprint": fingerprint,
             "reads": digest_of(
@@ -146,7 +151,7 @@ class ViewStep:
             "gives": digest_of(list(self.plan.root.schema.items())) if self.plan else None,
             "keys": list(self._target.dataset.keys),
             # Helper state fits one plan only, even where `version` vouches for the rows.
-            "state_for": plan_digest if has_state else None,
+            "state_for": digest_of([plan_digest, layout]) if layout else None,
         }
 
     def _invalid(self) -> str | None:

@@ -50,13 +50,14 @@ class Plan:
         self.seed = seed
 
     def __call__(self, *inputs):
-        return Builder(random.Random(self.seed), inputs).plan(3)
+        return Builder(self.seed, inputs).plan(3)
 
 
 class Builder:
-    def __init__(self, chance, inputs):
-        self.chance, self.pick, self.inputs = chance, chance.choice, inputs
-        self.names = (f"c{number}" for number in range(1000))
+    def __init__(self, seed, inputs):
+        self.chance, self.inputs = random.Random(seed), inputs
+        self.pick = self.chance.choice
+        self.names = (f"c{seed}_{number}" for number in range(1000))
 
     def plan(self, depth):
         rows = self.pick(self.inputs)

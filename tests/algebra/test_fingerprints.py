@@ -18,12 +18,20 @@ import rules
 LIMIT = 1
 NAMES = {"a", "b", "c", "d", "e"}
 
+class Tax:
+    _RATE = 19
+
+    def of(self, value):
+        from rules import FLOOR
+        return value * self._RATE + FLOOR
+
 def scaled(factor):
     return lambda value: value * factor + rules.offset(value)
 
 def logic(rows):
     return rows.filter(pl.col("id") > LIMIT, pl.col("name").is_in(NAMES)).with_columns(
         pl.col("id").map_elements(scaled(2), return_dtype=pl.Int64),
+        taxed=pl.col("id").map_elements(lambda v: Tax().of(v), return_dtype=pl.Int64),
         direct=pl.col("id").map_elements(rules.offset, return_dtype=pl.Int64),
     ).join(pl.LazyFrame({"name": ["a", "b"], "rank": [10, 20]}), on="name")
 
@@ -39,6 +47,7 @@ def eager(rows):
 '''
 RULES = """
 STEP = 5
+FLOOR = 100
 
 def offset(value):
     return STEP if value in {1, 2, "x", "y", "z"} else 0
@@ -74,6 +83,8 @@ def deploy(lake, tmp_path, monkeypatch):
         ("scaled(2)", "scaled(3)"),
         ("value * factor", "value - factor"),
         ("STEP = 5", "STEP = 6"),
+        ("_RATE = 19", "_RATE = 7"),
+        ("FLOOR = 100", "FLOOR = 200"),
         ("else 0", "else 1"),
         ("[10, 20]", "[10, 21]"),
         ("direct=", "renamed="),

@@ -68,6 +68,22 @@ INCREMENTAL = {
     "relaxed concat": lambda t: pl.concat(
         [t.select(n="v"), t.select(n="x")], how="vertical_relaxed"
     ),
+    "row number": lambda t: t.with_columns(n=pl.int_range(pl.len()).over("g", order_by="at")),
+    "claimed order": lambda t: (
+        t.sort("v").set_sorted("v").with_columns(col("v").set_sorted()).group_by("v").len()
+    ),
+    "mean fill": lambda t: t.with_columns(
+        pl.when(col("v") > 1).then("x").fill_null(strategy="mean").over("g")
+    ),
+    "open slice": lambda t: t.sort("id").slice(3),
+    "having": lambda t: t.group_by("v").having(pl.len() > 6).agg(col("x").drop_nans().mean()),
+    "zoned quarters": lambda t: (
+        t.with_columns(col("at").dt.replace_time_zone("UTC").dt.convert_time_zone("Asia/Kolkata"))
+        .with_columns(col("at") + pl.duration(days=col("id") * 9))
+        .sort("at")
+        .group_by_dynamic("at", every="1q")
+        .agg(col("v").sum())
+    ),
     "cache": lambda t: t.filter(col("v") > 1).cache().select("id"),
 }
 
@@ -77,6 +93,26 @@ REBUILT = {
     "first depends on the order": lambda t: t.group_by("id").agg(col("v").first()),
     "list of a group's values depends": lambda t: t.group_by("id").agg("v"),
     "unique.*order": lambda t: t.unique("id", keep="last"),
+    "join_asof depends on an order.*keep the sort columns": lambda t: t.sort("v").join_asof(
+        t.sort("v", "id").select("v", "x"), on="v"
+    ),
+    "group_by_dynamic depends on an order": lambda t: (
+        t.sort("at")
+        .with_columns(col("at").dt.date())
+        .group_by_dynamic("at", every="1d")
+        .agg(col("x").last())
+    ),
+    "unique depends on an order.*maintain_order": lambda t: (
+        pl.concat([t.with_columns(col("x") + 1), t])
+        .sort("id", maintain_order=True)
+        .unique("id", keep="first")
+    ),
+    "window in with_columns depends on an order.*one step": lambda t: (
+        t.sort("v")
+        .with_columns(n=col("v").cum_sum())
+        .with_columns(col("n").shift())
+        .select("v", "n")
+    ),
     "with_row_index": lambda t: t.with_row_index().drop("index"),
     "sample or shuffle": lambda t: t.select(col("v").shuffle()),
     "map_batches may look at other rows.*is_elementwise": lambda t: t.select(

@@ -140,6 +140,22 @@ def test_unused_new_column_does_not_rebuild_but_a_used_one_does(lake, source):
     assert refreshed(lake, everything).mode == "rebuild"
 
 
+def test_aggregate_that_is_dropped_does_not_make_its_column_used(lake, source):
+    view = lh.gold(SOURCE, name="t")(lambda rows: rows.group_by("group").max().select("id"))
+    lake.refresh(view)
+    source.append(numbers(4).with_columns(coupon=pl.lit("x")), merge_schema=True)
+    assert refreshed(lake, view).mode == "incremental"
+
+
+def test_function_that_reads_a_file_itself_gets_a_warning(lake, source, tmp_path):
+    (path := tmp_path / "names.csv").write_text("id,name\n1,a\n")
+    view = lh.gold(SOURCE, name="t")(lambda rows: rows.join(pl.scan_csv(path), on="id"))
+    for mode in ("rebuild", "skip"):
+        report = refreshed(lake, view)
+        assert report.mode == mode
+        assert "reads a file itself" in report.warnings[0]
+
+
 def test_external_table_with_no_change_feed_is_followed_from_its_files(lake, tmp_path):
     write_deltalake(tmp_path / "theirs", numbers(1, 2, 3))
     view = lh.gold(lh.external("theirs", tmp_path / "theirs"))(totals.function)

@@ -8,6 +8,7 @@ from polars.lazyframe.group_by import LazyGroupBy
 
 from lakehouse_assets.algebra.dsl.codec import (
     Raw,
+    decode_expression,
     encode_expression,
     placeholder,
     rewrite,
@@ -18,11 +19,11 @@ from lakehouse_assets.algebra.dsl.expressions import columns_read, one_by_one, o
 from lakehouse_assets.algebra.dsl.parts import (
     check_fields,
     duration,
+    order_uses,
     origins,
     read_keys,
-    sort_columns,
 )
-from lakehouse_assets.algebra.nodes import Key, Keyed, Node
+from lakehouse_assets.algebra.nodes import Key, Keyed, Node, Order
 from lakehouse_assets.algebra.totals import Measure, Totals
 from lakehouse_assets.algebra.unprovable import Unprovable
 
@@ -32,6 +33,10 @@ _KINDS: dict[str, Any] = {
     "Count": "count",
     "Min": "min",
     "Max": "max",
+}
+_KEPT_BY: dict[str, Callable[[pl.Expr], pl.Expr]] = {
+    "DropNulls": lambda value: value.is_not_null(),
+    "DropNans": lambda value: value.is_nan().ne_missing(True),
 }
 _WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
 _STARTS: dict[str, Any] = {"WindowBound": "window", "DataPoint": "datapoint"}
@@ -63,7 +68,7 @@ def read_group_by(body: Raw, child: Node) -> Node:
 
     aggs = one_by_one(resolved(body["aggs"], schema, selected), lambda raw: len(own(raw)))
     having = resolved(body["predicates"], schema, selected)
-    dependence = Dependence(schema, is_sorted=bool(child.order) or index is not None)
+    dependence = Dependence(schema, is_sorted=bool(child.order.keys) or index is not None)
     for raw in [*aggs, *having]:
         if dependence.shape(raw) not in (Shape.SCALAR, Shape.SORTED):
             dependence.need_order("a list of a group's values")
@@ -81,18 +86,24 @@ def read_group_by(body: Raw, child: Node) -> Node:
     lineage |= {name: origins(columns_read(raw, schema)) for raw, names in named for name in names}
     if (bucket := _fixed_bucket(body["options"], schema)) is not None and index is not None:
         keys[index] = Key(bucket, schema[index], None)
-    simple = not having and set(keys) == set(leading)
+    ordering: set[str] = set()
+    if dependence.uses_order:
+        stable = dependence.is_stable or (index is not None and not child.order.keys)
+        ordering = order_uses(label, child.order, stable=stable)
+    order = child.order.blurred(lays_out=index is not None) if body["maintain_order"] else Order()
+    simple = set(keys) == set(leading)
     return Keyed(
         label=label,
         schema=produced,
         inputs=(child,),
         lineage=lineage,
-        uses=origins(grouping | (sort_columns(child) if dependence.uses_order else set())),
+        uses=origins(grouping | ordering),
         passes={name: (0, key.column) for name, key in keys.items() if key.column},
+        order=order,
         keys=keys,
         apply=apply,
         breaks_ties=dependence.uses_order,
-        totals=read_totals(keys, named, schema, produced) if simple else None,
+        totals=read_totals(keys, named, schema, produced, having) if simple else None,
     )
 
 
@@ -132,7 +143,9 @@ def _fixed_bucket(options: Raw, schema: pl.Schema) -> pl.Expr | None:
     every, dtype = window["every"], schema[window["index_column"]]
     amounts = tuple(every[unit] for unit in ("months", "weeks", "days"))
     within_day = not any(amounts) and every["nsecs"] and _DAY_NS % every["nsecs"] == 0
-    whole = (sum(amounts) == 1 and not every["nsecs"]) or (within_day and dtype != pl.Date)
+    is_utc = dtype == pl.Datetime and getattr(dtype, "time_zone", None) in (None, "UTC")
+    calendar = amounts in ((1, 0, 0), (3, 0, 0), (6, 0, 0), (12, 0, 0), (0, 1, 0), (0, 0, 1))
+    whole = (calendar and not every["nsecs"]) or (within_day and is_utc)
     plain = (
         window["period"] == every
         and not any(window["offset"][unit] for unit in ("months", "weeks", "days", "nsecs"))
@@ -140,7 +153,6 @@ def _fixed_bucket(options: Raw, schema: pl.Schema) -> pl.Expr | None:
         and window["start_by"] == "WindowBound"
         and not window["include_boundaries"]
         and dtype.is_temporal()
-        and getattr(dtype, "time_zone", None) in (None, "UTC")
     )
     return pl.col(window["index_column"]).dt.truncate(duration(every)) if plain and whole else None
 
@@ -150,6 +162,7 @@ def read_totals(
     aggs: Sequence[tuple[Raw, Sequence[str]]],
     schema: pl.Schema,
     produced: pl.Schema,
+    having: Sequence[Raw] = (),
 ) -> Totals | None:
     """None unless every aggregate is built, value by value, from adjustable measures."""
     measures: dict[str, Measure] = {}
@@ -172,8 +185,12 @@ def read_totals(
 
     try:
         results = {name: encode_expression(measured(raw)) for raw, (name,) in aggs}
+        conditions = [encode_expression(measured(raw)) for raw in having]
         totals = Totals(
-            {name: key.value for name, key in keys.items()}, [*measures.values()], results
+            {name: key.value for name, key in keys.items()},
+            [*measures.values()],
+            results,
+            conditions,
         )
         finished = totals.finish(totals.accumulate(placeholder(schema))).collect_schema()
     except (Unprovable, ValueError, pl.exceptions.PolarsError):
@@ -186,9 +203,9 @@ def _measure(name: str, raw: Raw, schema: pl.Schema) -> Measure:
     value, conditions = pl.lit(True), []
     if operation != "Len":
         inner = children(raw)[0]
-        while split(inner)[0] == "Filter":
-            inner, condition = children(inner)
-            conditions.append(condition)
+        while (thinning := operation_name(inner)) in ("Filter", *_KEPT_BY):
+            inner, *by = children(inner)
+            conditions += by or [decode_expression(_KEPT_BY[thinning](encode_expression(inner)))]
         options = split(raw["Agg"])[1] if "Agg" in raw else {}
         adjustable = operation in _KINDS or operation == "NullCount"
         if not adjustable or options.get("propagate_nans") or not columns_read(inner, schema):

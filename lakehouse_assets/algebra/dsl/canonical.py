@@ -70,7 +70,12 @@ class Digests:
                 return [callbacks, rewrite(rest, self._canonical)]
             case {"Cache": {"input": inner}}:
                 return self.of_plan(inner)
-            case {"input": [values, members], "function": {"Boolean": {"IsIn": _}} as function}:
+            case {
+                "input": [values, members],
+                "function": (
+                    {"Boolean": {"IsIn": _}} | {"StringExpr": {"ContainsAny": _}}
+                ) as function,
+            }:
                 return [
                     rewrite(values, self._canonical),
                     rewrite(members, self._unordered),

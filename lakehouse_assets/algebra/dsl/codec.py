@@ -133,6 +133,20 @@ def placeholder_number(plan: Subplan) -> int | None:
     return None
 
 
+def reads_files(plan: Subplan) -> bool:
+    """Whether it scans anything besides placeholders."""
+    pending, seen = [plan], {plan}
+    while pending:
+        for piece in walk(pending.pop().raw):
+            if isinstance(piece, Subplan) and piece not in seen:
+                seen.add(piece)
+                pending.append(piece)
+            is_scan = isinstance(piece, dict) and piece.keys() in ({"Scan"}, {"PythonScan"})
+            if is_scan and placeholder_number(Subplan(piece)) is None:
+                return True
+    return False
+
+
 def folded_into_scan(plan: Subplan) -> dict[str, Raw]:
     """The options by which a placeholder differs from a fresh one: Polars folds steps into it."""
     fresh, given = (each.raw["Scan"]["unified_scan_args"] for each in (_fresh_placeholder(), plan))

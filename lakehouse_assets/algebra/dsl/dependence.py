@@ -53,8 +53,15 @@ _ORDER_FREE = {
         *("ApproxNUnique", "Boolean.Any", "Boolean.All", "Boolean.HasNulls", "Boolean.IsEmpty"),
         *("Bitwise.And", "Bitwise.Or", "Bitwise.Xor", "MinBy", "MaxBy"),
     },
-    Shape.ALIGNED: {"Rank", "Boolean.IsDuplicated", "Boolean.IsUnique", "QCut", "RollingExprBy"},
-    Shape.BAG: {"Unique", "Mode", "TopK", "TopKBy"},
+    Shape.ALIGNED: {
+        "Rank",
+        "Boolean.IsDuplicated",
+        "Boolean.IsUnique",
+        "QCut",
+        "RollingExprBy",
+        *(f"FillNullWithStrategy.{name}" for name in ("Mean", "Min", "Max")),
+    },
+    Shape.BAG: {"Unique", "Mode", "ValueCounts", "TopK", "TopKBy"},
     Shape.SORTED: {"Sort", "SortBy"},
 }
 _THINNING = {"Filter", "Explode", "DropNulls", "DropNans"}
@@ -68,7 +75,15 @@ _PICKS_ONE = {
     "StringExpr.ConcatVertical",
 }
 _FORGETS_ORDER = {"ListExpr.Sort", "ListExpr.Length", "ListExpr.Contains", "Boolean.IsIn"}
-_NAMESPACES = ("Boolean", "Bitwise", "StringExpr", "ListExpr", "ArrayExpr", "Range")
+_NAMESPACES = (
+    "Boolean",
+    "Bitwise",
+    "StringExpr",
+    "ListExpr",
+    "ArrayExpr",
+    "Range",
+    "FillNullWithStrategy",
+)
 
 
 @dataclass
@@ -81,6 +96,8 @@ class Dependence:
     windows: list[list[Raw]] = field(default_factory=list)
     """The partition of each part that looks at other rows; empty where it looks at all."""
     uses_order: bool = False
+    is_stable: bool = False
+    """It asks for ties to stay in the order that they have."""
     _depth: int = 0
 
     @classmethod
@@ -114,6 +131,16 @@ class Dependence:
             raise Unprovable(
                 "map_batches may look at other rows; pass is_elementwise=True and return_dtype "
                 "if it does not"
+            )
+        if name in (
+            "FoldHorizontal",
+            "ReduceHorizontal",
+            "CumFoldHorizontal",
+            "CumReduceHorizontal",
+        ):
+            raise Unprovable(
+                "fold and reduce hand whole columns to a function; use sum_horizontal and its "
+                "like, or functools.reduce over expressions"
             )
         if not self._depth:
             self.windows.append([])
@@ -163,14 +190,18 @@ class Dependence:
 
         alone = {kind: body | {"input": [stand_in(part) for part in body["input"]]}}
         meta = encode_expression(alone).meta
-        keeps_length = meta.is_length_preserving(schema=schema) or meta.is_scalar(schema=schema)
-        return keeps_length and meta.is_row_separable(schema=schema)
+        try:
+            keeps_length = meta.is_length_preserving(schema=schema) or meta.is_scalar(schema=schema)
+            return keeps_length and meta.is_row_separable(schema=schema)
+        except pl.exceptions.PolarsError:  # It takes single values only, as a range does.
+            return False
 
     def _across_rows(self, raw: Raw, name: str, shapes: Sequence[Shape]) -> Shape:
         if name in ("Len", "Literal"):
             return Shape.SCALAR if name == "Len" else Shape.SORTED
         together = self.combined(shapes, name)
         self.uses_order |= name in _PICKS_AMONG_TIES
+        self.is_stable |= name == "SortBy" and raw[name]["sort_options"]["maintain_order"]
         if name in _THINNING:
             return Shape.SORTED if together is Shape.SORTED else Shape.BAG
         for shape, names in _ORDER_FREE.items():
@@ -202,7 +233,7 @@ class Dependence:
             raise Unprovable("a window's partition or order looks at other rows; compute it first")
         if not self._depth:
             self.windows.append([part for part in partition if not _is_constant(part)])
-        was_sorted = self.is_sorted
+        was_sorted, used_order = self.is_sorted, self.uses_order
         self.is_sorted |= order_by is not None
         self._depth += 1
         inner = self.shape(body["function"])
@@ -211,6 +242,12 @@ class Dependence:
             self.need_order(operation_name(body["function"]))
         self._depth -= 1
         self.is_sorted = was_sorted
+        if order_by:
+            by = children(order_by[0]) if operation_name(order_by[0]) == "AsStruct" else order_by
+            if all({"Column": name} in by for name in self.schema):
+                self.uses_order = used_order  # Only equal rows can tie.
+            else:
+                self.is_stable = True
         return Shape.ALIGNED
 
     def _with_fields(self, body: Raw) -> Shape:
@@ -288,6 +325,8 @@ def operation_name(raw: Raw) -> str:
 
 def spoken(name: str) -> str:
     """About as the Python API spells it."""
+    if name.startswith("FillNullWithStrategy."):
+        return f"a {name.split('.')[-1].lower()} fill"
     return re.sub("(?<=[a-z])(?=[A-Z])", "_", name.split(".")[-1]).lower()
 
 

@@ -37,13 +37,15 @@ def without_selectors(expression: pl.Expr, schema: pl.Schema) -> pl.Expr:
 def resolved(
     raw: Raw, schema: pl.Schema, names_of: Callable[[Raw], list[str]] | None = None
 ) -> Raw:
-    """Each selector replaced by the names that it selects."""
+    """Each selector replaced by the names that it selects, and no claim of being sorted."""
 
     def replace(piece: Raw) -> Raw | None:
         match piece:
             case {"Selector": selector}:
                 names = names_of(piece) if names_of else selected(selector, schema)
                 return {"Selector": {"ByName": {"names": names, "strict": True}}}
+            case {"Function": {"input": [inner], "function": {"SetSortedFlag": _}}}:
+                return rewrite(inner, replace)  # Untrue once the sort before it is left out.
             case {"Eval": dict(body)}:  # Its evaluation sees list elements, not the frame.
                 return {"Eval": body | {"expr": rewrite(body["expr"], replace)}}
         return None

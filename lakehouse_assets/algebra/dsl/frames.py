@@ -12,17 +12,19 @@ from lakehouse_assets.algebra.dsl.expressions import (
     columns_read,
     one_by_one,
     outputs,
+    plain_column,
     resolved,
     selected,
 )
 from lakehouse_assets.algebra.dsl.parts import (
     check_fields,
     kept_order,
+    order_uses,
     origins,
     read_keys,
-    sort_columns,
+    sorted_order,
 )
-from lakehouse_assets.algebra.nodes import Apply, Keyed, Node, RowWise, SortKey, Union
+from lakehouse_assets.algebra.nodes import Apply, Keyed, Node, Order, RowWise, SortKey, Union
 from lakehouse_assets.algebra.unprovable import Unprovable
 
 _ONE_TO_ONE = ("select", "with_columns", "rename", "unnest")
@@ -41,7 +43,11 @@ def read_union(body: Raw, children: Sequence[Node]) -> Node:
         name: frozenset((n, name) for n, child in enumerate(children) if name in child.schema)
         for name in schema
     }
-    return Union(label="concat", schema=schema, inputs=tuple(children), lineage=lineage)
+    lost = next(filter(None, (child.order.blurred().lost for child in children)), None)
+    order = Order(lost=lost, is_laid_out=True)
+    return Union(
+        label="concat", schema=schema, inputs=tuple(children), lineage=lineage, order=order
+    )
 
 
 def read_sort(body: Raw, child: Node) -> Node:
@@ -61,32 +67,34 @@ def read_sort(body: Raw, child: Node) -> Node:
             return stated
         return [flag for flag, group in zip(stated, groups, strict=True) for _ in group]
 
-    order: tuple[SortKey, ...] = ()
+    order = Order(lost="sort by plain columns")
     if all(len(outputs(raw, schema)) == 1 and Dependence.is_row_wise(raw, schema) for raw in by):
-        keys = zip(by, flags("descending"), flags("nulls_last"), strict=True)
-        order = tuple(
+        directed = zip(by, flags("descending"), flags("nulls_last"), strict=True)
+        keys = [
             SortKey(encode_expression(raw), frozenset(columns_read(raw, schema)), *direction)
-            for raw, *direction in keys
-        ) + (child.order if options["maintain_order"] else ())
+            for raw, *direction in directed
+        ]
+        leaves_ties = not set(schema) <= {plain_column(raw) for raw in by}
+        order = sorted_order(keys, child.order, stable=options["maintain_order"] and leaves_ties)
     # A table has no order, so sorting is left to the operators that need it.
     return replace(_row_wise("sort", child, lambda rows, _: rows, _same(schema)), order=order)
 
 
 def read_slice(body: Raw, child: Node) -> Node:
     check_fields("head", body, "input slice")
-    if not child.order and isinstance(child, RowWise) and child.label in _ONE_TO_ONE:
+    if not child.order.keys and isinstance(child, RowWise) and child.label in _ONE_TO_ONE:
         # The sort columns may have been dropped on the way, so the rows are picked before that.
         return replace(child, inputs=(read_slice(body, child.inputs[0]),))
-    if not child.order:
+    if not child.order.keys:
         raise Unprovable(f"head, tail or slice {ORDER_ADVICE}")
-    kind, bounds = split(body["slice"])
-    offset = bounds["offset"] if kind == "Positive" else -bounds["offset_from_end"]
+    _, bounds = split(body["slice"])
+    offset = bounds["offset"] if "offset" in bounds else -bounds["offset_from_end"]
     return Keyed(
         label="top rows",
-        uses=origins(sort_columns(child)),
+        uses=origins(order_uses("head, tail or slice", child.order)),
         order=child.order,
         keys={},
-        apply=lambda rows, _: rows.slice(offset, bounds["len"]),
+        apply=lambda rows, _: rows.slice(offset, bounds.get("len")),
         breaks_ties=True,
         is_top=offset == 0,
         **_unchanged(child),
@@ -101,14 +109,16 @@ def read_unique(body: Raw, child: Node) -> Node:
     keys = read_keys("unique", subset, schema)
     keep: Any = options["keep_strategy"].lower()
     picks = keep != "none" and {key.column for key in keys} != set(schema)
-    if picks and keep != "any" and not child.order:
+    if picks and keep != "any" and not child.order.keys:
         raise Unprovable(f"unique(keep={keep!r}) {ORDER_ADVICE}")
     keep = "first" if picks and keep == "any" else keep
+    stable = options["maintain_order"]
+    ordering = order_uses("unique", child.order, stable=stable) if picks else set()
     names = [key.column or f"__lh_key{number}" for number, key in enumerate(keys)]
     return Keyed(
         label="unique",
-        uses=origins(columns_read(subset, schema) | (sort_columns(child) if picks else set())),
-        order=child.order if options["maintain_order"] else (),
+        uses=origins(columns_read(subset, schema) | ordering),
+        order=child.order if stable else Order(),
         keys=dict(zip(names, keys, strict=True)),
         apply=lambda rows, _: rows.unique(names, keep=keep),
         breaks_ties=picks,
@@ -132,7 +142,7 @@ def read_explode(body: Raw, child: Node) -> Node:
         return rows.explode(names, **body["options"]) if names else rows
 
     node = _row_wise("explode", child, apply, _same(child.schema, but=names), names)
-    return replace(node, uses=origins(names), order=())
+    return replace(node, uses=origins(names), order=child.order.blurred(lays_out=True))
 
 
 def read_unnest(body: Raw, child: Node) -> Node:
@@ -157,20 +167,21 @@ def read_unpivot(body: Raw, child: Node) -> Node:
         return rows.unpivot(on, index=[*index, *hidden], **names)
 
     node = _row_wise("unpivot", child, apply, {name: name for name in index}, on)
-    return replace(node, uses=origins(on), order=())
+    return replace(node, uses=origins(on), order=child.order.blurred(lays_out=True))
 
 
 def read_row_index(body: Raw, child: Node) -> Node:
     check_fields("with_row_index", body, "name offset")
-    if not child.order:
+    if not child.order.keys:
         raise Unprovable(f"with_row_index {ORDER_ADVICE}")
 
     def apply(rows: pl.LazyFrame, _hidden: Sequence[str]) -> pl.LazyFrame:
         return rows.with_row_index(body["name"], body["offset"] or 0)
 
     shape = _row_wise("with_row_index", child, apply, _same(child.schema))
-    fields = {name: value for name, value in vars(shape).items() if name != "uses"}
-    return Keyed(uses=origins(sort_columns(child)), keys={}, breaks_ties=True, **fields)
+    numbered = Order((SortKey(pl.col(body["name"]), frozenset([body["name"]])),))
+    uses = origins(order_uses("with_row_index", child.order))
+    return Keyed(**vars(replace(shape, uses=uses, order=numbered)), keys={}, breaks_ties=True)
 
 
 def _row_wise(
@@ -185,7 +196,7 @@ def _row_wise(
         inputs=(child,),
         lineage={name: origins([kept[name]] if name in kept else consumed) for name in schema},
         passes=passes,
-        order=kept_order(child, passes),
+        order=kept_order(child.order, passes),
         apply=apply,
     )
 

@@ -9,8 +9,14 @@ import polars as pl
 from lakehouse_assets.algebra.dsl.codec import Raw, encode_expression, placeholder, split
 from lakehouse_assets.algebra.dsl.dependence import Dependence
 from lakehouse_assets.algebra.dsl.expressions import columns_read, one_by_one, outputs, resolved
-from lakehouse_assets.algebra.dsl.parts import check_fields, origins, read_keys, sort_columns
-from lakehouse_assets.algebra.nodes import Join, Node, Origin
+from lakehouse_assets.algebra.dsl.parts import (
+    check_fields,
+    kept_order,
+    order_uses,
+    origins,
+    read_keys,
+)
+from lakehouse_assets.algebra.nodes import Join, Node, Order, Origin
 from lakehouse_assets.algebra.unprovable import Unprovable
 
 _Apply = Callable[[pl.LazyFrame, pl.LazyFrame], pl.LazyFrame]
@@ -56,7 +62,8 @@ def read_join(body: Raw, left: Node, right: Node) -> Join:
             read_keys("a join", [{"Column": name} for name in names], side.schema)
             for names, side in zip(by, sides, strict=True)
         ]
-        used = [used[0] | set(by[0]), used[1] | set(by[1]) | sort_columns(right)]
+        ordering = order_uses("join_asof", right.order, stable=not right.order.keys)
+        used = [used[0] | set(by[0]), used[1] | set(by[1]) | ordering]
     else:
         options: dict[str, Any] = {"how": how, "suffix": suffix}
         if how != "cross":
@@ -73,7 +80,13 @@ def read_join(body: Raw, left: Node, right: Node) -> Join:
     lineage = {name: frozenset([passes[name]]) if name in passes else uses for name in schema}
     if how not in ("right", "full"):
         passes |= {name: (0, name) for name in used[0] if schema.get(name) == left.schema[name]}
+    order = Order()
+    if arguments["maintain_order"] != "None" or how == "cross":
+        order = left.order.blurred() if how != "right" else right.order.blurred()
+    if how in ("asof", "semi", "anti"):
+        order = kept_order(left.order, {n: o for n, o in passes.items() if o[0] == 0})
     return Join(
+        order=order,
         label="as-of join" if how == "asof" else f"{how} join",
         schema=schema,
         inputs=sides,

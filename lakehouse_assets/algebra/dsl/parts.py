@@ -1,14 +1,17 @@
 """Pieces that several kinds of plan node have."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 
 import polars as pl
 
 from lakehouse_assets.algebra.dsl.codec import Raw, encode_expression
 from lakehouse_assets.algebra.dsl.dependence import Dependence
 from lakehouse_assets.algebra.dsl.expressions import outputs, plain_column
-from lakehouse_assets.algebra.nodes import Key, Node, Origin, SortKey
+from lakehouse_assets.algebra.nodes import Key, Order, Origin, SortKey
 from lakehouse_assets.algebra.unprovable import Unprovable
+
+_AFTER_LAYOUT = "sort just before it, without maintain_order, by columns that give the order"
 
 
 def check_fields(label: str, body: Raw, understood: str, **expected: object) -> None:
@@ -23,22 +26,39 @@ def origins(columns: Iterable[str], number: int = 0) -> frozenset[Origin]:
     return frozenset((number, column) for column in columns)
 
 
-def sort_columns(node: Node) -> set[str]:
-    return {column for key in node.order for column in key.columns}
+def order_uses(label: str, order: Order, *, stable: bool = False) -> set[str]:
+    """The columns that an operator needs in order to break ties. `stable` ones follow layout."""
+    if order.lost or (stable and order.is_laid_out):
+        advice = order.lost or _AFTER_LAYOUT
+        raise Unprovable(f"{label} depends on an order of the rows that no column shows; {advice}")
+    return order.columns
 
 
-def kept_order(child: Node, passes: Mapping[str, Origin]) -> tuple[SortKey, ...]:
-    """The input's order, if the columns that define it come through."""
+def sorted_order(keys: Sequence[SortKey], before: Order, *, stable: bool) -> Order:
+    if not stable:
+        return Order(tuple(keys))
+    return Order(
+        (*keys, *before.keys), before.lost or (_AFTER_LAYOUT if before.is_laid_out else None)
+    )
+
+
+def kept_order(before: Order, passes: Mapping[str, Origin]) -> Order:
+    """The input's order, as far as the columns that define it come through."""
     renamed = {origin: name for name, (_, origin) in passes.items()}
-    order = []
-    for key in child.order:
+    keys = []
+    for key in before.keys:
         if all(passes.get(column) == (0, column) for column in key.columns):
-            order.append(key)
+            keys.append(key)
         elif key.value.meta.is_column() and (name := renamed.get(min(key.columns))):
-            order.append(SortKey(pl.col(name), frozenset([name]), key.descending, key.nulls_last))
+            keys.append(SortKey(pl.col(name), frozenset([name]), key.descending, key.nulls_last))
         else:
-            return ()
-    return tuple(order)
+            return before.blurred()
+    return replace(before, keys=tuple(keys))
+
+
+def after_ties(order: Order) -> Order:
+    """Values that follow from one way of breaking ties must not meet another way."""
+    return replace(order, lost=order.lost or "compute both in one step, or sort again between them")
 
 
 def read_keys(label: str, raws: Sequence[Raw], schema: pl.Schema) -> list[Key]:

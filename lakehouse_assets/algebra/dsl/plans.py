@@ -2,10 +2,11 @@
 
 import polars as pl
 
+from lakehouse_assets.algebra.code_digest import digest_of
 from lakehouse_assets.algebra.dsl import frames
 from lakehouse_assets.algebra.dsl.aggregates import read_group_by
-from lakehouse_assets.algebra.dsl.canonical import Digests
 from lakehouse_assets.algebra.dsl.codec import (
+    Literal,
     Raw,
     Subplan,
     decode_expression,
@@ -13,6 +14,7 @@ from lakehouse_assets.algebra.dsl.codec import (
     encode_plan,
     folded_into_scan,
     placeholder_number,
+    rewrite,
     split,
     walk,
 )
@@ -41,8 +43,8 @@ _OPAQUE = {
     "PipeWithSchema": "pipe_with_schema is an opaque function; use pipe and collect_schema",
     "Pivot": "pivot is not known; use group_by with a filtered aggregate for each column",
     "HConcat": "a horizontal concat depends on the order of the rows; join on a key",
-    "Scan": "it reads a file itself; make that an input, with lh.bronze or lh.external",
-    "PythonScan": "it reads a source itself; make that an input, with lh.bronze or lh.external",
+    "Scan": "it reads a file itself, whose changes are not seen; make that an input",
+    "PythonScan": "it reads a source itself, whose changes are not seen; make that an input",
 }
 _STATISTICS = ("Sum", "Mean", "Min", "Max", "Median")
 
@@ -53,15 +55,16 @@ class PlanReader:
     With `lookups`, whatever does not read a placeholder is taken as it is, unexamined.
     """
 
-    def __init__(self, schemas: list[pl.Schema], digests: Digests, *, lookups: bool) -> None:
-        self._schemas, self._digests, self._lookups = schemas, digests, lookups
+    def __init__(self, schemas: list[pl.Schema], *, lookups: bool) -> None:
+        self._schemas, self._lookups = schemas, lookups
+        self._identities: dict[Subplan, str] = {}
         self._nodes: dict[object, Node] = {}
         self._reading: dict[Subplan, bool] = {}
 
     def read(self, plan: Subplan) -> Node:
         if self._lookups and not self._reads_placeholder(plan):
             return _constant(plan)
-        identity = plan if self._lookups else self._digests.of_plan(plan)
+        identity = plan if self._lookups else self._identity(plan)
         if identity not in self._nodes:
             try:
                 self._nodes[identity] = self._node(plan)
@@ -69,6 +72,18 @@ class PlanReader:
                 what = spoken(split(plan.raw)[0])
                 raise Unprovable(f"its {what} step has a form that is not known") from error
         return self._nodes[identity]
+
+    def _identity(self, plan: Subplan) -> str:
+        """Equal only for plans of equal bytes: a fingerprint may miss what a UDF can reach."""
+
+        def inlined(piece: Raw) -> Raw | None:
+            if isinstance(piece, Subplan):
+                return self._identity(piece)
+            return piece.raw if isinstance(piece, Literal) else None
+
+        if plan not in self._identities:
+            self._identities[plan] = digest_of(rewrite(plan.raw, inlined))
+        return self._identities[plan]
 
     def _node(self, plan: Subplan) -> Node:
         if (number := placeholder_number(plan)) is not None:
@@ -94,7 +109,7 @@ class PlanReader:
             return _ONE_INPUT[kind](body, child)
         keeps_height = True
         match kind:
-            case "Cache":
+            case "Cache" | "Hint":
                 return child
             case "Filter":
                 check_fields("filter", body, "input predicate")
@@ -113,6 +128,9 @@ class PlanReader:
                 method, raws = "with_columns", [decode_expression(filled)]
             case "Stats" if body in _STATISTICS:
                 method, raws, keeps_height = "select", _statistics(body.lower(), child), False
+            case "Stats":
+                name = spoken(split(body)[0])
+                raise Unprovable(f"LazyFrame.{name} is not known; use select(pl.all().{name}(...))")
             case _:
                 raise Unprovable(f"{spoken(kind)} is not known")
         return read_projection(

@@ -16,8 +16,14 @@ from lakehouse_assets.algebra.dsl.expressions import (
     resolved,
 )
 from lakehouse_assets.algebra.dsl.joins import with_filter
-from lakehouse_assets.algebra.dsl.parts import kept_order, origins, read_keys, sort_columns
-from lakehouse_assets.algebra.nodes import Join, Keyed, Node, RowWise
+from lakehouse_assets.algebra.dsl.parts import (
+    after_ties,
+    kept_order,
+    order_uses,
+    origins,
+    read_keys,
+)
+from lakehouse_assets.algebra.nodes import Join, Keyed, Node, Order, RowWise
 
 
 def read_projection(
@@ -28,7 +34,7 @@ def read_projection(
     raws = resolved(raws, schema)
     if method != "filter":
         raws = one_by_one(raws, lambda raw: len(outputs(raw, schema)))
-    dependence = Dependence(schema, bool(child.order), allows_inferred_formats=lenient)
+    dependence = Dependence(schema, bool(child.order.keys), allows_inferred_formats=lenient)
     shapes = [dependence.shape(raw) for raw in raws]
     shape = dependence.combined([*shapes, *[Shape.ALIGNED] * keeps_height], f"a value in {method}")
     expressions = [encode_expression(raw) for raw in raws]
@@ -54,7 +60,7 @@ def read_projection(
                 passes[name] = (0, column)
     used = columns_read(raws, schema) if method == "filter" else set()
     common: dict[str, Any] = {"schema": produced, "inputs": (child,), "lineage": lineage}
-    common |= {"passes": passes, "order": kept_order(child, passes)}
+    common |= {"passes": passes, "order": kept_order(child.order, passes)}
     if not dependence.windows and shape is Shape.ALIGNED:
         if method == "filter" and isinstance(child, Join) and child.how == "cross":
             return with_filter(child, expressions[0], used)
@@ -63,9 +69,14 @@ def read_projection(
     shared = [part for part in windows[0] if all(part in window for window in windows)]
     shared = one_by_one(shared, lambda raw: len(outputs(raw, schema)))
     keys = {f"__lh_key{n}": key for n, key in enumerate(read_keys("over", shared, schema))}
-    used |= columns_read(shared, schema) | (sort_columns(child) if dependence.uses_order else set())
-    if shape is not Shape.ALIGNED and shape is not Shape.SCALAR:
+    used |= columns_read(shared, schema)
+    if dependence.uses_order:
+        used |= order_uses(f"a window in {method}", child.order, stable=dependence.is_stable)
+        if child.order.keys and method != "filter":
+            common["order"] = after_ties(common["order"])
+    if shape in (Shape.BAG, Shape.SORTED) and not keeps_height:
         used |= columns_read(raws, schema)  # Any of them may set the number of rows.
+        common["order"] = Order(lost="sort just before it")
     is_aggregate = shape is Shape.SCALAR
     return Keyed(
         label="aggregate" if is_aggregate else f"window in {method}",
