@@ -70,6 +70,14 @@ def compare(folder, keys):
     ]
 
 
+def build_small(folder, rows):
+    import lakehouse_assets as lh
+
+    properties = {"delta.enableDeletionVectors": "true"}
+    lh.Lakehouse(folder).create(folder / "ours", orders.first_orders(rows), properties=properties)
+    orders.batch(rows, "scattered", updates=100, inserts=0).write_parquet(folder / "batch")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=10_000_000)
@@ -84,6 +92,10 @@ def main():
             f"A full scan takes {scans[0].seconds:.2f} s before the scattered upsert and "
             f"{scans[1].seconds:.2f} s after it: {scans[1].seconds / scans[0].seconds:.2f} times."
         )
+        for size in (rows // 10, rows * 4 // 10):
+            harness.in_fresh_process(build_small, small := folder / str(size), size)
+            peak = harness.measure(ours, small / "ours", small / "batch").peak_mb
+            print(f"100 updates into {size:,} rows peak at {peak:.0f} MB.")
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ _SECRET_NAME = re.compile("secret|key|token|password|credential|sas|service_acco
 
 
 def open_runner(storage: Storage, retention: Retention) -> Runner:
-    return Runner(storage.root, storage.landing, _options(storage) or None, retention)
+    return Runner(storage.root, storage.landing, resolved_options(storage) or None, retention)
 
 
 def redact(text: str, storage: Storage) -> str:
@@ -26,7 +26,7 @@ def redact(text: str, storage: Storage) -> str:
     return text
 
 
-def _options(storage: Storage) -> dict[str, str]:
+def resolved_options(storage: Storage) -> dict[str, str]:
     options: dict[str, Any] = {}
     for name, given in (storage.storage_options or {}).items():
         value = given.get_value() if isinstance(given, dg.EnvVar) else given

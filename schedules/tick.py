@@ -6,6 +6,7 @@ from time import time
 
 import dagster as dg
 
+from lakehouse_assets.algebra.query import digests_for
 from lakehouse_assets.model.dataset import Dataset
 from lakehouse_assets.refresh.runner import Runner
 from lakehouse_assets.schedules.choice import Attempt, choose
@@ -47,7 +48,8 @@ def pending_work(runner: Runner, dataset: Dataset) -> str | None:
         return runner.pending_work(dataset)
     except Exception as error:
         # Counts as work, so that a run shows the error. Its message may differ every time.
-        return f"unknown: {type(error).__name__}"
+        code = dataset.function and digests_for(dataset.function).of_value(dataset.function)
+        return f"unknown: {type(error).__name__} {code}"
 
 
 def _attempts(

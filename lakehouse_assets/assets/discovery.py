@@ -4,9 +4,11 @@ from types import ModuleType
 
 import dagster as dg
 
-from lakehouse_assets.assets.definitions import DATASETS_KEY, STORAGE_KEY
+from lakehouse_assets.assets.definitions import DATASETS_KEY, RETENTION_KEY, STORAGE_KEY
 from lakehouse_assets.model.dataset import Dataset
 from lakehouse_assets.model.locations import default_landing, default_root
+from lakehouse_assets.resources.binding import resolved_options
+from lakehouse_assets.resources.retention import Retention
 
 
 def find_pipeline(module: ModuleType) -> tuple[dg.Definitions | None, tuple[Dataset, ...]]:
@@ -15,6 +17,12 @@ def find_pipeline(module: ModuleType) -> tuple[dg.Definitions | None, tuple[Data
     if isinstance(defs, dg.Definitions) and defs.resources and DATASETS_KEY in defs.resources:
         return defs, defs.resources[DATASETS_KEY]
     return None, ()
+
+
+def declared_settings(defs: dg.Definitions) -> tuple[dict[str, str] | None, Retention]:
+    """The pipeline's storage options, and its retention."""
+    resources = defs.resources or {}
+    return resolved_options(resources[STORAGE_KEY]) or None, resources[RETENTION_KEY]
 
 
 def declared_locations(defs: dg.Definitions) -> dict[str, str]:

@@ -24,11 +24,20 @@ _NO_ADVICE_TO_USE_DG = "ignore:Function `dev_command` is superseded"
 @options.root
 @options.landing
 @click.option("--port", type=click.IntRange(1, 65535), default=3000, help="Default: 3000.")
-def dev(file: str | None, root: str, landing: str, port: int) -> None:
+def dev(file: str | None, root: str | None, landing: str | None, port: int) -> None:
     """Start Dagster's webserver and daemon on loopback, with an instance under .lakehouse/."""
-    os.environ.update(LAKEHOUSE_ROOT=absolute(root), LAKEHOUSE_LANDING=absolute(landing))
+    for variable, given in (("LAKEHOUSE_ROOT", root), ("LAKEHOUSE_LANDING", landing)):
+        if given:
+            os.environ[variable] = absolute(given)
     # Loaded here first, so that a broken pipeline is a message and not an empty UI.
-    project = open_project(file, root, landing)
+    project = open_project(file, root, landing).project
+    if project.definitions is not None:
+        served = {dataset.name for dataset in project.served}
+        if left_out := [it.name for it in project.datasets if it.name not in served]:
+            click.echo(
+                f"Warning: defs lacks {', '.join(left_out)}. Pass it to lh.build_definitions.",
+                err=True,
+            )
     _check_free(port)
     home = dagster_home()
     location = {

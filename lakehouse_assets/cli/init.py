@@ -18,8 +18,9 @@ _TEMPLATE = Path(__file__).parent / "template"
 @options.root
 @options.landing
 @options.output
-def init(directory: Path, root: str, landing: str, output: str) -> None:
+def init(directory: Path, root: str | None, landing: str | None, output: str) -> None:
     """Write a small working project into DIR, which may exist. No file is overwritten."""
+    root, landing = root or default_root(), landing or default_landing()
     if (directory / PIPELINE_FILE).exists():
         raise click.ClickException(
             f"{directory / PIPELINE_FILE} exists already. Choose another folder, or move it away."

@@ -6,7 +6,6 @@ import click
 
 from lakehouse_assets.errors import LakehouseError
 from lakehouse_assets.model.dataset import Strategy
-from lakehouse_assets.model.locations import default_landing, default_root
 
 
 class Command(click.Command):
@@ -21,8 +20,8 @@ class Command(click.Command):
             raise click.ClickException(str(error)) from error
 
 
-def _not_empty(_: click.Context, __: click.Parameter, value: str) -> str:
-    if not value:
+def _not_empty(_: click.Context, __: click.Parameter, value: str | None) -> str | None:
+    if value == "":
         raise click.BadParameter("it is empty. Give a folder or a URL.")
     return value
 
@@ -30,16 +29,16 @@ def _not_empty(_: click.Context, __: click.Parameter, value: str) -> str:
 root = click.option(
     "--root",
     metavar="PATH",
-    default=default_root,
+    envvar="LAKEHOUSE_ROOT",
     callback=_not_empty,
-    help="Where the tables lie. Default: LAKEHOUSE_ROOT, else .lakehouse/tables.",
+    help="Where the tables lie. Default: LAKEHOUSE_ROOT, lh.Storage, or .lakehouse/tables.",
 )
 landing = click.option(
     "--landing",
     metavar="PATH",
-    default=default_landing,
+    envvar="LAKEHOUSE_LANDING",
     callback=_not_empty,
-    help="Where files arrive. Default: LAKEHOUSE_LANDING, else .lakehouse/landing.",
+    help="Where files arrive. Default: LAKEHOUSE_LANDING, lh.Storage, or .lakehouse/landing.",
 )
 file = click.option(
     "-f",

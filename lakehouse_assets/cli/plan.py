@@ -9,7 +9,6 @@ import click
 from lakehouse_assets.cli import options
 from lakehouse_assets.cli.output import print_reports, print_warnings
 from lakehouse_assets.cli.project import open_project
-from lakehouse_assets.lakehouse import Lakehouse
 from lakehouse_assets.model.dataset import Strategy
 from lakehouse_assets.model.report import Report
 
@@ -25,16 +24,17 @@ from lakehouse_assets.model.report import Report
 def plan(
     tables: tuple[str, ...],
     file: str | None,
-    root: str,
-    landing: str,
+    root: str | None,
+    landing: str | None,
     strategy: Strategy | None,
     reset: tuple[str, ...],
     output: str,
 ) -> None:
     """Show what run would do to TABLES, and why. Nothing is written."""
-    project = open_project(file, root, landing)
+    opened = open_project(file, root, landing)
+    project = opened.project
     with redirect_stdout(sys.stderr):
-        reports = Lakehouse(root, landing).plan(
+        reports = opened.lake.plan(
             *project.select(tables), strategy=strategy, reset=[*map(project.find, reset)]
         )
     if output == "table":

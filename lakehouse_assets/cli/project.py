@@ -1,5 +1,6 @@
 """Finding and loading the pipeline."""
 
+import ast
 import difflib
 import importlib
 import importlib.util
@@ -15,8 +16,9 @@ from typing import TYPE_CHECKING
 import click
 
 from lakehouse_assets.errors import DeclarationError, LakehouseError
+from lakehouse_assets.lakehouse import Lakehouse
 from lakehouse_assets.model.dataset import Dataset
-from lakehouse_assets.model.locations import absolute
+from lakehouse_assets.model.locations import HOME, absolute, default_landing, default_root
 from lakehouse_assets.model.pipeline import gather
 
 if TYPE_CHECKING:
@@ -31,6 +33,8 @@ class Project:
     """None for the shop."""
     datasets: tuple[Dataset, ...]
     definitions: "dg.Definitions | None" = None
+    served: tuple[Dataset, ...] = ()
+    """The datasets that `definitions` has."""
 
     def select(self, names: Sequence[str]) -> tuple[Dataset, ...]:
         """The named tables, or all of them."""
@@ -49,21 +53,43 @@ class Project:
         )
 
 
-def open_project(file: str | None, root: str, landing: str) -> Project:
-    """Load the pipeline, and say on standard error what the command works on."""
-    project = load_project(file)
-    click.echo(f"Pipeline: {project.file or 'the shop'}. Tables: {root}", err=True)
-    if project.definitions is not None:
-        from lakehouse_assets.assets.discovery import declared_locations
+@dataclass(frozen=True)
+class OpenProject:
+    project: Project
+    lake: Lakehouse
+    root: str
 
-        for option, location in declared_locations(project.definitions).items():
-            if absolute(location) != absolute(root if option == "root" else landing):
-                click.echo(
-                    f"Warning: in Dagster, this pipeline's {option} is {location}. "
-                    f"To use the same here, pass --{option} {location}",
-                    err=True,
-                )
-    return project
+
+def open_project(file: str | None, root: str | None, landing: str | None) -> OpenProject:
+    """Load the pipeline, and say on standard error what the command works on.
+
+    A location comes from its option or variable, else from the pipeline's `lh.Storage`.
+    """
+    project = load_project(file)
+    given = {"root": root, "landing": landing}
+    declared: dict[str, str] = {}
+    storage_options = retention = None
+    if project.definitions is not None:
+        from lakehouse_assets.assets.discovery import declared_locations, declared_settings
+
+        declared = declared_locations(project.definitions)
+        storage_options, retention = declared_settings(project.definitions)
+    root = root or declared.get("root") or default_root()
+    landing = landing or declared.get("landing") or default_landing()
+    click.echo(f"Pipeline: {project.file or 'the shop'}. Tables: {root}", err=True)
+    for option, location in declared.items():
+        if (other := given[option]) and absolute(location) != absolute(other):
+            click.echo(f"Warning: in Dagster, this pipeline's {option} is {location}.", err=True)
+    beside = project.file.parent / HOME if project.file else HOME
+    is_default = not given["root"] and "root" not in declared
+    if is_default and beside.is_dir() and beside.resolve() != HOME.resolve():
+        raise DeclarationError(
+            f"{project.file} has its own {HOME} folder, and this command would use the current "
+            "folder's. Run it from the pipeline's folder, or pass --root and --landing."
+        )
+    return OpenProject(
+        project, Lakehouse(root, landing, storage_options, retention=retention), root
+    )
 
 
 def load_project(file: str | None) -> Project:
@@ -80,19 +106,34 @@ def load_project(file: str | None) -> Project:
             module = _import(path.resolve())
     except Exception as error:
         raise DeclarationError(_describe(error, path)) from error
+    _check_not_shadowed(path, module)
     datasets = [value for value in vars(module).values() if isinstance(value, Dataset)]
     definitions = None
+    served: tuple[Dataset, ...] = ()
     if "dagster" in sys.modules:
         from lakehouse_assets.assets.discovery import find_pipeline
 
-        definitions, declared = find_pipeline(module)
-        datasets.extend(declared)
+        definitions, served = find_pipeline(module)
+        datasets.extend(served)
     if not datasets:
         raise DeclarationError(
             f"{path} has no datasets. Declare or import some, or set "
             "defs = lh.build_definitions(...) in it."
         )
-    return Project(path, gather(datasets), definitions)
+    return Project(path, gather(datasets), definitions, served)
+
+
+def _check_not_shadowed(path: Path, module: ModuleType) -> None:
+    """Python keeps only the last of two functions with one name."""
+    lines: dict[str, int] = {}
+    for node in ast.parse(path.read_bytes()).body:
+        if isinstance(node, ast.FunctionDef) and node.decorator_list:
+            if node.name in lines and isinstance(getattr(module, node.name, None), Dataset):
+                raise DeclarationError(
+                    f"{path}: two datasets' functions are named {node.name}, at lines "
+                    f"{lines[node.name]} and {node.lineno}. Rename one."
+                )
+            lines[node.name] = node.lineno
 
 
 def _import(path: Path) -> ModuleType:

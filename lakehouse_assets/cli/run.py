@@ -9,7 +9,6 @@ from lakehouse_assets.cli import options
 from lakehouse_assets.cli.output import print_reports, print_warnings
 from lakehouse_assets.cli.project import open_project
 from lakehouse_assets.errors import RefreshError
-from lakehouse_assets.lakehouse import Lakehouse
 from lakehouse_assets.model.dataset import Strategy
 
 
@@ -24,18 +23,19 @@ from lakehouse_assets.model.dataset import Strategy
 def run(
     tables: tuple[str, ...],
     file: str | None,
-    root: str,
-    landing: str,
+    root: str | None,
+    landing: str | None,
     strategy: Strategy | None,
     reset: tuple[str, ...],
     output: str,
 ) -> None:
     """Bring TABLES and everything upstream of them up to date. Default: every table."""
-    project = open_project(file, root, landing)
+    opened = open_project(file, root, landing)
+    project = opened.project
     failure = None
     try:
         with redirect_stdout(sys.stderr):
-            reports = Lakehouse(root, landing).refresh(
+            reports = opened.lake.refresh(
                 *project.select(tables), strategy=strategy, reset=[*map(project.find, reset)]
             )
     except RefreshError as error:

@@ -2,6 +2,7 @@
 
 import sys
 from contextlib import redirect_stdout
+from pathlib import Path
 
 import click
 import polars as pl
@@ -10,7 +11,7 @@ from lakehouse_assets.cli import options
 from lakehouse_assets.cli.output import Row, print_records
 from lakehouse_assets.cli.project import open_project
 from lakehouse_assets.errors import VerifyError
-from lakehouse_assets.lakehouse import Lakehouse
+from lakehouse_assets.model.locations import absolute, is_url
 
 MOST_ROWS = 100
 
@@ -21,12 +22,17 @@ MOST_ROWS = 100
 @options.root
 @options.landing
 @options.output
-def verify(tables: tuple[str, ...], file: str | None, root: str, landing: str, output: str) -> None:
+def verify(
+    tables: tuple[str, ...], file: str | None, root: str | None, landing: str | None, output: str
+) -> None:
     """Compare the views among TABLES and upstream with a recomputation. Nothing is written."""
-    project = open_project(file, root, landing)
+    opened = open_project(file, root, landing)
+    project = opened.project
+    if not is_url(opened.root) and not Path(absolute(opened.root)).is_dir():
+        raise click.ClickException(f"There is no folder {opened.root}. Check --root, or run first.")
     try:
         with redirect_stdout(sys.stderr):
-            results = Lakehouse(root, landing).verify(*project.select(tables))
+            results = opened.lake.verify(*project.select(tables))
     except VerifyError as error:
         if output != "table":
             print_records([_differing(*item) for item in error.differences.items()], output)

@@ -22,7 +22,7 @@ UNIQUE_KEYS_ADVICE = "The table declares it unique in keys: mend the function, o
 _INDEX = "__lh_index"
 
 
-def check_keys(table: str, rows: pl.DataFrame, keys: Sequence[str], advice: str = "") -> None:
+def check_keys(table: str, rows: pl.DataFrame, keys: Sequence[str]) -> None:
     """Every key column is there, and none is null."""
     for key in keys:
         if key not in rows.columns:
@@ -30,8 +30,9 @@ def check_keys(table: str, rows: pl.DataFrame, keys: Sequence[str], advice: str 
                 f'{table}: the key column "{key}" is not in the rows, which have {rows.columns}.'
             )
         if count := rows[key].null_count():
+            example = rows.filter(rows[key].is_null()).row(0, named=True)
             raise DataError(
-                f'{table}: the key column "{key}" is null in {count} row(s){advice}. '
+                f'{table}: the key column "{key}" is null in {count} row(s), such as {example}. '
                 "Fill it in, or filter those rows out."
             )
 

@@ -100,6 +100,9 @@ def _decorator(
 
 
 def _shared(name: str, layer: Layer, options: TableOptions) -> dict[str, Any]:
+    for option in ("properties", "tags"):
+        if not isinstance(options.get(option) or {}, Mapping):
+            raise DeclarationError(f"{name}: {option} takes a dict of names and values.")
     properties = check_dataset_properties(name, options.get("properties") or {})
     by_default = properties.get("delta.enableDeletionVectors", str(layer == "silver").lower())
     vectors = options.get("deletion_vectors")

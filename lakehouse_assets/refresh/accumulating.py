@@ -52,7 +52,9 @@ class AccumulatingStep:
                 + reset_advice(target.name)
             )
         self.follows_changes = True
-        self.work: object = self._fingerprint, [each.version for each in inputs]
+        self.work: object = None
+        if self.decision.mode != "skip":
+            self.work = self._code(), [each.version for each in inputs]
 
     def carry_out(self) -> Done:
         target, first = self._target, self._first
@@ -164,6 +166,10 @@ class AccumulatingStep:
             "sequence_by": list(write.sequence_by),
             "sequence_excluded": not set(write.sequence_by).isdisjoint(write.exclude),
         }
+
+    def _code(self) -> str:
+        """Unlike the fingerprint, this is the same even if the function reads the clock."""
+        return digests_for(self._function).of_value([self._function, self._write])
 
     def _describe(self, inputs: Sequence[Snapshot]) -> str:
         query = read_query(self._function, [each.metadata.schema for each in inputs])

@@ -70,14 +70,17 @@ def deliveries(log: Log, standing: Standing) -> tuple[int, dict[str, tuple[str, 
 
 
 class Hints:
-    """Digests of touched files, so that each is read once. Losing them changes no result."""
+    """What is known of files that were not loaded, so that each is read once.
+
+    Losing it changes no result.
+    """
 
     def __init__(self, log: Log) -> None:
         self._log = log
         self._used: dict[str, str] = {}
 
     def digest(self, file: LandedFile) -> str:
-        key = f"{file.stamp} {file.name}"
+        key = f"digest {file.stamp} {file.name}"
         if key not in self._used:
             try:
                 self._used[key] = self._stored.get(key) or digest(file)
@@ -85,10 +88,17 @@ class Hints:
                 return ""  # Like no load; loading it shows whether it has only just gone.
         return self._used[key]
 
+    def fault(self, file: LandedFile, source: str, found: str | None = None) -> str | None:
+        """Why a file was skipped under this declaration of its source. `found` records it."""
+        key = f"fault {source} {file.stamp} {file.name}"
+        if fault := found or self._stored.get(key):
+            self._used[key] = fault
+        return fault
+
     def save(self) -> None:
         if self._used and self._used != self._stored:
             self._log.store.write(
-                _HINTS, json.dumps({"format": FORMAT, "digests": self._used}).encode()
+                _HINTS, json.dumps({"format": FORMAT, "files": self._used}).encode()
             )
 
     @cached_property
@@ -96,5 +106,5 @@ class Hints:
         with suppress(FileNotFoundError, ValueError, LookupError, TypeError):
             stored = json.loads(self._log.store.read(_HINTS))
             if stored["format"] == FORMAT:
-                return dict(stored["digests"])
+                return dict(stored["files"])
         return {}

@@ -124,7 +124,7 @@ class Runner:
                 step = self._step(target, None, False)
             except _AwaitedError:
                 return None
-            if step.decision.mode == "skip":
+            if step.decision.mode == "skip" or step.work is None:
                 return None
             return digest_of([step.work, target.snapshot and target.snapshot.version])
 
@@ -186,7 +186,7 @@ class Runner:
             done = Done(step.decision, target.snapshot)
         try:
             if is_skip and isinstance(step, BronzeStep):
-                step.remember_digests()
+                step.save_hints()
             for source, read in zip(target.dataset.inputs, step.inputs, strict=False):
                 version = read.consumed if is_skip else read.snapshot.version
                 if source.kind != "external" and done.snapshot and version is not None:

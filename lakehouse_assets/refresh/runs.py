@@ -43,7 +43,11 @@ def plan_all(
             return report
         first = f"once {', '.join(dict.fromkeys(moving))} has been refreshed"
         if report.version is None:
-            return replace(report, mode="rebuild", reason=f"Its first build, {first}.")
+            return replace(
+                report,
+                mode="rebuild",
+                reason=f"Its first build, {first}; its function is not checked before.",
+            )
         mode: Mode = "incremental" if follows_changes else "rebuild"
         return replace(report, mode=mode, reason=f"Expected {first}, if that changes any rows.")
 

@@ -26,7 +26,7 @@ class Step(Protocol):
     operators: tuple[str, ...]
     warnings: list[str]
     work: object
-    """Equal for as long as the same work is pending."""
+    """Equal for as long as the same work is pending. None if it should wake no sensor."""
     follows_changes: bool
     """Whether a change to an input would be applied incrementally."""
 

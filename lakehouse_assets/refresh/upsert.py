@@ -9,6 +9,7 @@ import polars as pl
 from lakehouse_assets.algebra.arrival import ARRIVAL, BATCH, LANE, ROW
 from lakehouse_assets.algebra.dsl.expressions import is_row_wise, without_selectors
 from lakehouse_assets.algebra.multisets import having_keys, lacking_keys
+from lakehouse_assets.delta.failures import summary
 from lakehouse_assets.delta.fitting import fit
 from lakehouse_assets.delta.keyed import KeyedRows
 from lakehouse_assets.delta.merging import IS_DELETE, check_keys, check_unique, is_before, merge
@@ -44,7 +45,12 @@ class Events:
         self.schema = given.drop(write.exclude).schema
         self._is_delete = pl.lit(False)
         if write.delete_when is not None:
-            given.clear().filter(write.delete_when)  # Raises for a column or type that is wrong.
+            try:
+                given.clear().filter(write.delete_when)
+            except pl.exceptions.PolarsError as error:
+                raise DataError(
+                    f"{table}: delete_when does not fit the function's rows. {summary(error)}"
+                ) from None
             if not is_row_wise(write.delete_when, given.schema):
                 raise DeclarationError(f"{table}: delete_when must look at each row on its own.")
             self._is_delete = without_selectors(write.delete_when, given.schema).fill_null(False)

@@ -8,7 +8,7 @@ import polars as pl
 from lakehouse_assets.algebra.code_digest import digest_of
 from lakehouse_assets.algebra.evaluation import evaluate
 from lakehouse_assets.algebra.nodes import Keyed
-from lakehouse_assets.algebra.query import call, read_query
+from lakehouse_assets.algebra.query import Query, call, read_query
 from lakehouse_assets.algebra.unprovable import Unprovable
 from lakehouse_assets.algebra.view_plan import ViewPlan
 from lakehouse_assets.delta.actions import Json
@@ -42,7 +42,7 @@ class ViewStep:
         cursors = stored.get("inputs", []) if stored.get("kind") == "view" else []
         cursors = cursors if len(cursors) == len(inputs) else [None] * len(inputs)
         self.inputs: Sequence[Input] = [Input(*pair) for pair in zip(inputs, cursors, strict=True)]
-        query = read_query(self._function, [each.metadata.schema for each in inputs])
+        query = self._read()
         self.plan = plan = None if query.root is None else ViewPlan(query.root)
         self._columns = (
             plan.source_columns
@@ -73,6 +73,14 @@ class ViewStep:
             )
         self.follows_changes = plan is not None and strategy != "rebuild"
         self.work: object = self._definition, [each.cursor["files"] for each in self.inputs]
+        is_new_code = stored.get("fingerprint") != self._definition["fingerprint"]
+        if is_new_code and not dataset.version and query.fingerprint != self._read().fingerprint:
+            self.warnings.append(
+                f"{target.name}: its function differs at every call, as with datetime.now(), so "
+                "every refresh rebuilds it. Sensors refresh it only when an input changes."
+            )
+            moved = not stored or any(each.changed_rows or each.lost for each in movements)
+            self.work = [each.cursor["files"] for each in self.inputs] if moved else None
 
     def carry_out(self) -> Done:
         decision = self.decision
@@ -93,6 +101,9 @@ class ViewStep:
         if self.plan is None or not (self.plan.stateful or self.plan.breaks_ties):
             return self.plain_rows(), {}
         return evaluate(self.plan, lambda number, names: scan(self.inputs[number].snapshot, names))
+
+    def _read(self) -> Query:
+        return read_query(self._function, [each.snapshot.metadata.schema for each in self.inputs])
 
     def _apply_changes(self) -> Done:
         plan, target = self.plan, self._target

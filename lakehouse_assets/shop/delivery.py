@@ -11,7 +11,7 @@ from lakehouse_assets.errors import DeclarationError
 from lakehouse_assets.model.locations import is_url
 from lakehouse_assets.shop.generator import Shop
 
-FIRST_DAYS = 3
+FIRST_DAYS = 14
 
 _STATE = ".shop.json"
 _TIME_FORMAT = "%Y-%m-%dT%H:%M:%SZ"

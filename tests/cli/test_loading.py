@@ -51,8 +51,21 @@ def test_datasets_are_found_in_merged_definitions(lakehouse, tmp_path):
     result = lakehouse("plan", "--format", "json")
 
     assert planned(result) == ["bronze.raw"]
-    assert "pass --root production" in result.stderr
+    assert "Tables: production" in result.stderr
     assert "Warning" not in lakehouse("plan", "--root", "production").stderr
+    assert "root is production" in lakehouse("plan", "--root", "scratch").stderr
+
+
+def test_two_functions_with_one_name_are_refused(lakehouse, project):
+    with (project / "pipeline.py").open("a") as file:
+        file.write("\n\n@lh.gold(orders)\ndef twice(rows):\n    return rows\n" * 2)
+    assert "functions are named twice" in lakehouse("run", status=1).stderr
+
+
+def test_another_projects_file_is_not_run_on_this_folders_tables(lakehouse):
+    lakehouse("init", "other")
+    assert "its own .lakehouse" in lakehouse("run", "-f", "other/pipeline.py", status=1).stderr
+    assert "no folder nowhere" in lakehouse("verify", "--root", "nowhere", status=1).stderr
 
 
 def test_a_pipeline_without_dagster_runs_without_importing_it(tmp_path):

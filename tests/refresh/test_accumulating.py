@@ -136,7 +136,7 @@ def test_function_that_looks_across_rows_is_refused_with_advice(lake, function):
             "whose order Delta does not keep",
         ),
         (upserted(exclude=["op"]), (1, 1, "a"), 'exclude names "op"'),
-        (upserted(delete_when=pl.col("op") == "d"), (1, 1, "a"), '"op"'),
+        (upserted(delete_when=pl.col("op") == "d"), (1, 1, "a"), 'delete_when.*"op"'),
         (
             upserted(function=lambda rows: 1 / 0),
             (1, 1, "a"),

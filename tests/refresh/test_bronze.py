@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 
 import lakehouse_assets as lh
-from lakehouse_assets.refresh import bronze
+from lakehouse_assets.refresh import bronze, load
 from tests.tables import bag, expire_log, files_under, land, rows_of
 
 RAW = lh.bronze("raw", lh.Files("*.csv", schema={"id": pl.Int64}))
@@ -91,7 +91,7 @@ def test_bad_file_commits_nothing_unless_it_may_be_skipped(lake, tmp_path):
 def test_file_that_changes_while_it_is_read_waits_for_the_next_refresh(
     lake, tmp_path, monkeypatch, chunks
 ):
-    read_file = bronze.read_file
+    read_file = load.read_file
 
     def read_while_it_grows(source, file, known):
         (rows,) = read_file(source, file, known)
@@ -102,7 +102,7 @@ def test_file_that_changes_while_it_is_read_waits_for_the_next_refresh(
     land(tmp_path, "a.csv", "id\n1\n")
     land(tmp_path, "b.csv", "id\n2\n")
     with monkeypatch.context() as patch:
-        patch.setattr(bronze, "read_file", read_while_it_grows)
+        patch.setattr(load, "read_file", read_while_it_grows)
         assert "a.csv changed" in lake.refresh(RAW)["bronze.raw"].warnings[0]
     lake.refresh(ids)
     assert rows_of(lake, ids) == [(1,), (2,), (5,)]
@@ -192,3 +192,31 @@ def test_edit_of_a_consumed_bronze_row_does_not_deliver_it_again(lake, tmp_path)
     lake.table(RAW).update(pl.lit(True), set={"mail": None})
     lake.refresh(ids)
     assert rows_of(lake, ids) == [(1,)]
+
+
+def test_value_that_does_not_fit_and_a_misspelt_column_are_warned_of(lake, tmp_path):
+    land(tmp_path, "a.csv", "id\n1\n")
+    misspelt = lh.bronze("other", lh.Files("*.csv", schema={"di": pl.Int64}))
+    assert '"di"' in lake.refresh(misspelt)["bronze.other"].warnings[0]
+    land(tmp_path, "b.csv", "id\n$2\n")
+    (warning,) = lake.refresh(RAW)["bronze.raw"].warnings
+    assert "1 row(s)" in warning
+    assert "b.csv" in warning
+
+
+def test_other_type_for_a_loaded_column_is_refused_with_the_ways_out(lake, tmp_path):
+    land(tmp_path, "a.csv", "id\n1\n")
+    lake.refresh(lh.bronze("raw", lh.Files("*.csv")))
+    with pytest.raises(lh.RefreshError, match=r'"id" is Int64.*cast it in silver'):
+        lake.refresh(RAW)
+
+
+def test_skipped_bad_file_is_no_pending_work(lake, tmp_path):
+    land(tmp_path, "a.csv", "id,x\n1,1\n")
+    land(tmp_path, "b.csv", "id,x\n2,2\n3,3,3,3\n")
+    lenient = lh.bronze("raw", lh.Files("*.csv", skip_bad_files=True))
+    lake.refresh(lenient)
+    plan = lake.plan(lenient)["bronze.raw"]
+    assert plan.mode == "skip"
+    assert "b.csv" in plan.warnings[0]
+    assert lake.plan(lh.bronze("raw", lh.Files("*.csv")))["bronze.raw"].mode == "incremental"

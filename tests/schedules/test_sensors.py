@@ -41,6 +41,15 @@ def test_nothing_is_asked_for_while_files_are_awaited(tmp_path):
     assert deployment.settle() == [SHOPS | TOTALS]
 
 
+def test_a_view_that_reads_the_clock_is_asked_for_only_when_its_input_changes(lake, tmp_path):
+    source = lake.create("source.rows", pl.DataFrame({"id": [1]}))
+    declare = lh.gold(lh.external("source.rows"), name="stamped")
+    deployment = deploy(tmp_path, declare(lambda rows: rows.with_columns(at=time.time_ns())))
+    for _ in range(2):
+        assert deployment.settle() == [{"gold.stamped"}]
+        source.append(pl.DataFrame({"id": [2]}))
+
+
 def test_a_new_file_reaches_gold_in_one_run_of_only_what_follows_from_it(current, lake, tmp_path):
     assert current.settle() == []
     land(tmp_path, "sales/2.csv", "shop,amount\na,10\n")

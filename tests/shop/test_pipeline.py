@@ -34,11 +34,11 @@ def test_the_demonstration_adds_a_day_and_outlives_its_instance(tmp_path):
         return done
 
     first = python("cli.demo", "run")
-    assert "days 1 to 3" in first.stderr
+    assert "days 1 to 14" in first.stderr
     assert first.stdout.count("gold.daily_revenue") >= 2
     shutil.rmtree(tmp_path / ".lakehouse/dagster")
 
-    assert "day 5" in python("cli.demo", "run").stderr
+    assert "day 16" in python("cli.demo", "run").stderr
 
     lake = lh.Lakehouse(tmp_path / ".lakehouse/tables")
     assert_gold_equals_duckdb(lake, tmp_path / ".lakehouse/landing")

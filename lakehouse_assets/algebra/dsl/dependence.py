@@ -243,7 +243,8 @@ class Dependence:
         self._depth -= 1
         self.is_sorted = was_sorted
         if order_by:
-            by = children(order_by[0]) if operation_name(order_by[0]) == "AsStruct" else order_by
+            is_several = operation_name(order_by[0]) in ("AsStruct", "RowEncode")
+            by = children(order_by[0]) if is_several else order_by
             if all({"Column": name} in by for name in self.schema):
                 self.uses_order = used_order  # Only equal rows can tie.
             else:

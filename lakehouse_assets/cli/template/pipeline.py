@@ -48,4 +48,5 @@ def revenue(orders: pl.LazyFrame, customers: pl.LazyFrame) -> pl.LazyFrame:
     )
 
 
+# Name each final table here; everything upstream of it is included.
 defs = lh.build_definitions(revenue)
