@@ -7,7 +7,13 @@ from typing import Any
 import polars as pl
 
 from lakehouse_assets.algebra.dsl.canonical import Digests
-from lakehouse_assets.algebra.dsl.codec import PLACEHOLDER, decode_plan, placeholder, reads_files
+from lakehouse_assets.algebra.dsl.codec import (
+    PLACEHOLDER,
+    calls_python,
+    decode_plan,
+    placeholder,
+    reads_files,
+)
 from lakehouse_assets.algebra.dsl.plans import PlanReader
 from lakehouse_assets.algebra.nodes import Node
 from lakehouse_assets.algebra.unprovable import Unprovable
@@ -23,6 +29,7 @@ class Query:
     obstacle: str | None = None
     """Why there is no `root`."""
     reads_files: bool = False
+    calls_python: bool = True
 
 
 def call(function: Function, inputs: Sequence[pl.LazyFrame]) -> pl.LazyFrame:
@@ -48,7 +55,7 @@ def read_query(function: Function, schemas: Sequence[pl.Schema]) -> Query:
         root = _checked(PlanReader(list(schemas), lookups=False).read(plan), schema)
     except Unprovable as obstacle:
         return Query(digests.of_plan(plan), None, str(obstacle), reads_files(plan))
-    return Query(digests.of_plan(plan), root)
+    return Query(digests.of_plan(plan), root, calls_python=calls_python(plan))
 
 
 def read_with_lookups(

@@ -54,7 +54,7 @@ def overwrite_where(
     # Both sides are held in memory, so that the feed leaves out the rows that stay.
     new = _inside(transaction, rows.lazy().collect(), where)
     if old := list(_matching(transaction, snapshot, where, {})):
-        exchange(transaction, _widened(transaction, pl.concat(old)), new, ())
+        exchange(transaction, _widened(transaction, pl.concat(old)), new)
     else:
         transaction.insert(new)
 

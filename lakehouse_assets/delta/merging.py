@@ -96,14 +96,18 @@ def is_before(rows: pl.DataFrame, others: pl.DataFrame, columns: Sequence[str]) 
     return before
 
 
-def exchange(
-    transaction: Transaction, located: pl.DataFrame, rows: pl.DataFrame, keys: Sequence[str]
-) -> None:
-    """Put `rows` in the place of `located`. With unique `keys`, the feed shows updates as such."""
+def exchange(transaction: Transaction, located: pl.DataFrame, rows: pl.DataFrame) -> None:
+    """Put `rows` in the place of `located`, leaving alone those that are in both."""
     change = net(rows, located.drop(PLACE))
     if change.removed.height < located.height:
         located = take_matching(located, change.removed)
-    rows = change.added
+    put_in_place(transaction, located, change.added, ())
+
+
+def put_in_place(
+    transaction: Transaction, located: pl.DataFrame, rows: pl.DataFrame, keys: Sequence[str]
+) -> None:
+    """With unique `keys`, the feed shows a row that keeps its key as an update."""
     if keys and located.height and rows.height:
         old_keys, new_keys = located.select(keys), rows.select(keys)
         transaction.update(having_keys(located, new_keys), having_keys(rows, old_keys))

@@ -14,7 +14,7 @@ from lakehouse_assets.delta.skipping import (
     files_with_values,
 )
 from lakehouse_assets.delta.snapshot import Snapshot
-from lakehouse_assets.delta.wanted import Values, wanted_values
+from lakehouse_assets.delta.wanted import Wanted, wanted_values
 
 FILE = "__lh_file"
 PLACE = (FILE, POSITION)
@@ -68,28 +68,49 @@ def find_keys(
     """The rows that agree with a row of `keys`, null matching null, with their places."""
     if keys.is_empty():
         return
-    metadata, wanted = snapshot.metadata, wanted_values(keys)
-    source, numbers = reader(snapshot, columns), _numbers(snapshot)
-    # One filter is enough for Polars to decode the other columns of few rows.
-    filters = {name: values for name, values in wanted.items() if not values.dtype.is_float()}
-    sharpest = max(filters, key=lambda name: _sharpness(filters[name]), default=None)
+    wanted = wanted_values(keys)
+    sharpest = _sharpest(wanted)
+    for rows in _candidates(snapshot, wanted, sharpest, columns):
+        yield (rows if keys.columns == [sharpest] else having_keys(rows, keys)).collect()
+
+
+def place_known(snapshot: Snapshot, rows: pl.DataFrame) -> pl.DataFrame | None:
+    """The places of rows that are known to be stored, from one column that tells them apart.
+
+    None if there is no such column.
+    """
+    wanted = wanted_values(rows)
+    column = _sharpest(wanted)
+    if column is None or wanted[column].distinct < rows.height:
+        return None
+    found = [each.collect() for each in _candidates(snapshot, wanted, column, [column])]
+    if sum(each.height for each in found) != rows.height:
+        return None
+    places = pl.concat(found)
+    return places.join(rows, on=column) if places[column].n_unique() == rows.height else None
+
+
+def _candidates(
+    snapshot: Snapshot, wanted: Wanted, sharpest: str | None, columns: Iterable[str] | None
+) -> Iterator[pl.LazyFrame]:
+    """One filter is enough for Polars to decode the other columns of few rows."""
+    metadata, source, numbers = snapshot.metadata, reader(snapshot, columns), _numbers(snapshot)
     files = files_with_values(metadata, snapshot.files, wanted)
     footers = {file: read_footer(snapshot.log, file).parquet for file in files}
     spans = {file: row_ranges(footers[file], metadata.columns, wanted) for file in files}
 
-    def candidates(file: DataFile) -> pl.LazyFrame:
+    def of_file(file: DataFile) -> pl.LazyFrame:
         is_whole = spans[file] == [(0, footers[file].num_rows - 1)]
         rows = source.positioned(file, ranges=None if is_whole else spans[file])
         return _numbered(rows, numbers[file])
 
     for batch in _bounded([file for file in files if spans[file]]):
-        rows = pl.concat(map(candidates, batch))
+        rows = pl.concat(map(of_file, batch))
         if sharpest is not None:
-            values = filters[sharpest]
-            rows = rows.filter(
-                pl.col(sharpest).is_in(values.series.implode(), nulls_equal=values.has_null)
-            )
-        yield (rows if keys.columns == [sharpest] else having_keys(rows, keys)).collect()
+            values = wanted[sharpest]
+            chosen = pl.col(sharpest).is_in(values.series.implode(), nulls_equal=values.has_null)
+            rows = rows.filter(chosen)
+        yield rows
 
 
 def collect_keys(
@@ -104,9 +125,10 @@ def collect_keys(
     return pl.concat([nothing, *(rows.select(nothing.columns) for rows in found)])
 
 
-def _sharpness(values: Values) -> float:
-    """Many distinct values pick few rows each; integers are the cheapest to decode."""
-    return values.distinct * (1.5 if values.dtype.is_integer() else 1)
+def _sharpest(wanted: Wanted) -> str | None:
+    """The column with the most distinct values. Of those, integers are the cheapest to decode."""
+    exact = {name: values for name, values in wanted.items() if not values.dtype.is_float()}
+    return max(exact, key=lambda n: (exact[n].distinct, exact[n].dtype.is_integer()), default=None)
 
 
 def _numbers(snapshot: Snapshot) -> dict[DataFile, int]:

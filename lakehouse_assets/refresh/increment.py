@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import polars as pl
 
 from lakehouse_assets.algebra.keyed_rules import Replacement
-from lakehouse_assets.algebra.multisets import Change, net, take_matching
+from lakehouse_assets.algebra.multisets import Change, lacking_keys, net, take_matching
 from lakehouse_assets.algebra.nodes import Keyed
 from lakehouse_assets.algebra.propagation import propagate
 from lakehouse_assets.algebra.unprovable import Unprovable
@@ -13,14 +13,12 @@ from lakehouse_assets.algebra.view_plan import ViewPlan
 from lakehouse_assets.delta.failures import summary
 from lakehouse_assets.delta.fitting import fit_column
 from lakehouse_assets.delta.keyed import KeyedRows
-from lakehouse_assets.delta.merging import UNIQUE_KEYS_ADVICE, check_unique, exchange
-from lakehouse_assets.delta.scanning import PLACE, collect_keys, reader, scan
+from lakehouse_assets.delta.merging import UNIQUE_KEYS_ADVICE, check_unique, exchange, put_in_place
+from lakehouse_assets.delta.scanning import PLACE, collect_keys, place_known, reader, scan
 from lakehouse_assets.delta.snapshot import Snapshot
 from lakehouse_assets.delta.transaction import Transaction
 from lakehouse_assets.errors import LakehouseError
 from lakehouse_assets.refresh.cursors import Input
-
-_NOT_THERE = "a row to be removed is not in the table"
 
 
 class Increment:
@@ -66,7 +64,9 @@ class Increment:
         if not self._read_whole and not self._searched:
             yield "It read only the change."
 
-    def stage(self, transaction: Transaction, keys: Sequence[str]) -> dict[Keyed, KeyedRows]:
+    def stage(
+        self, transaction: Transaction, keys: Sequence[str], is_repeatable: bool
+    ) -> dict[Keyed, KeyedRows]:
         """Gives the helper state that changed. Raises `Unprovable` before anything is staged."""
         snapshot = transaction.snapshot
         assert snapshot is not None
@@ -82,7 +82,7 @@ class Increment:
             _replace(transaction, snapshot, result, keys)
         else:
             change = Change(transaction.fit(result.added), transaction.fit(result.removed))
-            _apply(transaction, snapshot, change, keys)
+            _apply(transaction, snapshot, change, keys, is_repeatable)
         return {
             node: self._helpers[node].replacing(transaction, each.rows, each.keys)
             for node, each in outcome.states.items()
@@ -97,26 +97,27 @@ def _replace(
         touched = pl.DataFrame([fit_column(snapshot.name, c, schema[c.name]) for c in touched])
     located, rows = collect_keys(snapshot, touched), transaction.fit(result.rows)
     if keys:
-        _apply(transaction, snapshot, net(rows, located.drop(PLACE)), keys)
+        _apply(transaction, snapshot, net(rows, located.drop(PLACE)), keys, True)
     else:
-        exchange(transaction, located, rows, keys)
+        exchange(transaction, located, rows)
 
 
 def _apply(
-    transaction: Transaction, snapshot: Snapshot, change: Change, keys: Sequence[str]
+    transaction: Transaction,
+    snapshot: Snapshot,
+    change: Change,
+    keys: Sequence[str],
+    is_repeatable: bool,
 ) -> None:
+    """Unless the function is repeatable, each row to be removed is compared whole."""
+    removed = change.removed
+    located = place_known(snapshot, removed) if is_repeatable and removed.height else None
+    if located is None:
+        located = take_matching(collect_keys(snapshot, removed), removed)
+    if located.height < removed.height:
+        raise Unprovable("a row to be removed is not in the table")
     if keys:
-        located = collect_keys(snapshot, change.both.select(keys).unique())
-        kept = net(located.drop(PLACE), change.removed)
-        if kept.removed.height:
-            raise Unprovable(_NOT_THERE)
-        rows = pl.concat([kept.added, change.added])
-        check_unique(snapshot.name, rows.select(keys), UNIQUE_KEYS_ADVICE)
-        exchange(transaction, located, rows, keys)
-        return
-    if change.removed.height:
-        located = take_matching(collect_keys(snapshot, change.removed), change.removed)
-        if located.height < change.removed.height:
-            raise Unprovable(_NOT_THERE)
-        transaction.delete(located)
-    transaction.insert(change.added)
+        added = change.added.select(keys)
+        taken = collect_keys(snapshot, lacking_keys(added, removed.select(keys)), keys)
+        check_unique(snapshot.name, pl.concat([added, taken.select(keys)]), UNIQUE_KEYS_ADVICE)
+    put_in_place(transaction, located, change.added, keys)

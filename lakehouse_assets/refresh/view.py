@@ -43,6 +43,8 @@ class ViewStep:
         cursors = cursors if len(cursors) == len(inputs) else [None] * len(inputs)
         self.inputs: Sequence[Input] = [Input(*pair) for pair in zip(inputs, cursors, strict=True)]
         query = self._read()
+        # Only then is a removed row sure to come out as it is stored.
+        self._is_repeatable = not query.calls_python and not dataset.version
         self.plan = plan = None if query.root is None else ViewPlan(query.root)
         self._columns = (
             plan.source_columns
@@ -114,7 +116,7 @@ class ViewStep:
         }
         increment = Increment(plan, self.inputs, helpers)
         with target.extending({}, target.dataset.keys) as transaction:
-            helpers |= increment.stage(transaction, target.dataset.keys)
+            helpers |= increment.stage(transaction, target.dataset.keys, self._is_repeatable)
             transaction.state = self._state(helpers)
             reason = " ".join([self.decision.reason, *increment.notes()])
             return committed(transaction, replace(self.decision, reason=reason))

@@ -135,16 +135,23 @@ def placeholder_number(plan: Subplan) -> int | None:
 
 def reads_files(plan: Subplan) -> bool:
     """Whether it scans anything besides placeholders."""
+    scans = (piece for piece in _pieces(plan) if piece.keys() in ({"Scan"}, {"PythonScan"}))
+    return any(placeholder_number(Subplan(scan)) is None for scan in scans)
+
+
+def calls_python(plan: Subplan) -> bool:
+    return any("AnonymousFunction" in piece or "callback" in piece for piece in _pieces(plan))
+
+
+def _pieces(plan: Subplan) -> Iterator[dict[str, Raw]]:
     pending, seen = [plan], {plan}
     while pending:
         for piece in walk(pending.pop().raw):
-            if isinstance(piece, Subplan) and piece not in seen:
+            if isinstance(piece, dict):
+                yield piece
+            elif isinstance(piece, Subplan) and piece not in seen:
                 seen.add(piece)
                 pending.append(piece)
-            is_scan = isinstance(piece, dict) and piece.keys() in ({"Scan"}, {"PythonScan"})
-            if is_scan and placeholder_number(Subplan(piece)) is None:
-                return True
-    return False
 
 
 def folded_into_scan(plan: Subplan) -> dict[str, Raw]:
