@@ -5,6 +5,7 @@ import os
 import shutil
 import statistics
 import time
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,14 +20,14 @@ class Measured:
     result: object
 
     def cells(self):
-        spread = f"{self.seconds:.2f} ({self.fastest:.2f} to {self.slowest:.2f})"
+        spread = f"{self.seconds:.3f} ({self.fastest:.3f} to {self.slowest:.3f})"
         return [spread, f"{self.peak_mb:.0f}", f"{self.written_mb:.1f}"]
 
 
 def in_fresh_process(work, *arguments):
     # Polars and deltalake do not survive a fork.
-    with multiprocessing.get_context("spawn").Pool(1) as pool:
-        return pool.apply(work, arguments)
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(work, *arguments).result()
 
 
 def measure(prepare, folder, *arguments, repeats=3):

@@ -5,6 +5,7 @@ import io
 import uuid
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from typing import Final
 from urllib.parse import quote
 
 import polars as pl
@@ -23,6 +24,8 @@ _MOST_BYTES_IN_MEMORY = 128 << 20
 # Small row groups let a search by key read little of a file.
 _ROW_GROUP_ROWS = 32 * 1024
 _ROW_GROUP_BYTES = 16 << 20
+# Finding scattered keys is mostly decompression, which takes zstd a third longer.
+_COMPRESSION: Final = "snappy"
 _SIZE_UNITS = {"k": 10, "m": 20, "g": 30}
 
 _Partition = tuple[str | None, ...]
@@ -31,7 +34,7 @@ _Partition = tuple[str | None, ...]
 def parquet_bytes(rows: pl.DataFrame, footer: dict[str, str] | None = None) -> memoryview:
     buffer = io.BytesIO()
     rows.write_parquet(
-        buffer, compression_level=1, row_group_size=_row_group_rows(rows), metadata=footer
+        buffer, compression=_COMPRESSION, row_group_size=_row_group_rows(rows), metadata=footer
     )
     return buffer.getbuffer()
 
@@ -105,7 +108,7 @@ class FileWriter:
         values = dict(zip(names, key, strict=True))
         folder = "_change_data/" * self._changes + partitions.folder(values)
         kind = "cdc" if self._changes else "part"
-        path = f"{folder}{kind}-{len(self._files):05}-{self._name}.zstd.parquet"
+        path = f"{folder}{kind}-{len(self._files):05}-{self._name}.{_COMPRESSION}.parquet"
         content = self._encode(rows)
         self._put(path, content)
         self._compression_ratio = max(in_memory / len(content), 1)
@@ -133,7 +136,9 @@ class FileWriter:
         ]
         buffer = io.BytesIO()
         table = pa.Table.from_arrays(arrays, schema=schema)
-        pq.write_table(table, buffer, compression="zstd", row_group_size=_row_group_rows(rows))
+        pq.write_table(
+            table, buffer, compression=_COMPRESSION, row_group_size=_row_group_rows(rows)
+        )
         return buffer.getbuffer()
 
 
