@@ -7,10 +7,11 @@ from lakehouse_assets.delta.table import Table
 from lakehouse_assets.errors import ConflictError, LakehouseError, RefreshError, VerifyError
 from lakehouse_assets.lakehouse import Lakehouse
 from lakehouse_assets.model.dataset import Dataset
-from lakehouse_assets.model.declare import bronze, external, gold, silver
+from lakehouse_assets.model.declare import bronze, changes, external, gold, silver
+from lakehouse_assets.model.expectations import drop, fail, quarantine, warn
 from lakehouse_assets.model.report import Report
 from lakehouse_assets.model.sources import Files
-from lakehouse_assets.model.writes import Append, Upsert
+from lakehouse_assets.model.writes import Append, Scd2, Upsert
 
 if TYPE_CHECKING:
     from lakehouse_assets.assets.definitions import build_definitions
@@ -27,15 +28,21 @@ __all__ = [
     "RefreshError",
     "Report",
     "Retention",
+    "Scd2",
     "Storage",
     "Table",
     "Upsert",
     "VerifyError",
     "bronze",
     "build_definitions",
+    "changes",
+    "drop",
     "external",
+    "fail",
     "gold",
+    "quarantine",
     "silver",
+    "warn",
 ]
 
 # Dagster takes seconds to import, so these load when they are first used.

@@ -2,7 +2,8 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
@@ -18,6 +19,9 @@ from lakehouse_assets.model.properties import check_properties
 from lakehouse_assets.model.report import Report
 from lakehouse_assets.refresh import runs
 from lakehouse_assets.refresh.runner import Runner
+
+if TYPE_CHECKING:
+    from lakehouse_assets.sql.session import Session
 
 Reset = Dataset | str | Iterable[Dataset | str]
 
@@ -82,6 +86,16 @@ class Lakehouse:
         with explained(log.name):
             create_table(log, frame_or_schema, column_names(partition_by, "partition_by"), checked)
         return Table(log)
+
+    def sql(self, text: str, params: Mapping[str, Any] | None = None) -> pl.DataFrame:
+        """Run Delta Lake SQL statements, and give the result of the last."""
+        return self._session.run(text, params)
+
+    @cached_property
+    def _session(self) -> "Session":
+        from lakehouse_assets.sql.session import Session
+
+        return Session(self._runner.catalog, self._retention)
 
 
 def _checked(

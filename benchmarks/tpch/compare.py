@@ -8,6 +8,7 @@ from pathlib import Path
 import lakehouse_assets as lh
 from benchmarks import harness
 from benchmarks.tpch import lake as tpch
+from lakehouse_assets.algebra.dsl.codec import PLACEHOLDER
 
 
 def build(folder, scale, share):
@@ -18,6 +19,11 @@ def build(folder, scale, share):
 
 
 def refresh_each(folder, strategy):
+    # When it is made to read this way, Polars wants even a placeholder's file to exist.
+    os.chdir(folder)
+    for number in range(len(tpch.TABLES)):
+        Path(f"{PLACEHOLDER}{number}").mkdir()
+        Path(f"{PLACEHOLDER}{number}/none.parquet").write_text("none")
     lake, results = lh.Lakehouse(folder), []
     for view in tpch.VIEWS:
         before = _bytes_read()
@@ -35,11 +41,11 @@ def main():
     parser.add_argument("--scale", type=float, default=1)
     parser.add_argument("--share", type=float, default=0.001)
     options = parser.parse_args()
-    # Polars then reads files instead of mapping them, so the kernel counts the bytes.
-    os.environ["POLARS_FORCE_ASYNC"] = "1"
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch, "lake")
         harness.in_fresh_process(build, folder, options.scale, options.share)
+        # Polars then reads files instead of mapping them, so the kernel counts the bytes.
+        os.environ["POLARS_FORCE_ASYNC"] = "1"
         runs = [
             harness.in_fresh_process(refresh_each, harness.fresh_copy(folder), strategy)
             for strategy in ("incremental", "rebuild")

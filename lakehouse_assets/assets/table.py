@@ -45,7 +45,7 @@ def build_asset(dataset: Dataset) -> dg.AssetsDefinition:
 
 
 def _spec(dataset: Dataset) -> dg.AssetSpec:
-    landed = f"The files `{dataset.source.pattern}`, as received." if dataset.source else None
+    landed = dataset.source.description if dataset.source else None
     return dg.AssetSpec(
         asset_key(dataset.name),
         deps=[asset_key(name) for name in dict.fromkeys(it.name for it in dataset.inputs)],

@@ -1,5 +1,7 @@
 """The protocol: which tables we may read or write, and what a table's settings need."""
 
+from collections.abc import Iterable
+
 from lakehouse_assets.delta.actions import Json
 from lakehouse_assets.delta.metadata import Metadata
 from lakehouse_assets.delta.schema import mentions_type, nested_fields
@@ -22,6 +24,7 @@ _WRITABLE = _READABLE | {
     "appendOnly",
     "changeDataFeed",
     "checkConstraints",
+    "clustering",
     "domainMetadata",
     "inCommitTimestamp",
     "invariants",
@@ -75,7 +78,7 @@ def writer_features(protocol: Json) -> set[str]:
     return {name for name, since in _IMPLIED_FROM_WRITER_VERSION.items() if version >= since}
 
 
-def protocol_for(metadata: Metadata, current: Json | None) -> Json:
+def protocol_for(metadata: Metadata, current: Json | None, also: Iterable[str] = ()) -> Json:
     """The current protocol if it is enough for `metadata`, else the least upgrade of it."""
     fields = nested_fields(metadata.struct)
     wanted = {
@@ -90,7 +93,7 @@ def protocol_for(metadata: Metadata, current: Json | None) -> Json:
         ),
     }
     had = writer_features(current) if current else set()
-    features = had | {name for name, needed in wanted.items() if needed}
+    features = had | set(also) | {name for name, needed in wanted.items() if needed}
     if current and features == had:
         return current
     for_readers = sorted(features & _READABLE)

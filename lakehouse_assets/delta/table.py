@@ -8,28 +8,22 @@ from typing import Any
 import polars as pl
 
 from lakehouse_assets.algebra.dsl.expressions import is_row_wise, without_selectors
-from lakehouse_assets.algebra.multisets import having_keys, net
+from lakehouse_assets.algebra.multisets import having_keys
 from lakehouse_assets.delta import edits, merging, restoring
-from lakehouse_assets.delta.changes import IS_ADDED, Changes
-from lakehouse_assets.delta.committing import attempts
+from lakehouse_assets.delta.changes import Changes
 from lakehouse_assets.delta.failures import explained
 from lakehouse_assets.delta.fitting import fit, missing_parts
 from lakehouse_assets.delta.history import history, past_snapshot
 from lakehouse_assets.delta.log import Log
 from lakehouse_assets.delta.metadata import Metadata
 from lakehouse_assets.delta.replacing import replace_rows
+from lakehouse_assets.delta.retrying import IdempotencyKey, Narrow, everything, write
 from lakehouse_assets.delta.scanning import skipping_scan
 from lakehouse_assets.delta.schema import CHANGE_TYPE
 from lakehouse_assets.delta.snapshot import Snapshot, check_version, existing, load_snapshot
-from lakehouse_assets.delta.state import STATE_APP
 from lakehouse_assets.delta.transaction import Rows, Transaction
-from lakehouse_assets.errors import ConflictError, DataError, DeclarationError, HistoryError
+from lakehouse_assets.errors import DataError, DeclarationError, HistoryError
 from lakehouse_assets.model.names import column_names
-
-IdempotencyKey = tuple[str, int]
-_Narrow = Callable[[pl.LazyFrame], pl.LazyFrame]
-
-_ATTEMPTS = 25
 
 
 class Table:
@@ -92,7 +86,8 @@ class Table:
         idempotency_key: IdempotencyKey | None = None,
     ) -> int:
         """Add rows. A nullable column that they lack is null."""
-        return self._write(
+        return write(
+            self._log,
             "WRITE",
             {"mode": "Append"},
             lambda transaction, _: transaction.insert(frame),
@@ -116,13 +111,14 @@ class Table:
             else:
                 edits.overwrite_where(transaction, snapshot, frame, where)
 
-        return self._write(
+        return write(
+            self._log,
             "WRITE",
             {"mode": "Overwrite"} | ({} if where is None else {"predicate": str(where)}),
             work,
             idempotency_key,
             define=self._evolving(frame, merge_schema),
-            reads=_everything if where is None else self._picked_by(where),
+            reads=everything if where is None else self._picked_by(where),
         )
 
     def upsert(
@@ -154,7 +150,8 @@ class Table:
             merging.check_unique(name, wanted[0], "Keep one row for each key.")
             merging.merge(transaction, fitted.with_columns(**{merging.IS_DELETE: False}), by)
 
-        return self._write(
+        return write(
+            self._log,
             "MERGE",
             {"keys": json.dumps(by)},
             work,
@@ -187,11 +184,14 @@ class Table:
                 )
             edits.update_where(transaction, snapshot, where, values)
 
-        return self._write("UPDATE", {"predicate": str(where)}, work, idempotency_key, reads=reads)
+        return write(
+            self._log, "UPDATE", {"predicate": str(where)}, work, idempotency_key, reads=reads
+        )
 
     def delete(self, where: pl.Expr, *, idempotency_key: IdempotencyKey | None = None) -> int:
         """Remove the rows for which `where` is true."""
-        return self._write(
+        return write(
+            self._log,
             "DELETE",
             {"predicate": str(where)},
             lambda transaction, snapshot: edits.delete_where(transaction, snapshot, where),
@@ -215,59 +215,14 @@ class Table:
             raise DeclarationError(f"{self._log.name}: restore needs a version or a timestamp.")
         with explained(self._log.name):
             target = past_snapshot(self._log, version, timestamp)
-        return self._write(
+        return write(
+            self._log,
             "RESTORE",
             {"version": str(target.version), "replay": str(replay).lower()},
             lambda transaction, now: restoring.restore(transaction, now, target, replay=replay),
             idempotency_key,
             define=lambda now: restoring.restored_metadata(now, target),
-            reads=_everything,
-        )
-
-    def _write(
-        self,
-        operation: str,
-        parameters: Mapping[str, str],
-        work: Callable[[Transaction, Snapshot], None],
-        key: IdempotencyKey | None,
-        *,
-        define: Callable[[Snapshot], Metadata] = lambda snapshot: snapshot.metadata,
-        reads: _Narrow | None = None,
-        order_by: Sequence[str] = (),
-    ) -> int:
-        """Commits collide by file. Where the rows do not, the write is done again."""
-        keys = self._checked(key)
-        with explained(self._log.name):
-            snapshot, before = load_snapshot(self._log), None
-            for is_last in attempts(_ATTEMPTS):
-                if before is not None:
-                    snapshot = load_snapshot(self._log)
-                if key and snapshot.transactions.get(key[0], key[1] - 1) >= key[1]:
-                    break
-                if before is not None and reads is not None:
-                    _check_rows_unchanged(before, snapshot, reads)
-                with Transaction(self._log, snapshot, define(snapshot), order_by=order_by) as txn:
-                    txn.applications |= keys
-                    work(txn, snapshot)
-                    try:
-                        return txn.commit(operation, parameters).version
-                    except ConflictError:
-                        if is_last:
-                            raise
-                        before = snapshot
-            return snapshot.version
-
-    def _checked(self, key: IdempotencyKey | None) -> dict[str, int]:
-        match key:
-            case None:
-                return {}
-            case (str(writer), int(number)) if writer not in ("", STATE_APP) and (
-                abs(number) < 2**63
-            ):
-                return {writer: int(number)}
-        raise DeclarationError(
-            f"{self._log.name}: idempotency_key is {key!r}. Pass a name of your own and a 64-bit "
-            'number that grows, as in ("nightly-load", 42).'
+            reads=everything,
         )
 
     def _evolving(self, frame: Rows, merge_schema: bool) -> Callable[[Snapshot], Metadata]:
@@ -285,7 +240,7 @@ class Table:
 
         return define
 
-    def _picked_by(self, where: pl.Expr, *values: pl.Expr) -> _Narrow:
+    def _picked_by(self, where: pl.Expr, *values: pl.Expr) -> Narrow:
         if not isinstance(where, pl.Expr):
             raise DeclarationError(
                 f"{self._log.name}: where is {where!r}. Pass a Polars expression, such as "
@@ -299,28 +254,3 @@ class Table:
             return rows
 
         return narrow
-
-
-def _everything(rows: pl.LazyFrame) -> pl.LazyFrame:
-    return rows
-
-
-def _check_rows_unchanged(before: Snapshot, now: Snapshot, reads: _Narrow) -> None:
-    if now.metadata.id != before.metadata.id:
-        raise ConflictError(f"{now.name}: the table was replaced meanwhile. Nothing was written.")
-    columns = now.metadata.schema.names()
-    for version in range(before.version + 1, now.version + 1):
-        commit = now.log.commit(version)
-        if not commit.changes_data:
-            continue
-        if reads is not _everything:
-            feed = Changes(now, version, version).scan().select(*columns, CHANGE_TYPE)
-            rows = reads(feed).collect()
-            sides = (rows.filter(side).select(columns) for side in (IS_ADDED, ~IS_ADDED))
-            if net(*sides).is_empty:
-                continue
-        raise ConflictError(
-            f"{now.name}: {commit} was committed after this write read version {before.version}, "
-            "and changed rows that this write depends on. Nothing was written. Run it again to "
-            "apply it to the rows as they are now."
-        )

@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol, get_args
 
 from lakehouse_assets.errors import DeclarationError
-from lakehouse_assets.model.sources import Files
+from lakehouse_assets.model.expectations import Expectation
+from lakehouse_assets.model.sources import Source
 from lakehouse_assets.model.writes import Write
 
 Layer = Literal["bronze", "silver", "gold", "external"]
@@ -29,11 +30,15 @@ class Dataset:
     layer: Layer
     inputs: tuple[Dataset, ...] = ()
     function: Callable[..., Any] | None = None
-    source: Files | None = None
+    reads_feed: bool = False
+    """The function gets its first input's change feed."""
+    source: Source | None = None
     uri: str | None = None
     write: Write | None = None
+    expect: tuple[Expectation, ...] = ()
     keys: tuple[str, ...] = ()
     partition_by: tuple[str, ...] = ()
+    cluster_by: tuple[str, ...] = ()
     deletion_vectors: bool = False
     properties: Mapping[str, str] = field(default_factory=dict)
     strategy: Strategy = "auto"
@@ -48,6 +53,12 @@ class Dataset:
         return "view" if self.write is None else "accumulating"
 
     @property
+    def quarantine(self) -> str | None:
+        """The name of the table that holds the rows which its rules set aside."""
+        sets_aside = any(rule.action == "quarantine" for rule in self.expect)
+        return f"{self.name}_quarantine" if sets_aside else None
+
+    @property
     def description(self) -> str | None:
         return inspect.getdoc(self.function) if self.function else None
 
@@ -59,6 +70,11 @@ class Dataset:
 
     def __repr__(self) -> str:
         return f"<Dataset {self.name}>"
+
+
+@dataclass(frozen=True)
+class ChangeFeed:
+    dataset: Dataset
 
 
 def check_strategy(strategy: str) -> None:

@@ -7,15 +7,17 @@ from types import MappingProxyType
 from typing import Any, TypedDict, Unpack
 
 from lakehouse_assets.errors import DeclarationError
-from lakehouse_assets.model.dataset import Dataset, Layer, Strategy, check_strategy
+from lakehouse_assets.model.dataset import ChangeFeed, Dataset, Layer, Strategy, check_strategy
+from lakehouse_assets.model.expectations import Expectation, checked_expectations
 from lakehouse_assets.model.names import column_names, qualified_name
 from lakehouse_assets.model.properties import check_dataset_properties
-from lakehouse_assets.model.sources import Files
-from lakehouse_assets.model.writes import Write
+from lakehouse_assets.model.sources import Source
+from lakehouse_assets.model.writes import Upsert, Write
 
 
 class TableOptions(TypedDict, total=False):
     partition_by: str | Sequence[str]
+    cluster_by: str | Sequence[str]
     deletion_vectors: bool
     properties: Mapping[str, str]
     owners: Sequence[str]
@@ -25,18 +27,20 @@ class TableOptions(TypedDict, total=False):
 class FunctionOptions(TableOptions, total=False):
     name: str
     write: Write | None
+    expect: Expectation | Sequence[Expectation]
     keys: str | Sequence[str]
     strategy: Strategy
     version: str | int | None
 
 
-def bronze(name: str, source: Files, **options: Unpack[TableOptions]) -> Dataset:
+def bronze(name: str, source: Source, **options: Unpack[TableOptions]) -> Dataset:
     """Declare a table of raw data as received."""
     name = qualified_name(name, "bronze")
     _check_option_names(name, options, TableOptions)
-    if not isinstance(source, Files):
+    if not isinstance(source, Source):
         raise DeclarationError(
-            f'{name}: the source is {source!r}. Pass lh.Files, as in lh.Files("orders/*.csv").'
+            f"{name}: the source is {source!r}. Pass lh.Files or lh.Kafka, as in "
+            'lh.Files("orders/*.csv").'
         )
     return Dataset(name=name, layer="bronze", source=source, **_shared(name, "bronze", options))
 
@@ -47,23 +51,34 @@ def external(name: str, uri: str | os.PathLike[str] | None = None) -> Dataset:
     return Dataset(name=qualified_name(name), layer="external", uri=location)
 
 
+def changes(dataset: Dataset) -> ChangeFeed:
+    """A table's change feed, as the first input of an accumulating table."""
+    if not isinstance(dataset, Dataset):
+        raise DeclarationError(
+            f"lh.changes takes a dataset, not {dataset!r}. For a table that someone else writes, "
+            "pass lh.external(name)."
+        )
+    return ChangeFeed(dataset)
+
+
 def silver(
-    *inputs: Dataset, **options: Unpack[FunctionOptions]
+    *inputs: Dataset | ChangeFeed, **options: Unpack[FunctionOptions]
 ) -> Callable[[Callable[..., Any]], Dataset]:
     """Declare a silver table, computed by the decorated function from `inputs`."""
     return _decorator("silver", inputs, options)
 
 
 def gold(
-    *inputs: Dataset, **options: Unpack[FunctionOptions]
+    *inputs: Dataset | ChangeFeed, **options: Unpack[FunctionOptions]
 ) -> Callable[[Callable[..., Any]], Dataset]:
     """Declare a gold table, computed by the decorated function from `inputs`."""
     return _decorator("gold", inputs, options)
 
 
 def _decorator(
-    layer: Layer, inputs: tuple[Dataset, ...], options: FunctionOptions
+    layer: Layer, given: tuple[Dataset | ChangeFeed, ...], options: FunctionOptions
 ) -> Callable[[Callable[..., Any]], Dataset]:
+    inputs = tuple(item.dataset if isinstance(item, ChangeFeed) else item for item in given)
     if not inputs or not all(isinstance(item, Dataset) for item in inputs):
         raise DeclarationError(
             f"@lh.{layer} takes one or more datasets, as in @lh.{layer}(orders), but got "
@@ -79,17 +94,32 @@ def _decorator(
         strategy = options.get("strategy") or "auto"
         check_strategy(strategy)
         if write is not None and not isinstance(write, Write):
-            raise DeclarationError(f"{name}: write takes lh.Append() or lh.Upsert(keys).")
+            raise DeclarationError(
+                f"{name}: write takes lh.Append(), lh.Upsert(...) or lh.Scd2(...)."
+            )
         if write is not None and keys:
             raise DeclarationError(
                 f"{name}: keys is for views. For one row a key, use write=lh.Upsert(keys)."
+            )
+        feeds = [number for number, item in enumerate(given) if isinstance(item, ChangeFeed)]
+        if feeds and (write is None or feeds != [0]):
+            raise DeclarationError(
+                f"{name}: lh.changes can only be the first input of a table with write=, such as "
+                "write=lh.Append(). Views and lookups take the dataset itself."
+            )
+        if isinstance(write, Upsert) and write.snapshot and feeds:
+            raise DeclarationError(
+                f"{name}: snapshot=True needs whole files, which lh.changes does not give. "
+                "Pass the bronze dataset itself."
             )
         return Dataset(
             name=name,
             layer=layer,
             inputs=inputs,
             function=function,
+            reads_feed=bool(feeds),
             write=write,
+            expect=checked_expectations(name, options.get("expect")),
             keys=keys,
             strategy=strategy,
             version=None if version is None else str(version),
@@ -107,8 +137,13 @@ def _shared(name: str, layer: Layer, options: TableOptions) -> dict[str, Any]:
     by_default = properties.get("delta.enableDeletionVectors", str(layer == "silver").lower())
     vectors = options.get("deletion_vectors")
     owners = options.get("owners") or ()
+    partition_by = column_names(options.get("partition_by"), f"{name}: partition_by")
+    cluster_by = column_names(options.get("cluster_by"), f"{name}: cluster_by")
+    if partition_by and cluster_by:
+        raise DeclarationError(f"{name}: cluster_by excludes partition_by. Keep one of them.")
     return {
-        "partition_by": column_names(options.get("partition_by"), f"{name}: partition_by"),
+        "partition_by": partition_by,
+        "cluster_by": cluster_by,
         "deletion_vectors": by_default == "true" if vectors is None else vectors,
         "properties": MappingProxyType(properties),
         "owners": (owners,) if isinstance(owners, str) else tuple(owners),

@@ -4,7 +4,24 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
+from lakehouse_assets.model.expectations import Action
+
 Mode = Literal["skip", "incremental", "rebuild", "failed", "blocked"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Check:
+    """What one expectation, or one check of a bronze source, found."""
+
+    action: Action
+    checked: int
+    failed: int
+    sample: tuple[Mapping[str, str | None], ...] = ()
+    """A few of those that failed, as text."""
+
+    @property
+    def passed(self) -> bool:
+        return not self.failed
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,3 +43,4 @@ class Report:
     estimates: Mapping[str, float] = field(default_factory=dict)
     """The relative cost of "incremental" and of "rebuild", when both were possible."""
     warnings: tuple[str, ...] = ()
+    checks: Mapping[str, Check] = field(default_factory=dict)

@@ -67,6 +67,15 @@ class Files:
         except DeclarationError as error:
             raise DeclarationError(f'lh.Files("{pattern}"): {error}') from None
 
+    @property
+    def description(self) -> str:
+        return f"The files `{self.pattern}`, as received."
+
+    @property
+    def checks(self) -> Mapping[str, str]:
+        """What each load checks, by name."""
+        return {}
+
     def _check_options(self) -> None:
         for option, choices in _CHOICES.items():
             if getattr(self, option) not in (None, *choices):
@@ -88,6 +97,9 @@ class Files:
 
     def _wrong(self, option: str, wanted: str) -> DeclarationError:
         return DeclarationError(f"{option} is {getattr(self, option)!r}. Give {wanted}.")
+
+
+Source = Files
 
 
 def is_reserved(column: str) -> bool:

@@ -1,6 +1,6 @@
 """An accumulating table's step: run its function on the new rows, and append or upsert them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import polars as pl
 
@@ -17,6 +17,7 @@ from lakehouse_assets.delta.snapshot import Snapshot
 from lakehouse_assets.delta.state import MissingStateError, StateDraft, standing
 from lakehouse_assets.errors import DataError, DeclarationError, HistoryError
 from lakehouse_assets.model.properties import CHANGE_FEED
+from lakehouse_assets.model.report import Check
 from lakehouse_assets.model.writes import Upsert
 from lakehouse_assets.refresh import new_rows
 from lakehouse_assets.refresh.cursors import Input
@@ -51,6 +52,7 @@ class AccumulatingStep:
                 f"{target.name}: its function has changed, and applies to new rows only. "
                 + reset_advice(target.name)
             )
+        self.checks: Mapping[str, Check] = {}
         self.follows_changes = True
         self.work: object = None
         if self.decision.mode != "skip":

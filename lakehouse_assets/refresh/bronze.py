@@ -10,15 +10,20 @@ from lakehouse_assets.delta.schema import stored_schema
 from lakehouse_assets.errors import DeclarationError
 from lakehouse_assets.ingest.landing import LandedFile, find_files
 from lakehouse_assets.model.locations import is_url
+from lakehouse_assets.model.report import Check
 from lakehouse_assets.refresh.cursors import Input
 from lakehouse_assets.refresh.decisions import Decision
 from lakehouse_assets.refresh.ledger import Hints, Ledger, deliveries
 from lakehouse_assets.refresh.load import WAYS_TO_RETYPE, LeftOutError, Load
-from lakehouse_assets.refresh.step import Done
+from lakehouse_assets.refresh.step import Done, Step
 from lakehouse_assets.refresh.target import Target
 
 _FILES_A_COMMIT = 2000
 _BYTES_A_COMMIT = 2 << 30
+
+
+def bronze_step(target: Target, landing: str, options: Mapping[str, str] | None) -> Step:
+    return BronzeStep(target, landing, options)
 
 
 class BronzeStep:
@@ -56,6 +61,7 @@ class BronzeStep:
         self.inputs: Sequence[Input] = ()
         self.operators: tuple[str, ...] = ()
         self.warnings = list(filter(None, faults.values()))
+        self.checks: Mapping[str, Check] = {}
         self.follows_changes = True
         self.work: object = self._declared, [(file.name, file.stamp) for file in self._pending]
 

@@ -29,7 +29,7 @@ from lakehouse_assets.model.dataset import Dataset, RetentionPolicy, Strategy
 from lakehouse_assets.model.locations import absolute, default_landing
 from lakehouse_assets.model.report import Report
 from lakehouse_assets.refresh.accumulating import AccumulatingStep
-from lakehouse_assets.refresh.bronze import BronzeStep
+from lakehouse_assets.refresh.bronze import BronzeStep, bronze_step
 from lakehouse_assets.refresh.cursors import record_position
 from lakehouse_assets.refresh.step import Done, Step
 from lakehouse_assets.refresh.target import Target
@@ -162,7 +162,7 @@ class Runner:
         if dataset.kind == "bronze":
             if reset:
                 raise DeclarationError(f"{dataset.name}: a bronze table cannot be reset.")
-            return BronzeStep(target, self._landing, self.catalog.options)
+            return bronze_step(target, self._landing, self.catalog.options)
         pinned: dict[str, Snapshot] = {}
         for source in dataset.inputs:
             if source.name not in pinned:
@@ -228,6 +228,7 @@ def _report(step: Step, done: Done, seconds: float) -> Report:
         operators=step.operators,
         estimates=step.decision.estimates,
         warnings=tuple(step.warnings),
+        checks=step.checks,
     )
 
 

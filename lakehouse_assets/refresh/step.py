@@ -1,11 +1,12 @@
 """One table's part in a refresh: decided when it is made, carried out on request."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
 from lakehouse_assets.delta.snapshot import Snapshot
 from lakehouse_assets.delta.transaction import Transaction
+from lakehouse_assets.model.report import Check
 from lakehouse_assets.refresh.cursors import Input
 from lakehouse_assets.refresh.decisions import Decision
 
@@ -25,6 +26,8 @@ class Step(Protocol):
     inputs: Sequence[Input]
     operators: tuple[str, ...]
     warnings: list[str]
+    checks: Mapping[str, Check]
+    """As they stand. Carrying the step out brings them up to date."""
     work: object
     """Equal for as long as the same work is pending. None if it should wake no sensor."""
     follows_changes: bool

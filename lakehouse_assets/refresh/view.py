@@ -19,6 +19,7 @@ from lakehouse_assets.delta.snapshot import Snapshot
 from lakehouse_assets.delta.state import MissingStateError, Standing, StateDraft
 from lakehouse_assets.errors import DataError
 from lakehouse_assets.model.dataset import Strategy
+from lakehouse_assets.model.report import Check
 from lakehouse_assets.refresh.cursors import Input
 from lakehouse_assets.refresh.decisions import Decision, Movement, decide_view
 from lakehouse_assets.refresh.estimates import estimate
@@ -73,6 +74,7 @@ class ViewStep:
                 f"{target.name}: its function reads a file itself, and a change to that file "
                 "alone refreshes nothing. Make it an input, with lh.bronze or lh.external."
             )
+        self.checks: Mapping[str, Check] = {}
         self.follows_changes = plan is not None and strategy != "rebuild"
         self.work: object = self._definition, [each.cursor["files"] for each in self.inputs]
         is_new_code = stored.get("fingerprint") != self._definition["fingerprint"]

@@ -1,0 +1,1 @@
+"""Deciding what a table needs, and carrying that out."""
