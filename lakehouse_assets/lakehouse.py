@@ -76,6 +76,7 @@ class Lakehouse:
         name: str | os.PathLike[str],
         frame_or_schema: pl.DataFrame | pl.LazyFrame | Mapping[str, Any],
         partition_by: str | Sequence[str] = (),
+        cluster_by: str | Sequence[str] = (),
         *,
         properties: Mapping[str, str] | None = None,
     ) -> Table:
@@ -83,8 +84,10 @@ class Lakehouse:
         log = self._runner.catalog.named_or_at(name)
         kept = self._retention.properties(log.name) if self._retention else {}
         checked = check_properties(log.name, {**kept, **(properties or {})})
+        partitions = column_names(partition_by, "partition_by")
+        clusters = column_names(cluster_by, "cluster_by")
         with explained(log.name):
-            create_table(log, frame_or_schema, column_names(partition_by, "partition_by"), checked)
+            create_table(log, frame_or_schema, partitions, checked, clusters)
         return Table(log)
 
     def sql(self, text: str, params: Mapping[str, Any] | None = None) -> pl.DataFrame:

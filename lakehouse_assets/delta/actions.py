@@ -71,12 +71,20 @@ class DataFile:
     def dead_rows(self) -> int:
         return int(self.vector["cardinality"]) if self.vector else 0
 
-    def added(self) -> Json:
-        kept = self._fields(*_FILE_FIELDS, "modificationTime", "clusteringProvider")
-        return {"add": {"partitionValues": {}, **kept, "dataChange": True}}
+    @property
+    def tags(self) -> Mapping[str, str]:
+        return self.action.get("tags") or {}
 
-    def removed(self, timestamp: int) -> Json:
-        marks = {"deletionTimestamp": timestamp, "dataChange": True, "extendedFileMetadata": True}
+    def added(self, *, changes_data: bool = True) -> Json:
+        kept = self._fields(*_FILE_FIELDS, "modificationTime", "clusteringProvider")
+        return {"add": {"partitionValues": {}, **kept, "dataChange": changes_data}}
+
+    def removed(self, timestamp: int, *, changes_data: bool = True) -> Json:
+        marks = {
+            "deletionTimestamp": timestamp,
+            "dataChange": changes_data,
+            "extendedFileMetadata": True,
+        }
         return {"remove": {"partitionValues": {}, **self._fields(*_FILE_FIELDS), **marks}}
 
     def _fields(self, *names: str) -> Json:
@@ -105,6 +113,12 @@ class Commit:
     @property
     def changes_data(self) -> bool:
         return any(file.changes_data for file in self.files("add") + self.files("remove"))
+
+    @property
+    def is_compaction(self) -> bool:
+        """It moves rows into other files, and leaves the rows and the definition as they were."""
+        redefines = any(self.of_kind(kind) for kind in ("metaData", "protocol", "domainMetadata"))
+        return bool(self.of_kind("remove")) and not (redefines or self.changes_data)
 
     def __str__(self) -> str:
         return f"version {self.version} ({self.operation})"

@@ -1,4 +1,4 @@
-"""The time that commits carry. Tests and simulations can set it."""
+"""The time that commits and files carry. Tests and simulations can set it."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -11,6 +11,10 @@ _sources: list[Callable[[], float]] = [time.time]
 
 def now_ms() -> int:
     return int(_sources[-1]() * 1000)
+
+
+def is_set() -> bool:
+    return len(_sources) > 1
 
 
 def to_datetime(milliseconds: int) -> datetime:

@@ -69,19 +69,41 @@ def put_commit(log: Log, version: int, actions: Sequence[Json]) -> Commit | None
     return commit
 
 
+def check_seen(base: Snapshot) -> None:
+    """Raise if log clean-up freed the version after `base` just before it was put."""
+    log, version = base.log, base.version + 1
+    try:
+        # Clean-up removes the oldest commit first.
+        log.store.modified_ms(commit_path(base.version))
+    except FileNotFoundError:
+        if min(log.listing().checkpoints, default=version) > version:
+            log.store.delete(commit_path(version))
+            raise CommitUnknownError(
+                f"{log.name}: the log was cleaned up past version {version} while that was being "
+                "committed. Look at the table's rows before repeating a write that has no "
+                "idempotency key; a refresh is always safe to repeat."
+            ) from None
+    except OSError:
+        return  # The put succeeded, which a failed look does not undo.
+
+
+def write_checkpoint(snapshot: Snapshot) -> None:
+    from deltalake import DeltaTable
+
+    store = snapshot.log.store
+    DeltaTable(store.uri, snapshot.version, store.options).create_checkpoint()
+    for name in store.names(FOLDER):
+        if name.startswith((f"{snapshot.version:020}.checkpoint", "_last_checkpoint")):
+            store.sync(f"{FOLDER}/{name}")
+
+
 def checkpoint_if_due(snapshot: Snapshot) -> None:
     stated = snapshot.metadata.properties.get(CHECKPOINT_INTERVAL, "")
     interval = int(stated) if stated.isdigit() and int(stated) else 10
     if snapshot.version == 0 or snapshot.version % interval:
         return
-    from deltalake import DeltaTable
-
-    store = snapshot.log.store
     try:
-        DeltaTable(store.uri, snapshot.version, store.options).create_checkpoint()
-        for name in store.names(FOLDER):
-            if name.startswith((f"{snapshot.version:020}.checkpoint", "_last_checkpoint")):
-                store.sync(f"{FOLDER}/{name}")
+        write_checkpoint(snapshot)
     except Exception as error:  # The commit stands, and readers only replay a longer log.
         _logger.warning(
             "%s: no checkpoint at version %d (%s).",

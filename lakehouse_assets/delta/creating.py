@@ -17,6 +17,7 @@ def create_table(
     frame_or_schema: Rows | Mapping[str, Any],
     partition_by: Sequence[str],
     properties: Mapping[str, str],
+    cluster_by: Sequence[str] = (),
 ) -> None:
     if log.listing().latest >= 0:
         raise DeclarationError(
@@ -40,5 +41,6 @@ def create_table(
     # A constraint that cannot be evaluated would refuse every later write.
     check_rows(metadata, pl.DataFrame(schema=metadata.schema))
     with Transaction(log, None, metadata) as transaction:
+        transaction.cluster_by(cluster_by)
         transaction.insert(rows)
         transaction.commit("CREATE TABLE")

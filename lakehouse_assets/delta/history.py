@@ -57,8 +57,14 @@ def past_snapshot(log: Log, version: int | None, timestamp: datetime | str | Non
     if version is not None and timestamp is not None:
         raise DeclarationError(f"{log.name}: give a version or a timestamp, not both.")
     snapshot = load_snapshot(log, version if timestamp is None else _version_at(log, timestamp))
+    check_whole(snapshot)
+    return snapshot
+
+
+def check_whole(snapshot: Snapshot) -> None:
+    log = snapshot.log
     if (missing := missing_file(log, snapshot.files)) is None:
-        return snapshot
+        return
     latest = existing(log).latest
     later = range(snapshot.version + 1, latest + 1)
     whole = later.start + bisect_left(
@@ -70,9 +76,14 @@ def past_snapshot(log: Log, version: int | None, timestamp: datetime | str | Non
     )
 
 
+def paths_of(file: DataFile) -> list[str]:
+    """The data file, and its vector's if that has one."""
+    return list(filter(None, (file.path, vector_path(file.vector) if file.vector else None)))
+
+
 def missing_file(log: Log, files: Iterable[DataFile]) -> str | None:
     for file in files:
-        for path in filter(None, (file.path, vector_path(file.vector) if file.vector else None)):
+        for path in paths_of(file):
             try:
                 log.store.modified_ms(path)
             except FileNotFoundError:

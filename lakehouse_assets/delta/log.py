@@ -13,8 +13,9 @@ from lakehouse_assets.delta.store import Store
 from lakehouse_assets.errors import StorageError
 
 FOLDER = "_delta_log"
+SIDECARS = f"{FOLDER}/_sidecars"
 _CHECKPOINT = re.compile(r"(\d{20})\.checkpoint(?:\.\d{10}\.(\d{10})|\.[\w-]{36})?\.(parquet|json)")
-_CHECKPOINT_ACTIONS = ("add", "metaData", "protocol", "txn", "sidecar")
+_SNAPSHOT_ACTIONS = ("add", "metaData", "protocol", "txn", "domainMetadata")
 
 
 @dataclass(frozen=True)
@@ -69,16 +70,24 @@ class Log:
         stamp = commit.info.get("inCommitTimestamp")
         return int(stamp) if stamp else self.store.modified_ms(commit_path(commit.version))
 
-    def checkpoint(self, names: Sequence[str]) -> Iterator[Json]:
+    def checkpoint(
+        self, names: Sequence[str], kinds: Sequence[str] = _SNAPSHOT_ACTIONS
+    ) -> Iterator[Json]:
         for name in names:
-            path = f"{FOLDER}/{name}"
-            read = self._read_json if name.endswith(".json") else self._read_parquet
-            for action in read(path):
+            for action in self._read_actions(f"{FOLDER}/{name}", [*kinds, "sidecar"]):
                 if sidecar := action.get("sidecar"):
-                    leaf = DataFile(sidecar).path.rsplit("/", 1)[-1]
-                    yield from self._read_parquet(f"{FOLDER}/_sidecars/{leaf}")
+                    yield from self._read_parquet(_sidecar_path(sidecar), kinds)
                 else:
                     yield action
+
+    def sidecars(self, name: str) -> list[str]:
+        actions = self._read_actions(f"{FOLDER}/{name}", ["sidecar"])
+        return [_sidecar_path(action["sidecar"]) for action in actions]
+
+    def _read_actions(self, path: str, kinds: Sequence[str]) -> list[Json]:
+        if path.endswith(".json"):
+            return [each for each in self._read_json(path) if any(map(each.get, kinds))]
+        return self._read_parquet(path, kinds)
 
     def _read_json(self, path: str) -> list[Json]:
         lines = self.store.read(path).split(b"\n")
@@ -94,7 +103,7 @@ class Log:
             )
         return actions
 
-    def _read_parquet(self, path: str) -> list[Json]:
+    def _read_parquet(self, path: str, kinds: Sequence[str]) -> list[Json]:
         with self.store.open(path) as source:
             file = pq.ParquetFile(source)
             leaves = [file.schema.column(index).path for index in range(len(file.schema))]
@@ -102,7 +111,7 @@ class Log:
             wanted = [
                 field
                 for field in fields
-                if field.split(".")[0] in _CHECKPOINT_ACTIONS and not field.endswith("_parsed")
+                if field.split(".")[0] in kinds and not field.endswith("_parsed")
             ]
             table = file.read(wanted, use_threads=False)
         return [
@@ -112,6 +121,10 @@ class Log:
             for action in chunk.to_pylist(maps_as_pydicts="lossy")
             if action is not None
         ]
+
+
+def _sidecar_path(sidecar: Json) -> str:
+    return f"{SIDECARS}/{DataFile(sidecar).path.rsplit('/', 1)[-1]}"
 
 
 def commit_path(version: int) -> str:

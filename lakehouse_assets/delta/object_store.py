@@ -2,13 +2,14 @@
 
 import io
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import IO, Any
 
 import obstore
 from obstore.exceptions import AlreadyExistsError, BaseError
 from obstore.store import from_url
 
+from lakehouse_assets.delta.store import StoredFile
 from lakehouse_assets.model.locations import is_url
 
 # obstore takes these apart from the store's own settings.
@@ -53,21 +54,36 @@ class ObjectStore:
         with self._as_os_errors():
             obstore.put(self._store, path, data, mode="create", use_multipart=False)
 
+    def replace(self, path: str, data: bytes) -> None:
+        self.write(path, data)
+
     def sync(self, path: str) -> None:
         """An object is durable once it is stored."""
 
     def delete(self, path: str) -> None:
-        with self._as_os_errors():
+        with suppress(FileNotFoundError), self._as_os_errors():
             obstore.delete(self._store, path)
 
     def names(self, folder: str) -> list[str]:
         with self._as_os_errors():
-            listed = obstore.list_with_delimiter(self._store, folder)["objects"]
-        return [item["path"].rsplit("/", 1)[-1] for item in listed]
+            listed = obstore.list_with_delimiter(self._store, folder or None)
+        paths = [*listed["common_prefixes"], *(item["path"] for item in listed["objects"])]
+        return [path.rstrip("/").rsplit("/", 1)[-1] for path in paths]
 
     def modified_ms(self, path: str) -> int:
         with self._as_os_errors():
             return int(obstore.head(self._store, path)["last_modified"].timestamp() * 1000)
+
+    def walk(self, folder: str = "") -> list[StoredFile]:
+        with self._as_os_errors():
+            return [
+                StoredFile(it["path"], it["size"], int(it["last_modified"].timestamp() * 1000))
+                for page in obstore.list(self._store, folder or None, chunk_size=1000)
+                for it in page
+            ]
+
+    def prune(self, folder: str) -> None:
+        """An object store has no folders."""
 
     @contextmanager
     def _as_os_errors(self) -> Iterator[None]:

@@ -14,10 +14,15 @@ _VALUES_AT_ONCE = 100_000_000
 
 def replace_rows(transaction: Transaction, rows: Rows, keys: Sequence[str] = ()) -> None:
     """`keys` must be unique; rows that keep theirs show as updates."""
+    transaction.insert(rows)
+    supersede(transaction, keys)
+
+
+def supersede(transaction: Transaction, keys: Sequence[str] = ()) -> None:
+    """Make the rows that have been inserted the table's only ones."""
     stored, metadata = transaction.snapshot, transaction.metadata
     transaction.concerns = list
     transaction.swap_files(stored.files if stored else ())
-    transaction.insert(rows)
     if keys:
         written = transaction.written_rows().select(keys).collect()
         check_unique(metadata.table, written, UNIQUE_KEYS_ADVICE)

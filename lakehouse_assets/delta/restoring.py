@@ -1,14 +1,23 @@
 """Bringing back an earlier version as a new commit."""
 
+from lakehouse_assets.delta.actions import Json
 from lakehouse_assets.delta.metadata import MAX_COLUMN_ID, Metadata
 from lakehouse_assets.delta.snapshot import Snapshot
-from lakehouse_assets.delta.state import STATE_APP, StateDraft, standing
+from lakehouse_assets.delta.state import (
+    STATE_APP,
+    MissingStateError,
+    StateDraft,
+    named_paths,
+    read_state,
+    standing,
+)
 from lakehouse_assets.delta.transaction import Transaction
-from lakehouse_assets.errors import UnsupportedTableError
+from lakehouse_assets.errors import HistoryError, UnsupportedTableError
 from lakehouse_assets.model.properties import CHANGE_FEED, COMMIT_TIMESTAMPS
 
 # Taking these back would cut off the table's consumers, or break the protocol.
 _KEPT = (CHANGE_FEED, COMMIT_TIMESTAMPS, "delta.inCommitTimestampEnablement", MAX_COLUMN_ID)
+_CURSOR = ("input", "deliveries", "quarantine", "checks")
 
 
 def restored_metadata(current: Snapshot, target: Snapshot) -> Metadata:
@@ -29,15 +38,40 @@ def restored_metadata(current: Snapshot, target: Snapshot) -> Metadata:
 def restore(transaction: Transaction, current: Snapshot, target: Snapshot, *, replay: bool) -> None:
     now, then = ({file.identity for file in each.files} for each in (current, target))
     transaction.concerns = list
+    transaction.cluster_by(target.cluster_by)
     transaction.swap_files(
         (file for file in current.files if file.identity not in then),
         (file for file in target.files if file.identity not in now),
     )
     if STATE_APP not in current.transactions or target.version == current.version:
         return
-    latest = standing(current)
-    undone = latest.undone.id if latest.undone else None
     if replay:
-        undone = undone or current.transactions[STATE_APP]
-    content = standing(target).content if replay else latest.content
-    transaction.state = StateDraft(content, f"version {current.version + 1} (RESTORE)", undone)
+        newest = read_state(current.log, current.transactions[STATE_APP])
+        content, undone = _state_at(target), newest.undone or newest.id
+        transaction.state = StateDraft(content, _described(current), undone)
+    else:
+        latest = standing(current)
+        content, set_aside = latest.content, latest.undone.id if latest.undone else None
+        if content.get("kind") == "accumulating":
+            # Its helper rows belong with the table's rows. Only the cursor stays.
+            earlier = _state_at(target)
+            if earlier.get("kind") == "accumulating":
+                content = earlier | {key: content[key] for key in _CURSOR if key in content}
+        transaction.state = StateDraft(content, _described(current), set_aside)
+
+
+def _described(current: Snapshot) -> str:
+    return f"version {current.version + 1} (RESTORE)"
+
+
+def _state_at(target: Snapshot) -> Json:
+    try:
+        content = standing(target).content
+        for path in named_paths(content):
+            target.log.store.modified_ms(path)
+    except (MissingStateError, FileNotFoundError):
+        raise HistoryError(
+            f"{target.name}: the helper state of version {target.version} was vacuumed, so there "
+            "is no telling what it had consumed. Restore a later version."
+        ) from None
+    return content

@@ -11,6 +11,7 @@ from numbers import Integral
 
 import pyarrow as pa
 
+from lakehouse_assets.delta import clustering
 from lakehouse_assets.delta.actions import Commit, DataFile, Json
 from lakehouse_assets.delta.features import check_readable
 from lakehouse_assets.delta.log import Listing, Log
@@ -28,6 +29,8 @@ class Snapshot:
     transactions: Mapping[str, int]
     commit: Commit | None
     """The commit that made this version, unless it has expired."""
+    domains: Mapping[str, str]
+    """The configuration of each metadata domain."""
 
     @property
     def name(self) -> str:
@@ -40,8 +43,13 @@ class Snapshot:
             return None
         return sum((file.stored_rows or 0) - file.dead_rows for file in self.files)
 
+    @property
+    def cluster_by(self) -> tuple[str, ...]:
+        return clustering.logical_names(self.metadata, clustering.stored_keys(self.domains))
+
     def after(self, commit: Commit) -> "Snapshot":
         replay = _Replay(self.protocol, self.metadata.action, dict(self.transactions))
+        replay.domains = dict(self.domains)
         replay.files = {file.path: file for file in self.files}
         replay.apply(commit.actions)
         return replay.snapshot(self.log, commit.version, commit)
@@ -128,6 +136,7 @@ class _Replay:
     metadata: Json | None = None
     transactions: dict[str, int] = field(default_factory=dict)
     files: dict[str, DataFile] = field(default_factory=dict)
+    domains: dict[str, str] = field(default_factory=dict)
 
     def apply(self, actions: Iterable[Json]) -> None:
         added = []
@@ -140,6 +149,10 @@ class _Replay:
                     del self.files[file.path]
             elif transaction := action.get("txn"):
                 self.transactions[transaction["appId"]] = transaction["version"]
+            elif domain := action.get("domainMetadata"):
+                self.domains[domain["domain"]] = domain["configuration"]
+                if domain.get("removed"):
+                    del self.domains[domain["domain"]]
             else:
                 self.metadata = action.get("metaData") or self.metadata
                 self.protocol = action.get("protocol") or self.protocol
@@ -159,5 +172,12 @@ class _Replay:
         )
         metadata = Metadata(log.name, self.metadata)
         return Snapshot(
-            log, version, self.protocol, metadata, tuple(files), self.transactions, commit
+            log,
+            version,
+            self.protocol,
+            metadata,
+            tuple(files),
+            self.transactions,
+            commit,
+            self.domains,
         )

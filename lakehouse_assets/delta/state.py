@@ -50,7 +50,7 @@ class StateDraft:
             "undone": self.undone,
             "content": self.content,
         }
-        put(_path(identifier), json.dumps(stored).encode())
+        put(state_path(identifier), json.dumps(stored).encode())
         return identifier
 
 
@@ -80,12 +80,12 @@ def standing(snapshot: Snapshot | None) -> Standing:
                 edited = edited or str(commit)
             if commit.operation == "RESTORE":
                 # Other writers' restores keep the newest `txn`, so the cursor is taken back here.
-                version = _restored_version(log, commit)
-                state = next((old for old in _lineage(log, state) if old.version <= version), None)
+                version = restored_version(log, commit)
+                state = _in_force(log, state, version, commit)
     except (FileNotFoundError, HistoryError):
         # The commits have expired, but a restore still shows in the files that it brought back.
         digest = files_digest(snapshot.files)
-        match = next((old for old in _lineage(log, state) if old.files == digest), None)
+        match = next((old for old in lineage(log, state) if old.files == digest), None)
         if match is None or match is not state:
             edited = edited or "a commit that has expired from the log"
         state = match or state
@@ -99,11 +99,11 @@ def standing(snapshot: Snapshot | None) -> Standing:
 
 def read_state(log: Log, identifier: int) -> State:
     try:
-        stored = json.loads(log.store.read(_path(identifier)))
+        stored = json.loads(log.store.read(state_path(identifier)))
     except (FileNotFoundError, ValueError):
         raise MissingStateError(
-            f"{log.name}: its helper state {_path(identifier)} is missing or damaged. Copy the "
-            f"{HELPER_FOLDER} folder along with the table, or reset the table."
+            f"{log.name}: its helper state {state_path(identifier)} is missing or damaged. Copy "
+            f"the {HELPER_FOLDER} folder along with the table, or reset the table."
         ) from None
     if (found := stored.pop("format", None)) != FORMAT:
         raise UnsupportedTableError(
@@ -117,17 +117,60 @@ class MissingStateError(StorageError):
     """The table names helper state that is not there."""
 
 
-def _path(identifier: int) -> str:
+def state_path(identifier: int) -> str:
     return f"{HELPER_FOLDER}/state/{identifier}.json"
 
 
-def _lineage(log: Log, state: State | None) -> Iterator[State]:
+def carried_over(snapshot: Snapshot) -> StateDraft | None:
+    """For a commit that changes no row: the state again, so that it names the new files."""
+    if STATE_APP not in snapshot.transactions:
+        return None
+    try:
+        found = standing(snapshot)
+    except MissingStateError:
+        return None
+    return StateDraft(found.content, found.edited, found.undone.id if found.undone else None)
+
+
+def named_paths(content: object) -> Iterator[str]:
+    """The helper files that a state's content needs."""
+    for entry in objects_in(content):
+        if str(entry.get("path")).startswith(f"{HELPER_FOLDER}/"):
+            yield entry["path"]
+
+
+def objects_in(content: object) -> Iterator[Json]:
+    if isinstance(content, dict):
+        yield content
+        content = list(content.values())
+    if isinstance(content, list):
+        for item in content:
+            yield from objects_in(item)
+
+
+def lineage(log: Log, state: State | None) -> Iterator[State]:
+    """The state and those before it, as far as a vacuum has left them."""
     while state is not None:
         yield state
-        state = read_state(log, state.previous) if state.previous else None
+        try:
+            state = read_state(log, state.previous) if state.previous else None
+        except MissingStateError:
+            return
 
 
-def _restored_version(log: Log, restore: Commit) -> int:
+def _in_force(log: Log, newest: State, version: int, restore: Commit) -> State | None:
+    for state in lineage(log, newest):
+        if state.version <= version:
+            return state
+    if state.previous:
+        raise MissingStateError(
+            f"{log.name}: {restore} went back to version {version}, whose helper state was "
+            f"vacuumed. Restore version {state.version} or a later one, or reset the table."
+        )
+    return None
+
+
+def restored_version(log: Log, restore: Commit) -> int:
     stated = str((restore.info.get("operationParameters") or {}).get("version"))
     if stated.isdigit() and int(stated) < restore.version:
         return int(stated)

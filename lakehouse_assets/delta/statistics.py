@@ -43,6 +43,19 @@ def widened(file: DataFile, stored_rows: int) -> str:
     return _to_json({**file.statistics, "numRecords": stored_rows, "tightBounds": False})
 
 
+def covers(file: DataFile, column: Column) -> bool:
+    return column.physical_name in (file.statistics.get("nullCount") or {})
+
+
+def extended(file: DataFile, rows: pl.DataFrame, columns: Sequence[Column]) -> str:
+    """The file's `stats` text, with these columns too. `rows` has its dead rows as well."""
+    found = DataFile({"stats": describe(rows, columns)}).statistics
+    merged = {**file.statistics, "numRecords": rows.height}
+    for part in ("minValues", "maxValues", "nullCount"):
+        merged[part] = {**(merged.get(part) or {}), **found[part]}
+    return _to_json(merged | ({"tightBounds": False} if file.vector else {}))
+
+
 def _extremes(values: pl.Series) -> tuple[Any, Any] | None:
     dtype = values.dtype
     if values.null_count() == len(values):

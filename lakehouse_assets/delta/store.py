@@ -3,10 +3,18 @@
 import os
 import uuid
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
-from typing import IO, Any, Protocol
+from typing import IO, Any, NamedTuple, Protocol
 
+from lakehouse_assets.delta import clock
 from lakehouse_assets.model.locations import absolute, is_url
+
+
+class StoredFile(NamedTuple):
+    path: str
+    size: int
+    modified_ms: int
 
 
 class Store(Protocol):
@@ -26,15 +34,24 @@ class Store(Protocol):
     def create(self, path: str, data: bytes) -> None:
         """Store a whole file at once and durably, or raise `FileExistsError`."""
 
+    def replace(self, path: str, data: bytes) -> None:
+        """Put a whole file in another's place, at once and durably."""
+
     def sync(self, path: str) -> None:
         """Make durable a file that a library wrote."""
 
     def delete(self, path: str) -> None: ...
 
     def names(self, folder: str) -> list[str]:
-        """The names in a folder; none if it is missing."""
+        """The names of the files and folders in a folder; none if it is missing."""
 
     def modified_ms(self, path: str) -> int: ...
+
+    def walk(self, folder: str = "") -> list[StoredFile]:
+        """Every file under a folder. Symbolic links are neither listed nor followed."""
+
+    def prune(self, folder: str) -> None:
+        """Remove a folder inside the table's, and those above it, as far as they are empty."""
 
 
 def open_store(location: str, options: Mapping[str, str] | None = None) -> Store:
@@ -71,12 +88,18 @@ class LocalStore:
 
     def create(self, path: str, data: bytes) -> None:
         target = self._path(path)
-        draft = target.with_name(f".{target.name}.{uuid.uuid4().hex}.tmp")
+        draft = _draft_of(target)
         try:
             _write_synced(draft, data)
             os.link(draft, target)
         finally:
             draft.unlink(missing_ok=True)
+        _sync(target.parent)
+
+    def replace(self, path: str, data: bytes) -> None:
+        target = self._path(path)
+        _write_synced(draft := _draft_of(target), data)
+        draft.replace(target)
         _sync(target.parent)
 
     def sync(self, path: str) -> None:
@@ -95,16 +118,51 @@ class LocalStore:
     def modified_ms(self, path: str) -> int:
         return self._path(path).stat().st_mtime_ns // 1_000_000
 
+    def walk(self, folder: str = "") -> list[StoredFile]:
+        found: list[StoredFile] = []
+        if folder and self._path(folder).is_symlink():
+            return found
+        with suppress(FileNotFoundError), os.scandir(self.url(folder)) as entries:
+            for entry in entries:
+                path = f"{folder}/{entry.name}" if folder else entry.name
+                if entry.is_dir(follow_symlinks=False):
+                    found += self.walk(path)
+                elif entry.is_file(follow_symlinks=False):
+                    with suppress(FileNotFoundError):
+                        status = entry.stat()
+                        found.append(StoredFile(path, status.st_size, status.st_mtime_ns // 10**6))
+        return found
+
+    def prune(self, folder: str) -> None:
+        with suppress(OSError):
+            while folder:
+                self._path(folder).rmdir()
+                folder = folder.rpartition("/")[0]
+
     def _path(self, path: str) -> Path:
         return Path(self.url(path))
 
 
+def _draft_of(target: Path) -> Path:
+    return target.with_name(f".{target.name}.{uuid.uuid4().hex}.tmp")
+
+
 def _write_synced(target: Path, data: bytes | memoryview) -> None:
-    _make_folder(target.parent)
-    with target.open("wb") as file:
+    with _open_new(target) as file:
         file.write(data)
         file.flush()
+        if clock.is_set():
+            os.utime(target, ns=(clock.now_ms() * 10**6,) * 2)
         os.fsync(file.fileno())
+
+
+def _open_new(target: Path) -> IO[bytes]:
+    # A vacuum may prune the folder while it is still empty.
+    for _ in range(3):
+        with suppress(FileNotFoundError):
+            _make_folder(target.parent)
+            return target.open("wb")
+    return target.open("wb")
 
 
 def _make_folder(folder: Path) -> None:

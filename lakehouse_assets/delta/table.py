@@ -1,19 +1,20 @@
 """The public handle on a Delta table."""
 
 import json
+import logging
 from collections.abc import Callable, Mapping, Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any
 
 import polars as pl
 
 from lakehouse_assets.algebra.dsl.expressions import is_row_wise, without_selectors
 from lakehouse_assets.algebra.multisets import having_keys
-from lakehouse_assets.delta import edits, merging, restoring
+from lakehouse_assets.delta import claims, edits, merging, optimizing, restoring, vacuuming
 from lakehouse_assets.delta.changes import Changes
 from lakehouse_assets.delta.failures import explained
 from lakehouse_assets.delta.fitting import fit, missing_parts
-from lakehouse_assets.delta.history import history, past_snapshot
+from lakehouse_assets.delta.history import check_whole, history, past_snapshot
 from lakehouse_assets.delta.log import Log
 from lakehouse_assets.delta.metadata import Metadata
 from lakehouse_assets.delta.replacing import replace_rows
@@ -24,6 +25,8 @@ from lakehouse_assets.delta.snapshot import Snapshot, check_version, existing, l
 from lakehouse_assets.delta.transaction import Rows, Transaction
 from lakehouse_assets.errors import DataError, DeclarationError, HistoryError
 from lakehouse_assets.model.names import column_names
+
+_logger = logging.getLogger(__name__)
 
 
 class Table:
@@ -215,15 +218,53 @@ class Table:
             raise DeclarationError(f"{self._log.name}: restore needs a version or a timestamp.")
         with explained(self._log.name):
             target = past_snapshot(self._log, version, timestamp)
-        return write(
-            self._log,
-            "RESTORE",
-            {"version": str(target.version), "replay": str(replay).lower()},
-            lambda transaction, now: restoring.restore(transaction, now, target, replay=replay),
-            idempotency_key,
-            define=lambda now: restoring.restored_metadata(now, target),
-            reads=everything,
-        )
+        with explained(self._log.name), claims.restoring(self._log, target.version):
+            check_whole(target)  # Again, now that no vacuum can take its files.
+            return write(
+                self._log,
+                "RESTORE",
+                {"version": str(target.version), "replay": str(replay).lower()},
+                lambda transaction, now: restoring.restore(transaction, now, target, replay=replay),
+                idempotency_key,
+                define=lambda now: restoring.restored_metadata(now, target),
+                reads=everything,
+            )
+
+    def optimize(
+        self,
+        zorder_by: str | Sequence[str] = (),
+        *,
+        where: pl.Expr | None = None,
+        full: bool = False,
+    ) -> int:
+        """Merge small files, fold deletion vectors in, and cluster what is not clustered yet.
+
+        `where` picks partitions. `full` clusters all of a clustered table again.
+        """
+        by = column_names(zorder_by, f"{self._log.name}: zorder_by")
+        return optimizing.optimize(self._log, zorder_by=by, where=where, full=full).version
+
+    def purge(self, *, where: pl.Expr | None = None) -> int:
+        """Rewrite just the files that have deletion vectors. `where` picks partitions."""
+        return optimizing.purge(self._log, where=where).version
+
+    def cluster_by(self, columns: str | Sequence[str]) -> int:
+        """Set the columns that `optimize` clusters by; none stops it. No row is rewritten."""
+        by = column_names(columns, f"{self._log.name}: cluster_by")
+        parameters = {"clusterBy": json.dumps(by)}
+        return write(self._log, "CLUSTER BY", parameters, lambda txn, _: txn.cluster_by(by))
+
+    def vacuum(
+        self, retain: timedelta | None = None, force: bool = False, dry_run: bool = False
+    ) -> list[str]:
+        """Delete the files that no version inside the retention and no consumer needs.
+
+        Gives their paths. `retain` defaults to the table's own, and needs `force` below 7 days.
+        """
+        done = vacuuming.vacuum(self._log, retain, force=force, dry_run=dry_run)
+        for hold in done.holds:
+            _logger.warning("%s: %s", self._log.name, hold.reason)
+        return [file.path for file in done.files]
 
     def _evolving(self, frame: Rows, merge_schema: bool) -> Callable[[Snapshot], Metadata]:
         if not isinstance(frame, pl.DataFrame | pl.LazyFrame):

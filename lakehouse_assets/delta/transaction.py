@@ -13,7 +13,7 @@ import polars as pl
 from pyroaring import BitMap64
 
 from lakehouse_assets.algebra.multisets import Change, having_keys, lacking_keys
-from lakehouse_assets.delta import changes, clock, committing, statistics, vectors
+from lakehouse_assets.delta import changes, clock, clustering, committing, statistics, vectors
 from lakehouse_assets.delta.actions import Commit, DataFile, Json
 from lakehouse_assets.delta.constraints import check_rows
 from lakehouse_assets.delta.features import check_writable, protocol_for, writer_features
@@ -21,10 +21,11 @@ from lakehouse_assets.delta.fitting import fit
 from lakehouse_assets.delta.log import Log
 from lakehouse_assets.delta.metadata import Metadata
 from lakehouse_assets.delta.reading import POSITION, Reader, stored_rows
+from lakehouse_assets.delta.restating import with_statistics
 from lakehouse_assets.delta.scanning import FILE, PLACE
 from lakehouse_assets.delta.schema import CHANGE_TYPE
 from lakehouse_assets.delta.snapshot import Snapshot, first_snapshot
-from lakehouse_assets.delta.state import STATE_APP, StateDraft
+from lakehouse_assets.delta.state import STATE_APP, StateDraft, state_path
 from lakehouse_assets.delta.writing import FileWriter
 from lakehouse_assets.errors import ConflictError, DataError
 from lakehouse_assets.model import properties
@@ -69,6 +70,11 @@ class Transaction:
         if snapshot and snapshot.metadata.action == metadata.action:
             self._protocol = snapshot.protocol  # A property alone does not grant its feature.
         self._order_by = order_by
+        self._keys = self._stored_keys = clustering.stored_keys(
+            snapshot.domains if snapshot else {}
+        )
+        self._moved_out: list[DataFile] = []
+        self._moved_in: list[DataFile] = []
         self._dying: dict[DataFile, BitMap64] = defaultdict(BitMap64)
         self._removed: list[DataFile] = []
         self._restored: list[DataFile] = []
@@ -136,6 +142,15 @@ class Transaction:
             self.rows_added += stored_rows(self.log, file) - file.dead_rows
         self._has_unrecorded |= bool(self._removed or self._restored)
 
+    def rearrange(self, removed: Iterable[DataFile], added: Iterable[DataFile]) -> None:
+        """Exchange files for others that hold the same rows, which is no change of data."""
+        self._moved_out += removed
+        self._moved_in += added
+
+    def cluster_by(self, columns: Sequence[str]) -> None:
+        """Set the clustering columns, before any row is written. Otherwise they stay."""
+        self._keys = clustering.keys_for(self.metadata, columns)
+
     def written_rows(self) -> pl.LazyFrame:
         """Read back what has been inserted so far."""
         return self._reader.scan(self._data.close())
@@ -176,10 +191,13 @@ class Transaction:
 
     def commit(self, operation: str, parameters: Mapping[str, str] | None = None) -> Snapshot:
         """Commit, unless there is nothing to say, and give the table as it then stands."""
-        base = self.snapshot
-        redefines = base is None or base.metadata.action != self.metadata.action
-        if base and not (self.changes_data or redefines or self.state or self.applications):
+        base, redefines = self.snapshot, self._redefines
+        says = self.changes_data or self._moved_out or self.state or self.applications
+        if base and not (says or redefines):
             return base
+        if self._keys != self._stored_keys:
+            self._protocol = protocol_for(self.metadata, self._protocol, also=clustering.FEATURES)
+        clustering.check_table(self.metadata, self._protocol, self._keys)
         with ThreadPoolExecutor(1) as beside:
             closing = beside.submit(self._changes.close)
             added, removed = self._settle_files()
@@ -189,28 +207,38 @@ class Transaction:
                 f"{self.log.name}: the table is append-only ({properties.APPEND_ONLY}), so rows "
                 "cannot be changed or removed. Set the property to false first."
             )
-        if self.state is not None:
-            gone = {file.path for file in removed}
-            files = [file for file in (base.files if base else ()) if file.path not in gone]
-            self.applications[STATE_APP] = self.state.stage(self.put, base, [*files, *added])
+        leaving, coming = [*removed, *self._moved_out], [*added, *self._moved_in]
+        restated: list[DataFile] = []
+        if self._keys != self._stored_keys:
+            # The protocol wants statistics of the clustering columns for every file.
+            keys, staying = self._clustering_columns, _without(base, leaving)
+            added = [with_statistics(self.log, self.metadata, it, keys) or it for it in added]
+            found = (with_statistics(self.log, self.metadata, it, keys) for it in staying)
+            restated = list(filter(None, found))
+        self._stage_state(base, leaving, coming)
         info = {
             "operation": operation,
             "operationParameters": dict(parameters or {}),
             "operationMetrics": {
                 "numRowsAdded": str(self.rows_added),
                 "numRowsRemoved": str(self.rows_removed),
-                "numAddedFiles": str(len(added)),
-                "numRemovedFiles": str(len(removed)),
-                "numOutputBytes": str(sum(self._staged.values())),
+                "numAddedFiles": str(len(coming)),
+                "numRemovedFiles": str(len(leaving)),
+                "numOutputBytes": str(
+                    sum(self._staged.values()) + sum(it.size for it in self._moved_in)
+                ),
             },
             **({"readVersion": base.version} if base else {}),
             "isolationLevel": "Serializable",
-            "isBlindAppend": self.concerns is None and not removed and self.state is None,
+            "isBlindAppend": self.concerns is None and not leaving and self.state is None,
             "engineInfo": "lakehouse-assets",
             "txnId": str(uuid.uuid4()),
         }
         for _ in committing.attempts(_COMMIT_ATTEMPTS):
-            base = committing.catch_up(self.log, base, lambda won: self._objection(won, removed))
+            known = base
+            base = committing.catch_up(self.log, base, lambda won: self._objection(won, leaving))
+            if base is not known:
+                self._stage_state(base, leaving, coming)
             version, now = base.version + 1 if base else 0, self._commit_time(base)
             stamps = {"timestamp": now}
             if self._uses("inCommitTimestamp", properties.COMMIT_TIMESTAMPS):
@@ -224,10 +252,14 @@ class Transaction:
                 ),
                 *(file.removed(now) for file in removed),
                 *(file.added() for file in added),
+                *(file.removed(now, changes_data=False) for file in self._moved_out),
+                *(file.added(changes_data=False) for file in (*self._moved_in, *restated)),
                 *({"cdc": {**file.action, "dataChange": False}} for file in recorded),
             ]
             self._may_have_landed = True
             if commit := committing.put_commit(self.log, version, actions):
+                if base:
+                    committing.check_seen(base)
                 result = base.after(commit) if base else first_snapshot(self.log, commit)
                 committing.checkpoint_if_due(result)
                 return result
@@ -238,7 +270,8 @@ class Transaction:
 
     @cached_property
     def _data(self) -> FileWriter:
-        return FileWriter(self.metadata, self.put, order_by=self._order_by)
+        keys = self._clustering_columns
+        return FileWriter(self.metadata, self.put, order_by=self._order_by, indexed=keys)
 
     @cached_property
     def _changes(self) -> FileWriter:
@@ -247,6 +280,26 @@ class Transaction:
     @property
     def _reader(self) -> Reader:
         return Reader(self.log, list(self.metadata.columns.values()), self.metadata.mapping)
+
+    @property
+    def _clustering_columns(self) -> tuple[str, ...]:
+        return clustering.logical_names(self.metadata, self._keys)
+
+    @property
+    def _redefines(self) -> bool:
+        before = self.snapshot.metadata.action if self.snapshot else None
+        return before != self.metadata.action or self._keys != self._stored_keys
+
+    def _stage_state(
+        self, base: Snapshot | None, leaving: Sequence[DataFile], coming: Sequence[DataFile]
+    ) -> None:
+        """A state records its version and files, so it is staged again after a compaction."""
+        if self.state is None:
+            return
+        if earlier := self.applications.get(STATE_APP):
+            self.log.store.delete(state_path(earlier))
+        files = [*_without(base, leaving), *coming]
+        self.applications[STATE_APP] = self.state.stage(self.put, base, files)
 
     def _uses(self, feature: str, switch: str) -> bool:
         return self.metadata.is_on(switch) and feature in writer_features(self._protocol)
@@ -299,17 +352,19 @@ class Transaction:
         return added, [*self._removed, *self._dying]
 
     def _objection(self, winner: Commit, removed: Sequence[DataFile]) -> str | None:
-        if self.state is not None:
-            return "came between this refresh and the version that it read"
-        if winner.of_kind("metaData") or winner.of_kind("protocol"):
-            return "changed the table's schema, properties or protocol"
-        if any(action["appId"] in self.applications for action in winner.of_kind("txn")):
-            return "has the same writer's idempotency key"
-        if self.snapshot and self.snapshot.metadata.action != self.metadata.action:
-            return "came before this change to the table's definition"
         taken = {file.path for file in winner.files("remove")}
         if any(file.path in taken for file in removed):
             return "changed a file that this write changes too"
+        if self.state is not None:
+            if winner.is_compaction and not self._redefines:
+                return None
+            return "came between this refresh and the version that it read"
+        if any(winner.of_kind(kind) for kind in ("metaData", "protocol", "domainMetadata")):
+            return "changed the table's schema, properties or protocol"
+        if any(action["appId"] in self.applications for action in winner.of_kind("txn")):
+            return "has the same writer's idempotency key"
+        if self._redefines:
+            return "came before this change to the table's definition"
         if self.concerns is not None and self.snapshot is not None:
             if winner.changes_data and self.concerns(
                 [file for file in self.snapshot.files if file.path in taken]
@@ -336,3 +391,10 @@ class Transaction:
         if before is None or before.protocol != self._protocol:
             yield {"protocol": self._protocol}
         yield {"metaData": {k: v for k, v in metadata.action.items() if v is not None}}
+        if self._keys != self._stored_keys:
+            yield clustering.domain_action(self._keys)
+
+
+def _without(snapshot: Snapshot | None, leaving: Sequence[DataFile]) -> list[DataFile]:
+    gone = {file.path for file in leaving}
+    return [file for file in (snapshot.files if snapshot else ()) if file.path not in gone]

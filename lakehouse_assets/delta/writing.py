@@ -4,7 +4,7 @@ import base64
 import io
 import uuid
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Final
 from urllib.parse import quote
 
@@ -12,8 +12,8 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from lakehouse_assets.delta import clock, partitions, statistics
-from lakehouse_assets.delta.actions import DataFile
+from lakehouse_assets.delta import clock, layout, partitions, statistics
+from lakehouse_assets.delta.actions import DataFile, Json
 from lakehouse_assets.delta.changes import CHANGE_TYPE_COLUMN
 from lakehouse_assets.delta.metadata import Metadata
 from lakehouse_assets.delta.reshaping import arrow_field, reshape
@@ -22,7 +22,7 @@ from lakehouse_assets.model.properties import INDEXED_COLUMNS, TARGET_FILE_SIZE
 _TARGET_FILE_BYTES = 64 << 20
 _MOST_BYTES_IN_MEMORY = 128 << 20
 # Small row groups let a search by key read little of a file.
-_ROW_GROUP_ROWS = 32 * 1024
+ROW_GROUP_ROWS = 32 * 1024
 _ROW_GROUP_BYTES = 16 << 20
 # Finding scattered keys is mostly decompression, which takes zstd a third longer.
 _COMPRESSION: Final = "snappy"
@@ -41,11 +41,14 @@ def parquet_bytes(rows: pl.DataFrame, footer: dict[str, str] | None = None) -> m
 
 def _row_group_rows(rows: pl.DataFrame) -> int:
     by_size = _ROW_GROUP_BYTES * rows.height // max(int(rows.estimated_size()), 1)
-    return max(1, min(_ROW_GROUP_ROWS, by_size))
+    return max(1, min(ROW_GROUP_ROWS, by_size))
 
 
 class FileWriter:
-    """Writes a table's data files or, with `changes`, its change files."""
+    """Writes a table's data files or, with `changes`, its change files.
+
+    The columns in `order_by` and `indexed` get statistics wherever they stand.
+    """
 
     def __init__(
         self,
@@ -53,6 +56,7 @@ class FileWriter:
         put: Callable[[str, memoryview], None],
         *,
         order_by: Sequence[str] = (),
+        indexed: Collection[str] = (),
         changes: bool = False,
     ) -> None:
         self._metadata, self._put, self._changes = metadata, put, changes
@@ -63,10 +67,10 @@ class FileWriter:
         self._indexed = [
             column
             for index, column in enumerate(stored)
-            if count < 0 or index < count or column.name in order_by
+            if count < 0 or index < count or column.name in (*order_by, *indexed)
         ]
-        self._target = _target_bytes(metadata)
-        self._compression_ratio = 2.0
+        self._target = target_bytes(metadata)
+        self._compression_ratio: float | None = None
         self._waiting: dict[_Partition, list[pl.DataFrame]] = defaultdict(list)
         self._sizes: dict[_Partition, float] = defaultdict(float)
         self._name = uuid.uuid4()
@@ -90,33 +94,46 @@ class FileWriter:
     def _take(self, key: _Partition, rows: pl.DataFrame) -> None:
         row_bytes = max(rows.estimated_size() / rows.height, 1)
         while rows.height:
-            limit = min(self._target * self._compression_ratio, _MOST_BYTES_IN_MEMORY)
+            limit = min(self._target * (self._compression_ratio or 1), _MOST_BYTES_IN_MEMORY)
             room = max(1, int((limit - self._sizes[key]) / row_bytes) + 1)
             self._waiting[key].append(rows.head(room))
             self._sizes[key] += min(room, rows.height) * row_bytes
             rows = rows.slice(room)
-            if self._sizes[key] >= limit:
+            if self._sizes[key] >= limit and self._compression_ratio is None:
+                sample = pl.concat(self._waiting[key]).head(ROW_GROUP_ROWS)
+                self._compression_ratio = max(
+                    sample.height * row_bytes / len(parquet_bytes(sample)), 1
+                )
+            elif self._sizes[key] >= limit:
                 self._flush(key)
 
     def _flush(self, key: _Partition) -> None:
-        waiting = pl.concat(self._waiting.pop(key))
-        rows = pl.DataFrame([waiting[column.name] for column in self._columns])
-        in_memory = self._sizes.pop(key)
+        rows, in_memory = pl.concat(self._waiting.pop(key)), self._sizes.pop(key)
         if self._order_by and not _is_sorted(rows[self._order_by[0]]):
             rows = rows.sort(self._order_by)
         names = (self._metadata.columns[name].physical_name for name in self._metadata.partition_by)
-        values = dict(zip(names, key, strict=True))
+        sorted_by = layout.Layout("sortedBy", tuple(self._order_by))
+        file = self.write_file(
+            rows, dict(zip(names, key, strict=True)), sorted_by.marks(self._metadata)
+        )
+        self._compression_ratio = max(in_memory / file.size, 1)
+
+    def write_file(
+        self, rows: pl.DataFrame, values: Mapping[str, str | None], marks: Json
+    ) -> DataFile:
+        """Write exactly these rows as one file of a partition. `marks` go into its action."""
+        rows = pl.DataFrame([rows[column.name] for column in self._columns])
         folder = "_change_data/" * self._changes + partitions.folder(values)
         kind = "cdc" if self._changes else "part"
         path = f"{folder}{kind}-{len(self._files):05}-{self._name}.{_COMPRESSION}.parquet"
         content = self._encode(rows)
         self._put(path, content)
-        self._compression_ratio = max(in_memory / len(content), 1)
         action = {"path": quote(path, safe="/="), "partitionValues": values, "size": len(content)}
         if not self._changes:
             stats = statistics.describe(rows, self._indexed)
-            action |= {"modificationTime": clock.now_ms(), "stats": stats}
+            action |= {"modificationTime": clock.now_ms(), "stats": stats, **marks}
         self._files.append(DataFile(action))
+        return self._files[-1]
 
     def _encode(self, rows: pl.DataFrame) -> memoryview:
         mapping = self._metadata.mapping
@@ -159,7 +176,7 @@ def _in_utc(dtype: object) -> pl.DataType:
     return dtype  # type: ignore[return-value]
 
 
-def _target_bytes(metadata: Metadata) -> int:
+def target_bytes(metadata: Metadata) -> int:
     text = metadata.properties.get(TARGET_FILE_SIZE, "").lower().rstrip("b")
     number = text.rstrip("kmg")
     if not number.isdigit():

@@ -10,13 +10,13 @@ from lakehouse_assets.algebra.code_digest import digest_of
 from lakehouse_assets.delta import clock
 from lakehouse_assets.delta.actions import Commit, Json
 from lakehouse_assets.delta.changes import Changes
+from lakehouse_assets.delta.consumers import CONSUMERS
+from lakehouse_assets.delta.expiry import first_unread
 from lakehouse_assets.delta.reading import stored_rows
 from lakehouse_assets.delta.snapshot import Snapshot, files_digest
-from lakehouse_assets.delta.state import FORMAT, HELPER_FOLDER
+from lakehouse_assets.delta.state import FORMAT
 from lakehouse_assets.errors import HistoryError
 from lakehouse_assets.refresh.decisions import Movement
-
-_CONSUMERS = f"{HELPER_FOLDER}/consumers"
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,7 +50,16 @@ class Input:
 
     @cached_property
     def changes(self) -> Changes:
-        return Changes(self.snapshot, 0 if self.consumed is None else self.consumed + 1)
+        if self.stored is None:
+            return Changes(self.snapshot, 0)
+        start = first_unread(self.snapshot, self.stored["version"], self.stored["files"])
+        return Changes(self.snapshot, start)
+
+    @property
+    def last_unchanged(self) -> int:
+        """The latest version with the rows that were consumed. It outlasts a vacuum."""
+        unread = self.changes.data_commits
+        return unread[0].version - 1 if unread else self.snapshot.version
 
     @cached_property
     def is_same_table(self) -> bool:
@@ -93,16 +102,16 @@ def record_position(source: Snapshot, consumer: Snapshot, version: int) -> None:
     """Tell the input's vacuum how far a consumer has read. An older record only holds more back."""
     store, prefix = source.log.store, f"{consumer.metadata.id}@"
     name = f"{prefix}{version}.json"
-    known = [each for each in store.names(_CONSUMERS) if each.startswith(prefix)]
+    known = [each for each in store.names(CONSUMERS) if each.startswith(prefix)]
     if name not in known:
         record = {"format": FORMAT, "consumer": consumer.name, "version": version}
         with suppress(FileExistsError):
             store.create(
-                f"{_CONSUMERS}/{name}", json.dumps(record | {"at": clock.now_ms()}).encode()
+                f"{CONSUMERS}/{name}", json.dumps(record | {"at": clock.now_ms()}).encode()
             )
     for other in known:
         if other != name:
-            store.delete(f"{_CONSUMERS}/{other}")
+            store.delete(f"{CONSUMERS}/{other}")
 
 
 def _mark(commit: Commit) -> str:

@@ -58,6 +58,8 @@ class Target:
     def has_other_properties(self) -> bool:
         if self.snapshot is None:
             return False
+        if self.snapshot.cluster_by != self.dataset.cluster_by:
+            return True
         return not self.properties.items() <= self.snapshot.metadata.properties.items()
 
     @property
@@ -73,7 +75,7 @@ class Target:
             same = list(metadata.schema.items()) == list(wanted.schema.items())
             keeps = same and not self.has_other_partitioning
             wanted = metadata if keeps else metadata.with_schema(schema, self.dataset.partition_by)
-        return Transaction(self.log, self.snapshot, wanted, order_by=order_by)
+        return self._clustered(Transaction(self.log, self.snapshot, wanted, order_by=order_by))
 
     def extending(self, schema: Mapping[str, Any], order_by: Sequence[str] = ()) -> Transaction:
         """A transaction that keeps the rows, and adds any of these columns that are new."""
@@ -84,4 +86,10 @@ class Target:
             for rows in batches(scan(self.snapshot)):
                 check_rows(metadata, rows)
         metadata = metadata.with_added_columns(schema)
-        return Transaction(self.log, self.snapshot, metadata, order_by=order_by, may_rewrite=True)
+        return self._clustered(
+            Transaction(self.log, self.snapshot, metadata, order_by=order_by, may_rewrite=True)
+        )
+
+    def _clustered(self, transaction: Transaction) -> Transaction:
+        transaction.cluster_by(self.dataset.cluster_by)
+        return transaction

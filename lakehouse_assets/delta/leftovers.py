@@ -1,0 +1,67 @@
+"""Which of the files in a table's folder may go. Nothing here does I/O."""
+
+import re
+from collections.abc import Collection, Iterable, Sequence
+from urllib.parse import unquote
+
+from lakehouse_assets.delta.consumers import CONSUMERS
+from lakehouse_assets.delta.expiry import EXPIRED
+from lakehouse_assets.delta.log import FOLDER
+from lakehouse_assets.delta.state import HELPER_FOLDER
+from lakehouse_assets.delta.store import StoredFile
+
+_CHANGES = "_change_data"
+_DATA = re.compile(r"[^._].*\.parquet|deletion_vector_.*\.bin")
+# What a killed writer leaves of a file that it was putting in place: delta-rs, and we.
+_DRAFT = re.compile(r".+\.(parquet|json|bin)#\d+|_last_checkpoint#\d+|\..+\.[0-9a-f]{32}\.tmp")
+
+
+def removable(
+    stored: Sequence[StoredFile],
+    *,
+    needed: Collection[str],
+    named: Collection[str],
+    strays_until_ms: int,
+    partition_columns: Collection[str],
+    knows_state: bool,
+) -> list[StoredFile]:
+    """The dead files, and the strays, which no commit is known to have `named`, if they are old.
+
+    Without `knows_state`, there is no telling which helper files are needed.
+    """
+    present = {file.path for file in stored}
+    # The log may spell a path otherwise: absolutely, say, or through a link.
+    unplaced = {_bare_name(path) for path in needed if path not in present}
+    nested = tuple({p.partition(f"/{FOLDER}/")[0] + "/" for p in present if f"/{FOLDER}/" in p})
+    used = {path.rpartition("/")[0] for path in named}
+
+    def may_go(file: StoredFile) -> bool:
+        folder, _, name = file.path.rpartition("/")
+        parts = folder.split("/") if folder else []
+        if file.path in needed or _bare_name(name) in unplaced or file.path.startswith(nested):
+            return False
+        is_old, is_draft = file.modified_ms <= strays_until_ms, bool(_DRAFT.fullmatch(name))
+        if parts[:1] == [FOLDER]:
+            return is_old and is_draft
+        if parts[:1] == [HELPER_FOLDER]:
+            if len(parts) == 1 or folder in (CONSUMERS, EXPIRED):
+                return is_old and is_draft
+            return knows_state and (is_old or file.path in named)
+        inner = parts[1:] if parts[:1] == [_CHANGES] else parts
+        if any(_is_hidden(part, partition_columns) for part in inner):
+            return False
+        if file.path in named:
+            return True
+        is_ours = folder in used or all("=" in part for part in inner)
+        return is_old and is_ours and (is_draft or bool(_DATA.fullmatch(name)))
+
+    return [file for file in stored if may_go(file)]
+
+
+def _is_hidden(folder: str, partition_columns: Iterable[str]) -> bool:
+    column, is_partition, _ = unquote(folder).partition("=")
+    return folder.startswith(("_", ".")) and not (is_partition and column in partition_columns)
+
+
+def _bare_name(path: str) -> str:
+    return unquote(path.rpartition("/")[2]).casefold()

@@ -1,0 +1,118 @@
+"""Removing old entries from the log, by the protocol's steps for metadata clean-up."""
+
+import json
+import re
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import timedelta
+
+import pyarrow as pa
+
+from lakehouse_assets.delta import claims, clock, retention
+from lakehouse_assets.delta.consumers import Hold, consumer_holds
+from lakehouse_assets.delta.expiry import note_expiry
+from lakehouse_assets.delta.failures import explained
+from lakehouse_assets.delta.features import check_writable
+from lakehouse_assets.delta.log import FOLDER, SIDECARS, Listing, Log
+from lakehouse_assets.delta.snapshot import Snapshot, load_snapshot
+from lakehouse_assets.delta.state import STATE_APP, MissingStateError, read_state
+from lakehouse_assets.delta.store import StoredFile
+from lakehouse_assets.model.properties import LOG_RETENTION
+
+LAST_CHECKPOINT = f"{FOLDER}/_last_checkpoint"
+_ENABLED = "delta.enableExpiredLogCleanup"
+_DAY_MS = 24 * 3600 * 1000
+_ENTRY = re.compile(r"(\d{20})\.(json|crc|checkpoint\.([\w.-]+\.)?(parquet|json))")
+_SPANNING = re.compile(r"(\d{20})\.\d{20}\.compacted\.json|_staged_commits/(\d{20})\..+\.json")
+
+
+@dataclass(frozen=True)
+class Cleaning:
+    oldest_kept: int
+    files: Sequence[StoredFile] = ()
+    holds: Sequence[Hold] = ()
+    """Those who need more than the log's retention keeps."""
+
+
+def clean_log(log: Log, *, dry_run: bool = False, consumers: Collection[str] = ()) -> Cleaning:
+    """Remove what is older than the table's log retention, and that no consumer needs."""
+    with explained(log.name):
+        restores, snapshot = claims.restore_holds(log), load_snapshot(log)
+        check_writable(snapshot.protocol, snapshot.metadata)
+        keep, listing = retention.stated(snapshot.metadata, LOG_RETENTION), log.listing()
+        if snapshot.metadata.properties.get(_ENABLED, "").lower() == "false":
+            return Cleaning(listing.oldest_snapshot)
+        by_age = _last_commit_by(log, listing, _cutoff_ms(keep), snapshot.version)
+        holds = [*restores, *consumer_holds(snapshot, consumers)]
+        newest = max((at for at in listing.checkpoints if at <= by_age), default=0)
+        holds = [hold for hold in holds if hold.version < newest]
+        needed = (hold.version for hold in holds if not hold.is_lapsed)
+        limit = min(by_age, _state_version(snapshot), *needed)
+        if (kept := _sound_checkpoint(log, listing, limit)) is None:
+            return Cleaning(listing.oldest_snapshot, (), holds)
+        return Cleaning(kept, remove_before(log, kept, dry_run=dry_run), holds)
+
+
+def remove_before(log: Log, kept: int, *, dry_run: bool = False) -> list[StoredFile]:
+    """`kept` has a checkpoint. Its commit stays too, for its time."""
+    stored = sorted(log.store.walk(FOLDER))
+    entries = [file for file in stored if _is_before(file.path.removeprefix(f"{FOLDER}/"), kept)]
+    files = [*entries, *_loose_sidecars(log, stored, set(entries))]
+    if entries and not dry_run:
+        note_expiry(load_snapshot(log, kept))
+        with suppress(FileNotFoundError, ValueError, LookupError):
+            if json.loads(log.store.read(LAST_CHECKPOINT))["version"] < kept:
+                log.store.delete(LAST_CHECKPOINT)
+    # Oldest first, so that a clean-up that is killed leaves no gap.
+    for file in () if dry_run else files:
+        log.store.delete(file.path)
+    return files
+
+
+def _cutoff_ms(keep: timedelta) -> int:
+    cutoff = clock.now_ms() - retention.in_ms(keep)
+    return cutoff - cutoff % _DAY_MS if keep.days else cutoff
+
+
+def _last_commit_by(log: Log, listing: Listing, time_ms: int, latest: int) -> int:
+    versions = range(listing.oldest_commit, latest + 1)
+    later = (at for at in versions if log.commit_time_ms(log.commit(at)) > time_ms)
+    return next(later, latest + 1) - 1
+
+
+def _state_version(snapshot: Snapshot) -> int:
+    """The commits since the table's own state say whether anyone else has changed its rows."""
+    with suppress(KeyError, MissingStateError):
+        return read_state(snapshot.log, snapshot.transactions[STATE_APP]).version
+    return snapshot.version
+
+
+def _sound_checkpoint(log: Log, listing: Listing, limit: int) -> int | None:
+    """It becomes the only record of what came before, so it must not be torn."""
+    for at in sorted(listing.checkpoints, reverse=True):
+        if listing.oldest_commit <= at <= limit:
+            with suppress(pa.ArrowInvalid, FileNotFoundError):
+                kinds = {kind for each in log.checkpoint(listing.checkpoints[at]) for kind in each}
+                if {"protocol", "metaData"} <= kinds:
+                    return at
+    return None
+
+
+def _is_before(name: str, kept: int) -> bool:
+    if match := _SPANNING.fullmatch(name):
+        return int(match[1] or match[2]) <= kept
+    return bool((match := _ENTRY.fullmatch(name)) and int(match[1]) < kept)
+
+
+def _loose_sidecars(
+    log: Log, stored: Sequence[StoredFile], going: Collection[StoredFile]
+) -> Iterator[StoredFile]:
+    """A young one may belong to a checkpoint that is being written."""
+    until = _cutoff_ms(timedelta(days=1))
+    old = [it for it in stored if it.path.startswith(f"{SIDECARS}/") and it.modified_ms < until]
+    names = (file.path.removeprefix(f"{FOLDER}/") for file in stored if file not in going)
+    checkpoints = [name for name in names if _ENTRY.fullmatch(name) and ".checkpoint." in name]
+    with suppress(pa.ArrowInvalid):
+        used = {path for name in checkpoints for path in log.sidecars(name)} if old else set()
+        yield from (file for file in old if file.path not in used)

@@ -1,0 +1,79 @@
+"""Dropping all of a log's past, whose statistics and predicates quote the rows' values."""
+
+import io
+import json
+from collections.abc import Collection
+from datetime import timedelta
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from lakehouse_assets.delta import claims
+from lakehouse_assets.delta.actions import DataFile
+from lakehouse_assets.delta.committing import attempts, write_checkpoint
+from lakehouse_assets.delta.consumers import consumer_holds
+from lakehouse_assets.delta.failures import explained, summary
+from lakehouse_assets.delta.log import FOLDER, Log
+from lakehouse_assets.delta.log_cleaning import LAST_CHECKPOINT, Cleaning, remove_before
+from lakehouse_assets.delta.snapshot import Snapshot, load_snapshot
+from lakehouse_assets.delta.state import carried_over
+from lakehouse_assets.delta.transaction import Transaction
+from lakehouse_assets.errors import ConflictError, StorageError
+
+_APP = "lakehouse.truncation"
+_ATTEMPTS = 12
+
+
+def truncate_log(
+    log: Log, *, consumers: Collection[str] = (), max_lag: timedelta | None = None
+) -> Cleaning:
+    """Leave one empty commit and its checkpoint. Vacuum first: afterwards, dead files are strays.
+
+    While a consumer has changes to read, nothing is removed, and the result has its hold.
+    """
+    with explained(log.name):
+        for is_last in attempts(_ATTEMPTS):
+            restores, snapshot = claims.restore_holds(log), load_snapshot(log)
+            holds = [*restores, *consumer_holds(snapshot, consumers, max_lag)]
+            if any(not hold.is_lapsed for hold in holds):
+                return Cleaning(log.listing().oldest_snapshot, (), holds)
+            try:
+                kept = _commit_nothing(snapshot)
+                break
+            except ConflictError:
+                if is_last:
+                    raise
+        _checkpoint(kept)
+        return Cleaning(kept.version, remove_before(log, kept.version), holds)
+
+
+def _commit_nothing(snapshot: Snapshot) -> Snapshot:
+    """The commit beside the oldest checkpoint must stay, so it must be one that says nothing."""
+    with Transaction(snapshot.log, snapshot, snapshot.metadata) as transaction:
+        transaction.concerns = list
+        transaction.state = carried_over(snapshot)
+        transaction.applications[_APP] = snapshot.version + 1
+        return transaction.commit("TRUNCATE LOG")
+
+
+def _checkpoint(snapshot: Snapshot) -> None:
+    """Without the tombstones of vacuumed files, which have their statistics."""
+    store, path = snapshot.log.store, f"{FOLDER}/{snapshot.version:020}.checkpoint.parquet"
+    try:
+        write_checkpoint(snapshot)
+    except Exception as error:
+        raise StorageError(
+            f"{snapshot.name}: no checkpoint could be written at version {snapshot.version} "
+            f"({summary(error)}), so the log was left as it is. Try again."
+        ) from None
+    present = {file.path for file in store.walk()}
+    actions = pq.ParquetFile(io.BytesIO(store.read(path))).read(use_threads=False)
+    removes = actions["remove"].to_pylist()
+    kept = actions.filter(pa.array([it is None or DataFile(it).path in present for it in removes]))
+    if kept.num_rows < actions.num_rows:
+        pq.write_table(kept, buffer := io.BytesIO())
+        # The pointer may state the old size in bytes, and readers cope without it.
+        store.delete(LAST_CHECKPOINT)
+        store.replace(path, buffer.getvalue())
+        pointer = {"version": snapshot.version, "size": kept.num_rows}
+        store.replace(LAST_CHECKPOINT, json.dumps(pointer).encode())

@@ -1,0 +1,96 @@
+"""Which files to rewrite together. Nothing here does I/O."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from lakehouse_assets.delta.actions import DataFile
+from lakehouse_assets.delta.layout import FILLED_FOR, PROVIDER, Layout, key_order
+from lakehouse_assets.delta.snapshot import Snapshot
+from lakehouse_assets.delta.writing import target_bytes
+
+# The ordering columns of a batch are held in memory, and a conflict costs a whole batch.
+_MOST_ROWS = 50_000_000
+_MOST_BYTES = 8 << 30
+# Each clustering of a little data leaves a small file. They are merged once there are so many.
+_SMALL_CLUSTERED_FILES = 8
+
+
+@dataclass(frozen=True, eq=False)
+class Batch:
+    """Files of one partition that become new files together."""
+
+    files: Sequence[DataFile]
+    layout: Layout | None
+    """None for one file that only loses its dead rows, and stays as it is otherwise."""
+
+
+def is_small(file: DataFile, target: int) -> bool:
+    filled_for = file.tags.get(FILLED_FOR, "")
+    if filled_for.isdigit() and int(filled_for) >= target and dead_share(file) < 0.5:
+        return False
+    return file.size * (1 - dead_share(file)) < target / 2
+
+
+def dead_share(file: DataFile) -> float:
+    return file.dead_rows / (file.stored_rows or file.dead_rows) if file.dead_rows else 0
+
+
+def is_unclustered(file: DataFile) -> bool:
+    return not file.action.get("clusteringProvider")
+
+
+def by_partition(files: Iterable[DataFile]) -> list[list[DataFile]]:
+    partitions = defaultdict(list)
+    for file in files:
+        values = frozenset((name, text) for name, text in file.partition_values.items() if text)
+        partitions[values].append(file)
+    return list(partitions.values())
+
+
+def plan_purge(files: Iterable[DataFile], least_dead: float = 0) -> list[Batch]:
+    return [Batch([file], None) for file in files if file.vector and dead_share(file) >= least_dead]
+
+
+def plan_compaction(
+    snapshot: Snapshot, files: Sequence[DataFile], *, full: bool = False, least_dead: float = 0
+) -> list[Batch]:
+    """A file that is not merged is rewritten alone if `least_dead` of its rows are dead."""
+    metadata, target = snapshot.metadata, target_bytes(snapshot.metadata)
+    if keys := snapshot.cluster_by:
+        layout = Layout("clusteredBy", keys)
+        # The protocol leaves another implementation's clustered files to that implementation.
+        ours = [file for file in files if file.action.get("clusteringProvider") == PROVIDER]
+        small = {file for file in ours if is_small(file, target)}
+        small = small if len(small) >= _SMALL_CLUSTERED_FILES else set()
+        pools = [[file for file in files if full or is_unclustered(file) or file in small]]
+    else:
+        layout = key_order(metadata, snapshot.files)
+        pools = by_partition(file for file in files if is_small(file, target))
+        pools = [pool for pool in pools if len(pool) > 1]
+    merged = {file for pool in pools for file in pool}
+    batches = [Batch(part, layout) for pool in pools for part in _bounded(pool)]
+    return batches + plan_purge((file for file in files if file not in merged), least_dead)
+
+
+def plan_zorder(snapshot: Snapshot, files: Sequence[DataFile], by: Sequence[str]) -> list[Batch]:
+    layout, batches = Layout("zOrderedBy", tuple(by)), []
+    for partition in by_partition(files):
+        if all(layout.describes(snapshot.metadata, file) for file in partition):
+            batches += plan_purge(partition)
+        else:
+            batches += [Batch(part, layout) for part in _bounded(partition)]
+    return batches
+
+
+def _bounded(files: Sequence[DataFile]) -> Iterator[list[DataFile]]:
+    batch: list[DataFile] = []
+    rows = size = 0
+    for file in files:
+        if rows >= _MOST_ROWS or size >= _MOST_BYTES:
+            yield batch
+            batch, rows, size = [], 0, 0
+        batch.append(file)
+        rows, size = rows + (file.stored_rows or 0), size + file.size
+    if batch:
+        yield batch

@@ -1,0 +1,65 @@
+"""How long a table keeps what it no longer needs."""
+
+import re
+from datetime import timedelta
+
+from lakehouse_assets.delta.metadata import Metadata
+from lakehouse_assets.errors import DeclarationError
+from lakehouse_assets.model.properties import FILE_RETENTION, LOG_RETENTION
+
+MAX_LAG = "lakehouse.maxConsumerLag"
+GRACE = timedelta(hours=24)
+"""How long a writer may take to commit the files that it has staged."""
+
+_SAFE = timedelta(days=7)
+_DEFAULTS = {FILE_RETENTION: _SAFE, LOG_RETENTION: timedelta(days=30), MAX_LAG: timedelta(days=90)}
+_AMOUNT = r"([0-9]{1,9}) *(microsecond|millisecond|second|minute|hour|day|week)s?"
+
+
+def parse_duration(text: str) -> timedelta | None:
+    """Read an interval as Spark does: "interval 1 day 12 hours" is 36 hours."""
+    amounts = " ".join(text.lower().split()).removeprefix("interval ")
+    if not re.fullmatch(f"(?:{_AMOUNT} ?)+", amounts):
+        return None
+    try:
+        found = re.findall(_AMOUNT, amounts)
+        return sum((timedelta(**{f"{unit}s": int(count)}) for count, unit in found), timedelta())
+    except OverflowError:
+        return None
+
+
+def stated(metadata: Metadata, name: str) -> timedelta:
+    """One of the three durations, as the table's properties have it."""
+    if (text := metadata.properties.get(name)) is None:
+        return _DEFAULTS[name]
+    if (duration := parse_duration(text)) is None:
+        raise DeclarationError(
+            f"{metadata.table}: property {name} is {text!r}, which is no length of time, so "
+            'nothing was removed. Set it to one such as "interval 30 days".'
+        )
+    return duration
+
+
+def check_retain(owner: str, retain: object, *, force: bool) -> None:
+    if retain is None:
+        return
+    if not isinstance(retain, timedelta) or retain < timedelta():
+        raise DeclarationError(
+            f"{owner}: retain is {retain!r}. Pass a timedelta that is not negative, such as "
+            "timedelta(days=7)."
+        )
+    if retain < _SAFE and not force:
+        raise DeclarationError(
+            f"{owner}: a retention of {in_words(retain)} is below 7 days (168 hours), and could "
+            "delete files that a reader is still using. Force it if you are sure that none is."
+        )
+
+
+def in_ms(duration: timedelta) -> int:
+    return duration // timedelta(milliseconds=1)
+
+
+def in_words(duration: timedelta) -> str:
+    hours = duration / timedelta(hours=1)
+    amount, unit = (hours / 24, "day") if hours >= 48 else (hours, "hour")
+    return f"{round(amount, 1):g} {unit}{'s' * (round(amount, 1) != 1)}"

@@ -1,0 +1,100 @@
+"""Deleting the files that nothing needs any more."""
+
+import math
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from datetime import timedelta
+
+from lakehouse_assets.delta import claims, clock, retention
+from lakehouse_assets.delta.consumers import Hold, consumer_holds
+from lakehouse_assets.delta.failures import explained
+from lakehouse_assets.delta.features import check_writable
+from lakehouse_assets.delta.leftovers import removable
+from lakehouse_assets.delta.log import Log
+from lakehouse_assets.delta.past import Past
+from lakehouse_assets.delta.snapshot import existing, load_snapshot
+from lakehouse_assets.delta.state import state_path
+from lakehouse_assets.delta.store import StoredFile
+from lakehouse_assets.model.properties import FILE_RETENTION
+
+
+@dataclass(frozen=True)
+class Vacuum:
+    version: int
+    """The version that it was decided on."""
+    retain: timedelta
+    oldest_kept: int
+    files: Sequence[StoredFile]
+    """What goes, in the order in which it is deleted."""
+    holds: Sequence[Hold]
+    """Those who need more than the retention keeps, slowest first."""
+    stored: Sequence[StoredFile]
+    """Everything in the table's folder before."""
+
+
+def vacuum(
+    log: Log,
+    retain: timedelta | None = None,
+    *,
+    force: bool = False,
+    dry_run: bool = False,
+    consumers: Collection[str] = (),
+    max_lag: timedelta | None = None,
+) -> Vacuum:
+    """`consumers` names tables that may read this one, besides those that have left a record.
+
+    It makes no commit.
+    """
+    retention.check_retain(log.name, retain, force=force)
+    with explained(log.name):
+        plan = _decide(log, retain, consumers, max_lag)
+        if dry_run or not plan.files:
+            return plan
+        with claims.vacuuming(log, plan.oldest_kept):
+            if claims.restore_holds(log) or log.listing().latest != plan.version:
+                claimed = set(plan.files)
+                plan = _decide(log, retain, consumers, max_lag, plan.oldest_kept)
+                plan = replace(plan, files=[file for file in plan.files if file in claimed])
+            for file in plan.files:
+                log.store.delete(file.path)
+        for folder in {file.path.rpartition("/")[0] for file in plan.files}:
+            log.store.prune(folder)
+        return plan
+
+
+def _decide(
+    log: Log,
+    retain: timedelta | None,
+    consumers: Collection[str],
+    max_lag: timedelta | None,
+    claimed: int | None = None,
+) -> Vacuum:
+    existing(log)
+    # In this order, a file that is committed meanwhile is either not listed or known to be live.
+    now, stored, restores = clock.now_ms(), log.store.walk(), claims.restore_holds(log)
+    snapshot = load_snapshot(log)
+    # A writer feature that we do not know may keep files that we cannot tell from strays.
+    check_writable(snapshot.protocol, snapshot.metadata)
+    past, metadata = Past(snapshot), snapshot.metadata
+    retain = retention.stated(metadata, FILE_RETENTION) if retain is None else retain
+    # Commit times only grow, so they can be a little ahead of the clock.
+    cutoff = now - retention.in_ms(retain) if retain else math.inf
+    by_age = past.version_at(cutoff)
+    holds = [*restores, *consumer_holds(snapshot, consumers, max_lag)]
+    holds = sorted((it for it in holds if it.version < by_age), key=lambda it: it.version)
+    oldest = min([by_age, *(it.version for it in holds if not it.is_lapsed)])
+    oldest = oldest if claimed is None else min(oldest, claimed)
+    # An older version that loses no data file can still be restored, which takes its state.
+    oldest_state = past.whole_since(oldest) if retain else oldest
+    files = removable(
+        stored,
+        needed=past.data_paths(oldest, cutoff) | past.helper_paths(oldest_state),
+        named=past.data_paths() | past.helper_paths(),
+        strays_until_ms=now - retention.in_ms(max(retain, retention.GRACE)),
+        partition_columns=[metadata.columns[name].physical_name for name in metadata.partition_by],
+        knows_state=past.states is not None,
+    )
+    # States go last and oldest first, so that a vacuum that is killed leaves them all reachable.
+    versions = {state_path(state.id): state.version for state in past.states or ()}
+    files.sort(key=lambda file: (versions.get(file.path, -1), file.path))
+    return Vacuum(snapshot.version, retain, max(oldest, 0), files, holds, stored)
