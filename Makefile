@@ -11,7 +11,7 @@ HEAVY := slow or browser or server
 
 .DEFAULT_GOAL := help
 .NOTPARALLEL:
-.PHONY: help install run deliver ui test test-all lint format constraints
+.PHONY: help install run deliver ui test test-all kafka-jars lint format constraints
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-12s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -39,8 +39,16 @@ ui: $(READY) ## Start the Dagster UI and the sensors; takes PORT
 test: $(READY) ## Run the tests that need only Python
 	$(PYTEST) --numprocesses auto --maxprocesses 4 -m 'not ($(HEAVY))' $(PYTEST_ARGS)
 
-test-all: test ## Run every test; needs Chromium, git and LAKEHOUSE_TEST_CORPUS
+test-all: test kafka-jars ## Run every test; needs Chromium, git, Java, Maven and the corpus
 	$(PYTEST) -m '$(HEAVY)' $(PYTEST_ARGS)
+
+kafka-jars: build/kafka/.fetched ## Fetch the broker that the Kafka tests start
+
+build/kafka/.fetched: tests/kafka/pom.xml
+	rm -rf $(@D)
+	mvn --quiet --batch-mode --file $< -DoutputDirectory='$(abspath $(@D))' \
+		org.apache.maven.plugins:maven-dependency-plugin:3.6.1:copy-dependencies
+	@touch $@
 
 # With this plugin, a test that lacks something fails instead of being skipped.
 ifneq ($(filter test-all,$(MAKECMDGOALS)),)

@@ -9,6 +9,7 @@ from lakehouse_assets.lakehouse import Lakehouse
 from lakehouse_assets.model.dataset import Dataset
 from lakehouse_assets.model.declare import bronze, changes, external, gold, silver
 from lakehouse_assets.model.expectations import drop, fail, quarantine, warn
+from lakehouse_assets.model.kafka import Kafka
 from lakehouse_assets.model.report import Report
 from lakehouse_assets.model.sources import Files
 from lakehouse_assets.model.writes import Append, Scd2, Upsert
@@ -23,6 +24,7 @@ __all__ = [
     "ConflictError",
     "Dataset",
     "Files",
+    "Kafka",
     "Lakehouse",
     "LakehouseError",
     "RefreshError",

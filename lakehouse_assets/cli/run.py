@@ -7,6 +7,7 @@ import click
 
 from lakehouse_assets.cli import options
 from lakehouse_assets.cli.output import print_reports, print_warnings
+from lakehouse_assets.cli.progress import showing_progress
 from lakehouse_assets.cli.project import open_project
 from lakehouse_assets.errors import RefreshError
 from lakehouse_assets.model.dataset import Strategy
@@ -34,7 +35,7 @@ def run(
     project = opened.project
     failure = None
     try:
-        with redirect_stdout(sys.stderr):
+        with redirect_stdout(sys.stderr), showing_progress():
             reports = opened.lake.refresh(
                 *project.select(tables), strategy=strategy, reset=[*map(project.find, reset)]
             )

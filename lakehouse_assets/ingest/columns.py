@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from itertools import count
 
 from lakehouse_assets.ingest import limits
-from lakehouse_assets.model.sources import is_reserved
+from lakehouse_assets.model.source_schema import is_reserved
 
 _PADDING = re.compile(r"\A[\s\ufeff\u200b]+|(?<![\s\ufeff\u200b])[\s\ufeff\u200b]+\Z")
 # Gaps at either end or between digits carry meaning: _id is not id, and q1_11 is not q11_1.
@@ -45,12 +45,12 @@ class Columns:
                 if at not in chosen and (name := find(header)) and name not in taken:
                     chosen[at] = name
                     taken.add(name)
+        if len(self._by_case) + len(wanted) - len(chosen) > limits.COLUMNS:
+            raise limits.too_many_columns(place)
         for at, header in enumerate(wanted):
             if at not in chosen:
                 chosen[at] = self._free(header, taken)
                 taken.add(chosen[at])
-        if len(self._by_case) > limits.COLUMNS:
-            raise limits.too_many_columns(place)
         return tuple(chosen[at] for at in range(len(wanted)))
 
     def _exactly(self, header: str) -> str | None:

@@ -10,7 +10,7 @@ from lakehouse_assets.errors import BadFileError
 from lakehouse_assets.ingest.chunk import Chunk
 from lakehouse_assets.ingest.dates import date_readings
 from lakehouse_assets.ingest.spellings import boolean_readings, in_ascii, number_readings
-from lakehouse_assets.model.sources import Files
+from lakehouse_assets.model.sources import Source
 
 
 @dataclass
@@ -29,7 +29,7 @@ class _Evidence:
 class Conventions:
     """Reads a value by itself where it can. Only an ambiguous one costs a survey of the file."""
 
-    def __init__(self, source: Files, reread: Callable[[], Iterable[Chunk]]) -> None:
+    def __init__(self, source: Source, reread: Callable[[], Iterable[Chunk]] | None) -> None:
         self._source, self._reread = source, reread
         self._schema: Mapping[str, pl.DataType] = source.schema or {}
 
@@ -40,6 +40,9 @@ class Conventions:
         given = self._source.decimal_mark if dtype.is_numeric() else self._source.date_order
         if given in readings.columns:
             return readings[given]
+        if self._reread is None:
+            plain = pl.when(~_in_doubt(readings)).then(pl.coalesce(pl.all()))
+            return readings.select(plain).to_series()
         if _in_doubt(readings).any():
             settle = self._marks if dtype.is_numeric() else self._orders
             readings = readings.drop(settle(name, semicolons))
@@ -101,7 +104,7 @@ class Conventions:
             if dtype.is_numeric() or dtype.is_temporal()
         }
         rows = 0
-        for chunk in self._reread():
+        for chunk in self._reread() if self._reread else ():
             for name, evidence in survey.items():
                 if chunk.frame.schema.get(name) == pl.String:
                     self._weigh(chunk, name, evidence, rows)

@@ -8,7 +8,7 @@ import polars as pl
 
 from lakehouse_assets.ingest.casts import from_epoch
 from lakehouse_assets.ingest.spellings import in_ascii
-from lakehouse_assets.model.sources import DateOrder
+from lakehouse_assets.model.source_schema import DateOrder
 
 _ORDERS: tuple[str, ...] = get_args(DateOrder)
 _MONTH_NAMES = (

@@ -15,7 +15,7 @@ from lakehouse_assets.ingest.chunk import Chunk, Row, chunks_of
 from lakehouse_assets.ingest.columns import Columns
 from lakehouse_assets.ingest.json_file import RowMaker
 from lakehouse_assets.ingest.json_values import Members, Number, Values, as_text
-from lakehouse_assets.model.sources import Files
+from lakehouse_assets.model.sources import Files, Source
 
 EVENT_COLUMNS = ("_op", "_position", "_source_ts", "_event")
 
@@ -26,28 +26,32 @@ _RECENT = range(315_532_800, 4_102_444_800)
 
 
 def read_debezium(blocks: Iterator[bytes], source: Files, columns: Columns) -> Iterator[Chunk]:
-    for chunk in chunks_of(_Events(source, columns).rows(Values(blocks)), "line"):
-        when = pl.col("_source_ts").cast(pl.Int64).mul(1000).cast(pl.Datetime("us", "UTC"))
-        frame = chunk.frame.with_columns(when)
-        yield replace(chunk, frame=frame.select(pl.exclude(EVENT_COLUMNS), *EVENT_COLUMNS))
+    events = Events(source, columns)
+    rows = (events.row(*item) for item in Values(blocks))
+    yield from map(with_event_types, chunks_of(filter(None, rows), "line"))
 
 
-class _Events:
-    def __init__(self, source: Files, columns: Columns) -> None:
+def with_event_types(chunk: Chunk) -> Chunk:
+    when = pl.col("_source_ts").cast(pl.Int64).mul(1000).cast(pl.Datetime("us", "UTC"))
+    frame = chunk.frame.with_columns(when)
+    return replace(chunk, frame=frame.select(pl.exclude(EVENT_COLUMNS), *EVENT_COLUMNS))
+
+
+class Events:
+    """Turns events into rows. With `alone`, no event is read in the light of another."""
+
+    def __init__(self, source: Source, columns: Columns, *, alone: bool = False) -> None:
         self._schema: Mapping[str, pl.DataType] = source.schema or {}
         self._maker = RowMaker(columns, self._schema)
-        self._epoch_unit = source.epoch_unit
+        self._epoch_unit, self._alone = source.epoch_unit, alone
         self._units: dict[str, str] = {}
 
-    def rows(self, values: Values) -> Iterator[Row]:
-        for line, value, size in values:
-            envelope = _members(value)
-            described = None
-            if "payload" in envelope and "op" not in envelope:
-                value, described = envelope["payload"], envelope.get("schema")
-            # A tombstone follows a delete, only for Kafka's compaction.
-            if value is not None:
-                yield self._row(line, value, described, size)
+    def row(self, line: int, value: Any, size: int) -> Row | None:
+        """None for a tombstone, which follows a delete only for Kafka's compaction."""
+        envelope, described = _members(value), None
+        if "payload" in envelope and "op" not in envelope:
+            value, described = envelope["payload"], envelope.get("schema")
+        return None if value is None else self._row(line, value, described, size)
 
     def _row(self, line: int, value: Any, described: Any, size: int) -> Row:
         event = _members(value)
@@ -90,16 +94,17 @@ class _Events:
             return None
         if kind == "Date" or (kind not in _UNITS and isinstance(dtype, pl.Date)):
             return from_epoch(str(int(item) * 86_400), "s")
-        return from_epoch(
-            item, _UNITS.get(kind) or self._epoch_unit or self._unit(name, item, line)
-        )
+        unit = _UNITS.get(kind) or self._epoch_unit or self._unit(name, item, line)
+        return from_epoch(item, unit) if unit else "invalid"
 
-    def _unit(self, name: str, count: str, line: int) -> str:
+    def _unit(self, name: str, count: str, line: int) -> str | None:
         scales = {"ms": 10**3, "us": 10**6, "ns": 10**9}
         fits = next((it for it, scale in scales.items() if int(count) // scale in _RECENT), None)
         unit = self._units.setdefault(name, fits) if fits else self._units.get(name)
         if int(count) == 0:
             return "ms"
+        if self._alone:
+            return fits
         if unit is None or fits not in (None, unit):
             raise BadFileError(
                 f'line {line}: {count} in column "{name}" is ambiguous, as the event has no schema '

@@ -57,7 +57,9 @@ def read_json(blocks: Iterator[bytes], schema: Schema, columns: Columns) -> Iter
     for block in blocks:
         rest += block
         end = rest.rfind(b"\n") + 1
-        chunk = _read_fast(rest[:end], line, schema, columns) if end >= _WORTH_A_PATTERN else None
+        chunk = (
+            read_flat_lines(rest[:end], line, schema, columns) if end >= _WORTH_A_PATTERN else None
+        )
         if chunk is None:
             break
         yield chunk
@@ -67,7 +69,7 @@ def read_json(blocks: Iterator[bytes], schema: Schema, columns: Columns) -> Iter
     yield from chunks_of((maker.row(*item) for item in values), "line")
 
 
-def _read_fast(block: bytes, line: int, schema: Schema, columns: Columns) -> Chunk | None:
+def read_flat_lines(block: bytes, line: int, schema: Schema, columns: Columns) -> Chunk | None:
     if (found := read_tokens(block)) is None:
         return None
     keys, tokens = found

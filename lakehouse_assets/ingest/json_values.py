@@ -96,10 +96,7 @@ class Values:
                 decoder = _SKIMMER
         line, size = self._line, end - self._at
         if _LONE_SURROGATE.search(self._text, self._at, end):
-            try:
-                (as_text(value, line) or "").encode()
-            except UnicodeEncodeError:
-                raise _invalid(line, "a \\u escape holds half of a character") from None
+            _check_characters(value, line)
         self._advance(end)
         return line, value, size
 
@@ -124,6 +121,26 @@ class Values:
                 self._line_end = "\r"
             self._text, self._at = self._text[self._at :] + block.decode(), 0
         return bool(block)
+
+
+def only_value(text: str, line: int) -> Any:
+    """Give the value of a text that must hold exactly one."""
+    try:
+        value = DECODER.decode(text)
+    except RecursionError:
+        raise limits.too_deep(f"line {line}") from None
+    except json.JSONDecodeError as error:
+        raise _invalid(line, error.msg.removesuffix(" at").lower()) from None
+    if _LONE_SURROGATE.search(text):
+        _check_characters(value, line)
+    return value
+
+
+def _check_characters(value: Any, line: int) -> None:
+    try:
+        (as_text(value, line) or "").encode()
+    except UnicodeEncodeError:
+        raise _invalid(line, "a \\u escape holds half of a character") from None
 
 
 def _invalid(line: int, cause: str) -> BadFileError:

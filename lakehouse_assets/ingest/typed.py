@@ -10,14 +10,17 @@ from lakehouse_assets.ingest.chunk import Chunk
 from lakehouse_assets.ingest.conventions import Conventions
 from lakehouse_assets.ingest.nested import cast_nested
 from lakehouse_assets.ingest.spellings import is_missing, number_readings
-from lakehouse_assets.model.sources import Files
+from lakehouse_assets.model.sources import Source
 
 
 class Typer:
-    """Types the chunks of one file, in order."""
+    """Types the chunks of one file, or of one batch of messages, in order.
 
-    def __init__(self, source: Files, reread: Callable[[], Iterable[Chunk]]) -> None:
-        self._source = source
+    Without `reread`, each value is judged alone, and an ambiguous one is rescued.
+    """
+
+    def __init__(self, source: Source, reread: Callable[[], Iterable[Chunk]] | None = None) -> None:
+        self._source, self._alone = source, reread is None
         self._schema: Mapping[str, pl.DataType] = source.schema or {}
         self._conventions = Conventions(source, reread)
         self._rows = 0
@@ -53,7 +56,7 @@ class Typer:
 
     def _watch_for_commas(self, chunk: Chunk, texts: list[pl.Series], quick: pl.DataFrame) -> None:
         """1.234 is plain, until the file shows that its point may separate thousands."""
-        if self._points_in_doubt or self._source.decimal_mark:
+        if self._points_in_doubt or self._source.decimal_mark or self._alone:
             return
         self._points_in_doubt = chunk.semicolons
         for text in texts:

@@ -7,23 +7,21 @@ from dataclasses import KW_ONLY, dataclass
 from types import MappingProxyType
 from typing import Any, Literal, get_args
 
-import polars as pl
-
 from lakehouse_assets.errors import DeclarationError
+from lakehouse_assets.model.kafka import Kafka
+from lakehouse_assets.model.source_schema import (
+    CONVENTIONS,
+    NOTHING_RESCUED,
+    DateOrder,
+    DecimalMark,
+    EpochUnit,
+    checked_schema,
+)
 
 Format = Literal["csv", "tsv", "json", "jsonl", "parquet", "xlsx", "debezium"]
-DecimalMark = Literal[".", ","]
-DateOrder = Literal["dmy", "mdy", "ymd"]
-EpochUnit = Literal["s", "ms", "us", "ns"]
 
-_ADDED = ("_file", "_delivery", "_row", "_ingested_at", "_rescued")
-_CHANGE_FEED = ("_change_type", "_commit_version", "_commit_timestamp")
-_CHOICES = {
-    "format": get_args(Format),
-    "decimal_mark": get_args(DecimalMark),
-    "date_order": get_args(DateOrder),
-    "epoch_unit": get_args(EpochUnit),
-}
+NO_SKIPPED_FILES = "no_skipped_files"
+_CHOICES = {"format": get_args(Format), **CONVENTIONS}
 _FORMATS_OF_OPTION = {
     "separator": ("csv", "tsv"),
     "header_row": ("csv", "tsv", "xlsx"),
@@ -63,7 +61,7 @@ class Files:
         try:
             self._check_options()
             if self.schema is not None:
-                object.__setattr__(self, "schema", MappingProxyType(_checked_schema(self.schema)))
+                object.__setattr__(self, "schema", MappingProxyType(checked_schema(self.schema)))
         except DeclarationError as error:
             raise DeclarationError(f'lh.Files("{pattern}"): {error}') from None
 
@@ -74,7 +72,10 @@ class Files:
     @property
     def checks(self) -> Mapping[str, str]:
         """What each load checks, by name."""
-        return {}
+        checks = {NOTHING_RESCUED: "Every value of the latest load fits its declared type."}
+        if self.skip_bad_files:
+            checks[NO_SKIPPED_FILES] = "No landed file is left out because it cannot be read."
+        return checks
 
     def _check_options(self) -> None:
         for option, choices in _CHOICES.items():
@@ -99,16 +100,7 @@ class Files:
         return DeclarationError(f"{option} is {getattr(self, option)!r}. Give {wanted}.")
 
 
-Source = Files
-
-
-def is_reserved(column: str) -> bool:
-    """Whether the name is one of ours, or one that Polars would take for a selector."""
-    return (
-        column.lower() in (*_ADDED, *_CHANGE_FEED)
-        or column == "*"
-        or (column.startswith("^") and column.endswith("$"))
-    )
+Source = Files | Kafka
 
 
 def _is_separator(text: object) -> bool:
@@ -122,39 +114,3 @@ def _is_encoding(name: str) -> bool:
     except (LookupError, TypeError, ValueError):
         return False
     return True
-
-
-def _checked_schema(schema: object) -> dict[str, pl.DataType]:
-    if not isinstance(schema, Mapping):
-        raise DeclarationError('schema takes names and types, as in {"id": pl.Int64}.')
-    checked: dict[str, pl.DataType] = {}
-    for name, given in schema.items():
-        if not isinstance(name, str) or not name.strip() or is_reserved(name):
-            raise DeclarationError(f"{name!r} cannot name a column in schema. Use another name.")
-        if name.lower() in map(str.lower, checked):
-            raise DeclarationError(
-                f'schema has "{name}" twice, and Delta ignores case in names. Remove one.'
-            )
-        checked[name] = _checked_type(name, given)
-    return checked
-
-
-def _checked_type(name: str, given: Any) -> pl.DataType:
-    if given is pl.Decimal:
-        raise DeclarationError(f'give "{name}" a precision and a scale, as in pl.Decimal(10, 2).')
-    try:
-        dtype = pl.Series(dtype=given).dtype
-    except (TypeError, ValueError, pl.exceptions.PolarsError):
-        dtype = pl.Null()
-    if isinstance(dtype, pl.List):
-        return pl.List(_checked_type(name, dtype.inner))
-    if isinstance(dtype, pl.Struct) and dtype.fields:
-        return pl.Struct({it.name: _checked_type(name, it.dtype) for it in dtype.fields})
-    plain = (pl.String, pl.Binary, pl.Boolean, pl.Date, pl.Datetime, pl.Decimal)
-    whole = dtype.is_integer() and dtype not in (pl.Int128, pl.UInt128)
-    if whole or isinstance(dtype, (*plain, pl.Float32, pl.Float64)):
-        return dtype
-    raise DeclarationError(
-        f'schema gives "{name}" the type {given!r}, which a Delta table cannot hold. Use String, '
-        "Binary, Boolean, an integer, a float, Decimal, Date, Datetime, List or Struct."
-    )

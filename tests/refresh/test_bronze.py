@@ -204,6 +204,49 @@ def test_value_that_does_not_fit_and_a_misspelt_column_are_warned_of(lake, tmp_p
     assert "b.csv" in warning
 
 
+def test_check_warns_of_what_the_latest_load_rescued(lake, tmp_path, monkeypatch):
+    monkeypatch.setattr(bronze, "_FILES_A_COMMIT", 1)
+
+    def check():
+        checks = lake.refresh(RAW)["bronze.raw"].checks
+        assert set(checks) == set(RAW.source.checks)
+        return checks["nothing_rescued"]
+
+    assert check().passed
+    land(tmp_path, "a.csv", "id\n1\nhush\n")
+    land(tmp_path, "b.csv", "id\n3\n")
+    found = check()
+    assert (found.action, found.checked, found.failed) == ("warn", 3, 1)
+    assert found.sample == ({"_file": "a.csv", "_row": "2", "_rescued": '{"id":"hush"}'},)
+    assert check() == found
+    land(tmp_path, "c.csv", "id\n")
+    assert check() == found
+    state = files_under(tmp_path / "lake/bronze/raw/_lakehouse")
+    assert not any(b"hush" in path.read_bytes() for path in state)
+    land(tmp_path, "d.csv", "id\n4\n")
+    assert (check().checked, check().failed, check().sample) == (1, 0, ())
+
+
+def test_check_lists_bad_files_for_as_long_as_they_are_skipped(lake, tmp_path):
+    lenient = lh.bronze("raw", lh.Files("*.csv", skip_bad_files=True))
+
+    def check():
+        checks = lake.refresh(lenient)["bronze.raw"].checks
+        assert set(checks) == set(lenient.source.checks)
+        return checks["no_skipped_files"]
+
+    land(tmp_path, "a.csv", "id,x\n1,1\n2\n")
+    found = check()
+    assert (found.action, found.checked, found.failed) == ("drop", 1, 1)
+    assert found.sample[0]["file"] == "a.csv"
+    assert found.sample[0]["cause"].startswith("line 3: ")
+    assert check() == found
+    land(tmp_path, "b.csv", "id,x\n3,3\n")
+    assert check().sample == found.sample
+    land(tmp_path, "a.csv", "id,x\n1,1\n2,2\n")
+    assert check().passed
+
+
 def test_other_type_for_a_loaded_column_is_refused_with_the_ways_out(lake, tmp_path):
     land(tmp_path, "a.csv", "id\n1\n")
     lake.refresh(lh.bronze("raw", lh.Files("*.csv")))

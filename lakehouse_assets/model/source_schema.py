@@ -1,0 +1,71 @@
+"""How a source's values are typed: what files and topics declare alike."""
+
+from collections.abc import Mapping
+from typing import Any, Literal, get_args
+
+import polars as pl
+
+from lakehouse_assets.errors import DeclarationError
+
+DecimalMark = Literal[".", ","]
+DateOrder = Literal["dmy", "mdy", "ymd"]
+EpochUnit = Literal["s", "ms", "us", "ns"]
+
+CONVENTIONS = {
+    "decimal_mark": get_args(DecimalMark),
+    "date_order": get_args(DateOrder),
+    "epoch_unit": get_args(EpochUnit),
+}
+NOTHING_RESCUED = "nothing_rescued"
+ADDED_COLUMNS = ("_file", "_delivery", "_row", "_ingested_at", "_rescued")
+_CHANGE_FEED = ("_change_type", "_commit_version", "_commit_timestamp")
+
+
+def is_reserved(column: str) -> bool:
+    """Whether the name is one of ours, or one that Polars would take for a selector."""
+    return (
+        column.lower() in (*ADDED_COLUMNS, *_CHANGE_FEED)
+        or column == "*"
+        or (column.startswith("^") and column.endswith("$"))
+    )
+
+
+def checked_schema(schema: object, taken: tuple[str, ...] = ()) -> dict[str, pl.DataType]:
+    if not isinstance(schema, Mapping):
+        raise DeclarationError('schema takes names and types, as in {"id": pl.Int64}.')
+    checked: dict[str, pl.DataType] = {}
+    for name, given in schema.items():
+        if (
+            not isinstance(name, str)
+            or not name.strip()
+            or is_reserved(name)
+            or name.lower() in taken
+        ):
+            raise DeclarationError(f"{name!r} cannot name a column in schema. Use another name.")
+        if name.lower() in map(str.lower, checked):
+            raise DeclarationError(
+                f'schema has "{name}" twice, and Delta ignores case in names. Remove one.'
+            )
+        checked[name] = _checked_type(name, given)
+    return checked
+
+
+def _checked_type(name: str, given: Any) -> pl.DataType:
+    if given is pl.Decimal:
+        raise DeclarationError(f'give "{name}" a precision and a scale, as in pl.Decimal(10, 2).')
+    try:
+        dtype = pl.Series(dtype=given).dtype
+    except (TypeError, ValueError, pl.exceptions.PolarsError):
+        dtype = pl.Null()
+    if isinstance(dtype, pl.List):
+        return pl.List(_checked_type(name, dtype.inner))
+    if isinstance(dtype, pl.Struct) and dtype.fields:
+        return pl.Struct({it.name: _checked_type(name, it.dtype) for it in dtype.fields})
+    plain = (pl.String, pl.Binary, pl.Boolean, pl.Date, pl.Datetime, pl.Decimal)
+    whole = dtype.is_integer() and dtype not in (pl.Int128, pl.UInt128)
+    if whole or isinstance(dtype, (*plain, pl.Float32, pl.Float64)):
+        return dtype
+    raise DeclarationError(
+        f'schema gives "{name}" the type {given!r}, which a Delta table cannot hold. Use String, '
+        "Binary, Boolean, an integer, a float, Decimal, Date, Datetime, List or Struct."
+    )

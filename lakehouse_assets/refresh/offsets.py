@@ -1,0 +1,72 @@
+"""Which offsets a bronze table reads next, decided from plain facts. Nothing here does I/O."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from lakehouse_assets.delta.actions import Json
+from lakehouse_assets.errors import DeclarationError
+from lakehouse_assets.ingest.topic import Holdings, Ranges
+from lakehouse_assets.model.kafka import Kafka
+
+
+@dataclass(frozen=True)
+class Reading:
+    ranges: Ranges
+    gaps: tuple[str, ...] = ()
+    """What should have been read, and is gone."""
+
+    @property
+    def size(self) -> int:
+        return sum(map(len, self.ranges.values()))
+
+
+def next_reading(source: Kafka, stored: Json, held: Holdings) -> Reading:
+    """Everything after the stored offsets. It has a range, even if empty, for each partition."""
+    if stored["topic"] != source.topic:
+        raise DeclarationError(
+            f'it was loaded from the topic "{stored["topic"]}", whose offsets mean nothing in '
+            f'"{source.topic}". Change the topic back, or give this dataset another name.'
+        )
+    if stored["cluster"] != held.cluster:
+        raise DeclarationError(
+            f"it was loaded from the cluster {stored['cluster']}, but {source.bootstrap_servers} "
+            f"is the cluster {held.cluster}, which has other offsets. Mend bootstrap_servers, or "
+            "give this dataset another name."
+        )
+    offsets = {int(at): offset for at, offset in stored["offsets"].items()}
+    # A broker that has no topic ids shows it only by having fewer partitions or offsets.
+    if stored["topic_id"] != held.topic_id or not offsets.keys() <= held.offsets.keys():
+        return Reading(held.offsets, ("the topic was deleted and created again",))
+    ranges, gaps = {}, []
+    for at, there in held.offsets.items():
+        start = offsets.get(at, 0)
+        if start < there.start:
+            gaps.append(_gone(at, range(start, there.start)))
+        elif start > there.stop:
+            gaps.append(f"partition {at} has gone back from offset {start} to {there.stop}")
+        ranges[at] = range(min(max(start, there.start), there.stop), there.stop)
+    return Reading(ranges, tuple(gaps))
+
+
+def first_reading(held: Holdings, starts: Mapping[int, int] | None) -> Reading:
+    if starts is None:
+        return Reading(held.offsets)
+    return Reading({at: range(starts[at], it.stop) for at, it in held.offsets.items()})
+
+
+def repeated_reading(delivery: int, topic_id: str, wanted: Ranges, held: Holdings) -> Reading:
+    """What is left of a delivery that a restore took out of the table."""
+    if topic_id != held.topic_id:
+        return Reading({}, (f"delivery {delivery} came from a topic that has been deleted",))
+    ranges, gaps = {}, []
+    for at, offsets in wanted.items():
+        there = held.offsets.get(at, range(0))
+        ranges[at] = range(max(offsets.start, there.start), min(offsets.stop, there.stop))
+        before = range(offsets.start, min(offsets.stop, there.start))
+        after = range(max(offsets.start, there.stop), offsets.stop)
+        gaps += [_gone(at, lost) for lost in (before, after) if lost]
+    return Reading(ranges, tuple(gaps))
+
+
+def _gone(partition: int, offsets: range) -> str:
+    return f"partition {partition} no longer holds offsets {offsets[0]} to {offsets[-1]}"

@@ -1,0 +1,75 @@
+"""What a bronze table's latest load rescued. State keeps the counts, and the table the values."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import polars as pl
+
+from lakehouse_assets.delta.actions import Json
+from lakehouse_assets.delta.scanning import reader
+from lakehouse_assets.delta.skipping import files_matching
+from lakehouse_assets.model.report import Check
+from lakehouse_assets.model.source_schema import NOTHING_RESCUED
+from lakehouse_assets.refresh.target import Target
+
+_SAMPLE_ROWS = 5
+_SAMPLE_CHARACTERS = 500
+
+
+@dataclass(frozen=True)
+class Tally:
+    """The rows of one refresh, over all of its commits."""
+
+    rows: int = 0
+    rescued: int = 0
+    deliveries: tuple[int, ...] = ()
+    """The first few that have a rescued row."""
+    filled: frozenset[str] = frozenset()
+    """The columns that have a value."""
+
+    def plus(self, rows: pl.DataFrame, delivery: int) -> "Tally":
+        rescued, deliveries = rows["_rescued"].count(), self.deliveries
+        if rescued and delivery not in deliveries:
+            deliveries = (*deliveries, delivery)[:_SAMPLE_ROWS]
+        filled = self.filled | {column.name for column in rows if column.count()}
+        return Tally(self.rows + rows.height, self.rescued + rescued, deliveries, filled)
+
+    @property
+    def stored(self) -> Json:
+        return {"rows": self.rows, "rescued": self.rescued, "deliveries": list(self.deliveries)}
+
+    def warnings(
+        self, target: Target, checks: Mapping[str, Check], *, is_first: bool
+    ) -> Iterator[str]:
+        source = target.dataset.source
+        if self.rescued:
+            examples = (
+                " As in " + ", ".join(f"{name} {str(it)[:200]}" for name, it in row.items())
+                for row in checks[NOTHING_RESCUED].sample
+            )
+            yield (
+                f"{target.name}: {self.rescued:,} row(s) have a value that does not parse or fit "
+                f"its type, so it is null, and _rescued has it.{next(examples, '')}"
+            )
+        elif source and self.rows and is_first:
+            for name in sorted(set(source.schema or ()) - self.filled):
+                yield f'{target.name}: schema names "{name}", which nothing fills. Is it misspelt?'
+
+
+def rescued_check(target: Target, place: Sequence[str]) -> Check:
+    """`place` has the columns that say where a row came from."""
+    latest, snapshot = target.standing.content.get("latest"), target.snapshot
+    if not latest or snapshot is None:
+        return Check(action="warn", checked=0, failed=0)
+    sample = pl.DataFrame()
+    if latest["rescued"]:
+        wanted = pl.col("_delivery").is_in(latest["deliveries"]) & pl.col("_rescued").is_not_null()
+        rows = reader(snapshot).scan(files_matching(snapshot.metadata, snapshot.files, wanted))
+        shown = pl.col(*place, "_rescued").cast(pl.String).str.head(_SAMPLE_CHARACTERS)
+        sample = rows.filter(wanted).head(_SAMPLE_ROWS).select(shown).collect()
+    return Check(
+        action="warn",
+        checked=latest["rows"],
+        failed=latest["rescued"],
+        sample=tuple(sample.to_dicts()),
+    )
