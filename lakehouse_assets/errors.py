@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     import polars as pl
 
-    from lakehouse_assets.model.report import Report
+    from lakehouse_assets.model.report import Check, Report
 
 
 class LakehouseError(Exception):
@@ -25,6 +25,17 @@ class DataError(LakehouseError):
 
 class BadFileError(DataError):
     """A landed file cannot be read."""
+
+
+class ExpectationError(DataError):
+    """Rows break a rule of `lh.fail`. `checks` covers every rule of the table."""
+
+    def __init__(self, message: str, checks: Mapping[str, Check]) -> None:
+        super().__init__(message)
+        self.checks = dict(checks)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (str(self), self.checks)
 
 
 class StorageError(LakehouseError):

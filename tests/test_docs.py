@@ -13,7 +13,14 @@ ORDERS = (
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/declaring.md", "docs/incremental.md", "docs/tables.md"]
+    "page",
+    [
+        "README.md",
+        "docs/declaring.md",
+        "docs/expectations.md",
+        "docs/incremental.md",
+        "docs/tables.md",
+    ],
 )
 def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -23,7 +30,7 @@ def test_examples_run(page, tmp_path, monkeypatch):
     exec("\n".join(examples), names)
     if isinstance(revenue := names.get("revenue"), lh.Dataset):
         lake = lh.Lakehouse("lake", "landing")
-        lake.refresh(revenue)
+        lake.refresh(value for value in names.values() if isinstance(value, lh.Dataset))
         assert rows_of(lake, revenue) == [("north", 13)]
 
 

@@ -19,6 +19,7 @@ from lakehouse_assets.algebra.nodes import Node
 from lakehouse_assets.algebra.unprovable import Unprovable
 
 Function = Callable[..., Any]
+Then = Callable[[pl.LazyFrame], pl.LazyFrame]
 
 
 @dataclass(frozen=True)
@@ -43,11 +44,15 @@ def digests_for(function: Function) -> Digests:
     return Digests((getattr(function, "__module__", None) or "").split(".")[0])
 
 
-def read_query(function: Function, schemas: Sequence[pl.Schema]) -> Query:
+def _same(rows: pl.LazyFrame) -> pl.LazyFrame:
+    return rows
+
+
+def read_query(function: Function, schemas: Sequence[pl.Schema], then: Then = _same) -> Query:
     """Raises what the function raises, unless it only failed for want of data."""
     digests = digests_for(function)
     try:
-        frame, schema = _trace(function, [placeholder(s, n) for n, s in enumerate(schemas)])
+        frame, schema = _trace(function, [placeholder(s, n) for n, s in enumerate(schemas)], then)
         plan = decode_plan(frame)
     except Unprovable as obstacle:
         return Query(digests.of_value(function), None, str(obstacle))
@@ -67,9 +72,11 @@ def read_with_lookups(
     return _checked(reader.read(decode_plan(frame)), schema)
 
 
-def _trace(function: Function, inputs: Sequence[pl.LazyFrame]) -> tuple[pl.LazyFrame, pl.Schema]:
+def _trace(
+    function: Function, inputs: Sequence[pl.LazyFrame], then: Then = _same
+) -> tuple[pl.LazyFrame, pl.Schema]:
     try:
-        frame = call(function, inputs)
+        frame = then(call(function, inputs))
         return frame, frame.collect_schema()
     except Exception as error:
         cause: BaseException | None = error

@@ -20,6 +20,8 @@ from lakehouse_assets.algebra.totals import Totals
 @dataclass(frozen=True, eq=False)
 class ViewPlan:
     root: Node
+    is_stored: bool = True
+    """False where the table holds less than the root gives, as with expectations."""
 
     @cached_property
     def nodes(self) -> list[Node]:
@@ -61,7 +63,7 @@ class ViewPlan:
         while isinstance(node, RowWise):
             names = {node.passes[own][1]: view for own, view in names.items() if own in node.passes}
             node = node.inputs[0]
-        if not isinstance(node, Keyed) or node.totals or node.is_top:
+        if not (self.is_stored and isinstance(node, Keyed)) or node.totals or node.is_top:
             return None
         by_input = {node.passes[own][1]: view for own, view in names.items() if own in node.passes}
         columns = {

@@ -5,7 +5,7 @@ part that mentions it. A part is merged into the one before once it nears its si
 """
 
 import uuid
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -28,6 +28,8 @@ class KeyedRows:
     keys: Sequence[str]
     parts: Sequence[Json] = ()
     """What the table's state records: each part's `path` and `rows`."""
+    schema: Mapping[str, pl.DataType] | None = None
+    """Set where older parts may lack columns."""
 
     def scan(self, wanted: pl.DataFrame | None = None) -> pl.LazyFrame:
         """The rows, or those that agree with a row of `wanted`. There must be a part."""
@@ -54,21 +56,11 @@ class KeyedRows:
             marked = pl.concat([kept.collect(), marked])
         if not parts:
             marked = marked.filter(~pl.col(_GONE))
-        path = f"{HELPER_FOLDER}/parts/{uuid.uuid4().hex}.parquet"
-        transaction.put(path, parquet_bytes(marked.sort(self.keys) if self.keys else marked))
-        return replace(self, parts=[*parts, {"path": path, "rows": marked.height}])
+        part = put_part(transaction, marked.sort(self.keys) if self.keys else marked)
+        return replace(self, parts=[*parts, part])
 
     def _newest(self, parts: Sequence[Json], wanted: pl.DataFrame | None) -> pl.LazyFrame:
-        store = self.log.store
-        scans = [
-            pl.scan_parquet(
-                store.url(part["path"]),
-                glob=False,
-                hive_partitioning=False,
-                storage_options=store.options,
-            )
-            for part in parts
-        ]
+        scans = [self._widened(scan_part(self.log, part)) for part in parts]
         frames = []
         for index, rows in enumerate(scans):
             current = rows if wanted is None else roughly_having(rows, wanted)
@@ -76,6 +68,32 @@ class KeyedRows:
                 current = current.join(pl.concat(later), self.keys, "anti", nulls_equal=True)
             frames.append(current)
         return pl.concat(frames)
+
+    def _widened(self, rows: pl.LazyFrame) -> pl.LazyFrame:
+        if self.schema is None:
+            return rows
+        have = rows.collect_schema()
+        # Not strict, because only that cast fills a struct's missing fields.
+        columns = (
+            (pl.col(name) if name in have else pl.lit(None)).cast(dtype, strict=False).alias(name)
+            for name, dtype in self.schema.items()
+        )
+        return rows.select(*columns, _GONE)
+
+
+def put_part(transaction: Transaction, rows: pl.DataFrame) -> Json:
+    path = f"{HELPER_FOLDER}/parts/{uuid.uuid4().hex}.parquet"
+    transaction.put(path, parquet_bytes(rows))
+    return {"path": path, "rows": rows.height}
+
+
+def scan_part(log: Log, part: Json) -> pl.LazyFrame:
+    return pl.scan_parquet(
+        log.store.url(part["path"]),
+        glob=False,
+        hive_partitioning=False,
+        storage_options=log.store.options,
+    )
 
 
 def _count(parts: Sequence[Json]) -> int:

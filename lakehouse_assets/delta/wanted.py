@@ -16,23 +16,35 @@ _MOST_SPANS = 65_536
 class Values:
     def __init__(self, values: pl.Series) -> None:
         self.series, self.dtype, self.has_null = values, values.dtype, values.has_nulls()
-        self._sorted = values.sort(nulls_last=True).head(len(values) - values.null_count())
+        self._present = values.drop_nulls()
 
     @cached_property
     def distinct(self) -> int:
-        return self._sorted.n_unique()
+        return self._present.n_unique()
 
     def can_be_within(self, low: Any, high: Any) -> bool:
         """The bounds are physical values; None is unknown."""
-        starts, ends = self._spans
-        if ends and ends[-1] != ends[-1]:  # NaN, which bounds leave out.
+        if self._present.is_empty():
+            return False
+        least, most = self._extremes
+        if most != most:  # NaN, which bounds leave out.
             return True
-        index = 0 if low is None else bisect_left(ends, low)
-        return index < len(ends) and (high is None or starts[index] <= high)
+        if (low is not None and most < low) or (high is not None and high < least):
+            return False
+        if low is None or high is None or low <= least or most <= high:
+            return True
+        starts, ends = self._spans
+        return bool(starts[bisect_left(ends, low)] <= high)
+
+    @cached_property
+    def _extremes(self) -> tuple[Any, Any]:
+        """They settle most bounds, which saves sorting the values."""
+        values = self._present.to_physical()
+        return values.min(), values.nan_max() if self.dtype.is_float() else values.max()
 
     @cached_property
     def _spans(self) -> tuple[list[Any], list[Any]]:
-        values = self._sorted.to_physical()
+        values = self._present.sort().to_physical()
         step = len(values) // _MOST_SPANS + 1
         if step == 1:
             listed = values.to_list()

@@ -16,6 +16,8 @@ Layer = Literal["bronze", "silver", "gold", "external"]
 Kind = Literal["bronze", "view", "accumulating", "external"]
 Strategy = Literal["auto", "incremental", "rebuild"]
 
+QUARANTINE = "_quarantine"
+
 
 class RetentionPolicy(Protocol):
     def properties(self, table: str) -> Mapping[str, str]:
@@ -56,7 +58,7 @@ class Dataset:
     def quarantine(self) -> str | None:
         """The name of the table that holds the rows which its rules set aside."""
         sets_aside = any(rule.action == "quarantine" for rule in self.expect)
-        return f"{self.name}_quarantine" if sets_aside else None
+        return self.name + QUARANTINE if sets_aside else None
 
     @property
     def description(self) -> str | None:

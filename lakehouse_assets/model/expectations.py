@@ -55,16 +55,14 @@ def fail(name: str, expr: pl.Expr) -> Expectation:
 
 
 def checked_expectations(table: str, given: object) -> tuple[Expectation, ...]:
-    is_several = isinstance(given, Iterable) and not isinstance(given, str)
-    rules = tuple(given) if is_several else () if given is None else (given,)  # type: ignore[arg-type]
-    names = set()
-    for rule in rules:
+    rules: dict[str, Expectation] = {}
+    for rule in given if isinstance(given, Iterable) else () if given is None else (given,):
         if not isinstance(rule, Expectation):
             raise DeclarationError(
                 f"{table}: expect takes lh.warn, lh.drop, lh.quarantine and lh.fail, as in "
                 'expect=[lh.drop("has_id", pl.col("id").is_not_null())].'
             )
-        if rule.name in names:
+        if rule.name in rules:
             raise DeclarationError(f'{table}: two rules are named "{rule.name}". Rename one.')
-        names.add(rule.name)
-    return rules
+        rules[rule.name] = rule
+    return tuple(rules.values())

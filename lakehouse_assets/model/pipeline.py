@@ -25,6 +25,13 @@ def gather(*declared: Declared) -> tuple[Dataset, ...]:
             by_name[folded] = _one_of(by_name.get(folded), dataset)
             pending.extend(dataset.inputs)
     graph = {name: [item.name.lower() for item in it.inputs] for name, it in by_name.items()}
+    for name, owner in by_name.items():
+        if owner.quarantine and (twin := by_name.get(owner.quarantine.lower())):
+            if twin.kind != "external":
+                raise DeclarationError(
+                    f"{twin.name} is the quarantine table of {owner.name}. Rename one of them."
+                )
+            graph[twin.name.lower()].append(name)
     try:
         return tuple(by_name[name] for name in TopologicalSorter(graph).static_order())
     except CycleError as error:

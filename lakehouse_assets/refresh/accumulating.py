@@ -1,30 +1,29 @@
-"""An accumulating table's step: run its function on the new rows, and append or upsert them."""
+"""An accumulating table's step: which of its first input's rows are new, and may it take them."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import polars as pl
 
-from lakehouse_assets.algebra.arrival import ARRIVAL, check_splittable, run_with
-from lakehouse_assets.algebra.multisets import lacking_keys
-from lakehouse_assets.algebra.query import call, digests_for, read_query, read_with_lookups
+from lakehouse_assets.algebra.arrival import check_splittable
+from lakehouse_assets.algebra.query import digests_for, read_query, read_with_lookups
+from lakehouse_assets.algebra.rules import Rules
 from lakehouse_assets.algebra.unprovable import Unprovable
 from lakehouse_assets.delta.actions import Json
-from lakehouse_assets.delta.changes import Changes
-from lakehouse_assets.delta.keyed import KeyedRows
-from lakehouse_assets.delta.replacing import replace_rows
 from lakehouse_assets.delta.scanning import scan
 from lakehouse_assets.delta.snapshot import Snapshot
 from lakehouse_assets.delta.state import MissingStateError, StateDraft, standing
-from lakehouse_assets.errors import DataError, DeclarationError, HistoryError
-from lakehouse_assets.model.properties import CHANGE_FEED
+from lakehouse_assets.errors import DeclarationError, HistoryError
 from lakehouse_assets.model.report import Check
-from lakehouse_assets.model.writes import Upsert
+from lakehouse_assets.model.writes import ByKey, Scd2, Upsert
 from lakehouse_assets.refresh import new_rows
 from lakehouse_assets.refresh.cursors import Input
 from lakehouse_assets.refresh.decisions import decide_accumulating, reset_advice
+from lakehouse_assets.refresh.intake import Intake, added_columns
+from lakehouse_assets.refresh.screen import standing_checks
+from lakehouse_assets.refresh.snapshots import Snapshots
 from lakehouse_assets.refresh.step import Done, committed
 from lakehouse_assets.refresh.target import Target
-from lakehouse_assets.refresh.upsert import Events
 
 
 class AccumulatingStep:
@@ -36,15 +35,26 @@ class AccumulatingStep:
         self._first = Input(inputs[0], self._stored.get("input"))
         self._lookups = inputs[1:]
         self.inputs: Sequence[Input] = [self._first]
-        self._is_bronze = standing(inputs[0]).content.get("kind") == "bronze"
-        self._fingerprint = dataset.version or self._describe(inputs)
-        self._check_splittable([pl.LazyFrame(schema=each.metadata.schema) for each in inputs[1:]])
+        is_bronze = standing(inputs[0]).content.get("kind") == "bronze"
+        self._by_delivery = is_bronze and not dataset.reads_feed
+        schemas = [each.metadata.schema for each in inputs]
+        if dataset.reads_feed:
+            schemas[0] = new_rows.feed_schema(inputs[0])
+        self._fingerprint = dataset.version or self._describe(schemas)
+        self._check_function(schemas)
         self._movement = self._first.movement()
+        if dataset.reads_feed:
+            self._movement = new_rows.unnetted(self._first, self._movement)
         start = "It was reset." if reset else None if self._stored else "This is its first load."
-        has_deliveries = self._is_bronze and self._first.is_same_table
+        has_deliveries = self._by_delivery and self._first.is_same_table
         self.decision = decide_accumulating(
             target.name, start=start, first=self._movement, has_deliveries=has_deliveries
         )
+        self._snapshots = None
+        if isinstance(self._write, Upsert) and self._write.snapshot:
+            self._snapshots = Snapshots(target.name, inputs[0], self._stored.get("deliveries"))
+            if self.decision.mode == "skip" and self._snapshots.has_new:
+                raise self._snapshots.empty()
         self.operators: tuple[str, ...] = ()
         self.warnings = []
         if self._stored.get("fingerprint", self._fingerprint) != self._fingerprint:
@@ -52,91 +62,59 @@ class AccumulatingStep:
                 f"{target.name}: its function has changed, and applies to new rows only. "
                 + reset_advice(target.name)
             )
-        self.checks: Mapping[str, Check] = {}
+        rules = Rules(target.name, dataset.expect)
+        self.checks: Mapping[str, Check] = standing_checks(rules, self._stored)
         self.follows_changes = True
-        self.work: object = None
-        if self.decision.mode != "skip":
-            self.work = self._code(), [each.version for each in inputs]
+
+    @property
+    def work(self) -> object:
+        # Unlike the fingerprint, the code is the same even if the function reads the clock.
+        declared = [self._function, self._write, self._target.dataset.expect]
+        code = digests_for(self._function).of_value(declared)
+        return code, [each.version for each in (self._first.snapshot, *self._lookups)]
 
     def carry_out(self) -> Done:
-        target, first = self._target, self._first
-        if self._is_bronze:
-            is_whole = self._movement.lost is not None
-            new = new_rows.from_bronze(first, self._stored.get("deliveries"), whole=is_whole)
-        elif self._stored:
-            new = new_rows.from_feed(first.changes)
-        else:
-            new = new_rows.from_snapshot(first.snapshot)
-        content = {
-            "kind": "accumulating",
-            "write": self._signature(),
-            "fingerprint": self._stored.get("fingerprint", self._fingerprint),
-            "input": first.cursor,
-            "deliveries": new.deliveries,
-        }
-        lookups = [scan(each) for each in self._lookups]
-        if isinstance(self._write, Upsert):
-            return self._upsert(self._write, new, lookups, content)
-        if new.deleted is not None:
-            raise self._cannot_take_back(new.deleted.height)
-        result = call(self._function, [new.rows.drop(ARRIVAL), *lookups])
-        begin = target.extending if self._stored else target.replacing
-        with begin(result.collect_schema()) as transaction:
-            if self._stored:
-                transaction.insert(result)
-            else:
-                replace_rows(transaction, result)
-            transaction.state = StateDraft(content)
-            return committed(transaction, self.decision)
-
-    def _upsert(
-        self, write: Upsert, new: new_rows.NewRows, lookups: Sequence[pl.LazyFrame], content: Json
-    ) -> Done:
-        target, source = self._target, self._first.snapshot
-        root = read_with_lookups(self._function, source.metadata.schema, lookups)
-        rows = run_with(root, new.rows, ARRIVAL).collect()
-        events = Events(target.name, write, rows)
-        if new.deleted is not None:
-            # Without a change feed, an update shows as a delete and an insert of the same key.
-            keys = run_with(root, new.deleted.lazy(), ()).select(write.keys)
-            if lost := lacking_keys(keys, rows.select(write.keys)).collect().height:
-                raise self._cannot_take_back(lost)
-        marks = KeyedRows(target.log, write.keys, self._stored.get("marks", ()))
-        if self._stored:
-            with target.extending(events.schema, write.keys) as transaction:
-                marks = events.merge_into(transaction, marks)
-                transaction.state = StateDraft(content | {"marks": marks.parts})
-                return committed(transaction, self.decision)
-        if not self._is_bronze and events.has_ties():
-            in_order = new_rows.from_feed(self._whole_feed()).rows
-            events = Events(target.name, write, run_with(root, in_order, ARRIVAL).collect())
-        table, winners = events.first_load()
-        with target.replacing(table.schema, write.keys) as transaction:
-            replace_rows(transaction, table, write.keys)
-            marks = events.remember(transaction, marks, winners)
-            transaction.state = StateDraft(content | {"marks": marks.parts})
-            return committed(transaction, self.decision)
-
-    def _whole_feed(self) -> Changes:
-        """A snapshot does not say which of two rows came last. The changes since version 0 do."""
-        changes = Changes(self._first.snapshot, 0)
-        try:
-            changes.check()
-        except HistoryError as error:
-            raise DataError(
-                f"{self._target.name}: some keys have several rows, and their order is lost "
-                f"({error}) Give lh.Upsert a sequence_by that tells them apart."
-            ) from None
-        return changes
-
-    def _cannot_take_back(self, count: int) -> DataError:
-        name, source = self._target.name, self._first.snapshot
-        switch = "" if source.metadata.is_on(CHANGE_FEED) else f" (it lacks {CHANGE_FEED})"
-        return DataError(
-            f"{name}: {count:,} row(s) were deleted from its first input {source.name}, or "
-            f"replaced with no update in its change feed{switch}. An accumulating table cannot "
-            f"take rows back: leave out write= to make it a view. {reset_advice(name)}"
+        new, write, source = self._new_rows(), self._write, self._first.snapshot
+        intake = Intake(self._target, self._stored, source, [*map(scan, self._lookups)])
+        staged = (
+            intake.by_key(write, new, self._snapshots)
+            if isinstance(write, ByKey)
+            else intake.appended(new)
         )
+        with staged as (transaction, own):
+            transaction.state = StateDraft(
+                {
+                    "kind": "accumulating",
+                    "write": self._signature(),
+                    "fingerprint": self._stored.get("fingerprint", self._fingerprint),
+                    "input": self._first.cursor,
+                    "deliveries": new.deliveries,
+                    **own,
+                    **intake.screen.stage(transaction),
+                }
+            )
+            self.checks = intake.screen.checks
+            self.warnings += intake.screen.warnings()
+            return committed(transaction, self.decision)
+
+    def _new_rows(self) -> new_rows.NewRows:
+        first = self._first
+        if self._by_delivery:
+            is_whole = self._movement.lost is not None
+            return new_rows.from_bronze(first, self._stored.get("deliveries"), whole=is_whole)
+        if not self._target.dataset.reads_feed:
+            if self._stored:
+                return new_rows.from_feed(first.changes)
+            return new_rows.from_snapshot(first.snapshot)
+        if not self._stored:
+            try:
+                first.changes.check()
+            except HistoryError:
+                name = first.snapshot.name
+                note = f" The earliest changes of {name} are gone, so its rows count as inserts."
+                self.decision = replace(self.decision, reason=self.decision.reason + note)
+                return new_rows.as_inserts(first.snapshot)
+        return new_rows.the_feed(first.changes)
 
     def _stored_state(self, *, reset: bool) -> Json:
         target = self._target
@@ -159,33 +137,33 @@ class AccumulatingStep:
         raise DeclarationError(f"{target.name}: {cause}. {reset_advice(target.name)}")
 
     def _signature(self) -> Json:
-        """What the stored rows and marks depend on."""
-        if not isinstance(write := self._write, Upsert):
-            return {"mode": "append"}
-        return {
-            "mode": "upsert",
-            "keys": sorted(write.keys),
-            "sequence_by": list(write.sequence_by),
-            "sequence_excluded": not set(write.sequence_by).isdisjoint(write.exclude),
-        }
+        """What the stored rows and helper rows depend on."""
+        feed = {"input": "changes"} if self._target.dataset.reads_feed else {}
+        if not isinstance(write := self._write, ByKey):
+            return {"mode": "append", **feed}
+        by_key = {"keys": sorted(write.keys), "sequence_by": list(write.sequence_by), **feed}
+        if isinstance(write, Scd2):
+            track = None if write.track is None else sorted(write.track)
+            return {"mode": "scd2", **by_key, "track": track}
+        is_excluded = not set(write.sequence_by).isdisjoint(write.exclude)
+        return {"mode": "upsert", **by_key, "sequence_excluded": is_excluded}
 
-    def _code(self) -> str:
-        """Unlike the fingerprint, this is the same even if the function reads the clock."""
-        return digests_for(self._function).of_value([self._function, self._write])
-
-    def _describe(self, inputs: Sequence[Snapshot]) -> str:
-        query = read_query(self._function, [each.metadata.schema for each in inputs])
+    def _describe(self, schemas: Sequence[pl.Schema]) -> str:
         write = self._write
-        extras = [write.delete_when, write.exclude] if isinstance(write, Upsert) else []
-        return digests_for(self._function).of_value([query.fingerprint, extras])
+        extras = [write.delete_when, write.exclude] if isinstance(write, ByKey) else []
+        fingerprint = read_query(self._function, schemas).fingerprint
+        return digests_for(self._function).of_value([fingerprint, extras])
 
-    def _check_splittable(self, empty_lookups: Sequence[pl.LazyFrame]) -> None:
-        schema = self._first.snapshot.metadata.schema
+    def _check_function(self, schemas: Sequence[pl.Schema]) -> None:
+        first, *others = schemas
         try:
             try:
-                root = read_with_lookups(self._function, schema, empty_lookups)
+                empty = [pl.LazyFrame(schema=schema) for schema in others]
+                root = read_with_lookups(self._function, first, empty)
+                added_columns(self._target, root.schema)
             except Exception:  # It may need a lookup's rows, which it is free to collect.
-                root = read_with_lookups(self._function, schema, [*map(scan, self._lookups)])
+                root = read_with_lookups(self._function, first, [*map(scan, self._lookups)])
+                added_columns(self._target, root.schema)
             check_splittable(root)
         except Unprovable as obstacle:
             raise DeclarationError(

@@ -1,6 +1,7 @@
 """Working out a view's change, and staging it."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 import polars as pl
 
@@ -19,15 +20,20 @@ from lakehouse_assets.delta.snapshot import Snapshot
 from lakehouse_assets.delta.transaction import Transaction
 from lakehouse_assets.errors import LakehouseError
 from lakehouse_assets.refresh.cursors import Input
+from lakehouse_assets.refresh.screen import Screen
 
 
 class Increment:
     """Gives the algebra its tables, and notes what it reads of them."""
 
     def __init__(
-        self, plan: ViewPlan, inputs: Sequence[Input], helpers: Mapping[Keyed, KeyedRows]
+        self,
+        plan: ViewPlan,
+        inputs: Sequence[Input],
+        helpers: Mapping[Keyed, KeyedRows],
+        screen: Screen,
     ) -> None:
-        self._plan, self._inputs, self._helpers = plan, inputs, helpers
+        self._plan, self._inputs, self._helpers, self._screen = plan, inputs, helpers, screen
         self._read_whole: dict[str, None] = {}
         self._searched: dict[str, None] = {}
 
@@ -79,9 +85,12 @@ class Increment:
             raise Unprovable(summary(error).splitlines()[0]) from error
         result = outcome.result
         if isinstance(result, Replacement):
-            _replace(transaction, snapshot, result, keys)
+            _replace(
+                transaction, snapshot, replace(result, rows=self._screen.admit(result.rows)), keys
+            )
         else:
-            change = Change(transaction.fit(result.added), transaction.fit(result.removed))
+            removed, added = self._screen.retract(result.removed), self._screen.admit(result.added)
+            change = Change(transaction.fit(added), transaction.fit(removed))
             _apply(transaction, snapshot, change, keys, is_repeatable)
         return {
             node: self._helpers[node].replacing(transaction, each.rows, each.keys)

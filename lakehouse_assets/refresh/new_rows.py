@@ -1,20 +1,24 @@
 """The rows that an accumulating table's function gets, each marked with when it arrived."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 
 import polars as pl
 
 from lakehouse_assets.algebra.arrival import ARRIVAL
 from lakehouse_assets.algebra.multisets import net, take_matching
+from lakehouse_assets.delta import clock
 from lakehouse_assets.delta.actions import Json
 from lakehouse_assets.delta.changes import DELETE, INSERT, IS_ADDED, Changes
 from lakehouse_assets.delta.scanning import reader, scan
-from lakehouse_assets.delta.schema import CHANGE_TYPE, COMMIT_VERSION
+from lakehouse_assets.delta.schema import CHANGE_TYPE, COMMIT_TIMESTAMP, COMMIT_VERSION
 from lakehouse_assets.delta.skipping import files_matching
 from lakehouse_assets.delta.snapshot import Snapshot
+from lakehouse_assets.errors import HistoryError
 from lakehouse_assets.refresh.cursors import Input
+from lakehouse_assets.refresh.decisions import Movement
 
-_DELIVERY = pl.col("_delivery")
+_DELIVERY, _COMMIT = pl.col("_delivery"), pl.col(COMMIT_VERSION)
 
 
 @dataclass(frozen=True)
@@ -24,6 +28,11 @@ class NewRows:
     """Rows that the input has lost, if any."""
     deliveries: Json | None = None
     """Of a bronze input: the `last` delivery now consumed, and the `gaps` below it."""
+    is_ordered: bool = True
+
+    @property
+    def schema(self) -> pl.Schema:
+        return self.rows.drop(ARRIVAL).collect_schema()
 
 
 def from_bronze(source: Input, seen: Json | None, *, whole: bool) -> NewRows:
@@ -48,12 +57,14 @@ def from_bronze(source: Input, seen: Json | None, *, whole: bool) -> NewRows:
     taken = set(rows.select(_DELIVERY.drop_nulls().unique()).collect().to_series())
     newest = max([last, *taken])
     open_gaps = sorted({*gaps, *range(last + 1, newest)} - taken)
-    marked = _marked(rows, snapshot, _DELIVERY, pl.col("_row"))
+    marked = _marked(rows, snapshot.metadata.schema, _DELIVERY, pl.col("_row"))
     return NewRows(marked, deliveries={"last": newest, "gaps": open_gaps})
 
 
 def from_snapshot(snapshot: Snapshot) -> NewRows:
-    return NewRows(_marked(scan(snapshot), snapshot, pl.lit(0), pl.lit(0)))
+    return NewRows(
+        _marked(scan(snapshot), snapshot.metadata.schema, pl.lit(0), pl.lit(0)), is_ordered=False
+    )
 
 
 def from_feed(changes: Changes) -> NewRows:
@@ -71,6 +82,44 @@ def from_feed(changes: Changes) -> NewRows:
     return NewRows(rows, deleted if is_loss else None)
 
 
+def feed_schema(snapshot: Snapshot) -> pl.Schema:
+    return Changes(snapshot, snapshot.version + 1).scan().collect_schema()
+
+
+def unnetted(source: Input, movement: Movement) -> Movement:
+    """Changes that leave the very same files behind are rows of the feed too."""
+    if movement.lost or movement.changed_rows:
+        return movement
+    try:
+        source.changes.check()
+        return replace(movement, changed_rows=source.changes.size())
+    except HistoryError as error:
+        return replace(movement, lost=f"History is lost from {error}")
+
+
+def the_feed(changes: Changes) -> NewRows:
+    """The change rows themselves. What a commit removes arrives before what it adds."""
+    return _feed_rows(changes.scan(), changes.snapshot)
+
+
+def as_inserts(snapshot: Snapshot) -> NewRows:
+    """What stands in for a change feed whose start is gone."""
+    committed = snapshot.log.commit_time_ms(snapshot.commit) if snapshot.commit else clock.now_ms()
+    marks = {
+        CHANGE_TYPE: INSERT,
+        COMMIT_VERSION: snapshot.version,
+        COMMIT_TIMESTAMP: clock.to_datetime(committed),
+    }
+    types = feed_schema(snapshot)
+    values = (pl.lit(value, types[name]).alias(name) for name, value in marks.items())
+    return _feed_rows(scan(snapshot).with_columns(values), snapshot)
+
+
+def _feed_rows(feed: pl.LazyFrame, snapshot: Snapshot) -> NewRows:
+    rows = _by_commit(feed, snapshot, pl.col(COMMIT_VERSION) * 2 + IS_ADDED, feed.collect_schema())
+    return NewRows(rows)
+
+
 def _still_added(feed: pl.DataFrame, snapshot: Snapshot) -> pl.DataFrame:
     """The added rows that no removal cancels, in the feed's order; of equal rows, the latest."""
     columns = snapshot.metadata.schema.names()
@@ -79,24 +128,29 @@ def _still_added(feed: pl.DataFrame, snapshot: Snapshot) -> pl.DataFrame:
     by_commit = net(*(side.select(*columns, COMMIT_VERSION) for side in (added, removed)))
     added = take_matching(added, by_commit.added)
     kept = net(added.select(columns), by_commit.removed.select(columns)).added
-    return take_matching(added.reverse(), kept).reverse()
+    # The eager reverse loses the type of a list column that is all null.
+    return take_matching(added.lazy().reverse().collect(), kept).lazy().reverse().collect()
 
 
-def _by_commit(feed: pl.LazyFrame, snapshot: Snapshot) -> pl.LazyFrame:
+def _by_commit(
+    feed: pl.LazyFrame, snapshot: Snapshot, batch: pl.Expr = _COMMIT, columns: Iterable[str] = ()
+) -> pl.LazyFrame:
     """Within a commit, rows go in the order of their files, which partitions do not have."""
     metadata, place = snapshot.metadata, pl.col("__lh_place")
     lane = pl.struct(metadata.partition_by).hash() if metadata.partition_by else None
     if {"_delivery", "_row"} <= set(metadata.schema):
         feed, lane = feed.sort("_delivery", "_row", maintain_order=True), None
-    return _marked(feed.with_row_index("__lh_place"), snapshot, pl.col(COMMIT_VERSION), place, lane)
+    return _marked(
+        feed.with_row_index("__lh_place"), columns or metadata.schema, batch, place, lane
+    )
 
 
 def _marked(
     rows: pl.LazyFrame,
-    snapshot: Snapshot,
+    columns: Iterable[str],
     batch: pl.Expr,
     row: pl.Expr,
     lane: pl.Expr | None = None,
 ) -> pl.LazyFrame:
     marks = zip((batch, row, pl.lit(0) if lane is None else lane), ARRIVAL, strict=True)
-    return rows.select(*snapshot.metadata.schema, *(value.alias(name) for value, name in marks))
+    return rows.select(*columns, *(value.alias(name) for value, name in marks))

@@ -6,16 +6,17 @@ import time
 import traceback
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 
 import polars as pl
 
 from lakehouse_assets.algebra.code_digest import digest_of
 from lakehouse_assets.delta.catalog import Catalog
 from lakehouse_assets.delta.committing import attempts
+from lakehouse_assets.delta.expiry import last_data_version
 from lakehouse_assets.delta.failures import explained, summary
 from lakehouse_assets.delta.history import past_snapshot
 from lakehouse_assets.delta.log import Log
-from lakehouse_assets.delta.schema import stored_schema
 from lakehouse_assets.delta.snapshot import Snapshot, find_snapshot, load_snapshot
 from lakehouse_assets.delta.state import standing
 from lakehouse_assets.errors import (
@@ -30,10 +31,11 @@ from lakehouse_assets.model.locations import absolute, default_landing
 from lakehouse_assets.model.report import Report
 from lakehouse_assets.refresh.accumulating import AccumulatingStep
 from lakehouse_assets.refresh.bronze import BronzeStep, bronze_step
-from lakehouse_assets.refresh.cursors import record_position
+from lakehouse_assets.refresh.cursors import Input, record_position
+from lakehouse_assets.refresh.quarantine import Quarantine, batch_of, publish
 from lakehouse_assets.refresh.step import Done, Step
 from lakehouse_assets.refresh.target import Target
-from lakehouse_assets.refresh.verification import DIFFERENCE, differing_rows
+from lakehouse_assets.refresh.verification import Verdict, verdict
 from lakehouse_assets.refresh.view import ViewStep
 
 _ATTEMPTS = 12
@@ -61,10 +63,12 @@ class Runner:
     ) -> Report:
         started = time.perf_counter()
         _logger.info("Refreshing %s", dataset.name)
+        warnings = []
         with _blamed_on(dataset):
             for is_last in attempts(_ATTEMPTS):
                 # The table is opened before its inputs, so they are never behind its cursors.
                 target = self._target(dataset)
+                warnings += publish(target)
                 try:
                     step = self._step(target, strategy, reset)
                     done = self._carry_out(target, step)
@@ -74,9 +78,19 @@ class Runner:
                 except ConflictError:
                     if is_last:
                         raise
+            if dataset.kind != "bronze" and done.snapshot is not target.snapshot:
+                warnings += publish(replace(target, snapshot=done.snapshot))
+        step.warnings += warnings
         for warning in step.warnings:
             _logger.warning(warning)
         return _report(step, done, time.perf_counter() - started)
+
+    def publish_quarantine(self, dataset: Dataset, before: Snapshot | None) -> Report:
+        """Gives what has happened to the quarantine table since it stood at `before`."""
+        with _blamed_on(dataset):
+            target = self._target(dataset)
+            publish(target)
+            return Quarantine.of(target).report(before)
 
     def plan_table(
         self, dataset: Dataset, strategy: Strategy | None = None, reset: bool = False
@@ -90,31 +104,18 @@ class Runner:
                 return _waiting(target, awaited), False
             return _report(step, Done(step.decision, target.snapshot), 0), step.follows_changes
 
-    def verify_table(self, dataset: Dataset) -> tuple[str, pl.DataFrame | None]:
-        """A sentence, and the differing rows if there is a difference."""
+    def verify_table(self, dataset: Dataset) -> dict[str, Verdict]:
+        """For the view, and for its quarantine table if it has one."""
         with _blamed_on(dataset):
             target = self._target(dataset)
-            if (stored := target.snapshot) is None:
-                return "It has not been built yet.", None
+            if target.snapshot is None:
+                return {dataset.name: ("It has not been built yet.", None)}
             step = ViewStep(target, self._consumed_inputs(target), "auto", reset=False)
-            expected = step.plain_rows()
-            wanted = stored_schema(dataset.name, expected.collect_schema())
-            if list(wanted.items()) != list(stored.metadata.schema.items()):
-                both = {"missing": wanted, "unexpected": stored.metadata.schema}
-                columns = [
-                    (k, name, str(t)) for k, each in both.items() for name, t in each.items()
-                ]
-                listed = pl.DataFrame(columns, [DIFFERENCE, "column", "type"], orient="row")
-                return "Its columns differ.", listed.filter(pl.struct("column", "type").is_unique())
-            rows = differing_rows(stored, expected)
-            note = ""
-            if rows.height and step.plan and step.plan.breaks_ties:
-                note = " that breaks ties by the other columns; Polars alone broke them otherwise"
-                rows = differing_rows(stored, step.settled_rows()[0])
-            if rows.is_empty():
-                return f"Its {stored.rows or 0:,} row(s) equal a recomputation{note}.", None
-            missing = (rows[DIFFERENCE] == "missing").sum()
-            return f"{missing:,} row(s) are missing, {rows.height - missing:,} unexpected.", rows
+            verdicts = {dataset.name: verdict(target.snapshot, step, step.rules.kept)}
+            if dataset.quarantine:
+                held = load_snapshot(self.catalog.named(dataset.quarantine))
+                verdicts[held.name] = verdict(held, step, step.rules.set_aside)
+            return verdicts
 
     def pending_work(self, dataset: Dataset) -> str | None:
         """None if the table is current; else a token that lasts as long as the work is the same."""
@@ -125,28 +126,26 @@ class Runner:
             except _AwaitedError:
                 return None
             if step.decision.mode == "skip" or step.work is None:
-                return None
+                batch = batch_of(target)
+                return batch["token"] if batch and Quarantine.of(target).is_behind else None
             return digest_of([step.work, target.snapshot and target.snapshot.version])
 
     def data_version(self, dataset: Dataset) -> str | None:
         """The table's id, and the last version that changed its rows."""
         with explained(dataset.name):
-            log = self._log(dataset)
-            if (snapshot := find_snapshot(log)) is None:
-                return None
-            oldest = log.listing().oldest_commit
-            changes = (
-                at for at in range(snapshot.version, oldest, -1) if log.commit(at).changes_data
-            )
-            return f"{snapshot.metadata.id}:{next(changes, oldest)}"
+            snapshot = self.snapshot(dataset)
+            return f"{snapshot.metadata.id}:{last_data_version(snapshot)}" if snapshot else None
 
     def uri(self, dataset: Dataset) -> str:
         return self._log(dataset).store.uri
 
     def schema(self, dataset: Dataset) -> pl.Schema | None:
+        snapshot = self.snapshot(dataset)
+        return snapshot.metadata.schema if snapshot else None
+
+    def snapshot(self, dataset: Dataset) -> Snapshot | None:
         with explained(dataset.name):
-            snapshot = find_snapshot(self._log(dataset))
-            return snapshot.metadata.schema if snapshot else None
+            return find_snapshot(self._log(dataset))
 
     def _log(self, dataset: Dataset) -> Log:
         return self.catalog.named(dataset.name, dataset.uri)
@@ -205,7 +204,7 @@ class Runner:
             latest, cursor = load_snapshot(self._log(source)), cursors.get(source.name)
             if cursor and cursor["id"] == latest.metadata.id and cursor["version"] < latest.version:
                 with suppress(HistoryError):
-                    latest = past_snapshot(latest.log, cursor["version"], None)
+                    latest = past_snapshot(latest.log, Input(latest, cursor).last_unchanged, None)
             inputs.append(latest)
         return inputs
 

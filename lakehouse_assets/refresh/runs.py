@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import polars as pl
 
-from lakehouse_assets.errors import LakehouseError, RefreshError, VerifyError
+from lakehouse_assets.errors import ExpectationError, LakehouseError, RefreshError, VerifyError
 from lakehouse_assets.model.dataset import Dataset, Strategy
 from lakehouse_assets.model.report import Mode, Report
 from lakehouse_assets.refresh.runner import Runner
@@ -55,7 +55,8 @@ def plan_all(
 
 
 def verify_all(runner: Runner, datasets: Sequence[Dataset]) -> dict[str, str]:
-    results = {each.name: runner.verify_table(each) for each in datasets if each.kind == "view"}
+    views = (runner.verify_table(each) for each in datasets if each.kind == "view")
+    results = {name: verdict for verdicts in views for name, verdict in verdicts.items()}
     differences = {name: rows for name, (_, rows) in results.items() if rows is not None}
     if differences:
         with pl.Config(tbl_rows=_ROWS_SHOWN, tbl_cols=20, tbl_hide_dataframe_shape=True):
@@ -82,5 +83,6 @@ def _each(
             reports[dataset.name] = act(dataset, reports)
         except LakehouseError as error:
             errors.append(error)
-            reports[dataset.name] = Report(mode="failed", reason=str(error))
+            checks = error.checks if isinstance(error, ExpectationError) else {}
+            reports[dataset.name] = Report(mode="failed", reason=str(error), checks=checks)
     return reports, errors

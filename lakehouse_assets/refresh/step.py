@@ -26,12 +26,16 @@ class Step(Protocol):
     inputs: Sequence[Input]
     operators: tuple[str, ...]
     warnings: list[str]
-    checks: Mapping[str, Check]
-    """As they stand. Carrying the step out brings them up to date."""
-    work: object
-    """Equal for as long as the same work is pending. None if it should wake no sensor."""
     follows_changes: bool
     """Whether a change to an input would be applied incrementally."""
+
+    @property
+    def checks(self) -> Mapping[str, Check]:
+        """As they stand. Carrying the step out brings them up to date."""
+
+    @property
+    def work(self) -> object:
+        """Equal for as long as the same work is pending. None if it should wake no sensor."""
 
     def carry_out(self) -> Done: ...
 

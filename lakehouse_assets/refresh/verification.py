@@ -1,6 +1,7 @@
 """Comparing a stored view with a recomputation."""
 
 import math
+from collections.abc import Callable
 
 import polars as pl
 
@@ -8,12 +9,39 @@ from lakehouse_assets.algebra.multisets import Change
 from lakehouse_assets.delta.fitting import fit
 from lakehouse_assets.delta.replacing import differences
 from lakehouse_assets.delta.scanning import scan
+from lakehouse_assets.delta.schema import stored_schema
 from lakehouse_assets.delta.snapshot import Snapshot
+from lakehouse_assets.refresh.view import ViewStep
 
 DIFFERENCE = "_difference"
 
 _RELATIVE_ERROR = {pl.Float32: 1e-4, pl.Float64: 1e-9}
 _ABSOLUTE_ERROR = 1e-9
+
+
+Verdict = tuple[str, pl.DataFrame | None]
+"""A sentence, and the differing rows if there is a difference."""
+
+
+def verdict(
+    stored: Snapshot, step: ViewStep, part: Callable[[pl.LazyFrame], pl.LazyFrame]
+) -> Verdict:
+    """`part` picks, of the view's flagged rows, those that this table should hold."""
+    expected = part(step.plain_rows())
+    wanted = stored_schema(stored.name, expected.collect_schema())
+    if list(wanted.items()) != list(stored.metadata.schema.items()):
+        both = {"missing": wanted, "unexpected": stored.metadata.schema}
+        columns = [(k, name, str(t)) for k, each in both.items() for name, t in each.items()]
+        listed = pl.DataFrame(columns, [DIFFERENCE, "column", "type"], orient="row")
+        return "Its columns differ.", listed.filter(pl.struct("column", "type").is_unique())
+    rows, note = differing_rows(stored, expected), ""
+    if rows.height and step.plan and step.plan.breaks_ties:
+        note = " that breaks ties by the other columns; Polars alone broke them otherwise"
+        rows = differing_rows(stored, part(step.settled_rows()[0]))
+    if rows.is_empty():
+        return f"Its {stored.rows or 0:,} row(s) equal a recomputation{note}.", None
+    missing = (rows[DIFFERENCE] == "missing").sum()
+    return f"{missing:,} row(s) are missing, {rows.height - missing:,} unexpected.", rows
 
 
 def differing_rows(stored: Snapshot, expected: pl.LazyFrame) -> pl.DataFrame:

@@ -8,15 +8,17 @@ import polars as pl
 from lakehouse_assets.algebra.code_digest import digest_of
 from lakehouse_assets.algebra.evaluation import evaluate
 from lakehouse_assets.algebra.nodes import Keyed
-from lakehouse_assets.algebra.query import Query, call, read_query
+from lakehouse_assets.algebra.query import Query, call, digests_for, read_query
+from lakehouse_assets.algebra.rules import Rules
 from lakehouse_assets.algebra.unprovable import Unprovable
 from lakehouse_assets.algebra.view_plan import ViewPlan
 from lakehouse_assets.delta.actions import Json
 from lakehouse_assets.delta.keyed import KeyedRows
-from lakehouse_assets.delta.replacing import replace_rows
+from lakehouse_assets.delta.replacing import supersede
 from lakehouse_assets.delta.scanning import scan
 from lakehouse_assets.delta.snapshot import Snapshot
 from lakehouse_assets.delta.state import MissingStateError, Standing, StateDraft
+from lakehouse_assets.delta.transaction import Transaction
 from lakehouse_assets.errors import DataError
 from lakehouse_assets.model.dataset import Strategy
 from lakehouse_assets.model.report import Check
@@ -24,6 +26,8 @@ from lakehouse_assets.refresh.cursors import Input
 from lakehouse_assets.refresh.decisions import Decision, Movement, decide_view
 from lakehouse_assets.refresh.estimates import estimate
 from lakehouse_assets.refresh.increment import Increment
+from lakehouse_assets.refresh.quarantine import Quarantine
+from lakehouse_assets.refresh.screen import Screen, standing_checks
 from lakehouse_assets.refresh.step import Done, committed
 from lakehouse_assets.refresh.target import Target
 
@@ -43,10 +47,13 @@ class ViewStep:
         cursors = stored.get("inputs", []) if stored.get("kind") == "view" else []
         cursors = cursors if len(cursors) == len(inputs) else [None] * len(inputs)
         self.inputs: Sequence[Input] = [Input(*pair) for pair in zip(inputs, cursors, strict=True)]
+        self.rules = Rules(target.name, dataset.expect)
         query = self._read()
         # Only then is a removed row sure to come out as it is stored.
         self._is_repeatable = not query.calls_python and not dataset.version
-        self.plan = plan = None if query.root is None else ViewPlan(query.root)
+        self.plan = plan = (
+            None if query.root is None else ViewPlan(query.root, is_stored=not dataset.expect)
+        )
         self._columns = (
             plan.source_columns
             if plan
@@ -74,7 +81,7 @@ class ViewStep:
                 f"{target.name}: its function reads a file itself, and a change to that file "
                 "alone refreshes nothing. Make it an input, with lh.bronze or lh.external."
             )
-        self.checks: Mapping[str, Check] = {}
+        self.checks: Mapping[str, Check] = standing_checks(self.rules, stored)
         self.follows_changes = plan is not None and strategy != "rebuild"
         self.work: object = self._definition, [each.cursor["files"] for each in self.inputs]
         is_new_code = stored.get("fingerprint") != self._definition["fingerprint"]
@@ -97,8 +104,9 @@ class ViewStep:
         return self._rebuild(decision)
 
     def plain_rows(self) -> pl.LazyFrame:
-        """The function over its whole inputs, by Polars alone."""
-        return call(self._function, [scan(each.snapshot) for each in self.inputs])
+        """The function over its whole inputs, by Polars alone, with the rules' flags."""
+        inputs = [scan(each.snapshot) for each in self.inputs]
+        return self.rules.flagged(call(self._function, inputs))
 
     def settled_rows(self) -> tuple[pl.LazyFrame, Mapping[Keyed, pl.DataFrame]]:
         """The same, with ties broken as every refresh breaks them, and with helper state."""
@@ -107,7 +115,8 @@ class ViewStep:
         return evaluate(self.plan, lambda number, names: scan(self.inputs[number].snapshot, names))
 
     def _read(self) -> Query:
-        return read_query(self._function, [each.snapshot.metadata.schema for each in self.inputs])
+        schemas = [each.snapshot.metadata.schema for each in self.inputs]
+        return read_query(self._function, schemas, self.rules.flagged)
 
     def _apply_changes(self) -> Done:
         plan, target = self.plan, self._target
@@ -116,41 +125,51 @@ class ViewStep:
             node: KeyedRows(target.log, list(node.keys), self._stored["state"][name])
             for node, name in plan.stateful.items()
         }
-        increment = Increment(plan, self.inputs, helpers)
+        screen = Screen(target, self._stored)
+        increment = Increment(plan, self.inputs, helpers, screen)
         with target.extending({}, target.dataset.keys) as transaction:
             helpers |= increment.stage(transaction, target.dataset.keys, self._is_repeatable)
-            transaction.state = self._state(helpers)
             reason = " ".join([self.decision.reason, *increment.notes()])
-            return committed(transaction, replace(self.decision, reason=reason))
+            return self._commit(transaction, replace(self.decision, reason=reason), helpers, screen)
 
     def _rebuild(self, decision: Decision) -> Done:
         target, keys = self._target, self._target.dataset.keys
         rows, states = self.settled_rows()
-        if missing := [key for key in keys if key not in rows.collect_schema()]:
+        schema, screen = self.rules.kept(rows).collect_schema(), Screen(target, {})
+        if missing := [key for key in keys if key not in schema]:
             raise DataError(
                 f'{target.name}: the key column "{missing[0]}" is not among the function\'s '
-                f"columns: {rows.collect_schema().names()}."
+                f"columns: {schema.names()}."
             )
-        with target.replacing(rows.collect_schema(), keys) as transaction:
-            replace_rows(transaction, rows, keys)
-            transaction.state = self._state(
-                {
-                    node: KeyedRows(target.log, list(node.keys)).replacing(transaction, state)
-                    for node, state in states.items()
-                }
-            )
-            return committed(transaction, decision)
+        with target.replacing(schema, keys) as transaction:
+            screen.insert(transaction, rows)
+            supersede(transaction, keys)
+            helpers = {
+                node: KeyedRows(target.log, list(node.keys)).replacing(transaction, state)
+                for node, state in states.items()
+            }
+            return self._commit(transaction, decision, helpers, screen)
 
-    def _state(self, helpers: Mapping[Keyed, KeyedRows]) -> StateDraft:
+    def _commit(
+        self,
+        transaction: Transaction,
+        decision: Decision,
+        helpers: Mapping[Keyed, KeyedRows],
+        screen: Screen,
+    ) -> Done:
         names = self.plan.stateful if self.plan else {}
-        return StateDraft(
+        transaction.state = StateDraft(
             {
                 "kind": "view",
                 **self._definition,
                 "inputs": [each.cursor for each in self.inputs],
                 "state": {name: list(helpers[node].parts) for node, name in names.items()},
+                **screen.stage(transaction),
             }
         )
+        self.checks = screen.checks
+        self.warnings += screen.warnings()
+        return committed(transaction, decision)
 
     def _describe(self, fingerprint: str, plan_digest: str) -> Json:
         def column(number: int, name: str) -> list[str]:
@@ -158,7 +177,9 @@ class ViewStep:
             return [name, found.physical_name, str(found.dtype)]
 
         layout = self.plan.state_layout if self.plan else None
+        rules = [(rule.name, rule.action, rule.expr) for rule in self.rules.all]
         return {
+            "rules": digests_for(self._function).of_value(rules) if rules else None,
             "fingerprint": fingerprint,
             "reads": digest_of(
                 [[column(n, c) for c in names] for n, names in self._columns.items()]
@@ -177,7 +198,10 @@ class ViewStep:
             return "No helper state says that a refresh of this view wrote the table."
         if self._standing.edited:
             return f"Another writer changed the view, in {self._standing.edited}."
+        if "quarantine" in stored and (quarantine := Quarantine.of(target)).is_spoilt:
+            return f"Another writer changed or removed {quarantine.table.name}."
         causes = {
+            "rules": "Its expectations changed.",
             "fingerprint": "Its version changed."
             if target.dataset.version
             else "Its function changed.",

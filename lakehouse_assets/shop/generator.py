@@ -62,8 +62,11 @@ class Shop:
         frames = []
         for age, op, status, applies in events:
             delay = pl.when(self._draw(order, f"late{age}", 20) == 0).then(DAYS_LATE).otherwise(0)
+            # A till now and then loses the quantity.
+            is_garbled = self._draw(order, f"garbled{age}", 500) == 0
             frames.append(
                 orders.filter(applies, placed + age + delay == day).with_columns(
+                    quantity=pl.when(is_garbled).then(0).otherwise("quantity"),
                     status=pl.lit(status),
                     updated_at=pl.col("ordered_at") + timedelta(days=age),
                     op=pl.lit(op),

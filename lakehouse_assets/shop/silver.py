@@ -11,6 +11,10 @@ from lakehouse_assets.shop.bronze import MONEY, raw_customers, raw_orders, raw_p
     write=lh.Upsert(
         keys=["order_id"], sequence_by="updated_at", delete_when=pl.col("op") == "d", exclude=["op"]
     ),
+    expect=[
+        lh.fail("has_an_id", pl.col("order_id").is_not_null()),
+        lh.quarantine("quantity_is_positive", pl.col("quantity") > 0),
+    ],
 )
 def orders(raw: pl.LazyFrame) -> pl.LazyFrame:
     """One row for each order. A late event never overwrites a newer one."""
@@ -37,6 +41,14 @@ def customers(raw: pl.LazyFrame) -> pl.LazyFrame:
         "region",
         "updated_at",
     )
+
+
+@lh.silver(
+    raw_customers, write=lh.Scd2(["customer_id"], sequence_by="updated_at", track=["region"])
+)
+def customer_history(raw: pl.LazyFrame) -> pl.LazyFrame:
+    """Where each customer has lived, from `valid_from` until `valid_to`."""
+    return raw.select("customer_id", "name", "region", "updated_at")
 
 
 @lh.silver(raw_products, write=lh.Upsert(keys=["product_id"]))

@@ -135,7 +135,7 @@ def test_function_that_looks_across_rows_is_refused_with_advice(lake, function):
             (1, 1, "a"),
             "whose order Delta does not keep",
         ),
-        (upserted(exclude=["op"]), (1, 1, "a"), 'exclude names "op"'),
+        (upserted(exclude=["op"]), (1, 1, "a"), 'exclude column "op"'),
         (upserted(delete_when=pl.col("op") == "d"), (1, 1, "a"), 'delete_when.*"op"'),
         (
             upserted(function=lambda rows: 1 / 0),

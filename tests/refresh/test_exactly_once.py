@@ -24,6 +24,25 @@ def current(raw):
     return raw.select("id", "seq", "op")
 
 
+@lh.silver(
+    RAW,
+    write=lh.Scd2(["id"], sequence_by="seq"),
+    expect=lh.quarantine("no_delete", pl.col("op") != "d"),
+)
+def history(raw):
+    return raw.select("id", "seq", "op")
+
+
+@lh.gold(current, expect=lh.quarantine("revised", pl.col("seq") > 1))
+def revised(current):
+    return current.select("id", "seq")
+
+
+@lh.silver(RAW, write=lh.Append(), expect=lh.quarantine("odd", pl.col("id") % 2 == 1))
+def odd(raw):
+    return raw.select("id", "seq")
+
+
 @lh.gold(current)
 def total(current):
     return current.select(pl.col("seq").sum(), pl.len())
@@ -37,17 +56,11 @@ def tables(lake):
     return [rows_of(lake, table) for table in (log, current, total)]
 
 
-@pytest.mark.parametrize(
-    "fault", [OSError("No space left on device"), Killed()], ids=["error", "kill"]
-)
-@pytest.mark.parametrize("lands", [False, True], ids=["before", "after"])
-def test_fault_at_any_write_loses_and_doubles_nothing(lake, tmp_path, monkeypatch, fault, lands):
-    land(tmp_path, "1.csv", "id,seq,op\n1,1,c\n2,1,c\n3,1,c\n")
-    lake.refresh(log, total)
-    land(tmp_path, "2.csv", "id,seq,op\n1,5,d\n2,2,u\n4,1,c\n")
+def after_each_fault(folder, monkeypatch, fault, lands, datasets):
+    """Copies of the lake, each stopped at another write of a refresh and then refreshed."""
     for step in itertools.count():
-        shutil.copytree(tmp_path / "lake", root := tmp_path / f"lake{step}")
-        copy, writes = lh.Lakehouse(root, tmp_path / "landing"), []
+        shutil.copytree(folder / "lake", root := folder / f"lake{step}")
+        copy, writes = lh.Lakehouse(root, folder / "landing"), []
 
         def faulty(write, step=step, writes=writes):
             def wrapper(*arguments):
@@ -62,16 +75,45 @@ def test_fault_at_any_write_loses_and_doubles_nothing(lake, tmp_path, monkeypatc
         with monkeypatch.context() as patch, suppress(Killed, lh.RefreshError):
             for name in ("write", "create", "delete"):
                 patch.setattr(LocalStore, name, faulty(getattr(LocalStore, name)))
-            copy.refresh(log, total, strategy="incremental")
-        copy.refresh(log, total, strategy="incremental")
+            copy.refresh(datasets, strategy="incremental")
+        copy.refresh(datasets, strategy="incremental")
+        yield copy
+        if len(writes) <= step:
+            break
+    assert step > 15
+
+
+@pytest.mark.parametrize(
+    "fault", [OSError("No space left on device"), Killed()], ids=["error", "kill"]
+)
+@pytest.mark.parametrize("lands", [False, True], ids=["before", "after"])
+def test_fault_at_any_write_loses_and_doubles_nothing(lake, tmp_path, monkeypatch, fault, lands):
+    land(tmp_path, "1.csv", "id,seq,op\n1,1,c\n2,1,c\n3,1,c\n")
+    lake.refresh(log, total)
+    land(tmp_path, "2.csv", "id,seq,op\n1,5,d\n2,2,u\n4,1,c\n")
+    for copy in after_each_fault(tmp_path, monkeypatch, fault, lands, [log, total]):
         assert tables(copy) == [
             [(1, 1), (1, 5), (2, 1), (2, 2), (3, 1), (4, 1)],
             [(2, 2, "u"), (3, 1, "c"), (4, 1, "c")],
             [(4, 3)],
         ]
-        if len(writes) <= step:
-            break
-    assert step > 15
+
+
+def test_a_kill_after_any_write_quarantines_each_row_once(lake, tmp_path, monkeypatch):
+    land(tmp_path, "1.csv", "id,seq,op\n1,1,c\n2,1,c\n9,1,d\n")
+    lake.refresh(history, revised)
+    land(tmp_path, "2.csv", "id,seq,op\n1,5,d\n2,2,u\n4,1,c\n")
+    lake.refresh(current)
+    for copy in after_each_fault(tmp_path, monkeypatch, Killed(), True, [history, revised]):
+        assert rows_of(copy, history) == [
+            (1, 1, "c", 1, None),
+            (2, 1, "c", 1, 2),
+            (2, 2, "u", 2, None),
+            (4, 1, "c", 1, None),
+        ]
+        assert [row[0] for row in rows_of(copy, "silver.history_quarantine")] == [1, 9]
+        assert rows_of(copy, revised) == [(2, 2)]
+        assert rows_of(copy, "gold.revised_quarantine") == [(4, 1, ["revised"])]
 
 
 def deliver_and_refresh(folder, worker):
@@ -79,7 +121,7 @@ def deliver_and_refresh(folder, worker):
     for number in range(6):
         draft = land(folder, f".{worker}", f"id,seq,op\n{number},{worker},u\n")
         draft.rename(draft.with_name(f"{worker}-{number}.csv"))
-        lake.refresh(log, total)
+        lake.refresh(log, total, odd)
 
 
 def test_processes_that_refresh_at_once_write_each_row_once(lake, tmp_path):
@@ -91,3 +133,5 @@ def test_processes_that_refresh_at_once_write_each_row_once(lake, tmp_path):
         [(number, 2, "u") for number in range(6)],
         [(12, 6)],
     ]
+    held = [row[:2] for row in rows_of(lake, "silver.odd_quarantine")]
+    assert held == sorted(itertools.product((0, 2, 4), range(3)))

@@ -34,6 +34,11 @@ def without_selectors(expression: pl.Expr, schema: pl.Schema) -> pl.Expr:
     return expression if named == raw else encode_expression(named)
 
 
+def columns_of(expression: pl.Expr, schema: pl.Schema) -> set[str]:
+    """The columns that a row-wise expression reads."""
+    return columns_read(resolved(decode_expression(expression), schema), schema)
+
+
 def resolved(
     raw: Raw, schema: pl.Schema, names_of: Callable[[Raw], list[str]] | None = None
 ) -> Raw:

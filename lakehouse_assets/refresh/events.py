@@ -1,0 +1,87 @@
+"""A function's rows as events about keys, checked and put in order."""
+
+from collections.abc import Sequence
+
+import polars as pl
+
+from lakehouse_assets.algebra.arrival import ARRIVAL, BATCH, LANE, ROW
+from lakehouse_assets.algebra.dsl.expressions import is_row_wise, without_selectors
+from lakehouse_assets.algebra.multisets import having_keys
+from lakehouse_assets.delta.failures import summary
+from lakehouse_assets.delta.merging import IS_DELETE, check_keys, check_unique
+from lakehouse_assets.errors import DataError, DeclarationError
+from lakehouse_assets.model.writes import ByKey, Scd2
+
+
+def check_columns(table: str, write: ByKey, schema: pl.Schema) -> None:
+    track = write.track or () if isinstance(write, Scd2) else ()
+    options = {"keys": write.keys, "sequence_by": write.sequence_by, "exclude": write.exclude}
+    for option, names in (options | {"track": track}).items():
+        if missing := [name for name in names if name not in schema]:
+            what = "the key column" if option == "keys" else f"the {option} column"
+            raise DataError(
+                f'{table}: {what} "{missing[0]}" is not among the function\'s columns: '
+                f"{schema.names()}."
+            )
+    for name in write.sequence_by:
+        if isinstance(dtype := schema[name], pl.Enum) or dtype.is_nested():
+            raise DataError(
+                f'{table}: the sequence_by column "{name}" is {dtype}, whose order Delta does '
+                "not keep. Use numbers, text or times; sequence_by takes several columns."
+            )
+
+
+def is_delete(table: str, write: ByKey, schema: pl.Schema) -> pl.Expr:
+    if write.delete_when is None:
+        return pl.lit(False)
+    try:
+        pl.DataFrame(schema=schema).filter(write.delete_when)
+    except pl.exceptions.PolarsError as error:
+        raise DataError(
+            f"{table}: delete_when does not fit the function's rows. {summary(error)}"
+        ) from None
+    if not is_row_wise(write.delete_when, schema):
+        raise DeclarationError(f"{table}: delete_when must look at each row on its own.")
+    return without_selectors(write.delete_when, schema).fill_null(False)
+
+
+class Events:
+    """`rows` has the function's columns, `IS_DELETE` and `ARRIVAL`."""
+
+    def __init__(self, table: str, write: ByKey, rows: pl.DataFrame) -> None:
+        self.table, self.write, self.rows = table, write, rows
+        given = rows.drop(IS_DELETE, *ARRIVAL)
+        check_keys(table, given, write.keys)
+        for name in write.sequence_by:
+            if count := given[name].null_count():
+                raise DataError(
+                    f'{table}: the sequence_by column "{name}" is null in {count} row(s), so they '
+                    "have no place in the order. Fill it in, or filter those rows out."
+                )
+        self.schema = given.drop(write.exclude).schema
+
+    def has_ties(self) -> bool:
+        places = self.rows.select(*self.write.keys, *self.write.sequence_by).n_unique()
+        return places < self.rows.height and places < self.rows.drop(ARRIVAL).n_unique()
+
+    def last_of_each(
+        self, values: pl.DataFrame, group: Sequence[str], order: Sequence[str] = ()
+    ) -> pl.DataFrame:
+        """Of `values`, a row for each event, each group's highest in `order` or last to arrive."""
+        events = values.hstack(self.rows.select(IS_DELETE, *ARRIVAL))
+        repeated = events.select(group).is_duplicated()
+        if not repeated.any():
+            return events.drop(ARRIVAL)
+        # The events that come of one input row keep the order that the function gave them.
+        ordered = events.filter(repeated).sort(*order, BATCH, ROW, maintain_order=True)
+        latest = ordered.unique(group, keep="last")
+        if ordered[LANE].n_unique() > 1:
+            rivals = having_keys(ordered, latest.select(*group, *order, BATCH))
+            lanes = rivals.select(*group, LANE).unique()
+            advice = (
+                "Its rows came in one commit, in different partitions, so none is the last. "
+                f"Give {self.write.label} a sequence_by that tells them apart."
+            )
+            tied = lanes.filter(lanes.select(group).is_duplicated())
+            check_unique(self.table, tied.select(self.write.keys), advice)
+        return pl.concat([events.filter(~repeated), latest]).drop(ARRIVAL)

@@ -1,0 +1,183 @@
+"""Publishing the rows that a refresh set aside to `<table>_quarantine`, exactly once.
+
+A refresh stages them, and its commit names them as a batch: "the quarantine table at the version
+`on`, where it had the token `after`, and then these rows". The batch is published after that
+commit, or else before the next refresh. The quarantine table's own state has the token of the
+last batch that it took.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import polars as pl
+
+from lakehouse_assets.algebra.multisets import take_matching
+from lakehouse_assets.delta.actions import Json
+from lakehouse_assets.delta.committing import attempts
+from lakehouse_assets.delta.history import past_snapshot
+from lakehouse_assets.delta.keyed import scan_part
+from lakehouse_assets.delta.log import Log
+from lakehouse_assets.delta.replacing import replace_rows
+from lakehouse_assets.delta.restoring import restore, restored_metadata
+from lakehouse_assets.delta.scanning import collect_keys
+from lakehouse_assets.delta.snapshot import Snapshot, find_snapshot
+from lakehouse_assets.delta.state import MissingStateError, Standing, StateDraft, standing
+from lakehouse_assets.delta.store import open_store
+from lakehouse_assets.delta.transaction import Transaction
+from lakehouse_assets.errors import ConflictError, DeclarationError, HistoryError
+from lakehouse_assets.model.dataset import QUARANTINE, Dataset
+from lakehouse_assets.model.report import Report
+from lakehouse_assets.refresh.target import Target
+
+_ATTEMPTS = 12
+_PUBLISH = "QUARANTINE"
+
+
+def quarantine_of(dataset: Dataset) -> Dataset:
+    return Dataset(
+        name=dataset.name + QUARANTINE,
+        layer=dataset.layer,
+        deletion_vectors=dataset.deletion_vectors,
+    )
+
+
+def batch_of(owner: Target) -> Json:
+    return dict(_standing(owner).content.get("quarantine", {}))
+
+
+@dataclass(frozen=True, eq=False)
+class Quarantine:
+    """The quarantine table as it stands, beside the batch that its owner last committed."""
+
+    owner: Target
+    table: Target
+
+    @classmethod
+    def of(cls, owner: Target) -> Self:
+        dataset, store = quarantine_of(owner.dataset), owner.log.store
+        log = Log(dataset.name, open_store(store.uri + QUARANTINE, store.options))
+        return cls(owner, Target(dataset, log, find_snapshot(log), owner.retention))
+
+    @property
+    def batch(self) -> Json:
+        return batch_of(self.owner)
+
+    @cached_property
+    def token(self) -> str | None:
+        snapshot, content = self.table.snapshot, _standing(self.table).content
+        if snapshot and content.get("kind") != "quarantine" and not self.batch and snapshot.files:
+            raise DeclarationError(
+                f"{self.owner.name}: its quarantine table would be {self.table.name}, but another "
+                "table lies there. Move that away, or rename the dataset."
+            )
+        return content.get("token")
+
+    @property
+    def is_behind(self) -> bool:
+        return bool(self.batch) and self.token != self.batch["token"]
+
+    @property
+    def follows_on(self) -> bool:
+        """Whether the batch can be published as it is."""
+        return bool(self.batch["replaces"]) or self.token == self.batch["after"]
+
+    @property
+    def is_spoilt(self) -> bool:
+        """Whether it differs, or will, from what the refreshes put there."""
+        if self.is_behind and self.batch["replaces"]:
+            return False
+        is_lost = self.is_behind and not self.follows_on
+        return is_lost or bool(self.batch and _standing(self.table).edited)
+
+    def report(self, before: Snapshot | None) -> Report:
+        if (now := self.table.snapshot) is None:
+            return Report(mode="skip", reason=f"Waiting for {self.owner.name}.")
+        commits = map(now.log.commit, range(before.version + 1 if before else 0, now.version + 1))
+        metrics = [it.info["operationMetrics"] for it in commits if it.operation == _PUBLISH]
+        return Report(
+            mode="incremental" if metrics else "skip",
+            reason=f"The rows that the rules of {self.owner.name} set aside.",
+            version=now.version,
+            rows=now.rows,
+            rows_added=sum(int(each["numRowsAdded"]) for each in metrics),
+            rows_removed=sum(int(each["numRowsRemoved"]) for each in metrics),
+        )
+
+    def locate(self, rows: pl.DataFrame) -> pl.DataFrame:
+        assert self.table.snapshot is not None
+        return take_matching(collect_keys(self.table.snapshot, rows), rows)
+
+
+def publish(owner: Target) -> list[str]:
+    """Bring the quarantine table to where its owner says it should be. Gives warnings."""
+    for is_last in attempts(_ATTEMPTS if batch_of(owner) else 0):
+        quarantine = Quarantine.of(owner)
+        if quarantine.is_behind and not quarantine.follows_on:
+            # It may be ahead instead. Read after it, the owner shows which.
+            owner = replace(owner, snapshot=find_snapshot(owner.log))
+            quarantine = Quarantine(owner, quarantine.table)
+        try:
+            return _publish(quarantine)
+        except ConflictError:
+            if is_last:
+                raise
+    return []
+
+
+def _publish(quarantine: Quarantine) -> list[str]:
+    if not quarantine.batch:
+        return []
+    table, batch, warnings = quarantine.table, quarantine.batch, []
+    if not quarantine.is_behind:
+        if table.has_other_properties:
+            with table.extending({}) as transaction:
+                transaction.commit("SET TBLPROPERTIES")
+        return []
+    if not quarantine.follows_on:
+        if quarantine.owner.dataset.kind == "view":
+            return []  # It is spoilt, so the view is rebuilt.
+        try:
+            table = replace(table, snapshot=_taken_back(table.snapshot, batch))
+        except HistoryError as error:
+            warnings.append(
+                f"{table.name}: it could not follow {quarantine.owner.name} back to an earlier "
+                f"version, so rows that are taken in again may be there twice. {error}"
+            )
+    log = quarantine.owner.log
+    added = [scan_part(log, part) for part in batch["added"]]
+    rows, edited = pl.concat(added), None
+    begin = table.replacing if batch["replaces"] else table.extending
+    with begin(rows.collect_schema()) as transaction:
+        if batch["replaces"]:
+            replace_rows(transaction, rows)
+        else:
+            edited = _standing(table).edited
+            for part in batch["removed"]:
+                transaction.delete(quarantine.locate(scan_part(log, part).collect()))
+            transaction.insert(rows)
+        transaction.state = StateDraft({"kind": "quarantine", "token": batch["token"]}, edited)
+        transaction.commit(_PUBLISH)
+    return warnings
+
+
+def _taken_back(current: Snapshot | None, batch: Json) -> Snapshot | None:
+    """After a restore of its owner, which will set the same rows aside again."""
+    if current is None or current.metadata.id != batch["on"]["id"]:
+        return current
+    # The oldest version that is left will do, if no batch came before it.
+    version = max(batch["on"]["version"], current.log.listing().oldest_snapshot)
+    earlier = past_snapshot(current.log, version, None)
+    if standing(earlier).content.get("token") != batch["after"]:
+        raise HistoryError(f"Its log starts at version {version}.")
+    with Transaction(current.log, current, restored_metadata(current, earlier)) as transaction:
+        restore(transaction, current, earlier, replay=True)
+        transaction.state = StateDraft({"kind": "quarantine", "token": batch["after"]})
+        return transaction.commit("RESTORE", {"version": str(earlier.version)})
+
+
+def _standing(target: Target) -> Standing:
+    try:
+        return target.standing
+    except MissingStateError:
+        return Standing({})

@@ -1,0 +1,88 @@
+"""Events into each key's history.
+
+Every event is kept as helper state, since one that opened no row matters once a late event falls
+before it. A touched key's history is worked out again from all of its events.
+"""
+
+from collections.abc import Sequence
+
+import polars as pl
+
+from lakehouse_assets.algebra.multisets import differs, lacking_keys, net, take_matching
+from lakehouse_assets.delta.actions import Json
+from lakehouse_assets.delta.fitting import fit
+from lakehouse_assets.delta.keyed import KeyedRows
+from lakehouse_assets.delta.merging import IS_DELETE, put_in_place
+from lakehouse_assets.delta.replacing import replace_rows
+from lakehouse_assets.delta.scanning import PLACE, collect_keys
+from lakehouse_assets.delta.transaction import Transaction
+from lakehouse_assets.errors import DeclarationError
+from lakehouse_assets.model.writes import VALID_FROM, VALID_TO, Scd2
+from lakehouse_assets.refresh.events import Events
+
+# They say how an event came, and differ between any two.
+_ABOUT_DELIVERY = {
+    *("_file", "_delivery", "_row", "_ingested_at"),
+    *("_op", "_position", "_source_ts", "_event"),
+}
+
+
+class History:
+    def __init__(self, events: Events, write: Scd2) -> None:
+        self._events, self._write, self._keys = events, write, list(write.keys)
+        if taken := [name for name in events.schema if name.lower() in (VALID_FROM, VALID_TO)]:
+            raise DeclarationError(
+                f'{events.table}: the function gives a column "{taken[0]}", which lh.Scd2 adds '
+                "itself. Rename it, or name it in exclude."
+            )
+        sequence = write.sequence_by
+        moment = pl.col(sequence[0]) if len(sequence) == 1 else pl.struct(sequence)
+        self._values = events.rows.select(*events.schema, moment.alias(VALID_FROM))
+        self.schema = pl.Schema({**self._values.schema, VALID_TO: self._values.schema[VALID_FROM]})
+
+    def load(self, transaction: Transaction) -> Json:
+        """Start the table over. Gives its part of the table's state, as `merge` does."""
+        events = self._new_events(transaction)
+        replace_rows(transaction, self._spans(transaction, events), [*self._keys, VALID_FROM])
+        return {
+            "events": KeyedRows(transaction.log, self._keys).replacing(transaction, events).parts
+        }
+
+    def merge(self, transaction: Transaction, stored: Json) -> Json:
+        new, keys = self._new_events(transaction), self._keys
+        if new.is_empty() or transaction.snapshot is None:
+            return {"events": stored["events"]}
+        known = KeyedRows(transaction.log, keys, stored["events"], new.schema)
+        touched = new.select(keys).unique()
+        earlier = lacking_keys(known.scan(touched).collect(), new.select(*keys, VALID_FROM))
+        events = pl.concat([earlier, new])
+        found = collect_keys(transaction.snapshot, touched)
+        located = transaction.fit(found.drop(PLACE)).hstack(found.select(PLACE))
+        change = net(self._spans(transaction, events), located.drop(PLACE))
+        outdated = take_matching(located, change.removed)
+        put_in_place(transaction, outdated, change.added, [*keys, VALID_FROM])
+        return {"events": known.replacing(transaction, events).parts}
+
+    def _new_events(self, transaction: Transaction) -> pl.DataFrame:
+        types = {k: v for k, v in transaction.metadata.schema.items() if k != VALID_TO}
+        values = fit(self._events.table, self._values, types)
+        return self._events.last_of_each(values, [*self._keys, VALID_FROM])
+
+    def _spans(self, transaction: Transaction, events: pl.DataFrame) -> pl.DataFrame:
+        untracked = {*self._write.sequence_by, *_ABOUT_DELIVERY, VALID_FROM, IS_DELETE}
+        tracked = self._write.track
+        if tracked is None:
+            tracked = tuple(name for name in events.columns if name not in untracked)
+        return transaction.fit(spans(events, self._keys, tracked))
+
+
+def spans(events: pl.DataFrame, keys: Sequence[str], tracked: Sequence[str]) -> pl.DataFrame:
+    """One row for each run of a key's events that agree on what is tracked: the last of them."""
+    events = events.sort(*keys, VALID_FROM)
+    watched = events.select(*dict.fromkeys([*keys, *tracked, IS_DELETE]))
+    opens = differs(watched, watched.shift(1))
+    first, last = events.filter(opens), events.filter(opens.shift(-1, fill_value=True))
+    is_current = differs(first.select(keys), first.select(keys).shift(-1))
+    ends = pl.when(~is_current).then(first[VALID_FROM].shift(-1))
+    rows = last.with_columns(first[VALID_FROM], ends.alias(VALID_TO))
+    return rows.filter(~pl.col(IS_DELETE)).drop(IS_DELETE)
