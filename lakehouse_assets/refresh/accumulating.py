@@ -27,8 +27,10 @@ from lakehouse_assets.refresh.target import Target
 
 
 class AccumulatingStep:
-    def __init__(self, target: Target, inputs: Sequence[Snapshot], *, reset: bool) -> None:
-        dataset = target.dataset
+    def __init__(
+        self, target: Target, inputs: Sequence[Snapshot], *, reset: bool, erased: pl.Expr | None
+    ) -> None:
+        dataset, self._erased = target.dataset, erased
         assert dataset.function is not None
         self._target, self._function, self._write = target, dataset.function, dataset.write
         self._stored = self._stored_state(reset=reset)
@@ -104,7 +106,7 @@ class AccumulatingStep:
             return new_rows.from_bronze(first, self._stored.get("deliveries"), whole=is_whole)
         if not self._target.dataset.reads_feed:
             if self._stored:
-                return new_rows.from_feed(first.changes)
+                return new_rows.from_feed(first.changes, self._erased)
             return new_rows.from_snapshot(first.snapshot)
         if not self._stored:
             try:

@@ -67,7 +67,7 @@ def from_snapshot(snapshot: Snapshot) -> NewRows:
     )
 
 
-def from_feed(changes: Changes) -> NewRows:
+def from_feed(changes: Changes, erased: pl.Expr | None = None) -> NewRows:
     snapshot = changes.snapshot
     if changes.only_adds:
         return NewRows(_by_commit(changes.scan(), snapshot))
@@ -77,6 +77,7 @@ def from_feed(changes: Changes) -> NewRows:
         return net(feed.filter(adds).select(columns), feed.filter(removes).select(columns)).removed
 
     deleted = removed_after_netting(*(pl.col(CHANGE_TYPE) == kind for kind in (INSERT, DELETE)))
+    deleted = deleted if erased is None else deleted.remove(erased)
     is_loss = deleted.height and removed_after_netting(IS_ADDED, ~IS_ADDED).height
     rows = _by_commit(_still_added(feed, snapshot).lazy(), snapshot)
     return NewRows(rows, deleted if is_loss else None)

@@ -55,22 +55,27 @@ class Runner:
         retention: RetentionPolicy | None = None,
     ) -> None:
         self.catalog = Catalog(absolute(root), storage_options)
-        self._landing = absolute(default_landing() if landing is None else landing)
+        self.landing = absolute(default_landing() if landing is None else landing)
         self._retention = retention
 
     def refresh_table(
-        self, dataset: Dataset, strategy: Strategy | None = None, reset: bool = False
+        self,
+        dataset: Dataset,
+        strategy: Strategy | None = None,
+        reset: bool = False,
+        erased: pl.Expr | None = None,
     ) -> Report:
+        """`erased` picks deletes in an accumulating table's input that are no error."""
         started = time.perf_counter()
         _logger.info("Refreshing %s", dataset.name)
         warnings = []
         with _blamed_on(dataset):
             for is_last in attempts(_ATTEMPTS):
                 # The table is opened before its inputs, so they are never behind its cursors.
-                target = self._target(dataset)
+                target = self.target(dataset)
                 warnings += publish(target)
                 try:
-                    step = self._step(target, strategy, reset)
+                    step = self._step(target, strategy, reset, erased)
                     done = self._carry_out(target, step)
                     break
                 except _AwaitedError as awaited:
@@ -88,7 +93,7 @@ class Runner:
     def publish_quarantine(self, dataset: Dataset, before: Snapshot | None) -> Report:
         """Gives what has happened to the quarantine table since it stood at `before`."""
         with _blamed_on(dataset):
-            target = self._target(dataset)
+            target = self.target(dataset)
             publish(target)
             return Quarantine.of(target).report(before)
 
@@ -97,7 +102,7 @@ class Runner:
     ) -> tuple[Report, bool]:
         """The decision for the inputs as they stand, and whether their changes can be applied."""
         with _blamed_on(dataset):
-            target = self._target(dataset)
+            target = self.target(dataset)
             try:
                 step = self._step(target, strategy, reset)
             except _AwaitedError as awaited:
@@ -107,7 +112,7 @@ class Runner:
     def verify_table(self, dataset: Dataset) -> dict[str, Verdict]:
         """For the view, and for its quarantine table if it has one."""
         with _blamed_on(dataset):
-            target = self._target(dataset)
+            target = self.target(dataset)
             if target.snapshot is None:
                 return {dataset.name: ("It has not been built yet.", None)}
             step = ViewStep(target, self._consumed_inputs(target), "auto", reset=False)
@@ -120,7 +125,7 @@ class Runner:
     def pending_work(self, dataset: Dataset) -> str | None:
         """None if the table is current; else a token that lasts as long as the work is the same."""
         with _blamed_on(dataset):
-            target = self._target(dataset)
+            target = self.target(dataset)
             try:
                 step = self._step(target, None, False)
             except _AwaitedError:
@@ -150,18 +155,20 @@ class Runner:
     def _log(self, dataset: Dataset) -> Log:
         return self.catalog.named(dataset.name, dataset.uri)
 
-    def _target(self, dataset: Dataset) -> Target:
+    def target(self, dataset: Dataset) -> Target:
         if dataset.kind == "external":
             raise DeclarationError(f"{dataset.name}: it is external, so we never write to it.")
         log = self._log(dataset)
         return Target(dataset, log, find_snapshot(log), self._retention)
 
-    def _step(self, target: Target, strategy: Strategy | None, reset: bool) -> Step:
+    def _step(
+        self, target: Target, strategy: Strategy | None, reset: bool, erased: pl.Expr | None = None
+    ) -> Step:
         dataset = target.dataset
         if dataset.kind == "bronze":
             if reset:
                 raise DeclarationError(f"{dataset.name}: a bronze table cannot be reset.")
-            return bronze_step(target, self._landing, self.catalog.options)
+            return bronze_step(target, self.landing, self.catalog.options)
         pinned: dict[str, Snapshot] = {}
         for source in dataset.inputs:
             if source.name not in pinned:
@@ -172,7 +179,7 @@ class Runner:
         inputs = [pinned[source.name] for source in dataset.inputs]
         if dataset.kind == "view":
             return ViewStep(target, inputs, strategy or dataset.strategy, reset=reset)
-        return AccumulatingStep(target, inputs, reset=reset)
+        return AccumulatingStep(target, inputs, reset=reset, erased=erased)
 
     def _carry_out(self, target: Target, step: Step) -> Done:
         is_skip = step.decision.mode == "skip"

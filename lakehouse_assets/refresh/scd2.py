@@ -4,8 +4,6 @@ Every event is kept as helper state, since one that opened no row matters once a
 before it. A touched key's history is worked out again from all of its events.
 """
 
-from collections.abc import Sequence
-
 import polars as pl
 
 from lakehouse_assets.algebra.multisets import differs, lacking_keys, net, take_matching
@@ -43,41 +41,52 @@ class History:
     def load(self, transaction: Transaction) -> Json:
         """Start the table over. Gives its part of the table's state, as `merge` does."""
         events = self._new_events(transaction)
-        replace_rows(transaction, self._spans(transaction, events), [*self._keys, VALID_FROM])
+        replace_rows(transaction, _spans(self._write, events), [*self._keys, VALID_FROM])
         return {
             "events": KeyedRows(transaction.log, self._keys).replacing(transaction, events).parts
         }
 
     def merge(self, transaction: Transaction, stored: Json) -> Json:
         new, keys = self._new_events(transaction), self._keys
-        if new.is_empty() or transaction.snapshot is None:
+        if new.is_empty():
             return {"events": stored["events"]}
         known = KeyedRows(transaction.log, keys, stored["events"], new.schema)
         touched = new.select(keys).unique()
         earlier = lacking_keys(known.scan(touched).collect(), new.select(*keys, VALID_FROM))
         events = pl.concat([earlier, new])
-        found = collect_keys(transaction.snapshot, touched)
-        located = transaction.fit(found.drop(PLACE)).hstack(found.select(PLACE))
-        change = net(self._spans(transaction, events), located.drop(PLACE))
-        outdated = take_matching(located, change.removed)
-        put_in_place(transaction, outdated, change.added, [*keys, VALID_FROM])
+        rewrite(transaction, self._write, touched, events)
         return {"events": known.replacing(transaction, events).parts}
 
     def _new_events(self, transaction: Transaction) -> pl.DataFrame:
-        types = {k: v for k, v in transaction.metadata.schema.items() if k != VALID_TO}
+        types = {k: v for k, v in event_schema(transaction).items() if k != IS_DELETE}
         values = fit(self._events.table, self._values, types)
         return self._events.last_of_each(values, [*self._keys, VALID_FROM])
 
-    def _spans(self, transaction: Transaction, events: pl.DataFrame) -> pl.DataFrame:
-        untracked = {*self._write.sequence_by, *_ABOUT_DELIVERY, VALID_FROM, IS_DELETE}
-        tracked = self._write.track
-        if tracked is None:
-            tracked = tuple(name for name in events.columns if name not in untracked)
-        return transaction.fit(spans(events, self._keys, tracked))
+
+def event_schema(transaction: Transaction) -> dict[str, pl.DataType]:
+    """An event has its sequence in `valid_from`."""
+    columns = {k: v for k, v in transaction.metadata.schema.items() if k != VALID_TO}
+    return columns | {IS_DELETE: pl.Boolean()}
 
 
-def spans(events: pl.DataFrame, keys: Sequence[str], tracked: Sequence[str]) -> pl.DataFrame:
+def rewrite(
+    transaction: Transaction, write: Scd2, touched: pl.DataFrame, events: pl.DataFrame
+) -> None:
+    """Give the touched keys the history that follows from all of their events."""
+    assert transaction.snapshot is not None
+    found = collect_keys(transaction.snapshot, touched)
+    located = transaction.fit(found.drop(PLACE)).hstack(found.select(PLACE))
+    change = net(transaction.fit(_spans(write, events)), located.drop(PLACE))
+    outdated = take_matching(located, change.removed)
+    put_in_place(transaction, outdated, change.added, [*write.keys, VALID_FROM])
+
+
+def _spans(write: Scd2, events: pl.DataFrame) -> pl.DataFrame:
     """One row for each run of a key's events that agree on what is tracked: the last of them."""
+    keys, tracked = write.keys, write.track
+    if tracked is None:
+        untracked = {*write.sequence_by, *_ABOUT_DELIVERY, VALID_FROM}
+        tracked = tuple(name for name in events.columns if name not in untracked)
     events = events.sort(*keys, VALID_FROM)
     watched = events.select(*dict.fromkeys([*keys, *tracked, IS_DELETE]))
     opens = differs(watched, watched.shift(1))

@@ -1,0 +1,82 @@
+"""`lakehouse erase`."""
+
+import sys
+from contextlib import redirect_stdout
+
+import click
+import polars as pl
+
+from lakehouse_assets.cli import options
+from lakehouse_assets.cli.output import print_records
+from lakehouse_assets.cli.project import open_project
+from lakehouse_assets.errors import DeclarationError
+
+
+@click.command(cls=options.Command, short_help="Take rows out of every table, and off the disk.")
+@click.argument("condition")
+@click.option(
+    "--in",
+    "own",
+    nargs=2,
+    multiple=True,
+    metavar="TABLE CONDITION",
+    help="Another condition for this table. May be repeated.",
+)
+@click.option(
+    "--except",
+    "exempt",
+    multiple=True,
+    metavar="TABLE",
+    help="This table holds none of the data. May be repeated.",
+)
+@click.option("--dry-run", is_flag=True, help="Count the rows and list the files; change nothing.")
+@click.option("--force", is_flag=True, help="Keep no history for other pipelines that are behind.")
+@options.file
+@options.root
+@options.landing
+@options.output
+def erase(
+    condition: str,
+    own: tuple[tuple[str, str], ...],
+    exempt: tuple[str, ...],
+    dry_run: bool,
+    force: bool,
+    file: str | None,
+    root: str | None,
+    landing: str | None,
+    output: str,
+) -> None:
+    """Erase the rows that meet CONDITION, such as "customer_id = 7", from the whole pipeline.
+
+    It cannot be undone: the tables concerned lose all their earlier versions.
+    """
+    where = _parsed(condition)
+    tables = {**dict.fromkeys(exempt), **{name: _parsed(text) for name, text in own}}
+    opened = open_project(file, root, landing)
+    with redirect_stdout(sys.stderr):
+        done = opened.lake.erase(
+            opened.project.datasets, where=where, tables=tables, force=force, dry_run=dry_run
+        )
+    if output == "table":
+        for name, count in done.rows.items():
+            found = "follows its inputs" if count is None else f"{count:,} row(s)"
+            click.echo(f"{name:{max(map(len, done.rows))}}  {found}")
+        click.echo("\nNothing was changed." if dry_run else "\nErased.")
+        if done.files:
+            click.echo("These landed files still hold the data, or cannot be read. Delete them:")
+            click.echo("\n".join(done.files))
+    else:
+        records = [{"kind": "table", "name": k, "rows": count} for k, count in done.rows.items()]
+        records += [{"kind": "file", "name": name, "rows": None} for name in done.files]
+        print_records(records, output)
+    for warning in done.warnings:
+        click.echo(f"Warning: {warning}", err=True)
+
+
+def _parsed(text: str) -> pl.Expr:
+    try:
+        return pl.sql_expr(text)
+    except pl.exceptions.PolarsError as error:
+        raise DeclarationError(
+            f'{text!r} is not a condition: {error}. Write SQL, such as "customer_id = 7".'
+        ) from None

@@ -1,0 +1,1 @@
+"""Taking someone's rows out of every table, and then off the disk."""

@@ -1,0 +1,26 @@
+"""The landed files that still hold the rows."""
+
+from collections.abc import Iterator, Mapping
+
+import polars as pl
+
+from lakehouse_assets.algebra.nodes import conformed
+from lakehouse_assets.errors import BadFileError
+from lakehouse_assets.ingest.files import read_file
+from lakehouse_assets.ingest.landing import LandedFile
+from lakehouse_assets.model.sources import Files, is_reserved
+
+
+def files_holding(
+    source: Files, files: list[LandedFile], schema: Mapping[str, pl.DataType], where: pl.Expr
+) -> Iterator[str]:
+    """Each is read, since bronze forgets a pruned row's file. One that cannot be read counts."""
+    known = {name: dtype for name, dtype in schema.items() if not is_reserved(name)}
+    for file in files:
+        named = pl.lit(file.name).alias("_file")
+        chunks = (rows.lazy().with_columns(named) for rows in read_file(source, file, known))
+        try:
+            if any(conformed(rows, schema).filter(where).collect().height for rows in chunks):
+                yield file.name
+        except (BadFileError, pl.exceptions.PolarsError):
+            yield file.name

@@ -1,0 +1,78 @@
+"""Which tables can hold the rows, and how to find them there. Nothing here does I/O."""
+
+from collections.abc import Mapping, Sequence
+
+import polars as pl
+
+from lakehouse_assets.algebra.dsl.expressions import is_row_wise
+from lakehouse_assets.delta.failures import summary
+from lakehouse_assets.errors import DeclarationError
+from lakehouse_assets.model.dataset import Dataset
+
+Scope = dict[str, pl.Expr | None]
+"""The condition for each table. A view may have none: it follows its inputs."""
+
+
+def decide_scope(
+    datasets: Sequence[Dataset],
+    schemas: Mapping[str, pl.Schema],
+    where: pl.Expr,
+    named: Mapping[str, pl.Expr | None],
+) -> Scope:
+    """`schemas` has the tables that exist. Where the rows may hide under other names, it raises."""
+    columns = set(where.meta.root_names())
+    if not columns:
+        raise DeclarationError(
+            'erase takes a condition that names its columns, such as pl.col("customer_id") == 7.'
+        )
+
+    def condition(name: str, inherited: pl.Expr | None = None) -> pl.Expr | None:
+        by_default = where if columns <= set(schemas[name]) else None
+        found = named.get(name, by_default if inherited is None else inherited)
+        return found if found is None else _checked(name, found, schemas[name])
+
+    scope: Scope = {}
+    for dataset in datasets:
+        if (name := dataset.name) not in schemas:
+            continue
+        own, inputs = condition(name), [each.name for each in dataset.inputs]
+        sources = [each for each in inputs if each in scope]
+        if own is not None and inputs and not sources and not all(it in named for it in inputs):
+            unnamed = next(each for each in inputs if each not in named)
+            raise _unclear(unnamed, f"{name}, which is made from it, has {sorted(columns)}")
+        if own is None and sources and dataset.kind == "accumulating" and name not in named:
+            raise _unclear(name, f"it took rows from {sources[0]}")
+        if own is not None or (sources and dataset.kind == "view"):
+            scope[name] = own
+        if (held := dataset.quarantine) and held in schemas:
+            theirs = condition(held, own)
+            if theirs is not None or name in scope:
+                scope[held] = theirs
+                scope.setdefault(name, None)
+    if not scope:
+        raise DeclarationError(f"No table of the pipeline has the columns {sorted(columns)}.")
+    return scope
+
+
+def _checked(table: str, condition: pl.Expr, schema: pl.Schema) -> pl.Expr:
+    try:
+        pl.DataFrame(schema=schema).filter(condition)
+    except pl.exceptions.PolarsError as error:
+        raise DeclarationError(
+            f"{table}: the condition does not fit it: {summary(error).splitlines()[0]} "
+            f"Nothing was erased. {_advice(table)}"
+        ) from None
+    if not is_row_wise(condition, schema):
+        raise DeclarationError(f"{table}: the condition to erase by must look at each row alone.")
+    return condition
+
+
+def _unclear(table: str, cause: str) -> DeclarationError:
+    return DeclarationError(
+        f"{table}: it lacks the condition's columns, but may hold the data, since {cause}. "
+        f"Nothing was erased. {_advice(table)} If it holds none, give it None (--except {table})."
+    )
+
+
+def _advice(table: str) -> str:
+    return f'Give it its own, as in tables={{"{table}": ...}} (lakehouse erase --in {table} ...).'

@@ -1,0 +1,171 @@
+import json
+from pathlib import Path
+
+import polars as pl
+import pyarrow.parquet as pq
+import pytest
+from click.testing import CliRunner
+
+import lakehouse_assets as lh
+from lakehouse_assets.cli.main import main
+from lakehouse_assets.delta.store import LocalStore
+from lakehouse_assets.shop import delivery, gold, silver
+from tests.tables import bag, by_delta_rs, files_under, land, rows_of
+
+# It sorts after every other value, so that it is in the statistics too.
+SECRET = "zz-secret"
+THEIRS = pl.col("customer") == SECRET
+RAW = lh.bronze("raw", lh.Files("*.csv", schema={"id": pl.Int64, "seq": pl.Int64, "sum": pl.Int64}))
+IS_DELETE = pl.col("sum") == 0
+RULES = [lh.quarantine("positive", pl.col("sum") >= 0), lh.warn("small", pl.col("sum") < 5)]
+
+
+def events(raw):
+    return raw.select("id", "seq", "customer", "sum")
+
+
+def from_raw(name, write, **options):
+    return lh.silver(RAW, name=name, write=write, **options)(events)
+
+
+orders = from_raw("orders", lh.Upsert("id", sequence_by="seq", delete_when=IS_DELETE), expect=RULES)
+latest = from_raw("latest", lh.Upsert("customer", sequence_by="seq", exclude="seq"))
+history = from_raw("history", lh.Scd2("id", sequence_by="seq", delete_when=IS_DELETE))
+log = from_raw("log", lh.Append(), partition_by="customer")
+copy = lh.gold(log, name="copy", write=lh.Append())(lambda log: log)
+audit = lh.gold(lh.changes(orders), name="audit", write=lh.Append())(events)
+
+
+@lh.gold(orders, expect=lh.quarantine("modest", pl.col("sum") < 8))
+def spent(orders):
+    return orders.group_by("customer").agg(pl.col("sum").sum())
+
+
+@lh.gold(orders)
+def customers(orders):
+    return orders.group_by("customer").len().select(pl.len())
+
+
+PIPELINE = [latest, history, copy, audit, spent, customers]
+FILES = [
+    f"1,1,a,1\n2,1,{SECRET},9\n3,1,{SECRET},2\n4,1,b,1\n5,1,{SECRET},-1\n6,1,b,-1",
+    f"4,2,{SECRET},1\n7,1,a,1",
+    "4,3,b,1\n8,1,c,1",
+]
+
+
+@pytest.fixture
+def filled(lake, tmp_path):
+    for number, text in enumerate(FILES):
+        land(tmp_path, f"{number}.csv", f"id,seq,customer,sum\n{text}\n")
+        lake.refresh(PIPELINE, strategy="incremental")
+    return lake
+
+
+def traces(folder, secret=SECRET):
+    def text(path):
+        return (
+            str(pq.read_table(path).to_pylist()) if path.suffix == ".parquet" else path.read_bytes()
+        )
+
+    return [str(p) for p in files_under(Path(folder, "lake")) if secret in f"{p} {text(p)}"]
+
+
+def test_nothing_of_a_customer_is_left_on_the_disk_and_the_pipeline_carries_on(filled, tmp_path):
+    tables = ["bronze.raw", "silver.orders_quarantine", "silver.log", "gold.copy", "gold.audit"]
+    others = {name: bag(filled.table(name).scan().remove(THEIRS)) for name in tables[:4]}
+    for place in ("_change_data", "_delta_log", "_lakehouse/parts", "_lakehouse/state"):
+        assert any(place in path for path in traces(tmp_path))
+
+    done = filled.erase(PIPELINE, where=THEIRS)
+
+    assert traces(tmp_path) == []
+    assert (done.files, done.warnings) == (["0.csv", "1.csv"], [])
+    assert (done.rows["bronze.raw"], done.rows["gold.customers"]) == (4, None)
+    assert {name: bag(by_delta_rs(filled.table(name))) for name in others} == others
+    spans = filled.table(history).scan().filter(id=4).select("valid_from", "valid_to")
+    assert bag(spans) == bag([(1, 2), (3, None)])
+    assert {report.mode for report in filled.refresh(PIPELINE).values()} == {"skip"}
+
+    land(tmp_path, "3.csv", "id,seq,customer,sum\n4,0,a,1\n9,1,a,-1\n10,1,c,1\n")
+    reports = filled.refresh(PIPELINE, strategy="incremental")
+    assert {report.mode for report in reports.values()} == {"incremental"}
+    filled.verify(PIPELINE)
+    assert [row[0] for row in rows_of(filled, "silver.orders_quarantine")] == [6, 9]
+    assert traces(tmp_path) == []
+
+
+def test_a_dry_run_counts_and_lists_and_changes_nothing(filled, tmp_path):
+    before = files_under(tmp_path)
+    done = filled.erase(PIPELINE, where=THEIRS, dry_run=True)
+    assert (done.rows["silver.orders"], done.files) == (2, ["0.csv", "1.csv"])
+    assert files_under(tmp_path) == before
+
+
+@pytest.mark.parametrize("commits", [1, 4, 9, 20])
+def test_an_erasure_that_was_cut_short_is_finished_by_the_next(
+    filled, tmp_path, monkeypatch, commits
+):
+    create, made = LocalStore.create, []
+
+    def failing(store, path, data):
+        create(store, path, data)
+        made.extend([path] if path.startswith("_delta_log") else [])
+        if len(made) == commits:
+            raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(LocalStore, "create", failing) or filled.erase(PIPELINE, where=THEIRS)
+    assert filled.erase(PIPELINE, where=THEIRS).files == ["0.csv", "1.csv"]
+    assert traces(tmp_path) == []
+    filled.verify(PIPELINE)
+
+
+def test_a_table_that_may_hold_the_data_under_another_name_must_be_named(lake, tmp_path):
+    renamed = lh.silver(RAW, name="t", write=lh.Append())(lambda raw: raw.select(who="customer"))
+    land(tmp_path, "0.csv", f"id,seq,customer,sum\n{FILES[0]}\n")
+    lake.refresh(renamed)
+    for where, table in ((THEIRS, "silver.t"), (pl.col("who") == SECRET, "bronze.raw")):
+        with pytest.raises(lh.LakehouseError, match=f"{table}: it lacks .* Nothing was erased"):
+            lake.erase(renamed, where=where)
+    with pytest.raises(lh.LakehouseError, match=r"bronze\.raw: the condition does not fit"):
+        lake.erase(renamed, where=pl.col("customer") == 7)
+    assert lake.table(RAW).version == 0
+    lake.erase(renamed, where=THEIRS, tables={renamed: pl.col("who") == SECRET})
+    assert traces(tmp_path) == []
+
+
+@pytest.mark.parametrize("force", [False, True])
+def test_another_pipeline_that_is_behind_holds_the_files_back(lake, tmp_path, force):
+    land(tmp_path, "0.csv", f"id,seq,customer,sum\n{FILES[0]}\n")
+    lake.refresh(customers)
+    with pytest.raises(lh.LakehouseError, match=r"not yet off the disk[\s\S]*gold\.customers"):
+        lake.erase(orders, where=THEIRS)
+    if not force:
+        lake.refresh(customers)
+    lake.erase(orders, where=THEIRS, force=force)
+    assert [path for path in traces(tmp_path) if "/gold/" not in path] == []
+
+
+def test_what_cannot_be_reached_is_named(lake):
+    source = lh.external("crm.people")
+    view = lh.gold(source, name="t")(lambda people: people)
+    lake.create(source.name, pl.DataFrame({"customer": [SECRET]}))
+    lake.refresh(view)
+    Path(lake.table(view).uri, "part-killed.parquet").write_bytes(b"PAR1")
+    warnings = " ".join(lake.erase(view, where=THEIRS).warnings)
+    assert "crm.people still has 1" in warnings
+    assert "part-killed.parquet" in warnings
+    assert lake.table(source).version == 0
+
+
+def test_the_command_erases_a_customer_of_the_shop(lake, tmp_path):
+    delivery.deliver(tmp_path / "landing", days=3, scale=0.05)
+    lake.refresh(silver, gold)
+    assert traces(tmp_path, "ustomer7@")
+    places = ["--root", str(tmp_path / "lake"), "--landing", str(tmp_path / "landing")]
+    result = CliRunner().invoke(main, ["erase", "customer_id = 7", *places, "--format", "json"])
+    assert result.exit_code == 0, result.output
+    assert "customers/day-00001.jsonl" in [each["name"] for each in json.loads(result.stdout)]
+    assert traces(tmp_path, "ustomer7@") == []
+    lake.verify(gold)
