@@ -8,6 +8,7 @@ import dagster as dg
 
 from lakehouse_assets.assets.checks import check_results, check_specs
 from lakehouse_assets.assets.metadata import report_metadata, table_metadata
+from lakehouse_assets.assets.progress import progress_in_log
 from lakehouse_assets.errors import DeclarationError, ExpectationError, LakehouseError
 from lakehouse_assets.model.dataset import Dataset
 from lakehouse_assets.model.report import Report
@@ -84,7 +85,8 @@ def _refresh(
     wants_held = asset_key(held.name) in context.selected_asset_keys
     before = runner.snapshot(held) if wants_held else None
     if asset_key(dataset.name) in context.selected_asset_keys:
-        report = runner.refresh_table(dataset)
+        with progress_in_log(context):
+            report = runner.refresh_table(dataset)
         context.log.info("%s: %s. %s", dataset.name, report.mode, report.reason)
         for warning in report.warnings:
             context.log.warning(warning)

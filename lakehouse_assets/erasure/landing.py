@@ -8,7 +8,8 @@ from lakehouse_assets.algebra.nodes import conformed
 from lakehouse_assets.errors import BadFileError
 from lakehouse_assets.ingest.files import read_file
 from lakehouse_assets.ingest.landing import LandedFile
-from lakehouse_assets.model.sources import Files, is_reserved
+from lakehouse_assets.model.source_schema import is_reserved
+from lakehouse_assets.model.sources import Files
 
 
 def files_holding(

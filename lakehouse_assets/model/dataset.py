@@ -20,7 +20,7 @@ QUARANTINE = "_quarantine"
 
 
 class RetentionPolicy(Protocol):
-    def properties(self, table: str) -> Mapping[str, str]:
+    def properties(self, table: str, layer: str | None = None) -> Mapping[str, str]:
         """The Delta properties that say how long `table` keeps its history."""
 
 

@@ -11,7 +11,7 @@ from lakehouse_assets.model.dataset import ChangeFeed, Dataset, Layer, Strategy,
 from lakehouse_assets.model.expectations import Expectation, checked_expectations
 from lakehouse_assets.model.names import column_names, qualified_name
 from lakehouse_assets.model.properties import check_dataset_properties
-from lakehouse_assets.model.sources import Source
+from lakehouse_assets.model.sources import Files, Source
 from lakehouse_assets.model.writes import Upsert, Write
 
 
@@ -107,10 +107,11 @@ def _decorator(
                 f"{name}: lh.changes can only be the first input of a table with write=, such as "
                 "write=lh.Append(). Views and lookups take the dataset itself."
             )
-        if isinstance(write, Upsert) and write.snapshot and feeds:
+        has_files = inputs[0].kind == "external" or isinstance(inputs[0].source, Files)
+        if isinstance(write, Upsert) and write.snapshot and (feeds or not has_files):
             raise DeclarationError(
-                f"{name}: snapshot=True needs whole files, which lh.changes does not give. "
-                "Pass the bronze dataset itself."
+                f"{name}: with snapshot=True each file is the full set, so its first input must be "
+                "a bronze table of lh.Files."
             )
         return Dataset(
             name=name,

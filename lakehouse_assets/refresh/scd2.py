@@ -15,14 +15,13 @@ from lakehouse_assets.delta.replacing import replace_rows
 from lakehouse_assets.delta.scanning import PLACE, collect_keys
 from lakehouse_assets.delta.transaction import Transaction
 from lakehouse_assets.errors import DeclarationError
+from lakehouse_assets.ingest.debezium import EVENT_COLUMNS
+from lakehouse_assets.model.kafka import MESSAGE_COLUMNS
 from lakehouse_assets.model.writes import VALID_FROM, VALID_TO, Scd2
 from lakehouse_assets.refresh.events import Events
 
 # They say how an event came, and differ between any two.
-_ABOUT_DELIVERY = {
-    *("_file", "_delivery", "_row", "_ingested_at"),
-    *("_op", "_position", "_source_ts", "_event"),
-}
+_ABOUT_DELIVERY = {"_file", "_delivery", "_row", "_ingested_at", *EVENT_COLUMNS, *MESSAGE_COLUMNS}
 
 
 class History:

@@ -1,0 +1,30 @@
+"""A long load's progress, in the run's log."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import dagster as dg
+
+from lakehouse_assets.refresh.progress import LOGGER
+
+
+class _ToRun(logging.Handler):
+    def __init__(self, context: dg.AssetExecutionContext) -> None:
+        super().__init__(logging.INFO)
+        self._context = context
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._context.log.info("%s", record.getMessage())
+
+
+@contextmanager
+def progress_in_log(context: dg.AssetExecutionContext) -> Iterator[None]:
+    handler, level = _ToRun(context), LOGGER.level
+    LOGGER.addHandler(handler)
+    LOGGER.setLevel(min(LOGGER.getEffectiveLevel(), logging.INFO))
+    try:
+        yield
+    finally:
+        LOGGER.removeHandler(handler)
+        LOGGER.setLevel(level)
