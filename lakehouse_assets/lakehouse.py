@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from datetime import timedelta
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +13,9 @@ from lakehouse_assets.delta.failures import explained
 from lakehouse_assets.delta.snapshot import existing
 from lakehouse_assets.delta.table import Table
 from lakehouse_assets.errors import DeclarationError
+from lakehouse_assets.maintenance.report import Maintenance
+from lakehouse_assets.maintenance.runs import maintain_all
+from lakehouse_assets.maintenance.tables import own_tables
 from lakehouse_assets.model.dataset import Dataset, RetentionPolicy, Strategy, check_strategy
 from lakehouse_assets.model.names import column_names
 from lakehouse_assets.model.pipeline import Declared, gather
@@ -58,6 +62,20 @@ class Lakehouse:
     def verify(self, *datasets: Declared) -> dict[str, str]:
         """Compare each view with a recomputation, and raise `VerifyError` on a difference."""
         return runs.verify_all(self._runner, gather(*datasets))
+
+    def maintain(
+        self,
+        *datasets: Declared,
+        retain: timedelta | None = None,
+        force: bool = False,
+        dry_run: bool = False,
+    ) -> dict[str, Maintenance]:
+        """Compact, cluster, purge, vacuum and clean the log of each table that needs it.
+
+        `retain` stands in for each table's file retention, and needs `force` below 7 days.
+        """
+        tables = own_tables(self._runner.catalog, gather(*datasets), self._retention)
+        return maintain_all(tables, retain=retain, force=force, dry_run=dry_run)
 
     def table(self, name: str | os.PathLike[str] | Dataset) -> Table:
         """The table of a name or a dataset, or the one at a path or URL."""

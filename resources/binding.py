@@ -1,11 +1,14 @@
 """The resources, put to work."""
 
 import re
+from collections.abc import Sequence
 from typing import Any
 
 import dagster as dg
 
 from lakehouse_assets.errors import DeclarationError
+from lakehouse_assets.maintenance.tables import OwnTable, own_tables
+from lakehouse_assets.model.dataset import Dataset
 from lakehouse_assets.refresh.runner import Runner
 from lakehouse_assets.resources.retention import Retention
 from lakehouse_assets.resources.storage import Storage
@@ -15,6 +18,12 @@ _SECRET_NAME = re.compile("secret|key|token|password|credential|sas|service_acco
 
 def open_runner(storage: Storage, retention: Retention) -> Runner:
     return Runner(storage.root, storage.landing, resolved_options(storage) or None, retention)
+
+
+def open_tables(
+    storage: Storage, retention: Retention, datasets: Sequence[Dataset]
+) -> list[OwnTable]:
+    return own_tables(open_runner(storage, retention).catalog, datasets, retention)
 
 
 def redact(text: str, storage: Storage) -> str:

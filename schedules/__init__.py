@@ -1,1 +1,1 @@
-"""Dagster sensors that keep the tables current."""
+"""Dagster sensors and schedules that keep the tables current and in good shape."""

@@ -1,6 +1,6 @@
 """What Dagster's instance remembers. Only hints: losing them costs a needless run at most."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 
 import dagster as dg
 
@@ -24,17 +24,21 @@ def asset_key(table: str) -> dg.AssetKey:
     return dg.AssetKey(table.split("."))
 
 
+def unfinished_runs(instance: dg.DagsterInstance, now: float) -> Iterator[dg.DagsterRun]:
+    alive_since = max(now - ABANDONED_AFTER_SECONDS, launch_time())
+    for record in instance.get_run_records(dg.RunsFilter(statuses=_UNFINISHED)):
+        run = record.dagster_run
+        abandoned = record.update_timestamp.timestamp() < alive_since
+        if not abandoned or run.status == dg.DagsterRunStatus.QUEUED:
+            yield run
+
+
 def running_tables(
     instance: dg.DagsterInstance, tables: Collection[str], job_name: str, now: float
 ) -> set[str]:
     """The tables that an unfinished run covers, whoever started it."""
     running: set[str] = set()
-    alive_since = max(now - ABANDONED_AFTER_SECONDS, launch_time())
-    for record in instance.get_run_records(dg.RunsFilter(statuses=_UNFINISHED)):
-        run = record.dagster_run
-        abandoned = record.update_timestamp.timestamp() < alive_since
-        if abandoned and run.status != dg.DagsterRunStatus.QUEUED:
-            continue
+    for run in unfinished_runs(instance, now):
         if run.asset_selection is not None:
             running.update(name for name in tables if asset_key(name) in run.asset_selection)
         elif run.job_name == job_name:

@@ -39,7 +39,8 @@ def tick(
     cursor = json.dumps({**under_way, **choice.attempts})
     if not choice.tables:
         return dg.SensorResult(skip_reason=_why_not(choice.held, running), cursor=cursor)
-    request = dg.RunRequest(asset_selection=[asset_key(name) for name in choice.tables])
+    set_aside = (it.quarantine for it in datasets if it.quarantine and it.name in choice.tables)
+    request = dg.RunRequest(asset_selection=[*map(asset_key, (*choice.tables, *set_aside))])
     return dg.SensorResult(run_requests=[request], cursor=cursor)
 
 

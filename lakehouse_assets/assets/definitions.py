@@ -1,5 +1,7 @@
 """A pipeline as a Dagster code location."""
 
+import warnings
+
 import dagster as dg
 
 from lakehouse_assets.assets.table import build_asset
@@ -7,6 +9,9 @@ from lakehouse_assets.errors import DeclarationError
 from lakehouse_assets.model.pipeline import Declared, gather
 from lakehouse_assets.resources.retention import Retention
 from lakehouse_assets.resources.storage import Storage
+from lakehouse_assets.schedules.compaction_sensor import build_compaction_sensor
+from lakehouse_assets.schedules.maintenance_jobs import build_compact_job, build_vacuum_job
+from lakehouse_assets.schedules.nightly import build_schedule
 from lakehouse_assets.schedules.sensors import build_sensors
 
 REFRESH_JOB = "lakehouse_refresh"
@@ -16,9 +21,14 @@ DATASETS_KEY = "lakehouse_datasets"
 
 
 def build_definitions(
-    *datasets: Declared, storage: Storage | None = None, retention: Retention | None = None
+    *datasets: Declared,
+    storage: Storage | None = None,
+    retention: Retention | None = None,
+    compact_cron: str = "0 2 * * *",
+    vacuum_cron: str = "0 3 * * *",
+    timezone: str = "UTC",
 ) -> dg.Definitions:
-    """Give the datasets' assets, job, sensors and resources, ready to merge with your own."""
+    """Give the datasets' assets, jobs, sensors, schedules and resources, to merge with your own."""
     for option, given, kind in (("storage", storage, Storage), ("retention", retention, Retention)):
         if given is not None and not isinstance(given, kind):
             raise DeclarationError(
@@ -39,10 +49,22 @@ def build_definitions(
         selection=dg.AssetSelection.assets(*assets),
         description="Brings every table up to date with its files and inputs.",
     )
+    if retention is not None and (unused := retention.unused_overrides(tables)):
+        warnings.warn(
+            f"lh.Retention: no layer or table here is named {', '.join(unused)}.", stacklevel=2
+        )
+    compact, vacuum = build_compact_job(pipeline), build_vacuum_job(pipeline)
     return dg.Definitions(
         assets=assets,
-        jobs=[job],
-        sensors=build_sensors(tables, REFRESH_JOB),
+        jobs=[job, compact, vacuum],
+        sensors=[
+            *build_sensors(tables, REFRESH_JOB),
+            build_compaction_sensor(pipeline, compact.name),
+        ],
+        schedules=[
+            build_schedule(compact, "compact_cron", compact_cron, timezone),
+            build_schedule(vacuum, "vacuum_cron", vacuum_cron, timezone),
+        ],
         resources={
             STORAGE_KEY: storage or Storage(),
             RETENTION_KEY: retention or Retention(),

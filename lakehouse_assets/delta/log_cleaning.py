@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
@@ -35,16 +35,25 @@ class Cleaning:
     """Those who need more than the log's retention keeps."""
 
 
-def clean_log(log: Log, *, dry_run: bool = False, consumers: Collection[str] = ()) -> Cleaning:
+def clean_log(
+    log: Log,
+    *,
+    dry_run: bool = False,
+    consumers: Collection[str] = (),
+    declared: Mapping[str, str] | None = None,
+) -> Cleaning:
     """Remove what is older than the table's log retention, and that no consumer needs."""
     with explained(log.name):
         restores, snapshot = claims.restore_holds(log), load_snapshot(log)
         check_writable(snapshot.protocol, snapshot.metadata)
-        keep, listing = retention.stated(snapshot.metadata, LOG_RETENTION), log.listing()
-        if snapshot.metadata.properties.get(_ENABLED, "").lower() == "false":
+        metadata, listing = snapshot.metadata.with_properties(declared or {}), log.listing()
+        keep, max_lag = (
+            retention.stated(metadata, it) for it in (LOG_RETENTION, retention.MAX_LAG)
+        )
+        if metadata.properties.get(_ENABLED, "").lower() == "false":
             return Cleaning(listing.oldest_snapshot)
         by_age = _last_commit_by(log, listing, _cutoff_ms(keep), snapshot.version)
-        holds = [*restores, *consumer_holds(snapshot, consumers)]
+        holds = [*restores, *consumer_holds(snapshot, consumers, max_lag)]
         newest = max((at for at in listing.checkpoints if at <= by_age), default=0)
         holds = [hold for hold in holds if hold.version < newest]
         needed = (hold.version for hold in holds if not hold.is_lapsed)

@@ -40,6 +40,11 @@ def stated(metadata: Metadata, name: str) -> timedelta:
     return duration
 
 
+def check_stated(metadata: Metadata) -> None:
+    for name in _DEFAULTS:
+        stated(metadata, name)
+
+
 def check_retain(owner: str, retain: object, *, force: bool) -> None:
     if retain is None:
         return

@@ -1,9 +1,10 @@
 """Deleting the files that nothing needs any more."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import timedelta
+from functools import partial
 
 from lakehouse_assets.delta import claims, clock, retention
 from lakehouse_assets.delta.consumers import Hold, consumer_holds
@@ -40,20 +41,23 @@ def vacuum(
     dry_run: bool = False,
     consumers: Collection[str] = (),
     max_lag: timedelta | None = None,
+    declared: Mapping[str, str] | None = None,
 ) -> Vacuum:
-    """`consumers` names tables that may read this one, besides those that have left a record.
+    """It makes no commit.
 
-    It makes no commit.
+    `consumers` names tables that may read this one, besides those that have left a record.
+    `declared` has properties that count although no refresh may have set them yet.
     """
     retention.check_retain(log.name, retain, force=force)
+    decide = partial(_decide, log, retain, consumers, max_lag, declared or {})
     with explained(log.name):
-        plan = _decide(log, retain, consumers, max_lag)
+        plan = decide()
         if dry_run or not plan.files:
             return plan
         with claims.vacuuming(log, plan.oldest_kept):
             if claims.restore_holds(log) or log.listing().latest != plan.version:
                 claimed = set(plan.files)
-                plan = _decide(log, retain, consumers, max_lag, plan.oldest_kept)
+                plan = decide(plan.oldest_kept)
                 plan = replace(plan, files=[file for file in plan.files if file in claimed])
             for file in plan.files:
                 log.store.delete(file.path)
@@ -67,6 +71,7 @@ def _decide(
     retain: timedelta | None,
     consumers: Collection[str],
     max_lag: timedelta | None,
+    declared: Mapping[str, str],
     claimed: int | None = None,
 ) -> Vacuum:
     existing(log)
@@ -75,7 +80,8 @@ def _decide(
     snapshot = load_snapshot(log)
     # A writer feature that we do not know may keep files that we cannot tell from strays.
     check_writable(snapshot.protocol, snapshot.metadata)
-    past, metadata = Past(snapshot), snapshot.metadata
+    past, metadata = Past(snapshot), snapshot.metadata.with_properties(declared)
+    max_lag = retention.stated(metadata, retention.MAX_LAG) if max_lag is None else max_lag
     retain = retention.stated(metadata, FILE_RETENTION) if retain is None else retain
     # Commit times only grow, so they can be a little ahead of the clock.
     cutoff = now - retention.in_ms(retain) if retain else math.inf

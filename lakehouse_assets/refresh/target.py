@@ -46,7 +46,7 @@ class Target:
     @cached_property
     def properties(self) -> dict[str, str]:
         dataset = self.dataset
-        kept = self.retention.properties(self.name) if self.retention else {}
+        kept = self.retention.properties(self.name, dataset.layer) if self.retention else {}
         wanted = {CHANGE_FEED: "true", COMMIT_TIMESTAMPS: "true"}
         wanted |= check_properties(self.name, kept) | dict(dataset.properties)
         stated = self.snapshot is not None and DELETION_VECTORS in self.snapshot.metadata.properties

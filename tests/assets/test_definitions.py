@@ -42,9 +42,9 @@ def test_building_touches_no_storage_and_warns_of_nothing(tmp_path, monkeypatch)
 
 def test_every_name_starts_with_lakehouse_and_the_sensors_are_on():
     defs = lh.build_definitions(two_branches)
-    names = [*defs.resources, *(it.name for it in [*defs.jobs, *defs.sensors])]
+    names = [*defs.resources, *(it.name for it in [*defs.jobs, *defs.sensors, *defs.schedules])]
     assert [name for name in names if not name.startswith("lakehouse_")] == []
-    assert [it.default_status for it in defs.sensors] == [dg.DefaultSensorStatus.RUNNING] * 2
+    assert [it.default_status for it in defs.sensors] == [dg.DefaultSensorStatus.RUNNING] * 3
 
 
 def test_a_users_assets_feed_ours_and_follow_ours_in_one_run(lake, tmp_path):

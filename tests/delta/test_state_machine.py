@@ -1,13 +1,14 @@
 """Every operation, in random order, against a plain Python model."""
 
 import random
-from datetime import date
+from datetime import date, timedelta
 from decimal import Decimal
 
 import polars as pl
 import pytest
 from deltalake import DeltaTable
 
+from lakehouse_assets.delta import clock
 from tests.tables import bag, by_delta_rs, replayed
 
 SCHEMA = {"id": pl.Int64, "part": pl.String, "amount": pl.Decimal(10, 2), "day": pl.Date}
@@ -16,9 +17,12 @@ STEPS = 45
 
 
 class Machine:
-    def __init__(self, table, seed):
+    def __init__(self, table, seed, is_partitioned):
         self.table, self.chance = table, random.Random(seed)
         self.rows, self.versions, self.batch = [], {0: []}, 0
+        self.is_partitioned, self.was_clustered, self.is_clustered = is_partitioned, False, False
+        self.keys = {0: False}
+        self.feed_start, self.rows_before_feed = 0, []
 
     def new_rows(self, ids, parts=PARTS):
         pick = self.chance.choice
@@ -83,15 +87,46 @@ class Machine:
     def restore(self):
         version = self.chance.choice(list(self.versions))
         self.table.restore(version)
-        self.rows = list(self.versions[version])
+        self.rows, self.is_clustered = list(self.versions[version]), self.keys[version]
 
     def compact_by_delta_rs(self):
-        DeltaTable(self.table.uri).optimize.compact()
+        if not self.was_clustered:
+            DeltaTable(self.table.uri).optimize.compact()
+
+    def optimize(self):
+        self.table.optimize(self.chance.choice([(), () if self.is_clustered else ("id", "day")]))
+
+    def purge(self):
+        self.table.purge()
+
+    def cluster(self):
+        if not self.is_partitioned:
+            columns = self.chance.choice([(), ("part",), ("amount", "id")])
+            self.table.cluster_by(columns)
+            self.is_clustered = bool(columns)
+            self.was_clustered |= self.is_clustered
+
+    def vacuum(self):
+        """With the retention that just keeps one of the last versions."""
+        oldest = self.chance.choice(sorted(self.versions)[-6:])
+        times = dict(self.table.history().select("version", "timestamp").rows())
+        with clock.using(lambda: (times[oldest] + timedelta(days=7, microseconds=500)).timestamp()):
+            self.table.vacuum()
+        self.versions = {at: rows for at, rows in self.versions.items() if at >= oldest}
+        self.feed_start, self.rows_before_feed = oldest + 1, self.versions[oldest]
+
+    def replay(self, feed):
+        start = frame(self.rows_before_feed).with_columns(_change_type=pl.lit("insert"))
+        return replayed(
+            pl.concat([start, feed.lazy().collect().select(start.columns)]), list(SCHEMA)
+        )
 
     def step(self):
         often = [self.append, self.upsert, self.upsert, self.update, self.delete] * 2
         seldom = [self.overwrite, self.overwrite_some, self.restore, self.compact_by_delta_rs]
-        self.chance.choice(often + seldom)()
+        upkeep = [self.optimize, self.optimize, self.purge, self.cluster, self.vacuum, self.vacuum]
+        self.chance.choice(often + seldom + upkeep)()
+        self.keys[self.table.version] = self.is_clustered
         self.versions[self.table.version] = list(self.rows)
 
 
@@ -105,15 +140,16 @@ def frame(rows):
 def test_table_and_its_feed_equal_the_model_after_every_step(lake, partition_by, vectors, seed):
     properties = {"delta.enableDeletionVectors": vectors, "delta.enableChangeDataFeed": "true"}
     table = lake.create("t", SCHEMA, partition_by=partition_by, properties=properties)
-    machine = Machine(table, f"{seed}{vectors}{partition_by}")
+    machine = Machine(table, f"{seed}{vectors}{partition_by}", bool(partition_by))
     for _ in range(STEPS):
         machine.step()
         expected = bag(machine.rows)
         assert bag(table.scan()) == expected
         assert bag(by_delta_rs(table).select(*SCHEMA)) == expected
-        assert replayed(table.changes(0), list(SCHEMA)) == expected
-        theirs = pl.DataFrame(DeltaTable(table.uri).load_cdf(0).read_all())
-        assert replayed(theirs, list(SCHEMA)) == expected
+        if (start := machine.feed_start) <= table.version:
+            assert machine.replay(table.changes(start)) == expected
+            theirs = pl.DataFrame(DeltaTable(table.uri).load_cdf(start).read_all())
+            assert machine.replay(theirs) == expected
         where, picks = machine.condition()
         assert bag(table.scan().filter(where)) == bag(filter(picks, machine.rows))
     for version, rows in machine.versions.items():

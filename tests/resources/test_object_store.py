@@ -3,11 +3,14 @@ import subprocess
 import sys
 import time
 import urllib.request
+from datetime import timedelta
 
 import dagster as dg
+import polars as pl
 import pytest
 
 import lakehouse_assets as lh
+from lakehouse_assets.delta import clock
 from tests.assets import two_branches
 from tests.assets.deployment import Deployment, rows
 from tests.assets.two_branches import SALES, SHOPS, TOTALS
@@ -40,14 +43,20 @@ def endpoint():
             server.terminate()
 
 
-def test_sensors_and_runs_reach_a_bucket_through_the_storage_options(endpoint, monkeypatch):
-    options = {
+@pytest.fixture
+def options(endpoint):
+    return {
         "aws_endpoint_url": endpoint,
         "aws_access_key_id": "made-up-id",
         "aws_secret_access_key": "made-up-secret",
         "aws_region": "us-east-1",
         "aws_allow_http": "true",
     }
+
+
+def test_sensors_and_runs_reach_a_bucket_through_the_storage_options(
+    endpoint, options, monkeypatch
+):
     monkeypatch.setenv("OUR_REGION", options["aws_region"])
     storage = lh.Storage(
         root="s3://acme/tables",
@@ -64,3 +73,32 @@ def test_sensors_and_runs_reach_a_bucket_through_the_storage_options(endpoint, m
     assert deployment.settle() == [SALES | TOTALS]
     lake = lh.Lakehouse("s3://acme/tables", storage_options=options)
     assert rows(lake, "gold.totals") == [("Oslo", 11)]
+
+
+def test_a_bucket_is_maintained_like_a_folder(endpoint, options):
+    lake = lh.Lakehouse("s3://acme/tables", "s3://acme/landing", options)
+    raw = lh.bronze("raw", lh.Files("*.csv"))
+    shops = lh.silver(raw, name="shops", write=lh.Upsert("shop"), partition_by="city")(
+        lambda rows: rows.select("shop", "city", "_delivery")
+    )
+    count = lh.gold(shops, name="count")(lambda rows: rows.select(pl.col("_delivery").sum()))
+    for number in range(12):
+        body = f"shop,city\na,x/y=%20é\n{number},New York\n".encode()
+        put(f"{endpoint}/acme/landing/{number:02}.csv", body)
+        lake.refresh(count if number < 11 else shops)
+    before = rows(lake, shops)
+
+    for days in (32, 40):
+        with clock.using(lambda days=days: time.time() + days * 86400):
+            report = lake.maintain(shops)["silver.shops"]
+
+    assert (report.held_by, report.files_after, rows(lake, shops)) == (("gold.count",), 2, before)
+    assert lake.table(shops).history()["version"].min() == 10
+    assert lake.refresh(count, strategy="incremental")["gold.count"].mode == "incremental"
+    lake.table(shops).vacuum(timedelta(0), force=True)
+    listed = urllib.request.build_opener(urllib.request.ProxyHandler({})).open(
+        f"{endpoint}/acme?list-type=2&prefix=tables/silver/shops/"
+    )
+    with listed:
+        assert listed.read().count(b".snappy.parquet</Key>") == 2
+    assert rows(lake, shops) == before

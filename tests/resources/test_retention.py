@@ -49,3 +49,39 @@ def test_a_tables_own_property_wins(tmp_path):
 def test_a_retention_that_delta_would_misread_is_refused(value):
     with pytest.raises(DeclarationError, match="one amount and unit"):
         lh.Retention(files=value)
+
+
+def test_a_layer_overrides_the_lakehouse_and_a_table_its_layer(tmp_path, monkeypatch):
+    monkeypatch.setenv("KEEP", "12 days")
+    other = lh.silver(shops, name="crm.shops")(lambda rows: rows)
+    overrides = {
+        "silver": {"files": "11 days", "log": "50 days"},
+        "silver.shops": {"files": dg.EnvVar("KEEP")},
+    }
+    land_first_files(tmp_path)
+
+    deploy(tmp_path, other, retention=lh.Retention(files="10 days", overrides=overrides)).run()
+
+    assert retained(tmp_path, "bronze/raw_shops") == ("interval 10 days", None)
+    assert retained(tmp_path, "crm/shops") == ("interval 11 days", "interval 50 days")
+    assert retained(tmp_path, "silver/shops") == ("interval 12 days", "interval 50 days")
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"max_lag": "-3 days"},
+        {"overrides": {"silver": {"log": "soon"}}},
+        {"overrides": {"silver": {"file": "9 days"}}},
+        {"overrides": {"silver": "9 days"}},
+    ],
+)
+def test_a_wrong_lag_or_override_is_refused(options):
+    with pytest.raises(DeclarationError, match=r"lh\.Retention"):
+        lh.Retention(**options)
+
+
+def test_an_override_that_matches_nothing_is_pointed_out():
+    retention = lh.Retention(overrides={"silver.shop": {"files": "9 days"}, "bronze": {}})
+    with pytest.warns(UserWarning, match=r"is named silver\.shop\.$"):
+        lh.build_definitions(shops, retention=retention)

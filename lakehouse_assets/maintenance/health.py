@@ -1,0 +1,64 @@
+"""Whether a table's files are worth rewriting, and why. Nothing here does I/O."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from lakehouse_assets.delta.actions import DataFile
+from lakehouse_assets.delta.packing import Batch, is_unclustered, plan_compaction, plan_purge
+from lakehouse_assets.delta.snapshot import Snapshot
+from lakehouse_assets.maintenance.report import Action, in_bytes
+
+
+@dataclass(frozen=True)
+class Limits:
+    """A table is healthy below all of these."""
+
+    small_files: int
+    """In one partition."""
+    unclustered_files: int
+    dead_share: float
+    """Of one file's rows."""
+    dead_rows: int
+    """In that file."""
+
+
+ROUTINE = Limits(small_files=8, unclustered_files=1, dead_share=0.1, dead_rows=1)
+URGENT = Limits(small_files=32, unclustered_files=32, dead_share=0.3, dead_rows=1000)
+"""Past these, a table should not wait for its routine maintenance."""
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    batches: Sequence[Batch]
+    findings: Mapping[Action, str]
+    """What to do, and why. Empty for a healthy table."""
+
+
+def diagnose(snapshot: Snapshot, limits: Limits = ROUTINE) -> Diagnosis:
+    def is_due(batch: Batch) -> bool:
+        is_clustering = snapshot.cluster_by and any(map(is_unclustered, batch.files))
+        return len(batch.files) >= (
+            limits.unclustered_files if is_clustering else limits.small_files
+        )
+
+    merges = [it for it in plan_compaction(snapshot, snapshot.files) if it.layout and is_due(it)]
+    merged = {file for batch in merges for file in batch.files}
+    others = (it for it in snapshot.files if it not in merged and it.dead_rows >= limits.dead_rows)
+    purges = plan_purge(others, limits.dead_share)
+    unclustered = {file for file in merged if snapshot.cluster_by and is_unclustered(file)}
+    findings: dict[Action, str] = {}
+    if small := merged - unclustered:
+        findings["compact"] = f"{len(small):,} small files hold {_size(small)}."
+    if unclustered:
+        findings["cluster"] = (
+            f"{len(unclustered):,} file(s) of {_size(unclustered)} are not clustered by "
+            f"{', '.join(snapshot.cluster_by)} yet."
+        )
+    if purges:
+        dead = sum(batch.files[0].dead_rows for batch in purges)
+        findings["purge"] = f"{len(purges):,} file(s) carry {dead:,} dead row(s)."
+    return Diagnosis([*merges, *purges], findings)
+
+
+def _size(files: set[DataFile]) -> str:
+    return in_bytes(sum(file.size for file in files))

@@ -1,0 +1,40 @@
+"""The tables of a pipeline that are ours to maintain."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from lakehouse_assets.delta.catalog import Catalog
+from lakehouse_assets.delta.log import Log
+from lakehouse_assets.model.dataset import Dataset, RetentionPolicy
+from lakehouse_assets.refresh.quarantine import quarantine_of
+
+
+@dataclass(frozen=True)
+class OwnTable:
+    log: Log
+    properties: Mapping[str, str]
+    """As declared. A longer retention must count before a refresh has stored it."""
+    consumers: Sequence[str]
+
+    @property
+    def name(self) -> str:
+        return self.log.name
+
+
+def own_tables(
+    catalog: Catalog, datasets: Sequence[Dataset], retention: RetentionPolicy | None
+) -> list[OwnTable]:
+    """Each dataset's table and quarantine, whether or not they exist yet. None that is external."""
+
+    def own(dataset: Dataset) -> OwnTable:
+        name = dataset.name
+        kept = retention.properties(name, dataset.layer) if retention else {}
+        consumers = [it.name for it in datasets if name in (source.name for source in it.inputs)]
+        return OwnTable(catalog.named(name), {**kept, **dataset.properties}, consumers)
+
+    return [
+        own(table)
+        for dataset in datasets
+        if dataset.kind != "external"
+        for table in ([dataset, quarantine_of(dataset)] if dataset.quarantine else [dataset])
+    ]

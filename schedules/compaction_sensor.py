@@ -1,0 +1,57 @@
+"""The sensor for tables that should not wait for the scheduled compaction."""
+
+from collections.abc import Iterator, Sequence
+from time import time
+
+import dagster as dg
+
+from lakehouse_assets.algebra.code_digest import digest_of
+from lakehouse_assets.delta.snapshot import Snapshot, find_snapshot
+from lakehouse_assets.errors import LakehouseError
+from lakehouse_assets.maintenance.health import URGENT, diagnose
+from lakehouse_assets.maintenance.tables import OwnTable
+from lakehouse_assets.model.dataset import Dataset
+from lakehouse_assets.resources.binding import open_tables
+from lakehouse_assets.resources.retention import Retention
+from lakehouse_assets.resources.storage import Storage
+from lakehouse_assets.schedules.history import unfinished_runs
+from lakehouse_assets.schedules.maintenance_jobs import COMPACT_OP
+
+INTERVAL_SECONDS = 60
+
+
+def build_compaction_sensor(datasets: Sequence[Dataset], job_name: str) -> dg.SensorDefinition:
+    @dg.sensor(
+        name="lakehouse_health",
+        description="Compacts a table once it has too many small files or dead rows.",
+        job_name=job_name,
+        minimum_interval_seconds=INTERVAL_SECONDS,
+        default_status=dg.DefaultSensorStatus.RUNNING,
+    )
+    def sensor(
+        context: dg.SensorEvaluationContext,
+        lakehouse_storage: Storage,
+        lakehouse_retention: Retention,
+    ) -> dg.RunRequest | dg.SkipReason:
+        if any(run.job_name == job_name for run in unfinished_runs(context.instance, time())):
+            return dg.SkipReason("A compaction is under way.")
+        tables = open_tables(lakehouse_storage, lakehouse_retention, datasets)
+        if not (due := list(_due(context, tables))):
+            return dg.SkipReason("No table has too many small files or dead rows.")
+        return dg.RunRequest(
+            # A compaction that fails is tried again when a table changes, or by the schedule.
+            run_key=digest_of([(it.metadata.id, it.version) for it in due]),
+            run_config={"ops": {COMPACT_OP: {"config": {"tables": [it.name for it in due]}}}},
+        )
+
+    return sensor
+
+
+def _due(context: dg.SensorEvaluationContext, tables: Sequence[OwnTable]) -> Iterator[Snapshot]:
+    for table in tables:
+        try:
+            if (snapshot := find_snapshot(table.log)) and diagnose(snapshot, URGENT).findings:
+                yield snapshot
+        except (LakehouseError, OSError) as error:
+            # The scheduled run fails with the whole message.
+            context.log.warning("%s cannot be read (%s).", table.name, type(error).__name__)

@@ -1,0 +1,98 @@
+"""The compaction job and the vacuum job."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import dagster as dg
+from pydantic import Field
+
+from lakehouse_assets.maintenance.report import Maintenance
+from lakehouse_assets.maintenance.runs import maintain
+from lakehouse_assets.maintenance.tables import OwnTable
+from lakehouse_assets.model.dataset import Dataset
+from lakehouse_assets.resources.binding import open_tables, redact
+from lakehouse_assets.resources.retention import Retention
+from lakehouse_assets.resources.storage import Storage
+from lakehouse_assets.schedules.history import asset_key
+
+COMPACT_OP = "lakehouse_compact_tables"
+
+
+class Settings(dg.Config):
+    tables: list[str] = Field(default=[], description='Such as "silver.orders". Default: all.')
+    dry_run: bool = Field(default=False, description="Say what would be done, and change nothing.")
+
+
+def build_compact_job(datasets: Sequence[Dataset]) -> dg.JobDefinition:
+    description = "Compacts, clusters and purges the tables that need it."
+    return _build("lakehouse_compact", COMPACT_OP, description, datasets, rewrite=True)
+
+
+def build_vacuum_job(datasets: Sequence[Dataset]) -> dg.JobDefinition:
+    description = "Deletes the files and log entries that no version and no consumer needs."
+    return _build(
+        "lakehouse_vacuum", "lakehouse_vacuum_tables", description, datasets, rewrite=False
+    )
+
+
+def _build(
+    name: str, op_name: str, description: str, datasets: Sequence[Dataset], *, rewrite: bool
+) -> dg.JobDefinition:
+    @dg.op(name=op_name, description=description, out=dg.Out(dg.Nothing))
+    def maintain_tables(
+        context: dg.OpExecutionContext,
+        config: Settings,
+        lakehouse_storage: Storage,
+        lakehouse_retention: Retention,
+    ) -> None:
+        tables = open_tables(lakehouse_storage, lakehouse_retention, datasets)
+        act = partial(maintain, rewrite=rewrite, delete=not rewrite, dry_run=config.dry_run)
+        _each(context, config, tables, act, lakehouse_storage)
+
+    @dg.job(name=name, description=description)
+    def job() -> None:
+        maintain_tables()
+
+    return job
+
+
+def _each(
+    context: dg.OpExecutionContext,
+    config: Settings,
+    tables: Sequence[OwnTable],
+    act: Callable[[OwnTable], Maintenance],
+    storage: Storage,
+) -> None:
+    known = {table.name: table for table in tables}
+    if unknown := [name for name in config.tables if name not in known]:
+        raise dg.Failure(f"{unknown[0]} is not among the tables: {', '.join(known)}.")
+    failures = []
+    for name in config.tables or known:
+        report = act(known[name])
+        reason = redact(report.reason, storage)
+        context.log.info("%s: %s", name, reason)
+        if report.failed:
+            failures.append(reason)
+        if report.failed or report.version is not None:
+            # An observation, since a materialisation would tell the table's children of news.
+            metadata = {**_metadata(report), "reason": reason, "dry_run": config.dry_run}
+            context.log_event(dg.AssetObservation(asset_key(name), metadata=metadata))
+    if failures:
+        raise dg.Failure("\n".join(failures))
+
+
+def _metadata(report: Maintenance) -> dict[str, str | int]:
+    if report.failed:
+        return {"maintenance": "failed"}
+    shown = ["version", "files_before", "files_after", "bytes_before", "bytes_after"]
+    metadata = {"maintenance": ", ".join(report.actions) or "none"} | {
+        name: getattr(report, name) for name in shown
+    }
+    if report.disk_bytes is None:
+        return metadata
+    return metadata | {
+        "files_deleted": report.files_deleted,
+        "disk_bytes_before": report.disk_bytes + report.bytes_deleted,
+        "disk_bytes_after": report.disk_bytes,
+        **({"held_by": ", ".join(report.held_by)} if report.held_by else {}),
+    }
