@@ -13,6 +13,7 @@ from typing import Self
 import polars as pl
 
 from lakehouse_assets.algebra.multisets import take_matching
+from lakehouse_assets.delta import claims
 from lakehouse_assets.delta.actions import Json
 from lakehouse_assets.delta.committing import attempts
 from lakehouse_assets.delta.history import past_snapshot
@@ -27,6 +28,7 @@ from lakehouse_assets.delta.store import open_store
 from lakehouse_assets.delta.transaction import Transaction
 from lakehouse_assets.errors import ConflictError, DeclarationError, HistoryError
 from lakehouse_assets.model.dataset import QUARANTINE, Dataset
+from lakehouse_assets.model.properties import FILE_RETENTION, LOG_RETENTION
 from lakehouse_assets.model.report import Report
 from lakehouse_assets.refresh.target import Target
 
@@ -35,10 +37,13 @@ _PUBLISH = "QUARANTINE"
 
 
 def quarantine_of(dataset: Dataset) -> Dataset:
+    """It keeps its history as long as its owner, to follow a restore of that."""
+    kept = {k: v for k, v in dataset.properties.items() if k in (FILE_RETENTION, LOG_RETENTION)}
     return Dataset(
         name=dataset.name + QUARANTINE,
         layer=dataset.layer,
         deletion_vectors=dataset.deletion_vectors,
+        properties=kept,
     )
 
 
@@ -167,13 +172,14 @@ def _taken_back(current: Snapshot | None, batch: Json) -> Snapshot | None:
         return current
     # The oldest version that is left will do, if no batch came before it.
     version = max(batch["on"]["version"], current.log.listing().oldest_snapshot)
-    earlier = past_snapshot(current.log, version, None)
-    if standing(earlier).content.get("token") != batch["after"]:
-        raise HistoryError(f"Its log starts at version {version}.")
-    with Transaction(current.log, current, restored_metadata(current, earlier)) as transaction:
-        restore(transaction, current, earlier, replay=True)
-        transaction.state = StateDraft({"kind": "quarantine", "token": batch["after"]})
-        return transaction.commit("RESTORE", {"version": str(earlier.version)})
+    with claims.restoring(current.log, version):
+        earlier = past_snapshot(current.log, version, None)
+        if standing(earlier).content.get("token") != batch["after"]:
+            raise HistoryError(f"Its log starts at version {version}.")
+        with Transaction(current.log, current, restored_metadata(current, earlier)) as transaction:
+            restore(transaction, current, earlier, replay=True)
+            transaction.state = StateDraft({"kind": "quarantine", "token": batch["after"]})
+            return transaction.commit("RESTORE", {"version": str(earlier.version)})
 
 
 def _standing(target: Target) -> Standing:

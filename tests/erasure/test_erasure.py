@@ -2,7 +2,6 @@ import json
 from pathlib import Path
 
 import polars as pl
-import pyarrow.parquet as pq
 import pytest
 from click.testing import CliRunner
 
@@ -65,7 +64,9 @@ def filled(lake, tmp_path):
 def traces(folder, secret=SECRET):
     def text(path):
         return (
-            str(pq.read_table(path).to_pylist()) if path.suffix == ".parquet" else path.read_bytes()
+            str(pl.read_parquet(path, glob=False).rows())
+            if path.suffix == ".parquet"
+            else path.read_bytes()
         )
 
     return [str(p) for p in files_under(Path(folder, "lake")) if secret in f"{p} {text(p)}"]
