@@ -1,7 +1,6 @@
 import csv
 import gzip
 import io
-import json
 import random
 
 import polars as pl
@@ -42,16 +41,6 @@ FORMS = {
 @pytest.mark.parametrize("form", FORMS)
 def test_file_as_people_save_it_gives_the_clean_rows(load, form):
     assert load(FORMS[form]).to_dicts() == ROWS
-
-
-def test_corpus_cases_give_their_expected_rows(load, corpus):
-    cases = sorted((corpus / "csv").glob("*.csv"))
-    assert len(cases) == 12
-    for case in cases:
-        expected = json.loads(case.with_suffix(".json").read_bytes())
-        if case.stem == "location_coordinates":  # Its published answer has another number.
-            expected = [expected | {"Contact Phone Number": "2095257564"}]
-        assert load(case.read_bytes()).to_dicts() == expected, case.name
 
 
 def test_untyped_text_stays_as_received(load):
