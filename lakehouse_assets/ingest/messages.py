@@ -4,6 +4,7 @@ import base64
 import json
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import compress
 
 import polars as pl
 import pyarrow as pa
@@ -68,12 +69,14 @@ class _Reader:
                 yield from chunks_of(map(self._row, block), "message")
 
     def envelopes(self, span: range) -> pl.DataFrame:
-        partitions, offsets, times, keys, values, headers = zip(
+        partitions, offsets, times, keys, values, headers, unread = zip(
             *self._messages[span.start : span.stop], strict=True
         )
         for at, time in zip(span, times, strict=True):
             if time != -1 and time not in _BEFORE_YEAR_10000:
                 self.rescued.setdefault(at, {})["_timestamp"] = str(time)
+        for at in compress(span, unread):
+            self.rescued.setdefault(at, {})["_headers"] = "unreadable: a name is not UTF-8"
         moments = [time * 1000 if time in _BEFORE_YEAR_10000 else None for time in times]
         empty = [it is None or at in self._tombstones for at, it in zip(span, values, strict=True)]
         return pl.DataFrame(

@@ -41,6 +41,7 @@ class Message(NamedTuple):
     key: bytes | None
     value: bytes | None
     headers: list[tuple[str, bytes | None]] | None
+    has_unread_headers: bool = False
 
 
 @dataclass(frozen=True)
@@ -115,8 +116,7 @@ class Topic:
             if at not in ends:
                 continue
             if not error and offset < ends[at]:
-                when = event.timestamp()[1]
-                yield Message(at, offset, when, event.key(), event.value(), event.headers())
+                yield _message(event)
             # The end of a partition carries the next offset, and a message its own.
             if offset + (not error) >= ends[at]:
                 del ends[at]
@@ -192,6 +192,14 @@ def connect(source: Kafka) -> Iterator[Topic]:
         ) from None
     finally:
         topic.close()
+
+
+def _message(event: Any) -> Message:
+    fields = event.partition(), event.offset(), event.timestamp()[1], event.key(), event.value()
+    try:
+        return Message(*fields, event.headers())
+    except (SystemError, UnicodeDecodeError):  # The client cannot give a name that is not UTF-8.
+        return Message(*fields, None, has_unread_headers=True)
 
 
 def _resolved(name: str, value: Any) -> Any:

@@ -9,6 +9,7 @@ import polars as pl
 import pytest
 
 import lakehouse_assets as lh
+from tests.kafka.wire import send_with_header_name
 from tests.tables import by_delta_rs, files_under, rows_of
 
 pytestmark = pytest.mark.server
@@ -112,6 +113,12 @@ def test_time_beyond_the_calendar_is_rescued(lake, broker):
     topic.send(1, timestamp=2**60)
     rows = load(lake, topic.bronze()).select("id", "_timestamp", "_rescued").rows()
     assert rows == [("1", None, f'{{"_timestamp":"{2**60}"}}')]
+
+
+def test_header_name_that_is_not_utf8_holds_up_nothing(lake, topic):
+    send_with_header_name(topic, b'{"id":1}', b"\xff")
+    rows = load(lake, topic.bronze()).select("id", "_headers", "_rescued").rows()
+    assert rows == [("1", None, '{"_headers":"unreadable: a name is not UTF-8"}')]
 
 
 def test_key_that_moves_to_another_partition_keeps_its_order_within_a_batch(lake, broker):
