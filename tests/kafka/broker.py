@@ -102,7 +102,7 @@ class Topic:
     def create(self, partitions=1, config=None):
         new = NewTopic(self.name, partitions, 1, config=config or {})
         self._admin.create_topics([new])[self.name].result()
-        until(lambda: self.end(partitions - 1) == 0, "the topic")
+        self._await(partitions)
 
     def delete(self):
         self._admin.delete_topics([self.name])[self.name].result()
@@ -110,12 +110,7 @@ class Topic:
 
     def grow(self, partitions):
         self._admin.create_partitions([NewPartitions(self.name, partitions)])[self.name].result()
-
-        def has_grown():
-            self._admin.list_topics(timeout=60)  # Renews the client's own list of partitions.
-            return self.end(partitions - 1) == 0
-
-        until(has_grown, "the partitions")
+        self._await(partitions)
 
     def drop_before(self, offset, partition=0):
         """As retention does."""
@@ -149,6 +144,15 @@ class Topic:
         return lh.bronze(
             "raw", lh.Kafka(self.name, bootstrap_servers=self.broker.address, **options)
         )
+
+    def _await(self, partitions):
+        def is_ready():
+            # Asked too early, the client remembers that a partition is missing.
+            known = self._admin.list_topics(timeout=60).topics.get(self.name)
+            is_known = known and len(known.partitions) == partitions
+            return is_known and all(self.end(at) is not None for at in range(partitions))
+
+        until(is_ready, "the partitions")
 
     def _place(self, *position):
         return TopicPartition(self.name, *position)
