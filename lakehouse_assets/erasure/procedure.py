@@ -58,7 +58,7 @@ def erase(
         scope = scoped()
     rows = {name: _count(runner, tables[name], own) for name, own in scope.items()}
     ours = [name for name in scope if tables[name].kind != "external"]
-    warnings = []
+    warnings: list[str] = []
     if not dry_run:
         for dataset in datasets:
             if dataset.name in ours and dataset.kind != "external":

@@ -1,0 +1,1 @@
+"""A table's transaction log, as one self-contained page."""
