@@ -12,6 +12,7 @@ from lakehouse_assets.delta.creating import create_table
 from lakehouse_assets.delta.failures import explained
 from lakehouse_assets.delta.snapshot import existing
 from lakehouse_assets.delta.table import Table
+from lakehouse_assets.erasure.procedure import Erasure, erase
 from lakehouse_assets.errors import DeclarationError
 from lakehouse_assets.maintenance.report import Maintenance
 from lakehouse_assets.maintenance.runs import maintain_all
@@ -76,6 +77,18 @@ class Lakehouse:
         """
         tables = own_tables(self._runner.catalog, gather(*datasets), self._retention)
         return maintain_all(tables, retain=retain, force=force, dry_run=dry_run)
+
+    def erase(
+        self,
+        *datasets: Declared,
+        where: pl.Expr,
+        tables: Mapping[Dataset | str, pl.Expr | None] | Mapping[str, pl.Expr | None] | None = None,
+        force: bool = False,
+        dry_run: bool = False,
+    ) -> Erasure:
+        """Take rows out of every table, its helper state and its past. It cannot be undone."""
+        named = {k.name if isinstance(k, Dataset) else k: v for k, v in (tables or {}).items()}
+        return erase(self._runner, gather(*datasets), where, named, force=force, dry_run=dry_run)
 
     def table(self, name: str | os.PathLike[str] | Dataset) -> Table:
         """The table of a name or a dataset, or the one at a path or URL."""

@@ -94,9 +94,9 @@ def open_project(file: str | None, root: str | None, landing: str | None) -> Ope
 
 def load_project(file: str | None) -> Project:
     if file is None and not Path(PIPELINE_FILE).is_file():
-        from lakehouse_assets.shop import gold
+        from lakehouse_assets.shop import bronze, gold, silver
 
-        return Project(None, gather(gold))
+        return Project(None, gather(bronze, silver, gold))
     path = Path(file or PIPELINE_FILE)
     if not path.is_file() or path.suffix != ".py":
         raise DeclarationError(f"{path} is not a Python file. Give -f the pipeline's .py file.")
