@@ -129,8 +129,12 @@ def _still_added(feed: pl.DataFrame, snapshot: Snapshot) -> pl.DataFrame:
     by_commit = net(*(side.select(*columns, COMMIT_VERSION) for side in (added, removed)))
     added = take_matching(added, by_commit.added)
     kept = net(added.select(columns), by_commit.removed.select(columns)).added
-    # The eager reverse loses the type of a list column that is all null.
-    return take_matching(added.lazy().reverse().collect(), kept).lazy().reverse().collect()
+    return _reversed(take_matching(_reversed(added), kept))
+
+
+def _reversed(rows: pl.DataFrame) -> pl.DataFrame:
+    """Polars' `reverse` loses the type of a list column that is all null."""
+    return rows[pl.int_range(rows.height - 1, -1, -1, eager=True)]
 
 
 def _by_commit(
