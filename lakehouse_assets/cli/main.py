@@ -2,14 +2,24 @@
 
 import logging
 import sys
+from importlib import import_module
 
 import click
 
-from lakehouse_assets.cli.dev import dev
-from lakehouse_assets.cli.init import init
-from lakehouse_assets.cli.plan import plan
-from lakehouse_assets.cli.run import run
-from lakehouse_assets.cli.verify import verify
+_COMMANDS = ("init", "run", "plan", "verify", "maintain", "erase", "sql", "dev")
+
+
+class _Commands(click.Group):
+    """Each is imported when it is used, so that none pays for another's libraries."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            return None
+        command: click.Command = getattr(import_module(f"{__package__}.{cmd_name}"), cmd_name)
+        return command
 
 
 class _Progress(logging.Handler):
@@ -19,14 +29,10 @@ class _Progress(logging.Handler):
             click.echo(record.getMessage(), err=True)
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="lakehouse-assets")
 def main() -> None:
     """Keep Polars functions as Delta tables."""
     logger = logging.getLogger("lakehouse_assets")
     logger.handlers = [_Progress()]
     logger.setLevel(logging.INFO)
-
-
-for command in (run, plan, verify, dev, init):
-    main.add_command(command)

@@ -1,12 +1,13 @@
 """NOT NULL, CHECK constraints and column invariants, held on the rows that we write."""
 
 import json
+import re
 from typing import Any
 
 import polars as pl
 
 from lakehouse_assets.delta.metadata import Metadata
-from lakehouse_assets.delta.schema import nested_fields
+from lakehouse_assets.delta.schema import BOUNDED_TEXT, nested_fields
 from lakehouse_assets.errors import DataError, UnsupportedTableError
 from lakehouse_assets.model.properties import CONSTRAINT_PREFIX
 
@@ -15,6 +16,7 @@ def check_rows(metadata: Metadata, rows: pl.DataFrame) -> None:
     for name, column in metadata.columns.items():
         field = column.field
         _check_nulls(metadata.table, name, rows[name], field["type"], field.get("nullable", True))
+        _check_length(metadata.table, rows[name], (field.get("metadata") or {}).get(BOUNDED_TEXT))
     for name, condition in conditions(metadata).items():
         passed = _evaluate(metadata.table, name, condition, rows).fill_null(False)
         if not passed.all():
@@ -35,6 +37,26 @@ def conditions(metadata: Metadata) -> dict[str, str]:
             condition = json.loads(invariant)["expression"]["expression"]
             found[f"invariant {condition}"] = condition
     return found
+
+
+def columns_named(condition: str) -> set[str]:
+    """In lower case, every name in a constraint that can be a column's or a field's."""
+    import sqlglot
+
+    return {
+        token.text.lower()
+        for token in sqlglot.tokenize(condition, read="databricks")
+        if condition[token.start] != "'" and condition[token.end + 1 : token.end + 2] != "("
+    }
+
+
+def _check_length(table: str, values: pl.Series, declared: str | None) -> None:
+    limit = re.fullmatch(r"(?:var)?char\((\d+)\)", declared or "")
+    if limit and (long := values.filter(values.str.len_chars() > int(limit[1]))).len():
+        raise DataError(
+            f'{table}: column "{values.name}" is {declared}, but a value has {len(long[0])} '
+            "characters. Shorten it."
+        )
 
 
 def _check_nulls(table: str, column: str, values: pl.Series, kind: Any, nullable: bool) -> None:

@@ -78,12 +78,17 @@ def writer_features(protocol: Json) -> set[str]:
     return {name for name, since in _IMPLIED_FROM_WRITER_VERSION.items() if version >= since}
 
 
+def reader_features(protocol: Json) -> set[str]:
+    return writer_features(protocol) & _READABLE
+
+
 def protocol_for(metadata: Metadata, current: Json | None, also: Iterable[str] = ()) -> Json:
     """The current protocol if it is enough for `metadata`, else the least upgrade of it."""
     fields = nested_fields(metadata.struct)
     wanted = {
         "appendOnly": metadata.is_on(properties.APPEND_ONLY),
         "changeDataFeed": metadata.is_on(properties.CHANGE_FEED),
+        "columnMapping": metadata.mapping != "none",
         "deletionVectors": metadata.is_on(properties.DELETION_VECTORS),
         "inCommitTimestamp": metadata.is_on(properties.COMMIT_TIMESTAMPS),
         "timestampNtz": mentions_type(metadata.struct, "timestamp_ntz"),

@@ -3,7 +3,7 @@
 import copy
 import json
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
@@ -22,6 +22,7 @@ from lakehouse_assets.delta.schema import (
     new_fields,
     read_columns,
 )
+from lakehouse_assets.errors import DeclarationError
 from lakehouse_assets.model.properties import COLUMN_MAPPING, COMMIT_TIMESTAMPS
 
 MAX_COLUMN_ID = "delta.columnMapping.maxColumnId"
@@ -40,13 +41,18 @@ class Metadata:
         partition_by: Sequence[str],
         properties: Mapping[str, str],
     ) -> Self:
+        return cls.blank(table, properties).with_schema(schema, partition_by)
+
+    @classmethod
+    def blank(cls, table: str, properties: Mapping[str, str]) -> Self:
+        """A new table that has yet to be given its columns."""
         action = {
             "id": str(uuid.uuid4()),
             "format": {"provider": "parquet", "options": {}},
             "configuration": {COMMIT_TIMESTAMPS: "true", **properties},
             "createdTime": clock.now_ms(),
         }
-        return cls(table, action).with_schema(schema, partition_by)
+        return cls(table, action)
 
     @property
     def id(self) -> str:
@@ -80,26 +86,52 @@ class Metadata:
         return self.properties.get(switch, "").lower() == "true"
 
     def with_properties(self, properties: Mapping[str, str]) -> Self:
-        return self._with(configuration={**self.properties, **properties})
+        changed = self._with(configuration={**self.properties, **properties})
+        if changed.mapping == self.mapping:
+            return changed
+        if (self.mapping, changed.mapping) != ("none", "name"):
+            raise DeclarationError(
+                f'{self.table}: {COLUMN_MAPPING} cannot go from "{self.mapping}" to '
+                f'"{changed.mapping}", since the files would no longer be read rightly. An '
+                'existing table can only be given "name", for good.'
+            )
+        # The files that exist hold each column under the name that it has now.
+        return changed.with_fields(self.struct["fields"], lambda field: str(field["name"]))
+
+    def without_properties(self, keys: Collection[str]) -> Self:
+        return self._with(configuration={k: v for k, v in self.properties.items() if k not in keys})
 
     def with_schema(self, schema: Mapping[str, Any], partition_by: Sequence[str]) -> Self:
-        changed = self._with_fields(new_fields(self.table, schema))
-        check_partitioning(self.table, changed.schema, partition_by)
-        return changed._with(partitionColumns=list(partition_by))
+        return self.with_fields(new_fields(self.table, schema)).partitioned_by(partition_by)
+
+    def partitioned_by(self, columns: Sequence[str]) -> Self:
+        check_partitioning(self.table, self.schema, columns)
+        return self._with(partitionColumns=list(columns))
+
+    def with_description(self, description: str | None) -> Self:
+        if description == self.action.get("description"):
+            return self
+        return self._with(description=description)
 
     def with_added_columns(self, schema: Mapping[str, Any]) -> Self:
         fields = merged_fields(self.table, self.struct["fields"], schema)
-        return self if fields == self.struct["fields"] else self._with_fields(fields)
+        return self if fields == self.struct["fields"] else self.with_fields(fields)
 
-    def _with_fields(self, fields: Sequence[Json]) -> Self:
+    def with_fields(
+        self,
+        fields: Sequence[Json],
+        physical_name: Callable[[Json], str] = lambda _: f"col-{uuid.uuid4()}",
+    ) -> Self:
+        """With column mapping, a new field gets a name in the files that none has ever had."""
         struct = {"type": "struct", "fields": copy.deepcopy(list(fields))}
         if self.mapping == "none":
             return self._with(schemaString=json.dumps(struct))
         last_id = int(self.properties.get(MAX_COLUMN_ID, 0))
         for field in nested_fields(struct):
-            if FIELD_ID not in field["metadata"]:
+            marks = field["metadata"] = field.get("metadata") or {}
+            if FIELD_ID not in marks:
                 last_id += 1
-                field["metadata"] |= {FIELD_ID: last_id, PHYSICAL_NAME: f"col-{uuid.uuid4()}"}
+                marks |= {FIELD_ID: last_id, PHYSICAL_NAME: physical_name(field)}
         mapped = self._with(schemaString=json.dumps(struct))
         return mapped.with_properties({MAX_COLUMN_ID: str(last_id)})
 

@@ -63,14 +63,17 @@ def located(
 
 
 def find_keys(
-    snapshot: Snapshot, keys: pl.DataFrame, columns: Iterable[str] | None = None
+    snapshot: Snapshot,
+    keys: pl.DataFrame,
+    columns: Iterable[str] | None = None,
+    among: Sequence[DataFile] | None = None,
 ) -> Iterator[pl.DataFrame]:
     """The rows that agree with a row of `keys`, null matching null, with their places."""
     if keys.is_empty():
         return
     wanted = wanted_values(keys)
     sharpest = _sharpest(wanted)
-    for rows in _candidates(snapshot, wanted, sharpest, columns):
+    for rows in _candidates(snapshot, wanted, sharpest, columns, among):
         yield (rows if keys.columns == [sharpest] else having_keys(rows, keys)).collect()
 
 
@@ -91,11 +94,15 @@ def place_known(snapshot: Snapshot, rows: pl.DataFrame) -> pl.DataFrame | None:
 
 
 def _candidates(
-    snapshot: Snapshot, wanted: Wanted, sharpest: str | None, columns: Iterable[str] | None
+    snapshot: Snapshot,
+    wanted: Wanted,
+    sharpest: str | None,
+    columns: Iterable[str] | None,
+    among: Sequence[DataFile] | None = None,
 ) -> Iterator[pl.LazyFrame]:
     """One filter is enough for Polars to decode the other columns of few rows."""
     metadata, source, numbers = snapshot.metadata, reader(snapshot, columns), _numbers(snapshot)
-    files = files_with_values(metadata, snapshot.files, wanted)
+    files = files_with_values(metadata, snapshot.files if among is None else among, wanted)
     footers = {file: read_footer(snapshot.log, file).parquet for file in files}
     spans = {file: row_ranges(footers[file], metadata.columns, wanted) for file in files}
 

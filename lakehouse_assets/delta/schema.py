@@ -16,6 +16,8 @@ COMMIT_TIMESTAMP = "_commit_timestamp"
 PHYSICAL_NAME = "delta.columnMapping.physicalName"
 FIELD_ID = "delta.columnMapping.id"
 TIME_ZONE = "lakehouse.timeZone"
+BOUNDED_TEXT = "__CHAR_VARCHAR_TYPE_STRING"
+"""Where Spark notes that a string column was declared as, say, varchar(20)."""
 
 _READ_AS: dict[str, pl.DataType] = {
     "boolean": pl.Boolean(),

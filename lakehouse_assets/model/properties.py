@@ -15,9 +15,11 @@ INDEXED_COLUMNS = "delta.dataSkippingNumIndexedCols"
 COLUMN_MAPPING = "delta.columnMapping.mode"
 FILE_RETENTION = "delta.deletedFileRetentionDuration"
 LOG_RETENTION = "delta.logRetentionDuration"
+MAX_LAG = "lakehouse.maxConsumerLag"
 CONSTRAINT_PREFIX = "delta.constraints."
 
 _SWITCH = ("true|false", '"true" or "false"')
+_MODE = ("none|name|id", '"name", "id" or "none"')
 _COUNT = ("[1-9][0-9]*", "a whole number above zero")
 # delta-rs silently takes the default for any other spelling.
 _INTERVAL = (
@@ -34,6 +36,8 @@ _FORMS = {
     INDEXED_COLUMNS: ("-1|[0-9]+", "a number of columns, or -1 for all"),
     FILE_RETENTION: _INTERVAL,
     LOG_RETENTION: _INTERVAL,
+    MAX_LAG: _INTERVAL,
+    COLUMN_MAPPING: _MODE,
     "delta.enableExpiredLogCleanup": _SWITCH,
     "delta.autoOptimize.optimizeWrite": _SWITCH,
     "delta.autoOptimize.autoCompact": _SWITCH,
@@ -41,16 +45,22 @@ _FORMS = {
 }
 
 
+def spelled(key: str) -> str:
+    """Delta's own properties are named in any case."""
+    return next((known for known in _FORMS if known.lower() == key.lower()), key)
+
+
 def check_properties(table: str, properties: Mapping[str, object]) -> dict[str, str]:
     """Give the properties as Delta spells them. Unknown `delta.` ones are refused."""
     checked = {}
-    for key, given in properties.items():
+    for written, given in properties.items():
+        key = spelled(written)
         value = str(given).lower() if isinstance(given, bool) else str(given)
         if key in _FORMS:
             pattern, advice = _FORMS[key]
             if _FORMS[key] is _INTERVAL:
                 value = "interval " + " ".join(value.lower().split()).removeprefix("interval ")
-            elif _FORMS[key] is _SWITCH:
+            elif _FORMS[key] in (_SWITCH, _MODE):
                 value = value.lower()
             if not re.fullmatch(pattern, value.lower()):
                 raise DeclarationError(f"{table}: property {key} is {given!r}. Give {advice}.")

@@ -1,0 +1,166 @@
+"""Spark's aggregate and window functions."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import polars as pl
+
+from lakehouse_assets.sql import types
+from lakehouse_assets.sql.arithmetic import divide_decimals
+from lakehouse_assets.sql.casts import cast, implicitly
+from lakehouse_assets.sql.faults import SqlError
+from lakehouse_assets.sql.functions import truth
+from lakehouse_assets.sql.number_functions import numeric
+from lakehouse_assets.sql.signatures import Function, written
+from lakehouse_assets.sql.types import BIGINT, BOOLEAN, DOUBLE, INT, Type
+from lakehouse_assets.sql.values import NULL, Value, number, typed
+
+_ONE = number("1")
+
+
+@dataclass(frozen=True)
+class Over:
+    """What is written around a call's arguments: DISTINCT, IGNORE NULLS, FILTER and OVER."""
+
+    is_distinct: bool = False
+    skips_nulls: bool = False
+    filters: tuple[str, ...] = ()
+    window: str | None = None
+
+    def call(self, name: str, *values: Value, inside: str = "") -> str:
+        arguments = ", ".join(value.sql for value in values)
+        sql = f"{name}({'DISTINCT ' if self.is_distinct else ''}{arguments}{inside})"
+        if self.filters:
+            sql += f" FILTER (WHERE {' AND '.join(self.filters)})"
+        return sql if self.window is None else f"{sql} OVER ({self.window})"
+
+    def without_nulls(self, value: Value) -> "Over":
+        return replace(self, filters=(*self.filters, f"{value.sql} IS NOT NULL"))
+
+
+def _count(over: Over, first: Value, *rest: Value) -> Value:
+    for value in (first, *rest) if rest else ():
+        over = over.without_nulls(value)
+    row = Value(f"row({', '.join(each.sql for each in (first, *rest))})", types.NULL)
+    return Value(over.call("count", row if rest else first), BIGINT)
+
+
+def _sum(over: Over, value: Value) -> Value:
+    value = numeric(value)
+    dtype = value.dtype
+    if dtype.is_decimal():
+        return typed(
+            over.call("sum", value), pl.Decimal(min(dtype.precision + 10, 38), dtype.scale)
+        )
+    if dtype.is_float():
+        return typed(over.call("sum", cast(value, DOUBLE)), DOUBLE)
+    return typed(over.call("sum", value), BIGINT if dtype.is_integer() else dtype)
+
+
+def _avg(over: Over, value: Value) -> Value:
+    value = numeric(value)
+    dtype = value.dtype
+    if dtype.is_decimal():
+        count = Value(f"nullif({over.call('count', value)}, 0)", pl.Decimal(20, 0))
+        result = pl.Decimal(min(dtype.precision + 4, 38), min(dtype.scale + 4, 38))
+        return divide_decimals(_sum(over, value), count, result)
+    if dtype == pl.Duration:
+        return typed(over.call("avg", value), dtype if dtype == types.MONTHS else types.SECONDS)
+    return typed(over.call("avg", value), DOUBLE)
+
+
+def _same(name: str, over: Over, value: Value) -> Value:
+    return typed(over.call(name, value), value.dtype)
+
+
+def _statistic(name: str, over: Over, value: Value) -> Value:
+    return typed(over.call(name, implicitly(value, DOUBLE)), DOUBLE)
+
+
+def _of_two(name: str, over: Over, one: Value, other: Value) -> Value:
+    return typed(over.call(name, implicitly(one, DOUBLE), implicitly(other, DOUBLE)), DOUBLE)
+
+
+def _edge(name: str, over: Over, value: Value, skips_nulls: Value | None = None) -> Value:
+    skips = over.skips_nulls or (skips_nulls and written(skips_nulls, bool, "true or false"))
+    if over.window is None or over.filters or over.is_distinct:
+        return _same(name, over.without_nulls(value) if skips else over, value)
+    inside = " IGNORE NULLS" if skips else ""
+    return typed(over.call(f"{name}_value", value, inside=inside), value.dtype)
+
+
+def _collect(over: Over, value: Value, *, distinct: bool) -> Value:
+    over = replace(over.without_nulls(value), is_distinct=distinct or over.is_distinct)
+    return typed(f"coalesce({over.call('list', value)}, [])", pl.List(value.dtype))
+
+
+def _percentile(over: Over, value: Value, share: Value) -> Value:
+    return _of_two("quantile_cont", over, value, share)
+
+
+def _nearest_percentile(over: Over, value: Value, share: Value, _accuracy: Value = NULL) -> Value:
+    """Exact, which any accuracy allows."""
+    value = numeric(value)
+    return typed(over.call("quantile_disc", value, implicitly(share, DOUBLE)), value.dtype)
+
+
+def _by(name: str, over: Over, value: Value, key: Value) -> Value:
+    return typed(over.call(name, value, key), value.dtype)
+
+
+def _logical(name: str, over: Over, value: Value) -> Value:
+    return typed(over.call(name, truth(value)), BOOLEAN)
+
+
+def _shifted(name: str, over: Over, value: Value, by: Value = _ONE, default: Value = NULL) -> Value:
+    written(by, int, "the offset")
+    inside = " IGNORE NULLS" if over.skips_nulls else ""
+    sql = over.call(name, value, by, implicitly(default, value.dtype), inside=inside)
+    return typed(sql, value.dtype)
+
+
+def _nth(over: Over, value: Value, place: Value) -> Value:
+    if written(place, int, "the offset") < 1:
+        raise SqlError("It counts from 1.")
+    inside = " IGNORE NULLS" if over.skips_nulls else ""
+    return typed(over.call("nth_value", value, place, inside=inside), value.dtype)
+
+
+def _ranking(name: str, dtype: Type, over: Over) -> Value:
+    return typed(over.call(name), dtype)
+
+
+EDGES = {"first": "first", "first_value": "first", "any_value": "first"}
+EDGES |= {"last": "last", "last_value": "last"}
+_STATISTICS = {"std": "stddev_samp", "stddev": "stddev_samp", "variance": "var_samp"}
+_STATISTICS |= {n: n for n in ("stddev_samp", "stddev_pop", "var_samp", "var_pop", "median")}
+
+AGGREGATES: dict[str, Function] = {
+    "count": _count,
+    "count_if": lambda over, test: _count(
+        over, Value(f"nullif({truth(test).sql}, false)", BOOLEAN)
+    ),
+    "approx_count_distinct": lambda over, value: _count(replace(over, is_distinct=True), value),
+    "sum": _sum,
+    **dict.fromkeys(("avg", "mean"), _avg),
+    **{name: partial(_same, name) for name in ("min", "max")},
+    "min_by": partial(_by, "arg_min_null"),
+    "max_by": partial(_by, "arg_max_null"),
+    **{name: partial(_edge, ours) for name, ours in EDGES.items()},
+    **{name: partial(_statistic, ours) for name, ours in _STATISTICS.items()},
+    **{name: partial(_of_two, name) for name in ("corr", "covar_pop", "covar_samp")},
+    "percentile": _percentile,
+    **dict.fromkeys(("percentile_approx", "approx_percentile"), _nearest_percentile),
+    **dict.fromkeys(("bool_and", "every"), partial(_logical, "bool_and")),
+    **dict.fromkeys(("bool_or", "any", "some"), partial(_logical, "bool_or")),
+    **dict.fromkeys(("collect_list", "array_agg"), partial(_collect, distinct=False)),
+    "collect_set": partial(_collect, distinct=True),
+    "grouping": lambda over, value: typed(over.call("grouping", value), pl.Int8()),
+}
+WINDOW_FUNCTIONS: dict[str, Function] = {
+    **{name: partial(_ranking, name, INT) for name in ("row_number", "rank", "dense_rank")},
+    **{name: partial(_ranking, name, DOUBLE) for name in ("percent_rank", "cume_dist")},
+    **{name: partial(_shifted, name) for name in ("lag", "lead")},
+    "ntile": lambda over, count: typed(over.call("ntile", implicitly(count, INT)), INT),
+    "nth_value": _nth,
+}

@@ -1,0 +1,95 @@
+"""A value on its way into a column: it is stored exactly, or refused.
+
+Only what Polars' types cannot express is settled here: text that spells a date, a decimal literal
+for a float. Whether each number fits is left to the transaction, as for any other write.
+"""
+
+from collections.abc import Sequence
+
+import polars as pl
+
+from lakehouse_assets.errors import DataError
+from lakehouse_assets.sql import types
+from lakehouse_assets.sql.casts import DAY, ZONE, cast, field_of, struct_of
+from lakehouse_assets.sql.faults import SqlError
+from lakehouse_assets.sql.scope import named
+from lakehouse_assets.sql.types import Type, engine_name, spark_name
+from lakehouse_assets.sql.values import Value, failing, once, text_sql, typed
+
+_CLOCK = r"([ T]([01]?\d|2[0-3]):\d\d?(:\d\d?(\.\d{1,6}0*)?"
+_EXACT_TEXT = {
+    types.DATE: DAY,
+    types.TIMESTAMP_NTZ: f"{DAY}{_CLOCK})?)?",
+    types.TIMESTAMP: f"{DAY}{_CLOCK}{ZONE})?)?",
+}
+
+
+def assignable(value: Value, target: Type, column: str) -> Value:
+    source, target = value.dtype, types.in_utc(target)
+    if source in (target, types.NULL):
+        return cast(value, target)
+    if source.is_decimal() and target.is_float():
+        near = f"CAST(CAST(v AS VARCHAR) AS {engine_name(target)})"
+        exact = f"TRY_CAST(CAST({near} AS VARCHAR) AS {engine_name(source)}) = v"
+        return _checked(value, target, column, exact, near)
+    if source.is_numeric() and target.is_numeric():
+        return value
+    if source == types.STRING and types.is_moment(target):
+        exact = f"regexp_full_match(v, {text_sql(_EXACT_TEXT[target])})"
+        read = f"TRY_CAST(v AS {engine_name(target)})"
+        return _checked(value, target, column, f"{exact} AND {read} IS NOT NULL", read)
+    if types.is_moment(source) and isinstance(target, pl.Datetime):
+        return cast(value, target)
+    if isinstance(source, pl.Struct) and isinstance(target, pl.Struct):
+        return _struct(value, target, column)
+    if isinstance(source, pl.List) and isinstance(target, pl.List):
+        each = assignable(Value("e", source.inner), target.inner, column)
+        return typed(f"list_transform({value.sql}, lambda e: {each.sql})", pl.List(each.dtype))
+    if isinstance(source, pl.Map) and isinstance(target, pl.Map):
+        keys, items = (
+            assignable(Value(f"map_{part}({value.sql})", pl.List(old)), pl.List(new), column)
+            for part, old, new in (
+                ("keys", source.key, target.key),
+                ("values", source.value, target.value),
+            )
+        )
+        return typed(f"map({keys.sql}, {items.sql})", pl.Map(keys.dtype.inner, items.dtype.inner))
+    raise DataError(
+        f'column "{column}" is {spark_name(target)}, and cannot take {spark_name(source)}. '
+        f"Convert the value yourself, as with CAST(... AS {spark_name(target).upper()})."
+    )
+
+
+def with_field(whole: Value, path: Sequence[str], value: Value, column: str) -> Value:
+    """A struct, with the field at `path` set."""
+    if not isinstance(whole.dtype, pl.Struct):
+        raise SqlError(f'"{column}" is not a struct, so it has no field "{path[0]}".')
+    fields = {name: field_of(whole, name) for name in whole.dtype.to_schema()}
+    name = named(path[0], list(fields), "field")
+    inner = f"{column}.{name}"
+    fields[name] = with_field(fields[name], path[1:], value, inner) if path[1:] else value
+    dtype = pl.Struct({each: field.dtype for each, field in fields.items()})
+    return typed(struct_of({each: field.sql for each, field in fields.items()}), dtype)
+
+
+def _checked(value: Value, target: Type, column: str, exact: str, converted: str) -> Value:
+    refusal = failing(
+        f'column "{column}" is {spark_name(target)}, which cannot hold ',
+        "v",
+        text_sql(" exactly. Convert the value yourself, with CAST"),
+    )
+    return typed(once(value.sql, f"if(v IS NULL OR ({exact}), {converted}, {refusal})"), target)
+
+
+def _struct(value: Value, target: Type, column: str) -> Value:
+    """Fields go by name, or by place where they have none of their own."""
+    given, wanted = list(value.dtype.to_schema()), target.to_schema()
+    names = list(wanted)
+    if given != [f"col{place}" for place in range(1, len(names) + 1)] or "col1" in names:
+        names = [named(name, names, "field") for name in given]
+    fields = {
+        new: assignable(field_of(value, old), wanted[new], f"{column}.{new}")
+        for old, new in zip(given, names, strict=True)
+    }
+    dtype = pl.Struct({name: field.dtype for name, field in fields.items()})
+    return typed(struct_of({name: field.sql for name, field in fields.items()}, value.sql), dtype)

@@ -1,0 +1,154 @@
+"""CAST as Spark's ANSI mode does it. DuckDB rounds where Spark cuts, and reads more as numbers."""
+
+import re
+
+import polars as pl
+
+from lakehouse_assets.sql import types
+from lakehouse_assets.sql.faults import SqlError
+from lakehouse_assets.sql.types import Type, engine_name, quoted, spark_name
+from lakehouse_assets.sql.values import Value, once, text_sql
+
+UNREADABLE = "\ue000"
+"""Put before text that Spark would not read, so that the engine's cast fails too."""
+
+DAY = r"\d{4}-\d\d?-\d\d?"
+ZONE = r"( ?(Z|UTC)|[+-]\d\d(:?\d\d)?)?"
+_NUMBER = r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?"
+_MOMENT = rf"\d{{4}}(-\d\d?)?|{DAY}([ T]([01]?\d|2[0-3]):\d\d?(:\d\d?(\.\d+)?{ZONE})?)?"
+_ENDING_ZONE = text_sql(rf"(:\d+:[\d.]+){ZONE}$")
+_SPACE = text_sql(" \t\n\r\f\v")
+
+# Java's way to write a float: plain from 0.001 up to ten million, else as in 1.0E10.
+_JAVA_FLOAT = """CASE WHEN v IS NULL THEN NULL WHEN isnan(v) THEN 'NaN'
+WHEN isinf(v) THEN if(v > 0, 'Infinity', '-Infinity')
+WHEN v = 0 OR (abs(v) >= 0.001 AND abs(v) < 1e7) THEN CAST(v AS VARCHAR)
+ELSE if(v < 0, '-', '') || left({digits}, 1) || '.'
+|| coalesce(nullif(rtrim(substr({digits}, 2), '0'), ''), '0') || 'E' || CAST(
+coalesce(TRY_CAST(split_part({text}, 'e', 2) AS INTEGER), 0) + length({digits}) - 1
+- length(split_part(split_part({text}, 'e', 1), '.', 2)) AS VARCHAR) END""".format(
+    text="CAST(abs(v) AS VARCHAR)",
+    digits="ltrim(replace(split_part(CAST(abs(v) AS VARCHAR), 'e', 1), '.', ''), '0')",
+)
+
+
+def cast(value: Value, target: Type, *, safe: bool = False) -> Value:
+    """With `safe`, a value that cannot be converted is null."""
+    source = value.dtype
+    if source == target:
+        return value
+    if source.is_nested() and source.base_type() == target.base_type():
+        if safe:
+            raise SqlError("TRY_CAST of an array, a map or a struct is not supported. Use CAST.")
+        return Value(_nested(value, target), target)
+    prepared = _prepared(value, target)
+    if prepared is None:
+        raise SqlError(f"{spark_name(source)} cannot be cast to {spark_name(target)}.")
+    if source == types.STRING and target == types.TIMESTAMP_NTZ:
+        prepared = f"regexp_replace({prepared}, {_ENDING_ZONE}, '\\1')"
+    return Value(f"{'TRY_CAST' if safe else 'CAST'}({prepared} AS {engine_name(target)})", target)
+
+
+def implicitly(value: Value, target: Type) -> Value:
+    """The casts that Spark makes by itself for a function's argument."""
+    source = value.dtype
+    allowed = (
+        source in (target, types.NULL, types.STRING)
+        or (target == types.STRING and not source.is_nested())
+        or (source.is_numeric() and target.is_numeric())
+        or (types.is_moment(source) and types.is_moment(target))
+    )
+    if not allowed:
+        raise SqlError(f"Expected {spark_name(target)}, but this is {spark_name(source)}.")
+    return cast(value, target)
+
+
+def unified(values: list[Value], *, reading_text: bool = True) -> list[Value]:
+    common = types.common_type((value.dtype for value in values), reading_text=reading_text)
+    return [cast(value, common) for value in values]
+
+
+def struct_of(fields: dict[str, str], original: str | None = None) -> str:
+    """A struct of these fields, which is null where `original` is."""
+    packed = f"struct_pack({', '.join(f'{quoted(name)} := {sql}' for name, sql in fields.items())})"
+    return f"CASE WHEN {original} IS NOT NULL THEN {packed} END" if original else packed
+
+
+def field_of(value: Value, name: str) -> Value:
+    return Value(f"({value.sql}).{quoted(name)}", value.dtype.to_schema()[name])
+
+
+def _prepared(value: Value, target: Type) -> str | None:
+    """SQL on which the engine's cast agrees with Spark's. None if Spark has no such cast."""
+    source, sql = value.dtype, value.sql
+    if source == types.NULL or (source, target) == (types.DAYS, types.SECONDS):
+        return sql
+    if any(each.is_nested() or each == pl.Duration for each in (source, target)):
+        return None
+    if source == types.STRING:
+        return _read(value, target)
+    if target == types.STRING:
+        return _written(value)
+    if source.is_numeric() or source == types.BOOLEAN:
+        if target.is_integer() and (source.is_float() or source.is_decimal()):
+            return f"trunc({sql})"
+        if target.is_decimal() and source.is_float():
+            return f"CAST(CAST({sql} AS DOUBLE) AS VARCHAR)"  # Spark rounds the shortest digits.
+        if target == types.TIMESTAMP and source != types.BOOLEAN:
+            return f"make_timestamp(CAST(trunc(CAST({sql} AS decimal(30,9)) * 1000000) AS BIGINT))"
+        return sql if target.is_numeric() or target == types.BOOLEAN else None
+    if source == types.TIMESTAMP and target.is_numeric():
+        seconds = f"(CAST(epoch_us({sql}) AS decimal(19,0)) * 0.000001)"
+        return f"floor({seconds})" if target.is_integer() else seconds
+    return sql if types.is_moment(source) and types.is_moment(target) else None
+
+
+def _read(value: Value, target: Type) -> str:
+    if target == types.BINARY:
+        return f"encode({value.sql})"
+    if target == types.BOOLEAN:
+        pattern = "(?i)t|true|y|yes|1|f|false|n|no|0"
+    elif target.is_integer():
+        pattern = r"[+-]?\d+"
+    elif target.is_numeric():
+        pattern = f"(?i){_NUMBER}|nan|[+-]?inf(inity)?" if target.is_float() else _NUMBER
+    else:
+        pattern = rf"\d{{4}}(-\d\d?)?|{DAY}([ T].*)?" if target == types.DATE else _MOMENT
+    written, is_moment = value.literal, types.is_moment(target)
+    if isinstance(written, str) and re.fullmatch(DAY if is_moment else pattern, written, re.ASCII):
+        return value.sql
+    whole = "v"
+    if is_moment:
+        day = "regexp_replace(v, '[ T].*', '')" if target == types.DATE else "v"
+        whole = f"if(length(v) < 8, v || if(length(v) = 4, '-1-1', '-1'), {day})"
+    checked = f"if(regexp_full_match(v, {text_sql(pattern)}), {whole}, '{UNREADABLE}' || v)"
+    return once(f"trim({value.sql}, {_SPACE})", checked)
+
+
+def _written(value: Value) -> str:
+    source, sql = value.dtype, value.sql
+    if source.is_float():
+        return once(sql, _JAVA_FLOAT)
+    if source.is_decimal() and source.precision == source.scale:
+        return f"regexp_replace(CAST({sql} AS VARCHAR), '^(-?)\\.', '\\10.')"
+    if source == types.BINARY:
+        return f"decode({sql})"
+    return f"CAST({sql} AS TIMESTAMP)" if source == types.TIMESTAMP else sql
+
+
+def _nested(value: Value, target: Type) -> str:
+    source, sql = value.dtype, value.sql
+    if isinstance(source, pl.List):
+        element = cast(Value("e", source.inner), target.inner)
+        sql = f"list_transform({sql}, lambda e: {element.sql})"
+    elif isinstance(source, pl.Map):
+        keys = cast(Value(f"map_keys({sql})", pl.List(source.key)), pl.List(target.key))
+        items = cast(Value(f"map_values({sql})", pl.List(source.value)), pl.List(target.value))
+        sql = f"map({keys.sql}, {items.sql})"
+    elif len(source.fields) == len(target.fields):
+        pairs = zip(source.fields, target.fields, strict=True)
+        fields = {new.name: cast(field_of(value, old.name), new.dtype).sql for old, new in pairs}
+        sql = struct_of(fields, sql)
+    else:
+        raise SqlError(f"{spark_name(source)} cannot be cast to {spark_name(target)}.")
+    return f"CAST({sql} AS {engine_name(target)})"

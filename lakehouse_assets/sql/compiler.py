@@ -1,0 +1,141 @@
+"""Spark SQL into DuckDB's, for one statement.
+
+Names and types are settled here, by Spark's rules. The engine gets SQL in which every column has a
+name of ours and every conversion is spelled out, so that its own rules do not show through.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import polars as pl
+from sqlglot import exp
+
+from lakehouse_assets.delta import clock
+from lakehouse_assets.delta.failures import explained
+from lakehouse_assets.delta.log import Log
+from lakehouse_assets.delta.snapshot import Snapshot, load_snapshot
+from lakehouse_assets.sql import types
+from lakehouse_assets.sql.casts import cast
+from lakehouse_assets.sql.engine import Engine
+from lakehouse_assets.sql.expressions import value_of
+from lakehouse_assets.sql.faults import SqlError, nearest, place_of, unsupported
+from lakehouse_assets.sql.functions import truth
+from lakehouse_assets.sql.labels import distinct_labels
+from lakehouse_assets.sql.parameters import bound
+from lakehouse_assets.sql.queries import relation_of
+from lakehouse_assets.sql.scans import Scan, for_engine
+from lakehouse_assets.sql.scope import CommonTable, Field, Relation, Scope
+from lakehouse_assets.sql.types import Type
+from lakehouse_assets.sql.values import Value, typed
+
+if TYPE_CHECKING:
+    from lakehouse_assets.sql.context import Context
+
+
+class Compiler:
+    """`pinned` is the statement's target: reading that table gives the version it commits on."""
+
+    def __init__(self, context: "Context", pinned: Snapshot | None = None) -> None:
+        self.context = context
+        self.expanding: list[CommonTable] = []
+        self.expanded: list[CommonTable] = []
+        self.read: set[str] = set()
+        """Where the tables lie whose latest version has been asked for."""
+        self._snapshots = {pinned.log.store.uri: pinned} if pinned else {}
+        self._parameters: dict[str, Value] = {}
+        self._waiting: list[tuple[str, Scan, dict[str, str]]] = []
+
+    @property
+    def engine(self) -> Engine:
+        return self.context.engine
+
+    @cached_property
+    def now(self) -> Value:
+        return typed(f"make_timestamp({clock.now_ms() * 1000})", types.TIMESTAMP)
+
+    def value(self, node: exp.Expr, scope: Scope) -> Value:
+        return value_of(self, node, scope)
+
+    def condition(self, node: exp.Expr, scope: Scope) -> Value:
+        value = self.value(node, scope)
+        try:
+            return truth(value)
+        except SqlError as error:
+            raise SqlError(str(error), place_of(node)) from None
+
+    def query(self, node: exp.Expr, scope: Scope) -> Relation:
+        return relation_of(self, node, scope)
+
+    def parameter(self, name: str) -> Value:
+        if name not in self._parameters:
+            given = self.context.params
+            if name not in given:
+                advice = nearest(name, given, "parameters")
+                raise SqlError(f"No value was passed for :{name}. {advice}")
+            self._parameters[name] = bound(self.engine, name, given[name])
+        return self._parameters[name]
+
+    def latest(self, log: Log) -> Snapshot:
+        """The same version each time that the statement asks."""
+        self.read.add(log.store.uri)
+        if log.store.uri not in self._snapshots:
+            self._snapshots[log.store.uri] = load_snapshot(log)
+        return self._snapshots[log.store.uri]
+
+    def new_field(self, name: str, dtype: Type, origin: tuple[Scan, str] | None = None) -> Field:
+        return Field(name, Value(self.engine.new_name(name), types.in_utc(dtype), origin=origin))
+
+    def fields_of(self, scan: Scan) -> list[Field]:
+        schema = scan.snapshot.metadata.schema
+        return [self.new_field(name, dtype, (scan, name)) for name, dtype in schema.items()]
+
+    def scan(self, snapshot: Snapshot) -> Relation:
+        """Its files are chosen when the statement runs, once all filters are known."""
+        scan, name = Scan(snapshot), self.engine.new_name(snapshot.name)
+        fields = self.fields_of(scan)
+        self._waiting.append((name, scan, {field.name: field.value.sql for field in fields}))
+        return Relation(f"SELECT * FROM {name}", fields)
+
+    def frame(self, rows: pl.LazyFrame) -> Relation:
+        fields = [self.new_field(name, dtype) for name, dtype in rows.collect_schema().items()]
+        name = self.engine.new_name()
+        self.engine.register(name, for_engine(rows, {f.name: f.value.sql for f in fields}))
+        return Relation(f"SELECT * FROM {name}", fields)
+
+    def project(self, source: Relation, columns: Sequence[Field]) -> Relation:
+        fields = [self.new_field(column.name, column.value.dtype) for column in columns]
+        pairs = zip(columns, fields, strict=True)
+        listed = ", ".join(f"{old.value.sql} AS {new.value.sql}" for old, new in pairs)
+        return Relation(f"SELECT {listed} FROM ({source.sql})", fields)
+
+    def constants(self, values: Sequence[Value]) -> pl.Series:
+        """Values of one type that read no column."""
+        listed = ", ".join(f"({value.sql})" for value in values)
+        return self.rows(Relation(f"VALUES {listed}", [Field("value", values[0])])).to_series()
+
+    def constant(self, node: exp.Expr, dtype: Type = None) -> Any:
+        value = self.value(node, Scope())
+        if dtype is None and value.literal is not None:
+            return value.literal
+        value = value if dtype is None else cast(value, dtype)
+        return self.constants([value]).item()
+
+    def rows(self, relation: Relation) -> pl.DataFrame:
+        return self.engine.rows(relation.sql, self._ready(relation))
+
+    def batches(self, relation: Relation) -> Iterator[pl.DataFrame]:
+        return self.engine.batches(relation.sql, self._ready(relation))
+
+    def _ready(self, relation: Relation) -> Mapping[str, Type]:
+        """Hand the engine the tables that the query reads, and give the query's schema."""
+        for name, scan, names in [each for each in self._waiting if each[0] in relation.sql]:
+            with explained(scan.snapshot.name):
+                self.engine.register(name, for_engine(scan.rows(), names))
+            self._waiting.remove((name, scan, names))
+        dtypes = [field.value.dtype for field in relation.fields]
+        nested = [str(dtype) for dtype in dtypes if dtype.is_nested()]
+        if types.MONTHS in dtypes or any("Duration(time_unit" in each for each in nested):
+            raise unsupported("An interval of months, or inside an array, as a result")
+        labels = distinct_labels([field.name for field in relation.fields])
+        return dict(zip(labels, dtypes, strict=True))

@@ -1,0 +1,56 @@
+"""What a statement runs in."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import polars as pl
+
+from lakehouse_assets.delta.failures import explained
+from lakehouse_assets.delta.log import Log
+from lakehouse_assets.errors import LakehouseError
+from lakehouse_assets.model.dataset import RetentionPolicy
+from lakehouse_assets.sql.engine import Engine
+from lakehouse_assets.sql.scope import CommonTable, Scope
+from lakehouse_assets.sql.tables import Tables
+
+
+@dataclass
+class Context:
+    """The first four last from one statement of a session to the next."""
+
+    tables: Tables
+    settings: dict[str, str]
+    views: dict[str, CommonTable]
+    retention: RetentionPolicy | None
+    params: Mapping[str, Any]
+    open_engine: Callable[[], Engine]
+    scope: Scope = field(default_factory=Scope)
+    """Holds the queries of a WITH clause that comes before the statement."""
+    notes: list[str] = field(default_factory=list)
+    """What the user should know beside the result."""
+
+    @cached_property
+    def engine(self) -> Engine:
+        return self.open_engine()
+
+    def default_properties(self, log: Log) -> dict[str, str]:
+        return dict(self.retention.properties(log.name)) if self.retention else {}
+
+
+@contextmanager
+def about(log: Log) -> Iterator[None]:
+    """Errors in here name the table."""
+    try:
+        with explained(log.name):
+            yield
+    except LakehouseError as error:
+        if not str(error).startswith(log.name):
+            error.args = (f"{log.name}: {error}",)
+        raise
+
+
+def record(**cells: Any) -> pl.DataFrame:
+    return pl.DataFrame([cells])

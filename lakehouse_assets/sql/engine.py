@@ -1,0 +1,110 @@
+"""DuckDB, shut off from files, the network and extensions. It sees only the frames it is handed."""
+
+import re
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from itertools import count
+from typing import Any
+
+import duckdb
+import polars as pl
+
+from lakehouse_assets.errors import DataError, LakehouseError
+from lakehouse_assets.sql.casts import UNREADABLE
+from lakehouse_assets.sql.faults import SqlError
+
+_SANDBOX: dict[str, Any] = {
+    "autoinstall_known_extensions": False,
+    "autoload_known_extensions": False,
+    "allow_community_extensions": False,
+    "python_enable_replacements": False,
+}
+_ROWS_AT_ONCE = 256 * 1024
+
+
+class Database:
+    """One for each session, since starting it costs more than a small statement."""
+
+    def __init__(self) -> None:
+        # Large sorts and joins spill here, not into the current folder.
+        self._spill = tempfile.TemporaryDirectory(prefix="lakehouse-sql-")
+        self._connection = duckdb.connect(config={**_SANDBOX, "temp_directory": self._spill.name})
+        self._connection.execute(
+            "SET GLOBAL TimeZone = 'UTC'; SET GLOBAL Calendar = 'gregorian'; "
+            "SET enable_external_access = false; SET lock_configuration = true"
+        )
+
+    @contextmanager
+    def engine(self) -> Iterator["Engine"]:
+        with self._connection.cursor() as cursor:
+            yield Engine(cursor)
+
+
+class Engine:
+    """One statement's connection. Every table, column and variable in it has a name of ours."""
+
+    def __init__(self, cursor: duckdb.DuckDBPyConnection) -> None:
+        self._cursor, self._numbers = cursor, count()
+        self.labels: dict[str, str] = {}
+        """The names that users know our columns by, for messages."""
+
+    def new_name(self, label: str = "") -> str:
+        name = f"lh{next(self._numbers)}_"
+        self.labels[name] = label
+        return name
+
+    def register(self, name: str, rows: pl.DataFrame | pl.LazyFrame) -> None:
+        """The engine pushes its columns and filters into a lazy frame."""
+        with self._explained():
+            self._cursor.register(name, rows)
+
+    def bind(self, value: Any, engine_type: str) -> str:
+        """SQL for a value that never passes through SQL text."""
+        name = self.new_name()
+        with self._explained():
+            self._cursor.execute(f"SET VARIABLE {name} = CAST(? AS {engine_type})", [value])
+        return f"CAST(getvariable('{name}') AS {engine_type})"
+
+    def rows(self, sql: str, schema: Mapping[str, Any]) -> pl.DataFrame:
+        """The result, with its columns named and typed as in `schema`."""
+        with self._explained():
+            return _shaped(pl.DataFrame(self._cursor.sql(sql)), schema)
+
+    def batches(self, sql: str, schema: Mapping[str, Any]) -> Iterator[pl.DataFrame]:
+        with self._explained(), self._cursor.sql(sql).to_arrow_reader(_ROWS_AT_ONCE) as reader:
+            for batch in reader:
+                yield _shaped(pl.DataFrame(batch), schema)
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except duckdb.InterruptException:
+            raise KeyboardInterrupt from None
+        except (duckdb.Error, OSError, pl.exceptions.ComputeError) as error:
+            raise self._ours(error) from None
+
+    def _ours(self, error: Exception) -> LakehouseError:
+        text = re.split(r"\n\s*(?:LINE \d|Candidate|Either add|At:|Traceback)", str(error))[0]
+        kinds = re.findall(r"\b([A-Z][A-Za-z ]*) Error: ", text)
+        text = re.sub(r"\b[A-Z][A-Za-z ]* Error: ", "", text).replace(UNREADABLE, "").strip()
+        text = re.sub(r" when casting from source column .*", "", text, flags=re.DOTALL)
+        if text.startswith("Division by zero in"):
+            text = "Division by zero. Use try_divide(), or nullif() on the divisor"
+        text = re.sub(r"lh\d+_", lambda name: self.labels.get(name[0]) or "...", text)
+        is_wording = bool(kinds) and kinds[-1] in ("Binder", "Parser", "Not implemented", "Catalog")
+        text = text[:1].upper() + text[1:].rstrip(".!") + "."
+        return SqlError(text) if is_wording else DataError(text)
+
+
+def _shaped(rows: pl.DataFrame, schema: Mapping[str, Any]) -> pl.DataFrame:
+    def column(values: pl.Series, dtype: Any) -> pl.Series:
+        if dtype == pl.Null:
+            return pl.Series([None]).new_from_index(0, len(values))
+        if values.dtype == dtype:
+            return values
+        return values.cast(pl.Duration("us") if dtype == pl.Duration else dtype)
+
+    pairs = zip(rows.get_columns(), schema.items(), strict=True)
+    return pl.DataFrame([column(values, dtype).alias(name) for values, (name, dtype) in pairs])

@@ -1,0 +1,45 @@
+"""Schema evolution: the table, with the columns and struct fields that only the new rows have."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import polars as pl
+
+from lakehouse_assets.delta.metadata import Metadata
+from lakehouse_assets.sql.context import Context
+from lakehouse_assets.sql.faults import SqlError, nearest
+from lakehouse_assets.sql.settings import AUTO_MERGE
+
+ADVICE = f"To add it, use WITH SCHEMA EVOLUTION, or SET {AUTO_MERGE} = true."
+
+
+def may_evolve(context: Context, is_asked: bool) -> bool:
+    return is_asked or context.settings[AUTO_MERGE] == "true"
+
+
+def evolved(metadata: Metadata, given: Mapping[str, Any]) -> Metadata:
+    return metadata.with_added_columns(
+        _spelled_as(pl.Struct(given), pl.Struct(metadata.schema)).to_schema()
+    )
+
+
+def column_named(metadata: Metadata, name: str, at: int | None) -> str:
+    """A column that a statement gives a value."""
+    for known in metadata.schema:
+        if known.lower() == name.lower():
+            return known
+    advice = nearest(name, metadata.schema, "columns")
+    raise SqlError(f'column "{name}" is not in the table. {advice} {ADVICE}', at)
+
+
+def _spelled_as(given: Any, stored: Any) -> Any:
+    """A name in another case is the same name, and a struct with no names adds none."""
+    if isinstance(given, pl.List) and isinstance(stored, pl.List):
+        return pl.List(_spelled_as(given.inner, stored.inner))
+    if not (isinstance(given, pl.Struct) and isinstance(stored, pl.Struct)):
+        return given
+    if [f.name for f in given.fields] == [f"col{n + 1}" for n in range(len(stored.fields))]:
+        return stored
+    known = {field.name.lower(): field for field in stored.fields}
+    pairs = ((field, known.get(field.name.lower(), field)) for field in given.fields)
+    return pl.Struct({old.name: _spelled_as(new.dtype, old.dtype) for new, old in pairs})

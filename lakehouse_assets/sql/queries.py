@@ -1,0 +1,104 @@
+"""Whole queries: WITH, set operations, VALUES, and their ORDER BY and LIMIT."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from sqlglot import exp
+
+from lakehouse_assets.sql import types
+from lakehouse_assets.sql.casts import cast, unified
+from lakehouse_assets.sql.faults import SqlError, only, place_of, spelled, unsupported
+from lakehouse_assets.sql.scope import CommonTable, Field, Relation, Scope
+from lakehouse_assets.sql.selects import ENDINGS, ending, select
+from lakehouse_assets.sql.summaries import commits, detail
+from lakehouse_assets.sql.values import Value
+from lakehouse_assets.sql.words import Name
+
+if TYPE_CHECKING:
+    from lakehouse_assets.sql.compiler import Compiler
+
+
+def relation_of(compiler: "Compiler", node: exp.Expr, scope: Scope) -> Relation:
+    scope = with_common_tables(node.args.get("with_"), scope)
+    match node:
+        case exp.Select():
+            return select(compiler, node, scope)
+        case exp.SetOperation():
+            only(node, "this", "expression", "distinct", "with_", *ENDINGS)
+            relation = _combined(compiler, node, scope)
+        case exp.Subquery():
+            only(node, "this", "with_", *ENDINGS)
+            relation = compiler.query(node.this, scope)
+        case exp.Values():
+            only(node, "expressions", *ENDINGS)
+            relation = inline_table(compiler, values_rows(compiler, node, scope))
+        case exp.Describe():
+            name = Name(tuple(part.name for part in node.this.parts), place_of(node))
+            log = compiler.context.tables.existing(name)
+            return compiler.frame(
+                (detail if node.text("style") == "DETAIL" else commits)(log).lazy()
+            )
+        case _:
+            raise unsupported(f"`{spelled(node)}` as a query", node)
+    if not any(node.args.get(key) for key in ENDINGS):
+        return relation
+    fields = [Field(each.name, replace(each.value, origin=None)) for each in relation.fields]
+    tail = ending(compiler, node, fields, scope.within(fields))
+    return Relation(f"SELECT * FROM ({relation.sql}){tail}", fields)
+
+
+def with_common_tables(clause: exp.Expr | None, scope: Scope) -> Scope:
+    if clause is None:
+        return scope
+    only(clause, "expressions")
+    names = [table.alias.lower() for table in clause.expressions]
+    for name, table in zip(names, clause.expressions, strict=True):
+        only(table, "this", "alias")
+        if names.count(name) > 1:
+            raise SqlError(f'WITH defines "{table.alias}" twice.', table)
+        common = CommonTable(table.this, table.alias_column_names, scope)
+        scope = replace(scope, tables={**scope.tables, name: common})
+    return scope
+
+
+def values_rows(compiler: "Compiler", node: exp.Expr, scope: Scope) -> list[list[Value]]:
+    rows = [row.expressions if isinstance(row, exp.Tuple) else [row] for row in node.expressions]
+    for row, written in zip(rows, node.expressions, strict=True):
+        if len(row) != len(rows[0]) or not row:
+            raise SqlError(
+                f"This row has {len(row)} value(s), and the first {len(rows[0])}.", written
+            )
+    return [[compiler.value(cell, scope) for cell in row] for row in rows]
+
+
+def inline_table(compiler: "Compiler", rows: Sequence[Sequence[Value]]) -> Relation:
+    columns = [unified(list(column), reading_text=False) for column in zip(*rows, strict=True)]
+    fields = [
+        compiler.new_field(f"col{place}", column[0].dtype)
+        for place, column in enumerate(columns, 1)
+    ]
+    listed = ", ".join(f"({', '.join(v.sql for v in row)})" for row in zip(*columns, strict=True))
+    names = ", ".join(field.value.sql for field in fields)
+    return Relation(
+        f"SELECT * FROM (VALUES {listed}) {compiler.engine.new_name()}({names})", fields
+    )
+
+
+def _combined(compiler: "Compiler", node: exp.Expr, scope: Scope) -> Relation:
+    sides = [compiler.query(side, scope) for side in (node.this, node.expression)]
+    left, right = (side.fields for side in sides)
+    if len(left) != len(right):
+        raise SqlError(f"{node.key.upper()} joins {len(left)} column(s) to {len(right)}.", node)
+    fields = [
+        compiler.new_field(one.name, types.common_type([one.value.dtype, other.value.dtype]))
+        for one, other in zip(left, right, strict=True)
+    ]
+
+    def aligned(side: Relation) -> str:
+        pairs = zip(side.fields, fields, strict=True)
+        cells = (f"{cast(old.value, new.value.dtype).sql} AS {new.value.sql}" for old, new in pairs)
+        return f"(SELECT {', '.join(cells)} FROM ({side.sql}))"
+
+    operator = node.key.upper() + ("" if node.args.get("distinct") else " ALL")
+    return Relation(f" {operator} ".join(map(aligned, sides)), fields)

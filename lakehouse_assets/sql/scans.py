@@ -1,0 +1,44 @@
+"""A table that a statement reads, and the files that its filters leave."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import reduce
+from operator import and_
+
+import polars as pl
+
+from lakehouse_assets.delta.actions import DataFile
+from lakehouse_assets.delta.scanning import reader
+from lakehouse_assets.delta.skipping import files_matching
+from lakehouse_assets.delta.snapshot import Snapshot
+from lakehouse_assets.sql.types import in_utc
+
+
+@dataclass(eq=False)
+class Scan:
+    snapshot: Snapshot
+    filters: list[pl.Expr] = field(default_factory=list)
+    """Each is true of every row that matters. The engine still applies the statement's own."""
+    is_padded: bool = False
+    """An outer join can make its columns null, so IS NULL says nothing of its rows."""
+
+    @property
+    def where(self) -> pl.Expr:
+        return reduce(and_, self.filters) if self.filters else pl.lit(True)
+
+    def chosen(self, files: Sequence[DataFile]) -> Sequence[DataFile]:
+        return files_matching(self.snapshot.metadata, files, self.where) if self.filters else files
+
+    def rows(self) -> pl.LazyFrame:
+        return reader(self.snapshot).scan(self.chosen(self.snapshot.files))
+
+
+def for_engine(rows: pl.LazyFrame, names: Mapping[str, str]) -> pl.LazyFrame:
+    """The columns in `names`, under the engine's names for them and in SQL's types."""
+    schema = rows.collect_schema()
+
+    def column(name: str) -> pl.Expr:
+        dtype = in_utc(schema[name])
+        return pl.col(name) if dtype == schema[name] else pl.col(name).cast(dtype)
+
+    return rows.select(column(name).alias(ours) for name, ours in names.items())

@@ -1,0 +1,97 @@
+"""Statements about what the root holds: schemas, temporary views, and DROP TABLE."""
+
+import polars as pl
+from sqlglot import exp
+
+from lakehouse_assets.delta import dropping
+from lakehouse_assets.delta.failures import explained
+from lakehouse_assets.delta.store import open_store
+from lakehouse_assets.sql.compiler import Compiler
+from lakehouse_assets.sql.context import Context
+from lakehouse_assets.sql.faults import SqlError, place_of, unsupported
+from lakehouse_assets.sql.scope import CommonTable, Scope, named
+from lakehouse_assets.sql.sources import renamed
+from lakehouse_assets.sql.tables import exists
+from lakehouse_assets.sql.words import Words
+
+# An object store has no empty folders.
+_MARKER = "_schema.json"
+
+
+def create_schema(words: Words, context: Context) -> pl.DataFrame:
+    may_exist, name = words.accept("IF NOT EXISTS"), words.name()
+    words.refuse("LOCATION", "COMMENT", "WITH", advice="A schema is only a folder under the root.")
+    words.end()
+    tables = context.tables
+    if (schema := tables.schema_named(name)) not in tables.schemas():
+        with explained(schema):
+            open_store(tables.catalog.root, tables.catalog.options).write(
+                f"{schema}/{_MARKER}", b"{}"
+            )
+    elif not may_exist:
+        raise SqlError(f'The schema "{schema}" exists already. Use IF NOT EXISTS.', name.at)
+    return pl.DataFrame()
+
+
+def drop_schema(words: Words, context: Context) -> pl.DataFrame:
+    may_lack, name = words.accept("IF EXISTS"), words.name()
+    cascades = not words.accept("RESTRICT") and words.accept("CASCADE")
+    words.end()
+    tables, catalog = context.tables, context.tables.catalog
+    if may_lack and tables.schema_named(name) not in tables.schemas():
+        return pl.DataFrame()
+    schema = tables.existing_schema(name)
+    with explained(schema):
+        logs = [catalog.named(f"{schema}.{table}") for table in catalog.tables(schema)]
+        if logs and not cascades:
+            raise SqlError(
+                f'The schema "{schema}" has {len(logs)} table(s). Drop them, or add CASCADE.',
+                name.at,
+            )
+        for log in logs:
+            dropping.check_droppable(catalog, log)
+        for log in logs:
+            dropping.drop_table(catalog, log)
+        root = open_store(catalog.root, catalog.options)
+        root.delete(f"{schema}/{_MARKER}")
+        root.prune(schema)
+        if root.names(schema):
+            context.notes.append(f"{schema}: its folder stays, since it holds more than tables.")
+    return pl.DataFrame()
+
+
+def drop_table(words: Words, context: Context) -> pl.DataFrame:
+    may_lack, name = words.accept("IF EXISTS"), words.name()
+    words.accept("PURGE")
+    words.end()
+    tables = context.tables
+    # As in Spark, a temporary view hides the table of its name.
+    if context.views.pop(str(name).lower(), None) is None and (
+        not may_lack or exists(tables.located(name))
+    ):
+        dropping.drop_table(tables.catalog, tables.existing(name))
+    return pl.DataFrame()
+
+
+def create_view(words: Words, context: Context, *, replaces: bool = False) -> pl.DataFrame:
+    at, name = words.at, words.identifier().lower()
+    columns = words.enclosed(words.identifier) if words.sees("(") else []
+    words.expect("AS")
+    query = words.query()
+    words.end()
+    if name in context.views and not replaces:
+        raise SqlError(f'The view "{name}" exists already. Use OR REPLACE.', at)
+    if (parameter := query.find(exp.Placeholder)) is not None:
+        raise unsupported("A parameter in a view", place_of(parameter) or at)
+    scope = Scope(schema=context.tables.schema)
+    renamed(Compiler(context).query(query, scope), columns, at)
+    context.views[name] = CommonTable(query, columns, scope)
+    return pl.DataFrame()
+
+
+def drop_view(words: Words, context: Context) -> pl.DataFrame:
+    may_lack = words.accept("IF EXISTS")
+    at, name = words.at, words.identifier().lower()
+    words.end()
+    context.views.pop(name if may_lack else named(name, list(context.views), "view", at), None)
+    return pl.DataFrame()

@@ -1,0 +1,102 @@
+"""Running scripts. A session keeps its settings, its current schema and its temporary views."""
+
+import logging
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import polars as pl
+
+from lakehouse_assets.delta.catalog import Catalog
+from lakehouse_assets.delta.failures import summary
+from lakehouse_assets.errors import DataError, DeclarationError, LakehouseError
+from lakehouse_assets.model.dataset import RetentionPolicy
+from lakehouse_assets.sql import settings
+from lakehouse_assets.sql.context import Context
+from lakehouse_assets.sql.engine import Database
+from lakehouse_assets.sql.faults import SqlError, pointing_at
+from lakehouse_assets.sql.scope import CommonTable
+from lakehouse_assets.sql.script import Statement, statements
+from lakehouse_assets.sql.statements import run_statement
+from lakehouse_assets.sql.tables import Tables
+
+_logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Result:
+    rows: pl.DataFrame
+    notes: list[str]
+
+
+class Session:
+    def __init__(self, catalog: Catalog, retention: RetentionPolicy | None = None) -> None:
+        self.tables, self._retention = Tables(catalog), retention
+        self._settings = dict(settings.DEFAULTS)
+        self._views: dict[str, CommonTable] = {}
+
+    def run(self, text: str, params: Mapping[str, Any] | None = None) -> pl.DataFrame:
+        """The result of the last statement."""
+        rows = None
+        for result in self.results(text, params):
+            rows = result.rows
+            for note in result.notes:
+                _logger.warning("%s", note)
+        if rows is None:
+            raise SqlError("The text holds no statement.")
+        return rows
+
+    def results(self, script: str, params: Mapping[str, Any] | None = None) -> Iterator[Result]:
+        """Each statement's, as it runs. The first error ends the script."""
+        if not isinstance(script, str) or not isinstance(params, Mapping | None):
+            raise DeclarationError(
+                'Pass SQL as text and its values by name: sql("... id = :id", params={"id": 7}).'
+            )
+        found = statements(script)
+        for number, statement in enumerate(found, 1):
+            try:
+                yield self._run(statement, params or {})
+            except LakehouseError as error:
+                lines = [str(error)]
+                if isinstance(error, SqlError) and error.at is not None:
+                    lines.append(pointing_at(script, statement.offset + error.at))
+                if len(found) > 1:
+                    line = script.count("\n", 0, statement.offset) + 1
+                    lines.append(_progress(number, len(found), line))
+                error.args = ("\n".join(lines),)
+                raise
+
+    @cached_property
+    def _database(self) -> Database:
+        return Database()
+
+    def _run(self, statement: Statement, params: Mapping[str, Any]) -> Result:
+        if statement.unclosed is not None:
+            raise SqlError(
+                "Syntax error: this quote or comment is never closed.", statement.unclosed
+            )
+        with ExitStack() as stack:
+            context = Context(
+                self.tables,
+                self._settings,
+                self._views,
+                self._retention,
+                params,
+                lambda: stack.enter_context(self._database.engine()),
+            )
+            try:
+                return Result(run_statement(statement.text, context), context.notes)
+            except RecursionError:
+                raise SqlError("The statement is nested too deeply. Do it in steps.") from None
+            except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
+                raise DataError(summary(error)) from error
+
+
+def _progress(failed: int, count: int, line: int) -> str:
+    ran = {1: "None ran before it", 2: "Statement 1 ran"}.get(
+        failed, f"Statements 1 to {failed - 1} ran"
+    )
+    rest = "; none after it did" if failed < count else ""
+    return f"This was statement {failed} of {count}, on line {line}. {ran}{rest}."

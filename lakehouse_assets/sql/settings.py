@@ -1,0 +1,59 @@
+"""SET, RESET and USE. They last as long as the session."""
+
+import polars as pl
+
+from lakehouse_assets.sql.context import Context, record
+from lakehouse_assets.sql.faults import SqlError, nearest, unsupported
+from lakehouse_assets.sql.words import Words
+
+RETENTION_CHECK = "spark.databricks.delta.retentionDurationCheck.enabled"
+AUTO_MERGE = "spark.databricks.delta.schema.autoMerge.enabled"
+_ZONE = "spark.sql.session.timeZone"
+DEFAULTS = {
+    RETENTION_CHECK: "true",
+    AUTO_MERGE: "false",
+    # These can be stated, and not changed.
+    _ZONE: "UTC",
+    "spark.sql.ansi.enabled": "true",
+    "spark.sql.caseSensitive": "false",
+}
+
+
+def set_(words: Words, context: Context) -> pl.DataFrame:
+    if words.is_at_end():
+        return pl.DataFrame({"key": context.settings.keys(), "value": context.settings.values()})
+    is_zone = words.accept("TIME ZONE")
+    key = _ZONE if is_zone else _key(words)
+    if is_zone or words.accept("="):
+        at, value = words.at, words.text() if words.sees_text() else words.token()
+        allowed = ("true", "false") if key in (RETENTION_CHECK, AUTO_MERGE) else (DEFAULTS[key],)
+        chosen = next((each for each in allowed if each.lower() == value.lower()), None)
+        if chosen is None:
+            raise SqlError(f"{key} can only be {' or '.join(allowed)}.", at)
+        words.end()
+        context.settings[key] = chosen
+    words.end()
+    return record(key=key, value=context.settings[key])
+
+
+def reset(words: Words, context: Context) -> pl.DataFrame:
+    keys = list(DEFAULTS) if words.is_at_end() else [_key(words)]
+    words.end()
+    context.settings.update({key: DEFAULTS[key] for key in keys})
+    return pl.DataFrame()
+
+
+def use(words: Words, context: Context) -> pl.DataFrame:
+    _ = words.accept("SCHEMA") or words.accept("DATABASE")
+    name = words.name()
+    words.end()
+    context.tables.schema = context.tables.existing_schema(name)
+    return pl.DataFrame()
+
+
+def _key(words: Words) -> str:
+    name = words.name()
+    for key in DEFAULTS:
+        if key.lower() == str(name).lower():
+            return key
+    raise unsupported(f"The setting {name}", name.at, nearest(str(name), DEFAULTS, "settings"))

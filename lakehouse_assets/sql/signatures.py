@@ -1,0 +1,42 @@
+"""How a Spark function is stated: its parameters, its result, and the engine's SQL for it."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from lakehouse_assets.sql.casts import implicitly
+from lakehouse_assets.sql.faults import SqlError
+from lakehouse_assets.sql.types import Type
+from lakehouse_assets.sql.values import Value, typed
+
+Function = Callable[..., Value]
+
+
+def fixed(template: str, takes: Sequence[Type], gives: Type, *defaults: Value) -> Function:
+    """`defaults` are for the last parameters. A null argument gives null, if the template does."""
+
+    def function(*arguments: Value) -> Value:
+        lacking = len(takes) - len(arguments)
+        if not 0 <= lacking <= len(defaults):
+            least = f"{len(takes) - len(defaults)} to " if defaults else ""
+            raise SqlError(f"It takes {least}{len(takes)} argument(s), not {len(arguments)}.")
+        given = [*arguments, *defaults[len(defaults) - lacking :]]
+        cast = (implicitly(value, dtype).sql for value, dtype in zip(given, takes, strict=True))
+        return typed(template.format(*cast), gives)
+
+    return function
+
+
+def called(function: Function, *arguments: Any) -> Value:
+    try:
+        inspect.signature(function).bind(*arguments)
+    except TypeError:
+        raise SqlError("It does not take this number of arguments.") from None
+    return function(*arguments)
+
+
+def written(value: Value, kind: type, what: str) -> Any:
+    """An argument that must be known before any row is."""
+    if type(value.literal) is not kind:
+        raise SqlError(f"Write out {what}, or pass it as a parameter.")
+    return value.literal

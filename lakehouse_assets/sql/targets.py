@@ -1,0 +1,156 @@
+"""The table that a statement changes, and the stored rows that it picks."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import polars as pl
+from sqlglot import exp
+
+from lakehouse_assets.algebra.multisets import differs
+from lakehouse_assets.delta.metadata import Metadata
+from lakehouse_assets.delta.scanning import PLACE, located
+from lakehouse_assets.delta.schema import CHANGE_TYPE
+from lakehouse_assets.delta.snapshot import Snapshot
+from lakehouse_assets.delta.transaction import Transaction
+from lakehouse_assets.sql import types
+from lakehouse_assets.sql.assignments import assignable, with_field
+from lakehouse_assets.sql.compiler import Compiler
+from lakehouse_assets.sql.context import Context
+from lakehouse_assets.sql.evolution import column_named
+from lakehouse_assets.sql.faults import SqlError
+from lakehouse_assets.sql.pruning import prune
+from lakehouse_assets.sql.scans import Scan, for_engine
+from lakehouse_assets.sql.scope import Field, Relation
+from lakehouse_assets.sql.values import NULL, Value
+from lakehouse_assets.sql.words import Name, Words
+
+
+@dataclass(frozen=True)
+class Assignment:
+    column: Name
+    value: exp.Expr
+
+
+def read_assignments(words: Words) -> list[Assignment]:
+    def one() -> Assignment:
+        column = words.name()
+        words.expect("=")
+        words.refuse("DEFAULT")
+        return Assignment(column, words.value())
+
+    return words.separated(one)
+
+
+class Target:
+    """It is made anew for each snapshot that the statement is tried on."""
+
+    def __init__(self, context: Context, snapshot: Snapshot, alias: str | None) -> None:
+        self.snapshot, self.scan = snapshot, Scan(snapshot)
+        self.compiler = Compiler(context, snapshot)
+        self.table = (alias.lower(),) if alias else tuple(snapshot.name.lower().split(".")[-2:])
+        self.fields = [replace(f, table=self.table) for f in self.compiler.fields_of(self.scan)]
+        self.scope = context.scope.within(self.fields)
+        self.index = context.engine.new_name()
+        """A column that numbers the rows which the engine is shown."""
+        self.condition: Value | None = None
+        self.is_filtered_exactly = True
+        """The scan's filters are the whole condition."""
+        self._shown = context.engine.new_name()
+
+    @property
+    def is_read_whole(self) -> bool:
+        """A subquery or the source reads this table, so any change to it concerns the statement."""
+        return self.snapshot.log.store.uri in self.compiler.read
+
+    def where(self, condition: exp.Expr | None) -> None:
+        if condition is not None:
+            self.condition = self.compiler.condition(condition, self.scope)
+            self.is_filtered_exactly = prune(self.compiler, condition, self.scope)
+
+    def candidates(self) -> Iterator[pl.DataFrame]:
+        """The located rows that the filters leave, a bounded amount at a time."""
+        for rows in located(self.snapshot, self.scan.chosen(self.snapshot.files)):
+            yield rows.filter(self.scan.where).collect()
+
+    def matching(self, transaction: Transaction) -> Iterator[pl.DataFrame]:
+        transaction.concerns = list if self.is_read_whole else self.scan.chosen
+        return (found for rows in self.candidates() if (found := self.picked(rows)).height)
+
+    def picked(self, rows: pl.DataFrame) -> pl.DataFrame:
+        if self.is_filtered_exactly or self.condition is None:
+            return rows.filter(self.scan.where)
+        shown = self.shown(self.in_engine(rows))
+        sql = f"SELECT {self.index} FROM {shown} WHERE {self.condition.sql}"
+        return rows[self.compiler.rows(Relation(sql, [number_field("index")])).to_series().sort()]
+
+    def depends_on(self, changes: pl.LazyFrame) -> pl.LazyFrame:
+        """Of another writer's change rows, those that the statement would have picked."""
+        if self.is_read_whole or not self.has_columns_of(changes):
+            return changes
+        return self.picked(changes.collect()).lazy()
+
+    def has_columns_of(self, changes: pl.LazyFrame) -> bool:
+        now = changes.drop(CHANGE_TYPE).collect_schema()
+        return self.snapshot.metadata.schema.items() <= now.items()
+
+    def in_engine(self, rows: pl.DataFrame) -> pl.DataFrame:
+        return for_engine(rows.lazy(), {f.name: f.value.sql for f in self.fields}).collect()
+
+    def shown(self, rows: pl.DataFrame) -> str:
+        """The name under which the engine now has these rows."""
+        self.compiler.engine.register(self._shown, rows.with_row_index(self.index).lazy())
+        return self._shown
+
+    def column_path(self, column: Name) -> Sequence[str]:
+        """The name without the table's, which may come before it."""
+        for length in (2, 1):
+            qualifier, rest = column.parts[:length], column.parts[length:]
+            if rest and self.fields[0].is_in(qualifier):
+                return rest
+        return column.parts
+
+    def assigned(
+        self, metadata: Metadata, given: Iterable[tuple[Name, Value]], *, to_new_row: bool = False
+    ) -> dict[str, Value]:
+        """The new value of each column that is named, as `metadata` has the columns."""
+        stored = {} if to_new_row else {field.name: field.value for field in self.fields}
+        values: dict[str, Value] = {}
+        paths: list[list[str]] = []
+        for column, value in given:
+            first, *inner = self.column_path(column)
+            name, path = (
+                column_named(metadata, first, column.at),
+                [first.lower(), *map(str.lower, inner)],
+            )
+            if any(path[: len(other)] == other[: len(path)] for other in paths):
+                raise SqlError(f'"{column}" is given a value twice.', column.at)
+            paths.append(path)
+            if inner:
+                empty = assignable(NULL, metadata.schema[name], name)
+                value = with_field(values.get(name, stored.get(name, empty)), inner, value, name)
+            values[name] = value
+        return {
+            name: assignable(value, metadata.schema[name], name) for name, value in values.items()
+        }
+
+    def computed(self, rows: pl.DataFrame, values: Mapping[str, Value]) -> list[pl.Series]:
+        """The values, for each of `rows`, which have the engine's names."""
+        found = [rows[v.sql].alias(name) for name, v in values.items() if v.sql in rows.columns]
+        if fields := [Field(name, v) for name, v in values.items() if v.sql not in rows.columns]:
+            listed = ", ".join(field.value.sql for field in fields)
+            sql = f"SELECT {listed} FROM {self.shown(rows)} ORDER BY {self.index}"
+            found += self.compiler.rows(Relation(sql, fields)).get_columns()
+        return found
+
+
+def number_field(name: str) -> Field:
+    return Field(name, Value("", types.BIGINT))
+
+
+def update(transaction: Transaction, rows: pl.DataFrame, values: Sequence[pl.Series]) -> int:
+    """Give located rows new values. Those that stay the same are left alone, and not counted."""
+    old = transaction.fit(rows.drop(PLACE))
+    new = transaction.fit(old.with_columns(values))
+    changed = differs(old, new)
+    transaction.update(rows.filter(changed), new.filter(changed))
+    return int(changed.sum())

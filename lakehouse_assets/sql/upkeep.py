@@ -1,0 +1,133 @@
+"""RESTORE, OPTIMIZE, REORG and VACUUM."""
+
+from collections.abc import Sequence
+from datetime import timedelta
+from decimal import Decimal
+
+import polars as pl
+
+from lakehouse_assets.delta import optimizing, retention, vacuuming
+from lakehouse_assets.delta.actions import DataFile
+from lakehouse_assets.delta.log import Log
+from lakehouse_assets.delta.snapshot import Snapshot, load_snapshot
+from lakehouse_assets.delta.table import Table
+from lakehouse_assets.errors import DeclarationError
+from lakehouse_assets.sql.compiler import Compiler
+from lakehouse_assets.sql.context import Context, about, record
+from lakehouse_assets.sql.creates import spelled
+from lakehouse_assets.sql.faults import SqlError
+from lakehouse_assets.sql.partition_filters import partition_filter
+from lakehouse_assets.sql.settings import RETENTION_CHECK
+from lakehouse_assets.sql.sources import point_in_time
+from lakehouse_assets.sql.words import Name, Words
+
+
+def restore(words: Words, context: Context) -> pl.DataFrame:
+    words.accept("TABLE")
+    name = words.name()
+    words.accept("TO")
+    kind = words.expect("VERSION AS OF", "TIMESTAMP AS OF").split()[0]
+    when = words.value()
+    words.end()
+    log = context.tables.existing(name)
+    with about(log):
+        before = load_snapshot(log)
+        after = load_snapshot(
+            log, Table(log).restore(*point_in_time(Compiler(context), kind, when))
+        )
+    removed, restored = _lacking(before, after), _lacking(after, before)
+    return record(
+        table_size_after_restore=_size(after.files),
+        num_of_files_after_restore=len(after.files),
+        num_removed_files=len(removed),
+        num_restored_files=len(restored),
+        removed_files_size=_size(removed),
+        restored_files_size=_size(restored),
+        version=after.version,
+    )
+
+
+def optimize(words: Words, context: Context) -> pl.DataFrame:
+    name, full = _table(words), words.accept("FULL")
+    where = words.value() if words.accept("WHERE") else None
+    columns: list[Name] = []
+    if words.accept("ZORDER BY"):
+        columns = words.enclosed(words.name) if words.sees("(") else words.separated(words.name)
+    words.end()
+    log = context.tables.existing(name)
+    with about(log):
+        snapshot = load_snapshot(log)
+        by = spelled(columns, snapshot.metadata.schema.names())
+        picked = None if where is None else partition_filter(context, snapshot, where)
+        return _rewritten(log, optimizing.optimize(log, zorder_by=by, where=picked, full=full))
+
+
+def reorg(words: Words, context: Context) -> pl.DataFrame:
+    words.accept("TABLE")
+    name = words.name()
+    where = words.value() if words.accept("WHERE") else None
+    words.expect("APPLY (")
+    words.refuse("UPGRADE", "CHECKPOINT")
+    words.expect("PURGE )")
+    words.end()
+    log = context.tables.existing(name)
+    with about(log):
+        picked = None if where is None else partition_filter(context, load_snapshot(log), where)
+        return _rewritten(log, optimizing.purge(log, where=picked))
+
+
+def vacuum(words: Words, context: Context) -> pl.DataFrame:
+    name, retain, dry_run = _table(words), None, False
+    while not words.is_at_end():
+        words.refuse("LITE", "USING INVENTORY")
+        if retain is None and words.accept("RETAIN"):
+            retain = _hours(words, context)
+        elif not dry_run and words.accept("DRY RUN"):
+            dry_run = True
+        elif not words.accept("FULL"):
+            words.end()
+    log, force = context.tables.existing(name), context.settings[RETENTION_CHECK] == "false"
+    try:
+        retention.check_retain(log.name, retain, force=force)
+    except DeclarationError as error:
+        raise DeclarationError(f"{error} To force it, SET {RETENTION_CHECK} = false.") from None
+    done = vacuuming.vacuum(log, retain, force=force, dry_run=dry_run)
+    context.notes += [f"{log.name}: {hold.reason}" for hold in done.holds]
+    rows = [(f"{log.store.uri}/{file.path}", file.size) for file in done.files]
+    return pl.DataFrame(rows, {"path": pl.String, "size": pl.Int64}, orient="row")
+
+
+def _table(words: Words) -> Name:
+    """These statements also take a path in quotes."""
+    at = words.at
+    if not words.sees_text():
+        return words.name()
+    path = words.text()
+    return Name(("delta", path if "/" in path or not path else f"./{path}"), at)
+
+
+def _hours(words: Words, context: Context) -> timedelta:
+    at, hours = words.at, Compiler(context).constant(words.number())
+    words.expect("HOURS", "HOUR")
+    if type(hours) not in (int, float, Decimal) or not 0 <= hours < 10**7:
+        raise SqlError("RETAIN takes a number of hours, from 0 up.", at)
+    return timedelta(hours=float(hours))
+
+
+def _rewritten(log: Log, done: optimizing.Optimized) -> pl.DataFrame:
+    metrics = {
+        "numFilesAdded": len(done.added),
+        "numFilesRemoved": len(done.removed),
+        "numBytesAdded": _size(done.added),
+        "numBytesRemoved": _size(done.removed),
+    }
+    return record(path=log.store.uri, metrics=metrics, version=done.version)
+
+
+def _lacking(snapshot: Snapshot, other: Snapshot) -> list[DataFile]:
+    theirs = {file.identity for file in other.files}
+    return [file for file in snapshot.files if file.identity not in theirs]
+
+
+def _size(files: Sequence[DataFile]) -> int:
+    return sum(file.size for file in files)

@@ -1,0 +1,80 @@
+"""An expression once it is understood: the engine's SQL for it, and its type in Spark."""
+
+import re
+from dataclasses import dataclass, field
+from decimal import Decimal
+from typing import TYPE_CHECKING, Any
+
+import polars as pl
+
+from lakehouse_assets.sql import types
+from lakehouse_assets.sql.faults import SqlError
+from lakehouse_assets.sql.types import Type
+
+if TYPE_CHECKING:
+    from lakehouse_assets.sql.scans import Scan
+
+
+@dataclass(frozen=True)
+class Value:
+    sql: str
+    dtype: Type
+    literal: Any = None
+    """The number, text or boolean, where it is written out or is a parameter."""
+    origin: "tuple[Scan, str] | None" = field(default=None, compare=False)
+    """The table's column that this is, where a filter on it may skip the table's files."""
+
+
+NULL = Value("NULL", types.NULL)
+
+
+def typed(sql: str, dtype: Type) -> Value:
+    """The engine's own result type is often another than Spark's."""
+    return (
+        NULL if dtype == types.NULL else Value(f"CAST({sql} AS {types.engine_name(dtype)})", dtype)
+    )
+
+
+def text_sql(text: str) -> str:
+    inside = text.replace("'", "''").replace("\0", "' || chr(0) || '")
+    return f"CAST('{inside}' AS VARCHAR)"
+
+
+def text(value: str) -> Value:
+    return Value(text_sql(value), types.STRING, value)
+
+
+def number(written: str) -> Value:
+    if not re.fullmatch(r"-?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", written):
+        raise SqlError(f"{written} is not a number.")
+    value: Any = Decimal(written)
+    if "e" in written.lower():
+        value, dtype = float(written), types.DOUBLE
+    elif "." in written:
+        dtype = decimal_type(value)
+    else:
+        value, dtype = int(written), integer_type(int(written))
+    return Value(f"CAST('{written}' AS {types.engine_name(dtype)})", dtype, value)
+
+
+def integer_type(value: int) -> Type:
+    if -(2**31) <= value < 2**31:
+        return types.INT
+    return types.BIGINT if -(2**63) <= value < 2**63 else decimal_type(Decimal(value))
+
+
+def decimal_type(value: Decimal) -> Type:
+    _, digits, exponent = value.as_tuple()
+    if isinstance(exponent, str) or max(len(digits) + max(exponent, 0), -exponent) > 38:
+        raise SqlError("A decimal is a number of at most 38 digits.")
+    return pl.Decimal(max(len(digits) + max(exponent, 0), -exponent), max(-exponent, 0))
+
+
+def failing(message: str, *details: str) -> str:
+    """SQL that raises where it is reached. `details` are SQL for text that follows the message."""
+    return f"error(concat({', '.join([text_sql(message), *details])}))"
+
+
+def once(sql: str, body: str) -> str:
+    """`body`, in which `v` is `sql`. Repeating that would grow with nesting, and redraw rand()."""
+    return f"list_transform([{sql}], lambda v: {body})[1]"
