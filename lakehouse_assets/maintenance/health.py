@@ -8,6 +8,9 @@ from lakehouse_assets.delta.packing import Batch, is_unclustered, plan_compactio
 from lakehouse_assets.delta.snapshot import Snapshot
 from lakehouse_assets.maintenance.report import Action, in_bytes
 
+_DWARFING = 4
+_TRIFLING_BYTES = 256 << 10
+
 
 @dataclass(frozen=True)
 class Limits:
@@ -41,7 +44,8 @@ def diagnose(snapshot: Snapshot, limits: Limits = ROUTINE) -> Diagnosis:
             limits.unclustered_files if is_clustering else limits.small_files
         )
 
-    merges = [it for it in plan_compaction(snapshot, snapshot.files) if it.layout and is_due(it)]
+    pools = (batch for batch in plan_compaction(snapshot, snapshot.files) if batch.layout)
+    merges = list(filter(is_due, pools if snapshot.cluster_by else map(_among_peers, pools)))
     merged = {file for batch in merges for file in batch.files}
     others = (it for it in snapshot.files if it not in merged and it.dead_rows >= limits.dead_rows)
     purges = plan_purge(others, limits.dead_share)
@@ -58,6 +62,18 @@ def diagnose(snapshot: Snapshot, limits: Limits = ROUTINE) -> Diagnosis:
         dead = sum(batch.files[0].dead_rows for batch in purges)
         findings["purge"] = f"{len(purges):,} file(s) carry {dead:,} dead row(s)."
     return Diagnosis([*merges, *purges], findings)
+
+
+def _among_peers(batch: Batch) -> Batch:
+    """Without the files that dwarf the rest: each night would leave one more dead copy of them."""
+    by_size = sorted(batch.files, key=lambda file: file.size)
+    rest = sum(file.size for file in by_size)
+    while by_size and by_size[-1].size > max(
+        _TRIFLING_BYTES, _DWARFING * (rest - by_size[-1].size)
+    ):
+        rest -= by_size.pop().size
+    peers = set(by_size)
+    return Batch([file for file in batch.files if file in peers], batch.layout)
 
 
 def _size(files: set[DataFile]) -> str:

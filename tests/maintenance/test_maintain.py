@@ -77,6 +77,17 @@ def test_each_table_gets_what_it_needs_and_nobody_is_woken(lake, tmp_path, deliv
     assert contents(tmp_path) == before
 
 
+def test_a_file_that_dwarfs_the_small_ones_is_not_copied_with_them(lake, deliver):
+    deliver([(number, number**3) for number in range(40_000)], raw)
+    (large,) = on_disk(lake.table(raw))
+    for number in range(8):
+        deliver([(number, 1)], raw)
+
+    assert lake.maintain(raw)["bronze.raw"].files_after == 2
+
+    assert large in live(lake.table(raw))["path"]
+
+
 def test_dead_rows_are_purged_and_new_rows_clustered_but_no_external_table_is_touched(lake):
     source = lake.create("source", numbered(range(30)))
     plain, clustered = (
