@@ -1,0 +1,62 @@
+"""`lakehouse explore`."""
+
+import tempfile
+import webbrowser
+from pathlib import Path
+
+import click
+
+from lakehouse_assets.cli import options
+from lakehouse_assets.delta.catalog import Catalog
+from lakehouse_assets.delta.log import FOLDER
+from lakehouse_assets.errors import DeclarationError
+from lakehouse_assets.model.locations import default_root
+
+
+@click.command(cls=options.Command, short_help="Step through a table's history in the browser.")
+@click.argument("table", required=False)
+@click.option(
+    "--root",
+    metavar="PATH",
+    help="Where the tables lie. Default: LAKEHOUSE_ROOT, or .lakehouse/tables.",
+)
+# Every command takes it, so that a script can pass the same options to all.
+@click.option("--landing", hidden=True, expose_value=False)
+@click.option(
+    "--out",
+    metavar="FILE",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Write the page here, and do not open it.",
+)
+def explore(table: str | None, root: str | None, out: Path | None) -> None:
+    """Show TABLE's transaction log as one self-contained page. Default: every table.
+
+    TABLE is a name, a path or a URL. Nothing is written to it.
+    """
+    from lakehouse_assets.explorer.contents import contents
+    from lakehouse_assets.explorer.document import document
+
+    if root == "":
+        raise click.BadParameter("it is empty. Give a folder or a URL.", param_hint="'--root'")
+    if out is not None:
+        _check_destination(out)
+    data = contents(Catalog(root or default_root()), table)
+    for each in data["tables"]:
+        if "fault" in each:
+            click.echo(f"Warning: {each['fault']}", err=True)
+    path = out or Path(tempfile.mkdtemp(prefix="lakehouse-explore-")) / "page.html"
+    path.write_text(document(data), encoding="utf-8")
+    click.echo(path)
+    if out is None and not webbrowser.open(path.as_uri()):
+        click.echo("No browser could be started. Open that file in one.", err=True)
+
+
+def _check_destination(out: Path) -> None:
+    for folder in out.resolve().parents:
+        if (folder / FOLDER).is_dir():
+            raise DeclarationError(
+                f"{out} lies inside the Delta table {folder}, and exploring never writes to a "
+                "table. Give --out a path outside it."
+            )
+    if not out.parent.is_dir():
+        raise DeclarationError(f"There is no folder {out.parent}. Create it, or change --out.")

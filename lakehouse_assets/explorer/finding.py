@@ -1,0 +1,54 @@
+"""Which tables a page is about."""
+
+import difflib
+from contextlib import suppress
+from pathlib import Path
+
+from lakehouse_assets.delta.catalog import Catalog
+from lakehouse_assets.delta.failures import explained
+from lakehouse_assets.delta.log import FOLDER, Log
+from lakehouse_assets.delta.snapshot import existing
+from lakehouse_assets.delta.store import open_store
+from lakehouse_assets.errors import TableNotFoundError
+from lakehouse_assets.model.names import is_table_name
+
+_LAYERS = ("bronze", "silver", "gold")
+
+
+def all_tables(catalog: Catalog) -> list[Log]:
+    """In the order in which data flows. One that cannot be listed is kept, to say why."""
+    with explained(catalog.root):
+        store = open_store(catalog.root, catalog.options)
+        schemas = [name for name in store.names("") if _is_part(name)]
+    found = []
+    for schema in sorted(schemas, key=lambda it: (_LAYERS.index(it) if it in _LAYERS else -1, it)):
+        with explained(catalog.root), suppress(PermissionError):
+            for name in sorted(filter(_is_part, store.names(schema))):
+                with suppress(OSError):
+                    if FOLDER not in store.names(f"{schema}/{name}"):
+                        continue
+                found.append(catalog.named(f"{schema}.{name}"))
+    return found
+
+
+def one_table(catalog: Catalog, name: str) -> Log:
+    """A name without its schema will do if only one table has it."""
+    log = catalog.named_or_at(name)
+    if not is_table_name(name) or log.listing().latest >= 0:
+        existing(log)
+        return log
+    known = {each.name: each for each in all_tables(catalog)}
+    matches = [full for full in known if full.partition(".")[2] == name]
+    if len(matches) == 1:
+        return known[matches[0]]
+    if (Path(name) / FOLDER).is_dir():
+        advice = f"For the folder of that name, write ./{name}."
+    elif nearest := matches or difflib.get_close_matches(name, known, n=3, cutoff=0):
+        advice = f"Did you mean {' or '.join(nearest)}?"
+    else:
+        advice = "There are no tables there at all: check --root."
+    raise TableNotFoundError(f"{name}: there is no such table under {catalog.root}. {advice}")
+
+
+def _is_part(name: str) -> bool:
+    return "." not in name and is_table_name(name)
