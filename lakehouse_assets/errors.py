@@ -19,6 +19,10 @@ class DeclarationError(LakehouseError):
     """A pipeline or a call is wrong, whatever the data."""
 
 
+class TableExistsError(DeclarationError):
+    """A table cannot be created where one lies."""
+
+
 class DataError(LakehouseError):
     """Rows do not fit their table."""
 

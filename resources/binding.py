@@ -13,6 +13,9 @@ from lakehouse_assets.refresh.runner import Runner
 from lakehouse_assets.resources.retention import Retention
 from lakehouse_assets.resources.storage import Storage
 
+STORAGE_KEY = "lakehouse_storage"
+RETENTION_KEY = "lakehouse_retention"
+
 _SECRET_NAME = re.compile("secret|key|token|password|credential|sas|service_account", re.IGNORECASE)
 
 

@@ -14,6 +14,7 @@ from lakehouse_assets.model.dataset import Dataset
 from lakehouse_assets.resources.binding import open_tables
 from lakehouse_assets.resources.retention import Retention
 from lakehouse_assets.resources.storage import Storage
+from lakehouse_assets.schedules.health import evaluation, health_result
 from lakehouse_assets.schedules.history import unfinished_runs
 from lakehouse_assets.schedules.maintenance_jobs import COMPACT_OP
 
@@ -32,26 +33,41 @@ def build_compaction_sensor(datasets: Sequence[Dataset], job_name: str) -> dg.Se
         context: dg.SensorEvaluationContext,
         lakehouse_storage: Storage,
         lakehouse_retention: Retention,
-    ) -> dg.RunRequest | dg.SkipReason:
+    ) -> dg.SensorResult:
         if any(run.job_name == job_name for run in unfinished_runs(context.instance, time())):
-            return dg.SkipReason("A compaction is under way.")
+            return dg.SensorResult(skip_reason="A compaction is under way.")
         tables = open_tables(lakehouse_storage, lakehouse_retention, datasets)
-        if not (due := list(_due(context, tables))):
-            return dg.SkipReason("No table has too many small files or dead rows.")
-        return dg.RunRequest(
+        found = dict(_examined(context, tables))
+        # Health also changes between refreshes: by a compaction, or as a consumer falls behind.
+        ailing = (context.cursor or "").split()
+        news = [
+            evaluation(it) for table, it in found.items() if it.passed == (table.name in ailing)
+        ]
+        due = [table for table in found if diagnose(table, URGENT).findings]
+        request = dg.RunRequest(
             # A compaction that fails is tried again when a table changes, or by the schedule.
             run_key=digest_of([(it.metadata.id, it.version) for it in due]),
             run_config={"ops": {COMPACT_OP: {"config": {"tables": [it.name for it in due]}}}},
+        )
+        return dg.SensorResult(
+            run_requests=[request] if due else None,
+            skip_reason=None if due else "No table has too many small files or dead rows.",
+            cursor=" ".join(
+                ["ailing:", *(table.name for table, it in found.items() if not it.passed)]
+            ),
+            asset_events=[*news],
         )
 
     return sensor
 
 
-def _due(context: dg.SensorEvaluationContext, tables: Sequence[OwnTable]) -> Iterator[Snapshot]:
+def _examined(
+    context: dg.SensorEvaluationContext, tables: Sequence[OwnTable]
+) -> Iterator[tuple[Snapshot, dg.AssetCheckResult]]:
     for table in tables:
         try:
-            if (snapshot := find_snapshot(table.log)) and diagnose(snapshot, URGENT).findings:
-                yield snapshot
+            if snapshot := find_snapshot(table.log):
+                yield snapshot, health_result(snapshot)
         except (LakehouseError, OSError) as error:
             # The scheduled run fails with the whole message.
             context.log.warning("%s cannot be read (%s).", table.name, type(error).__name__)

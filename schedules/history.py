@@ -24,6 +24,11 @@ def asset_key(table: str) -> dg.AssetKey:
     return dg.AssetKey(table.split("."))
 
 
+def landing_key(bronze: str) -> dg.AssetKey:
+    """Of three parts, so that no table can have it."""
+    return dg.AssetKey(["landing", *bronze.split(".")])
+
+
 def unfinished_runs(instance: dg.DagsterInstance, now: float) -> Iterator[dg.DagsterRun]:
     alive_since = max(now - ABANDONED_AFTER_SECONDS, launch_time())
     for record in instance.get_run_records(dg.RunsFilter(statuses=_UNFINISHED)):

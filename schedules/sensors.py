@@ -1,6 +1,6 @@
 """The sensor for new files, and the sensor for new Delta versions."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
 import dagster as dg
 
@@ -16,7 +16,7 @@ INTERVAL_SECONDS = 15
 def build_sensors(datasets: Sequence[Dataset], job_name: str) -> list[dg.SensorDefinition]:
     """`datasets` are the tables that the job writes, each after its inputs."""
 
-    def build(name: str, description: str, watched: Collection[Dataset]) -> dg.SensorDefinition:
+    def build(name: str, description: str, *, is_landing: bool) -> dg.SensorDefinition:
         @dg.sensor(
             name=name,
             description=description,
@@ -30,7 +30,7 @@ def build_sensors(datasets: Sequence[Dataset], job_name: str) -> list[dg.SensorD
             lakehouse_retention: Retention,
         ) -> dg.SensorResult:
             runner = open_runner(lakehouse_storage, lakehouse_retention)
-            return tick(context, runner, datasets, watched, job_name)
+            return tick(context, runner, datasets, job_name, is_landing=is_landing)
 
         return sensor
 
@@ -38,11 +38,11 @@ def build_sensors(datasets: Sequence[Dataset], job_name: str) -> list[dg.SensorD
         build(
             "lakehouse_landing",
             "Loads new files, and refreshes the tables that follow from them.",
-            {it for it in datasets if it.kind == "bronze"},
+            is_landing=True,
         ),
         build(
             "lakehouse_changes",
             "Refreshes the tables whose inputs or code changed, whoever wrote the inputs.",
-            {it for it in datasets if it.kind != "bronze"},
+            is_landing=False,
         ),
     ]

@@ -11,15 +11,18 @@ from lakehouse_assets.model.dataset import Dataset
 from lakehouse_assets.refresh.runner import Runner
 from lakehouse_assets.schedules.choice import Attempt, choose
 from lakehouse_assets.schedules.history import asset_key, last_failure, running_tables
+from lakehouse_assets.schedules.mirror import arrivals, outside_writes
 
 
 def tick(
     context: dg.SensorEvaluationContext,
     runner: Runner,
     datasets: Sequence[Dataset],
-    watched: Collection[Dataset],
     job_name: str,
+    *,
+    is_landing: bool,
 ) -> dg.SensorResult:
+    watched = {it for it in datasets if (it.kind == "bronze") == is_landing}
     now, instance = time(), context.instance
     # Runs before tables: the other way round, a run that ends in between looks like a failure.
     running = running_tables(instance, [it.name for it in datasets], job_name, now)
@@ -37,11 +40,17 @@ def tick(
     )
     under_way = {name: it for name, it in remembered.items() if name in running}
     cursor = json.dumps({**under_way, **choice.attempts})
+    if is_landing:
+        events = list(arrivals(instance, stale))
+    else:
+        busy = {*running, *stale, *choice.tables, *choice.held}
+        events = list(outside_writes(instance, runner, datasets, busy))
     if not choice.tables:
-        return dg.SensorResult(skip_reason=_why_not(choice.held, running), cursor=cursor)
+        why = _why_not(choice.held, running)
+        return dg.SensorResult(skip_reason=why, cursor=cursor, asset_events=[*events])
     set_aside = (it.quarantine for it in datasets if it.quarantine and it.name in choice.tables)
     request = dg.RunRequest(asset_selection=[*map(asset_key, (*choice.tables, *set_aside))])
-    return dg.SensorResult(run_requests=[request], cursor=cursor)
+    return dg.SensorResult(run_requests=[request], cursor=cursor, asset_events=[*events])
 
 
 def pending_work(runner: Runner, dataset: Dataset) -> str | None:

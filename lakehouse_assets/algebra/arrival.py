@@ -1,6 +1,6 @@
 """An accumulating table's function, run so that each row still says when it arrived."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import polars as pl
 
@@ -19,6 +19,7 @@ from lakehouse_assets.algebra.unprovable import Unprovable
 
 ARRIVAL = BATCH, ROW, LANE = "__lh_batch", "__lh_row", "__lh_lane"
 """A row's delivery or commit, and its place in it. Places compare only within one lane."""
+_ROWS_AT_ONCE = 1_000_000
 
 
 def check_splittable(root: Node) -> None:
@@ -52,3 +53,24 @@ def run_with(root: Node, rows: pl.LazyFrame, hidden: Sequence[str]) -> pl.LazyFr
             case Join():
                 frames[node] = node.apply(*inputs)
     return frames[root].select(*root.schema, *hidden)
+
+
+def run_in_order(root: Node, rows: pl.LazyFrame) -> Iterator[pl.LazyFrame]:
+    """The result, in pieces and in the order of arrival. Rows that came in order are streamed."""
+    batch, row = pl.col(BATCH), pl.col(ROW)
+    goes_back = (batch < batch.shift()) | ((batch == batch.shift()) & (row < row.shift()))
+    if rows.select(goes_back.any()).collect().item():
+        rows = rows.sort(BATCH, ROW, maintain_order=True)
+    if all(isinstance(node, Source | RowWise) for node in bottom_up(root)):
+        yield run_with(root, rows, ())
+        return
+    numbered = rows.drop(ARRIVAL).with_row_index(ROW)
+    yield run_with(root, numbered.clear(), ())
+    for piece in numbered.collect_batches(chunk_size=_ROWS_AT_ONCE):
+        yield (
+            run_with(root, piece.lazy(), [ROW])
+            .sort(ROW, maintain_order=True)
+            .drop(ROW)
+            .collect()
+            .lazy()
+        )

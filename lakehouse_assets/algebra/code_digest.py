@@ -14,6 +14,8 @@ from typing import Any
 
 import polars as pl
 
+from lakehouse_assets.model.dataset import Dataset
+
 _LIBRARY_FOLDERS = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
 _DEEPEST = 40
 _INTERNAL = re.compile(r"_\w*_|_abc_impl")
@@ -55,6 +57,8 @@ class CodeDigest:
                 return [self.describe(column) for column in value.iter_columns()]
             case pl.Expr() | pl.LazyFrame():
                 return self._describe_polars(value)
+            case Dataset():  # Called as its plain function; where it is declared does not count.
+                return self.describe(value.function)
             case re.Pattern():
                 return value.pattern, value.flags
             case CodeType():

@@ -7,6 +7,7 @@ import dagster as dg
 
 from lakehouse_assets.model.dataset import Dataset
 from lakehouse_assets.model.report import Check
+from lakehouse_assets.resources.portrait import as_table
 from lakehouse_assets.schedules.history import asset_key
 
 _FATES = {
@@ -49,9 +50,4 @@ def check_results(
 
 def _metadata(check: Check) -> dict[str, Any]:
     counts: dict[str, Any] = {"checked": check.checked, "failed": check.failed}
-    if not check.sample:
-        return counts
-    names = dict.fromkeys(name for row in check.sample for name in row)
-    records = [dg.TableRecord({name: row.get(name) for name in names}) for row in check.sample]
-    schema = dg.TableSchema([dg.TableColumn(name) for name in names])
-    return counts | {"sample": dg.MetadataValue.table(records, schema)}
+    return counts | ({"sample": as_table(check.sample)} if check.sample else {})

@@ -4,19 +4,21 @@ import warnings
 
 import dagster as dg
 
+from lakehouse_assets.assets.specs import landing_spec
 from lakehouse_assets.assets.table import build_asset
 from lakehouse_assets.errors import DeclarationError
 from lakehouse_assets.model.pipeline import Declared, gather
+from lakehouse_assets.resources.binding import RETENTION_KEY, STORAGE_KEY
+from lakehouse_assets.resources.io import IO_KEY, build_io_manager
 from lakehouse_assets.resources.retention import Retention
 from lakehouse_assets.resources.storage import Storage
 from lakehouse_assets.schedules.compaction_sensor import build_compaction_sensor
 from lakehouse_assets.schedules.maintenance_jobs import build_compact_job, build_vacuum_job
 from lakehouse_assets.schedules.nightly import build_schedule
+from lakehouse_assets.schedules.restore_job import build_restore_job
 from lakehouse_assets.schedules.sensors import build_sensors
 
 REFRESH_JOB = "lakehouse_refresh"
-STORAGE_KEY = "lakehouse_storage"
-RETENTION_KEY = "lakehouse_retention"
 DATASETS_KEY = "lakehouse_datasets"
 
 
@@ -55,8 +57,8 @@ def build_definitions(
         )
     compact, vacuum = build_compact_job(pipeline), build_vacuum_job(pipeline)
     return dg.Definitions(
-        assets=assets,
-        jobs=[job, compact, vacuum],
+        assets=[*assets, *(landing_spec(dataset) for dataset in tables if dataset.source)],
+        jobs=[job, compact, vacuum, build_restore_job(pipeline)],
         sensors=[
             *build_sensors(tables, REFRESH_JOB),
             build_compaction_sensor(pipeline, compact.name),
@@ -68,6 +70,7 @@ def build_definitions(
         resources={
             STORAGE_KEY: storage or Storage(),
             RETENTION_KEY: retention or Retention(),
+            IO_KEY: build_io_manager(pipeline),
             # A resource survives `Definitions.merge`, so the command can find the pipeline here.
             DATASETS_KEY: pipeline,
         },

@@ -4,10 +4,10 @@ from types import ModuleType
 
 import dagster as dg
 
-from lakehouse_assets.assets.definitions import DATASETS_KEY, RETENTION_KEY, STORAGE_KEY
+from lakehouse_assets.assets.definitions import DATASETS_KEY
 from lakehouse_assets.model.dataset import Dataset
 from lakehouse_assets.model.locations import default_landing, default_root
-from lakehouse_assets.resources.binding import resolved_options
+from lakehouse_assets.resources.binding import RETENTION_KEY, STORAGE_KEY, resolved_options
 from lakehouse_assets.resources.retention import Retention
 
 

@@ -3,19 +3,19 @@
 from typing import Any
 
 import dagster as dg
-import polars as pl
 
+from lakehouse_assets.delta.snapshot import Snapshot
+from lakehouse_assets.delta.vectors import vector_path
 from lakehouse_assets.model.report import Report
+from lakehouse_assets.refresh.lineage import Lineage
+from lakehouse_assets.schedules.history import asset_key
 
 
 def report_metadata(report: Report) -> dict[str, Any]:
-    """The report under its own names, but for the one that Dagster has a standard key for."""
     inputs = {name: now for name, (_, now) in report.inputs.items()}
     metadata = {
         "mode": report.mode,
         "reason": report.reason,
-        "version": report.version,
-        "dagster/row_count": report.rows,
         "rows_added": report.rows_added,
         "rows_removed": report.rows_removed,
         "seconds": round(float(report.seconds), 3),
@@ -25,9 +25,27 @@ def report_metadata(report: Report) -> dict[str, Any]:
     return {key: value for key, value in metadata.items() if value is not None}
 
 
-def table_metadata(uri: str, schema: pl.Schema | None) -> dict[str, Any]:
-    columns = [dg.TableColumn(name, str(dtype)) for name, dtype in (schema or {}).items()]
-    return {"dagster/uri": uri, "dagster/column_schema": dg.TableSchema(columns)}
+def written_metadata(before: Snapshot | None, now: Snapshot) -> dict[str, int]:
+    """Data files, change files and deletion vectors, of the refreshes in between."""
+    start = before.version + 1 if before and before.metadata.id == now.metadata.id else 0
+    known = {file.path for file in before.files} if before else set()
+    paths: set[str] = set()
+    size = 0
+    for commit in map(now.log.commit, range(start, now.version + 1)):
+        if commit.operation in ("REFRESH", "QUARANTINE"):
+            files = commit.files("add") + commit.files("cdc")
+            paths |= {file.path for file in files if file.path not in known}
+            paths |= set(filter(None, (vector_path(it.vector) for it in files if it.vector)))
+            size += int(commit.info["operationMetrics"]["numOutputBytes"])
+    return {"files_written": len(paths), "bytes_written": size}
+
+
+def lineage_metadata(lineage: Lineage) -> dict[str, dg.TableColumnLineage]:
+    sources = {
+        name: [dg.TableColumnDep(asset_key(table), column) for table, column in origins]
+        for name, origins in lineage.items()
+    }
+    return {"dagster/column_lineage": dg.TableColumnLineage(sources)} if sources else {}
 
 
 def read_reports(result: dg.ExecuteInProcessResult) -> dict[str, Report]:

@@ -7,20 +7,31 @@ from typing import Any
 import dagster as dg
 
 from lakehouse_assets.assets.checks import check_results, check_specs
-from lakehouse_assets.assets.metadata import report_metadata, table_metadata
+from lakehouse_assets.assets.metadata import lineage_metadata, report_metadata, written_metadata
 from lakehouse_assets.assets.progress import progress_in_log
+from lakehouse_assets.assets.specs import table_specs
+from lakehouse_assets.delta.failures import explained
+from lakehouse_assets.delta.snapshot import Snapshot
 from lakehouse_assets.errors import DeclarationError, ExpectationError, LakehouseError
 from lakehouse_assets.model.dataset import Dataset
 from lakehouse_assets.model.report import Report
+from lakehouse_assets.refresh.lineage import column_lineage
 from lakehouse_assets.refresh.quarantine import quarantine_of
 from lakehouse_assets.refresh.runner import Runner
 from lakehouse_assets.resources.binding import open_runner, redact
+from lakehouse_assets.resources.portrait import data_version, table_metadata
 from lakehouse_assets.resources.retention import Retention
 from lakehouse_assets.resources.storage import Storage
+from lakehouse_assets.schedules.health import HEALTH, health_result, health_spec
 from lakehouse_assets.schedules.history import asset_key, failure_event
 from lakehouse_assets.schedules.tick import pending_work
 
 Result = dg.MaterializeResult[Any] | dg.AssetCheckResult
+
+_STARTS_OVER = {
+    "view": ("rebuild", "Compute the view from its whole inputs, whether or not they changed."),
+    "accumulating": ("reset", "Start the table over, from the rows that its first input has now."),
+}
 
 
 def build_asset(dataset: Dataset) -> dg.AssetsDefinition:
@@ -31,7 +42,8 @@ def build_asset(dataset: Dataset) -> dg.AssetsDefinition:
     ) -> Iterator[Result]:
         runner = open_runner(lakehouse_storage, lakehouse_retention)
         try:
-            results = list(_refresh(context, runner, dataset))
+            with explained(dataset.name):
+                results = list(_refresh(context, runner, dataset))
         except LakehouseError as error:
             reason = redact(str(error), lakehouse_storage)
             context.log_event(failure_event(dataset.name, reason, pending_work(runner, dataset)))
@@ -45,11 +57,14 @@ def build_asset(dataset: Dataset) -> dg.AssetsDefinition:
         # Raised out here, because Dagster also logs the error that was being handled.
         raise dg.Failure(reason) from cause
 
+    option, about = _STARTS_OVER.get(dataset.kind, (None, None))
+    tables = filter(None, (dataset.name, dataset.quarantine))
     try:
         define = dg.multi_asset(
             name=dataset.name.replace(".", "__"),
-            specs=list(_specs(dataset)),
-            check_specs=check_specs(dataset),
+            specs=list(table_specs(dataset)),
+            check_specs=[*check_specs(dataset), *map(health_spec, tables)],
+            config_schema={option: dg.Field(bool, False, description=about)} if option else None,
             can_subset=True,
         )
         return define(refresh)
@@ -57,59 +72,53 @@ def build_asset(dataset: Dataset) -> dg.AssetsDefinition:
         raise DeclarationError(f"{dataset.name}: Dagster refuses it. {error}") from None
 
 
-def _specs(dataset: Dataset) -> Iterator[dg.AssetSpec]:
-    def spec(name: str, inputs: list[str], description: str | None) -> dg.AssetSpec:
-        return dg.AssetSpec(
-            asset_key(name),
-            deps=[asset_key(each) for each in dict.fromkeys(inputs)],
-            description=description,
-            group_name=dataset.layer,
-            kinds={"polars", "deltalake"},
-            owners=dataset.owners,
-            tags=dict(dataset.tags),
-            metadata={"dagster/table_name": name},
-            skippable=True,
-        )
-
-    landed = dataset.source.description if dataset.source else None
-    yield spec(dataset.name, [each.name for each in dataset.inputs], dataset.description or landed)
-    if dataset.quarantine:
-        held = f"The rows that the rules of `{dataset.name}` set aside. `_failed` names the rules."
-        yield spec(dataset.quarantine, [dataset.name], held)
-
-
 def _refresh(
     context: dg.AssetExecutionContext, runner: Runner, dataset: Dataset
 ) -> Iterator[Result]:
-    held = quarantine_of(dataset)
-    wants_held = asset_key(held.name) in context.selected_asset_keys
-    before = runner.snapshot(held) if wants_held else None
-    if asset_key(dataset.name) in context.selected_asset_keys:
+    held, selected = quarantine_of(dataset), context.selected_asset_keys
+    tables = [dataset, held] if dataset.quarantine else [dataset]
+    before = {table: runner.snapshot(table) for table in tables}
+    reports = {}
+    if asset_key(dataset.name) in selected:
+        starts_over = any((context.op_execution_context.op_config or {}).values())
         with progress_in_log(context):
-            report = runner.refresh_table(dataset)
-        context.log.info("%s: %s. %s", dataset.name, report.mode, report.reason)
+            report = reports[dataset] = runner.refresh_table(dataset, reset=starts_over)
+        if report.mode != "skip":
+            context.log.info("%s: %s. %s", dataset.name, report.mode, report.reason)
         for warning in report.warnings:
             context.log.warning(warning)
-        yield from _materialised(context, runner, dataset, report)
     else:
         report, _ = runner.plan_table(dataset)
-    if wants_held:
-        yield from _materialised(context, runner, held, runner.publish_quarantine(dataset, before))
+    if asset_key(held.name) in selected:
+        reports[held] = runner.publish_quarantine(dataset, before[held])
+    for table in tables:
+        now = runner.snapshot(table)
+        if table in reports:
+            yield from _materialised(context, runner, table, reports[table], before[table], now)
+        key = dg.AssetCheckKey(asset_key(table.name), HEALTH)
+        if now and key in context.selected_asset_check_keys:
+            yield health_result(now)
     yield from check_results(dataset, report.checks, context.selected_asset_check_keys)
 
 
 def _materialised(
-    context: dg.AssetExecutionContext, runner: Runner, dataset: Dataset, report: Report
+    context: dg.AssetExecutionContext,
+    runner: Runner,
+    dataset: Dataset,
+    report: Report,
+    before: Snapshot | None,
+    now: Snapshot | None,
 ) -> Iterator[Result]:
     key, metadata = asset_key(dataset.name), report_metadata(report)
-    data_version = runner.data_version(dataset)
-    if data_version is None:
+    if now is None:
         # There is no table yet, so nothing that depends on it can be computed either.
         context.log_event(dg.AssetObservation(key, metadata=metadata))
         return
+    metadata |= written_metadata(before, now) | table_metadata(now)
+    inputs = [found for each in dataset.inputs if (found := runner.snapshot(each))]
+    if len(inputs) == len(dataset.inputs):
+        metadata |= lineage_metadata(column_lineage(dataset, inputs))
     # Also when there was nothing to do: Dagster would skip the children, which may have news
     # from another parent. The unchanged data version tells Dagster that this table has none.
-    metadata |= table_metadata(runner.uri(dataset), runner.schema(dataset))
-    yield dg.MaterializeResult(
-        asset_key=key, metadata=metadata, data_version=dg.DataVersion(data_version)
-    )
+    version = dg.DataVersion(data_version(now))
+    yield dg.MaterializeResult(asset_key=key, metadata=metadata, data_version=version)

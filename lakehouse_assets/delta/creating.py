@@ -9,7 +9,7 @@ from lakehouse_assets.delta.constraints import check_rows
 from lakehouse_assets.delta.log import Log
 from lakehouse_assets.delta.metadata import Metadata
 from lakehouse_assets.delta.transaction import Rows, Transaction
-from lakehouse_assets.errors import DeclarationError
+from lakehouse_assets.errors import DeclarationError, TableExistsError
 
 
 def create_table(
@@ -20,7 +20,7 @@ def create_table(
     cluster_by: Sequence[str] = (),
 ) -> None:
     if log.listing().latest >= 0:
-        raise DeclarationError(
+        raise TableExistsError(
             f"{log.name}: the table exists already. Open it with table(), or use another name."
         )
     if isinstance(frame_or_schema, Mapping):

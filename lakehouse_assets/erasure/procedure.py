@@ -8,18 +8,28 @@ import polars as pl
 from lakehouse_assets.delta.committing import attempts
 from lakehouse_assets.delta.failures import explained
 from lakehouse_assets.delta.scanning import skipping_scan
+from lakehouse_assets.delta.state import HELPER_FOLDER
 from lakehouse_assets.erasure.disk import drop_past, strays
 from lakehouse_assets.erasure.landing import files_holding
 from lakehouse_assets.erasure.rows import erase_rows
-from lakehouse_assets.erasure.scope import Scope, decide_scope
-from lakehouse_assets.errors import ConflictError, DeclarationError, HistoryError
+from lakehouse_assets.erasure.scope import Scope, decide_scope, doubts
+from lakehouse_assets.errors import (
+    ConflictError,
+    DeclarationError,
+    HistoryError,
+    LakehouseError,
+    RefreshError,
+)
 from lakehouse_assets.ingest.landing import find_files
-from lakehouse_assets.model.dataset import Dataset
+from lakehouse_assets.model.dataset import QUARANTINE, Dataset
+from lakehouse_assets.model.pipeline import gather
 from lakehouse_assets.model.sources import Files
-from lakehouse_assets.refresh.quarantine import quarantine_of
+from lakehouse_assets.refresh.quarantine import batch_of, quarantine_of
 from lakehouse_assets.refresh.runner import Runner
+from lakehouse_assets.refresh.runs import refresh_all
 
 _ATTEMPTS = 12
+_UNDER_WAY = "erasing"
 
 
 @dataclass(frozen=True)
@@ -42,7 +52,10 @@ def erase(
     dry_run: bool,
 ) -> Erasure:
     tables = {each.name: each for each in datasets}
-    tables |= {it.quarantine: quarantine_of(it) for it in datasets if it.quarantine}
+    for dataset in datasets:
+        # Also one that no rule adds to any more.
+        if dataset.quarantine or (dataset.function and batch_of(runner.target(dataset))):
+            tables[dataset.name + QUARANTINE] = quarantine_of(dataset)
     _check_arguments(tables, where, named)
 
     def scoped() -> Scope:
@@ -51,35 +64,66 @@ def erase(
 
     scope = scoped()
     if not dry_run:
-        # A file that is loaded later would bring the rows back.
-        for dataset in datasets:
-            if dataset.kind == "bronze":
-                runner.refresh_table(dataset)
+        _catch_up(runner, _concerned(datasets, scope))
         scope = scoped()
     rows = {name: _count(runner, tables[name], own) for name, own in scope.items()}
     ours = [name for name in scope if tables[name].kind != "external"]
-    warnings: list[str] = []
+    warnings = list(doubts(datasets, rows, named))
     if not dry_run:
-        for dataset in datasets:
-            if dataset.name in ours and dataset.kind != "external":
-                _take_out(runner, dataset, scope)
+        _take_out_all(runner, _concerned(datasets, scope), scope)
         warnings += _off_the_disk(runner, datasets, ours, force=force)
+    files: dict[str, None] = {}
     for name, own in scope.items():
         if (name not in ours or not dry_run) and (left := _count(runner, tables[name], own)):
             why = "Erase again" if name in ours else "It is external: have its owner erase them"
             warnings.append(f"{name} still has {left:,} such row(s). {why}.")
-    files: dict[str, None] = {}
-    for name, own in scope.items():
-        if (source := tables[name].source) is None or own is None:
-            continue
-        if isinstance(source, Files):
+        if isinstance(source := tables[name].source, Files) and own is not None:
             landed = find_files(source, runner.landing, runner.catalog.options)
-            files |= dict.fromkeys(
-                files_holding(source, landed, runner.schema(tables[name]) or {}, own)
-            )
-        else:
-            warnings.append(f"{name}: its Kafka topic may still hold the messages.")
+            schema = runner.schema(tables[name]) or pl.Schema()
+            files |= dict.fromkeys(files_holding(source, landed, schema, own))
+        elif source is not None:
+            warnings.append(f"{name}: what it was loaded from may still hold the data.")
     return Erasure(rows, list(files), warnings)
+
+
+def _concerned(datasets: Sequence[Dataset], scope: Scope) -> list[Dataset]:
+    """Those that hold none of the data must still get past their inputs' deletes."""
+    return [
+        it
+        for it in datasets
+        if it.kind != "external" and any(each.name in scope for each in (it, *it.inputs))
+    ]
+
+
+def _catch_up(runner: Runner, concerned: Sequence[Dataset]) -> None:
+    """Afterwards, every delete is the erasure's own, and no waiting file brings the rows back."""
+    logs = (runner.catalog.named(each.name) for each in concerned)
+    if not concerned or any(_UNDER_WAY in log.store.names(HELPER_FOLDER) for log in logs):
+        return
+    try:
+        refresh_all(runner, gather(concerned), None, ())
+    except RefreshError as error:
+        raise RefreshError(
+            f"Nothing was erased, since the tables must be current first.\n{error}", error.reports
+        ) from error
+
+
+def _take_out_all(runner: Runner, concerned: Sequence[Dataset], scope: Scope) -> None:
+    built = [each for each in concerned if runner.snapshot(each)]
+    stores, mark = (
+        [runner.catalog.named(it.name).store for it in built],
+        f"{HELPER_FOLDER}/{_UNDER_WAY}",
+    )
+    for store in stores[:1]:
+        store.write(mark, b"")
+    try:
+        for dataset in built:
+            _take_out(runner, dataset, scope)
+    except LakehouseError as error:
+        error.args = (f"The erasure is half done. Mend this, and erase again. {error}",)
+        raise
+    for store in stores:
+        store.delete(mark)
 
 
 def _check_arguments(
@@ -104,18 +148,18 @@ def _count(runner: Runner, dataset: Dataset, where: pl.Expr | None) -> int | Non
 def _take_out(runner: Runner, dataset: Dataset, scope: Scope) -> None:
     if dataset.kind == "view":
         # A rebuild's helper state comes of the inputs alone, with no dead rows in it.
-        runner.refresh_table(dataset, reset=True)
+        runner.refresh_table(dataset, reset=dataset.name in scope)
         return
     if dataset.kind == "accumulating":
         runner.refresh_table(dataset, erased=_erased_from(dataset.inputs[0], scope))
-    own = [(dataset, scope[dataset.name])]
-    if dataset.quarantine and (theirs := scope.get(dataset.quarantine)) is not None:
-        own.insert(0, (quarantine_of(dataset), theirs))
-    for table, where in own:
+    elif dataset.name in scope:
+        runner.refresh_table(dataset)
+    held = [quarantine_of(dataset)] if batch_of(runner.target(dataset)) else []
+    for table in (each for each in (*held, dataset) if each.name in scope):
         with explained(table.name):
             for is_last in attempts(_ATTEMPTS):
                 try:
-                    erase_rows(runner.target(table), where)
+                    erase_rows(runner.target(table), scope[table.name])
                     break
                 except ConflictError:
                     if is_last:

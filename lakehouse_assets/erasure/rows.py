@@ -1,15 +1,22 @@
 """Deleting the rows from a bronze or accumulating table, and from its helper state."""
 
+from collections.abc import Iterator
+from contextlib import suppress
+
 import polars as pl
 
 from lakehouse_assets.algebra.multisets import having_keys, lacking_keys
 from lakehouse_assets.delta.actions import Json
+from lakehouse_assets.delta.changes import DELETE, Changes
 from lakehouse_assets.delta.edits import delete_where
 from lakehouse_assets.delta.keyed import KeyedRows
 from lakehouse_assets.delta.merging import IS_DELETE
 from lakehouse_assets.delta.scanning import skipping_scan
+from lakehouse_assets.delta.schema import CHANGE_TYPE
+from lakehouse_assets.delta.snapshot import Snapshot
 from lakehouse_assets.delta.state import StateDraft
 from lakehouse_assets.delta.transaction import Transaction
+from lakehouse_assets.errors import HistoryError
 from lakehouse_assets.model.writes import VALID_FROM, ByKey, Scd2
 from lakehouse_assets.refresh import scd2
 from lakehouse_assets.refresh.outbox import Outbox
@@ -46,11 +53,26 @@ def _without_marks(
 ) -> object:
     assert transaction.snapshot is not None
     marks = KeyedRows(transaction.log, write.keys, parts).scan().collect()
-    erased = skipping_scan(transaction.snapshot).filter(where).select(write.keys).collect()
-    marks = lacking_keys(marks, erased)
+    rows, keys = skipping_scan(transaction.snapshot), list(write.keys)
+    theirs = pl.concat(
+        each.filter(where).select(keys) for each in (rows, *_deleted(transaction.snapshot))
+    )
+    marks = lacking_keys(
+        marks, lacking_keys(theirs, rows.remove(where).select(keys).collect()).collect()
+    )
     if set(where.meta.root_names()) <= set(marks.columns):
         marks = marks.remove(where)
     return KeyedRows(transaction.log, write.keys).replacing(transaction, marks).parts
+
+
+def _deleted(snapshot: Snapshot) -> Iterator[pl.LazyFrame]:
+    """The deletes that the feed still has. Among them are those that the erasure has caused."""
+    for version in range(snapshot.log.listing().oldest_commit, snapshot.version + 1):
+        changes = Changes(snapshot, version, version)
+        with suppress(HistoryError):
+            if not changes.only_adds:
+                changes.check()
+                yield changes.scan().filter(pl.col(CHANGE_TYPE) == DELETE)
 
 
 def _without_events(

@@ -1,13 +1,14 @@
 """Which tables can hold the rows, and how to find them there. Nothing here does I/O."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 import polars as pl
 
 from lakehouse_assets.algebra.dsl.expressions import is_row_wise
 from lakehouse_assets.delta.failures import summary
 from lakehouse_assets.errors import DeclarationError
-from lakehouse_assets.model.dataset import Dataset
+from lakehouse_assets.model.dataset import QUARANTINE, Dataset
+from lakehouse_assets.model.pipeline import gather
 
 Scope = dict[str, pl.Expr | None]
 """The condition for each table. A view may have none: it follows its inputs."""
@@ -32,6 +33,7 @@ def decide_scope(
         return found if found is None else _checked(name, found, schemas[name])
 
     scope: Scope = {}
+    declared = {each.name for each in datasets if each.kind != "external"}
     for dataset in datasets:
         if (name := dataset.name) not in schemas:
             continue
@@ -44,7 +46,7 @@ def decide_scope(
             raise _unclear(name, f"it took rows from {sources[0]}")
         if own is not None or (sources and dataset.kind == "view"):
             scope[name] = own
-        if (held := dataset.quarantine) and held in schemas:
+        if (held := name + QUARANTINE) in schemas and held not in declared:
             theirs = condition(held, own)
             if theirs is not None or name in scope:
                 scope[held] = theirs
@@ -52,6 +54,26 @@ def decide_scope(
     if not scope:
         raise DeclarationError(f"No table of the pipeline has the columns {sorted(columns)}.")
     return scope
+
+
+def doubts(
+    datasets: Sequence[Dataset], rows: Mapping[str, int | None], named: Collection[str]
+) -> Iterator[str]:
+    """Where the condition may miss the data. `rows` counts what it finds in the scope's tables."""
+    concerned = [each for each in datasets if each.name in rows]
+    upstream = (each for each in gather(concerned) if each.kind != "view")
+    if unseen := [it.name for it in upstream if it.name not in rows and it.name not in named]:
+        yield (
+            f"Not searched, for lack of the condition's columns: {', '.join(unseen)}. Give one "
+            "that holds the data under other names a condition of its own."
+        )
+    for dataset in concerned:
+        found = [rows[each.name] for each in dataset.inputs if each.name in rows]
+        if rows[dataset.name] and found and all(count == 0 for count in found):
+            yield (
+                f"{dataset.name} has such rows, but the condition finds none in its inputs. If "
+                "they spell the value otherwise, give them a condition of their own."
+            )
 
 
 def _checked(table: str, condition: pl.Expr, schema: pl.Schema) -> pl.Expr:

@@ -47,6 +47,9 @@ class Dataset:
     version: str | None = None
     owners: tuple[str, ...] = ()
     tags: Mapping[str, str] = field(default_factory=dict)
+    freshness: Any = None
+    declared_at: tuple[str, int] | None = None
+    """Its file and line."""
 
     @property
     def kind(self) -> Kind:

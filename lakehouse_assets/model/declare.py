@@ -2,6 +2,7 @@
 
 import inspect
 import os
+import traceback
 from collections.abc import Callable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, TypedDict, Unpack
@@ -22,6 +23,8 @@ class TableOptions(TypedDict, total=False):
     properties: Mapping[str, str]
     owners: Sequence[str]
     tags: Mapping[str, str]
+    freshness: Any
+    """A `timedelta`, or a `dagster.FreshnessPolicy`."""
 
 
 class FunctionOptions(TableOptions, total=False):
@@ -142,7 +145,14 @@ def _shared(name: str, layer: Layer, options: TableOptions) -> dict[str, Any]:
     cluster_by = column_names(options.get("cluster_by"), f"{name}: cluster_by")
     if partition_by and cluster_by:
         raise DeclarationError(f"{name}: cluster_by excludes partition_by. Keep one of them.")
+    caller = next(
+        it
+        for it, _ in traceback.walk_stack(inspect.currentframe())
+        if it.f_code.co_filename != __file__
+    )
     return {
+        "declared_at": (caller.f_code.co_filename, caller.f_lineno),
+        "freshness": options.get("freshness"),
         "partition_by": partition_by,
         "cluster_by": cluster_by,
         "deletion_vectors": by_default == "true" if vectors is None else vectors,

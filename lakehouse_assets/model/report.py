@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from lakehouse_assets.model.expectations import Action
+from lakehouse_assets.model.samples import Sample
 
 Mode = Literal["skip", "incremental", "rebuild", "failed", "blocked"]
 
@@ -16,7 +17,7 @@ class Check:
     action: Action
     checked: int
     failed: int
-    sample: tuple[Mapping[str, str | None], ...] = ()
+    sample: Sample = ()
     """A few of those that failed, as text."""
 
     @property

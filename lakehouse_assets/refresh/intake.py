@@ -5,9 +5,9 @@ from contextlib import contextmanager
 
 import polars as pl
 
-from lakehouse_assets.algebra.arrival import ARRIVAL, run_with
+from lakehouse_assets.algebra.arrival import ARRIVAL, run_in_order, run_with
 from lakehouse_assets.algebra.multisets import having_keys, lacking_keys
-from lakehouse_assets.algebra.query import call, read_with_lookups
+from lakehouse_assets.algebra.query import read_with_lookups
 from lakehouse_assets.algebra.rules import Rules
 from lakehouse_assets.delta.actions import Json
 from lakehouse_assets.delta.changes import Changes
@@ -20,7 +20,7 @@ from lakehouse_assets.model.properties import CHANGE_FEED
 from lakehouse_assets.model.writes import ByKey, Scd2
 from lakehouse_assets.refresh.decisions import reset_advice
 from lakehouse_assets.refresh.events import Events, check_columns, is_delete
-from lakehouse_assets.refresh.new_rows import NewRows, from_feed
+from lakehouse_assets.refresh.new_rows import NewRows, from_feed, has_deliveries
 from lakehouse_assets.refresh.scd2 import History
 from lakehouse_assets.refresh.screen import Screen
 from lakehouse_assets.refresh.snapshots import Snapshots
@@ -57,10 +57,12 @@ class Intake:
     def appended(self, new: NewRows) -> Staged:
         if new.deleted is not None:
             raise self._cannot_take_back(new.deleted.height)
-        rows = call(self._function, [new.rows.drop(ARRIVAL), *self._lookups])
-        schema = rows.collect_schema()
-        with self._begin(schema) as transaction:
-            self.screen.insert(transaction, rows.with_columns(added_columns(self._target, schema)))
+        root = read_with_lookups(self._function, new.schema, self._lookups)
+        added = added_columns(self._target, root.schema)
+        with self._begin(root.schema) as transaction:
+            # An upsert that reads this table breaks ties by the order of a commit's rows.
+            for rows in run_in_order(root, new.rows):
+                self.screen.insert(transaction, rows.with_columns(added))
             if not self._stored:
                 supersede(transaction, ())
             yield transaction, {}
@@ -81,9 +83,9 @@ class Intake:
             if lost := lacking_keys(keys, rows.select(write.keys)).collect().height:
                 raise self._cannot_take_back(lost)
         events, unbroken = Events(name, write, self.screen.admit(rows)), None
-        if not new.is_ordered and events.has_ties():
+        if not new.is_ordered and events.has_ties() and (feed := self._whole_feed(write)):
             self.screen = Screen(self._target, self._stored)
-            rows = flagged(from_feed(self._whole_feed(write)))
+            rows = flagged(from_feed(feed))
             events = Events(name, write, self.screen.admit(rows))
         if snapshots is not None:
             lasting, unbroken = snapshots.lasting(rows, write.keys)
@@ -93,12 +95,14 @@ class Intake:
             stored = self._stored
             yield transaction, mode.merge(transaction, stored) if stored else mode.load(transaction)
 
-    def _whole_feed(self, write: ByKey) -> Changes:
+    def _whole_feed(self, write: ByKey) -> Changes | None:
         """A snapshot does not say which of two rows came last. The changes since version 0 do."""
         changes = Changes(self._source, 0)
         try:
             changes.check()
         except HistoryError as error:
+            if has_deliveries(self._source):
+                return None
             raise DataError(
                 f"{self._target.name}: some keys have several rows, and their order is lost "
                 f"({error}) Give {write.label} a sequence_by that tells them apart."

@@ -61,10 +61,13 @@ def from_bronze(source: Input, seen: Json | None, *, whole: bool) -> NewRows:
     return NewRows(marked, deliveries={"last": newest, "gaps": open_gaps})
 
 
+def has_deliveries(snapshot: Snapshot) -> bool:
+    return {"_delivery", "_row"} <= set(snapshot.metadata.schema)
+
+
 def from_snapshot(snapshot: Snapshot) -> NewRows:
-    return NewRows(
-        _marked(scan(snapshot), snapshot.metadata.schema, pl.lit(0), pl.lit(0)), is_ordered=False
-    )
+    order = (_DELIVERY, pl.col("_row")) if has_deliveries(snapshot) else (pl.lit(0), pl.lit(0))
+    return NewRows(_marked(scan(snapshot), snapshot.metadata.schema, *order), is_ordered=False)
 
 
 def from_feed(changes: Changes, erased: pl.Expr | None = None) -> NewRows:
@@ -143,7 +146,7 @@ def _by_commit(
     """Within a commit, rows go in the order of their files, which partitions do not have."""
     metadata, place = snapshot.metadata, pl.col("__lh_place")
     lane = pl.struct(metadata.partition_by).hash() if metadata.partition_by else None
-    if {"_delivery", "_row"} <= set(metadata.schema):
+    if has_deliveries(snapshot):
         feed, lane = feed.sort("_delivery", "_row", maintain_order=True), None
     return _marked(
         feed.with_row_index("__lh_place"), columns or metadata.schema, batch, place, lane

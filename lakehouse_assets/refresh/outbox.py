@@ -36,6 +36,9 @@ class Outbox:
         self._removed: list[pl.DataFrame] = []
 
     def add(self, rows: pl.DataFrame) -> None:
+        stands = self._quarantine.table.snapshot
+        if stands and not (self._owner.dataset.quarantine or self._replaces):
+            rows = pl.DataFrame(schema=stands.metadata.schema)  # No rule adds to it any more.
         if rows.height or not self._waiting:
             self._waiting.append(self._fitted(rows))
 

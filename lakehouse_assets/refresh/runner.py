@@ -13,7 +13,6 @@ import polars as pl
 from lakehouse_assets.algebra.code_digest import digest_of
 from lakehouse_assets.delta.catalog import Catalog
 from lakehouse_assets.delta.committing import attempts
-from lakehouse_assets.delta.expiry import last_data_version
 from lakehouse_assets.delta.failures import explained, summary
 from lakehouse_assets.delta.history import past_snapshot
 from lakehouse_assets.delta.log import Log
@@ -134,15 +133,6 @@ class Runner:
                 batch = batch_of(target)
                 return batch["token"] if batch and Quarantine.of(target).is_behind else None
             return digest_of([step.work, target.snapshot and target.snapshot.version])
-
-    def data_version(self, dataset: Dataset) -> str | None:
-        """The table's id, and the last version that changed its rows."""
-        with explained(dataset.name):
-            snapshot = self.snapshot(dataset)
-            return f"{snapshot.metadata.id}:{last_data_version(snapshot)}" if snapshot else None
-
-    def uri(self, dataset: Dataset) -> str:
-        return self._log(dataset).store.uri
 
     def schema(self, dataset: Dataset) -> pl.Schema | None:
         snapshot = self.snapshot(dataset)

@@ -1,6 +1,6 @@
 """One refresh's flagged rows: counted for each rule, and kept, dropped or set aside."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import asdict, replace
 
 import polars as pl
@@ -10,11 +10,11 @@ from lakehouse_assets.delta.actions import Json
 from lakehouse_assets.delta.transaction import Transaction, batches
 from lakehouse_assets.errors import ExpectationError
 from lakehouse_assets.model.report import Check
+from lakehouse_assets.model.samples import as_text
 from lakehouse_assets.refresh.outbox import Outbox
 from lakehouse_assets.refresh.target import Target
 
 _SAMPLE_ROWS = 5
-_SAMPLE_CHARACTERS = 200
 _COMPARED_WITH_SAMPLE = 1000
 
 
@@ -79,7 +79,7 @@ class Screen:
         for rule in self._rules.all:
             old, gone = self._before[rule.name], flagged.filter(flag(rule))
             is_few = gone.height <= _COMPARED_WITH_SAMPLE
-            texts = list(_as_text(gone)) if old.sample and is_few else old.sample
+            texts = list(as_text(_visible(gone))) if old.sample and is_few else old.sample
             self._before[rule.name] = replace(
                 old,
                 checked=old.checked - flagged.height,
@@ -107,7 +107,7 @@ class Screen:
     def _count(self, flagged: pl.DataFrame) -> None:
         for rule in self._rules.all:
             so_far, broken = self._new[rule.name], flagged.filter(flag(rule))
-            more = _as_text(broken.head(_SAMPLE_ROWS - len(so_far.sample)))
+            more = as_text(_visible(broken.head(_SAMPLE_ROWS - len(so_far.sample))))
             self._new[rule.name] = replace(
                 so_far,
                 checked=so_far.checked + flagged.height,
@@ -136,11 +136,3 @@ class Screen:
 
 def _visible(rows: pl.DataFrame) -> pl.DataFrame:
     return rows.drop(pl.selectors.starts_with("__lh_"))
-
-
-def _as_text(rows: pl.DataFrame) -> Iterator[Mapping[str, str | None]]:
-    rows = _visible(rows)
-    # Python's dates end in the year 9999, and such a value is just what a rule may catch.
-    rows = rows.with_columns((pl.selectors.date() | pl.selectors.datetime()).cast(pl.String))
-    for row in rows.iter_rows(named=True):
-        yield {k: None if v is None else str(v)[:_SAMPLE_CHARACTERS] for k, v in row.items()}

@@ -92,7 +92,8 @@ class LatestRows:
         """The last event of each key, in the types that are stored."""
         table, rows = self._events.table, self._events.rows
         apart = {name: rows.schema[name] for name in self._sequence if name not in schema}
-        types = dict(schema) | dict(stored_schema(table, apart) if apart else {})
+        # By another name, since one of the change feed's own cannot be stored.
+        types = dict(schema) | {k: stored_schema(table, {"at": v})["at"] for k, v in apart.items()}
         types |= {name: marked[name] for name in apart if marked}
         values = fit(table, rows.select(*dict.fromkeys([*self.schema, *self._sequence])), types)
         return self._events.last_of_each(values, self._keys, self._sequence)

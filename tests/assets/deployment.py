@@ -42,6 +42,8 @@ class Deployment:
             outcome = self.defs.resolve_sensor_def(sensor).evaluate_tick(context)
         self.cursors[sensor], self.skip_reason = outcome.cursor, outcome.skip_message
         assert len(outcome.run_requests) <= 1
+        for event in outcome.asset_events:
+            self.instance.report_runless_asset_event(event)
         return {".".join(it.path) for run in outcome.run_requests for it in run.asset_selection}
 
     def settle(self):

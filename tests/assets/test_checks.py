@@ -42,6 +42,7 @@ def test_each_rule_is_a_check_with_counts_and_sample_rows_also_when_nothing_is_n
             "positive": False,
             "named": True,
             "sane": True,
+            "lakehouse_health": True,
         }
         metadata = found["positive"].metadata
         assert (metadata["failed"].value, metadata["checked"].value) == (1, 2)

@@ -19,6 +19,8 @@ def test_each_table_is_an_asset_in_its_layer_after_its_inputs():
     specs = {".".join(spec.key.path): spec for spec in defs.resolve_all_asset_specs()}
 
     assert {name: spec.group_name for name, spec in specs.items()} == {
+        "landing.bronze.raw_sales": "landing",
+        "landing.bronze.raw_shops": "landing",
         "bronze.raw_sales": "bronze",
         "bronze.raw_shops": "bronze",
         "silver.sales": "silver",

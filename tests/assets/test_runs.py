@@ -104,4 +104,5 @@ def test_a_users_check_on_our_asset_runs_with_our_job(lake, tmp_path):
         dg.Definitions.merge(deployment.defs, dg.Definitions(asset_checks=[has_two_shops]))
     )
 
-    assert [it.passed for it in deployment.run().get_asset_check_evaluations()] == [True]
+    passed = {it.check_name: it.passed for it in deployment.run().get_asset_check_evaluations()}
+    assert passed["has_two_shops"]

@@ -170,3 +170,67 @@ def test_the_command_erases_a_customer_of_the_shop(lake, tmp_path):
     assert "customers/day-00001.jsonl" in [each["name"] for each in json.loads(result.stdout)]
     assert traces(tmp_path, "ustomer7@") == []
     lake.verify(gold)
+
+
+def first_file(lake, folder, *datasets):
+    land(folder, "0.csv", f"id,seq,customer,sum\n{FILES[0]}\n")
+    lake.refresh(datasets)
+
+
+def test_a_table_that_holds_none_of_it_gets_past_the_deletes(lake, tmp_path):
+    sums = lh.gold(orders, name="sums", write=lh.Append())(lambda orders: orders.select("sum"))
+    first_file(lake, tmp_path, sums)
+    lake.erase(sums, where=THEIRS, tables={sums: None})
+    assert traces(tmp_path) == []
+    assert (lake.refresh(sums)["gold.sums"].mode, len(rows_of(lake, sums))) == ("skip", 4)
+
+
+def test_a_waiting_file_of_their_rows_alone_is_erased(lake, tmp_path):
+    land(tmp_path, "0.csv", "id,seq,customer,sum\n1,1,a,1\n")
+    lake.refresh(log)
+    land(tmp_path, "1.csv", f"id,seq,customer,sum\n2,1,{SECRET},1\n")
+    assert lake.erase(log, where=THEIRS).files == ["1.csv"]
+    assert traces(tmp_path) == []
+
+
+def test_a_quarantine_whose_rule_is_gone_is_erased_too(lake, tmp_path):
+    first_file(lake, tmp_path, from_raw("t", lh.Append(), expect=RULES))
+    lake.erase(from_raw("t", lh.Append()), where=THEIRS)
+    assert traces(tmp_path) == []
+
+
+def test_a_table_that_cannot_be_refreshed_stops_it_before_anything_is_erased(lake, tmp_path):
+    view = lh.gold(orders, name="view")(lambda orders: orders)
+    mirror = lh.gold(view, name="mirror", write=lh.Upsert("id"))(lambda view: view)
+    first_file(lake, tmp_path, mirror)
+    land(tmp_path, "1.csv", "id,seq,customer,sum\n1,2,a,0\n")
+    with pytest.raises(lh.RefreshError, match=r"Nothing was erased[\s\S]*cannot take rows back"):
+        lake.erase(mirror, where=THEIRS)
+    assert lake.table(RAW).scan().filter(THEIRS).collect().height == 3
+
+
+def test_the_erasures_own_delete_leaves_no_tombstone(lake, tmp_path):
+    write = lh.Upsert("customer", sequence_by="seq", delete_when=pl.col("gone"), exclude="gone")
+    is_gone = pl.col("_change_type") == "delete"
+    mirror = lh.gold(lh.changes(latest), name="mirror", write=write)(
+        lambda feed: feed.select("id", "customer", seq="_commit_version", gone=is_gone)
+    )
+    land(tmp_path, "0.csv", f"id,seq,customer,sum\n1,1,a,1\n2,1,{SECRET},1\n")
+    lake.refresh(mirror)
+    lake.erase(mirror, where=pl.col("id") == 2)
+    assert traces(tmp_path) == []
+
+
+def test_a_dry_run_warns_where_the_condition_may_miss(lake, tmp_path):
+    people = lh.bronze("people", lh.Files("*.tsv"))
+    land(tmp_path, "people.tsv", f"who\tcity\n{SECRET}\tOslo\n")
+
+    @lh.silver(RAW, people)
+    def joined(raw, people):
+        rows = raw.join(people, left_on="customer", right_on="who")
+        return rows.select(pl.col("customer").str.to_uppercase(), "city")
+
+    first_file(lake, tmp_path, joined)
+    done = lake.erase(joined, where=pl.col("customer") == SECRET.upper(), dry_run=True)
+    assert "bronze.people" in done.warnings[0]
+    assert "silver.joined has such rows, but the condition finds none" in done.warnings[1]

@@ -280,3 +280,28 @@ def test_events_of_one_row_go_in_the_order_of_their_list(lake, tmp_path):
     split = pl.col("value").str.split("|")
     lake.refresh(upserted(function=lambda raw: events(raw).with_columns(split).explode("value")))
     assert rows_of(lake, "silver.t") == [(1, 0, "done")]
+
+
+@pytest.mark.parametrize("upset", ["join", "z-order"])
+def test_an_appended_table_hands_the_order_of_arrival_on(lake, tmp_path, upset):
+    count = 30_000
+    lake.create("source.ids", pl.DataFrame({"id": range(count)}).reverse())
+    for value in ("z old", "a new"):
+        deliver(tmp_path, *((key, 0, value) for key in range(count)))
+    lake.refresh(RAW)
+    if upset == "z-order":
+        lake.table(RAW).optimize(zorder_by=["value", "id"])
+    declare = lh.silver(RAW, lh.external("source.ids"), name="log", write=lh.Append())
+    log = declare(lambda raw, ids: events(ids.join(raw, on="id") if upset == "join" else raw))
+    lake.refresh(upserted(log))
+    assert set(lake.table("silver.t").scan().collect()["value"]) == {"a new"}
+
+
+def test_deliveries_settle_a_first_loads_ties_once_the_history_is_lost(lake, tmp_path):
+    log = lh.silver(RAW, name="log", write=lh.Append())(lambda raw: raw)
+    for value in "zam":
+        deliver(tmp_path, (1, 0, value))
+        lake.refresh(log)
+    expire_log(lake.table(log))
+    lake.refresh(upserted(log))
+    assert rows_of(lake, "silver.t") == [(1, 0, "m")]

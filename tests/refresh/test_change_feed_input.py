@@ -111,3 +111,13 @@ def test_only_an_accumulating_tables_first_input_can_be_a_feed():
         lh.gold(lh.changes(SOURCE), name="t")(lambda feed: feed)
     with pytest.raises(lh.LakehouseError, match="first input of a table with write="):
         lh.gold(SOURCE, lh.changes(SOURCE), name="t", write=lh.Append())(lambda a, b: a)
+
+
+def test_the_commit_version_can_be_an_excluded_sequence(lake):
+    write = lh.Upsert("id", sequence_by="_commit_version", delete_when=IS_REMOVED, exclude=MARKS)
+    mirror = lh.silver(lh.changes(SOURCE), name="t", write=write)(lambda feed: feed)
+    source = lake.create(SOURCE.name, frame((1, "a")), properties=FEED)
+    for value in "bc":
+        source.upsert(frame((1, value)), "id")
+        lake.refresh(mirror)
+    assert rows_of(lake, mirror) == [(1, "c")]

@@ -1,0 +1,86 @@
+"""What the lineage graph shows of a dataset, before anything has run."""
+
+import warnings
+from collections.abc import Iterator
+from datetime import timedelta
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import dagster as dg
+
+from lakehouse_assets.errors import DeclarationError
+from lakehouse_assets.model.dataset import Dataset
+from lakehouse_assets.model.sources import Files
+from lakehouse_assets.resources.io import IO_KEY
+from lakehouse_assets.resources.portrait import code_version
+from lakehouse_assets.schedules.history import asset_key, landing_key
+
+_KINDS = {"tsv": "csv", "jsonl": "json", "ndjson": "json", "debezium": "json", "xlsx": "excel"}
+
+
+def table_specs(dataset: Dataset) -> Iterator[dg.AssetSpec]:
+    """The table's, and its quarantine's."""
+
+    def spec(name: str, **own: Any) -> dg.AssetSpec:
+        return dg.AssetSpec(
+            asset_key(name),
+            group_name=dataset.layer,
+            kinds={"polars", "deltalake"},
+            owners=dataset.owners,
+            tags=dict(dataset.tags),
+            metadata={"dagster/table_name": name, **_source_link(dataset)},
+            skippable=True,
+            **own,
+        ).with_io_manager_key(IO_KEY)
+
+    inputs = [*map(asset_key, dict.fromkeys(each.name for each in dataset.inputs))]
+    yield spec(
+        dataset.name,
+        deps=[landing_key(dataset.name)] if dataset.source else inputs,
+        description=dataset.source.description if dataset.source else dataset.description,
+        code_version=code_version(dataset),
+        freshness_policy=_freshness(dataset),
+    )
+    if dataset.quarantine:
+        held = f"The rows that the rules of `{dataset.name}` set aside. `_failed` names the rules."
+        yield spec(dataset.quarantine, deps=[asset_key(dataset.name)], description=held)
+
+
+def landing_spec(dataset: Dataset) -> dg.AssetSpec:
+    assert dataset.source is not None
+    if isinstance(source := dataset.source, Files):
+        ending = PurePosixPath(source.pattern.lower().removesuffix(".gz")).suffix[1:]
+        kind = _KINDS.get(source.format or ending, source.format or ending)
+        kind = kind if kind in ("csv", "json", "excel", "parquet") else "file"
+        about = {"pattern": source.pattern}
+    else:
+        kind, about = "kafka", {"topic": source.topic}
+    return dg.AssetSpec(
+        landing_key(dataset.name),
+        group_name="landing",
+        description=f"What arrives for `{dataset.name}`.",
+        kinds={kind},
+        metadata=about,
+    )
+
+
+def _source_link(dataset: Dataset) -> dict[str, Any]:
+    if dataset.declared_at is None or not Path(file := dataset.declared_at[0]).is_file():
+        return {}
+    with warnings.catch_warnings(action="ignore", category=dg.BetaWarning):
+        place = dg.LocalFileCodeReference(
+            file_path=str(Path(file).resolve()), line_number=dataset.declared_at[1]
+        )
+        return {"dagster/code_references": dg.CodeReferencesMetadataValue(code_references=[place])}
+
+
+def _freshness(dataset: Dataset) -> dg.FreshnessPolicy | None:
+    given = dataset.freshness
+    if given is None or isinstance(given, dg.FreshnessPolicy):
+        return given
+    if isinstance(given, timedelta) and given >= timedelta(minutes=1):
+        return dg.FreshnessPolicy.time_window(fail_window=given)
+    raise DeclarationError(
+        f"{dataset.name}: freshness is {given!r}. Give a timedelta of a minute or more, or a "
+        "dagster.FreshnessPolicy."
+    )

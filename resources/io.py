@@ -1,0 +1,104 @@
+"""How your own assets read our tables, and write those that we read."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import date, datetime
+from pathlib import Path
+
+import dagster as dg
+import polars as pl
+
+from lakehouse_assets.errors import (
+    ConflictError,
+    DeclarationError,
+    TableExistsError,
+    TableNotFoundError,
+)
+from lakehouse_assets.lakehouse import Lakehouse
+from lakehouse_assets.model.dataset import Dataset
+from lakehouse_assets.model.declare import external
+from lakehouse_assets.model.locations import is_url
+from lakehouse_assets.model.properties import CHANGE_FEED
+from lakehouse_assets.resources.binding import RETENTION_KEY, STORAGE_KEY, resolved_options
+
+IO_KEY = "lakehouse_io"
+_PARTITION_COLUMN = "partition_column"
+
+
+class _Tables(dg.IOManager):
+    def __init__(self, lake: Lakehouse, datasets: Sequence[Dataset]) -> None:
+        self._lake, self._declared = lake, {each.name: each for each in datasets}
+
+    def load_input(self, context: dg.InputContext) -> pl.LazyFrame | pl.DataFrame:
+        rows = self._lake.table(self._dataset(context.asset_key)).scan()
+        if context.has_asset_partitions and context.upstream_output is not None:
+            column = context.upstream_output.definition_metadata.get(_PARTITION_COLUMN)
+            rows = rows.filter(_in_partitions(context, column, rows.collect_schema()))
+        return rows.collect() if context.dagster_type.typing_type is pl.DataFrame else rows
+
+    def handle_output(self, context: dg.OutputContext, obj: object) -> None:
+        dataset = self._dataset(context.asset_key)
+        if not isinstance(obj, pl.DataFrame | pl.LazyFrame):
+            raise DeclarationError(
+                f"{dataset.name}: {IO_KEY} stores Polars frames, and the asset gave a "
+                f"{type(obj).__name__}."
+            )
+        schema, where = obj.collect_schema(), None
+        if context.has_asset_partitions:
+            column = context.definition_metadata.get(_PARTITION_COLUMN)
+            where = _in_partitions(context, column, schema)
+        try:
+            self._lake.table(dataset)
+        except TableNotFoundError:
+            # The run of another partition may be creating it too.
+            with suppress(ConflictError, TableExistsError):
+                place = (
+                    Path(dataset.uri) if dataset.uri and not is_url(dataset.uri) else dataset.uri
+                )
+                self._lake.create(place or dataset.name, schema, properties={CHANGE_FEED: "true"})
+        table = self._lake.table(dataset)
+        version = table.overwrite(obj, where, merge_schema=True)
+        context.add_output_metadata({"version": version, "dagster/uri": table.uri})
+
+    def _dataset(self, key: dg.AssetKey) -> Dataset:
+        named = external(".".join(key.path))
+        return self._declared.get(named.name, named)
+
+
+def build_io_manager(datasets: Sequence[Dataset]) -> dg.IOManagerDefinition:
+    @dg.io_manager(
+        required_resource_keys={STORAGE_KEY, RETENTION_KEY},
+        description="Gives assets the lakehouse's tables as Polars frames, and stores theirs.",
+    )
+    def tables(context: dg.InitResourceContext) -> _Tables:
+        storage, retention = (getattr(context.resources, k) for k in (STORAGE_KEY, RETENTION_KEY))
+        options = resolved_options(storage) or None
+        return _Tables(
+            Lakehouse(storage.root, storage.landing, options, retention=retention), datasets
+        )
+
+    return tables
+
+
+def _in_partitions(
+    context: dg.InputContext | dg.OutputContext, column: object, schema: pl.Schema
+) -> pl.Expr:
+    if not isinstance(column, str) or column not in schema:
+        raise DeclarationError(
+            f"{context.asset_key.to_user_string()} is partitioned, so name the column that holds "
+            f'its partition, as in metadata={{"{_PARTITION_COLUMN}": "day"}}. '
+            f"Its columns are {schema.names()}."
+        )
+    dtype = schema[column]
+    by_time = isinstance(context.asset_partitions_def, dg.TimeWindowPartitionsDefinition)
+    if not (by_time and dtype.is_temporal()):
+        return pl.col(column).cast(pl.String).is_in(list(context.asset_partition_keys))
+
+    def bound(moment: datetime) -> pl.Expr:
+        if isinstance(dtype, pl.Datetime) and dtype.time_zone:
+            return pl.lit(moment).dt.convert_time_zone(dtype.time_zone)
+        local: date = moment.date() if dtype == pl.Date else moment.replace(tzinfo=None)
+        return pl.lit(local)
+
+    window = context.asset_partitions_time_window
+    return pl.col(column).is_between(bound(window.start), bound(window.end), closed="left")

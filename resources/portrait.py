@@ -1,0 +1,65 @@
+"""What Dagster is told of a table as it stands."""
+
+from typing import Any
+
+import dagster as dg
+import polars as pl
+
+from lakehouse_assets.algebra.query import digests_for
+from lakehouse_assets.delta.expiry import last_data_version
+from lakehouse_assets.delta.scanning import reader
+from lakehouse_assets.delta.snapshot import Snapshot
+from lakehouse_assets.model.dataset import Dataset
+from lakehouse_assets.model.samples import Sample, as_text
+from lakehouse_assets.model.writes import ByKey
+
+DATA_VERSION_TAG = "dagster/data_version"
+_PREVIEW_ROWS = 5
+
+
+def data_version(snapshot: Snapshot) -> str:
+    """The last version that changed its rows, and its id, since a new table counts from 0 again."""
+    return f"{last_data_version(snapshot)}-{snapshot.metadata.id[:8]}"
+
+
+def code_version(dataset: Dataset) -> str | None:
+    """From the code, since the plan's fingerprint needs the inputs, and loading reads no table."""
+    if dataset.function is None:
+        return None
+    rules = [(rule.name, rule.action, rule.expr) for rule in dataset.expect]
+    if dataset.version and not rules:
+        return dataset.version
+    write = vars(dataset.write) if isinstance(dataset.write, ByKey) else dataset.kind
+    declared = [dataset.version or dataset.function, write, rules]
+    return digests_for(dataset.function).of_value(declared)[:12]
+
+
+def table_metadata(snapshot: Snapshot) -> dict[str, Any]:
+    columns = [
+        dg.TableColumn(name, _type(dtype)) for name, dtype in snapshot.metadata.schema.items()
+    ]
+    newest = reader(snapshot).scan(snapshot.files[-1:]).head(_PREVIEW_ROWS).collect()
+    metadata = {
+        "version": snapshot.version,
+        "dagster/row_count": snapshot.rows,
+        "dagster/table_name": snapshot.name,
+        "dagster/uri": snapshot.log.store.uri,
+        "dagster/column_schema": dg.TableSchema(columns),
+        "preview": as_table(tuple(as_text(newest))) if newest.height else None,
+    }
+    return {key: value for key, value in metadata.items() if value is not None}
+
+
+def as_table(rows: Sample) -> dg.TableMetadataValue:
+    """Not Markdown, so that values stay text."""
+    names = dict.fromkeys(name for row in rows for name in row)
+    records = [dg.TableRecord({name: row.get(name) for name in names}) for row in rows]
+    return dg.MetadataValue.table(records, dg.TableSchema([dg.TableColumn(n) for n in names]))
+
+
+def _type(dtype: pl.DataType) -> str:
+    if isinstance(dtype, pl.Decimal):
+        return f"Decimal({dtype.precision}, {dtype.scale})"
+    if isinstance(dtype, pl.Datetime):
+        return f"Datetime({dtype.time_zone})" if dtype.time_zone else "Datetime"
+    return str(dtype)

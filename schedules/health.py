@@ -1,0 +1,62 @@
+"""The check that every table has: are its files in order, and do its consumers keep up."""
+
+import dagster as dg
+
+from lakehouse_assets.delta import clock, retention
+from lakehouse_assets.delta.consumers import consumer_holds
+from lakehouse_assets.delta.packing import plan_compaction
+from lakehouse_assets.delta.snapshot import Snapshot
+from lakehouse_assets.maintenance.health import URGENT, diagnose
+from lakehouse_assets.model.properties import FILE_RETENTION
+from lakehouse_assets.schedules.history import asset_key
+
+HEALTH = "lakehouse_health"
+
+
+def health_spec(table: str) -> dg.AssetCheckSpec:
+    return dg.AssetCheckSpec(
+        HEALTH,
+        asset=asset_key(table),
+        description="It has few small files and dead rows, and no consumer is further behind "
+        "than its files are kept.",
+    )
+
+
+def health_result(snapshot: Snapshot) -> dg.AssetCheckResult:
+    log, kept = snapshot.log, retention.stated(snapshot.metadata, FILE_RETENTION)
+    lags = {
+        hold: max(clock.now_ms() - log.commit_time_ms(log.commit(hold.version + 1)), 0)
+        for hold in consumer_holds(snapshot)
+    }
+    findings = [
+        *diagnose(snapshot, URGENT).findings.values(),
+        *(hold.reason for hold, lag in lags.items() if lag > retention.in_ms(kept)),
+    ]
+    merges = (batch for batch in plan_compaction(snapshot, snapshot.files) if batch.layout)
+    return dg.AssetCheckResult(
+        asset_key=asset_key(snapshot.name),
+        check_name=HEALTH,
+        passed=not findings,
+        severity=dg.AssetCheckSeverity.WARN,
+        description="The table needs attention." if findings else "The table is healthy.",
+        metadata={
+            **({"findings": " ".join(findings)} if findings else {}),
+            "files": len(snapshot.files),
+            "small_files": sum(len(batch.files) for batch in merges),
+            "dead_rows": sum(file.dead_rows for file in snapshot.files),
+            "consumer_lag_hours": round(max(lags.values(), default=0) / 3_600_000, 2),
+        },
+    )
+
+
+def evaluation(result: dg.AssetCheckResult) -> dg.AssetCheckEvaluation:
+    """The result as an event that needs no run."""
+    assert result.asset_key is not None
+    return dg.AssetCheckEvaluation(
+        result.asset_key,
+        HEALTH,
+        result.passed,
+        result.metadata,
+        severity=result.severity,
+        description=result.description,
+    )

@@ -1,0 +1,64 @@
+"""The job that takes a table back to an earlier version."""
+
+from collections.abc import Sequence
+
+import dagster as dg
+from pydantic import Field
+
+from lakehouse_assets.delta.snapshot import load_snapshot
+from lakehouse_assets.delta.table import Table
+from lakehouse_assets.errors import LakehouseError
+from lakehouse_assets.model.dataset import Dataset
+from lakehouse_assets.resources.binding import open_tables, redact
+from lakehouse_assets.resources.portrait import DATA_VERSION_TAG, data_version, table_metadata
+from lakehouse_assets.resources.retention import Retention
+from lakehouse_assets.resources.storage import Storage
+from lakehouse_assets.schedules.history import asset_key
+
+_DESCRIPTION = "Commits an earlier version of a table again."
+
+
+class Restore(dg.Config):
+    table: str = Field(description='Such as "silver.orders".')
+    version: int | None = Field(default=None, description="The Delta version to go back to.")
+    timestamp: str | None = Field(
+        default=None, description='Or the time to go back to, such as "2026-01-22T10:00:00Z".'
+    )
+    replay: bool = Field(
+        default=True, description="Let the next refresh take in again what was consumed since."
+    )
+
+
+def build_restore_job(datasets: Sequence[Dataset]) -> dg.JobDefinition:
+    @dg.op(name="lakehouse_restore_table", description=_DESCRIPTION, out=dg.Out(dg.Nothing))
+    def restore(
+        context: dg.OpExecutionContext,
+        config: Restore,
+        lakehouse_storage: Storage,
+        lakehouse_retention: Retention,
+    ) -> None:
+        logs = {
+            it.name: it.log for it in open_tables(lakehouse_storage, lakehouse_retention, datasets)
+        }
+        if (log := logs.get(config.table)) is None:
+            raise dg.Failure(f"{config.table} is not among the tables: {', '.join(logs)}.")
+        try:
+            version = Table(log).restore(config.version, config.timestamp, config.replay)
+            snapshot = load_snapshot(log, version)
+        except LakehouseError as error:
+            reason = redact(str(error), lakehouse_storage)
+        else:
+            past = config.timestamp or f"version {config.version}"
+            metadata = {"reason": f"It was restored to {past}.", **table_metadata(snapshot)}
+            tags = {DATA_VERSION_TAG: data_version(snapshot)}
+            context.log_event(
+                dg.AssetMaterialization(asset_key(log.name), metadata=metadata, tags=tags)
+            )
+            return
+        raise dg.Failure(reason)
+
+    @dg.job(name="lakehouse_restore", description=_DESCRIPTION)
+    def job() -> None:
+        restore()
+
+    return job

@@ -1,0 +1,209 @@
+"""What the UI shows of a table."""
+
+from datetime import timedelta
+from pathlib import Path
+
+import dagster as dg
+import polars as pl
+import pytest
+
+import lakehouse_assets as lh
+from lakehouse_assets.delta import clock
+from tests.assets import two_branches
+from tests.assets.deployment import Deployment, deploy, key, land, materialised
+from tests.assets.two_branches import land_first_files
+
+RAW = lh.bronze("raw", lh.Files("*.csv", schema={"id": pl.Int64, "at": pl.Int64, "n": pl.Int64}))
+CITIES = lh.external("crm.cities")
+
+
+def spec(dataset):
+    specs = lh.build_definitions(dataset).resolve_all_asset_specs()
+    return next(it for it in specs if it.key == key(dataset.name))
+
+
+def view(function, *inputs, **options):
+    return lh.gold(*(inputs or [RAW]), name="t", **options)(function)
+
+
+def lineage(metadata):
+    return {
+        name: {f"{dep.asset_key.path[-1]}.{dep.column_name}" for dep in deps}
+        for name, deps in metadata["dagster/column_lineage"].deps_by_column.items()
+    }
+
+
+@pytest.fixture
+def filled(lake, tmp_path):
+    land(tmp_path, "1.csv", "id,at,n,note\n1,1,5,**<b>x</b>|\n2,1,6,y\n")
+    lake.create(CITIES.name, pl.DataFrame({"id": [1, 2], "city": ["Oslo", "Rome"]}))
+    return tmp_path
+
+
+def test_the_code_version_follows_the_logic_and_not_its_description():
+    def above(limit):
+        return lambda raw: raw.filter(pl.col("n") > limit)
+
+    def described(limit):
+        def function(raw):
+            """A docstring."""
+            return raw.filter(pl.col("n") > limit)  # A comment.
+
+        return function
+
+    first = spec(view(above(1))).code_version
+    assert spec(view(described(1))).code_version == first
+    assert spec(view(above(2))).code_version != first
+    assert spec(view(above(1), expect=lh.drop("a", pl.col("n") > 3))).code_version != first
+    assert spec(view(above(2), version="v7")).code_version == "v7"
+
+
+@pytest.mark.parametrize("dataset", [RAW, two_branches.totals])
+def test_an_asset_links_to_its_declaration(dataset):
+    [place] = spec(dataset).metadata["dagster/code_references"].code_references
+    line = Path(place.file_path).read_text().splitlines()[place.line_number - 1]
+    assert "lh.bronze(" in line or "@lh.gold(" in line
+
+
+def test_freshness_is_a_policy_or_a_time():
+    policy = dg.FreshnessPolicy.cron("0 9 * * *", timedelta(hours=2))
+    assert spec(view(lambda raw: raw, freshness=policy)).freshness_policy == policy
+    daily = spec(view(lambda raw: raw, freshness=timedelta(days=1))).freshness_policy
+    assert daily == dg.FreshnessPolicy.time_window(timedelta(days=1))
+    with pytest.raises(lh.LakehouseError, match=r"gold\.t: freshness is '1 day'"):
+        spec(view(lambda raw: raw, freshness="1 day"))
+
+
+def test_a_materialisation_has_what_was_written_and_a_preview_as_text(lake, filled):
+    deployment = deploy(filled, view(lambda raw: raw.select("id", "note")))
+    first, again = (materialised(deployment.run())["gold.t"] for _ in range(2))
+    written = [*Path(lake.table("gold.t").uri).glob("*.parquet")]
+    assert first["files_written"] == len(written) == 1
+    assert first["bytes_written"] >= written[0].stat().st_size
+    assert (again["files_written"], again["bytes_written"]) == (0, 0)
+    assert {"id": "1", "note": "**<b>x</b>|"} in [it.data for it in again["preview"].records]
+    assert (again["dagster/table_name"], again["data_version"][:2]) == ("gold.t", "0-")
+
+
+def test_columns_are_traced_through_joins_renames_windows_and_aggregates(filled):
+    def function(raw, cities):
+        return (
+            raw.rename({"n": "amount"})
+            .join(cities, on="id")
+            .with_columns(share=pl.col("amount") / pl.col("amount").sum().over("at"))
+            .group_by(place=pl.col("city").str.to_uppercase())
+            .agg(pl.col("share").max(), total=pl.col("amount").sum(), rows=pl.len())
+        )
+
+    metadata = materialised(deploy(filled, view(function, RAW, CITIES)).run())["gold.t"]
+    assert lineage(metadata) == {
+        "place": {"cities.city"},
+        "share": {"raw.n", "raw.at"},
+        "total": {"raw.n"},
+        "rows": set(),
+    }
+
+
+def test_a_historys_validity_is_traced_to_its_sequence(filled):
+    write = lh.Scd2("id", sequence_by="at", exclude="at")
+    history = view(lambda raw: raw.select("id", "at", double=pl.col("n") * 2), write=write)
+    assert lineage(materialised(deploy(filled, history).run())["gold.t"]) == {
+        "id": {"raw.id"},
+        "double": {"raw.n"},
+        "valid_from": {"raw.at"},
+        "valid_to": {"raw.at"},
+    }
+
+
+def test_an_opaque_function_claims_no_lineage(filled):
+    opaque = view(lambda raw: raw.collect().select("id"))
+    assert "dagster/column_lineage" not in materialised(deploy(filled, opaque).run())["gold.t"]
+
+
+def test_health_warns_of_small_files_and_of_a_consumer_far_behind(lake, filled):
+    def health():
+        checks = deployment.run(["bronze.raw"]).get_asset_check_evaluations()
+        [found] = (it for it in checks if it.check_name == "lakehouse_health")
+        return found.passed, {name: entry.value for name, entry in found.metadata.items()}
+
+    deployment = deploy(filled, view(lambda raw: raw))
+    deployment.run()
+    assert health()[0]
+    for number in range(2, 34):
+        land(filled, f"{number}.csv", f"id\n{number}\n")
+        lake.refresh(RAW)
+    passed, found = health()
+    assert (passed, found["small_files"]) == (False, 33)
+    lake.table(RAW).optimize()
+    assert health()[0]
+    later = clock.now_ms() / 1000 + 8 * 86_400
+    with clock.using(lambda: later):
+        passed, found = health()
+    assert (passed, round(found["consumer_lag_hours"] / 24)) == (False, 8)
+    assert "gold.t has not read" in found["findings"]
+
+
+def test_the_health_sensor_reports_a_change_between_refreshes_once(lake, filled):
+    def tick():
+        context = dg.build_sensor_context(
+            instance=deployment.instance, cursor=cursors[-1], resources=deployment.defs.resources
+        )
+        outcome = deployment.defs.resolve_sensor_def("lakehouse_health").evaluate_tick(context)
+        cursors.append(outcome.cursor)
+        return [(it.asset_key, it.passed) for it in outcome.asset_events]
+
+    deployment, cursors = deploy(filled, view(lambda raw: raw)), [None]
+    deployment.run()
+    land(filled, "2.csv", "id\n3\n")
+    lake.refresh(RAW)
+    later = clock.now_ms() / 1000 + 8 * 86_400
+    with clock.using(lambda: later):
+        assert (tick(), tick()) == ([(key("bronze.raw"), False)], [])
+        lake.refresh(view(lambda raw: raw))
+        assert (tick(), tick()) == ([(key("bronze.raw"), True)], [])
+
+
+def stale(deployment: Deployment):
+    """As Dagster itself works it out. Nothing public gives that without a webserver."""
+    from dagster._core.definitions.data_version import CachingStaleStatusResolver
+    from dagster._core.loader import LoadingContextForTest
+
+    graph, instance = deployment.defs.resolve_asset_graph(), deployment.instance
+    resolver = CachingStaleStatusResolver(instance, graph, LoadingContextForTest(instance))
+    found = {".".join(it.path): resolver.get_status(it).value for it in graph.get_all_asset_keys()}
+    return {name: status for name, status in found.items() if status != "FRESH"}
+
+
+def test_a_table_is_stale_from_when_a_sensor_sees_news_until_it_is_refreshed(lake, filled):
+    deployment = deploy(filled, view(lambda raw, cities: raw.join(cities, on="id"), RAW, CITIES))
+    deployment.settle()
+    assert stale(deployment) == {}
+    land(filled, "2.csv", "id\n3\n")
+    lake.table(CITIES).append(pl.DataFrame({"id": [3], "city": ["Bern"]}))
+    assert deployment.tick("lakehouse_changes")
+    assert deployment.tick("lakehouse_landing")
+    assert stale(deployment) == {"bronze.raw": "STALE", "gold.t": "STALE"}
+    deployment.run()
+    assert stale(deployment) == {}
+
+
+def test_what_was_refreshed_outside_dagster_shows_as_fresh_with_no_run(lake, tmp_path):
+    land_first_files(tmp_path)
+    deployment = deploy(tmp_path, two_branches)
+    for number in (2, 3):
+        land(tmp_path, f"sales/{number}.csv", "shop,amount\na,10\n")
+        lake.refresh(two_branches)
+        assert (deployment.settle(), stale(deployment)) == ([], {})
+        latest = deployment.instance.get_latest_materialization_event(key("gold.totals"))
+        version = latest.asset_materialization.metadata["version"].value
+        assert version == lake.table("gold.totals").version
+    deployment.settle()
+    assert deployment.instance.get_latest_materialization_event(key("gold.totals")) == latest
+
+
+def test_new_code_with_the_same_plan_is_fresh_again_with_no_run(filled):
+    deployment = deploy(filled, view(lambda raw: raw.select("id")))
+    deployment.settle()
+    deployment.load(deploy(filled, view(lambda raw: raw.select(["id"]))).defs)
+    assert stale(deployment) == {"gold.t": "STALE"}
+    assert (deployment.settle(), stale(deployment)) == ([], {})
