@@ -22,6 +22,7 @@ from lakehouse_assets.resources.portrait import (
 from lakehouse_assets.schedules.history import asset_key, landing_key
 
 _CODE_VERSION_TAG = "dagster/code_version"
+_INPUT_EVENT_TAG = "dagster/input_event_pointer"
 _SEEN = "A sensor saw this version."
 
 
@@ -44,18 +45,14 @@ def outside_writes(
 ) -> Iterator[dg.AssetMaterialization]:
     """New versions of external tables, and current tables that Dagster does not know as such.
 
-    Upstream first, since Dagster compares such events by their times. A run will speak for the
-    tables in `passed_over`.
+    A run will speak for the tables in `passed_over`.
     """
-    owned = {it.name for it in datasets} | {it.quarantine for it in datasets}
-    sources = {each.name: each for it in datasets for each in it.inputs if each.name not in owned}
-    tables: list[tuple[Dataset, list[str]]] = [(it, []) for it in sources.values()]
-    for it in datasets:
-        if it.name not in passed_over:
-            tables.append((it, [each.name for each in it.inputs]))
-            tables += [(quarantine_of(it), [it.name])] if it.quarantine else []
-    known, told = _latest(instance, (asset_key(table.name) for table, _ in tables)), set[str]()
-    for table, inputs in tables:
+    own = [each for it in datasets for each in _with_parents(it)]
+    names = {table.name for table, _ in own}
+    sources = {each.name: each for it in datasets for each in it.inputs if each.name not in names}
+    known = _latest(instance, {it for table, keys in own for it in (asset_key(table.name), *keys)})
+    idle = [each for it in datasets if it.name not in passed_over for each in _with_parents(it)]
+    for table, parents in [*((it, []) for it in sources.values()), *idle]:
         last = known.get(key := asset_key(table.name))
         if table.name in sources and last and last.description != _SEEN:
             continue  # An asset of the user's speaks for it.
@@ -63,18 +60,45 @@ def outside_writes(
         with suppress(LakehouseError), explained(table.name):
             if (snapshot := runner.snapshot(table)) is None:
                 continue
-            version = data_version(snapshot)
-            is_news = _tag(last, DATA_VERSION_TAG) != version or not told.isdisjoint(inputs)
-            if is_news or _has_new_code(table, last):
-                told.add(table.name)
-                metadata, tags = table_metadata(snapshot), {DATA_VERSION_TAG: version}
-                yield dg.AssetMaterialization(key, _SEEN, metadata, tags=tags)
+            tags = {DATA_VERSION_TAG: data_version(snapshot)} | _provenance(table, parents, known)
+            if any(_tag(last, name) != value for name, value in tags.items()):
+                pointers = {f"{_INPUT_EVENT_TAG}/{it.to_user_string()}": "NULL" for it in parents}
+                metadata = table_metadata(snapshot)
+                known[key] = dg.AssetMaterialization(key, _SEEN, metadata, tags=tags | pointers)
+                yield known[key]
 
 
-def _has_new_code(table: Dataset, last: dg.AssetMaterialization | None) -> bool:
-    """A view whose code changed, but not its plan, is current all the same."""
-    code = _tag(last, _CODE_VERSION_TAG) if table.function and table.kind == "view" else None
-    return code is not None and code != code_version(table)
+def _with_parents(dataset: Dataset) -> Iterator[tuple[Dataset, list[dg.AssetKey]]]:
+    inputs = [asset_key(each.name) for each in dataset.inputs]
+    yield dataset, [landing_key(dataset.name)] if dataset.source else inputs
+    if dataset.quarantine:
+        yield quarantine_of(dataset), [asset_key(dataset.name)]
+
+
+def _provenance(
+    table: Dataset,
+    parents: Sequence[dg.AssetKey],
+    known: Mapping[dg.AssetKey, dg.AssetMaterialization],
+) -> dict[str, str]:
+    """The tags by which a run says what a table was made from."""
+    if not parents:
+        return {}
+    # A view whose code changed, but not its plan, is current. Accumulated rows keep their code.
+    recorded = _tag(known.get(asset_key(table.name)), _CODE_VERSION_TAG)
+    code = code_version(table) if table.write is None else None
+    tags = {_CODE_VERSION_TAG: code or recorded or code_version(table) or "none"}
+    for key in parents:
+        event = known.get(key)
+        if event is None or event.partition is None:  # Dagster hashes partitions' versions.
+            version = _tag(event, DATA_VERSION_TAG) or "INITIAL"
+        else:
+            version = _tag(known.get(asset_key(table.name)), _input_tag(key)) or "INITIAL"
+        tags[_input_tag(key)] = version
+    return tags
+
+
+def _input_tag(key: dg.AssetKey) -> str:
+    return f"dagster/input_data_version/{key.to_user_string()}"
 
 
 def _latest(

@@ -145,10 +145,9 @@ def test_health_warns_of_small_files_and_of_a_consumer_far_behind(lake, filled):
 
 def test_the_health_sensor_reports_a_change_between_refreshes_once(lake, filled):
     def tick():
-        context = dg.build_sensor_context(
-            instance=deployment.instance, cursor=cursors[-1], resources=deployment.defs.resources
-        )
-        outcome = deployment.defs.resolve_sensor_def("lakehouse_health").evaluate_tick(context)
+        defs, instance = deployment.defs, deployment.instance
+        with dg.build_sensor_context(instance, cursors[-1], resources=defs.resources) as context:
+            outcome = defs.resolve_sensor_def("lakehouse_health").evaluate_tick(context)
         cursors.append(outcome.cursor)
         return [(it.asset_key, it.passed) for it in outcome.asset_events]
 
@@ -199,6 +198,9 @@ def test_what_was_refreshed_outside_dagster_shows_as_fresh_with_no_run(lake, tmp
         assert version == lake.table("gold.totals").version
     deployment.settle()
     assert deployment.instance.get_latest_materialization_event(key("gold.totals")) == latest
+    deployment.run()
+    deployment.settle()
+    assert deployment.instance.get_latest_materialization_event(key("gold.totals")).run_id
 
 
 def test_new_code_with_the_same_plan_is_fresh_again_with_no_run(filled):
