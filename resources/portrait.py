@@ -1,5 +1,7 @@
 """What Dagster is told of a table as it stands."""
 
+import re
+from collections.abc import Sequence
 from typing import Any
 
 import dagster as dg
@@ -12,6 +14,7 @@ from lakehouse_assets.delta.snapshot import Snapshot
 from lakehouse_assets.model.dataset import Dataset
 from lakehouse_assets.model.samples import Sample, as_text
 from lakehouse_assets.model.writes import ByKey
+from lakehouse_assets.refresh.lineage import Lineage
 
 DATA_VERSION_TAG = "dagster/data_version"
 _PREVIEW_ROWS = 5
@@ -34,10 +37,17 @@ def code_version(dataset: Dataset) -> str | None:
     return digests_for(dataset.function).of_value(declared)[:12]
 
 
-def table_metadata(snapshot: Snapshot) -> dict[str, Any]:
+def table_metadata(snapshot: Snapshot, lineage: Lineage | None = None) -> dict[str, Any]:
+    traced = lineage or {}
     columns = [
-        dg.TableColumn(name, _type(dtype)) for name, dtype in snapshot.metadata.schema.items()
+        # Only Dagster+ draws column lineage, so it is in the column's description too.
+        dg.TableColumn(name, _type(dtype), _made_from(traced.get(name, ())))
+        for name, dtype in snapshot.metadata.schema.items()
     ]
+    sources = {
+        name: [dg.TableColumnDep(dg.AssetKey(table.split(".")), own) for table, own in origins]
+        for name, origins in traced.items()
+    }
     newest = reader(snapshot).scan(snapshot.files[-1:]).head(_PREVIEW_ROWS).collect()
     metadata = {
         "version": snapshot.version,
@@ -45,6 +55,7 @@ def table_metadata(snapshot: Snapshot) -> dict[str, Any]:
         "dagster/table_name": snapshot.name,
         "dagster/uri": snapshot.log.store.uri,
         "dagster/column_schema": dg.TableSchema(columns),
+        "dagster/column_lineage": dg.TableColumnLineage(sources) if sources else None,
         "preview": as_table(tuple(as_text(newest))) if newest.height else None,
     }
     return {key: value for key, value in metadata.items() if value is not None}
@@ -55,6 +66,17 @@ def as_table(rows: Sample) -> dg.TableMetadataValue:
     names = dict.fromkeys(name for row in rows for name in row)
     records = [dg.TableRecord({name: row.get(name) for name in names}) for row in rows]
     return dg.MetadataValue.table(records, dg.TableSchema([dg.TableColumn(n) for n in names]))
+
+
+def code_span(text: str) -> str:
+    """Markdown that shows the text as it is."""
+    fence = "`" * (max(map(len, re.findall("`+", text)), default=0) + 1)
+    return f"{fence} {' '.join(text.splitlines())} {fence}"
+
+
+def _made_from(origins: Sequence[tuple[str, str]]) -> str | None:
+    names = ", ".join(code_span(f"{table}.{column}") for table, column in origins)
+    return f"From {names}" if names else None
 
 
 def _type(dtype: pl.DataType) -> str:

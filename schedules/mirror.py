@@ -63,7 +63,7 @@ def outside_writes(
             tags = {DATA_VERSION_TAG: data_version(snapshot)} | _provenance(table, parents, known)
             if any(_tag(last, name) != value for name, value in tags.items()):
                 pointers = {f"{_INPUT_EVENT_TAG}/{it.to_user_string()}": "NULL" for it in parents}
-                metadata = table_metadata(snapshot)
+                metadata = table_metadata(snapshot, runner.lineage(table))
                 known[key] = dg.AssetMaterialization(key, _SEEN, metadata, tags=tags | pointers)
                 yield known[key]
 

@@ -7,7 +7,7 @@ import dagster as dg
 
 from lakehouse_assets.model.dataset import Dataset
 from lakehouse_assets.model.report import Check
-from lakehouse_assets.resources.portrait import as_table
+from lakehouse_assets.resources.portrait import as_table, code_span
 from lakehouse_assets.schedules.history import asset_key
 
 _FATES = {
@@ -20,14 +20,10 @@ _FATES = {
 
 def check_specs(dataset: Dataset) -> list[dg.AssetCheckSpec]:
     described = dict(dataset.source.checks) if dataset.source else {}
-    described |= {rule.name: _FATES[rule.action] for rule in dataset.expect}
-    rules = {rule.name: {"rule": str(rule.expr)} for rule in dataset.expect}
-    return [
-        dg.AssetCheckSpec(
-            name, asset=asset_key(dataset.name), description=text, metadata=rules.get(name)
-        )
-        for name, text in described.items()
-    ]
+    for rule in dataset.expect:
+        described[rule.name] = f"{code_span(str(rule.expr))}\n\n{_FATES[rule.action]}"
+    key = asset_key(dataset.name)
+    return [dg.AssetCheckSpec(name, asset=key, description=it) for name, it in described.items()]
 
 
 def check_results(

@@ -7,8 +7,6 @@ import dagster as dg
 from lakehouse_assets.delta.snapshot import Snapshot
 from lakehouse_assets.delta.vectors import vector_path
 from lakehouse_assets.model.report import Report
-from lakehouse_assets.refresh.lineage import Lineage
-from lakehouse_assets.schedules.history import asset_key
 
 
 def report_metadata(report: Report) -> dict[str, Any]:
@@ -38,14 +36,6 @@ def written_metadata(before: Snapshot | None, now: Snapshot) -> dict[str, int]:
             paths |= set(filter(None, (vector_path(it.vector) for it in files if it.vector)))
             size += int(commit.info["operationMetrics"]["numOutputBytes"])
     return {"files_written": len(paths), "bytes_written": size}
-
-
-def lineage_metadata(lineage: Lineage) -> dict[str, dg.TableColumnLineage]:
-    sources = {
-        name: [dg.TableColumnDep(asset_key(table), column) for table, column in origins]
-        for name, origins in lineage.items()
-    }
-    return {"dagster/column_lineage": dg.TableColumnLineage(sources)} if sources else {}
 
 
 def read_reports(result: dg.ExecuteInProcessResult) -> dict[str, Report]:

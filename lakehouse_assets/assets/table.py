@@ -7,7 +7,7 @@ from typing import Any
 import dagster as dg
 
 from lakehouse_assets.assets.checks import check_results, check_specs
-from lakehouse_assets.assets.metadata import lineage_metadata, report_metadata, written_metadata
+from lakehouse_assets.assets.metadata import report_metadata, written_metadata
 from lakehouse_assets.assets.progress import progress_in_log
 from lakehouse_assets.assets.specs import table_specs
 from lakehouse_assets.delta.failures import explained
@@ -15,7 +15,6 @@ from lakehouse_assets.delta.snapshot import Snapshot
 from lakehouse_assets.errors import DeclarationError, ExpectationError, LakehouseError
 from lakehouse_assets.model.dataset import Dataset
 from lakehouse_assets.model.report import Report
-from lakehouse_assets.refresh.lineage import column_lineage
 from lakehouse_assets.refresh.quarantine import quarantine_of
 from lakehouse_assets.refresh.runner import Runner
 from lakehouse_assets.resources.binding import open_runner, redact
@@ -114,10 +113,7 @@ def _materialised(
         # There is no table yet, so nothing that depends on it can be computed either.
         context.log_event(dg.AssetObservation(key, metadata=metadata))
         return
-    metadata |= written_metadata(before, now) | table_metadata(now)
-    inputs = [found for each in dataset.inputs if (found := runner.snapshot(each))]
-    if len(inputs) == len(dataset.inputs):
-        metadata |= lineage_metadata(column_lineage(dataset, inputs))
+    metadata |= written_metadata(before, now) | table_metadata(now, runner.lineage(dataset))
     # Also when there was nothing to do: Dagster would skip the children, which may have news
     # from another parent. The unchanged data version tells Dagster that this table has none.
     version = dg.DataVersion(data_version(now))

@@ -31,6 +31,7 @@ from lakehouse_assets.model.report import Report
 from lakehouse_assets.refresh.accumulating import AccumulatingStep
 from lakehouse_assets.refresh.bronze import BronzeStep, bronze_step
 from lakehouse_assets.refresh.cursors import Input, record_position
+from lakehouse_assets.refresh.lineage import Lineage, column_lineage
 from lakehouse_assets.refresh.quarantine import Quarantine, batch_of, publish
 from lakehouse_assets.refresh.step import Done, Step
 from lakehouse_assets.refresh.target import Target
@@ -133,6 +134,10 @@ class Runner:
                 batch = batch_of(target)
                 return batch["token"] if batch and Quarantine.of(target).is_behind else None
             return digest_of([step.work, target.snapshot and target.snapshot.version])
+
+    def lineage(self, dataset: Dataset) -> Lineage:
+        inputs = [found for each in dataset.inputs if (found := self.snapshot(each))]
+        return column_lineage(dataset, inputs) if len(inputs) == len(dataset.inputs) else {}
 
     def schema(self, dataset: Dataset) -> pl.Schema | None:
         snapshot = self.snapshot(dataset)

@@ -1,12 +1,14 @@
 """What the shop's owner asks. Nothing here mentions changes."""
 
+from datetime import timedelta
+
 import polars as pl
 
 import lakehouse_assets as lh
 from lakehouse_assets.shop.silver import sales
 
 
-@lh.gold(sales)
+@lh.gold(sales, owners=["team:finance"], freshness=timedelta(days=2))
 def daily_revenue(sales: pl.LazyFrame) -> pl.LazyFrame:
     """Orders, items and revenue for each day and region."""
     return sales.group_by("day", "region").agg(

@@ -38,10 +38,10 @@ def test_under_make_ui_the_shop_is_shown_materialised_and_kept_current(
         return {report.mode for report in lake.plan(gold).values()} == {"skip"}
 
     page.goto(f"{address}/asset-groups")
-    for layer in ("bronze", "silver", "gold"):
+    for layer in ("landing", "bronze", "silver", "gold"):
         expect(page.get_by_text(layer, exact=True).first).to_be_visible()
     page.keyboard.press("Alt+e")  # Expands the groups.
-    for table in ("raw_orders", "sales", "daily_revenue"):
+    for table in ("raw_orders", "orders_quarantine", "sales", "daily_revenue"):
         expect(page.get_by_text(table, exact=True).first).to_be_visible()
     eventually(gold_is_current)
     page.screenshot(path=tmp_path / "lineage.png")
@@ -61,16 +61,31 @@ def test_under_make_ui_the_shop_is_shown_materialised_and_kept_current(
 
     page.goto(f"{address}/assets/gold/daily_revenue")
     expect(page.get_by_text("rows_added").first).to_be_visible()
+    for shown in ("silver.sales.amount", "change row(s) in silver.sales", "Open gold.py"):
+        expect(page.get_by_text(shown).first).to_be_visible()
     page.screenshot(path=tmp_path / "asset.png")
+
+    page.goto(f"{address}/assets/silver/orders?view=checks&checkDetail=quantity_is_positive")
+    for shown in ("has_an_id", "lakehouse_health", "go to the quarantine table", "unit_price"):
+        expect(page.get_by_text(shown).first).to_be_visible()
 
 
 def test_dev_serves_a_new_project(page, serve, eventually, tmp_path):
     main(["init", str(tmp_path), "--landing", ".lakehouse/landing"], standalone_mode=False)
+    markup = "<b>x</b>**y**"
+    traced = "@lh.gold(revenue)\ndef odd(rows):\n    return rows.with_columns(pl.lit(M).alias(M + '`'))\n"
+    traced += "@lh.gold(odd)\ndef odder(rows):\n    return rows.select(cell=M + '`')\n"
+    with (tmp_path / "pipeline.py").open("a") as pipeline:
+        pipeline.write(f"M = {markup!r}\n{traced}defs = lh.build_definitions(odder)\n")
     address = serve(sys.executable, "-m", "lakehouse_assets.cli", "dev", "--port", "{port}")
     lake = lh.Lakehouse(tmp_path / ".lakehouse/tables")
 
-    eventually(lambda: version(lake, "gold.revenue") is not None)
+    eventually(lambda: version(lake, "gold.odder") is not None)
 
     assert rows(lake, "gold.revenue")[0] == ("north", 2, Decimal("37.25"))
     page.goto(f"{address}/assets/gold/revenue")
     expect(page.get_by_text("Orders and revenue for each region.").first).to_be_visible()
+    page.goto(f"{address}/assets/gold/odder")
+    expect(page.get_by_text(f"gold.odd.{markup}`", exact=True)).to_be_visible()
+    page.goto(f"{address}/assets/gold/odder?view=events")
+    expect(page.get_by_text(markup, exact=True).first).to_be_visible()
