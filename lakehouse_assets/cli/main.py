@@ -6,7 +6,7 @@ from importlib import import_module
 
 import click
 
-_COMMANDS = ("init", "run", "plan", "verify", "maintain", "erase", "sql", "dev")
+_COMMANDS = ("init", "run", "plan", "verify", "maintain", "erase", "sql", "explore", "dev")
 
 
 class _Commands(click.Group):

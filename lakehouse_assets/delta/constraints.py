@@ -114,6 +114,13 @@ def _in_duckdb_dialect(condition: str, columns: list[str]) -> str:
             return exp.column(node.this, quoted=True)
         return node
 
+    def with_escape(node: Any) -> Any:
+        # In both, a backslash escapes % and _. DuckDB has no escape unless it is told.
+        is_bare = isinstance(node, exp.Like | exp.ILike) and not isinstance(node.parent, exp.Escape)
+        if is_bare and not isinstance(node.expression, exp.Any | exp.All):
+            return exp.Escape(this=node.copy(), expression=exp.Literal.string("\\"))
+        return node
+
     parsed = sqlglot.parse_one(condition, read="databricks", into=exp.Condition)
-    translated = parsed.transform(column_if_quoted)
+    translated = parsed.transform(column_if_quoted).transform(with_escape)
     return str(translated.sql("duckdb", unsupported_level=sqlglot.ErrorLevel.RAISE))

@@ -19,6 +19,7 @@ from lakehouse_assets.delta.transaction import Transaction
 from lakehouse_assets.errors import DataError, DeclarationError
 
 _INDEXED = 32
+_STAGED_BY_US = re.compile(r"(.*/)?part-\d{5}-[0-9a-f-]{36}\.\w+\.parquet")
 
 
 def convert(
@@ -50,6 +51,19 @@ def convert(
         transaction.swap_files((), map(described, files))
         parameters = {"numFiles": str(len(files)), "partitionedBy": json.dumps([*partition_types])}
         return transaction.commit("CONVERT", parameters).version
+
+
+def check_vacant(log: Log) -> None:
+    """A new table's vacuum would delete the files that lie in its folder."""
+    names = [name for name in log.store.names("") if not _is_hidden(name)]
+    if all("=" in name or _STAGED_BY_US.fullmatch(name) for name in names):
+        names = [file.path for file in log.store.walk() if not _is_hidden(file.path)]
+    for name in names:
+        if not _STAGED_BY_US.fullmatch(name):
+            raise DeclarationError(
+                f"{log.name}: its folder holds {name}, and is not a Delta table. Use an empty "
+                "folder, or CONVERT TO DELTA."
+            )
 
 
 def _is_hidden(path: str) -> bool:

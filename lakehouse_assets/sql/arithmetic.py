@@ -19,12 +19,12 @@ def calculate(operator: str, left: Value, right: Value) -> Value:
     if any(each.is_temporal() for each in kinds):
         return _in_time(operator, left, right)
     common = types.common_type([types.DOUBLE] if set(kinds) == {types.NULL} else kinds)
-    if not common.is_numeric() or (operator == "div" and common.is_float()):
+    if (operator == "div" and common.is_float()) or not common.is_numeric():
         raise _mismatch(operator, left, right)
     if common.is_decimal():
         left, right = (cast(v, common) if v.dtype == types.NULL else v for v in (left, right))
         return _decimals(operator, _as_decimal(left), _as_decimal(right))
-    dtype = {"/": types.DOUBLE, "div": types.BIGINT}.get(operator, common)
+    dtype: Type = {"/": types.DOUBLE, "div": types.BIGINT}.get(operator, common)
     one, other = (cast(cast(each, common), dtype).sql for each in (left, right))
     if operator in ("/", "%") and dtype.is_float() and not right.literal:
         by_zero = f"{other} = 0 AND {one} IS NOT NULL"

@@ -14,7 +14,7 @@ from lakehouse_assets.sql.casts import DAY, ZONE, cast, field_of, struct_of
 from lakehouse_assets.sql.faults import SqlError
 from lakehouse_assets.sql.scope import named
 from lakehouse_assets.sql.types import Type, engine_name, spark_name
-from lakehouse_assets.sql.values import Value, failing, once, text_sql, typed
+from lakehouse_assets.sql.values import NULL, Value, failing, once, text_sql, typed
 
 _CLOCK = r"([ T]([01]?\d|2[0-3]):\d\d?(:\d\d?(\.\d{1,6}0*)?"
 _EXACT_TEXT = {
@@ -60,14 +60,19 @@ def assignable(value: Value, target: Type, column: str) -> Value:
     )
 
 
-def with_field(whole: Value, path: Sequence[str], value: Value, column: str) -> Value:
-    """A struct, with the field at `path` set."""
-    if not isinstance(whole.dtype, pl.Struct):
+def with_field(whole: Value, target: Type, path: Sequence[str], value: Value, column: str) -> Value:
+    """A struct, with the field at `path` set. `target` can have fields that `whole` lacks."""
+    if not isinstance(target, pl.Struct):
         raise SqlError(f'"{column}" is not a struct, so it has no field "{path[0]}".')
-    fields = {name: field_of(whole, name) for name in whole.dtype.to_schema()}
-    name = named(path[0], list(fields), "field")
-    inner = f"{column}.{name}"
-    fields[name] = with_field(fields[name], path[1:], value, inner) if path[1:] else value
+    present = whole.dtype.to_schema() if isinstance(whole.dtype, pl.Struct) else {}
+    fields = {name: field_of(whole, name) for name in present}
+    wanted = target.to_schema()
+    name = named(path[0], list(wanted), "field")
+    if path[1:]:
+        value = with_field(
+            fields.get(name, NULL), wanted[name], path[1:], value, f"{column}.{name}"
+        )
+    fields[name] = value
     dtype = pl.Struct({each: field.dtype for each, field in fields.items()})
     return typed(struct_of({each: field.sql for each, field in fields.items()}), dtype)
 
@@ -75,7 +80,7 @@ def with_field(whole: Value, path: Sequence[str], value: Value, column: str) -> 
 def _checked(value: Value, target: Type, column: str, exact: str, converted: str) -> Value:
     refusal = failing(
         f'column "{column}" is {spark_name(target)}, which cannot hold ',
-        "v",
+        cast(Value("v", value.dtype), types.STRING).sql,
         text_sql(" exactly. Convert the value yourself, with CAST"),
     )
     return typed(once(value.sql, f"if(v IS NULL OR ({exact}), {converted}, {refusal})"), target)

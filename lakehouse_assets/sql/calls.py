@@ -35,10 +35,17 @@ KNOWN |= {"struct", "transform", "filter", "explode"}
 def is_aggregated(node: exp.Expr) -> bool:
     """Whether it calls an aggregate or a window function outside its subqueries."""
     return any(
-        isinstance(each, exp.Window | exp.Any)
+        isinstance(each, exp.Window)
+        or (isinstance(each, exp.Any) and not isinstance(each.parent, exp.Like | exp.ILike))
         or (isinstance(each, exp.Anonymous) and each.name.lower() in AGGREGATES)
         for each in node.walk(prune=lambda inner: isinstance(inner, exp.Query))
     )
+
+
+def of_one_row(node: exp.Expr) -> exp.Expr:
+    if is_aggregated(node):
+        raise SqlError("An aggregate or a window cannot stand here. Put it in a subquery.", node)
+    return node
 
 
 def reads_the_clock(node: exp.Expr) -> bool:
@@ -72,7 +79,7 @@ def call(compiler: "Compiler", node: exp.Expr, scope: Scope) -> Value:
         return _applied(name, function, over, *(compiler.value(each, rows) for each in arguments))
     if over != Over():
         raise SqlError(f"{name}() is not an aggregate or a window function.", node)
-    return _of_one_row(compiler, name, arguments, scope)
+    return _plain_call(compiler, name, arguments, scope)
 
 
 def struct_call(compiler: "Compiler", arguments: list[exp.Expr], scope: Scope) -> Value:
@@ -83,7 +90,7 @@ def struct_call(compiler: "Compiler", arguments: list[exp.Expr], scope: Scope) -
     return struct(names, [compiler.value(each.unalias(), scope) for each in arguments])
 
 
-def _of_one_row(compiler: "Compiler", name: str, arguments: list[exp.Expr], scope: Scope) -> Value:
+def _plain_call(compiler: "Compiler", name: str, arguments: list[exp.Expr], scope: Scope) -> Value:
     if name in _NOW and not arguments:
         return cast(compiler.now, _NOW[name])
     if name == "struct":

@@ -5,10 +5,12 @@ name of ours and every conversion is spelled out, so that its own rules do not s
 """
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import polars as pl
+import polars.selectors as cs
 from sqlglot import exp
 
 from lakehouse_assets.delta import clock
@@ -123,6 +125,15 @@ class Compiler:
 
     def rows(self, relation: Relation) -> pl.DataFrame:
         return self.engine.rows(relation.sql, self._ready(relation))
+
+    def whole(self, relation: Relation) -> pl.DataFrame:
+        """The rows as the engine holds them, under its names. A plain table bypasses it."""
+        for name, scan, names in self._waiting:
+            if relation.sql == f"SELECT * FROM {name}":
+                with explained(scan.snapshot.name):
+                    return for_engine(scan.rows(), names).collect()
+        fields = [replace(field, name=field.value.sql) for field in relation.fields]
+        return self.rows(Relation(relation.sql, fields)).with_columns(cs.duration().to_physical())
 
     def batches(self, relation: Relation) -> Iterator[pl.DataFrame]:
         return self.engine.batches(relation.sql, self._ready(relation))

@@ -1,9 +1,8 @@
 """What a statement runs in."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
 import polars as pl
@@ -26,15 +25,11 @@ class Context:
     views: dict[str, CommonTable]
     retention: RetentionPolicy | None
     params: Mapping[str, Any]
-    open_engine: Callable[[], Engine]
+    engine: Engine
     scope: Scope = field(default_factory=Scope)
     """Holds the queries of a WITH clause that comes before the statement."""
     notes: list[str] = field(default_factory=list)
     """What the user should know beside the result."""
-
-    @cached_property
-    def engine(self) -> Engine:
-        return self.open_engine()
 
     def default_properties(self, log: Log) -> dict[str, str]:
         return dict(self.retention.properties(log.name)) if self.retention else {}

@@ -53,6 +53,7 @@ def create_table(words: Words, context: Context, *, verb: str = "CREATE") -> pl.
     creating = _Creating(context, table, log)
     with about(log):
         if not exists(log):
+            converting.check_vacant(log)
             try:
                 with Transaction(log, None, creating.define(None)) as transaction:
                     creating.fill(transaction, None)

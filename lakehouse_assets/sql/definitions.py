@@ -19,7 +19,7 @@ from lakehouse_assets.sql.calls import is_aggregated, reads_the_clock
 from lakehouse_assets.sql.compiler import Compiler
 from lakehouse_assets.sql.context import Context
 from lakehouse_assets.sql.dialect import tokens_of
-from lakehouse_assets.sql.faults import SqlError
+from lakehouse_assets.sql.faults import SqlError, unsupported
 from lakehouse_assets.sql.functions import is_random
 from lakehouse_assets.sql.scope import Scope
 from lakehouse_assets.sql.words import Name, Words
@@ -50,6 +50,14 @@ class Check:
         varies = is_random(node) or reads_the_clock(node) or is_aggregated(node)
         if varies or node.find(exp.Query, exp.Placeholder):
             raise SqlError("A constraint depends on the row's own values, and nothing else.", node)
+        # The stored text is evaluated without this compiler, and these two would change meaning.
+        if index := node.find(exp.Bracket):
+            raise unsupported("An index in a constraint", index, "Use element_at().")
+        for cast in node.find_all(exp.Cast, exp.Anonymous):
+            is_cast = isinstance(cast, exp.Cast)
+            name = types.spark_name(types.parsed_type(cast.args["to"])) if is_cast else cast.name
+            if name.lower() in ("tinyint", "smallint", "int", "bigint"):
+                raise unsupported("A cast to an integer in a constraint", cast, "Use floor().")
         if any(each.lower() == key for each in metadata.properties):
             raise SqlError(f'There is a constraint "{self.name}" already. Drop it first.')
         compiler = Compiler(context)
@@ -60,8 +68,9 @@ class Check:
 def read_column(words: Words, name: Name | None = None) -> ColumnDefinition:
     name, written = name or words.name(), words.data_type()
     marks: Json = {}
-    if written.this == exp.DataType.Type.VARCHAR and written.expressions:
-        dtype, marks[BOUNDED_TEXT] = pl.String(), f"varchar({int(written.expressions[0].name)})"
+    length = "".join(each.name for each in written.expressions[:1] if not written.expressions[1:])
+    if written.this == exp.DataType.Type.VARCHAR and length.isdigit():
+        dtype, marks[BOUNDED_TEXT] = pl.String(), f"varchar({int(length)})"
     else:
         dtype = types.parsed_type(written)
     is_nullable = True
@@ -83,9 +92,9 @@ def read_check(words: Words) -> Check:
     start, condition = words.at, words.value()
     text = words.since(start)
     words.expect(")")
-    # In a stored constraint, other engines read "x" as a column.
+    # In a stored constraint, other engines read "x" as a column, and 'a''b' in two ways.
     for token in reversed(tokens_of(text)):
-        if token.token_type == TokenType.STRING and text[token.start] == '"':
+        if token.token_type == TokenType.STRING:
             quoted = exp.Literal.string(token.text).sql("databricks")
             text = text[: token.start] + quoted + text[token.end + 1 :]
     return Check(name, condition, text)

@@ -98,9 +98,22 @@ class Parser(DatabricksParser):
 
 def tokens_of(text: str) -> list[Token]:
     try:
-        return list(_with_versions_spelled_out(Spark().tokenize(text)))
+        return list(_with_versions_spelled_out(_with_doubled_quotes(text, Spark().tokenize(text))))
     except TokenError as error:
         raise SqlError("Syntax error: a literal cannot be read.", error.start or 0) from None
+
+
+def _with_doubled_quotes(text: str, tokens: list[Token]) -> list[Token]:
+    """In today's Spark 'O''Brien' has a quote in it. sqlglot follows the older reading, OBrien."""
+    found: list[Token] = []
+    for token in tokens:
+        last = found[-1] if found else token
+        touches = token.start == last.end + 1 and text[last.end] == text[token.start]
+        if touches and last.token_type == token.token_type == TokenType.STRING:
+            last.text, last.end = last.text + text[last.end] + token.text, token.end
+        else:
+            found.append(token)
+    return found
 
 
 def _with_versions_spelled_out(tokens: list[Token]) -> Iterator[Token]:

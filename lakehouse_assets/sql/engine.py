@@ -1,9 +1,12 @@
 """DuckDB, shut off from files, the network and extensions. It sees only the frames it is handed."""
 
 import re
+import shutil
 import tempfile
+import weakref
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import cached_property
 from itertools import count
 from typing import Any
 
@@ -24,30 +27,36 @@ _ROWS_AT_ONCE = 256 * 1024
 
 
 class Database:
-    """One for each session, since starting it costs more than a small statement."""
+    """One for each session, started when it is first needed: that costs more than a small write."""
 
-    def __init__(self) -> None:
+    @cached_property
+    def connection(self) -> duckdb.DuckDBPyConnection:
         # Large sorts and joins spill here, not into the current folder.
-        self._spill = tempfile.TemporaryDirectory(prefix="lakehouse-sql-")
-        self._connection = duckdb.connect(config={**_SANDBOX, "temp_directory": self._spill.name})
-        self._connection.execute(
+        spill = tempfile.mkdtemp(prefix="lakehouse-sql-")
+        weakref.finalize(self, shutil.rmtree, spill, ignore_errors=True)
+        connection = duckdb.connect(config={**_SANDBOX, "temp_directory": spill})
+        connection.execute(
             "SET GLOBAL TimeZone = 'UTC'; SET GLOBAL Calendar = 'gregorian'; "
             "SET enable_external_access = false; SET lock_configuration = true"
         )
-
-    @contextmanager
-    def engine(self) -> Iterator["Engine"]:
-        with self._connection.cursor() as cursor:
-            yield Engine(cursor)
+        return connection
 
 
 class Engine:
     """One statement's connection. Every table, column and variable in it has a name of ours."""
 
-    def __init__(self, cursor: duckdb.DuckDBPyConnection) -> None:
-        self._cursor, self._numbers = cursor, count()
+    def __init__(self, database: Database) -> None:
+        self._database, self._numbers = database, count()
         self.labels: dict[str, str] = {}
         """The names that users know our columns by, for messages."""
+
+    def close(self) -> None:
+        if "_cursor" in vars(self):
+            self._cursor.close()
+
+    @cached_property
+    def _cursor(self) -> duckdb.DuckDBPyConnection:
+        return self._database.connection.cursor()
 
     def new_name(self, label: str = "") -> str:
         name = f"lh{next(self._numbers)}_"
@@ -94,7 +103,7 @@ class Engine:
             text = "Division by zero. Use try_divide(), or nullif() on the divisor"
         text = re.sub(r"lh\d+_", lambda name: self.labels.get(name[0]) or "...", text)
         is_wording = bool(kinds) and kinds[-1] in ("Binder", "Parser", "Not implemented", "Catalog")
-        text = text[:1].upper() + text[1:].rstrip(".!") + "."
+        text = text.rstrip(".!") + "."
         return SqlError(text) if is_wording else DataError(text)
 
 

@@ -13,7 +13,7 @@ _SECRET_NAME = r"(?:secret|passw|token|credential|(?:access|account|api|private)
 _SECRETS = re.compile(
     r"(?<=://)(?!(?:[\w-]+)@[\w-]+\.(?:dfs|blob)\.)(?P<user>[^/\s'\"`]+)(?=@)"
     r"|://[^\s'\"`?]*\?(?P<query>[^\s'\"`]+)"
-    rf"|^\s*SET\s+[\w.`-]*{_SECRET_NAME}[\w.`-]*\s*=\s*(?P<setting>.+)"
+    rf"|\bSET\s+[\w.`-]*{_SECRET_NAME}[\w.`-]*\s*=\s*(?P<setting>.+)"
     rf"|{_SECRET_NAME}[\w.-]*['\"`]?\s*=?\s*(?P<value>'[^']*'|\"[^\"]*\")",
     re.IGNORECASE | re.MULTILINE,
 )

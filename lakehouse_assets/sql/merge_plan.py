@@ -1,7 +1,7 @@
 """A MERGE, understood against one snapshot of its target. Nothing is read or written here."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import polars as pl
 from sqlglot import exp
@@ -63,8 +63,12 @@ class MergePlan:
         self.keys: list[Key] = []
         # WHEN NOT MATCHED BY SOURCE concerns just the rows that ON does not find.
         if not self.of("NOT MATCHED BY SOURCE"):
-            prune(compiler, merge.on, Scope(target.fields))
+            # Those of the source's rows that fail ON are inserted, so its files cannot be skipped.
+            theirs = [replace(f, value=replace(f.value, origin=None)) for f in self.source.fields]
+            prune(compiler, merge.on, Scope([*target.fields, *theirs]))
             self.keys = list({key.column: key for key in self._keys(merge.on)}.values())
+        self.is_on_keys = len(self.keys) == len(list(conjuncts(merge.on)))
+        """ON says nothing but that the keys are equal."""
 
     def of(self, when: When) -> list[Step]:
         return [step for step in self.steps if step.when == when]

@@ -1,4 +1,4 @@
-"""A Python value, bound to a statement. It never becomes SQL text, and no message shows it."""
+"""A Python value, bound to a statement. It is never read as SQL."""
 
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal

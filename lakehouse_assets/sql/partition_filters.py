@@ -1,7 +1,7 @@
 """The WHERE of OPTIMIZE and REORG, which picks partitions."""
 
 from functools import reduce
-from operator import and_
+from operator import and_, or_
 
 import polars as pl
 from sqlglot import exp
@@ -11,6 +11,7 @@ from lakehouse_assets.delta.fitting import fit
 from lakehouse_assets.delta.snapshot import Snapshot
 from lakehouse_assets.sql.context import Context
 from lakehouse_assets.sql.faults import SqlError
+from lakehouse_assets.sql.scans import balanced
 from lakehouse_assets.sql.targets import Target
 
 
@@ -43,4 +44,4 @@ def partition_filter(context: Context, snapshot: Snapshot, where: exp.Expr) -> p
         for row in target.picked(rows).iter_rows(named=True)
     )
     never = pl.col(used[0]).is_null() & pl.col(used[0]).is_not_null()
-    return pl.any_horizontal(never, *tests)
+    return balanced(or_, [never, *tests])

@@ -3,7 +3,6 @@
 import operator
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import reduce
 from typing import TYPE_CHECKING, Any
 
 import polars as pl
@@ -13,7 +12,7 @@ from lakehouse_assets.errors import LakehouseError
 from lakehouse_assets.sql import types
 from lakehouse_assets.sql.arithmetic import comparable
 from lakehouse_assets.sql.functions import is_random
-from lakehouse_assets.sql.scans import Scan
+from lakehouse_assets.sql.scans import Scan, balanced
 from lakehouse_assets.sql.scope import Scope
 
 if TYPE_CHECKING:
@@ -141,4 +140,4 @@ def _joined(join: _Compare, parts: list[Filter | None]) -> Filter | None:
     found = [part for part in parts if part]
     if len(found) < len(parts) or any(part.scan is not found[0].scan for part in found):
         return None
-    return Filter(found[0].scan, reduce(join, (part.where for part in found)))
+    return Filter(found[0].scan, balanced(join, [part.where for part in found]))

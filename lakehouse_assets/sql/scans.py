@@ -1,8 +1,7 @@
 """A table that a statement reads, and the files that its filters leave."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import reduce
 from operator import and_
 
 import polars as pl
@@ -24,13 +23,19 @@ class Scan:
 
     @property
     def where(self) -> pl.Expr:
-        return reduce(and_, self.filters) if self.filters else pl.lit(True)
+        return balanced(and_, self.filters) if self.filters else pl.lit(True)
 
     def chosen(self, files: Sequence[DataFile]) -> Sequence[DataFile]:
         return files_matching(self.snapshot.metadata, files, self.where) if self.filters else files
 
     def rows(self) -> pl.LazyFrame:
         return reader(self.snapshot).scan(self.chosen(self.snapshot.files))
+
+
+def balanced(join: Callable[[pl.Expr, pl.Expr], pl.Expr], parts: Sequence[pl.Expr]) -> pl.Expr:
+    """A chain of a thousand ORs would be too deep to read back."""
+    half = len(parts) // 2
+    return join(balanced(join, parts[:half]), balanced(join, parts[half:])) if half else parts[0]
 
 
 def for_engine(rows: pl.LazyFrame, names: Mapping[str, str]) -> pl.LazyFrame:

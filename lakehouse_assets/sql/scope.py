@@ -9,7 +9,7 @@ from sqlglot import exp
 from lakehouse_assets.sql.casts import field_of
 from lakehouse_assets.sql.faults import SqlError, nearest
 from lakehouse_assets.sql.types import spark_name
-from lakehouse_assets.sql.values import Value
+from lakehouse_assets.sql.values import Value, text_sql, typed
 
 
 @dataclass(frozen=True)
@@ -92,6 +92,8 @@ def member(value: Value, name: str, at: exp.Expr | int | None = None) -> Value:
     if isinstance(dtype, pl.List) and isinstance(dtype.inner, pl.Struct):
         each = member(Value("e", dtype.inner), name, at)
         return Value(f"list_transform({value.sql}, lambda e: {each.sql})", pl.List(each.dtype))
+    if isinstance(dtype, pl.Map) and dtype.key == pl.String:
+        return typed(f"map_extract_value({value.sql}, {text_sql(name)})", dtype.value)
     if not isinstance(dtype, pl.Struct):
         raise SqlError(f'{spark_name(dtype)} is not a struct, so it has no field "{name}".', at)
     return field_of(value, named(name, list(dtype.to_schema()), "field", at))

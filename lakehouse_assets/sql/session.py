@@ -1,10 +1,10 @@
 """Running scripts. A session keeps its settings, its current schema and its temporary views."""
 
 import logging
+import re
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack
+from contextlib import closing
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import polars as pl
@@ -15,7 +15,7 @@ from lakehouse_assets.errors import DataError, DeclarationError, LakehouseError
 from lakehouse_assets.model.dataset import RetentionPolicy
 from lakehouse_assets.sql import settings
 from lakehouse_assets.sql.context import Context
-from lakehouse_assets.sql.engine import Database
+from lakehouse_assets.sql.engine import Database, Engine
 from lakehouse_assets.sql.faults import SqlError, pointing_at
 from lakehouse_assets.sql.scope import CommonTable
 from lakehouse_assets.sql.script import Statement, statements
@@ -34,7 +34,7 @@ class Result:
 class Session:
     def __init__(self, catalog: Catalog, retention: RetentionPolicy | None = None) -> None:
         self.tables, self._retention = Tables(catalog), retention
-        self._settings = dict(settings.DEFAULTS)
+        self._database, self._settings = Database(), dict(settings.DEFAULTS)
         self._views: dict[str, CommonTable] = {}
 
     def run(self, text: str, params: Mapping[str, Any] | None = None) -> pl.DataFrame:
@@ -54,6 +54,8 @@ class Session:
             raise DeclarationError(
                 'Pass SQL as text and its values by name: sql("... id = :id", params={"id": 7}).'
             )
+        if re.search("[\ud800-\udfff]", script):
+            raise SqlError("The text is not valid Unicode. Check its encoding.")
         found = statements(script)
         for number, statement in enumerate(found, 1):
             try:
@@ -68,24 +70,14 @@ class Session:
                 error.args = ("\n".join(lines),)
                 raise
 
-    @cached_property
-    def _database(self) -> Database:
-        return Database()
-
     def _run(self, statement: Statement, params: Mapping[str, Any]) -> Result:
         if statement.unclosed is not None:
             raise SqlError(
                 "Syntax error: this quote or comment is never closed.", statement.unclosed
             )
-        with ExitStack() as stack:
-            context = Context(
-                self.tables,
-                self._settings,
-                self._views,
-                self._retention,
-                params,
-                lambda: stack.enter_context(self._database.engine()),
-            )
+        with closing(Engine(self._database)) as engine:
+            lasting = (self.tables, self._settings, self._views, self._retention)
+            context = Context(*lasting, params, engine)
             try:
                 return Result(run_statement(statement.text, context), context.notes)
             except RecursionError:

@@ -8,7 +8,7 @@ from lakehouse_assets.delta.failures import explained
 from lakehouse_assets.delta.log import Log
 from lakehouse_assets.errors import TableNotFoundError
 from lakehouse_assets.model.names import is_table_name
-from lakehouse_assets.sql.faults import SqlError, nearest
+from lakehouse_assets.sql.faults import SqlError, nearest, without_secrets
 from lakehouse_assets.sql.words import Name
 
 
@@ -34,8 +34,9 @@ class Tables:
         parts = name.parts[1:] if name.parts[0].lower() == "spark_catalog" else name.parts
         if not 1 <= len(parts) <= 2 or not all(map(_is_plain, parts)):
             raise SqlError(
-                f"{name} is not a table's name. Write table or schema.table, each part a letter "
-                "and then letters, digits or underscores; or delta.`path` for a folder.",
+                f"{without_secrets(str(name))} is not a table's name. Write table or "
+                "schema.table, each part a letter and then letters, digits or underscores; or "
+                "delta.`path` for a folder.",
                 name.at,
             )
         with explained(str(name)):

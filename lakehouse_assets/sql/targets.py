@@ -14,6 +14,7 @@ from lakehouse_assets.delta.snapshot import Snapshot
 from lakehouse_assets.delta.transaction import Transaction
 from lakehouse_assets.sql import types
 from lakehouse_assets.sql.assignments import assignable, with_field
+from lakehouse_assets.sql.calls import of_one_row
 from lakehouse_assets.sql.compiler import Compiler
 from lakehouse_assets.sql.context import Context
 from lakehouse_assets.sql.evolution import column_named
@@ -36,7 +37,7 @@ def read_assignments(words: Words) -> list[Assignment]:
         column = words.name()
         words.expect("=")
         words.refuse("DEFAULT")
-        return Assignment(column, words.value())
+        return Assignment(column, of_one_row(words.value()))
 
     return words.separated(one)
 
@@ -126,8 +127,8 @@ class Target:
                 raise SqlError(f'"{column}" is given a value twice.', column.at)
             paths.append(path)
             if inner:
-                empty = assignable(NULL, metadata.schema[name], name)
-                value = with_field(values.get(name, stored.get(name, empty)), inner, value, name)
+                whole = values.get(name, stored.get(name, NULL))
+                value = with_field(whole, metadata.schema[name], inner, value, name)
             values[name] = value
         return {
             name: assignable(value, metadata.schema[name], name) for name, value in values.items()

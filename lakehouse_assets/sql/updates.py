@@ -26,8 +26,6 @@ def update(words: Words, context: Context) -> pl.DataFrame:
         compiler = target.compiler
         given = [(each.column, compiler.value(each.value, target.scope)) for each in assignments]
         values = target.assigned(transaction.metadata, given)
-        # Also where no row is picked, so that a wrong statement always fails.
-        target.computed(target.in_engine(pl.DataFrame(schema=transaction.metadata.schema)), values)
         return sum(
             targets.update(transaction, rows, target.computed(target.in_engine(rows), values))
             for rows in target.matching(transaction)

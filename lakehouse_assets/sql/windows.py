@@ -40,6 +40,7 @@ def sort_key(sql: str, key: exp.Expr) -> str:
     """sqlglot has filled in Spark's default: nulls are the lowest."""
     only(key, "this", "desc", "nulls_first")
     direction = "DESC" if key.args.get("desc") else "ASC"
+    sql = "CAST(NULL AS INTEGER)" if sql == "NULL" else sql
     return f"{sql} {direction} NULLS {'FIRST' if key.args.get('nulls_first') else 'LAST'}"
 
 
