@@ -23,6 +23,7 @@ ANSWERS = [
     (r"'a\tb\'c\\'", "a\tb'c\\", "string"),
     (r"r'a\tb'", r"a\tb", "string"),
     ("'a' 'b'", "ab", "string"),
+    ("'O''Brien'", "O'Brien", "string"),
     ("'a;b -- c'", "a;b -- c", "string"),
     ("22.00", D("22.00"), "decimal(4,2)"),
     ("0.05", D("0.05"), "decimal(2,2)"),
@@ -174,6 +175,7 @@ ANSWERS = [
     ("element_at(array(10, 20), 1) + element_at(array(10, 20), -1)", 30, "int"),
     ("try_element_at(array(10), 2)", None, "int"),
     ("map('a', 1)['b']", None, "int"),
+    ("map('a', 1).a", 1, "int"),
     ("named_struct('Ab', 1).aB", 1, "int"),
     ("size(map('a', 1))", 1, "int"),
     ("array_contains(array(1, NULL), 2)", None, "boolean"),
@@ -305,9 +307,7 @@ def test_parameter_comes_back_as_it_was_passed(session, value):
 def test_parameters_stand_wherever_a_constant_can(session):
     query = "SELECT n + :by AS m FROM t WHERE array_contains(:ns, n) GROUP BY n + :by LIMIT :most"
     assert session.sql(query, {"by": 10, "ns": [2], "most": 5}).rows() == [(12,)]
-    with pytest.raises(
-        lh.LakehouseError, match='No value was passed for :nmae. Did you mean "name"'
-    ):
+    with pytest.raises(lh.LakehouseError, match='for :nmae\\. Did you mean "name"'):
         session.sql("SELECT :nmae", {"name": 1})
     with pytest.raises(lh.LakehouseError, match=":v is a object"):
         session.sql("SELECT :v", {"v": object()})
