@@ -10,6 +10,9 @@ from lakehouse_assets.cli import options
 from lakehouse_assets.delta.catalog import Catalog
 from lakehouse_assets.delta.log import FOLDER
 from lakehouse_assets.errors import DeclarationError
+from lakehouse_assets.explorer.contents import contents
+from lakehouse_assets.explorer.document import document
+from lakehouse_assets.explorer.tour import play
 from lakehouse_assets.model.locations import default_root
 
 
@@ -28,19 +31,19 @@ from lakehouse_assets.model.locations import default_root
     type=click.Path(dir_okay=False, path_type=Path),
     help="Write the page here, and do not open it.",
 )
-def explore(table: str | None, root: str | None, out: Path | None) -> None:
+@click.option("--tour", is_flag=True, help="Play the tutorial's story on a scratch table.")
+def explore(table: str | None, root: str | None, out: Path | None, tour: bool) -> None:
     """Show TABLE's transaction log as one self-contained page. Default: every table.
 
     TABLE is a name, a path or a URL. Nothing is written to it.
     """
-    from lakehouse_assets.explorer.contents import contents
-    from lakehouse_assets.explorer.document import document
-
+    if tour and table is not None:
+        raise click.UsageError("The tour makes its own table. Give TABLE or --tour, not both.")
     if root == "":
         raise click.BadParameter("it is empty. Give a folder or a URL.", param_hint="'--root'")
     if out is not None:
         _check_destination(out)
-    data = contents(Catalog(root or default_root()), table)
+    data = play() if tour else contents(Catalog(root or default_root()), table)
     for each in data["tables"]:
         if "fault" in each:
             click.echo(f"Warning: {each['fault']}", err=True)

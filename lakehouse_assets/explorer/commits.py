@@ -24,13 +24,12 @@ def describe_version(log: PinnedLog, step: Step) -> Json:
     if step.before is not None and step.before is not step.definition:
         record["redefined"] = definition_changes(step.before, step.definition)
     if step.commit is not None:
-        record["commit"] = _describe_commit(log, step.commit)
+        record["commit"] = _describe_commit(log, step.commit, step.fates)
     return record
 
 
-def _describe_commit(log: PinnedLog, commit: Commit) -> Json:
+def _describe_commit(log: PinnedLog, commit: Commit, fates: Counter[str]) -> Json:
     info = commit.info
-    added, removed = ({it.path for it in commit.files(kind)} for kind in ("add", "remove"))
     stated_time = info.get("inCommitTimestamp") or info.get("timestamp")
     stated = {
         "user": info.get("userName") or info.get("userId"),
@@ -45,9 +44,7 @@ def _describe_commit(log: PinnedLog, commit: Commit) -> Json:
         "parameters": log_pairs(info.get("operationParameters"), 30),
         "metrics": log_pairs(info.get("operationMetrics"), 30),
         "actions": [list(it) for it in Counter(map(_kind, commit.actions)).items()],
-        "added": len(added - removed),
-        "removed": len(removed - added),
-        "marked": len(added & removed),
+        **{fate: fates[fate] for fate in ("added", "removed", "marked", "restated")},
         "changesData": commit.changes_data,
     }
 

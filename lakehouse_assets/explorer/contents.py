@@ -7,7 +7,7 @@ from lakehouse_assets.delta.failures import explained
 from lakehouse_assets.errors import LakehouseError, StorageError, TableNotFoundError
 from lakehouse_assets.explorer.document import encoded
 from lakehouse_assets.explorer.finding import all_tables, one_table
-from lakehouse_assets.explorer.limits import MOST_TABLES, PAGE_BYTES, Limits
+from lakehouse_assets.explorer.limits import MOST_TABLES, PAGE_BYTES, Limits, share
 from lakehouse_assets.explorer.redaction import known_secrets, log_text, without
 from lakehouse_assets.explorer.table import describe_table
 from lakehouse_assets.model.locations import absolute
@@ -39,8 +39,9 @@ def _of_lakehouse(catalog: Catalog) -> Json:
         )
     shown, tables, room = logs[:MOST_TABLES], [], PAGE_BYTES
     for index, log in enumerate(shown):
-        # What a small table leaves of its share goes to those after it.
-        tables.append(describe_table(log, Limits.among(len(shown)), room // (len(shown) - index)))
+        tables.append(
+            describe_table(log, Limits.among(len(shown)), share(room, len(shown) - index))
+        )
         room -= len(encoded(tables[-1]))
     root = log_text(absolute(catalog.root))
     return {"root": root, "tables": tables, "tablesLeftOut": len(logs) - len(shown)}

@@ -8,12 +8,20 @@ PAGE_BYTES = 9_000_000
 MOST_TABLES = 500
 
 _SAMPLES_ON_A_PAGE = 400
+_SMALL_TABLE_BYTES = 200_000
+
+
+def share(room: int, tables: int) -> int:
+    """For the next of these tables. Most are small, so one may take more than an equal part."""
+    return max(room // tables, min(room // 2, room - _SMALL_TABLE_BYTES * (tables - 1)))
 
 
 @dataclass(frozen=True)
 class Limits:
     versions: int = 1_000
     files: int = 12_000
+    ranges: int = 120_000
+    """Files times columns."""
     sampled_versions: int = 40
     logged_versions: int = 200
     rows: int = 20

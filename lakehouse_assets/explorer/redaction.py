@@ -20,7 +20,7 @@ _SETTING = (
 _IN_TEXT = re.compile(
     r"(://[^\s/:@\"]{1,256}:)[^\s@\"]{1,256}(?=@)"
     r"|([?&](?:sig|[\w-]{0,24}(?:signature|token|credential|password))=)[^\s&\"\\]+"
-    rf'|({_SETTING}\\*" ?: ?\\*")[^"\\]+',
+    rf"""|({_SETTING}\\*["'`]?\s*[:=]\s*\\*["'])[^"'\\]+""",
     re.IGNORECASE,
 )
 

@@ -3,6 +3,7 @@
 A snapshot for each version would take time in proportion to commits times files.
 """
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate, groupby
@@ -47,6 +48,8 @@ class Step:
     files: int
     size: int
     rows: int | None
+    fates: Counter[str]
+    """How many files the commit added, removed, marked with another vector, or restated."""
 
 
 @dataclass(frozen=True)
@@ -91,10 +94,11 @@ def replay(log: PinnedLog) -> Replay:
             definition = Definition(base.protocol, base.metadata, dict(base.domains))
             for file in _files_before(base):
                 files.add(file, version - 1)
-        if commit is not None:
-            files.apply(commit)
+        fates = files.apply(commit) if commit else Counter()
         rows = None if files.uncounted else files.rows
-        steps.append(Step(version, commit, definition, before, len(files.live), files.size, rows))
+        steps.append(
+            Step(version, commit, definition, before, len(files.live), files.size, rows, fates)
+        )
     check_readable(log.name, steps[-1].definition.protocol)
     return Replay(log, steps, files.lives, damage)
 
@@ -147,6 +151,14 @@ def _redefined(table: str, before: Definition | None, commit: Commit) -> Definit
     )
 
 
+def _fate(old: Life | None, new: Life | None) -> str:
+    if old is new:
+        return "untouched"
+    if old is None or new is None:
+        return "added" if new else "removed"
+    return "restated" if old.file.dead_rows == new.file.dead_rows else "marked"
+
+
 @dataclass
 class _Files:
     lives: list[Life] = field(default_factory=list)
@@ -155,12 +167,15 @@ class _Files:
     rows: int = 0
     uncounted: int = 0
 
-    def apply(self, commit: Commit) -> None:
-        for file in commit.files("remove"):
+    def apply(self, commit: Commit) -> Counter[str]:
+        added, removed = commit.files("add"), commit.files("remove")
+        before = {it.path: self.live.get(it.path) for it in added + removed}
+        for file in removed:
             if (life := self.live.get(file.path)) and life.file.identity == file.identity:
                 self._end(life, commit.version)
-        for file in commit.files("add"):
+        for file in added:
             self.add(file, commit.version)
+        return Counter(_fate(old, self.live.get(path)) for path, old in before.items())
 
     def add(self, file: DataFile, version: int) -> None:
         if life := self.live.get(file.path):

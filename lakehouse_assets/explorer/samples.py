@@ -8,6 +8,7 @@ import polars as pl
 from lakehouse_assets.delta.actions import Commit, Json
 from lakehouse_assets.delta.changes import AFTER_UPDATE, BEFORE_UPDATE, DELETE, INSERT, Changes
 from lakehouse_assets.delta.features import check_readable
+from lakehouse_assets.delta.history import missing_file
 from lakehouse_assets.delta.reading import stored_rows
 from lakehouse_assets.delta.scanning import reader
 from lakehouse_assets.delta.schema import CHANGE_TYPE
@@ -45,7 +46,11 @@ def sample_changes(snapshot: Snapshot, commit: Commit, limits: Limits) -> Json:
     file_count = sum(len(commit.of_kind(kind)) for kind in _FILE_ACTIONS)
     if file_count > _SMALL_FILES:
         changes = _FirstFiles(snapshot, commit.version, commit.version)
-    changes.check()
+    read = changes.commits[0]
+    if missing_file(snapshot.log, read.files("cdc") or read.files("add") + read.files("remove")):
+        return {"isVacuumed": True}
+    if not changes.only_adds:
+        changes.check()  # Removed rows may be of a type that the commit changed.
     if file_count > _SMALL_FILES or changes.size() > _SMALL_ROWS:
         shown = columns[: limits.columns]
         rows = changes.scan(shown).select(CHANGE_TYPE, *map(pl.col, shown))

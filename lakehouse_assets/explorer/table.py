@@ -51,7 +51,8 @@ def _fitted(log: Log, limits: Limits, most_bytes: int) -> Json:
 def _described(past: Replay, limits: Limits) -> Json:
     steps = past.steps[-limits.versions :]
     in_view = [it for it in past.lives if it.is_live(steps[0].version - 1, steps[-1].version)]
-    lives = _most_recent(in_view, limits.files)
+    width = min(len(steps[-1].definition.metadata.struct["fields"]), limits.columns)
+    lives = _most_recent(in_view, min(limits.files, limits.ranges // max(width, 1)))
     ranges, filters = describe_ranges(steps, lives, limits.columns)
     definitions = {it: index for index, it in enumerate(filters)}
     readable = past.whole_versions(past.log.has)
@@ -71,7 +72,7 @@ def _described(past: Replay, limits: Limits) -> Json:
         ],
         "files": [_describe_file(past.log, it, numbers[it.file.path] + 1) for it in lives],
         "ranges": ranges,
-        "leftOut": list(_left_out(past, steps, len(in_view), limits)),
+        "leftOut": list(_left_out(past, steps, len(in_view), len(lives), limits)),
     }
 
 
@@ -112,12 +113,14 @@ def _describe_file(log: PinnedLog, life: Life, number: int) -> Json:
     return record | {key: value for key, value in marks.items() if value}
 
 
-def _left_out(past: Replay, steps: Sequence[Step], files: int, limits: Limits) -> Iterator[str]:
+def _left_out(
+    past: Replay, steps: Sequence[Step], files: int, kept: int, limits: Limits
+) -> Iterator[str]:
     if len(steps) < len(past.steps):
         first, last = past.steps[0].version, steps[0].version - 1
         yield f"Versions {first} to {last}. The page has the newest {len(steps):,}."
-    if files > limits.files:
-        yield f"{files - limits.files:,} of {files:,} files. Each version's totals count them all."
+    if files > kept:
+        yield f"{files - kept:,} of {files:,} files. Each version's totals count them all."
     if len(steps) > limits.sampled_versions:
         yield f"Rows and changes before version {steps[-limits.sampled_versions].version}."
     if len(steps) > limits.logged_versions:

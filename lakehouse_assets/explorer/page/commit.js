@@ -4,7 +4,9 @@ function commitCard(table, entry) {
   const { commit, version } = entry;
   const before = versionAt(table, version - 1) ?? (version === 0 && { rows: 0, files: 0, size: 0 });
   const isVacuumed = !within(table.readable, version);
-  const changes = (entry.redefined ?? []).map(([topic, text]) => h("li", chip("meta", topic), text));
+  const changes = (entry.redefined ?? []).map(([topic, text]) =>
+    h("li", chip("meta", topic), text),
+  );
   const predicate = commit?.parameters.find(([name]) => name === "predicate")?.[1];
   return h(
     "section.card.commit",
@@ -43,16 +45,18 @@ function byline({ time, statedTime, user, engine }) {
 }
 
 function whatHappened({ commit, version }) {
-  if (!commit) return "This version’s commit has expired from the log. A checkpoint holds its files.";
-  const { added, removed, marked, changesData } = commit;
+  if (!commit)
+    return "This version’s commit has expired from the log. A checkpoint holds its files.";
+  const { added, removed, marked, restated, changesData } = commit;
   const did = [
     added && `added ${counted(added, "file")}`,
     removed && `removed ${counted(removed, "file")}`,
     marked && `changed which rows are hidden in ${counted(marked, "file")}`,
+    restated && `described ${counted(restated, "file")} again`,
   ].filter(Boolean);
   if (version === 0) return `This commit ${listed(["created the table", ...did])}.`;
   if (!did.length) return "This commit touched no data file, so the rows are as they were.";
-  if (!changesData) return `This commit ${listed(did)}. The rows are the same: only their files changed.`;
+  if (!changesData) return `This commit ${listed(did)}. The rows are the same.`;
   return `This commit ${listed(did)}.`;
 }
 
@@ -70,7 +74,8 @@ function gapCard(table) {
     const text = `The log has ${which}, but the page leaves them out to stay small.`;
     return notice("Left out", `${text} DESCRIBE HISTORY, in lakehouse sql, lists every commit.`);
   }
-  if (table.damage) return notice("Damaged", `The log cannot be followed through ${which}. `, table.damage);
+  if (table.damage)
+    return notice("Damaged", `The log cannot be followed through ${which}. `, table.damage);
   return notice(
     "Expired",
     `The log no longer has what it takes to rebuild ${which}, so time travel cannot go there. `,

@@ -40,7 +40,10 @@ function dataTable(label, heads, rows) {
 const numberHead = (text) => h("th.number", { scope: "col" }, text);
 
 function pairs(entries) {
-  return h("dl.pairs", entries.map(([name, value]) => [h("dt", name), h("dd", value)]));
+  return h(
+    "dl.pairs",
+    entries.map(([name, value]) => h("div", h("dt", name), h("dd", value))),
+  );
 }
 
 function select(id, options, chosen, choose) {
@@ -51,8 +54,8 @@ function select(id, options, chosen, choose) {
 }
 
 /** Draws the first items, and more on request: thousands of rows would stall each step. */
-function paged(items, draw, size = 30) {
-  const holder = h("div");
+function paged(items, draw, size = 12) {
+  const holder = h(".flow");
   const show = (count) => {
     const left = items.length - count;
     const more = () => {
@@ -61,7 +64,7 @@ function paged(items, draw, size = 30) {
         preventScroll: true,
       });
     };
-    const label = `Show more (${counted(left, "other")})`;
+    const label = `Show more (${number(left)} left)`;
     fill(holder, draw(items.slice(0, count)), left > 0 && button(label, more, { class: "more" }));
   };
   show(size);

@@ -6,19 +6,30 @@ function filesPanel(table, entry) {
   const files = filesAt(table, entry.version);
   const live = files.filter((it) => it.fate !== "removed");
   const lacking = entry.files - live.length;
-  return [
-    lacking > 0 &&
-      notice("Left out", `${number(lacking)} of this version’s ${counted(entry.files, "file")}.`),
+  const cards = [
     card(`Files at version ${entry.version}`, fileList(table, entry, files)),
     live.length > 0 && card("What a filter would skip", skippingContent(table, entry, live)),
+  ];
+  // A step of the tour that is about a filter shows that first.
+  if (DATA.tour?.[state.step].filter.column) cards.reverse();
+  return [
+    lacking > 0 &&
+      notice(
+        `${number(lacking)} of this version’s ${counted(entry.files, "file")} are left out`,
+        `The lists, counts and pictures below are of the other ${number(live.length)}.`,
+      ),
+    cards,
     live.length > 7 && card("File sizes", sizeHistogram(live.map((it) => it.file.size))),
   ];
 }
 
 function fileList(table, entry, files) {
-  if (!files.length) return hint(entry.files ? "None is on the page." : "This version has no files.");
+  if (!files.length)
+    return hint(entry.files ? "None is on the page." : "This version has no files.");
   const fates = Object.keys(FATES);
-  const sorted = files.toSorted((a, b) => fates.indexOf(a.fate) - fates.indexOf(b.fate));
+  const sorted = files.toSorted(
+    (a, b) => fates.indexOf(a.fate) - fates.indexOf(b.fate) || a.file.number - b.file.number,
+  );
   const largest = files.reduce((most, it) => Math.max(most, it.file.size), 1);
   const lives = new Map(files.map((it) => [it.file.number, []]));
   for (const file of table.files) lives.get(file.number)?.push(file);
@@ -27,7 +38,11 @@ function fileList(table, entry, files) {
     h(
       `tr.file.${fate}`,
       h("th", { scope: "row" }, `File ${file.number}`),
-      h("td", chip(fate, isUnhidden ? "rows back" : FATES[fate]), file.isGone && chip("gone", "vacuumed")),
+      h(
+        "td",
+        chip(fate, isUnhidden ? "rows back" : FATES[fate]),
+        file.isGone && chip("gone", "vacuumed"),
+      ),
       h("td", h(".measure", sizeBar(file, fate, largest), h("span", bytes(file.size)))),
       h("td.number", rowsOf(file)),
       h("td", lifeBar(table, entry.version, lives.get(file.number))),
@@ -38,9 +53,14 @@ function fileList(table, entry, files) {
       "A version is a list of Parquet files. A file is never edited: a commit adds files, and ",
       "removes others from the list. A removed file stays on disk, for time travel, until a vacuum.",
     ),
-    paged(sorted, (shown) => dataTable("Files", heads, shown.map(row)), 12),
+    paged(sorted, (shown) => dataTable("Files", heads, shown.map(row))),
     files.some((it) => it.file.hidden) &&
-      legend([["swatch.hidden", "rows that a deletion vector hides: still in the file, but not in the table"]]),
+      legend([
+        [
+          "swatch.hidden",
+          "rows that a deletion vector hides: still in the file, but not in the table",
+        ],
+      ]),
   ];
 }
 
@@ -50,7 +70,8 @@ function rowsOf({ rows, hidden }) {
 }
 
 function sizeBar({ size, rows, hidden }, fate, largest) {
-  const dead = hidden && rows ? h("span.hidden", { style: { width: percent(hidden / rows) } }) : null;
+  const dead =
+    hidden && rows ? h("span.hidden", { style: { width: percent(hidden / rows) } }) : null;
   return h(".track", h(`span.fill.${fate}`, { style: { width: percent(size / largest) } }, dead));
 }
 
@@ -83,14 +104,16 @@ function sizeHistogram(sizes) {
     h(
       "li",
       h("span", count ? number(count) : ""),
-      h("span.column", { style: { height: `${count && 2 + (80 * count) / Math.max(...counts)}px` } }),
+      h("span.column", {
+        style: { height: `${count && 2 + (80 * count) / Math.max(...counts)}px` },
+      }),
       h("span.hint", at ? `${edgeName(edges[at])}+` : "< 1 kB"),
     ),
   );
   const median = sizes.toSorted((a, b) => a - b)[sizes.length >> 1];
   return [
     hint(
-      `The middle file has ${bytes(median)}. Each file costs a request to read, so many small ones `,
+      `The median is ${bytes(median)}. Each file costs a request to read, so many small ones `,
       "are slow. OPTIMIZE packs them into fewer.",
     ),
     h("ul.histogram", { "aria-label": "Number of files by size" }, columns),

@@ -10,6 +10,10 @@ const ACTIONS = new Map([
   ["txn", "How far a writer has got, so that a retry does nothing twice."],
   ["domainMetadata", "A feature’s own settings, such as the clustering columns."],
 ]);
+const LOOKS = new Map([
+  ["add", "added"],
+  ["remove", "removed"],
+]);
 
 function logPanel(table, entry) {
   const { commit, checkpoint } = entry;
@@ -22,7 +26,9 @@ function logPanel(table, entry) {
       checkpoint &&
         card(
           "Checkpoint",
-          hint("The whole table’s state at this version. A reader starts here, not from version 0."),
+          hint(
+            "The whole table’s state at this version. A reader starts here, not from version 0.",
+          ),
           checkpoint.map((name) => h("p", h("code", name))),
         ),
       stated.length > 0 && card("Parameters and metrics", pairs(stated)),
@@ -42,11 +48,15 @@ function rawContent({ version, commit, log }) {
     h(
       "details.action",
       { open: log.lines.findIndex(([other]) => other === kind) === at ? "" : null },
-      h("summary", chip({ add: "added", remove: "removed" }[kind] ?? "plain", kind), ACTIONS.get(kind)),
+      h("summary", chip(LOOKS.get(kind) ?? "plain", kind), ACTIONS.get(kind)),
       h("pre", indented(line)),
     ),
   );
-  return [opening, actions, log.leftOut > 0 && hint(`Left out: ${counted(log.leftOut, "more action")}.`)];
+  return [
+    opening,
+    actions,
+    log.leftOut > 0 && hint(`Left out: ${counted(log.leftOut, "more action")}.`),
+  ];
 }
 
 /** Lays JSON out token by token. Parsing it would round its long numbers. */
@@ -55,8 +65,8 @@ function indented(line) {
   let depth = 0;
   const newLine = () => `\n${"  ".repeat(Math.max(0, Math.min(depth, 20)))}`;
   return tokens.map((token, at) => {
-    if (token === "{" || token === "[") return depth++, token + newLine();
-    if (token === "}" || token === "]") return depth--, newLine() + token;
+    if (token === "{" || token === "[") return (depth++, token + newLine());
+    if (token === "}" || token === "]") return (depth--, newLine() + token);
     if (token === ",") return token + newLine();
     if (token === ":") return ": ";
     if (tokens[at + 1] === ":") return h("span.key", token);
@@ -87,7 +97,8 @@ function definitionCards(definition) {
     card(
       "Schema",
       dataTable("Columns", ["Column", "Type"], columns.map(row)),
-      columnCount > columns.length && hint(`Left out: ${counted(columnCount - columns.length, "column")}.`),
+      columnCount > columns.length &&
+        hint(`Left out: ${counted(columnCount - columns.length, "column")}.`),
     ),
     card("Protocol", pairs(protocol)),
     card("Properties", properties.length ? pairs(properties) : hint("None is set.")),

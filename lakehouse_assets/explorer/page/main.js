@@ -23,7 +23,10 @@ function render() {
   fill(byId("levels"), readable && tabs());
   fill(byId("panel"), panel(table, entry));
   fill(byId("notes"), readable?.leftOut.length > 0 && leftOut(table));
-  const said = [DATA.tour?.[state.step].title, entry && `Version ${entry.version}, ${operationOf(entry)}`];
+  const said = [
+    DATA.tour?.[state.step].title,
+    entry && `Version ${entry.version}, ${operationOf(entry)}`,
+  ];
   byId("spoken").textContent = said.filter(Boolean).join(". ");
   document.title = `${table ? shortName(table) : "All tables"} · Lakehouse explorer`;
   // Drawing replaces the controls, and the keyboard must keep its place.
@@ -78,11 +81,21 @@ function panel(table, entry) {
   if (table.fault) return notice("This table cannot be read", table.fault);
   const hasContent = entry || state.level === "upkeep";
   const content = hasContent ? TABS[state.level][2](table, entry) : hint("Pick a later version.");
-  return h(".stack", { id: "level", role: "tabpanel", "aria-labelledby": `tab-${state.level}` }, content);
+  return h(
+    ".stack",
+    { id: "level", role: "tabpanel", "aria-labelledby": `tab-${state.level}` },
+    content,
+  );
 }
 
 function leftOut(table) {
-  return card("Left out, to keep the page small", h("ul", table.leftOut.map((text) => h("li", text))));
+  return card(
+    "Left out, to keep the page small",
+    h(
+      "ul",
+      table.leftOut.map((text) => h("li", text)),
+    ),
+  );
 }
 
 function onKey(event) {
@@ -116,6 +129,9 @@ window.addEventListener("popstate", () => {
   readAddress();
   render();
 });
-fill(byId("footer"), `Written at ${moment(DATA.written)}. The page uses no network, and does not follow later commits.`);
+fill(
+  byId("footer"),
+  `Written at ${moment(DATA.written)}. The page uses no network, and does not follow later commits.`,
+);
 readAddress();
 render();

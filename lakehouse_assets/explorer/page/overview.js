@@ -9,7 +9,9 @@ function overviewPanel() {
   const more = DATA.tablesLeftOut;
   return [
     [...schemas].map(([name, tiles]) => h("section.schema", h("h2", name), h(".tiles", tiles))),
-    legend(Object.entries(NATURES).map(([nature, text]) => [`dot.${nature}`, `a commit that ${text}`])),
+    legend(
+      Object.entries(NATURES).map(([nature, text]) => [`dot.${nature}`, `a commit that ${text}`]),
+    ),
     more > 0 && notice("Left out", `${counted(more, "more table")}. Explore them by name.`),
   ];
 }

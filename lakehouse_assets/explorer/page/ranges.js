@@ -6,24 +6,33 @@ function skippingContent(table, entry, live) {
   const { filter } = state;
   const [name, index] = filters.find(([it]) => it === filter.column) ?? filters[0];
   const column = table.ranges[index];
-  const files = column.fault ? [] : live.map((it) => ({ ...it.file, ...rangeOf(column, it.index) }));
-  const result = h("div");
+  const files = column.fault
+    ? []
+    : live.map((it) => ({ ...it.file, ...rangeOf(column, it.index) }));
+  const result = h(".flow");
   const input = h("input", { id: "value", type: "text", spellcheck: false, autocomplete: "off" });
   const isChosen = filter.column === name && filter.text !== null;
-  input.value = isChosen ? filter.text : (files[files.length >> 1]?.lowWords ?? "");
+  input.value = isChosen ? filter.text : tellingValue(column, files);
   input.disabled = !takesValue(filter.operator);
-  const draw = () => fill(result, column.fault ? hint(column.fault) : rangeChart(column, files, input.value));
+  const draw = () =>
+    fill(result, column.fault ? hint(column.fault) : rangeChart(column, files, input.value));
   input.addEventListener("input", () => {
     state.filter = { ...state.filter, column: name, text: input.value };
     draw();
   });
   draw();
   const choose = (change) => go({ filter: { ...state.filter, ...change } });
-  const columns = select("column", filters.map(([it]) => [it, it]), name, (it) =>
-    choose({ column: it, text: null }),
+  const columns = select(
+    "column",
+    filters.map(([it]) => [it, it]),
+    name,
+    (it) => choose({ column: it, text: null }),
   );
-  const operators = select("operator", OPERATORS.map((it) => [it, it]), filter.operator, (it) =>
-    choose({ operator: it }),
+  const operators = select(
+    "operator",
+    OPERATORS.map((it) => [it, it]),
+    filter.operator,
+    (it) => choose({ operator: it }),
   );
   const field = (label, control) => h(".field", h("label", { for: control.id }, label), control);
   return [
@@ -36,43 +45,81 @@ function skippingContent(table, entry, live) {
   ];
 }
 
+/** A value to start with: of a few files' bounds, the one that skips most and still finds a file. */
+function tellingValue(column, files) {
+  const middle = Math.max(0, (files.length >> 1) - 2);
+  const texts = files.slice(middle, middle + 4).flatMap((it) => [it.highWords, it.lowWords]);
+  const tried = texts.map((text) => {
+    const value =
+      text === null || /[…\u{10ffff}]/u.test(text) ? null : KINDS[column.kind].read(text);
+    return [
+      text,
+      value === null ? 0 : files.filter((it) => mustRead(column, it, "=", value)).length,
+    ];
+  });
+  return tried.filter(([, read]) => read).sort((a, b) => a[1] - b[1])[0]?.[0] ?? "";
+}
+
 function rangeChart(column, files, text) {
   const { operator } = state.filter;
-  const kind = KINDS[column.kind];
-  const value = takesValue(operator) ? kind.read(text) : null;
+  const { read, compare, wants } = KINDS[column.kind];
+  const value = takesValue(operator) ? read(text) : null;
   const isValid = value !== null || !takesValue(operator);
-  const judged = files.map((it) => ({ ...it, isRead: !isValid || mustRead(column, it, operator, value) }));
-  const isUnknown = (it) => it.low === null || it.high === null;
-  judged.sort((a, b) => isUnknown(a) - isUnknown(b) || (isUnknown(a) ? 0 : kind.compare(a.low, b.low)));
-  const place = scaleOf(column, judged, value);
-  const needle = () => value !== null && h("span.needle", { style: { left: percent(place(value)) } });
-  const span = (it) => {
-    const [left, right] = isUnknown(it) ? [0, 1] : [place(it.low), place(it.high)];
-    const look = isUnknown(it) ? "unknown" : it.isRead ? "read" : "skipped";
-    const style = { left: percent(left), right: percent(1 - right) };
-    return it.hasValues ? h(`span.span.${look}`, { style }) : null;
-  };
+  const place = scaleOf(column, files, value);
+  const judged = files.map((file) => {
+    const isUnknown = file.low === null || file.high === null;
+    const [left, right] = isUnknown ? [0, 1] : [place(file.low), place(file.high)];
+    const isRead = !isValid || mustRead(column, file, operator, value);
+    return { ...file, isUnknown, left, right, isRead };
+  });
+  judged.sort((a, b) => a.isUnknown - b.isUnknown || (a.isUnknown ? 0 : compare(a.low, b.low)));
+  const needle = () =>
+    value !== null && h("span.needle", { style: { left: percent(place(value)) } });
   const words = (it, side) => (it.hasValues ? (it[side] ?? "not recorded") : "only nulls");
   const row = (it) =>
     h(
       "tr",
       h("th", { scope: "row", title: it.path }, `File ${it.number}`),
       h("td", isValid && (it.isRead ? chip("read", "read") : chip("plain", "skipped"))),
-      h("td.stretch", h(".track.range", span(it), needle())),
+      h("td.stretch", h(".track.range", rangeBar([it]), needle())),
       h("td.value.bound", words(it, "lowWords")),
       h("td.value.bound", words(it, "highWords")),
     );
   const heads = ["File", "Verdict", "Range", "Lowest", "Highest"];
-  const stride = Math.ceil(judged.length / 100);
-  const picture = judged.filter((_, at) => at % stride === 0).map((it) => h(".line", span(it)));
+  const isCrowded = judged.length > 12;
+  const listing = isCrowded ? judged.toSorted((a, b) => b.isRead - a.isRead) : judged;
   return [
-    h("p.verdict", { id: "verdict", role: "status" }, isValid ? verdict(judged) : `Type ${kind.wants}.`),
+    h("p.verdict", { id: "verdict", role: "status" }, isValid ? verdict(judged) : `Type ${wants}.`),
     caveat(column, operator),
-    judged.length > 12 && [
-      h(".ranges", { role: "img", "aria-label": "The files’ ranges, lowest first" }, picture, needle()),
-      hint(stride > 1 ? `One line for every ${stride} files` : "One line for each file", ", lowest first."),
-    ],
-    paged(judged, (shown) => dataTable("Ranges", heads, shown.map(row)), 12),
+    isCrowded && allRanges(judged, needle()),
+    paged(listing, (shown) => dataTable("Ranges", heads, shown.map(row))),
+  ];
+}
+
+/** One bar that covers these files' ranges. */
+function rangeBar(group) {
+  const files = group.filter((it) => it.hasValues);
+  if (!files.length) return null;
+  const look = files.some((it) => it.isRead) ? "read" : "skipped";
+  const style = {
+    left: percent(Math.min(...files.map((it) => it.left))),
+    right: percent(1 - Math.max(...files.map((it) => it.right))),
+  };
+  return h(`span.span.${files.every((it) => it.isUnknown) ? "unknown" : look}`, { style });
+}
+
+function allRanges(files, needle) {
+  const each = Math.ceil(files.length / 40);
+  const lines = Array.from({ length: Math.ceil(files.length / each) }, (_, at) =>
+    h(".line", rangeBar(files.slice(at * each, (at + 1) * each))),
+  );
+  return [
+    h(".ranges", { role: "img", "aria-label": "The files’ ranges, lowest first" }, lines, needle),
+    hint(
+      each > 1
+        ? `A bar covers ${number(each)} files, and is blue if any is read.`
+        : "A bar is a file, and is blue if it is read.",
+    ),
   ];
 }
 
@@ -86,7 +133,9 @@ function verdict(files) {
 function caveat(column, operator) {
   if (column.isPartition) return hint("This is a partition column, so each file holds one value.");
   if (KINDS[column.kind].compare !== compareFloats || !operator.startsWith(">")) return null;
-  return hint("A float may be NaN, which is above every number and left out of ranges, so none is ruled out.");
+  return hint(
+    "A float may be NaN, which is above every number and left out of ranges, so none is ruled out.",
+  );
 }
 
 /** Places a value between 0 and 1. Text has no distances, so it goes by rank. */

@@ -32,16 +32,20 @@ function rowsContent(table, entry) {
   if (!sample) return hint("Left out: the page has rows for the newest versions only.");
   if (sample.fault) return notice("The rows cannot be read", sample.fault);
   const count = sample.rows.length;
-  if (!count) return [hint("The table has no rows at this version."), sampleTable("Rows", sample, [])];
+  if (!count)
+    return [hint("The table has no rows at this version."), sampleTable("Rows", sample, [])];
   const isNew = newRows(sample, versionAt(table, version - 1)?.sample);
   const rows = sample.rows.map((row, at) =>
-    h(`tr.${isNew[at] ? "fresh" : ""}`, row.map((cell, i) => valueCell(cell, sample.numeric[i]))),
+    h(
+      `tr.${isNew[at] ? "fresh" : ""}`,
+      row.map((cell, i) => valueCell(cell, sample.numeric[i])),
+    ),
   );
   const total = entry.rows === null ? "" : ` of ${number(entry.rows)}`;
   const whole = count === 1 ? "The only row." : `All ${count} rows.`;
   return [
     hint(
-      sample.isWhole ? whole : `The first ${count}${total} rows.`,
+      sample.isWhole ? whole : `A sample of ${count}${total} rows.`,
       isNew.includes(true) && ` Those with a green edge are not in version ${version - 1}.`,
     ),
     sampleTable("Rows", sample, rows),
@@ -63,8 +67,12 @@ function changesContent({ commit, changes }) {
   if (!commit) return hint("The commit has expired, and its changes with it.");
   if (!commit.changesData) return hint("No row changed.");
   if (!changes) return hint("Left out: the page has changes for the newest versions only.");
+  if (changes.isVacuumed) {
+    return notice("The changes were vacuumed", "The files that held the changed rows are gone.");
+  }
   if (changes.fault) return notice("The changes cannot be read", changes.fault);
-  if (changes.counts?.length === 0) return hint("No row changed: the same rows were written again.");
+  if (changes.counts?.length === 0)
+    return hint("No row changed: the same rows were written again.");
   const rows = changes.rows.map(([kind, ...cells], at) => {
     const [look, text] = CHANGES[kind] ?? ["plain", kind];
     const old = imageBefore(changes.rows, at);
@@ -78,7 +86,11 @@ function changesContent({ commit, changes }) {
   const onlyAdds = !commit.removed && !commit.marked;
   const heads = { ...changes, columns: ["Change", ...changes.columns.slice(1)] };
   return [
-    hint(changeCounts(changes), " ", (changes.source === "feed" || !onlyAdds) && SOURCES[changes.source]),
+    hint(
+      changeCounts(changes),
+      " ",
+      (changes.source === "feed" || !onlyAdds) && SOURCES[changes.source],
+    ),
     sampleTable("Changes", heads, rows),
   ];
 }
@@ -86,7 +98,9 @@ function changesContent({ commit, changes }) {
 /** An update's old image, where the first column leaves no doubt about which row that is. */
 function imageBefore(rows, at) {
   const alike = rows.filter((row) => row[1] === rows[at][1]).map((row) => row[0]);
-  return `${alike}` === "update_preimage,update_postimage" && rows[at][0] === alike[1] && rows[at - 1];
+  return (
+    `${alike}` === "update_preimage,update_postimage" && rows[at][0] === alike[1] && rows[at - 1]
+  );
 }
 
 function changeCounts({ counts, rows }) {
@@ -100,10 +114,14 @@ function changeCounts({ counts, rows }) {
 
 function sampleTable(label, { columns, numeric }, rows) {
   const heads = columns.map((name, i) => (numeric[i] ? numberHead(name) : name));
-  return paged(rows, (shown) => dataTable(label, heads, shown), 12);
+  return paged(rows, (shown) => dataTable(label, heads, shown), 10);
 }
 
 function valueCell(text, isNumber) {
   const content = text === null ? h("span.null", "null") : text;
-  return h(`td.value.${isNumber ? "number" : ""}`, { title: text?.length > 40 ? text : null }, content);
+  return h(
+    `td.value.${isNumber ? "number" : ""}`,
+    { title: text?.length > 40 ? text : null },
+    content,
+  );
 }

@@ -38,7 +38,10 @@ function stepBy(distance) {
 
 function buildTimeline(table) {
   const most = Math.max(1, ...table.versions.map((it) => it.rows ?? 0));
-  const stops = [...gapsOf(table).map(gapStop), ...table.versions.map((it) => stop(table, it, most))];
+  const stops = [
+    ...gapsOf(table).map(gapStop),
+    ...table.versions.map((it) => stop(table, it, most)),
+  ];
   const scrub = h("input", {
     id: "scrub",
     type: "range",
@@ -53,7 +56,10 @@ function buildTimeline(table) {
     h(
       ".timeline-head",
       h("h2", "Timeline"),
-      hint("Each commit makes a version. ", h("span.wide", "Pick one, or step with ← and →.")),
+      hint(
+        "Each commit makes a version. ",
+        DATA.tour ? "Pick one to look back." : "Pick one, or step with ← and →.",
+      ),
       button("← Earlier", () => stepBy(-1), { id: "earlier" }),
       button("Later →", () => stepBy(1), { id: "later" }),
     ),

@@ -7,29 +7,33 @@ function tourView(wanted) {
 }
 
 function tourCard() {
-  const { title, text, statements, refusal } = DATA.tour[state.step];
+  const { title, text, sql, refusal } = DATA.tour[state.step];
   const count = DATA.tour.length;
   const move = (label, id, to) =>
     button(label, () => go(tourView(to)), { id, "aria-disabled": to < 0 || to >= count });
   const steps = DATA.tour.map((it, at) => [at, `${at + 1}. ${it.title}`]);
   const jump = select("step", steps, state.step, (at) => go(tourView(Number(at))));
   jump.setAttribute("aria-label", "Step of the tour");
+  // A line that wraps goes on further in than it began.
+  const lines = sql.split("\n").map((line) => {
+    const style = { paddingLeft: `${line.search(/\S/) + 2}ch` };
+    return h("span", { style }, line.trim().replace(/, +/g, ", "));
+  });
   return h(
     "section.card.tour",
     { "aria-label": "Tour" },
     h(
       ".tour-head",
-      h("p.hint", `Step ${state.step + 1} of ${count}`),
       jump,
       move("Back", "back", state.step - 1),
       move("Next", "next", state.step + 1),
     ),
     h(".progress", h("span", { style: { width: percent((state.step + 1) / count) } })),
-    h(
-      ".tour-body",
-      h("div", h("h2", title), h("p", text), refusal && notice("Refused", refusal)),
-      statements.length > 0 &&
-        h("pre", { tabindex: 0, role: "group", "aria-label": "SQL" }, statements.join(";\n")),
-    ),
+    hint(`Step ${state.step + 1} of ${count}, on ${currentTable().name}`),
+    h("h2", title),
+    h("p", text),
+    sql !== "" && h("pre", lines),
+    refusal && notice("Refused", refusal),
+    hint(h("span.wide", "The ← and → keys go through the steps.")),
   );
 }

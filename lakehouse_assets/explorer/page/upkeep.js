@@ -46,7 +46,9 @@ function reachBar(table, kept) {
     const text = first === last ? `${first}` : `${first}–${last}`;
     return h(`span.${fate}`, { style: { flexGrow: last + 1 - first }, title: names[fate] }, text);
   };
-  const label = parts.map(([first, last, fate]) => `${versionRuns([[first, last]])}: ${names[fate]}`);
+  const label = parts.map(
+    ([first, last, fate]) => `${versionRuns([[first, last]])}: ${names[fate]}`,
+  );
   const used = Object.entries(names).filter(([fate]) => parts.some((it) => it[2] === fate));
   return [
     h(".reach", { role: "img", "aria-label": label.join("; ") }, parts.map(part)),
@@ -57,18 +59,32 @@ function reachBar(table, kept) {
 function vacuumContent(table) {
   const plan = table.vacuums[state.vacuum];
   const own = table.vacuums[0].retain;
-  const options = [own ? `Keep ${own}, as the table says` : "As the table says", "Keep nothing (forced)"];
+  const options = [
+    own ? `Keep ${own}, as the table says` : "As the table says",
+    "Keep no history (forced)",
+  ];
   const choice = (text, vacuum) =>
-    button(text, () => go({ vacuum }), { id: `vacuum${vacuum}`, "aria-pressed": vacuum === state.vacuum });
+    button(text, () => go({ vacuum }), {
+      id: `vacuum${vacuum}`,
+      "aria-pressed": vacuum === state.vacuum,
+    });
   const opening = [
-    hint("A vacuum deletes the files that no recent version needs. This is a dry run: nothing was deleted."),
+    hint(
+      "A vacuum deletes the files that no recent version needs. This is a dry run: nothing was deleted.",
+    ),
     h(".choices", { role: "group", "aria-label": "Retention" }, options.map(choice)),
   ];
   if (plan.fault) return [opening, notice("There is no telling", plan.fault)];
   const holds = plan.holds.map((reason) => h("p", chip("marked", "hold"), reason));
   if (!plan.count) return [opening, h("p.verdict", "It would delete nothing."), holds];
+  const numbers = new Map(table.files.map((it) => [it.path, it.number]));
   const row = ([path, size, role]) =>
-    h("tr", h("td", role), h("td.number", bytes(size)), h("td.path.stretch", { title: path }, path));
+    h(
+      "tr",
+      h("td", role, numbers.has(path) && h("span.hint", ` (File ${numbers.get(path)})`)),
+      h("td.number", bytes(size)),
+      h("td.path.stretch", { title: path }, path),
+    );
   const heads = ["What it is", numberHead("Size"), "Path"];
   const lacking = plan.count - plan.files.length;
   return [
@@ -96,14 +112,20 @@ function consumersContent(table) {
     const bar = h(".track", h("span.fill.kept", { style: { width } }));
     return h(
       "tr",
-      h("th", { scope: "row" }, index < 0 ? name : button(name, () => go({ table: index }), { class: "link" })),
+      h(
+        "th",
+        { scope: "row" },
+        index < 0 ? name : button(name, () => go({ table: index }), { class: "link" }),
+      ),
       h("td", chip(...STANDINGS[standing])),
       h("td", h(".measure", bar, h("span", `${version} of ${latest}`))),
       h("td.wraps.reason", reason),
     );
   };
   return [
-    hint("A consumer is a table that is refreshed from this one. A vacuum keeps what it has yet to read."),
+    hint(
+      "A consumer is a table that is refreshed from this one. A vacuum keeps what it has yet to read.",
+    ),
     dataTable("Consumers", ["Table", "Standing", "Version read", "Why"], each.map(row)),
   ];
 }

@@ -50,7 +50,10 @@ const FLOAT = { bound: readFloat, read: readFloat, compare: compareFloats, wants
 const KINDS = {
   exact: { bound: readDecimal, read: readDecimal, compare: order, wants: "a number" },
   double: FLOAT,
-  float: { ...FLOAT, read: (text) => (readFloat(text) === null ? null : Math.fround(readFloat(text))) },
+  float: {
+    ...FLOAT,
+    read: (text) => (readFloat(text) === null ? null : Math.fround(readFloat(text))),
+  },
   date: {
     bound: Number,
     read: (text) => readDay(text.trim()),
