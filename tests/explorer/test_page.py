@@ -114,7 +114,7 @@ def test_every_control_has_a_name(lake, visit):
 
 def test_vacuumed_expired_and_unreadable_are_shown_as_such(lake, visit):
     orders(lake).vacuum(retain=timedelta(0), force=True)
-    expired(lake)
+    old = expired(lake)
     commit_file(lake.create("shop.torn", {"id": pl.Int64}), 0).write_text("{")
     page = visit()
     page.get_by_role("link", name="shop.orders").click()
@@ -126,6 +126,11 @@ def test_vacuumed_expired_and_unreadable_are_shown_as_such(lake, visit):
     expect(page.locator("#commit")).to_contain_text("time travel cannot go there")
     page.get_by_label("Table", exact=True).select_option(label="shop.torn")
     expect(page.locator("#panel")).to_contain_text("not valid JSON")
+    for version in range(10):
+        commit_file(old, version).write_text("{")
+    page = visit("shop.old")
+    page.get_by_role("option", name="versions 0 to 9, damaged").click()
+    expect(page.locator("#commit")).to_contain_text("not valid JSON")
 
 
 def test_markup_stays_text_and_numbers_keep_their_digits(lake, visit, tmp_path):

@@ -74,7 +74,7 @@ function gapCard(table) {
     const text = `The log has ${which}, but the page leaves them out to stay small.`;
     return notice("Left out", `${text} DESCRIBE HISTORY, in lakehouse sql, lists every commit.`);
   }
-  if (table.damage)
+  if (kind === "damaged")
     return notice("Damaged", `The log cannot be followed through ${which}. `, table.damage);
   return notice(
     "Expired",

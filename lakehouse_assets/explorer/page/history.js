@@ -9,7 +9,7 @@ const operationOf = (entry) => entry.commit?.operation ?? "CHECKPOINT";
 /** The versions before the timeline: those that the log has lost, then those that the page has. */
 function gapsOf(table) {
   const gaps = [
-    { kind: "expired", first: 0, last: table.oldest - 1 },
+    { kind: table.damage ? "damaged" : "expired", first: 0, last: table.oldest - 1 },
     { kind: "omitted", first: table.oldest, last: table.versions[0].version - 1 },
   ];
   return gaps.filter((gap) => gap.first <= gap.last);

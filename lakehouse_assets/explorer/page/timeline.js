@@ -97,7 +97,7 @@ function stop(table, entry, most) {
 }
 
 function gapStop({ kind, first, last }) {
-  const words = kind === "expired" ? "expired" : "left out";
+  const words = kind === "omitted" ? "left out" : kind;
   const label = `${versionRuns([[first, last]])}, ${words}`;
   const settings = { id: kind, role: "option", "aria-label": label, "aria-selected": false };
   return h(

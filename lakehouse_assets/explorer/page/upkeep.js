@@ -37,7 +37,7 @@ function reachBar(table, kept) {
   const edges = [...new Set([0, table.oldest, end, ...cuts])].sort(order);
   const parts = edges.slice(1).map((edge, at) => [edges[at], edge - 1, fateOf(edges[at])]);
   const names = {
-    expired: "expired from the log",
+    expired: table.damage ? "in doubt: the log is damaged" : "expired from the log",
     vacuumed: "vacuumed",
     doomed: "would be lost",
     readable: "can be read",
