@@ -3,7 +3,7 @@
 import json
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from lakehouse_assets.algebra.code_digest import digest_of
@@ -75,7 +75,17 @@ class Input:
             )
         return True
 
+    @property
+    def has_same_files(self) -> bool:
+        """If so, whatever happened since has cancelled out."""
+        return self.is_same_table and (self.stored or {})["files"] == self.cursor["files"]
+
     def movement(self, columns: Sequence[str] | None = None) -> Movement:
+        """Lost changes are not missed if they left the very same files behind."""
+        logged = self.logged_movement(columns)
+        return replace(logged, lost=None) if self.has_same_files else logged
+
+    def logged_movement(self, columns: Sequence[str] | None = None) -> Movement:
         name, version = self.snapshot.name, self.snapshot.version
 
         def moved(rows: int = 0, lost: str | None = None) -> Movement:
@@ -85,11 +95,10 @@ class Input:
             return moved(lost=f"{name} has not been read before.")
         if not self.is_same_table:
             return moved(lost=f"{name} was recreated or replaced since it was last read.")
-        if self.stored["files"] == self.cursor["files"]:
-            return moved()
         try:
             self.changes.check(columns)
-            return moved(self.changes.size())
+            # The size can be zero, as when a restore swaps a vector for another as large.
+            return moved(max(self.changes.size(), 1) if self.changes.data_commits else 0)
         except HistoryError as error:
             return moved(lost=f"History is lost from {error}")
 

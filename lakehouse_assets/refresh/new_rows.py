@@ -1,7 +1,7 @@
 """The rows that an accumulating table's function gets, each marked with when it arrived."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import polars as pl
 
@@ -14,7 +14,6 @@ from lakehouse_assets.delta.scanning import reader, scan
 from lakehouse_assets.delta.schema import CHANGE_TYPE, COMMIT_TIMESTAMP, COMMIT_VERSION
 from lakehouse_assets.delta.skipping import files_matching
 from lakehouse_assets.delta.snapshot import Snapshot
-from lakehouse_assets.errors import HistoryError
 from lakehouse_assets.refresh.cursors import Input
 from lakehouse_assets.refresh.decisions import Movement
 
@@ -91,14 +90,8 @@ def feed_schema(snapshot: Snapshot) -> pl.Schema:
 
 
 def unnetted(source: Input, movement: Movement) -> Movement:
-    """Changes that leave the very same files behind are rows of the feed too."""
-    if movement.lost or movement.changed_rows:
-        return movement
-    try:
-        source.changes.check()
-        return replace(movement, changed_rows=source.changes.size())
-    except HistoryError as error:
-        return replace(movement, lost=f"History is lost from {error}")
+    """A reader of the feed misses lost changes even if they left the very same files behind."""
+    return source.logged_movement() if source.has_same_files else movement
 
 
 def the_feed(changes: Changes) -> NewRows:

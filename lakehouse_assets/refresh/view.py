@@ -74,6 +74,10 @@ class ViewStep:
             inputs=movements,
             estimates=estimates,
         )
+        self._passed = self._idle_changes() if self.decision.mode == "skip" else []
+        if self._passed:
+            changes = ", ".join(map(str, self._passed))
+            self.decision = Decision("incremental", f"{changes} leave what it reads as it was.")
         self.operators = tuple(plan.treatments()) if plan else (f"opaque: {query.obstacle}",)
         self.warnings: list[str] = []
         if query.reads_files:
@@ -95,6 +99,8 @@ class ViewStep:
 
     def carry_out(self) -> Done:
         decision = self.decision
+        if self._passed:
+            return self._move_cursors()
         if decision.mode == "incremental":
             try:
                 return self._apply_changes()
@@ -117,6 +123,13 @@ class ViewStep:
     def _read(self) -> Query:
         schemas = [each.snapshot.metadata.schema for each in self.inputs]
         return read_query(self._function, schemas, self.rules.flagged)
+
+    def _move_cursors(self) -> Done:
+        """Left behind, they would hold back the inputs' vacuums."""
+        cursors = [each.cursor for each in self.inputs]
+        with self._target.extending({}) as transaction:
+            transaction.state = StateDraft({**self._stored, "inputs": cursors})
+            return committed(transaction, self.decision)
 
     def _apply_changes(self) -> Done:
         plan, target = self.plan, self._target
@@ -219,8 +232,15 @@ class ViewStep:
             return None
         return "its helper state was made for another plan; this rebuild renews it"
 
+    def _idle_changes(self) -> list[Movement]:
+        """Of a view that is current: they cancel out, or are in an input that it does not use."""
+        movements = (each.movement(()) for each in self.inputs)
+        return [movement for movement in movements if movement.changed_rows]
+
     def _movement(self, number: int) -> Movement:
         source = self.inputs[number]
+        if source.has_same_files:
+            return Movement(source.snapshot.name, source.consumed, source.snapshot.version)
         movement = source.movement(self._columns[number])
         if movement.changed_rows and (restore := source.restore):
             return replace(movement, lost=f"{movement.name} was restored, in {restore}.")

@@ -196,6 +196,27 @@ def test_compactions_hold_nothing_back_and_cost_no_consumer_its_place(lake, deli
     assert rows_of(lake, seen) == sorted([(0, 5), *((number, 1) for number in range(8))])
 
 
+def test_changes_that_cancel_out_or_go_unused_hold_nothing_back(lake, deliver):
+    seen = lh.gold(items, name="seen", write=lh.Append())(lambda items: items)
+    copy = lh.silver(raw, name="copy", write=lh.Append())(lambda raw: raw.select("id"))
+    ignoring = lh.gold(items, raw, name="ignoring")(lambda items, raw: items)
+    consumers = (doubled, seen, copy, ignoring)
+    deliver([(1, 1)], *consumers)
+    deliver([(2, 1)], items)
+    deliver([(2, -1)], items)
+    lake.refresh(*consumers)
+    deliver([(3, 1)], raw)
+    lake.table(raw).delete(pl.col("id") == 3)
+    lake.refresh(*consumers)
+    deliver([(1, 1)], *consumers)
+
+    reports = lake.maintain(*consumers, **NOW)
+
+    assert not any(report.held_by for report in reports.values())
+    assert rows_of(lake, seen) == rows_of(lake, ignoring) == [(1, 1)]
+    assert rows_of(lake, copy) == [(1,), (1,), (2,), (2,)]
+
+
 @pytest.mark.parametrize("by", ["us", "delta-rs"])
 def test_a_compacted_view_is_not_rebuilt_once_its_log_is_cleaned(lake, wait, by):
     source = lake.create("source", numbered([0]))

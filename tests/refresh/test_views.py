@@ -58,6 +58,38 @@ def test_input_that_changes_nothing_is_recorded_with_no_data(lake, source, strat
     assert refreshed(lake).mode == "skip"
 
 
+@pytest.mark.parametrize("strategy", ["auto", "rebuild"])
+@pytest.mark.parametrize("undo", ["delete", "restore"])
+def test_changes_that_cancel_out_are_recorded_with_no_data(lake, source, undo, strategy):
+    source.append(numbers(4))
+    source.delete(pl.col("id") == 4) if undo == "delete" else source.restore(0)
+
+    report = refreshed(lake, strategy=strategy)
+
+    assert (report.mode, report.version, report.rows_added) == ("incremental", 1, 0)
+    assert refreshed(lake).mode == "skip"
+    source.append(numbers(5))
+    assert "1 change row(s) in source.numbers (version 3)" in refreshed(lake).reason
+
+
+def test_lost_changes_that_left_the_same_files_are_not_missed(lake, source):
+    source.append(numbers(4))
+    source.delete(pl.col("id") == 4)
+    vacuum_all(source)
+    assert refreshed(lake).mode == "skip"
+
+
+def test_restore_that_only_swaps_which_row_is_dead_is_seen(lake):
+    vectors = {"delta.enableDeletionVectors": "true"}
+    source = lake.create(SOURCE.name, numbers(1, 2, 3), properties=vectors)
+    source.delete(pl.col("id") == 1)
+    source.restore(0)
+    source.delete(pl.col("id") == 2)
+    lake.refresh(totals)
+    source.restore(1)
+    assert refreshed(lake).mode == "rebuild"
+
+
 def test_rebuild_passes_on_only_the_rows_that_differ(lake, source):
     source.append(numbers(4))
     report = refreshed(lake, strategy="rebuild")
