@@ -53,9 +53,9 @@ def plan_purge(files: Iterable[DataFile], least_dead: float = 0) -> list[Batch]:
 
 
 def plan_compaction(
-    snapshot: Snapshot, files: Sequence[DataFile], *, full: bool = False, least_dead: float = 0
+    snapshot: Snapshot, files: Sequence[DataFile], *, full: bool = False
 ) -> list[Batch]:
-    """A file that is not merged is rewritten alone if `least_dead` of its rows are dead."""
+    """A file that is not merged is rewritten alone if it has dead rows."""
     metadata, target = snapshot.metadata, target_bytes(snapshot.metadata)
     if keys := snapshot.cluster_by:
         layout = Layout("clusteredBy", keys)
@@ -70,7 +70,7 @@ def plan_compaction(
         pools = [pool for pool in pools if len(pool) > 1]
     merged = {file for pool in pools for file in pool}
     batches = [Batch(part, layout) for pool in pools for part in _bounded(pool)]
-    return batches + plan_purge((file for file in files if file not in merged), least_dead)
+    return batches + plan_purge(file for file in files if file not in merged)
 
 
 def plan_zorder(snapshot: Snapshot, files: Sequence[DataFile], by: Sequence[str]) -> list[Batch]:

@@ -1,7 +1,10 @@
 """A batch of files, written again in a new layout, with bounded memory."""
 
 import math
+from bisect import bisect_left, bisect_right
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from itertools import accumulate
 
 import polars as pl
 
@@ -18,6 +21,8 @@ _MOST_BYTES_IN_MEMORY = 768 << 20
 _MOST_BYTES_A_FILE = 256 << 20
 # In a file of fewer rows, most of the bytes are Parquet's own.
 _TELLING_ROWS = 1000
+_SAMPLE_BYTES = 16 << 20
+_PROBES = 8
 _RANK = "__lh_rank"
 
 
@@ -39,7 +44,7 @@ def rewrite(
         writer.write_file(source.scan(files).collect(), values, _kept_marks(files[0]))
     else:
         target = target_bytes(metadata)
-        on_disk, in_memory = _sizes(source, files, sum(live))
+        on_disk, in_memory = _sizes(source, files, live)
         count = math.ceil(max(on_disk / target, in_memory / _MOST_BYTES_A_FILE))
         marks = layout.marks(metadata)
         if count > 1:
@@ -68,16 +73,29 @@ def _kept_marks(file: DataFile) -> Json:
     return {"tags": tags or None, "clusteringProvider": PROVIDER if is_ours else None}
 
 
-def _sizes(source: Reader, files: Sequence[DataFile], rows: int) -> tuple[float, float]:
+def _sizes(source: Reader, files: Sequence[DataFile], live: Sequence[int]) -> tuple[float, float]:
     """The bytes that the live rows will take, on disk and in memory."""
-    sample = source.scan(files).head(ROW_GROUP_ROWS).collect()
-    scale = rows / max(sample.height, 1)
+    rows, row_bytes = sum(live), _row_bytes(source, files, live)
     stored = rows + sum(file.dead_rows for file in files)
     if stored < _TELLING_ROWS * len(files):
-        on_disk = len(parquet_bytes(sample)) * scale
+        wanted = min(ROW_GROUP_ROWS, math.ceil(_SAMPLE_BYTES / row_bytes))
+        enough = bisect_left(list(accumulate(live)), wanted) + 1
+        sample = source.scan(files[:enough]).head(wanted).collect()
+        on_disk = len(parquet_bytes(sample)) * rows / max(sample.height, 1)
     else:
         on_disk = sum(file.size for file in files) * rows / stored
-    return on_disk, max(sample.estimated_size() * scale, on_disk)
+    return on_disk, max(rows * row_bytes, on_disk)
+
+
+def _row_bytes(source: Reader, files: Sequence[DataFile], live: Sequence[int]) -> float:
+    """In memory, at evenly spaced places, since later files may have wider rows."""
+    ends = list(accumulate(live))
+    places = (ends[-1] * (2 * number + 1) // (2 * _PROBES) for number in range(_PROBES))
+    total = 0.0
+    for file, times in Counter(files[bisect_right(ends, at)] for at in places).items():
+        probe = source.scan([file]).head(_TELLING_ROWS).collect()
+        total += times * probe.estimated_size() / max(probe.height, 1)
+    return max(total / _PROBES, 1)
 
 
 def _arranged(

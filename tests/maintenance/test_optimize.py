@@ -51,6 +51,16 @@ def test_files_are_filled_to_the_target_in_key_order(lake, monkeypatch, memory):
     assert table.optimize() == version
 
 
+def test_later_files_with_wider_rows_are_cut_by_their_size_in_memory(lake, monkeypatch):
+    monkeypatch.setattr(rewriting, "_MOST_BYTES_A_FILE", 10 << 20)
+    table = lake.create("t", numbered(range(40_000)).with_columns(text=pl.lit("")))
+    table.append(numbered(range(40_000)).with_columns(text=pl.lit("x" * 1000)))
+
+    table.optimize()
+
+    assert live(table).height == 4
+
+
 def test_a_purge_rewrites_just_the_files_with_vectors_and_optimize_folds_a_lone_one(lake):
     table = lake.create("t", numbered(range(5)), properties=VECTORS)
     table.append(numbered(range(5, 10)))
