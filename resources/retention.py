@@ -6,11 +6,15 @@ from typing import Any
 import dagster as dg
 from pydantic import Field
 
-from lakehouse_assets.delta.retention import MAX_LAG, parse_duration
 from lakehouse_assets.errors import DeclarationError
 from lakehouse_assets.model.dataset import Dataset
 from lakehouse_assets.model.names import is_table_name
-from lakehouse_assets.model.properties import FILE_RETENTION, LOG_RETENTION, check_properties
+from lakehouse_assets.model.properties import (
+    FILE_RETENTION,
+    LOG_RETENTION,
+    MAX_LAG,
+    check_properties,
+)
 
 _PROPERTIES = {"files": FILE_RETENTION, "log": LOG_RETENTION, "max_lag": MAX_LAG}
 
@@ -88,9 +92,4 @@ def _properties(owner: str, values: Mapping[str, object]) -> dict[str, str]:
     given = {_PROPERTIES[option]: it for option, it in values.items() if it is not None}
     # Outside a run, as under the command, Dagster has not read the variables.
     read = {key: it.get_value() if isinstance(it, dg.EnvVar) else it for key, it in given.items()}
-    checked = check_properties(owner, read)
-    if parse_duration(checked.get(MAX_LAG, "0 days")) is None:
-        raise DeclarationError(
-            f'{owner}: max_lag is {read[MAX_LAG]!r}. Give one such as "90 days".'
-        )
-    return checked
+    return check_properties(owner, read)

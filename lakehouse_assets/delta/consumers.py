@@ -12,6 +12,7 @@ from lakehouse_assets.delta.log import Log
 from lakehouse_assets.delta.snapshot import Snapshot, find_snapshot
 from lakehouse_assets.delta.state import HELPER_FOLDER, objects_in, standing
 from lakehouse_assets.errors import LakehouseError, StorageError
+from lakehouse_assets.model.properties import MAX_LAG
 
 CONSUMERS = f"{HELPER_FOLDER}/consumers"
 
@@ -32,7 +33,7 @@ def consumer_holds(
 ) -> list[Hold]:
     """One for each consumer that has changes to read. `declared` may not have left a record."""
     log, holds = snapshot.log, []
-    limit = retention.stated(snapshot.metadata, retention.MAX_LAG) if max_lag is None else max_lag
+    limit = retention.stated(snapshot.metadata, MAX_LAG) if max_lag is None else max_lag
     recorded = _records(log)
     for name in sorted({*recorded, *declared}):
         if (position := _position(snapshot, name, recorded.get(name))) is None:

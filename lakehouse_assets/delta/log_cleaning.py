@@ -18,7 +18,7 @@ from lakehouse_assets.delta.log import FOLDER, SIDECARS, Listing, Log
 from lakehouse_assets.delta.snapshot import Snapshot, load_snapshot
 from lakehouse_assets.delta.state import STATE_APP, MissingStateError, read_state
 from lakehouse_assets.delta.store import StoredFile
-from lakehouse_assets.model.properties import LOG_RETENTION
+from lakehouse_assets.model.properties import MAX_LAG
 
 LAST_CHECKPOINT = f"{FOLDER}/_last_checkpoint"
 _ENABLED = "delta.enableExpiredLogCleanup"
@@ -37,19 +37,21 @@ class Cleaning:
 
 def clean_log(
     log: Log,
+    retain: timedelta | None = None,
     *,
     dry_run: bool = False,
     consumers: Collection[str] = (),
     declared: Mapping[str, str] | None = None,
 ) -> Cleaning:
-    """Remove what is older than the table's log retention, and that no consumer needs."""
+    """Remove what is older than the table's log retention, and that no consumer needs.
+
+    `retain` stands in for the retention of its files.
+    """
     with explained(log.name):
         restores, snapshot = claims.restore_holds(log), load_snapshot(log)
         check_writable(snapshot.protocol, snapshot.metadata)
         metadata, listing = snapshot.metadata.with_properties(declared or {}), log.listing()
-        keep, max_lag = (
-            retention.stated(metadata, it) for it in (LOG_RETENTION, retention.MAX_LAG)
-        )
+        keep, max_lag = retention.of_log(metadata, retain), retention.stated(metadata, MAX_LAG)
         if metadata.properties.get(_ENABLED, "").lower() == "false":
             return Cleaning(listing.oldest_snapshot)
         by_age = _last_commit_by(log, listing, _cutoff_ms(keep), snapshot.version)

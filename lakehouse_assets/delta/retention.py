@@ -5,9 +5,8 @@ from datetime import timedelta
 
 from lakehouse_assets.delta.metadata import Metadata
 from lakehouse_assets.errors import DeclarationError
-from lakehouse_assets.model.properties import FILE_RETENTION, LOG_RETENTION
+from lakehouse_assets.model.properties import FILE_RETENTION, LOG_RETENTION, MAX_LAG
 
-MAX_LAG = "lakehouse.maxConsumerLag"
 GRACE = timedelta(hours=24)
 """How long a writer may take to commit the files that it has staged."""
 
@@ -40,6 +39,14 @@ def stated(metadata: Metadata, name: str) -> timedelta:
     return duration
 
 
+def of_log(metadata: Metadata, retain: timedelta | None) -> timedelta:
+    """Unless it is stated, as long as the files too: without the log, they make no version."""
+    keep = stated(metadata, LOG_RETENTION)
+    if LOG_RETENTION in metadata.properties:
+        return keep
+    return max(keep, stated(metadata, FILE_RETENTION) if retain is None else retain)
+
+
 def check_stated(metadata: Metadata) -> None:
     for name in _DEFAULTS:
         stated(metadata, name)
@@ -67,4 +74,6 @@ def in_ms(duration: timedelta) -> int:
 def in_words(duration: timedelta) -> str:
     hours = duration / timedelta(hours=1)
     amount, unit = (hours / 24, "day") if hours >= 48 else (hours, "hour")
+    if 0 < hours < 1:
+        amount, unit = hours * 60, "minute"
     return f"{round(amount, 1):g} {unit}{'s' * (round(amount, 1) != 1)}"

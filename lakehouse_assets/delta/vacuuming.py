@@ -16,7 +16,7 @@ from lakehouse_assets.delta.past import Past
 from lakehouse_assets.delta.snapshot import existing, load_snapshot
 from lakehouse_assets.delta.state import state_path
 from lakehouse_assets.delta.store import StoredFile
-from lakehouse_assets.model.properties import FILE_RETENTION
+from lakehouse_assets.model.properties import FILE_RETENTION, MAX_LAG
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,7 @@ def _decide(
     # A writer feature that we do not know may keep files that we cannot tell from strays.
     check_writable(snapshot.protocol, snapshot.metadata)
     past, metadata = Past(snapshot), snapshot.metadata.with_properties(declared)
-    max_lag = retention.stated(metadata, retention.MAX_LAG) if max_lag is None else max_lag
+    max_lag = retention.stated(metadata, MAX_LAG) if max_lag is None else max_lag
     retain = retention.stated(metadata, FILE_RETENTION) if retain is None else retain
     # Commit times only grow, so they can be a little ahead of the clock.
     cutoff = now - retention.in_ms(retain) if retain else math.inf

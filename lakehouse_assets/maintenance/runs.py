@@ -77,7 +77,7 @@ def _delete(
     swept = vacuum(
         log, retain, force=force, dry_run=dry_run, consumers=consumers, declared=declared
     )
-    cleaned = clean_log(log, dry_run=dry_run, consumers=consumers, declared=declared)
+    cleaned = clean_log(log, retain, dry_run=dry_run, consumers=consumers, declared=declared)
     if swept.files:
         size, kept = sum(file.size for file in swept.files), retention.in_words(swept.retain)
         why = f"{len(swept.files):,} file(s) of {in_bytes(size)} are past the retention of {kept}."

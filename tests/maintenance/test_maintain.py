@@ -349,6 +349,26 @@ def test_a_declared_retention_counts_before_a_refresh_has_stored_it(lake, tmp_pa
     assert lake.maintain(items)["silver.items"].actions == ("vacuum",)
 
 
+@pytest.mark.parametrize("given", ["declared", "passed"])
+def test_the_log_lasts_as_long_as_the_files_unless_its_retention_is_stated(
+    lake, tmp_path, deliver, wait, given
+):
+    def maintained(**retention):
+        if given == "declared":
+            retention["files"] = "60 days"
+        kept = lh.Lakehouse(tmp_path / "lake", retention=lh.Retention(**retention))
+        kept.maintain(raw, retain=timedelta(days=60) if given == "passed" else None)
+        return oldest_commit(lake.table(raw))
+
+    for number in range(11):
+        deliver([(number, 1)], raw)
+    wait(days=40)
+
+    assert maintained() == 0
+    assert lake.table(raw).scan(3).collect().height == 4
+    assert maintained(log="30 days") == 10
+
+
 def test_a_wrong_retention_changes_nothing_and_a_broken_table_stops_no_other(
     lake, tmp_path, deliver
 ):
