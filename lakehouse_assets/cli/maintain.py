@@ -51,14 +51,16 @@ def maintain(
     try:
         reports = opened.lake.maintain(*chosen, retain=retain, force=force, dry_run=dry_run)
     except MaintenanceError as error:
-        _print(error.reports, output)
+        _print(error.reports, output, dry_run)
         raise
-    _print(reports, output)
+    if not reports:
+        click.echo("There is nothing to maintain: external tables are never touched.", err=True)
+    _print(reports, output, dry_run)
     if dry_run:
         click.echo("This was a dry run: nothing was changed.", err=True)
 
 
-def _print(reports: Mapping[str, Maintenance], output: str) -> None:
+def _print(reports: Mapping[str, Maintenance], output: str, dry_run: bool) -> None:
     if output != "table":
         records = [
             {"table": name, **asdict(it), "actions": [*it.actions], "held_by": [*it.held_by]}
@@ -66,11 +68,14 @@ def _print(reports: Mapping[str, Maintenance], output: str) -> None:
         ]
         print_records(records, output)
         return
-    lines = [("table", "actions", "files", "deleted", "reason")]
+    lines: list[tuple[str, ...]] = [
+        ("table", "actions", "files", "to delete" if dry_run else "deleted", "reason")
+    ]
     for name, it in reports.items():
         actions = "failed" if it.failed else ", ".join(it.actions) or "none"
         files = " -> ".join(f"{n:,}" for n in dict.fromkeys((it.files_before, it.files_after)))
-        lines.append((name, actions, files, in_bytes(it.bytes_deleted), it.reason))
+        counts = ("", "") if it.version is None else (files, in_bytes(it.bytes_deleted))
+        lines.append((name, actions, *counts, it.reason))
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for line in lines:
         click.echo("  ".join(map(str.ljust, line, widths)).rstrip())

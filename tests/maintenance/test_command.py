@@ -23,6 +23,8 @@ def test_it_says_what_it_would_do_and_then_does_it(command, lake, tmp_path):
 
     lines = command("--dry-run").stdout.splitlines()
 
+    assert "to delete" in lines[0]
+    assert lines[-1].split()[1:3] == ["none", "It"]
     (line,) = (line for line in lines if line.startswith("bronze.raw_orders"))
     assert line.split()[1:3] == ["compact", "8"]
     assert lake.table("bronze.raw_orders").version == 7
