@@ -9,6 +9,11 @@ from lakehouse_assets.ingest.columns import loose
 
 SAMPLE_ROWS = 50
 _VALUE = re.compile(r"\s*[-+]?\d[\d\s.,:/TZ+-]*")
+_KINDS = {
+    "year": re.compile(r"(?:19|20)\d\d"),
+    "time": re.compile(r"\d+(?:[-/:]\d|\.\d\d?\.\d).*"),
+    "number": _VALUE,
+}
 
 
 class Record(NamedTuple):
@@ -47,13 +52,38 @@ def find_header(rows: Sequence[Record], expected: Set[str], unit: str) -> int:
             f"{unit} {rows[rival].number}. Say which, as in "
             f"lh.Files(..., header_row={rows[rival].number})."
         )
-    if _VALUE.fullmatch(rows[at].filled[0]):
+    if doubt := _why_data(rows[at], rows[at + 1 :], expected):
         raise BadFileError(
-            f'{unit} {rows[at].number}: "{rows[at].filled[0][:40]}" looks like a value, not a '
-            "column's name. Add a header to the file, or say where it is, as in "
-            f"lh.Files(..., header_row={rows[at].number})."
+            f"{unit} {rows[at].number}: {doubt}. Add a header to the file, or say where it is, as "
+            f"in lh.Files(..., header_row={rows[at].number})."
         )
     return at
+
+
+def _why_data(row: Record, below: Sequence[Record], expected: Set[str]) -> str | None:
+    """A file with no header would lose its first row to the columns' names."""
+    values = {at: cell for at, cell in enumerate(row.cells) if cell and _VALUE.fullmatch(cell)}
+    is_strange = bool(expected) and not row.matches(expected)
+    if values:
+        first = next(iter(values.values()))
+        # Years, days or 1, 2, 3 may head the columns of a cross table.
+        counted = [str(number) for number in range(len(values) + 1)]
+        is_series = len(values) > 1 and list(values.values()) in (counted[:-1], counted[1:])
+        is_alike = not is_series and all(_is_like_below(*it, below) for it in values.items())
+        if first == row.filled[0] or is_strange or (is_alike and not expected):
+            return f'"{first[:40]}" looks like a value, not a column\'s name'
+    if is_strange and len(row.filled) == len(expected) > 1:
+        return "it has none of the table's column names, so it may be a row of data"
+    return None
+
+
+def _is_like_below(column: int, value: str, below: Sequence[Record]) -> bool:
+    def kind(text: str) -> str | None:
+        return next((name for name, form in _KINDS.items() if form.fullmatch(text.strip())), None)
+
+    cells = (cell for row in below for cell in row.cells[column : column + 1] if cell)
+    kinds = [found for cell in cells if (found := kind(cell))]
+    return kinds.count(kind(value) or "") * 2 > len(kinds) if kinds else kind(value) == "number"
 
 
 def _by_names(rows: Sequence[Record], expected: Set[str]) -> int | None:

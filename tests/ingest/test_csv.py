@@ -163,3 +163,22 @@ def test_rows_survive_any_block_boundary_and_a_lost_field_is_found(read, small_b
     rows[short] = rows[short][:2]
     with pytest.raises(BadFileError, match=f"line {line}: the row has 2 field"):
         read(written(rows).encode(encoding), **options)
+
+
+@pytest.mark.parametrize(
+    "contents",
+    [
+        ["bob,2\ncy,3\n"],
+        ["ab-12,2026-03-25,5.5\nab-13,2026-03-26,6.5\n"],
+        ["bob,1984\ncy,1991\n"],
+        ["name,n,city\nann,1,Rome\n", "bob,2\n"],
+        ["name,city\nann,Rome\n", "bob,Oslo\ncy,Bern\n"],
+    ],
+)
+def test_file_with_no_header_does_not_lose_its_first_row(refusal, contents):
+    assert "Add a header" in refusal(*contents)
+
+
+@pytest.mark.parametrize("header", ["land,2025,2026", "land,2026-01-31,2026-02-28", "land,1,2"])
+def test_cross_table_keeps_its_header(load, header):
+    assert load(f"{header}\nNorway,5,6.5\n").columns == header.split(",")
