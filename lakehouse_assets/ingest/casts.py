@@ -7,7 +7,7 @@ import polars as pl
 import pyarrow as pa
 
 _DAY = "[0-9]{4}-[0-9]{2}-[0-9]{2}"
-_FRACTION_DIGITS = {"ms": 3, "us": 6, "ns": 9}
+_FRACTION_DIGITS = {"ms": 3, "us": 6}
 _NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 
 
@@ -29,6 +29,8 @@ def cast_plain(
     if isinstance(dtype, pl.Decimal):
         exact = rf"^[+-]?[0-9]+(?:\.[0-9]{{0,{dtype.scale}}}0*)?$"
         return pl.when(text.str.contains(exact)).then(value)
+    if isinstance(dtype, pl.UInt64):  # Delta stores it signed.
+        return pl.when(value < 2**63).then(value)
     if dtype.is_float():
         # A value beyond the type's range becomes infinite or zero.
         extreme = pl.when(value.is_infinite() | (value == 0)).then(text)
@@ -101,9 +103,7 @@ def _moment(text: pl.Expr, dtype: pl.Datetime, gap: str, zoned: bool) -> pl.Expr
     offset = "[+-][0-9]{2}:?[0-9]{2}" if dtype.time_zone else r"\+00:?00"
     zone = f"(?:Z|{offset})" if zoned else ""
     form = f"^{_DAY}{gap}[0-9]{{2}}:[0-9]{{2}}:[0-5][0-9]{fraction}{zone}$"
-    # Nanoseconds since 1970 fit in 64 bits only for these years.
-    first, last = ("1678", "2262") if dtype.time_unit == "ns" else ("0001", ":")
-    text = pl.when(text.str.contains(form) & (text >= first) & (text < last)).then(text)
+    text = pl.when(text.str.contains(form) & (text >= "0001")).then(text)
     pattern = f"%Y-%m-%d{gap}%H:%M:%S%.f" + ("%#z" if zoned else "")
     value = text.str.to_datetime(pattern, time_unit=dtype.time_unit, strict=False, cache=False)
     if zoned and dtype.time_zone:

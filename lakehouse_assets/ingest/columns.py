@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from itertools import count
 
 from lakehouse_assets.ingest import limits
-from lakehouse_assets.model.source_schema import is_reserved
+from lakehouse_assets.model.source_schema import RESERVED_START, is_reserved
 
 _PADDING = re.compile(r"\A[\s\ufeff\u200b]+|(?<![\s\ufeff\u200b])[\s\ufeff\u200b]+\Z")
 # Gaps at either end or between digits carry meaning: _id is not id, and q1_11 is not q11_1.
@@ -64,6 +64,8 @@ class Columns:
         return alike[0] if len(alike) == 1 else None
 
     def _free(self, header: str, taken: set[str]) -> str:
+        if header.startswith(RESERVED_START):  # No ending would free it.
+            header = f"column{header}"
         name, numbers = header, count(2)
         while self._is_reserved(name) or self._but_for_case(name) in taken:
             name = f"{header}_{next(numbers)}"

@@ -81,11 +81,11 @@ def _chunk(
         wanted = schema.get(name)
         if wanted is None:
             column = _storable(column)
-        elif wanted != column.dtype:
+        elif wanted != column.dtype or (wanted == pl.UInt64 and (column >= 2**63).any()):
             numbers = column.dtype.is_numeric() and wanted.is_numeric()
-            if numbers and wanted == pl.Float64:
-                column = column.cast(wanted) if column.dtype.is_float() else column
-            if wanted != column.dtype:
+            if wanted == pl.Float64 and column.dtype.is_float():
+                column = column.cast(wanted)
+            else:
                 column = _as_text(column, before)
                 if numbers:
                     exact[name] = column if wanted.is_float() else without_exponents(column)
@@ -111,7 +111,7 @@ def _convertible(array: pa.Array) -> pa.Array:
 
 def _storable(column: pl.Series) -> pl.Series:
     """Delta has no type for these, and text holds them exactly."""
-    if isinstance(column.dtype, pl.Categorical | pl.Enum | pl.Null | pl.Time | pl.Duration):
+    if isinstance(column.dtype, pl.Categorical | pl.Enum | pl.Time | pl.Duration):
         return _as_text(column, 0)
     return column
 

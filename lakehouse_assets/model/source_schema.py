@@ -18,6 +18,7 @@ CONVENTIONS = {
 }
 NOTHING_RESCUED = "nothing_rescued"
 ADDED_COLUMNS = ("_file", "_delivery", "_row", "_ingested_at", "_rescued")
+RESERVED_START = "__lh_"
 _CHANGE_FEED = ("_change_type", "_commit_version", "_commit_timestamp")
 
 
@@ -25,6 +26,7 @@ def is_reserved(column: str) -> bool:
     """Whether the name is one of ours, or one that Polars would take for a selector."""
     return (
         column.lower() in (*ADDED_COLUMNS, *_CHANGE_FEED)
+        or column.startswith(RESERVED_START)
         or column == "*"
         or (column.startswith("^") and column.endswith("$"))
     )
@@ -61,6 +63,9 @@ def _checked_type(name: str, given: Any) -> pl.DataType:
         return pl.List(_checked_type(name, dtype.inner))
     if isinstance(dtype, pl.Struct) and dtype.fields:
         return pl.Struct({it.name: _checked_type(name, it.dtype) for it in dtype.fields})
+    if isinstance(dtype, pl.Datetime) and dtype.time_unit == "ns":
+        # What Delta stores, so that finer digits are rescued and do not stop the load.
+        return pl.Datetime("us", dtype.time_zone)
     plain = (pl.String, pl.Binary, pl.Boolean, pl.Date, pl.Datetime, pl.Decimal)
     whole = dtype.is_integer() and dtype not in (pl.Int128, pl.UInt128)
     if whole or isinstance(dtype, (*plain, pl.Float32, pl.Float64)):

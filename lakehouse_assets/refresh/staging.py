@@ -1,5 +1,6 @@
 """Rows on their way into one commit of a bronze table, from files or from a topic."""
 
+import re
 from contextlib import ExitStack
 
 import polars as pl
@@ -23,6 +24,8 @@ _WAYS_TO_RETYPE = (
     "folder away to load again what its source still holds, and reset the tables that accumulate "
     "from it."
 )
+# A writer is told how to cast its frame, which a source's user cannot do.
+_ADVICE = re.compile(r"(?<=\.) (?:Convert|Cast|Round|Rename|Delta keeps|Delta has) .*")
 
 
 class Staging(ExitStack):
@@ -51,8 +54,13 @@ class Staging(ExitStack):
 
     def insert(self, rows: pl.DataFrame, delivery: int) -> None:
         rows = rows.with_columns(_delivery=pl.lit(delivery, pl.Int64), _ingested_at=self._time)
-        # A column of nulls alone has no type yet; it is added when a value comes.
-        typed = [name for name, kind in rows.schema.items() if kind != pl.Null]
+        # Nulls alone fit a column of any type. One with no type is added when a value comes.
+        held = self.columns
+        typed = [
+            name
+            for name, kind in rows.schema.items()
+            if kind != pl.Null and (held.get(name, kind) == kind or rows[name].count())
+        ]
         rows = rows.select(
             *(name for name in typed if name not in ADDED_COLUMNS),
             *(name for name in ADDED_COLUMNS if name in typed),
@@ -108,4 +116,8 @@ def check_table(target: Target, source: Source) -> None:
 
 def misfit(table: str, error: Exception) -> str:
     """Why the table refused some rows, with the advice that applies to bronze."""
-    return f"{str(error).removeprefix(f'{table}: ').split(' Convert it')[0]} {_WAYS_TO_RETYPE}"
+    cause = _ADVICE.sub("", str(error).removeprefix(f"{table}: "))
+    return (
+        f"{cause} Give the column a type in schema, and values that do not fit it go to _rescued; "
+        f"pl.String takes any. {_WAYS_TO_RETYPE}"
+    )

@@ -10,8 +10,8 @@ def test_headers_in_another_case_spacing_or_order_reach_the_same_columns(load):
 
 
 def test_names_that_only_look_alike_stay_apart(load):
-    rows = load("id,q1_11\na,b\n", "_id,q11_1\nc,d\n")
-    assert rows.rows() == [("a", "b", None, None), (None, None, "c", "d")]
+    rows = load("n,id,q1_11\nx,a,b\n", "n,_id,q11_1\ny,c,d\n")
+    assert rows.rows() == [("x", "a", "b", None, None), ("y", None, None, "c", "d")]
 
 
 def test_exact_spelling_has_the_first_choice(load):
@@ -20,9 +20,9 @@ def test_exact_spelling_has_the_first_choice(load):
 
 
 def test_repeated_reserved_and_missing_names_lose_no_value(load):
-    content = "a,a,,_row,_Change_Type,*,^a$\n1,2,3,4,5,6,7\n"
-    names = ["a", "a_2", "column_3", "_row_2", "_Change_Type_2", "*_2", "^a$_2"]
-    assert load(content, content).to_dicts() == [dict(zip(names, "1234567", strict=True))] * 2
+    content = "a,a,,_row,_Change_Type,*,^a$,__lh_a\n1,2,3,4,5,6,7,8\n"
+    names = ["a", "a_2", "column_3", "_row_2", "_Change_Type_2", "*_2", "^a$_2", "column__lh_a"]
+    assert load(content, content).to_dicts() == [dict(zip(names, "12345678", strict=True))] * 2
 
 
 def test_declared_column_that_a_file_lacks_is_null_and_typed(load):

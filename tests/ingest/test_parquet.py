@@ -51,8 +51,22 @@ def test_schema_converts_exactly_or_rescues(load):
 
 
 def test_types_that_delta_lacks_become_text(load):
-    columns = {"kind": pa.array(["a"]).dictionary_encode(), "at": [time(1, 2)], "none": [None]}
-    assert load(parquet(columns), name="x.parquet").rows() == [("a", "01:02:00", None)]
+    columns = {"kind": pa.array(["a"]).dictionary_encode(), "at": [time(1, 2)]}
+    assert load(parquet(columns), name="x.parquet").rows() == [("a", "01:02:00")]
+
+
+def test_column_of_nulls_neither_sets_a_type_nor_clashes_with_one(load):
+    columns = ([None], [5], [None], pa.array([None], pa.string()))
+    rows = load(*(parquet({"id": [1], "n": it}) for it in columns), name="x.parquet")
+    assert rows["n"].to_list() == [None, 5, None, None]
+
+
+def test_value_that_delta_cannot_hold_points_to_the_schema(load, refusal):
+    content = parquet({"at": pa.array([1], pa.timestamp("ns")), "n": pa.array([2**63], "uint64")})
+    said = refusal(content, name="x.parquet")
+    assert "exactly. Give the column a type in schema" in said
+    rows = load(content, name="x.parquet", schema={"at": pl.Datetime("ns"), "n": pl.UInt64})
+    assert rows.row(0)[:2] == (None, None)
 
 
 def test_arrow_types_that_polars_lacks_are_read_exactly(load):

@@ -155,3 +155,16 @@ def test_values_survive_a_locale(read, seed):
     schema = {"a": MONEY, "n": pl.Int64, "at": pl.Datetime("us")}
     [found] = read("a;n;at\n" + "".join(lines), schema=schema)
     assert found.select(*schema).rows() == rows
+
+
+@pytest.mark.parametrize(
+    ("dtype", "fits", "misfit"),
+    [
+        (pl.UInt64, str(2**63 - 1), str(2**63)),
+        (pl.Datetime("ns"), "2026-03-25T18:05:00.000001000", "2026-03-25T18:05:00.000000001"),
+    ],
+)
+def test_value_that_only_delta_cannot_hold_is_rescued(load, dtype, fits, misfit):
+    rows = load(column(fits, misfit), schema={"v": dtype})
+    assert rows["_rescued"].to_list() == [None, f'{{"v":"{misfit}"}}']
+    assert rows["v"].is_null().to_list() == [False, True]
