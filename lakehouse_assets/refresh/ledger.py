@@ -96,7 +96,8 @@ class Hints:
         return fault
 
     def save(self) -> None:
-        if self._used and self._used != self._stored:
+        # Also when none is left: a fault may quote a file that was deleted to erase its rows.
+        if self._used != self._stored:
             self._log.store.write(
                 _HINTS, json.dumps({"format": FORMAT, "files": self._used}).encode()
             )

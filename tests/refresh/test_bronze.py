@@ -263,3 +263,12 @@ def test_skipped_bad_file_is_no_pending_work(lake, tmp_path):
     assert plan.mode == "skip"
     assert "b.csv" in plan.warnings[0]
     assert lake.plan(lh.bronze("raw", lh.Files("*.csv")))["bronze.raw"].mode == "incremental"
+
+
+def test_nothing_is_kept_of_a_bad_file_once_it_is_deleted(lake, tmp_path):
+    raw = lh.bronze("raw", lh.Files("*.csv", skip_bad_files=True))
+    bad = land(tmp_path, "a.csv", 'id,name\n1,"Ann Private"x\n')
+    assert "Ann Private" in lake.refresh(raw)["bronze.raw"].warnings[0]
+    bad.unlink()
+    lake.refresh(raw)
+    assert not any(b"Private" in it.read_bytes() for it in tmp_path.rglob("*") if it.is_file())
