@@ -53,6 +53,16 @@ class Events:
             value, described = envelope["payload"], envelope.get("schema")
         return None if value is None else self._row(line, value, described, size)
 
+    def deletion(self, line: int, key: Any, size: int) -> Row | None:
+        """The delete that a tombstone's key stands for. None if the key names no columns."""
+        envelope, described = _members(key), None
+        if envelope.keys() == {"schema", "payload"}:
+            before = Members([*_members(envelope["schema"]).items(), ("field", "before")])
+            key, described = envelope["payload"], Members([("fields", [before])])
+        if type(key) is not Members or not key:
+            return None
+        return self._row(line, Members([("op", "d"), ("before", key)]), described, size)
+
     def _row(self, line: int, value: Any, described: Any, size: int) -> Row:
         event = _members(value)
         op = event.get("op")

@@ -4,6 +4,7 @@ import base64
 import json
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from itertools import compress
 
 import polars as pl
@@ -125,7 +126,16 @@ class _Reader:
             except BadFileError as error:
                 cause = _AROUND_THE_CAUSE.sub("", str(error))
                 self.rescued[at] = {"_value": text, "_error": cause}
-        return Row(at, self._added, [None] * len(self._added), {}, 0)
+        is_tombstone = self._messages[at].value is None or at in self._tombstones
+        deletion = self._deletion(at) if is_tombstone else None
+        return deletion or Row(at, self._added, [None] * len(self._added), {}, 0)
+
+    def _deletion(self, at: int) -> Row | None:
+        """Compaction drops a delete event before its tombstone, so that must delete too."""
+        if isinstance(self._maker, Events) and (key := self._messages[at].key):
+            with suppress(BadFileError, UnicodeDecodeError):
+                return self._maker.deletion(at, only_value(key.decode(), at), len(key))
+        return None
 
     def _text(self, at: int) -> str | None:
         if (value := self._messages[at].value) is None:

@@ -14,7 +14,13 @@ from lakehouse_assets.model.report import Check
 from lakehouse_assets.model.source_schema import NOTHING_RESCUED
 from lakehouse_assets.refresh.cursors import Input
 from lakehouse_assets.refresh.decisions import Decision
-from lakehouse_assets.refresh.offsets import Reading, first_reading, next_reading, repeated_reading
+from lakehouse_assets.refresh.offsets import (
+    Reading,
+    first_reading,
+    late_start,
+    next_reading,
+    repeated_reading,
+)
 from lakehouse_assets.refresh.progress import Progress
 from lakehouse_assets.refresh.rescued import Tally, rescued_check
 from lakehouse_assets.refresh.staging import Staging, misfit
@@ -52,9 +58,11 @@ class KafkaStep:
         self.inputs: Sequence[Input] = ()
         self.operators: tuple[str, ...] = ()
         self.warnings = [f"{target.name}: {self._describe(gaps)}."] if gaps else []
+        if source.start and not known and has_news:
+            self.warnings += [f"{target.name}: {it}" for it in late_start(held, self._new)]
         self.follows_changes = True
         # Not the offsets, or a busy topic would never let a failing load back off.
-        self.work: object = repr(source) if has_news else None
+        self.work: object = repr(source)
 
     @cached_property
     def checks(self) -> Mapping[str, Check]:

@@ -1,6 +1,6 @@
 """Which offsets a bronze table reads next, decided from plain facts. Nothing here does I/O."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from lakehouse_assets.delta.actions import Json
@@ -52,6 +52,16 @@ def first_reading(held: Holdings, starts: Mapping[int, int] | None) -> Reading:
     if starts is None:
         return Reading(held.offsets)
     return Reading({at: range(starts[at], it.stop) for at, it in held.offsets.items()})
+
+
+def late_start(held: Holdings, first: Reading) -> Iterator[str]:
+    """With no older message left in a partition, nothing shows that the dropped ones were older."""
+    cut = [str(at) for at, it in held.offsets.items() if 0 < it.start == first.ranges[at].start]
+    if cut:
+        yield (
+            f"Kafka holds nothing as old as start in partition(s) {', '.join(cut)}, and has "
+            "dropped earlier offsets, so messages since start may be missing."
+        )
 
 
 def repeated_reading(delivery: int, topic_id: str, wanted: Ranges, held: Holdings) -> Reading:

@@ -157,11 +157,37 @@ def test_debezium_feed_of_the_corpus_reaches_its_rows(lake, broker, corpus, smal
     assert lake.table(products).scan().sort("id").collect().to_dicts() == expected["rows"]
 
 
+def test_debezium_tombstone_deletes_even_if_compaction_took_the_delete(lake, topic):
+    def created(number):
+        return json.dumps({"op": "c", "after": {"id": number}})
+
+    decimal = {"field": "id", "name": "connect.Decimal", "parameters": {"scale": "0"}}
+    enveloped = json.dumps({"schema": {"fields": [decimal]}, "payload": {"id": "Ag=="}})
+    topic.send(*map(created, (1, 2, 3, 4)))
+    topic.send(None, key='{"id":1}')
+    topic.send('{"schema":null,"payload":null}', key=enveloped)
+    topic.send(None, created(3), key='{"id":3}')
+    raw = topic.bronze(format="debezium", schema={"id": pl.Int64})
+    write = lh.Upsert("id", delete_when=pl.col("_op") == "d", exclude="_op")
+    live = lh.silver(raw, name="live", write=write)(lambda events: events.select("id", "_op"))
+    lake.refresh(live)
+    assert sorted(rows_of(lake, live)) == [(3,), (4,)]
+    for key in (b"\xff", "4", None):
+        topic.send(None, key=key)
+    last = load(lake, raw).select("id", "_op", "_tombstone", "_rescued").tail(3)
+    assert last.rows() == [(None, None, True, None)] * 3
+
+
+def test_no_name_or_value_holds_up_the_topic(lake, topic):
+    topic.send('{"__lh_gone":1,"":2,"a\\u0000":3,"İ":4,"i̇":5}', f'{{"n":{2**63}}}', "{}")
+    assert load(lake, topic.bronze(schema={"n": pl.UInt64}))["_rescued"].count() == 1
+
+
 def test_examples_in_the_manual_run(lake, broker):
     broker.topic(name="clicks").send('{"user_id": 7, "spent": 2.5}')
     changes = broker.topic(name="shop.public.products")
     changes.send(*(json.dumps({"op": "c", "after": {"id": it, "name": "axe"}}) for it in (1, 2)))
-    changes.send(json.dumps({"op": "d", "before": {"id": 1}}), None)
+    changes.send(json.dumps({"op": "d", "before": {"id": 1}}), None, key='{"id":1}')
     code, declared = "".join(re.findall(r"```python\n(.*?)```", MANUAL.read_text(), re.DOTALL)), {}
     exec(code.replace("localhost:9092", broker.address), declared)
     lake.refresh(declared["raw_clicks"], declared["products"])

@@ -77,7 +77,18 @@ def test_start_applies_to_the_first_load_only(lake, broker):
     assert ids(lake) == [3, 4]
 
 
-def test_sensor_wakes_on_committed_messages_and_only_then(lake, topic, tmp_path):
+@pytest.mark.parametrize(("second", "warnings"), [(1, 1), (3, 0)])
+def test_start_before_what_kafka_holds_is_a_warning(lake, topic, second, warnings):
+    for number in (1, 2, 3):
+        topic.send(number, timestamp=number * 1000)
+    topic.drop_before(1)
+    report = lake.refresh(topic.bronze(start=datetime.fromtimestamp(second, UTC)))["bronze.raw"]
+    assert sum("may be missing" in it for it in report.warnings) == warnings
+
+
+def test_sensor_wakes_when_a_transaction_ends_so_an_aborted_one_leaves_no_gap(
+    lake, topic, tmp_path
+):
     deployment = deploy(tmp_path, appended(topic.bronze()))
     producer = topic.producer({"transactional.id": topic.name})
     producer.init_transactions(60)
@@ -94,8 +105,7 @@ def test_sensor_wakes_on_committed_messages_and_only_then(lake, topic, tmp_path)
     transaction(3)
     producer.abort_transaction()
     until(lambda: topic.end() == 5, "the marker")
-    assert deployment.settle() == []
-    assert lake.refresh(topic.bronze())["bronze.raw"].rows_added == 0
+    assert len(deployment.settle()) == 1
     assert lake.plan(topic.bronze())["bronze.raw"].mode == "skip"
     topic.drop_before(5)
     topic.send(4)
