@@ -31,8 +31,13 @@ class Limits:
 
     @classmethod
     def among(cls, tables: int) -> Self:
-        """Samples take the time, so many tables get few each."""
-        return cls(sampled_versions=max(1, min(cls.sampled_versions, _SAMPLES_ON_A_PAGE // tables)))
+        """Samples take the time, and JSON and paths the room, so many tables get few each."""
+        few = max(1, _SAMPLES_ON_A_PAGE // tables)
+        return cls(
+            sampled_versions=min(cls.sampled_versions, few),
+            logged_versions=min(cls.logged_versions, 2 * few),
+            vacuumed_files=min(cls.vacuumed_files, 5 * few),
+        )
 
     def halved(self) -> Self:
         return replace(self, **{f.name: max(1, getattr(self, f.name) // 2) for f in fields(self)})

@@ -189,11 +189,17 @@ def test_log_is_shown_where_a_column_cannot_be_read(lake):
 
 
 def test_table_is_cut_to_its_share_and_says_what_it_lost(lake):
-    page = describe_table(log_of(crowded(lake, 40, 70)), Limits(sampled_versions=1), 60_000)
+    page = describe_table(log_of(crowded(lake, 10, 70)), Limits(sampled_versions=1), 60_000)
     assert len(encoded(page)) < 61_000
-    assert page["versions"][-1]["files"] == 2_801
-    assert f"{2_801 - len(page['files']):,} of 2,801 files" in " ".join(page["leftOut"])
+    assert page["versions"][-1]["files"] == 701
+    assert f"{701 - len(page['files'])} of 701 files" in " ".join(page["leftOut"])
     assert page["versions"][-1]["changes"]["counts"] is None
+    assert len(page["versions"][-1]["sample"]["columns"]) == 3
+
+
+def test_table_that_cannot_fit_its_share_says_so(lake):
+    table = lake.create("t", pl.DataFrame({"id": [1]}))
+    assert "Explore it alone" in describe_table(log_of(table), Limits(), 500)["fault"]
 
 
 @pytest.mark.slow

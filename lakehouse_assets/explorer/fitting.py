@@ -1,0 +1,35 @@
+"""What a table gives up when it is too large for its share of the page."""
+
+from dataclasses import replace
+
+from lakehouse_assets.delta.actions import Json
+from lakehouse_assets.explorer.document import encoded
+from lakehouse_assets.explorer.limits import Limits
+
+_DETAILS = ("log", "sample", "changes")
+
+
+def tightened(limits: Limits, table: Json, most_bytes: int) -> Limits:
+    """Less of the part that takes the most room or, once each is down to one, less of all."""
+    parts = {name: part for name, part in _parts(table, limits).items() if part[1] > 1}
+    if not parts:
+        return limits.halved()
+    name = max(parts, key=lambda it: parts[it][0])
+    size, count = parts[name]
+    # No part goes below an equal share for the sake of the others.
+    room = max(size - (len(encoded(table)) - most_bytes), most_bytes // 4)
+    return replace(limits, **{name: max(1, int(count * 0.9 * min(room / size, 0.9)))})
+
+
+def _parts(table: Json, limits: Limits) -> dict[str, tuple[int, int]]:
+    """By the limit that governs it: each part's bytes, and how many items it has."""
+    versions = table["versions"]
+    log, sample, changes = ([it.get(key) for it in versions] for key in _DETAILS)
+    timeline = [{k: v for k, v in it.items() if k not in _DETAILS} for it in versions]
+    parts = {
+        "logged_versions": (log, min(len(versions), limits.logged_versions)),
+        "sampled_versions": ([sample, changes], min(len(versions), limits.sampled_versions)),
+        "files": ([table["files"], table["ranges"]], len(table["files"])),
+        "versions": ([timeline, table["definitions"]], len(versions)),
+    }
+    return {name: (len(encoded({name: it})), count) for name, (it, count) in parts.items()}
