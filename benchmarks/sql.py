@@ -40,7 +40,7 @@ def by_upsert(root, keys):
 
 
 def by_merge(root, keys):
-    """Imports are not timed. Starting the engine and reading the source are."""
+    """Imports are not timed. Parsing, planning and reading the source are."""
     import lakehouse_assets as lh
     import lakehouse_assets.sql.session
 

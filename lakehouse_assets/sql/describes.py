@@ -29,7 +29,7 @@ def describe(words: Words, context: Context) -> pl.DataFrame:
     if kind == "TABLE" and words.sees("EXTENDED", "FORMATTED"):
         kind = words.expect("EXTENDED", "FORMATTED")
     if kind in ("HISTORY", "DETAIL", "TABLE", "EXTENDED", "FORMATTED"):
-        name = words.name()
+        name = words.name_or_path()
     limit = words.value() if kind == "HISTORY" and words.accept("LIMIT") else None
     words.end()
     if kind == "HISTORY":

@@ -48,7 +48,7 @@ def restore(words: Words, context: Context) -> pl.DataFrame:
 
 
 def optimize(words: Words, context: Context) -> pl.DataFrame:
-    name, full = _table(words), words.accept("FULL")
+    name, full = words.name_or_path(), words.accept("FULL")
     where = words.value() if words.accept("WHERE") else None
     columns: list[Name] = []
     if words.accept("ZORDER BY"):
@@ -77,7 +77,7 @@ def reorg(words: Words, context: Context) -> pl.DataFrame:
 
 
 def vacuum(words: Words, context: Context) -> pl.DataFrame:
-    name, retain, dry_run = _table(words), None, False
+    name, retain, dry_run = words.name_or_path(), None, False
     while not words.is_at_end():
         words.refuse("LITE", "USING INVENTORY")
         if retain is None and words.accept("RETAIN"):
@@ -95,15 +95,6 @@ def vacuum(words: Words, context: Context) -> pl.DataFrame:
     context.notes += [f"{log.name}: {hold.reason}" for hold in done.holds]
     rows = [(f"{log.store.uri}/{file.path}", file.size) for file in done.files]
     return pl.DataFrame(rows, {"path": pl.String, "size": pl.Int64}, orient="row")
-
-
-def _table(words: Words) -> Name:
-    """These statements also take a path in quotes."""
-    at = words.at
-    if not words.sees_text():
-        return words.name()
-    path = words.text()
-    return Name(("delta", path if "/" in path or not path else f"./{path}"), at)
 
 
 def _hours(words: Words, context: Context) -> timedelta:

@@ -101,6 +101,13 @@ class Words(Parser):
             parts.append(self.identifier())
         return Name(tuple(parts), at)
 
+    def name_or_path(self) -> Name:
+        """Delta's own statements also take a path in quotes."""
+        if not self.sees_text():
+            return self.name()
+        at, path = self.at, self.text()
+        return Name(("delta", path if "/" in path or not path else f"./{path}"), at)
+
     def alias(self, *followers: str) -> str | None:
         if self.accept("AS") or (self._curr and not self.sees(*followers)):
             return self.identifier()

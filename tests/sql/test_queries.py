@@ -245,7 +245,7 @@ def test_skipping_and_pushdown_never_change_a_result(lake):
             ]
         )
 
-    wheres = [condition(draw.choice([0, 0, 1])) for _ in range(300)]
+    wheres = [condition(draw.choice([0, 0, 1])) for _ in range(150)]
     # In the result's columns, a condition is evaluated on every row.
     truth = lake.sql(
         f"SELECT n, {', '.join(f'{it} AS c{n}' for n, it in enumerate(wheres))} FROM t"

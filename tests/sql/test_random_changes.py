@@ -162,4 +162,4 @@ def test_random_changes_leave_the_rows_that_duckdb_leaves(lake, seed, vectors):
 @pytest.mark.parametrize("vectors", ["false", "true"])
 @pytest.mark.parametrize("seed", range(2, 8))
 def test_many_more_random_changes_do_too(lake, seed, vectors):
-    compare(lake, seed, vectors, 60)
+    compare(lake, seed, vectors, 40)

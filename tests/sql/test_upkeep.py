@@ -57,6 +57,7 @@ def test_short_retention_needs_the_setting_and_only_in_its_own_session(lake, tmp
     assert dead.exists()
     lake.sql(f"VACUUM '{lake.table('t').uri}' RETAIN 0 HOURS")
     assert not dead.exists()
+    assert lake.sql(f"DESCRIBE HISTORY '{dead.parent}'")["version"].to_list() == [1, 0]
     with pytest.raises(lh.LakehouseError, match="below 7 days"):
         lake.sql("RESET; VACUUM t RETAIN 0 HOURS")
 
