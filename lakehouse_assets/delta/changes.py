@@ -85,7 +85,7 @@ class Changes:
                 continue
             for old, new in _pairs(commit):
                 if old and new:
-                    total += abs(new.dead_rows - old.dead_rows)
+                    total += len(dead_positions(log, new) ^ dead_positions(log, old))
                 elif file := old or new:
                     total += stored_rows(log, file) - file.dead_rows
         return total

@@ -34,9 +34,9 @@ def consumer_holds(
     """One for each consumer that has changes to read. `declared` may not have left a record."""
     log, holds = snapshot.log, []
     limit = retention.stated(snapshot.metadata, MAX_LAG) if max_lag is None else max_lag
-    recorded = _records(log)
+    recorded = recorded_positions(log)
     for name in sorted({*recorded, *declared}):
-        if (position := _position(snapshot, name, recorded.get(name))) is None:
+        if (position := position_of(snapshot, name, recorded.get(name))) is None:
             continue
         commits = map(log.commit, range(first_unread(snapshot, *position), snapshot.version + 1))
         try:
@@ -56,7 +56,7 @@ def consumer_holds(
     return holds
 
 
-def _position(source: Snapshot, name: str, recorded: int | None) -> tuple[int, str | None] | None:
+def position_of(source: Snapshot, name: str, recorded: int | None) -> tuple[int, str | None] | None:
     """The version that a consumer has read, and the digest of that version's files.
 
     Its own state knows best: a restore takes that back, and leaves the record ahead.
@@ -76,7 +76,7 @@ def _position(source: Snapshot, name: str, recorded: int | None) -> tuple[int, s
     return None if recorded is None else (recorded, None)
 
 
-def _records(log: Log) -> dict[str, int]:
+def recorded_positions(log: Log) -> dict[str, int]:
     for _ in range(10):
         names = [name for name in log.store.names(CONSUMERS) if name.endswith(".json")]
         try:

@@ -4,7 +4,7 @@ from datetime import timedelta
 
 from lakehouse_assets.delta import retention
 from lakehouse_assets.delta.actions import Json
-from lakehouse_assets.delta.consumers import _position, _records, consumer_holds
+from lakehouse_assets.delta.consumers import consumer_holds, position_of, recorded_positions
 from lakehouse_assets.delta.expiry import first_unread
 from lakehouse_assets.delta.snapshot import load_snapshot
 from lakehouse_assets.delta.state import HELPER_FOLDER
@@ -42,13 +42,13 @@ def _role(path: str, *, is_data: bool) -> str:
 
 
 def describe_consumers(past: Replay) -> Json:
-    if not (records := _records(past.log)):
+    if not (records := recorded_positions(past.log)):
         return {"each": []}
     snapshot, listing = load_snapshot(past.log), past.log.listing()
     holds = {hold.who: hold for hold in consumer_holds(snapshot)}
     found = []
     for name, recorded in sorted(records.items()):
-        if (position := _position(snapshot, name, recorded)) is None:
+        if (position := position_of(snapshot, name, recorded)) is None:
             continue
         if hold := holds.get(name):
             standing, reason = "lapsed" if hold.is_lapsed else "behind", hold.reason

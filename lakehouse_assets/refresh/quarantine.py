@@ -6,6 +6,7 @@ commit, or else before the next refresh. The quarantine table's own state has th
 last batch that it took.
 """
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -23,7 +24,15 @@ from lakehouse_assets.delta.replacing import replace_rows
 from lakehouse_assets.delta.restoring import restore, restored_metadata
 from lakehouse_assets.delta.scanning import collect_keys
 from lakehouse_assets.delta.snapshot import Snapshot, find_snapshot
-from lakehouse_assets.delta.state import MissingStateError, Standing, StateDraft, standing
+from lakehouse_assets.delta.state import (
+    STATE_APP,
+    MissingStateError,
+    Standing,
+    StateDraft,
+    lineage,
+    read_state,
+    standing,
+)
 from lakehouse_assets.delta.store import open_store
 from lakehouse_assets.delta.transaction import Transaction
 from lakehouse_assets.errors import ConflictError, DeclarationError, HistoryError
@@ -149,6 +158,8 @@ def _publish(quarantine: Quarantine) -> list[str]:
                 f"{table.name}: it could not follow {quarantine.owner.name} back to an earlier "
                 f"version, so rows that are taken in again may be there twice. {error}"
             )
+        if _standing(table).content.get("token") == batch["token"]:
+            return warnings
     log = quarantine.owner.log
     added = [scan_part(log, part) for part in batch["added"]]
     rows, edited = pl.concat(added), None
@@ -170,15 +181,21 @@ def _taken_back(current: Snapshot | None, batch: Json) -> Snapshot | None:
     """After a restore of its owner, which will set the same rows aside again."""
     if current is None or current.metadata.id != batch["on"]["id"]:
         return current
+    version = batch["on"]["version"]
+    # The latest version that will do: a vacuum keeps that for as long as the owner's version.
+    log, tokens = current.log, (batch["token"], batch["after"])
+    with suppress(KeyError, MissingStateError):
+        states = lineage(log, read_state(log, current.transactions[STATE_APP]))
+        version = next((it.version for it in states if it.content.get("token") in tokens), version)
     # The oldest version that is left will do, if no batch came before it.
-    version = max(batch["on"]["version"], current.log.listing().oldest_snapshot)
-    with claims.restoring(current.log, version):
-        earlier = past_snapshot(current.log, version, None)
-        if standing(earlier).content.get("token") != batch["after"]:
+    version = max(version, log.listing().oldest_snapshot)
+    with claims.restoring(log, version):
+        earlier = past_snapshot(log, version, None)
+        if (token := standing(earlier).content.get("token")) not in tokens:
             raise HistoryError(f"Its log starts at version {version}.")
-        with Transaction(current.log, current, restored_metadata(current, earlier)) as transaction:
+        with Transaction(log, current, restored_metadata(current, earlier)) as transaction:
             restore(transaction, current, earlier, replay=True)
-            transaction.state = StateDraft({"kind": "quarantine", "token": batch["after"]})
+            transaction.state = StateDraft({"kind": "quarantine", "token": token})
             return transaction.commit("RESTORE", {"version": str(earlier.version)})
 
 

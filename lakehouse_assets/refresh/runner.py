@@ -24,6 +24,7 @@ from lakehouse_assets.errors import (
     DeclarationError,
     HistoryError,
     LakehouseError,
+    StorageError,
 )
 from lakehouse_assets.model.dataset import Dataset, RetentionPolicy, Strategy
 from lakehouse_assets.model.locations import absolute, default_landing
@@ -131,6 +132,10 @@ class Runner:
             except _AwaitedError:
                 return None
             if step.decision.mode == "skip" or step.work is None:
+                if isinstance(step, BronzeStep):
+                    # No run follows, and each tick would read every touched file again.
+                    with suppress(OSError, StorageError):
+                        step.save_hints()
                 batch = batch_of(target)
                 return batch["token"] if batch and Quarantine.of(target).is_behind else None
             return digest_of([step.work, target.snapshot and target.snapshot.version])

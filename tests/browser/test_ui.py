@@ -73,7 +73,8 @@ def test_under_make_ui_the_shop_is_shown_materialised_and_kept_current(
 def test_dev_serves_a_new_project(page, serve, eventually, tmp_path):
     main(["init", str(tmp_path), "--landing", ".lakehouse/landing"], standalone_mode=False)
     markup = "<b>x</b>**y**"
-    traced = "@lh.gold(revenue)\ndef odd(rows):\n    return rows.with_columns(pl.lit(M).alias(M + '`'))\n"
+    traced = "@lh.gold(revenue)\ndef odd(rows):\n"
+    traced += "    return rows.with_columns(pl.lit(M).alias(M + '`'))\n"
     traced += "@lh.gold(odd)\ndef odder(rows):\n    return rows.select(cell=M + '`')\n"
     with (tmp_path / "pipeline.py").open("a") as pipeline:
         pipeline.write(f"M = {markup!r}\n{traced}defs = lh.build_definitions(odder)\n")

@@ -324,6 +324,25 @@ def test_a_quarantine_is_maintained_with_its_table(lake, deliver):
     assert sorted(by_delta_rs(lake.table("silver.checked_quarantine"))["id"]) == [*range(9)]
 
 
+def test_a_compacted_quarantine_follows_a_restore_inside_the_retention(lake, deliver, wait):
+    @lh.silver(raw, write=lh.Append(), expect=lh.quarantine("positive", pl.col("n") > 0))
+    def checked(raw):
+        return raw.select("id", "n")
+
+    for number in range(9):
+        deliver([(number, 0)], checked)
+    lake.maintain(checked)
+    good = lake.table(checked).version
+    wait(days=10)
+    deliver([(9, 0)], checked)
+    lake.maintain(checked)
+
+    lake.table(checked).restore(good)
+    lake.refresh(checked)
+
+    assert sorted(by_delta_rs(lake.table("silver.checked_quarantine"))["id"]) == [*range(10)]
+
+
 def test_a_torn_checkpoint_never_becomes_the_start_of_the_log(lake, deliver, wait):
     often = lh.bronze("raw", raw.source, properties={"delta.checkpointInterval": "2"})
     for number in range(6):

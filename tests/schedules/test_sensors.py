@@ -187,3 +187,13 @@ def start(deployment, tables):
         status=dg.DagsterRunStatus.STARTED,
         asset_selection=tables and frozenset(map(key, tables)),
     )
+
+
+def test_touched_file_is_read_by_one_tick_only(tmp_path, monkeypatch):
+    deployment = deploy(tmp_path, lh.bronze("raw", lh.Files("*.csv")))
+    land(tmp_path, "a.csv", "id\n1\n")
+    deployment.settle()
+    land(tmp_path, "a.csv", "id\n1\n")
+    assert deployment.settle() == []
+    monkeypatch.delattr("lakehouse_assets.refresh.ledger.digest")
+    assert deployment.settle() == []
