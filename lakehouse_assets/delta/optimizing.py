@@ -105,6 +105,7 @@ def _write(snapshot: Snapshot, batches: Sequence[Batch]) -> dict[Batch, list[Dat
     def put(path: str, content: memoryview) -> None:
         staged.append(path)
         snapshot.log.store.write(path, content)
+        snapshot.log.store.sync(path)
 
     try:
         return {batch: rewrite(snapshot, batch, put) for batch in batches}

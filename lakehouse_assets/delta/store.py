@@ -29,7 +29,7 @@ class Store(Protocol):
     def read(self, path: str) -> bytes: ...
 
     def write(self, path: str, data: bytes | memoryview) -> None:
-        """Store a file that nothing names yet. It is durable on return."""
+        """Store a file that nothing names yet. It is durable after `sync`."""
 
     def create(self, path: str, data: bytes) -> None:
         """Store a whole file at once and durably, or raise `FileExistsError`."""
@@ -38,7 +38,7 @@ class Store(Protocol):
         """Put a whole file in another's place, at once and durably."""
 
     def sync(self, path: str) -> None:
-        """Make durable a file that a library wrote."""
+        """Make a file durable, and its name."""
 
     def delete(self, path: str) -> None: ...
 
@@ -82,15 +82,13 @@ class LocalStore:
         return self._path(path).read_bytes()
 
     def write(self, path: str, data: bytes | memoryview) -> None:
-        target = self._path(path)
-        _write_synced(target, data)
-        _sync(target.parent)
+        _write(self._path(path), data, sync=False)
 
     def create(self, path: str, data: bytes) -> None:
         target = self._path(path)
         draft = _draft_of(target)
         try:
-            _write_synced(draft, data)
+            _write(draft, data, sync=True)
             os.link(draft, target)
         finally:
             draft.unlink(missing_ok=True)
@@ -98,7 +96,7 @@ class LocalStore:
 
     def replace(self, path: str, data: bytes) -> None:
         target = self._path(path)
-        _write_synced(draft := _draft_of(target), data)
+        _write(draft := _draft_of(target), data, sync=True)
         draft.replace(target)
         _sync(target.parent)
 
@@ -147,13 +145,14 @@ def _draft_of(target: Path) -> Path:
     return target.with_name(f".{target.name}.{uuid.uuid4().hex}.tmp")
 
 
-def _write_synced(target: Path, data: bytes | memoryview) -> None:
+def _write(target: Path, data: bytes | memoryview, *, sync: bool) -> None:
     with _open_new(target) as file:
         file.write(data)
         file.flush()
         if clock.is_set():
             os.utime(target, ns=(clock.now_ms() * 10**6,) * 2)
-        os.fsync(file.fileno())
+        if sync or os.name == "nt":  # There, `_sync` can do nothing later.
+            os.fsync(file.fileno())
 
 
 def _open_new(target: Path) -> IO[bytes]:

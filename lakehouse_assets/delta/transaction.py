@@ -4,7 +4,6 @@ import uuid
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from functools import cached_property
 from types import TracebackType
 from typing import Self
@@ -25,6 +24,7 @@ from lakehouse_assets.delta.restating import with_statistics
 from lakehouse_assets.delta.scanning import FILE, PLACE
 from lakehouse_assets.delta.schema import CHANGE_TYPE
 from lakehouse_assets.delta.snapshot import Snapshot, first_snapshot
+from lakehouse_assets.delta.staging import Staging
 from lakehouse_assets.delta.state import STATE_APP, StateDraft, state_path
 from lakehouse_assets.delta.writing import FileWriter
 from lakehouse_assets.errors import ConflictError, DataError
@@ -79,7 +79,7 @@ class Transaction:
         self._removed: list[DataFile] = []
         self._restored: list[DataFile] = []
         self._finished: list[DataFile] = []
-        self._staged: dict[str, int] = {}
+        self._staging = Staging(log.store)
         self._records_changes = self._has_unrecorded = self._may_have_landed = False
 
     def __enter__(self) -> Self:
@@ -88,10 +88,7 @@ class Transaction:
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
     ) -> None:
-        if not self._may_have_landed:
-            for path in self._staged:
-                with suppress(OSError):
-                    self.log.store.delete(path)
+        self._staging.close(keep=self._may_have_landed)
 
     @property
     def changes_data(self) -> bool:
@@ -103,8 +100,7 @@ class Transaction:
 
     def put(self, path: str, content: bytes | memoryview) -> None:
         """Stage a file that the commit will name."""
-        self._staged[path] = len(content)
-        self.log.store.write(path, content)
+        self._staging.put(path, content)
 
     def fit(self, rows: pl.DataFrame) -> pl.DataFrame:
         return fit(self.log.name, rows, self.metadata.schema)
@@ -163,8 +159,7 @@ class Transaction:
     def keep_files(self) -> None:
         """The rows are as they were, so the swap is called off."""
         for file in self._data.close():
-            self.log.store.delete(file.path)
-            del self._staged[file.path]
+            self._staging.drop(file.path)
         del self._data
         self._removed.clear()
 
@@ -224,9 +219,7 @@ class Transaction:
                 "numRowsRemoved": str(self.rows_removed),
                 "numAddedFiles": str(len(coming)),
                 "numRemovedFiles": str(len(leaving)),
-                "numOutputBytes": str(
-                    sum(self._staged.values()) + sum(it.size for it in self._moved_in)
-                ),
+                "numOutputBytes": str(self._staging.size + sum(it.size for it in self._moved_in)),
             },
             **({"readVersion": base.version} if base else {}),
             "isolationLevel": "Serializable",
@@ -256,6 +249,7 @@ class Transaction:
                 *(file.added(changes_data=False) for file in (*self._moved_in, *restated)),
                 *({"cdc": {**file.action, "dataChange": False}} for file in recorded),
             ]
+            self._staging.make_durable()
             self._may_have_landed = True
             if commit := committing.put_commit(self.log, version, actions):
                 if base:
@@ -297,7 +291,7 @@ class Transaction:
         if self.state is None:
             return
         if earlier := self.applications.get(STATE_APP):
-            self.log.store.delete(state_path(earlier))
+            self._staging.drop(state_path(earlier))
         files = [*_without(base, leaving), *coming]
         self.applications[STATE_APP] = self.state.stage(self.put, base, files)
 

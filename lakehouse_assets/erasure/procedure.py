@@ -116,6 +116,7 @@ def _take_out_all(runner: Runner, concerned: Sequence[Dataset], scope: Scope) ->
     )
     for store in stores[:1]:
         store.write(mark, b"")
+        store.sync(mark)
     try:
         for dataset in built:
             _take_out(runner, dataset, scope)

@@ -14,6 +14,30 @@ ROWS = pl.DataFrame({"part": ["a", "a"], "id": [1, 2]})
 VECTORS = {"delta.enableChangeDataFeed": "true", "delta.enableDeletionVectors": "true"}
 
 
+def test_a_file_that_cannot_be_synced_stops_the_commit(lake, monkeypatch):
+    def fail(*_):
+        raise OSError("Input/output error")
+
+    table = lake.create("t", ROWS)
+    before = files_under(table.uri)
+    monkeypatch.setattr(LocalStore, "sync", fail)
+    with pytest.raises(lh.LakehouseError, match="Input/output error"):
+        table.append(ROWS)
+    assert files_under(table.uri) == before
+
+
+def test_compacted_files_are_synced_before_the_commit_appears(lake, monkeypatch):
+    table = lake.create("t", ROWS)
+    table.append(ROWS)
+    before, synced, at_commit = files_under(table.uri), set(), set()
+    fsync, link = os.fsync, os.link
+    monkeypatch.setattr(os, "fsync", lambda fd: (synced.add(os.fstat(fd).st_ino), fsync(fd)))
+    monkeypatch.setattr(os, "link", lambda *paths: (at_commit.update(synced), link(*paths)))
+    table.optimize()
+    [packed] = set(Path(table.uri).glob("*.parquet")) - set(before)
+    assert packed.stat().st_ino in at_commit
+
+
 def test_files_and_their_folders_are_synced_before_the_commit_appears(lake, monkeypatch):
     table = lake.create("t", ROWS, partition_by=["part"], properties=VECTORS)
     before, synced, at_commit = files_under(table.uri), set(), set()
