@@ -3,8 +3,11 @@
 from collections.abc import Sequence
 from contextlib import suppress
 
-from lakehouse_assets.algebra.lineage import column_origins
-from lakehouse_assets.algebra.query import read_query
+import polars as pl
+
+from lakehouse_assets.algebra.lineage import NO_INPUT, column_origins
+from lakehouse_assets.algebra.nodes import Origin
+from lakehouse_assets.algebra.query import Function, read_query, read_with_lookups
 from lakehouse_assets.delta.schema import CHANGE_TYPE, COMMIT_TIMESTAMP, COMMIT_VERSION
 from lakehouse_assets.delta.snapshot import Snapshot
 from lakehouse_assets.model.dataset import Dataset
@@ -24,12 +27,11 @@ def column_lineage(dataset: Dataset, inputs: Sequence[Snapshot]) -> Lineage:
     schemas = [each.metadata.schema for each in inputs]
     if dataset.reads_feed:
         schemas[0] = feed_schema(inputs[0])
-    root = None
+    given, write = {}, dataset.write
     with suppress(Exception):  # The refresh reports a function that raises.
-        root = read_query(dataset.function, schemas).root
-    if root is None:
+        given = _origins(dataset.function, schemas, accumulates=write is not None)
+    if not given:
         return {}
-    given, write = column_origins(root), dataset.write
     excluded = write.exclude if isinstance(write, ByKey) else ()
     stored = {name: origins for name, origins in given.items() if name not in excluded}
     if isinstance(write, Scd2):
@@ -39,3 +41,17 @@ def column_lineage(dataset: Dataset, inputs: Sequence[Snapshot]) -> Lineage:
         name: sorted({(inputs[n].name, own) for n, own in origins if own not in _OF_THE_FEED})
         for name, origins in stored.items()
     }
+
+
+def _origins(
+    function: Function, schemas: Sequence[pl.Schema], *, accumulates: bool
+) -> dict[str, set[Origin]]:
+    if root := read_query(function, schemas).root:
+        traced = column_origins(root).items()
+        return {name: {it for it in origins if it[0] != NO_INPUT} for name, origins in traced}
+    if not accumulates:
+        return {}
+    # It may do more than a view can. Its lookups then go unread, so their columns are unknown.
+    lookups = [pl.LazyFrame(schema=schema) for schema in schemas[1:]]
+    traced = column_origins(read_with_lookups(function, schemas[0], lookups)).items()
+    return {name: origins for name, origins in traced if all(n != NO_INPUT for n, _ in origins)}
