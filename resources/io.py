@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import date, datetime
+from functools import cached_property
 from pathlib import Path
 
 import dagster as dg
@@ -20,14 +21,23 @@ from lakehouse_assets.model.declare import external
 from lakehouse_assets.model.locations import is_url
 from lakehouse_assets.model.properties import CHANGE_FEED
 from lakehouse_assets.resources.binding import RETENTION_KEY, STORAGE_KEY, resolved_options
+from lakehouse_assets.resources.retention import Retention
+from lakehouse_assets.resources.storage import Storage
 
 IO_KEY = "lakehouse_io"
 _PARTITION_COLUMN = "partition_column"
 
 
 class _Tables(dg.IOManager):
-    def __init__(self, lake: Lakehouse, datasets: Sequence[Dataset]) -> None:
-        self._lake, self._declared = lake, {each.name: each for each in datasets}
+    def __init__(self, storage: Storage, retention: Retention, datasets: Sequence[Dataset]) -> None:
+        self._storage, self._retention = storage, retention
+        self._declared = {each.name: each for each in datasets}
+
+    @cached_property
+    def _lake(self) -> Lakehouse:
+        """Opened late, so that a wrong setting fails a step, and not the run before any step."""
+        storage, options = self._storage, resolved_options(self._storage) or None
+        return Lakehouse(storage.root, storage.landing, options, retention=self._retention)
 
     def load_input(self, context: dg.InputContext) -> pl.LazyFrame | pl.DataFrame:
         rows = self._lake.table(self._dataset(context.asset_key)).scan()
@@ -72,10 +82,7 @@ def build_io_manager(datasets: Sequence[Dataset]) -> dg.IOManagerDefinition:
     )
     def tables(context: dg.InitResourceContext) -> _Tables:
         storage, retention = (getattr(context.resources, k) for k in (STORAGE_KEY, RETENTION_KEY))
-        options = resolved_options(storage) or None
-        return _Tables(
-            Lakehouse(storage.root, storage.landing, options, retention=retention), datasets
-        )
+        return _Tables(storage, retention, datasets)
 
     return tables
 
