@@ -7,6 +7,7 @@ import polars as pl
 
 from lakehouse_assets.delta.actions import Json
 from lakehouse_assets.explorer.redaction import clipped
+from lakehouse_assets.model.samples import with_times_as_text
 
 _LONGEST_CELL = 200
 _MOST_ITEMS = 20
@@ -33,7 +34,7 @@ def texts(values: pl.Series) -> list[str | None]:
     if dtype == pl.Binary:
         return [None if it is None else f"0x{it[:_LONGEST_CELL].hex()}" for it in values]
     if dtype.is_nested():
-        return [None if it is None else _nested(it) for it in values.to_list()]
+        return [None if it is None else _nested(it) for it in with_times_as_text(values).to_list()]
     return values.cast(pl.String).to_list()
 
 
