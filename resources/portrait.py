@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import dagster as dg
@@ -11,6 +12,7 @@ from lakehouse_assets.algebra.query import digests_for
 from lakehouse_assets.delta.expiry import last_data_version
 from lakehouse_assets.delta.scanning import reader
 from lakehouse_assets.delta.snapshot import Snapshot
+from lakehouse_assets.explorer.redaction import log_text
 from lakehouse_assets.model.dataset import Dataset
 from lakehouse_assets.model.samples import Sample, as_text
 from lakehouse_assets.model.writes import ByKey
@@ -18,6 +20,11 @@ from lakehouse_assets.refresh.lineage import Lineage
 
 DATA_VERSION_TAG = "dagster/data_version"
 _PREVIEW_ROWS = 5
+
+
+def if_possible() -> suppress:
+    """Around what is only shown. It must not fail a step that has committed, or a whole tick."""
+    return suppress(Exception, pl.exceptions.PanicException)
 
 
 def data_version(snapshot: Snapshot) -> str:
@@ -30,7 +37,7 @@ def code_version(dataset: Dataset) -> str | None:
     if dataset.function is None:
         return None
     rules = [(rule.name, rule.action, rule.expr) for rule in dataset.expect]
-    if dataset.version and not rules:
+    if dataset.version and not rules and dataset.write is None:
         return dataset.version
     write = vars(dataset.write) if isinstance(dataset.write, ByKey) else dataset.kind
     declared = [dataset.version or dataset.function, write, rules]
@@ -48,16 +55,16 @@ def table_metadata(snapshot: Snapshot, lineage: Lineage | None = None) -> dict[s
         name: [dg.TableColumnDep(dg.AssetKey(table.split(".")), own) for table, own in origins]
         for name, origins in traced.items()
     }
-    newest = reader(snapshot).scan(snapshot.files[-1:]).head(_PREVIEW_ROWS).collect()
     metadata = {
         "version": snapshot.version,
-        "dagster/row_count": snapshot.rows,
         "dagster/table_name": snapshot.name,
-        "dagster/uri": snapshot.log.store.uri,
+        "dagster/uri": log_text(snapshot.log.store.uri),
         "dagster/column_schema": dg.TableSchema(columns),
         "dagster/column_lineage": dg.TableColumnLineage(sources) if sources else None,
-        "preview": as_table(tuple(as_text(newest))) if newest.height else None,
+        "preview": _preview(snapshot),
     }
+    with if_possible():  # Files that have no statistics are opened for it.
+        metadata["dagster/row_count"] = snapshot.rows
     return {key: value for key, value in metadata.items() if value is not None}
 
 
@@ -72,6 +79,13 @@ def code_span(text: str) -> str:
     """Markdown that shows the text as it is."""
     fence = "`" * (max(map(len, re.findall("`+", text)), default=0) + 1)
     return f"{fence} {' '.join(text.splitlines())} {fence}"
+
+
+def _preview(snapshot: Snapshot) -> dg.TableMetadataValue | str | None:
+    with if_possible():
+        newest = reader(snapshot).scan(snapshot.files[-1:]).head(_PREVIEW_ROWS).collect()
+        return as_table(tuple(as_text(newest))) if newest.height else None
+    return "The newest file could not be read."
 
 
 def _made_from(origins: Sequence[tuple[str, str]]) -> str | None:

@@ -48,8 +48,9 @@ def choose(
     tried = {name: it for name, it in attempts.items() if stale.get(name) == it.work}
     chosen: dict[str, None] = {}
     held: dict[str, None] = {}
+    owners = {it.quarantine: it.name for it in datasets if it.quarantine}
     for dataset in datasets:
-        name, inputs = dataset.name, [item.name for item in dataset.inputs]
+        name, inputs = dataset.name, [owners.get(item.name, item.name) for item in dataset.inputs]
         last = tried.get(name)
         if name in running:
             continue

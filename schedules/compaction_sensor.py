@@ -6,12 +6,13 @@ from time import time
 import dagster as dg
 
 from lakehouse_assets.algebra.code_digest import digest_of
+from lakehouse_assets.delta.failures import explained
 from lakehouse_assets.delta.snapshot import Snapshot, find_snapshot
-from lakehouse_assets.errors import LakehouseError
 from lakehouse_assets.maintenance.health import URGENT, diagnose
 from lakehouse_assets.maintenance.tables import OwnTable
 from lakehouse_assets.model.dataset import Dataset
 from lakehouse_assets.resources.binding import open_tables
+from lakehouse_assets.resources.portrait import if_possible
 from lakehouse_assets.resources.retention import Retention
 from lakehouse_assets.resources.storage import Storage
 from lakehouse_assets.schedules.health import evaluation, health_result
@@ -43,7 +44,7 @@ def build_compaction_sensor(datasets: Sequence[Dataset], job_name: str) -> dg.Se
         news = [
             evaluation(it) for table, it in found.items() if it.passed == (table.name in ailing)
         ]
-        due = [table for table in found if diagnose(table, URGENT).findings]
+        due = [table for table, it in found.items() if not it.passed and _is_due(table)]
         request = dg.RunRequest(
             # A compaction that fails is tried again when a table changes, or by the schedule.
             run_key=digest_of([(it.metadata.id, it.version) for it in due]),
@@ -61,13 +62,20 @@ def build_compaction_sensor(datasets: Sequence[Dataset], job_name: str) -> dg.Se
     return sensor
 
 
+def _is_due(table: Snapshot) -> bool:
+    with if_possible():
+        return bool(diagnose(table, URGENT).findings)
+    return False
+
+
 def _examined(
     context: dg.SensorEvaluationContext, tables: Sequence[OwnTable]
 ) -> Iterator[tuple[Snapshot, dg.AssetCheckResult]]:
     for table in tables:
         try:
-            if snapshot := find_snapshot(table.log):
-                yield snapshot, health_result(snapshot)
-        except (LakehouseError, OSError) as error:
+            with explained(table.name):
+                if snapshot := find_snapshot(table.log):
+                    yield snapshot, health_result(snapshot)
+        except Exception as error:
             # The scheduled run fails with the whole message.
             context.log.warning("%s cannot be read (%s).", table.name, type(error).__name__)

@@ -8,6 +8,7 @@ from lakehouse_assets.delta.packing import plan_compaction
 from lakehouse_assets.delta.snapshot import Snapshot
 from lakehouse_assets.maintenance.health import URGENT, diagnose
 from lakehouse_assets.model.properties import FILE_RETENTION
+from lakehouse_assets.resources.portrait import if_possible
 from lakehouse_assets.schedules.history import asset_key
 
 HEALTH = "lakehouse_health"
@@ -23,6 +24,21 @@ def health_spec(table: str) -> dg.AssetCheckSpec:
 
 
 def health_result(snapshot: Snapshot) -> dg.AssetCheckResult:
+    findings: list[str] = ["Its files or its consumers could not be examined."]
+    figures: dict[str, float] = {}
+    with if_possible():
+        findings, figures = _examine(snapshot)
+    return dg.AssetCheckResult(
+        asset_key=asset_key(snapshot.name),
+        check_name=HEALTH,
+        passed=not findings,
+        severity=dg.AssetCheckSeverity.WARN,
+        description="The table needs attention." if findings else "The table is healthy.",
+        metadata={**({"findings": " ".join(findings)} if findings else {}), **figures},
+    )
+
+
+def _examine(snapshot: Snapshot) -> tuple[list[str], dict[str, float]]:
     log, kept = snapshot.log, retention.stated(snapshot.metadata, FILE_RETENTION)
     lags = {
         hold: max(clock.now_ms() - log.commit_time_ms(log.commit(hold.version + 1)), 0)
@@ -33,20 +49,12 @@ def health_result(snapshot: Snapshot) -> dg.AssetCheckResult:
         *(hold.reason for hold, lag in lags.items() if lag > retention.in_ms(kept)),
     ]
     merges = (batch for batch in plan_compaction(snapshot, snapshot.files) if batch.layout)
-    return dg.AssetCheckResult(
-        asset_key=asset_key(snapshot.name),
-        check_name=HEALTH,
-        passed=not findings,
-        severity=dg.AssetCheckSeverity.WARN,
-        description="The table needs attention." if findings else "The table is healthy.",
-        metadata={
-            **({"findings": " ".join(findings)} if findings else {}),
-            "files": len(snapshot.files),
-            "small_files": sum(len(batch.files) for batch in merges),
-            "dead_rows": sum(file.dead_rows for file in snapshot.files),
-            "consumer_lag_hours": round(max(lags.values(), default=0) / 3_600_000, 2),
-        },
-    )
+    return findings, {
+        "files": len(snapshot.files),
+        "small_files": sum(len(batch.files) for batch in merges),
+        "dead_rows": sum(file.dead_rows for file in snapshot.files),
+        "consumer_lag_hours": round(max(lags.values(), default=0) / 3_600_000, 2),
+    }
 
 
 def evaluation(result: dg.AssetCheckResult) -> dg.AssetCheckEvaluation:

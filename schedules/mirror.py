@@ -1,22 +1,19 @@
 """Telling Dagster what happened outside its runs, so that it shows stale and fresh truthfully.
 
-Each event is a materialisation, since Dagster's staleness passes over observations.
+Each event is a materialisation, since Dagster's staleness passes over most observations.
 """
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 
 import dagster as dg
 
-from lakehouse_assets.delta.failures import explained
-from lakehouse_assets.errors import LakehouseError
 from lakehouse_assets.model.dataset import Dataset
 from lakehouse_assets.refresh.quarantine import quarantine_of
 from lakehouse_assets.refresh.runner import Runner
 from lakehouse_assets.resources.portrait import (
     DATA_VERSION_TAG,
-    code_version,
     data_version,
+    if_possible,
     table_metadata,
 )
 from lakehouse_assets.schedules.history import asset_key, landing_key
@@ -38,9 +35,10 @@ def arrivals(
 
 
 def outside_writes(
-    instance: dg.DagsterInstance,
+    context: dg.SensorEvaluationContext,
     runner: Runner,
     datasets: Sequence[Dataset],
+    code_versions: Mapping[dg.AssetKey, str | None],
     passed_over: Collection[str],
 ) -> Iterator[dg.AssetMaterialization]:
     """New versions of external tables, and current tables that Dagster does not know as such.
@@ -50,22 +48,56 @@ def outside_writes(
     own = [each for it in datasets for each in _with_parents(it)]
     names = {table.name for table, _ in own}
     sources = {each.name: each for it in datasets for each in it.inputs if each.name not in names}
-    known = _latest(instance, {it for table, keys in own for it in (asset_key(table.name), *keys)})
+    keys = {it for table, parents in own for it in (asset_key(table.name), *parents)}
+    known = _latest(context.instance, keys)
     idle = [each for it in datasets if it.name not in passed_over for each in _with_parents(it)]
     for table, parents in [*((it, []) for it in sources.values()), *idle]:
         last = known.get(key := asset_key(table.name))
-        if table.name in sources and last and last.description != _SEEN:
+        if table.name in sources and _is_theirs(context, key, last):
+            if last is None:
+                known |= _observed(context.instance, key)
             continue  # An asset of the user's speaks for it.
         # A table that cannot be read is a run's to report.
-        with suppress(LakehouseError), explained(table.name):
+        with if_possible():
             if (snapshot := runner.snapshot(table)) is None:
                 continue
-            tags = {DATA_VERSION_TAG: data_version(snapshot)} | _provenance(table, parents, known)
-            if any(_tag(last, name) != value for name, value in tags.items()):
-                pointers = {f"{_INPUT_EVENT_TAG}/{it.to_user_string()}": "NULL" for it in parents}
-                metadata = table_metadata(snapshot, runner.lineage(table))
-                known[key] = dg.AssetMaterialization(key, _SEEN, metadata, tags=tags | pointers)
-                yield known[key]
+            tags = {DATA_VERSION_TAG: data_version(snapshot)}
+            tags |= _provenance(table, code_versions.get(key), parents, known)
+            if all(_tag(last, name) == value for name, value in tags.items()):
+                continue
+            # The other sensor watches bronze, so this one has not looked at its files yet.
+            if table.source and runner.pending_work(table):
+                continue
+            pointers = {f"{_INPUT_EVENT_TAG}/{it.to_user_string()}": "NULL" for it in parents}
+            metadata = table_metadata(snapshot, runner.lineage(table))
+            known[key] = dg.AssetMaterialization(key, _SEEN, metadata, tags=tags | pointers)
+            yield known[key]
+
+
+def _is_theirs(
+    context: dg.SensorEvaluationContext, key: dg.AssetKey, last: dg.AssetMaterialization | None
+) -> bool:
+    """One in another code location shows only by its events."""
+    if last and last.description != _SEEN:
+        return True
+    if (location := context.repository_def) is None:
+        return False
+    if source := location.source_assets_by_key.get(key):
+        return source.is_observable
+    with if_possible():  # `node_def` raises for an asset that is only described.
+        return location.assets_defs_by_key[key].node_def is not None
+    return False
+
+
+def _observed(
+    instance: dg.DagsterInstance, key: dg.AssetKey
+) -> dict[dg.AssetKey, dg.AssetMaterialization]:
+    """An observable source has its data version from its last observation."""
+    for record in instance.fetch_observations(key, limit=1).records:
+        if (seen := record.asset_observation) and (version := seen.tags.get(DATA_VERSION_TAG)):
+            tags = {DATA_VERSION_TAG: version}
+            return {key: dg.AssetMaterialization(key, partition=seen.partition, tags=tags)}
+    return {}
 
 
 def _with_parents(dataset: Dataset) -> Iterator[tuple[Dataset, list[dg.AssetKey]]]:
@@ -77,6 +109,7 @@ def _with_parents(dataset: Dataset) -> Iterator[tuple[Dataset, list[dg.AssetKey]
 
 def _provenance(
     table: Dataset,
+    code: str | None,
     parents: Sequence[dg.AssetKey],
     known: Mapping[dg.AssetKey, dg.AssetMaterialization],
 ) -> dict[str, str]:
@@ -85,8 +118,7 @@ def _provenance(
         return {}
     # A view whose code changed, but not its plan, is current. Accumulated rows keep their code.
     recorded = _tag(known.get(asset_key(table.name)), _CODE_VERSION_TAG)
-    code = code_version(table) if table.write is None else None
-    tags = {_CODE_VERSION_TAG: code or recorded or code_version(table) or "none"}
+    tags = {_CODE_VERSION_TAG: (recorded or code if table.write else code or recorded) or "none"}
     for key in parents:
         event = known.get(key)
         if event is None or event.partition is None:  # Dagster hashes partitions' versions.

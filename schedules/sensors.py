@@ -1,6 +1,6 @@
 """The sensor for new files, and the sensor for new Delta versions."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import dagster as dg
 
@@ -13,8 +13,13 @@ from lakehouse_assets.schedules.tick import tick
 INTERVAL_SECONDS = 15
 
 
-def build_sensors(datasets: Sequence[Dataset], job_name: str) -> list[dg.SensorDefinition]:
-    """`datasets` are the tables that the job writes, each after its inputs."""
+def build_sensors(
+    datasets: Sequence[Dataset], code_versions: Mapping[dg.AssetKey, str | None], job_name: str
+) -> list[dg.SensorDefinition]:
+    """`datasets` are the tables that the job writes, each after its inputs.
+
+    `code_versions` are their assets' own: calling a function may change what it closes over.
+    """
 
     def build(name: str, description: str, *, is_landing: bool) -> dg.SensorDefinition:
         @dg.sensor(
@@ -30,7 +35,7 @@ def build_sensors(datasets: Sequence[Dataset], job_name: str) -> list[dg.SensorD
             lakehouse_retention: Retention,
         ) -> dg.SensorResult:
             runner = open_runner(lakehouse_storage, lakehouse_retention)
-            return tick(context, runner, datasets, job_name, is_landing=is_landing)
+            return tick(context, runner, datasets, code_versions, job_name, is_landing=is_landing)
 
         return sensor
 

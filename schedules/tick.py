@@ -18,6 +18,7 @@ def tick(
     context: dg.SensorEvaluationContext,
     runner: Runner,
     datasets: Sequence[Dataset],
+    code_versions: Mapping[dg.AssetKey, str | None],
     job_name: str,
     *,
     is_landing: bool,
@@ -44,7 +45,7 @@ def tick(
         events = list(arrivals(instance, stale))
     else:
         busy = {*running, *stale, *choice.tables, *choice.held}
-        events = list(outside_writes(instance, runner, datasets, busy))
+        events = list(outside_writes(context, runner, datasets, code_versions, busy))
     if not choice.tables:
         why = _why_not(choice.held, running)
         return dg.SensorResult(skip_reason=why, cursor=cursor, asset_events=[*events])

@@ -5,7 +5,7 @@ import warnings
 import dagster as dg
 
 from lakehouse_assets.assets.specs import landing_spec
-from lakehouse_assets.assets.table import build_asset
+from lakehouse_assets.assets.table import build_asset, check_names
 from lakehouse_assets.errors import DeclarationError
 from lakehouse_assets.model.pipeline import Declared, gather
 from lakehouse_assets.resources.binding import RETENTION_KEY, STORAGE_KEY
@@ -45,7 +45,9 @@ def build_definitions(
             "lh.build_definitions: every dataset is external, so there is nothing to refresh. "
             "Pass a bronze, silver or gold dataset."
         )
+    check_names(tables)
     assets = [build_asset(dataset) for dataset in tables]
+    code_versions = {key: it.get_asset_spec(key).code_version for it in assets for key in it.keys}
     job = dg.define_asset_job(
         REFRESH_JOB,
         selection=dg.AssetSelection.assets(*assets),
@@ -60,7 +62,7 @@ def build_definitions(
         assets=[*assets, *(landing_spec(dataset) for dataset in tables if dataset.source)],
         jobs=[job, compact, vacuum, build_restore_job(pipeline)],
         sensors=[
-            *build_sensors(tables, REFRESH_JOB),
+            *build_sensors(tables, code_versions, REFRESH_JOB),
             build_compaction_sensor(pipeline, compact.name),
         ],
         schedules=[

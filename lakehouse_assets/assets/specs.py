@@ -9,10 +9,11 @@ from typing import Any
 import dagster as dg
 
 from lakehouse_assets.errors import DeclarationError
+from lakehouse_assets.explorer.redaction import log_text
 from lakehouse_assets.model.dataset import Dataset
 from lakehouse_assets.model.sources import Files
 from lakehouse_assets.resources.io import IO_KEY
-from lakehouse_assets.resources.portrait import code_version
+from lakehouse_assets.resources.portrait import code_span, code_version
 from lakehouse_assets.schedules.history import asset_key, landing_key
 
 _KINDS = {"tsv": "csv", "jsonl": "json", "ndjson": "json", "debezium": "json", "xlsx": "excel"}
@@ -37,7 +38,7 @@ def table_specs(dataset: Dataset) -> Iterator[dg.AssetSpec]:
     yield spec(
         dataset.name,
         deps=[landing_key(dataset.name)] if dataset.source else inputs,
-        description=dataset.source.description if dataset.source else dataset.description,
+        description=_description(dataset),
         code_version=code_version(dataset),
         freshness_policy=_freshness(dataset),
     )
@@ -52,7 +53,7 @@ def landing_spec(dataset: Dataset) -> dg.AssetSpec:
         ending = PurePosixPath(source.pattern.lower().removesuffix(".gz")).suffix[1:]
         kind = _KINDS.get(source.format or ending, source.format or ending)
         kind = kind if kind in ("csv", "json", "excel", "parquet") else "file"
-        about = {"pattern": source.pattern}
+        about = {"pattern": log_text(source.pattern)}
     else:
         kind, about = "kafka", {"topic": source.topic}
     return dg.AssetSpec(
@@ -62,6 +63,14 @@ def landing_spec(dataset: Dataset) -> dg.AssetSpec:
         kinds={kind},
         metadata=about,
     )
+
+
+def _description(dataset: Dataset) -> str | None:
+    if (source := dataset.source) is None:
+        return dataset.description
+    if isinstance(source, Files):
+        return f"The files {code_span(log_text(source.pattern))}, as received."
+    return f"The messages of the Kafka topic {code_span(source.topic)}, as received."
 
 
 def _source_link(dataset: Dataset) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """One table as one asset, with a step of its own. Its quarantine table and checks share that."""
 
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import dagster as dg
@@ -18,7 +18,7 @@ from lakehouse_assets.model.report import Report
 from lakehouse_assets.refresh.quarantine import quarantine_of
 from lakehouse_assets.refresh.runner import Runner
 from lakehouse_assets.resources.binding import open_runner, redact
-from lakehouse_assets.resources.portrait import data_version, table_metadata
+from lakehouse_assets.resources.portrait import data_version, if_possible, table_metadata
 from lakehouse_assets.resources.retention import Retention
 from lakehouse_assets.resources.storage import Storage
 from lakehouse_assets.schedules.health import HEALTH, health_result, health_spec
@@ -31,6 +31,24 @@ _STARTS_OVER = {
     "view": ("rebuild", "Compute the view from its whole inputs, whether or not they changed."),
     "accumulating": ("reset", "Start the table over, from the rows that its first input has now."),
 }
+
+
+def check_names(tables: Iterable[Dataset]) -> None:
+    steps: dict[str, Dataset] = {}
+    for table in tables:
+        if (twin := steps.setdefault(_step_name(table), table)) is not table:
+            raise DeclarationError(
+                f"{twin.name} and {table.name} would both be the Dagster step "
+                f"{_step_name(table)}. Rename one."
+            )
+        if any(rule.name == HEALTH for rule in table.expect):
+            raise DeclarationError(
+                f'{table.name}: every table has a check named "{HEALTH}". Rename the rule.'
+            )
+
+
+def _step_name(dataset: Dataset) -> str:
+    return dataset.name.replace(".", "__")
 
 
 def build_asset(dataset: Dataset) -> dg.AssetsDefinition:
@@ -60,7 +78,7 @@ def build_asset(dataset: Dataset) -> dg.AssetsDefinition:
     tables = filter(None, (dataset.name, dataset.quarantine))
     try:
         define = dg.multi_asset(
-            name=dataset.name.replace(".", "__"),
+            name=_step_name(dataset),
             specs=list(table_specs(dataset)),
             check_specs=[*check_specs(dataset), *map(health_spec, tables)],
             config_schema={option: dg.Field(bool, False, description=about)} if option else None,
@@ -113,7 +131,12 @@ def _materialised(
         # There is no table yet, so nothing that depends on it can be computed either.
         context.log_event(dg.AssetObservation(key, metadata=metadata))
         return
-    metadata |= written_metadata(before, now) | table_metadata(now, runner.lineage(dataset))
+    lineage = None
+    with if_possible():
+        lineage = runner.lineage(dataset)
+    with if_possible():
+        metadata |= written_metadata(before, now)
+    metadata |= table_metadata(now, lineage)
     # Also when there was nothing to do: Dagster would skip the children, which may have news
     # from another parent. The unchanged data version tells Dagster that this table has none.
     version = dg.DataVersion(data_version(now))
