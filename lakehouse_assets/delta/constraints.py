@@ -88,7 +88,8 @@ def _evaluate(table: str, name: str, condition: str, rows: pl.DataFrame) -> pl.S
     try:
         with duckdb.connect(config=sandbox) as connection:
             connection.execute("SET TimeZone = 'UTC'")
-            connection.register("written", rows.to_arrow())
+            # Spark compares a FLOAT with a decimal as doubles, and DuckDB as floats.
+            connection.register("written", rows.cast({pl.Float32: pl.Float64}).to_arrow())
             query = f"SELECT ({_in_duckdb_dialect(condition, rows.columns)}) FROM written"
             passed = pl.DataFrame(connection.sql(query)).to_series()
     except (sqlglot.errors.SqlglotError, duckdb.Error) as error:
@@ -122,5 +123,24 @@ def _in_duckdb_dialect(condition: str, columns: list[str]) -> str:
         return node
 
     parsed = sqlglot.parse_one(condition, read="databricks", into=exp.Condition)
+    bitwise = (exp.BitwiseAnd, exp.BitwiseOr, exp.BitwiseXor)
+    for node in reversed(list(parsed.walk())):
+        is_mixed = isinstance(node, bitwise) and type(node.this) in {*bitwise} - {type(node)}
+        if is_mixed or isinstance(node, exp.AtTimeZone):
+            raise sqlglot.errors.UnsupportedError(
+                "Put parentheses between &, ^ and |."
+                if is_mixed
+                else "from_utc_timestamp() is not supported."
+            )
+        if isinstance(node, exp.BitwiseNot):
+            # In DuckDB, ~a + 1 is ~(a + 1).
+            node.replace(exp.paren(node))
+        if isinstance(node, exp.Div):
+            # DuckDB's answer is infinity, which would pass for a large number.
+            is_zero = (
+                exp.paren(node.expression).eq(0).and_(exp.paren(node.this).is_(exp.null()).not_())
+            )
+            refusal = exp.Anonymous(this="error", expressions=[exp.convert("Division by zero.")])
+            node.set("expression", exp.case().when(is_zero, refusal).else_(node.expression))
     translated = parsed.transform(column_if_quoted).transform(with_escape)
     return str(translated.sql("duckdb", unsupported_level=sqlglot.ErrorLevel.RAISE))

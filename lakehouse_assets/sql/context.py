@@ -15,6 +15,9 @@ from lakehouse_assets.sql.engine import Engine
 from lakehouse_assets.sql.scope import CommonTable, Scope
 from lakehouse_assets.sql.tables import Tables
 
+NEW_TABLES = "spark.databricks.delta.properties.defaults."
+"""A setting that starts so gives each new table the property of that name."""
+
 
 @dataclass
 class Context:
@@ -32,7 +35,11 @@ class Context:
     """What the user should know beside the result."""
 
     def default_properties(self, log: Log) -> dict[str, str]:
-        return dict(self.retention.properties(log.name)) if self.retention else {}
+        found = dict(self.retention.properties(log.name)) if self.retention else {}
+        for key, value in self.settings.items():
+            if key.startswith(NEW_TABLES):
+                found[key.replace(NEW_TABLES, "delta.")] = value
+        return found
 
 
 @contextmanager

@@ -25,6 +25,7 @@ from lakehouse_assets.sql.scope import Scope
 from lakehouse_assets.sql.words import Name, Words
 
 _PROTOCOL = {f"delta.{key}".lower(): key for key in ("minReaderVersion", "minWriterVersion")}
+_MISREAD = ("date_format", "months_between", "to_timestamp", "to_utc_timestamp", "typeof")
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,7 @@ class Check:
         varies = is_random(node) or reads_the_clock(node) or is_aggregated(node)
         if varies or node.find(exp.Query, exp.Placeholder):
             raise SqlError("A constraint depends on the row's own values, and nothing else.", node)
-        # The stored text is evaluated without this compiler, and these two would change meaning.
+        # The stored text is evaluated without this compiler, and these would change meaning.
         if index := node.find(exp.Bracket):
             raise unsupported("An index in a constraint", index, "Use element_at().")
         for cast in node.find_all(exp.Cast, exp.Anonymous):
@@ -58,6 +59,9 @@ class Check:
             name = types.spark_name(types.parsed_type(cast.args["to"])) if is_cast else cast.name
             if name.lower() in ("tinyint", "smallint", "int", "bigint"):
                 raise unsupported("A cast to an integer in a constraint", cast, "Use floor().")
+        for call in node.find_all(exp.Anonymous):
+            if call.name.lower() in _MISREAD:
+                raise unsupported(f"{call.name}() in a constraint", call)
         if any(each.lower() == key for each in metadata.properties):
             raise SqlError(f'There is a constraint "{self.name}" already. Drop it first.')
         compiler = Compiler(context)

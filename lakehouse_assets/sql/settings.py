@@ -2,7 +2,8 @@
 
 import polars as pl
 
-from lakehouse_assets.sql.context import Context, record
+from lakehouse_assets.model import properties
+from lakehouse_assets.sql.context import NEW_TABLES, Context, record
 from lakehouse_assets.sql.faults import SqlError, nearest, unsupported
 from lakehouse_assets.sql.words import Words
 
@@ -24,6 +25,8 @@ def set_(words: Words, context: Context) -> pl.DataFrame:
         return pl.DataFrame({"key": context.settings.keys(), "value": context.settings.values()})
     is_zone = words.accept("TIME ZONE")
     key = _ZONE if is_zone else _key(words)
+    if key.startswith(NEW_TABLES):
+        return _set_for_new_tables(words, context, key)
     if is_zone or words.accept("="):
         at, value = words.at, words.text() if words.sees_text() else words.token()
         allowed = ("true", "false") if key in (RETENTION_CHECK, AUTO_MERGE) else (DEFAULTS[key],)
@@ -37,9 +40,11 @@ def set_(words: Words, context: Context) -> pl.DataFrame:
 
 
 def reset(words: Words, context: Context) -> pl.DataFrame:
-    keys = list(DEFAULTS) if words.is_at_end() else [_key(words)]
+    keys = list(context.settings) if words.is_at_end() else [_key(words)]
     words.end()
-    context.settings.update({key: DEFAULTS[key] for key in keys})
+    for key in keys:
+        context.settings.pop(key, None)
+    context.settings.update({key: DEFAULTS[key] for key in keys if key in DEFAULTS})
     return pl.DataFrame()
 
 
@@ -51,8 +56,22 @@ def use(words: Words, context: Context) -> pl.DataFrame:
     return pl.DataFrame()
 
 
+def _set_for_new_tables(words: Words, context: Context, key: str) -> pl.DataFrame:
+    if words.accept("="):
+        value = words.text() if words.sees_text() else words.token()
+        words.end()
+        properties.check_properties("New tables", {key.replace(NEW_TABLES, "delta."): value})
+        context.settings[key] = value
+    words.end()
+    return record(key=key, value=context.settings.get(key))
+
+
 def _key(words: Words) -> str:
     name = words.name()
+    if str(name).lower().startswith(NEW_TABLES):
+        return properties.spelled(f"delta.{str(name)[len(NEW_TABLES) :]}").replace(
+            "delta.", NEW_TABLES, 1
+        )
     for key in DEFAULTS:
         if key.lower() == str(name).lower():
             return key

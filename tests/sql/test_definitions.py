@@ -171,6 +171,35 @@ def test_properties_columns_and_constraints_come_and_go(lake):
     )
 
 
+@pytest.mark.parametrize(
+    ("condition", "cause"),
+    [
+        ("1 / (n - 1) > 1", "Division by zero"),
+        ("f <= 0.1", "breaks the constraint"),
+        ("~n + 1 = -3", "breaks the constraint"),
+        ("n | 2 & 4 = 0", "parentheses"),
+        ("hour(from_utc_timestamp(at, 'Asia/Seoul')) = 15", "from_utc_timestamp"),
+        ("hour(to_utc_timestamp(at, 'Asia/Seoul')) = 9", "to_utc_timestamp"),
+    ],
+)
+def test_constraint_lets_no_row_in_that_spark_would_refuse(lake, condition, cause):
+    with pytest.raises(lh.LakehouseError, match=cause):
+        lake.sql(f"""
+            CREATE TABLE t (n INT, f FLOAT, at TIMESTAMP, CONSTRAINT c CHECK ({condition}))
+            AS SELECT 1, 0.1, '2026-01-22'
+        """)
+
+
+def test_setting_gives_new_tables_a_property_until_it_is_reset(lake):
+    lake.sql("""
+        set spark.databricks.delta.properties.defaults.enableChangeDataFeed = true;
+        CREATE TABLE fed AS SELECT 1 AS id; RESET; CREATE TABLE plain AS SELECT 1 AS id
+    """)
+    assert lake.sql("SELECT id FROM table_changes('fed', 0)").item() == 1
+    with pytest.raises(lh.LakehouseError, match="feed was off"):
+        lake.sql("SELECT id FROM table_changes('plain', 0)")
+
+
 def test_constraint_means_what_it_would_in_a_query(lake):
     lake.sql(r"""
         CREATE TABLE t (s STRING, CONSTRAINT c CHECK (s NOT LIKE '%\_%' AND s <> 'it''s'));
