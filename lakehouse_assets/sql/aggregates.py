@@ -11,6 +11,7 @@ from lakehouse_assets.sql.casts import cast, implicitly
 from lakehouse_assets.sql.faults import SqlError
 from lakehouse_assets.sql.functions import truth
 from lakehouse_assets.sql.number_functions import numeric
+from lakehouse_assets.sql.ordering import rank
 from lakehouse_assets.sql.signatures import Function, written
 from lakehouse_assets.sql.types import BIGINT, BOOLEAN, DOUBLE, INT, Type
 from lakehouse_assets.sql.values import NULL, Value, number, typed
@@ -81,6 +82,12 @@ def _of_two(name: str, over: Over, one: Value, other: Value) -> Value:
     return typed(over.call(name, implicitly(one, DOUBLE), implicitly(other, DOUBLE)), DOUBLE)
 
 
+def _corr(over: Over, one: Value, other: Value) -> Value:
+    """Where a side does not vary, the engine gives NaN."""
+    found, *spreads = (_of_two(n, over, one, other).sql for n in ("corr", "regr_sxx", "regr_syy"))
+    return Value(f"CASE WHEN {spreads[0]} <> 0 AND {spreads[1]} <> 0 THEN {found} END", DOUBLE)
+
+
 def _edge(name: str, over: Over, value: Value, skips_nulls: Value | None = None) -> Value:
     skips = over.skips_nulls or (skips_nulls and written(skips_nulls, bool, "true or false"))
     if over.window is None or over.filters or over.is_distinct:
@@ -94,18 +101,31 @@ def _collect(over: Over, value: Value, *, distinct: bool) -> Value:
     return typed(f"coalesce({over.call('list', value)}, [])", pl.List(value.dtype))
 
 
+def _share(value: Value) -> Value:
+    """The engine would count a negative one from the top."""
+    if value.literal is not None and str(value.literal).startswith("-"):
+        raise SqlError("A percentile is from 0 to 1.")
+    return implicitly(value, DOUBLE)
+
+
 def _percentile(over: Over, value: Value, share: Value) -> Value:
-    return _of_two("quantile_cont", over, value, share)
+    return _of_two("quantile_cont", over, value, _share(share))
 
 
 def _nearest_percentile(over: Over, value: Value, share: Value, _accuracy: Value = NULL) -> Value:
     """Exact, which any accuracy allows."""
     value = numeric(value)
-    return typed(over.call("quantile_disc", value, implicitly(share, DOUBLE)), value.dtype)
+    return typed(over.call("quantile_disc", value, _share(share)), value.dtype)
 
 
 def _by(name: str, over: Over, value: Value, key: Value) -> Value:
-    return typed(over.call(name, value, key), value.dtype)
+    return typed(over.call(name, value, Value(rank(key), key.dtype)), value.dtype)
+
+
+def _extreme(name: str, over: Over, value: Value) -> Value:
+    if value.dtype.is_nested():
+        return _by(f"arg_{name}_null", over, value, value)
+    return _same(name, over, value)
 
 
 def _logical(name: str, over: Over, value: Value) -> Value:
@@ -143,12 +163,13 @@ AGGREGATES: dict[str, Function] = {
     "approx_count_distinct": lambda over, value: _count(replace(over, is_distinct=True), value),
     "sum": _sum,
     **dict.fromkeys(("avg", "mean"), _avg),
-    **{name: partial(_same, name) for name in ("min", "max")},
+    **{name: partial(_extreme, name) for name in ("min", "max")},
     "min_by": partial(_by, "arg_min_null"),
     "max_by": partial(_by, "arg_max_null"),
     **{name: partial(_edge, ours) for name, ours in EDGES.items()},
     **{name: partial(_statistic, ours) for name, ours in _STATISTICS.items()},
-    **{name: partial(_of_two, name) for name in ("corr", "covar_pop", "covar_samp")},
+    **{name: partial(_of_two, name) for name in ("covar_pop", "covar_samp")},
+    "corr": _corr,
     "percentile": _percentile,
     **dict.fromkeys(("percentile_approx", "approx_percentile"), _nearest_percentile),
     **dict.fromkeys(("bool_and", "every"), partial(_logical, "bool_and")),

@@ -49,8 +49,10 @@ def of_one_row(node: exp.Expr) -> exp.Expr:
 
 
 def reads_the_clock(node: exp.Expr) -> bool:
-    calls = (call.name.lower() for call in node.find_all(exp.Anonymous))
-    return bool(node.find(exp.CurrentDate, exp.CurrentTimestamp) or _NOW.keys() & calls)
+    calls = {call.name.lower() for call in node.find_all(exp.Anonymous) if not call.expressions}
+    return bool(
+        node.find(exp.CurrentDate, exp.CurrentTimestamp) or calls & {*_NOW, "unix_timestamp"}
+    )
 
 
 def call(compiler: "Compiler", node: exp.Expr, scope: Scope) -> Value:
@@ -93,6 +95,8 @@ def struct_call(compiler: "Compiler", arguments: list[exp.Expr], scope: Scope) -
 def _plain_call(compiler: "Compiler", name: str, arguments: list[exp.Expr], scope: Scope) -> Value:
     if name in _NOW and not arguments:
         return cast(compiler.now, _NOW[name])
+    if name == "unix_timestamp" and not arguments:
+        return cast(compiler.now, types.BIGINT)
     if name == "struct":
         return struct_call(compiler, arguments, scope)
     if name in _WITH_UNIT and len(arguments) == 3 and isinstance(arguments[0], exp.Column):

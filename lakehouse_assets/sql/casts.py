@@ -16,6 +16,13 @@ DAY = r"\d{4}-\d\d?-\d\d?"
 ZONE = r"( ?(Z|UTC)|[+-]\d\d(:?\d\d)?)?"
 _NUMBER = r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?"
 _MOMENT = rf"\d{{4}}(-\d\d?)?|{DAY}([ T]([01]?\d|2[0-3]):\d\d?(:\d\d?(\.\d+)?{ZONE})?)?"
+# Spark's other ways to write a time, and the engine's: an hour alone, " GMT", " +2".
+_RESPELLED = [
+    (rf"^({DAY}[ T]\d\d?)$", r"\1:00"),
+    (r"(\d) ?(GMT|UT)$", r"\1Z"),
+    (r"(:[\d.]+) ?(?:GMT|UTC|UT)?([+-])(\d(:\d\d)?)$", r"\1\20\3"),
+    (r"(:[\d.]+) ?(?:GMT|UTC|UT)?([+-])", r"\1\2"),
+]
 _ENDING_ZONE = text_sql(rf"(:\d+:[\d.]+){ZONE}$")
 _SPACE = text_sql(" \t\n\r\f\v")
 
@@ -52,9 +59,10 @@ def cast(value: Value, target: Type, *, safe: bool = False) -> Value:
 def implicitly(value: Value, target: Type) -> Value:
     """The casts that Spark makes by itself for a function's argument."""
     source = value.dtype
+    # Spark's text functions count bytes of a binary value, and ours would count characters.
     allowed = (
         source in (target, types.NULL, types.STRING)
-        or (target == types.STRING and not source.is_nested())
+        or (target == types.STRING and not source.is_nested() and source != types.BINARY)
         or (source.is_numeric() and target.is_numeric())
         or (types.is_moment(source) and types.is_moment(target))
     )
@@ -83,6 +91,8 @@ def _prepared(value: Value, target: Type) -> str | None:
     source, sql = value.dtype, value.sql
     if source == types.NULL or (source, target) == (types.DAYS, types.SECONDS):
         return sql
+    if source == types.DAYS and target.is_integer():
+        return f"{sql} // 86400000000"
     if any(each.is_nested() or each == pl.Duration for each in (source, target)):
         return None
     if source == types.STRING:
@@ -122,7 +132,12 @@ def _read(value: Value, target: Type) -> str:
         day = "regexp_replace(v, '[ T].*', '')" if target == types.DATE else "v"
         whole = f"if(length(v) < 8, v || if(length(v) = 4, '-1-1', '-1'), {day})"
     checked = f"if(regexp_full_match(v, {text_sql(pattern)}), {whole}, '{UNREADABLE}' || v)"
-    return once(f"trim({value.sql}, {_SPACE})", checked)
+    bare = f"trim({value.sql}, {_SPACE})"
+    for theirs, ours in _RESPELLED if isinstance(target, pl.Datetime) else ():
+        bare = f"regexp_replace({bare}, {text_sql(theirs)}, {text_sql(ours)})"
+    if target.is_float():
+        bare = rf"regexp_replace({bare}, '([\d.])[dDfF]$', '\1')"
+    return once(bare, checked)
 
 
 def _written(value: Value) -> str:

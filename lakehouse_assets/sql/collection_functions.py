@@ -1,12 +1,14 @@
 """Spark's functions of arrays, maps and structs."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import polars as pl
 
 from lakehouse_assets.sql import types
 from lakehouse_assets.sql.casts import cast, implicitly, struct_of, unified
 from lakehouse_assets.sql.faults import SqlError
+from lakehouse_assets.sql.ordering import extreme, sorted_list
 from lakehouse_assets.sql.scope import member
 from lakehouse_assets.sql.signatures import Function, written
 from lakehouse_assets.sql.text_functions import joined_text
@@ -47,6 +49,8 @@ def item(container: Value, key: Value, *, first: int, safe: bool = False) -> Val
     if first:
         outside = f"{index} = 0 OR abs({index}) > len({sql})"
     otherwise = "NULL" if safe else failing("The array has no element at index ", index)
+    if first and safe:
+        otherwise = f"CASE WHEN {index} = 0 THEN {failing('element_at counts from 1.')} END"
     found = f"list_extract({sql}, {index} + {1 - first})"
     return typed(
         f"CASE WHEN {sql} IS NOT NULL AND ({outside}) THEN {otherwise} ELSE {found} END", inner
@@ -98,11 +102,17 @@ def _contains(array: Value, wanted: Value) -> Value:
     return Value(f"({found} OR {unknown})", BOOLEAN)
 
 
+def _extreme(which: str, array: Value) -> Value:
+    inner = element_type(array)
+    return typed(extreme(array, which), inner)
+
+
 def _sort(array: Value, ascending: Value = _TRUE) -> Value:
+    dtype = pl.List(element_type(array))
     order = (
         "'ASC', 'NULLS FIRST'" if written(ascending, bool, "the order") else "'DESC', 'NULLS LAST'"
     )
-    return Value(f"list_sort({array.sql}, {order})", pl.List(element_type(array)))
+    return Value(sorted_list(array, order), dtype)
 
 
 def _distinct(array: Value) -> Value:
@@ -131,8 +141,8 @@ COLLECTION_FUNCTIONS: dict[str, Function] = {
     "get": lambda array, index: item(array, index, first=0, safe=True),
     "array_contains": _contains,
     "array_distinct": _distinct,
-    "array_min": lambda array: typed(f"list_min({array.sql})", element_type(array)),
-    "array_max": lambda array: typed(f"list_max({array.sql})", element_type(array)),
+    "array_min": partial(_extreme, "min"),
+    "array_max": partial(_extreme, "max"),
     "array_join": lambda array, between: typed(
         joined_text(cast(array, pl.List(STRING)).sql, implicitly(between, STRING).sql), STRING
     ),

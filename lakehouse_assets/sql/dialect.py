@@ -89,6 +89,13 @@ class Parser(DatabricksParser):
             this = exp.Bracket(this=this, expressions=[index])
         return this
 
+    def _parse_extract(self) -> exp.Extract:
+        """sqlglot turns some fields into calls of its own."""
+        field = self._parse_var_or_string(upper=True)
+        if field is None or not self._match(TokenType.FROM):
+            self.raise_error("Expected a field, then FROM")
+        return exp.Extract(this=field, expression=self._parse_bitwise())
+
     def _parse_describe(self) -> exp.Describe:
         """Only as a subquery: the statement is read in `describes.py`."""
         if not self._match_texts(("HISTORY", "DETAIL")):

@@ -85,12 +85,16 @@ def _operation(compiler: "Compiler", node: exp.Expr, scope: Scope) -> Value | No
     if kind in _ARITHMETIC:
         return calculate(_ARITHMETIC[kind], of(node.this), of(node.expression))
     if kind in _BITWISE:
+        node = _regrouped(node)
+        kind = type(node)
         return _bitwise(_BITWISE[kind].format, unified(parts("this", "expression")))
     match node:
         case exp.Paren():
             return of(node.this)
         case _ if isinstance(node, _CALLS):
             return call(compiler, node, scope)
+        case exp.Pos():
+            return numeric(of(node.this))
         case exp.Neg():
             operand = numeric(of(node.this))
             return typed(f"-({operand.sql})", operand.dtype)
@@ -129,6 +133,20 @@ def _operation(compiler: "Compiler", node: exp.Expr, scope: Scope) -> Value | No
                 raise SqlError("A subquery that stands for a value gives one column.")
             return replace(relation.fields[0].value, sql=f"({relation.sql})", origin=None)
     return None
+
+
+def _regrouped(node: exp.Expr) -> exp.Expr:
+    """sqlglot reads these from left to right. In Spark & binds before ^, and ^ before |."""
+    tightness = [exp.BitwiseOr, exp.BitwiseXor, exp.BitwiseAnd]
+    kind: Any = type(node)
+    if type(node.this) not in tightness:
+        return node
+    left, right = _regrouped(node.this).copy(), node.expression.copy()
+    looser: Any = type(left)
+    if tightness.index(looser) < tightness.index(kind):
+        kind, left, right = looser, left.this, kind(this=left.expression, expression=right)
+    found: exp.Expr = kind(this=left, expression=right)
+    return found
 
 
 def _bitwise(written: Callable[..., str], values: list[Value]) -> Value:

@@ -45,6 +45,10 @@ def is_null(value: Value) -> Value:
 
 def _among(name: str, first: Value, *rest: Value) -> Value:
     values = unified([first, *rest], reading_text=name == "coalesce")
+    if name != "coalesce" and values[0].dtype.is_nested():
+        return FUNCTIONS["array_min" if name == "least" else "array_max"](
+            FUNCTIONS["array"](*values)
+        )
     return Value(f"{name}({', '.join(value.sql for value in values)})", values[0].dtype)
 
 

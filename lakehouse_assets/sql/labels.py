@@ -58,6 +58,16 @@ def _pretty(node: exp.Expr) -> str:
             return str(node.this).lower()
         case exp.Paren():
             return _pretty(node.this)
+        case exp.Neg() if isinstance(node.this, exp.Literal):
+            return f"-{node.this.name}"
+        case exp.Neg():
+            return f"(- {_pretty(node.this)})"
+        case exp.NEQ():
+            return f"(NOT ({_pretty(node.this)} = {_pretty(node.expression)}))"
+        case exp.Not(this=exp.Is(expression=exp.Null())):
+            return f"({_pretty(node.this.this)} IS NOT NULL)"
+        case exp.Not():
+            return f"(NOT {_pretty(node.this)})"
         case exp.Star():
             return "1"
         case exp.Distinct():

@@ -9,6 +9,7 @@ from lakehouse_assets.sql.arithmetic import comparable
 from lakehouse_assets.sql.casts import cast
 from lakehouse_assets.sql.faults import SqlError, only
 from lakehouse_assets.sql.functions import FUNCTIONS, truth
+from lakehouse_assets.sql.ordering import rank
 from lakehouse_assets.sql.scope import Scope
 from lakehouse_assets.sql.text_functions import like
 from lakehouse_assets.sql.values import Value
@@ -40,7 +41,7 @@ def _sql(compiler: "Compiler", node: exp.Expr, scope: Scope) -> str | None:
         return compiler.value(part, scope)
 
     def compared(*parts: exp.Expr) -> list[str]:
-        return [value.sql for value in comparable([of(part) for part in parts])]
+        return [rank(value) for value in comparable([of(part) for part in parts])]
 
     kind: Any = type(node)
     if kind in _COMPARISONS:

@@ -48,9 +48,13 @@ def select(compiler: "Compiler", node: exp.Expr, outer: Scope) -> Relation:
     keys: list[Value] = []
     if group := node.args.get("group"):
         sql += _group_by(compiler, group, columns, _then(scope, chosen), keys)
+    # Of no rows, the engine still makes a ROLLUP's total, or a group whose key is a constant.
+    tests = ["count(*) > 0"] if keys else []
     if having := node.args.get("having"):
         grouped = [field for field in source.fields if field.value in keys]
-        sql += f" HAVING {compiler.condition(having.this, result_first.within(grouped)).sql}"
+        tests.append(compiler.condition(having.this, result_first.within(grouped)).sql)
+    if tests:
+        sql += f" HAVING {' AND '.join(tests)}"
     if qualify := node.args.get("qualify"):
         sql += f" QUALIFY {compiler.condition(qualify.this, _then(scope, chosen)).sql}"
     # A filter further out may skip files only if each row here stands for itself.
@@ -88,7 +92,8 @@ def ending(
                 values = [_by_place(key.this, result) or compiler.value(key.this, scope)]
             if node.args.get("distinct") and names and values[0].sql not in names:
                 raise unsupported("With DISTINCT, ordering by what is not in the result", key)
-            keys += [sort_key((names or {}).get(each.sql, each.sql), key) for each in values]
+            values = [Value((names or {}).get(each.sql, each.sql), each.dtype) for each in values]
+            keys += [sort_key(each, key) for each in values]
         sql = f" ORDER BY {', '.join(keys)}"
     for word in ("limit", "offset"):
         if (clause := node.args.get(word)) is None:

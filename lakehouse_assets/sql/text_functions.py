@@ -12,7 +12,7 @@ from lakehouse_assets.sql.signatures import Function, fixed, written
 from lakehouse_assets.sql.types import BINARY, BOOLEAN, INT, STRING
 from lakehouse_assets.sql.values import Value, failing, number, once, text, typed
 
-_SPACE, _ALL = text(" "), number(str(2**31 - 1))
+_SPACE, _ONE, _ALL = text(" "), number("1"), number(str(2**31 - 1))
 _TEXTS = pl.List(STRING)
 # Spark counts a start before the text's beginning against the length, and takes 0 for 1.
 _START = "CASE WHEN {1} > 0 THEN {1} - 1 WHEN {1} < 0 THEN length({0}) + {1} ELSE {1} END"
@@ -71,6 +71,22 @@ def _regexp_replace(value: Value, pattern: Value, replacement: Value) -> Value:
     return fixed("regexp_replace({0}, {1}, {2}, 'g')", [STRING] * 3, STRING)(value, pattern, ours)
 
 
+def _regexp_extract(value: Value, pattern: Value, group: Value = _ONE) -> Value:
+    """For a group that the pattern lacks, the engine would give empty text."""
+    if isinstance(pattern.literal, str) and isinstance(group.literal, int):
+        bare = re.sub(r"\\.|\[(\\.|[^]])*]", "", pattern.literal)
+        if group.literal > (count := len(re.findall(r"\((?!\?[^<P])", bare))):
+            raise SqlError(f"The pattern has {count} group(s). For the whole match, pass 0.")
+    extract = fixed("regexp_extract({0}, {1}, {2})", [STRING, STRING, INT], STRING)
+    return extract(value, pattern, group)
+
+
+def _reverse(value: Value) -> Value:
+    if isinstance(value.dtype, pl.List):
+        return Value(f"if({value.sql} IS NULL, NULL, list_reverse({value.sql}))", value.dtype)
+    return _of_text("array_to_string(list_reverse(string_split({0}, '')), '')")(value)
+
+
 def _digest(name: str, value: Value) -> Value:
     content = value if value.dtype == BINARY else implicitly(value, STRING)
     return typed(f"{name}({content.sql})", STRING)
@@ -120,14 +136,14 @@ TEXT_FUNCTIONS: dict[str, Function] = {
     **{n: fixed(n + _PAD, [STRING, INT, STRING], STRING, _SPACE) for n in ("lpad", "rpad")},
     "replace": fixed("replace({0}, {1}, {2})", [STRING] * 3, STRING, text("")),
     "translate": _of_text("translate({0}, {1}, {2})", count=3),
-    "reverse": _of_text("array_to_string(list_reverse(string_split({0}, '')), '')"),
+    "reverse": _reverse,
     "ascii": _of_text("ascii({0})", INT),
     "instr": _of_text("strpos({0}, {1})", INT, 2),
     **dict.fromkeys(("locate", "position"), _of_text("strpos({1}, {0})", INT, 2)),
     "contains": _of_text("contains({0}, {1})", BOOLEAN, 2),
     "startswith": _of_text("starts_with({0}, {1})", BOOLEAN, 2),
     "endswith": _of_text("ends_with({0}, {1})", BOOLEAN, 2),
-    "split": _of_text("regexp_split_to_array({0}, {1})", _TEXTS, 2),
+    "split": _of_text("if({1} IS NULL, NULL, regexp_split_to_array({0}, {1}))", _TEXTS, 2),
     "split_part": fixed(
         f"CASE WHEN {{2}} = 0 THEN {_NO_PART} WHEN {{0}} || {{1}} || {{2}} IS NOT NULL "
         f"THEN {_PART} END",
@@ -137,14 +153,13 @@ TEXT_FUNCTIONS: dict[str, Function] = {
     **dict.fromkeys(
         ("rlike", "regexp", "regexp_like"), _of_text("regexp_matches({0}, {1})", BOOLEAN, 2)
     ),
-    "regexp_extract": fixed(
-        "regexp_extract({0}, {1}, {2})", [STRING, STRING, INT], STRING, number("1")
-    ),
+    "regexp_extract": _regexp_extract,
     "regexp_replace": _regexp_replace,
     "md5": partial(_digest, "md5"),
     **dict.fromkeys(("sha", "sha1"), partial(_digest, "sha1")),
     "sha2": _sha2,
     "get_json_object": _of_text(
-        "CASE WHEN json_valid({0}) THEN json_extract_string({0}, {1}) END", count=2
+        "CASE WHEN json_valid({0}) AND {1} LIKE '$%' THEN json_extract_string({0}, {1}) END",
+        count=2,
     ),
 }

@@ -11,8 +11,18 @@ from lakehouse_assets.sql.arithmetic import calculate
 from lakehouse_assets.sql.casts import cast, implicitly
 from lakehouse_assets.sql.faults import SqlError, unsupported
 from lakehouse_assets.sql.signatures import Function, fixed, written
-from lakehouse_assets.sql.types import BIGINT, DATE, INT, STRING, TIMESTAMP, TIMESTAMP_NTZ, Type
-from lakehouse_assets.sql.values import Value, text, text_sql, typed
+from lakehouse_assets.sql.time_patterns import formatted, parsed
+from lakehouse_assets.sql.types import (
+    BIGINT,
+    DATE,
+    DOUBLE,
+    INT,
+    STRING,
+    TIMESTAMP,
+    TIMESTAMP_NTZ,
+    Type,
+)
+from lakehouse_assets.sql.values import Value, once, text, typed
 
 _UNITS = {
     "year": (12, types.MONTHS),
@@ -27,33 +37,6 @@ _UNITS = {
     "microsecond": (1, types.SECONDS),
 }
 _SPELLINGS = {"yyyy": "year", "yy": "year", "mm": "month", "mon": "month", "dd": "day"}
-_PATTERNS = {
-    "yyyy": "%Y",
-    "y": "%Y",
-    "yy": "%y",
-    "M": "%-m",
-    "MM": "%m",
-    "MMM": "%b",
-    "MMMM": "%B",
-    "d": "%-d",
-    "dd": "%d",
-    "D": "%-j",
-    "DDD": "%j",
-    "E": "%a",
-    "EEE": "%a",
-    "EEEE": "%A",
-    "H": "%-H",
-    "HH": "%H",
-    "h": "%-I",
-    "hh": "%I",
-    "m": "%-M",
-    "mm": "%M",
-    "a": "%p",
-    "s": "%-S",
-    "ss": "%S",
-    "SSS": "%g",
-    "SSSSSS": "%f",
-}
 _USUAL = text("yyyy-MM-dd HH:mm:ss")
 
 
@@ -68,7 +51,7 @@ def extract(part: str, value: Value) -> Value:
     names = {"dow": "dayofweek", "doy": "dayofyear", "week": "weekofyear"}
     name = part.lower() if part.lower() in ("dow", "doy", "dayofweek") else _unit(part)
     if name == "second":
-        moment = implicitly(value, TIMESTAMP_NTZ).sql
+        moment = _clock(value)
         return typed(f"CAST(microsecond({moment}) AS INTEGER) * 0.000001", pl.Decimal(8, 6))
     if name.endswith("second"):
         raise unsupported(f"The field {part}")
@@ -84,7 +67,7 @@ def add_units(unit: str, count: Value, moment: Value) -> Value:
 
 def count_units(unit: str, start: Value, end: Value) -> Value:
     size, dtype = _UNITS[_unit(unit)]
-    first, last = (implicitly(each, TIMESTAMP_NTZ).sql for each in (start, end))
+    first, last = _clock(start), _clock(end)
     if dtype != types.MONTHS:
         return typed(f"(epoch_us({last}) - epoch_us({first})) // {size}", BIGINT)
     months = f"date_diff('month', {first}, {last})"
@@ -101,53 +84,69 @@ def _unit(name: str) -> str:
     return unit
 
 
-def _pattern(pattern: Value, *, parsing: bool = False) -> str:
-    """Java's pattern as the engine's."""
+def _clock(value: Value) -> str:
+    """The time in UTC. Text can name a zone, which a cast straight to TIMESTAMP_NTZ would drop."""
+    moment = cast(value, TIMESTAMP) if value.dtype == STRING else value
+    return implicitly(moment, TIMESTAMP_NTZ).sql
 
-    def part(match: re.Match[str]) -> str:
-        if not match[1]:
-            return (match[2] if match[2] is not None else match[0]).replace("%", "%%") or "'"
-        # The two disagree on the century of a year of two digits.
-        if match[0] not in _PATTERNS or (parsing and match[0] == "yy"):
-            raise unsupported(f'"{match[0]}" in a pattern')
-        return _PATTERNS[match[0]]
 
-    java = written(pattern, str, "the pattern")
-    return text_sql(re.sub(r"([A-Za-z])\1*|'([^']*)'|%", part, java))
+def _of_clock(name: str, value: Value) -> Value:
+    return typed(f"{name}({_clock(value)})", INT)
 
 
 def _parsed(dtype: Type, value: Value, pattern: Value | None = None) -> Value:
-    if pattern is None or value.dtype != STRING:
+    if pattern is None or types.is_moment(value.dtype):
         return cast(value, dtype)
-    return typed(f"strptime({value.sql}, {_pattern(pattern, parsing=True)})", dtype)
+    return typed(parsed(implicitly(value, STRING).sql, pattern), dtype)
 
 
 def _date_format(value: Value, pattern: Value) -> Value:
-    return typed(f"strftime({implicitly(value, TIMESTAMP_NTZ).sql}, {_pattern(pattern)})", STRING)
+    return typed(formatted(_clock(value), pattern), STRING)
+
+
+def _days_on(operator: str, day: Value, days: Value) -> Value:
+    if days.dtype.is_float() or days.dtype.is_decimal():
+        raise SqlError("The number of days is a whole number.")
+    return fixed(f"{{0}} {operator} {{1}}", [DATE, INT], DATE)(day, days)
+
+
+def _months_between(end: Value, start: Value) -> Value:
+    """Whole between the same days or the last days of months. Otherwise a month has 31 days."""
+    months = "date_diff('month', v[2], v[1])"
+    ends = " AND ".join(f"day(v[{n}]) = day(last_day(v[{n}]))" for n in (1, 2))
+    late, early = (f"floor(epoch(v[{n}])) - epoch(date_trunc('month', v[{n}]))" for n in (1, 2))
+    part = f"if(day(v[1]) = day(v[2]) OR ({ends}), 0, (({late}) - ({early})) / {31 * 86_400})"
+    return typed(once(f"[{_clock(end)}, {_clock(start)}]", f"round({months} + {part}, 8)"), DOUBLE)
 
 
 def _truncated(dtype: Type, unit: Value, value: Value) -> Value:
     name = _unit(written(unit, str, "the unit"))
     if dtype == DATE and name not in ("year", "quarter", "month", "week"):
         raise SqlError("A date is cut to a year, quarter, month or week. Use date_trunc().")
-    return typed(f"date_trunc('{name}', {implicitly(value, TIMESTAMP_NTZ).sql})", dtype)
+    return typed(f"date_trunc('{name}', {_clock(implicitly(value, dtype))})", dtype)
 
 
-_ZONED = "timezone({1}, CAST({0} AS TIMESTAMP))"
+# Of a time that the clocks show twice, the engine takes the later and Spark the earlier.
+_BY_LAST_OFFSET = "(timezone({1}, v - to_hours(24)) + to_hours(24))"
+_ZONED = once(
+    "CAST({0} AS TIMESTAMP)",
+    f"if(timezone({{1}}, {_BY_LAST_OFFSET}) = v, {_BY_LAST_OFFSET}, timezone({{1}}, v))",
+)
 
 TIME_FUNCTIONS: dict[str, Function] = {
     **{
         name: fixed(name + "({0})", [DATE], INT)
         for name in ("year", "quarter", "month", "day", "dayofmonth", "dayofyear", "weekofyear")
     },
-    **{n: fixed(n + "({0})", [TIMESTAMP_NTZ], INT) for n in ("hour", "minute", "second")},
+    **{name: partial(_of_clock, name) for name in ("hour", "minute", "second")},
     "dayofweek": fixed("dayofweek({0}) + 1", [DATE], INT),
     "weekday": fixed("isodow({0}) - 1", [DATE], INT),
     "date_part": lambda part, value: extract(written(part, str, "the field"), value),
-    **dict.fromkeys(("date_add", "dateadd"), fixed("{0} + {1}", [DATE, INT], DATE)),
-    "date_sub": fixed("{0} - {1}", [DATE, INT], DATE),
+    **dict.fromkeys(("date_add", "dateadd"), partial(_days_on, "+")),
+    "date_sub": partial(_days_on, "-"),
     **dict.fromkeys(("datediff", "date_diff"), fixed("{0} - {1}", [DATE, DATE], INT)),
     "add_months": fixed("{0} + to_months({1})", [DATE, INT], DATE),
+    "months_between": _months_between,
     "last_day": fixed("last_day({0})", [DATE], DATE),
     "make_date": fixed("make_date({0}, {1}, {2})", [INT] * 3, DATE),
     "to_date": partial(_parsed, DATE),

@@ -7,7 +7,9 @@ from sqlglot import exp
 
 from lakehouse_assets.sql import types
 from lakehouse_assets.sql.faults import SqlError, only
+from lakehouse_assets.sql.ordering import rank
 from lakehouse_assets.sql.scope import Scope, named
+from lakehouse_assets.sql.values import Value
 
 if TYPE_CHECKING:
     from lakehouse_assets.sql.compiler import Compiler
@@ -25,7 +27,7 @@ def window_sql(compiler: "Compiler", window: exp.Expr, scope: Scope) -> str:
         parts.append("PARTITION BY " + ", ".join(compiler.value(key, scope).sql for key in keys))
     if order := window.args.get("order"):
         only(order, "expressions")
-        ordered = (sort_key(compiler.value(key.this, scope).sql, key) for key in order.expressions)
+        ordered = (sort_key(compiler.value(key.this, scope), key) for key in order.expressions)
         parts.append("ORDER BY " + ", ".join(ordered))
     if frame := window.args.get("spec"):
         only(frame, "kind", "start", "start_side", "end", "end_side")
@@ -36,11 +38,11 @@ def window_sql(compiler: "Compiler", window: exp.Expr, scope: Scope) -> str:
     return " ".join(parts)
 
 
-def sort_key(sql: str, key: exp.Expr) -> str:
+def sort_key(value: Value, key: exp.Expr) -> str:
     """sqlglot has filled in Spark's default: nulls are the lowest."""
     only(key, "this", "desc", "nulls_first")
     direction = "DESC" if key.args.get("desc") else "ASC"
-    sql = "CAST(NULL AS INTEGER)" if sql == "NULL" else sql
+    sql = "CAST(NULL AS INTEGER)" if value.sql == "NULL" else rank(value)
     return f"{sql} {direction} NULLS {'FIRST' if key.args.get('nulls_first') else 'LAST'}"
 
 

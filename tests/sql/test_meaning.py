@@ -53,6 +53,9 @@ ANSWERS = [
     ("try_divide(1, 0)", None, "double"),
     ("5 & 3 | 8", 9, "int"),
     ("5 ^ 1", 4, "int"),
+    ("4 | 1 ^ 5", 4, "int"),
+    ("1 ^ 3 & 2", 3, "int"),
+    ("1 + +1", 2, "int"),
     ("round(2.5)", D("3"), "decimal(2,0)"),
     ("round(1.005D, 2)", 1.01, "double"),
     ("round(1250, -2)", 1300, "int"),
@@ -112,7 +115,15 @@ ANSWERS = [
     ("CAST(60 AS TIMESTAMP)", at(1970, 1, 1, 0, 1), "timestamp"),
     ("CAST(array(1.9) AS ARRAY<INT>)", [1], "array<int>"),
     ("CAST(struct(1.9) AS STRUCT<a: INT>)", {"a": 1}, "struct<a:int>"),
+    ("TRY_CAST('2026-01-22 10:00:00 +02:00' AS TIMESTAMP)", at(2026, 1, 22, 8), "timestamp"),
+    ("TRY_CAST('2026-01-22 10:00:00+2' AS TIMESTAMP)", at(2026, 1, 22, 8), "timestamp"),
+    ("TRY_CAST('2026-01-22 10:00:00 GMT' AS TIMESTAMP)", at(2026, 1, 22, 10), "timestamp"),
+    ("TRY_CAST('2026-01-22 10' AS TIMESTAMP)", at(2026, 1, 22, 10), "timestamp"),
+    ("TRY_CAST('1f' AS DOUBLE)", 1.0, "double"),
+    ("CAST(DATE '2026-01-31' - DATE '2026-01-01' AS INT)", 30, "int"),
     # Text
+    ("split('abc', NULL)", None, "array<string>"),
+    ("""get_json_object('{"a": 1}', 'a')""", None, "string"),
     ("concat('a', NULL)", None, "string"),
     ("'a' || 1 || true", "a1true", "string"),
     ("concat_ws('-', 'a', NULL, array('b', NULL), '')", "a-b-", "string"),
@@ -170,7 +181,22 @@ ANSWERS = [
     ("from_unixtime(86400)", "1970-01-02 00:00:00", "string"),
     ("from_utc_timestamp('2016-08-31', 'Asia/Seoul')", at(2016, 8, 31, 9), "timestamp"),
     ("to_utc_timestamp('2016-08-31', 'Asia/Seoul')", at(2016, 8, 30, 15), "timestamp"),
+    ("to_utc_timestamp('2026-10-25 02:30', 'Europe/Paris')", at(2026, 10, 25, 0, 30), "timestamp"),
+    ("hour('2026-01-22 10:00:00+02:00')", 8, "int"),
+    ("date_format('2026-01-22 10:00:00+02:00', 'HH')", "08", "string"),
+    ("date_trunc('HOUR', '2026-01-22T10:30:00-05:00')", at(2026, 1, 22, 15), "timestamp"),
+    ("timestampdiff(HOUR, '2026-01-22 10:00:00+02:00', '2026-01-22 10:00:00Z')", 2, "bigint"),
+    ("to_timestamp('12:30', 'hh:mm')", at(1970, 1, 1, 0, 30), "timestamp"),
+    ("to_date(20260122, 'yyyyMMdd')", date(2026, 1, 22), "date"),
+    ("""date_format(DATE '2026-01-02', "'o''c' d")""", "o'c 2", "string"),
+    ("months_between('2026-03-31', '2026-01-15')", 2.51612903, "double"),
+    ("extract(DOW FROM DATE '2026-01-25')", 1, "int"),
+    ("unix_timestamp() > 0", True, "boolean"),
     # Arrays, maps and structs
+    ("array(1, NULL) < array(1, 2)", True, "boolean"),
+    ("least(array(1, 2), array(1, NULL))", [1, None], "array<int>"),
+    ("sort_array(array(array(1, 2), array(1, NULL)))[0]", [1, None], "array<int>"),
+    ("reverse(array(1, 2))", [2, 1], "array<int>"),
     ("array(10, 20)[0]", 10, "int"),
     ("element_at(array(10, 20), 1) + element_at(array(10, 20), -1)", 30, "int"),
     ("try_element_at(array(10), 2)", None, "int"),
@@ -198,6 +224,11 @@ ANSWERS = [
     ("(SELECT size(collect_list(d)) FROM t)", 2, "int"),
     ("(SELECT collect_set(n) FROM t WHERE false)", [], "array<int>"),
     ("(SELECT last(d, true) FROM t)", D("2.25"), "decimal(3,2)"),
+    ("(SELECT max(struct(d, n)).d FROM t)", D("2.25"), "decimal(3,2)"),
+    ("(SELECT d FROM t ORDER BY struct(d, n) LIMIT 1)", None, "decimal(3,2)"),
+    ("(SELECT corr(n, 1) FROM t)", None, "double"),
+    ("EXISTS (SELECT count(*) FROM t WHERE false GROUP BY ROLLUP (n))", False, "boolean"),
+    ("EXISTS (SELECT 1, count(*) FROM t WHERE false GROUP BY ALL)", False, "boolean"),
     ("(SELECT max_by(n, d) FROM t)", 2, "int"),
     ("(SELECT percentile(n, 0.25) FROM t)", 1.5, "double"),
     ("(SELECT any(n > 1) AND NOT every(n > 1) FROM t)", True, "boolean"),
@@ -225,6 +256,13 @@ REFUSED = [
     ("date_format(now(), 'QQQ')", "in a pattern is not supported"),
     ("upper(DISTINCT 'a')", "not an aggregate"),
     ("row_number() OVER ()", "ORDER BY"),
+    ("to_date('26-01-22', 'yyyy-MM-dd')", "26-01-22"),
+    ("date_format(now(), 'yyyy[-MM]')", "in a pattern is not supported"),
+    ("date_add(DATE '2026-01-31', 1.5)", "whole number"),
+    ("regexp_extract('abc', 'b')", "has 0 group"),
+    ("try_element_at(array(1), 0)", "counts from 1"),
+    ("percentile(1, -0.2)", "from 0 to 1"),
+    ("substr(X'414243', 2)", "this is binary"),
     ("1 << 33", "not supported"),
     ("INTERVAL 1 MONTH", "not supported"),
 ]
@@ -269,6 +307,8 @@ def test_decimal_arithmetic_is_exact_and_rounds_half_up(lake, precision, scale):
 def test_result_columns_have_sparks_names(session):
     found = session.sql("SELECT N, t.n, n + 1, count(*), SUM(d), CAST(n AS LONG) FROM t GROUP BY n")
     assert found.columns == ["N", "n", "(n + 1)", "count(1)", "sum(d)", "n_1"]
+    found = session.sql("SELECT -n, n <> 1, n IS NOT NULL FROM t")
+    assert found.columns == ["(- n)", "(NOT (n = 1))", "(n IS NOT NULL)"]
 
 
 def test_nulls_sort_lowest(session):

@@ -1,0 +1,37 @@
+"""Spark's order of values: nulls inside an array or a struct are lowest, not highest."""
+
+import polars as pl
+
+from lakehouse_assets.sql.casts import field_of, struct_of
+from lakehouse_assets.sql.values import Value
+
+
+def rank(value: Value) -> str:
+    """SQL that the engine orders as Spark orders the value. It is null where the value is."""
+    dtype = value.dtype
+    if isinstance(dtype, pl.List):
+        return f"list_transform({value.sql}, lambda e: {_marked(Value('e', dtype.inner))})"
+    if isinstance(dtype, pl.Struct):
+        fields = (_marked(field_of(value, field.name)) for field in dtype.fields)
+        return struct_of({f"f{place}": sql for place, sql in enumerate(fields)}, value.sql)
+    return value.sql
+
+
+def sorted_list(elements: Value, order: str) -> str:
+    """`order` is the rest of the arguments of the engine's list_sort."""
+    if not elements.dtype.inner.is_nested():
+        return f"list_sort({elements.sql}, {order})"
+    ranks = f"list_transform({elements.sql}, lambda e: {rank(Value('e', elements.dtype.inner))})"
+    return f"list_select({elements.sql}, list_grade_up({ranks}, {order}))"
+
+
+def extreme(elements: Value, which: str) -> str:
+    """An array's "min" or "max", nulls aside."""
+    if not elements.dtype.inner.is_nested():
+        return f"list_{which}({elements.sql})"
+    direction = "ASC" if which == "min" else "DESC"
+    return sorted_list(elements, f"'{direction}', 'NULLS LAST'") + "[1]"
+
+
+def _marked(value: Value) -> str:
+    return struct_of({"known": f"{value.sql} IS NOT NULL", "value": rank(value)})
