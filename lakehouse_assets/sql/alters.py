@@ -45,7 +45,7 @@ def comment_on_table(words: Words, context: Context) -> pl.DataFrame:
 def _altered(
     context: Context, name: Name, operation: str, clause: str, change: _Change
 ) -> pl.DataFrame:
-    log = context.tables.existing(name)
+    log = context.table(name)
     with about(log):
         done = altering.alter(log, operation, {"clause": without_secrets(clause)}, change)
     note = definitions.note_upgrade(context, log.name, done.protocol_before, done.protocol)
@@ -60,7 +60,7 @@ def _cluster_by(words: Words, context: Context, name: Name) -> pl.DataFrame:
     words.refuse("AUTO", advice="Name the columns.")
     columns = [] if words.accept("NONE") else words.enclosed(words.name)
     words.end()
-    log = context.tables.existing(name)
+    log = context.table(name)
     with about(log):
         before = load_snapshot(log)
         version = Table(log).cluster_by(spelled(columns, before.metadata.schema.names()))

@@ -12,8 +12,10 @@ from lakehouse_assets.delta.log import Log
 from lakehouse_assets.errors import LakehouseError
 from lakehouse_assets.model.dataset import RetentionPolicy
 from lakehouse_assets.sql.engine import Engine
+from lakehouse_assets.sql.faults import SqlError
 from lakehouse_assets.sql.scope import CommonTable, Scope
 from lakehouse_assets.sql.tables import Tables
+from lakehouse_assets.sql.words import Name
 
 NEW_TABLES = "spark.databricks.delta.properties.defaults."
 """A setting that starts so gives each new table the property of that name."""
@@ -33,6 +35,22 @@ class Context:
     """Holds the queries of a WITH clause that comes before the statement."""
     notes: list[str] = field(default_factory=list)
     """What the user should know beside the result."""
+
+    def table(self, name: Name) -> Log:
+        """The table that a statement is about. A view of its name hides it, as in a query."""
+        if len(name.parts) == 1 and name.parts[0].lower() in self.views:
+            raise self._hidden(name, "a temporary view")
+        return self.tables.existing(name)
+
+    def edited_table(self, name: Name) -> Log:
+        """UPDATE, DELETE and MERGE read their target, so a query of WITH hides it too."""
+        if len(name.parts) == 1 and name.parts[0].lower() in self.scope.tables:
+            raise self._hidden(name, "a query of the WITH clause")
+        return self.table(name)
+
+    def _hidden(self, name: Name, what: str) -> SqlError:
+        advice = f"For a table of that name, write {self.tables.schema}.{name}."
+        return SqlError(f'"{name}" is {what}, not a Delta table. {advice}', name.at)
 
     def default_properties(self, log: Log) -> dict[str, str]:
         found = dict(self.retention.properties(log.name)) if self.retention else {}

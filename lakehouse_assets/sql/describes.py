@@ -33,13 +33,13 @@ def describe(words: Words, context: Context) -> pl.DataFrame:
     limit = words.value() if kind == "HISTORY" and words.accept("LIMIT") else None
     words.end()
     if kind == "HISTORY":
-        rows = commits(context.tables.existing(name))
+        rows = commits(context.table(name))
         count = rows.height if limit is None else Compiler(context).constant(limit)
         if type(count) is not int or count < 0:
             raise SqlError("LIMIT takes a whole number, from 0 up.", limit)
         return rows.head(count)
     if kind == "DETAIL":
-        return detail(context.tables.existing(name))
+        return detail(context.table(name))
     if view := context.views.get(str(name).lower()):
         relation = renamed(Compiler(context).query(view.query, view.scope), view.columns, name.at)
         return _texts(
@@ -116,7 +116,7 @@ def _pattern(words: Words) -> Callable[[str], bool]:
 
 
 def _snapshot(context: Context, name: Name) -> Snapshot:
-    log = context.tables.existing(name)
+    log = context.table(name)
     with explained(log.name):
         return load_snapshot(log)
 

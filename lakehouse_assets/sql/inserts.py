@@ -47,7 +47,7 @@ class _Insert:
 
 def insert(words: Words, context: Context) -> pl.DataFrame:
     statement, parameters = _read(words)
-    log = context.tables.existing(statement.table)
+    log = context.table(statement.table)
     tried: list[_Inserting] = []
 
     def define(snapshot: Snapshot) -> Metadata:

@@ -22,7 +22,7 @@ from lakehouse_assets.sql.words import Words
 
 def merge(words: Words, context: Context) -> pl.DataFrame:
     statement = read_merge(words)
-    log = context.tables.existing(statement.table)
+    log = context.edited_table(statement.table)
     tried: list[_Merging] = []
 
     def define(snapshot: Snapshot) -> Metadata:

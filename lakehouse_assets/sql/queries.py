@@ -35,7 +35,7 @@ def relation_of(compiler: "Compiler", node: exp.Expr, scope: Scope) -> Relation:
             relation = inline_table(compiler, values_rows(compiler, node, scope))
         case exp.Describe():
             name = Name(tuple(part.name for part in node.this.parts), place_of(node))
-            log = compiler.context.tables.existing(name)
+            log = compiler.context.table(name)
             return compiler.frame(
                 (detail if node.text("style") == "DETAIL" else commits)(log).lazy()
             )

@@ -76,7 +76,7 @@ def _run(
     where: _Where,
     change: Callable[[Transaction, Target], int],
 ) -> pl.DataFrame:
-    log, (condition, parameters) = context.tables.existing(name), where
+    log, (condition, parameters) = context.edited_table(name), where
     tried: list[Target] = []
     counts: list[int] = []
 

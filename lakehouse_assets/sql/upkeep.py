@@ -29,7 +29,7 @@ def restore(words: Words, context: Context) -> pl.DataFrame:
     kind = words.expect("VERSION AS OF", "TIMESTAMP AS OF").split()[0]
     when = words.value()
     words.end()
-    log = context.tables.existing(name)
+    log = context.table(name)
     with about(log):
         before = load_snapshot(log)
         after = load_snapshot(
@@ -54,7 +54,7 @@ def optimize(words: Words, context: Context) -> pl.DataFrame:
     if words.accept("ZORDER BY"):
         columns = words.enclosed(words.name) if words.sees("(") else words.separated(words.name)
     words.end()
-    log = context.tables.existing(name)
+    log = context.table(name)
     with about(log):
         snapshot = load_snapshot(log)
         by = spelled(columns, snapshot.metadata.schema.names())
@@ -70,7 +70,7 @@ def reorg(words: Words, context: Context) -> pl.DataFrame:
     words.refuse("UPGRADE", "CHECKPOINT")
     words.expect("PURGE )")
     words.end()
-    log = context.tables.existing(name)
+    log = context.table(name)
     with about(log):
         picked = None if where is None else partition_filter(context, load_snapshot(log), where)
         return _rewritten(log, optimizing.purge(log, where=picked))
@@ -86,7 +86,7 @@ def vacuum(words: Words, context: Context) -> pl.DataFrame:
             dry_run = True
         elif not words.accept("FULL"):
             words.end()
-    log, force = context.tables.existing(name), context.settings[RETENTION_CHECK] == "false"
+    log, force = context.table(name), context.settings[RETENTION_CHECK] == "false"
     try:
         retention.check_retain(log.name, retain, force=force)
     except DeclarationError as error:

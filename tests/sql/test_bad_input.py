@@ -244,3 +244,22 @@ def test_drop_removes_only_a_delta_table_under_the_root(shop, tmp_path):
 )
 def test_message_shows_no_secret(lake, text):
     assert "hunter2" not in failure(lake, text)
+
+
+def test_statement_about_a_view_leaves_the_table_that_it_hides_alone(lake):
+    lake.sql("CREATE TABLE hidden AS VALUES (1), (2)")
+    with pytest.raises(lh.LakehouseError, match="query of the WITH clause"):
+        lake.sql("WITH hidden AS (SELECT 1) DELETE FROM hidden")
+    lake.sql("CREATE TEMP VIEW hidden AS SELECT * FROM default.hidden WHERE col1 = 1")
+    for statement in (
+        "DELETE FROM Hidden",
+        "TRUNCATE TABLE hidden",
+        "UPDATE hidden SET col1 = 3",
+        "INSERT OVERWRITE hidden VALUES (3)",
+        "MERGE INTO hidden USING (SELECT 1) ON true WHEN MATCHED THEN DELETE",
+        "ALTER TABLE hidden ADD COLUMN n INT",
+        "RESTORE hidden VERSION AS OF 0",
+    ):
+        with pytest.raises(lh.LakehouseError, match=r"temporary view.*default\.[Hh]idden"):
+            lake.sql(statement)
+    assert lake.table("hidden").version == 0
