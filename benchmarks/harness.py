@@ -32,16 +32,25 @@ def in_fresh_process(work, *arguments):
 
 def measure(prepare, folder, *arguments, repeats=3):
     """`prepare(copy, *arguments)` gives the function to time. The last copy is left in place."""
-    runs = []
-    for _ in range(repeats):
-        copy = fresh_copy(folder)
-        before = _size(copy)
-        seconds, peak, result = in_fresh_process(_timed, prepare, copy, *arguments)
-        runs.append((seconds, peak, (_size(copy) - before) / 1e6))
-    times, peaks, written = zip(*runs, strict=True)
-    return Measured(
-        statistics.median(times), min(times), max(times), max(peaks), max(written), result
-    )
+    return in_turn({None: (prepare, folder, *arguments)}, repeats)[None]
+
+
+def in_turn(contenders, repeats):
+    """As `measure` for each, round by round, so that a slow spell of the machine hits them all."""
+    rounds = [[_once(*each) for each in contenders.values()] for _ in range(repeats)]
+    measured = {}
+    for name, runs in zip(contenders, zip(*rounds, strict=True), strict=True):
+        times, peaks, written, results = zip(*runs, strict=True)
+        spread = statistics.median(times), min(times), max(times)
+        measured[name] = Measured(*spread, max(peaks), max(written), results[-1])
+    return measured
+
+
+def _once(prepare, folder, *arguments):
+    copy = fresh_copy(folder)
+    before = _size(copy)
+    seconds, peak, result = in_fresh_process(_timed, prepare, copy, *arguments)
+    return seconds, peak, (_size(copy) - before) / 1e6, result
 
 
 def copy_of(folder):

@@ -48,10 +48,9 @@ def main():
                 contenders[name] = peer
         lines, own = [], {}
         for change in CHANGES:
-            answers = set()
-            for name, contender in contenders.items():
-                path = folder / "changes" / change
-                measured = harness.measure(contender, folder / name, path, repeats=repeats)
+            answers, path = set(), folder / "changes" / change
+            each = {name: (it, folder / name, path) for name, it in contenders.items()}
+            for name, measured in harness.in_turn(each, repeats).items():
                 answers.add(harness.in_fresh_process(checksums, harness.copy_of(folder / name)))
                 ratio = measured.seconds / own.setdefault(change, measured).seconds
                 lines.append([change, name, *measured.cells(), f"{ratio:.1f}"])

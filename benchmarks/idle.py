@@ -116,10 +116,9 @@ def main():
             "Our run": our_run,
             "A tick of both refresh sensors": ticks,
         }
-        found = {
-            k: harness.measure(it, folder, chains, repeats=options.repeats)
-            for k, it in works.items()
-        }
+        found = harness.in_turn(
+            {k: (it, folder, chains) for k, it in works.items()}, options.repeats
+        )
     trivial = next(iter(found.values()))
     assert trivial.result == found["Our run"].result == chains * 4
     lines = [[k, *it.cells()[:2], f"{it.seconds / trivial.seconds:.2f}"] for k, it in found.items()]

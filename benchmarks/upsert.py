@@ -51,11 +51,13 @@ def checksum(table):
 
 
 def compare(folder, keys):
-    measured, answers = {}, set()
-    for table in [folder / "ours", *sorted(folder.glob("delta-rs*files"))]:
-        contender = ours if table.name == "ours" else theirs
-        measured[table.name] = harness.measure(contender, table, folder / f"{keys}.parquet")
-        answers.add(harness.in_fresh_process(checksum, harness.copy_of(table)))
+    tables, batch = (
+        [folder / "ours", *sorted(folder.glob("delta-rs*files"))],
+        folder / f"{keys}.parquet",
+    )
+    each = {it.name: (ours if it.name == "ours" else theirs, it, batch) for it in tables}
+    measured = harness.in_turn(each, repeats=5)
+    answers = {harness.in_fresh_process(checksum, harness.copy_of(table)) for table in tables}
     assert len(answers) == 1, "The tables differ."
     own = measured["ours"]
     return [

@@ -135,6 +135,9 @@ def collect_keys(
 def _sharpest(wanted: Wanted) -> str | None:
     """The column with the most distinct values. Of those, integers are the cheapest to decode."""
     exact = {name: values for name, values in wanted.items() if not values.dtype.is_float()}
+    for name, values in exact.items():
+        if values.dtype.is_integer() and values.distinct == len(values.series):
+            return name
     return max(exact, key=lambda n: (exact[n].distinct, exact[n].dtype.is_integer()), default=None)
 
 

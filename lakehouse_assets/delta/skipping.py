@@ -19,7 +19,7 @@ from lakehouse_assets.algebra.dsl.conditions import (
 from lakehouse_assets.delta.actions import DataFile
 from lakehouse_assets.delta.metadata import Metadata
 from lakehouse_assets.delta.statistics import HAS_NULLS, HAS_VALUES, HIGH, LOW, bounds, is_bounded
-from lakehouse_assets.delta.wanted import Values, Wanted
+from lakehouse_assets.delta.wanted import Values, Wanted, physical
 
 
 def files_with_values(
@@ -59,7 +59,7 @@ def _chosen(files: Sequence[DataFile], mask: Iterable[bool]) -> list[DataFile]:
 
 
 def _can_hold(found: pl.DataFrame, wanted: Values) -> list[bool]:
-    columns = (found[name].to_physical().to_list() for name in (LOW, HIGH, HAS_NULLS, HAS_VALUES))
+    columns = (physical(found[name]).to_list() for name in (LOW, HIGH, HAS_NULLS, HAS_VALUES))
     return [
         (has_nulls and wanted.has_null) or (has_values and wanted.can_be_within(low, high))
         for low, high, has_nulls, has_values in zip(*columns, strict=True)

@@ -216,6 +216,7 @@ class Transaction:
             "operationParameters": dict(parameters or {}),
             "operationMetrics": {
                 "numRowsAdded": str(self.rows_added),
+                "numOutputRows": str(self.rows_added),  # Spark's name for it.
                 "numRowsRemoved": str(self.rows_removed),
                 "numAddedFiles": str(len(coming)),
                 "numRemovedFiles": str(len(leaving)),

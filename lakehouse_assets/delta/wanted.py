@@ -16,7 +16,7 @@ _MOST_SPANS = 65_536
 class Values:
     def __init__(self, values: pl.Series) -> None:
         self.series, self.dtype, self.has_null = values, values.dtype, values.has_nulls()
-        self._present = values.drop_nulls()
+        self._present = values.drop_nulls() if self.has_null else values
 
     @cached_property
     def distinct(self) -> int:
@@ -39,18 +39,24 @@ class Values:
     @cached_property
     def _extremes(self) -> tuple[Any, Any]:
         """They settle most bounds, which saves sorting the values."""
-        values = self._present.to_physical()
+        values = physical(self._present)
         return values.min(), values.nan_max() if self.dtype.is_float() else values.max()
 
     @cached_property
     def _spans(self) -> tuple[list[Any], list[Any]]:
-        values = self._present.sort().to_physical()
+        values = physical(self._present.sort())
         step = len(values) // _MOST_SPANS + 1
         if step == 1:
             listed = values.to_list()
             return listed, listed
         starts = values.gather_every(step).to_list()
         return starts, [*values.gather_every(step, step - 1).to_list(), values[-1]][: len(starts)]
+
+
+def physical(values: pl.Series) -> pl.Series:
+    """`to_physical` runs a query, which most types can do without."""
+    is_logical = values.dtype.is_temporal() or values.dtype.is_decimal()
+    return values.to_physical() if is_logical else values
 
 
 Wanted = Mapping[str, Values]

@@ -68,10 +68,6 @@ class Kafka:
             raise DeclarationError(f'lh.Kafka("{self.topic}"): {error}') from None
 
     @property
-    def description(self) -> str:
-        return f"The messages of the Kafka topic `{self.topic}`, as received."
-
-    @property
     def checks(self) -> Mapping[str, str]:
         """What each load checks, by name."""
         checks = {NOTHING_RESCUED: "Every message of the latest load parses, and fits its types."}

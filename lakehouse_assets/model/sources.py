@@ -66,10 +66,6 @@ class Files:
             raise DeclarationError(f'lh.Files("{pattern}"): {error}') from None
 
     @property
-    def description(self) -> str:
-        return f"The files `{self.pattern}`, as received."
-
-    @property
     def checks(self) -> Mapping[str, str]:
         """What each load checks, by name."""
         checks = {NOTHING_RESCUED: "Every value of the latest load fits its declared type."}
