@@ -110,10 +110,8 @@ def _catch_up(runner: Runner, concerned: Sequence[Dataset]) -> None:
 
 def _take_out_all(runner: Runner, concerned: Sequence[Dataset], scope: Scope) -> None:
     built = [each for each in concerned if runner.snapshot(each)]
-    stores, mark = (
-        [runner.catalog.named(it.name).store for it in built],
-        f"{HELPER_FOLDER}/{_UNDER_WAY}",
-    )
+    stores = [runner.catalog.named(it.name).store for it in built]
+    mark = f"{HELPER_FOLDER}/{_UNDER_WAY}"
     for store in stores[:1]:
         store.write(mark, b"")
         store.sync(mark)
