@@ -33,7 +33,7 @@ def change(table, chance):
 
 
 @pytest.mark.parametrize(
-    "seed", [pytest.param(n, marks=[pytest.mark.slow] * (n >= 3)) for n in range(ROUNDS)]
+    "seed", [pytest.param(n, marks=[pytest.mark.slow] * (n >= 1)) for n in range(ROUNDS)]
 )
 def test_views_equal_plain_polars_and_are_kept_incrementally(lake, seed):
     chance = random.Random(seed)

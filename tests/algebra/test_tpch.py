@@ -1,12 +1,14 @@
 import shutil
 
 import polars as pl
+import pytest
 from polars.testing import assert_frame_equal
 
 from benchmarks.tpch import lake as tpch
 from tests.tables import by_delta_rs
 
 
+@pytest.mark.slow
 def test_all_22_queries_are_kept_incrementally_and_equal_plain_polars(lake):
     tpch.create(lake, scale=0.02)
     lake.refresh(tpch.VIEWS)

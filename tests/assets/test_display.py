@@ -120,6 +120,7 @@ def test_an_opaque_function_claims_no_lineage(filled):
     assert "dagster/column_lineage" not in materialised(deploy(filled, opaque).run())["gold.t"]
 
 
+@pytest.mark.slow
 def test_health_warns_of_small_files_and_of_a_consumer_far_behind(lake, filled):
     def health():
         checks = deployment.run(["bronze.raw"]).get_asset_check_evaluations()

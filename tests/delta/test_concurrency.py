@@ -52,6 +52,7 @@ def upsert_overlapping(root, worker):
     return landed
 
 
+@pytest.mark.slow
 def test_100_appends_from_4_processes_all_land(lake, tmp_path):
     table = lake.create("t", {"worker": pl.Int64, "n": pl.Int64})
     versions = in_four_processes(append_25, tmp_path / "lake")
@@ -61,6 +62,7 @@ def test_100_appends_from_4_processes_all_land(lake, tmp_path):
 
 
 @pytest.mark.parametrize("properties", [VECTORS, {}], ids=["vectors", "plain"])
+@pytest.mark.slow
 def test_overlapping_upserts_from_4_processes_double_and_lose_no_key(lake, tmp_path, properties):
     table = lake.create("t", {"id": pl.Int64, "by": pl.String}, properties=properties)
     commits = sorted(

@@ -37,6 +37,7 @@ def test_every_table_reads_correctly(lake, corpus):
     assert len(folders) == 28
 
 
+@pytest.mark.slow
 def test_no_filter_skips_a_row_that_it_matches(lake, corpus):
     for folder in sorted((corpus / "delta").iterdir()):
         table = lake.table(folder / "table")

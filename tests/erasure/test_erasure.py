@@ -104,6 +104,7 @@ def test_a_dry_run_counts_and_lists_and_changes_nothing(filled, tmp_path):
 
 
 @pytest.mark.parametrize("commits", [1, 4, 9, 20])
+@pytest.mark.slow
 def test_an_erasure_that_was_cut_short_is_finished_by_the_next(
     filled, tmp_path, monkeypatch, commits
 ):

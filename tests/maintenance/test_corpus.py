@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import polars as pl
+import pytest
 
 from lakehouse_assets.delta.catalog import Catalog
 from lakehouse_assets.delta.log_cleaning import clean_log
@@ -12,6 +13,7 @@ from tests.maintenance.looking import NOW
 from tests.tables import bag, by_delta_rs
 
 
+@pytest.mark.slow
 def test_every_table_keeps_its_rows_through_all_of_it(lake, corpus, tmp_path, wait):
     for folder in sorted((corpus / "delta").iterdir()):
         if folder.name in ("liquid_clustering", "type_widening"):

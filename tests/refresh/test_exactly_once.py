@@ -87,6 +87,7 @@ def after_each_fault(folder, monkeypatch, fault, lands, datasets):
     "fault", [OSError("No space left on device"), Killed()], ids=["error", "kill"]
 )
 @pytest.mark.parametrize("lands", [False, True], ids=["before", "after"])
+@pytest.mark.slow
 def test_fault_at_any_write_loses_and_doubles_nothing(lake, tmp_path, monkeypatch, fault, lands):
     land(tmp_path, "1.csv", "id,seq,op\n1,1,c\n2,1,c\n3,1,c\n")
     lake.refresh(log, total)
@@ -124,6 +125,7 @@ def deliver_and_refresh(folder, worker):
         lake.refresh(log, total, odd)
 
 
+@pytest.mark.slow
 def test_processes_that_refresh_at_once_write_each_row_once(lake, tmp_path):
     with ProcessPoolExecutor(3, multiprocessing.get_context("spawn")) as pool:
         list(pool.map(deliver_and_refresh, [tmp_path] * 3, range(3)))

@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import polars as pl
+import pytest
 
 import lakehouse_assets as lh
 from lakehouse_assets.shop import gold, silver
@@ -23,6 +24,7 @@ def test_gold_equals_duckdb_day_after_day(lake, tmp_path):
     assert lake.table("gold.daily_revenue").scan().collect_schema()["revenue"] == pl.Decimal(38, 2)
 
 
+@pytest.mark.slow
 def test_the_demonstration_adds_a_day_and_outlives_its_instance(tmp_path):
     environment = {k: v for k, v in os.environ.items() if not k.startswith("LAKEHOUSE_")}
 
