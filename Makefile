@@ -7,11 +7,15 @@ BIN := $(VENV)/bin
 READY := $(VENV)/.installed
 DEMO := $(BIN)/python -m lakehouse_assets.cli.demo
 PYTEST := $(BIN)/python -m pytest
+PIP := $(BIN)/python -m pip --quiet --disable-pip-version-check
+AZURITE := 3.35.0
+SEAWEEDFS := 4.18
+PARTS := $(VENV)/.spark $(patsubst %,build/%/.fetched,azurite kafka seaweedfs spark)
 HEAVY := slow or browser or server
 
 .DEFAULT_GOAL := help
 .NOTPARALLEL:
-.PHONY: help install run deliver ui test test-all kafka-jars lint format constraints
+.PHONY: help install run deliver ui test test-all parts lint format constraints
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-12s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -22,7 +26,7 @@ $(READY): pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and \
 		"Python 3.11 or later is needed. Name one, as in: make PYTHON=python3.12")'
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt -e '.[dev]'
+	$(PIP) install -c constraints.txt -e '.[dev]'
 	@touch $@
 
 run: $(READY) ## Deliver a day of the shop's data, and materialise it through Dagster
@@ -39,15 +43,28 @@ ui: $(READY) ## Start the Dagster UI and the sensors; takes PORT
 test: $(READY) ## Run the tests that need only Python
 	$(PYTEST) --numprocesses auto --maxprocesses 4 -m 'not ($(HEAVY))' $(PYTEST_ARGS)
 
-test-all: test kafka-jars ## Run every test; needs Chromium, git, Java, Maven and the corpus
+test-all: parts test ## Run every test; CONTRIBUTING.md says what that needs
 	$(PYTEST) -m '$(HEAVY)' $(PYTEST_ARGS)
 
-kafka-jars: build/kafka/.fetched ## Fetch the broker that the Kafka tests start
+parts: $(PARTS) ## Fetch Spark, Delta's jars, and the servers that the tests start
 
-build/kafka/.fetched: tests/kafka/pom.xml
+$(VENV)/.spark: $(READY)
+	$(PIP) install -c constraints.txt -e '.[dev-spark]'
+	@touch $@
+
+build/kafka/.fetched build/spark/.fetched: build/%/.fetched: tests/%/pom.xml
 	rm -rf $(@D)
 	mvn --quiet --batch-mode --file $< -DoutputDirectory='$(abspath $(@D))' \
 		org.apache.maven.plugins:maven-dependency-plugin:3.6.1:copy-dependencies
+	@touch $@
+
+build/azurite/.fetched:
+	npm install --silent --no-audit --no-fund --no-package-lock --prefix $(@D) azurite@$(AZURITE)
+	@touch $@
+
+build/seaweedfs/.fetched:
+	rm -rf $(@D)
+	micromamba create --quiet --yes --prefix '$(abspath $(@D))' -c conda-forge seaweedfs=$(SEAWEEDFS)
 	@touch $@
 
 # With this plugin, a test that lacks something fails instead of being skipped.
@@ -67,6 +84,6 @@ format: $(READY) ## Format the code, and fix what ruff can
 
 constraints: ## Pin the newest versions that pyproject.toml allows
 	$(PYTHON) -m venv --clear build/pins
-	build/pins/bin/pip install --quiet --disable-pip-version-check -e '.[dev]'
+	build/pins/bin/pip install --quiet --disable-pip-version-check -e '.[dev,dev-spark]'
 	{ echo '# The tested versions. `make constraints` writes this file.'; \
 		build/pins/bin/pip freeze --exclude-editable; } > constraints.txt

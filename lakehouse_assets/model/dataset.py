@@ -15,6 +15,7 @@ from lakehouse_assets.model.writes import Write
 Layer = Literal["bronze", "silver", "gold", "external"]
 Kind = Literal["bronze", "view", "accumulating", "external"]
 Strategy = Literal["auto", "incremental", "rebuild"]
+Engine = Literal["polars", "spark"]
 
 QUARANTINE = "_quarantine"
 
@@ -45,6 +46,8 @@ class Dataset:
     properties: Mapping[str, str] = field(default_factory=dict)
     strategy: Strategy = "auto"
     version: str | None = None
+    iceberg: bool = False
+    engine: Engine = "polars"
     owners: tuple[str, ...] = ()
     tags: Mapping[str, str] = field(default_factory=dict)
     freshness: Any = None

@@ -5,10 +5,17 @@ import os
 import traceback
 from collections.abc import Callable, Mapping, Sequence
 from types import MappingProxyType
-from typing import Any, TypedDict, Unpack
+from typing import Any, TypedDict, Unpack, get_args
 
 from lakehouse_assets.errors import DeclarationError
-from lakehouse_assets.model.dataset import ChangeFeed, Dataset, Layer, Strategy, check_strategy
+from lakehouse_assets.model.dataset import (
+    ChangeFeed,
+    Dataset,
+    Engine,
+    Layer,
+    Strategy,
+    check_strategy,
+)
 from lakehouse_assets.model.expectations import Expectation, checked_expectations
 from lakehouse_assets.model.names import column_names, qualified_name
 from lakehouse_assets.model.properties import check_dataset_properties
@@ -34,6 +41,7 @@ class FunctionOptions(TableOptions, total=False):
     keys: str | Sequence[str]
     strategy: Strategy
     version: str | int | None
+    engine: Engine
 
 
 def bronze(name: str, source: Source, **options: Unpack[TableOptions]) -> Dataset:
@@ -96,6 +104,9 @@ def _decorator(
         keys = column_names(options.get("keys"), f"{name}: keys")
         strategy = options.get("strategy") or "auto"
         check_strategy(strategy)
+        engine = options.get("engine") or "polars"
+        if engine not in get_args(Engine):
+            raise DeclarationError(f'{name}: engine is {engine!r}. Use "polars" or "spark".')
         if write is not None and not isinstance(write, Write):
             raise DeclarationError(
                 f"{name}: write takes lh.Append(), lh.Upsert(...) or lh.Scd2(...)."
@@ -126,6 +137,7 @@ def _decorator(
             expect=checked_expectations(name, options.get("expect")),
             keys=keys,
             strategy=strategy,
+            engine=engine,
             version=None if version is None else str(version),
             **_shared(name, layer, options),
         )

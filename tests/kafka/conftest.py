@@ -8,7 +8,7 @@ from tests.kafka.broker import JARS, running_broker
 @pytest.fixture(scope="session")
 def broker(tmp_path_factory):
     if not (shutil.which("java") and any(JARS.glob("kafka_*.jar"))):
-        pytest.skip("The broker needs Java, and the jars that `make kafka-jars` fetches")
+        pytest.skip("The broker needs Java, and the jars that `make parts` fetches")
     with running_broker(tmp_path_factory.mktemp("broker")) as broker:
         yield broker
 
