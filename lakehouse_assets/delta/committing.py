@@ -10,6 +10,7 @@ from lakehouse_assets.delta.actions import Commit, Json
 from lakehouse_assets.delta.log import FOLDER, Log, commit_path
 from lakehouse_assets.delta.snapshot import Snapshot
 from lakehouse_assets.errors import CommitUnknownError, ConflictError
+from lakehouse_assets.model.locations import is_url
 from lakehouse_assets.model.properties import CHECKPOINT_INTERVAL
 
 _logger = logging.getLogger(__name__)
@@ -29,7 +30,7 @@ def catch_up(
 ) -> Snapshot | None:
     """The latest snapshot, if no commit since `base` meets an objection."""
     # A put alone is not enough: it succeeds, unseen, on a version that log clean-up removed.
-    latest = log.listing().latest
+    latest = log.listing(base.version if base else 0).latest
     if base is None:
         if latest >= 0:
             raise ConflictError(f"{log.name}: another writer created the table first.")
@@ -37,8 +38,7 @@ def catch_up(
     try:
         if latest < base.version or (base.commit and log.commit(base.version) != base.commit):
             raise ConflictError(f"{log.name}: the table was replaced meanwhile. Try again.")
-        for version in range(base.version + 1, latest + 1):
-            winner = log.commit(version)
+        for winner in log.commits(range(base.version + 1, latest + 1)):
             if cause := objection(winner):
                 raise ConflictError(
                     f"{log.name}: {winner} was committed meanwhile and {cause}. "
@@ -55,7 +55,7 @@ def put_commit(log: Log, version: int, actions: Sequence[Json]) -> Commit | None
     lines = [json.dumps(action, separators=(",", ":")) for action in actions]
     commit = Commit(version, [json.loads(line) for line in lines])
     try:
-        log.store.create(commit_path(version), "\n".join([*lines, ""]).encode())
+        log.create(commit, "\n".join([*lines, ""]).encode())
     except OSError as failure:
         # A store can keep the commit and still answer with an error, even "already exists".
         try:
@@ -92,9 +92,10 @@ def write_checkpoint(snapshot: Snapshot) -> None:
 
     store = snapshot.log.store
     DeltaTable(store.uri, snapshot.version, store.options).create_checkpoint()
-    for name in store.names(FOLDER):
-        if name.startswith((f"{snapshot.version:020}.checkpoint", "_last_checkpoint")):
-            store.sync(f"{FOLDER}/{name}")
+    if not is_url(store.uri):
+        for name in store.names(FOLDER):
+            if name.startswith((f"{snapshot.version:020}.checkpoint", "_last_checkpoint")):
+                store.sync(f"{FOLDER}/{name}")
 
 
 def checkpoint_if_due(snapshot: Snapshot) -> None:

@@ -12,6 +12,7 @@ from lakehouse_assets.delta import clock
 from lakehouse_assets.delta.actions import DataFile
 from lakehouse_assets.delta.log import Log
 from lakehouse_assets.delta.snapshot import Snapshot, existing, load_snapshot
+from lakehouse_assets.delta.store import fetch_each
 from lakehouse_assets.delta.vectors import vector_path
 from lakehouse_assets.errors import DeclarationError, HistoryError
 
@@ -28,7 +29,7 @@ _HISTORY = {
 
 def history(log: Log) -> pl.DataFrame:
     listing = existing(log)
-    commits = map(log.commit, range(listing.latest, listing.oldest_commit - 1, -1))
+    commits = log.commits(range(listing.latest, listing.oldest_commit - 1, -1))
     rows = [
         (
             commit.version,
@@ -82,13 +83,15 @@ def paths_of(file: DataFile) -> list[str]:
 
 
 def missing_file(log: Log, files: Iterable[DataFile]) -> str | None:
-    for file in files:
-        for path in paths_of(file):
-            try:
-                log.store.modified_ms(path)
-            except FileNotFoundError:
-                return path
-    return None
+    def if_missing(path: str) -> str | None:
+        try:
+            log.store.modified_ms(path)
+        except FileNotFoundError:
+            return path
+        return None
+
+    paths = dict.fromkeys(path for file in files for path in paths_of(file))
+    return next(filter(None, fetch_each(log.store, if_missing, paths)), None)
 
 
 def _version_at(log: Log, timestamp: datetime | str) -> int:

@@ -3,19 +3,26 @@
 import json
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 
+import pyarrow as pa
 import pyarrow.parquet as pq
+import xxhash
 
 from lakehouse_assets.delta.actions import Commit, DataFile, Json
-from lakehouse_assets.delta.store import Store
+from lakehouse_assets.delta.recent import Recent
+from lakehouse_assets.delta.store import Store, fetch_each
 from lakehouse_assets.errors import StorageError
 
 FOLDER = "_delta_log"
 SIDECARS = f"{FOLDER}/_sidecars"
+LAST_CHECKPOINT = f"{FOLDER}/_last_checkpoint"
 _CHECKPOINT = re.compile(r"(\d{20})\.checkpoint(?:\.\d{10}\.(\d{10})|\.[\w-]{36})?\.(parquet|json)")
 _SNAPSHOT_ACTIONS = ("add", "metaData", "protocol", "txn", "domainMetadata")
+
+# By place and stamp, so that one is only ever found for a file that is seen to have that content.
+_commits: Recent[Commit] = Recent(capacity=8 << 20)
 
 
 @dataclass(frozen=True)
@@ -45,26 +52,83 @@ class Listing:
         return min((at for at in self.checkpoints if at >= oldest - 1), default=self.latest)
 
 
+@dataclass
+class _Seen:
+    """What a log has been found to hold, in its last listing and since."""
+
+    tags: dict[int, str] = field(default_factory=dict)
+    helpers: dict[str, bytes] = field(default_factory=dict)
+
+
 @dataclass(frozen=True)
 class Log:
     name: str
     """The table, as messages name it."""
     store: Store
+    _seen: _Seen = field(default_factory=_Seen, init=False, compare=False, repr=False)
 
-    def listing(self) -> Listing:
-        commits = set()
+    def listing(self, start: int = 0) -> Listing:
+        """Versions below `start` may be left out."""
+        commits = {}
         pieces: dict[tuple[int, int, str], list[str]] = defaultdict(list)
-        for name in self.store.names(FOLDER):
+        for name, tag in self.store.tags(FOLDER, f"{start:020}" if start > 0 else "").items():
             if len(name) == 25 and name.endswith(".json") and name[:20].isdigit():
-                commits.add(int(name[:20]))
+                commits[int(name[:20])] = tag
             elif match := _CHECKPOINT.fullmatch(name):
                 pieces[int(match[1]), int(match[2] or 1), "" if match[2] else name].append(name)
         whole = {at: names for (at, count, _), names in pieces.items() if len(names) == count}
-        return Listing(frozenset(commits), whole)
+        listing = Listing(frozenset(commits), whole)
+        self._seen.tags, self._seen.helpers = commits, {}
+        return listing
+
+    def last_checkpoint(self) -> int:
+        """A hint at where to list from. It may be wrong."""
+        try:
+            return int(json.loads(self.store.read(LAST_CHECKPOINT))["version"])
+        except (FileNotFoundError, NotADirectoryError, ValueError, LookupError, TypeError):
+            return 0
 
     def commit(self, version: int) -> Commit:
         """Raises `FileNotFoundError` if the commit has expired."""
-        return Commit(version, self._read_json(commit_path(version)))
+        return self.stamped(version)[0]
+
+    def commits(self, versions: Iterable[int]) -> Iterator[Commit]:
+        """As `commit` for each, in order, fetched in parallel."""
+        return fetch_each(self.store, self.commit, versions)
+
+    def stamped(self, version: int) -> tuple[Commit, str]:
+        """The commit, and what tells its file from any other that has had that name."""
+        tag = self._seen.tags.get(version)
+        if tag and (commit := _commits.get((self.store.uri, version, tag))):
+            return commit, tag
+        data, tag = self.store.read_tagged(commit_path(version))
+        key = self.store.uri, version, tag or xxhash.xxh3_128_hexdigest(data)
+        if (commit := _commits.get(key)) is None:
+            commit = Commit(version, self._parse(commit_path(version), data))
+            _commits.put(key, commit, len(data))
+        return commit, key[2]
+
+    def stamp(self, version: int) -> str:
+        """As `stamped`, for a commit that need not be parsed."""
+        if tag := self._seen.tags.get(version):
+            return tag
+        data, tag = self.store.read_tagged(commit_path(version))
+        return tag or xxhash.xxh3_128_hexdigest(data)
+
+    def create(self, commit: Commit, data: bytes) -> None:
+        """Raises `FileExistsError` if the version is taken."""
+        self._seen.tags.pop(commit.version, None)
+        tag = self.store.create(commit_path(commit.version), data) or ""
+        stamp = tag or xxhash.xxh3_128_hexdigest(data)
+        _commits.put((self.store.uri, commit.version, stamp), commit, len(data))
+        self._seen.tags[commit.version] = tag
+
+    def read_helper(self, path: str) -> bytes:
+        """A helper file that never changes. It is read once for each listing."""
+        helpers = self._seen.helpers
+        if path not in helpers:
+            helpers[path] = self.store.read(path)
+        return helpers[path]
 
     def commit_time_ms(self, commit: Commit) -> int:
         stamp = commit.info.get("inCommitTimestamp")
@@ -86,11 +150,12 @@ class Log:
 
     def _read_actions(self, path: str, kinds: Sequence[str]) -> list[Json]:
         if path.endswith(".json"):
-            return [each for each in self._read_json(path) if any(map(each.get, kinds))]
+            actions = self._parse(path, self.store.read(path))
+            return [each for each in actions if any(map(each.get, kinds))]
         return self._read_parquet(path, kinds)
 
-    def _read_json(self, path: str) -> list[Json]:
-        lines = self.store.read(path).split(b"\n")
+    def _parse(self, path: str, data: bytes) -> list[Json]:
+        lines = data.split(b"\n")
         try:
             actions = [dict(json.loads(line)) for line in lines if line.strip()]
         except (ValueError, TypeError):
@@ -104,16 +169,11 @@ class Log:
         return actions
 
     def _read_parquet(self, path: str, kinds: Sequence[str]) -> list[Json]:
-        with self.store.open(path) as source:
-            file = pq.ParquetFile(source)
-            leaves = [file.schema.column(index).path for index in range(len(file.schema))]
-            fields = dict.fromkeys(".".join(leaf.split(".")[:2]) for leaf in leaves)
-            wanted = [
-                field
-                for field in fields
-                if field.split(".")[0] in kinds and not field.endswith("_parsed")
-            ]
-            table = file.read(wanted, use_threads=False)
+        file = pq.ParquetFile(pa.BufferReader(self.store.read(path)))
+        leaves = [file.schema.column(index).path for index in range(len(file.schema))]
+        parts = dict.fromkeys(".".join(leaf.split(".")[:2]) for leaf in leaves)
+        wanted = [it for it in parts if it.split(".")[0] in kinds and not it.endswith("_parsed")]
+        table = file.read(wanted, use_threads=False)
         return [
             {kind: action}
             for kind in table.column_names

@@ -1,8 +1,6 @@
 """Data files as Polars frames in the table's current shape."""
 
-import threading
-from collections import OrderedDict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
@@ -15,16 +13,16 @@ from pyroaring import BitMap64
 from lakehouse_assets.delta import partitions
 from lakehouse_assets.delta.actions import DataFile
 from lakehouse_assets.delta.log import Log
+from lakehouse_assets.delta.recent import Recent
 from lakehouse_assets.delta.reshaping import reshape, stored_name
 from lakehouse_assets.delta.schema import Column
+from lakehouse_assets.delta.store import fetch_each
 from lakehouse_assets.delta.vectors import dead_positions, to_series
 from lakehouse_assets.errors import StorageError
 
 POSITION = "__lh_position"
 
-_CACHED_FOOTERS = 1024
-_footers: OrderedDict[tuple[str, int, int], "Footer"] = OrderedDict()
-_footers_lock = threading.Lock()
+_footers: Recent["Footer"] = Recent(capacity=32 << 20)
 
 
 @dataclass(frozen=True)
@@ -37,13 +35,11 @@ class Footer:
 
 def read_footer(log: Log, file: DataFile) -> Footer:
     """Cached, since a data file never changes."""
-    key = (log.store.url(file.path), file.size, file.action.get("modificationTime", 0))
-    with _footers_lock:
-        if key in _footers:
-            _footers.move_to_end(key)
-            return _footers[key]
+    key = _footer_key(log, file)
+    if footer := _footers.get(key):
+        return footer
     try:
-        with log.store.open(file.path) as source:
+        with log.store.open(file.path, file.size) as source:
             parquet = pq.read_metadata(source)
     except pa.ArrowInvalid as error:
         raise StorageError(
@@ -52,11 +48,20 @@ def read_footer(log: Log, file: DataFile) -> Footer:
     arrow = parquet.schema.to_arrow_schema()
     kinds = {parquet.schema.column(index).physical_type for index in range(parquet.num_columns)}
     footer = Footer(parquet, arrow, pl.Schema(arrow), "INT96" in kinds)
-    with _footers_lock:
-        _footers[key] = footer
-        if len(_footers) > _CACHED_FOOTERS:
-            _footers.popitem(last=False)
+    _footers.put(key, footer, 4096 + parquet.serialized_size)
     return footer
+
+
+def read_footers(log: Log, files: Iterable[DataFile]) -> dict[DataFile, Footer]:
+    """As `read_footer` for each, fetched in parallel."""
+    known = {file: _footers.get(_footer_key(log, file)) for file in files}
+    missing = [file for file, footer in known.items() if footer is None]
+    fetched = fetch_each(log.store, lambda file: read_footer(log, file), missing)
+    return {file: footer or next(fetched) for file, footer in known.items()}
+
+
+def _footer_key(log: Log, file: DataFile) -> object:
+    return log.store.uri, file.path, file.size, file.action.get("modificationTime", 0)
 
 
 def stored_rows(log: Log, file: DataFile) -> int:
@@ -79,6 +84,7 @@ class Reader:
     def scan(self, files: Sequence[DataFile]) -> pl.LazyFrame:
         """The live rows of the files, in the files' order."""
         frames = [pl.LazyFrame(schema=self.schema)]
+        read_footers(self.log, files)
         for _, alike in groupby(files, self._layout):
             run = list(alike)
             if len(run) == 1:
@@ -171,7 +177,7 @@ class Reader:
             wanted: list[str] | None, where: pl.Expr | None, _limit: int | None, _size: int | None
         ) -> Iterator[pl.DataFrame]:
             start = 0
-            with self.log.store.open(file.path) as source:
+            with self.log.store.open(file.path, file.size) as source:
                 parquet = pq.ParquetFile(source, coerce_int96_timestamp_unit="us")
                 for batch in parquet.iter_batches(columns=list(columns)):
                     end = start + batch.num_rows

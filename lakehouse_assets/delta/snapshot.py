@@ -6,7 +6,8 @@ unparsed statistics), and a file must be committed again whole when its deletion
 
 import hashlib
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from numbers import Integral
 
 import pyarrow as pa
@@ -16,7 +17,12 @@ from lakehouse_assets.delta.actions import Commit, DataFile, Json
 from lakehouse_assets.delta.features import check_readable
 from lakehouse_assets.delta.log import Listing, Log
 from lakehouse_assets.delta.metadata import Metadata
+from lakehouse_assets.delta.recent import Recent
+from lakehouse_assets.delta.store import fetch_each
 from lakehouse_assets.errors import DeclarationError, HistoryError, StorageError, TableNotFoundError
+
+# Further behind than this, a checkpoint is the shorter way.
+_MOST_COMMITS_TO_CATCH_UP = 30
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,11 +54,41 @@ class Snapshot:
         return clustering.logical_names(self.metadata, clustering.stored_keys(self.domains))
 
     def after(self, commit: Commit) -> "Snapshot":
-        replay = _Replay(self.protocol, self.metadata.action, dict(self.transactions))
-        replay.domains = dict(self.domains)
-        replay.files = {file.path: file for file in self.files}
+        replay = _Replay.of(self)
         replay.apply(commit.actions)
         return replay.snapshot(self.log, commit.version, commit)
+
+
+@dataclass(frozen=True)
+class _Known:
+    """A table's latest snapshot when this process last looked."""
+
+    snapshot: Snapshot
+    start: int
+    """The newest checkpoint then, or 0."""
+    stamps: Mapping[int, str]
+    """Of the commits from there on. While they all stay, the log says the same."""
+
+    def advanced(self, log: Log, listing: Listing) -> Snapshot | None:
+        """None if the log has taken another course, or is better read from a checkpoint."""
+        behind = max(listing.checkpoints, default=0) - self.snapshot.version
+        if behind > _MOST_COMMITS_TO_CATCH_UP or self.start not in (0, *listing.checkpoints):
+            return None
+        with suppress(FileNotFoundError, StorageError):
+            if any(
+                at not in listing.commits or log.stamp(at) != it for at, it in self.stamps.items()
+            ):
+                return None
+            if self.snapshot.version == listing.latest:
+                return _remembered(replace(self.snapshot, log=log), listing, self.stamps)
+            replay = _Replay.of(self.snapshot)
+            snapshot = _replay(log, listing, listing.latest, replay, self.snapshot.version + 1)
+            return _remembered(snapshot, listing, {**self.stamps, **replay.stamps})
+        return None
+
+
+_known: Recent[_Known] = Recent(capacity=100_000)
+"""Weighed in files."""
 
 
 def files_digest(files: Iterable[DataFile]) -> str:
@@ -69,20 +105,42 @@ def first_snapshot(log: Log, commit: Commit) -> Snapshot:
 
 def find_snapshot(log: Log) -> Snapshot | None:
     """The latest version, or None where there is no table."""
-    listing = log.listing()
-    return None if listing.latest < 0 else _replay(log, listing, listing.latest)
+    known = _known.get((log.store.uri, log.name))
+    start = known.start if known else log.last_checkpoint()
+    listing = log.listing(start)
+    if known and (snapshot := known.advanced(log, listing)):
+        return snapshot
+    replay, first = _from_checkpoint(log, listing, listing.latest)
+    if start and not first:
+        listing = log.listing()
+        replay, first = _from_checkpoint(log, listing, listing.latest)
+    if listing.latest < 0:
+        return None
+    return _remembered(_replay(log, listing, listing.latest, replay, first), listing, replay.stamps)
+
+
+def _remembered(snapshot: Snapshot, listing: Listing, stamps: Mapping[int, str]) -> Snapshot:
+    # Without a time or an id in it, another history could end in the very same commit.
+    if snapshot.commit and snapshot.commit.info.keys() & {"timestamp", "txnId"}:
+        start = max(listing.checkpoints, default=0)
+        known = _Known(snapshot, start, {at: stamp for at, stamp in stamps.items() if at >= start})
+        _known.put((snapshot.log.store.uri, snapshot.name), known, 100 + len(snapshot.files))
+    return snapshot
 
 
 def load_snapshot(log: Log, version: int | None = None) -> Snapshot:
+    if version is None:
+        if (snapshot := find_snapshot(log)) is None:
+            raise _not_found(log)
+        return snapshot
     listing = existing(log)
-    if version is not None:
-        check_version(log, version)
-    if version is not None and not listing.oldest_snapshot <= version <= listing.latest:
+    check_version(log, version)
+    if not listing.oldest_snapshot <= version <= listing.latest:
         raise HistoryError(
             f"{log.name}: there is no version {version}. "
             f"The log has versions {listing.oldest_snapshot} to {listing.latest}."
         )
-    return _replay(log, listing, listing.latest if version is None else version)
+    return _replay(log, listing, version, *_from_checkpoint(log, listing, version))
 
 
 def check_version(log: Log, version: object) -> None:
@@ -95,27 +153,30 @@ def check_version(log: Log, version: object) -> None:
 def existing(log: Log) -> Listing:
     listing = log.listing()
     if listing.latest < 0:
-        raise TableNotFoundError(
-            f"{log.name}: there is no Delta table at {log.store.uri}. "
-            "Check the name and the root, or create or refresh the table first."
-        )
+        raise _not_found(log)
     return listing
 
 
-def _replay(log: Log, listing: Listing, version: int) -> Snapshot:
-    replay, start = _from_checkpoint(log, listing, version)
+def _not_found(log: Log) -> TableNotFoundError:
+    return TableNotFoundError(
+        f"{log.name}: there is no Delta table at {log.store.uri}. "
+        "Check the name and the root, or create or refresh the table first."
+    )
+
+
+def _replay(log: Log, listing: Listing, version: int, replay: "_Replay", start: int) -> Snapshot:
     commit = None
     try:
-        for number in range(start, version + 1):
-            commit = log.commit(number)
+        for commit, stamp in fetch_each(log.store, log.stamped, range(start, version + 1)):
             replay.apply(commit.actions)
+            replay.stamps[commit.version] = stamp
     except FileNotFoundError as error:
         raise StorageError(
             f"{log.name}: version {version} cannot be put together, because the log has a gap "
             f"({error}). Restore the missing file from a backup."
         ) from None
     if commit is None and version in listing.commits:
-        commit = log.commit(version)
+        commit, replay.stamps[version] = log.stamped(version)
     return replay.snapshot(log, version, commit)
 
 
@@ -137,6 +198,15 @@ class _Replay:
     transactions: dict[str, int] = field(default_factory=dict)
     files: dict[str, DataFile] = field(default_factory=dict)
     domains: dict[str, str] = field(default_factory=dict)
+    stamps: dict[int, str] = field(default_factory=dict)
+    parsed: Metadata | None = None
+
+    @classmethod
+    def of(cls, base: Snapshot) -> "_Replay":
+        files = {file.path: file for file in base.files}
+        applications, domains = dict(base.transactions), dict(base.domains)
+        metadata = base.metadata
+        return cls(base.protocol, metadata.action, applications, files, domains, parsed=metadata)
 
     def apply(self, actions: Iterable[Json]) -> None:
         added = []
@@ -170,7 +240,9 @@ class _Replay:
             self.files.values(),
             key=lambda file: (file.action.get("modificationTime", 0), file.path),
         )
-        metadata = Metadata(log.name, self.metadata)
+        metadata = self.parsed
+        if metadata is None or metadata.action is not self.metadata:
+            metadata = Metadata(log.name, self.metadata)
         return Snapshot(
             log,
             version,

@@ -1,18 +1,23 @@
-"""The files that a commit will name. They reach the disk while the next ones are made."""
+"""The files that a commit will name. They reach the store while the next ones are made."""
 
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+import threading
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 
 from lakehouse_assets.delta.store import Store
 
-_SYNCS_AT_ONCE = 4
+_FILES_AT_ONCE = 8
+# An upload holds its content in memory.
+_MOST_BYTES_UNDER_WAY = 128 << 20
 
 
 class Staging:
     def __init__(self, store: Store) -> None:
-        self._store, self._pool = store, ThreadPoolExecutor(_SYNCS_AT_ONCE)
+        self._store, self._pool = store, ThreadPoolExecutor(_FILES_AT_ONCE)
         self._sizes: dict[str, int] = {}
         self._syncs: dict[str, Future[None]] = {}
+        self._under_way: dict[Future[None], int] = {}
+        self._lock = threading.Lock()
 
     @property
     def size(self) -> int:
@@ -20,8 +25,13 @@ class Staging:
 
     def put(self, path: str, content: bytes | memoryview) -> None:
         self._sizes[path] = len(content)
-        self._store.write(path, content)
-        self._syncs[path] = self._pool.submit(self._store.sync, path)
+        self._syncs[path] = self._store.stage(path, content, self._pool)
+        with self._lock:
+            self._under_way[self._syncs[path]] = len(content)
+            self._under_way = {it: size for it, size in self._under_way.items() if not it.done()}
+            while sum(self._under_way.values()) > _MOST_BYTES_UNDER_WAY:
+                for done in wait(self._under_way, return_when=FIRST_COMPLETED).done:
+                    del self._under_way[done]
 
     def drop(self, path: str) -> None:
         wait([self._syncs.pop(path)])

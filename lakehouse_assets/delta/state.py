@@ -99,7 +99,7 @@ def standing(snapshot: Snapshot | None) -> Standing:
 
 def read_state(log: Log, identifier: int) -> State:
     try:
-        stored = json.loads(log.store.read(state_path(identifier)))
+        stored = json.loads(log.read_helper(state_path(identifier)))
     except (FileNotFoundError, ValueError):
         raise MissingStateError(
             f"{log.name}: its helper state {state_path(identifier)} is missing or damaged. Copy "

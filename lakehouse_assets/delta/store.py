@@ -2,13 +2,20 @@
 
 import os
 import uuid
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
-from typing import IO, Any, NamedTuple, Protocol
+from typing import IO, Any, NamedTuple, Protocol, TypeVar
 
 from lakehouse_assets.delta import clock
 from lakehouse_assets.model.locations import absolute, is_url
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_REQUESTS_AT_ONCE = 16
 
 
 class StoredFile(NamedTuple):
@@ -24,15 +31,22 @@ class Store(Protocol):
     def url(self, path: str) -> str:
         """The address at which Polars finds the file."""
 
-    def open(self, path: str) -> IO[bytes] | Any: ...
+    def open(self, path: str, size: int = 0) -> IO[bytes] | Any:
+        """A known `size` saves asking for it."""
 
     def read(self, path: str) -> bytes: ...
+
+    def read_tagged(self, path: str) -> tuple[bytes, str]:
+        """The content and its tag, which changes whenever that does. Empty if there is none."""
 
     def write(self, path: str, data: bytes | memoryview) -> None:
         """Store a file that nothing names yet. It is durable after `sync`."""
 
-    def create(self, path: str, data: bytes) -> None:
-        """Store a whole file at once and durably, or raise `FileExistsError`."""
+    def stage(self, path: str, data: bytes | memoryview, pool: Executor) -> Future[None]:
+        """As `write` and `sync`, but the pool does the waiting. The file can be read at once."""
+
+    def create(self, path: str, data: bytes) -> str | None:
+        """Store a whole file at once and durably, or raise `FileExistsError`. Gives its tag."""
 
     def replace(self, path: str, data: bytes) -> None:
         """Put a whole file in another's place, at once and durably."""
@@ -44,6 +58,9 @@ class Store(Protocol):
 
     def names(self, folder: str) -> list[str]:
         """The names of the files and folders in a folder; none if it is missing."""
+
+    def tags(self, folder: str, after: str = "") -> dict[str, str]:
+        """The tag of each file in a folder whose name sorts after `after`."""
 
     def modified_ms(self, path: str) -> int: ...
 
@@ -63,6 +80,17 @@ def open_store(location: str, options: Mapping[str, str] | None = None) -> Store
     return ObjectStore(location, options)
 
 
+def fetch_each(store: Store, fetch: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+    """As `map`, but several at once where each waits for a round trip."""
+    if not is_url(store.uri):
+        yield from map(fetch, items)
+        return
+    remaining = iter(items)
+    with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
+        while batch := list(islice(remaining, 4 * _REQUESTS_AT_ONCE)):
+            yield from (pool.map if len(batch) > 1 else map)(fetch, batch)
+
+
 class LocalStore:
     """A local folder. obstore and delta-rs sync nothing to disk, so this is written by hand."""
 
@@ -75,14 +103,23 @@ class LocalStore:
             return "/" + path.removeprefix("file:").lstrip("/")
         return os.path.join(self.uri, path)  # noqa: PTH118
 
-    def open(self, path: str) -> IO[bytes]:
+    def open(self, path: str, size: int = 0) -> IO[bytes]:
         return self._path(path).open("rb")
 
     def read(self, path: str) -> bytes:
-        return self._path(path).read_bytes()
+        with open(self.url(path), "rb", buffering=0) as file:  # noqa: PTH123
+            return file.readall()
+
+    def read_tagged(self, path: str) -> tuple[bytes, str]:
+        # File times are too coarse for a tag, and reading is cheap.
+        return self.read(path), ""
 
     def write(self, path: str, data: bytes | memoryview) -> None:
         _write(self._path(path), data, sync=False)
+
+    def stage(self, path: str, data: bytes | memoryview, pool: Executor) -> Future[None]:
+        self.write(path, data)
+        return pool.submit(self.sync, path)
 
     def create(self, path: str, data: bytes) -> None:
         target = self._path(path)
@@ -112,6 +149,9 @@ class LocalStore:
             return os.listdir(self.url(folder))  # noqa: PTH208
         except (FileNotFoundError, NotADirectoryError):
             return []
+
+    def tags(self, folder: str, after: str = "") -> dict[str, str]:
+        return {name: "" for name in self.names(folder) if name > after}
 
     def modified_ms(self, path: str) -> int:
         return self._path(path).stat().st_mtime_ns // 1_000_000

@@ -18,7 +18,7 @@ _REQUESTS_AT_ONCE = 16
 class PinnedLog(Log):
     _commits: dict[int, Commit] = field(default_factory=dict, compare=False, repr=False)
 
-    def listing(self) -> Listing:
+    def listing(self, start: int = 0) -> Listing:
         return self._listing
 
     def commit(self, version: int) -> Commit:
