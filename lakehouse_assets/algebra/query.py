@@ -17,6 +17,7 @@ from lakehouse_assets.algebra.dsl.codec import (
 from lakehouse_assets.algebra.dsl.plans import PlanReader
 from lakehouse_assets.algebra.nodes import Node
 from lakehouse_assets.algebra.unprovable import Unprovable
+from lakehouse_assets.errors import DeclarationError
 
 Function = Callable[..., Any]
 Then = Callable[[pl.LazyFrame], pl.LazyFrame]
@@ -36,7 +37,11 @@ class Query:
 def call(function: Function, inputs: Sequence[pl.LazyFrame]) -> pl.LazyFrame:
     result = function(*inputs)
     if not isinstance(result, pl.LazyFrame | pl.DataFrame):
-        raise TypeError(f"it returned {type(result).__name__}, and must return a Polars LazyFrame")
+        given = "nothing" if result is None else f"a {type(result).__name__}"
+        advice = " Is a return missing?" if result is None else ""
+        raise DeclarationError(
+            f"its function returned {given}, and must return a Polars LazyFrame.{advice}"
+        )
     return result.lazy()
 
 

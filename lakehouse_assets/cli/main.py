@@ -21,6 +21,13 @@ class _Commands(click.Group):
         command: click.Command = getattr(import_module(f"{__package__}.{cmd_name}"), cmd_name)
         return command
 
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if args[0] not in _COMMANDS and not ctx.resilient_parsing:
+            ctx.fail(f"No such command {args[0]!r}. The commands are {', '.join(_COMMANDS)}.")
+        return super().resolve_command(ctx, args)
+
 
 class _Progress(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:

@@ -4,10 +4,11 @@ import ast
 import difflib
 import importlib
 import importlib.util
+import re
 import sys
 import traceback
 from collections.abc import Sequence
-from contextlib import redirect_stdout
+from contextlib import redirect_stdout, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
@@ -18,13 +19,14 @@ import click
 from lakehouse_assets.errors import DeclarationError, LakehouseError
 from lakehouse_assets.lakehouse import Lakehouse
 from lakehouse_assets.model.dataset import Dataset
-from lakehouse_assets.model.locations import HOME, absolute, default_landing, default_root
+from lakehouse_assets.model.locations import HOME, absolute, default_landing, default_root, is_url
 from lakehouse_assets.model.pipeline import gather
 
 if TYPE_CHECKING:
     import dagster as dg
 
 PIPELINE_FILE = "pipeline.py"
+_DECLARATION = re.compile(rb"\blh\.(?:bronze|silver|gold|build_definitions)\(")
 
 
 @dataclass(frozen=True)
@@ -76,6 +78,8 @@ def open_project(file: str | None, root: str | None, landing: str | None) -> Ope
         storage_options, retention = declared_settings(project.definitions)
     root = root or declared.get("root") or default_root()
     landing = landing or declared.get("landing") or default_landing()
+    if project.file is None:
+        _check_shop_is_meant(landing)
     click.echo(f"Pipeline: {project.file or 'the shop'}. Tables: {root}", err=True)
     for option, location in declared.items():
         if (other := given[option]) and absolute(location) != absolute(other):
@@ -121,6 +125,25 @@ def load_project(file: str | None) -> Project:
             "defs = lh.build_definitions(...) in it."
         )
     return Project(path, gather(datasets), definitions, served)
+
+
+def _check_shop_is_meant(landing: str) -> None:
+    """From the wrong folder, or beside a file of another name, it would take the user's tables."""
+    from lakehouse_assets.shop.delivery import days_delivered
+
+    if is_url(landing) or days_delivered(landing):
+        return
+    for folder in Path.cwd().parents:
+        if _declares(folder / PIPELINE_FILE):
+            raise DeclarationError(f"There is no {PIPELINE_FILE} here. Run this in {folder}.")
+    if path := min(filter(_declares, Path().glob("*.py")), default=None):
+        raise DeclarationError(f"There is no {PIPELINE_FILE} here. Pass -f {path}.")
+
+
+def _declares(path: Path) -> bool:
+    with suppress(OSError):
+        return bool(_DECLARATION.search(path.read_bytes()))
+    return False
 
 
 def _check_not_shadowed(path: Path, module: ModuleType) -> None:

@@ -63,7 +63,7 @@ def read_csv(
     layout = _read_header(text, source, columns, tabs)
     if layout is None:
         return
-    names = columns.names_for(layout.headers, f"line {layout.line - 1}")
+    names = columns.names_for(layout.headers, f"line {layout.line - layout.has_header}")
     nameless = [
         name for name, it in zip(names, layout.headers, strict=True) if not (it or "").strip()
     ]
@@ -89,10 +89,7 @@ def _read_header(text: _Text, source: Files, columns: Columns, tabs: bool) -> La
         last = _LINE.match(text.lines, size)
         sample = text.lines[: last.end() if last else None].decode()
         candidates = separator or ("\t" if tabs and "\t" in sample else ",;\t|")
-        layout = find_layout(
-            sample, text.line, candidates, columns.expected, header_first=bool(source.header_row)
-        )
-        if layout:
+        if layout := find_layout(sample, text.line, candidates, columns.expected, source):
             text.consume(len(sample[: layout.offset].encode()), layout.line)
             return layout
         final = text.ended and last is None
@@ -169,9 +166,15 @@ def _row(record: Record, layout: Layout, names: tuple[str, ...]) -> Row:
             if len(cells) < len(names)
             else f"Quote the values that hold {layout.separator!r}."
         )
+        wanted, doubt = "columns names", "If that is not so, mend columns or pass separator"
+        if layout.has_header:
+            wanted = "the header has"
+            doubt = (
+                f"If line {layout.line - 1} is not the header, or {layout.separator!r} not the "
+                "separator, pass header_row or separator"
+            )
         raise BadFileError(
-            f"line {record.number}: the row has {len(cells)} field(s), but the header has "
-            f"{len(names)}. {way_out} If line {layout.line - 1} is not the header, or "
-            f"{layout.separator!r} not the separator, pass header_row or separator to lh.Files."
+            f"line {record.number}: the row has {len(cells)} field(s), but {wanted} "
+            f"{len(names)}. {way_out} {doubt} to lh.Files."
         )
     return Row(record.number, names, cells + [None] * (len(names) - len(cells)), {}, 0)

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from lakehouse_assets.errors import BadFileError
 from lakehouse_assets.ingest.csv_records import Records
-from lakehouse_assets.ingest.header import SAMPLE_ROWS, Record, find_header
+from lakehouse_assets.ingest.header import SAMPLE_ROWS, Record, find_header, is_header
+from lakehouse_assets.model.sources import Files
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,7 @@ class Layout:
     offset: int
     """The characters before the first row."""
     line: int
+    has_header: bool = True
 
 
 class _Score(NamedTuple):
@@ -43,15 +45,14 @@ class _Trial:
 
 
 def find_layout(
-    text: str, line: int, separators: Sequence[str], expected: Set[str], *, header_first: bool
+    text: str, line: int, separators: Sequence[str], expected: Set[str], source: Files
 ) -> Layout | None:
     """Try each separator on the start of a file. Give None if the text has no row."""
-    trials = [_try(text, line, it, expected, header_first) for it in separators]
+    trials = [_try(text, line, it, expected, source) for it in separators]
     best, *others = sorted(trials, key=lambda trial: trial.score, reverse=True)
     if isinstance(best.outcome, BadFileError):
         raise best.outcome
-    splits = best.outcome is not None and len(best.outcome.headers) > 1
-    if splits and others and others[0].score == best.score:
+    if best.score.width > 1 and others and others[0].score == best.score:
         raise BadFileError(
             f"line {line}: the fields may be separated by {best.separator!r} or by "
             f"{others[0].separator!r}. Say which, as in "
@@ -60,7 +61,7 @@ def find_layout(
     return best.outcome
 
 
-def _try(text: str, line: int, separator: str, expected: Set[str], header_first: bool) -> _Trial:
+def _try(text: str, line: int, separator: str, expected: Set[str], source: Files) -> _Trial:
     records = Records(text, separator, line, final=False)
     rows: list[Record] = []
     ends: list[tuple[int, int]] = []
@@ -76,19 +77,28 @@ def _try(text: str, line: int, separator: str, expected: Set[str], header_first:
             return _Trial(_Score(splits=separator in text.partition("\n")[0]), separator, error)
     if not rows:
         return _Trial(_Score(splits=separator in text, earliness=1), separator, None)
+    if source.columns and not is_header(rows[0], source.columns):
+        header = Record(0, list(source.columns))
+        layout = Layout(separator, _padded(header, rows), header.reach, False, 0, line, False)
+        width = len(rows[0].cells)
+        score = _score([header, *rows], 0, set())
+        return _Trial(score._replace(splits=width > 1, width=width), separator, layout)
     try:
-        at = 0 if header_first else find_header(rows, expected, "line")
+        at = 0 if source.header_row or source.columns else find_header(rows, expected, "line")
     except BadFileError as error:
         widths = [len(row.cells) for row in rows]
         at = widths.index(max(widths, key=widths.count))
         return _Trial(_score(rows, at, expected), separator, error)
     header, below = rows[at], rows[at + 1 :]
-    headers = list(header.cells)
-    # One row with an empty field too many may be a shifted row; all of them are a habit.
-    if len(below) > 1 and all(row.cells[len(headers) :] == [None] for row in below):
-        headers.append(None)
-    layout = Layout(separator, headers, header.reach, _is_spaced(header, below), *ends[at])
+    headers, spaced = _padded(header, below), _is_spaced(header, below)
+    layout = Layout(separator, headers, header.reach, spaced, *ends[at])
     return _Trial(_score(rows, at, expected), separator, layout)
+
+
+def _padded(header: Record, below: Sequence[Record]) -> list[str | None]:
+    """One row with an empty field too many may be a shifted row; all of them are a habit."""
+    is_habit = len(below) > 1 and all(row.cells[len(header.cells) :] == [None] for row in below)
+    return [*header.cells, None] if is_habit else list(header.cells)
 
 
 def _is_spaced(header: Record, below: Sequence[Record]) -> bool:

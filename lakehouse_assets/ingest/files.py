@@ -50,6 +50,7 @@ def _chunks(source: Files, file: LandedFile, known: Mapping[str, pl.DataType]) -
     schema = source.schema or {}
     reserved = EVENT_COLUMNS if source.format == "debezium" else ()
     columns = Columns([*schema, *known], reserved)
+    columns.names_for(source.columns or (), "columns")  # A header in another spelling finds them.
     with open_file(file) as stream:
         kind = format_of(file.name, source.format, first_bytes(stream))
         if kind in ("parquet", "xlsx"):

@@ -54,10 +54,16 @@ def find_header(rows: Sequence[Record], expected: Set[str], unit: str) -> int:
         )
     if doubt := _why_data(rows[at], rows[at + 1 :], expected):
         raise BadFileError(
-            f"{unit} {rows[at].number}: {doubt}. Add a header to the file, or say where it is, as "
-            f"in lh.Files(..., header_row={rows[at].number})."
+            f"{unit} {rows[at].number}: {doubt}. If the file has no header, name its columns, as "
+            'in lh.Files(..., columns=["id", "name"]). If this is the header, pass '
+            f"header_row={rows[at].number}."
         )
     return at
+
+
+def is_header(row: Record, names: Sequence[str]) -> bool:
+    """Among files that have no header, one that starts with most of the names has one after all."""
+    return row.matches(set(map(loose, names))) * 2 > len(names)
 
 
 def _why_data(row: Record, below: Sequence[Record], expected: Set[str]) -> str | None:

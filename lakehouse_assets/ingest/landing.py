@@ -4,6 +4,7 @@ import os
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import islice
 from operator import attrgetter
 from pathlib import Path
 from typing import IO, NamedTuple
@@ -52,6 +53,23 @@ def find_files(
     if wild.count("**") > 1:
         found = list(set(found))
     return sorted(found, key=attrgetter("name"))
+
+
+def near_miss(source: Files, landing: str) -> str:
+    """For a local pattern that takes no file, a sentence on what lies where it looks."""
+    if "://" in source.pattern or "://" in landing:
+        return ""
+    folder = Path(Path(source.pattern).anchor or landing, *split_pattern(source.pattern)[0])
+    try:
+        while not folder.is_dir() and folder != Path(landing):
+            folder = folder.parent
+        with os.scandir(folder) as listing:
+            visible = (it for it in listing if name_test("*")(it.name))
+            names = sorted(repr(it.name + "/" * it.is_dir()) for it in islice(visible, 6))
+    except OSError:
+        return ""
+    more = " and more" if names[5:] else ""
+    return f" {folder.name}/ has {', '.join(names[:5])}{more}." if names else ""
 
 
 def digest(file: LandedFile) -> str:

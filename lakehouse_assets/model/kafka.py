@@ -8,13 +8,13 @@ from types import MappingProxyType
 from typing import Any, Literal, get_args
 
 from lakehouse_assets.errors import DeclarationError
+from lakehouse_assets.model.source_options import SourceOptions
 from lakehouse_assets.model.source_schema import (
     CONVENTIONS,
     NOTHING_RESCUED,
     DateOrder,
     DecimalMark,
     EpochUnit,
-    checked_schema,
 )
 
 MessageFormat = Literal["json", "debezium", "text", "bytes"]
@@ -29,11 +29,12 @@ FIXED_SETTINGS = {
     "enable.partition.eof": True,
     "allow.auto.create.topics": False,
 }
+_FORMATS_OF_OPTION = dict.fromkeys(("schema", *CONVENTIONS), ("json", "debezium"))
 _TOPIC = re.compile(r"[A-Za-z0-9._-]{1,249}")
 
 
 @dataclass(frozen=True, eq=False)
-class Kafka:
+class Kafka(SourceOptions):
     """The messages of a topic, each loaded once.
 
     `schema` types some columns, as for `Files`. The first load begins at the time `start`, or else
@@ -57,15 +58,14 @@ class Kafka:
             raise DeclarationError(
                 f'lh.Kafka takes the name of one topic, such as "orders", not {self.topic!r}.'
             )
-        try:
-            self._check_options()
+        with self._named(self.topic):
+            formats = get_args(MessageFormat)
+            self._check_shared(formats, _FORMATS_OF_OPTION, "allow_gaps", MESSAGE_COLUMNS)
+            start = self.start
+            if start is not None and not (isinstance(start, datetime) and start.tzinfo):
+                raise self._wrong("start", "a time with a zone: datetime(2026, 3, 1, tzinfo=UTC)")
             object.__setattr__(self, "bootstrap_servers", self._servers())
             object.__setattr__(self, "config", MappingProxyType(self._settings()))
-            if self.schema is not None:
-                schema = checked_schema(self.schema, MESSAGE_COLUMNS)
-                object.__setattr__(self, "schema", MappingProxyType(schema))
-        except DeclarationError as error:
-            raise DeclarationError(f'lh.Kafka("{self.topic}"): {error}') from None
 
     @property
     def checks(self) -> Mapping[str, str]:
@@ -74,20 +74,6 @@ class Kafka:
         if self.allow_gaps:
             checks[NO_GAPS] = "Kafka has dropped no offsets before they were loaded."
         return checks
-
-    def _check_options(self) -> None:
-        for option, choices in {"format": get_args(MessageFormat), **CONVENTIONS}.items():
-            value = getattr(self, option)
-            if value not in choices and (value is not None or option == "format"):
-                raise self._wrong(option, "one of " + ", ".join(f'"{it}"' for it in choices))
-        for option in ("schema", *CONVENTIONS):
-            if getattr(self, option) is not None and self.format in ("text", "bytes"):
-                raise DeclarationError(f"{option} does not apply to {self.format}. Leave it out.")
-        if not isinstance(self.allow_gaps, bool):
-            raise self._wrong("allow_gaps", "True or False")
-        start = self.start
-        if start is not None and not (isinstance(start, datetime) and start.tzinfo):
-            raise self._wrong("start", "a time with a zone: datetime(2026, 3, 1, tzinfo=UTC)")
 
     def _servers(self) -> str:
         given = self.bootstrap_servers
@@ -110,6 +96,3 @@ class Kafka:
                     "once. Leave it out."
                 )
         return dict(given)
-
-    def _wrong(self, option: str, wanted: str) -> DeclarationError:
-        return DeclarationError(f"{option} is {getattr(self, option)!r}. Give {wanted}.")

@@ -1,6 +1,6 @@
 """How a source's values are typed: what files and topics declare alike."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, Literal, get_args
 
 import polars as pl
@@ -35,21 +35,25 @@ def is_reserved(column: str) -> bool:
 def checked_schema(schema: object, taken: tuple[str, ...] = ()) -> dict[str, pl.DataType]:
     if not isinstance(schema, Mapping):
         raise DeclarationError('schema takes names and types, as in {"id": pl.Int64}.')
-    checked: dict[str, pl.DataType] = {}
-    for name, given in schema.items():
+    check_names(schema, "schema", taken)
+    return {name: _checked_type(name, given) for name, given in schema.items()}
+
+
+def check_names(names: Iterable[object], option: str, taken: tuple[str, ...] = ()) -> None:
+    seen = set()
+    for name in names:
         if (
             not isinstance(name, str)
             or not name.strip()
             or is_reserved(name)
             or name.lower() in taken
         ):
-            raise DeclarationError(f"{name!r} cannot name a column in schema. Use another name.")
-        if name.lower() in map(str.lower, checked):
+            raise DeclarationError(f"{name!r} cannot name a column in {option}. Use another name.")
+        if name.lower() in seen:
             raise DeclarationError(
-                f'schema has "{name}" twice, and Delta ignores case in names. Remove one.'
+                f'{option} has "{name}" twice, and Delta ignores case in names. Remove one.'
             )
-        checked[name] = _checked_type(name, given)
-    return checked
+        seen.add(name.lower())
 
 
 def _checked_type(name: str, given: Any) -> pl.DataType:

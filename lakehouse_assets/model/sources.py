@@ -2,36 +2,35 @@
 
 import codecs
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
-from types import MappingProxyType
 from typing import Any, Literal, get_args
 
 from lakehouse_assets.errors import DeclarationError
 from lakehouse_assets.model.kafka import Kafka
+from lakehouse_assets.model.source_options import SourceOptions
 from lakehouse_assets.model.source_schema import (
-    CONVENTIONS,
     NOTHING_RESCUED,
     DateOrder,
     DecimalMark,
     EpochUnit,
-    checked_schema,
+    check_names,
 )
 
 Format = Literal["csv", "tsv", "json", "jsonl", "parquet", "xlsx", "debezium"]
 
 NO_SKIPPED_FILES = "no_skipped_files"
-_CHOICES = {"format": get_args(Format), **CONVENTIONS}
 _FORMATS_OF_OPTION = {
     "separator": ("csv", "tsv"),
     "header_row": ("csv", "tsv", "xlsx"),
+    "columns": ("csv", "tsv", "xlsx"),
     "sheet": ("xlsx",),
     "encoding": ("csv", "tsv", "json", "jsonl", "debezium"),
 }
 
 
 @dataclass(frozen=True, eq=False)
-class Files:
+class Files(SourceOptions):
     """The files that match a glob, each loaded once.
 
     `pattern` lies under the landing folder, or is an absolute path or an object-store URL.
@@ -51,6 +50,8 @@ class Files:
     decimal_mark: DecimalMark | None = None
     date_order: DateOrder | None = None
     epoch_unit: EpochUnit | None = None
+    columns: Sequence[str] | None = None
+    """The columns, in order, of a file that has no header."""
 
     def __post_init__(self) -> None:
         given: object = self.pattern
@@ -58,12 +59,11 @@ class Files:
         if not isinstance(pattern, str) or not pattern.strip() or "\0" in pattern:
             raise DeclarationError(f'lh.Files takes a glob, such as "orders/*.csv", not {given!r}.')
         object.__setattr__(self, "pattern", pattern)
-        try:
+        with self._named(pattern):
+            self._check_shared((None, *get_args(Format)), _FORMATS_OF_OPTION, "skip_bad_files")
             self._check_options()
-            if self.schema is not None:
-                object.__setattr__(self, "schema", MappingProxyType(checked_schema(self.schema)))
-        except DeclarationError as error:
-            raise DeclarationError(f'lh.Files("{pattern}"): {error}') from None
+            if self.columns is not None:
+                object.__setattr__(self, "columns", self._column_names())
 
     @property
     def checks(self) -> Mapping[str, str]:
@@ -74,14 +74,6 @@ class Files:
         return checks
 
     def _check_options(self) -> None:
-        for option, choices in _CHOICES.items():
-            if getattr(self, option) not in (None, *choices):
-                raise self._wrong(option, "one of " + ", ".join(f'"{it}"' for it in choices))
-        for option, formats in _FORMATS_OF_OPTION.items():
-            if getattr(self, option) is not None and self.format not in (None, *formats):
-                raise DeclarationError(f"{option} does not apply to {self.format}. Leave it out.")
-        if not isinstance(self.skip_bad_files, bool):
-            raise self._wrong("skip_bad_files", "True or False")
         if self.separator is not None and not _is_separator(self.separator):
             raise self._wrong("separator", 'one ASCII character, such as ";" or "\\t"')
         if self.encoding is not None and not _is_encoding(self.encoding):
@@ -92,8 +84,13 @@ class Files:
         if self.sheet is not None and not (isinstance(self.sheet, str) and self.sheet):
             raise self._wrong("sheet", "the sheet's name")
 
-    def _wrong(self, option: str, wanted: str) -> DeclarationError:
-        return DeclarationError(f"{option} is {getattr(self, option)!r}. Give {wanted}.")
+    def _column_names(self) -> tuple[str, ...]:
+        if not isinstance(self.columns, list | tuple) or not self.columns:
+            raise self._wrong("columns", 'the names in order, as in ["id", "amount"]')
+        if self.header_row is not None:
+            raise DeclarationError("columns is for files with no header. Leave out header_row.")
+        check_names(self.columns, "columns")
+        return tuple(self.columns)
 
 
 Source = Files | Kafka

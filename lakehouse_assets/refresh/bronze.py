@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 
 from lakehouse_assets.algebra.query import digests_for
-from lakehouse_assets.ingest.landing import LandedFile, find_files
+from lakehouse_assets.ingest.landing import LandedFile, find_files, near_miss
 from lakehouse_assets.model.kafka import Kafka
 from lakehouse_assets.model.locations import is_url
 from lakehouse_assets.model.report import Check
@@ -59,7 +59,8 @@ class BronzeStep:
         else:
             pattern = self._source.pattern
             place = "" if is_url(pattern) or Path(pattern).is_absolute() else f" in {landing}"
-            self.decision = Decision("skip", f"Waiting for files that match {pattern}{place}.")
+            reason = f"Waiting for files that match {pattern}{place}.{near_miss(source, landing)}"
+            self.decision = Decision("skip", reason)
         self.inputs: Sequence[Input] = ()
         self.operators: tuple[str, ...] = ()
         self.warnings = list(self._skipped.values())
@@ -85,7 +86,7 @@ class BronzeStep:
         self._hints.save()
 
     def carry_out(self) -> Done:
-        is_first, tally = self._target.snapshot is None, Tally()
+        before, tally = self._target.snapshot, Tally()
         loaded: list[LandedFile] = []
         queue = self._numbered()
         with Progress(self._target.name, len(queue), "files") as progress:
@@ -104,7 +105,7 @@ class BronzeStep:
                         loaded, tally = loaded + files, staging.tally
         self.save_hints()
         vars(self).pop("checks", None)
-        self.warnings += tally.warnings(self._target, self.checks, is_first=is_first)
+        self.warnings += tally.warnings(self._target, self.checks, before)
         nothing = Decision("skip", "No new file has rows that can be loaded yet.")
         decision = Decision("incremental", self._count(loaded)) if loaded else nothing
         return Done(decision, self._target.snapshot, tally.rows)

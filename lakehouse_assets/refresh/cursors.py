@@ -94,6 +94,8 @@ class Input:
         if self.stored is None:
             return moved(lost=f"{name} has not been read before.")
         if not self.is_same_table:
+            if self.stored["name"] != name:
+                return moved(lost=f"Its input was {self.stored['name']}, and is now {name}.")
             return moved(lost=f"{name} was recreated or replaced since it was last read.")
         try:
             self.changes.check(columns)

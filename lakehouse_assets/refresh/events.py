@@ -1,6 +1,6 @@
 """A function's rows as events about keys, checked and put in order."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import polars as pl
 
@@ -11,6 +11,9 @@ from lakehouse_assets.delta.failures import summary
 from lakehouse_assets.delta.merging import IS_DELETE, check_keys, check_unique
 from lakehouse_assets.errors import DataError, DeclarationError
 from lakehouse_assets.model.writes import ByKey, Scd2
+
+# Short numbers with no padding, and dates that do not start with the year.
+_MISSORTED = r"^(?:-?(?:0|[1-9][0-9]{0,6})(?:\.[0-9]+)?$|[0-9]{1,2}[-/.][0-9]{1,2}[-/.][0-9]{4})"
 
 
 def check_columns(table: str, write: ByKey, schema: pl.Schema) -> None:
@@ -54,11 +57,24 @@ class Events:
         check_keys(table, given, write.keys)
         for name in write.sequence_by:
             if count := given[name].null_count():
+                key = given.filter(given[name].is_null()).select(write.keys).row(0, named=True)
                 raise DataError(
                     f'{table}: the sequence_by column "{name}" is null in {count} row(s), so they '
-                    "have no place in the order. Fill it in, or filter those rows out."
+                    f"have no place in the order. One has the key {key}. Fill it in, filter those "
+                    "rows out, or set them aside with lh.quarantine."
                 )
         self.schema = given.drop(write.exclude).schema
+
+    def warnings(self) -> Iterator[str]:
+        """A column that `schema` does not type is text, in which "9" comes after "10"."""
+        for name in self.write.sequence_by:
+            first = self.rows[name].head(100)
+            if first.dtype == pl.String and len(first) and first.str.contains(_MISSORTED).all():
+                yield (
+                    f'{self.table}: the sequence_by column "{name}" is text such as "{first[0]}", '
+                    'and is ordered as text: "9" comes after "10". Give it a type in the source\'s '
+                    "schema, or cast it."
+                )
 
     def has_ties(self) -> bool:
         places = self.rows.select(*self.write.keys, *self.write.sequence_by).n_unique()

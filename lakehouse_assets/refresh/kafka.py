@@ -77,7 +77,7 @@ class KafkaStep:
         return checks
 
     def carry_out(self) -> Done:
-        is_first, gaps = self._target.snapshot is None, self._new.gaps
+        before, gaps = self._target.snapshot, self._new.gaps
         total = sum(it.size for it in (*self._undone.values(), self._new))
         with connect(self._source) as topic, Progress(self._target.name, total, "offsets") as bar:
             for delivery, reading in self._undone.items():
@@ -88,7 +88,7 @@ class KafkaStep:
                     self._commit(topic, messages, Reading(ranges, gaps), bar)
                     gaps = ()
         vars(self).pop("checks", None)
-        self.warnings += self._tally.warnings(self._target, self.checks, is_first=is_first)
+        self.warnings += self._tally.warnings(self._target, self.checks, before)
         reason = self._count(self._tally.rows, is_repeat=bool(self._undone))
         return Done(Decision("incremental", reason), self._target.snapshot, self._tally.rows)
 

@@ -8,6 +8,7 @@ import polars as pl
 from lakehouse_assets.delta.actions import Json
 from lakehouse_assets.delta.scanning import reader
 from lakehouse_assets.delta.skipping import files_matching
+from lakehouse_assets.delta.snapshot import Snapshot
 from lakehouse_assets.model.report import Check
 from lakehouse_assets.model.source_schema import NOTHING_RESCUED
 from lakehouse_assets.refresh.target import Target
@@ -39,8 +40,9 @@ class Tally:
         return {"rows": self.rows, "rescued": self.rescued, "deliveries": list(self.deliveries)}
 
     def warnings(
-        self, target: Target, checks: Mapping[str, Check], *, is_first: bool
+        self, target: Target, checks: Mapping[str, Check], before: Snapshot | None
     ) -> Iterator[str]:
+        """`before` is the table as it stood before the refresh."""
         source = target.dataset.source
         if self.rescued:
             examples = (
@@ -51,9 +53,21 @@ class Tally:
                 f"{target.name}: {self.rescued:,} row(s) have a value that does not parse or fit "
                 f"its type, so it is null, and _rescued has it.{next(examples, '')}"
             )
-        elif source and self.rows and is_first:
+        elif source and self.rows and before is None:
             for name in sorted(set(source.schema or ()) - self.filled):
                 yield f'{target.name}: schema names "{name}", which nothing fills. Is it misspelt?'
+        if before is not None:
+            had = set(before.metadata.schema)
+            # The names that start with _ are ours, and some of them are null as a rule.
+            came, went = (
+                ", ".join(f'"{name}"' for name in sorted(names) if not name.startswith("_"))
+                for names in (self.filled - had, had - self.filled)
+            )
+            if came and went:
+                yield (
+                    f"{target.name}: the new rows add {came}, and have no value in {went}. "
+                    "If a column was renamed, join the two in silver with pl.coalesce."
+                )
 
 
 def rescued_check(target: Target, place: Sequence[str]) -> Check:

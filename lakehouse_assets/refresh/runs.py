@@ -41,7 +41,7 @@ def plan_all(
         unbuilt = (earlier[s.name] for s in dataset.inputs if s.name in earlier)
         if any(each.mode == "skip" and each.version is None for each in unbuilt):
             return report
-        first = f"once {', '.join(dict.fromkeys(moving))} has been refreshed"
+        first = f"after the refresh of {', '.join(dict.fromkeys(moving))}"
         if report.version is None:
             return replace(
                 report,

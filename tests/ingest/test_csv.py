@@ -176,7 +176,7 @@ def test_rows_survive_any_block_boundary_and_a_lost_field_is_found(read, small_b
     ],
 )
 def test_file_with_no_header_does_not_lose_its_first_row(refusal, contents):
-    assert "Add a header" in refusal(*contents)
+    assert "If the file has no header" in refusal(*contents)
 
 
 @pytest.mark.parametrize("header", ["land,2025,2026", "land,2026-01-31,2026-02-28", "land,1,2"])

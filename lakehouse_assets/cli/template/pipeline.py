@@ -4,6 +4,7 @@ import polars as pl
 
 import lakehouse_assets as lh
 
+# A column that schema does not type stays text. Settle the types before the first run.
 raw_orders = lh.bronze(
     "raw_orders",
     lh.Files(

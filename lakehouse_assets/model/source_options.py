@@ -1,0 +1,45 @@
+"""Checking the options that files and topics have alike."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from types import MappingProxyType
+from typing import Any
+
+from lakehouse_assets.errors import DeclarationError
+from lakehouse_assets.model.source_schema import CONVENTIONS, checked_schema
+
+
+class SourceOptions:
+    """The base of a frozen dataclass that has `format`, `schema` and the conventions."""
+
+    format: Any
+    schema: Mapping[str, Any] | None
+
+    def _check_shared(
+        self,
+        formats: Sequence[str | None],
+        formats_of_option: Mapping[str, Sequence[str]],
+        flag: str,
+        taken: tuple[str, ...] = (),
+    ) -> None:
+        conventions = {option: (None, *choices) for option, choices in CONVENTIONS.items()}
+        for option, choices in {"format": formats, **conventions}.items():
+            if getattr(self, option) not in choices:
+                raise self._wrong(option, "one of " + ", ".join(f'"{it}"' for it in choices if it))
+        for option, fitting in formats_of_option.items():
+            if getattr(self, option) is not None and self.format not in (None, *fitting):
+                raise DeclarationError(f"{option} does not apply to {self.format}. Leave it out.")
+        if not isinstance(getattr(self, flag), bool):
+            raise self._wrong(flag, "True or False")
+        if self.schema is not None:
+            object.__setattr__(self, "schema", MappingProxyType(checked_schema(self.schema, taken)))
+
+    @contextmanager
+    def _named(self, name: str) -> Iterator[None]:
+        try:
+            yield
+        except DeclarationError as error:
+            raise DeclarationError(f'lh.{type(self).__name__}("{name}"): {error}') from None
+
+    def _wrong(self, option: str, wanted: str) -> DeclarationError:
+        return DeclarationError(f"{option} is {getattr(self, option)!r}. Give {wanted}.")

@@ -1,0 +1,50 @@
+"""What a newcomer gets wrong, and is told."""
+
+from pathlib import Path
+
+import pytest
+
+
+def edit(old, new):
+    text = Path("pipeline.py").read_text()
+    assert old in text
+    Path("pipeline.py").write_text(text.replace(old, new))
+
+
+@pytest.mark.parametrize(
+    ("pattern", "said"),
+    [
+        ("order/*.csv", "landing/ has 'customers/', 'orders/'."),
+        ("orders/*.CSV", "orders/ has '001.csv'."),
+    ],
+)
+def test_pattern_that_takes_nothing_says_what_is_there(lakehouse, project, pattern, said):
+    edit("orders/*.csv", pattern)
+    assert said in lakehouse("plan").stdout
+
+
+def test_shop_does_not_run_in_a_project_of_ones_own(lakehouse, project, monkeypatch):
+    monkeypatch.chdir(project / ".lakehouse")
+    assert f"Run this in {project}" in lakehouse("run", status=1).stderr
+    monkeypatch.chdir(project)
+    Path("pipeline.py").rename("lake.py")
+    assert "Pass -f lake.py" in lakehouse("run", status=1).stderr
+    assert not Path(".lakehouse/tables").exists()
+
+
+def test_forgotten_return_is_named(lakehouse, project):
+    edit("return (", "(")
+    assert "gold.revenue: its function returned nothing" in lakehouse("run", status=1).stderr
+
+
+def test_unknown_command_lists_the_commands(lakehouse):
+    assert "init, run, plan" in lakehouse("refresh", status=2).stderr
+
+
+def test_renamed_column_and_renamed_table_are_named(lakehouse, project):
+    lakehouse("run")
+    Path(".lakehouse/landing/customers/002.csv").write_text("customer_id,name,area\n9,Al,west\n")
+    assert 'add "area", and have no value in "region"' in lakehouse("run").stderr
+    edit('"raw_customers"', '"raw_people"')
+    said = "was bronze.raw_customers, and is now bronze.raw_people"
+    assert said in lakehouse("run", status=1).stderr
