@@ -13,10 +13,10 @@ import polars as pl
 
 from lakehouse_assets.algebra.multisets import having_keys, lacking_keys, roughly_having
 from lakehouse_assets.delta.actions import Json
+from lakehouse_assets.delta.encoding import parquet_bytes
 from lakehouse_assets.delta.log import Log
 from lakehouse_assets.delta.state import HELPER_FOLDER
 from lakehouse_assets.delta.transaction import Transaction
-from lakehouse_assets.delta.writing import parquet_bytes
 
 _GONE = "__lh_gone"
 _GROWTH = 4

@@ -13,7 +13,7 @@ from lakehouse_assets.delta.metadata import Metadata
 
 PROVIDER = "lakehouse-assets"
 FILLED_FOR = "lakehouse.filledFor"
-"""The target size at which a file is as large as optimize makes it, whatever its bytes."""
+"""The target size at which a file is as large as we make it, whatever its bytes."""
 
 _ROW = "__lh_row"
 Kind = Literal["sortedBy", "zOrderedBy", "clusteredBy"]
@@ -26,13 +26,14 @@ class Layout:
     kind: Kind = "sortedBy"
     columns: tuple[str, ...] = ()
 
-    def marks(self, metadata: Metadata) -> Json:
+    def marks(self, metadata: Metadata, filled_for: int | None = None) -> Json:
         """What the action of a file in this layout says."""
+        tags = {FILLED_FOR: str(filled_for)} if filled_for else {}
         if not self.columns:
-            return {}
+            return {"tags": tags} if tags else {}
         names = json.dumps([metadata.columns[name].physical_name for name in self.columns])
         provider = {"clusteringProvider": PROVIDER} if self.kind == "clusteredBy" else {}
-        return {"tags": {f"lakehouse.{self.kind}": names}, **provider}
+        return {"tags": {f"lakehouse.{self.kind}": names, **tags}, **provider}
 
     def describes(self, metadata: Metadata, file: DataFile) -> bool:
         return _tagged(metadata, file, self.kind) == self.columns

@@ -9,12 +9,13 @@ from itertools import accumulate
 import polars as pl
 
 from lakehouse_assets.delta.actions import DataFile, Json
-from lakehouse_assets.delta.layout import FILLED_FOR, PROVIDER, Layout, even_parts
+from lakehouse_assets.delta.encoding import ROW_GROUP_ROWS
+from lakehouse_assets.delta.layout import PROVIDER, Layout, even_parts
 from lakehouse_assets.delta.packing import Batch
 from lakehouse_assets.delta.reading import Reader, stored_rows
 from lakehouse_assets.delta.scanning import reader
 from lakehouse_assets.delta.snapshot import Snapshot
-from lakehouse_assets.delta.writing import ROW_GROUP_ROWS, FileWriter, parquet_bytes, target_bytes
+from lakehouse_assets.delta.writing import FileWriter, target_bytes
 from lakehouse_assets.errors import StorageError
 
 _MOST_BYTES_IN_MEMORY = 768 << 20
@@ -44,11 +45,9 @@ def rewrite(
         writer.write_file(source.scan(files).collect(), values, _kept_marks(files[0]))
     else:
         target = target_bytes(metadata)
-        on_disk, in_memory = _sizes(source, files, live)
+        on_disk, in_memory = _sizes(source, writer, files, live)
         count = math.ceil(max(on_disk / target, in_memory / _MOST_BYTES_A_FILE))
-        marks = layout.marks(metadata)
-        if count > 1:
-            marks["tags"] = {**marks.get("tags", {}), FILLED_FOR: str(target)}
+        marks = layout.marks(metadata, target if count > 1 else None)
         passes = math.ceil(in_memory / _MOST_BYTES_IN_MEMORY)
         for rows in _arranged(source, files, live, layout, count, passes):
             writer.write_file(_in_row_groups(rows, layout), values, marks)
@@ -73,7 +72,9 @@ def _kept_marks(file: DataFile) -> Json:
     return {"tags": tags or None, "clusteringProvider": PROVIDER if is_ours else None}
 
 
-def _sizes(source: Reader, files: Sequence[DataFile], live: Sequence[int]) -> tuple[float, float]:
+def _sizes(
+    source: Reader, writer: FileWriter, files: Sequence[DataFile], live: Sequence[int]
+) -> tuple[float, float]:
     """The bytes that the live rows will take, on disk and in memory."""
     rows, row_bytes = sum(live), _row_bytes(source, files, live)
     stored = rows + sum(file.dead_rows for file in files)
@@ -81,7 +82,7 @@ def _sizes(source: Reader, files: Sequence[DataFile], live: Sequence[int]) -> tu
         wanted = min(ROW_GROUP_ROWS, math.ceil(_SAMPLE_BYTES / row_bytes))
         enough = bisect_left(list(accumulate(live)), wanted) + 1
         sample = source.scan(files[:enough]).head(wanted).collect()
-        on_disk = len(parquet_bytes(sample)) * rows / max(sample.height, 1)
+        on_disk = len(writer.encode(sample)) * rows / max(sample.height, 1)
     else:
         on_disk = sum(file.size for file in files) * rows / stored
     return on_disk, max(rows * row_bytes, on_disk)
