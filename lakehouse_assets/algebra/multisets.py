@@ -94,6 +94,12 @@ def differs(rows: pl.DataFrame, others: pl.DataFrame) -> pl.Series:
     return reduce(or_, map(column_differs, rows.columns))
 
 
+def has_repeats(rows: pl.DataFrame) -> bool:
+    if rows.width == 1 and (values := rows.to_series()).dtype.is_integer():
+        return values.n_unique() < rows.height
+    return rows.n_unique() < rows.height
+
+
 def take_matching(rows: pl.DataFrame, wanted: pl.DataFrame) -> pl.DataFrame:
     """One row of `rows` for each row of `wanted` that it equals in `wanted`'s columns."""
     floats = [name for name, dtype in wanted.schema.items() if dtype.is_float()]

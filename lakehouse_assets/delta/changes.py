@@ -107,8 +107,15 @@ class Changes:
         return pl.concat(frames) if frames else pl.LazyFrame(schema={**source.schema, **marks})
 
     def netted(self, columns: Sequence[str]) -> Change:
-        rows = self.scan(columns).select(*columns, CHANGE_TYPE).collect()
-        return net(*(rows.filter(side).drop(CHANGE_TYPE) for side in (IS_ADDED, ~IS_ADDED)))
+        source = reader(self.snapshot, columns)
+        frames = [rows for commit in self.data_commits for rows in self._rows(commit, source)]
+        feed = (
+            (pl.concat(frames) if frames else self.scan(columns))
+            .select(*columns, IS_ADDED)
+            .collect()
+        )
+        rows, is_added = feed[list(columns)], feed[CHANGE_TYPE]
+        return net(rows.filter(is_added), rows.filter(~is_added))
 
     @property
     def only_adds(self) -> bool:

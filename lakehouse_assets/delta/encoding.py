@@ -37,8 +37,10 @@ def table_bytes(
     That halves a typical file, and the time to find keys in it, but old readers lack it.
     """
     rows = pl.DataFrame([rows[column.name] for column in columns])
-    if any("time_zone='" in str(column.dtype) for column in columns):
-        rows = rows.cast({name: _in_utc(dtype) for name, dtype in rows.schema.items()})
+    if zoned := {
+        name: utc for name, dtype in rows.schema.items() if (utc := _in_utc(dtype)) != dtype
+    }:
+        rows = rows.cast(zoned)  # type: ignore[arg-type]
     schema = pa.schema([arrow_field(column.field, mapping) for column in columns])
     is_large = may_pack and rows.height >= ROW_GROUP_ROWS
     packed = [

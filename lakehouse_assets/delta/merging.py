@@ -6,6 +6,7 @@ import polars as pl
 
 from lakehouse_assets.algebra.multisets import (
     differs,
+    has_repeats,
     having_keys,
     lacking_keys,
     net,
@@ -38,7 +39,7 @@ def check_keys(table: str, rows: pl.DataFrame, keys: Sequence[str]) -> None:
 
 
 def check_unique(table: str, keys: pl.DataFrame, advice: str) -> None:
-    if keys.n_unique() < keys.height:
+    if has_repeats(keys):
         repeated = keys.filter(keys.is_duplicated()).row(0, named=True)
         key = ", ".join(f"{name}={value!r}" for name, value in repeated.items())
         raise DataError(f"{table}: the key {key} occurs more than once. {advice}")

@@ -4,12 +4,11 @@ from collections.abc import Iterator, Sequence
 
 import polars as pl
 
-from lakehouse_assets.algebra.multisets import Change, by_sign, weigh
+from lakehouse_assets.algebra.multisets import Change, by_sign, differs, weigh
+from lakehouse_assets.algebra.slicing import slices
 from lakehouse_assets.delta.merging import UNIQUE_KEYS_ADVICE, check_unique
 from lakehouse_assets.delta.scanning import scan
 from lakehouse_assets.delta.transaction import Rows, Transaction
-
-_VALUES_AT_ONCE = 100_000_000
 
 
 def replace_rows(transaction: Transaction, rows: Rows, keys: Sequence[str] = ()) -> None:
@@ -24,8 +23,10 @@ def supersede(transaction: Transaction, keys: Sequence[str] = ()) -> None:
     transaction.concerns = list
     transaction.swap_files(stored.files if stored else ())
     if keys:
-        written = transaction.written_rows().select(keys).collect()
-        check_unique(metadata.table, written, UNIQUE_KEYS_ADVICE)
+        written, height = transaction.written_rows().select(keys), transaction.rows_added
+        # Telling values apart takes several times their own memory.
+        for chosen in slices(written, height, 4 * height * len(keys), keys).filters:
+            check_unique(metadata.table, written.filter(chosen).collect(), UNIQUE_KEYS_ADVICE)
     if not (stored and stored.files and transaction.has_feed):
         return
     if (stored.metadata.struct, stored.metadata.partition_by) != (
@@ -50,7 +51,20 @@ def differences(
 ) -> Iterator[Change]:
     """The change from `old` to `new`, in as many parts as memory asks for. `rows` counts both."""
     columns = new.collect_schema().names()
-    parts = rows * len(columns) // _VALUES_AT_ONCE + 1
-    for part in range(parts):
-        chosen = pl.struct(keys or columns).hash() % parts == part if parts > 1 else pl.lit(True)
-        yield by_sign(weigh(new.filter(chosen), old.filter(chosen)).collect())
+    cut = slices(old, rows // 2, rows * len(columns), keys or columns)
+    for chosen in cut.filters:
+        sides = new.filter(chosen), old.filter(chosen)
+        if cut.column is not None:
+            sides = _less_equal_pairs(cut.column, *pl.collect_all(sides))
+        yield by_sign(weigh(*sides).collect())
+
+
+def _less_equal_pairs(
+    column: str, new: pl.DataFrame, old: pl.DataFrame
+) -> tuple[pl.LazyFrame, pl.LazyFrame]:
+    """Comparing rows side by side is many times cheaper than grouping them."""
+    if new.height == old.height:
+        new, old = (it if it[column].is_sorted() else it.sort(column) for it in (new, old))
+        unequal = differs(new, old.select(new.columns))
+        new, old = new.filter(unequal), old.filter(unequal)
+    return new.lazy(), old.lazy()

@@ -1,6 +1,7 @@
 """Which row groups of a file can hold the rows that are wanted."""
 
 from collections.abc import Mapping
+from itertools import accumulate
 
 import polars as pl
 import pyarrow.parquet as pq
@@ -8,26 +9,30 @@ import pyarrow.parquet as pq
 from lakehouse_assets.delta.schema import Column
 from lakehouse_assets.delta.wanted import Values, Wanted
 
+# Less is sooner read than set against bounds.
+_BYTES_WORTH_SKIPPING = 4 << 20
+
 
 def row_ranges(
     footer: pq.FileMetaData, columns: Mapping[str, Column], wanted: Wanted
 ) -> list[tuple[int, int]]:
     """The first and last position of each run of such row groups."""
+    groups = [footer.row_group(number) for number in range(footer.num_row_groups)]
+    starts = [0, *accumulate(group.num_rows for group in groups)]
+    left = [number for number, group in enumerate(groups) if group.num_rows]
     stored = map(footer.schema.column, range(footer.num_columns))
     leaves = {leaf.name: index for index, leaf in enumerate(stored) if leaf.name == leaf.path}
-    tests = [
-        (index, values)
-        for name, values in wanted.items()
-        if (index := leaves.get(columns[name].physical_name)) is not None
-        and _means_the_same(footer.schema.column(index), values.dtype)
-    ]
+    for name, values in wanted.items():
+        if sum(groups[number].total_byte_size for number in left) < _BYTES_WORTH_SKIPPING:
+            break
+        leaf = leaves.get(columns[name].physical_name)
+        if leaf is not None and _means_the_same(footer.schema.column(leaf), values.dtype):
+            left = [n for n in left if _can_hold(groups[n].column(leaf).statistics, values)]
     ranges: list[tuple[int, int]] = []
-    start = 0
-    for group in map(footer.row_group, range(footer.num_row_groups)):
-        if group.num_rows and all(_can_hold(group.column(n).statistics, each) for n, each in tests):
-            first = ranges.pop()[0] if ranges and ranges[-1][1] == start - 1 else start
-            ranges.append((first, start + group.num_rows - 1))
-        start += group.num_rows
+    for number in left:
+        start = starts[number]
+        first = ranges.pop()[0] if ranges and ranges[-1][1] == start - 1 else start
+        ranges.append((first, starts[number + 1] - 1))
     return ranges
 
 

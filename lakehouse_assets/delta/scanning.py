@@ -102,6 +102,8 @@ def _candidates(
 ) -> Iterator[pl.LazyFrame]:
     """One filter is enough for Polars to decode the other columns of few rows."""
     metadata, source, numbers = snapshot.metadata, reader(snapshot, columns), _numbers(snapshot)
+    if sharpest is not None:
+        wanted = {sharpest: wanted[sharpest], **wanted}
     files = files_with_values(metadata, snapshot.files if among is None else among, wanted)
     footers = {file: read_footer(snapshot.log, file).parquet for file in files}
     spans = {file: row_ranges(footers[file], metadata.columns, wanted) for file in files}

@@ -25,8 +25,9 @@ from lakehouse_assets.delta.wanted import Values, Wanted, physical
 def files_with_values(
     metadata: Metadata, files: Sequence[DataFile], wanted: Wanted
 ) -> list[DataFile]:
-    for name, values in wanted.items():
-        if files:
+    """The columns are tried in their order. A lone file is set against the first alone."""
+    for number, (name, values) in enumerate(wanted.items()):
+        if len(files) > 1 or (files and (number == 0 or name in metadata.partition_by)):
             files = _chosen(files, _can_hold(_bounds(metadata, files, name), values))
     return list(files)
 

@@ -1,0 +1,45 @@
+"""Cutting rows into slices that fit in memory, so that rows which agree stay together."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+import polars as pl
+
+VALUES_AT_ONCE = 100_000_000
+_SAMPLES_A_SLICE = 1000
+
+
+@dataclass(frozen=True)
+class Slices:
+    filters: Sequence[pl.Expr]
+    """Every row, of any frame with these columns, passes exactly one."""
+    column: str | None = None
+    """Set if they are its ranges, in ascending order. Those let a scan skip row groups."""
+
+
+def slices(rows: pl.LazyFrame, height: int, values: int, by: Sequence[str]) -> Slices:
+    """For holding `values` values a slice at a time. `rows`, of `height`, shows how `by` varies."""
+    count = values // VALUES_AT_ONCE + 1
+    if count == 1:
+        return Slices([pl.lit(True)])
+    schema = rows.collect_schema()
+    ordered = [name for name in by if _has_ranges(schema[name])]
+    step = max(1, height // (count * _SAMPLES_A_SLICE))
+    sample = rows.select(ordered).gather_every(step).collect()
+    for column in sorted(sample, key=lambda it: (not it.is_sorted(), -it.n_unique())):
+        commonest = max(column.unique_counts(), default=1)
+        if commonest * count * 4 <= len(column):
+            return Slices(_ranges(column, count), column.name)
+    return Slices([pl.struct(by).hash() % count == number for number in range(count)])
+
+
+def _has_ranges(dtype: pl.DataType) -> bool:
+    return dtype.is_integer() or dtype.is_decimal() or dtype in (pl.String, pl.Date, pl.Datetime)
+
+
+def _ranges(sample: pl.Series, count: int) -> list[pl.Expr]:
+    ordered, value = sample.drop_nulls().sort(), pl.col(sample.name)
+    cuts = [pl.lit(ordered.slice(len(ordered) * n // count, 1)).first() for n in range(1, count)]
+    between = [(value >= low) & (value < high) for low, high in pairwise(cuts)]
+    return [(value < cuts[0]) | value.is_null(), *between, value >= cuts[-1]]
