@@ -20,6 +20,7 @@ _FILE_FIELDS = (
     "baseRowId",
     "defaultRowCommitVersion",
 )
+_MERGED_ROWS = ("numTargetRowsInserted", "numTargetRowsUpdated", "numTargetRowsDeleted")
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,6 +113,11 @@ class Commit:
 
     @property
     def changes_data(self) -> bool:
+        # Spark's MERGE may copy files although no row changes. Its own feed goes by these counts.
+        metrics = self.info.get("operationMetrics")
+        counts = [metrics.get(name) for name in _MERGED_ROWS] if isinstance(metrics, dict) else []
+        if self.operation == "MERGE" and counts == ["0", "0", "0"]:
+            return False
         return any(file.changes_data for file in self.files("add") + self.files("remove"))
 
     @property

@@ -17,6 +17,8 @@ _READABLE = {
     "v2Checkpoint",
     "vacuumProtocolCheck",
     # A column of this type is refused when the schema is read.
+    "variantShredding",
+    "variantShredding-preview",
     "variantType",
     "variantType-preview",
 }
@@ -69,6 +71,12 @@ def check_writable(protocol: Json, metadata: Metadata) -> None:
             f"{metadata.table}: writing to it needs {needs}, which is not supported. "
             "It can still be read; write to it with the engine that made it."
         )
+    for field in metadata.struct["fields"]:
+        if field["type"] != "void" and mentions_type(field["type"], "void"):
+            raise UnsupportedTableError(
+                f'{metadata.table}: column "{field["name"]}" has the type void inside it, which '
+                "no data file may hold. Give it another type with the engine that made the table."
+            )
 
 
 def writer_features(protocol: Json) -> set[str]:

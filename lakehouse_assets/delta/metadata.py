@@ -66,9 +66,12 @@ class Metadata:
     def partition_by(self) -> tuple[str, ...]:
         return tuple(self.action.get("partitionColumns") or ())
 
-    @property
+    @cached_property
     def mapping(self) -> str:
-        return self.properties.get(COLUMN_MAPPING, "none").lower()
+        """A writer that lacks column mapping can store the property, which then means nothing."""
+        fields = self.struct["fields"] if "schemaString" in self.action else ()
+        is_mapped = all(PHYSICAL_NAME in (field.get("metadata") or {}) for field in fields)
+        return self.properties.get(COLUMN_MAPPING, "none").lower() if is_mapped else "none"
 
     @cached_property
     def struct(self) -> Json:
@@ -87,16 +90,17 @@ class Metadata:
 
     def with_properties(self, properties: Mapping[str, str]) -> Self:
         changed = self._with(configuration={**self.properties, **properties})
-        if changed.mapping == self.mapping:
+        wanted = properties.get(COLUMN_MAPPING, self.mapping).lower()
+        if wanted == self.mapping:
             return changed
-        if (self.mapping, changed.mapping) != ("none", "name"):
+        if (self.mapping, wanted) != ("none", "name"):
             raise DeclarationError(
                 f'{self.table}: {COLUMN_MAPPING} cannot go from "{self.mapping}" to '
-                f'"{changed.mapping}", since the files would no longer be read rightly. An '
+                f'"{wanted}", since the files would no longer be read rightly. An '
                 'existing table can only be given "name", for good.'
             )
         # The files that exist hold each column under the name that it has now.
-        return changed.with_fields(self.struct["fields"], lambda field: str(field["name"]))
+        return changed._mapped(self.struct["fields"], lambda field: str(field["name"]))
 
     def without_properties(self, keys: Collection[str]) -> Self:
         return self._with(configuration={k: v for k, v in self.properties.items() if k not in keys})
@@ -117,15 +121,14 @@ class Metadata:
         fields = merged_fields(self.table, self.struct["fields"], schema)
         return self if fields == self.struct["fields"] else self.with_fields(fields)
 
-    def with_fields(
-        self,
-        fields: Sequence[Json],
-        physical_name: Callable[[Json], str] = lambda _: f"col-{uuid.uuid4()}",
-    ) -> Self:
+    def with_fields(self, fields: Sequence[Json]) -> Self:
         """With column mapping, a new field gets a name in the files that none has ever had."""
-        struct = {"type": "struct", "fields": copy.deepcopy(list(fields))}
         if self.mapping == "none":
-            return self._with(schemaString=json.dumps(struct))
+            return self._with(schemaString=json.dumps({"type": "struct", "fields": list(fields)}))
+        return self._mapped(fields, lambda _: f"col-{uuid.uuid4()}")
+
+    def _mapped(self, fields: Sequence[Json], physical_name: Callable[[Json], str]) -> Self:
+        struct = {"type": "struct", "fields": copy.deepcopy(list(fields))}
         last_id = int(self.properties.get(MAX_COLUMN_ID, 0))
         for field in nested_fields(struct):
             marks = field["metadata"] = field.get("metadata") or {}

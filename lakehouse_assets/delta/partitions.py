@@ -48,7 +48,13 @@ def to_text(table: str, column: str, value: Any) -> str | None:
         case Decimal():
             return f"{value:f}"
         case bytes():
-            return value.decode()
+            try:
+                return value.decode()
+            except UnicodeDecodeError:
+                raise DataError(
+                    f'{table}: partition column "{column}" holds bytes that are not UTF-8, and the '
+                    "log holds partition values as text. Encode them, as with .bin.encode('hex')."
+                ) from None
     return str(value)
 
 

@@ -15,10 +15,21 @@ COMMIT_VERSION = "_commit_version"
 COMMIT_TIMESTAMP = "_commit_timestamp"
 PHYSICAL_NAME = "delta.columnMapping.physicalName"
 FIELD_ID = "delta.columnMapping.id"
+TYPE_CHANGES = "delta.typeChanges"
 TIME_ZONE = "lakehouse.timeZone"
 BOUNDED_TEXT = "__CHAR_VARCHAR_TYPE_STRING"
 """Where Spark notes that a string column was declared as, say, varchar(20)."""
 
+_DECIMAL = re.compile(r"decimal\((\d+), *(\d+)\)")
+_WIDER = (
+    ("byte", "short", "integer", "long"),
+    ("byte", "short", "integer", "double"),
+    ("float", "double"),
+    ("date", "timestamp_ntz"),
+)
+_AS_DECIMAL = dict.fromkeys(("byte", "short", "integer"), "decimal(10,0)") | {
+    "long": "decimal(20,0)"
+}
 _READ_AS: dict[str, pl.DataType] = {
     "boolean": pl.Boolean(),
     "byte": pl.Int8(),
@@ -72,8 +83,39 @@ def read_columns(table: str, fields: Sequence[Json], *, mapped: bool) -> dict[st
                 f'{table}: column "{name}" has the Delta type {error}, which is not supported. '
                 "Use an engine that knows it, such as Spark."
             ) from None
+        for each in (field, *nested_fields(field["type"])):
+            for change in (each.get("metadata") or {}).get(TYPE_CHANGES, ()):
+                if not _is_widening(old := change["fromType"], new := change["toType"]):
+                    raise UnsupportedTableError(
+                        f'{table}: column "{name}" was changed from {old} to {new}, which is not '
+                        "supported. Use the engine that changed it."
+                    )
         columns[name] = Column(name, dtype, physical_name(field, mapped=mapped), field)
     return columns
+
+
+def widens(old: Any, new: Any) -> bool:
+    """Whether values stored as the Polars type `old` can be read as `new`."""
+    if isinstance(old, pl.Struct) and isinstance(new, pl.Struct):
+        before = old.to_schema()
+        return all(widens(before.get(f.name, f.dtype), f.dtype) for f in new.fields)
+    if isinstance(old, pl.List) and isinstance(new, pl.List):
+        return widens(old.inner, new.inner)
+    if isinstance(old, pl.Map) and isinstance(new, pl.Map):
+        return widens(old.key, new.key) and widens(old.value, new.value)
+    if old in (new, pl.Null):
+        return True
+    is_plain = not (old.is_nested() or new.is_nested() or new == pl.Null)
+    return is_plain and _is_widening(*(str(_delta_type("", "", each)) for each in (old, new)))
+
+
+def _is_widening(old: str, new: str) -> bool:
+    """Whether the protocol lets files of the one type be read as the other."""
+    before, after = (_DECIMAL.fullmatch(kind) for kind in (_AS_DECIMAL.get(old, old), new))
+    if before and after:
+        more_digits, more_places = (int(after[part]) - int(before[part]) for part in (1, 2))
+        return more_digits >= more_places >= 0
+    return old == "void" or any(old in row and new in row[row.index(old) :] for row in _WIDER)
 
 
 def physical_name(field: Json, *, mapped: bool) -> str:
@@ -95,7 +137,7 @@ def _dtype(kind: Any, zone: str) -> pl.DataType:
             return pl.Map(_dtype(key, "UTC"), _dtype(value, zone))
         case "timestamp":
             return pl.Datetime("us", zone)
-        case str() if match := re.fullmatch(r"decimal\((\d+), *(\d+)\)", kind):
+        case str() if match := _DECIMAL.fullmatch(kind):
             return pl.Decimal(int(match[1]), int(match[2]))
     return _READ_AS[str(kind)]
 

@@ -11,7 +11,7 @@ import polars as pl
 
 from lakehouse_assets.delta import clock, partitions
 from lakehouse_assets.delta.actions import DataFile
-from lakehouse_assets.delta.schema import Column
+from lakehouse_assets.delta.schema import TYPE_CHANGES, Column
 
 LOW, HIGH, HAS_NULLS, HAS_VALUES = "low", "high", "has_nulls", "has_values"
 
@@ -123,7 +123,7 @@ def bounds(files: Sequence[DataFile], column: Column, *, partition: bool) -> pl.
 
 
 def _bound(files: Sequence[DataFile], column: Column, side: str) -> pl.Series:
-    if column.dtype.is_float() and "delta.typeChanges" in (column.field.get("metadata") or {}):
+    if column.dtype.is_float() and TYPE_CHANGES in (column.field.get("metadata") or {}):
         # The text of a float bound is another number when it is read as a double.
         return pl.Series([None] * len(files), dtype=column.dtype)
     stated = ((file.statistics.get(side) or {}).get(column.physical_name) for file in files)
