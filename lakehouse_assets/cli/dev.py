@@ -20,9 +20,7 @@ _NO_ADVICE_TO_USE_DG = "ignore:Function `dev_command` is superseded"
 
 
 @click.command(cls=options.Command, short_help="Start the Dagster UI and the sensors.")
-@options.file
-@options.root
-@options.landing
+@options.pipeline
 @click.option("--port", type=click.IntRange(1, 65535), default=3000, help="Default: 3000.")
 def dev(file: str | None, root: str | None, landing: str | None, port: int) -> None:
     """Start Dagster's webserver and daemon on loopback, with an instance under .lakehouse/."""

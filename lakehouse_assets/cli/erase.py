@@ -7,7 +7,7 @@ import click
 import polars as pl
 
 from lakehouse_assets.cli import options
-from lakehouse_assets.cli.output import print_records
+from lakehouse_assets.cli.output import print_aligned, print_records
 from lakehouse_assets.cli.project import open_project
 from lakehouse_assets.errors import DeclarationError
 
@@ -31,9 +31,7 @@ from lakehouse_assets.errors import DeclarationError
 )
 @click.option("--dry-run", is_flag=True, help="Count the rows and list the files; change nothing.")
 @click.option("--force", is_flag=True, help="Keep no history for other pipelines that are behind.")
-@options.file
-@options.root
-@options.landing
+@options.pipeline
 @options.output
 def erase(
     condition: str,
@@ -58,9 +56,10 @@ def erase(
             opened.project.datasets, where=where, tables=tables, force=force, dry_run=dry_run
         )
     if output == "table":
-        for name, count in done.rows.items():
-            found = "follows its inputs" if count is None else f"{count:,} row(s)"
-            click.echo(f"{name:{max(map(len, done.rows))}}  {found}")
+        counts = (
+            "follows its inputs" if n is None else f"{n:,} row(s)" for n in done.rows.values()
+        )
+        print_aligned(list(zip(done.rows, counts, strict=True)))
         click.echo("\nNothing was changed." if dry_run else "\nErased.")
         if done.files:
             click.echo("These landed files still hold the data, or cannot be read. Delete them:")

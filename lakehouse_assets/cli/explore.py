@@ -18,13 +18,7 @@ from lakehouse_assets.model.locations import default_root
 
 @click.command(cls=options.Command, short_help="Step through a table's history in the browser.")
 @click.argument("table", required=False)
-@click.option(
-    "--root",
-    metavar="PATH",
-    help="Where the tables lie. Default: LAKEHOUSE_ROOT, or .lakehouse/tables.",
-)
-# Every command takes it, so that a script can pass the same options to all.
-@click.option("--landing", hidden=True, expose_value=False)
+@options.without_pipeline
 @click.option(
     "--out",
     metavar="FILE",
@@ -39,8 +33,6 @@ def explore(table: str | None, root: str | None, out: Path | None, tour: bool) -
     """
     if tour and table is not None:
         raise click.UsageError("The tour makes its own table. Give TABLE or --tour, not both.")
-    if root == "":
-        raise click.BadParameter("it is empty. Give a folder or a URL.", param_hint="'--root'")
     if out is not None:
         _check_destination(out)
     data = play() if tour else contents(Catalog(root or default_root()), table)

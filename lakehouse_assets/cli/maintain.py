@@ -7,7 +7,7 @@ from datetime import timedelta
 import click
 
 from lakehouse_assets.cli import options
-from lakehouse_assets.cli.output import print_records
+from lakehouse_assets.cli.output import print_aligned, print_records
 from lakehouse_assets.cli.project import open_project
 from lakehouse_assets.delta.retention import parse_duration
 from lakehouse_assets.maintenance.report import Maintenance, MaintenanceError, in_bytes
@@ -23,9 +23,7 @@ def _duration(_: click.Context, __: click.Parameter, text: str | None) -> timede
 
 @click.command(cls=options.Command, short_help="Compact, cluster and vacuum what needs it.")
 @options.tables
-@options.file
-@options.root
-@options.landing
+@options.pipeline
 @click.option("--dry-run", is_flag=True, help="Say what would be done, and change nothing.")
 @click.option(
     "--retain",
@@ -76,6 +74,4 @@ def _print(reports: Mapping[str, Maintenance], output: str, dry_run: bool) -> No
         files = " -> ".join(f"{n:,}" for n in dict.fromkeys((it.files_before, it.files_after)))
         counts = ("", "") if it.version is None else (files, in_bytes(it.bytes_deleted))
         lines.append((name, actions, *counts, it.reason))
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    for line in lines:
-        click.echo("  ".join(map(str.ljust, line, widths)).rstrip())
+    print_aligned(lines)

@@ -1,11 +1,16 @@
 """What the commands share: their options, and how they fail."""
 
+from collections.abc import Callable
+from functools import reduce
 from typing import Any, get_args
 
 import click
 
 from lakehouse_assets.errors import LakehouseError
 from lakehouse_assets.model.dataset import Strategy
+from lakehouse_assets.model.locations import HOME
+
+Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 
 class Command(click.Command):
@@ -26,20 +31,24 @@ def _not_empty(_: click.Context, __: click.Parameter, value: str | None) -> str 
     return value
 
 
-root = click.option(
-    "--root",
-    metavar="PATH",
-    envvar="LAKEHOUSE_ROOT",
-    callback=_not_empty,
-    help="Where the tables lie. Default: LAKEHOUSE_ROOT, lh.Storage, or .lakehouse/tables.",
-)
-landing = click.option(
-    "--landing",
-    metavar="PATH",
-    envvar="LAKEHOUSE_LANDING",
-    callback=_not_empty,
-    help="Where files arrive. Default: LAKEHOUSE_LANDING, lh.Storage, or .lakehouse/landing.",
-)
+def _location(name: str, meaning: str, *, sees_storage: bool = True) -> Decorator:
+    variable = f"LAKEHOUSE_{name.upper()}"
+    folder = HOME / ("tables" if name == "root" else name)
+    return click.option(
+        f"--{name}",
+        metavar="PATH",
+        envvar=variable,
+        callback=_not_empty,
+        help=f"{meaning} Default: {variable}, {'lh.Storage, ' * sees_storage}or {folder}.",
+    )
+
+
+def _together(*decorators: Decorator) -> Decorator:
+    return lambda function: reduce(lambda inner, it: it(inner), reversed(decorators), function)
+
+
+root = _location("root", "Where the tables lie.")
+landing = _location("landing", "Where files arrive.")
 file = click.option(
     "-f",
     "--file",
@@ -53,15 +62,23 @@ output = click.option(
     default="table",
     help="How to print the results. Default: table.",
 )
-strategy = click.option(
-    "--strategy",
-    type=click.Choice(get_args(Strategy)),
-    help="How to refresh views, whatever they declare.",
-)
-reset = click.option(
-    "--reset",
-    metavar="TABLE",
-    multiple=True,
-    help="Compute this table again from the start. May be repeated.",
-)
 tables = click.argument("tables", nargs=-1)
+pipeline = _together(file, root, landing)
+without_pipeline = _together(
+    _location("root", "Where the tables lie.", sees_storage=False),
+    # Every command takes it, so that a script can pass the same options to all.
+    click.option("--landing", hidden=True, expose_value=False),
+)
+refresh = _together(
+    click.option(
+        "--strategy",
+        type=click.Choice(get_args(Strategy)),
+        help="How to refresh views, whatever they declare.",
+    ),
+    click.option(
+        "--reset",
+        metavar="TABLE",
+        multiple=True,
+        help="Compute this table again from the start. May be repeated.",
+    ),
+)

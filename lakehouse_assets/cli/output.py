@@ -35,6 +35,12 @@ def print_records(rows: Sequence[Row], output: str) -> None:
         writer.writerows({key: _cell(value) for key, value in row.items()} for row in rows)
 
 
+def print_aligned(lines: Sequence[Sequence[str]]) -> None:
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        click.echo("  ".join(map(str.ljust, line, widths)).rstrip())
+
+
 def print_reports(reports: Mapping[str, Report], output: str = "table") -> None:
     if output != "table":
         print_records([_record(name, report) for name, report in reports.items()], output)

@@ -15,11 +15,8 @@ from lakehouse_assets.model.report import Report
 
 @click.command(cls=options.Command, short_help="Show what run would do, and why.")
 @options.tables
-@options.file
-@options.root
-@options.landing
-@options.strategy
-@options.reset
+@options.pipeline
+@options.refresh
 @options.output
 def plan(
     tables: tuple[str, ...],

@@ -13,6 +13,7 @@ from typing import Any
 import click
 import polars as pl
 
+from lakehouse_assets.model.samples import with_times_as_text
 from lakehouse_assets.sql.session import Session
 
 _MOST_ROWS_ON_A_TERMINAL = 1000
@@ -22,7 +23,7 @@ def run_script(session: Session, script: str, output: str) -> int:
     """Gives the number of statements."""
     count, last, is_first = 0, None, True
     for count, result in enumerate(session.results(script), 1):  # noqa: B007
-        last = result.rows
+        last = _readable(result.rows)
         if output == "table" and last.width:
             click.echo(
                 ("" if is_first else "\n") + as_table(last, is_whole=not sys.stdout.isatty())
@@ -39,6 +40,17 @@ def run_script(session: Session, script: str, output: str) -> int:
         writer.writerow(last.columns)
         writer.writerows([None if v is None else _text(v) for v in row] for row in last.iter_rows())
     return count
+
+
+def _readable(rows: pl.DataFrame) -> pl.DataFrame:
+    """Python's dates have only the years 1 to 9999, so a column with another is shown as text."""
+    for values in rows.get_columns():
+        if values.dtype.is_temporal() or values.dtype.is_nested():
+            try:
+                values.to_list()
+            except (ValueError, OverflowError, pl.exceptions.PanicException):
+                rows = rows.with_columns(with_times_as_text(values))
+    return rows
 
 
 def as_table(rows: pl.DataFrame, *, is_whole: bool = True) -> str:

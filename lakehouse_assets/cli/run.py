@@ -15,11 +15,8 @@ from lakehouse_assets.model.dataset import Strategy
 
 @click.command(cls=options.Command, short_help="Bring the tables up to date.")
 @options.tables
-@options.file
-@options.root
-@options.landing
-@options.strategy
-@options.reset
+@options.pipeline
+@options.refresh
 @options.output
 def run(
     tables: tuple[str, ...],

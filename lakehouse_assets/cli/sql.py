@@ -13,12 +13,9 @@ from lakehouse_assets.model.locations import absolute, default_root
 @click.command(cls=options.Command, short_help="Run Delta Lake SQL, or start a shell for it.")
 @click.argument("statements", required=False)
 @click.option("-f", "--file", metavar="FILE", help="A script to run; - for standard input.")
-@options.root
-@options.landing
+@options.without_pipeline
 @options.output
-def sql(
-    statements: str | None, file: str | None, root: str | None, landing: str | None, output: str
-) -> None:
+def sql(statements: str | None, file: str | None, root: str | None, output: str) -> None:
     """Run STATEMENTS, a script, or standard input. With none of them, start a shell.
 
     As a table, each statement's result is printed. As JSON or CSV, the last one's is.

@@ -8,7 +8,7 @@ import click
 import polars as pl
 
 from lakehouse_assets.cli import options
-from lakehouse_assets.cli.output import Row, print_records
+from lakehouse_assets.cli.output import Row, print_aligned, print_records
 from lakehouse_assets.cli.project import open_project
 from lakehouse_assets.errors import VerifyError
 from lakehouse_assets.model.locations import absolute, is_url
@@ -18,9 +18,7 @@ MOST_ROWS = 100
 
 @click.command(cls=options.Command, short_help="Compare each view with a recomputation.")
 @options.tables
-@options.file
-@options.root
-@options.landing
+@options.pipeline
 @options.output
 def verify(
     tables: tuple[str, ...], file: str | None, root: str | None, landing: str | None, output: str
@@ -42,9 +40,7 @@ def verify(
             f"Verification failed for {', '.join(error.differences)}."
         ) from error
     if output == "table":
-        width = max(map(len, results), default=0)
-        lines = [f"{name:<{width}}  {result}" for name, result in results.items()]
-        click.echo("\n".join(lines) or "There are no views to verify.")
+        print_aligned(list(results.items()) or [("There are no views to verify.",)])
     else:
         records = [{"table": name, "result": it, "differences": []} for name, it in results.items()]
         print_records(records, output)

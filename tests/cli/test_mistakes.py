@@ -48,3 +48,13 @@ def test_renamed_column_and_renamed_table_are_named(lakehouse, project):
     edit('"raw_customers"', '"raw_people"')
     said = "was bronze.raw_customers, and is now bronze.raw_people"
     assert said in lakehouse("run", status=1).stderr
+
+
+def test_time_beyond_pythons_years_is_printed(lakehouse, project):
+    row = "9,1,1.00,0001-01-01T00:00:00+05:00,i"
+    Path(".lakehouse/landing/orders/002.csv").write_text(
+        f"order_id,customer_id,amount,updated_at,op\n{row}\n"
+    )
+    lakehouse("run")
+    shown = lakehouse("sql", "SELECT updated_at FROM silver.orders WHERE order_id = 9").stdout
+    assert "0000-12-31 19:00:00" in shown
