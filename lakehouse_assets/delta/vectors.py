@@ -41,21 +41,28 @@ def dead_positions(log: Log, file: DataFile) -> BitMap64:
         positions = _decode(log, descriptor)
         if len(positions) != descriptor["cardinality"]:
             raise ValueError("it holds another number of rows than the log says")
-    except (ValueError, IndexError, struct.error) as error:
+        rows = file.stored_rows
+        if positions and rows is not None and positions.max() >= rows:
+            raise ValueError(f"it marks a row past the file's {rows}")
+    except (ValueError, LookupError, TypeError, struct.error, FileNotFoundError) as error:
         raise StorageError(
-            f"{log.name}: the deletion vector of {file.path} is damaged: {error}. "
+            f"{log.name}: the deletion vector of {file.path} is missing or damaged: {error}. "
             "Restore it from a backup, or restore the table to an earlier version."
         ) from None
     return positions
 
 
 def _decode(log: Log, descriptor: Json) -> BitMap64:
-    size = descriptor["sizeInBytes"]
+    size, offset = descriptor["sizeInBytes"], descriptor.get("offset") or len(_FILE_VERSION)
+    is_placed = all(type(it) is int and 0 < it < 2**31 for it in (size, offset))
+    is_named = isinstance(descriptor["pathOrInlineDv"], str)
+    if not (is_placed and is_named and descriptor["storageType"] in ("u", "p", "i")):
+        raise ValueError("its entry in the log is not valid")
     if (path := vector_path(descriptor)) is None:
         data = _from_z85(descriptor["pathOrInlineDv"])[:size]
     else:
         with log.store.open(path) as source:
-            source.seek(descriptor.get("offset") or len(_FILE_VERSION))
+            source.seek(offset)
             framed = source.read(size + 8)
         length, data, checksum = struct.unpack(f">I{size}sI", framed)
         if length != size or checksum != zlib.crc32(data):

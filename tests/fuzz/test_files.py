@@ -1,0 +1,144 @@
+import csv
+import gzip
+import io
+import json
+import re
+from datetime import date
+
+import polars as pl
+import pytest
+
+from lakehouse_assets.ingest import csv_file
+from tests.fuzz.fuzzing import mutated, randoms, text_of
+from tests.ingest.test_xlsx import workbook
+
+PIECES = [*'ab1,;|\t" \n\r', "\r\n", '""', "é", "漢", "2026-01-02", "1.5", "#", "\\", "'"]
+BYTES = [it.encode() for it in [*PIECES, *"{}[]:\0\x1a\ufeff", "\\u", "\\ud800", "1e999", "null"]]
+BYTES += [b"\xff", b"\xc3", b"\xff\xfe", b"\x1f\x8b", b"\xff\xff\xff\x7f"]
+NAMES = ["id", "name", "note", "place"]
+
+
+def table(rng):
+    names = NAMES[: rng.randint(2, 4)]
+    return names, [[text_of(rng, PIECES, 3) for _ in names] for _ in range(rng.randint(1, 8))]
+
+
+def written(rng, rows, separator):
+    out, quoting = io.StringIO(), rng.choice([csv.QUOTE_MINIMAL, csv.QUOTE_ALL])
+    csv.writer(out, delimiter=separator, quoting=quoting).writerows(rows)
+    return out.getvalue()
+
+
+def cells(frame):
+    return [[it or "" for it in row] for row in frame.drop("_row", "_rescued").rows()]
+
+
+def filled(rows):
+    return [row for row in rows if "".join(row).strip()]
+
+
+@pytest.mark.parametrize("told", ["nothing", "schema", "columns"])
+def test_csv_that_python_wrote_is_read_back_or_refused(read, told):
+    outcomes = []
+    for rng in randoms(10):
+        names, rows = table(rng)
+        text = written(rng, rows if told == "columns" else [names, *rows], rng.choice(",;|\t"))
+        options = {"schema": {"schema": {"id": pl.String}}, "columns": {"columns": names}}
+        content = text.encode(rng.choice(["utf-8", "utf-8-sig", "utf-16"]))
+        found = read(content, **options.get(told, {}))
+        outcomes.append(found is not None)
+        if found is not None and filled(rows):
+            assert (found.columns[:-2], cells(found)) == (names, filled(rows)), text
+    assert sum(outcomes) > 0.9 * len(outcomes)
+
+
+def test_damaged_csv_reads_alike_in_any_blocks_and_as_python_reads_it(read, monkeypatch):
+    compared = 0
+    for rng in randoms(20):
+        (names, rows), separator = table(rng), rng.choice(",;|")
+        text = written(rng, [names], separator)
+        text += mutated(rng, written(rng, rows, separator), PIECES)
+        options = {"separator": separator, "header_row": 1}
+        found = read(text, **options)
+        with monkeypatch.context() as slowly:
+            slowly.setattr(csv_file, "read_block", lambda *_: None)
+            others = [read(text, **options)]
+        if found is not None and found.width == len(names) + 2:
+            others.append(read(text, block=rng.randint(4, 40), **options))
+        for other in others:
+            assert found is other or found.rows() == other.rows(), text
+        # Unlike Python, we allow spaces around a quoted field.
+        if found is not None and not re.search(' "|" ', text):
+            theirs = csv.reader(io.StringIO(text, newline=""), delimiter=separator, strict=True)
+            assert cells(found) == [row[: len(names)] for row in filled(theirs)[1:]], text
+            compared += 1
+    assert compared
+
+
+def test_damaged_json_gives_what_python_reads_or_is_refused(read):
+    def as_text(value):
+        return json.dumps(value) if isinstance(value, bool) else value
+
+    compared = 0
+    for rng in randoms(20):
+        values = [text_of(rng, [*PIECES, "😀"], 4), 1.5, -7, 1e30, True, None]
+        rows = [{name: rng.choice(values) for name in "xy"} for _ in range(rng.randint(1, 4))]
+        lines = [json.dumps(row, ensure_ascii=rng.random() < 0.5) for row in rows]
+        text = mutated(rng, "\n".join(lines) + "\n", [*PIECES, "\\u00e9", "0", "e", "-"])
+        found = read(text, "data.jsonl", block=rng.choice([16, 500, 1 << 20]))
+        try:
+            parts = filter(str.strip, text.split("\n"))
+            theirs = [json.loads(it, parse_float=str, parse_int=str) for it in parts]
+            json.dumps(theirs, ensure_ascii=False).encode()
+        except ValueError:
+            continue
+        if theirs and all(type(row) is dict and list(row) == ["x", "y"] for row in theirs):
+            expected = [(as_text(row["x"]), as_text(row["y"])) for row in theirs]
+            assert found.select("x", "y").rows() == expected, text
+            compared += 1
+    assert compared
+
+
+SCHEMA = {"id": pl.Int8, "sum": pl.Decimal(5, 2), "day": pl.Date, "tags": pl.List(pl.Int8)}
+ROW = {"id": 1, "sum": 2.5, "day": "2026-03-25", "tags": [1]}
+FIELDS = [
+    {"field": "sum", "name": "org.apache.kafka.connect.data.Decimal", "parameters": {"scale": "2"}},
+    {"field": "day", "name": "io.debezium.time.Date"},
+]
+EVENT = {
+    "schema": {"fields": [{"field": "after", "fields": FIELDS}]},
+    "payload": {
+        "op": "c",
+        "after": {"id": 1, "sum": "APo=", "day": 20537},
+        "source": {"file": "bin.01", "pos": 4, "row": 0, "ts_ms": 1774396800000},
+    },
+}
+CSV = b'Sales\n\nid;sum;day;tags\n1;2,50;25.03.2026;"[1]"\n2;1.000,5;01.02.26;\n'
+
+
+def parquet():
+    pl.DataFrame([ROW | {"day": date(2026, 3, 25)}]).write_parquet(out := io.BytesIO())
+    return out.getvalue()
+
+
+SAMPLES = {
+    "a.csv": lambda: CSV,
+    "wide.csv": lambda: CSV.decode().encode("utf-16"),
+    "a.csv.gz": lambda: gzip.compress(CSV, mtime=0),
+    "a.json": lambda: json.dumps([ROW, ROW], indent=1).encode(),
+    "a.debezium": lambda: json.dumps(EVENT).encode(),
+    "a.parquet": parquet,
+    "a.xlsx": lambda: workbook(data=[list(ROW), [1, 2.5, date(2026, 3, 25), "[1]"]]),
+}
+
+
+@pytest.mark.parametrize("name", SAMPLES)
+def test_damaged_file_gives_rows_of_the_declared_types_or_is_refused(read, name):
+    sample = SAMPLES[name]()
+    options = {"schema": SCHEMA, "format": "debezium" if name.endswith("debezium") else None}
+    assert read(sample, name, **options).select("id", "day").row(0) == (1, date(2026, 3, 25))
+    for rng in randoms(4):
+        content = mutated(rng, sample, BYTES)
+        found = read(content, name, block=rng.choice([16, 1 << 20]), **options)
+        if found is not None and found.height:
+            assert found.select(*SCHEMA).schema == SCHEMA, content
