@@ -66,6 +66,10 @@ class ConflictError(LakehouseError):
     """Another writer committed first. Nothing was written."""
 
 
+class ClusterError(LakehouseError):
+    """Spark cannot be started or reached, or it gave a job up."""
+
+
 class RefreshError(LakehouseError):
     """At least one table failed. `reports` covers every table of the run."""
 

@@ -24,6 +24,7 @@ from lakehouse_assets.model.properties import check_properties
 from lakehouse_assets.model.report import Report
 from lakehouse_assets.refresh import runs
 from lakehouse_assets.refresh.runner import Runner
+from lakehouse_assets.spark.cluster import SparkSettings
 
 if TYPE_CHECKING:
     from lakehouse_assets.sql.session import Session
@@ -41,8 +42,9 @@ class Lakehouse:
         storage_options: Mapping[str, str] | None = None,
         *,
         retention: RetentionPolicy | None = None,
+        spark: SparkSettings | None = None,
     ) -> None:
-        self._runner = Runner(root, landing, storage_options, retention)
+        self._runner = Runner(root, landing, storage_options, retention, spark)
         self._retention = retention
 
     def __repr__(self) -> str:
@@ -52,7 +54,8 @@ class Lakehouse:
         self, *datasets: Declared, strategy: Strategy | None = None, reset: Reset = ()
     ) -> dict[str, Report]:
         """Bring the datasets, and all that is upstream of them, up to date."""
-        return runs.refresh_all(self._runner, *_checked(datasets, strategy, reset))
+        with self._runner.cluster.kept():
+            return runs.refresh_all(self._runner, *_checked(datasets, strategy, reset))
 
     def plan(
         self, *datasets: Declared, strategy: Strategy | None = None, reset: Reset = ()
@@ -62,7 +65,8 @@ class Lakehouse:
 
     def verify(self, *datasets: Declared) -> dict[str, str]:
         """Compare each view with a recomputation, and raise `VerifyError` on a difference."""
-        return runs.verify_all(self._runner, gather(*datasets))
+        with self._runner.cluster.kept():
+            return runs.verify_all(self._runner, gather(*datasets))
 
     def maintain(
         self,

@@ -41,6 +41,16 @@ def run(plan: ViewPlan, node: Node, inputs: Sequence[pl.LazyFrame]) -> pl.LazyFr
     raise TypeError(node)
 
 
+def thinned(plan: ViewPlan, node: Keyed, rows: pl.LazyFrame) -> pl.LazyFrame:
+    """Those of a share of its input's rows that an operator with `thin` may need."""
+    assert node.thin is not None
+    (child,) = node.inputs
+    rows, needed = conformed(rows, child.schema), plan.needed[child]
+    rows = in_order(rows, child.order.keys, needed) if node.breaks_ties else rows
+    keys = [key.value.alias(name) for name, key in node.keys.items() if name not in node.schema]
+    return node.thin(rows.with_columns(keys)).select(needed)
+
+
 def state_of(plan: ViewPlan, node: Keyed, rows: pl.LazyFrame) -> pl.LazyFrame:
     """What is kept for a keyed operator over these rows."""
     if node not in plan.totals:

@@ -112,6 +112,8 @@ class Keyed(Node):
     totals: Totals | None = None
     is_top: bool = False
     """It keeps the first rows of its input, unchanged."""
+    thin: Callable[[pl.LazyFrame], pl.LazyFrame] | None = None
+    """Of a share of its input, drops rows that cannot matter whatever the other shares hold."""
 
 
 def bottom_up(root: Node) -> list[Node]:

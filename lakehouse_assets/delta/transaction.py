@@ -4,6 +4,8 @@ import uuid
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
 from functools import cached_property
 from types import TracebackType
 from typing import Self
@@ -39,6 +41,18 @@ _ROWS_WORTH_REWRITING = 10_000
 
 def batches(rows: Rows) -> Iterator[pl.DataFrame]:
     return iter([rows]) if isinstance(rows, pl.DataFrame) else iter(rows.collect_batches())
+
+
+@dataclass(frozen=True)
+class Share:
+    """What another process has staged for a commit."""
+
+    files: Sequence[DataFile]
+    change_files: Sequence[DataFile]
+    sizes: Mapping[str, int]
+    """Of those and of its helper files, by path."""
+    rows_added: int
+    rows_removed: int
 
 
 class Transaction:
@@ -80,6 +94,8 @@ class Transaction:
         self._restored: list[DataFile] = []
         self._finished: list[DataFile] = []
         self._staging = Staging(log.store)
+        self._sizes: dict[str, int] = {}
+        self._shares: list[Share] = []
         self._records_changes = self._has_unrecorded = self._may_have_landed = False
 
     def __enter__(self) -> Self:
@@ -89,6 +105,10 @@ class Transaction:
         self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
     ) -> None:
         self._staging.close(keep=self._may_have_landed)
+        for share in () if self._may_have_landed else self._shares:
+            for path in share.sizes:
+                with suppress(OSError):
+                    self.log.store.delete(path)
 
     @property
     def changes_data(self) -> bool:
@@ -101,6 +121,32 @@ class Transaction:
     def put(self, path: str, content: bytes | memoryview) -> None:
         """Stage a file that the commit will name."""
         self._staging.put(path, content)
+        self._sizes[path] = len(content)
+
+    def branching(self) -> Callable[[], "Transaction"]:
+        """Begins, in any process, a transaction that stages files as this one would."""
+        log, metadata, order_by = self.log, self.metadata, self._order_by
+        clustered_by = self._clustering_columns
+
+        def branch() -> Transaction:
+            transaction = Transaction(log, None, metadata, order_by=order_by)
+            transaction.cluster_by(clustered_by)
+            return transaction
+
+        return branch
+
+    def hand_over(self) -> Share:
+        """In place of a branch's commit. Its files are durable, and stay."""
+        files, recorded = self._data.close(), self._changes.close()
+        self._staging.make_durable()
+        self._may_have_landed = True
+        return Share(files, recorded, self._sizes, self.rows_added, self.rows_removed)
+
+    def take_over(self, share: Share) -> None:
+        self._shares.append(share)
+        self._finished += share.files
+        self.rows_added += share.rows_added
+        self.rows_removed += share.rows_removed
 
     def fit(self, rows: pl.DataFrame) -> pl.DataFrame:
         return fit(self.log.name, rows, self.metadata.schema)
@@ -161,6 +207,9 @@ class Transaction:
         for file in self._data.close():
             self._staging.drop(file.path)
         del self._data
+        for file in self._finished:
+            self.log.store.delete(file.path)
+        self._finished.clear()
         self._removed.clear()
 
     def declare_change(self, change: Change, keys: Sequence[str]) -> None:
@@ -196,7 +245,7 @@ class Transaction:
         with ThreadPoolExecutor(1) as beside:
             closing = beside.submit(self._changes.close)
             added, removed = self._settle_files()
-            recorded = closing.result()
+            recorded = [*closing.result(), *(f for it in self._shares for f in it.change_files)]
         if base and removed and base.metadata.is_on(properties.APPEND_ONLY):
             raise DataError(
                 f"{self.log.name}: the table is append-only ({properties.APPEND_ONLY}), so rows "
@@ -211,6 +260,8 @@ class Transaction:
             found = (with_statistics(self.log, self.metadata, it, keys) for it in staying)
             restated = list(filter(None, found))
         self._stage_state(base, leaving, coming)
+        shared = (it.sizes.values() for it in self._shares if coming)
+        written = self._staging.size + sum(map(sum, shared))
         info = {
             "operation": operation,
             "operationParameters": dict(parameters or {}),
@@ -220,7 +271,7 @@ class Transaction:
                 "numRowsRemoved": str(self.rows_removed),
                 "numAddedFiles": str(len(coming)),
                 "numRemovedFiles": str(len(leaving)),
-                "numOutputBytes": str(self._staging.size + sum(it.size for it in self._moved_in)),
+                "numOutputBytes": str(written + sum(it.size for it in self._moved_in)),
             },
             **({"readVersion": base.version} if base else {}),
             "isolationLevel": "Serializable",

@@ -13,27 +13,38 @@ from lakehouse_assets.delta.actions import Json
 from lakehouse_assets.delta.scanning import scan
 from lakehouse_assets.delta.snapshot import Snapshot
 from lakehouse_assets.delta.state import MissingStateError, StateDraft, standing
+from lakehouse_assets.delta.transaction import Transaction
 from lakehouse_assets.errors import DeclarationError, HistoryError
 from lakehouse_assets.model.report import Check
 from lakehouse_assets.model.writes import ByKey, Scd2, Upsert
-from lakehouse_assets.refresh import new_rows
+from lakehouse_assets.refresh import new_rows, on_spark
 from lakehouse_assets.refresh.cursors import Input
 from lakehouse_assets.refresh.decisions import decide_accumulating, reset_advice
 from lakehouse_assets.refresh.intake import Intake, added_columns
-from lakehouse_assets.refresh.screen import standing_checks
+from lakehouse_assets.refresh.screen import Screen, standing_checks
 from lakehouse_assets.refresh.snapshots import Snapshots
 from lakehouse_assets.refresh.step import Done, committed
 from lakehouse_assets.refresh.target import Target
+from lakehouse_assets.spark.cluster import Cluster
 
 
 class AccumulatingStep:
     def __init__(
-        self, target: Target, inputs: Sequence[Snapshot], *, reset: bool, erased: pl.Expr | None
+        self,
+        target: Target,
+        inputs: Sequence[Snapshot],
+        *,
+        reset: bool,
+        erased: pl.Expr | None,
+        cluster: Cluster,
     ) -> None:
         dataset, self._erased = target.dataset, erased
         assert dataset.function is not None
         self._target, self._function, self._write = target, dataset.function, dataset.write
+        if dataset.engine == "spark":
+            on_spark.check_distributable(dataset)
         self._stored = self._stored_state(reset=reset)
+        self._cluster = cluster if dataset.engine == "spark" and not self._stored else None
         self._first = Input(inputs[0], self._stored.get("input"))
         self._lookups = inputs[1:]
         self.inputs: Sequence[Input] = [self._first]
@@ -52,6 +63,8 @@ class AccumulatingStep:
         self.decision = decide_accumulating(
             target.name, start=start, first=self._movement, has_deliveries=has_deliveries
         )
+        self._local_decision = self.decision
+        self.decision = on_spark.announced(self.decision) if self._cluster else self.decision
         self._snapshots = None
         if isinstance(self._write, Upsert) and self._write.snapshot:
             self._snapshots = Snapshots(target.name, inputs[0], self._stored.get("deliveries"))
@@ -76,6 +89,16 @@ class AccumulatingStep:
         return code, [each.version for each in (self._first.snapshot, *self._lookups)]
 
     def carry_out(self) -> Done:
+        if self._cluster:
+            try:
+                return self._load_on_spark(self._cluster)
+            except on_spark.OrderUnknownError:
+                self.decision = self._local_decision
+                self.warnings.append(
+                    f"{self._target.name}: it was loaded without Spark, since some keys have "
+                    "several rows that only the change feed puts in order. A sequence_by that "
+                    "tells them apart lets Spark do it."
+                )
         new, write, source = self._new_rows(), self._write, self._first.snapshot
         intake = Intake(self._target, self._stored, source, [*map(scan, self._lookups)])
         staged = (
@@ -84,20 +107,29 @@ class AccumulatingStep:
             else intake.appended(new)
         )
         with staged as (transaction, own):
-            transaction.state = StateDraft(
-                {
-                    "kind": "accumulating",
-                    "write": self._signature(),
-                    "fingerprint": self._stored.get("fingerprint", self._fingerprint),
-                    "input": self._first.cursor,
-                    "deliveries": new.deliveries,
-                    **own,
-                    **intake.screen.stage(transaction),
-                }
-            )
-            self.checks = intake.screen.checks
-            self.warnings += intake.screen.warnings()
-            return committed(transaction, self.decision)
+            return self._commit(transaction, {"deliveries": new.deliveries, **own}, intake.screen)
+
+    def _load_on_spark(self, cluster: Cluster) -> Done:
+        target, screen, lookups = self._target, Screen(self._target, {}), map(scan, self._lookups)
+        with on_spark.first_load(
+            cluster, target, screen, self._first.snapshot, [*lookups], is_bronze=self._by_delivery
+        ) as (transaction, own):
+            return self._commit(transaction, own, screen)
+
+    def _commit(self, transaction: Transaction, own: Json, screen: Screen) -> Done:
+        transaction.state = StateDraft(
+            {
+                "kind": "accumulating",
+                "write": self._signature(),
+                "fingerprint": self._stored.get("fingerprint", self._fingerprint),
+                "input": self._first.cursor,
+                **own,
+                **screen.stage(transaction),
+            }
+        )
+        self.checks = screen.checks
+        self.warnings += screen.warnings()
+        return committed(transaction, self.decision)
 
     def _new_rows(self) -> new_rows.NewRows:
         first = self._first

@@ -53,11 +53,17 @@ def from_bronze(source: Input, seen: Json | None, *, whole: bool) -> NewRows:
     else:
         feed = source.changes.scan().remove(~unseen)
         rows = feed if source.changes.only_adds else _still_added(feed.collect(), snapshot).lazy()
-    taken = set(rows.select(_DELIVERY.drop_nulls().unique()).collect().to_series())
-    newest = max([last, *taken])
-    open_gaps = sorted({*gaps, *range(last + 1, newest)} - taken)
     marked = _marked(rows, snapshot.metadata.schema, _DELIVERY, pl.col("_row"))
-    return NewRows(marked, deliveries={"last": newest, "gaps": open_gaps})
+    return NewRows(marked, deliveries=consumed(deliveries_in(rows), last, gaps))
+
+
+def deliveries_in(rows: pl.LazyFrame) -> set[int]:
+    return set(rows.select(_DELIVERY.drop_nulls().unique()).collect().to_series())
+
+
+def consumed(taken: set[int], last: int, gaps: Iterable[int]) -> Json:
+    newest = max([last, *taken])
+    return {"last": newest, "gaps": sorted({*gaps, *range(last + 1, newest)} - taken)}
 
 
 def has_deliveries(snapshot: Snapshot) -> bool:
@@ -65,8 +71,14 @@ def has_deliveries(snapshot: Snapshot) -> bool:
 
 
 def from_snapshot(snapshot: Snapshot) -> NewRows:
-    order = (_DELIVERY, pl.col("_row")) if has_deliveries(snapshot) else (pl.lit(0), pl.lit(0))
-    return NewRows(_marked(scan(snapshot), snapshot.metadata.schema, *order), is_ordered=False)
+    return NewRows(as_stored(scan(snapshot), snapshot.metadata.schema), is_ordered=False)
+
+
+def as_stored(rows: pl.LazyFrame, schema: pl.Schema) -> pl.LazyFrame:
+    """A table's rows, marked with what they themselves say of their arrival."""
+    if {"_delivery", "_row"} <= set(schema):
+        return _marked(rows, schema, _DELIVERY, pl.col("_row"))
+    return _marked(rows, schema, pl.lit(0), pl.lit(0))
 
 
 def from_feed(changes: Changes, erased: pl.Expr | None = None) -> NewRows:

@@ -52,6 +52,15 @@ class Outbox:
         if sum(rows.estimated_size() for rows in self._waiting) > _BYTES_IN_MEMORY:
             self._put_waiting(transaction)
 
+    def hand_over(self, transaction: Transaction) -> list[Json]:
+        """The parts of another process, for `take_over`."""
+        if any(rows.height for rows in self._waiting):
+            self._put_waiting(transaction)
+        return self._parts
+
+    def take_over(self, parts: list[Json]) -> None:
+        self._parts += parts
+
     def stage(self, transaction: Transaction) -> Json:
         if not self.is_in_use:
             return {}

@@ -7,6 +7,7 @@ import traceback
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 
 import polars as pl
 
@@ -29,6 +30,7 @@ from lakehouse_assets.errors import (
 from lakehouse_assets.model.dataset import Dataset, RetentionPolicy, Strategy
 from lakehouse_assets.model.locations import absolute, default_landing
 from lakehouse_assets.model.report import Report
+from lakehouse_assets.refresh import verification_on_spark
 from lakehouse_assets.refresh.accumulating import AccumulatingStep
 from lakehouse_assets.refresh.bronze import BronzeStep, bronze_step
 from lakehouse_assets.refresh.cursors import Input, record_position
@@ -38,6 +40,7 @@ from lakehouse_assets.refresh.step import Done, Step
 from lakehouse_assets.refresh.target import Target
 from lakehouse_assets.refresh.verification import Verdict, verdict
 from lakehouse_assets.refresh.view import ViewStep
+from lakehouse_assets.spark.cluster import Cluster, SparkSettings
 
 _ATTEMPTS = 12
 _logger = logging.getLogger(__name__)
@@ -54,10 +57,12 @@ class Runner:
         landing: str | os.PathLike[str] | None = None,
         storage_options: Mapping[str, str] | None = None,
         retention: RetentionPolicy | None = None,
+        spark: SparkSettings | None = None,
     ) -> None:
         self.catalog = Catalog(absolute(root), storage_options)
         self.landing = absolute(default_landing() if landing is None else landing)
         self._retention = retention
+        self.cluster = Cluster(spark)
 
     def refresh_table(
         self,
@@ -117,10 +122,12 @@ class Runner:
             if target.snapshot is None:
                 return {dataset.name: ("It has not been built yet.", None)}
             step = ViewStep(target, self._consumed_inputs(target), "auto", reset=False)
-            verdicts = {dataset.name: verdict(target.snapshot, step, step.rules.kept)}
+            on_spark = partial(verification_on_spark.verdict, self.cluster)
+            compare = on_spark if dataset.engine == "spark" else verdict
+            verdicts = {dataset.name: compare(target.snapshot, step, step.rules.kept)}
             if dataset.quarantine:
                 held = load_snapshot(self.catalog.named(dataset.quarantine))
-                verdicts[held.name] = verdict(held, step, step.rules.set_aside)
+                verdicts[held.name] = compare(held, step, step.rules.set_aside)
             return verdicts
 
     def pending_work(self, dataset: Dataset) -> str | None:
@@ -178,8 +185,10 @@ class Runner:
                 pinned[source.name] = snapshot
         inputs = [pinned[source.name] for source in dataset.inputs]
         if dataset.kind == "view":
-            return ViewStep(target, inputs, strategy or dataset.strategy, reset=reset)
-        return AccumulatingStep(target, inputs, reset=reset, erased=erased)
+            return ViewStep(
+                target, inputs, strategy or dataset.strategy, reset=reset, cluster=self.cluster
+            )
+        return AccumulatingStep(target, inputs, reset=reset, erased=erased, cluster=self.cluster)
 
     def _carry_out(self, target: Target, step: Step) -> Done:
         is_skip = step.decision.mode == "skip"

@@ -1,6 +1,6 @@
 """One refresh's flagged rows: counted for each rule, and kept, dropped or set aside."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict, replace
 
 import polars as pl
@@ -16,6 +16,9 @@ from lakehouse_assets.refresh.target import Target
 
 _SAMPLE_ROWS = 5
 _COMPARED_WITH_SAMPLE = 1000
+
+Screened = tuple[dict[str, Check], list[Json]]
+"""What another process found in its share of the rows, and the parts that it set aside."""
 
 
 def standing_checks(rules: Rules, stored: Json) -> dict[str, Check]:
@@ -47,13 +50,7 @@ class Screen:
         def check(new: Check, old: Check | None) -> Check:
             if old is None or not self._is_view:
                 return old if old and not new.checked else new
-            sample = (*new.sample, *old.sample)[:_SAMPLE_ROWS]
-            return replace(
-                new,
-                checked=old.checked + new.checked,
-                failed=old.failed + new.failed,
-                sample=sample,
-            )
+            return _together(new, old)
 
         return {name: check(new, self._before.get(name)) for name, new in self._new.items()}
 
@@ -89,6 +86,15 @@ class Screen:
         if self._quarantine:
             self._outbox.remove(self._rules.set_aside(flagged))
         return self._rules.kept(flagged)
+
+    def hand_over(self, transaction: Transaction) -> Screened:
+        return self._new, self._outbox.hand_over(transaction)
+
+    def take_over(self, shares: Iterable[Screened]) -> None:
+        for checks, parts in shares:
+            self._outbox.take_over(parts)
+            self._new = {name: _together(it, checks[name]) for name, it in self._new.items()}
+        self._enforce()
 
     def stage(self, transaction: Transaction) -> Json:
         """Its part of the table's state."""
@@ -132,6 +138,15 @@ class Screen:
                 "make the rule an lh.quarantine.",
                 self.checks,
             )
+
+
+def _together(one: Check, other: Check) -> Check:
+    return replace(
+        one,
+        checked=one.checked + other.checked,
+        failed=one.failed + other.failed,
+        sample=(*one.sample, *other.sample)[:_SAMPLE_ROWS],
+    )
 
 
 def _visible(rows: pl.DataFrame) -> pl.DataFrame:

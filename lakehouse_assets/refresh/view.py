@@ -1,6 +1,7 @@
 """A view's step: skip it, apply its inputs' changes, or rebuild it."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
 
 import polars as pl
@@ -22,6 +23,7 @@ from lakehouse_assets.delta.transaction import Transaction
 from lakehouse_assets.errors import DataError
 from lakehouse_assets.model.dataset import Strategy
 from lakehouse_assets.model.report import Check
+from lakehouse_assets.refresh import on_spark
 from lakehouse_assets.refresh.cursors import Input
 from lakehouse_assets.refresh.decisions import Decision, Movement, decide_view
 from lakehouse_assets.refresh.estimates import estimate
@@ -30,11 +32,20 @@ from lakehouse_assets.refresh.quarantine import Quarantine
 from lakehouse_assets.refresh.screen import Screen, standing_checks
 from lakehouse_assets.refresh.step import Done, committed
 from lakehouse_assets.refresh.target import Target
+from lakehouse_assets.spark.cluster import Cluster
+from lakehouse_assets.spark.jobs import Jobs
+from lakehouse_assets.spark.operators import Distribution
 
 
 class ViewStep:
     def __init__(
-        self, target: Target, inputs: Sequence[Snapshot], strategy: Strategy, *, reset: bool
+        self,
+        target: Target,
+        inputs: Sequence[Snapshot],
+        strategy: Strategy,
+        *,
+        reset: bool,
+        cluster: Cluster | None = None,
     ) -> None:
         dataset = target.dataset
         assert dataset.function is not None
@@ -49,6 +60,10 @@ class ViewStep:
         self.inputs: Sequence[Input] = [Input(*pair) for pair in zip(inputs, cursors, strict=True)]
         self.rules = Rules(target.name, dataset.expect)
         query = self._read()
+        self._cluster = (cluster or Cluster()) if dataset.engine == "spark" else None
+        if self._cluster:
+            on_spark.check_distributable(dataset, query.obstacle)
+        self._is_pure = not query.calls_python
         # Only then is a removed row sure to come out as it is stored.
         self._is_repeatable = not query.calls_python and not dataset.version
         self.plan = plan = (
@@ -74,6 +89,7 @@ class ViewStep:
             inputs=movements,
             estimates=estimates,
         )
+        self.decision = self._announced(self.decision)
         self._passed = self._idle_changes() if self.decision.mode == "skip" else []
         if self._passed:
             changes = ", ".join(map(str, self._passed))
@@ -106,7 +122,7 @@ class ViewStep:
                 return self._apply_changes()
             except Unprovable as obstacle:
                 reason = f"The change could not be applied: {obstacle}."
-                decision = replace(decision, mode="rebuild", reason=reason)
+                decision = self._announced(replace(decision, mode="rebuild", reason=reason))
         return self._rebuild(decision)
 
     def plain_rows(self) -> pl.LazyFrame:
@@ -119,6 +135,15 @@ class ViewStep:
         if self.plan is None or not (self.plan.stateful or self.plan.breaks_ties):
             return self.plain_rows(), {}
         return evaluate(self.plan, lambda number, names: scan(self.inputs[number].snapshot, names))
+
+    def distributed(self, jobs: Jobs) -> AbstractContextManager[Distribution]:
+        """The same on Spark."""
+        assert self.plan is not None
+        inputs = [each.snapshot for each in self.inputs]
+        return on_spark.distributed(jobs, self.plan, inputs, is_pure=self._is_pure)
+
+    def _announced(self, decision: Decision) -> Decision:
+        return on_spark.announced(decision) if self._cluster else decision
 
     def _read(self) -> Query:
         schemas = [each.snapshot.metadata.schema for each in self.inputs]
@@ -147,14 +172,11 @@ class ViewStep:
 
     def _rebuild(self, decision: Decision) -> Done:
         target, keys = self._target, self._target.dataset.keys
+        if self._cluster:
+            return self._rebuild_on_spark(self._cluster, decision)
         rows, states = self.settled_rows()
-        schema, screen = self.rules.kept(rows).collect_schema(), Screen(target, {})
-        if missing := [key for key in keys if key not in schema]:
-            raise DataError(
-                f'{target.name}: the key column "{missing[0]}" is not among the function\'s '
-                f"columns: {schema.names()}."
-            )
-        with target.replacing(schema, keys) as transaction:
+        screen = Screen(target, {})
+        with self._replacing(rows) as transaction:
             screen.insert(transaction, rows)
             supersede(transaction, keys)
             helpers = {
@@ -162,6 +184,33 @@ class ViewStep:
                 for node, state in states.items()
             }
             return self._commit(transaction, decision, helpers, screen)
+
+    def _rebuild_on_spark(self, cluster: Cluster, decision: Decision) -> Done:
+        assert self.plan is not None
+        target, screen = self._target, Screen(self._target, {})
+        with self._replacing(pl.LazyFrame(schema=self.plan.root.schema)) as transaction:
+            jobs = Jobs(cluster, transaction)
+            with self.distributed(jobs) as distribution:
+                on_spark.stage_view(jobs, target, screen, distribution.rows)
+            self.warnings += [
+                f"{target.name}: its {label} has no key to spread it by, so one task of Spark "
+                "took all of that input."
+                for label in distribution.gathering
+            ]
+            helpers = {
+                node: KeyedRows(target.log, list(node.keys), parts)
+                for node, parts in distribution.states.items()
+            }
+            return self._commit(transaction, decision, helpers, screen)
+
+    def _replacing(self, flagged: pl.LazyFrame) -> Transaction:
+        target, schema = self._target, self.rules.kept(flagged).collect_schema()
+        if missing := [key for key in target.dataset.keys if key not in schema]:
+            raise DataError(
+                f'{target.name}: the key column "{missing[0]}" is not among the function\'s '
+                f"columns: {schema.names()}."
+            )
+        return target.replacing(schema, target.dataset.keys)
 
     def _commit(
         self,

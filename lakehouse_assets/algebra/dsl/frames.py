@@ -89,14 +89,20 @@ def read_slice(body: Raw, child: Node) -> Node:
         raise Unprovable(f"head, tail or slice {ORDER_ADVICE}")
     _, bounds = split(body["slice"])
     offset = bounds["offset"] if "offset" in bounds else -bounds["offset_from_end"]
+    length = bounds.get("len")
+
+    def thin(rows: pl.LazyFrame) -> pl.LazyFrame:
+        return rows.tail(-offset) if offset < 0 else rows.head(offset + length)
+
     return Keyed(
         label="top rows",
         uses=origins(order_uses("head, tail or slice", child.order)),
         order=child.order,
         keys={},
-        apply=lambda rows, _: rows.slice(offset, bounds.get("len")),
+        apply=lambda rows, _: rows.slice(offset, length),
         breaks_ties=True,
         is_top=offset == 0,
+        thin=thin if offset < 0 or (length is not None and offset + length < 2**32 - 1) else None,
         **_unchanged(child),
     )
 
@@ -122,6 +128,7 @@ def read_unique(body: Raw, child: Node) -> Node:
         keys=dict(zip(names, keys, strict=True)),
         apply=lambda rows, _: rows.unique(names, keep=keep),
         breaks_ties=picks,
+        thin=None if keep == "none" else lambda rows: rows.unique(names, keep=keep),
         **_unchanged(child),
     )
 

@@ -1,0 +1,151 @@
+"""A view's rebuild and a keyed table's first load, with the rows kept in Spark's executors."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from functools import partial
+from typing import Any, TypeVar
+
+import polars as pl
+
+from lakehouse_assets.algebra.arrival import ARRIVAL, run_with
+from lakehouse_assets.algebra.query import read_with_lookups
+from lakehouse_assets.algebra.view_plan import ViewPlan
+from lakehouse_assets.delta.actions import DataFile, Json
+from lakehouse_assets.delta.snapshot import Snapshot
+from lakehouse_assets.delta.transaction import Transaction
+from lakehouse_assets.errors import DeclarationError, ExpectationError
+from lakehouse_assets.model.dataset import Dataset
+from lakehouse_assets.model.writes import VALID_FROM, ByKey, Scd2, Upsert
+from lakehouse_assets.refresh import new_rows
+from lakehouse_assets.refresh.decisions import Decision
+from lakehouse_assets.refresh.events import Events
+from lakehouse_assets.refresh.intake import added_columns
+from lakehouse_assets.refresh.scd2 import History
+from lakehouse_assets.refresh.screen import Screen, Screened
+from lakehouse_assets.refresh.target import Target
+from lakehouse_assets.refresh.upsert import LatestRows
+from lakehouse_assets.spark.cluster import Cluster
+from lakehouse_assets.spark.comparing import by_columns, supersede
+from lakehouse_assets.spark.jobs import Jobs, as_one_part
+from lakehouse_assets.spark.operators import Distribution
+from lakehouse_assets.spark.spread import Spread
+
+Value = TypeVar("Value")
+
+
+class OrderUnknownError(Exception):
+    """Events tie, and only the input's change feed says which came last."""
+
+
+def check_distributable(dataset: Dataset, obstacle: str | None = None) -> None:
+    write = dataset.write
+    if write is not None and not isinstance(write, ByKey):
+        obstacle = "lh.Append keeps the order of arrival, which parallel writers cannot"
+    elif dataset.reads_feed:
+        obstacle = "lh.changes gives its rows in the order of one change feed"
+    elif isinstance(write, Upsert) and write.snapshot:
+        obstacle = "snapshot=True compares whole files with each other"
+    if obstacle:
+        raise DeclarationError(
+            f'{dataset.name}: it cannot run on Spark: {obstacle}. Without engine="spark" it runs '
+            "on one machine."
+        )
+
+
+def announced(decision: Decision) -> Decision:
+    if decision.mode != "rebuild":
+        return decision
+    return replace(decision, reason=f"{decision.reason} It runs on Spark.")
+
+
+def stage_view(jobs: Jobs, target: Target, screen: Screen, flagged: Spread) -> None:
+    jobs.transaction.insert(screen.admit(pl.DataFrame(schema=flagged.schema)))
+    _, written = _screened(jobs, target, screen, flagged, Screen.insert)
+    supersede(jobs, written, target.dataset.keys, check=True)
+
+
+@contextmanager
+def distributed(
+    jobs: Jobs, plan: ViewPlan, inputs: Sequence[Snapshot], *, is_pure: bool
+) -> Iterator[Distribution]:
+    # It is never committed, so its files go when the block ends.
+    with jobs.cluster.kept(), jobs.transaction.branching()() as scratch:
+        yield Distribution(plan, inputs, jobs, Jobs(jobs.cluster, scratch), is_pure=is_pure)
+
+
+@contextmanager
+def first_load(
+    cluster: Cluster,
+    target: Target,
+    screen: Screen,
+    source: Snapshot,
+    lookups: Sequence[pl.LazyFrame],
+    *,
+    is_bronze: bool,
+) -> Iterator[tuple[Transaction, Json]]:
+    """Each task loads a share of the keys as one machine would load them all.
+
+    Gives the transaction, and the write mode's part of the state with the `deliveries`.
+    """
+    name, function, write = target.name, target.dataset.function, target.dataset.write
+    assert function is not None
+    assert isinstance(write, ByKey)
+    schema = source.metadata.schema
+    root = read_with_lookups(function, schema, lookups)
+    added = added_columns(target, root.schema)
+
+    def flagged(rows: pl.LazyFrame) -> pl.LazyFrame:
+        return run_with(root, new_rows.as_stored(rows, schema), ARRIVAL).with_columns(added)
+
+    def mode(events: Events) -> History | LatestRows:
+        return History(events, write) if isinstance(write, Scd2) else LatestRows(events)
+
+    def load(own: Screen, transaction: Transaction, rows: pl.LazyFrame) -> Json | None:
+        events = Events(name, write, own.admit(rows.collect()))
+        return mode(events).load(transaction) if is_bronze or not events.has_ties() else None
+
+    nothing = pl.DataFrame(schema=flagged(pl.LazyFrame(schema=schema)).collect_schema())
+    columns = mode(Events(name, write, screen.admit(nothing))).schema
+    with cluster.kept(), target.replacing(columns, write.keys) as transaction:
+        jobs = Jobs(cluster, transaction)
+        (events,) = by_columns(jobs, [jobs.scan(source).map(flagged)], write.keys)
+        states, written = _screened(jobs, target, screen, events, load)
+        if None in states:
+            raise OrderUnknownError
+        keys = [*write.keys, VALID_FROM] if isinstance(write, Scd2) else write.keys
+        supersede(jobs, written, keys, check=False)
+        own = {part: as_one_part([each[part] for each in states]) for part in states[0]}
+        yield transaction, own | {"deliveries": _deliveries(jobs, source) if is_bronze else None}
+
+
+def _deliveries(jobs: Jobs, source: Snapshot) -> Json:
+    found = jobs.run([jobs.scan(source, ["_delivery"])], lambda _, it: new_rows.deliveries_in(it))
+    return new_rows.consumed({number for numbers, _ in found for number in numbers}, 0, [])
+
+
+def _screened(
+    jobs: Jobs,
+    target: Target,
+    screen: Screen,
+    flagged: Spread,
+    work: Callable[[Screen, Transaction, pl.LazyFrame], Any],
+) -> tuple[list[Any], list[DataFile]]:
+    """Each task has a screen of its own, and `screen` takes over what they found."""
+    dataset = target.dataset
+    rules = Dataset(name=dataset.name, layer=dataset.layer, expect=dataset.expect)
+    results = jobs.run([flagged], partial(_in_task, Target(rules, target.log, None, None), work))
+    screen.take_over([screened for (_, screened), _ in results])
+    return [value for (value, _), _ in results], [f for _, share in results for f in share.files]
+
+
+def _in_task(
+    target: Target,
+    work: Callable[[Screen, Transaction, pl.LazyFrame], Value],
+    transaction: Transaction,
+    rows: pl.LazyFrame,
+) -> tuple[Value | None, Screened]:
+    screen, value = Screen(target, {}), None
+    with suppress(ExpectationError):  # The driver raises it, with the counts of all tasks.
+        value = work(screen, transaction, rows)
+    return value, screen.hand_over(transaction)

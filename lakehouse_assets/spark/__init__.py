@@ -1,0 +1,1 @@
+"""Running the algebra on a Spark cluster: Spark moves opaque blocks, and Polars evaluates."""

@@ -1,0 +1,90 @@
+"""A frame that is spread over tasks, and the exchanges by which its rows change tasks."""
+
+import uuid
+from bisect import bisect_right
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import accumulate
+
+import polars as pl
+
+Received = Mapping[str, pl.DataFrame]
+"""What the exchanges brought a task, by their names. One that brought nothing is absent."""
+
+
+@dataclass(frozen=True, eq=False)
+class Exchange:
+    source: "Spread"
+    hashed: pl.Expr | None
+    """It picks a row's task. With None, each task gets every row."""
+    targets: range
+    name: str = field(default_factory=lambda: uuid.uuid4().hex)
+
+
+@dataclass(frozen=True, eq=False)
+class Spread:
+    """`rows` goes to the executors, so it must not hold on to a spread."""
+
+    schema: pl.Schema
+    tasks: int
+    size: float
+    """An estimate, in bytes of Parquet."""
+    rows: Callable[[int, Received], pl.LazyFrame]
+    """The rows of the task with this number."""
+    exchanges: tuple[Exchange, ...] = ()
+
+    def map(self, change: Callable[[pl.LazyFrame], pl.LazyFrame]) -> "Spread":
+        return combined([self], change)
+
+    def shuffled(self, hashed: pl.Expr | None, tasks: int) -> "Spread":
+        """Rows with equal hashes meet in one task. With no hash, every task has all the rows."""
+        if self.tasks == tasks == 1:
+            return self
+        exchange = Exchange(self, hashed, range(tasks))
+        name, schema = exchange.name, self.schema
+
+        def rows(_: int, received: Received) -> pl.LazyFrame:
+            return received[name].lazy() if name in received else pl.LazyFrame(schema=schema)
+
+        return Spread(schema, tasks, self.size, rows, (exchange,))
+
+    def repeated(self, tasks: int) -> "Spread":
+        """Every task works out all the rows for itself. There must be no exchange."""
+        assert not self.exchanges
+        own, count = self.rows, self.tasks
+        return replace(
+            self, tasks=tasks, rows=lambda *_: pl.concat([own(n, {}) for n in range(count)])
+        )
+
+
+def constant(frame: pl.LazyFrame) -> Spread:
+    return Spread(frame.collect_schema(), 1, 0, lambda *_: frame)
+
+
+def combined(spreads: Sequence[Spread], combine: Callable[..., pl.LazyFrame]) -> Spread:
+    """Task by task, of spreads that have equally many."""
+    (tasks,), parts = {each.tasks for each in spreads}, [each.rows for each in spreads]
+    return Spread(
+        combine(*(pl.LazyFrame(schema=each.schema) for each in spreads)).collect_schema(),
+        tasks,
+        sum(each.size for each in spreads),
+        lambda number, received: combine(*(rows(number, received) for rows in parts)),
+        tuple(exchange for each in spreads for exchange in each.exchanges),
+    )
+
+
+def chained(spreads: Sequence[Spread]) -> Spread:
+    """The tasks of one after those of the other. They have the same columns."""
+    *starts, tasks = accumulate((each.tasks for each in spreads), initial=0)
+    parts = [each.rows for each in spreads]
+
+    def rows(number: int, received: Received) -> pl.LazyFrame:
+        index = bisect_right(starts, number) - 1
+        return parts[index](number - starts[index], received)
+
+    exchanges = tuple(
+        replace(it, targets=range(start + it.targets.start, start + it.targets.stop))
+        for start, each in zip(starts, spreads, strict=True)
+        for it in each.exchanges
+    )
+    return Spread(spreads[0].schema, tasks, sum(each.size for each in spreads), rows, exchanges)

@@ -1,0 +1,185 @@
+"""Spreads as stages of tasks that pass each other blocks of Arrow. Spark is not needed here."""
+
+import copyreg
+import io
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import cloudpickle
+import polars as pl
+
+from lakehouse_assets.delta.failures import summary
+from lakehouse_assets.delta.log import Log
+from lakehouse_assets.delta.store import open_store
+from lakehouse_assets.errors import DataError, LakehouseError, StorageError
+from lakehouse_assets.spark.spread import Received, Spread
+
+_HASH, _TARGET = "__lh_hash", "__lh_target"
+_BYTES_AT_ONCE = 64 << 20
+
+
+@dataclass(frozen=True)
+class Stage:
+    """`work` is a pickled function of a task's number and its messages.
+
+    That of an input gives pairs of a task's number in this stage and a message for it.
+    """
+
+    tasks: int
+    work: bytes
+    inputs: Sequence["Stage"]
+
+
+@dataclass
+class Outcome:
+    """How a task ended, and the tasks before it."""
+
+    value: Any = None
+    error: LakehouseError | None = None
+    """A fault of the function or the data is handed on: another attempt would only repeat it."""
+    digests: set[tuple[str, int]] = field(default_factory=set)
+    """Of all that each exchange carried, as these tasks were told by its senders."""
+
+
+@dataclass(frozen=True)
+class _Block:
+    exchange: str
+    place: tuple[int, int]
+    content: bytes
+
+
+@dataclass(frozen=True)
+class _Receipt:
+    """Each sender gives one to each of its targets. Its value is a digest of all that it sent."""
+
+    exchange: str
+    outcome: Outcome
+
+
+def final_stage(spreads: Sequence[Spread], work: Callable[..., Any]) -> Stage:
+    """Each task gives one `Outcome`: of `work` on its rows of each spread."""
+    return _stage(spreads, partial(_finish, [each.rows for each in spreads], work))
+
+
+def agree(outcomes: Iterable[Outcome]) -> bool:
+    """False if a sender ran twice, gave other rows the second time, and both were taken."""
+    digests = {digest for outcome in outcomes for digest in outcome.digests}
+    return len(digests) == len(dict(digests))
+
+
+def _stage(spreads: Sequence[Spread], work: Callable[..., Any]) -> Stage:
+    (tasks,) = {each.tasks for each in spreads}
+    inputs = [
+        _stage([it.source], partial(_send, it.source.rows, it.name, it.hashed, it.targets))
+        for each in spreads
+        for it in each.exchanges
+    ]
+    return Stage(tasks, cloudpickle.dumps(work), inputs)
+
+
+def _finish(
+    parts: Sequence[Callable[[int, Received], pl.LazyFrame]],
+    work: Callable[..., Any],
+    number: int,
+    messages: Iterable[_Block | _Receipt],
+) -> Iterator[Outcome]:
+    received, outcome = _receive(messages)
+    try:
+        if outcome.error is None:
+            outcome.value = work(*(rows(number, received) for rows in parts))
+    except (Exception, pl.exceptions.PanicException) as error:
+        outcome.error = _lasting(error)
+    yield outcome
+
+
+def _send(
+    rows: Callable[[int, Received], pl.LazyFrame],
+    exchange: str,
+    hashed: pl.Expr | None,
+    targets: range,
+    number: int,
+    messages: Iterable[_Block | _Receipt],
+) -> Iterator[tuple[int, _Block | _Receipt]]:
+    received, outcome = _receive(messages)
+    outcome.value = 0
+    try:
+        for turn, batch in enumerate(() if outcome.error else _batches(rows(number, received))):
+            batch = batch.with_columns((pl.lit(0) if hashed is None else hashed).alias(_HASH))
+            outcome.value += _digest(batch)
+            for chosen, part in _addressed(batch, targets, to_all=hashed is None):
+                content = io.BytesIO()
+                part.write_ipc_stream(content, compression="lz4")
+                block = _Block(exchange, (number, turn), content.getvalue())
+                yield from ((target, block) for target in chosen)
+    except (Exception, pl.exceptions.PanicException) as error:
+        outcome.error = _lasting(error)
+    yield from ((target, _Receipt(exchange, outcome)) for target in targets)
+
+
+def _receive(messages: Iterable[_Block | _Receipt]) -> tuple[Received, Outcome]:
+    blocks, outcome = [], Outcome()
+    sums: dict[str, int] = defaultdict(int)
+    for message in messages:
+        if isinstance(message, _Block):
+            blocks.append(message)
+        else:
+            sums[message.exchange] += message.outcome.value
+            outcome.digests |= message.outcome.digests
+            outcome.error = outcome.error or message.outcome.error
+    outcome.digests |= {(exchange, total % 2**64) for exchange, total in sums.items()}
+    # In the senders' order, whatever order they came in.
+    blocks.sort(key=lambda block: block.place, reverse=True)
+    frames = defaultdict(list)
+    while blocks:
+        block = blocks.pop()
+        frames[block.exchange].append(pl.read_ipc_stream(block.content))
+    return {exchange: pl.concat(parts) for exchange, parts in frames.items()}, outcome
+
+
+def _batches(rows: pl.LazyFrame) -> Iterator[pl.DataFrame]:
+    """Large ones, since each is cut into a block for every target."""
+    waiting, size = [], 0.0
+    for batch in rows.collect_batches():
+        waiting.append(batch)
+        size += batch.estimated_size()
+        if size >= _BYTES_AT_ONCE:
+            yield pl.concat(waiting)
+            waiting, size = [], 0
+    if waiting:
+        yield pl.concat(waiting)
+
+
+def _addressed(
+    rows: pl.DataFrame, targets: range, *, to_all: bool
+) -> Iterator[tuple[Sequence[int], pl.DataFrame]]:
+    if to_all:
+        yield targets, rows.drop(_HASH)
+        return
+    rows = rows.with_columns((pl.col(_HASH) % len(targets)).alias(_TARGET)).drop(_HASH)
+    for (index,), part in rows.partition_by(_TARGET, as_dict=True, include_key=False).items():
+        yield [targets[index]], part
+
+
+def _digest(rows: pl.DataFrame) -> int:
+    """Floats count only as keys: a sum may well differ in its last digit between two attempts."""
+    exact = pl.selectors.by_dtype(pl.String, pl.Binary, pl.Boolean)
+    exact |= pl.selectors.integer() | pl.selectors.decimal() | pl.selectors.temporal()
+    return int(rows.select(exact).hash_rows().sum())
+
+
+def _lasting(error: BaseException) -> LakehouseError:
+    """Raises those that Spark should try again."""
+    if isinstance(error, OSError | MemoryError | StorageError):
+        raise error
+    return error if isinstance(error, LakehouseError) else DataError(summary(error))
+
+
+def _reopened(name: str, uri: str, options: dict[str, str] | None) -> Log:
+    return Log(name, open_store(uri, options))
+
+
+# Not through a pickler of ours, since Polars pickles the readers inside a plan with its own.
+copyreg.pickle(Log, lambda log: (_reopened, (log.name, log.store.uri, log.store.options)))

@@ -1,0 +1,81 @@
+"""Stages as Spark's RDDs, whose items Spark does not look into."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from lakehouse_assets.spark.stages import Outcome, Stage
+
+# Spark wraps a task's error in pages of Java.
+_MARKED = re.compile(r"<lakehouse>([^{].*?)</lakehouse>", re.DOTALL)
+
+
+def run(spark: Any, stage: Stage) -> list[Outcome]:
+    return list(_rdd(spark, stage).collect())
+
+
+def cause_in(text: str) -> str | None:
+    """The error of a task, out of Spark's report of it."""
+    found = _MARKED.search(text)
+    return found[1] if found else None
+
+
+def _rdd(spark: Any, stage: Stage) -> Any:
+    if stage.inputs:
+        first, *others = (_rdd(spark, each) for each in stage.inputs)
+        sent = spark.union([first, *others]) if others else first
+        messages = sent.partitionBy(stage.tasks, int).values()
+    else:
+        messages = spark.parallelize([], stage.tasks)
+    describe = _describer()
+    return messages.mapPartitionsWithIndex(_task(stage.work, describe, describe()))
+
+
+def _describer() -> Callable[[], str]:
+    """This and the task are inner functions, which travel whole: an executor may lack us."""
+
+    def describe() -> str:
+        from importlib.metadata import PackageNotFoundError, version
+
+        try:
+            ours = version("lakehouse-assets")
+        except PackageNotFoundError:
+            return "no lakehouse-assets"
+        import polars as pl
+
+        # Rows find each other by these hashes, which another build could compute otherwise.
+        probe = pl.select(pl.lit("a key").hash(1) ^ pl.lit(7, pl.Int64).hash(2)).item()
+        return f"lakehouse-assets {ours} and Polars {pl.__version__} (hashes {probe:x})"
+
+    return describe
+
+
+def _task(
+    work: bytes, describe: Callable[[], str], expected: str
+) -> Callable[[int, Iterable[Any]], Iterator[Any]]:
+    def task(number: int, messages: Iterable[Any]) -> Iterator[Any]:
+        import pickle
+
+        if (found := describe()) != expected:
+            cause = (
+                f"an executor has {found}, and the driver has {expected}. Install the same on "
+                "every node, or name a Python that has them in spark.pyspark.python."
+            )
+            raise RuntimeError(f"<lakehouse>{cause}</lakehouse>")
+        try:
+            function = pickle.loads(work)
+        except Exception as error:
+            cause = (
+                f"an executor cannot load the function ({type(error).__name__}: {error}). Install "
+                "the modules that it uses on every node, or name them in spark.submit.pyFiles."
+            )
+            raise RuntimeError(f"<lakehouse>{cause}</lakehouse>") from None
+        try:
+            yield from function(number, messages)
+        except Exception as error:
+            cause = f"{type(error).__name__}: {error}"
+            if isinstance(error, FileNotFoundError):
+                cause += ". Every executor must reach the tables at the same path or URL."
+            raise RuntimeError(f"<lakehouse>{cause}</lakehouse>") from None
+
+    return task
