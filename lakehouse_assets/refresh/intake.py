@@ -52,6 +52,7 @@ class Intake:
         self._function, self._lookups = target.dataset.function, lookups
         self._begin = target.extending if stored else target.replacing
         self.screen = Screen(target, stored)
+        self.warnings: list[str] = []
 
     @contextmanager
     def appended(self, new: NewRows) -> Staged:
@@ -90,6 +91,7 @@ class Intake:
         if snapshots is not None:
             lasting, unbroken = snapshots.lasting(rows, write.keys)
             events = Events(name, write, having_keys(events.rows, lasting))
+        self.warnings += events.warnings()
         mode = History(events, write) if isinstance(write, Scd2) else LatestRows(events, unbroken)
         with self._begin(mode.schema, write.keys) as transaction:
             stored = self._stored
