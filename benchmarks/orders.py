@@ -14,6 +14,10 @@ def _drawn(seed, below):
 
 
 def orders(ids, revision=0):
+    return lazy_orders(ids, revision).collect()
+
+
+def lazy_orders(ids, revision=0):
     """An order every 6 seconds. A later revision has another status and amount."""
     ordered_at = _START + pl.duration(seconds=pl.col("order_id") * 6)
     statuses = dict(enumerate(["placed", "paid", "shipped", "delivered", "returned"]))
@@ -29,7 +33,6 @@ def orders(ids, revision=0):
             ordered_at=ordered_at,
             updated_at=ordered_at + pl.duration(days=revision, seconds=_drawn(30, 3_600)),
         )
-        .collect()
     )
 
 

@@ -19,12 +19,20 @@ sales = lh.silver(orders, customers)(queries.sales)
 revenue = lh.gold(sales)(queries.revenue)
 
 
-def build(folder, rows):
+def create_sources(folder, rows):
     lake = lh.Lakehouse(folder)
     feed = {"delta.enableChangeDataFeed": "true"}
-    lake.create(events.name, data.first_orders(rows), properties=feed)
+    lake.create(events.name, data.lazy_orders(pl.int_range(rows, eager=True)), properties=feed)
     lake.create(customers.name, data.customers(), properties=feed)
-    lake.refresh(revenue)
+
+
+def first_build(folder):
+    return lambda: lh.Lakehouse(folder).refresh(revenue)
+
+
+def build(folder, rows):
+    create_sources(folder, rows)
+    first_build(folder)()
 
 
 def refresh(folder, change, strategy=None):

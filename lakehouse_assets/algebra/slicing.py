@@ -18,9 +18,13 @@ class Slices:
     """Set if they are its ranges, in ascending order. Those let a scan skip row groups."""
 
 
+def slice_count(values: int) -> int:
+    return values // VALUES_AT_ONCE + 1
+
+
 def slices(rows: pl.LazyFrame, height: int, values: int, by: Sequence[str]) -> Slices:
     """For holding `values` values a slice at a time. `rows`, of `height`, shows how `by` varies."""
-    count = values // VALUES_AT_ONCE + 1
+    count = slice_count(values)
     if count == 1:
         return Slices([pl.lit(True)])
     schema = rows.collect_schema()

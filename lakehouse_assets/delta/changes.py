@@ -16,7 +16,7 @@ from lakehouse_assets.delta import clock
 from lakehouse_assets.delta.actions import Commit, DataFile
 from lakehouse_assets.delta.history import missing_file
 from lakehouse_assets.delta.metadata import Metadata
-from lakehouse_assets.delta.reading import POSITION, Reader, stored_rows
+from lakehouse_assets.delta.reading import POSITION, Reader, read_footers, stored_rows
 from lakehouse_assets.delta.scanning import reader
 from lakehouse_assets.delta.schema import CHANGE_TYPE, COMMIT_TIMESTAMP, COMMIT_VERSION, Column
 from lakehouse_assets.delta.snapshot import Snapshot, load_snapshot
@@ -43,7 +43,7 @@ class Changes:
     def commits(self) -> list[Commit]:
         log, end = self.snapshot.log, self.snapshot.version if self.end is None else self.end
         try:
-            return [log.commit(at) for at in range(self.start, end + 1)]
+            return list(log.commits(range(self.start, end + 1)))
         except FileNotFoundError:
             listing = log.listing()
             raise HistoryError(
@@ -81,7 +81,7 @@ class Changes:
         log, total = self.snapshot.log, 0
         for commit in self.data_commits:
             if recorded := commit.files("cdc"):
-                total += sum(stored_rows(log, file) for file in recorded)
+                total += sum(it.parquet.num_rows for it in read_footers(log, recorded).values())
                 continue
             for old, new in _pairs(commit):
                 if old and new:

@@ -87,9 +87,14 @@ def put_part(transaction: Transaction, rows: pl.DataFrame) -> Json:
     return {"path": path, "rows": rows.height}
 
 
+def as_one_part(pieces: Sequence[Json]) -> list[Json]:
+    """Parts that share no key, as the single part of a `KeyedRows`, or as none."""
+    return [{"rows": _count(pieces), "pieces": list(pieces)}] if len(pieces) > 1 else list(pieces)
+
+
 def scan_part(log: Log, part: Json) -> pl.LazyFrame:
     return pl.scan_parquet(
-        log.store.url(part["path"]),
+        [log.store.url(piece["path"]) for piece in part.get("pieces", [part])],
         glob=False,
         hive_partitioning=False,
         storage_options=log.store.options,

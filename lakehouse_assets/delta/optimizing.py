@@ -139,7 +139,14 @@ def _commit(
 
 def _shape(snapshot: Snapshot) -> object:
     metadata = snapshot.metadata
-    return metadata.id, metadata.struct, metadata.partition_by, metadata.mapping, snapshot.domains
+    # An erasure changes a property before it removes the files that no commit names.
+    return (
+        metadata.id,
+        metadata.struct,
+        metadata.partition_by,
+        metadata.properties,
+        snapshot.domains,
+    )
 
 
 def _discard(log: Log, paths: Sequence[str]) -> None:

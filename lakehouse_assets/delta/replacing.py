@@ -11,18 +11,20 @@ from lakehouse_assets.delta.scanning import scan
 from lakehouse_assets.delta.transaction import Rows, Transaction
 
 
-def replace_rows(transaction: Transaction, rows: Rows, keys: Sequence[str] = ()) -> None:
-    """`keys` must be unique; rows that keep theirs show as updates."""
+def replace_rows(transaction: Transaction, rows: Rows) -> None:
     transaction.insert(rows)
-    supersede(transaction, keys)
+    supersede(transaction)
 
 
-def supersede(transaction: Transaction, keys: Sequence[str] = ()) -> None:
-    """Make the rows that have been inserted the table's only ones."""
+def supersede(transaction: Transaction, keys: Sequence[str] = (), *, check: bool = True) -> None:
+    """Make the rows that have been inserted the table's only ones.
+
+    Rows that keep their `keys` show as updates. `check` sees that no key occurs twice.
+    """
     stored, metadata = transaction.snapshot, transaction.metadata
     transaction.concerns = list
     transaction.swap_files(stored.files if stored else ())
-    if keys:
+    if keys and check:
         written, height = transaction.written_rows().select(keys), transaction.rows_added
         # Telling values apart takes several times their own memory.
         for chosen in slices(written, height, 4 * height * len(keys), keys).filters:

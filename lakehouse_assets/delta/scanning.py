@@ -7,7 +7,7 @@ from polars.io.plugins import register_io_source
 
 from lakehouse_assets.algebra.multisets import having_keys
 from lakehouse_assets.delta.actions import DataFile
-from lakehouse_assets.delta.reading import POSITION, Reader, read_footer
+from lakehouse_assets.delta.reading import POSITION, Reader, read_footers
 from lakehouse_assets.delta.row_groups import row_ranges
 from lakehouse_assets.delta.skipping import (
     files_matching,
@@ -59,6 +59,7 @@ def located(
     """The files' rows with their places, a bounded amount at a time."""
     source, numbers = reader(snapshot), _numbers(snapshot)
     for batch in [files] if at_once and files else _bounded(files):
+        read_footers(snapshot.log, batch)
         yield pl.concat([_numbered(source.positioned(file), numbers[file]) for file in batch])
 
 
@@ -105,7 +106,7 @@ def _candidates(
     if sharpest is not None:
         wanted = {sharpest: wanted[sharpest], **wanted}
     files = files_with_values(metadata, snapshot.files if among is None else among, wanted)
-    footers = {file: read_footer(snapshot.log, file).parquet for file in files}
+    footers = {file: it.parquet for file, it in read_footers(snapshot.log, files).items()}
     spans = {file: row_ranges(footers[file], metadata.columns, wanted) for file in files}
 
     def of_file(file: DataFile) -> pl.LazyFrame:

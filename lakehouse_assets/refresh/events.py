@@ -6,7 +6,7 @@ import polars as pl
 
 from lakehouse_assets.algebra.arrival import ARRIVAL, BATCH, LANE, ROW
 from lakehouse_assets.algebra.dsl.expressions import is_row_wise, without_selectors
-from lakehouse_assets.algebra.multisets import having_keys
+from lakehouse_assets.algebra.multisets import has_repeats, having_keys
 from lakehouse_assets.delta.failures import summary
 from lakehouse_assets.delta.merging import IS_DELETE, check_keys, check_unique
 from lakehouse_assets.errors import DataError, DeclarationError
@@ -77,6 +77,8 @@ class Events:
                 )
 
     def has_ties(self) -> bool:
+        if not has_repeats(self.rows[list(self.write.keys)]):
+            return False
         places = self.rows.select(*self.write.keys, *self.write.sequence_by).n_unique()
         return places < self.rows.height and places < self.rows.drop(ARRIVAL).n_unique()
 
@@ -85,9 +87,9 @@ class Events:
     ) -> pl.DataFrame:
         """Of `values`, a row for each event, each group's highest in `order` or last to arrive."""
         events = values.hstack(self.rows.select(IS_DELETE, *ARRIVAL))
-        repeated = events.select(group).is_duplicated()
-        if not repeated.any():
+        if not has_repeats(events[list(group)]):
             return events.drop(ARRIVAL)
+        repeated = events.select(group).is_duplicated()
         # The events that come of one input row keep the order that the function gave them.
         ordered = events.filter(repeated).sort(*order, BATCH, ROW, maintain_order=True)
         latest = ordered.unique(group, keep="last")

@@ -1,7 +1,8 @@
 """Carrying out an accumulating table's step: its function's new rows, into one transaction."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import polars as pl
 
@@ -11,6 +12,7 @@ from lakehouse_assets.algebra.query import read_with_lookups
 from lakehouse_assets.algebra.rules import Rules
 from lakehouse_assets.delta.actions import Json
 from lakehouse_assets.delta.changes import Changes
+from lakehouse_assets.delta.keyed import as_one_part
 from lakehouse_assets.delta.merging import IS_DELETE
 from lakehouse_assets.delta.replacing import supersede
 from lakehouse_assets.delta.snapshot import Snapshot
@@ -24,11 +26,19 @@ from lakehouse_assets.refresh.new_rows import NewRows, from_feed, has_deliveries
 from lakehouse_assets.refresh.scd2 import History
 from lakehouse_assets.refresh.screen import Screen
 from lakehouse_assets.refresh.snapshots import Snapshots
+from lakehouse_assets.refresh.spilling import by_keys
 from lakehouse_assets.refresh.target import Target
 from lakehouse_assets.refresh.upsert import LatestRows
 
 Staged = Iterator[tuple[Transaction, Json]]
 """The transaction, and the write mode's part of the table's state."""
+
+
+class _TiedError(Exception):
+    """A key has several rows, whose order only the input's change feed has."""
+
+    def __init__(self, feed: Changes) -> None:
+        self.feed = feed
 
 
 def added_columns(target: Target, schema: pl.Schema) -> list[pl.Expr]:
@@ -70,32 +80,55 @@ class Intake:
 
     @contextmanager
     def by_key(self, write: ByKey, new: NewRows, snapshots: Snapshots | None) -> Staged:
-        name = self._target.name
+        with ExitStack() as stack:
+            try:
+                staged = self._stage_by_key(stack, write, new, snapshots)
+            except _TiedError as tied:
+                stack.close()
+                self.screen = Screen(self._target, self._stored)
+                in_order = NewRows(from_feed(tied.feed).rows)
+                staged = self._stage_by_key(stack, write, in_order, snapshots)
+            yield staged
+
+    def _stage_by_key(
+        self, stack: ExitStack, write: ByKey, new: NewRows, snapshots: Snapshots | None
+    ) -> tuple[Transaction, Json]:
+        name, transaction = self._target.name, None
+        loaded: dict[str, list[Json]] = defaultdict(list)
+        for rows in self._flagged(write, new, in_slices=not self._stored and snapshots is None):
+            events, unbroken = Events(name, write, self.screen.admit(rows)), None
+            if not new.is_ordered and events.has_ties() and (feed := self._whole_feed(write)):
+                raise _TiedError(feed)
+            if snapshots is not None:
+                lasting, unbroken = snapshots.lasting(rows, write.keys)
+                events = Events(name, write, having_keys(events.rows, lasting))
+            self.warnings = self.warnings or [*events.warnings()]
+            mode = (
+                History(events, write) if isinstance(write, Scd2) else LatestRows(events, unbroken)
+            )
+            transaction = transaction or stack.enter_context(self._begin(mode.schema, write.keys))
+            if self._stored:
+                return transaction, mode.merge(transaction, self._stored)
+            for kind, parts in mode.load(transaction).items():
+                loaded[kind] += parts
+        assert transaction is not None
+        supersede(transaction, mode.unique_columns, check=False)
+        return transaction, {kind: as_one_part(parts) for kind, parts in loaded.items()}
+
+    def _flagged(self, write: ByKey, new: NewRows, *, in_slices: bool) -> Iterator[pl.DataFrame]:
         root = read_with_lookups(self._function, new.schema, self._lookups)
-        added = added_columns(self._target, root.schema)
-
-        def flagged(given: NewRows) -> pl.DataFrame:
-            return run_with(root, given.rows, ARRIVAL).with_columns(added).collect()
-
-        rows = flagged(new)
+        flagged = run_with(root, new.rows, ARRIVAL).with_columns(
+            added_columns(self._target, root.schema)
+        )
+        if in_slices:
+            return by_keys(flagged, write.keys, (self._source.rows or 0) * len(root.schema))
+        rows = flagged.collect()
         if new.deleted is not None:
             # Without a change feed, an update shows as a delete and an insert of the same key.
             keys = run_with(root, new.deleted.lazy(), ()).select(write.keys)
             if lost := lacking_keys(keys, rows.select(write.keys)).collect().height:
                 raise self._cannot_take_back(lost)
-        events, unbroken = Events(name, write, self.screen.admit(rows)), None
-        if not new.is_ordered and events.has_ties() and (feed := self._whole_feed(write)):
-            self.screen = Screen(self._target, self._stored)
-            rows = flagged(from_feed(feed))
-            events = Events(name, write, self.screen.admit(rows))
-        if snapshots is not None:
-            lasting, unbroken = snapshots.lasting(rows, write.keys)
-            events = Events(name, write, having_keys(events.rows, lasting))
-        self.warnings += events.warnings()
-        mode = History(events, write) if isinstance(write, Scd2) else LatestRows(events, unbroken)
-        with self._begin(mode.schema, write.keys) as transaction:
-            stored = self._stored
-            yield transaction, mode.merge(transaction, stored) if stored else mode.load(transaction)
+        return iter([rows])
 
     def _whole_feed(self, write: ByKey) -> Changes | None:
         """A snapshot does not say which of two rows came last. The changes since version 0 do."""

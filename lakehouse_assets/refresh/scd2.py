@@ -11,7 +11,6 @@ from lakehouse_assets.delta.actions import Json
 from lakehouse_assets.delta.fitting import fit
 from lakehouse_assets.delta.keyed import KeyedRows
 from lakehouse_assets.delta.merging import IS_DELETE, put_in_place
-from lakehouse_assets.delta.replacing import replace_rows
 from lakehouse_assets.delta.scanning import PLACE, collect_keys
 from lakehouse_assets.delta.transaction import Transaction
 from lakehouse_assets.errors import DeclarationError
@@ -36,11 +35,12 @@ class History:
         moment = pl.col(sequence[0]) if len(sequence) == 1 else pl.struct(sequence)
         self._values = events.rows.select(*events.schema, moment.alias(VALID_FROM))
         self.schema = pl.Schema({**self._values.schema, VALID_TO: self._values.schema[VALID_FROM]})
+        self.unique_columns = [*self._keys, VALID_FROM]
 
     def load(self, transaction: Transaction) -> Json:
-        """Start the table over. Gives its part of the table's state, as `merge` does."""
+        """Insert into a table that starts over. Gives its part of the state, as `merge` does."""
         events = self._new_events(transaction)
-        replace_rows(transaction, _spans(self._write, events), [*self._keys, VALID_FROM])
+        transaction.insert(_spans(self._write, events))
         return {
             "events": KeyedRows(transaction.log, self._keys).replacing(transaction, events).parts
         }

@@ -11,7 +11,6 @@ from lakehouse_assets.delta.actions import Json
 from lakehouse_assets.delta.fitting import fit
 from lakehouse_assets.delta.keyed import KeyedRows
 from lakehouse_assets.delta.merging import IS_DELETE, is_before, merge
-from lakehouse_assets.delta.replacing import replace_rows
 from lakehouse_assets.delta.scanning import scan
 from lakehouse_assets.delta.schema import stored_schema
 from lakehouse_assets.delta.transaction import Transaction
@@ -25,15 +24,14 @@ class LatestRows:
         self._events, self._unbroken, write = events, unbroken, events.write
         self._keys, self._sequence = list(write.keys), list(write.sequence_by)
         self._marks_all = any(name in write.exclude for name in write.sequence_by)
-        self.schema = events.schema
+        self.schema, self.unique_columns = events.schema, self._keys
 
     def load(self, transaction: Transaction) -> Json:
-        """Start the table over. Gives its part of the table's state, as `merge` does."""
+        """Insert into a table that starts over. Gives its part of the state, as `merge` does."""
         winners = self._winners(transaction.metadata.schema, None)
         if not winners[self._keys[0]].is_sorted():
             winners = winners.sort(self._keys)
-        rows = winners.filter(~pl.col(IS_DELETE)).select(*self.schema)
-        replace_rows(transaction, rows, self._keys)
+        transaction.insert(winners.filter(~pl.col(IS_DELETE)).select(*self.schema))
         return self._remember(transaction, KeyedRows(transaction.log, self._keys), winners)
 
     def merge(self, transaction: Transaction, stored: Json) -> Json:

@@ -1,6 +1,7 @@
 """Tables too large for memory are compared, checked and loaded a slice at a time."""
 
 from collections import Counter
+from datetime import timedelta
 
 import polars as pl
 import pytest
@@ -54,3 +55,33 @@ def test_a_repeated_key_is_found_in_any_slice(lake, table):
     table.append(pl.DataFrame({"id": [2990], "value": [5.0]}))
     with pytest.raises(lh.RefreshError, match="id=2990 occurs more than once"):
         lake.refresh(lh.gold(source, name="view", keys="id")(lambda it: it))
+
+
+@pytest.mark.parametrize("key", ["sorted", "scattered text", "a struct"])
+def test_a_first_load_in_slices_gives_the_same_rows_and_remembers_as_much(lake, table, key):
+    def events(rows):
+        return rows.with_columns(id=ID // 3, seq=ID % 3, gone=ID % 7 == 2).with_columns(
+            key=KEYS[key], kind=pl.col("seq").cast(pl.String).cast(pl.Categorical)
+        )
+
+    options = {"sequence_by": "seq", "delete_when": pl.col("gone")}
+    now = lh.silver(source, name="now", write=lh.Upsert("key", **options))(events)
+    past = lh.silver(source, name="past", write=lh.Scd2("key", **options))(events)
+    living = sorted(n // 3 for n in range(2, ROWS, 3) if n % 7 != 2)
+    spans = sorted((n // 3, n % 3) for n in range(ROWS) if n % 7 != 2)
+    for _ in range(2):
+        lake.refresh(now, past)
+        assert lake.table(now).scan().collect()["id"].sort().to_list() == living
+        assert sorted(lake.table(past).scan().select("id", "valid_from").collect().rows()) == spans
+        # Each key's oldest event again, which must neither revive a key nor cut its history.
+        table.append(table.scan(0).filter(ID % 3 == 0))
+        lake.maintain(now, past, retain=timedelta(0), force=True)
+
+
+def test_a_tie_in_a_later_slice_goes_to_the_last_commit(lake, table):
+    table.append(pl.DataFrame({"id": [2999], "value": [5.0]}))
+    table.optimize(zorder_by="value")
+    latest = lh.silver(source, name="latest", write=lh.Upsert("id"))(lambda it: it)
+    lake.refresh(latest)
+    rows = lake.table(latest).scan().collect().sort("id")
+    assert (rows["id"].to_list(), rows["value"][-1]) == (list(range(ROWS)), 5.0)

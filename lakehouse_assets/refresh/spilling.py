@@ -1,0 +1,24 @@
+"""More rows than memory holds, a slice of their keys at a time."""
+
+from collections.abc import Iterator, Sequence
+from tempfile import TemporaryFile
+
+import polars as pl
+
+from lakehouse_assets.algebra.slicing import slice_count, slices
+
+
+def by_keys(rows: pl.LazyFrame, keys: Sequence[str], values: int) -> Iterator[pl.DataFrame]:
+    """`values` is about how many the rows have. Each key's rows come together, and in order."""
+    if slice_count(values) == 1:
+        yield rows.collect()
+        return
+    # The function runs once, since it need not give the same rows again. The file has no name,
+    # so that not even a kill leaves rows behind.
+    with TemporaryFile() as file:
+        rows.sink_parquet(file, compression="lz4")
+        file.seek(0)
+        spilled = pl.scan_parquet(file)
+        height = spilled.select(pl.len()).collect().item()
+        for chosen in slices(spilled, height, height * len(rows.collect_schema()), keys).filters:
+            yield spilled.filter(chosen).collect()
