@@ -7,7 +7,6 @@ file only halfway through.
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import polars as pl
 
@@ -18,7 +17,13 @@ from lakehouse_assets.delta.history import missing_file
 from lakehouse_assets.delta.metadata import Metadata
 from lakehouse_assets.delta.reading import POSITION, Reader, read_footers, stored_rows
 from lakehouse_assets.delta.scanning import reader
-from lakehouse_assets.delta.schema import CHANGE_TYPE, COMMIT_TIMESTAMP, COMMIT_VERSION, Column
+from lakehouse_assets.delta.schema import (
+    CHANGE_TYPE,
+    COMMIT_TIMESTAMP,
+    COMMIT_VERSION,
+    Column,
+    widens,
+)
 from lakehouse_assets.delta.snapshot import Snapshot, load_snapshot
 from lakehouse_assets.delta.vectors import dead_positions
 from lakehouse_assets.errors import HistoryError
@@ -67,9 +72,14 @@ class Changes:
                 )
         wanted = reader(self.snapshot, columns).columns
         for version, earlier in self._earlier_schemas():
+            if earlier.mapping != "none" and self.snapshot.metadata.mapping == "none":
+                raise HistoryError(
+                    f"{log.name}: column mapping was turned off after version {version}, so "
+                    "changes cannot be read across that. Start after the version that did it."
+                )
             old = {column.physical_name: column.dtype for column in earlier.columns.values()}
             for column in wanted:
-                if not _widens(old.get(column.physical_name, column.dtype), column.dtype):
+                if not widens(old.get(column.physical_name, column.dtype), column.dtype):
                     raise HistoryError(
                         f'{log.name}: column "{column.name}" was {old[column.physical_name]} at '
                         f"version {version} and is {column.dtype} now, so changes cannot be read "
@@ -156,7 +166,6 @@ class Changes:
 
 
 _INSTANT = pl.Datetime("us", "UTC")
-_WIDER = [pl.Int8, pl.Int16, pl.Int32, pl.Int64], [pl.Float32, pl.Float64]
 
 
 def _files(commit: Commit) -> list[DataFile]:
@@ -175,14 +184,3 @@ def _pairs(commit: Commit) -> Iterator[tuple[DataFile | None, DataFile | None]]:
 
 def _marked(rows: pl.LazyFrame, kind: str) -> pl.LazyFrame:
     return rows.with_columns(pl.lit(kind).alias(CHANGE_TYPE))
-
-
-def _widens(old: Any, new: Any) -> bool:
-    if isinstance(old, pl.Struct) and isinstance(new, pl.Struct):
-        before = old.to_schema()
-        return all(_widens(before.get(f.name, f.dtype), f.dtype) for f in new.fields)
-    if isinstance(old, pl.List) and isinstance(new, pl.List):
-        return _widens(old.inner, new.inner)
-    if isinstance(old, pl.Map) and isinstance(new, pl.Map):
-        return _widens(old.key, new.key) and _widens(old.value, new.value)
-    return old == new or any(old in row and new in row[row.index(old) :] for row in _WIDER)

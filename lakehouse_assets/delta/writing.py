@@ -39,6 +39,7 @@ class FileWriter:
         self._metadata, self._put, self._changes = metadata, put, changes
         self._order_by = [name for name in order_by if name not in metadata.partition_by]
         stored = [c for c in metadata.columns.values() if c.name not in metadata.partition_by]
+        stored = [c for c in stored if c.dtype != pl.Null]  # No file may hold a void column.
         self._columns = [*stored, CHANGE_TYPE_COLUMN] if changes else stored
         count = int(metadata.properties.get(INDEXED_COLUMNS, 32))
         self._indexed = [
