@@ -6,6 +6,7 @@ from typing import Any
 
 import polars as pl
 
+from lakehouse_assets.delta import partitions
 from lakehouse_assets.delta.metadata import Metadata
 from lakehouse_assets.delta.schema import BOUNDED_TEXT, nested_fields
 from lakehouse_assets.errors import DataError, UnsupportedTableError
@@ -17,6 +18,8 @@ def check_rows(metadata: Metadata, rows: pl.DataFrame) -> None:
         field = column.field
         _check_nulls(metadata.table, name, rows[name], field["type"], field.get("nullable", True))
         _check_length(metadata.table, rows[name], (field.get("metadata") or {}).get(BOUNDED_TEXT))
+    for name in metadata.partition_by:
+        partitions.check_values(metadata.table, rows[name])
     for name, condition in conditions(metadata).items():
         passed = _evaluate(metadata.table, name, condition, rows).fill_null(False)
         if not passed.all():

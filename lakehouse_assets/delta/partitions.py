@@ -1,6 +1,6 @@
 """Partition values, to and from the text that the log holds."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, date, datetime
 from decimal import Decimal
 from typing import Any
@@ -8,10 +8,11 @@ from urllib.parse import quote
 
 import polars as pl
 
-from lakehouse_assets.errors import DataError
+from lakehouse_assets.errors import DataError, StorageError
 
 _NULL_FOLDER = "__HIVE_DEFAULT_PARTITION__"
 _LONGEST_FOLDER_VALUE = 120
+_TRUTHS = {"true": True, "false": False}
 
 
 def check_partitioning(table: str, schema: pl.Schema, partition_by: Sequence[str]) -> None:
@@ -28,6 +29,17 @@ def check_partitioning(table: str, schema: pl.Schema, partition_by: Sequence[str
             )
     if len(partition_by) == len(schema):
         raise DataError(f"{table}: every column is in partition_by. Leave at least one out.")
+
+
+def check_values(table: str, values: pl.Series) -> None:
+    """The log spells dates and times with a year of four digits."""
+    if values.dtype.is_temporal():
+        years = values.cast(pl.Datetime("us") if values.dtype == pl.Datetime else pl.Date).dt.year()
+        if years.null_count() > values.null_count() or not years.is_between(1, 9999).all():
+            raise DataError(
+                f'{table}: partition column "{values.name}" holds a value outside the years 1 to '
+                "9999, in UTC. Mend it, or leave the row out."
+            )
 
 
 def to_text(table: str, column: str, value: Any) -> str | None:
@@ -59,16 +71,22 @@ def to_text(table: str, column: str, value: Any) -> str | None:
 
 
 def from_text(texts: Sequence[str | None], dtype: pl.DataType) -> pl.Series:
-    if isinstance(dtype, pl.Datetime):
-        instants = [_instant(text) if text else None for text in texts]
-        return pl.Series(instants, dtype=pl.Datetime("us")).cast(dtype)
-    if dtype == pl.Boolean:
-        return pl.Series([text.lower() == "true" if text else None for text in texts], dtype=dtype)
-    if dtype == pl.Date:
-        return pl.Series(
-            [date.fromisoformat(text) if text else None for text in texts], dtype=dtype
-        )
-    return pl.Series([text or None for text in texts], dtype=pl.String).cast(dtype)
+    def parsed(parse: Callable[[str], Any]) -> list[Any]:
+        return [parse(text) if text else None for text in texts]
+
+    try:
+        if isinstance(dtype, pl.Datetime):
+            return pl.Series(parsed(_instant), dtype=pl.Datetime("us")).cast(dtype)
+        if dtype == pl.Boolean:
+            return pl.Series(parsed(lambda text: _TRUTHS[text.lower()]), dtype=dtype)
+        if dtype == pl.Date:
+            return pl.Series(parsed(date.fromisoformat), dtype=dtype)
+        return pl.Series(parsed(str), dtype=pl.String).cast(dtype)
+    except (ValueError, KeyError, OverflowError, pl.exceptions.InvalidOperationError) as error:
+        raise StorageError(
+            f"The log has a partition value that cannot be read as {dtype} "
+            f"({str(error).splitlines()[0]}). Remove that partition with the engine that wrote it."
+        ) from None
 
 
 def _instant(text: str) -> datetime:

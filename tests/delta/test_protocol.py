@@ -1,6 +1,7 @@
 """Corners of the Delta protocol, on logs as other writers leave them."""
 
 import json
+from datetime import date, datetime
 from pathlib import Path
 
 import polars as pl
@@ -93,3 +94,24 @@ def test_binary_partition_value_must_be_text(lake):
     with pytest.raises(lh.LakehouseError, match='"p" holds bytes that are not UTF-8'):
         table.append(pl.DataFrame({"id": [2], "p": [b"\xff"]}))
     assert rows_of(lake, "t") == [(1, b"\x01a")]
+
+
+@pytest.mark.parametrize("value", [True, date(2026, 1, 1), datetime(2026, 1, 1), 7])
+def test_partition_value_that_is_not_of_its_type_is_an_error(lake, value):
+    table = lake.create("t", pl.DataFrame({"id": [1], "p": [value]}), partition_by=["p"])
+    commit(table, {"add": actions(table, "add")[0] | {"partitionValues": {"p": "yes"}}})
+    with pytest.raises(lh.LakehouseError, match="partition value that cannot be read"):
+        table.scan().collect()
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        pl.Series([3_000_000]).cast(pl.Date),
+        pl.Series([2**31 - 1]).cast(pl.Date),
+        pl.Series([-62_135_596_800_000_001]).cast(pl.Datetime("us", "Asia/Karachi")),
+    ],
+)
+def test_partition_value_beyond_four_digit_years_is_refused(lake, values):
+    with pytest.raises(lh.LakehouseError, match='"p" holds a value outside the years'):
+        lake.create("t", pl.DataFrame({"id": [1], "p": values}), partition_by=["p"])
