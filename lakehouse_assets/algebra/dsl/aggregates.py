@@ -47,7 +47,7 @@ def read_group_by(body: Raw, child: Node) -> Node:
     check_fields("group_by", body, "input keys aggs predicates maintain_order options", apply=None)
     check_fields("group_by", body["options"], "dynamic rolling", slice=None)
     schema = child.schema
-    raw_keys = one_by_one(resolved(body["keys"], schema), lambda raw: len(outputs(raw, schema)))
+    raw_keys = one_by_one(resolved(body["keys"], schema), schema)
     by = [encode_expression(raw) for raw in raw_keys]
     names = placeholder(schema).select(by).collect_schema().names()
     keys = dict(zip(names, read_keys("group_by", raw_keys, schema), strict=True))
@@ -66,7 +66,7 @@ def read_group_by(body: Raw, child: Node) -> Node:
         probe = result(encode_expression(selector).name.prefix("__lh_")).names()[len(leading) :]
         return [name.removeprefix("__lh_") for name in probe]
 
-    aggs = one_by_one(resolved(body["aggs"], schema, selected), lambda raw: len(own(raw)))
+    aggs = one_by_one(resolved(body["aggs"], schema, selected), schema, own)
     having = resolved(body["predicates"], schema, selected)
     dependence = Dependence(schema, is_sorted=bool(child.order.keys) or index is not None)
     for raw in [*aggs, *having]:

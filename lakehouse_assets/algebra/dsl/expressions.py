@@ -91,7 +91,9 @@ def plain_column(raw: Raw) -> str | None:
     return None
 
 
-def one_by_one(raws: Sequence[Raw], count_outputs: Callable[[Raw], int]) -> list[Raw]:
+def one_by_one(
+    raws: Sequence[Raw], schema: pl.Schema, names_of: Callable[[Raw], list[str]] | None = None
+) -> list[Raw]:
     """Resolved expressions, where each that maps over one selector is written out per column."""
     expanded = []
     for raw in raws:
@@ -100,7 +102,11 @@ def one_by_one(raws: Sequence[Raw], count_outputs: Callable[[Raw], int]) -> list
         ]
         names = selectors[0]["Selector"].get("ByName", {}).get("names") if selectors else None
         alike = all(each == selectors[0] for each in selectors)
-        if names is not None and alike and count_outputs(raw) == len(names):
+        if (
+            names is not None
+            and alike
+            and len(names_of(raw) if names_of else outputs(raw, schema)) == len(names)
+        ):
             expanded += [_with_column(raw, selectors[0], name) for name in names]
         else:
             expanded.append(raw)

@@ -55,7 +55,7 @@ def read_sort(body: Raw, child: Node) -> Node:
     options, schema = body["sort_options"], child.schema
     check_fields("sort", options, "descending nulls_last multithreaded maintain_order", limit=None)
     given = resolved(body["by_column"], schema)
-    groups = [one_by_one([raw], lambda raw: len(outputs(raw, schema))) for raw in given]
+    groups = [one_by_one([raw], schema) for raw in given]
     by = [raw for group in groups for raw in group]
 
     def flags(name: str) -> list[bool]:
@@ -111,7 +111,7 @@ def read_unique(body: Raw, child: Node) -> Node:
     options, schema = body["options"], child.schema
     check_fields("unique", options, "subset maintain_order keep_strategy")
     subset = resolved(options["subset"] or [{"Column": name} for name in schema], schema)
-    subset = one_by_one(subset, lambda raw: len(outputs(raw, schema)))
+    subset = one_by_one(subset, schema)
     keys = read_keys("unique", subset, schema)
     keep: Any = options["keep_strategy"].lower()
     picks = keep != "none" and {key.column for key in keys} != set(schema)

@@ -8,7 +8,7 @@ import polars as pl
 
 from lakehouse_assets.algebra.dsl.codec import Raw, encode_expression, placeholder, split
 from lakehouse_assets.algebra.dsl.dependence import Dependence
-from lakehouse_assets.algebra.dsl.expressions import columns_read, one_by_one, outputs, resolved
+from lakehouse_assets.algebra.dsl.expressions import columns_read, one_by_one, resolved
 from lakehouse_assets.algebra.dsl.parts import (
     check_fields,
     kept_order,
@@ -113,7 +113,7 @@ def with_filter(join: Join, condition: pl.Expr, columns: set[str]) -> Join:
 
 
 def _on(raws: list[Raw], side: Node) -> list[Raw]:
-    return one_by_one(resolved(raws, side.schema), lambda raw: len(outputs(raw, side.schema)))
+    return one_by_one(resolved(raws, side.schema), side.schema)
 
 
 def _non_equi(

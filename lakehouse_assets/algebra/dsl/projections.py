@@ -33,7 +33,7 @@ def read_projection(
     schema = child.schema
     raws = resolved(raws, schema)
     if method != "filter":
-        raws = one_by_one(raws, lambda raw: len(outputs(raw, schema)))
+        raws = one_by_one(raws, schema)
     dependence = Dependence(schema, bool(child.order.keys), allows_inferred_formats=lenient)
     shapes = [dependence.shape(raw) for raw in raws]
     shape = dependence.combined([*shapes, *[Shape.ALIGNED] * keeps_height], f"a value in {method}")
@@ -67,7 +67,7 @@ def read_projection(
         return RowWise(label=method, uses=origins(used), apply=apply, **common)
     windows = dependence.windows or [[]]
     shared = [part for part in windows[0] if all(part in window for window in windows)]
-    shared = one_by_one(shared, lambda raw: len(outputs(raw, schema)))
+    shared = one_by_one(shared, schema)
     keys = {f"__lh_key{n}": key for n, key in enumerate(read_keys("over", shared, schema))}
     used |= columns_read(shared, schema)
     if dependence.uses_order:
