@@ -7,34 +7,45 @@ import lakehouse_assets as lh
 from tests.tables import land, rows_of
 
 ROOT = Path(__file__).parents[1]
+PAGES = {page.name: page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+EXAMPLE = re.compile(r"```(python|sql)\n(.*?)```", re.DOTALL)
 ORDERS = (
     "order_id,revision,region,amount,op\n1,1,north,5.00,c\n2,1,north,7.00,c\n1,2,north,6.00,u\n"
 )
 
 
-@pytest.mark.parametrize(
-    "page",
-    [
-        "README.md",
-        "docs/declaring.md",
-        "docs/expectations.md",
-        "docs/incremental.md",
-        "docs/tables.md",
-    ],
-)
+def left_to_run():
+    """A page whose examples need more than a folder is run by the tests of its subject."""
+    tests = [it.read_text() for it in ROOT.glob("tests/*/**/test_*.py")]
+    for name, page in PAGES.items():
+        own = "".join(text for text in tests if f'{name}"' in text and "exec(" in text)
+        languages = {language for language, _ in EXAMPLE.findall(page.read_text())}
+        if not all(re.search(rf"```\S*{language}", own) for language in languages):
+            yield name
+
+
+@pytest.mark.parametrize("page", list(left_to_run()))
 def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     land(tmp_path, "orders/1.csv", ORDERS)
-    examples, names = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL), {}
-    assert examples
-    exec("\n".join(examples), names)
+    lake, names = lh.Lakehouse("lake", "landing"), {}
+    for language, code in EXAMPLE.findall(PAGES[page].read_text()):
+        lake.sql(code) if language == "sql" else exec(code, names)
     if isinstance(revenue := names.get("revenue"), lh.Dataset):
-        lake = lh.Lakehouse("lake", "landing")
         lake.refresh(value for value in names.values() if isinstance(value, lh.Dataset))
         assert rows_of(lake, revenue) == [("north", 13)]
 
 
-def test_links_lead_to_files():
-    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
-        for target in re.findall(r"\]\(([\w./-]+)[#)]", page.read_text()):
-            assert (page.parent / target).exists(), (page.name, target)
+@pytest.mark.parametrize("page", PAGES)
+def test_links_lead_to_files_and_headings(page):
+    for path, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", PAGES[page].read_text()):
+        target = PAGES[page].parent / path if path else PAGES[page]
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", it).replace(" ", "-") for it in headings]
+
+
+def test_readme_leads_to_every_page():
+    readme = PAGES["README.md"].read_text()
+    assert [name for name in PAGES if f"(docs/{name})" not in readme] == ["README.md"]
