@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from lakehouse_assets.errors import BadFileError
 from lakehouse_assets.ingest.csv_records import Records
-from lakehouse_assets.ingest.header import SAMPLE_ROWS, Record, find_header, is_header
+from lakehouse_assets.ingest.header import SAMPLE_ROWS, Record, find_header, has_header
 from lakehouse_assets.model.sources import Files
 
 
@@ -77,7 +77,7 @@ def _try(text: str, line: int, separator: str, expected: Set[str], source: Files
             return _Trial(_Score(splits=separator in text.partition("\n")[0]), separator, error)
     if not rows:
         return _Trial(_Score(splits=separator in text, earliness=1), separator, None)
-    if source.columns and not is_header(rows[0], source.columns):
+    if source.columns and not has_header(rows, source.columns, "line"):
         header = Record(0, list(source.columns))
         layout = Layout(separator, _padded(header, rows), header.reach, False, 0, line, False)
         width = len(rows[0].cells)

@@ -61,9 +61,16 @@ def find_header(rows: Sequence[Record], expected: Set[str], unit: str) -> int:
     return at
 
 
-def is_header(row: Record, names: Sequence[str]) -> bool:
+def has_header(rows: Sequence[Record], names: Sequence[str], unit: str) -> bool:
     """Among files that have no header, one that starts with most of the names has one after all."""
-    return row.matches(set(map(loose, names))) * 2 > len(names)
+    expected = set(map(loose, names))
+    header = next((row for row in rows if row.matches(expected) * 2 > len(names)), None)
+    if header is not None and header is not rows[0]:
+        raise BadFileError(
+            f"{unit} {header.number}: this looks like a header, so the rows above may be a title "
+            "or data. Take it or the title out of the file, or leave out columns in lh.Files."
+        )
+    return header is not None
 
 
 def _why_data(row: Record, below: Sequence[Record], expected: Set[str]) -> str | None:

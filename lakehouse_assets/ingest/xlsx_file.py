@@ -10,7 +10,7 @@ from lakehouse_assets.errors import BadFileError
 from lakehouse_assets.ingest.casts import without_exponent
 from lakehouse_assets.ingest.chunk import Chunk, Row, chunks_of
 from lakehouse_assets.ingest.columns import Columns
-from lakehouse_assets.ingest.header import SAMPLE_ROWS, Record, find_header, is_header
+from lakehouse_assets.ingest.header import SAMPLE_ROWS, Record, find_header, has_header
 from lakehouse_assets.ingest.json_values import Number
 from lakehouse_assets.ingest.xlsx_cells import check_calculated, open_workbook, records
 from lakehouse_assets.model.sources import Files
@@ -29,7 +29,7 @@ def read_xlsx(stream: IO[bytes], source: Files, columns: Columns) -> Iterator[Ch
             if source.header_row:
                 raise BadFileError(f"{unit} {source.header_row}: it is empty. Check header_row.")
             return
-        if source.columns and not is_header(sample[0], source.columns):
+        if source.columns and not has_header(sample, source.columns, unit):
             sample.insert(0, Record(sample[0].number, list(source.columns)))
         is_first = source.header_row or source.columns
         at = 0 if is_first else find_header(sample, columns.expected, unit)

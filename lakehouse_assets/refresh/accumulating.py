@@ -107,6 +107,7 @@ class AccumulatingStep:
             else intake.appended(new)
         )
         with staged as (transaction, own):
+            self.warnings += intake.warnings
             return self._commit(transaction, {"deliveries": new.deliveries, **own}, intake.screen)
 
     def _load_on_spark(self, cluster: Cluster) -> Done:
@@ -163,7 +164,13 @@ class AccumulatingStep:
         if stored.get("kind") != "accumulating":
             cause = "it holds rows that were not accumulated by this dataset"
         elif stored["write"] != self._signature():
-            cause = f"its write mode changed from {stored['write']} to {self._signature()}"
+            old, new = stored["write"], self._signature()
+            options = ["mode"] if old["mode"] != new["mode"] else old | new
+            cause = "its write mode changed: " + ", ".join(
+                f"{it} from {old.get(it)} to {new.get(it)}"
+                for it in options
+                if old.get(it) != new.get(it)
+            )
         elif target.has_other_partitioning:
             cause = "its partition_by changed"
         else:

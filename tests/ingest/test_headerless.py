@@ -36,3 +36,7 @@ def test_sheet_needs_no_header(load, header):
 def test_row_of_another_width_is_refused(refusal, content, fields):
     said = f"line 1: the row has {fields} field(s), but columns names 2"
     assert said in refusal(content, **OPTIONS)
+
+
+def test_header_below_other_rows_is_not_loaded_as_data(refusal):
+    assert "line 2: this looks like a header" in refusal("Sales,\nid,name\n1,a\n", **OPTIONS)
