@@ -6,6 +6,7 @@ from urllib.parse import unquote
 
 from lakehouse_assets.delta.consumers import CONSUMERS
 from lakehouse_assets.delta.expiry import EXPIRED
+from lakehouse_assets.delta.iceberg.folder import ROOT as ICEBERG_FOLDER
 from lakehouse_assets.delta.log import FOLDER
 from lakehouse_assets.delta.state import HELPER_FOLDER
 from lakehouse_assets.delta.store import StoredFile
@@ -41,7 +42,7 @@ def removable(
         if file.path in needed or _bare_name(name) in unplaced or file.path.startswith(nested):
             return False
         is_old, is_draft = file.modified_ms <= strays_until_ms, bool(_DRAFT.fullmatch(name))
-        if parts[:1] == [FOLDER]:
+        if parts[:1] in ([FOLDER], [ICEBERG_FOLDER]):
             return is_old and is_draft
         if parts[:1] == [HELPER_FOLDER]:
             if len(parts) == 1 or folder in (CONSUMERS, EXPIRED):

@@ -13,10 +13,21 @@ from lakehouse_assets.delta.state import (
 )
 from lakehouse_assets.delta.transaction import Transaction
 from lakehouse_assets.errors import HistoryError, UnsupportedTableError
-from lakehouse_assets.model.properties import CHANGE_FEED, COMMIT_TIMESTAMPS
+from lakehouse_assets.model.properties import (
+    CHANGE_FEED,
+    COMMIT_TIMESTAMPS,
+    DELETION_VECTORS,
+    ICEBERG,
+)
 
-# Taking these back would cut off the table's consumers, or break the protocol.
-_KEPT = (CHANGE_FEED, COMMIT_TIMESTAMPS, "delta.inCommitTimestampEnablement", MAX_COLUMN_ID)
+# Taking these back would cut off the table's readers, or break the protocol.
+_KEPT = (
+    CHANGE_FEED,
+    COMMIT_TIMESTAMPS,
+    "delta.inCommitTimestampEnablement",
+    MAX_COLUMN_ID,
+    ICEBERG,
+)
 _CURSOR = ("input", "deliveries", "quarantine", "checks")
 
 
@@ -28,6 +39,8 @@ def restored_metadata(current: Snapshot, target: Snapshot) -> Metadata:
         )
     kept = {k: v for k, v in current.metadata.properties.items() if k.startswith(_KEPT)}
     restored = target.metadata.with_properties(kept)
+    if restored.is_on(ICEBERG) and restored.is_on(DELETION_VECTORS):
+        restored = restored.with_properties({DELETION_VECTORS: "false"})
     same = all(
         getattr(restored, part) == getattr(current.metadata, part)
         for part in ("struct", "partition_by", "properties")

@@ -1,5 +1,6 @@
 """The one way to change a table: stage files against a pinned snapshot, then commit them."""
 
+import logging
 import uuid
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -19,6 +20,7 @@ from lakehouse_assets.delta.actions import Commit, DataFile, Json
 from lakehouse_assets.delta.constraints import check_rows
 from lakehouse_assets.delta.features import check_writable, protocol_for, writer_features
 from lakehouse_assets.delta.fitting import fit
+from lakehouse_assets.delta.iceberg import fitness, publishing
 from lakehouse_assets.delta.log import Log
 from lakehouse_assets.delta.metadata import Metadata
 from lakehouse_assets.delta.reading import POSITION, Reader, stored_rows
@@ -37,6 +39,7 @@ Rows = pl.DataFrame | pl.LazyFrame
 _COMMIT_ATTEMPTS = 60
 # Below this a vector costs a reader nothing worth a rewrite.
 _ROWS_WORTH_REWRITING = 10_000
+_logger = logging.getLogger(__name__)
 
 
 def batches(rows: Rows) -> Iterator[pl.DataFrame]:
@@ -73,6 +76,7 @@ class Transaction:
     ) -> None:
         if snapshot is not None:
             check_writable(snapshot.protocol, snapshot.metadata)
+        fitness.check_table(metadata)
         self.log, self.snapshot, self.metadata = log, snapshot, metadata
         self.rows_added = self.rows_removed = 0
         self.state: StateDraft | None = None
@@ -308,6 +312,8 @@ class Transaction:
                     committing.check_seen(base)
                 result = base.after(commit) if base else first_snapshot(self.log, commit)
                 committing.checkpoint_if_due(result)
+                for warning in publishing.follow(result, base):
+                    _logger.warning(warning)
                 return result
             self._may_have_landed = False
         raise ConflictError(

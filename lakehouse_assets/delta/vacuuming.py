@@ -10,10 +10,11 @@ from lakehouse_assets.delta import claims, clock, retention
 from lakehouse_assets.delta.consumers import Hold, consumer_holds
 from lakehouse_assets.delta.failures import explained
 from lakehouse_assets.delta.features import check_writable
+from lakehouse_assets.delta.iceberg.expiring import expire, expired, is_expirable
 from lakehouse_assets.delta.leftovers import removable
 from lakehouse_assets.delta.log import Log
 from lakehouse_assets.delta.past import Past
-from lakehouse_assets.delta.snapshot import existing, load_snapshot
+from lakehouse_assets.delta.snapshot import Snapshot, existing, load_snapshot
 from lakehouse_assets.delta.state import state_path
 from lakehouse_assets.delta.store import StoredFile
 from lakehouse_assets.model.properties import FILE_RETENTION, MAX_LAG
@@ -21,7 +22,7 @@ from lakehouse_assets.model.properties import FILE_RETENTION, MAX_LAG
 
 @dataclass(frozen=True)
 class Vacuum:
-    version: int
+    snapshot: Snapshot
     """The version that it was decided on."""
     retain: timedelta
     oldest_kept: int
@@ -55,12 +56,14 @@ def vacuum(
         if dry_run or not plan.files:
             return plan
         with claims.vacuuming(log, plan.oldest_kept):
-            if claims.restore_holds(log) or log.listing().latest != plan.version:
+            if claims.restore_holds(log) or log.listing().latest != plan.snapshot.version:
                 claimed = set(plan.files)
                 plan = decide(plan.oldest_kept)
                 plan = replace(plan, files=[file for file in plan.files if file in claimed])
+            expire(plan.snapshot, plan.oldest_kept, plan.stored)
             for file in plan.files:
-                log.store.delete(file.path)
+                if not is_expirable(file):
+                    log.store.delete(file.path)
         for folder in {file.path.rpartition("/")[0] for file in plan.files}:
             log.store.prune(folder)
         return plan
@@ -103,4 +106,5 @@ def _decide(
     # States go last and oldest first, so that a vacuum that is killed leaves them all reachable.
     versions = {state_path(state.id): state.version for state in past.states or ()}
     files.sort(key=lambda file: (versions.get(file.path, -1), file.path))
-    return Vacuum(snapshot.version, retain, max(oldest, 0), files, holds, stored)
+    files = [*expired(snapshot, oldest, stored), *files]
+    return Vacuum(snapshot, retain, max(oldest, 0), files, holds, stored)

@@ -6,6 +6,7 @@ from lakehouse_assets.delta import retention
 from lakehouse_assets.delta.actions import Json
 from lakehouse_assets.delta.consumers import consumer_holds, position_of, recorded_positions
 from lakehouse_assets.delta.expiry import first_unread
+from lakehouse_assets.delta.iceberg.folder import ROOT as ICEBERG_FOLDER
 from lakehouse_assets.delta.snapshot import load_snapshot
 from lakehouse_assets.delta.state import HELPER_FOLDER
 from lakehouse_assets.delta.vacuuming import vacuum
@@ -38,6 +39,8 @@ def _role(path: str, *, is_data: bool) -> str:
         return "change file"
     if path.startswith(f"{HELPER_FOLDER}/"):
         return "helper state"
+    if path.startswith(f"{ICEBERG_FOLDER}/"):
+        return "Iceberg metadata"
     return "deletion vector" if path.endswith(".bin") else "named by no version in the log"
 
 

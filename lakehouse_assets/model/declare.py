@@ -18,7 +18,7 @@ from lakehouse_assets.model.dataset import (
 )
 from lakehouse_assets.model.expectations import Expectation, checked_expectations
 from lakehouse_assets.model.names import column_names, qualified_name
-from lakehouse_assets.model.properties import check_dataset_properties
+from lakehouse_assets.model.properties import DELETION_VECTORS, ICEBERG, check_dataset_properties
 from lakehouse_assets.model.sources import Files, Source
 from lakehouse_assets.model.writes import Upsert, Write
 
@@ -27,6 +27,7 @@ class TableOptions(TypedDict, total=False):
     partition_by: str | Sequence[str]
     cluster_by: str | Sequence[str]
     deletion_vectors: bool
+    iceberg: bool
     properties: Mapping[str, str]
     owners: Sequence[str]
     tags: Mapping[str, str]
@@ -150,8 +151,17 @@ def _shared(name: str, layer: Layer, options: TableOptions) -> dict[str, Any]:
         if not isinstance(options.get(option) or {}, Mapping):
             raise DeclarationError(f"{name}: {option} takes a dict of names and values.")
     properties = check_dataset_properties(name, options.get("properties") or {})
-    by_default = properties.get("delta.enableDeletionVectors", str(layer == "silver").lower())
-    vectors = options.get("deletion_vectors")
+    iceberg = _switch(options.get("iceberg"), properties.get(ICEBERG), default=False)
+    vectors = _switch(
+        options.get("deletion_vectors"),
+        properties.get(DELETION_VECTORS),
+        default=layer == "silver" and not iceberg,
+    )
+    if iceberg and vectors:
+        raise DeclarationError(
+            f"{name}: iceberg excludes deletion vectors, since Iceberg readers would see the "
+            "deleted rows. Keep one of them."
+        )
     owners = options.get("owners") or ()
     partition_by = column_names(options.get("partition_by"), f"{name}: partition_by")
     cluster_by = column_names(options.get("cluster_by"), f"{name}: cluster_by")
@@ -167,11 +177,19 @@ def _shared(name: str, layer: Layer, options: TableOptions) -> dict[str, Any]:
         "freshness": options.get("freshness"),
         "partition_by": partition_by,
         "cluster_by": cluster_by,
-        "deletion_vectors": by_default == "true" if vectors is None else vectors,
+        "deletion_vectors": vectors,
+        "iceberg": iceberg,
         "properties": MappingProxyType(properties),
         "owners": (owners,) if isinstance(owners, str) else tuple(owners),
         "tags": MappingProxyType(dict(options.get("tags") or {})),
     }
+
+
+def _switch(option: bool | None, stated: str | None, *, default: bool) -> bool:
+    """An option overrides the table property that it stands for."""
+    if option is not None:
+        return bool(option)
+    return default if stated is None else stated == "true"
 
 
 def _check_option_names(name: str, options: Mapping[str, object], known: type) -> None:

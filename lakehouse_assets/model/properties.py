@@ -16,6 +16,7 @@ COLUMN_MAPPING = "delta.columnMapping.mode"
 FILE_RETENTION = "delta.deletedFileRetentionDuration"
 LOG_RETENTION = "delta.logRetentionDuration"
 MAX_LAG = "lakehouse.maxConsumerLag"
+ICEBERG = "lakehouse.iceberg"
 CONSTRAINT_PREFIX = "delta.constraints."
 
 _SWITCH = ("true|false", '"true" or "false"')
@@ -37,6 +38,7 @@ _FORMS = {
     FILE_RETENTION: _INTERVAL,
     LOG_RETENTION: _INTERVAL,
     MAX_LAG: _INTERVAL,
+    ICEBERG: _SWITCH,
     COLUMN_MAPPING: _MODE,
     "delta.enableExpiredLogCleanup": _SWITCH,
     "delta.autoOptimize.optimizeWrite": _SWITCH,
@@ -64,6 +66,11 @@ def check_properties(table: str, properties: Mapping[str, object]) -> dict[str, 
                 value = value.lower()
             if not re.fullmatch(pattern, value.lower()):
                 raise DeclarationError(f"{table}: property {key} is {given!r}. Give {advice}.")
+        elif key.lower().startswith(("delta.universalformat.", "delta.enableicebergcompat")):
+            raise DeclarationError(
+                f"{table}: the property {key} is not supported. For Iceberg readers, set "
+                f"{ICEBERG} to true."
+            )
         elif key.lower().startswith("delta.") and not key.startswith(CONSTRAINT_PREFIX):
             raise DeclarationError(
                 f"{table}: the property {key} is not supported. The supported Delta properties "

@@ -16,6 +16,7 @@ from lakehouse_assets.delta.catalog import Catalog
 from lakehouse_assets.delta.committing import attempts
 from lakehouse_assets.delta.failures import explained, summary
 from lakehouse_assets.delta.history import past_snapshot
+from lakehouse_assets.delta.iceberg.publishing import follow
 from lakehouse_assets.delta.log import Log
 from lakehouse_assets.delta.snapshot import Snapshot, find_snapshot, load_snapshot
 from lakehouse_assets.delta.state import standing
@@ -91,7 +92,7 @@ class Runner:
                         raise
             if dataset.kind != "bronze" and done.snapshot is not target.snapshot:
                 warnings += publish(replace(target, snapshot=done.snapshot))
-        step.warnings += warnings
+        step.warnings += warnings + (follow(done.snapshot) if done.snapshot else [])
         for warning in step.warnings:
             _logger.warning(warning)
         return _report(step, done, time.perf_counter() - started)

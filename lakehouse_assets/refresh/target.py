@@ -18,6 +18,7 @@ from lakehouse_assets.model.properties import (
     CHANGE_FEED,
     COMMIT_TIMESTAMPS,
     DELETION_VECTORS,
+    ICEBERG,
     check_properties,
 )
 
@@ -49,9 +50,11 @@ class Target:
         kept = self.retention.properties(self.name, dataset.layer) if self.retention else {}
         wanted = {CHANGE_FEED: "true", COMMIT_TIMESTAMPS: "true"}
         wanted |= check_properties(self.name, kept) | dict(dataset.properties)
-        stated = self.snapshot is not None and DELETION_VECTORS in self.snapshot.metadata.properties
-        if dataset.deletion_vectors or stated or DELETION_VECTORS in wanted:
-            wanted[DELETION_VECTORS] = str(dataset.deletion_vectors).lower()
+        stated = self.snapshot.metadata.properties if self.snapshot else {}
+        switches = {DELETION_VECTORS: dataset.deletion_vectors, ICEBERG: dataset.iceberg}
+        for switch, is_on in switches.items():
+            if is_on or switch in stated or switch in wanted:
+                wanted[switch] = str(is_on).lower()
         return wanted
 
     @property

@@ -1,0 +1,1 @@
+"""Iceberg metadata over a Delta table's own Parquet files."""

@@ -1,0 +1,62 @@
+"""Which tables and files an Iceberg reader would read rightly."""
+
+import re
+from collections.abc import Iterable
+from importlib.util import find_spec
+
+from lakehouse_assets.delta.actions import DataFile
+from lakehouse_assets.delta.metadata import Metadata
+from lakehouse_assets.delta.reading import read_footer
+from lakehouse_assets.delta.schema import mentions_type, nested_fields
+from lakehouse_assets.delta.snapshot import Snapshot
+from lakehouse_assets.errors import DeclarationError
+from lakehouse_assets.model.properties import DELETION_VECTORS, ICEBERG
+
+_WRITTEN_BY_US = re.compile(r"(.*/)?part-\d{5}-[0-9a-f-]{36}\.\w+\.parquet")
+
+
+class UnfitError(DeclarationError):
+    """Iceberg readers would get other rows than Delta's."""
+
+
+def check_table(metadata: Metadata) -> None:
+    if not metadata.is_on(ICEBERG):
+        return
+    if find_spec("pyiceberg") is None:
+        raise DeclarationError(
+            f"{metadata.table}: Iceberg metadata needs pyiceberg. "
+            f"Run pip install 'lakehouse-assets[iceberg]', or set {ICEBERG} to false."
+        )
+    if metadata.is_on(DELETION_VECTORS):
+        raise UnfitError(
+            f"{metadata.table}: {ICEBERG} excludes deletion vectors, since Iceberg readers would "
+            f"see the deleted rows. Set it or {DELETION_VECTORS} to false."
+        )
+    marks = (field.get("metadata") or {} for field in nested_fields(metadata.struct))
+    obstacles = {
+        "column mapping": metadata.mapping != "none",
+        "a column of the type void": mentions_type(metadata.struct, "void"),
+        "a column whose type was widened": any("delta.typeChanges" in each for each in marks),
+    }
+    for obstacle in filter(obstacles.get, obstacles):
+        raise UnfitError(
+            f"{metadata.table}: {ICEBERG} excludes {obstacle}, which Iceberg readers would "
+            "misread. Set it to false, or copy the rows into a new table."
+        )
+
+
+def check_files(snapshot: Snapshot, files: Iterable[DataFile]) -> None:
+    """Readers find a column by its exact name, unless the file numbers its columns."""
+    names = set(snapshot.metadata.schema)
+    folded = {name.lower() for name in names}
+    for file in files:
+        if _WRITTEN_BY_US.fullmatch(file.path):
+            continue
+        for field in read_footer(snapshot.log, file).arrow:
+            is_numbered = b"PARQUET:field_id" in (field.metadata or {})
+            if is_numbered or (field.name not in names and field.name.lower() in folded):
+                raise UnfitError(
+                    f'{snapshot.name}: {file.path} has the column "{field.name}" with a field id '
+                    "or in another case, which Iceberg readers would misread. Overwrite the "
+                    "table with a scan of itself."
+                )

@@ -1,0 +1,95 @@
+"""The files in a table's Iceberg folder.
+
+Each is named for the Delta version that it was written for, and only the hint ever changes.
+"""
+
+import json
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+
+from lakehouse_assets.delta.actions import Json
+from lakehouse_assets.delta.log import Log
+from lakehouse_assets.delta.snapshot import Snapshot
+from lakehouse_assets.errors import UnsupportedTableError
+
+# Other engines' vacuums empty any folder whose name has no underscore in front.
+ROOT = "_iceberg"
+FOLDER = f"{ROOT}/metadata"
+HINT = "version-hint.text"
+FORMAT = "1"
+FORMAT_KEY = "lakehouse.format"
+FILES_KEY = "lakehouse.files"
+"""The snapshot's Avro files, manifest list first, so that a vacuum need not read any."""
+
+_DOCUMENT = re.compile(r"v(\d+)\.metadata\.json")
+_AVRO = re.compile(r"(\d+)-[\w-]+\.avro")
+
+
+def document_name(version: int) -> str:
+    return f"v{version}.metadata.json"
+
+
+def location(log: Log) -> str:
+    return log.store.url(ROOT)
+
+
+def avro_names(document: Json) -> list[str]:
+    return str(document["properties"][FILES_KEY]).split()
+
+
+@dataclass(frozen=True)
+class Folder:
+    """As it was listed."""
+
+    log: Log
+    names: frozenset[str]
+
+    @classmethod
+    def of(cls, log: Log) -> "Folder":
+        return cls(log, frozenset(log.store.names(FOLDER)))
+
+    @property
+    def versions(self) -> list[int]:
+        return sorted(int(match[1]) for match in map(_DOCUMENT.fullmatch, self.names) if match)
+
+    @property
+    def newest(self) -> int:
+        """-1 if nothing is published."""
+        return max(self.versions, default=-1)
+
+    def avro_until(self, version: float) -> list[str]:
+        matches = map(_AVRO.fullmatch, sorted(self.names))
+        return [match[0] for match in matches if match and int(match[1]) <= version]
+
+    def everything(self) -> list[str]:
+        """Each before what it names, so that a deletion can stop anywhere."""
+        documents = map(document_name, self.versions)
+        return [*({HINT} & self.names), *documents, *self.avro_until(float("inf"))]
+
+    def hint(self) -> int:
+        """-1 if there is none."""
+        with suppress(FileNotFoundError, ValueError):
+            return int(self.log.store.read(f"{FOLDER}/{HINT}"))
+        return -1
+
+    def document(self, version: int, table: Snapshot) -> Json | None:
+        """None if it is damaged, or was written for another table or another place."""
+        content = self.log.store.read(f"{FOLDER}/{document_name(version)}")
+        try:
+            document = dict(json.loads(content))
+            found = document["properties"][FORMAT_KEY]
+            owner = document["table-uuid"], document["location"]
+        except (ValueError, TypeError, KeyError):
+            return None
+        if found != FORMAT:
+            raise UnsupportedTableError(
+                f"{self.log.name}: its Iceberg metadata has format {found}, and this release knows "
+                f"format {FORMAT}. Upgrade lakehouse-assets."
+            )
+        return document if owner == (table.metadata.id, location(self.log)) else None
+
+    def delete(self, names: Iterable[str]) -> None:
+        for name in names:
+            self.log.store.delete(f"{FOLDER}/{name}")

@@ -1,0 +1,100 @@
+"""Bringing the Iceberg metadata up to the Delta table, beside other publishers and vacuums."""
+
+import json
+from contextlib import suppress
+
+from lakehouse_assets.delta.actions import Json
+from lakehouse_assets.delta.failures import summary
+from lakehouse_assets.delta.iceberg.document import stage_document
+from lakehouse_assets.delta.iceberg.fitness import UnfitError, check_table
+from lakehouse_assets.delta.iceberg.folder import FOLDER, HINT, Folder, avro_names, document_name
+from lakehouse_assets.delta.snapshot import Snapshot, load_snapshot
+from lakehouse_assets.model.properties import ICEBERG
+
+
+def follow(snapshot: Snapshot, before: Snapshot | None = None) -> list[str]:
+    """Gives a warning if it fails, since the commit stands and the next refresh tries again."""
+    if not any(each and ICEBERG in each.metadata.properties for each in (snapshot, before)):
+        return []
+    try:
+        check_table(snapshot.metadata)
+        if snapshot.metadata.is_on(ICEBERG) and any(file.vector for file in snapshot.files):
+            from lakehouse_assets.delta.optimizing import purge  # It commits, and so imports this.
+
+            snapshot = purge(snapshot.log).snapshot
+        publish(snapshot)
+    except Exception as error:
+        warning = (
+            f"{snapshot.name}: its Iceberg metadata does not follow version {snapshot.version} "
+            f"({summary(error)}). The next write or refresh tries again."
+        )
+        return [warning]
+    return []
+
+
+def publish(snapshot: Snapshot) -> None:
+    """Afterwards Iceberg readers get this version or a later one, or nothing if it is off."""
+    while (outrun_by := _publish(snapshot)) is not None:
+        snapshot = outrun_by
+
+
+def _publish(snapshot: Snapshot) -> Snapshot | None:
+    """Gives the table as it stands if that has to be published in this one's place."""
+    log, folder = snapshot.log, Folder.of(snapshot.log)
+    is_on, earlier = snapshot.metadata.is_on(ICEBERG), _newest_document(folder, snapshot)
+    if folder.everything() and not (is_on and earlier and folder.newest <= snapshot.version):
+        # Either the folder is wrong or the snapshot is old. Only the log can tell.
+        if later := _later(snapshot):
+            return later
+        if Folder.of(log).everything() != folder.everything():
+            return snapshot
+        if not is_on or folder.versions:
+            folder.delete(folder.everything())
+            log.store.prune(FOLDER)
+            folder, earlier = Folder(log, frozenset()), None
+    if not is_on:
+        return None
+    is_new = folder.newest < snapshot.version
+    if is_new:
+        _put(snapshot, earlier)
+        folder = Folder.of(log)
+        if folder.newest > snapshot.version:
+            # It came too late for a vacuum to know of it, and nobody needs it.
+            folder.delete([document_name(snapshot.version)])
+    versions = _point_at_newest(folder).versions
+    # Without the version before, Iceberg may have been switched off meanwhile.
+    is_first = is_new and snapshot.version - 1 not in versions
+    return _later(snapshot) if is_first or not versions else None
+
+
+def _newest_document(folder: Folder, snapshot: Snapshot) -> Json | None:
+    """None unless it is this table's, and whole."""
+    with suppress(FileNotFoundError):
+        document = folder.document(folder.newest, snapshot) if folder.versions else None
+        if document and folder.names.issuperset(avro_names(document)):
+            return document
+    return None
+
+
+def _later(snapshot: Snapshot) -> Snapshot | None:
+    latest = load_snapshot(snapshot.log)
+    is_same = (latest.metadata.id, latest.version) == (snapshot.metadata.id, snapshot.version)
+    return None if is_same else latest
+
+
+def _put(snapshot: Snapshot, earlier: Json | None) -> None:
+    check_table(snapshot.metadata)
+    if any(file.vector for file in snapshot.files):
+        raise UnfitError(f"{snapshot.name}: some of its files still have deletion vectors.")
+    content = json.dumps(stage_document(snapshot, earlier)).encode()
+    with suppress(FileExistsError):  # Another publisher's says the same.
+        snapshot.log.store.create(f"{FOLDER}/{document_name(snapshot.version)}", content)
+
+
+def _point_at_newest(folder: Folder) -> Folder:
+    """Whoever writes the hint looks again, in case it has overwritten a later one."""
+    while folder.versions and (hint := folder.hint()) != folder.newest:
+        if hint < folder.newest or hint > Folder.of(folder.log).newest:
+            folder.log.store.replace(f"{FOLDER}/{HINT}", str(folder.newest).encode())
+        folder = Folder.of(folder.log)
+    return folder
