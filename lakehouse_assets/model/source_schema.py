@@ -19,13 +19,13 @@ CONVENTIONS = {
 NOTHING_RESCUED = "nothing_rescued"
 ADDED_COLUMNS = ("_file", "_delivery", "_row", "_ingested_at", "_rescued")
 RESERVED_START = "__lh_"
-_CHANGE_FEED = ("_change_type", "_commit_version", "_commit_timestamp")
+FEED_COLUMNS = ("_change_type", "_commit_version", "_commit_timestamp")
 
 
 def is_reserved(column: str) -> bool:
     """Whether the name is one of ours, or one that Polars would take for a selector."""
     return (
-        column.lower() in (*ADDED_COLUMNS, *_CHANGE_FEED)
+        column.lower() in (*ADDED_COLUMNS, *FEED_COLUMNS)
         or column.startswith(RESERVED_START)
         or column == "*"
         or (column.startswith("^") and column.endswith("$"))

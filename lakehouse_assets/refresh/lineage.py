@@ -8,16 +8,14 @@ import polars as pl
 from lakehouse_assets.algebra.lineage import NO_INPUT, column_origins
 from lakehouse_assets.algebra.nodes import Origin
 from lakehouse_assets.algebra.query import Function, read_query, read_with_lookups
-from lakehouse_assets.delta.schema import CHANGE_TYPE, COMMIT_TIMESTAMP, COMMIT_VERSION
 from lakehouse_assets.delta.snapshot import Snapshot
 from lakehouse_assets.model.dataset import Dataset
+from lakehouse_assets.model.source_schema import FEED_COLUMNS
 from lakehouse_assets.model.writes import VALID_FROM, VALID_TO, ByKey, Scd2
 from lakehouse_assets.refresh.new_rows import feed_schema
 
 Lineage = dict[str, list[tuple[str, str]]]
 """For each column, tables and their columns."""
-
-_OF_THE_FEED = (CHANGE_TYPE, COMMIT_VERSION, COMMIT_TIMESTAMP)
 
 
 def column_lineage(dataset: Dataset, inputs: Sequence[Snapshot]) -> Lineage:
@@ -38,7 +36,7 @@ def column_lineage(dataset: Dataset, inputs: Sequence[Snapshot]) -> Lineage:
         moments = {origin for name in write.sequence_by for origin in given.get(name, ())}
         stored |= {VALID_FROM: moments, VALID_TO: moments}
     return {
-        name: sorted({(inputs[n].name, own) for n, own in origins if own not in _OF_THE_FEED})
+        name: sorted({(inputs[n].name, own) for n, own in origins if own not in FEED_COLUMNS})
         for name, origins in stored.items()
     }
 

@@ -9,20 +9,16 @@ from lakehouse_assets.algebra.unprovable import Unprovable
 from lakehouse_assets.delta.actions import Json
 from lakehouse_assets.delta.fitting import fit
 from lakehouse_assets.delta.keyed import put_part
-from lakehouse_assets.delta.schema import (
-    CHANGE_TYPE,
-    COMMIT_TIMESTAMP,
-    COMMIT_VERSION,
-    stored_schema,
-)
+from lakehouse_assets.delta.schema import stored_schema
 from lakehouse_assets.delta.transaction import Transaction
 from lakehouse_assets.errors import ConflictError
+from lakehouse_assets.model.source_schema import FEED_COLUMNS
 from lakehouse_assets.refresh.quarantine import Quarantine, batch_of
 from lakehouse_assets.refresh.target import Target
 
 _BYTES_IN_MEMORY = 64 << 20
 # No table may store a column under the change feed's names.
-_RENAMED = {name: f"_input{name}" for name in (CHANGE_TYPE, COMMIT_VERSION, COMMIT_TIMESTAMP)}
+_RENAMED = {name: f"_input{name}" for name in FEED_COLUMNS}
 
 
 class Outbox:

@@ -11,6 +11,7 @@ from lakehouse_assets.delta.transaction import Transaction, batches
 from lakehouse_assets.errors import ExpectationError
 from lakehouse_assets.model.report import Check
 from lakehouse_assets.model.samples import as_text
+from lakehouse_assets.model.source_schema import RESERVED_START
 from lakehouse_assets.refresh.outbox import Outbox
 from lakehouse_assets.refresh.target import Target
 
@@ -150,4 +151,4 @@ def _together(one: Check, other: Check) -> Check:
 
 
 def _visible(rows: pl.DataFrame) -> pl.DataFrame:
-    return rows.drop(pl.selectors.starts_with("__lh_"))
+    return rows.drop(pl.selectors.starts_with(RESERVED_START))

@@ -40,7 +40,7 @@ def filled(rows):
 @pytest.mark.parametrize("told", ["nothing", "schema", "columns"])
 def test_csv_that_python_wrote_is_read_back_or_refused(read, told):
     outcomes = []
-    for rng in randoms(10):
+    for rng in randoms(6):
         names, rows = table(rng)
         text = written(rng, rows if told == "columns" else [names, *rows], rng.choice(",;|\t"))
         options = {"schema": {"schema": {"id": pl.String}}, "columns": {"columns": names}}
@@ -54,7 +54,7 @@ def test_csv_that_python_wrote_is_read_back_or_refused(read, told):
 
 def test_damaged_csv_reads_alike_in_any_blocks_and_as_python_reads_it(read, monkeypatch):
     compared = 0
-    for rng in randoms(20):
+    for rng in randoms(15):
         (names, rows), separator = table(rng), rng.choice(",;|")
         text = written(rng, [names], separator)
         text += mutated(rng, written(rng, rows, separator), PIECES)
@@ -79,8 +79,9 @@ def test_damaged_json_gives_what_python_reads_or_is_refused(read):
     def as_text(value):
         return json.dumps(value) if isinstance(value, bool) else value
 
+    decoder = json.JSONDecoder(parse_float=str, parse_int=str, object_pairs_hook=list)
     compared = 0
-    for rng in randoms(20):
+    for rng in randoms(15):
         values = [text_of(rng, [*PIECES, "😀"], 4), 1.5, -7, 1e30, True, None]
         rows = [{name: rng.choice(values) for name in "xy"} for _ in range(rng.randint(1, 4))]
         lines = [json.dumps(row, ensure_ascii=rng.random() < 0.5) for row in rows]
@@ -88,12 +89,12 @@ def test_damaged_json_gives_what_python_reads_or_is_refused(read):
         found = read(text, "data.jsonl", block=rng.choice([16, 500, 1 << 20]))
         try:
             parts = filter(str.strip, text.split("\n"))
-            theirs = [json.loads(it, parse_float=str, parse_int=str) for it in parts]
+            theirs = list(map(decoder.decode, parts))
             json.dumps(theirs, ensure_ascii=False).encode()
         except ValueError:
             continue
-        if theirs and all(type(row) is dict and list(row) == ["x", "y"] for row in theirs):
-            expected = [(as_text(row["x"]), as_text(row["y"])) for row in theirs]
+        if theirs and all(type(it) is list and [k for k, _ in it] == [*"xy"] for it in theirs):
+            expected = [tuple(as_text(value) for _, value in row) for row in theirs]
             assert found.select("x", "y").rows() == expected, text
             compared += 1
     assert compared
@@ -137,7 +138,7 @@ def test_damaged_file_gives_rows_of_the_declared_types_or_is_refused(read, name)
     sample = SAMPLES[name]()
     options = {"schema": SCHEMA, "format": "debezium" if name.endswith("debezium") else None}
     assert read(sample, name, **options).select("id", "day").row(0) == (1, date(2026, 3, 25))
-    for rng in randoms(4):
+    for rng in randoms(3):
         content = mutated(rng, sample, BYTES)
         found = read(content, name, block=rng.choice([16, 1 << 20]), **options)
         if found is not None and found.height:

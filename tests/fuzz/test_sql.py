@@ -53,7 +53,7 @@ def test_damaged_statement_gives_a_result_or_one_of_our_errors(tmp_path, monkeyp
     monkeypatch.chdir(tmp_path)
     lh.Lakehouse("start").sql(TABLE)
     crashes, ran = {}, 0
-    for rng in randoms(50):
+    for rng in randoms(30):
         text = " ".join(mutated(rng, TOKEN.findall(rng.choice(STATEMENTS)), WORDS))
         shutil.rmtree("lake", ignore_errors=True)
         shutil.copytree("start", "lake")

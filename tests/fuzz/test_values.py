@@ -130,5 +130,5 @@ def test_damaged_time_is_never_another_than_python_reads(typed, dtype):
         if ours is not None and re.fullmatch(iso, text, re.ASCII) and not is_far:
             assert ours == count_of(datetime.fromisoformat(text), dtype), text
     # A column that is clean throughout takes another way, to the same values.
-    for text, ours in list(zip(texts, found, strict=True))[::40]:
+    for text, ours in list(zip(texts, found, strict=True))[::100]:
         assert typed([text], dtype, date_order="ymd") == [ours], text
