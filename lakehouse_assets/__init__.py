@@ -17,6 +17,7 @@ from lakehouse_assets.model.writes import Append, Scd2, Upsert
 if TYPE_CHECKING:
     from lakehouse_assets.assets.definitions import build_definitions
     from lakehouse_assets.resources.retention import Retention
+    from lakehouse_assets.resources.spark import Spark
     from lakehouse_assets.resources.storage import Storage
 
 __all__ = [
@@ -31,6 +32,7 @@ __all__ = [
     "Report",
     "Retention",
     "Scd2",
+    "Spark",
     "Storage",
     "Table",
     "Upsert",
@@ -51,6 +53,7 @@ __all__ = [
 _NEED_DAGSTER = {
     "build_definitions": "assets.definitions",
     "Retention": "resources.retention",
+    "Spark": "resources.spark",
     "Storage": "resources.storage",
 }
 

@@ -1,1 +1,1 @@
-"""Dagster resources: where tables lie, and how long they keep their history."""
+"""Dagster resources: where tables lie, how long they keep their history, and Spark."""

@@ -11,16 +11,20 @@ from lakehouse_assets.maintenance.tables import OwnTable, own_tables
 from lakehouse_assets.model.dataset import Dataset
 from lakehouse_assets.refresh.runner import Runner
 from lakehouse_assets.resources.retention import Retention
+from lakehouse_assets.resources.spark import Spark
 from lakehouse_assets.resources.storage import Storage
 
 STORAGE_KEY = "lakehouse_storage"
 RETENTION_KEY = "lakehouse_retention"
+SPARK_KEY = "lakehouse_spark"
 
 _SECRET_NAME = re.compile("secret|key|token|password|credential|sas|service_account", re.IGNORECASE)
 
 
-def open_runner(storage: Storage, retention: Retention) -> Runner:
-    return Runner(storage.root, storage.landing, resolved_options(storage) or None, retention)
+def open_runner(storage: Storage, retention: Retention, spark: Spark | None = None) -> Runner:
+    return Runner(
+        storage.root, storage.landing, resolved_options(storage) or None, retention, spark
+    )
 
 
 def open_tables(

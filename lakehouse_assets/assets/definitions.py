@@ -8,9 +8,10 @@ from lakehouse_assets.assets.specs import landing_spec
 from lakehouse_assets.assets.table import build_asset, check_names
 from lakehouse_assets.errors import DeclarationError
 from lakehouse_assets.model.pipeline import Declared, gather
-from lakehouse_assets.resources.binding import RETENTION_KEY, STORAGE_KEY
+from lakehouse_assets.resources.binding import RETENTION_KEY, SPARK_KEY, STORAGE_KEY
 from lakehouse_assets.resources.io import IO_KEY, build_io_manager
 from lakehouse_assets.resources.retention import Retention
+from lakehouse_assets.resources.spark import Spark
 from lakehouse_assets.resources.storage import Storage
 from lakehouse_assets.schedules.compaction_sensor import build_compaction_sensor
 from lakehouse_assets.schedules.maintenance_jobs import build_compact_job, build_vacuum_job
@@ -26,15 +27,16 @@ def build_definitions(
     *datasets: Declared,
     storage: Storage | None = None,
     retention: Retention | None = None,
+    spark: Spark | None = None,
     compact_cron: str = "0 2 * * *",
     vacuum_cron: str = "0 3 * * *",
     timezone: str = "UTC",
 ) -> dg.Definitions:
     """Give the datasets' assets, jobs, sensors, schedules and resources, to merge with your own."""
-    for option, given, kind in (("storage", storage, Storage), ("retention", retention, Retention)):
+    for given, kind in ((storage, Storage), (retention, Retention), (spark, Spark)):
         if given is not None and not isinstance(given, kind):
             raise DeclarationError(
-                f"lh.build_definitions: {option} takes lh.{kind.__name__}(...), "
+                f"lh.build_definitions: {kind.__name__.lower()} takes lh.{kind.__name__}(...), "
                 f"not a {type(given).__name__}."
             )
     pipeline = gather(*datasets)
@@ -72,6 +74,7 @@ def build_definitions(
         resources={
             STORAGE_KEY: storage or Storage(),
             RETENTION_KEY: retention or Retention(),
+            SPARK_KEY: spark or Spark(),
             IO_KEY: build_io_manager(pipeline),
             # A resource survives `Definitions.merge`, so the command can find the pipeline here.
             DATASETS_KEY: pipeline,

@@ -7,8 +7,14 @@ import dagster as dg
 from lakehouse_assets.assets.definitions import DATASETS_KEY
 from lakehouse_assets.model.dataset import Dataset
 from lakehouse_assets.model.locations import default_landing, default_root
-from lakehouse_assets.resources.binding import RETENTION_KEY, STORAGE_KEY, resolved_options
+from lakehouse_assets.resources.binding import (
+    RETENTION_KEY,
+    SPARK_KEY,
+    STORAGE_KEY,
+    resolved_options,
+)
 from lakehouse_assets.resources.retention import Retention
+from lakehouse_assets.resources.spark import Spark
 
 
 def find_pipeline(module: ModuleType) -> tuple[dg.Definitions | None, tuple[Dataset, ...]]:
@@ -23,6 +29,10 @@ def declared_settings(defs: dg.Definitions) -> tuple[dict[str, str] | None, Rete
     """The pipeline's storage options, and its retention."""
     resources = defs.resources or {}
     return resolved_options(resources[STORAGE_KEY]) or None, resources[RETENTION_KEY]
+
+
+def declared_spark(defs: dg.Definitions) -> Spark | None:
+    return (defs.resources or {}).get(SPARK_KEY)
 
 
 def declared_locations(defs: dg.Definitions) -> dict[str, str]:

@@ -20,6 +20,7 @@ from lakehouse_assets.refresh.runner import Runner
 from lakehouse_assets.resources.binding import open_runner, redact
 from lakehouse_assets.resources.portrait import data_version, if_possible, table_metadata
 from lakehouse_assets.resources.retention import Retention
+from lakehouse_assets.resources.spark import Spark
 from lakehouse_assets.resources.storage import Storage
 from lakehouse_assets.schedules.health import HEALTH, health_result, health_spec
 from lakehouse_assets.schedules.history import asset_key, failure_event
@@ -57,15 +58,31 @@ def build_asset(dataset: Dataset) -> dg.AssetsDefinition:
         lakehouse_storage: Storage,
         lakehouse_retention: Retention,
     ) -> Iterator[Result]:
-        runner = open_runner(lakehouse_storage, lakehouse_retention)
+        yield from run(context, lakehouse_storage, lakehouse_retention, None)
+
+    def refresh_with_spark(
+        context: dg.AssetExecutionContext,
+        lakehouse_storage: Storage,
+        lakehouse_retention: Retention,
+        lakehouse_spark: Spark,
+    ) -> Iterator[Result]:
+        yield from run(context, lakehouse_storage, lakehouse_retention, lakehouse_spark)
+
+    def run(
+        context: dg.AssetExecutionContext,
+        storage: Storage,
+        retention: Retention,
+        spark: Spark | None,
+    ) -> Iterator[Result]:
+        runner = open_runner(storage, retention, spark)
         try:
             with explained(dataset.name):
                 results = list(_refresh(context, runner, dataset))
         except LakehouseError as error:
-            reason = redact(str(error), lakehouse_storage)
+            reason = redact(str(error), storage)
             context.log_event(failure_event(dataset.name, reason, pending_work(runner, dataset)))
             trace = "".join(traceback.format_exception(error))
-            cause = error if redact(trace, lakehouse_storage) == trace else None
+            cause = error if redact(trace, storage) == trace else None
             checks = error.checks if isinstance(error, ExpectationError) else {}
         else:
             yield from results
@@ -84,7 +101,7 @@ def build_asset(dataset: Dataset) -> dg.AssetsDefinition:
             config_schema={option: dg.Field(bool, False, description=about)} if option else None,
             can_subset=True,
         )
-        return define(refresh)
+        return define(refresh_with_spark if dataset.engine == "spark" else refresh)
     except dg.DagsterInvalidDefinitionError as error:
         raise DeclarationError(f"{dataset.name}: Dagster refuses it. {error}") from None
 
