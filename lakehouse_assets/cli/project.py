@@ -70,12 +70,17 @@ def open_project(file: str | None, root: str | None, landing: str | None) -> Ope
     project = load_project(file)
     given = {"root": root, "landing": landing}
     declared: dict[str, str] = {}
-    storage_options = retention = None
+    storage_options = retention = spark = None
     if project.definitions is not None:
-        from lakehouse_assets.assets.discovery import declared_locations, declared_settings
+        from lakehouse_assets.assets.discovery import (
+            declared_locations,
+            declared_settings,
+            declared_spark,
+        )
 
         declared = declared_locations(project.definitions)
         storage_options, retention = declared_settings(project.definitions)
+        spark = declared_spark(project.definitions)
     root = root or declared.get("root") or default_root()
     landing = landing or declared.get("landing") or default_landing()
     if project.file is None:
@@ -92,7 +97,7 @@ def open_project(file: str | None, root: str | None, landing: str | None) -> Ope
             "folder's. Run it from the pipeline's folder, or pass --root and --landing."
         )
     return OpenProject(
-        project, Lakehouse(root, landing, storage_options, retention=retention), root
+        project, Lakehouse(root, landing, storage_options, retention=retention, spark=spark), root
     )
 
 

@@ -114,7 +114,8 @@ class AccumulatingStep:
         target, screen, lookups = self._target, Screen(self._target, {}), map(scan, self._lookups)
         with on_spark.first_load(
             cluster, target, screen, self._first.snapshot, [*lookups], is_bronze=self._by_delivery
-        ) as (transaction, own):
+        ) as (transaction, own, warnings):
+            self.warnings += warnings
             return self._commit(transaction, own, screen)
 
     def _commit(self, transaction: Transaction, own: Json, screen: Screen) -> Done:

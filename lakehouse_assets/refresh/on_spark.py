@@ -32,6 +32,7 @@ from lakehouse_assets.spark.operators import Distribution
 from lakehouse_assets.spark.spread import Spread
 
 Value = TypeVar("Value")
+_Loaded = tuple[Json, list[str]]
 
 
 class OrderUnknownError(Exception):
@@ -83,10 +84,10 @@ def first_load(
     lookups: Sequence[pl.LazyFrame],
     *,
     is_bronze: bool,
-) -> Iterator[tuple[Transaction, Json]]:
+) -> Iterator[tuple[Transaction, Json, list[str]]]:
     """Each task loads a share of the keys as one machine would load them all.
 
-    Gives the transaction, and the write mode's part of the state with the `deliveries`.
+    Gives the transaction, the write mode's part of the state with the `deliveries`, and warnings.
     """
     name, function, write = target.name, target.dataset.function, target.dataset.write
     assert function is not None
@@ -101,22 +102,26 @@ def first_load(
     def mode(events: Events) -> History | LatestRows:
         return History(events, write) if isinstance(write, Scd2) else LatestRows(events)
 
-    def load(own: Screen, transaction: Transaction, rows: pl.LazyFrame) -> Json | None:
+    def load(own: Screen, transaction: Transaction, rows: pl.LazyFrame) -> _Loaded | None:
         events = Events(name, write, own.admit(rows.collect()))
-        return mode(events).load(transaction) if is_bronze or not events.has_ties() else None
+        if not is_bronze and events.has_ties():
+            return None
+        return mode(events).load(transaction), list(events.warnings())
 
     nothing = pl.DataFrame(schema=flagged(pl.LazyFrame(schema=schema)).collect_schema())
     columns = mode(Events(name, write, screen.admit(nothing))).schema
     with cluster.kept(), target.replacing(columns, write.keys) as transaction:
         jobs = Jobs(cluster, transaction)
         (events,) = by_columns(jobs, [jobs.scan(source).map(flagged)], write.keys)
-        states, written = _screened(jobs, target, screen, events, load)
-        if None in states:
+        loaded, written = _screened(jobs, target, screen, events, load)
+        if None in loaded:
             raise OrderUnknownError
+        states, warnings = zip(*loaded, strict=True)
         keys = [*write.keys, VALID_FROM] if isinstance(write, Scd2) else write.keys
         supersede(jobs, written, keys, check=False)
         own = {part: as_one_part([each[part] for each in states]) for part in states[0]}
-        yield transaction, own | {"deliveries": _deliveries(jobs, source) if is_bronze else None}
+        deliveries = _deliveries(jobs, source) if is_bronze else None
+        yield transaction, own | {"deliveries": deliveries}, max(warnings, key=len)
 
 
 def _deliveries(jobs: Jobs, source: Snapshot) -> Json:

@@ -111,9 +111,18 @@ def _defaults(given: Mapping[str, str]) -> dict[str, str]:
             "spark.driver.host": "127.0.0.1",
             "spark.ui.enabled": "false",
             "spark.pyspark.python": sys.executable,
-            "spark.executorEnv.PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)),
+            "spark.executorEnv.PYTHONPATH": os.pathsep.join(_import_folders()),
         }
     return defaults
+
+
+def _import_folders() -> list[str]:
+    """Not only `sys.path`: Dagster has a pipeline's folder on that just while it loads it."""
+    folders = [Path(entry).absolute() for entry in sys.path]
+    for name, module in list(sys.modules.items()):
+        if "." not in name and (file := getattr(module, "__file__", None)):
+            folders.append(Path(file).absolute().parents[Path(file).stem == "__init__"])
+    return list(dict.fromkeys(map(str, folders)))
 
 
 def _launch_java(settings: Mapping[str, str], stack: ExitStack) -> None:

@@ -14,8 +14,10 @@ import polars as pl
 from lakehouse_assets.delta.failures import summary
 from lakehouse_assets.delta.log import Log
 from lakehouse_assets.delta.store import open_store
-from lakehouse_assets.errors import DataError, LakehouseError, StorageError
+from lakehouse_assets.errors import ClusterError, DataError, LakehouseError, StorageError
 from lakehouse_assets.spark.spread import Received, Spread
+
+MODULES_ADVICE = "Install what it imports on every node, or name that in spark.submit.pyFiles."
 
 _HASH, _TARGET = "__lh_hash", "__lh_target"
 _BYTES_AT_ONCE = 64 << 20
@@ -174,6 +176,8 @@ def _lasting(error: BaseException) -> LakehouseError:
     """Raises those that Spark should try again."""
     if isinstance(error, OSError | MemoryError | StorageError):
         raise error
+    if isinstance(error, ImportError):  # Polars loads a UDF only when it runs it.
+        return ClusterError(f"an executor cannot load the function ({error}). {MODULES_ADVICE}")
     return error if isinstance(error, LakehouseError) else DataError(summary(error))
 
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from lakehouse_assets.spark.stages import Outcome, Stage
+from lakehouse_assets.spark.stages import MODULES_ADVICE, Outcome, Stage
 
 # Spark wraps a task's error in pages of Java.
 _MARKED = re.compile(r"<lakehouse>([^{].*?)</lakehouse>", re.DOTALL)
@@ -65,10 +65,7 @@ def _task(
         try:
             function = pickle.loads(work)
         except Exception as error:
-            cause = (
-                f"an executor cannot load the function ({type(error).__name__}: {error}). Install "
-                "the modules that it uses on every node, or name them in spark.submit.pyFiles."
-            )
+            cause = f"an executor cannot load the function ({error}). {MODULES_ADVICE}"
             raise RuntimeError(f"<lakehouse>{cause}</lakehouse>") from None
         try:
             yield from function(number, messages)
