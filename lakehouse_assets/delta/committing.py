@@ -3,15 +3,19 @@
 import json
 import logging
 import random
+import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
 
 from lakehouse_assets.delta.actions import Commit, Json
-from lakehouse_assets.delta.log import FOLDER, Log, commit_path
+from lakehouse_assets.delta.log import FOLDER, LAST_CHECKPOINT, Log, commit_path
 from lakehouse_assets.delta.snapshot import Snapshot
+from lakehouse_assets.delta.store import LocalStore, fetch_each
 from lakehouse_assets.errors import CommitUnknownError, ConflictError
 from lakehouse_assets.model.locations import is_url
 from lakehouse_assets.model.properties import CHECKPOINT_INTERVAL
+
+_CONTESTED_PUTS = 12
 
 _logger = logging.getLogger(__name__)
 _jitter = random.SystemRandom()
@@ -54,18 +58,22 @@ def put_commit(log: Log, version: int, actions: Sequence[Json]) -> Commit | None
     """The commit as it landed, or None if another writer has the version."""
     lines = [json.dumps(action, separators=(",", ":")) for action in actions]
     commit = Commit(version, [json.loads(line) for line in lines])
-    try:
-        log.create(commit, "\n".join([*lines, ""]).encode())
-    except OSError as failure:
-        # A store can keep the commit and still answer with an error, even "already exists".
+    for is_last in attempts(_CONTESTED_PUTS):
         try:
-            return commit if log.commit(version).info == commit.info else None
-        except OSError:
-            raise CommitUnknownError(
-                f"{log.name}: committing version {version} failed ({failure}), and the log does "
-                "not show it. Look at the table's history before repeating a write that has no "
-                "idempotency key; a refresh is always safe to repeat."
-            ) from failure
+            log.create(commit, "\n".join([*lines, ""]).encode())
+            break
+        except OSError as failure:
+            # A store can keep the commit and still answer with an error, even "already exists".
+            try:
+                return commit if log.commit(version).info == commit.info else None
+            except OSError:
+                # S3 also says so of another put that is still under way, and may yet fail.
+                if is_last or not isinstance(failure, FileExistsError):
+                    raise CommitUnknownError(
+                        f"{log.name}: committing version {version} failed ({failure}), and the log "
+                        "does not show it. Look at the table's history before repeating a write "
+                        "that has no idempotency key; a refresh is always safe to repeat."
+                    ) from failure
     return commit
 
 
@@ -90,12 +98,38 @@ def check_seen(base: Snapshot) -> None:
 def write_checkpoint(snapshot: Snapshot) -> None:
     from deltalake import DeltaTable
 
-    store = snapshot.log.store
-    DeltaTable(store.uri, snapshot.version, store.options).create_checkpoint()
+    store, version = snapshot.log.store, snapshot.version
     if not is_url(store.uri):
+        DeltaTable(store.uri, version).create_checkpoint()
         for name in store.names(FOLDER):
-            if name.startswith((f"{snapshot.version:020}.checkpoint", "_last_checkpoint")):
+            if name.startswith((f"{version:020}.checkpoint", "_last_checkpoint")):
                 store.sync(f"{FOLDER}/{name}")
+        return
+    # delta-rs works on a copy, so that it needs neither the options nor the credentials.
+    with tempfile.TemporaryDirectory() as folder:
+        copy, paths = LocalStore(folder), _paths_for(snapshot)
+        for path, data in zip(paths, fetch_each(store, store.read, paths), strict=True):
+            copy.write(path, data)
+        DeltaTable(folder, version).create_checkpoint()
+        made = {file.path for file in copy.walk()}.difference(paths)
+        for path in sorted(made, key=lambda it: (it == LAST_CHECKPOINT, "_sidecars" not in it)):
+            store.replace(path, copy.read(path))
+
+
+def _paths_for(snapshot: Snapshot) -> list[str]:
+    """The files of the log that make up a version."""
+    log, version = snapshot.log, snapshot.version
+    listing = log.listing(log.last_checkpoint())
+    if min(listing.checkpoints, default=version + 1) > version:
+        listing = log.listing()
+    start = max((at for at in listing.checkpoints if at <= version), default=0)
+    names = listing.checkpoints.get(start, ())
+    may_have_sidecars = "v2Checkpoint" in (snapshot.protocol.get("readerFeatures") or ())
+    return [
+        *(f"{FOLDER}/{name}" for name in names),
+        *(path for name in names if may_have_sidecars for path in log.sidecars(name)),
+        *(commit_path(at) for at in range(start, version + 1) if at in listing.commits),
+    ]
 
 
 def checkpoint_if_due(snapshot: Snapshot) -> None:

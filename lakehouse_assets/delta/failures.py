@@ -5,13 +5,15 @@ from contextlib import contextmanager
 
 import polars as pl
 
+from lakehouse_assets.delta.masking import masked, masking
 from lakehouse_assets.errors import DataError, StorageError
 
 
 @contextmanager
 def explained(table: str) -> Iterator[None]:
     try:
-        yield
+        with masking():
+            yield
     except OSError as error:
         raise StorageError(f"{table}: the storage failed: {error}") from error
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
@@ -20,5 +22,5 @@ def explained(table: str) -> Iterator[None]:
 
 def summary(error: BaseException) -> str:
     """The cause, without the query plan that Polars appends."""
-    text = str(error).split("\n\nResolved plan until failure")[0].strip()
+    text = masked(str(error)).split("\n\nResolved plan until failure")[0].strip()
     return f"{type(error).__name__}: {text}"

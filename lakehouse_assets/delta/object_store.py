@@ -1,55 +1,50 @@
 """A table's folder on an object store."""
 
 import io
-import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor, Future, wait
 from contextlib import contextmanager, suppress
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import IO, Any
-from urllib.parse import unquote
 
 import obstore
-from obstore.exceptions import AlreadyExistsError, BaseError
-from obstore.store import from_url
+import polars as pl
 
+from lakehouse_assets.delta.connection import Connection, connect, provider_of, tag_of
 from lakehouse_assets.delta.store import StoredFile
 from lakehouse_assets.model.locations import is_url
 
-# obstore takes these apart from the store's own settings.
-_CLIENT_OPTIONS = ("allow_http", "allow_invalid_certificates", "timeout", "connect_timeout")
+_PART_BYTES = 16 << 20
+_SWAP_ATTEMPTS = 50
 
 _uploads: dict[str, Future[None]] = {}
 """By URL, the staged files that have not arrived. Whoever reads one waits for it."""
 
 
-@lru_cache(maxsize=32)
-def _client(bucket: str, options: frozenset[tuple[str, str]], _environment: object) -> Any:
-    config: Any = {key.lower(): value for key, value in options}
-    client: Any = {
-        name: config.pop(key)
-        for name in _CLIENT_OPTIONS
-        for key in (name, f"aws_{name}", f"azure_{name}")
-        if key in config
-    }
-    return from_url(bucket, config=config or None, client_options=client or None)
-
-
 class ObjectStore:
+    """What follows the bucket in a URL is a key as it stands, with no percent escapes."""
+
     def __init__(self, uri: str, options: Mapping[str, str] | None) -> None:
         self.uri = uri
         self.options: dict[str, str] | None = dict(options) if options else None
-        bucket = uri if uri.startswith("http") else "/".join(uri.split("/")[:3])
-        self._prefix = f"{unquote(uri.removeprefix(bucket))}/".lstrip("/")
-        environment = tuple(
-            it for it in os.environ.items() if it[0].startswith(("AWS_", "AZURE_", "GOOGLE_"))
-        )
-        with self._as_os_errors():
-            self._store = _client(bucket, frozenset((options or {}).items()), environment)
+        self._bucket, self._prefix = _split(f"{uri}/") if provider_of(uri) else (uri, "")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ObjectStore, (self.uri, self.options)
 
     def url(self, path: str) -> str:
-        self._await(path)
-        return path if is_url(path) else f"{self.uri}/{path}"
+        if is_url(path):
+            if provider_of(path) is None or provider_of(path) != provider_of(self.uri):
+                raise OSError(f"the log names {path}, which is not on the table's kind of store")
+            return path
+        url = self._bucket + path if path.startswith("/") else f"{self.uri}/{path}"
+        if upload := _uploads.get(url):
+            upload.result()
+        return url
+
+    def scan_parquet(self, paths: Sequence[str], **how: Any) -> pl.LazyFrame:
+        urls, settings = [self.url(path) for path in paths], self._connection.for_polars
+        return pl.scan_parquet(urls, glob=False, hive_partitioning=False, **settings, **how)
 
     def open(self, path: str, size: int = 0) -> IO[bytes] | Any:
         return _RangeReader(self, path, size)
@@ -58,38 +53,48 @@ class ObjectStore:
         return self.read_tagged(path)[0]
 
     def read_tagged(self, path: str) -> tuple[bytes, str]:
-        self._await(path)
-        with self._as_os_errors():
-            found = obstore.get(self._store, self._prefix + path)
-            tag = _tag(found.meta)
+        with self._reading(path) as place:
+            found = obstore.get(*place)
+            tag = tag_of(found.meta)
             return bytes(found.bytes()), tag
 
     def read_range(self, path: str, start: int, end: int) -> bytes:
-        self._await(path)
-        with self._as_os_errors():
-            return bytes(obstore.get_range(self._store, self._prefix + path, start=start, end=end))
+        with self._reading(path) as place:
+            return bytes(obstore.get_range(*place, start=start, end=end))
 
     def write(self, path: str, data: bytes | memoryview) -> None:
-        with self._as_os_errors():
-            obstore.put(self._store, self._prefix + path, bytes(data))
+        self._put(path, data, "overwrite")
 
     def stage(self, path: str, data: bytes | memoryview, pool: Executor) -> Future[None]:
         def forget(done: Future[None]) -> None:
             if done.exception() is None:
                 _uploads.pop(url, None)
 
+        self._connection.check_conditional_put(self._prefix)
         url = f"{self.uri}/{path}"
         upload = _uploads[url] = pool.submit(self.write, path, data)
         upload.add_done_callback(forget)
         return upload
 
     def create(self, path: str, data: bytes) -> str | None:
-        key = self._prefix + path
-        with self._as_os_errors():
-            return _tag(obstore.put(self._store, key, data, mode="create", use_multipart=False))
+        self._connection.check_conditional_put(self._prefix)
+        return self._put(path, data, "create")
 
     def replace(self, path: str, data: bytes) -> None:
         self.write(path, data)
+
+    def replace_if(self, path: str, data: bytes, outdated: Callable[[bytes], bool]) -> None:
+        for _ in range(_SWAP_ATTEMPTS):
+            mode: Any = "create"
+            with suppress(FileNotFoundError), self._reading(path) as place:
+                found = obstore.get(*place)
+                mode = {"e_tag": found.meta["e_tag"], "version": found.meta["version"]}
+                if not outdated(bytes(found.bytes())):
+                    return
+            with suppress(FileExistsError):
+                self._put(path, data, mode)
+                return
+        raise OSError(f"other writers keep changing {self.uri}/{path}")
 
     def sync(self, path: str) -> None:
         """An object is durable once it is stored."""
@@ -97,25 +102,24 @@ class ObjectStore:
     def delete(self, path: str) -> None:
         if upload := _uploads.pop(f"{self.uri}/{path}", None):
             wait([upload])
-        with suppress(FileNotFoundError), self._as_os_errors():
-            obstore.delete(self._store, self._prefix + path)
+        with suppress(FileNotFoundError), self._connection.as_os_errors():
+            obstore.delete(self._connection.client, self._prefix + path)
 
     def names(self, folder: str) -> list[str]:
-        with self._as_os_errors():
-            listed = obstore.list_with_delimiter(self._store, self._prefix + folder or None)
+        with self._connection.as_os_errors():
+            listed = self._connection.client.list_with_delimiter(self._prefix + folder or None)
         paths = [*listed["common_prefixes"], *(item["path"] for item in listed["objects"])]
         return [path.rstrip("/").rsplit("/", 1)[-1] for path in paths]
 
     def tags(self, folder: str, after: str = "") -> dict[str, str]:
         start = f"{self._prefix}{folder}/"
         listed = self._list(start, start + after if after else None)
-        found = {it["path"].removeprefix(start): _tag(it) for it in listed}
+        found = {it["path"].removeprefix(start): tag_of(it) for it in listed}
         return {name: tag for name, tag in found.items() if "/" not in name}
 
     def head(self, path: str) -> StoredFile:
-        self._await(path)
-        with self._as_os_errors():
-            return self._described(obstore.head(self._store, self._prefix + path))
+        with self._reading(path) as place:
+            return self._described(obstore.head(*place))
 
     def modified_ms(self, path: str) -> int:
         return self.head(path).modified_ms
@@ -126,35 +130,41 @@ class ObjectStore:
     def prune(self, folder: str) -> None:
         """An object store has no folders."""
 
-    def _list(self, prefix: str, offset: str | None = None) -> Sequence[Any]:
-        with self._as_os_errors():
-            return obstore.list(self._store, prefix or None, offset=offset).collect()
+    @cached_property
+    def _connection(self) -> Connection:
+        return connect(self._bucket, self.options)
+
+    @contextmanager
+    def _reading(self, path: str) -> Iterator[tuple[Any, str]]:
+        connection, url = self._connection, self.url(path)
+        key = url.removeprefix(f"{self._bucket}/")
+        if key == url:
+            bucket, key = _split(url)
+            connection = connect(bucket, self.options)
+        with connection.as_os_errors():
+            yield connection.client, key
+
+    def _put(self, path: str, data: bytes | memoryview, mode: Any) -> str:
+        client, key = self._connection.client, self._prefix + path
+        in_parts = mode == "overwrite" and len(data) > _PART_BYTES
+        with self._connection.as_os_errors():
+            return tag_of(
+                client.put(key, data, mode=mode, use_multipart=in_parts, chunk_size=_PART_BYTES)
+            )
+
+    def _list(self, prefix: str, offset: str | None = None) -> Any:
+        with self._connection.as_os_errors():
+            return self._connection.client.list(prefix or None, offset=offset).collect()
 
     def _described(self, meta: Any) -> StoredFile:
         modified = int(meta["last_modified"].timestamp() * 1000)
         return StoredFile(meta["path"].removeprefix(self._prefix), meta["size"], modified)
 
-    def _await(self, path: str) -> None:
-        if upload := _uploads.get(f"{self.uri}/{path}"):
-            upload.result()
 
-    @contextmanager
-    def _as_os_errors(self) -> Iterator[None]:
-        try:
-            yield
-        except AlreadyExistsError:
-            raise FileExistsError(self.uri) from None
-        except BaseError as error:
-            message = str(error).split("\n\nDebug source")[0]
-            for key, value in (self.options or {}).items():
-                if value and any(word in key.lower() for word in ("key", "secret", "token", "sas")):
-                    message = message.replace(value, "***")
-            raise OSError(message) from None
-
-
-def _tag(meta: Any) -> str:
-    # Azure quotes the tag in an answer's header, but not in a listing.
-    return str(meta["e_tag"] or "").strip('"')
+def _split(url: str) -> tuple[str, str]:
+    scheme, _, rest = url.partition("://")
+    host, _, key = rest.partition("/")
+    return f"{scheme}://{host}", key
 
 
 class _RangeReader(io.RawIOBase):

@@ -141,13 +141,7 @@ class Reader:
         )
 
     def _native(self, files: Sequence[DataFile]) -> pl.LazyFrame:
-        return pl.scan_parquet(
-            [self.log.store.url(file.path) for file in files],
-            glob=False,
-            hive_partitioning=False,
-            row_index_name=POSITION,
-            storage_options=self.log.store.options,
-        )
+        return self.log.store.scan_parquet([file.path for file in files], row_index_name=POSITION)
 
     def _shaped(self, rows: pl.LazyFrame, file: DataFile) -> pl.LazyFrame:
         names = self._stored_names(file)

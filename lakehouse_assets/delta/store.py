@@ -1,13 +1,16 @@
 """The folder of one table. Paths are relative to it, and failures are `OSError`."""
 
 import os
+import sys
 import uuid
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from itertools import islice
 from pathlib import Path
 from typing import IO, Any, NamedTuple, Protocol, TypeVar
+
+import polars as pl
 
 from lakehouse_assets.delta import clock
 from lakehouse_assets.model.locations import absolute, is_url
@@ -31,6 +34,9 @@ class Store(Protocol):
     def url(self, path: str) -> str:
         """The address at which Polars finds the file."""
 
+    def scan_parquet(self, paths: Sequence[str], **how: Any) -> pl.LazyFrame:
+        """Polars' own scan, with the store's credentials and settings."""
+
     def open(self, path: str, size: int = 0) -> IO[bytes] | Any:
         """A known `size` saves asking for it."""
 
@@ -50,6 +56,9 @@ class Store(Protocol):
 
     def replace(self, path: str, data: bytes) -> None:
         """Put a whole file in another's place, at once and durably."""
+
+    def replace_if(self, path: str, data: bytes, outdated: Callable[[bytes], bool]) -> None:
+        """Create the file, or replace it if its content is outdated, with no write in between."""
 
     def sync(self, path: str) -> None:
         """Make a file durable, and its name."""
@@ -101,7 +110,13 @@ class LocalStore:
     def url(self, path: str) -> str:
         if path.startswith("file:/"):
             return "/" + path.removeprefix("file:").lstrip("/")
+        if "://" in path and is_url(path):
+            raise OSError(f"the log names {path}, which is not on the table's kind of store")
         return os.path.join(self.uri, path)  # noqa: PTH118
+
+    def scan_parquet(self, paths: Sequence[str], **how: Any) -> pl.LazyFrame:
+        urls = [self.url(path) for path in paths]
+        return pl.scan_parquet(urls, glob=False, hive_partitioning=False, **how)
 
     def open(self, path: str, size: int = 0) -> IO[bytes]:
         return self._path(path).open("rb")
@@ -136,6 +151,13 @@ class LocalStore:
         _write(draft := _draft_of(target), data, sync=True)
         draft.replace(target)
         _sync(target.parent)
+
+    def replace_if(self, path: str, data: bytes, outdated: Callable[[bytes], bool]) -> None:
+        target = self._path(path)
+        _make_folder(target.parent)
+        with _locked(target.parent):
+            if not target.exists() or outdated(self.read(path)):
+                self.replace(path, data)
 
     def sync(self, path: str) -> None:
         _sync(self._path(path))
@@ -179,6 +201,21 @@ class LocalStore:
 
     def _path(self, path: str) -> Path:
         return Path(self.url(path))
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    if sys.platform == "win32":
+        yield
+        return
+    import fcntl
+
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)
 
 
 def _draft_of(target: Path) -> Path:

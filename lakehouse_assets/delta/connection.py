@@ -1,0 +1,214 @@
+"""One bucket's client, and what the storage options and the environment mean for it."""
+
+import os
+import re
+import uuid
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from datetime import timedelta
+from functools import lru_cache, partial
+from typing import Any
+
+import obstore
+from obstore.exceptions import AlreadyExistsError, BaseError, PreconditionError
+from obstore.store import S3Store, from_url
+
+from lakehouse_assets.delta.aws_keys import KEY_OPTIONS, find_keys
+from lakehouse_assets.delta.masking import masked, masking, note_secrets
+from lakehouse_assets.errors import StorageError
+
+_PROVIDERS = {
+    **dict.fromkeys(("s3", "s3a"), "aws_"),
+    **dict.fromkeys(("az", "azure", "abfs", "abfss", "adl"), "azure_"),
+    "gs": "google_",
+}
+_CLIENT_OPTIONS = re.compile(
+    r"allow_(http|invalid_certificates)|(connect_|read_|pool_idle_)?timeout|http[12]_\w+|proxy_\w+"
+    r"|pool_max_idle_per_host|randomize_addresses|user_agent|default_content_type"
+)
+_AWS_ALIASES = {
+    "endpoint_url": "endpoint",
+    "endpoint_url_s3": "endpoint",
+    "token": "session_token",
+}
+_DELTA_RS_OPTIONS = ("s3_allow_unsafe_rename", "s3_locking_provider")
+_TRUE = ("true", "1", "yes", "y", "on")
+# The libraries' own wait for minutes on an endpoint that is not there.
+_RETRIES, _LONGEST_PAUSE = 8, timedelta(seconds=1)
+_CAUSES = {
+    r"NoSuchBucket|ContainerNotFound": "the bucket does not exist. Create it, or correct the URL",
+    r"latest/api/token|metadata/identity|computeMetadata|has no credentials": (
+        "no credentials were found. Give them in storage_options or in the environment"
+    ),
+    r"\b40[13] (Unauthorized|Forbidden)|InvalidAccessKeyId|ExpiredToken|AuthorizationFailure": (
+        "the store refused the credentials. Check them, and what they are allowed to do"
+    ),
+    r"BadScheme|scheme is not allowed": 'the endpoint is plain HTTP. Set allow_http to "true"',
+    r"ConnectionRefused|dns error|ConnectError|kind: Connect": (
+        "the endpoint cannot be reached. Check its address, and the network"
+    ),
+    r"redirect without LOCATION": "the bucket is in another region. Set region",
+}
+
+
+def provider_of(url: str) -> str | None:
+    return _PROVIDERS.get(url.partition(":")[0].lower())
+
+
+def connect(bucket: str, options: Mapping[str, str] | None) -> "Connection":
+    """`bucket` is a URL with no path. Connections are shared, and so are their sockets."""
+    prefix = (provider_of(bucket) or "?").upper()
+    variables = frozenset(
+        (name, os.environ[name]) for name in os.environ if name.startswith(prefix)
+    )
+    given = frozenset((str(name), _text(value)) for name, value in (options or {}).items())
+    note_secrets(given | variables)
+    try:
+        with masking():
+            return _connect(bucket, given, variables)
+    except (BaseError, ValueError) as error:
+        raise StorageError(
+            f"{bucket} cannot be opened: {_first_part(error).rstrip('.')}. "
+            "Check the URL and storage_options."
+        ) from None
+
+
+@lru_cache(maxsize=32)
+def _connect(
+    bucket: str, options: frozenset[tuple[str, str]], variables: frozenset[tuple[str, str]]
+) -> "Connection":
+    provider = provider_of(bucket)
+    return Connection(bucket, _by_name(options, provider), _by_name(variables, provider))
+
+
+class Connection:
+    def __init__(self, bucket: str, options: dict[str, str], environment: dict[str, str]) -> None:
+        self.bucket = bucket
+        stated = environment | options
+        self._objection = _objection(stated, options)
+        self._is_checked = False
+        client = {name: value for name, value in stated.items() if _CLIENT_OPTIONS.fullmatch(name)}
+        retries = int(stated.get("max_retries", _RETRIES))
+        apart = {*client, *_DELTA_RS_OPTIONS, "max_retries"}
+        config = {name: value for name, value in options.items() if name not in apart}
+        keys = None
+        make: Any = partial(from_url, bucket)
+        if provider_of(bucket) == "aws_":
+            # `from_url` refuses the option aws_endpoint_url_s3.
+            make = partial(S3Store, bucket.partition("://")[2])
+            if stated.get("skip_signature", "").lower() not in _TRUE:
+                keys = find_keys(options, environment)
+            config = _s3_config(config, stated, keys.profile_settings() if keys else {})
+        retrying = {"max_retries": retries, "backoff": {"max_backoff": _LONGEST_PAUSE}}
+        self.client: Any = make(
+            config=config or None,
+            client_options=client or None,
+            retry_config=retrying | {"retry_timeout": timedelta(minutes=3)},
+            credential_provider=keys.for_obstore if keys else None,
+        )
+        # Left alone, Polars waits for good on a connection that has gone silent.
+        patience = {"connect_timeout": "5s", "read_timeout": "30s", "max_retries": retries}
+        self.for_polars: dict[str, Any] = {
+            "storage_options": patience | config | client,
+            "credential_provider": keys.for_polars if keys else None,
+        }
+
+    def __repr__(self) -> str:
+        return f"<Connection {self.bucket}>"
+
+    def check_conditional_put(self, folder: str) -> None:
+        """A store that ignores the condition would let two writers both win, with no error."""
+        if self._is_checked:
+            return
+        if (objection := self._objection or self._try_conditional_put(folder)) is not None:
+            raise StorageError(
+                f"{self.bucket}/{folder.rstrip('/')}: commits need conditional put, and "
+                f"{objection}. Nothing was committed."
+            )
+        self._is_checked = True
+
+    def _try_conditional_put(self, folder: str) -> str | None:
+        key = f"{folder}_lakehouse/probe-{uuid.uuid4().hex}"
+        advice = "Use a store, or a release of it, that honours If-None-Match"
+        try:
+            for _ in range(2):
+                with self.as_os_errors():
+                    obstore.put(self.client, key, b"?", mode="create", use_multipart=False)
+        except FileExistsError:
+            return None
+        except OSError as error:
+            if not re.search(r"Not ?Implemented", str(error)):
+                raise
+            return f"the store does not have it. {advice}"
+        finally:
+            with suppress(OSError), self.as_os_errors():
+                obstore.delete(self.client, key)
+        return f"the store, or a proxy before it, overwrote a file in spite of it. {advice}"
+
+    @contextmanager
+    def as_os_errors(self) -> Iterator[None]:
+        try:
+            with masking():
+                yield
+        except (AlreadyExistsError, PreconditionError) as error:
+            raise FileExistsError(_first_part(error)) from None
+        except (BaseError, OSError, ValueError) as error:
+            for sign, cause in _CAUSES.items():
+                if re.search(sign, str(error)):
+                    raise OSError(f"{self.bucket}: {cause}. ({_first_part(error)})") from None
+            kind = FileNotFoundError if isinstance(error, FileNotFoundError) else OSError
+            raise kind(_first_part(error)) from None
+
+
+def tag_of(meta: Any) -> str:
+    # Azure quotes the tag in an answer's header, but not in a listing.
+    return str(meta["e_tag"] or "").strip('"')
+
+
+def _by_name(settings: frozenset[tuple[str, str]], provider: str | None) -> dict[str, str]:
+    """One name for each setting. Another provider's are left out: a root and a landing may differ."""
+    others = tuple({*_PROVIDERS.values()} - {provider}) if provider else ()
+    named = {}
+    for given, value in sorted(settings):
+        name = given.lower()
+        if name.startswith(others):
+            continue
+        bare = re.sub(r"^(aws|azure|google)_", "", name)
+        if provider == "aws_":
+            name = _AWS_ALIASES.get(bare, bare)
+        elif _CLIENT_OPTIONS.fullmatch(bare) or bare in ("max_retries", *_DELTA_RS_OPTIONS):
+            name = bare
+        named[name] = value
+    return named
+
+
+def _s3_config(
+    config: Mapping[str, str], stated: Mapping[str, str], profile: Mapping[str, str]
+) -> dict[str, str]:
+    found = {**profile, **stated}
+    region = stated.get("region") or stated.get("default_region") or profile.get("region")
+    settled = {"region": region or "us-east-1"}
+    if endpoint := found.get("endpoint"):
+        # Under both names, or the environment's AWS_ENDPOINT_URL_S3 would outrank an option.
+        settled |= {"endpoint": endpoint, "aws_endpoint_url_s3": endpoint}
+    return {k: v for k, v in config.items() if k not in (*KEY_OPTIONS, "profile")} | settled
+
+
+def _objection(stated: Mapping[str, str], options: Mapping[str, str]) -> str | None:
+    if stated.get("conditional_put", "etag").strip().lower() != "etag":
+        return "the option conditional_put switches it off. Remove that"
+    if stated.get("s3_locking_provider", "none").lower() not in ("none", ""):
+        return "the option aws_s3_locking_provider asks for a lock in its place. Remove that"
+    if options.get("s3_allow_unsafe_rename", "").lower() in _TRUE:
+        return "the option aws_s3_allow_unsafe_rename asks to do without. Remove that"
+    return None
+
+
+def _text(value: object) -> str:
+    if isinstance(value, timedelta):
+        return f"{value // timedelta(milliseconds=1)}ms"
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def _first_part(error: BaseException) -> str:
+    return " ".join(masked(str(error)).split("\n\nDebug source")[0].split())[:600]

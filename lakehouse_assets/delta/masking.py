@@ -1,0 +1,44 @@
+"""Keeping the storage's secrets out of errors, whichever library raises them."""
+
+import re
+from collections import deque
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+MASK = "***"
+
+# A shorter one, such as an emulator's "test", would blot out ordinary words.
+_SHORTEST = 8
+_SECRET_NAME = re.compile(r"(key|key_id|key_base64|secret|token|password)$")
+_IN_URL = re.compile(r"(://[^\s/:@]+:)[^\s/@]+(?=@)|([?&]sig=)[^\s&\"]+")
+
+_secrets: deque[str] = deque(maxlen=256)
+
+
+def note_secrets(settings: Iterable[tuple[str, str | None]]) -> None:
+    for name, value in settings:
+        is_secret = value and len(value) >= _SHORTEST and _SECRET_NAME.search(name.lower())
+        if value and is_secret and value not in _secrets:
+            _secrets.append(value)
+
+
+def masked(text: str) -> str:
+    for secret in sorted(_secrets, key=len, reverse=True):
+        text = text.replace(secret, MASK)
+    return _IN_URL.sub(lambda found: (found[1] or found[2]) + MASK, text)
+
+
+@contextmanager
+def masking() -> Iterator[None]:
+    """Mask an exception in place, with its causes: tracebacks and Dagster show them all."""
+    try:
+        yield
+    except BaseException as error:
+        pending: list[BaseException | None] = [error]
+        seen = set()
+        while pending:
+            if (each := pending.pop()) is not None and id(each) not in seen:
+                seen.add(id(each))
+                each.args = tuple(masked(it) if isinstance(it, str) else it for it in each.args)
+                pending += each.__cause__, each.__context__
+        raise
