@@ -101,6 +101,7 @@ def write_checkpoint(snapshot: Snapshot) -> None:
     store, version = snapshot.log.store, snapshot.version
     if not is_url(store.uri):
         DeltaTable(store.uri, version).create_checkpoint()
+        store.delete(f"{FOLDER}/._last_checkpoint.crc")  # Spark's, of the pointer as it was.
         for name in store.names(FOLDER):
             if name.startswith((f"{version:020}.checkpoint", "_last_checkpoint")):
                 store.sync(f"{FOLDER}/{name}")

@@ -88,7 +88,9 @@ class Connection:
         self._objection = _objection(stated, options)
         self._is_checked = False
         client = {name: value for name, value in stated.items() if _CLIENT_OPTIONS.fullmatch(name)}
-        retries = int(stated.get("max_retries", _RETRIES))
+        if not stated.setdefault("max_retries", str(_RETRIES)).isdigit():
+            raise ValueError("max_retries is not a whole number")
+        retries = int(stated["max_retries"])
         apart = {*client, *_DELTA_RS_OPTIONS, "max_retries"}
         config = {name: value for name, value in options.items() if name not in apart}
         keys = None
@@ -166,7 +168,7 @@ def tag_of(meta: Any) -> str:
 
 
 def _by_name(settings: frozenset[tuple[str, str]], provider: str | None) -> dict[str, str]:
-    """One name for each setting. Another provider's are left out: a root and a landing may differ."""
+    """One name for each setting. Those of another kind of store are left out."""
     others = tuple({*_PROVIDERS.values()} - {provider}) if provider else ()
     named = {}
     for given, value in sorted(settings):

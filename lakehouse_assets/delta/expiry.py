@@ -7,7 +7,6 @@ import json
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 
-from lakehouse_assets.delta.log import commit_path
 from lakehouse_assets.delta.snapshot import Snapshot, files_digest, load_snapshot
 from lakehouse_assets.delta.state import FORMAT, HELPER_FOLDER
 
@@ -28,7 +27,7 @@ def first_unread(snapshot: Snapshot, consumed: int, files: str | None) -> int:
     """Where to go on reading after the version `consumed`, whose files had this digest."""
     if consumed < snapshot.version:
         try:
-            snapshot.log.store.modified_ms(commit_path(consumed + 1))
+            snapshot.log.stamp(consumed + 1)
         except FileNotFoundError:
             note = _read(snapshot)
             if note and note.changed <= consumed < note.version and files in (None, *note.files):

@@ -109,7 +109,12 @@ def _version_at(log: Log, timestamp: datetime | str) -> int:
     def time_of(version: int) -> int:
         return log.commit_time_ms(log.commit(version))
 
-    index = bisect_right(versions, (moment - clock.EPOCH) // timedelta(milliseconds=1), key=time_of)
+    time_ms = (moment - clock.EPOCH) // timedelta(milliseconds=1)
+    # Commits from before in-commit timestamps have their files' times, which a copy renews.
+    since = load_snapshot(log).metadata.properties.get("delta.inCommitTimestampEnablementVersion")
+    if since and int(since) in versions and time_of(int(since)) <= time_ms:
+        versions = range(int(since), versions.stop)
+    index = bisect_right(versions, time_ms, key=time_of)
     if index > 0:
         return versions[index - 1]
     if not versions:

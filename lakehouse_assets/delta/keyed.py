@@ -93,12 +93,7 @@ def as_one_part(pieces: Sequence[Json]) -> list[Json]:
 
 
 def scan_part(log: Log, part: Json) -> pl.LazyFrame:
-    return pl.scan_parquet(
-        [log.store.url(piece["path"]) for piece in part.get("pieces", [part])],
-        glob=False,
-        hive_partitioning=False,
-        storage_options=log.store.options,
-    )
+    return log.store.scan_parquet([piece["path"] for piece in part.get("pieces", [part])])
 
 
 def _count(parts: Sequence[Json]) -> int:

@@ -11,12 +11,15 @@ import obstore
 import polars as pl
 
 from lakehouse_assets.delta.connection import Connection, connect, provider_of, tag_of
+from lakehouse_assets.delta.recent import Recent
 from lakehouse_assets.delta.store import StoredFile
 from lakehouse_assets.model.locations import is_url
 
 _PART_BYTES = 16 << 20
 _SWAP_ATTEMPTS = 50
 
+_vectors: Recent[bytes] = Recent(capacity=16 << 20)
+"""One write reads a deletion vector several times. It never changes, and holds no row's values."""
 _uploads: dict[str, Future[None]] = {}
 """By URL, the staged files that have not arrived. Whoever reads one waits for it."""
 
@@ -59,8 +62,13 @@ class ObjectStore:
             return bytes(found.bytes()), tag
 
     def read_range(self, path: str, start: int, end: int) -> bytes:
-        with self._reading(path) as place:
-            return bytes(obstore.get_range(*place, start=start, end=end))
+        key = self.uri, path, start, end
+        if (data := _vectors.get(key)) is None:
+            with self._reading(path) as place:
+                data = bytes(obstore.get_range(*place, start=start, end=end))
+            if path.endswith(".bin"):
+                _vectors.put(key, data, 256 + len(data))
+        return data
 
     def write(self, path: str, data: bytes | memoryview) -> None:
         self._put(path, data, "overwrite")
@@ -88,7 +96,7 @@ class ObjectStore:
             mode: Any = "create"
             with suppress(FileNotFoundError), self._reading(path) as place:
                 found = obstore.get(*place)
-                mode = {"e_tag": found.meta["e_tag"], "version": found.meta["version"]}
+                mode = {name: it for name in ("e_tag", "version") if (it := found.meta.get(name))}
                 if not outdated(bytes(found.bytes())):
                     return
             with suppress(FileExistsError):

@@ -19,6 +19,7 @@ from lakehouse_assets.delta.schema import Column
 from lakehouse_assets.delta.store import fetch_each
 from lakehouse_assets.delta.vectors import dead_positions, to_series
 from lakehouse_assets.errors import StorageError
+from lakehouse_assets.model.locations import is_url
 
 POSITION = "__lh_position"
 
@@ -53,11 +54,17 @@ def read_footer(log: Log, file: DataFile) -> Footer:
 
 
 def read_footers(log: Log, files: Iterable[DataFile]) -> dict[DataFile, Footer]:
-    """As `read_footer` for each, fetched in parallel."""
+    """As `read_footer` for each, fetched in parallel, with the vectors that a read needs."""
+
+    def fetch(file: DataFile) -> Footer:
+        if is_url(log.store.uri):
+            dead_positions(log, file)
+        return read_footer(log, file)
+
     known = {file: _footers.get(_footer_key(log, file)) for file in files}
-    missing = [file for file, footer in known.items() if footer is None]
-    fetched = fetch_each(log.store, lambda file: read_footer(log, file), missing)
-    return {file: footer or next(fetched) for file, footer in known.items()}
+    wanted = [file for file, footer in known.items() if footer is None or file.vector]
+    fetched = dict(zip(wanted, fetch_each(log.store, fetch, wanted), strict=True))
+    return {file: footer or fetched[file] for file, footer in known.items()}
 
 
 def _footer_key(log: Log, file: DataFile) -> object:

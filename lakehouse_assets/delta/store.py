@@ -149,6 +149,7 @@ class LocalStore:
     def replace(self, path: str, data: bytes) -> None:
         target = self._path(path)
         _write(draft := _draft_of(target), data, sync=True)
+        _hadoop_checksum(target).unlink(missing_ok=True)
         draft.replace(target)
         _sync(target.parent)
 
@@ -165,6 +166,8 @@ class LocalStore:
 
     def delete(self, path: str) -> None:
         self._path(path).unlink(missing_ok=True)
+        with suppress(OSError):
+            _hadoop_checksum(self._path(path)).unlink()
 
     def names(self, folder: str) -> list[str]:
         try:
@@ -216,6 +219,11 @@ def _locked(folder: Path) -> Iterator[None]:
         yield
     finally:
         os.close(descriptor)
+
+
+def _hadoop_checksum(target: Path) -> Path:
+    """Spark leaves one beside each local file, and will not read a file that no longer fits it."""
+    return target.with_name(f".{target.name}.crc")
 
 
 def _draft_of(target: Path) -> Path:

@@ -5,7 +5,14 @@ import re
 from pathlib import Path
 from urllib.parse import unquote, urlparse
 
+from lakehouse_assets.errors import DeclarationError
+
 HOME = Path(".lakehouse")
+
+# Azure names the container before an @, with no colon; a port's colon has digits after it.
+_CREDENTIALS = re.compile(
+    r"://[^/:@]+:(?!\d+/)[^@]+@|://.*[?&](sig|X-Amz-Signature|X-Goog-Signature)="
+)
 
 
 def default_root() -> str:
@@ -23,6 +30,11 @@ def is_url(location: str) -> bool:
 def absolute(location: str | os.PathLike[str]) -> str:
     """An absolute local path, or an object store's URL."""
     text = os.fspath(location)
+    if _CREDENTIALS.search(text):
+        raise DeclarationError(
+            f"A {text.partition(':')[0]} URL has credentials in it, which would be shown wherever "
+            "the URL is. Give a plain URL, and put them in storage_options."
+        )
     if text.startswith("file:"):
         text = unquote(urlparse(text).path)
     return text.rstrip("/") if is_url(text) else str(Path(text).expanduser().resolve())

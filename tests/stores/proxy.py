@@ -31,6 +31,10 @@ class Request:
         return self.method == "PUT" and "_delta_log/0" in self.path and self.path.endswith(".json")
 
     @property
+    def is_from_polars(self):
+        return "polars" in self.headers.get("user-agent", "")
+
+    @property
     def path(self):
         return unquote(self.target)
 

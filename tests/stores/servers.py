@@ -8,7 +8,6 @@ import json
 import os
 import socket
 import subprocess
-import sys
 import time
 import uuid
 from contextlib import ExitStack, contextmanager
@@ -17,6 +16,9 @@ from email.utils import formatdate
 from pathlib import Path
 
 import pytest
+from botocore.auth import S3SigV4Auth
+from botocore.awsrequest import AWSRequest
+from botocore.credentials import Credentials
 from obstore.store import from_url
 
 BUILD = Path(__file__).parents[2] / "build"
@@ -48,6 +50,10 @@ class Server:
         account |= {"gcs_base_url": self.endpoint, "disable_oauth": True}
         return {"google_service_account_key": json.dumps(account), "google_allow_http": "true"}
 
+    @property
+    def secret_option(self):
+        return next(name for name in self.options if name.endswith(("access_key", "account_key")))
+
     def at(self, port):
         return replace(self, port=port)
 
@@ -59,6 +65,13 @@ class Server:
         config = {name: it for name, it in self.options.items() if "allow_http" not in name}
         url = url or f"{self.scheme}://acme"
         return from_url(url, config=config, client_options={"allow_http": True})
+
+    def sign(self, request):
+        """Sign a request to S3 again, once a proxy has changed its headers."""
+        old = ("authorization", "x-amz-date", "x-amz-content-sha256")
+        headers = {name: it for name, it in request.headers.items() if name not in old}
+        url = f"http://{headers['host']}{request.target}"
+        request.headers = _signed(request.method, url, headers, request.body)
 
     def keys(self, url):
         return sorted(each["path"] for each in self.client(url).list().collect())
@@ -99,14 +112,6 @@ def seaweedfs(folder):
         *(f"-{name}={port}" for name, port in zip(names, ports, strict=True)),
     ]
     with _running(command, folder, Server("s3", ports[0]), _make_bucket) as server:
-        yield server
-
-
-@contextmanager
-def moto(folder):
-    [port] = free_ports(1)
-    command = [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(port)]
-    with _running(command, folder, Server("s3", port), _make_bucket) as server:
         yield server
 
 
@@ -163,17 +168,14 @@ def _put(server, path, headers):
         connection.close()
 
 
+def _signed(method, url, headers=None, body=b""):
+    request = AWSRequest(method, url, headers, body)
+    S3SigV4Auth(Credentials(KEY, SECRET), "s3", "us-east-1").add_auth(request)
+    return dict(request.headers)
+
+
 def _make_bucket(server):
-    from botocore.auth import S3SigV4Auth
-    from botocore.awsrequest import AWSRequest
-    from botocore.credentials import Credentials
-
-    def put(path, body=b""):
-        request = AWSRequest("PUT", server.endpoint + path, data=body)
-        S3SigV4Auth(Credentials(KEY, SECRET), "s3", "us-east-1").add_auth(request)
-        return _put(server, path, dict(request.headers))
-
-    if put("/acme") not in (200, 409):
+    if _put(server, "/acme", _signed("PUT", f"{server.endpoint}/acme")) not in (200, 409):
         return False
     server.client().put("ready", b"A volume is there to take it.")
     return True
