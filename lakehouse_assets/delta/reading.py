@@ -175,18 +175,21 @@ class Reader:
             return pl.Series(name, values).cast(schema[name])
 
         def batches(
-            wanted: list[str] | None, where: pl.Expr | None, _limit: int | None, _size: int | None
+            wanted: list[str] | None, where: pl.Expr | None, limit: int | None, _size: int | None
         ) -> Iterator[pl.DataFrame]:
             start = 0
             with self.log.store.open(file.path, file.size) as source:
                 parquet = pq.ParquetFile(source, coerce_int96_timestamp_unit="us")
                 for batch in parquet.iter_batches(columns=list(columns)):
+                    # Polars leaves the limit to its source, and means it before the filter.
+                    batch = batch if limit is None else batch.slice(0, limit - start)
                     end = start + batch.num_rows
                     positions = pl.int_range(start, end, dtype=pl.get_index_type(), eager=True)
                     series = [shape(batch, name) for name in columns]
                     rows = pl.DataFrame([*series, positions.alias(POSITION)])
                     rows = rows if where is None else rows.filter(where)
                     yield rows.select(wanted) if wanted else rows
-                    start = end
+                    if (start := end) == limit:
+                        return
 
         return register_io_source(batches, schema={**schema, POSITION: pl.get_index_type()})
