@@ -34,10 +34,10 @@ def history(log: Log) -> pl.DataFrame:
         (
             commit.version,
             clock.to_datetime(log.commit_time_ms(commit)),
-            commit.info.get("operation"),
+            _text(commit.info.get("operation")),
             _as_text(commit.info.get("operationParameters")),
             _as_text(commit.info.get("operationMetrics")),
-            commit.info.get("engineInfo"),
+            _text(commit.info.get("engineInfo")),
         )
         for commit in commits
     ]
@@ -49,8 +49,14 @@ def history(log: Log) -> pl.DataFrame:
     )
 
 
-def _as_text(values: dict[str, Any] | None) -> dict[str, str]:
-    return {k: v if isinstance(v, str) else json.dumps(v) for k, v in (values or {}).items()}
+def _as_text(values: Any) -> dict[str, str]:
+    """The protocol lets a writer put any JSON into `commitInfo`."""
+    pairs = values.items() if isinstance(values, dict) else ()
+    return {k: v if isinstance(v, str) else json.dumps(v) for k, v in pairs}
+
+
+def _text(value: Any) -> str | None:
+    return value if value is None or isinstance(value, str) else json.dumps(value)
 
 
 def past_snapshot(log: Log, version: int | None, timestamp: datetime | str | None) -> Snapshot:

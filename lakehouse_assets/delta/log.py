@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import xxhash
 
+from lakehouse_assets.delta.action_forms import flaw
 from lakehouse_assets.delta.actions import Commit, DataFile, Json
 from lakehouse_assets.delta.recent import Recent
 from lakehouse_assets.delta.store import Store, fetch_each
@@ -165,6 +166,10 @@ class Log:
                 f"{self.name}: {path} is empty or is not valid JSON. A writer that does not sync "
                 "to disk can leave this after a power cut. Restore the file from a backup or, if "
                 "it is the newest commit, remove it to give that commit up."
+            )
+        if cause := next(filter(None, map(flaw, actions)), None):
+            raise StorageError(
+                f"{self.name}: {path} is damaged: {cause}. Restore it from a backup."
             )
         return actions
 

@@ -1,0 +1,39 @@
+"""The fields of a log's actions that we rely on, checked once, where a commit is read."""
+
+import json
+
+from lakehouse_assets.delta.actions import Json
+
+_FILE = {"path": str, "size": int, "partitionValues": dict, "deletionVector": dict}
+_TYPES: dict[str, dict[str, type]] = {
+    "add": _FILE | {"modificationTime": int},
+    "remove": _FILE | {"deletionTimestamp": int},
+    "cdc": _FILE,
+    "metaData": {"schemaString": str, "partitionColumns": list, "configuration": dict},
+    "protocol": {"minReaderVersion": int, "readerFeatures": list, "writerFeatures": list},
+    "txn": {"appId": str, "version": int},
+    "commitInfo": {"inCommitTimestamp": int},
+}
+_REQUIRED = {"path", "schemaString", "minReaderVersion", "appId", "version"}
+
+
+def flaw(action: Json) -> str | None:
+    for kind, body in action.items():
+        if body is None or kind not in _TYPES:
+            continue
+        if not isinstance(body, dict):
+            return f"its {kind} action is not an object"
+        for name, wanted in _TYPES[kind].items():
+            value = body.get(name)
+            if (value is not None or name in _REQUIRED) and not isinstance(value, wanted):
+                return f"its {kind} action has no valid {name}"
+        if kind == "metaData" and not _is_schema(body["schemaString"]):
+            return "its metaData action has no valid schemaString"
+    return None
+
+
+def _is_schema(text: str) -> bool:
+    try:
+        return isinstance(json.loads(text)["fields"], list)
+    except (ValueError, LookupError, TypeError):
+        return False
