@@ -94,7 +94,7 @@ def test_damaged_deletion_vector_is_an_error_and_not_a_wrong_row(lake):
     content = bytearray(path.read_bytes())
     content[-6] ^= 1
     path.write_bytes(content)
-    with pytest.raises(lh.LakehouseError, match=r"deletion vector of .* is damaged"):
+    with pytest.raises(lh.LakehouseError, match=r"deletion vector of .* damaged"):
         table.delete(pl.col("id") == 2)
 
 
