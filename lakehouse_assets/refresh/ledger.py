@@ -14,7 +14,7 @@ from lakehouse_assets.delta.log import Log
 from lakehouse_assets.delta.state import FORMAT, HELPER_FOLDER, Standing
 from lakehouse_assets.delta.transaction import Transaction
 from lakehouse_assets.errors import StorageError
-from lakehouse_assets.ingest.landing import LandedFile, digest
+from lakehouse_assets.ingest.landing import LandedFile, digest, is_unchanged
 
 _SCHEMA = {"name": pl.String, "stamp": pl.String, "digest": pl.String, "delivery": pl.Int64}
 _HINTS = f"{HELPER_FOLDER}/hints.json"
@@ -85,7 +85,9 @@ class Hints:
             try:
                 self._used[key] = self._stored.get(key) or digest(file)
             except StorageError:
-                return ""  # Like no load; loading it shows whether it has only just gone.
+                if is_unchanged(file):
+                    raise  # Taken for new, it would be loaded twice if the next read succeeded.
+                return ""  # It has only just gone or changed, so the load leaves it out.
         return self._used[key]
 
     def fault(self, file: LandedFile, source: str, found: str | None = None) -> str | None:

@@ -5,7 +5,8 @@ import polars as pl
 import pytest
 
 import lakehouse_assets as lh
-from lakehouse_assets.refresh import bronze, load
+from lakehouse_assets.errors import StorageError
+from lakehouse_assets.refresh import bronze, ledger, load
 from tests.tables import bag, expire_log, files_under, land, rows_of
 
 RAW = lh.bronze("raw", lh.Files("*.csv", schema={"id": pl.Int64}))
@@ -51,6 +52,22 @@ def test_touched_file_is_skipped_and_a_rewritten_one_is_a_new_delivery(lake, tmp
         os.utime(land(tmp_path, "a.csv", f"id\n{text}\n"), (0, 0))
         assert lake.refresh(RAW)["bronze.raw"].mode == mode
     assert loaded(lake) == bag([(1, "a.csv", 1, 1), (2, "a.csv", 2, 1), (1, "a.csv", 3, 1)])
+
+
+def test_touched_file_that_cannot_be_read_for_a_moment_is_not_loaded_again(
+    lake, tmp_path, monkeypatch
+):
+    def unreadable(file):
+        raise StorageError(f"{file.name} cannot be read")
+
+    path = land(tmp_path, "a.csv", "id\n1\n")
+    lake.refresh(RAW)
+    os.utime(path, (0, 0))
+    with monkeypatch.context() as patch:
+        patch.setattr(ledger, "digest", unreadable)
+        with pytest.raises(lh.RefreshError, match=r"a\.csv cannot be read"):
+            lake.refresh(RAW)
+    assert lake.refresh(RAW)["bronze.raw"].mode == "skip"
 
 
 def test_copy_of_the_root_and_landing_folder_reloads_nothing(lake, tmp_path):
