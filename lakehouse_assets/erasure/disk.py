@@ -1,15 +1,31 @@
 """Leaving a table nothing but its live rows."""
 
+import sys
 from collections.abc import Collection
 from datetime import timedelta
 
+from lakehouse_assets.delta import retrying
 from lakehouse_assets.delta.consumers import Hold
-from lakehouse_assets.delta.log import FOLDER, Log
+from lakehouse_assets.delta.leftovers import removable
+from lakehouse_assets.delta.log import FOLDER, SIDECARS, Log
 from lakehouse_assets.delta.log_truncation import truncate_log
+from lakehouse_assets.delta.metadata import Metadata
 from lakehouse_assets.delta.optimizing import purge
-from lakehouse_assets.delta.snapshot import load_snapshot
-from lakehouse_assets.delta.state import HELPER_FOLDER, STATE_APP, named_paths, standing, state_path
+from lakehouse_assets.delta.past import Past
+from lakehouse_assets.delta.snapshot import Snapshot, load_snapshot
+from lakehouse_assets.delta.state import (
+    HELPER_FOLDER,
+    STATE_APP,
+    carried_over,
+    named_paths,
+    standing,
+    state_path,
+)
+from lakehouse_assets.delta.transaction import Transaction
 from lakehouse_assets.delta.vacuuming import vacuum
+
+_FENCE = "lakehouse.fencedAt"
+_HELPER_FILES = (f"{HELPER_FOLDER}/state/", f"{HELPER_FOLDER}/parts/")
 
 
 def drop_past(log: Log, consumers: Collection[str], *, force: bool) -> list[Hold]:
@@ -18,8 +34,12 @@ def drop_past(log: Log, consumers: Collection[str], *, force: bool) -> list[Hold
     purge(log)
     holds = vacuum(log, timedelta(0), force=True, consumers=consumers, max_lag=max_lag).holds
     if all(hold.is_lapsed for hold in holds):
+        _drop_abandoned(log)
         # Statistics and predicates in the log quote values too, and hints quote bad files.
+        sidecars = _sidecars(log)
         holds = truncate_log(log, consumers=consumers, max_lag=max_lag).holds
+        for path in sidecars - _sidecars(log):  # A clean-up spares those of the last day.
+            log.store.delete(path)
         vacuum(log, timedelta(0), force=True, consumers=consumers, max_lag=max_lag)
         log.store.delete(f"{HELPER_FOLDER}/hints.json")
     return [hold for hold in holds if not hold.is_lapsed]
@@ -31,11 +51,51 @@ def strays(log: Log) -> list[str]:
     live = {file.path for file in snapshot.files} | set(named_paths(standing(snapshot).content))
     if STATE_APP in snapshot.transactions:
         live.add(state_path(snapshot.transactions[STATE_APP]))
-    kinds = (f"{HELPER_FOLDER}/state/", f"{HELPER_FOLDER}/parts/")
-    return [
-        file.path
-        for file in log.store.walk()
-        if file.path not in live
-        and not file.path.startswith(FOLDER)
-        and (".parquet" in file.path or file.path.startswith(kinds))
-    ]
+    stored = [file.path for file in log.store.walk()]
+    return sorted(set(filter(_may_hold_values, stored)) - live - _sidecars(log))
+
+
+def _may_hold_values(path: str) -> bool:
+    if path.endswith(".crc"):  # Hadoop's checksums.
+        return False
+    if path.startswith(FOLDER):
+        return "#" in path or path.endswith(".tmp") or path.startswith(SIDECARS)
+    return ".parquet" in path or path.startswith(_HELPER_FILES)
+
+
+def _sidecars(log: Log) -> set[str]:
+    """Those that the log's checkpoints name."""
+    checkpoints = log.listing().checkpoints.values() if log.store.names(SIDECARS) else ()
+    return {path for names in checkpoints for name in names for path in log.sidecars(name)}
+
+
+def _drop_abandoned(log: Log) -> None:
+    """What killed writers left, a killed erasure among them, however young it is.
+
+    It may be a running writer's instead, so first every such writer is made to start again.
+    """
+    if not (suspects := set(strays(log))):
+        return
+    retrying.write(log, "SET TBLPROPERTIES", {}, _keep_state, define=_fenced)
+    stored, past = log.store.walk(), Past(load_snapshot(log))
+    named, metadata = past.data_paths() | past.helper_paths(), past.snapshot.metadata
+    for file in removable(
+        stored,
+        needed=named,
+        named=named,
+        strays_until_ms=sys.maxsize,
+        partition_columns=[metadata.columns[name].physical_name for name in metadata.partition_by],
+        knows_state=past.states is not None,
+    ):
+        if file.path in suspects:
+            log.store.delete(file.path)
+            log.store.prune(file.path.rpartition("/")[0])
+
+
+def _fenced(snapshot: Snapshot) -> Metadata:
+    """No Delta writer may commit across a change of the metadata."""
+    return snapshot.metadata.with_properties({_FENCE: str(snapshot.version + 1)})
+
+
+def _keep_state(transaction: Transaction, snapshot: Snapshot) -> None:
+    transaction.state = carried_over(snapshot)

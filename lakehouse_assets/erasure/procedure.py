@@ -9,6 +9,7 @@ from lakehouse_assets.delta.committing import attempts
 from lakehouse_assets.delta.failures import explained
 from lakehouse_assets.delta.scanning import skipping_scan
 from lakehouse_assets.delta.state import HELPER_FOLDER
+from lakehouse_assets.erasure.deletes import OwnDeletes
 from lakehouse_assets.erasure.disk import drop_past, strays
 from lakehouse_assets.erasure.landing import files_holding
 from lakehouse_assets.erasure.rows import erase_rows
@@ -42,6 +43,7 @@ class Erasure:
     """Where else the data may still be."""
 
 
+@explained("erase")
 def erase(
     runner: Runner,
     datasets: Sequence[Dataset],
@@ -62,12 +64,22 @@ def erase(
         schemas = {name: found for name, it in tables.items() if (found := runner.schema(it))}
         return decide_scope(datasets, schemas, where, named)
 
-    scope = scoped()
+    def counted() -> dict[str, int | None]:
+        return {name: _count(runner, tables[name], own) for name, own in scope.items()}
+
+    scope, finished = scoped(), {}
     if not dry_run:
-        _catch_up(runner, _concerned(datasets, scope))
+        # Before new files are loaded, whose deletes could not be told from the erasure's.
+        if _is_under_way(runner, _concerned(datasets, scope)):
+            finished = counted()
+            _take_out_all(runner, _concerned(datasets, scope), scope)
+        _catch_up(runner, _concerned(datasets, scope), has_begun=bool(finished))
         scope = scoped()
-    rows = {name: _count(runner, tables[name], own) for name, own in scope.items()}
+    rows = counted()
     ours = [name for name in scope if tables[name].kind != "external"]
+    for name in ours:
+        if earlier := finished.get(name):
+            rows[name] = earlier + (rows[name] or 0)
     warnings = list(doubts(datasets, rows, named))
     if not dry_run:
         _take_out_all(runner, _concerned(datasets, scope), scope)
@@ -95,16 +107,21 @@ def _concerned(datasets: Sequence[Dataset], scope: Scope) -> list[Dataset]:
     ]
 
 
-def _catch_up(runner: Runner, concerned: Sequence[Dataset]) -> None:
-    """Afterwards, every delete is the erasure's own, and no waiting file brings the rows back."""
+def _is_under_way(runner: Runner, concerned: Sequence[Dataset]) -> bool:
     logs = (runner.catalog.named(each.name) for each in concerned)
-    if not concerned or any(_UNDER_WAY in log.store.names(HELPER_FOLDER) for log in logs):
+    return any(_UNDER_WAY in log.store.names(HELPER_FOLDER) for log in logs)
+
+
+def _catch_up(runner: Runner, concerned: Sequence[Dataset], *, has_begun: bool) -> None:
+    """Afterwards, every delete is the erasure's own, and no waiting file brings the rows back."""
+    if not concerned:
         return
     try:
         refresh_all(runner, gather(concerned), None, ())
     except RefreshError as error:
+        outcome = "The erasure is not done" if has_begun else "Nothing was erased"
         raise RefreshError(
-            f"Nothing was erased, since the tables must be current first.\n{error}", error.reports
+            f"{outcome}, since the tables must be current first.\n{error}", error.reports
         ) from error
 
 
@@ -150,9 +167,9 @@ def _take_out(runner: Runner, dataset: Dataset, scope: Scope) -> None:
         runner.refresh_table(dataset, reset=dataset.name in scope)
         return
     if dataset.kind == "accumulating":
-        runner.refresh_table(dataset, erased=_erased_from(dataset.inputs[0], scope))
-    elif dataset.name in scope:
-        runner.refresh_table(dataset)
+        deletes = OwnDeletes(runner, scope)
+        with deletes.explained():
+            runner.refresh_table(dataset, erased=deletes.pick)
     held = [quarantine_of(dataset)] if batch_of(runner.target(dataset)) else []
     for table in (each for each in (*held, dataset) if each.name in scope):
         with explained(table.name):
@@ -163,13 +180,6 @@ def _take_out(runner: Runner, dataset: Dataset, scope: Scope) -> None:
                 except ConflictError:
                     if is_last:
                         raise
-
-
-def _erased_from(source: Dataset, scope: Scope) -> pl.Expr | None:
-    """The deletes that are the erasure's doing. Any row of a view may be."""
-    return (
-        pl.lit(True) if source.kind == "view" and source.name in scope else scope.get(source.name)
-    )
 
 
 def _off_the_disk(

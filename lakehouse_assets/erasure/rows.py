@@ -23,6 +23,8 @@ from lakehouse_assets.refresh.outbox import Outbox
 from lakehouse_assets.refresh.quarantine import Quarantine
 from lakehouse_assets.refresh.target import Target
 
+ERASE = "ERASE"
+
 
 def erase_rows(target: Target, where: pl.Expr | None) -> None:
     """One commit, whose helper state names no file or sample that has the rows."""
@@ -45,7 +47,7 @@ def erase_rows(target: Target, where: pl.Expr | None) -> None:
         # What a restore set aside of bronze is only the names of files, and is still needed.
         undone = found.undone.id if found.undone and write is None else None
         transaction.state = StateDraft(content, undone=undone)
-        transaction.commit("ERASE")
+        transaction.commit(ERASE)
 
 
 def _without_marks(

@@ -4,7 +4,7 @@ import logging
 import os
 import time
 import traceback
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
@@ -43,6 +43,9 @@ from lakehouse_assets.refresh.verification import Verdict, verdict
 from lakehouse_assets.refresh.view import ViewStep
 from lakehouse_assets.spark.cluster import Cluster, SparkSettings
 
+Erased = Callable[[Target, Snapshot], pl.Expr | None]
+"""Picks the deletes in an accumulating table's first input, as it is pinned, that are no error."""
+
 _ATTEMPTS = 12
 _logger = logging.getLogger(__name__)
 
@@ -70,9 +73,8 @@ class Runner:
         dataset: Dataset,
         strategy: Strategy | None = None,
         reset: bool = False,
-        erased: pl.Expr | None = None,
+        erased: Erased | None = None,
     ) -> Report:
-        """`erased` picks deletes in an accumulating table's input that are no error."""
         started = time.perf_counter()
         _logger.info("Refreshing %s", dataset.name)
         warnings = []
@@ -170,7 +172,7 @@ class Runner:
         return Target(dataset, log, find_snapshot(log), self._retention)
 
     def _step(
-        self, target: Target, strategy: Strategy | None, reset: bool, erased: pl.Expr | None = None
+        self, target: Target, strategy: Strategy | None, reset: bool, erased: Erased | None = None
     ) -> Step:
         dataset = target.dataset
         if dataset.kind == "bronze":
@@ -189,7 +191,8 @@ class Runner:
             return ViewStep(
                 target, inputs, strategy or dataset.strategy, reset=reset, cluster=self.cluster
             )
-        return AccumulatingStep(target, inputs, reset=reset, erased=erased, cluster=self.cluster)
+        forgiven = erased(target, inputs[0]) if erased else None
+        return AccumulatingStep(target, inputs, reset=reset, erased=forgiven, cluster=self.cluster)
 
     def _carry_out(self, target: Target, step: Step) -> Done:
         is_skip = step.decision.mode == "skip"

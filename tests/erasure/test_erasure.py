@@ -1,15 +1,19 @@
 import json
+import uuid
 from pathlib import Path
 
 import polars as pl
 import pytest
 from click.testing import CliRunner
+from deltalake import DeltaTable
 
 import lakehouse_assets as lh
 from lakehouse_assets.cli.main import main
+from lakehouse_assets.delta.log_cleaning import Cleaning
 from lakehouse_assets.delta.store import LocalStore
+from lakehouse_assets.erasure import disk
 from lakehouse_assets.shop import delivery, gold, silver
-from tests.tables import bag, by_delta_rs, files_under, land, rows_of
+from tests.tables import actions, bag, by_delta_rs, files_under, land, rows_of
 
 # It sorts after every other value, so that it is in the statistics too.
 SECRET = "zz-secret"
@@ -154,10 +158,12 @@ def test_what_cannot_be_reached_is_named(lake):
     view = lh.gold(source, name="t")(lambda people: people)
     lake.create(source.name, pl.DataFrame({"customer": [SECRET]}))
     lake.refresh(view)
-    Path(lake.table(view).uri, "part-killed.parquet").write_bytes(b"PAR1")
+    (stray := Path(lake.table(view).uri, "exports/copy.parquet")).parent.mkdir()
+    stray.write_bytes(b"PAR1")
     warnings = " ".join(lake.erase(view, where=THEIRS).warnings)
     assert "crm.people still has 1" in warnings
-    assert "part-killed.parquet" in warnings
+    assert "exports/copy.parquet" in warnings
+    assert stray.exists()
     assert lake.table(source).version == 0
 
 
@@ -235,3 +241,120 @@ def test_a_dry_run_warns_where_the_condition_may_miss(lake, tmp_path):
     done = lake.erase(joined, where=pl.col("customer") == SECRET.upper(), dry_run=True)
     assert "bronze.people" in done.warnings[0]
     assert "silver.joined has such rows, but the condition finds none" in done.warnings[1]
+
+
+def test_what_killed_writers_left_is_erased_however_young(lake, tmp_path):
+    first_file(lake, tmp_path, orders)
+    folder = Path(lake.table(orders).uri)
+    for name in ("part-killed.parquet", "_lakehouse/parts/killed.parquet"):
+        (folder / name).parent.mkdir(exist_ok=True)
+        pl.DataFrame({"customer": [SECRET]}).write_parquet(folder / name)
+    for name in (f".{1:020}.json.{'a' * 32}.tmp", f"{0:020}.checkpoint.parquet#1"):
+        (folder / "_delta_log" / name).write_text(SECRET)
+    assert lake.erase(orders, where=THEIRS).warnings == []
+    assert traces(tmp_path) == []
+    assert lake.refresh(orders)["silver.orders"].mode == "skip"
+
+
+@pytest.mark.parametrize("write", ["append", "optimize"])
+def test_a_running_writer_whose_files_it_took_writes_them_again(lake, tmp_path, monkeypatch, write):
+    kept = lh.bronze("kept", lh.Files("*.csv"))
+    for name in "ab":
+        land(tmp_path, f"{name}.csv", f"customer\n{name}\n")
+        lake.refresh(kept)
+    table, store = lake.table(kept), LocalStore.write
+
+    def erasing_meanwhile(self, path, data):
+        store(self, path, data)
+        monkeypatch.undo()
+        with monkeypatch.context() as patch:
+            # The log's clean-up would stop the writer too, but it may come too late.
+            patch.setattr(disk, "truncate_log", lambda log, **_: Cleaning(0))
+            lake.erase(kept, where=THEIRS)
+        assert not Path(self.url(path)).exists()
+        monkeypatch.setattr(LocalStore, "sync", lambda *_: None)  # It might have come before.
+
+    monkeypatch.setattr(LocalStore, "write", erasing_meanwhile)
+    table.append(table.scan().head(1).collect()) if write == "append" else table.optimize()
+    assert by_delta_rs(table).height == (3 if write == "append" else 2)
+
+
+def mirrored(*columns):
+    view = lh.gold(orders, name="view", keys="id")(lambda orders: orders.select("id", *columns))
+    return lh.gold(view, name="mirror", write=lh.Upsert("id"))(lambda view: view)
+
+
+def erase_mirrored(lake, mirror):
+    has_customer = "customer" in lake.table(mirror).scan().collect_schema()
+    return lake.erase(mirror, where=THEIRS, tables={} if has_customer else {mirror: None})
+
+
+def cut_short(lake, folder, monkeypatch, mirror):
+    """Up to the mirror, which has not seen the deletes yet."""
+    first_file(lake, folder, mirror)
+    create = LocalStore.create
+
+    def failing(store, path, data):
+        if store.uri.endswith("mirror"):
+            raise OSError("unplugged")
+        create(store, path, data)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(LocalStore, "create", failing)
+        with pytest.raises(lh.LakehouseError, match="half done"):
+            erase_mirrored(lake, mirror)
+
+
+@pytest.mark.parametrize("columns", [["customer"], []])
+@pytest.mark.parametrize("is_loaded", [True, False])
+def test_a_delete_that_comes_during_an_erasure_is_not_taken_for_its_own(
+    lake, tmp_path, monkeypatch, columns, is_loaded
+):
+    cut_short(lake, tmp_path, monkeypatch, mirror := mirrored(*columns))
+    land(tmp_path, "1.csv", "id,seq,customer,sum\n1,2,a,0\n")
+    if is_loaded:
+        lake.refresh(orders, mirror.inputs[0])
+    cause = r"More than the erasure has changed bronze\.raw" if is_loaded else "is not done"
+    with pytest.raises(lh.LakehouseError, match=rf"{cause}[\s\S]*--reset gold\.mirror"):
+        erase_mirrored(lake, mirror)
+    lake.refresh(mirror, reset=mirror)
+    erase_mirrored(lake, mirror)
+    assert [row[0] for row in rows_of(lake, mirror)] == [4]
+    assert traces(tmp_path) == []
+
+
+@pytest.mark.parametrize(("columns", "is_loaded"), [(["customer"], True), ([], False)])
+def test_new_rows_do_not_stop_an_erasure_whose_deletes_can_be_told(
+    lake, tmp_path, monkeypatch, columns, is_loaded
+):
+    cut_short(lake, tmp_path, monkeypatch, mirror := mirrored(*columns))
+    land(tmp_path, "1.csv", f"id,seq,customer,sum\n7,1,a,1\n8,1,{SECRET},1\n")
+    if is_loaded:
+        lake.refresh(orders, mirror.inputs[0])
+    assert erase_mirrored(lake, mirror).rows["bronze.raw"] == 1
+    assert 7 in [row[0] for row in rows_of(lake, mirror)]
+    assert traces(tmp_path) == []
+
+
+def test_nor_is_a_delete_that_a_changed_function_causes(lake, tmp_path, monkeypatch):
+    cut_short(lake, tmp_path, monkeypatch, mirrored())
+    view = lh.gold(orders, name="view", keys="id")(lambda it: it.remove(id=1).select("id"))
+    mirror = lh.gold(view, name="mirror", write=lh.Upsert("id"))(lambda view: view)
+    with pytest.raises(lh.LakehouseError, match=r"More than the erasure has changed gold\.view"):
+        erase_mirrored(lake, mirror)
+
+
+def test_the_statistics_in_a_sidecar_go_too(lake, tmp_path):
+    first_file(lake, tmp_path, RAW)
+    folder = Path((table := lake.table(RAW)).uri, "_delta_log")
+    DeltaTable(table.uri).create_checkpoint()
+    (folder / "_last_checkpoint").unlink()
+    (sidecar := folder / "_sidecars" / "files.parquet").parent.mkdir()
+    (classic := folder / f"{0:020}.checkpoint.parquet").rename(sidecar)
+    named = {"path": sidecar.name, "sizeInBytes": sidecar.stat().st_size, "modificationTime": 0}
+    lines = [{kind: actions(table, kind)[0]} for kind in ("protocol", "metaData", "txn")]
+    lines += [{"checkpointMetadata": {"version": 0}}, {"sidecar": named}]
+    classic.with_suffix(f".{uuid.uuid4()}.json").write_text("\n".join(map(json.dumps, lines)))
+    assert str(sidecar) in traces(tmp_path)
+    assert lake.erase(RAW, where=THEIRS).warnings == []
+    assert traces(tmp_path) == []

@@ -1,0 +1,75 @@
+"""Telling the erasure's own deletes, which an accumulating table passes over, from any other."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import polars as pl
+
+from lakehouse_assets.delta.actions import Json
+from lakehouse_assets.delta.snapshot import Snapshot, load_snapshot
+from lakehouse_assets.delta.state import MissingStateError, standing
+from lakehouse_assets.erasure.rows import ERASE
+from lakehouse_assets.erasure.scope import Scope
+from lakehouse_assets.errors import DataError, HistoryError
+from lakehouse_assets.model.dataset import Dataset
+from lakehouse_assets.refresh.cursors import Input
+from lakehouse_assets.refresh.runner import Runner
+from lakehouse_assets.refresh.target import Target
+
+
+class OwnDeletes:
+    """For one refresh of one table."""
+
+    def __init__(self, runner: Runner, scope: Scope) -> None:
+        self._runner, self._scope = runner, scope
+        self._doubt: str | None = None
+
+    def pick(self, target: Target, pinned: Snapshot) -> pl.Expr | None:
+        """Those that meet the condition. In a view, all, if nothing else has happened to it."""
+        source, cursor = target.dataset.inputs[0], target.standing.content.get("input")
+        self._doubt = None
+        if source.kind == "view" and source.name in self._scope and cursor:
+            if (other := self._otherwise_changed(source, Input(pinned, cursor))) is None:
+                return pl.lit(True)
+            self._doubt = (
+                f"More than the erasure has changed {other} since {target.name} was last "
+                f"refreshed, so the deletes in {source.name} may not all be the erasure's."
+            )
+        return self._scope.get(source.name)
+
+    @contextmanager
+    def explained(self) -> Iterator[None]:
+        try:
+            yield
+        except DataError as error:
+            if self._doubt:
+                error.args = (f"{self._doubt} {error}",)
+            raise
+
+    def _otherwise_changed(self, dataset: Dataset, read: Input) -> str | None:
+        """The first table, from this one upstream, with a change that may be no erasure's doing."""
+        try:
+            if not read.is_same_table:
+                return dataset.name
+            causes = {commit.operation for commit in read.changes.data_commits} - {ERASE}
+            if not causes:
+                return None
+            if dataset.function is None or causes != {"REFRESH"}:
+                return dataset.name
+            then = standing(load_snapshot(read.snapshot.log, read.last_unchanged)).content
+        except (HistoryError, MissingStateError):
+            return dataset.name
+        if not then or _definition(then) != _definition(standing(read.snapshot).content):
+            return dataset.name
+        cursors = then["inputs"] if then["kind"] == "view" else [then["input"]]
+        for source, cursor in zip(dataset.inputs, cursors, strict=False):
+            # The latest version has at least the changes that were passed on.
+            if (latest := self._runner.snapshot(source)) is None:
+                return source.name
+            if other := self._otherwise_changed(source, Input(latest, cursor)):
+                return other
+        return None
+
+
+def _definition(state: Json) -> list[object]:
+    return [state.get(part) for part in ("kind", "fingerprint", "rules", "write")]
