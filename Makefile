@@ -15,7 +15,7 @@ HEAVY := slow or browser or server
 
 .DEFAULT_GOAL := help
 .NOTPARALLEL:
-.PHONY: help install run deliver ui test test-all parts lint format constraints
+.PHONY: help install run deliver ui test test-all faults parts lint format constraints
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-12s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -45,6 +45,9 @@ test: $(READY) ## Run the tests that need only Python
 
 test-all: parts test ## Run every test; CONTRIBUTING.md says what that needs
 	$(PYTEST) -m '$(HEAVY)' $(PYTEST_ARGS)
+
+faults: $(READY) ## Inject 1,000 faults into the shop; takes COUNT and SEED
+	$(BIN)/python -m tests.faults $(if $(COUNT),--count $(COUNT)) $(if $(SEED),--seed $(SEED))
 
 parts: $(PARTS) ## Fetch Spark, Delta's jars, and the servers that the tests start
 
