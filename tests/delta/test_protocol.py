@@ -1,7 +1,8 @@
 """Corners of the Delta protocol, on logs as other writers leave them."""
 
 import json
-from datetime import date, datetime
+import os
+from datetime import date, datetime, timedelta
 from pathlib import Path
 
 import polars as pl
@@ -115,3 +116,59 @@ def test_partition_value_that_is_not_of_its_type_is_an_error(lake, value):
 def test_partition_value_beyond_four_digit_years_is_refused(lake, values):
     with pytest.raises(lh.LakehouseError, match='"p" holds a value outside the years'):
         lake.create("t", pl.DataFrame({"id": [1], "p": values}), partition_by=["p"])
+
+
+def test_changes_are_read_across_a_widened_column(lake):
+    table = lake.create("t", pl.DataFrame({"n": [2**53 + 1]}))
+    widened(table, "long", "decimal(22,2)")
+    assert table.changes(0).collect()["n"].to_list() == [2**53 + 1]
+
+
+def test_changes_are_not_read_across_the_end_of_column_mapping(lake):
+    mode = "delta.columnMapping.mode"
+    table = lake.create("t", pl.DataFrame({"id": [1]}), properties={mode: "name"})
+    unmapped = redefined(table, fields=[field("id", "long")], properties={mode: "none"})
+    commit(table, unmapped, {"remove": actions(table, "add")[0]})
+    with pytest.raises(lh.LakehouseError, match="column mapping was turned off"):
+        table.changes(1)
+
+
+def test_void_column_is_in_no_data_file(lake):
+    table = lake.create("t", pl.DataFrame({"id": [1]}))
+    commit(table, redefined(table, fields=[field("id", "long"), field("v", "void")]))
+    table.append(pl.DataFrame({"id": [2]}))
+    assert pl.read_parquet(Path(table.uri, actions(table, "add")[0]["path"])).columns == ["id"]
+    table.optimize()
+    assert rows_of(lake, "t") == [(1, None), (2, None)]
+
+
+def test_no_checksum_of_hadoop_outlives_the_file_that_it_describes(lake):
+    table = lake.create("t", pl.DataFrame({"id": [1]}), properties={"delta.checkpointInterval": 1})
+    names = "_delta_log/._last_checkpoint.crc", f".{actions(table, 'add')[0]['path']}.crc"
+    for name in names:
+        Path(table.uri, name).write_bytes(b"crc")
+    table.overwrite(pl.DataFrame({"id": [2]}))
+    table.vacuum(timedelta(0), force=True)
+    assert not list(Path(table.uri).rglob(".*.crc"))
+
+
+def test_copy_travels_by_time_from_when_commits_had_timestamps(lake):
+    switch = "delta.enableInCommitTimestamps"
+    table = lake.create("t", pl.DataFrame({"id": [0]}), properties={switch: "false"})
+    for number in (1, 2, 3):
+        table.append(pl.DataFrame({"id": [number]}))
+    lake.sql(f"ALTER TABLE t SET TBLPROPERTIES ('{switch}' = 'true')")
+    enabled = table.history()["timestamp"][0]
+    for path in Path(table.uri, "_delta_log").glob("*.json"):
+        os.utime(path, (enabled.timestamp() + 60,) * 2)
+    assert table.scan(timestamp=enabled).collect().height == 4
+
+
+@pytest.mark.parametrize("rows", [0, 2, 9])
+def test_head_of_a_file_that_polars_cannot_read_alone_has_that_many_rows(lake, rows):
+    frame = pl.DataFrame({"id": range(5), "list": [[1]] * 5})
+    table = lake.create("t", frame, properties={"delta.columnMapping.mode": "name"})
+    assert table.scan().head(rows).collect().equals(frame.head(rows))
+    odd = pl.col("id") % 2 == 1
+    assert table.scan().head(rows).filter(odd).collect().equals(frame.head(rows).filter(odd))
+    assert table.scan().filter(odd).head(rows).collect().equals(frame.filter(odd).head(rows))
