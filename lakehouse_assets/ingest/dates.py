@@ -26,6 +26,7 @@ _MOMENT = (
     r"(?:(?<utc>Z|UTC|GMT)|(?<hours>[+-][0-9]{2})(?::?(?<minutes>[0-9]{2}))?)?)?$"
 )
 _COMPACT_TIME = r"^([0-9]{8})T?([0-9]{2})([0-9]{2})([0-9]{2})(Z?)$"
+_HOUR_ALONE = r"^([0-9]{4}-[0-9]{2}-[0-9]{2}[T ][0-9]{2})(Z|[+-][0-9:]+)?$"
 _WEEKDAY = re.compile(r"(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? +")
 _NUMERIC = re.compile(r"(\d{1,4})([-/.]) ?(\d\d?)\2 ?(\d{1,4})\.?", re.ASCII)
 _D, _M, _Y = r"(?P<d>\d\d?)(?:st|nd|rd|th)?", r"(?P<m>[a-z]+)", r"(?P<y>\d{4}|\d\d)"
@@ -48,6 +49,7 @@ def date_readings(text: pl.Series, epoch_unit: str | None) -> pl.DataFrame:
         spelled = pl.Series([from_epoch(it, epoch_unit) for it in counts], dtype=pl.String)
         text = text.replace(counts, spelled)
     text = text.str.replace(_COMPACT_TIME, "${1}T${2}:${3}:${4}${5}")
+    text = text.str.replace(_HOUR_ALONE, "${1}:00${2}")
     parts = text.str.extract_groups(_MOMENT).struct.unnest()
     written = parts["day"].drop_nulls().unique()
     days = pl.DataFrame(

@@ -132,3 +132,14 @@ def test_damaged_time_is_never_another_than_python_reads(typed, dtype):
     # A column that is clean throughout takes another way, to the same values.
     for text, ours in list(zip(texts, found, strict=True))[::100]:
         assert typed([text], dtype, date_order="ymd") == [ours], text
+
+
+@pytest.mark.parametrize("zone", ["", "Z", "+01", "-0130", "+01:30", "+24:00", "+01:60"])
+def test_time_does_not_depend_on_the_rest_of_its_column(typed, zone):
+    dtype = pl.Datetime("us", "UTC")
+    times = ["T18", " 18", "T18:05", "T24:00", "T18:05:60", "T18:05:01.", "T18:05:01.5", ""]
+    texts = [f"2026-03-28{time}{zone}" for time in times]
+    together = typed(texts, dtype)
+    assert together == [typed([text], dtype)[0] for text in texts]
+    if zone not in ("+24:00", "+01:60"):
+        assert together[0] == count_of(datetime.fromisoformat(texts[0]), dtype)
