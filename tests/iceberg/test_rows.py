@@ -3,6 +3,7 @@
 import random
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
+from pathlib import Path
 
 import polars as pl
 import pyarrow as pa
@@ -21,6 +22,7 @@ from tests.iceberg.reading import (
     opened,
     published,
 )
+from tests.maintenance.looking import commit_by_hand
 from tests.tables import bag, files_under, land
 
 NOW = timedelta(0)
@@ -175,7 +177,14 @@ def test_files_of_other_writers_are_read_unless_they_number_their_columns(lake, 
     rows = pl.DataFrame({"a": [1], "b": [2]})
     write_deltalake(tmp_path / "lake/default/t", rows.to_arrow())
     lake.sql("ALTER TABLE t SET TBLPROPERTIES ('lakehouse.iceberg' = true)")
-    assert_same(lake.table("t"))
+    assert_same(table := lake.table("t"))
+    # Spark's updates leave this column in data files.
+    path = Path(table.uri, "spark.parquet")
+    rows.with_columns(_change_type=pl.lit(None, pl.String)).write_parquet(path)
+    add = {"path": path.name, "size": path.stat().st_size, "modificationTime": 0}
+    commit_by_hand(table, {"add": add | {"partitionValues": {}, "dataChange": True}})
+    table.append(rows)
+    assert by_iceberg(table).rows() == [(1, 2)] * 3
 
     fields = [pa.field(n, pa.int64(), metadata={"PARQUET:field_id": i}) for n, i in ("a2", "b1")]
     (place := tmp_path / "lake/default/u").mkdir()

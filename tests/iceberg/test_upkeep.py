@@ -52,7 +52,7 @@ def at_step(number, action, within="_iceberg/"):
         return call
 
     with pytest.MonkeyPatch.context() as patch, suppress(KeyboardInterrupt):
-        for name in {"write", "create", "replace", "replace_if", "delete"} & set(vars(LocalStore)):
+        for name in ("write", "create", "replace_if", "delete"):
             patch.setattr(LocalStore, name, watched(getattr(LocalStore, name)))
         yield reached
 
@@ -110,8 +110,15 @@ def test_damaged_metadata_is_written_again(lake, tmp_path, damage):
 
 
 @pytest.mark.parametrize("vacuums", [False, True])
-def test_a_publisher_that_is_overtaken_at_any_step_does_no_harm(lake, vacuums):
+def test_a_publisher_that_is_overtaken_at_any_step_does_no_harm(lake, monkeypatch, vacuums):
     table = lake.create("t", row(0), properties=ON)
+    replace, hints = LocalStore.replace, []
+
+    def noted(store, path, data):
+        hints.extend([int(data)] if path.endswith("version-hint.text") else [])
+        replace(store, path, data)
+
+    monkeypatch.setattr(LocalStore, "replace", noted)
 
     def overtake():
         table.overwrite(row(-table.version))
@@ -125,7 +132,8 @@ def test_a_publisher_that_is_overtaken_at_any_step_does_no_harm(lake, vacuums):
         assert_nothing_dangles(table)
         if not reached:
             break
-    assert step >= 4
+    assert len(hints) > step >= 4
+    assert hints == sorted(hints)
 
 
 def test_a_publisher_that_is_overtaken_by_a_switch_off_leaves_nothing(lake):

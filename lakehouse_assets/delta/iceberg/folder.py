@@ -68,11 +68,10 @@ class Folder:
         documents = map(document_name, self.versions)
         return [*({HINT} & self.names), *documents, *self.avro_until(float("inf"))]
 
-    def hint(self) -> int:
-        """-1 if there is none."""
-        with suppress(FileNotFoundError, ValueError):
-            return int(self.log.store.read(f"{FOLDER}/{HINT}"))
-        return -1
+    def hint(self) -> bytes | None:
+        with suppress(FileNotFoundError):
+            return self.log.store.read(f"{FOLDER}/{HINT}")
+        return None
 
     def document(self, version: int, table: Snapshot) -> Json | None:
         """None if it is damaged, or was written for another table or another place."""

@@ -54,17 +54,17 @@ def _publish(snapshot: Snapshot) -> Snapshot | None:
             folder, earlier = Folder(log, frozenset()), None
     if not is_on:
         return None
-    is_new = folder.newest < snapshot.version
-    if is_new:
+    if folder.newest < snapshot.version:
         _put(snapshot, earlier)
         folder = Folder.of(log)
         if folder.newest > snapshot.version:
             # It came too late for a vacuum to know of it, and nobody needs it.
             folder.delete([document_name(snapshot.version)])
-    versions = _point_at_newest(folder).versions
+    elif folder.hint() == b"%d" % folder.newest:
+        return None
+    _point_at_newest(folder)
     # Without the version before, Iceberg may have been switched off meanwhile.
-    is_first = is_new and snapshot.version - 1 not in versions
-    return _later(snapshot) if is_first or not versions else None
+    return None if snapshot.version - 1 in Folder.of(log).versions else _later(snapshot)
 
 
 def _newest_document(folder: Folder, snapshot: Snapshot) -> Json | None:
@@ -91,10 +91,11 @@ def _put(snapshot: Snapshot, earlier: Json | None) -> None:
         snapshot.log.store.create(f"{FOLDER}/{document_name(snapshot.version)}", content)
 
 
-def _point_at_newest(folder: Folder) -> Folder:
-    """Whoever writes the hint looks again, in case it has overwritten a later one."""
-    while folder.versions and (hint := folder.hint()) != folder.newest:
-        if hint < folder.newest or hint > Folder.of(folder.log).newest:
-            folder.log.store.replace(f"{FOLDER}/{HINT}", str(folder.newest).encode())
-        folder = Folder.of(folder.log)
-    return folder
+def _point_at_newest(folder: Folder) -> None:
+    def is_outdated(content: bytes) -> bool:
+        hint = int(content) if content.isdigit() else -1
+        # A later one is another publisher's, unless there is no such version.
+        return hint < folder.newest or folder.newest < hint > Folder.of(folder.log).newest
+
+    if folder.versions:
+        folder.log.store.replace_if(f"{FOLDER}/{HINT}", b"%d" % folder.newest, is_outdated)

@@ -6,20 +6,19 @@ from pyiceberg.table import StaticTable
 
 import lakehouse_assets as lh
 from tests.iceberg.reading import ON
-from tests.resources.test_object_store import endpoint, options  # noqa: F401
 from tests.tables import bag
 
 pytestmark = pytest.mark.server
 
 
-def test_pyiceberg_reads_a_table_in_a_bucket(options):  # noqa: F811
+def test_pyiceberg_reads_a_table_in_a_bucket(s3):
     theirs = {
-        "s3.endpoint": options["aws_endpoint_url"],
-        "s3.access-key-id": options["aws_access_key_id"],
-        "s3.secret-access-key": options["aws_secret_access_key"],
+        "s3.endpoint": s3.endpoint,
+        "s3.access-key-id": s3.options["aws_access_key_id"],
+        "s3.secret-access-key": s3.options["aws_secret_access_key"],
         "s3.region": "us-east-1",
     }
-    lake = lh.Lakehouse("s3://acme/lake", storage_options=options)
+    lake = lh.Lakehouse(s3.new_place(), storage_options=s3.options)
     rows = pl.DataFrame({"id": [1, 2, 3], "part": ["a b/c%", None, "d"]})
     table = lake.create("t", rows, partition_by=["part"], properties=ON)
     table.append(rows)
