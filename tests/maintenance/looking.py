@@ -51,3 +51,15 @@ def before_first(monkeypatch, method, wanted, interfere):
 
     monkeypatch.setattr(LocalStore, method, patched)
     return pending
+
+
+def modes(reports):
+    return {report.mode for report in reports.values()}
+
+
+def contents(folder):
+    return {path: path.stat().st_mtime_ns for path in files_under(folder)}
+
+
+def oldest_commit(table):
+    return table.history()["version"].min()

@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 
 from lakehouse_assets.delta.store import LocalStore
-from tests.maintenance.test_maintain import doubled, items, raw
+from tests.maintenance.pipeline import doubled, items, raw
 from tests.tables import by_delta_rs, land, rows_of
 
 
