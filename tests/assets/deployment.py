@@ -85,11 +85,5 @@ def modes(result):
     return {table: metadata["mode"] for table, metadata in materialised(result).items()}
 
 
-def land(folder: Path, name: str, text: str):
-    path = folder / "landing" / name
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(text)
-
-
 def rows(lake, table):
     return lake.table(table).scan().sort(pl.all()).collect().rows()

@@ -2,7 +2,8 @@ import dagster as dg
 import polars as pl
 
 import lakehouse_assets as lh
-from tests.assets.deployment import QUIET, deploy, key, land, materialised, rows
+from tests.assets.deployment import QUIET, deploy, key, materialised, rows
+from tests.tables import land
 
 RAW = lh.bronze("raw", lh.Files("*.csv", schema={"amount": pl.Int64}))
 HELD = "silver.orders_quarantine"

@@ -10,8 +10,9 @@ import pytest
 import lakehouse_assets as lh
 from lakehouse_assets.delta import clock
 from tests.assets import two_branches
-from tests.assets.deployment import Deployment, deploy, key, land, materialised
+from tests.assets.deployment import Deployment, deploy, key, materialised
 from tests.assets.two_branches import land_first_files
+from tests.tables import land
 
 RAW = lh.bronze("raw", lh.Files("*.csv", schema={"id": pl.Int64, "at": pl.Int64, "n": pl.Int64}))
 CITIES = lh.external("crm.cities")

@@ -3,7 +3,8 @@ import polars as pl
 import pytest
 
 import lakehouse_assets as lh
-from tests.assets.deployment import QUIET, deploy, land, materialised, modes, rows
+from tests.assets.deployment import QUIET, deploy, materialised, modes, rows
+from tests.tables import land
 
 RAW = lh.bronze("raw", lh.Files("*.csv", schema={"n": pl.Int64}))
 

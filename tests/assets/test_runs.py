@@ -5,8 +5,9 @@ import polars as pl
 
 import lakehouse_assets as lh
 from tests.assets import two_branches
-from tests.assets.deployment import deploy, key, land, materialised, modes, rows
+from tests.assets.deployment import deploy, key, materialised, modes, rows
 from tests.assets.two_branches import SALES, SHOPS, TOTALS, land_first_files
+from tests.tables import land
 
 
 def test_a_run_has_a_step_for_each_table_and_says_what_it_did(lake, tmp_path):

@@ -9,8 +9,9 @@ import pytest
 
 import lakehouse_assets as lh
 from tests.assets import their_project, two_branches
-from tests.assets.deployment import QUIET, deploy, land, rows
+from tests.assets.deployment import QUIET, deploy, rows
 from tests.assets.two_branches import land_first_files
+from tests.tables import land
 
 
 @pytest.fixture

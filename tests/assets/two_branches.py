@@ -3,7 +3,7 @@
 import polars as pl
 
 import lakehouse_assets as lh
-from tests.assets.deployment import land
+from tests.tables import land
 
 raw_sales = lh.bronze("raw_sales", lh.Files("sales/*.csv"))
 raw_shops = lh.bronze("raw_shops", lh.Files("shops/*.csv"))

@@ -6,8 +6,9 @@ import pytest
 
 import lakehouse_assets as lh
 from lakehouse_assets.delta import clock
-from tests.assets.deployment import QUIET, deploy, key, land, materialised
+from tests.assets.deployment import QUIET, deploy, key, materialised
 from tests.assets.two_branches import land_first_files, raw_shops, sales, shops
+from tests.tables import land
 
 
 def run(deployment, job, **config):

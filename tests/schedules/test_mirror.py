@@ -5,8 +5,9 @@ import polars as pl
 import pytest
 
 import lakehouse_assets as lh
-from tests.assets.deployment import QUIET, deploy, key, land, rows
+from tests.assets.deployment import QUIET, deploy, key, rows
 from tests.assets.test_display import stale
+from tests.tables import land
 
 NUMBERS = lh.external("crm.numbers")
 

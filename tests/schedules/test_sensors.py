@@ -8,8 +8,9 @@ import pytest
 import lakehouse_assets as lh
 from lakehouse_assets.schedules.launch import record_launch
 from tests.assets import two_branches
-from tests.assets.deployment import SENSORS, deploy, key, land, rows
+from tests.assets.deployment import SENSORS, deploy, key, rows
 from tests.assets.two_branches import SALES, SHOPS, TOTALS, land_first_files
+from tests.tables import land
 
 LANDING, CHANGES = SENSORS
 
