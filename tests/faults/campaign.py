@@ -54,7 +54,7 @@ class Campaign:
             others = set(places) - changes
             lines.append(
                 f"{name}: struck at {len(changes & struck)} of {len(changes)} steps that change "
-                f"the disk, and {len(others & struck)} of {len(others)} that read or sync."
+                f"the disk, and {len(others & struck)} of {len(others)} others."
             )
         return "\n".join(lines)
 

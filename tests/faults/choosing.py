@@ -67,7 +67,8 @@ class Chooser:
 
         if not (deck := self._decks[kind]):
             places = [place for place in self.places if suits(*place)]
-            self._random.shuffle(places)
+            # The whole shop takes four times as long as a branch, so its steps tend to come later.
+            places.sort(key=lambda it: self._random.uniform(0, 4 if it[0].branch == "all" else 1))
             # One of each sort first, or the many reads of commits would crowd out the rest.
             seen, turns = Counter(), {}
             for scene, step in places:

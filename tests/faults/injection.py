@@ -6,6 +6,7 @@ import io
 import os
 import re
 import signal
+import stat
 import threading
 from collections import Counter
 from contextlib import ExitStack, contextmanager
@@ -63,6 +64,14 @@ def without_random_parts(path):
     return _RANDOM.sub("*", path)
 
 
+def _can_go(path, listdir=os.listdir):
+    """By calls that are not wrapped."""
+    try:
+        return not (stat.S_ISDIR(os.lstat(path).st_mode) and listdir(path))
+    except OSError:
+        return False
+
+
 class Injector:
     """Records the steps under `folders`, and calls `announce` as the fault strikes."""
 
@@ -94,6 +103,8 @@ class Injector:
         folder = next((it for it in self._folders if f"{path}/".startswith(it)), None)
         if folder is None:
             return None
+        if action in ("delete", "rmdir") and not _can_go(path):
+            action = f"try to {action}"
         name, fault = (action, without_random_parts(path[len(folder) :])), self._fault
         with self._lock:
             self.steps.append(step := Step(*name, self._repeats[name]))

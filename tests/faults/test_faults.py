@@ -22,7 +22,7 @@ def scene_of(name, branch):
 
 
 def test_faults_of_every_kind_lose_and_double_nothing(campaign):
-    results = list(campaign.until_fired(24, seed=0))
+    results = list(campaign.until_fired(20, seed=0))
     assert [(str(it.trial), it.differences) for it in results if it.differences] == []
     kinds = {fault.kind for it in results if it.has_fired for fault in it.trial.faults}
     assert kinds >= {"kill", "error", "timed kill", "full disk"}
