@@ -12,11 +12,12 @@ from lakehouse_assets.algebra.arrival import ARRIVAL, run_with
 from lakehouse_assets.algebra.query import read_with_lookups
 from lakehouse_assets.algebra.view_plan import ViewPlan
 from lakehouse_assets.delta.actions import DataFile, Json
+from lakehouse_assets.delta.keyed import as_one_part
 from lakehouse_assets.delta.snapshot import Snapshot
 from lakehouse_assets.delta.transaction import Transaction
 from lakehouse_assets.errors import DeclarationError, ExpectationError
 from lakehouse_assets.model.dataset import Dataset
-from lakehouse_assets.model.writes import VALID_FROM, ByKey, Scd2, Upsert
+from lakehouse_assets.model.writes import ByKey, Scd2, Upsert
 from lakehouse_assets.refresh import new_rows
 from lakehouse_assets.refresh.decisions import Decision
 from lakehouse_assets.refresh.events import Events
@@ -26,8 +27,8 @@ from lakehouse_assets.refresh.screen import Screen, Screened
 from lakehouse_assets.refresh.target import Target
 from lakehouse_assets.refresh.upsert import LatestRows
 from lakehouse_assets.spark.cluster import Cluster
-from lakehouse_assets.spark.comparing import by_columns, supersede
-from lakehouse_assets.spark.jobs import Jobs, as_one_part
+from lakehouse_assets.spark.comparing import supersede
+from lakehouse_assets.spark.jobs import Jobs
 from lakehouse_assets.spark.operators import Distribution
 from lakehouse_assets.spark.spread import Spread
 
@@ -109,17 +110,16 @@ def first_load(
         return mode(events).load(transaction), list(events.warnings())
 
     nothing = pl.DataFrame(schema=flagged(pl.LazyFrame(schema=schema)).collect_schema())
-    columns = mode(Events(name, write, screen.admit(nothing))).schema
-    with cluster.kept(), target.replacing(columns, write.keys) as transaction:
+    shape = mode(Events(name, write, screen.admit(nothing)))
+    with cluster.kept(), target.replacing(shape.schema, write.keys) as transaction:
         jobs = Jobs(cluster, transaction)
-        (events,) = by_columns(jobs, [jobs.scan(source).map(flagged)], write.keys)
+        events = jobs.in_ranges(jobs.scan(source).map(flagged), write.keys)
         loaded, written = _screened(jobs, target, screen, events, load)
         if None in loaded:
             raise OrderUnknownError
         states, warnings = zip(*loaded, strict=True)
-        keys = [*write.keys, VALID_FROM] if isinstance(write, Scd2) else write.keys
-        supersede(jobs, written, keys, check=False)
-        own = {part: as_one_part([each[part] for each in states]) for part in states[0]}
+        supersede(jobs, written, shape.unique_columns, check=False)
+        own = {kind: as_one_part([p for each in states for p in each[kind]]) for kind in states[0]}
         deliveries = _deliveries(jobs, source) if is_bronze else None
         yield transaction, own | {"deliveries": deliveries}, max(warnings, key=len)
 

@@ -1,4 +1,4 @@
-"""Hashes that agree wherever Polars takes two keys for equal."""
+"""Numbers that pick a row's task, and agree wherever Polars takes two keys for equal."""
 
 from collections.abc import Sequence
 
@@ -13,6 +13,24 @@ _ZERO = pl.lit(0, pl.UInt64)
 def hash_of(keys: Sequence[Key]) -> pl.Expr:
     parts = [_hashed(key.value, key.dtype, seed) for seed, key in enumerate(keys)]
     return sum(parts, _ZERO)
+
+
+def has_plain_order(dtype: pl.DataType) -> bool:
+    is_exact = dtype.is_integer() or dtype.is_decimal() or dtype.is_temporal()
+    return is_exact or dtype in (pl.String, pl.Binary, pl.Boolean)
+
+
+def range_of(samples: Sequence[tuple[pl.DataFrame, int]], count: int) -> pl.Expr:
+    """Which of `count` ranges a row's key lies in. Each sample stands for a number of keys."""
+    names = samples[0][0].columns
+    weighed = pl.concat(
+        keys.select(key=pl.struct(names), weight=total / max(keys.height, 1))
+        for keys, total in samples
+    )
+    weight = pl.col("weight")
+    place = ((weight.cum_sum() - weight) / weight.sum() * count).floor().clip(0, count - 1)
+    starts = weighed.sort("key").filter(place > place.shift())["key"]
+    return pl.lit(starts).search_sorted(pl.struct(names), side="right") if len(starts) else _ZERO
 
 
 def columns_as_keys(schema: pl.Schema, names: Sequence[str]) -> list[Key]:

@@ -4,10 +4,9 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from lakehouse_assets.algebra.multisets import Change
+from lakehouse_assets.algebra.multisets import Change, by_sign, weigh
 from lakehouse_assets.delta.actions import DataFile
 from lakehouse_assets.delta.merging import UNIQUE_KEYS_ADVICE, check_unique
-from lakehouse_assets.delta.replacing import differences
 from lakehouse_assets.delta.transaction import Transaction
 from lakehouse_assets.spark.buckets import columns_as_keys, hash_of
 from lakehouse_assets.spark.jobs import Jobs
@@ -24,8 +23,7 @@ def by_columns(jobs: Jobs, spreads: Sequence[Spread], names: Sequence[str]) -> l
 
 def change_between(new: pl.LazyFrame, old: pl.LazyFrame) -> Change:
     """A bucket fits in memory, so it is compared at once."""
-    (change,) = differences(new, old, rows=0)
-    return change
+    return by_sign(weigh(new, old).collect())
 
 
 def supersede(jobs: Jobs, written: Sequence[DataFile], keys: Sequence[str], *, check: bool) -> None:

@@ -2,16 +2,16 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import TypeVar
 
 import polars as pl
 
 from lakehouse_assets.delta.actions import DataFile, Json
-from lakehouse_assets.delta.keyed import KeyedRows
+from lakehouse_assets.delta.keyed import KeyedRows, as_one_part
 from lakehouse_assets.delta.snapshot import Snapshot
 from lakehouse_assets.delta.transaction import Share, Transaction
 from lakehouse_assets.errors import DataError
+from lakehouse_assets.spark.buckets import columns_as_keys, has_plain_order, hash_of, range_of
 from lakehouse_assets.spark.cluster import Cluster
 from lakehouse_assets.spark.scans import spread_files, spread_parts
 from lakehouse_assets.spark.spread import Spread
@@ -20,6 +20,7 @@ from lakehouse_assets.spark.stages import agree, final_stage
 Value = TypeVar("Value")
 
 _ATTEMPTS = 3
+_SAMPLE_KEYS = 100
 
 
 class Jobs:
@@ -72,23 +73,43 @@ class Jobs:
             f"of {_ATTEMPTS} attempts. Nothing was committed. Try again, or make it repeatable."
         )
 
+    def in_ranges(self, spread: Spread, keys: Sequence[str]) -> Spread:
+        """Rows with equal keys meet in one task. If the keys have an order, each task gets a range,
+        so that a later search for a key opens one file. That takes a pass over the keys.
+        """
+        tasks = self.tasks_for(spread)
+        if tasks == 1 or not all(has_plain_order(spread.schema[name]) for name in keys):
+            return spread.shuffled(hash_of(columns_as_keys(spread.schema, keys)), tasks)
+
+        def sample(_: Transaction, rows: pl.LazyFrame) -> tuple[pl.DataFrame, int]:
+            found = rows.select(keys).collect()
+            return found.sample(min(_SAMPLE_KEYS, found.height), seed=0), found.height
+
+        samples = [each for each, _ in self.run([spread], sample)]
+        return spread.shuffled(range_of(samples, tasks), tasks)
+
     def keep(self, spread: Spread, keys: Sequence[str] = ()) -> tuple[Spread, list[Json]]:
         """Write the rows as helper state. Gives them as read from there, and the state's parts."""
+        kept, pieces = self._write_pieces(spread, keys)
+        if kept.tasks > 1 and keys and all(has_plain_order(kept.schema[name]) for name in keys):
+            scattered = pieces
+            kept, pieces = self._write_pieces(self.in_ranges(kept, keys), keys)
+            for piece in scattered:
+                self.transaction.log.store.delete(piece["path"])
+        if not pieces:
+            pieces = _put(self.transaction, keys, pl.DataFrame(schema=spread.schema))
+        return kept, as_one_part(pieces)
 
-        def write(transaction: Transaction, rows: pl.LazyFrame) -> Sequence[Json]:
-            return KeyedRows(transaction.log, keys).replacing(transaction, rows.collect()).parts
+    def _write_pieces(self, spread: Spread, keys: Sequence[str]) -> tuple[Spread, list[Json]]:
+        def write(transaction: Transaction, rows: pl.LazyFrame) -> list[Json]:
+            found = rows.collect()
+            return _put(transaction, keys, found) if found.height else []
 
         results = self.run([spread], write)
-        sized = [(part, share.sizes[part["path"]]) for parts, share in results for part in parts]
+        sized = [(piece, share.sizes[piece["path"]]) for own, share in results for piece in own]
         read = spread_parts(self.transaction.log, spread.schema, sized, self._task_bytes)
-        # Even an empty file has a size, which must not count against a broadcast.
-        size = sum(size for part, size in sized if part["rows"])
-        return replace(read, size=size), as_one_part([parts for parts, _ in results])
+        return read, [piece for piece, _ in sized]
 
 
-def as_one_part(of_tasks: Sequence[Sequence[Json]]) -> list[Json]:
-    """The tasks' keys are disjoint, so their parts are pieces of one, and hide nothing."""
-    pieces = [piece for parts in of_tasks for piece in parts]
-    if len(pieces) < 2:
-        return pieces
-    return [{"rows": sum(piece["rows"] for piece in pieces), "pieces": pieces}]
+def _put(transaction: Transaction, keys: Sequence[str], rows: pl.DataFrame) -> list[Json]:
+    return list(KeyedRows(transaction.log, keys).replacing(transaction, rows).parts)

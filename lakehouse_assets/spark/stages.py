@@ -1,6 +1,5 @@
 """Spreads as stages of tasks that pass each other blocks of Arrow. Spark is not needed here."""
 
-import copyreg
 import io
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -12,8 +11,6 @@ import cloudpickle
 import polars as pl
 
 from lakehouse_assets.delta.failures import summary
-from lakehouse_assets.delta.log import Log
-from lakehouse_assets.delta.store import open_store
 from lakehouse_assets.errors import ClusterError, DataError, LakehouseError, StorageError
 from lakehouse_assets.spark.spread import Received, Spread
 
@@ -177,13 +174,6 @@ def _lasting(error: BaseException) -> LakehouseError:
     if isinstance(error, OSError | MemoryError | StorageError):
         raise error
     if isinstance(error, ImportError):  # Polars loads a UDF only when it runs it.
-        return ClusterError(f"an executor cannot load the function ({error}). {MODULES_ADVICE}")
+        cause = summary(error)
+        return ClusterError(f"an executor cannot load the function ({cause}). {MODULES_ADVICE}")
     return error if isinstance(error, LakehouseError) else DataError(summary(error))
-
-
-def _reopened(name: str, uri: str, options: dict[str, str] | None) -> Log:
-    return Log(name, open_store(uri, options))
-
-
-# Not through a pickler of ours, since Polars pickles the readers inside a plan with its own.
-copyreg.pickle(Log, lambda log: (_reopened, (log.name, log.store.uri, log.store.options)))

@@ -1,6 +1,7 @@
 """A keyed table that Spark loads goes on exactly as one that was loaded on one machine."""
 
 import random
+from pathlib import Path
 
 import polars as pl
 import pytest
@@ -54,6 +55,20 @@ def test_a_first_load_and_what_follows_equal_the_local_ones(spread, scheduler, t
             feeds = [it.changes(0).drop("_commit_timestamp") for it in (one, other)]
             assert bag(feeds[0]) == bag(feeds[1])
     assert len(actions(spread.table(tables[1]), "add", 0)) > 1
+
+
+@pytest.mark.parametrize("keys", [["id"], ["shop", "day", "id"]])
+def test_each_file_holds_a_range_of_the_keys(spread, keys):
+    rows = pl.select(id=pl.int_range(500).shuffle(0)).with_columns(
+        shop=(pl.col("id") % 2).cast(pl.String), day=(pl.col("id") % 3).cast(pl.Date)
+    )
+    spread.create(EVENTS.name, pl.concat([rows, rows]))
+    latest = lh.silver(EVENTS, name="latest", write=lh.Upsert(keys), engine="spark")(lambda r: r)
+    spread.refresh(latest)
+    files = [pl.read_parquet(file) for file in Path(spread.table(latest).uri).glob("*.parquet")]
+    files.sort(key=lambda file: file.select(keys).row(0))
+    assert pl.concat(files).equals(rows.sort(keys))
+    assert max(map(len, files)) < 300
 
 
 def test_a_null_key_is_refused(spread, tmp_path):

@@ -131,6 +131,14 @@ def test_partitions_clustering_and_column_mapping_are_honoured(spread, numbers):
     assert all('"minValues":{"col-' in it["stats"].replace(" ", "") for it in actions(table, "add"))
 
 
+def test_an_iceberg_reader_sees_what_the_tasks_wrote(spread, numbers):
+    from pyiceberg.table import StaticTable
+
+    spread.refresh(view(lambda rows: rows, iceberg=True))
+    iceberg = StaticTable.from_metadata(spread.table("gold.view").uri + "/_iceberg")
+    assert bag(pl.DataFrame(iceberg.scan().to_arrow())) == bag(ROWS)
+
+
 @pytest.mark.parametrize(
     ("left", "right"),
     [
@@ -244,11 +252,14 @@ def test_files_of_surplus_attempts_are_not_read_and_are_vacuumed(spread, numbers
     totals = view(lambda rows: rows.group_by("id").agg(pl.col("value").sum()))
     spread.refresh(totals)
     table = spread.table(totals)
-    stored = len(list(Path(table.uri).rglob("*.parquet")))
+    data, parts = Path(table.uri), Path(table.uri, "_lakehouse/parts")
+    live, helpers = {it["path"] for it in actions(table, "add")}, len(files_under(parts))
+    assert len(list(data.glob("*.parquet"))) == 2 * len(live)
     later = clock.now_ms() / 1000 + timedelta(days=8).total_seconds()
     with clock.using(lambda: later):
         table.vacuum()
-    assert len(list(Path(table.uri).rglob("*.parquet"))) * 2 == stored
+    assert {file.name for file in data.glob("*.parquet")} == live
+    assert len(files_under(parts)) <= helpers / 2
 
     numbers.append(ROWS.head(3))
     assert spread.refresh(totals, strategy="incremental")["gold.view"].mode == "incremental"
