@@ -92,7 +92,10 @@ class Lakehouse:
     ) -> Erasure:
         """Take rows out of every table, its helper state and its past. It cannot be undone."""
         named = {k.name if isinstance(k, Dataset) else k: v for k, v in (tables or {}).items()}
-        return erase(self._runner, gather(*datasets), where, named, force=force, dry_run=dry_run)
+        with self._runner.cluster.kept():
+            return erase(
+                self._runner, gather(*datasets), where, named, force=force, dry_run=dry_run
+            )
 
     def table(self, name: str | os.PathLike[str] | Dataset) -> Table:
         """The table of a name or a dataset, or the one at a path or URL."""

@@ -18,7 +18,7 @@ from lakehouse_assets.spark.tasks import cause_in
 
 MASTER = "spark.master"
 
-_SECRET_NAME = re.compile("secret|key|token|password|credential|sas", re.IGNORECASE)
+_SECRET_NAME = re.compile("secret|key(?!tab)|token|password|credential|sas", re.IGNORECASE)
 _CONNECT_SECONDS = 5
 _STANDARD_ERROR = 2
 

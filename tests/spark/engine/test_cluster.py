@@ -102,23 +102,25 @@ def test_all_22_queries_equal_plain_polars_and_go_on_without_spark(tmp_path, mon
     lake = open_lake(tmp_path, size * 6 // 10, 50_000)
     views = [each for each in on_spark(tpch.VIEWS) if each.function]
 
-    def check(reports, reason):
-        inputs = {it.name: by_delta_rs(lake.table(it)).lazy() for it in tpch.SOURCES.values()}
-        assert len(views) == 22
-        for view in views:
-            assert reason in reports[view.name].reason
-            stored = lake.table(view).scan().collect()
-            expected = view(*(inputs[source.name] for source in view.inputs)).collect()
-            assert stored.height, view.name
-            assert_frame_equal(
-                stored, expected, check_row_order=False, check_dtypes=False, rel_tol=1e-9
-            )
+    reports = lake.refresh(views)
+    inputs = {it.name: by_delta_rs(lake.table(it)).lazy() for it in tpch.SOURCES.values()}
+    assert len(views) == 22
+    for view in views:
+        assert "on Spark" in reports[view.name].reason
+        stored = lake.table(view).scan().collect()
+        expected = view(*(inputs[source.name] for source in view.inputs)).collect()
+        assert stored.height, view.name
+        assert_frame_equal(
+            stored, expected, check_row_order=False, check_dtypes=False, rel_tol=1e-9
+        )
 
-    check(lake.refresh(views), "on Spark")
     forbid_spark(monkeypatch)
     tpch.change_orders(lake, 0.02, 1)
     tpch.change_dimensions(lake)
-    check(lake.refresh(views, strategy="incremental"), "change row(s)")
+    reports = lake.refresh(views, strategy="incremental")
+    assert {report.mode for report in reports.values()} == {"incremental"}
+    # As declared with no engine, so Polars alone recomputes them.
+    assert all("equal a recomputation" in it for it in lake.verify(tpch.VIEWS).values())
 
 
 def test_a_table_far_larger_than_the_driver_may_receive_is_built_and_compared(tmp_path):

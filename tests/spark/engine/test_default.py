@@ -32,6 +32,12 @@ reports = lake.refresh(revenue, loud)
 assert "on Spark" in reports["gold.revenue"].reason
 assert sorted(lake.table(revenue).scan().collect().rows()) == [("north", 12), ("south", 3)]
 assert set(lake.table(loud).scan().collect().rows()) == {("NORTH",) * 2, ("SOUTH",) * 2}
+
+idle = {"spark.master": "local-cluster[0,1,1024]", "spark.lakehouse.waitSeconds": 1}
+try:
+    lh.Lakehouse("lake", spark=idle).refresh(revenue, reset=revenue)
+except lh.RefreshError as error:
+    print(str(error).partition(". ")[0])
 assert "dagster" not in sys.modules
 try:
     os.waitpid(-1, os.WNOHANG)
@@ -54,4 +60,8 @@ def test_the_manuals_example_starts_spark_here_and_ends_it(tmp_path):
         capture_output=True,
         text=True,
     )
-    assert (done.returncode, done.stdout) == (0, "No process is left.\n"), done.stderr
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.splitlines() == [
+        "gold.revenue: local-cluster[0,1,1024] gave no executor within 1 s",
+        "No process is left.",
+    ]

@@ -26,6 +26,7 @@ def named(raw, names):
     return raw.select("id", "at", "n", "op").join(names, on="n", how="left")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "write",
     [
@@ -65,7 +66,8 @@ def test_each_file_holds_a_range_of_the_keys(spread, keys):
     spread.create(EVENTS.name, pl.concat([rows, rows]))
     latest = lh.silver(EVENTS, name="latest", write=lh.Upsert(keys), engine="spark")(lambda r: r)
     spread.refresh(latest)
-    files = [pl.read_parquet(file) for file in Path(spread.table(latest).uri).glob("*.parquet")]
+    paths = Path(spread.table(latest).uri).glob("*.parquet")
+    files = [pl.read_parquet(path).sort(keys) for path in paths]
     files.sort(key=lambda file: file.select(keys).row(0))
     assert pl.concat(files).equals(rows.sort(keys))
     assert max(map(len, files)) < 300

@@ -13,6 +13,8 @@ from lakehouse_assets.delta import clock
 from lakehouse_assets.spark.cluster import Cluster
 from tests.tables import actions, bag, by_delta_rs, files_under, rows_of
 
+pytestmark = pytest.mark.slow
+
 NUMBERS, OTHERS = lh.external("source.numbers"), lh.external("source.others")
 ROWS = pl.select(id=pl.int_range(600)).with_columns(group=pl.col("id") % 7, value=pl.col("id") * 3)
 
