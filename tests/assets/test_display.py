@@ -10,12 +10,9 @@ import pytest
 import lakehouse_assets as lh
 from lakehouse_assets.delta import clock
 from tests.assets import two_branches
-from tests.assets.deployment import Deployment, deploy, key, materialised
-from tests.assets.two_branches import land_first_files
+from tests.assets.deployment import deploy, key, materialised
+from tests.assets.one_view import CITIES, RAW, view
 from tests.tables import land
-
-RAW = lh.bronze("raw", lh.Files("*.csv", schema={"id": pl.Int64, "at": pl.Int64, "n": pl.Int64}))
-CITIES = lh.external("crm.cities")
 
 
 def spec(dataset):
@@ -23,22 +20,11 @@ def spec(dataset):
     return next(it for it in specs if it.key == key(dataset.name))
 
 
-def view(function, *inputs, **options):
-    return lh.gold(*(inputs or [RAW]), name="t", **options)(function)
-
-
 def lineage(metadata):
     return {
         name: {f"{dep.asset_key.path[-1]}.{dep.column_name}" for dep in deps}
         for name, deps in metadata["dagster/column_lineage"].deps_by_column.items()
     }
-
-
-@pytest.fixture
-def filled(lake, tmp_path):
-    land(tmp_path, "1.csv", "id,at,n,note\n1,1,5,**<b>x</b>|\n2,1,6,y\n")
-    lake.create(CITIES.name, pl.DataFrame({"id": [1, 2], "city": ["Oslo", "Rome"]}))
-    return tmp_path
 
 
 def test_the_code_version_follows_the_logic_and_not_its_description():
@@ -162,52 +148,3 @@ def test_the_health_sensor_reports_a_change_between_refreshes_once(lake, filled)
         assert (tick(), tick()) == ([(key("bronze.raw"), False)], [])
         lake.refresh(view(lambda raw: raw))
         assert (tick(), tick()) == ([(key("bronze.raw"), True)], [])
-
-
-def stale(deployment: Deployment):
-    """As Dagster itself works it out. Nothing public gives that without a webserver."""
-    from dagster._core.definitions.data_version import CachingStaleStatusResolver
-    from dagster._core.loader import LoadingContextForTest
-
-    graph, instance = deployment.defs.resolve_asset_graph(), deployment.instance
-    resolver = CachingStaleStatusResolver(instance, graph, LoadingContextForTest(instance))
-    found = {".".join(it.path): resolver.get_status(it).value for it in graph.get_all_asset_keys()}
-    return {name: status for name, status in found.items() if status != "FRESH"}
-
-
-def test_a_table_is_stale_from_when_a_sensor_sees_news_until_it_is_refreshed(lake, filled):
-    deployment = deploy(filled, view(lambda raw, cities: raw.join(cities, on="id"), RAW, CITIES))
-    deployment.settle()
-    assert stale(deployment) == {}
-    land(filled, "2.csv", "id\n3\n")
-    lake.table(CITIES).append(pl.DataFrame({"id": [3], "city": ["Bern"]}))
-    assert deployment.tick("lakehouse_changes")
-    assert deployment.tick("lakehouse_landing")
-    assert stale(deployment) == {"bronze.raw": "STALE", "gold.t": "STALE"}
-    deployment.run()
-    assert stale(deployment) == {}
-
-
-def test_what_was_refreshed_outside_dagster_shows_as_fresh_with_no_run(lake, tmp_path):
-    land_first_files(tmp_path)
-    deployment = deploy(tmp_path, two_branches)
-    for number in (2, 3):
-        land(tmp_path, f"sales/{number}.csv", "shop,amount\na,10\n")
-        lake.refresh(two_branches)
-        assert (deployment.settle(), stale(deployment)) == ([], {})
-        latest = deployment.instance.get_latest_materialization_event(key("gold.totals"))
-        version = latest.asset_materialization.metadata["version"].value
-        assert version == lake.table("gold.totals").version
-    deployment.settle()
-    assert deployment.instance.get_latest_materialization_event(key("gold.totals")) == latest
-    deployment.run()
-    deployment.settle()
-    assert deployment.instance.get_latest_materialization_event(key("gold.totals")).run_id
-
-
-def test_new_code_with_the_same_plan_is_fresh_again_with_no_run(filled):
-    deployment = deploy(filled, view(lambda raw: raw.select("id")))
-    deployment.settle()
-    deployment.load(deploy(filled, view(lambda raw: raw.select(["id"]))).defs)
-    assert stale(deployment) == {"gold.t": "STALE"}
-    assert (deployment.settle(), stale(deployment)) == ([], {})
