@@ -158,10 +158,10 @@ def _star(node: exp.Expr, scope: Scope) -> Iterator[Field]:
         tables = {field.table[-1] for field in scope.fields if field.table}
         advice = nearest(".".join(qualifier), sorted(tables), "tables")
         raise SqlError(f"This * stands for no columns. {advice}", node)
-    left_out = [
-        Scope(fields).resolve([part.name for part in each.parts], each)
-        for each in star.args.get("except_") or ()
-    ]
+    columns = star.args.get("except_") or ()
+    if other := next((each for each in columns if not isinstance(each, exp.Column)), None):
+        raise SqlError("Syntax error: EXCEPT takes the names of columns.", other)
+    left_out = [Scope(fields).resolve([part.name for part in each.parts], each) for each in columns]
     if any(value not in [field.value for field in fields] for value in left_out):
         raise unsupported("EXCEPT of a struct's field", node)
     return (field for field in fields if field.value not in left_out)

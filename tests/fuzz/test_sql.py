@@ -69,6 +69,12 @@ def test_damaged_statement_gives_a_result_or_one_of_our_errors(tmp_path, monkeyp
     assert ran
 
 
+@pytest.mark.parametrize("item", ["a + 1", "a b", "a IN (1)", "1", "'a'"])
+def test_star_leaves_out_only_columns(lake, item):
+    with pytest.raises(lh.LakehouseError, match="EXCEPT takes the names of columns"):
+        lake.sql(f"SELECT * EXCEPT ({item}) FROM (SELECT 1 AS a, 2 AS b)")
+
+
 PIECES = [*";'\"`\\\n r", "--", "/*", "*/", "é", ":p", "{", "%", "$", "@v1", "\\n", "\t"]
 
 
