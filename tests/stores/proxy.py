@@ -2,9 +2,10 @@
 
 import http.client
 import threading
+import time
 from collections import Counter
 from contextlib import closing, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote
 
@@ -17,6 +18,7 @@ class Request:
     body: bytes
     port: int
     received: int = 0
+    at: float = field(default_factory=time.monotonic)
 
     @property
     def kind(self):
