@@ -15,10 +15,10 @@ class Catalog:
     root: str
     options: Mapping[str, str] | None = field(default=None, repr=False)
 
-    def named(self, name: str, uri: str | None = None) -> Log:
+    def named(self, name: str, uri: str | None = None, *, briefly: bool = False) -> Log:
         name = qualified_name(name)
         location = uri or "/".join([self.root, *name.split(".")])
-        return Log(name, open_store(location, self.options))
+        return Log(name, open_store(location, self.options, briefly=briefly))
 
     def folders(self, schema: str = "") -> list[str]:
         """What could be the root's schemas, or a schema's tables."""

@@ -17,6 +17,8 @@ from lakehouse_assets.model.locations import is_url
 
 _PART_BYTES = 16 << 20
 _SWAP_ATTEMPTS = 50
+# Reading a file in ranges takes three requests or more, which a small one is not worth.
+_SMALL_FILE_BYTES, _HELD_BYTES = 1 << 20, 16 << 20
 
 _vectors: Recent[bytes] = Recent(capacity=16 << 20)
 """One write reads a deletion vector several times. It never changes, and holds no row's values."""
@@ -27,10 +29,15 @@ _uploads: dict[str, Future[None]] = {}
 class ObjectStore:
     """What follows the bucket in a URL is a key as it stands, with no percent escapes."""
 
-    def __init__(self, uri: str, options: Mapping[str, str] | None) -> None:
+    def __init__(
+        self, uri: str, options: Mapping[str, str] | None, *, briefly: bool = False
+    ) -> None:
         self.uri = uri
         self.options: dict[str, str] | None = dict(options) if options else None
         self._bucket, self._prefix = _split(f"{uri}/") if provider_of(uri) else (uri, "")
+        # Not shared between steps, so that no erased value can be read from here.
+        self._held: dict[str, bytes] = {}
+        self._room = _HELD_BYTES if briefly else 0
 
     def __reduce__(self) -> tuple[Any, ...]:
         return ObjectStore, (self.uri, self.options)
@@ -46,14 +53,21 @@ class ObjectStore:
         return url
 
     def scan_parquet(self, paths: Sequence[str], **how: Any) -> pl.LazyFrame:
+        if all(path in self._held for path in paths):
+            return pl.scan_parquet([self._held[path] for path in paths], **how)
         urls, settings = [self.url(path) for path in paths], self._connection.for_polars
         return pl.scan_parquet(urls, glob=False, hive_partitioning=False, **settings, **how)
 
+    def hold(self, path: str, size: int) -> None:
+        if path not in self._held and self._finds_room(size):
+            self._held[path] = self.read(path)
+
     def open(self, path: str, size: int = 0) -> IO[bytes] | Any:
-        return _RangeReader(self, path, size)
+        held = self._held.get(path)
+        return _RangeReader(self, path, size) if held is None else io.BytesIO(held)
 
     def read(self, path: str) -> bytes:
-        return self.read_tagged(path)[0]
+        return self._held.get(path) or self.read_tagged(path)[0]
 
     def read_tagged(self, path: str) -> tuple[bytes, str]:
         with self._reading(path) as place:
@@ -79,6 +93,8 @@ class ObjectStore:
                 _uploads.pop(url, None)
 
         self._connection.check_conditional_put(self._prefix)
+        if self._finds_room(len(data)):
+            self._held[path] = bytes(data)
         url = f"{self.uri}/{path}"
         upload = _uploads[url] = pool.submit(self.write, path, data)
         upload.add_done_callback(forget)
@@ -108,6 +124,7 @@ class ObjectStore:
         """An object is durable once it is stored."""
 
     def delete(self, path: str) -> None:
+        self._held.pop(path, None)
         if upload := _uploads.pop(f"{self.uri}/{path}", None):
             wait([upload])
         with suppress(FileNotFoundError), self._connection.as_os_errors():
@@ -141,6 +158,11 @@ class ObjectStore:
     @cached_property
     def _connection(self) -> Connection:
         return connect(self._bucket, self.options)
+
+    def _finds_room(self, size: int) -> bool:
+        if fits := 0 < size <= min(_SMALL_FILE_BYTES, self._room):
+            self._room -= size
+        return fits
 
     @contextmanager
     def _reading(self, path: str) -> Iterator[tuple[Any, str]]:

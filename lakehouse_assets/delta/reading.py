@@ -39,6 +39,7 @@ def read_footer(log: Log, file: DataFile) -> Footer:
     key = _footer_key(log, file)
     if footer := _footers.get(key):
         return footer
+    log.store.hold(file.path, file.size)
     try:
         with log.store.open(file.path, file.size) as source:
             parquet = pq.read_metadata(source)
@@ -54,17 +55,16 @@ def read_footer(log: Log, file: DataFile) -> Footer:
 
 
 def read_footers(log: Log, files: Iterable[DataFile]) -> dict[DataFile, Footer]:
-    """As `read_footer` for each, fetched in parallel, with the vectors that a read needs."""
+    """As `read_footer` for each, in parallel, and with what else a read of it will fetch."""
 
     def fetch(file: DataFile) -> Footer:
         if is_url(log.store.uri):
+            log.store.hold(file.path, file.size)
             dead_positions(log, file)
         return read_footer(log, file)
 
-    known = {file: _footers.get(_footer_key(log, file)) for file in files}
-    wanted = [file for file, footer in known.items() if footer is None or file.vector]
-    fetched = dict(zip(wanted, fetch_each(log.store, fetch, wanted), strict=True))
-    return {file: footer or fetched[file] for file, footer in known.items()}
+    wanted = list(files)
+    return dict(zip(wanted, fetch_each(log.store, fetch, wanted), strict=True))
 
 
 def _footer_key(log: Log, file: DataFile) -> object:

@@ -18,8 +18,9 @@ from lakehouse_assets.delta.features import check_readable
 from lakehouse_assets.delta.log import Listing, Log
 from lakehouse_assets.delta.metadata import Metadata
 from lakehouse_assets.delta.recent import Recent
-from lakehouse_assets.delta.store import fetch_each
+from lakehouse_assets.delta.store import fetch_each, open_store
 from lakehouse_assets.errors import DeclarationError, HistoryError, StorageError, TableNotFoundError
+from lakehouse_assets.model.locations import is_url
 
 # Further behind than this, a checkpoint is the shorter way.
 _MOST_COMMITS_TO_CATCH_UP = 30
@@ -123,7 +124,10 @@ def _remembered(snapshot: Snapshot, listing: Listing, stamps: Mapping[int, str])
     # Without a time or an id in it, another history could end in the very same commit.
     if snapshot.commit and snapshot.commit.info.keys() & {"timestamp", "txnId"}:
         start = max(listing.checkpoints, default=0)
-        known = _Known(snapshot, start, {at: stamp for at, stamp in stamps.items() if at >= start})
+        kept, store = snapshot, snapshot.log.store
+        if is_url(store.uri):  # A store of its own holds on to no file, and to no credentials.
+            kept = replace(snapshot, log=Log(snapshot.name, open_store(store.uri)))
+        known = _Known(kept, start, {at: stamp for at, stamp in stamps.items() if at >= start})
         _known.put((snapshot.log.store.uri, snapshot.name), known, 100 + len(snapshot.files))
     return snapshot
 

@@ -37,6 +37,9 @@ class Store(Protocol):
     def scan_parquet(self, paths: Sequence[str], **how: Any) -> pl.LazyFrame:
         """Polars' own scan, with the store's credentials and settings."""
 
+    def hold(self, path: str, size: int) -> None:
+        """A file of about this size, which never changes, is about to be read."""
+
     def open(self, path: str, size: int = 0) -> IO[bytes] | Any:
         """A known `size` saves asking for it."""
 
@@ -80,13 +83,16 @@ class Store(Protocol):
         """Remove a folder inside the table's, and those above it, as far as they are empty."""
 
 
-def open_store(location: str, options: Mapping[str, str] | None = None) -> Store:
+def open_store(
+    location: str, options: Mapping[str, str] | None = None, *, briefly: bool = False
+) -> Store:
+    """One that is opened `briefly`, for a single step, may keep small files in memory."""
     location = absolute(location)
     if not is_url(location):
         return LocalStore(location)
     from lakehouse_assets.delta.object_store import ObjectStore
 
-    return ObjectStore(location, options)
+    return ObjectStore(location, options, briefly=briefly)
 
 
 def fetch_each(store: Store, fetch: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
@@ -117,6 +123,9 @@ class LocalStore:
     def scan_parquet(self, paths: Sequence[str], **how: Any) -> pl.LazyFrame:
         urls = [self.url(path) for path in paths]
         return pl.scan_parquet(urls, glob=False, hive_partitioning=False, **how)
+
+    def hold(self, path: str, size: int) -> None:
+        """The operating system does."""
 
     def open(self, path: str, size: int = 0) -> IO[bytes]:
         return self._path(path).open("rb")

@@ -160,10 +160,10 @@ class Runner:
 
     def snapshot(self, dataset: Dataset) -> Snapshot | None:
         with explained(dataset.name):
-            return find_snapshot(self._log(dataset))
+            return find_snapshot(self.catalog.named(dataset.name, dataset.uri))
 
     def _log(self, dataset: Dataset) -> Log:
-        return self.catalog.named(dataset.name, dataset.uri)
+        return self.catalog.named(dataset.name, dataset.uri, briefly=True)
 
     def target(self, dataset: Dataset) -> Target:
         if dataset.kind == "external":

@@ -14,6 +14,12 @@ def no_real_credentials(monkeypatch, tmp_path):
     monkeypatch.setenv("HOME", str(tmp_path))
 
 
+@pytest.fixture
+def in_ranges(monkeypatch):
+    """Polars itself fetches all but the tiniest files, as it does large ones."""
+    monkeypatch.setattr("lakehouse_assets.delta.object_store._SMALL_FILE_BYTES", 400)
+
+
 @pytest.fixture(scope="session")
 def s3(tmp_path_factory):
     with servers.seaweedfs(tmp_path_factory.mktemp("seaweedfs")) as running:

@@ -109,6 +109,7 @@ def test_store_without_conditional_put_is_refused_but_can_be_read(s3, s3_proxy, 
 
 
 @pytest.mark.parametrize("reader", ["obstore", "polars"])
+@pytest.mark.usefixtures("in_ranges")
 def test_token_that_the_store_quotes_back_is_masked(s3, s3_proxy, reader, caplog):
     def handle(request):
         is_read = request.kind == "GET" and request.path.endswith(".parquet")

@@ -30,6 +30,7 @@ def test_sensors_and_runs_reach_a_bucket_through_the_storage_options(server, mon
     assert rows(lake, "gold.totals") == [("Oslo", 11)]
 
 
+@pytest.mark.usefixtures("in_ranges")
 def test_failed_run_leaves_the_cause_and_no_secret_in_the_event_log(s3, s3_proxy):
     options = s3_proxy.front.options
     deployment = deployed(s3, s3.new_place(), options)

@@ -30,7 +30,7 @@ def test_a_skip_and_a_small_refresh_take_few_requests_however_long_the_log(s3, s
     skip = refresh()
 
     assert not reread
-    assert small.total() <= 62
+    assert small.total() <= 52
     assert skip.total() <= 20
     assert skip.keys() == {"LIST", "GET"}
     assert all("start-after" in it.path for it in s3_proxy.requests if "_delta_log" in it.path)

@@ -72,7 +72,9 @@ def all_tables(lake):
     ]
 
 
-def test_the_shop_loses_and_doubles_nothing_on_a_bad_network(server, proxy, lake, tmp_path):
+def test_the_shop_loses_and_doubles_nothing_on_a_bad_network(
+    server, proxy, lake, tmp_path, request
+):
     place, landing = server.new_place(), tmp_path / "landing"
     proxy.handle = weather = Weather(seed=1)
     remote = lh.Lakehouse(f"{place}/lake", f"{place}/in", proxy.front.options)
@@ -82,11 +84,12 @@ def test_the_shop_loses_and_doubles_nothing_on_a_bad_network(server, proxy, lake
         lake.refresh(silver, gold, strategy="incremental")
         until_it_works(lambda: remote.refresh(silver, gold, strategy="incremental"))
         if day == 1:
+            request.getfixturevalue("in_ranges")
             until_it_works(lambda: remote.table("silver.orders").optimize())
             until_it_works(lambda: remote.maintain(silver, gold, retain=timedelta(0), force=True))
     weather.is_calm = True
-    for request in weather.late:
-        request.forward()
+    for late in weather.late:
+        late.forward()
 
     assert {fault for fault, is_commit in weather.met if is_commit} >= set(FAULTS)
     assert {report.mode for report in remote.refresh(silver, gold).values()} == {"skip"}
