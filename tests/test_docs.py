@@ -17,8 +17,9 @@ ORDERS = (
 def left_to_run():
     """A page whose examples need more than a folder is run by the tests of its subject."""
     tests = [it.read_text() for it in ROOT.glob("tests/*/**/test_*.py")]
+    runners = [text for text in tests if re.search(r"exec\(|sys\.executable", text)]
     for name, page in PAGES.items():
-        own = "".join(text for text in tests if f'{name}"' in text and "exec(" in text)
+        own = "".join(text for text in runners if f'{name}"' in text)
         languages = {language for language, _ in EXAMPLE.findall(page.read_text())}
         if not all(re.search(rf"```\S*{language}", own) for language in languages):
             yield name
@@ -30,6 +31,7 @@ def test_examples_run(page, tmp_path, monkeypatch):
     land(tmp_path, "orders/1.csv", ORDERS)
     lake, names = lh.Lakehouse("lake", "landing"), {}
     for language, code in EXAMPLE.findall(PAGES[page].read_text()):
+        assert not re.search(r'lh\.Spark|"spark"|lh\.Kafka', code), "It needs a `server` test."
         lake.sql(code) if language == "sql" else exec(code, names)
     if isinstance(revenue := names.get("revenue"), lh.Dataset):
         lake.refresh(value for value in names.values() if isinstance(value, lh.Dataset))
