@@ -81,9 +81,13 @@ def find_keys(options: Mapping[str, str], environment: Mapping[str, str]) -> Aws
 
 @cache
 def _session(keys: AwsKeys) -> Any:
-    from botocore.session import Session  # type: ignore[import-untyped]
+    from botocore import exceptions, session  # type: ignore[import-untyped]
 
-    session = Session(profile=keys.profile)
-    if keys.profile and keys.profile not in session.available_profiles:
-        raise ValueError(f"there is no AWS profile {keys.profile}")
-    return session
+    found = session.Session(profile=keys.profile)
+    try:
+        found.get_scoped_config()
+    except exceptions.ProfileNotFound:
+        raise ValueError(f"there is no AWS profile {keys.profile}") from None
+    except exceptions.BotoCoreError as error:
+        raise ValueError(str(error)) from None
+    return found

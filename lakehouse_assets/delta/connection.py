@@ -61,7 +61,8 @@ def connect(bucket: str, options: Mapping[str, str] | None) -> "Connection":
     variables = frozenset(
         (name, os.environ[name]) for name in os.environ if name.startswith(prefix)
     )
-    given = frozenset((str(name), _text(value)) for name, value in (options or {}).items())
+    stated = (options or {}).items()
+    given = frozenset((str(name), _text(value)) for name, value in stated if value is not None)
     note_secrets(given | variables)
     try:
         with masking():
@@ -85,12 +86,11 @@ class Connection:
     def __init__(self, bucket: str, options: dict[str, str], environment: dict[str, str]) -> None:
         self.bucket = bucket
         stated = environment | options
+        _check_form(bucket, stated)
         self._objection = _objection(stated, options)
         self._is_checked = False
         client = {name: value for name, value in stated.items() if _CLIENT_OPTIONS.fullmatch(name)}
-        if not stated.setdefault("max_retries", str(_RETRIES)).isdigit():
-            raise ValueError("max_retries is not a whole number")
-        retries = int(stated["max_retries"])
+        retries = int(stated.get("max_retries", _RETRIES))
         apart = {*client, *_DELTA_RS_OPTIONS, "max_retries"}
         config = {name: value for name, value in options.items() if name not in apart}
         keys = None
@@ -182,6 +182,21 @@ def _by_name(settings: frozenset[tuple[str, str]], provider: str | None) -> dict
             name = bare
         named[name] = value
     return named
+
+
+def _check_form(bucket: str, stated: Mapping[str, str]) -> None:
+    """The clients panic on most of these."""
+    if provider_of(bucket) and not re.fullmatch(r"\w+://[\w.@$-]+", bucket, re.ASCII):
+        raise ValueError("the URL does not start with a bucket's name, as s3://bucket/path does")
+    if not stated.get("max_retries", "0").isdigit():
+        raise ValueError("max_retries is not a whole number")
+    for name, value in stated.items():
+        if value and name.endswith("endpoint") and not re.fullmatch(r"https?://[!-~]+", value):
+            raise ValueError(f"{name} is not a URL that starts with https:// or http://")
+        if name.endswith(("key_id", "access_key", "token", "region")) and re.search(
+            "[^ -~]", value
+        ):
+            raise ValueError(f"{name} has a line break or another stray character in it")
 
 
 def _s3_config(

@@ -42,7 +42,8 @@ def masking() -> Iterator[None]:
         while pending:
             if (each := pending.pop()) is not None and id(each) not in seen:
                 seen.add(id(each))
-                each.args = tuple(masked(it) if isinstance(it, str) else it for it in each.args)
+                if any(isinstance(it, str) and masked(it) != it for it in each.args):
+                    each.args = tuple(masked(it) if isinstance(it, str) else it for it in each.args)
                 pending += each.__cause__, each.__context__
         raise
 

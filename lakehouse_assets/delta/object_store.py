@@ -192,9 +192,8 @@ class ObjectStore:
 
 
 def _split(url: str) -> tuple[str, str]:
-    scheme, _, rest = url.partition("://")
-    host, _, key = rest.partition("/")
-    return f"{scheme}://{host}", key
+    parts = url.split("/")
+    return "/".join(parts[:3]), "/".join(parts[3:])
 
 
 class _RangeReader(io.RawIOBase):

@@ -52,6 +52,11 @@ def test_missing_bucket_is_named(server):
     assert "bucket does not exist" in creating(f"{server.scheme}://absent/lake", server.options)
 
 
+@pytest.mark.parametrize("url", ["s3://", "s3:/acme/lake", "s3://a b/lake"])
+def test_url_without_a_bucket_is_refused(s3, url):
+    assert "a bucket's name" in creating(url, s3.options)
+
+
 def test_closed_port_is_named(server):
     options = server.at(*free_ports(1)).options | {"max_retries": 2}
     assert "endpoint cannot be reached" in creating(server.new_place(), options)
@@ -62,6 +67,8 @@ def test_closed_port_is_named(server):
     [
         ({"aws_allow_http": "false"}, "plain HTTP"),
         ({"aws_regoin": "x"}, "regoin"),
+        ({"aws_endpoint_url": "127.0.0.1"}, "endpoint is not a URL"),
+        ({"aws_access_key_id": KEY + "\n"}, "access_key_id has a line break"),
         ({"timeout": "soon"}, "soon"),
         ({"max_retries": "many"}, "max_retries"),
         ({"aws_secret_access_key": ""}, "go together"),
