@@ -87,8 +87,8 @@ def _serve(pipe, folder):
         "spark.local.dir": f"{folder}/scratch",
     }
     session = SparkSession.builder.config(map=SETTINGS | places).getOrCreate()
-    session.sparkContext.setLogLevel("ERROR")
-    jvm = session.sparkContext._gateway.proc
+    session.sparkContext.setLogLevel("OFF")
+    gateway = session.sparkContext._gateway
     try:
         while True:
             statement = pipe.recv()
@@ -99,5 +99,6 @@ def _serve(pipe, folder):
     except EOFError:
         session.stop()
     finally:
-        jvm.kill()
-        jvm.wait()
+        gateway.shutdown()
+        gateway.proc.kill()
+        gateway.proc.wait()
