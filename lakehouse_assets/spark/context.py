@@ -188,16 +188,18 @@ def _check_master(master: str) -> None:
 
 def _await_executor(spark: Any, seconds: int) -> None:
     """Spark itself waits for ever."""
-    is_late = threading.Event()
+    is_late, is_over = threading.Event(), threading.Event()
 
-    def give_up() -> None:
-        is_late.set()
-        spark.cancelAllJobs()
+    def watch() -> None:
+        # Again and again, since the job may not have been submitted yet.
+        while not is_over.wait(1 if is_late.is_set() else seconds):
+            is_late.set()
+            spark.cancelAllJobs()
 
     if spark.master.partition("[")[0] == "local":
         return
-    timer = threading.Timer(max(seconds, 1), give_up)
-    timer.start()
+    watcher = threading.Thread(target=watch, daemon=True)
+    watcher.start()
     try:
         spark.parallelize([], 1).collect()
     except Exception:
@@ -208,4 +210,5 @@ def _await_executor(spark: Any, seconds: int) -> None:
             "the cores and memory that are asked for, or raise spark.lakehouse.waitSeconds."
         ) from None
     finally:
-        timer.cancel()
+        is_over.set()
+        watcher.join()

@@ -59,6 +59,7 @@ def test_the_manuals_example_starts_spark_here_and_ends_it(tmp_path):
         env=os.environ | {"SPARK_LOCAL_IP": "127.0.0.1"},
         capture_output=True,
         text=True,
+        timeout=300,
     )
     assert done.returncode == 0, done.stderr
     assert done.stdout.splitlines() == [
