@@ -46,18 +46,14 @@ def main():
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        first = Path(scratch, "ours")
-        harness.in_fresh_process(pipeline.create_sources, first, options.rows)
-        delta, parquet = (harness.fresh_copy(first).rename(f"{first}{n}") for n in (1, 2))
+        folder = Path(scratch, "lake")
+        harness.in_fresh_process(pipeline.create_sources, folder, options.rows)
         contenders = {
-            "ours": (pipeline.first_build, first),
-            "Polars, `sink_delta`": (plain, delta, True),
-            "Polars, bare Parquet with Snappy": (plain, parquet, False),
+            "ours": (pipeline.first_build, folder),
+            "Polars, `sink_delta`": (plain, folder, True),
+            "Polars, bare Parquet with Snappy": (plain, folder, False),
         }
-        measured = harness.in_turn(contenders, options.repeats)
-        copies = (harness.copy_of(each[1]) for each in contenders.values())
-        answers = {harness.in_fresh_process(checksums, copy) for copy in copies}
-    assert len(answers) == 1, "The tables differ."
+        measured = harness.in_turn(contenders, options.repeats, checksums)
     own = measured["ours"].seconds
     harness.print_table(
         ["Writer", "Seconds", "Peak MB", "MB written", "Ours / its time"],

@@ -6,6 +6,7 @@ import shutil
 import statistics
 import time
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -35,9 +36,18 @@ def measure(prepare, folder, *arguments, repeats=3):
     return in_turn({None: (prepare, folder, *arguments)}, repeats)[None]
 
 
-def in_turn(contenders, repeats):
-    """As `measure` for each, round by round, so that a slow spell of the machine hits them all."""
-    rounds = [[_once(*each) for each in contenders.values()] for _ in range(repeats)]
+def in_turn(contenders, repeats, answer=None):
+    """As `measure` for each, round by round, so that a slow spell of the machine hits them all.
+
+    `answer(copy)` must be the same after each of them.
+    """
+    rounds, answers = [[] for _ in range(repeats)], {}
+    for runs in rounds:
+        for name, (prepare, folder, *arguments) in contenders.items():
+            runs.append(_once(prepare, folder, *arguments))
+            if answer and name not in answers:
+                answers[name] = in_fresh_process(answer, copy_of(folder))
+    assert len(set(answers.values())) <= 1, f"The tables differ: {answers}"
     measured = {}
     for name, runs in zip(contenders, zip(*rounds, strict=True), strict=True):
         times, peaks, written, results = zip(*runs, strict=True)
@@ -65,10 +75,13 @@ def fresh_copy(folder):
     return copy_of(folder)
 
 
+def as_table(header, rows):
+    lines = (header, ["---"] * len(header), *rows)
+    return "".join("| " + " | ".join(map(str, cells)) + " |\n" for cells in lines)
+
+
 def print_table(header, rows):
-    for cells in (header, ["---"] * len(header), *rows):
-        print("| " + " | ".join(map(str, cells)) + " |", flush=True)
-    print()
+    print(as_table(header, rows), flush=True)
 
 
 def _timed(prepare, folder, *arguments):
@@ -76,8 +89,18 @@ def _timed(prepare, folder, *arguments):
     started = time.perf_counter()
     result = work()
     seconds = time.perf_counter() - started
-    status = Path("/proc/self/status").read_text()
-    return seconds, int(status.split("VmHWM:")[1].split()[0]) * 1024 / 1e6, result
+    return seconds, _peak_mb(), result
+
+
+def _peak_mb():
+    """Of this process and those that it started, such as Spark's JVM."""
+    kilobytes = 0
+    for path in Path("/proc").glob("[0-9]*/status"):
+        with suppress(OSError):
+            status = dict(line.split(":", 1) for line in path.read_text().splitlines())
+            if os.getpid() in (int(status["Pid"]), int(status["PPid"])):
+                kilobytes += int(status.get("VmHWM", "0").split()[0])
+    return kilobytes * 1024 / 1e6
 
 
 def _size(folder):

@@ -1,4 +1,4 @@
-"""A refresh of the headline pipeline, beside two hand-written ones."""
+"""A refresh of the headline pipeline, beside hand-written ones on delta-rs and on Spark."""
 
 import argparse
 import tempfile
@@ -28,7 +28,7 @@ def checksums(folder):
 
 def main():
     # Imported here, so that each contender's process loads only its own libraries.
-    from benchmarks import peer_pipelines, peers, pipeline
+    from benchmarks import peer_pipelines, peer_spark, peers, pipeline
 
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=10_000_000)
@@ -46,15 +46,15 @@ def main():
                 feed = peer is peer_pipelines.merge_each_step
                 harness.in_fresh_process(peer_pipelines.build, folder / name, rows, size, feed)
                 contenders[name] = peer
+        harness.in_fresh_process(peer_spark.build, folder / "spark", rows)
         lines, own = [], {}
         for change in CHANGES:
-            answers, path = set(), folder / "changes" / change
+            path = folder / "changes" / change
             each = {name: (it, folder / name, path) for name, it in contenders.items()}
-            for name, measured in harness.in_turn(each, repeats).items():
-                answers.add(harness.in_fresh_process(checksums, harness.copy_of(folder / name)))
+            each["Spark with Delta"] = peer_spark.merge_each_step, folder / "spark", path
+            for name, measured in harness.in_turn(each, repeats, checksums).items():
                 ratio = measured.seconds / own.setdefault(change, measured).seconds
                 lines.append([change, name, *measured.cells(), f"{ratio:.1f}"])
-            assert len(answers) == 1, "The tables differ."
         harness.print_table(
             ["Change", "Pipeline", "Seconds", "Peak MB", "MB written", "Time / ours"], lines
         )

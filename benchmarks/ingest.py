@@ -75,11 +75,9 @@ def compare_loads(folder, megabytes, files):
     (root := folder / "lake").mkdir(parents=True)
     (landing := folder / "landing").mkdir()
     rows = harness.in_fresh_process(write_csv, landing, megabytes, files)
-    measured, answers = {}, set()
-    for name, contender in {"Polars": theirs, "bronze": ours}.items():
-        measured[name] = harness.measure(contender, root, landing)
-        answers.add(harness.in_fresh_process(checksum, harness.copy_of(root)))
-    assert [answer[-1] for answer in answers] == [rows], "The tables differ."
+    each = {"Polars": (theirs, root, landing), "bronze": (ours, root, landing)}
+    measured = harness.in_turn(each, 3, checksum)
+    assert measured["bronze"].result == rows
     size = sum(path.stat().st_size for path in landing.iterdir()) / 1e6
     plain = measured["Polars"].seconds
     return [

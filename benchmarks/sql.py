@@ -48,14 +48,13 @@ def by_merge(root, keys):
     return lambda: lh.Lakehouse(root).sql(MERGE.format(keys))["version"].item()
 
 
+def checksum(root):
+    return upsert.checksum(root / "sales/orders")
+
+
 def compare(root, keys, repeats):
-    measured, answers = {}, set()
-    for name, contender in (("`Table.upsert`", by_upsert), ("SQL MERGE", by_merge)):
-        measured[name] = harness.measure(contender, root, keys, repeats=repeats)
-        answers.add(
-            harness.in_fresh_process(upsert.checksum, harness.copy_of(root) / "sales/orders")
-        )
-    assert len(answers) == 1, "The tables differ."
+    each = {"`Table.upsert`": (by_upsert, root, keys), "SQL MERGE": (by_merge, root, keys)}
+    measured = harness.in_turn(each, repeats, checksum)
     base = measured["`Table.upsert`"].seconds
     return [[keys, name, *it.cells(), f"{it.seconds / base:.2f}"] for name, it in measured.items()]
 

@@ -2,6 +2,7 @@
 
 import argparse
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import polars as pl
@@ -11,6 +12,7 @@ from benchmarks import harness, queries
 from benchmarks import orders as data
 
 SHARES = (0.0001, 0.01, 0.1, 0.3, 0.6, 1.0)
+STRATEGIES = ("incremental", "rebuild", "auto")
 
 orders, customers = lh.external("source.orders"), lh.external("source.customers")
 sales = lh.silver(orders, customers)(queries.sales)
@@ -47,26 +49,29 @@ def refresh(folder, name, strategy):
     return lambda: lh.Lakehouse(folder).refresh(view, strategy=strategy)[view.name]
 
 
+def checksum(name, folder):
+    return data.checksum(lh.Lakehouse(folder).table(VIEWS[name]).scan())
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=2_000_000)
     parser.add_argument("--repeats", type=int, default=3)
-    options, lines = parser.parse_args(), []
+    options, lines = parser.parse_args(), {name: [] for name in VIEWS}
     with tempfile.TemporaryDirectory() as scratch:
         harness.in_fresh_process(build, Path(scratch, "lake"), options.rows)
         for share in SHARES:
             folder = harness.fresh_copy(Path(scratch, "lake"))
             harness.in_fresh_process(update, folder, options.rows, share)
             for name in VIEWS:
-                *fixed, auto = (
-                    harness.measure(refresh, folder, name, strategy, repeats=options.repeats)
-                    for strategy in ("incremental", "rebuild", "auto")
-                )
+                each = {it: (refresh, folder, name, it) for it in STRATEGIES}
+                answer = partial(checksum, name)
+                *fixed, auto = harness.in_turn(each, options.repeats, answer).values()
                 ratio = auto.seconds / min(each.seconds for each in fixed)
-                times = [f"{each.seconds:.2f}" for each in (*fixed, auto)]
-                lines.append([name, f"{share:.2%}", *times, auto.result.mode, f"{ratio:.2f}"])
-    header = ["View", "Updated", "Incremental s", "Rebuild s", "Auto s", "Auto took", "Auto / best"]
-    harness.print_table(header, sorted(lines, key=lambda line: line[0]))
+                mark = " (rebuild)" if auto.result.mode == "rebuild" else ""
+                lines[name].append(f"{ratio:.2f}{mark}")
+    header = ["View", *(f"{share:.2%}" for share in SHARES)]
+    harness.print_table(header, [[name, *cells] for name, cells in lines.items()])
 
 
 if __name__ == "__main__":

@@ -56,9 +56,7 @@ def compare(folder, keys):
         folder / f"{keys}.parquet",
     )
     each = {it.name: (ours if it.name == "ours" else theirs, it, batch) for it in tables}
-    measured = harness.in_turn(each, repeats=5)
-    answers = {harness.in_fresh_process(checksum, harness.copy_of(table)) for table in tables}
-    assert len(answers) == 1, "The tables differ."
+    measured = harness.in_turn(each, 5, checksum)
     own = measured["ours"]
     return [
         [

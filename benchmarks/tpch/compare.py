@@ -53,11 +53,16 @@ def main():
     lines = []
     for view, (report, read), (rebuilt, reread) in zip(tpch.VIEWS, *runs, strict=True):
         assert report.mode in ("incremental", "skip"), report.reason
-        note = report.reason.split("). ")[-1].replace("tpch.", "")
-        megabytes = [f"{count / 1e6:.1f}" for count in (read, reread)]
-        times = [f"{each.seconds:.2f}" for each in (report, rebuilt)]
-        lines.append([view.name.removeprefix("gold."), report.mode, *megabytes, *times, note])
-    header = ["Query", "Mode", "MB read", "Rebuild's MB", "Seconds", "Rebuild's seconds", "Reason"]
+        if report.mode == "incremental":
+            lines.append(
+                [
+                    view.name.removeprefix("gold."),
+                    *(f"{count / 1e6:.1f}" for count in (read, reread)),
+                    *(f"{each.seconds:.2f}" for each in (report, rebuilt)),
+                    f"{rebuilt.seconds / report.seconds:.1f}",
+                ]
+            )
+    header = ["Query", "MB read", "Rebuild's MB", "Seconds", "Rebuild's seconds", "Times as fast"]
     harness.print_table(header, lines)
 
 
