@@ -44,6 +44,8 @@ def _has_ranges(dtype: pl.DataType) -> bool:
 
 def _ranges(sample: pl.Series, count: int) -> list[pl.Expr]:
     ordered, value = sample.drop_nulls().sort(), pl.col(sample.name)
-    cuts = [pl.lit(ordered.slice(len(ordered) * n // count, 1)).first() for n in range(1, count)]
+    # Plain literals, which a scan sets against its bounds. Python's dates would not hold them all.
+    plain = ordered.to_physical() if sample.dtype.is_temporal() else ordered
+    cuts = [pl.lit(plain[len(plain) * n // count], sample.dtype) for n in range(1, count)]
     between = [(value >= low) & (value < high) for low, high in pairwise(cuts)]
     return [(value < cuts[0]) | value.is_null(), *between, value >= cuts[-1]]

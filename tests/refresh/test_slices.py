@@ -13,6 +13,8 @@ ID = pl.col("id")
 KEYS = {
     "sorted": ID,
     "scattered text": (ID * 7919 % ROWS).cast(pl.String),
+    "a decimal": ID.cast(pl.Decimal(30, 2)) / 4,
+    "a far date": (ID + 3_000_000).cast(pl.Date),
     "a struct": pl.struct(ID),
     "a time, once null": pl.when(ID != 5).then(ID.cast(pl.Datetime("us", "UTC"))),
 }
