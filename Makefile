@@ -15,7 +15,7 @@ HEAVY := slow or browser or server
 
 .DEFAULT_GOAL := help
 .NOTPARALLEL:
-.PHONY: help install run deliver ui test test-all faults parts lint format constraints
+.PHONY: help install run deliver ui test test-all faults bench parts lint format constraints
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-12s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -44,15 +44,18 @@ test: $(READY) ## Run the tests that need only Python
 	$(PYTEST) --numprocesses auto --maxprocesses 4 -m 'not ($(HEAVY))' $(PYTEST_ARGS)
 
 test-all: parts test ## Run every test; CONTRIBUTING.md says what that needs
-	$(PYTEST) -m '$(HEAVY)' $(PYTEST_ARGS)
+	$(PYTEST) --numprocesses 2 --dist loadfile -m '$(HEAVY)' $(PYTEST_ARGS)
 
 faults: $(READY) ## Inject 1,000 faults into the shop; takes COUNT and SEED
 	$(BIN)/python -m tests.faults $(if $(COUNT),--count $(COUNT)) $(if $(SEED),--seed $(SEED))
 
+bench: parts ## Run the benchmarks and write their figures into the docs; takes ONLY
+	$(BIN)/python -m benchmarks $(ONLY)
+
 parts: $(PARTS) ## Fetch Spark, Delta's jars, and the servers that the tests start
 
 $(VENV)/.spark: $(READY)
-	$(PIP) install -c constraints.txt -e '.[dev-spark]'
+	$(PIP) install -c constraints.txt -e '.[dev-all]'
 	@touch $@
 
 build/kafka/.fetched build/spark/.fetched: build/%/.fetched: tests/%/pom.xml
@@ -87,6 +90,6 @@ format: $(READY) ## Format the code, and fix what ruff can
 
 constraints: ## Pin the newest versions that pyproject.toml allows
 	$(PYTHON) -m venv --clear build/pins
-	build/pins/bin/pip install --quiet --disable-pip-version-check -e '.[dev,dev-spark]'
+	build/pins/bin/pip install --quiet --disable-pip-version-check -e '.[dev-all]'
 	{ echo '# The tested versions. `make constraints` writes this file.'; \
 		build/pins/bin/pip freeze --exclude-editable; } > constraints.txt
