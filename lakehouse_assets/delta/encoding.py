@@ -49,7 +49,10 @@ def table_bytes(
         # To pyarrow, a name with a dot can also be a struct's field.
         if is_large and "." not in it.physical_name and _is_worth_packing(rows[it.name])
     ]
-    if mapping == "none" and not packed:
+    # Parquet's bounds leave NaN out, and Spark, to which it is the highest number, skips by them.
+    bounded = [it.physical_name for it in columns if not _has_nan(rows[it.name])]
+    is_bounded = len(bounded) == len(columns)
+    if mapping == "none" and not packed and is_bounded:
         if not any(dtype.is_nested() for dtype in rows.dtypes):
             return parquet_bytes(rows)
         # Polars would note 64-bit lists, in which delta-rs cannot add a struct field later.
@@ -62,6 +65,7 @@ def table_bytes(
         use_dictionary=[name for name in schema.names if name not in packed] if packed else True,
         column_encoding=dict.fromkeys(packed, "DELTA_BINARY_PACKED") or None,
         store_decimal_as_integer=True,
+        write_statistics=is_bounded or bounded,
     ) as writer:
         for group in rows.iter_slices(_row_group_rows(rows)):
             arrays = [
@@ -75,6 +79,12 @@ def table_bytes(
             ]
             writer.write_table(pa.Table.from_arrays(arrays, schema=schema))
     return buffer.getbuffer()
+
+
+def _has_nan(values: pl.Series) -> bool:
+    if values.dtype == pl.Struct:
+        return any(map(_has_nan, values.struct.unnest()))
+    return values.dtype.is_float() and values.is_nan().any()
 
 
 def _is_worth_packing(values: pl.Series) -> bool:

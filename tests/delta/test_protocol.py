@@ -6,6 +6,7 @@ from datetime import date, datetime, timedelta
 from pathlib import Path
 
 import polars as pl
+import pyarrow.parquet as pq
 import pytest
 
 import lakehouse_assets as lh
@@ -172,3 +173,12 @@ def test_head_of_a_file_that_polars_cannot_read_alone_has_that_many_rows(lake, r
     odd = pl.col("id") % 2 == 1
     assert table.scan().head(rows).filter(odd).collect().equals(frame.head(rows).filter(odd))
     assert table.scan().filter(odd).head(rows).collect().equals(frame.filter(odd).head(rows))
+
+
+@pytest.mark.parametrize("mapping", ["none", "name"])
+def test_parquet_states_no_bounds_that_leave_nan_out(lake, mapping):
+    rows = pl.DataFrame({"id": [1, 2], "x": [1.0, float("nan")]}).with_columns(s=pl.struct("x"))
+    table = lake.create("t", rows, properties={"delta.columnMapping.mode": mapping})
+    group = pq.read_metadata(Path(table.uri, actions(table, "add")[0]["path"])).row_group(0)
+    assert [group.column(number).is_stats_set for number in range(3)] == [True, False, False]
+    assert table.scan().filter(pl.col("x") > 5).collect()["id"].to_list() == [2]

@@ -158,6 +158,9 @@ def test_spark_skips_no_file_wrongly_by_our_statistics(spark, lake):
     )
     found = spark.sql(f"SELECT id FROM {quoted(table)} WHERE {where}")
     assert sorted(row["id"] for row in found) == [0, 1, 2, 3, 4]
+    # NaN is above every number, also beside a small one in its file.
+    table.overwrite(frame(columns, [{"id": 1, "double": 0.1}, {"id": 2, "double": float("nan")}]))
+    assert spark.sql(f"SELECT id FROM {quoted(table)} WHERE `double` > 5") == [{"id": 2}]
 
 
 def test_spark_reads_large_files_and_their_vectors(spark, lake):
