@@ -2,7 +2,6 @@
 
 import logging
 import uuid
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -12,20 +11,21 @@ from types import TracebackType
 from typing import Self
 
 import polars as pl
-from pyroaring import BitMap64
 
 from lakehouse_assets.algebra.multisets import Change, having_keys, lacking_keys
-from lakehouse_assets.delta import changes, clock, clustering, committing, statistics, vectors
-from lakehouse_assets.delta.actions import Commit, DataFile, Json
+from lakehouse_assets.delta import changes, clock, clustering, committing
+from lakehouse_assets.delta.actions import DataFile, Json
+from lakehouse_assets.delta.conflicts import Concerns, Footprint
 from lakehouse_assets.delta.constraints import check_rows
+from lakehouse_assets.delta.dying import DyingRows, with_vectors
 from lakehouse_assets.delta.features import check_writable, protocol_for, writer_features
 from lakehouse_assets.delta.fitting import fit
 from lakehouse_assets.delta.iceberg import fitness, publishing
 from lakehouse_assets.delta.log import Log
 from lakehouse_assets.delta.metadata import Metadata
-from lakehouse_assets.delta.reading import POSITION, Reader, stored_rows
+from lakehouse_assets.delta.reading import Reader, stored_rows
 from lakehouse_assets.delta.restating import with_statistics
-from lakehouse_assets.delta.scanning import FILE, PLACE
+from lakehouse_assets.delta.scanning import PLACE
 from lakehouse_assets.delta.schema import CHANGE_TYPE
 from lakehouse_assets.delta.snapshot import Snapshot, first_snapshot
 from lakehouse_assets.delta.staging import Staging
@@ -37,8 +37,6 @@ from lakehouse_assets.model import properties
 Rows = pl.DataFrame | pl.LazyFrame
 
 _COMMIT_ATTEMPTS = 60
-# Below this a vector costs a reader nothing worth a rewrite.
-_ROWS_WORTH_REWRITING = 10_000
 _logger = logging.getLogger(__name__)
 
 
@@ -62,7 +60,7 @@ class Transaction:
     """Use it in a `with` block, which removes the staged files unless they may be committed.
 
     `snapshot` is None for a new table. `metadata` is the table as this commit leaves it.
-    With `may_rewrite`, a file that is mostly dead is rewritten instead of getting a vector.
+    For `may_rewrite`, see `DyingRows`.
     """
 
     def __init__(
@@ -81,9 +79,8 @@ class Transaction:
         self.rows_added = self.rows_removed = 0
         self.state: StateDraft | None = None
         self.applications: dict[str, int] = {}
-        self.concerns: Callable[[Sequence[DataFile]], Sequence[DataFile]] | None = None
-        """Picks the files that can hold rows which this write depends on. None if it is blind."""
-        self._may_rewrite = may_rewrite
+        self.concerns: Concerns | None = None
+        """None if the write is blind."""
         self._protocol = protocol_for(metadata, snapshot.protocol if snapshot else None)
         if snapshot and snapshot.metadata.action == metadata.action:
             self._protocol = snapshot.protocol  # A property alone does not grant its feature.
@@ -93,7 +90,7 @@ class Transaction:
         )
         self._moved_out: list[DataFile] = []
         self._moved_in: list[DataFile] = []
-        self._dying: dict[DataFile, BitMap64] = defaultdict(BitMap64)
+        self._dying = DyingRows(log, snapshot.files if snapshot else (), may_rewrite=may_rewrite)
         self._removed: list[DataFile] = []
         self._restored: list[DataFile] = []
         self._finished: list[DataFile] = []
@@ -283,9 +280,17 @@ class Transaction:
             "engineInfo": "lakehouse-assets",
             "txnId": str(uuid.uuid4()),
         }
+        footprint = Footprint(
+            files_seen=base.files if base else (),
+            concerns=self.concerns,
+            removed=leaving,
+            applications=self.applications,
+            has_state=self.state is not None,
+            redefines=redefines,
+        )
         for _ in committing.attempts(_COMMIT_ATTEMPTS):
             known = base
-            base = committing.catch_up(self.log, base, lambda won: self._objection(won, leaving))
+            base = committing.catch_up(self.log, base, footprint.objection)
             if base is not known:
                 self._stage_state(base, leaving, coming)
             version, now = base.version + 1 if base else 0, self._commit_time(base)
@@ -364,9 +369,7 @@ class Transaction:
         return fitted
 
     def _kill(self, located: pl.DataFrame) -> None:
-        files = self.snapshot.files if self.snapshot else ()
-        for (number,), rows in located.select(PLACE).partition_by(FILE, as_dict=True).items():
-            self._dying[files[number]] |= vectors.from_series(rows[POSITION])
+        self._dying.add(located)
         self.rows_removed += located.height
 
     def _record(self, rows: pl.DataFrame, kind: str) -> None:
@@ -379,53 +382,13 @@ class Transaction:
     def _settle_files(self) -> tuple[list[DataFile], list[DataFile]]:
         """Turn dead positions into vectors or rewritten files. Gives what is added and removed."""
         use_vectors = self._uses("deletionVectors", properties.DELETION_VECTORS)
-        marked: dict[DataFile, BitMap64] = {}
-        for file, dying in self._dying.items():
-            dead = dying | vectors.dead_positions(self.log, file)
-            total = stored_rows(self.log, file)
-            sparse = total >= _ROWS_WORTH_REWRITING and len(dead) * 2 > total
-            if len(dead) == total:
-                continue
-            if use_vectors and not (sparse and self._may_rewrite):
-                marked[file] = dead
-            else:
-                survivors = ~pl.col(POSITION).is_in(vectors.to_series(dying).implode())
-                for batch in batches(self._reader.positioned(file).filter(survivors)):
-                    self._data.write(batch.drop(POSITION))
+        marked, rewritten = self._dying.fates(use_vectors=use_vectors)
+        for file in rewritten:
+            for rows in self._dying.survivors(self._reader, file):
+                self._data.write(rows)
         added = [*self._restored, *self._finished, *self._data.close()]
-        if marked:
-            path, content, descriptors = vectors.encode_vectors(list(marked.values()))
-            self.put(path, content)
-            for file, descriptor in zip(marked, descriptors, strict=True):
-                stats = statistics.widened(file, stored_rows(self.log, file))
-                added.append(
-                    DataFile({**file.action, "deletionVector": descriptor, "stats": stats})
-                )
-        return added, [*self._removed, *self._dying]
-
-    def _objection(self, winner: Commit, removed: Sequence[DataFile]) -> str | None:
-        taken = {file.path for file in winner.files("remove")}
-        if any(file.path in taken for file in removed):
-            return "changed a file that this write changes too"
-        if self.state is not None:
-            if winner.is_compaction and not self._redefines:
-                return None
-            return "came between this refresh and the version that it read"
-        if any(winner.of_kind(kind) for kind in ("metaData", "protocol", "domainMetadata")):
-            return "changed the table's schema, properties or protocol"
-        if any(action["appId"] in self.applications for action in winner.of_kind("txn")):
-            return "has the same writer's idempotency key"
-        if self._redefines:
-            return "came before this change to the table's definition"
-        if self.concerns is not None and self.snapshot is not None:
-            if winner.changes_data and self.concerns(
-                [file for file in self.snapshot.files if file.path in taken]
-            ):
-                return "changed rows that this write read"
-            fresh = [file for file in winner.files("add") if file.changes_data or taken]
-            if self.concerns(fresh):
-                return "added rows that this write would have read"
-        return None
+        added += with_vectors(self.log, marked, self.put)
+        return added, [*self._removed, *self._dying.touched]
 
     def _commit_time(self, base: Snapshot | None) -> int:
         previous = self.log.commit_time_ms(base.commit) if base and base.commit else 0
