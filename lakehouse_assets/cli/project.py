@@ -83,7 +83,7 @@ def open_project(file: str | None, root: str | None, landing: str | None) -> Ope
         spark = declared_spark(project.definitions)
     root = root or declared.get("root") or default_root()
     landing = landing or declared.get("landing") or default_landing()
-    if project.file is None:
+    if project.file is None and not _is_built(project, root):
         _check_shop_is_meant(landing)
     click.echo(f"Pipeline: {project.file or 'the shop'}. Tables: {root}", err=True)
     for option, location in declared.items():
@@ -130,6 +130,10 @@ def load_project(file: str | None) -> Project:
             "defs = lh.build_definitions(...) in it."
         )
     return Project(path, gather(datasets), definitions, served)
+
+
+def _is_built(project: Project, root: str) -> bool:
+    return all(Path(absolute(root), *it.name.split(".")).is_dir() for it in project.datasets)
 
 
 def _check_shop_is_meant(landing: str) -> None:

@@ -14,7 +14,7 @@ _TYPES: dict[str, dict[str, type]] = {
     "txn": {"appId": str, "version": int},
     "commitInfo": {"inCommitTimestamp": int},
 }
-_REQUIRED = {"path", "schemaString", "minReaderVersion", "appId", "version"}
+_REQUIRED = {"path", "minReaderVersion", "appId", "version"}
 
 
 def flaw(action: Json) -> str | None:
@@ -27,7 +27,9 @@ def flaw(action: Json) -> str | None:
             value = body.get(name)
             if (value is not None or name in _REQUIRED) and not isinstance(value, wanted):
                 return f"its {kind} action has no valid {name}"
-        if kind == "metaData" and not _is_schema(body["schemaString"]):
+        # Spark lets a table have no schema until its first write.
+        schema = body.get("schemaString") if kind == "metaData" else None
+        if schema is not None and not _is_schema(schema):
             return "its metaData action has no valid schemaString"
     return None
 

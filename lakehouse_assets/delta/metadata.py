@@ -22,7 +22,7 @@ from lakehouse_assets.delta.schema import (
     new_fields,
     read_columns,
 )
-from lakehouse_assets.errors import DeclarationError
+from lakehouse_assets.errors import DeclarationError, UnsupportedTableError
 from lakehouse_assets.model.properties import COLUMN_MAPPING, COMMIT_TIMESTAMPS
 
 MAX_COLUMN_ID = "delta.columnMapping.maxColumnId"
@@ -75,7 +75,12 @@ class Metadata:
 
     @cached_property
     def struct(self) -> Json:
-        return dict(json.loads(self.action["schemaString"]))
+        if (text := self.action.get("schemaString")) is None:
+            raise UnsupportedTableError(
+                f"{self.table}: this version has no schema. Read a later one, or give the table "
+                "its columns with the engine that made it."
+            )
+        return dict(json.loads(text))
 
     @cached_property
     def columns(self) -> dict[str, Column]:

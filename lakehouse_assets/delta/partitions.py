@@ -32,13 +32,17 @@ def check_partitioning(table: str, schema: pl.Schema, partition_by: Sequence[str
 
 
 def check_values(table: str, values: pl.Series) -> None:
-    """The log spells dates and times with a year of four digits."""
-    if values.dtype.is_temporal():
-        years = values.cast(pl.Datetime("us") if values.dtype == pl.Datetime else pl.Date).dt.year()
-        if years.null_count() > values.null_count() or not years.is_between(1, 9999).all():
+    """The log spells a year with four digits, in UTC. Python does so in the column's own zone."""
+    if not values.dtype.is_temporal():
+        return
+    distinct = values.unique().drop_nulls()
+    in_utc = distinct.cast(pl.Datetime("us") if values.dtype == pl.Datetime else pl.Date)
+    # UTC first: Polars cannot put the most distant times into a zone.
+    for years in (each.dt.year() for each in (in_utc, distinct)):
+        if years.has_nulls() or not years.is_between(1, 9999).all():
             raise DataError(
                 f'{table}: partition column "{values.name}" holds a value outside the years 1 to '
-                "9999, in UTC. Mend it, or leave the row out."
+                "9999, in UTC or in its own zone. Mend it, or leave the row out."
             )
 
 

@@ -21,6 +21,7 @@ BOUNDED_TEXT = "__CHAR_VARCHAR_TYPE_STRING"
 """Where Spark notes that a string column was declared as, say, varchar(20)."""
 
 _DECIMAL = re.compile(r"decimal\((\d+), *(\d+)\)")
+_TEXT = re.compile(r"string|(var)?char\(\d+\)")
 _WIDER = (
     ("byte", "short", "integer", "long"),
     ("byte", "short", "integer", "double"),
@@ -111,6 +112,8 @@ def widens(old: Any, new: Any) -> bool:
 
 def _is_widening(old: str, new: str) -> bool:
     """Whether the protocol lets files of the one type be read as the other."""
+    if _TEXT.fullmatch(old) and _TEXT.fullmatch(new):
+        return True  # No file changes, but some versions of Spark record it.
     before, after = (_DECIMAL.fullmatch(kind) for kind in (_AS_DECIMAL.get(old, old), new))
     if before and after:
         more_digits, more_places = (int(after[part]) - int(before[part]) for part in (1, 2))

@@ -4,6 +4,8 @@ from pathlib import Path
 
 import pytest
 
+from lakehouse_assets.shop.delivery import deliver
+
 
 def edit(old, new):
     text = Path("pipeline.py").read_text()
@@ -30,6 +32,13 @@ def test_shop_does_not_run_in_a_project_of_ones_own(lakehouse, project, monkeypa
     Path("pipeline.py").rename("lake.py")
     assert "Pass -f lake.py" in lakehouse("run", status=1).stderr
     assert not Path(".lakehouse/tables").exists()
+
+
+def test_shop_that_is_built_needs_no_landed_files_beside_a_project(lakehouse, project):
+    Path("pipeline.py").rename("lake.py")
+    deliver("delivered", scale=0.02)
+    lakehouse("run", "--root", "shop", "--landing", "delivered")
+    assert "gold.daily_revenue" in lakehouse("verify", "--root", "shop").stdout
 
 
 def test_forgotten_return_is_named(lakehouse, project):

@@ -60,6 +60,25 @@ def test_type_change_that_the_protocol_does_not_list_is_refused(lake, new):
         table.scan()
 
 
+def test_recorded_change_between_kinds_of_text_is_read(lake):
+    table = lake.create("t", pl.DataFrame({"n": ["a"]}))
+    widened(table, "varchar(5)", "string")
+    assert rows_of(lake, "t") == [("a",)]
+
+
+def test_table_that_began_with_no_schema_is_read_once_it_has_one(lake):
+    table = lake.create("t", {"id": pl.Int64})
+    later, first = redefined(table), Path(table.uri, "_delta_log", f"{0:020}.json")
+    entries = [json.loads(line) for line in first.read_text().splitlines()]
+    next(it["metaData"] for it in entries if "metaData" in it).pop("schemaString")
+    first.write_text("\n".join(map(json.dumps, entries)))
+    with pytest.raises(lh.LakehouseError, match="has no schema"):
+        table.scan()
+    commit(table, later)
+    table.append(pl.DataFrame({"id": [1]}))
+    assert rows_of(lake, "t") == [(1,)]
+
+
 @pytest.mark.parametrize(("updated", "changes"), [("0", 0), ("1", 2), (None, 2)])
 def test_merge_by_spark_that_only_copies_a_file_is_no_change(lake, updated, changes):
     table = lake.create("t", pl.DataFrame({"id": [1]}))
@@ -112,6 +131,9 @@ def test_partition_value_that_is_not_of_its_type_is_an_error(lake, value):
         pl.Series([3_000_000]).cast(pl.Date),
         pl.Series([2**31 - 1]).cast(pl.Date),
         pl.Series([-62_135_596_800_000_001]).cast(pl.Datetime("us", "Asia/Karachi")),
+        pl.Series([-62_135_596_800_000_000]).cast(pl.Datetime("us", "America/New_York")),
+        pl.Series([253_402_300_799_000_000]).cast(pl.Datetime("us", "Asia/Tokyo")),
+        pl.Series([2**63 - 1]).cast(pl.Datetime("us", "Asia/Tokyo")),
     ],
 )
 def test_partition_value_beyond_four_digit_years_is_refused(lake, values):
