@@ -1,11 +1,12 @@
 """More rows than memory holds, a slice of their keys at a time."""
 
 from collections.abc import Iterator, Sequence
-from tempfile import TemporaryFile
+from tempfile import TemporaryFile, gettempdir
 
 import polars as pl
 
 from lakehouse_assets.algebra.slicing import slice_count, slices
+from lakehouse_assets.errors import StorageError
 
 
 def by_keys(rows: pl.LazyFrame, keys: Sequence[str], values: int) -> Iterator[pl.DataFrame]:
@@ -16,7 +17,15 @@ def by_keys(rows: pl.LazyFrame, keys: Sequence[str], values: int) -> Iterator[pl
     # The function runs once, since it need not give the same rows again. The file has no name,
     # so that not even a kill leaves rows behind.
     with TemporaryFile() as file:
-        rows.sink_parquet(file, compression="lz4")
+        try:
+            rows.sink_parquet(file, compression="lz4")
+        except (OSError, pl.exceptions.ComputeError) as error:
+            if "No space left" not in str(error):
+                raise
+            raise StorageError(
+                f"its first load passes through {gettempdir()}, which has no space left. Nothing "
+                "was committed. Set TMPDIR to a folder on a disk with room for the rows."
+            ) from error
         file.seek(0)
         spilled = pl.scan_parquet(file)
         height = spilled.select(pl.len()).collect().item()

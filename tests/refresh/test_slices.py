@@ -2,6 +2,8 @@
 
 from collections import Counter
 from datetime import timedelta
+from functools import partial
+from pathlib import Path
 
 import polars as pl
 import pytest
@@ -87,3 +89,33 @@ def test_a_tie_in_a_later_slice_goes_to_the_last_commit(lake, table):
     lake.refresh(latest)
     rows = lake.table(latest).scan().collect().sort("id")
     assert (rows["id"].to_list(), rows["value"][-1]) == (list(range(ROWS)), 5.0)
+
+
+def test_a_reset_in_slices_keeps_every_type_and_quarantines_null_keys_once(lake, table):
+    def events(rows):
+        return rows.with_columns(
+            key=pl.when(ID % 100 != 0).then((ID // 2).cast(pl.String).cast(pl.Categorical)),
+            at=(ID * 10**12).cast(pl.Datetime("ns", "Europe/Berlin")),
+            inner=pl.when(ID % 3 == 0).then(pl.struct(x=pl.when(ID % 2 == 0).then(ID))),
+        )
+
+    rule = lh.quarantine("has_key", pl.col("key").is_not_null())
+    write = lh.Upsert("key", sequence_by="id")
+    latest = lh.silver(source, name="latest", write=write, expect=[rule])(events)
+    lake.refresh(latest)
+    table.delete(ID == 2999)
+    report = lake.refresh(latest, reset=[latest.name])[latest.name]
+    assert (report.rows_added, report.rows_removed) == (1, 1)
+    expected = events(table.scan()).filter((ID % 2 == 1) | (ID == 2998)).sort("id").collect()
+    assert lake.table(latest).scan().sort("id").collect().rows() == expected.rows()
+    held = lake.table(latest.quarantine).scan().collect()
+    assert sorted(held["id"]) == list(range(0, ROWS, 100))
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="It needs Linux's full device.")
+def test_a_full_temporary_folder_is_named(lake, table, monkeypatch):
+    full = partial(open, "/dev/full", "w+b")
+    monkeypatch.setattr("lakehouse_assets.refresh.spilling.TemporaryFile", full)
+    latest = lh.silver(source, name="latest", write=lh.Upsert("id"))(lambda it: it)
+    with pytest.raises(lh.RefreshError, match=r"silver\.latest: .* no space left.*Set TMPDIR"):
+        lake.refresh(latest)
