@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 from itertools import count
+from pathlib import Path
 
 import polars as pl
 import pytest
@@ -247,3 +248,12 @@ def test_the_explorer_shows_the_table_and_drop_table_takes_its_metadata(lake, tm
     assert files_under(tmp_path) == before
     lake.sql("DROP TABLE t")
     assert files_under(tmp_path) == []
+
+
+def test_commit_that_takes_the_number_of_one_given_up_is_published(lake):
+    table = lake.create("t", row(0), properties=ON)
+    table.append(row(1))
+    Path(table.uri, "_delta_log", f"{1:020}.json").unlink()
+    assert table.append(row(2)) == 1
+    assert sorted(by_iceberg(table)["id"]) == [0, 2]
+    assert_nothing_dangles(table)

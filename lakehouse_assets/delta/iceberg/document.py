@@ -57,6 +57,7 @@ def stage_document(snapshot: Snapshot, earlier: Json | None) -> Json:
             **_PROPERTIES,
             "schema.name-mapping.default": json.dumps(shape.name_mapping),
             folder.FILES_KEY: " ".join(names),
+            folder.CONTENT_KEY: folder.content_digest(snapshot),
         },
         "current-snapshot-id": snapshot_id,
         "refs": {"main": {"snapshot-id": snapshot_id, "type": "branch"}},

@@ -3,6 +3,7 @@
 Each is named for the Delta version that it was written for, and only the hint ever changes.
 """
 
+import hashlib
 import json
 import re
 from collections.abc import Iterable
@@ -11,7 +12,7 @@ from dataclasses import dataclass
 
 from lakehouse_assets.delta.actions import Json
 from lakehouse_assets.delta.log import Log
-from lakehouse_assets.delta.snapshot import Snapshot
+from lakehouse_assets.delta.snapshot import Snapshot, files_digest
 from lakehouse_assets.errors import UnsupportedTableError
 
 # Other engines' vacuums empty any folder whose name has no underscore in front.
@@ -22,6 +23,7 @@ FORMAT = "1"
 FORMAT_KEY = "lakehouse.format"
 FILES_KEY = "lakehouse.files"
 """The snapshot's Avro files, manifest list first, so that a vacuum need not read any."""
+CONTENT_KEY = "lakehouse.content"
 
 _DOCUMENT = re.compile(r"v(\d+)\.metadata\.json")
 _AVRO = re.compile(r"(\d+)-[\w-]+\.avro")
@@ -33,6 +35,13 @@ def document_name(version: int) -> str:
 
 def location(log: Log) -> str:
     return log.store.url(ROOT)
+
+
+def content_digest(snapshot: Snapshot) -> str:
+    """Tells apart two versions with one number, as after a log is restored from a backup."""
+    metadata = snapshot.metadata
+    content = [metadata.id, metadata.struct, metadata.partition_by, files_digest(snapshot.files)]
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:32]
 
 
 def avro_names(document: Json) -> list[str]:

@@ -7,7 +7,15 @@ from lakehouse_assets.delta.actions import Json
 from lakehouse_assets.delta.failures import summary
 from lakehouse_assets.delta.iceberg.document import stage_document
 from lakehouse_assets.delta.iceberg.fitness import UnfitError, check_table
-from lakehouse_assets.delta.iceberg.folder import FOLDER, HINT, Folder, avro_names, document_name
+from lakehouse_assets.delta.iceberg.folder import (
+    CONTENT_KEY,
+    FOLDER,
+    HINT,
+    Folder,
+    avro_names,
+    content_digest,
+    document_name,
+)
 from lakehouse_assets.delta.snapshot import Snapshot, load_snapshot
 from lakehouse_assets.model.properties import ICEBERG
 
@@ -68,18 +76,20 @@ def _publish(snapshot: Snapshot) -> Snapshot | None:
 
 
 def _newest_document(folder: Folder, snapshot: Snapshot) -> Json | None:
-    """None unless it is this table's, and whole."""
+    """None unless it is this table's, and whole, and not of a commit that the log has given up."""
     with suppress(FileNotFoundError):
         document = folder.document(folder.newest, snapshot) if folder.versions else None
         if document and folder.names.issuperset(avro_names(document)):
-            return document
+            stated = document["properties"].get(CONTENT_KEY)
+            if folder.newest != snapshot.version or stated == content_digest(snapshot):
+                return document
     return None
 
 
 def _later(snapshot: Snapshot) -> Snapshot | None:
     latest = load_snapshot(snapshot.log)
-    is_same = (latest.metadata.id, latest.version) == (snapshot.metadata.id, snapshot.version)
-    return None if is_same else latest
+    is_alike = content_digest(latest) == content_digest(snapshot)
+    return None if is_alike and latest.version == snapshot.version else latest
 
 
 def _put(snapshot: Snapshot, earlier: Json | None) -> None:
