@@ -11,6 +11,7 @@ import polars as pl
 from lakehouse_assets.delta.creating import create_table
 from lakehouse_assets.delta.failures import explained
 from lakehouse_assets.delta.snapshot import existing
+from lakehouse_assets.delta.store import handing_on
 from lakehouse_assets.delta.table import Table
 from lakehouse_assets.erasure.procedure import Erasure, erase
 from lakehouse_assets.errors import DeclarationError
@@ -54,7 +55,7 @@ class Lakehouse:
         self, *datasets: Declared, strategy: Strategy | None = None, reset: Reset = ()
     ) -> dict[str, Report]:
         """Bring the datasets, and all that is upstream of them, up to date."""
-        with self._runner.cluster.kept():
+        with self._runner.cluster.kept(), handing_on():
             return runs.refresh_all(self._runner, *_checked(datasets, strategy, reset))
 
     def plan(

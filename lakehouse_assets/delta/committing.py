@@ -129,7 +129,9 @@ def _paths_for(snapshot: Snapshot) -> list[str]:
     return [
         *(f"{FOLDER}/{name}" for name in names),
         *(path for name in names if may_have_sidecars for path in log.sidecars(name)),
-        *(commit_path(at) for at in range(start, version + 1) if at in listing.commits),
+        # One that has been cleaned up must fail the copy, or the checkpoint would lack its files.
+        *map(commit_path, range(start + 1 if names else 0, version + 1)),
+        *([commit_path(start)] if names and start in listing.commits else []),
     ]
 
 

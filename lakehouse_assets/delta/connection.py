@@ -2,11 +2,12 @@
 
 import os
 import re
+import time
 import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from datetime import timedelta
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 import obstore
@@ -35,8 +36,12 @@ _DELTA_RS_OPTIONS = ("s3_allow_unsafe_rename", "s3_locking_provider")
 _TRUE = ("true", "1", "yes", "y", "on")
 # The libraries' own wait for minutes on an endpoint that is not there.
 _RETRIES, _LONGEST_PAUSE = 8, timedelta(seconds=1)
+# Until an endpoint has answered once, its silence more likely means a wrong address than a load.
+_FIRST_SILENCE, _FIRST_RETRYING = "12s", timedelta(seconds=10)
+_SILENCE_STANDS_SECONDS = 3
+_SILENT, _NO_BUCKET = r"TimedOut|timed out", r"NoSuchBucket|ContainerNotFound"
 _CAUSES = {
-    r"NoSuchBucket|ContainerNotFound": "the bucket does not exist. Create it, or correct the URL",
+    _NO_BUCKET: "the bucket does not exist. Create it, or correct the URL",
     r"latest/api/token|metadata/identity|computeMetadata|has no credentials": (
         "no credentials were found. Give them in storage_options or in the environment"
     ),
@@ -47,6 +52,7 @@ _CAUSES = {
     r"ConnectionRefused|dns error|ConnectError|kind: Connect": (
         "the endpoint cannot be reached. Check its address, and the network"
     ),
+    _SILENT: "the endpoint did not answer in time. Check its address, or raise the option timeout",
     r"redirect without LOCATION": "the bucket is in another region. Set region",
 }
 
@@ -88,7 +94,8 @@ class Connection:
         stated = environment | options
         _check_form(bucket, stated)
         self._objection = _objection(stated, options)
-        self._is_checked = False
+        self._is_checked = self._has_answered = False
+        self._silence: tuple[float, str] = 0, ""
         client = {name: value for name, value in stated.items() if _CLIENT_OPTIONS.fullmatch(name)}
         retries = int(stated.get("max_retries", _RETRIES))
         apart = {*client, *_DELTA_RS_OPTIONS, "max_retries"}
@@ -102,11 +109,17 @@ class Connection:
                 keys = find_keys(options, environment)
             config = _s3_config(config, stated, keys.profile_settings() if keys else {})
         retrying = {"max_retries": retries, "backoff": {"max_backoff": _LONGEST_PAUSE}}
-        self.client: Any = make(
-            config=config or None,
+        make = partial(
+            make, config=config or None, credential_provider=keys.for_obstore if keys else None
+        )
+        self._make_patient = partial(
+            make,
             client_options=client or None,
             retry_config=retrying | {"retry_timeout": timedelta(minutes=3)},
-            credential_provider=keys.for_obstore if keys else None,
+        )
+        self._impatient = make(
+            client_options={"read_timeout": client.get("timeout", _FIRST_SILENCE)} | client,
+            retry_config=retrying | {"retry_timeout": _FIRST_RETRYING},
         )
         # Left alone, Polars waits for good on a connection that has gone silent.
         patience = {"connect_timeout": "5s", "read_timeout": "30s", "max_retries": retries}
@@ -117,6 +130,15 @@ class Connection:
 
     def __repr__(self) -> str:
         return f"<Connection {self.bucket}>"
+
+    @property
+    def client(self) -> Any:
+        """Use it within `as_os_errors`. The first request is never an upload of any size."""
+        return self._patient if self._has_answered else self._impatient
+
+    @cached_property
+    def _patient(self) -> Any:
+        return self._make_patient()
 
     def check_conditional_put(self, folder: str) -> None:
         """A store that ignores the condition would let two writers both win, with no error."""
@@ -149,17 +171,31 @@ class Connection:
 
     @contextmanager
     def as_os_errors(self) -> Iterator[None]:
+        until, message = self._silence
+        if not self._has_answered and time.monotonic() < until:
+            raise OSError(message)  # Or each table of a run would wait in its turn.
         try:
             with masking():
                 yield
-        except (AlreadyExistsError, PreconditionError) as error:
-            raise FileExistsError(_first_part(error)) from None
         except (BaseError, OSError, ValueError) as error:
-            for sign, cause in _CAUSES.items():
-                if re.search(sign, str(error)):
-                    raise OSError(f"{self.bucket}: {cause}. ({_first_part(error)})") from None
-            kind = FileNotFoundError if isinstance(error, FileNotFoundError) else OSError
-            raise kind(_first_part(error)) from None
+            failure = self._translated(error)
+            if isinstance(failure, FileExistsError | FileNotFoundError):
+                self._has_answered = True
+            elif re.search(_SILENT, str(error)):
+                self._silence = time.monotonic() + _SILENCE_STANDS_SECONDS, str(failure)
+            raise failure from None
+        self._has_answered = True
+
+    def _translated(self, error: Exception) -> OSError:
+        if isinstance(error, AlreadyExistsError | PreconditionError):
+            return FileExistsError(_first_part(error))
+        # A missing file's own name, such as status=TimedOut, may look like a sign.
+        if isinstance(error, FileNotFoundError) and not re.search(_NO_BUCKET, str(error)):
+            return FileNotFoundError(_first_part(error))
+        for sign, cause in _CAUSES.items():
+            if re.search(sign, str(error)):
+                return OSError(f"{self.bucket}: {cause}. ({_first_part(error)})")
+        return OSError(_first_part(error))
 
 
 def tag_of(meta: Any) -> str:

@@ -90,11 +90,7 @@ def paths_of(file: DataFile) -> list[str]:
 
 def missing_file(log: Log, files: Iterable[DataFile]) -> str | None:
     def if_missing(path: str) -> str | None:
-        try:
-            log.store.modified_ms(path)
-        except FileNotFoundError:
-            return path
-        return None
+        return None if log.store.can_read(path) else path
 
     paths = dict.fromkeys(path for file in files for path in paths_of(file))
     return next(filter(None, fetch_each(log.store, if_missing, paths)), None)

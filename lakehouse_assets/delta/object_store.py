@@ -17,8 +17,8 @@ from lakehouse_assets.model.locations import is_url
 
 _PART_BYTES = 16 << 20
 _SWAP_ATTEMPTS = 50
-# Reading a file in ranges takes three requests or more, which a small one is not worth.
-_SMALL_FILE_BYTES, _HELD_BYTES = 1 << 20, 16 << 20
+# Reading a file in ranges takes three round trips or more, in which about this much arrives.
+_SMALL_FILE_BYTES, _HELD_BYTES = 4 << 20, 32 << 20
 
 _vectors: Recent[bytes] = Recent(capacity=16 << 20)
 """One write reads a deletion vector several times. It never changes, and holds no row's values."""
@@ -30,13 +30,19 @@ class ObjectStore:
     """What follows the bucket in a URL is a key as it stands, with no percent escapes."""
 
     def __init__(
-        self, uri: str, options: Mapping[str, str] | None, *, briefly: bool = False
+        self,
+        uri: str,
+        options: Mapping[str, str] | None,
+        *,
+        briefly: bool = False,
+        written: Recent[bytes] | None = None,
     ) -> None:
         self.uri = uri
         self.options: dict[str, str] | None = dict(options) if options else None
         self._bucket, self._prefix = _split(f"{uri}/") if provider_of(uri) else (uri, "")
-        # Not shared between steps, so that no erased value can be read from here.
+        # These last for a step and for a run, so that no erased value stays in the process.
         self._held: dict[str, bytes] = {}
+        self._written: Recent[bytes] = written or Recent(capacity=0)
         self._room = _HELD_BYTES if briefly else 0
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -53,8 +59,9 @@ class ObjectStore:
         return url
 
     def scan_parquet(self, paths: Sequence[str], **how: Any) -> pl.LazyFrame:
-        if all(path in self._held for path in paths):
-            return pl.scan_parquet([self._held[path] for path in paths], **how)
+        held = [data for path in paths if (data := self._in_memory(path))]
+        if len(held) == len(paths):
+            return pl.scan_parquet(held, **how)
         urls, settings = [self.url(path) for path in paths], self._connection.for_polars
         return pl.scan_parquet(urls, glob=False, hive_partitioning=False, **settings, **how)
 
@@ -63,11 +70,11 @@ class ObjectStore:
             self._held[path] = self.read(path)
 
     def open(self, path: str, size: int = 0) -> IO[bytes] | Any:
-        held = self._held.get(path)
+        held = self._in_memory(path)
         return _RangeReader(self, path, size) if held is None else io.BytesIO(held)
 
     def read(self, path: str) -> bytes:
-        return self._held.get(path) or self.read_tagged(path)[0]
+        return self._in_memory(path) or self.read_tagged(path)[0]
 
     def read_tagged(self, path: str) -> tuple[bytes, str]:
         with self._reading(path) as place:
@@ -93,9 +100,10 @@ class ObjectStore:
                 _uploads.pop(url, None)
 
         self._connection.check_conditional_put(self._prefix)
+        url = f"{self.uri}/{path}"
         if self._finds_room(len(data)):
             self._held[path] = bytes(data)
-        url = f"{self.uri}/{path}"
+            self._written.put(url, self._held[path], len(data))
         upload = _uploads[url] = pool.submit(self.write, path, data)
         upload.add_done_callback(forget)
         return upload
@@ -125,6 +133,7 @@ class ObjectStore:
 
     def delete(self, path: str) -> None:
         self._held.pop(path, None)
+        self._written.drop(f"{self.uri}/{path}")
         if upload := _uploads.pop(f"{self.uri}/{path}", None):
             wait([upload])
         with suppress(FileNotFoundError), self._connection.as_os_errors():
@@ -149,6 +158,11 @@ class ObjectStore:
     def modified_ms(self, path: str) -> int:
         return self.head(path).modified_ms
 
+    def can_read(self, path: str) -> bool:
+        with suppress(FileNotFoundError):
+            return bool(self._in_memory(path) or self.head(path))
+        return False
+
     def walk(self, folder: str = "") -> list[StoredFile]:
         return [self._described(it) for it in self._list(self._prefix + folder)]
 
@@ -158,6 +172,9 @@ class ObjectStore:
     @cached_property
     def _connection(self) -> Connection:
         return connect(self._bucket, self.options)
+
+    def _in_memory(self, path: str) -> bytes | None:
+        return self._held.get(path) or self._written.get(f"{self.uri}/{path}")
 
     def _finds_room(self, size: int) -> bool:
         if fits := 0 < size <= min(_SMALL_FILE_BYTES, self._room):

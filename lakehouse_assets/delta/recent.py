@@ -23,6 +23,11 @@ class Recent(Generic[V]):
             self._entries.move_to_end(key)
             return self._entries[key][0]
 
+    def drop(self, key: Hashable) -> None:
+        with self._lock:
+            if key in self._entries:
+                self._room += self._entries.pop(key)[1]
+
     def put(self, key: Hashable, value: V, weight: int) -> None:
         with self._lock:
             if key in self._entries:

@@ -6,6 +6,7 @@ import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from itertools import islice
 from pathlib import Path
 from typing import IO, Any, NamedTuple, Protocol, TypeVar
@@ -13,12 +14,16 @@ from typing import IO, Any, NamedTuple, Protocol, TypeVar
 import polars as pl
 
 from lakehouse_assets.delta import clock
+from lakehouse_assets.delta.recent import Recent
 from lakehouse_assets.model.locations import absolute, is_url
 
 T = TypeVar("T")
 R = TypeVar("R")
 
 _REQUESTS_AT_ONCE = 16
+_HANDED_ON_BYTES = 64 << 20
+
+_handed_on: ContextVar[Recent[bytes] | None] = ContextVar("handed_on", default=None)
 
 
 class StoredFile(NamedTuple):
@@ -76,6 +81,9 @@ class Store(Protocol):
 
     def modified_ms(self, path: str) -> int: ...
 
+    def can_read(self, path: str) -> bool:
+        """Whether a file that never changes is still to be had."""
+
     def walk(self, folder: str = "") -> list[StoredFile]:
         """Every file under a folder. Symbolic links are neither listed nor followed."""
 
@@ -92,7 +100,18 @@ def open_store(
         return LocalStore(location)
     from lakehouse_assets.delta.object_store import ObjectStore
 
-    return ObjectStore(location, options, briefly=briefly)
+    written = _handed_on.get() if briefly else None
+    return ObjectStore(location, options, briefly=briefly, written=written)
+
+
+@contextmanager
+def handing_on() -> Iterator[None]:
+    """Meanwhile, the small files that one step writes stay in memory for the steps after it."""
+    token = _handed_on.set(Recent(_HANDED_ON_BYTES))
+    try:
+        yield
+    finally:
+        _handed_on.reset(token)
 
 
 def fetch_each(store: Store, fetch: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
@@ -189,6 +208,12 @@ class LocalStore:
 
     def modified_ms(self, path: str) -> int:
         return self._path(path).stat().st_mtime_ns // 1_000_000
+
+    def can_read(self, path: str) -> bool:
+        with suppress(FileNotFoundError):
+            self.modified_ms(path)
+            return True
+        return False
 
     def walk(self, folder: str = "") -> list[StoredFile]:
         found: list[StoredFile] = []

@@ -1,5 +1,8 @@
 import base64
+import threading
+import time
 import traceback
+from datetime import timedelta
 
 import polars as pl
 import pytest
@@ -7,6 +10,7 @@ from click.testing import CliRunner
 
 import lakehouse_assets as lh
 from lakehouse_assets.cli.main import main
+from lakehouse_assets.delta.store import open_store
 from tests.stores.proxy import refusal
 from tests.stores.servers import KEY, SECRET, free_ports
 from tests.tables import rows_of
@@ -174,3 +178,33 @@ def test_profile_gives_the_keys_and_the_endpoint(s3, monkeypatch, tmp_path):
     monkeypatch.setenv("AWS_PROFILE", "ours")
     monkeypatch.setenv("AWS_ALLOW_HTTP", "true")
     assert round_trip(s3.new_place()) == [(1,)]
+
+
+def test_silent_endpoint_is_named_and_waited_for_once(s3_proxy, monkeypatch):
+    monkeypatch.setattr("lakehouse_assets.delta.connection._FIRST_SILENCE", "300ms")
+    monkeypatch.setattr("lakehouse_assets.delta.connection._FIRST_RETRYING", timedelta(0))
+    monkeypatch.setattr("lakehouse_assets.delta.connection._SILENCE_STANDS_SECONDS", 600)
+    over, place = threading.Event(), s3_proxy.front.new_place()
+    s3_proxy.handle = lambda request: over.wait(20) and None
+    lake = lh.Lakehouse(f"{place}/lake", f"{place}/in", s3_proxy.front.options)
+    error, _ = failure(lambda: lake.refresh(*(lh.bronze(it, lh.Files("*.csv")) for it in "abc")))
+    over.set()
+    assert str(error).count("did not answer in time") == 3
+    assert len(s3_proxy.requests) <= 1
+
+
+def test_endpoint_that_has_answered_is_given_longer(s3_proxy, monkeypatch):
+    def handle(request):
+        if request.kind == "PUT" and request.path.endswith(".parquet"):
+            time.sleep(1.5)
+        return request.forward()
+
+    monkeypatch.setattr("lakehouse_assets.delta.connection._FIRST_SILENCE", "1s")
+    s3_proxy.handle = handle
+    lake = lh.Lakehouse(s3_proxy.front.new_place(), None, s3_proxy.front.options)
+    assert lake.create("t", ROWS).scan().collect().rows() == [(1,)]
+
+
+def test_missing_file_is_missing_whatever_its_name(s3):
+    with pytest.raises(FileNotFoundError):
+        open_store(s3.new_place(), s3.options).read("status=TimedOut/ExpiredToken.parquet")

@@ -48,3 +48,22 @@ def test_files_are_uploaded_and_their_footers_fetched_side_by_side(s3, s3_proxy)
     lake = lh.Lakehouse(s3.new_place(), None, s3_proxy.front.options | {"max_retries": "0"})
     assert lake.create("t", rows, "part").scan().collect().sort("part").equals(rows)
     assert s3_proxy.counts()["HEAD"] == 0
+
+
+def test_a_run_fetches_nothing_that_it_wrote_and_the_next_run_does(s3, s3_proxy):
+    place = s3.new_place()
+    lake = lh.Lakehouse(f"{place}/lake", f"{place}/in", s3_proxy.front.options)
+
+    def refresh(number, *runs):
+        s3.client(place).put(f"in/{number}.csv", f"id,n\n1,{number}\n{number + 2},1\n".encode())
+        s3_proxy.requests.clear()
+        for dataset in runs:
+            lake.refresh(dataset, strategy="incremental")
+        written = {it.path for it in s3_proxy.requests if it.kind == "PUT"}
+        read = {it.path for it in s3_proxy.requests if it.kind in ("GET", "HEAD")}
+        return [path for path in written & read if path.endswith((".parquet", ".bin"))]
+
+    assert not refresh(0, total)
+    assert not refresh(1, total)
+    assert refresh(2, items, total)
+    assert lake.table(total).scan().collect().item() == 5

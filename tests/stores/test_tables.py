@@ -11,6 +11,9 @@ from deltalake import DeltaTable
 
 import lakehouse_assets as lh
 from lakehouse_assets.delta import clock
+from lakehouse_assets.delta.committing import write_checkpoint
+from lakehouse_assets.delta.log import Log, commit_path
+from lakehouse_assets.delta.snapshot import load_snapshot
 from lakehouse_assets.delta.store import open_store
 from tests.tables import bag, rows_of
 
@@ -177,3 +180,14 @@ def test_racing_writers_lose_nothing(server):
         versions = sorted(pool.map(lambda it: lake.table("t").append(ids(it)), range(1, 7)))
     assert versions == list(range(1, 7))
     assert rows_of(lake, "t") == sorted(ids(*range(7)).rows(), key=repr)
+
+
+def test_no_checkpoint_is_made_of_a_log_that_has_lost_its_start(s3):
+    _, lake = opened(s3)
+    table = lake.create("t", ids(0))
+    lake.sql("ALTER TABLE t SET TBLPROPERTIES ('delta.enableDeletionVectors' = true)")
+    snapshot = load_snapshot(Log("t", open_store(table.uri, s3.options)))
+    s3.client(table.uri).delete(commit_path(0))
+    with pytest.raises(FileNotFoundError):
+        write_checkpoint(snapshot)
+    assert not [key for key in s3.keys(table.uri) if "checkpoint" in key]
