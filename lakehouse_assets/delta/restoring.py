@@ -1,7 +1,9 @@
 """Bringing back an earlier version as a new commit."""
 
-from lakehouse_assets.delta.actions import Json
+from lakehouse_assets.delta import statistics
+from lakehouse_assets.delta.actions import DataFile, Json
 from lakehouse_assets.delta.metadata import MAX_COLUMN_ID, Metadata
+from lakehouse_assets.delta.reading import stored_rows
 from lakehouse_assets.delta.snapshot import Snapshot
 from lakehouse_assets.delta.state import (
     STATE_APP,
@@ -54,7 +56,7 @@ def restore(transaction: Transaction, current: Snapshot, target: Snapshot, *, re
     transaction.cluster_by(target.cluster_by)
     transaction.swap_files(
         (file for file in current.files if file.identity not in then),
-        (file for file in target.files if file.identity not in now),
+        (_counted(target, file) for file in target.files if file.identity not in now),
     )
     if STATE_APP not in current.transactions or target.version == current.version:
         return
@@ -71,6 +73,14 @@ def restore(transaction: Transaction, current: Snapshot, target: Snapshot, *, re
             if earlier.get("kind") == "accumulating":
                 content = earlier | {key: content[key] for key in _CURSOR if key in content}
         transaction.state = StateDraft(content, _described(current), set_aside)
+
+
+def _counted(target: Snapshot, file: DataFile) -> DataFile:
+    """A file with a vector must state its rows, which a checkpoint may hold only parsed."""
+    if not file.vector or file.stored_rows is not None:
+        return file
+    stats = statistics.widened(file, stored_rows(target.log, file))
+    return DataFile({**file.action, "stats": stats})
 
 
 def _described(current: Snapshot) -> str:

@@ -204,3 +204,23 @@ def test_parquet_states_no_bounds_that_leave_nan_out(lake, mapping):
     group = pq.read_metadata(Path(table.uri, actions(table, "add")[0]["path"])).row_group(0)
     assert [group.column(number).is_stats_set for number in range(3)] == [True, False, False]
     assert table.scan().filter(pl.col("x") > 5).collect()["id"].to_list() == [2]
+
+
+def test_restored_file_with_a_vector_states_its_rows_though_the_checkpoint_did_not(lake):
+    properties = {"delta.enableDeletionVectors": "true", "delta.checkpointInterval": "1"}
+    table = lake.create("t", pl.DataFrame({"id": [1, 2, 3]}), properties=properties)
+    table.delete(pl.col("id") == 1)
+    path = Path(table.uri, "_delta_log", f"{1:020}.checkpoint.parquet")
+    stored = pq.read_table(path)
+    entries = stored.to_pylist()
+    for entry in (it for it in entries if it["add"]):
+        entry["add"]["stats"] = None
+    pq.write_table(stored.from_pylist(entries, stored.schema), path)
+    table.delete(pl.col("id") == 2)
+
+    table.restore(1)
+
+    (added,) = actions(table, "add", 3)
+    assert added["deletionVector"]["cardinality"] == 1
+    assert json.loads(added["stats"])["numRecords"] == 3
+    assert rows_of(lake, "t") == [(2,), (3,)]
