@@ -2,13 +2,12 @@
 
 import re
 from collections.abc import Sequence
-from typing import Any
 
 import dagster as dg
 
-from lakehouse_assets.errors import DeclarationError
 from lakehouse_assets.maintenance.tables import OwnTable, own_tables
 from lakehouse_assets.model.dataset import Dataset
+from lakehouse_assets.model.environment import from_environment
 from lakehouse_assets.refresh.runner import Runner
 from lakehouse_assets.resources.retention import Retention
 from lakehouse_assets.resources.spark import Spark
@@ -43,13 +42,7 @@ def redact(text: str, storage: Storage) -> str:
 
 
 def resolved_options(storage: Storage) -> dict[str, str]:
-    options: dict[str, Any] = {}
-    for name, given in (storage.storage_options or {}).items():
-        value = given.get_value() if isinstance(given, dg.EnvVar) else given
-        if value is None and isinstance(given, dg.EnvVar):
-            raise DeclarationError(
-                f'lh.Storage: the option "{name}" comes from the environment variable '
-                f"{given.env_var_name}, which is not set. Set it where Dagster runs."
-            )
-        options[name] = value
-    return options
+    given = (storage.storage_options or {}).items()
+    return {
+        name: from_environment(value, f'lh.Storage: the option "{name}"') for name, value in given
+    }

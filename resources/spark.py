@@ -7,6 +7,7 @@ import dagster as dg
 from pydantic import Field
 
 from lakehouse_assets.errors import DeclarationError
+from lakehouse_assets.model.environment import from_environment
 from lakehouse_assets.spark.cluster import checked_settings
 from lakehouse_assets.spark.context import MASTER
 
@@ -38,20 +39,11 @@ class Spark(dg.ConfigurableResource[Any]):
 
     def resolved(self) -> dict[str, Any]:
         given = {**(self.settings or {}), **({} if self.master is None else {MASTER: self.master})}
-        return {name: _value(name, value) for name, value in given.items()}
+        return {
+            name: from_environment(value, f'lh.Spark: "{name}"') for name, value in given.items()
+        }
 
 
 class _Hidden(dict[str, object]):
     def __repr__(self) -> str:
         return repr(dict.fromkeys(self, "***"))
-
-
-def _value(name: str, given: object) -> object:
-    if not isinstance(given, dg.EnvVar):
-        return given
-    if (value := given.get_value()) is None:
-        raise DeclarationError(
-            f'lh.Spark: "{name}" comes from the environment variable {given.env_var_name}, which '
-            "is not set. Set it where Dagster runs."
-        )
-    return value

@@ -11,6 +11,7 @@ from importlib import import_module
 from typing import Any, NamedTuple
 
 from lakehouse_assets.errors import ConflictError, DeclarationError, StorageError
+from lakehouse_assets.model.environment import from_environment
 from lakehouse_assets.model.kafka import FIXED_SETTINGS, Kafka
 
 Ranges = Mapping[int, range]
@@ -172,7 +173,10 @@ def connect(source: Kafka) -> Iterator[Topic]:
         raise DeclarationError(
             "lh.Kafka needs confluent-kafka. Run: pip install 'lakehouse-assets[kafka]'"
         ) from None
-    given = {name: _resolved(name, value) for name, value in (source.config or {}).items()}
+    given = {
+        name: from_environment(value, f'"{name}" in config', "the table is refreshed")
+        for name, value in (source.config or {}).items()
+    }
     servers = {"bootstrap.servers": source.bootstrap_servers}
     try:
         topic = Topic(source, _DEFAULT_SETTINGS | given | FIXED_SETTINGS | servers)
@@ -200,18 +204,6 @@ def _message(event: Any) -> Message:
         return Message(*fields, event.headers())
     except (SystemError, UnicodeDecodeError):  # The client cannot give a name that is not UTF-8.
         return Message(*fields, None, has_unread_headers=True)
-
-
-def _resolved(name: str, value: Any) -> Any:
-    """Dagster's EnvVar is read when it is needed."""
-    if not hasattr(value, "env_var_name"):
-        return value
-    if (found := value.get_value()) is None:
-        raise DeclarationError(
-            f'"{name}" in config comes from the environment variable {value.env_var_name}, which '
-            "is not set. Set it where the table is refreshed."
-        )
-    return found
 
 
 def _cause(error: Exception, config: Mapping[str, Any]) -> str:

@@ -1,0 +1,16 @@
+"""Values that a `dagster.EnvVar` stands for, read when they are needed and without Dagster."""
+
+from typing import Any
+
+from lakehouse_assets.errors import DeclarationError
+
+
+def from_environment(given: Any, what: str, where: str = "Dagster runs") -> Any:
+    if not hasattr(given, "env_var_name"):
+        return given
+    if (value := given.get_value()) is None:
+        raise DeclarationError(
+            f"{what} comes from the environment variable {given.env_var_name}, which is not set. "
+            f"Set it where {where}."
+        )
+    return value
