@@ -80,11 +80,13 @@ class Distribution:
         return self._by_keys(partials, keys).map(partial(_added_up, self._plan.totals[node]))
 
     def _grouped(self, node: Keyed, rows: Spread) -> Spread:
+        # By constants alone, Polars makes a group even of no rows, so an empty task would add one.
+        keys = [key for key in node.keys.values() if key.value.meta.root_names()]
         if rows.tasks > 1 and node.thin:
             rows = rows.map(partial(thinned, self._plan, node))
-        elif rows.tasks > 1 and not node.keys:
+        elif rows.tasks > 1 and not keys:
             self.gathering.append(node.label)
-        return self._by_keys(rows, list(node.keys.values()))
+        return self._by_keys(rows, keys)
 
     def _by_keys(self, rows: Spread, keys: Sequence[Key]) -> Spread:
         if not keys:

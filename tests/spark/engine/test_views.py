@@ -219,6 +219,16 @@ def test_an_operator_with_no_key_is_reported(spread, numbers):
     assert "aggregate has no key to spread it by" in report.warnings[0]
 
 
+@pytest.mark.parametrize("aggregate", [pl.col("id").median(), pl.col("id").sum()], ids=str)
+@pytest.mark.parametrize("below", [0, 600])
+def test_a_constant_key_makes_one_group(spread, numbers, aggregate, below):
+    def overall(rows):
+        return rows.filter(pl.col("id") < below).group_by(region=pl.lit("all")).agg(aggregate)
+
+    spread.refresh(view(overall))
+    assert bag(spread.table("gold.view").scan()) == bag(overall(ROWS.lazy()))
+
+
 def drawn(rows):
     draw = pl.col("id").map_batches(
         lambda ids: pl.Series([random.randrange(10**6) for _ in ids], dtype=pl.Int64),
@@ -266,6 +276,24 @@ def test_files_of_surplus_attempts_are_not_read_and_are_vacuumed(spread, numbers
     numbers.append(ROWS.head(3))
     assert spread.refresh(totals, strategy="incremental")["gold.view"].mode == "incremental"
     assert bag(by_delta_rs(table)) == bag(totals(numbers.scan()))
+
+
+def test_a_rebuild_that_another_refresh_overtakes_leaves_no_trace(spread, numbers, monkeypatch):
+    totals = view(lambda rows: rows.group_by("id").agg(pl.col("value").sum()))
+    rivals, run = [lh.gold(NUMBERS, name="view")(totals.function)], Cluster.run
+
+    def overtaken(*given):
+        if rivals:
+            numbers.append(ROWS.head(3))
+            spread.refresh(rivals.pop())
+        return run(*given)
+
+    monkeypatch.setattr(Cluster, "run", overtaken)
+    assert spread.refresh(totals)["gold.view"].mode == "skip"
+    table = spread.table(totals)
+    assert bag(table.scan()) == bag(totals(numbers.scan()))
+    live = {it["path"] for it in actions(table, "add", 0)}
+    assert {file.name for file in Path(table.uri).glob("*.parquet")} == live
 
 
 def test_verify_finds_a_difference_and_leaves_nothing_behind(spread, numbers):
