@@ -34,7 +34,7 @@ def check_view(
     if not isinstance(view, Dataset):
         dataset = silver(*inputs, name="checked")(view)
     elif view.kind == "view" and len(view.inputs) == len(samples):
-        dataset = replace(view, inputs=inputs)
+        dataset = replace(view, inputs=inputs, engine="polars")
     else:
         raise DeclarationError(
             f"{view.name}: check_view takes a view, and a sample for each input."

@@ -9,6 +9,7 @@ from click.testing import CliRunner
 
 import lakehouse_assets as lh
 from lakehouse_assets.cli.main import main
+from lakehouse_assets.testing import check_view
 from tests.tables import files_under
 
 SOURCE = lh.external("source.numbers")
@@ -45,6 +46,11 @@ def test_a_missing_extra_is_named_but_does_not_stop_a_plan(lake, monkeypatch, tm
     with pytest.raises(lh.RefreshError, match=r"gold.same: .*lakehouse-assets\[spark\]"):
         lake.refresh(SAME)
     assert files_under(tmp_path / "lake/gold") == []
+
+
+def test_checking_a_function_on_samples_needs_no_spark(monkeypatch):
+    monkeypatch.setitem(sys.modules, "pyspark", None)
+    assert len(check_view(SAME, pl.DataFrame({"id": [1, 2, 3]}), steps=1)) == 1
 
 
 def test_missing_java_is_named(lake, unstarted):
