@@ -14,7 +14,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from lakehouse_assets.errors import ClusterError, LakehouseError
-from lakehouse_assets.spark.tasks import cause_in
+from lakehouse_assets.spark.tasks import cause_in, collected
 
 MASTER = "spark.master"
 
@@ -201,7 +201,7 @@ def _await_executor(spark: Any, seconds: int) -> None:
     watcher = threading.Thread(target=watch, daemon=True)
     watcher.start()
     try:
-        spark.parallelize([], 1).collect()
+        collected(spark, spark.parallelize([], 1))
     except Exception:
         if not is_late.is_set():
             raise

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from lakehouse_assets.spark.stages import MODULES_ADVICE, Outcome, Stage
@@ -11,7 +12,19 @@ _MARKED = re.compile(r"<lakehouse>([^{].*?)</lakehouse>", re.DOTALL)
 
 
 def run(spark: Any, stage: Stage) -> list[Outcome]:
-    return list(_rdd(spark, stage).collect())
+    return collected(spark, _rdd(spark, stage))
+
+
+def collected(spark: Any, rdd: Any) -> list[Any]:
+    """In another thread, so that after a signal this one's connection to Java is free."""
+    beside = ThreadPoolExecutor(1)
+    job = beside.submit(rdd.collect)
+    beside.shutdown(wait=False)
+    try:
+        return list(job.result())
+    finally:
+        if not job.done():
+            spark.cancelAllJobs()
 
 
 def cause_in(text: str) -> str | None:
