@@ -35,7 +35,10 @@ def plain(folder, as_delta):
 
 
 def checksums(folder):
-    return tuple(orders.checksum(pl.scan_parquet(folder / name / "*.parquet")) for name in TABLES)
+    def files(table):
+        return [*table.glob("*.parquet"), *table.glob("[!_]*/*.parquet")]
+
+    return tuple(orders.checksum(pl.scan_parquet(files(folder / name))) for name in TABLES)
 
 
 def main():
