@@ -53,6 +53,9 @@ def differing_rows(stored: Snapshot, expected: pl.LazyFrame) -> pl.DataFrame:
         )
     exact = [name for name, dtype in schema.items() if "Float" not in str(dtype)]
     changes = differences(expected, scan(stored), 2 * (stored.rows or 0), exact)
+    if not exact:  # Sliced by their floats, two rows that differ by rounding can lie apart.
+        added, removed = zip(*((it.added, it.removed) for it in changes), strict=True)
+        return _marked(beyond_rounding(Change(pl.concat(added), pl.concat(removed))))
     return pl.concat([_marked(beyond_rounding(change)) for change in changes])
 
 

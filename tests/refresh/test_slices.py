@@ -55,6 +55,16 @@ def test_a_rebuild_records_only_the_rows_that_differ(lake, table, key, keys):
         lake.verify(view)
 
 
+def test_verify_allows_for_rounding_in_a_view_of_nothing_but_floats(lake, table):
+    def view(factor):
+        return lh.gold(source, name="view", version="1")(lambda it: it.select(ID / 7 * factor))
+
+    lake.refresh(view(1.0))
+    lake.verify(view(1 + 1e-13))
+    with pytest.raises(lh.VerifyError, match=r"2,999 row\(s\) are missing"):
+        lake.verify(view(1 + 1e-6))
+
+
 def test_a_repeated_key_is_found_in_any_slice(lake, table):
     table.append(pl.DataFrame({"id": [2990], "value": [5.0]}))
     with pytest.raises(lh.RefreshError, match="id=2990 occurs more than once"):
@@ -80,6 +90,21 @@ def test_a_first_load_in_slices_gives_the_same_rows_and_remembers_as_much(lake, 
         # Each key's oldest event again, which must neither revive a key nor cut its history.
         table.append(table.scan(0).filter(ID % 3 == 0))
         lake.maintain(now, past, retain=timedelta(0), force=True)
+
+
+def test_a_first_load_passes_over_slices_that_have_no_key(lake, table):
+    def events(rows):
+        return rows.with_columns(key=ID % 2, gone=ID == ROWS - 1)
+
+    options = {"sequence_by": "id", "delete_when": pl.col("gone")}
+    now = lh.silver(source, name="now", write=lh.Upsert("key", **options))(events)
+    past = lh.silver(source, name="past", write=lh.Scd2("key", **options))(events)
+    for _ in range(2):
+        lake.refresh(now, past)
+        assert lake.table(now).scan().collect()["id"].to_list() == [ROWS - 2]
+        spans = lake.table(past).scan().select("valid_from", "valid_to").collect()
+        assert sorted(spans.rows()) == [(0, None), (1, ROWS - 1)]
+        table.append(table.scan(0).filter(ID < 2))
 
 
 def test_a_tie_in_a_later_slice_goes_to_the_last_commit(lake, table):
