@@ -9,6 +9,7 @@ from datetime import timedelta
 from pathlib import Path
 
 import polars as pl
+from deltalake import DeltaTable
 
 import lakehouse_assets as lh
 from lakehouse_assets.delta import clock
@@ -149,6 +150,22 @@ def _tables(root):
 def versions(root):
     logs = {name: root.joinpath(*name.split("."), "_delta_log") for name in _tables(root)}
     return {name: int(max(log.glob("0*.json")).name[:20]) for name, log in logs.items()}
+
+
+def unreadable(root):
+    """What keeps delta-rs from a table's latest version. Our own reader passes over more."""
+    for log in root.glob("*/*/_delta_log"):
+        if commits := sorted(log.glob("0*.json")):
+            name = log.parent.relative_to(root)
+            try:
+                table = DeltaTable(log.parent)
+            except Exception as error:
+                yield f"delta-rs cannot open {name}: {error}"
+                continue
+            if table.version() != int(commits[-1].stem):
+                yield f"delta-rs stops at version {table.version()} of {name}."
+            if not all(Path(it.removeprefix("file://")).exists() for it in table.file_uris()):
+                yield f"delta-rs misses a file of {name}."
 
 
 def contents(root, since=None):

@@ -24,6 +24,7 @@ def scene_of(name, branch):
 def test_faults_of_every_kind_lose_and_double_nothing(campaign):
     results = list(campaign.until_fired(20, seed=0))
     assert [(str(it.trial), it.differences) for it in results if it.differences] == []
+    assert sum(it.has_fired for it in results) == 20
     kinds = {fault.kind for it in results if it.has_fired for fault in it.trial.faults}
     assert kinds >= {"kill", "error", "timed kill", "full disk"}
 
@@ -58,6 +59,20 @@ def test_no_file_comes_or_goes_out_of_the_injectors_sight(campaign, name):
     unseen = names - {step.path for step in injector.steps if step.action in CHANGES}
     assert len(names) > 10
     assert {name for name in unseen if not name.endswith("_last_checkpoint")} == set()
+
+
+def test_the_harness_notices_what_delta_rs_could_not_read(campaign):
+    with trials.fresh_root(campaign.stage, scene_of("maintain", "orders")) as root:
+        assert list(shop.unreadable(root)) == []
+        for path in root.glob("bronze/*/*.parquet"):
+            path.unlink()
+        for path in root.glob("silver/orders/_delta_log/*.checkpoint.parquet"):
+            path.unlink()  # It is a link to the stage's own.
+            path.write_bytes(b"PAR1")
+        assert sorted(it.split(":")[0] for it in shop.unreadable(root)) == [
+            "delta-rs cannot open silver/orders",
+            "delta-rs misses a file of bronze/raw_orders.",
+        ]
 
 
 def no_reading_back(patch):

@@ -54,11 +54,13 @@ def run(stage, trial, expected):
         endings = [_disturb(stage, root, lake, trial, fault) for fault in trial.faults]
         has_fired = all(each[trial.victim].has_fired for each in endings)
         differences = [it.complaint for each in endings for it in each if it.complaint]
+        differences += shop.unreadable(root)
         try:
             # A job that says that it succeeded gets no second chance.
             if not endings[-1][0].is_complete:
                 scene.run(lake)
             differences += _differences(_carry_on(stage, scene, root, since), expected)
+            differences += shop.unreadable(root)
         except Exception:
             differences.append(f"Afterwards: {traceback.format_exc()}")
     return Result(trial, has_fired, differences)
