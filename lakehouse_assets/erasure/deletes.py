@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import polars as pl
 
-from lakehouse_assets.delta.actions import Json
+from lakehouse_assets.delta.actions import Commit, Json
 from lakehouse_assets.delta.snapshot import Snapshot, load_snapshot
 from lakehouse_assets.delta.state import MissingStateError, standing
 from lakehouse_assets.erasure.rows import ERASE
@@ -51,11 +51,13 @@ class OwnDeletes:
         try:
             if not read.is_same_table:
                 return dataset.name
-            causes = {commit.operation for commit in read.changes.data_commits} - {ERASE}
-            if not causes:
+            commits = read.changes.data_commits
+            if not (causes := {commit.operation for commit in commits} - {ERASE}):
                 return None
             if dataset.function is None or causes != {"REFRESH"}:
                 return dataset.name
+            if dataset.kind == "accumulating" and any(map(_is_rebuild, commits)):
+                return dataset.name  # A reset also drops the rows that its input lost earlier.
             then = standing(load_snapshot(read.snapshot.log, read.last_unchanged)).content
         except (HistoryError, MissingStateError):
             return dataset.name
@@ -69,6 +71,10 @@ class OwnDeletes:
             if other := self._otherwise_changed(source, Input(latest, cursor)):
                 return other
         return None
+
+
+def _is_rebuild(commit: Commit) -> bool:
+    return bool(commit.info.get("operationParameters", {}).get("mode") == "rebuild")
 
 
 def _definition(state: Json) -> list[object]:

@@ -344,6 +344,15 @@ def test_nor_is_a_delete_that_a_changed_function_causes(lake, tmp_path, monkeypa
         erase_mirrored(lake, mirror)
 
 
+def test_nor_is_a_delete_that_a_reset_upstream_causes(lake, tmp_path, monkeypatch):
+    first_file(lake, tmp_path, mirror := mirrored())
+    lake.table(RAW).delete(pl.col("id") == 1)  # Pruned, which takes nothing back until a reset.
+    cut_short(lake, tmp_path, monkeypatch, mirror)
+    lake.refresh(orders, reset=orders)
+    with pytest.raises(lh.LakehouseError, match=r"More than the erasure has changed silver\.ord"):
+        erase_mirrored(lake, mirror)
+
+
 def test_the_statistics_in_a_sidecar_go_too(lake, tmp_path):
     first_file(lake, tmp_path, RAW)
     folder = Path((table := lake.table(RAW)).uri, "_delta_log")
