@@ -9,8 +9,9 @@ import polars as pl
 from lakehouse_assets.delta.actions import DataFile, Json
 from lakehouse_assets.delta.keyed import KeyedRows, as_one_part
 from lakehouse_assets.delta.snapshot import Snapshot
+from lakehouse_assets.delta.store import Store, fetch_each
 from lakehouse_assets.delta.transaction import Share, Transaction
-from lakehouse_assets.errors import DataError
+from lakehouse_assets.errors import ClusterError, DataError
 from lakehouse_assets.spark.buckets import columns_as_keys, has_plain_order, hash_of, range_of
 from lakehouse_assets.spark.cluster import Cluster
 from lakehouse_assets.spark.scans import spread_files, spread_parts
@@ -67,6 +68,7 @@ class Jobs:
             if is_sound and error:
                 raise error
             if is_sound:
+                _check_arrived(self.transaction.log.store, [share for _, share in results])
                 return results
         raise DataError(
             f"its function gives other rows at each call, and Spark had to repeat tasks in each "
@@ -109,6 +111,17 @@ class Jobs:
         sized = [(piece, share.sizes[piece["path"]]) for own, share in results for piece in own]
         read = spread_parts(self.transaction.log, spread.schema, sized, self._task_bytes)
         return read, [piece for piece, _ in sized]
+
+
+def _check_arrived(store: Store, shares: Sequence[Share]) -> None:
+    """On another machine, the same path or URL may be another place. One file of a task tells."""
+    paths = [min(share.sizes) for share in shares if share.sizes]
+    for path, is_there in zip(paths, fetch_each(store, store.can_read, paths), strict=True):
+        if not is_there:
+            raise ClusterError(
+                f"an executor wrote {store.url(path)}, and the driver does not find it. Nothing "
+                "was committed. Put the root in a bucket or a folder that all machines share."
+            )
 
 
 def _put(transaction: Transaction, keys: Sequence[str], rows: pl.DataFrame) -> list[Json]:

@@ -133,12 +133,19 @@ def test_partitions_clustering_and_column_mapping_are_honoured(spread, numbers):
     assert all('"minValues":{"col-' in it["stats"].replace(" ", "") for it in actions(table, "add"))
 
 
-def test_an_iceberg_reader_sees_what_the_tasks_wrote(spread, numbers):
-    from pyiceberg.table import StaticTable
+def test_files_on_an_executors_own_disk_are_not_committed(spread, numbers, tmp_path, monkeypatch):
+    """The input is within its reach, as in a bucket, and the root is a folder of the driver's."""
+    run = Cluster.run
 
-    spread.refresh(view(lambda rows: rows, iceberg=True))
-    iceberg = StaticTable.from_metadata(spread.table("gold.view").uri + "/_iceberg")
-    assert bag(pl.DataFrame(iceberg.scan().to_arrow())) == bag(ROWS)
+    def on_another_machine(cluster, stage):
+        outcomes = run(cluster, stage)
+        (tmp_path / "lake/gold").rename(tmp_path / "elsewhere")
+        return outcomes
+
+    monkeypatch.setattr(Cluster, "run", on_another_machine)
+    with pytest.raises(lh.RefreshError, match=r"gold.view: .*the driver does not find it"):
+        spread.refresh(view(lambda rows: rows))
+    assert files_under(tmp_path / "lake/gold") == []
 
 
 @pytest.mark.parametrize(
