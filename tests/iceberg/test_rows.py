@@ -197,6 +197,13 @@ def test_files_of_other_writers_are_read_unless_they_number_their_columns(lake, 
     assert_same(table)
 
 
+def test_another_writers_float_partitions_keep_their_values(lake, tmp_path):
+    rows = pl.DataFrame({"part": [0.0, float("nan"), 1.5], "id": 1})
+    write_deltalake(tmp_path / "lake/default/t", rows.to_arrow(), partition_by=["part"])
+    lake.sql("ALTER TABLE t SET TBLPROPERTIES ('lakehouse.iceberg' = true)")
+    assert sorted(map(str, by_iceberg(lake.table("t"))["part"])) == ["0.0", "1.5", "nan"]
+
+
 @pytest.mark.parametrize(
     "seed", [0, 1, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(2, 8))]
 )

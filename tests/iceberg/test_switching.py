@@ -106,6 +106,14 @@ def test_what_it_excludes_is_refused_with_nothing_written(lake, tmp_path, proper
     assert files_under(tmp_path) == []
 
 
+@pytest.mark.parametrize(("nested", "name"), [({"b": 1}, "a.b"), ([{"b": 1}], "a.element.b")])
+def test_a_column_that_is_named_like_a_nested_field_is_refused(lake, nested, name):
+    table = lake.create("t", pl.DataFrame({"a": [nested]}), properties=ON)
+    with pytest.raises(lh.LakehouseError, match=f'two fields "{name}"'):
+        table.append(pl.DataFrame({name: [2]}), merge_schema=True)
+    assert table.version == 0
+
+
 def test_a_missing_extra_is_an_error_before_anything_is_committed(lake, tmp_path, monkeypatch):
     table = lake.create("t", ROWS, properties=ON)
     land(tmp_path, "0.csv", "id,n\n1,1\n")

@@ -1,10 +1,12 @@
 """Which tables and files an Iceberg reader would read rightly."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable
 from importlib.util import find_spec
 
 from lakehouse_assets.delta.actions import DataFile
+from lakehouse_assets.delta.iceberg.shape import full_names, shape_of
 from lakehouse_assets.delta.metadata import Metadata
 from lakehouse_assets.delta.reading import read_footer
 from lakehouse_assets.delta.schema import mentions_type, nested_fields
@@ -43,6 +45,12 @@ def check_table(metadata: Metadata) -> None:
             f"{metadata.table}: {ICEBERG} excludes {obstacle}, which Iceberg readers would "
             "misread. Set it to false, or copy the rows into a new table."
         )
+    for name, count in Counter(full_names(shape_of(metadata, None).schema)).items():
+        if count > 1:
+            raise UnfitError(
+                f'{metadata.table}: Iceberg would call two fields "{name}". Rename the one with '
+                f"a dot in its name, or set {ICEBERG} to false."
+            )
 
 
 def check_files(snapshot: Snapshot, files: Iterable[DataFile]) -> None:

@@ -85,10 +85,12 @@ def _entries(
 ) -> Iterator[avro.DataFile]:
     metadata = snapshot.metadata
     flat: dict[str, Any] = {it.name: it for it in schema.fields if it.field_type.is_primitive}
-    lows, highs = {}, {}
+    lows, highs, partitions = {}, {}, {}
     for name in flat:
         is_partition = name in metadata.partition_by
         found = statistics.bounds(files, metadata.columns[name], partition=is_partition)
+        if is_partition:
+            partitions[name] = _plain(found[statistics.LOW])
         lows[name] = _plain(found[statistics.LOW], zero=-0.0)
         highs[name] = _plain(found[statistics.HIGH], zero=0.0)
 
@@ -107,7 +109,7 @@ def _entries(
             content=avro.DataFileContent.DATA,
             file_path=snapshot.log.store.url(file.path),
             file_format=avro.FileFormat.PARQUET,
-            partition=Record(*(lows[name][index] for name in metadata.partition_by)),
+            partition=Record(*(partitions[name][index] for name in metadata.partition_by)),
             record_count=rows,
             file_size_in_bytes=file.size,
             value_counts=dict.fromkeys(nulls, rows),
@@ -117,10 +119,10 @@ def _entries(
         )
 
 
-def _plain(values: pl.Series, zero: float) -> list[Any]:
-    """To Iceberg, -0.0 is less than 0.0."""
-    if values.dtype.is_float():
-        return [zero if value == 0 else value for value in values]
+def _plain(values: pl.Series, zero: float | None = None) -> list[Any]:
+    """`zero` is for bounds: to Iceberg, -0.0 is less than 0.0, and NaN is no bound."""
+    if zero is not None and values.dtype.is_float():
+        return [zero if value == 0 else value for value in values.fill_nan(None)]
     return (values.to_physical() if values.dtype.is_temporal() else values).to_list()
 
 

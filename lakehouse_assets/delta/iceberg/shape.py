@@ -60,6 +60,12 @@ def shape_of(metadata: Metadata, earlier: Json | None) -> Shape:
     )
 
 
+def full_names(kind: Any) -> Iterator[str]:
+    for name, _, inner in _children(kind):
+        yield name
+        yield from (f"{name}.{rest}" for rest in full_names(inner))
+
+
 def _numbered(new: Json, old: Json, key: str) -> Json:
     return {**new, key: old[key] + (new["fields"] != old.get("fields"))}
 
