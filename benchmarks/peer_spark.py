@@ -73,12 +73,6 @@ def merge_each_step(folder, change):
     return _prepared(spark, folder, of_orders)
 
 
-def jvm_peak_mb():
-    """The JVM is another process, whose memory is not in this one's figure."""
-    status = Path(f"/proc/{_session().sparkContext._gateway.proc.pid}/status").read_text()
-    return int(status.split("VmHWM:")[1].split()[0]) * 1024 / 1e6
-
-
 def _prepared(spark, folder, of_orders):
     orders, sales, revenue, customers = _tables(folder)
     if not of_orders:
