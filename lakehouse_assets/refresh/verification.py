@@ -40,7 +40,7 @@ def verdict(
         rows = differing_rows(stored, part(step.settled_rows()[0]))
     if rows.is_empty():
         return f"Its {stored.rows or 0:,} row(s) equal a recomputation{note}.", None
-    missing = (rows[DIFFERENCE] == "missing").sum()
+    missing = (rows.to_series() == "missing").sum()
     return f"{missing:,} row(s) are missing, {rows.height - missing:,} unexpected.", rows
 
 
@@ -51,21 +51,25 @@ def differing_rows(stored: Snapshot, expected: pl.LazyFrame) -> pl.DataFrame:
         expected = expected.map_batches(
             lambda rows: fit(stored.name, rows, schema), schema=schema, streamable=True
         )
-    exact = [name for name, dtype in schema.items() if "Float" not in str(dtype)]
+    exact = exact_columns(schema)
     changes = differences(expected, scan(stored), 2 * (stored.rows or 0), exact)
     if not exact:  # Sliced by their floats, two rows that differ by rounding can lie apart.
         added, removed = zip(*((it.added, it.removed) for it in changes), strict=True)
-        return _marked(beyond_rounding(Change(pl.concat(added), pl.concat(removed))))
-    return pl.concat([_marked(beyond_rounding(change)) for change in changes])
+        return marked(beyond_rounding(Change(pl.concat(added), pl.concat(removed))))
+    return pl.concat([marked(beyond_rounding(change)) for change in changes])
+
+
+def exact_columns(schema: pl.Schema) -> list[str]:
+    return [name for name, dtype in schema.items() if "Float" not in str(dtype)]
 
 
 def beyond_rounding(change: Change) -> Change:
     """The change, less the pairs of rows that differ only in their floats' last digits."""
     columns = change.added.columns
-    floats = [name for name in columns if "Float" in str(change.added.schema[name])]
+    exact = exact_columns(change.added.schema)
+    floats = [name for name in columns if name not in exact]
     if not floats or change.added.is_empty() or change.removed.is_empty():
         return change
-    exact = [name for name in columns if name not in floats]
     # Coarse values first, so that rounding in one column does not upset the order of the next.
     coarse = [pl.col(n).round_sig_figs(4) for n in floats if change.added.schema[n].is_float()]
     place = pl.int_range(pl.len()).over(exact or [pl.lit(0)]).alias("__lh_place")
@@ -104,8 +108,10 @@ def _values_close(left: object, right: object, tolerance: float) -> bool:
     return left == right
 
 
-def _marked(change: Change) -> pl.DataFrame:
+def marked(change: Change) -> pl.DataFrame:
+    """The mark is the first column. Its name gets more underscores if the view has that name."""
+    name = DIFFERENCE
+    while name in change.added.columns:
+        name = f"_{name}"
     sides = {"missing": change.added, "unexpected": change.removed}
-    return pl.concat(
-        [rows.select(pl.lit(k).alias(DIFFERENCE), pl.all()) for k, rows in sides.items()]
-    )
+    return pl.concat([rows.select(pl.lit(k).alias(name), pl.all()) for k, rows in sides.items()])

@@ -4,12 +4,13 @@ from collections.abc import Callable
 
 import polars as pl
 
+from lakehouse_assets.algebra.multisets import Change
 from lakehouse_assets.delta.fitting import fit
 from lakehouse_assets.delta.schema import stored_schema
 from lakehouse_assets.delta.snapshot import Snapshot
 from lakehouse_assets.delta.transaction import Transaction
 from lakehouse_assets.refresh import verification
-from lakehouse_assets.refresh.verification import DIFFERENCE, Verdict, beyond_rounding
+from lakehouse_assets.refresh.verification import Verdict, beyond_rounding, exact_columns, marked
 from lakehouse_assets.refresh.view import ViewStep
 from lakehouse_assets.spark.cluster import Cluster
 from lakehouse_assets.spark.comparing import by_columns, change_between
@@ -40,7 +41,7 @@ def verdict(
     with Transaction(stored.log, None, stored.metadata) as scratch:
         jobs = Jobs(cluster, scratch)
         with step.distributed(jobs) as distribution:
-            exact = [column for column, dtype in schema.items() if "Float" not in str(dtype)]
+            exact = exact_columns(schema)
             sides = by_columns(jobs, [distribution.rows.map(fitted), jobs.scan(stored)], exact)
             most = max(_EXAMPLES // sides[0].tasks, 1)
 
@@ -54,9 +55,5 @@ def verdict(
     counts = [sum(count for count, _ in side) for side in (missing, unexpected)]
     if not any(counts):
         return f"Its {stored.rows or 0:,} row(s) equal a recomputation on Spark.", None
-    examples = [
-        rows.select(pl.lit(kind).alias(DIFFERENCE), pl.all())
-        for kind, side in (("missing", missing), ("unexpected", unexpected))
-        for _, rows in side
-    ]
-    return f"{counts[0]:,} row(s) are missing, {counts[1]:,} unexpected.", pl.concat(examples)
+    examples = Change(*(pl.concat(rows for _, rows in side) for side in (missing, unexpected)))
+    return f"{counts[0]:,} row(s) are missing, {counts[1]:,} unexpected.", marked(examples)

@@ -317,3 +317,16 @@ def test_check_view_passes_a_sound_function_and_catches_others():
     size = pl.col("id").map_batches(lambda ids: ids * 0 + len(ids), pl.Int64, is_elementwise=True)
     with pytest.raises(AssertionError, match="Step"):
         check_view(lambda rows: rows.select(size), sample, steps=3)
+
+
+def test_verify_takes_a_view_with_a_column_named_as_its_mark(lake):
+    lake.create("source.gaps", pl.DataFrame({"_difference": [1, 2]}))
+    gaps = lh.gold(lh.external("source.gaps"), name="gaps")(lambda rows: rows)
+    lake.refresh(gaps)
+    lake.verify(gaps)
+    lake.table(gaps).delete(pl.col("_difference") == 2)
+    with pytest.raises(lh.VerifyError) as raised:
+        lake.verify(gaps)
+    assert raised.value.differences["gold.gaps"].to_dicts() == [
+        {"__difference": "missing", "_difference": 2}
+    ]
