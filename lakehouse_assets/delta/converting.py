@@ -16,7 +16,7 @@ from lakehouse_assets.delta.reading import Reader, read_footer
 from lakehouse_assets.delta.schema import stored_schema
 from lakehouse_assets.delta.store import StoredFile
 from lakehouse_assets.delta.transaction import Transaction
-from lakehouse_assets.errors import DataError, DeclarationError
+from lakehouse_assets.errors import DataError, DeclarationError, StorageError
 
 _INDEXED = 32
 _STAGED_BY_US = re.compile(r"(.*/)?part-\d{5}-[0-9a-f-]{36}\.\w+\.parquet")
@@ -85,7 +85,7 @@ def _action(log: Log, file: StoredFile, types: Mapping[str, Any]) -> DataFile:
         try:
             value = partitions.from_text([text], dtype).item()
             is_exact = not text or _is_written_as(text, value, dtype)
-        except (ValueError, pl.exceptions.PolarsError):
+        except (ValueError, StorageError, pl.exceptions.PolarsError):
             is_exact = False
         if not is_exact:
             raise DataError(
