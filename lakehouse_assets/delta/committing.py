@@ -21,7 +21,7 @@ _logger = logging.getLogger(__name__)
 _jitter = random.SystemRandom()
 
 
-def attempts(count: int) -> Iterator[bool]:
+def attempts(count: int = 12) -> Iterator[bool]:
     """Yield whether this try is the last, with a growing random pause before each retry."""
     for number in range(count):
         if number:

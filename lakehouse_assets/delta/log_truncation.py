@@ -21,7 +21,6 @@ from lakehouse_assets.delta.transaction import Transaction
 from lakehouse_assets.errors import ConflictError, StorageError
 
 _APP = "lakehouse.truncation"
-_ATTEMPTS = 12
 
 
 def truncate_log(
@@ -32,7 +31,7 @@ def truncate_log(
     While a consumer has changes to read, nothing is removed, and the result has its hold.
     """
     with explained(log.name):
-        for is_last in attempts(_ATTEMPTS):
+        for is_last in attempts():
             restores, snapshot = claims.restore_holds(log), load_snapshot(log)
             holds = [*restores, *consumer_holds(snapshot, consumers, max_lag)]
             if any(not hold.is_lapsed for hold in holds):

@@ -29,7 +29,6 @@ from lakehouse_assets.refresh.quarantine import batch_of, quarantine_of
 from lakehouse_assets.refresh.runner import Runner
 from lakehouse_assets.refresh.runs import refresh_all
 
-_ATTEMPTS = 12
 _UNDER_WAY = "erasing"
 
 
@@ -173,7 +172,7 @@ def _take_out(runner: Runner, dataset: Dataset, scope: Scope) -> None:
     held = [quarantine_of(dataset)] if batch_of(runner.target(dataset)) else []
     for table in (each for each in (*held, dataset) if each.name in scope):
         with explained(table.name):
-            for is_last in attempts(_ATTEMPTS):
+            for is_last in attempts():
                 try:
                     erase_rows(runner.target(table), scope[table.name])
                     break

@@ -41,7 +41,6 @@ from lakehouse_assets.model.properties import FILE_RETENTION, LOG_RETENTION
 from lakehouse_assets.model.report import Report
 from lakehouse_assets.refresh.target import Target
 
-_ATTEMPTS = 12
 _PUBLISH = "QUARANTINE"
 
 
@@ -125,7 +124,7 @@ class Quarantine:
 
 def publish(owner: Target) -> list[str]:
     """Bring the quarantine table to where its owner says it should be. Gives warnings."""
-    for is_last in attempts(_ATTEMPTS if batch_of(owner) else 0):
+    for is_last in attempts() if batch_of(owner) else ():
         quarantine = Quarantine.of(owner)
         if quarantine.is_behind and not quarantine.follows_on:
             # It may be ahead instead. Read after it, the owner shows which.

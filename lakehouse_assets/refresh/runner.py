@@ -46,7 +46,6 @@ from lakehouse_assets.spark.cluster import Cluster, SparkSettings
 Erased = Callable[[Target, Snapshot], pl.Expr | None]
 """Picks the deletes in an accumulating table's first input, as it is pinned, that are no error."""
 
-_ATTEMPTS = 12
 _logger = logging.getLogger(__name__)
 
 
@@ -79,7 +78,7 @@ class Runner:
         _logger.info("Refreshing %s", dataset.name)
         warnings = []
         with _blamed_on(dataset):
-            for is_last in attempts(_ATTEMPTS):
+            for is_last in attempts():
                 # The table is opened before its inputs, so they are never behind its cursors.
                 target = self.target(dataset)
                 warnings += publish(target)
