@@ -17,3 +17,22 @@ def corpus():
     if not folder:
         pytest.skip("LAKEHOUSE_TEST_CORPUS is not set")
     return Path(folder).resolve()
+
+
+@pytest.fixture
+def deployed(tmp_path):
+    """As `deploy`, on an instance that another process can open."""
+    import dagster as dg
+
+    from tests.assets.deployment import Deployment, deploy
+    from tests.assets.staleness import write_location
+
+    (home := tmp_path / "home").mkdir()
+    (home / "dagster.yaml").write_text("telemetry: {enabled: false}")
+    with dg.DagsterInstance.from_config(str(home)) as instance:
+
+        def deployment(*datasets, assets=()):
+            write_location(home, datasets, assets)
+            return Deployment(deploy(tmp_path, *datasets).defs, instance)
+
+        yield deployment

@@ -8,7 +8,8 @@ import pytest
 import lakehouse_assets as lh
 from lakehouse_assets.explorer.cells import texts
 from tests.assets.deployment import deploy, materialised
-from tests.assets.test_display import spec, stale
+from tests.assets.staleness import stale
+from tests.assets.test_display import spec
 
 SOURCE = lh.external("crm.rows")
 
@@ -26,12 +27,13 @@ def test_a_nested_date_past_pythons_last_is_shown(lake, tmp_path):
     assert shown.data["s"].count("10183-09-21") == texts(rows["s"])[0].count("10183-09-21") == 2
 
 
-def test_a_step_outlives_its_preview_and_its_health_check(lake, tmp_path, monkeypatch):
+@pytest.mark.slow
+def test_a_step_outlives_its_preview_and_its_health_check(lake, deployed, monkeypatch):
     lake.create(SOURCE.name, pl.DataFrame({"n": [1]}))
     lake.refresh(copy())
     next(Path(lake.table("gold.t").uri).glob("*.parquet")).unlink()
     monkeypatch.delattr("lakehouse_assets.schedules.health.consumer_holds")
-    deployment = deploy(tmp_path, copy())
+    deployment = deployed(copy())
     assert (deployment.settle(), stale(deployment)) == ([], {})
     result = deployment.run()
     assert result.success

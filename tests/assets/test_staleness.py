@@ -1,55 +1,16 @@
 """Whether Dagster itself, asked as its UI asks, finds a table stale."""
 
-import json
-import os
-import subprocess
-import sys
-from pathlib import Path
-
-import cloudpickle
-import dagster as dg
 import polars as pl
 import pytest
 
 from tests.assets import two_branches
-from tests.assets.deployment import Deployment, deploy, key
+from tests.assets.deployment import key
 from tests.assets.one_view import CITIES, RAW, view
+from tests.assets.staleness import stale
 from tests.assets.two_branches import land_first_files
 from tests.tables import land
 
 pytestmark = pytest.mark.slow
-
-LOCATION = """
-import pickle
-import lakehouse_assets as lh
-defs = lh.build_definitions(*pickle.loads({!r}))
-"""
-
-
-@pytest.fixture
-def deployed(tmp_path):
-    (home := tmp_path / "home").mkdir()
-    (home / "dagster.yaml").write_text("telemetry: {enabled: false}")
-    with dg.DagsterInstance.from_config(str(home)) as instance:
-        yield lambda *datasets: Deployment(deploy(tmp_path, *datasets).defs, instance)
-
-
-def stale(deployment):
-    home = Path(deployment.instance.root_directory)
-    location, answer = home / "location.py", home / "answer.json"
-    datasets = deployment.defs.resources["lakehouse_datasets"]
-    location.write_text(LOCATION.format(cloudpickle.dumps(datasets)))
-    query = "{ assetNodes { assetKey { path } staleStatus } }"
-    command = Path(sys.executable).with_name("dagster-graphql")
-    subprocess.check_call(
-        [command, "-f", location, "-t", query, "-o", answer],
-        cwd=Path(__file__).parents[2],
-        env=os.environ | {"DAGSTER_HOME": str(home)},
-    )
-    nodes = json.loads(answer.read_text())["data"]["assetNodes"]
-    assert nodes
-    found = {".".join(it["assetKey"]["path"]): it["staleStatus"] for it in nodes}
-    return {name: status for name, status in found.items() if status != "FRESH"}
 
 
 def test_a_table_is_stale_from_when_a_sensor_sees_news_until_it_is_refreshed(
@@ -87,6 +48,6 @@ def test_what_was_refreshed_outside_dagster_shows_as_fresh_with_no_run(lake, tmp
 def test_new_code_with_the_same_plan_is_fresh_again_with_no_run(filled, deployed):
     deployment = deployed(view(lambda raw: raw.select("id")))
     deployment.settle()
-    deployment.load(deploy(filled, view(lambda raw: raw.select(["id"]))).defs)
+    deployment.load(deployed(view(lambda raw: raw.select(["id"]))).defs)
     assert stale(deployment) == {"gold.t": "STALE"}
     assert (deployment.settle(), stale(deployment)) == ([], {})

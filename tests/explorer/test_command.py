@@ -29,7 +29,8 @@ def test_unreadable_tables_say_why_and_spoil_no_other(lake, explore):
     assert explore("--out", "page.html").stderr.count("Warning") == 3
     tables = data_of("page.html")["tables"]
     assert [it["name"] for it in tables] == names
-    for table, cause in zip(tables, ("not valid JSON", "reader version 9", "'path'"), strict=False):
+    causes = ("not valid JSON", "reader version 9", "no valid path")
+    for table, cause in zip(tables, causes, strict=False):
         assert cause in table["fault"]
     assert tables[3]["versions"][0]["sample"]["rows"] == [["1"]]
     assert "not valid JSON" in explore("bronze.torn", "--out", "other.html", status=1).stderr

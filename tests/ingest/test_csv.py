@@ -69,7 +69,7 @@ def test_other_separators_inside_values_do_not_mislead(load):
         (b"a,b\n1,2\n3,\0\0\0", "line 3: there is a NUL byte"),
         (b"a,b\n1,caf\xc3", "line 2: the file ends inside a character"),
         (b"a,b\n1,\xc3\xa9\n2,\xe9\n", "line 3: the text is not valid utf-8"),
-        (gzip.compress(CLEAN.encode())[:-9], "the gzip data is cut short or corrupt"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-9], "the gzip data is cut short or corrupt"),
         (b"PK\x03\x04rest", "should be csv, but is a zip archive"),
         ("<!DOCTYPE html>\n<p>Log in</p>\n", "is a web page"),
         ("1,Ann\n2,Bob\n", 'line 1: "1" looks like a value'),

@@ -21,7 +21,7 @@ LONG = "x" * 300_000
         ("x.json", json.dumps(dict.fromkeys(WIDE, 1)), "more columns than the limit"),
         ("x.json", '{"a":' * 102 + "1" + "}" * 102, "nested deeper than the limit"),
         ("x.json", '{"a":' * 9999 + "1" + "}" * 9999, "nested deeper than the limit"),
-        ("x.csv.gz", gzip.compress(b"a\n" + b"\n" * 2_000_000), "expands past the limit"),
+        ("x.csv.gz", gzip.compress(b"a\n" + b"\n" * 2_000_000, mtime=0), "expands past the limit"),
     ],
     ids=lambda it: str(it)[:20],
 )

@@ -6,7 +6,7 @@ import pytest
 
 import lakehouse_assets as lh
 from tests.assets.deployment import QUIET, deploy, key, rows
-from tests.assets.test_display import stale
+from tests.assets.staleness import stale
 from tests.tables import land
 
 NUMBERS = lh.external("crm.numbers")
@@ -16,8 +16,9 @@ def latest(deployment, table):
     return deployment.instance.get_latest_materialization_event(key(table))
 
 
-def test_a_bronze_table_stays_stale_while_its_load_is_awaited_or_fails(tmp_path):
-    deployment = deploy(tmp_path, lh.bronze("raw", lh.Files("*.csv")))
+@pytest.mark.slow
+def test_a_bronze_table_stays_stale_while_its_load_is_awaited_or_fails(tmp_path, deployed):
+    deployment = deployed(lh.bronze("raw", lh.Files("*.csv")))
     land(tmp_path, "1.csv", "id\n1\n")
     deployment.settle()
     land(tmp_path, "2.csv", 'id\n"2\n')
@@ -45,10 +46,11 @@ def test_only_an_asset_that_nobody_can_run_is_spoken_for(lake, tmp_path):
     assert latest(deployment, "crm.described")
 
 
-def test_a_function_that_changes_what_it_closes_over_is_no_news(lake, tmp_path):
+@pytest.mark.slow
+def test_a_function_that_changes_what_it_closes_over_is_no_news(lake, deployed):
     calls = []
     lake.create(NUMBERS.name, pl.DataFrame({"n": [1]}))
-    deployment = deploy(tmp_path, lh.gold(NUMBERS, name="t")(lambda it: calls.append(1) or it))
+    deployment = deployed(lh.gold(NUMBERS, name="t")(lambda it: calls.append(1) or it))
     deployment.settle()
     assert latest(deployment, "gold.t").run_id
     assert stale(deployment) == {}
@@ -67,13 +69,14 @@ def test_a_reader_of_a_quarantine_is_refreshed_in_the_same_run(lake, tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore::dagster.BetaWarning", "ignore::DeprecationWarning")
-def test_an_observation_of_what_a_table_has_read_leaves_it_fresh(lake, tmp_path):
+@pytest.mark.slow
+def test_an_observation_of_what_a_table_has_read_leaves_it_fresh(lake, deployed):
     @dg.observable_source_asset(key=key(NUMBERS.name))
     def theirs():
         return dg.DataVersion("seen late")
 
     lake.create(NUMBERS.name, pl.DataFrame({"n": [1]}))
-    deployment = deploy(tmp_path, lh.gold(NUMBERS, name="t")(lambda it: it))
+    deployment = deployed(lh.gold(NUMBERS, name="t")(lambda it: it), assets=[theirs])
     own = dg.Definitions([theirs], jobs=[dg.define_asset_job("observe", [theirs])])
     deployment.load(dg.Definitions.merge(deployment.defs, own))
     deployment.settle()
