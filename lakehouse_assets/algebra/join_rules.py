@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import polars as pl
 
 from lakehouse_assets.algebra.evaluation import run
-from lakehouse_assets.algebra.multisets import Change, having_keys, net
+from lakehouse_assets.algebra.multisets import Change, collect_small, having_keys, net
 from lakehouse_assets.algebra.nodes import Join, Key, pushed
 from lakehouse_assets.algebra.unprovable import Unprovable
 
@@ -19,7 +19,7 @@ def change(flow: Flow, node: Join) -> Change:
     for side in node.unique_sides:
         _check_unique(flow, node, side)
     added, removed = _linear(flow, node) if node.linear_sides else _full(flow, node)
-    return net(*pl.collect_all([pl.concat(added), pl.concat(removed)]))
+    return net(*collect_small(pl.concat(added), pl.concat(removed)))
 
 
 def rows(flow: Flow, node: Join, keys: pl.DataFrame | None) -> pl.LazyFrame:

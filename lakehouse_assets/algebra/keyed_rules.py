@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import polars as pl
 
 from lakehouse_assets.algebra.evaluation import state_of
-from lakehouse_assets.algebra.multisets import Change, having_keys
+from lakehouse_assets.algebra.multisets import Change, collect_small, having_keys
 from lakehouse_assets.algebra.nodes import Keyed
 from lakehouse_assets.algebra.totals import ROWS, STALE, Totals
 from lakehouse_assets.algebra.unprovable import Unprovable
@@ -64,7 +64,7 @@ def _adjusted(
     flow: Flow, node: Keyed, totals: Totals, old: pl.DataFrame, change: Change
 ) -> pl.DataFrame:
     sides = (state_of(flow.plan, node, rows.lazy()) for rows in (change.added, change.removed))
-    merged = totals.adjust(old, *pl.collect_all(sides))
+    merged = totals.adjust(old, *collect_small(*sides))
     if (merged[ROWS] < 0).any():
         raise Unprovable(f"{node.label} was to lose more rows than it had")
     if node.keys:

@@ -28,6 +28,11 @@ class Change:
         return pl.concat([self.added, self.removed])
 
 
+def collect_small(*frames: pl.LazyFrame) -> list[pl.DataFrame]:
+    """For queries on rows that are in memory, where the streaming engine only costs its start."""
+    return pl.collect_all(frames, engine="in-memory")
+
+
 def net(added: pl.DataFrame, removed: pl.DataFrame) -> Change:
     """Cancel each removed row against an equal added one."""
     if added.is_empty() or removed.is_empty():

@@ -14,7 +14,7 @@ import polars as pl
 from lakehouse_assets.algebra import join_rules, keyed_rules
 from lakehouse_assets.algebra.evaluation import rows_of, run
 from lakehouse_assets.algebra.keyed_rules import Replacement
-from lakehouse_assets.algebra.multisets import Change, having_keys, lacking_keys, net
+from lakehouse_assets.algebra.multisets import Change, collect_small, having_keys, lacking_keys, net
 from lakehouse_assets.algebra.nodes import Constant, Join, Keyed, Node, Source, Union, pushed
 from lakehouse_assets.algebra.view_plan import ViewPlan
 
@@ -107,7 +107,7 @@ class Flow:
                 run(self.plan, node, [change.added.lazy() for change in changes]),
                 run(self.plan, node, [change.removed.lazy() for change in changes]),
             ]
-        return net(*pl.collect_all(sides))
+        return net(*collect_small(*sides))
 
     def _new_state(self, node: Keyed, keys: pl.DataFrame | None) -> pl.LazyFrame:
         self.change(node)

@@ -54,7 +54,7 @@ class Rules:
     def kept(self, flagged: Frame) -> Frame:
         removing = [flag(rule) for rule in self.all if rule.action in ("drop", "quarantine")]
         rows = flagged.filter(~pl.any_horizontal(removing)) if removing else flagged
-        return rows.drop(self.flags)
+        return rows.drop(self.flags) if self.all else rows
 
     def set_aside(self, flagged: Frame) -> Frame:
         """The rows for the quarantine, with every rule that they break."""

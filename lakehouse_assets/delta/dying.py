@@ -14,6 +14,7 @@ from lakehouse_assets.delta.scanning import FILE, PLACE
 
 # Below this a vector costs a reader nothing worth a rewrite.
 _ROWS_WORTH_REWRITING = 10_000
+_BYTES_WORTH_STREAMING = 256 << 10
 
 
 class DyingRows:
@@ -48,10 +49,10 @@ class DyingRows:
 
     def survivors(self, reader: Reader, file: DataFile) -> Iterator[pl.DataFrame]:
         dying = vectors.to_series(self._positions[file]).implode()
-        for batch in (
-            reader.positioned(file).filter(~pl.col(POSITION).is_in(dying)).collect_batches()
-        ):
-            yield batch.drop(POSITION)
+        rows = reader.positioned(file).filter(~pl.col(POSITION).is_in(dying)).drop(POSITION)
+        yield from (
+            [rows.collect()] if file.size < _BYTES_WORTH_STREAMING else rows.collect_batches()
+        )
 
 
 def with_vectors(

@@ -44,14 +44,18 @@ def read_footer(log: Log, file: DataFile) -> Footer:
         with log.store.open(file.path, file.size) as source:
             parquet = pq.read_metadata(source)
     except pa.ArrowInvalid as error:
-        raise StorageError(
-            f"{log.name}: the data file {file.path} is damaged ({error}). Restore it from a backup."
-        ) from None
+        raise damaged(log, file, error) from None
     arrow = parquet.schema.to_arrow_schema()
     kinds = {parquet.schema.column(index).physical_type for index in range(parquet.num_columns)}
     footer = Footer(parquet, arrow, pl.Schema(arrow), "INT96" in kinds)
     _footers.put(key, footer, 4096 + parquet.serialized_size)
     return footer
+
+
+def damaged(log: Log, file: DataFile, error: Exception) -> StorageError:
+    return StorageError(
+        f"{log.name}: the data file {file.path} is damaged ({error}). Restore it from a backup."
+    )
 
 
 def read_footers(log: Log, files: Iterable[DataFile]) -> dict[DataFile, Footer]:

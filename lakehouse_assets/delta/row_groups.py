@@ -1,6 +1,6 @@
 """Which row groups of a file can hold the rows that are wanted."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import accumulate
 
 import polars as pl
@@ -13,12 +13,10 @@ from lakehouse_assets.delta.wanted import Values, Wanted
 _BYTES_WORTH_SKIPPING = 4 << 20
 
 
-def row_ranges(
+def groups_with_values(
     footer: pq.FileMetaData, columns: Mapping[str, Column], wanted: Wanted
-) -> list[tuple[int, int]]:
-    """The first and last position of each run of such row groups."""
+) -> list[int]:
     groups = [footer.row_group(number) for number in range(footer.num_row_groups)]
-    starts = [0, *accumulate(group.num_rows for group in groups)]
     left = [number for number, group in enumerate(groups) if group.num_rows]
     stored = map(footer.schema.column, range(footer.num_columns))
     leaves = {leaf.name: index for index, leaf in enumerate(stored) if leaf.name == leaf.path}
@@ -28,8 +26,15 @@ def row_ranges(
         leaf = leaves.get(columns[name].physical_name)
         if leaf is not None and _means_the_same(footer.schema.column(leaf), values.dtype):
             left = [n for n in left if _can_hold(groups[n].column(leaf).statistics, values)]
+    return left
+
+
+def row_ranges(footer: pq.FileMetaData, groups: Sequence[int]) -> list[tuple[int, int]]:
+    """The first and last position of each run of these row groups."""
+    sizes = (footer.row_group(number).num_rows for number in range(footer.num_row_groups))
+    starts = [0, *accumulate(sizes)]
     ranges: list[tuple[int, int]] = []
-    for number in left:
+    for number in groups:
         start = starts[number]
         first = ranges.pop()[0] if ranges and ranges[-1][1] == start - 1 else start
         ranges.append((first, starts[number + 1] - 1))

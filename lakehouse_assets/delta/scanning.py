@@ -1,20 +1,23 @@
 """Reading a snapshot: all of it, what a filter leaves, or the rows of some keys."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 import polars as pl
 from polars.io.plugins import register_io_source
 
 from lakehouse_assets.algebra.multisets import having_keys
 from lakehouse_assets.delta.actions import DataFile
+from lakehouse_assets.delta.probing import can_probe, probe
 from lakehouse_assets.delta.reading import POSITION, Reader, read_footers
-from lakehouse_assets.delta.row_groups import row_ranges
+from lakehouse_assets.delta.row_groups import groups_with_values, row_ranges
 from lakehouse_assets.delta.skipping import (
     files_matching,
     files_with_values,
 )
 from lakehouse_assets.delta.snapshot import Snapshot
 from lakehouse_assets.delta.wanted import Wanted, wanted_values
+from lakehouse_assets.model.locations import is_url
 
 FILE = "__lh_file"
 PLACE = (FILE, POSITION)
@@ -22,6 +25,7 @@ PLACE = (FILE, POSITION)
 
 # Polars maps the files of a query into memory, so this bounds the memory of a search.
 _BYTES_AT_ONCE = 64 << 20
+_FEW_FILES = 3
 
 
 def reader(snapshot: Snapshot, columns: Iterable[str] | None = None) -> Reader:
@@ -105,22 +109,46 @@ def _candidates(
     metadata, source, numbers = snapshot.metadata, reader(snapshot, columns), _numbers(snapshot)
     if sharpest is not None:
         wanted = {sharpest: wanted[sharpest], **wanted}
-    files = files_with_values(metadata, snapshot.files if among is None else among, wanted)
+    files = _files_to_search(snapshot, wanted, snapshot.files if among is None else among)
     footers = {file: it.parquet for file, it in read_footers(snapshot.log, files).items()}
-    spans = {file: row_ranges(footers[file], metadata.columns, wanted) for file in files}
+    groups = {file: groups_with_values(footers[file], metadata.columns, wanted) for file in files}
 
     def of_file(file: DataFile) -> pl.LazyFrame:
-        is_whole = spans[file] == [(0, footers[file].num_rows - 1)]
-        rows = source.positioned(file, ranges=None if is_whole else spans[file])
-        return _numbered(rows, numbers[file])
+        spans = row_ranges(footers[file], groups[file])
+        is_whole = spans == [(0, footers[file].num_rows - 1)]
+        return _numbered(source.positioned(file, ranges=None if is_whole else spans), numbers[file])
 
-    for batch in _bounded([file for file in files if spans[file]]):
+    def probed(file: DataFile) -> pl.DataFrame:
+        assert sharpest is not None
+        rows = probe(source, file, groups[file], wanted[sharpest])
+        number = pl.Series(FILE, [numbers[file]], pl.UInt32)
+        return rows.hstack([number.new_from_index(0, rows.height)])
+
+    for batch in _bounded([file for file in files if groups[file]]):
+        if sharpest is not None and all(can_probe(source, it, groups[it]) for it in batch):
+            with ThreadPoolExecutor(pl.thread_pool_size()) as pool:
+                found = list((pool.map if len(batch) > 1 else map)(probed, batch))
+            yield pl.concat(found).lazy()
+            continue
         rows = pl.concat(map(of_file, batch))
         if sharpest is not None:
             values = wanted[sharpest]
             chosen = pl.col(sharpest).is_in(values.series.implode(), nulls_equal=values.has_null)
             rows = rows.filter(chosen)
         yield rows
+
+
+def _files_to_search(
+    snapshot: Snapshot, wanted: Wanted, files: Sequence[DataFile]
+) -> Sequence[DataFile]:
+    """Of a few local files, the footers' bounds are had sooner than the log's."""
+    if is_url(snapshot.log.store.uri) or snapshot.metadata.partition_by:
+        return files_with_values(snapshot.metadata, files, wanted)
+    for name, values in wanted.items():
+        files = files_with_values(snapshot.metadata, files, {name: values})
+        if len(files) <= _FEW_FILES:
+            break
+    return files
 
 
 def collect_keys(

@@ -62,8 +62,9 @@ def _extremes(values: pl.Series) -> tuple[Any, Any] | None:
         return None
     if dtype.is_float() and not values.is_finite().all():
         return None  # NaN is above every number, and JSON has no word for it or for infinity.
-    low: Any = values.to_physical().min() if dtype.is_temporal() else values.min()
-    high: Any = values.to_physical().max() if dtype.is_temporal() else values.max()
+    plain = values.cast(pl.Int64) if dtype.is_temporal() else values
+    low: Any = plain.min()
+    high: Any = plain.max()
     try:
         if isinstance(dtype, pl.Datetime):
             return _instant_text(low, dtype), _instant_text(high, dtype)

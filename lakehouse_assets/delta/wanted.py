@@ -22,6 +22,12 @@ class Values:
     def distinct(self) -> int:
         return self._present.n_unique()
 
+    @cached_property
+    def ascending(self) -> pl.Series:
+        """Each value once, without null."""
+        values = self._present if self.distinct == len(self._present) else self._present.unique()
+        return values.sort()
+
     def can_be_within(self, low: Any, high: Any) -> bool:
         """The bounds are physical values; None is unknown."""
         if self._present.is_empty():
@@ -44,7 +50,7 @@ class Values:
 
     @cached_property
     def _spans(self) -> tuple[list[Any], list[Any]]:
-        values = physical(self._present.sort())
+        values = physical(self.ascending)
         step = len(values) // _MOST_SPANS + 1
         if step == 1:
             listed = values.to_list()
@@ -55,8 +61,9 @@ class Values:
 
 def physical(values: pl.Series) -> pl.Series:
     """`to_physical` runs a query, which most types can do without."""
-    is_logical = values.dtype.is_temporal() or values.dtype.is_decimal()
-    return values.to_physical() if is_logical else values
+    if values.dtype.is_temporal():
+        return values.cast(pl.Int64)
+    return values.to_physical() if values.dtype.is_decimal() else values
 
 
 Wanted = Mapping[str, Values]
