@@ -23,7 +23,7 @@ from lakehouse_assets.model.names import column_names
 from lakehouse_assets.model.pipeline import Declared, gather
 from lakehouse_assets.model.properties import check_properties
 from lakehouse_assets.model.report import Report
-from lakehouse_assets.refresh import runs
+from lakehouse_assets.refresh import runs, verifying
 from lakehouse_assets.refresh.runner import Runner
 from lakehouse_assets.spark.cluster import SparkSettings
 
@@ -67,7 +67,7 @@ class Lakehouse:
     def verify(self, *datasets: Declared) -> dict[str, str]:
         """Compare each view with a recomputation, and raise `VerifyError` on a difference."""
         with self._runner.cluster.kept():
-            return runs.verify_all(self._runner, gather(*datasets))
+            return verifying.verify_all(self._runner, gather(*datasets))
 
     def maintain(
         self,

@@ -7,7 +7,6 @@ import traceback
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from functools import partial
 
 import polars as pl
 
@@ -15,31 +14,26 @@ from lakehouse_assets.algebra.code_digest import digest_of
 from lakehouse_assets.delta.catalog import Catalog
 from lakehouse_assets.delta.committing import attempts
 from lakehouse_assets.delta.failures import explained, summary
-from lakehouse_assets.delta.history import past_snapshot
 from lakehouse_assets.delta.iceberg.publishing import follow
 from lakehouse_assets.delta.log import Log
 from lakehouse_assets.delta.snapshot import Snapshot, find_snapshot, load_snapshot
-from lakehouse_assets.delta.state import standing
 from lakehouse_assets.errors import (
     ConflictError,
     DataError,
     DeclarationError,
-    HistoryError,
     LakehouseError,
     StorageError,
 )
 from lakehouse_assets.model.dataset import Dataset, RetentionPolicy, Strategy
 from lakehouse_assets.model.locations import absolute, default_landing
 from lakehouse_assets.model.report import Report
-from lakehouse_assets.refresh import verification_on_spark
 from lakehouse_assets.refresh.accumulating import AccumulatingStep
 from lakehouse_assets.refresh.bronze import BronzeStep, bronze_step
-from lakehouse_assets.refresh.cursors import Input, record_position
+from lakehouse_assets.refresh.cursors import record_position
 from lakehouse_assets.refresh.lineage import Lineage, column_lineage
 from lakehouse_assets.refresh.quarantine import Quarantine, batch_of, publish
 from lakehouse_assets.refresh.step import Done, Step
 from lakehouse_assets.refresh.target import Target
-from lakehouse_assets.refresh.verification import Verdict, verdict
 from lakehouse_assets.refresh.view import ViewStep
 from lakehouse_assets.spark.cluster import Cluster, SparkSettings
 
@@ -61,7 +55,9 @@ class Runner:
         storage_options: Mapping[str, str] | None = None,
         retention: RetentionPolicy | None = None,
         spark: SparkSettings | None = None,
+        project: str | None = None,
     ) -> None:
+        self.project = project
         self.catalog = Catalog(absolute(root), storage_options)
         self.landing = absolute(default_landing() if landing is None else landing)
         self._retention = retention
@@ -73,11 +69,13 @@ class Runner:
         strategy: Strategy | None = None,
         reset: bool = False,
         erased: Erased | None = None,
+        *,
+        force: bool = False,
     ) -> Report:
         started = time.perf_counter()
         _logger.info("Refreshing %s", dataset.name)
         warnings = []
-        with _blamed_on(dataset):
+        with blamed_on(dataset):
             for is_last in attempts():
                 # The table is opened before its inputs, so they are never behind its cursors.
                 target = self.target(dataset)
@@ -100,7 +98,7 @@ class Runner:
 
     def publish_quarantine(self, dataset: Dataset, before: Snapshot | None) -> Report:
         """Gives what has happened to the quarantine table since it stood at `before`."""
-        with _blamed_on(dataset):
+        with blamed_on(dataset):
             target = self.target(dataset)
             publish(target)
             return Quarantine.of(target).report(before)
@@ -109,7 +107,7 @@ class Runner:
         self, dataset: Dataset, strategy: Strategy | None = None, reset: bool = False
     ) -> tuple[Report, bool]:
         """The decision for the inputs as they stand, and whether their changes can be applied."""
-        with _blamed_on(dataset):
+        with blamed_on(dataset):
             target = self.target(dataset)
             try:
                 step = self._step(target, strategy, reset)
@@ -117,24 +115,9 @@ class Runner:
                 return _waiting(target, awaited), False
             return _report(step, Done(step.decision, target.snapshot), 0), step.follows_changes
 
-    def verify_table(self, dataset: Dataset) -> dict[str, Verdict]:
-        """For the view, and for its quarantine table if it has one."""
-        with _blamed_on(dataset):
-            target = self.target(dataset)
-            if target.snapshot is None:
-                return {dataset.name: ("It has not been built yet.", None)}
-            step = ViewStep(target, self._consumed_inputs(target), "auto", reset=False)
-            on_spark = partial(verification_on_spark.verdict, self.cluster)
-            compare = on_spark if dataset.engine == "spark" else verdict
-            verdicts = {dataset.name: compare(target.snapshot, step, step.rules.kept)}
-            if dataset.quarantine:
-                held = load_snapshot(self.catalog.named(dataset.quarantine))
-                verdicts[held.name] = compare(held, step, step.rules.set_aside)
-            return verdicts
-
     def pending_work(self, dataset: Dataset) -> str | None:
         """None if the table is current; else a token that lasts as long as the work is the same."""
-        with _blamed_on(dataset):
+        with blamed_on(dataset):
             target = self.target(dataset)
             try:
                 step = self._step(target, None, False)
@@ -161,13 +144,13 @@ class Runner:
         with explained(dataset.name):
             return find_snapshot(self.catalog.named(dataset.name, dataset.uri))
 
-    def _log(self, dataset: Dataset) -> Log:
+    def log(self, dataset: Dataset) -> Log:
         return self.catalog.named(dataset.name, dataset.uri, briefly=True)
 
     def target(self, dataset: Dataset) -> Target:
         if dataset.kind == "external":
             raise DeclarationError(f"{dataset.name}: it is external, so we never write to it.")
-        log = self._log(dataset)
+        log = self.log(dataset)
         return Target(dataset, log, find_snapshot(log), self._retention)
 
     def _step(
@@ -182,7 +165,7 @@ class Runner:
         for source in dataset.inputs:
             if source.name not in pinned:
                 load = load_snapshot if source.kind == "external" else find_snapshot
-                if (snapshot := load(self._log(source))) is None:
+                if (snapshot := load(self.log(source))) is None:
                     raise _AwaitedError(source.name)
                 pinned[source.name] = snapshot
         inputs = [pinned[source.name] for source in dataset.inputs]
@@ -213,20 +196,6 @@ class Runner:
             step.warnings.append(f"{target.name}: its position was not recorded: {error}")
         return done
 
-    def _consumed_inputs(self, target: Target) -> list[Snapshot]:
-        """A view that is merely behind its inputs is not wrong."""
-        cursors = {
-            each["name"]: each for each in standing(target.snapshot).content.get("inputs", ())
-        }
-        inputs = []
-        for source in target.dataset.inputs:
-            latest, cursor = load_snapshot(self._log(source)), cursors.get(source.name)
-            if cursor and cursor["id"] == latest.metadata.id and cursor["version"] < latest.version:
-                with suppress(HistoryError):
-                    latest = past_snapshot(latest.log, Input(latest, cursor).last_unchanged, None)
-            inputs.append(latest)
-        return inputs
-
 
 def _waiting(target: Target, awaited: _AwaitedError) -> Report:
     version = target.snapshot.version if target.snapshot else None
@@ -251,7 +220,7 @@ def _report(step: Step, done: Done, seconds: float) -> Report:
 
 
 @contextmanager
-def _blamed_on(dataset: Dataset) -> Iterator[None]:
+def blamed_on(dataset: Dataset) -> Iterator[None]:
     """Whatever goes wrong comes out as one of our errors, and names the table."""
     try:
         with explained(dataset.name):

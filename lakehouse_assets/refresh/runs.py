@@ -3,14 +3,10 @@
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 
-import polars as pl
-
-from lakehouse_assets.errors import ExpectationError, LakehouseError, RefreshError, VerifyError
+from lakehouse_assets.errors import ExpectationError, LakehouseError, RefreshError
 from lakehouse_assets.model.dataset import Dataset, Strategy
 from lakehouse_assets.model.report import Mode, Report
 from lakehouse_assets.refresh.runner import Runner
-
-_ROWS_SHOWN = 10
 
 
 def refresh_all(
@@ -52,18 +48,6 @@ def plan_all(
         return replace(report, mode=mode, reason=f"Expected {first}, if that changes any rows.")
 
     return _each(datasets, plan)[0]
-
-
-def verify_all(runner: Runner, datasets: Sequence[Dataset]) -> dict[str, str]:
-    views = (runner.verify_table(each) for each in datasets if each.kind == "view")
-    results = {name: verdict for verdicts in views for name, verdict in verdicts.items()}
-    differences = {name: rows for name, (_, rows) in results.items() if rows is not None}
-    if differences:
-        with pl.Config(tbl_rows=_ROWS_SHOWN, tbl_cols=20, tbl_hide_dataframe_shape=True):
-            parts = [f"{name}: {results[name][0]}\n{rows}" for name, rows in differences.items()]
-        advice = "To rebuild a view, name it in reset (lakehouse run --reset NAME)."
-        raise VerifyError("\n".join([*parts, advice]), differences)
-    return {name: sentence for name, (sentence, _) in results.items()}
 
 
 def _each(
