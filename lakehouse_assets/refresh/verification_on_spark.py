@@ -5,12 +5,11 @@ from collections.abc import Callable
 import polars as pl
 
 from lakehouse_assets.algebra.multisets import Change
+from lakehouse_assets.algebra.rounding import beyond_rounding, exact_columns
 from lakehouse_assets.delta.fitting import fit
-from lakehouse_assets.delta.schema import stored_schema
 from lakehouse_assets.delta.snapshot import Snapshot
 from lakehouse_assets.delta.transaction import Transaction
-from lakehouse_assets.refresh import verification
-from lakehouse_assets.refresh.verification import Verdict, beyond_rounding, exact_columns, marked
+from lakehouse_assets.refresh.verification import Verdict, marked
 from lakehouse_assets.refresh.view import ViewStep
 from lakehouse_assets.spark.cluster import Cluster
 from lakehouse_assets.spark.comparing import by_columns, change_between
@@ -25,12 +24,9 @@ def verdict(
     step: ViewStep,
     part: Callable[[pl.LazyFrame], pl.LazyFrame],
 ) -> Verdict:
-    """As `verification.verdict`, but only some of the differing rows come back."""
+    """The table must have the view's columns. Only some of the differing rows come back."""
     assert step.plan is not None
     name, schema = stored.name, stored.metadata.schema
-    given = part(pl.LazyFrame(schema=step.plan.root.schema)).collect_schema()
-    if list(stored_schema(name, given).items()) != list(schema.items()):
-        return verification.verdict(stored, step, part)  # It reads no row for that.
 
     def fitted(rows: pl.LazyFrame) -> pl.LazyFrame:
         return part(rows).map_batches(

@@ -6,16 +6,17 @@ from functools import partial
 
 import polars as pl
 
+from lakehouse_assets.delta.actions import Json
 from lakehouse_assets.delta.history import past_snapshot
-from lakehouse_assets.delta.snapshot import Snapshot, load_snapshot
-from lakehouse_assets.delta.state import standing
+from lakehouse_assets.delta.snapshot import Snapshot
 from lakehouse_assets.errors import HistoryError, VerifyError
 from lakehouse_assets.model.dataset import Dataset
-from lakehouse_assets.refresh import verification_on_spark
 from lakehouse_assets.refresh.cursors import Input
+from lakehouse_assets.refresh.quarantine import Quarantine
 from lakehouse_assets.refresh.runner import Runner, blamed_on
 from lakehouse_assets.refresh.target import Target
-from lakehouse_assets.refresh.verification import Verdict, verdict
+from lakehouse_assets.refresh.verification import Verdict, not_compared
+from lakehouse_assets.refresh.verifying_views import ViewCheck
 from lakehouse_assets.refresh.view import ViewStep
 
 _ROWS_SHOWN = 10
@@ -28,35 +29,68 @@ def verify_all(runner: Runner, datasets: Sequence[Dataset]) -> dict[str, str]:
     if differences:
         with pl.Config(tbl_rows=_ROWS_SHOWN, tbl_cols=20, tbl_hide_dataframe_shape=True):
             parts = [f"{name}: {results[name][0]}\n{rows}" for name, rows in differences.items()]
-        advice = "To rebuild a view, name it in reset (lakehouse run --reset NAME)."
+        advice = "To compute a table again, name it in reset (lakehouse run --reset NAME)."
         raise VerifyError("\n".join([*parts, advice]), differences)
     return {name: sentence for name, (sentence, _) in results.items()}
 
 
-def verify_table(runner: Runner, dataset: Dataset) -> dict[str, Verdict]:
-    """For the view, and for its quarantine table if it has one."""
+def verify_table(runner: Runner, dataset: Dataset, turn: int | None = None) -> dict[str, Verdict]:
+    """For a view or an accumulating table, and for its quarantine table if it has one.
+
+    With `turn`, only one slice of the keys is compared. Consecutive turns cover them all.
+    """
     with blamed_on(dataset):
         target = runner.target(dataset)
+        names = list(filter(None, (dataset.name, dataset.quarantine)))
         if target.snapshot is None:
-            return {dataset.name: ("It has not been built yet.", None)}
-        step = ViewStep(target, _consumed_inputs(runner, target), "auto", reset=False)
-        on_spark = partial(verification_on_spark.verdict, runner.cluster)
-        compare = on_spark if dataset.engine == "spark" else verdict
-        verdicts = {dataset.name: compare(target.snapshot, step, step.rules.kept)}
+            return dict.fromkeys(names, ("It has not been built yet.", None))
+        inputs = []
+        for source in dataset.inputs:
+            if (latest := runner.snapshot(source)) is None:
+                return dict.fromkeys(names, not_compared(f"its input {source.name} is not there"))
+            inputs.append(latest)
+        verdicts, held = {}, None
         if dataset.quarantine:
-            held = load_snapshot(runner.catalog.named(dataset.quarantine))
-            verdicts[held.name] = compare(held, step, step.rules.set_aside)
-        return verdicts
+            held = Quarantine.of(target)
+            if held.table.snapshot is None or held.is_behind:
+                verdicts[dataset.quarantine] = _unpublished(held)
+                held = None
+        if dataset.kind != "view":
+            return dict.fromkeys(names, not_compared("it is no view"))
+        return _of_view(runner, target, inputs, held, turn) | verdicts
 
 
-def _consumed_inputs(runner: Runner, target: Target) -> list[Snapshot]:
-    """A view that is merely behind its inputs is not wrong."""
-    cursors = {each["name"]: each for each in standing(target.snapshot).content.get("inputs", ())}
-    inputs = []
-    for source in target.dataset.inputs:
-        latest, cursor = load_snapshot(runner.log(source)), cursors.get(source.name)
-        if cursor and cursor["id"] == latest.metadata.id and cursor["version"] < latest.version:
-            with suppress(HistoryError):
-                latest = past_snapshot(latest.log, Input(latest, cursor).last_unchanged, None)
-        inputs.append(latest)
-    return inputs
+def _unpublished(held: Quarantine) -> Verdict:
+    if held.is_spoilt and held.table.snapshot is None:
+        return "It has been removed.", pl.DataFrame({"table": [held.table.name]})
+    return not_compared(f"it is not in step with {held.owner.name} until the next refresh")
+
+
+def _of_view(
+    runner: Runner,
+    target: Target,
+    latest: Sequence[Snapshot],
+    held: Quarantine | None,
+    turn: int | None,
+) -> dict[str, Verdict]:
+    assert target.snapshot is not None
+    cursors = {each["name"]: each for each in target.standing.content.get("inputs", ())}
+    inputs = [_as_consumed(each, cursors.get(each.name)) for each in latest]
+    renewed = partial(ViewStep, target, inputs, "auto", reset=False)
+    step, is_edited = renewed(), bool(target.standing.edited or (held and held.is_spoilt))
+    tables = [(target.snapshot, step.rules.kept)]
+    if held and held.table.snapshot:
+        tables.append((held.table.snapshot, step.rules.set_aside))
+    cluster = runner.cluster if target.dataset.engine == "spark" else None
+    return {
+        stored.name: ViewCheck(stored, step, renewed, part, is_edited).verdict(turn, cluster)
+        for stored, part in tables
+    }
+
+
+def _as_consumed(latest: Snapshot, cursor: Json | None) -> Snapshot:
+    """A table that is merely behind its inputs is not wrong."""
+    if cursor and cursor["id"] == latest.metadata.id and cursor["version"] < latest.version:
+        with suppress(HistoryError):
+            return past_snapshot(latest.log, Input(latest, cursor).last_unchanged, None)
+    return latest

@@ -1,0 +1,129 @@
+"""What an accumulating table remembers of why a replay of its input may not give its rows.
+
+A position is a delivery of a bronze input, and a version of any other.
+"""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field, replace
+from typing import Self
+
+import polars as pl
+
+from lakehouse_assets.algebra.query import digests_for, read_query
+from lakehouse_assets.delta.actions import Json
+from lakehouse_assets.delta.changes import IS_ADDED
+from lakehouse_assets.delta.expiry import last_data_version
+from lakehouse_assets.delta.skipping import files_matching
+from lakehouse_assets.delta.snapshot import Snapshot
+from lakehouse_assets.model.dataset import Dataset
+from lakehouse_assets.model.writes import ByKey
+from lakehouse_assets.refresh.cursors import Input
+from lakehouse_assets.refresh.new_rows import feed_schema
+
+KEY = "replay"
+LOOKUPS, REMOVED = "lookups", "removed"
+CAUSES = {
+    "function": "its function has changed",
+    "rules": "its expectations have changed",
+    LOOKUPS: "a lookup has changed",
+    REMOVED: "its input has lost rows that it took in",
+    "edited": "rows that it took in were changed in its input",
+    "history": "the history of its input is gone",
+    "restored": "it was restored, and did not take its input in again",
+    "erased": "rows were erased from it",
+    "unrecorded": "an earlier release did not record how it computed them",
+}
+
+
+@dataclass(frozen=True)
+class Basis:
+    function: str
+    rules: str
+    lookups: list[Json]
+    """Each one's `id`, and the last `version` that had changed its rows."""
+    start: int
+    """The position of the first load."""
+    position: int
+    breaks: dict[str, int] = field(default_factory=dict)
+    """For each of `CAUSES` that has occurred, the last position that it affects."""
+
+    @classmethod
+    def of(cls, dataset: Dataset, inputs: Sequence[Snapshot], position: int) -> Self:
+        """For rows that would be computed now."""
+        assert dataset.function is not None
+        schemas, write = [each.metadata.schema for each in inputs], dataset.write
+        if dataset.reads_feed:
+            schemas[0] = feed_schema(inputs[0])
+        logic = dataset.version or read_query(dataset.function, schemas).fingerprint
+        mode = [write.delete_when, write.exclude] if isinstance(write, ByKey) else []
+        is_snapshot = getattr(write, "snapshot", False)
+        rules = [(rule.name, rule.action, rule.expr) for rule in dataset.expect]
+        digest = digests_for(dataset.function).of_value
+        lookups = [{"id": it.metadata.id, "version": last_data_version(it)} for it in inputs[1:]]
+        return cls(digest([logic, mode, is_snapshot]), digest(rules), lookups, position, position)
+
+    def following(self, stored: Json) -> Self:
+        """With the breaks of the state `stored`, and those that lie between that and this."""
+        position = position_of(stored)
+        if KEY not in stored:
+            return replace(self, start=position).broken("unrecorded", position)
+        earlier = Basis(**stored[KEY])
+        basis = replace(self, start=earlier.start, breaks=earlier.breaks)
+        differs = {
+            "function": earlier.function != self.function,
+            "rules": earlier.rules != self.rules,
+            LOOKUPS: earlier.lookups != self.lookups,
+            # Such a restore takes back all of the state but the cursor.
+            "restored": earlier.position != position,
+        }
+        for cause in filter(differs.get, differs):
+            basis = basis.broken(cause, position)
+        return basis
+
+    def past(self, first: Input, stored: Json) -> Self:
+        """With what has happened, since `stored`, to the input's rows that were consumed."""
+        position, deliveries = position_of(stored), stored.get("deliveries")
+        if first.has_same_files and deliveries:
+            return self
+        if first.logged_movement().lost:
+            return self if first.has_same_files else self.broken("history", position)
+        changes = first.changes
+        if not deliveries:
+            return self if changes.only_adds else self.broken(REMOVED, first.snapshot.version)
+        delivery = pl.col("_delivery")
+        is_old = (delivery <= position) | delivery.is_null()
+        added = [file for commit in changes.data_commits for file in commit.files("add")]
+        if changes.only_adds and not files_matching(first.snapshot.metadata, added, is_old):
+            return self
+        old = changes.scan(["_delivery"]).filter(
+            is_old & ~delivery.is_in(deliveries["gaps"]).fill_null(False)
+        )
+        newest = old.group_by(IS_ADDED).agg(delivery.fill_null(position).max())
+        basis = self
+        for is_added, last in newest.collect().rows():
+            basis = basis.broken("edited" if is_added else REMOVED, last)
+        return basis
+
+    def broken(self, cause: str, position: int) -> Self:
+        last = max(position, self.breaks.get(cause, position))
+        return replace(self, breaks=self.breaks | {cause: last})
+
+
+def position_of(state: Json) -> int:
+    return int((state.get("deliveries") or {}).get("last", state["input"]["version"]))
+
+
+def recorded(
+    dataset: Dataset, stored: Json, first: Input, lookups: Sequence[Snapshot], own: Json
+) -> Json:
+    """Its part of the state of a refresh that builds on `stored`, and has `own` besides."""
+    position = position_of({"input": first.cursor, **own})
+    basis = Basis.of(dataset, [first.snapshot, *lookups], position)
+    return {KEY: asdict(basis.following(stored).past(first, stored) if stored else basis)}
+
+
+def after_erasure(content: Json) -> Json:
+    """Its part of the state of a table from which rows are being erased."""
+    if KEY not in content:
+        return {}
+    return {KEY: asdict(Basis(**content[KEY]).broken("erased", position_of(content)))}
