@@ -5,17 +5,17 @@ file only halfway through.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import polars as pl
 
-from lakehouse_assets.algebra.multisets import Change, net
-from lakehouse_assets.delta import clock
+from lakehouse_assets.algebra.multisets import Change, net, take_matching
+from lakehouse_assets.delta import change_files, clock
 from lakehouse_assets.delta.actions import Commit, DataFile
 from lakehouse_assets.delta.history import missing_file
 from lakehouse_assets.delta.metadata import Metadata
-from lakehouse_assets.delta.reading import POSITION, Reader, read_footers, stored_rows
+from lakehouse_assets.delta.reading import POSITION, Reader, stored_rows
 from lakehouse_assets.delta.scanning import reader
 from lakehouse_assets.delta.schema import (
     CHANGE_TYPE,
@@ -27,6 +27,7 @@ from lakehouse_assets.delta.schema import (
 from lakehouse_assets.delta.snapshot import Snapshot, load_snapshot
 from lakehouse_assets.delta.vectors import dead_positions
 from lakehouse_assets.errors import HistoryError
+from lakehouse_assets.model.properties import CHANGE_FEED
 
 INSERT, DELETE = "insert", "delete"
 BEFORE_UPDATE, AFTER_UPDATE = "update_preimage", "update_postimage"
@@ -43,6 +44,7 @@ class Changes:
     snapshot: Snapshot
     start: int
     end: int | None = None
+    _mended: dict[object, pl.DataFrame] = field(default_factory=dict, init=False, repr=False)
 
     @cached_property
     def commits(self) -> list[Commit]:
@@ -64,7 +66,7 @@ class Changes:
         """Raise `HistoryError` unless these columns of the changes can be read."""
         log = self.snapshot.log
         for commit in reversed(self.data_commits):
-            if missing := missing_file(log, _files(commit)):
+            if missing := self.missing_file(commit):
                 later = f"They can be read from version {commit.version + 1} on."
                 raise HistoryError(
                     f"{log.name}: the changes of {commit} were vacuumed; {missing} is gone. "
@@ -88,17 +90,12 @@ class Changes:
 
     def size(self) -> int:
         """How many rows must be read."""
-        log, total = self.snapshot.log, 0
-        for commit in self.data_commits:
-            if recorded := commit.files("cdc"):
-                total += sum(it.parquet.num_rows for it in read_footers(log, recorded).values())
-                continue
-            for old, new in _pairs(commit):
-                if old and new:
-                    total += len(dead_positions(log, new) ^ dead_positions(log, old))
-                elif file := old or new:
-                    total += stored_rows(log, file) - file.dead_rows
-        return total
+        return sum(
+            change_files.recorded_rows(self.snapshot.log, commit)
+            if commit.of_kind("cdc") and not self.is_in_doubt(commit)
+            else self._rows_in_files(commit)
+            for commit in self.data_commits
+        )
 
     def scan(self, columns: Iterable[str] | None = None) -> pl.LazyFrame:
         """The change rows, oldest commit first. Call `check` before."""
@@ -131,12 +128,54 @@ class Changes:
     def only_adds(self) -> bool:
         return not any(commit.of_kind("remove") for commit in self.data_commits)
 
-    def _rows(self, commit: Commit, source: Reader) -> Iterator[pl.LazyFrame]:
-        if recorded := commit.files("cdc"):
-            # Spark gives this column no field id, and physical names are unique in either mode.
-            mapping = "name" if source.mapping == "id" else source.mapping
-            yield Reader(source.log, [*source.columns, CHANGE_TYPE_COLUMN], mapping).scan(recorded)
-            return
+    def is_in_doubt(self, commit: Commit) -> bool:
+        """If so, its changes are worked out from its data files."""
+        has_feed = bool(commit.of_kind("cdc")) or self.snapshot.metadata.is_on(CHANGE_FEED)
+        return has_feed and change_files.is_in_doubt(self.snapshot.log, commit)
+
+    def missing_file(self, commit: Commit) -> str | None:
+        """A vacuumed file that reading its changes takes."""
+        log, recorded = self.snapshot.log, commit.files("cdc")
+        if recorded and ((missing := missing_file(log, recorded)) or not self.is_in_doubt(commit)):
+            return missing
+        return missing_file(log, (file for pair in _pairs(commit) for file in pair if file))
+
+    def _rows_in_files(self, commit: Commit) -> int:
+        log, total = self.snapshot.log, 0
+        for old, new in _pairs(commit):
+            if old and new:
+                total += len(dead_positions(log, new) ^ dead_positions(log, old))
+            elif file := old or new:
+                total += stored_rows(log, file) - file.dead_rows
+        return total
+
+    def _rows(self, commit: Commit, source: Reader) -> Iterable[pl.LazyFrame]:
+        if self.is_in_doubt(commit):
+            if (key := (commit.version, *source.schema)) not in self._mended:
+                self._mended[key] = self._mend(commit, source)
+            return [self._mended[key].lazy()]
+        if commit.of_kind("cdc"):
+            return [_recorded(commit, source)]
+        return self._from_files(commit, source)
+
+    def _mend(self, commit: Commit, source: Reader) -> pl.DataFrame:
+        """The data files say which rows changed, and the change files, where they can, how."""
+        recorded = _recorded(commit, source).collect()
+        swapped = pl.concat([recorded.clear().lazy(), *self._from_files(commit, source)])
+        added, removed = (swapped.filter(it).drop(CHANGE_TYPE) for it in (IS_ADDED, ~IS_ADDED))
+        actual = change_files.difference(added, removed, self._rows_in_files(commit))
+        is_update = commit.operation == "UPDATE"
+        parts = []
+        for rows, side, kind in (
+            (actual.removed, ~IS_ADDED, BEFORE_UPDATE if is_update else DELETE),
+            (actual.added, IS_ADDED, AFTER_UPDATE if is_update else INSERT),
+        ):
+            known = recorded.clear() if is_update else take_matching(recorded.filter(side), rows)
+            others = take_matching(rows, net(rows, known.drop(CHANGE_TYPE)).added)
+            parts += [known, others.with_columns(pl.lit(kind).alias(CHANGE_TYPE))]
+        return pl.concat(parts)
+
+    def _from_files(self, commit: Commit, source: Reader) -> Iterator[pl.LazyFrame]:
         pairs = list(_pairs(commit))
         removed = [self._with_partition(commit, old) for old, new in pairs if old and not new]
         added = [new for old, new in pairs if new and not old]
@@ -168,9 +207,11 @@ class Changes:
 _INSTANT = pl.Datetime("us", "UTC")
 
 
-def _files(commit: Commit) -> list[DataFile]:
-    changed = [file for file in commit.files("add") + commit.files("remove") if file.changes_data]
-    return commit.files("cdc") or changed
+def _recorded(commit: Commit, source: Reader) -> pl.LazyFrame:
+    # Spark gives this column no field id, and physical names are unique in either mode.
+    mapping = "name" if source.mapping == "id" else source.mapping
+    columns = [*source.columns, CHANGE_TYPE_COLUMN]
+    return Reader(source.log, columns, mapping).scan(commit.files("cdc"))
 
 
 def _pairs(commit: Commit) -> Iterator[tuple[DataFile | None, DataFile | None]]:

@@ -1,0 +1,58 @@
+"""Whether a commit's change files hold all of its changes, and the changes where they may not.
+
+delta-rs' UPDATE writes them as a set difference. A row is left out if any row on the other side
+equals it, and if that leaves none, there is no change file at all.
+"""
+
+import polars as pl
+
+from lakehouse_assets.algebra.multisets import Change, net, take_matching
+from lakehouse_assets.algebra.slicing import slices
+from lakehouse_assets.delta.actions import Commit
+from lakehouse_assets.delta.log import Log
+from lakehouse_assets.delta.reading import POSITION, read_footers
+
+# These record each row as they change it.
+_EXACT_ENGINES = ("lakehouse-assets", "Apache-Spark/", "Databricks-Runtime/")
+# The change rows that go with one row of each of delta-rs' metrics.
+_CHANGE_ROWS = {
+    "UPDATE": {"num_updated_rows": 2},
+    "DELETE": {"num_deleted_rows": 1},
+    "MERGE": {
+        "num_target_rows_inserted": 1,
+        "num_target_rows_updated": 2,
+        "num_target_rows_deleted": 1,
+    },
+}
+
+
+def recorded_rows(log: Log, commit: Commit) -> int:
+    return sum(it.parquet.num_rows for it in read_footers(log, commit.files("cdc")).values())
+
+
+def is_in_doubt(log: Log, commit: Commit) -> bool:
+    """True unless the writer, or the commit's own row counts, vouch for its change files."""
+    if str(commit.info.get("engineInfo")).startswith(_EXACT_ENGINES):
+        return False
+    if not commit.of_kind("cdc") and commit.operation != "UPDATE":
+        return False
+    metrics, weights = commit.info.get("operationMetrics"), _CHANGE_ROWS.get(commit.operation, {})
+    counts = [str(metrics.get(name)) for name in weights] if isinstance(metrics, dict) else []
+    if not (counts and all(map(str.isdecimal, counts))):
+        return True
+    stated = sum(int(count) * each for count, each in zip(counts, weights.values(), strict=True))
+    return not stated or stated != recorded_rows(log, commit)
+
+
+def difference(added: pl.LazyFrame, removed: pl.LazyFrame, height: int) -> Change:
+    """The rows that do not cancel out, in their order. `height` counts both sides."""
+    columns = added.collect_schema().names()
+    parts = []
+    for chosen in slices(removed, height // 2, height * len(columns), columns).filters:
+        new, old = pl.collect_all(
+            side.with_row_index(POSITION).filter(chosen) for side in (added, removed)
+        )
+        change = net(new.drop(POSITION), old.drop(POSITION))
+        parts.append((take_matching(new, change.added), take_matching(old, change.removed)))
+    sides = zip(*parts, strict=True)
+    return Change(*(pl.concat(side).sort(POSITION).drop(POSITION) for side in sides))
