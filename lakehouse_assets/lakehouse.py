@@ -34,7 +34,10 @@ Reset = Dataset | str | Iterable[Dataset | str]
 
 
 class Lakehouse:
-    """The tables under `root`, and the files that arrive under `landing`."""
+    """The tables under `root`, and the files that arrive under `landing`.
+
+    `project` says who declares the tables. By default, the nearest `pyproject.toml` does.
+    """
 
     def __init__(
         self,
@@ -44,28 +47,40 @@ class Lakehouse:
         *,
         retention: RetentionPolicy | None = None,
         spark: SparkSettings | None = None,
+        project: str | None = None,
     ) -> None:
-        self._runner = Runner(root, landing, storage_options, retention, spark)
+        self._runner = Runner(root, landing, storage_options, retention, spark, project)
         self._retention = retention
 
     def __repr__(self) -> str:
         return f"<Lakehouse {self._runner.catalog.root}>"
 
     def refresh(
-        self, *datasets: Declared, strategy: Strategy | None = None, reset: Reset = ()
+        self,
+        *datasets: Declared,
+        strategy: Strategy | None = None,
+        reset: Reset = (),
+        force: bool = False,
     ) -> dict[str, Report]:
-        """Bring the datasets, and all that is upstream of them, up to date."""
+        """Bring the datasets, and all that is upstream of them, up to date.
+
+        `force` lets a reset destroy rows that cannot be rebuilt, or take another project's table.
+        """
         with self._runner.cluster.kept(), handing_on():
-            return runs.refresh_all(self._runner, *_checked(datasets, strategy, reset))
+            return runs.refresh_all(self._runner, *_checked(datasets, strategy, reset), force=force)
 
     def plan(
-        self, *datasets: Declared, strategy: Strategy | None = None, reset: Reset = ()
+        self,
+        *datasets: Declared,
+        strategy: Strategy | None = None,
+        reset: Reset = (),
+        force: bool = False,
     ) -> dict[str, Report]:
         """What `refresh` would decide. Nothing is written."""
-        return runs.plan_all(self._runner, *_checked(datasets, strategy, reset))
+        return runs.plan_all(self._runner, *_checked(datasets, strategy, reset), force=force)
 
     def verify(self, *datasets: Declared) -> dict[str, str]:
-        """Compare each view with a recomputation, and raise `VerifyError` on a difference."""
+        """Compare each table with a recomputation or a replay, and raise `VerifyError` if unequal."""
         with self._runner.cluster.kept():
             return verifying.verify_all(self._runner, gather(*datasets))
 
@@ -80,7 +95,8 @@ class Lakehouse:
 
         `retain` stands in for each table's file retention, and needs `force` below 7 days.
         """
-        tables = own_tables(self._runner.catalog, gather(*datasets), self._retention)
+        runner = self._runner
+        tables = own_tables(runner.catalog, gather(*datasets), self._retention, runner.project)
         return maintain_all(tables, retain=retain, force=force, dry_run=dry_run)
 
     def erase(

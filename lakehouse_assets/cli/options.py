@@ -81,4 +81,9 @@ refresh = _together(
         multiple=True,
         help="Compute this table again from the start. May be repeated.",
     ),
+    click.option(
+        "--force",
+        is_flag=True,
+        help="Let --reset destroy rows that cannot be rebuilt, or take another project's table.",
+    ),
 )

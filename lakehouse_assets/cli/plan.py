@@ -25,6 +25,7 @@ def plan(
     landing: str | None,
     strategy: Strategy | None,
     reset: tuple[str, ...],
+    force: bool,
     output: str,
 ) -> None:
     """Show what run would do to TABLES, and why. Nothing is written."""
@@ -32,7 +33,10 @@ def plan(
     project = opened.project
     with redirect_stdout(sys.stderr):
         reports = opened.lake.plan(
-            *project.select(tables), strategy=strategy, reset=[*map(project.find, reset)]
+            *project.select(tables),
+            strategy=strategy,
+            reset=[*map(project.find, reset)],
+            force=force,
         )
     if output == "table":
         click.echo("\n\n".join("\n".join(_describe(*item)) for item in reports.items()))

@@ -70,7 +70,7 @@ def open_project(file: str | None, root: str | None, landing: str | None) -> Ope
     project = load_project(file)
     given = {"root": root, "landing": landing}
     declared: dict[str, str] = {}
-    storage_options = retention = spark = None
+    storage_options = retention = spark = name = None
     if project.definitions is not None:
         from lakehouse_assets.assets.discovery import (
             declared_locations,
@@ -81,6 +81,7 @@ def open_project(file: str | None, root: str | None, landing: str | None) -> Ope
         declared = declared_locations(project.definitions)
         storage_options, retention = declared_settings(project.definitions)
         spark = declared_spark(project.definitions)
+        name = (project.definitions.resources or {}).get("lakehouse_project")
     root = root or declared.get("root") or default_root()
     landing = landing or declared.get("landing") or default_landing()
     if project.file is None and not _is_built(project, root):
@@ -96,9 +97,8 @@ def open_project(file: str | None, root: str | None, landing: str | None) -> Ope
             f"{project.file} has its own {HOME} folder, and this command would use the current "
             "folder's. Run it from the pipeline's folder, or pass --root and --landing."
         )
-    return OpenProject(
-        project, Lakehouse(root, landing, storage_options, retention=retention, spark=spark), root
-    )
+    lake = Lakehouse(root, landing, storage_options, retention=retention, spark=spark, project=name)
+    return OpenProject(project, lake, root)
 
 
 def load_project(file: str | None) -> Project:

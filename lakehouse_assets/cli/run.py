@@ -25,6 +25,7 @@ def run(
     landing: str | None,
     strategy: Strategy | None,
     reset: tuple[str, ...],
+    force: bool,
     output: str,
 ) -> None:
     """Bring TABLES and everything upstream of them up to date. Default: every table."""
@@ -34,7 +35,10 @@ def run(
     try:
         with redirect_stdout(sys.stderr), showing_progress():
             reports = opened.lake.refresh(
-                *project.select(tables), strategy=strategy, reset=[*map(project.find, reset)]
+                *project.select(tables),
+                strategy=strategy,
+                reset=[*map(project.find, reset)],
+                force=force,
             )
     except RefreshError as error:
         reports, failure = error.reports, error

@@ -2,16 +2,19 @@
 
 import json
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
 
+from lakehouse_assets.algebra.code_digest import digest_of
 from lakehouse_assets.delta import clock, retention
 from lakehouse_assets.delta.catalog import Catalog
 from lakehouse_assets.delta.expiry import first_unread
 from lakehouse_assets.delta.log import Log
 from lakehouse_assets.delta.snapshot import Snapshot, find_snapshot
-from lakehouse_assets.delta.state import HELPER_FOLDER, objects_in, standing
+from lakehouse_assets.delta.state import FORMAT, HELPER_FOLDER, STATE_APP, objects_in, standing
 from lakehouse_assets.errors import LakehouseError, StorageError
+from lakehouse_assets.model.locations import is_url
 from lakehouse_assets.model.properties import MAX_LAG
 
 CONSUMERS = f"{HELPER_FOLDER}/consumers"
@@ -61,36 +64,99 @@ def position_of(source: Snapshot, name: str, recorded: int | None) -> tuple[int,
 
     Its own state knows best: a restore takes that back, and leaves the record ahead.
     """
-    store = source.log.store
-    try:
-        root = store.uri.replace("\\", "/").rsplit("/", 2)[0]
-        if consumer := find_snapshot(Catalog(root, store.options).named(name)):
+    with suppress(LakehouseError, OSError):
+        if consumer := find_consumer(source.log, name):
             cursors = (
                 (each["version"], each.get("files"))
                 for each in objects_in(standing(consumer).content)
                 if each.get("id") == source.metadata.id and "version" in each
             )
             return min(cursors, key=lambda cursor: cursor[0], default=None)
-    except LakehouseError:
-        pass
     return None if recorded is None else (recorded, None)
 
 
+def find_consumer(source: Log, name: str) -> Snapshot | None:
+    """By the name in its record. None too on another store, for which we have no credentials."""
+    store = source.store
+    if "/" in name.replace("\\", "/") and _bucket(name) != _bucket(store.uri):
+        return None
+    return find_snapshot(Catalog(_root(source), store.options).named_or_at(name))
+
+
+def is_beside(source: Log, consumer: Log) -> bool:
+    """Under one root, tables know each other by name, so that the root can be moved."""
+    return _root(source) == _root(consumer)
+
+
+def is_ours(snapshot: Snapshot) -> bool:
+    """Whether we made the table or keep it. The folder of any other is never written to."""
+    if STATE_APP in snapshot.transactions or snapshot.log.store.names(HELPER_FOLDER):
+        return True
+    with suppress(FileNotFoundError):
+        return snapshot.log.commit(0).info.get("engineInfo") == "lakehouse-assets"
+    return False
+
+
+def record_position(source: Snapshot, consumer: Snapshot, version: int | None) -> None:
+    """Tell the input's vacuum how far a consumer has read. An older record only holds more back.
+
+    A lookup has no version, since it needs no history.
+    """
+    store, prefix = source.log.store, _prefix(source.log, consumer)
+    name = f"{prefix}{'latest.lookup' if version is None else f'{version}.json'}"
+    known = [each for each in store.names(CONSUMERS) if each.startswith(prefix)]
+    if name not in known:
+        who = consumer.name if is_beside(source.log, consumer.log) else consumer.log.store.uri
+        record = {"format": FORMAT, "consumer": who, "version": version, "at": clock.now_ms()}
+        with suppress(FileExistsError):
+            store.create(f"{CONSUMERS}/{name}", json.dumps(record).encode())
+    for other in known:
+        if other != name:
+            store.delete(f"{CONSUMERS}/{other}")
+
+
+def release(source: Log, consumer: Snapshot) -> None:
+    for name in source.store.names(CONSUMERS):
+        if name.startswith(_prefix(source, consumer)):
+            source.store.delete(f"{CONSUMERS}/{name}")
+
+
 def recorded_positions(log: Log) -> dict[str, int]:
+    records = [(who, at) for who, at in _records(log, (".json",)) if at is not None]
+    return dict(sorted(records, key=lambda it: -it[1]))
+
+
+def recorded_readers(log: Log) -> set[str]:
+    """Consumers under this root by name, and others by location. Lookups count too."""
+    return {who for who, _ in _records(log, (".json", ".lookup"))}
+
+
+def _records(log: Log, suffixes: tuple[str, ...]) -> list[tuple[str, int | None]]:
     for _ in range(10):
-        names = [name for name in log.store.names(CONSUMERS) if name.endswith(".json")]
-        try:
-            records = sorted((_record(log, name) for name in names), key=lambda it: -it[1])
-        except FileNotFoundError:
-            continue  # A consumer has just moved on.
-        return dict(records)
+        names = [name for name in log.store.names(CONSUMERS) if name.endswith(suffixes)]
+        with suppress(FileNotFoundError):  # A consumer has just moved on.
+            return [_record(log, name) for name in names]
     raise StorageError(f"{log.name}: the records in {CONSUMERS} keep changing. Try again.")
 
 
-def _record(log: Log, name: str) -> tuple[str, int]:
+def _prefix(source: Log, consumer: Snapshot) -> str:
+    """A copy of a consumer has the same id, and a position of its own."""
+    place = "" if is_beside(source, consumer.log) else f"-{digest_of(consumer.log.store.uri)}"
+    return f"{consumer.metadata.id}{place}@"
+
+
+def _root(log: Log) -> str:
+    return log.store.uri.replace("\\", "/").rsplit("/", 2)[0]
+
+
+def _bucket(location: str) -> list[str]:
+    return location.split("/")[:3] if is_url(location) else []
+
+
+def _record(log: Log, name: str) -> tuple[str, int | None]:
     try:
         record = json.loads(log.store.read(f"{CONSUMERS}/{name}"))
-        return str(record["consumer"]), int(record["version"])
+        return str(record["consumer"]), int(record["version"]) if name.endswith(".json") else None
     except (ValueError, LookupError, TypeError):
         raise StorageError(
             f"{log.name}: {CONSUMERS}/{name} is damaged, so there is no telling what that consumer "

@@ -1,16 +1,18 @@
 """Removing a table: its rows, its history and its helper state."""
 
 import shutil
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
+from lakehouse_assets.delta import consumers
 from lakehouse_assets.delta.catalog import Catalog
-from lakehouse_assets.delta.consumers import CONSUMERS
 from lakehouse_assets.delta.failures import explained
 from lakehouse_assets.delta.log import FOLDER, Log
-from lakehouse_assets.delta.snapshot import existing, load_snapshot
+from lakehouse_assets.delta.snapshot import Snapshot, existing, load_snapshot
 from lakehouse_assets.delta.state import objects_in, standing
 from lakehouse_assets.errors import DeclarationError, LakehouseError
 from lakehouse_assets.model.locations import absolute, is_url
+from lakehouse_assets.model.names import is_table_name
 
 
 def check_droppable(catalog: Catalog, log: Log) -> None:
@@ -28,6 +30,21 @@ def check_droppable(catalog: Catalog, log: Log) -> None:
             raise DeclarationError(
                 f"{log.name}: its folder holds another Delta table, in {inner}. "
                 "Move or drop that one first."
+            )
+
+
+def check_unneeded(catalog: Catalog, logs: Sequence[Log], statement: str) -> None:
+    """Refuse if a table that stays reads one of these, or shares its files."""
+    going = {log.store.uri for log in logs}
+    staying = [each for each in _tables(catalog) if each.log.store.uri not in going]
+    for log in logs:
+        with explained(log.name):
+            needs = [f"{name} reads it" for name in sorted(_readers(log, staying, going))]
+            needs += [f"{each.name} shares its files" for each in staying if _shares(each, log)]
+        if needs:
+            raise DeclarationError(
+                f"{log.name}: {', '.join(needs)}, so nothing was dropped. Drop those tables "
+                f"first, or add FORCE: {statement} FORCE."
             )
 
 
@@ -49,9 +66,59 @@ def drop_table(catalog: Catalog, log: Log) -> None:
 def _release_inputs(catalog: Catalog, log: Log) -> None:
     """Otherwise their vacuums would keep history for a consumer that is gone."""
     snapshot = load_snapshot(log)
-    for cursor in objects_in(standing(snapshot).content):
-        if {"name", "id", "version"} <= cursor.keys():
-            store = catalog.named(cursor["name"]).store
-            for name in store.names(CONSUMERS):
-                if name.startswith(f"{snapshot.metadata.id}@"):
-                    store.delete(f"{CONSUMERS}/{name}")
+    for read in objects_in(standing(snapshot).content):
+        if {"name", "id"} <= read.keys():
+            with suppress(LakehouseError, OSError):  # Under another root, it may be out of reach.
+                consumers.release(catalog.named(read["name"], read.get("uri")), snapshot)
+
+
+def _tables(catalog: Catalog) -> Iterator[Snapshot]:
+    """Those under the root that can be opened."""
+    for schema in catalog.folders():
+        for table in catalog.folders(schema):
+            with suppress(LakehouseError):
+                yield load_snapshot(catalog.named(f"{schema}.{table}"))
+
+
+def _readers(log: Log, staying: Sequence[Snapshot], going: set[str]) -> set[str]:
+    """Under the root, by their own state, since another engine's table has no records."""
+    try:
+        identifier = load_snapshot(log).metadata.id
+    except LakehouseError:
+        identifier = None
+    recorded = consumers.recorded_readers(log)
+    found = {it for it in recorded - going if not is_table_name(it) and _may_read(log, it)}
+    for table in staying:
+        reads = _reads(table, identifier)
+        if reads or (reads is None and table.name in recorded):
+            found.add(table.name)
+    return found
+
+
+def _may_read(source: Log, location: str) -> bool:
+    with suppress(LakehouseError, OSError):
+        if consumer := consumers.find_consumer(source, location):
+            return _reads(consumer, load_snapshot(source).metadata.id) is not False
+    return True
+
+
+def _reads(table: Snapshot, identifier: str | None) -> bool | None:
+    """None if either table is too damaged to tell."""
+    with suppress(LakehouseError):
+        read = {each.get("id") for each in objects_in(standing(table).content) if "name" in each}
+        return identifier in read if identifier else None
+    return None
+
+
+def _shares(table: Snapshot, log: Log) -> bool:
+    """A shallow clone names its source's files by their full addresses."""
+    paths = (file.path for file in table.files)
+    folders = {it.rpartition("/")[0] for it in paths if is_url(it) or it.startswith(("/", ".."))}
+    inside = f"{_without_scheme(log.store.uri)}/"
+    places = (absolute(table.log.store.url(it) if it.startswith("..") else it) for it in folders)
+    return any(f"{_without_scheme(place)}/".startswith(inside) for place in places)
+
+
+def _without_scheme(location: str) -> str:
+    """Spark writes s3a where we write s3."""
+    return location.replace("\\", "/").rpartition("://")[2]

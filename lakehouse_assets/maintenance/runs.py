@@ -15,6 +15,7 @@ from lakehouse_assets.errors import LakehouseError
 from lakehouse_assets.maintenance.health import diagnose
 from lakehouse_assets.maintenance.report import Action, Maintenance, MaintenanceError, in_bytes
 from lakehouse_assets.maintenance.tables import OwnTable
+from lakehouse_assets.refresh.ownership import check_owner
 
 _logger = logging.getLogger(__name__)
 
@@ -45,6 +46,8 @@ def maintain(
         with explained(table.name):
             if (snapshot := find_snapshot(table.log)) is None:
                 return Maintenance(reason="It has not been built yet.")
+            is_own = table.owner.name == table.name
+            check_owner(snapshot if is_own else find_snapshot(table.owner), table.project)
             retention.check_stated(snapshot.metadata.with_properties(table.properties))
             files, size = len(snapshot.files), sum(file.size for file in snapshot.files)
             report = _after(replace(report, files_before=files, bytes_before=size), snapshot)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from lakehouse_assets.delta.catalog import Catalog
 from lakehouse_assets.delta.log import Log
 from lakehouse_assets.model.dataset import Dataset, RetentionPolicy
+from lakehouse_assets.refresh.ownership import project_of
 from lakehouse_assets.refresh.quarantine import quarantine_of
 
 
@@ -15,6 +16,9 @@ class OwnTable:
     properties: Mapping[str, str]
     """As declared. A longer retention must count before a refresh has stored it."""
     consumers: Sequence[str]
+    project: str | None
+    owner: Log
+    """The table that says which project built this one: itself, unless it is a quarantine."""
 
     @property
     def name(self) -> str:
@@ -22,18 +26,27 @@ class OwnTable:
 
 
 def own_tables(
-    catalog: Catalog, datasets: Sequence[Dataset], retention: RetentionPolicy | None
+    catalog: Catalog,
+    datasets: Sequence[Dataset],
+    retention: RetentionPolicy | None,
+    project: str | None = None,
 ) -> list[OwnTable]:
     """Each dataset's table and quarantine, whether or not they exist yet. None that is external."""
 
-    def own(dataset: Dataset) -> OwnTable:
+    def own(dataset: Dataset, owner: Dataset) -> OwnTable:
         name = dataset.name
         kept = retention.properties(name, dataset.layer) if retention else {}
         consumers = [it.name for it in datasets if name in (source.name for source in it.inputs)]
-        return OwnTable(catalog.named(name), {**kept, **dataset.properties}, consumers)
+        return OwnTable(
+            catalog.named(name),
+            {**kept, **dataset.properties},
+            consumers,
+            project_of(owner, project),
+            catalog.named(owner.name),
+        )
 
     return [
-        own(table)
+        own(table, dataset)
         for dataset in datasets
         if dataset.kind != "external"
         for table in ([dataset, quarantine_of(dataset)] if dataset.quarantine else [dataset])

@@ -7,14 +7,11 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from lakehouse_assets.algebra.code_digest import digest_of
-from lakehouse_assets.delta import clock
 from lakehouse_assets.delta.actions import Commit, Json
 from lakehouse_assets.delta.changes import Changes
-from lakehouse_assets.delta.consumers import CONSUMERS
 from lakehouse_assets.delta.expiry import first_unread
 from lakehouse_assets.delta.reading import stored_rows
 from lakehouse_assets.delta.snapshot import Snapshot, files_digest
-from lakehouse_assets.delta.state import FORMAT
 from lakehouse_assets.errors import HistoryError
 from lakehouse_assets.refresh.decisions import Movement
 
@@ -38,6 +35,10 @@ class Input:
             "files": files_digest(snapshot.files),
             "rows": snapshot.rows,
         }
+
+    def note(self, **facts: object) -> None:
+        """Store these with the cursor."""
+        self.cursor.update(facts)
 
     @property
     def consumed(self) -> int | None:
@@ -107,22 +108,6 @@ class Input:
     @property
     def restore(self) -> Commit | None:
         return next((c for c in self.changes.data_commits if c.operation == "RESTORE"), None)
-
-
-def record_position(source: Snapshot, consumer: Snapshot, version: int) -> None:
-    """Tell the input's vacuum how far a consumer has read. An older record only holds more back."""
-    store, prefix = source.log.store, f"{consumer.metadata.id}@"
-    name = f"{prefix}{version}.json"
-    known = [each for each in store.names(CONSUMERS) if each.startswith(prefix)]
-    if name not in known:
-        record = {"format": FORMAT, "consumer": consumer.name, "version": version}
-        with suppress(FileExistsError):
-            store.create(
-                f"{CONSUMERS}/{name}", json.dumps(record | {"at": clock.now_ms()}).encode()
-            )
-    for other in known:
-        if other != name:
-            store.delete(f"{CONSUMERS}/{other}")
 
 
 def _mark(commit: Commit) -> str:

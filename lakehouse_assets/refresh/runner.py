@@ -4,7 +4,7 @@ import logging
 import os
 import time
 import traceback
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 
@@ -29,9 +29,12 @@ from lakehouse_assets.model.locations import absolute, default_landing
 from lakehouse_assets.model.report import Report
 from lakehouse_assets.refresh.accumulating import AccumulatingStep
 from lakehouse_assets.refresh.bronze import BronzeStep, bronze_step
-from lakehouse_assets.refresh.cursors import record_position
 from lakehouse_assets.refresh.lineage import Lineage, column_lineage
+from lakehouse_assets.refresh.losses import LossError, loss_of
+from lakehouse_assets.refresh.ownership import check_owner, check_project, project_of
 from lakehouse_assets.refresh.quarantine import Quarantine, batch_of, publish
+from lakehouse_assets.refresh.readers import note_inputs, record_reads
+from lakehouse_assets.refresh.retained import FORCED
 from lakehouse_assets.refresh.step import Done, Step
 from lakehouse_assets.refresh.target import Target
 from lakehouse_assets.refresh.view import ViewStep
@@ -57,6 +60,7 @@ class Runner:
         spark: SparkSettings | None = None,
         project: str | None = None,
     ) -> None:
+        check_project(project)
         self.project = project
         self.catalog = Catalog(absolute(root), storage_options)
         self.landing = absolute(default_landing() if landing is None else landing)
@@ -78,11 +82,13 @@ class Runner:
         with blamed_on(dataset):
             for is_last in attempts():
                 # The table is opened before its inputs, so they are never behind its cursors.
-                target = self.target(dataset)
+                target = self.target(dataset, takes_over=reset and force)
                 warnings += publish(target)
                 try:
-                    step = self._step(target, strategy, reset, erased)
-                    done = self._carry_out(target, step)
+                    inputs = self._inputs(dataset)
+                    with self._advising(target, inputs, reset=reset):
+                        step = self._step(target, inputs, strategy, reset, erased, force=force)
+                        done = self._carry_out(target, step, inputs, is_erasing=bool(erased))
                     break
                 except _AwaitedError as awaited:
                     return _waiting(target, awaited)
@@ -104,13 +110,20 @@ class Runner:
             return Quarantine.of(target).report(before)
 
     def plan_table(
-        self, dataset: Dataset, strategy: Strategy | None = None, reset: bool = False
+        self,
+        dataset: Dataset,
+        strategy: Strategy | None = None,
+        reset: bool = False,
+        *,
+        force: bool = False,
     ) -> tuple[Report, bool]:
         """The decision for the inputs as they stand, and whether their changes can be applied."""
         with blamed_on(dataset):
-            target = self.target(dataset)
+            target = self.target(dataset, takes_over=reset and force)
             try:
-                step = self._step(target, strategy, reset)
+                inputs = self._inputs(dataset)
+                with self._advising(target, inputs, reset=reset):
+                    step = self._step(target, inputs, strategy, reset, force=force)
             except _AwaitedError as awaited:
                 return _waiting(target, awaited), False
             return _report(step, Done(step.decision, target.snapshot), 0), step.follows_changes
@@ -120,7 +133,7 @@ class Runner:
         with blamed_on(dataset):
             target = self.target(dataset)
             try:
-                step = self._step(target, None, False)
+                step = self._step(target, self._inputs(dataset), None, False)
             except _AwaitedError:
                 return None
             if step.decision.mode == "skip" or step.work is None:
@@ -147,20 +160,17 @@ class Runner:
     def log(self, dataset: Dataset) -> Log:
         return self.catalog.named(dataset.name, dataset.uri, briefly=True)
 
-    def target(self, dataset: Dataset) -> Target:
+    def target(self, dataset: Dataset, *, takes_over: bool = False) -> Target:
+        """Refused if another project built it, unless this one `takes_over`."""
         if dataset.kind == "external":
             raise DeclarationError(f"{dataset.name}: it is external, so we never write to it.")
-        log = self.log(dataset)
-        return Target(dataset, log, find_snapshot(log), self._retention)
+        log, project = self.log(dataset), project_of(dataset, self.project)
+        snapshot = find_snapshot(log)
+        if not takes_over:
+            check_owner(snapshot, project)
+        return Target(dataset, log, snapshot, self._retention, project)
 
-    def _step(
-        self, target: Target, strategy: Strategy | None, reset: bool, erased: Erased | None = None
-    ) -> Step:
-        dataset = target.dataset
-        if dataset.kind == "bronze":
-            if reset:
-                raise DeclarationError(f"{dataset.name}: a bronze table cannot be reset.")
-            return bronze_step(target, self.landing, self.catalog.options)
+    def _inputs(self, dataset: Dataset) -> list[Snapshot]:
         pinned: dict[str, Snapshot] = {}
         for source in dataset.inputs:
             if source.name not in pinned:
@@ -168,32 +178,74 @@ class Runner:
                 if (snapshot := load(self.log(source))) is None:
                     raise _AwaitedError(source.name)
                 pinned[source.name] = snapshot
-        inputs = [pinned[source.name] for source in dataset.inputs]
+        return [pinned[source.name] for source in dataset.inputs]
+
+    def _step(
+        self,
+        target: Target,
+        inputs: Sequence[Snapshot],
+        strategy: Strategy | None,
+        reset: bool,
+        erased: Erased | None = None,
+        *,
+        force: bool = False,
+    ) -> Step:
+        dataset = target.dataset
+        step: Step
+        if dataset.kind == "bronze":
+            if reset:
+                raise DeclarationError(f"{dataset.name}: a bronze table cannot be reset.")
+            return bronze_step(target, self.landing, self.catalog.options)
         if dataset.kind == "view":
-            return ViewStep(
+            step = ViewStep(
                 target, inputs, strategy or dataset.strategy, reset=reset, cluster=self.cluster
             )
-        forgiven = erased(target, inputs[0]) if erased else None
-        return AccumulatingStep(target, inputs, reset=reset, erased=forgiven, cluster=self.cluster)
+        else:
+            forgiven = erased(target, inputs[0]) if erased else None
+            step = AccumulatingStep(
+                target, inputs, reset=reset, erased=forgiven, cluster=self.cluster
+            )
+        if (reset or dataset.kind == "view") and (loss := loss_of(target, inputs, self.catalog)):
+            if not (reset and force):
+                raise LossError.of(target, loss, reset=reset)
+            step.decision = replace(step.decision, reason=f"{FORCED}, although {loss}.")
+        return step
 
-    def _carry_out(self, target: Target, step: Step) -> Done:
+    @contextmanager
+    def _advising(
+        self, target: Target, inputs: Sequence[Snapshot], *, reset: bool
+    ) -> Iterator[None]:
+        """An error that advises a reset also says if that would be refused."""
+        try:
+            yield
+        except LakehouseError as error:
+            if not reset and target.dataset.kind == "accumulating" and "reset" in str(error):
+                with suppress(Exception):  # The error at hand matters more.
+                    if loss := loss_of(target, inputs, self.catalog):
+                        more = f"A reset also needs force=True (--force), since {loss}."
+                        error.args = (f"{error} {more}", *error.args[1:])
+            raise
+
+    def _carry_out(
+        self, target: Target, step: Step, inputs: Sequence[Snapshot], *, is_erasing: bool
+    ) -> Done:
         is_skip = step.decision.mode == "skip"
         if not is_skip:
+            note_inputs(target, step.inputs, inputs, is_erasing=is_erasing)
             done = step.carry_out()
         elif target.has_other_properties:
             with target.extending({}) as transaction:
                 done = Done(step.decision, transaction.commit("SET TBLPROPERTIES"))
         else:
             done = Done(step.decision, target.snapshot)
-        try:
-            if is_skip and isinstance(step, BronzeStep):
+        if is_skip and isinstance(step, BronzeStep):
+            try:
                 step.save_hints()
-            for source, read in zip(target.dataset.inputs, step.inputs, strict=False):
-                version = read.consumed if is_skip else read.snapshot.version
-                if source.kind != "external" and done.snapshot and version is not None:
-                    record_position(read.snapshot, done.snapshot, version)
-        except OSError as error:  # The commit stands, and the next refresh records it again.
-            step.warnings.append(f"{target.name}: its position was not recorded: {error}")
+            except OSError as error:
+                step.warnings.append(f"{target.name}: its hints were not saved: {error}")
+        if done.snapshot:
+            versions = [it.consumed if is_skip else it.snapshot.version for it in step.inputs]
+            step.warnings += record_reads(target, done.snapshot, inputs, versions)
         return done
 
 

@@ -6,14 +6,20 @@ from dataclasses import replace
 from lakehouse_assets.errors import ExpectationError, LakehouseError, RefreshError
 from lakehouse_assets.model.dataset import Dataset, Strategy
 from lakehouse_assets.model.report import Mode, Report
+from lakehouse_assets.refresh.forecasts import may_pass
 from lakehouse_assets.refresh.runner import Runner
 
 
 def refresh_all(
-    runner: Runner, datasets: Sequence[Dataset], strategy: Strategy | None, reset: Collection[str]
+    runner: Runner,
+    datasets: Sequence[Dataset],
+    strategy: Strategy | None,
+    reset: Collection[str],
+    *,
+    force: bool = False,
 ) -> dict[str, Report]:
     reports, errors = _each(
-        datasets, lambda dataset, _: runner.refresh_table(dataset, strategy, dataset.name in reset)
+        datasets, lambda it, _: runner.refresh_table(it, strategy, it.name in reset, force=force)
     )
     if errors:
         blocked = [name for name, report in reports.items() if report.mode == "blocked"]
@@ -23,13 +29,31 @@ def refresh_all(
 
 
 def plan_all(
-    runner: Runner, datasets: Sequence[Dataset], strategy: Strategy | None, reset: Collection[str]
+    runner: Runner,
+    datasets: Sequence[Dataset],
+    strategy: Strategy | None,
+    reset: Collection[str],
+    *,
+    force: bool = False,
 ) -> dict[str, Report]:
     def plan(dataset: Dataset, earlier: Mapping[str, Report]) -> Report:
         moving = [
             s.name for s in dataset.inputs if s.name in earlier and earlier[s.name].mode != "skip"
         ]
-        report, follows_changes = runner.plan_table(dataset, strategy, dataset.name in reset)
+        is_reset = dataset.name in reset
+        try:
+            report, follows_changes = runner.plan_table(dataset, strategy, is_reset, force=force)
+        except LakehouseError as error:
+            if not (moving and may_pass(runner, dataset, earlier, error)):
+                raise
+            stands = runner.snapshot(dataset)
+            is_kept = stands and dataset.kind == "accumulating" and not is_reset
+            return Report(
+                mode="incremental" if is_kept else "rebuild",
+                reason=f"Expected after the refresh of {', '.join(dict.fromkeys(moving))}; "
+                "it is not checked before.",
+                version=stands.version if stands else None,
+            )
         if dataset.kind == "accumulating" and report.version is not None:
             moving = [name for name in moving if name == dataset.inputs[0].name]
         if report.mode != "skip" or not moving:
@@ -44,7 +68,7 @@ def plan_all(
                 mode="rebuild",
                 reason=f"Its first build, {first}; its function is not checked before.",
             )
-        mode: Mode = "incremental" if follows_changes else "rebuild"
+        mode: Mode = "incremental" if follows_changes and not is_reset else "rebuild"
         return replace(report, mode=mode, reason=f"Expected {first}, if that changes any rows.")
 
     return _each(datasets, plan)[0]

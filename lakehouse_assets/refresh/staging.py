@@ -20,9 +20,9 @@ from lakehouse_assets.refresh.step import Done, committed
 from lakehouse_assets.refresh.target import Target
 
 _WAYS_TO_RETYPE = (
-    "A bronze column keeps its type: declare that type and cast it in silver, or DROP TABLE it in "
-    "`lakehouse sql` to load again only what its source still holds, and reset the tables that "
-    "accumulate from it."
+    "A bronze column keeps its type: declare that type and cast it in silver, or DROP TABLE it "
+    "with FORCE in `lakehouse sql` to load again only what its source still holds, and reset the "
+    "tables that accumulate from it."
 )
 # A writer is told how to cast its frame, which a source's user cannot do.
 _ADVICE = re.compile(r"(?<=\.) (?:Convert|Cast|Round|Rename|Delta keeps|Delta has) .*")

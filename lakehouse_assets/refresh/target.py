@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from lakehouse_assets.delta.comments import with_comments_of
 from lakehouse_assets.delta.constraints import check_rows, conditions
 from lakehouse_assets.delta.log import Log
 from lakehouse_assets.delta.metadata import Metadata
@@ -21,6 +22,7 @@ from lakehouse_assets.model.properties import (
     ICEBERG,
     check_properties,
 )
+from lakehouse_assets.refresh.ownership import PROJECT
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +31,7 @@ class Target:
     log: Log
     snapshot: Snapshot | None
     retention: RetentionPolicy | None
+    project: str | None = None
 
     @property
     def name(self) -> str:
@@ -73,18 +76,23 @@ class Target:
     def replacing(self, schema: Mapping[str, Any], order_by: Sequence[str] = ()) -> Transaction:
         """A transaction for a table of exactly these columns."""
         wanted = Metadata.new(self.name, schema, self.dataset.partition_by, self.properties)
-        if self.snapshot is not None:
-            metadata = self.snapshot.metadata.with_properties(self.properties)
+        if self.snapshot is None:
+            wanted = self._owned(wanted)
+        else:
+            metadata = self._owned(self.snapshot.metadata.with_properties(self.properties))
             same = list(metadata.schema.items()) == list(wanted.schema.items())
-            keeps = same and not self.has_other_partitioning
-            wanted = metadata if keeps else metadata.with_schema(schema, self.dataset.partition_by)
+            if same and not self.has_other_partitioning:
+                wanted = metadata
+            else:
+                reshaped = metadata.with_schema(schema, self.dataset.partition_by)
+                wanted = with_comments_of(metadata, reshaped)
         return self._clustered(Transaction(self.log, self.snapshot, wanted, order_by=order_by))
 
     def extending(self, schema: Mapping[str, Any], order_by: Sequence[str] = ()) -> Transaction:
         """A transaction that keeps the rows, and adds any of these columns that are new."""
         if self.snapshot is None:
             return self.replacing(schema, order_by)
-        metadata = self.snapshot.metadata.with_properties(self.properties)
+        metadata = self._owned(self.snapshot.metadata.with_properties(self.properties))
         if conditions(metadata) != conditions(self.snapshot.metadata):
             for rows in batches(scan(self.snapshot)):
                 check_rows(metadata, rows)
@@ -92,6 +100,12 @@ class Target:
         return self._clustered(
             Transaction(self.log, self.snapshot, metadata, order_by=order_by, may_rewrite=True)
         )
+
+    def _owned(self, metadata: Metadata) -> Metadata:
+        """It is not among `properties`, so that naming an owner is never a commit of its own."""
+        if self.project is None:
+            return metadata.without_properties([PROJECT])
+        return metadata.with_properties({PROJECT: self.project})
 
     def _clustered(self, transaction: Transaction) -> Transaction:
         transaction.cluster_by(self.dataset.cluster_by)

@@ -6,6 +6,7 @@ from sqlglot import exp
 from lakehouse_assets.delta import dropping
 from lakehouse_assets.delta.failures import explained
 from lakehouse_assets.delta.store import open_store
+from lakehouse_assets.model.names import is_table_name
 from lakehouse_assets.sql.compiler import Compiler
 from lakehouse_assets.sql.context import Context
 from lakehouse_assets.sql.faults import SqlError, place_of, unsupported
@@ -36,6 +37,7 @@ def create_schema(words: Words, context: Context) -> pl.DataFrame:
 def drop_schema(words: Words, context: Context) -> pl.DataFrame:
     may_lack, name = words.accept("IF EXISTS"), words.name()
     cascades = not words.accept("RESTRICT") and words.accept("CASCADE")
+    is_forced = cascades and words.accept("FORCE")
     words.end()
     tables, catalog = context.tables, context.tables.catalog
     if may_lack and tables.schema_named(name) not in tables.schemas():
@@ -50,6 +52,8 @@ def drop_schema(words: Words, context: Context) -> pl.DataFrame:
             )
         for log in logs:
             dropping.check_droppable(catalog, log)
+        if logs and not is_forced:
+            dropping.check_unneeded(catalog, logs, f"DROP SCHEMA {schema} CASCADE")
         for log in logs:
             dropping.drop_table(catalog, log)
         root = open_store(catalog.root, catalog.options)
@@ -63,13 +67,21 @@ def drop_schema(words: Words, context: Context) -> pl.DataFrame:
 def drop_table(words: Words, context: Context) -> pl.DataFrame:
     may_lack, name = words.accept("IF EXISTS"), words.name()
     words.accept("PURGE")
+    is_forced = words.accept("FORCE")
+    words.accept("PURGE")
     words.end()
     tables = context.tables
     # As in Spark, a temporary view hides the table of its name.
     if context.views.pop(str(name).lower(), None) is None and (
         not may_lack or exists(tables.located(name))
     ):
-        dropping.drop_table(tables.catalog, tables.existing(name))
+        log = tables.existing(name)
+        if not is_forced:
+            with explained(log.name):
+                dropping.check_droppable(tables.catalog, log)
+                written = log.name if is_table_name(log.name) else f"delta.`{log.name}`"
+                dropping.check_unneeded(tables.catalog, [log], f"DROP TABLE {written}")
+        dropping.drop_table(tables.catalog, log)
     return pl.DataFrame()
 
 

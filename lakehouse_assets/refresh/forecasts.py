@@ -1,0 +1,63 @@
+"""Whether a table that fails on its inputs as they stand may pass once they are refreshed."""
+
+from collections.abc import Mapping
+
+import polars as pl
+
+from lakehouse_assets.algebra.query import call
+from lakehouse_assets.delta.schema import stored_schema
+from lakehouse_assets.errors import LakehouseError
+from lakehouse_assets.model.dataset import Dataset
+from lakehouse_assets.model.report import Report
+from lakehouse_assets.model.writes import VALID_FROM, VALID_TO, ByKey, Scd2
+from lakehouse_assets.refresh.losses import LossError
+from lakehouse_assets.refresh.new_rows import feed_schema
+from lakehouse_assets.refresh.runner import Runner
+
+
+def may_pass(
+    runner: Runner, dataset: Dataset, plans: Mapping[str, Report], error: LakehouseError
+) -> bool:
+    if isinstance(error, LossError):
+        # What a restore took out of bronze is about to be loaded again.
+        first = dataset.inputs[0]
+        is_loading = first.kind == "bronze" and plans[first.name].mode != "skip"
+        return is_loading and runner.target(first).standing.undone is not None
+    if "reset" in str(error):  # It is about the table itself, whatever its inputs become.
+        return False
+    try:
+        runner.target(dataset)
+        if all(_columns(runner, it, plans) == runner.schema(it) for it in dataset.inputs):
+            return False
+        _given(runner, dataset, plans)
+    except Exception:  # Its function fails on the columns to come, too.
+        return False
+    return True
+
+
+def _columns(runner: Runner, dataset: Dataset, plans: Mapping[str, Report]) -> pl.Schema:
+    """The table's columns after the run, as far as its declaration tells."""
+    now, plan = runner.schema(dataset) or pl.Schema(), plans.get(dataset.name)
+    if plan is None or plan.mode == "skip":
+        return now
+    if dataset.source is not None:
+        declared = dataset.source.schema
+        return pl.Schema({**(stored_schema(dataset.name, declared) if declared else {}), **now})
+    given, write = _given(runner, dataset, plans), dataset.write
+    kept = {k: v for k, v in given.items() if not (isinstance(write, ByKey) and k in write.exclude)}
+    if isinstance(write, Scd2):
+        parts = {name: given[name] for name in write.sequence_by}
+        moment = pl.Struct(parts) if len(parts) > 1 else parts[write.sequence_by[0]]
+        kept |= {VALID_FROM: moment, VALID_TO: moment}
+    stored = stored_schema(dataset.name, kept)
+    is_extended = write is not None and plan.mode == "incremental"
+    return pl.Schema({**now, **stored}) if is_extended else stored
+
+
+def _given(runner: Runner, dataset: Dataset, plans: Mapping[str, Report]) -> pl.Schema:
+    assert dataset.function is not None
+    schemas = [_columns(runner, each, plans) for each in dataset.inputs]
+    if dataset.reads_feed and (first := runner.snapshot(dataset.inputs[0])):
+        marks = {k: v for k, v in feed_schema(first).items() if k not in first.metadata.schema}
+        schemas[0] = pl.Schema({**schemas[0], **marks})
+    return call(dataset.function, [pl.LazyFrame(schema=it) for it in schemas]).collect_schema()

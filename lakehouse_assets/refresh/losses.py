@@ -1,0 +1,161 @@
+"""What would be lost for good if a table's rows were replaced by what its declaration gives."""
+
+from collections.abc import Sequence
+
+import polars as pl
+
+from lakehouse_assets.algebra.arrival import ARRIVAL
+from lakehouse_assets.algebra.query import call
+from lakehouse_assets.delta.actions import Json
+from lakehouse_assets.delta.catalog import Catalog
+from lakehouse_assets.delta.changes import Changes
+from lakehouse_assets.delta.replacing import differences
+from lakehouse_assets.delta.scanning import scan
+from lakehouse_assets.delta.snapshot import Snapshot, find_snapshot
+from lakehouse_assets.delta.state import STATE_APP, MissingStateError
+from lakehouse_assets.errors import DeclarationError, HistoryError
+from lakehouse_assets.model.writes import VALID_FROM, ByKey
+from lakehouse_assets.refresh import new_rows
+from lakehouse_assets.refresh.cursors import Input
+from lakehouse_assets.refresh.quarantine import Quarantine
+from lakehouse_assets.refresh.retained import Retained, retained, stored_kind
+from lakehouse_assets.refresh.target import Target
+
+# The same file gives other values each time that it is loaded.
+_OF_THE_LOAD = ("_delivery", "_ingested_at")
+_TRUNCATION = "lakehouse.truncation"
+
+
+class LossError(DeclarationError):
+    """It would destroy rows that cannot be rebuilt, and was not forced."""
+
+    @classmethod
+    def of(cls, target: Target, loss: str, *, reset: bool) -> "LossError":
+        name = target.name
+        if reset:
+            act, instead = "a reset", "Leave the reset out, or build it under another name."
+        else:
+            act, instead = "building this view", "Declare it as it was, or under another name."
+        return cls(
+            f"{name}: {act} would destroy rows that cannot be rebuilt: {loss}. It was left as it "
+            f'is. {instead} To give those rows up, refresh with reset=["{name}"], force=True '
+            f"(lakehouse run --reset {name} --force)."
+        )
+
+
+def loss_of(target: Target, inputs: Sequence[Snapshot], catalog: Catalog) -> str | None:
+    """Why starting the table over would lose rows, or None if it would not."""
+    if target.snapshot is None:
+        return None
+    if STATE_APP not in target.snapshot.transactions:
+        return "no refresh wrote the table that lies there" if target.snapshot.files else None
+    is_view = target.dataset.kind == "view"
+    try:
+        stored = target.standing.content
+    except MissingStateError:
+        if is_view:
+            return None
+        return _compared(target, inputs, {}, Retained("unknown", "its helper state is missing"))
+    if stored.get("kind") == "quarantine":
+        return "it is the quarantine of another table"
+    if stored.get("kind") != "accumulating":
+        return None
+    found = _retained(stored, inputs, catalog)
+    if found.level == "all":
+        return None
+    if is_view:
+        return f"it was accumulated with write=, and {found.cause}"
+    return found.cause if found.level == "less" else _compared(target, inputs, stored, found)
+
+
+def _retained(stored: Json, inputs: Sequence[Snapshot], catalog: Catalog) -> Retained:
+    """Of the input that the table took in, which need not be the one that it now declares."""
+    cursor = stored["input"]
+    source = next((each for each in inputs if each.metadata.id == cursor["id"]), None)
+    source = source or find_snapshot(catalog.named(cursor["name"])) or inputs[0]
+    read = Input(source, cursor)
+    if stored["write"].get("input") != "changes" or not read.is_same_table:
+        return retained(read, stored.get("deliveries"))
+    if _has_whole_feed(source):
+        return Retained()
+    cause = f"the earliest changes of {source.name} are gone"
+    return Retained("changed" if stored["write"]["mode"] == "upsert" else "less", cause)
+
+
+def _has_whole_feed(snapshot: Snapshot) -> bool:
+    try:
+        Changes(snapshot, 0).check()
+    except HistoryError:
+        return False
+    return True
+
+
+def _compared(
+    target: Target, inputs: Sequence[Snapshot], stored: Json, found: Retained
+) -> str | None:
+    """History cannot tell, so the rows do: the function must give again each that is held."""
+    dataset, first = target.dataset, inputs[0]
+    assert dataset.function is not None
+    assert target.snapshot is not None
+    is_same = bool(stored) and Input(first, stored["input"]).is_same_table
+    rows = scan(first)
+    if dataset.reads_feed:
+        is_whole = _has_whole_feed(first)
+        if is_whole and is_same:
+            return None
+        feed = new_rows.the_feed(Changes(first, 0)) if is_whole else new_rows.as_inserts(first)
+        rows = feed.rows.drop(ARRIVAL)
+    given = call(dataset.function, [rows, *map(scan, inputs[1:])])
+    write = stored.get("write") or _declared(target)
+    sequence = write.get("sequence_by", [])
+    if write["mode"] == "scd2" and sequence and {*sequence} <= {*given.collect_schema()}:
+        moment = pl.col(sequence[0]) if len(sequence) == 1 else pl.struct(sequence)
+        given = given.with_columns(moment.alias(VALID_FROM))
+    # A reset usually follows a changed function, so values count only where they may be lost.
+    kind, keys = stored_kind(first), write.get("keys", [])
+    comparisons: list[Sequence[str] | None] = []
+    if is_same and kind != "bronze" and write["mode"] == "upsert":
+        comparisons.append(keys)
+    elif found.level == "unknown" and kind in ("bronze", "append") and not _is_cut(first, stored):
+        comparisons.append([*keys, VALID_FROM] if write["mode"] == "scd2" else [*keys, *sequence])
+    else:
+        comparisons += [None, [*keys, VALID_FROM]] if write["mode"] == "scd2" else [None]
+    size = (first.rows or 0) + (target.snapshot.rows or 0)
+    if lost := max(_lacking(target.snapshot, given, each, size) for each in comparisons):
+        return f"{found.cause}, and {lost:,} of the table's rows would not come back"
+    held = Quarantine.of(target).table.snapshot if "quarantine" in stored else None
+    by = None if found.level == "changed" else keys
+    if held and (lost := _lacking(held, given, by, size)):
+        return f"{found.cause}, and {lost:,} of the rows of {held.name} would not come back"
+    return None
+
+
+def _declared(target: Target) -> Json:
+    write = target.dataset.write
+    return (
+        {"mode": "upsert", "keys": write.keys} if isinstance(write, ByKey) else {"mode": "append"}
+    )
+
+
+def _is_cut(bronze: Snapshot, stored: Json) -> bool:
+    """Whether a delivery that was taken in is gone, with no erasure to account for it."""
+    if not (taken := stored.get("deliveries")) or _TRUNCATION in bronze.transactions:
+        return False
+    present = new_rows.deliveries_in(scan(bronze, ["_delivery"]))
+    return bool({*range(1, taken["last"] + 1)} - {*taken["gaps"]} - present)
+
+
+def _lacking(table: Snapshot, given: pl.LazyFrame, by: Sequence[str] | None, size: int) -> int:
+    """How many of the table's rows have no match of their own, by these columns or by all."""
+    types, offered = table.metadata.schema, given.collect_schema()
+    names = [it for it in types if it not in (*_OF_THE_LOAD, VALID_FROM)] if by is None else by
+    shared = [name for name in dict.fromkeys(names) if name in types and name in offered]
+    held = scan(table)
+    if not shared:
+        counts = [each.select(pl.len()).collect().item() for each in (held, given)]
+        return int(max(counts[0] - counts[1], 0))
+    given = given.select(pl.col(name).cast(types[name], strict=False) for name in shared)
+    try:
+        return sum(it.removed.height for it in differences(given, held.select(shared), size))
+    except pl.exceptions.PolarsError:  # A column's type has changed beyond comparing.
+        return int(held.select(pl.len()).collect().item())

@@ -1,0 +1,57 @@
+"""What a refresh leaves on record about its inputs, for their vacuums and for later commands."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+
+from lakehouse_assets.delta.actions import Json
+from lakehouse_assets.delta.consumers import is_beside, is_ours, record_position
+from lakehouse_assets.delta.snapshot import Snapshot
+from lakehouse_assets.errors import LakehouseError
+from lakehouse_assets.refresh.cursors import Input
+from lakehouse_assets.refresh.retained import retained
+from lakehouse_assets.refresh.target import Target
+
+
+def note_inputs(
+    target: Target, read: Sequence[Input], pinned: Sequence[Snapshot], *, is_erasing: bool
+) -> None:
+    """Add to the cursors, before the commit. The inputs after those that are `read` are lookups."""
+    for each, snapshot in zip(read, pinned, strict=False):
+        each.note(**_place(target, snapshot))
+    if target.dataset.kind != "accumulating":
+        return
+    if lookups := pinned[len(read) :]:
+        named = [{"name": it.name, "id": it.metadata.id, **_place(target, it)} for it in lookups]
+        read[0].note(lookups=named)
+    if not target.dataset.reads_feed:
+        deliveries = target.standing.content.get("deliveries") if read[0].stored else None
+        read[0].note(retained=asdict(retained(read[0], deliveries, is_erasing=is_erasing)))
+
+
+def record_reads(
+    target: Target, built: Snapshot, pinned: Sequence[Snapshot], versions: Sequence[int | None]
+) -> Iterator[str]:
+    """Record on each input of ours how far it has been consumed. Gives warnings."""
+    done = set()
+    for number, (source, snapshot) in enumerate(zip(target.dataset.inputs, pinned, strict=True)):
+        is_lookup = number >= len(versions)
+        version = None if is_lookup else versions[number]
+        is_due = not is_beside(snapshot.log, target.log) if is_lookup else version is not None
+        if not is_due or snapshot.log.store.uri in done:
+            continue
+        done.add(snapshot.log.store.uri)
+        try:
+            if source.kind != "external" or is_ours(snapshot):
+                record_position(snapshot, built, version)
+        except (OSError, LakehouseError) as error:  # The commit stands; the next refresh retries.
+            yield (
+                f"{target.name}: its position was not recorded on {source.name}, whose vacuum may "
+                f"not wait for it: {error}"
+            )
+
+
+def _place(target: Target, source: Snapshot) -> Json:
+    """Where its name does not lead to the input."""
+    uri = source.log.store.uri
+    by_name = uri.replace("\\", "/").endswith("/" + source.name.replace(".", "/"))
+    return {} if by_name and is_beside(source.log, target.log) else {"uri": uri}
