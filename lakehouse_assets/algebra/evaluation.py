@@ -1,6 +1,6 @@
 """Running operators on whole inputs, reading only the columns that a view needs."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import polars as pl
 
@@ -16,6 +16,9 @@ from lakehouse_assets.algebra.nodes import (
     in_order,
 )
 from lakehouse_assets.algebra.view_plan import ViewPlan
+
+Scan = Callable[[int, Sequence[str]], pl.LazyFrame]
+"""Gives some columns of the input with that number."""
 
 
 def run(plan: ViewPlan, node: Node, inputs: Sequence[pl.LazyFrame]) -> pl.LazyFrame:
@@ -64,21 +67,36 @@ def rows_of(plan: ViewPlan, node: Keyed, state: pl.LazyFrame) -> pl.LazyFrame:
     )
 
 
-def evaluate(
-    plan: ViewPlan, scan: Callable[[int, Sequence[str]], pl.LazyFrame]
-) -> tuple[pl.LazyFrame, dict[Keyed, pl.DataFrame]]:
+def evaluate(plan: ViewPlan, scan: Scan) -> tuple[pl.LazyFrame, dict[Keyed, pl.DataFrame]]:
     """The view, and the helper state that it is derived from."""
+    states: dict[Keyed, pl.DataFrame] = {}
+    return dict(each_operator(plan, scan, states))[plan.root], states
+
+
+def each_operator(
+    plan: ViewPlan, scan: Scan, states: dict[Keyed, pl.DataFrame] | None = None
+) -> Iterator[tuple[Node, pl.LazyFrame]]:
+    """Each node's rows, inputs first. With `states`, helper state is collected into that."""
     frames: dict[Node, pl.LazyFrame] = {}
-    states = {}
     for node in plan.nodes:
         inputs = [frames[child] for child in node.inputs]
         if isinstance(node, Source):
             frames[node] = scan(node.number, plan.needed[node])
         elif isinstance(node, Constant):
             frames[node] = node.frame.select(plan.needed[node])
-        elif isinstance(node, Keyed) and node in plan.stateful:
+        elif isinstance(node, Keyed) and node in plan.stateful and states is not None:
             states[node] = state_of(plan, node, inputs[0]).collect()
             frames[node] = rows_of(plan, node, states[node].lazy())
         else:
             frames[node] = run(plan, node, inputs).select(plan.needed[node])
-    return frames[plan.root], states
+        yield node, frames[node]
+
+
+def broken_premise(plan: ViewPlan, scan: Scan) -> str | None:
+    """Why the plan's reading does not hold for these inputs, if it does not."""
+    premises = [(n.inputs[0], n.premise) for n in plan.nodes if isinstance(n, Keyed) and n.premise]
+    frames = dict(each_operator(plan, scan)) if premises else {}
+    for child, premise in premises:
+        if frames[child].filter(premise.is_broken).head(1).collect().height:
+            return premise.obstacle
+    return None

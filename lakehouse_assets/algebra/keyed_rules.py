@@ -40,6 +40,8 @@ def step(flow: Flow, node: Keyed, change: Change) -> tuple[pl.DataFrame, Replace
 
 
 def touched(node: Keyed, rows: pl.DataFrame) -> pl.DataFrame | None:
+    if node.premise and rows.filter(node.premise.is_broken).height:
+        raise Unprovable(node.premise.obstacle)
     if not node.keys:
         return None
     values = [key.value.alias(name) for name, key in node.keys.items()]

@@ -50,6 +50,23 @@ class Key:
     """Set if the value is a column as it is."""
 
 
+@dataclass(frozen=True, eq=False)
+class Premise:
+    """What every row of an operator's input must meet for our reading of it to hold."""
+
+    is_broken: pl.Expr
+    obstacle: str
+
+
+@dataclass(frozen=True, eq=False)
+class Original:
+    """The step of Polars' plan that a node was read from."""
+
+    inputs: tuple["Node", ...]
+    run: Callable[[Sequence[pl.LazyFrame]], pl.LazyFrame]
+    """Has Polars run that step, unread, on other inputs."""
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Node:
     label: str
@@ -62,6 +79,9 @@ class Node:
     passes: Mapping[str, Origin] = field(default_factory=dict)
     """The columns that hold an input's values unchanged."""
     order: Order = Order()
+    sorts_by: tuple[pl.Expr, ...] = ()
+    """For each input, what Polars needs it sorted by. We sort it ourselves."""
+    original: Original | None = None
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -114,6 +134,7 @@ class Keyed(Node):
     """It keeps the first rows of its input, unchanged."""
     thin: Callable[[pl.LazyFrame], pl.LazyFrame] | None = None
     """Of a share of its input, drops rows that cannot matter whatever the other shares hold."""
+    premise: Premise | None = None
 
 
 def bottom_up(root: Node) -> list[Node]:

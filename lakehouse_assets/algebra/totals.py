@@ -6,14 +6,16 @@ from typing import Literal
 
 import polars as pl
 
+from lakehouse_assets.algebra import float_sums
+from lakehouse_assets.algebra.float_sums import INEXACT
+
 ROWS = "__lh_rows"
 STALE = "__lh_stale"
 _ROLE = "__lh_role"
 _STORED, _ADDED, _REMOVED = range(3)
 
-# A float sum is recomputed once the magnitudes that passed through it are this many times what
-# it holds now. That keeps its error under about 1e-12 of the sum of its absolute values.
-_MOST_CHURN = 4096
+# Stands for the count in state that has none, as format 1 wrote it. No change can cancel it.
+_UNCOUNTED = 2**40
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,17 +53,7 @@ class Measure:
             return {"extreme": self.extreme(value)}
         parts = {"count": value.count().cast(pl.Int64)} if self.kind != "sum" else {}
         if self.is_float_sum:
-            # NaN and infinity cannot be subtracted again, so they are counted apart.
-            finite = pl.when(value.is_finite()).then(value.cast(pl.Float64))
-            flags = {
-                "nan": value.is_nan(),
-                "inf": value == float("inf"),
-                "minus_inf": value == float("-inf"),
-                "nonzero": finite != 0,
-            }
-            parts |= {name: flag.sum().cast(pl.Int64) for name, flag in flags.items()}
-            size = finite.abs().sum()
-            return parts | {"sum": finite.sum(), "size": size, "churn": size}
+            return parts | float_sums.accumulators(value)
         if self.kind == "count":
             return parts
         scale = self.value_dtype.scale if isinstance(self.value_dtype, pl.Decimal) else None
@@ -77,16 +69,8 @@ class Measure:
             return self.part("extreme" if self.is_extreme else "count").cast(self.dtype)
         total = self.part("sum")
         if self.is_float_sum:
-            nan, up, down = (self.part(name) > 0 for name in ("nan", "inf", "minus_inf"))
-            total = (
-                pl.when(nan | (up & down))
-                .then(float("nan"))
-                .when(up)
-                .then(float("inf"))
-                .when(down)
-                .then(float("-inf"))
-                .otherwise(total)
-            )
+            dtype = self.dtype if self.kind == "sum" else pl.Float64()
+            total = float_sums.total(self.part, dtype)
         if self.kind == "mean":
             count = self.part("count")
             return pl.when(count > 0).then(total.cast(pl.Float64) / count).cast(self.dtype)
@@ -100,6 +84,10 @@ class Totals:
     results: Mapping[str, pl.Expr]
     """The aggregate's columns, from the measures by their names."""
     having: Sequence[pl.Expr] = ()
+
+    @property
+    def sums_floats(self) -> bool:
+        return any(measure.is_float_sum for measure in self.measures)
 
     def only(self, columns: Sequence[str]) -> "Totals":
         results = {name: value for name, value in self.results.items() if name in columns}
@@ -125,7 +113,7 @@ class Totals:
         roles = {_STORED: stored, _ADDED: added, _REMOVED: removed}
         rows = pl.concat([part.with_columns(pl.lit(n).alias(_ROLE)) for n, part in roles.items()])
         parts = [_signed_sum(pl.col(ROWS))]
-        stale, resets = [pl.lit(False)], []
+        stale = [pl.lit(False)]
         for measure in self.measures:
             parts += self._merged(measure)
             if measure.is_extreme:
@@ -133,16 +121,10 @@ class Totals:
                 kept = measure.part("added").eq_missing(extreme)
                 stale.append((measure.part("removed") == extreme) & ~kept)
             elif measure.is_float_sum:
-                some, churn = measure.part("nonzero") > 0, measure.part("churn")
-                drifted = (churn > measure.part("size") * _MOST_CHURN) | ~churn.is_finite()
-                stale.append(some & drifted)
-                resets += [
-                    pl.when(some).then(measure.part(name)).otherwise(0.0)
-                    for name in ("sum", "size", "churn")
-                ]
+                stale.append(measure.part(INEXACT) > 0)
         merged = self._grouped(rows.lazy(), {name: pl.col(name) for name in self.keys}, parts)
         flag = pl.any_horizontal(stale).fill_null(False).alias(STALE)
-        return merged.with_columns(flag, *resets).select(*stored.columns, STALE).collect()
+        return merged.with_columns(flag).select(*stored.columns, STALE).collect()
 
     def finish(self, accumulators: pl.LazyFrame) -> pl.LazyFrame:
         measured = accumulators.with_columns(
@@ -160,8 +142,8 @@ class Totals:
                 yield measure.extreme(part.filter(role != _REMOVED))
                 for name, number in (("added", _ADDED), ("removed", _REMOVED)):
                     yield part.filter(role == number).first().alias(f"{measure.name}_{name}")
-            elif suffix == "churn":
-                yield part.sum() + measure.part("size").filter(role == _STORED).sum()
+            elif suffix == INEXACT:
+                yield _signed_sum(part.fill_null(_UNCOUNTED))
             else:
                 yield _signed_sum(part)
 

@@ -91,6 +91,11 @@ class ViewPlan:
     def breaks_ties(self) -> bool:
         return any(isinstance(node, Keyed | Join) and node.breaks_ties for node in self.nodes)
 
+    @property
+    def sums_floats(self) -> bool:
+        """Those sums are exact, so Polars' own may differ in their last digits."""
+        return any(totals.sums_floats for totals in self.totals.values())
+
     def treatments(self) -> Iterator[str]:
         for node in self.nodes:
             if isinstance(node, RowWise) and node.label != "sort":

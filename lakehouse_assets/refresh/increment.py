@@ -33,7 +33,8 @@ class Increment:
         helpers: Mapping[Keyed, KeyedRows],
         screen: Screen,
     ) -> None:
-        self._plan, self._inputs, self._helpers, self._screen = plan, inputs, helpers, screen
+        self._plan, self._inputs, self._screen = plan, inputs, screen
+        self._helpers = {node: _widened(plan, node, rows) for node, rows in helpers.items()}
         self._read_whole: dict[str, None] = {}
         self._searched: dict[str, None] = {}
 
@@ -96,6 +97,14 @@ class Increment:
             node: self._helpers[node].replacing(transaction, each.rows, each.keys)
             for node, each in outcome.states.items()
         }
+
+
+def _widened(plan: ViewPlan, node: Keyed, state: KeyedRows) -> KeyedRows:
+    """A float sum's older parts may lack its exact accumulators."""
+    if node not in plan.totals or not plan.totals[node].sums_floats:
+        return state
+    nothing = pl.LazyFrame(schema=node.inputs[0].schema)
+    return replace(state, schema=plan.totals[node].accumulate(nothing).collect_schema())
 
 
 def _replace(

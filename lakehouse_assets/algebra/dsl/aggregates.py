@@ -23,6 +23,7 @@ from lakehouse_assets.algebra.dsl.parts import (
     origins,
     read_keys,
 )
+from lakehouse_assets.algebra.dsl.time_windows import fixed_windows
 from lakehouse_assets.algebra.nodes import Key, Keyed, Node, Order
 from lakehouse_assets.algebra.totals import Measure, Totals
 from lakehouse_assets.algebra.unprovable import Unprovable
@@ -40,7 +41,6 @@ _KEPT_BY: dict[str, Callable[[pl.Expr], pl.Expr]] = {
 }
 _WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
 _STARTS: dict[str, Any] = {"WindowBound": "window", "DataPoint": "datapoint"}
-_DAY_NS = 86_400 * 10**9
 
 
 def read_group_by(body: Raw, child: Node) -> Node:
@@ -66,7 +66,7 @@ def read_group_by(body: Raw, child: Node) -> Node:
         probe = result(encode_expression(selector).name.prefix("__lh_")).names()[len(leading) :]
         return [name.removeprefix("__lh_") for name in probe]
 
-    aggs = one_by_one(resolved(body["aggs"], schema, selected), schema, own)
+    aggs = one_by_one(resolved(body["aggs"], schema, selected), schema)
     having = resolved(body["predicates"], schema, selected)
     dependence = Dependence(schema, is_sorted=bool(child.order.keys) or index is not None)
     for raw in [*aggs, *having]:
@@ -84,8 +84,9 @@ def read_group_by(body: Raw, child: Node) -> Node:
     named = [(raw, own(raw)) for raw in aggs]
     lineage = {name: origins(grouping) for name in leading}
     lineage |= {name: origins(columns_read(raw, schema)) for raw, names in named for name in names}
-    if (bucket := _fixed_bucket(body["options"], schema)) is not None and index is not None:
-        keys[index] = Key(bucket, schema[index], None)
+    premise = None
+    if index is not None and (fixed := fixed_windows(body["options"]["dynamic"], schema[index])):
+        keys[index], premise = fixed
     ordering: set[str] = set()
     if dependence.uses_order:
         stable = dependence.is_stable or (index is not None and not child.order.keys)
@@ -103,6 +104,8 @@ def read_group_by(body: Raw, child: Node) -> Node:
         keys=keys,
         apply=apply,
         breaks_ties=dependence.uses_order,
+        sorts_by=(pl.col(index),) if index else (),
+        premise=premise,
         totals=read_totals(keys, named, schema, produced, having) if simple else None,
     )
 
@@ -134,27 +137,6 @@ def _grouping(
         index,
         lambda rows: getattr(rows, method)(index, group_by=by or None, **arguments),
     )
-
-
-def _fixed_bucket(options: Raw, schema: pl.Schema) -> pl.Expr | None:
-    """The window of each row, where windows neither overlap nor depend on the first row."""
-    if not (window := options["dynamic"]):
-        return None
-    every, dtype = window["every"], schema[window["index_column"]]
-    amounts = tuple(every[unit] for unit in ("months", "weeks", "days"))
-    within_day = not any(amounts) and every["nsecs"] and _DAY_NS % every["nsecs"] == 0
-    is_utc = dtype == pl.Datetime and getattr(dtype, "time_zone", None) in (None, "UTC")
-    calendar = amounts in ((1, 0, 0), (3, 0, 0), (6, 0, 0), (12, 0, 0), (0, 1, 0), (0, 0, 1))
-    whole = (calendar and not every["nsecs"]) or (within_day and is_utc)
-    plain = (
-        window["period"] == every
-        and not any(window["offset"][unit] for unit in ("months", "weeks", "days", "nsecs"))
-        and (window["label"], window["closed_window"]) == ("Left", "Left")
-        and window["start_by"] == "WindowBound"
-        and not window["include_boundaries"]
-        and dtype.is_temporal()
-    )
-    return pl.col(window["index_column"]).dt.truncate(duration(every)) if plain and whole else None
 
 
 def read_totals(

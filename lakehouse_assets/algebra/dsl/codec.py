@@ -1,7 +1,7 @@
 """Plans and expressions, to and from plain Python data."""
 
 import io
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -9,7 +9,7 @@ from typing import Any
 import msgpack
 import polars as pl
 
-from lakehouse_assets.algebra.unprovable import Unprovable
+from lakehouse_assets.algebra.dsl.drift import reading
 
 Raw = Any
 """A piece of Polars' format: a name alone, or a dict with one name and its body."""
@@ -70,22 +70,18 @@ def is_bytes(raw: Raw) -> bool:
 
 
 def decode_expression(expression: pl.Expr) -> Raw:
-    try:
+    with reading("an expression"):
         return _unpack(expression.meta.serialize())
-    except Exception as error:
-        raise Unprovable(f"Polars cannot describe an expression ({error})") from error
 
 
 def encode_expression(raw: Raw) -> pl.Expr:
     return pl.Expr.deserialize(io.BytesIO(msgpack.packb(raw)))
 
 
+@reading("the format")
 def decode_plan(frame: pl.LazyFrame) -> Subplan:
-    try:
-        content = _unpack(frame.serialize()[_HEADER_BYTES:])
-        plans, frames = content["dsl_plans"], content["dataframes"]
-    except Exception as error:
-        raise Unprovable(f"Polars cannot describe its plan ({error})") from error
+    content = _unpack(frame.serialize()[_HEADER_BYTES:])
+    plans, frames = content["dsl_plans"], content["dataframes"]
 
     @cache
     def subplan(index: int) -> Subplan:
@@ -124,6 +120,18 @@ def encode_plan(plan: Subplan) -> pl.LazyFrame:
     content = {"root": unlink(plan), "dataframes": frames, "dsl_plans": plans}
     header = pl.LazyFrame().serialize()[:_HEADER_BYTES]
     return pl.LazyFrame.deserialize(io.BytesIO(header + msgpack.packb(content)))
+
+
+def inputs_of(plan: Subplan) -> list[Subplan]:
+    return [piece for piece in walk(plan.raw) if isinstance(piece, Subplan)]
+
+
+def on_inputs(plan: Subplan, frames: Sequence[pl.LazyFrame]) -> pl.LazyFrame:
+    """The plan's last step, over these frames in place of its inputs."""
+    given = map(decode_plan, frames)
+    return encode_plan(
+        Subplan(rewrite(plan.raw, lambda it: next(given) if isinstance(it, Subplan) else None))
+    )
 
 
 def placeholder_number(plan: Subplan) -> int | None:

@@ -1,11 +1,13 @@
 """A filter, read far enough to skip files by their statistics."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 
 import polars as pl
 
 from lakehouse_assets.algebra.dsl.codec import Raw, decode_expression, encode_expression
 from lakehouse_assets.algebra.dsl.dependence import Dependence
+from lakehouse_assets.algebra.dsl.drift import reading
 from lakehouse_assets.algebra.dsl.expressions import columns_read, resolved
 from lakehouse_assets.algebra.unprovable import Unprovable
 
@@ -56,12 +58,10 @@ _MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<=", "==": "=="}
 
 
 def read_condition(where: pl.Expr, schema: pl.Schema) -> Condition:
-    try:
+    with suppress(Unprovable), reading("a condition"):
         raw = resolved(decode_expression(where), schema)
         if Dependence.is_row_wise(raw, schema):
             return _condition(raw, schema)
-    except (Unprovable, pl.exceptions.PolarsError):
-        pass
     return Condition(where)
 
 

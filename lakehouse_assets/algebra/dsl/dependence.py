@@ -1,7 +1,7 @@
 """How an expression depends on other rows, and on their order."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
@@ -15,6 +15,7 @@ from lakehouse_assets.algebra.dsl.codec import (
     split,
     walk,
 )
+from lakehouse_assets.algebra.dsl.drift import unknown
 from lakehouse_assets.algebra.unprovable import Unprovable
 
 
@@ -189,10 +190,8 @@ class Dependence:
             return {"Selector": {"ByName": {"names": names, "strict": True}}}
 
         alone = {kind: body | {"input": [stand_in(part) for part in body["input"]]}}
-        meta = encode_expression(alone).meta
         try:
-            keeps_length = meta.is_length_preserving(schema=schema) or meta.is_scalar(schema=schema)
-            return keeps_length and meta.is_row_separable(schema=schema)
+            return keeps_rows_apart(encode_expression(alone), schema)
         except pl.exceptions.PolarsError:  # It takes single values only, as a range does.
             return False
 
@@ -297,6 +296,13 @@ class Dependence:
         return placeholder(self.schema).select(encode_expression(raw)).collect_schema().dtypes()
 
 
+def keeps_rows_apart(expression: pl.Expr, schema: Mapping[str, pl.DataType]) -> bool:
+    """Polars' own answer to whether an expression maps each row to one value."""
+    meta = expression.meta
+    keeps_length = meta.is_length_preserving(schema=schema) or meta.is_scalar(schema=schema)
+    return keeps_length and meta.is_row_separable(schema=schema)
+
+
 def children(raw: Raw) -> list[Raw]:
     kind, body = split(raw)
     if kind in ("Len", "Literal"):
@@ -309,7 +315,7 @@ def children(raw: Raw) -> list[Raw]:
             return inner[:1]
         return [inner["input"] if isinstance(inner, dict) and "input" in inner else inner]
     if kind not in _CHILDREN:
-        raise Unprovable(f"the expression {spoken(kind)} is not known")
+        raise unknown(f"the expression {spoken(kind)}")
     parts = [body[name] for name in _CHILDREN[kind]]
     return [each for part in parts for each in (part if isinstance(part, list) else [part])]
 

@@ -1,6 +1,7 @@
 """Which columns an expression reads, and which it gives."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 import polars as pl
 
@@ -12,31 +13,52 @@ from lakehouse_assets.algebra.dsl.codec import (
     rewrite,
     walk,
 )
-from lakehouse_assets.algebra.dsl.dependence import Dependence
-from lakehouse_assets.algebra.unprovable import Unprovable
+from lakehouse_assets.algebra.dsl.dependence import Dependence, keeps_rows_apart
+from lakehouse_assets.algebra.dsl.drift import reading
+from lakehouse_assets.algebra.unprovable import Unprovable, Unreadable
+
+_FIRST = {"Selector": {"ByIndex": {"indices": [0], "strict": True}}}
 
 
 def is_row_wise(expression: pl.Expr, schema: pl.Schema) -> bool:
     """Whether each row's value follows from that row alone."""
     try:
-        return Dependence.is_row_wise(resolved(decode_expression(expression), schema), schema)
-    except (Unprovable, pl.exceptions.PolarsError):
-        return False
+        with reading("an expression"):
+            return Dependence.is_row_wise(resolved(decode_expression(expression), schema), schema)
+    except Unreadable:
+        with suppress(pl.exceptions.PolarsError):
+            return keeps_rows_apart(expression, schema)
+    except Unprovable:
+        pass
+    return False
 
 
 def without_selectors(expression: pl.Expr, schema: pl.Schema) -> pl.Expr:
     """The same expression, blind to any columns that are added to `schema` later."""
-    try:
-        raw = decode_expression(expression)
-    except Unprovable:
+    if not expression.meta.has_multiple_outputs():  # That is true of any selector.
         return expression
-    named = resolved(raw, schema)
-    return expression if named == raw else encode_expression(named)
+    with suppress(Unreadable), reading("an expression"):
+        raw = decode_expression(expression)
+        if (named := resolved(raw, schema)) != raw or "cs." not in str(expression):
+            return encode_expression(named)
+    ((name, dtype),) = placeholder(schema).select(expression).collect_schema().items()
+
+    def on_own_columns(rows: pl.Series) -> pl.Series:
+        return rows.struct.unnest().with_columns(expression)[name]
+
+    columns = pl.struct(pl.selectors.by_name(schema.names()))
+    is_elementwise = is_row_wise(expression, schema)
+    return columns.map_batches(on_own_columns, dtype, is_elementwise=is_elementwise).alias(name)
 
 
 def columns_of(expression: pl.Expr, schema: pl.Schema) -> set[str]:
-    """The columns that a row-wise expression reads."""
-    return columns_read(resolved(decode_expression(expression), schema), schema)
+    """The columns that a row-wise expression reads, or may read."""
+    if not expression.meta.has_multiple_outputs():
+        return set(expression.meta.root_names()) & set(schema)
+    with suppress(Unreadable), reading("an expression"):
+        if names := columns_read(resolved(decode_expression(expression), schema), schema):
+            return names
+    return set(schema)
 
 
 def resolved(
@@ -51,9 +73,17 @@ def resolved(
                 return {"Selector": {"ByName": {"names": names, "strict": True}}}
             case {"Function": {"input": [inner], "function": {"SetSortedFlag": _}}}:
                 return rewrite(inner, replace)  # Untrue once the sort before it is left out.
-            case {"Eval": dict(body)}:  # Its evaluation sees list elements, not the frame.
-                return {"Eval": body | {"expr": rewrite(body["expr"], replace)}}
+            case {"Eval": dict(body)}:
+                evaluation = rewrite(body["evaluation"], in_evaluation)
+                lists = rewrite(body["expr"], replace)
+                return {"Eval": body | {"expr": lists, "evaluation": evaluation}}
         return None
+
+    def in_evaluation(piece: Raw) -> Raw | None:
+        """There `pl.first()` is the list's element. Other selectors are of the frame."""
+        if piece == _FIRST:
+            return "Element"
+        return replace(piece) if isinstance(piece, dict) and "Selector" in piece else None
 
     return rewrite(raw, replace)
 
@@ -91,27 +121,28 @@ def plain_column(raw: Raw) -> str | None:
     return None
 
 
-def one_by_one(
-    raws: Sequence[Raw], schema: pl.Schema, names_of: Callable[[Raw], list[str]] | None = None
-) -> list[Raw]:
-    """Resolved expressions, where each that maps over one selector is written out per column."""
-    expanded = []
-    for raw in raws:
-        selectors = [
-            piece for piece in walk(raw) if isinstance(piece, dict) and "Selector" in piece
-        ]
-        names = selectors[0]["Selector"].get("ByName", {}).get("names") if selectors else None
-        alike = all(each == selectors[0] for each in selectors)
-        if (
-            names is not None
-            and alike
-            and len(names_of(raw) if names_of else outputs(raw, schema)) == len(names)
-        ):
-            expanded += [_with_column(raw, selectors[0], name) for name in names]
-        else:
-            expanded.append(raw)
-    return expanded
+def one_by_one(raws: Sequence[Raw], schema: pl.Schema) -> list[Raw]:
+    """Resolved expressions, where each that maps over a selector is written out per column."""
+    return [each for raw in raws for each in _per_column(raw, schema)]
+
+
+def _per_column(raw: Raw, schema: pl.Schema) -> list[Raw]:
+    selectors = [piece for piece in walk(raw) if isinstance(piece, dict) and "Selector" in piece]
+    names = selectors[0]["Selector"].get("ByName", {}).get("names") if selectors else None
+    if names is None:
+        return [raw]
+    apart = [_with_column(raw, selectors[0], name) for name in names]
+    # Some functions, such as sum_horizontal, take all of a selector's columns at once.
+    with suppress(pl.exceptions.PolarsError):
+        if raw == selectors[0] or _expanded(apart, schema) == _expanded([raw], schema):
+            return apart
+    return [raw]
 
 
 def _with_column(raw: Raw, selector: Raw, name: str) -> Raw:
     return rewrite(raw, lambda piece: {"Column": name} if piece == selector else None)
+
+
+def _expanded(raws: Sequence[Raw], schema: pl.Schema) -> str:
+    """Polars' own text of the expressions, once it has written their selectors out."""
+    return placeholder(schema).select(map(encode_expression, raws)).explain(optimized=False)

@@ -8,6 +8,7 @@ import polars as pl
 
 from lakehouse_assets.algebra.dsl.codec import Raw, encode_expression, placeholder, split
 from lakehouse_assets.algebra.dsl.dependence import Dependence
+from lakehouse_assets.algebra.dsl.drift import unknown
 from lakehouse_assets.algebra.dsl.expressions import columns_read, one_by_one, resolved
 from lakehouse_assets.algebra.dsl.parts import (
     check_fields,
@@ -38,7 +39,7 @@ def read_join(body: Raw, left: Node, right: Node) -> Join:
     kind, detail = split(arguments["how"])
     how, sides = kind.lower(), (left, right)
     if how not in ("inner", "left", "right", "full", "semi", "anti", "cross", "asof"):
-        raise Unprovable(f"the join {kind} is not known")
+        raise unknown(f"the join {kind}")
     form, condition = split(body["condition"])
     suffix = arguments["suffix"] or "_right"
     validate, unique_sides = _VALIDATION[arguments["validation"]]
@@ -48,7 +49,7 @@ def read_join(body: Raw, left: Node, right: Node) -> Join:
             _on(condition[f"{name}_on"], side) for name, side in (("left", left), ("right", right))
         ]
     elif form != "NonEqui":
-        raise Unprovable(f"the join condition {form} is not known")
+        raise unknown(f"the join condition {form}")
     used = [columns_read(raws, side.schema) for raws, side in zip(on, sides, strict=True)]
     keys = [read_keys("a join", raws, side.schema) for raws, side in zip(on, sides, strict=True)]
     left_on, right_on = ([key.value for key in side] for side in keys)
@@ -99,6 +100,7 @@ def read_join(body: Raw, left: Node, right: Node) -> Join:
         nulls_equal=arguments["nulls_equal"] or how == "asof",
         unique_sides=unique_sides,
         breaks_ties=how == "asof",
+        sorts_by=(left_on[0], right_on[0]) if how == "asof" else (),
         apply=apply,
     )
 

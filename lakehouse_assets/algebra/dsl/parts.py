@@ -7,6 +7,7 @@ import polars as pl
 
 from lakehouse_assets.algebra.dsl.codec import Raw, encode_expression
 from lakehouse_assets.algebra.dsl.dependence import Dependence
+from lakehouse_assets.algebra.dsl.drift import unknown
 from lakehouse_assets.algebra.dsl.expressions import outputs, plain_column
 from lakehouse_assets.algebra.nodes import Key, Order, Origin, SortKey
 from lakehouse_assets.algebra.unprovable import Unprovable
@@ -18,8 +19,9 @@ def check_fields(label: str, body: Raw, understood: str, **expected: object) -> 
     """Refuse an option that we do not know, or that is not at its expected value."""
     for name, value in body.items():
         if name not in understood.split() and (name not in expected or expected[name] != value):
-            advice = "; use agg with expressions in place of map_groups" * (name == "apply")
-            raise Unprovable(f"{label} has an option that is not known ({name}){advice}")
+            if name == "apply":
+                raise Unprovable("map_groups is an opaque function; use agg with expressions")
+            raise unknown(f"the option {name} of {label}")
 
 
 def origins(columns: Iterable[str], number: int = 0) -> frozenset[Origin]:

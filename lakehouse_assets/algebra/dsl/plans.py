@@ -1,11 +1,15 @@
 """Reading a Polars plan into the algebra."""
 
+from dataclasses import replace
+from functools import partial
+
 import polars as pl
 
 from lakehouse_assets.algebra.code_digest import digest_of
 from lakehouse_assets.algebra.dsl import frames
 from lakehouse_assets.algebra.dsl.aggregates import read_group_by
 from lakehouse_assets.algebra.dsl.codec import (
+    PLACEHOLDER,
     Literal,
     Raw,
     Subplan,
@@ -13,16 +17,19 @@ from lakehouse_assets.algebra.dsl.codec import (
     encode_expression,
     encode_plan,
     folded_into_scan,
+    inputs_of,
+    on_inputs,
     placeholder_number,
     rewrite,
     split,
     walk,
 )
 from lakehouse_assets.algebra.dsl.dependence import spoken
+from lakehouse_assets.algebra.dsl.drift import reading, unknown
 from lakehouse_assets.algebra.dsl.joins import read_join
 from lakehouse_assets.algebra.dsl.parts import check_fields
 from lakehouse_assets.algebra.dsl.projections import read_projection
-from lakehouse_assets.algebra.nodes import Constant, Node, Source
+from lakehouse_assets.algebra.nodes import Constant, Node, Original, Source
 from lakehouse_assets.algebra.unprovable import Unprovable
 
 _ONE_INPUT = {
@@ -43,6 +50,7 @@ _OPAQUE = {
     "PipeWithSchema": "pipe_with_schema is an opaque function; use pipe and collect_schema",
     "Pivot": "pivot is not known; use group_by with a filtered aggregate for each column",
     "HConcat": "a horizontal concat depends on the order of the rows; join on a key",
+    "MergeSorted": "merge_sorted depends on the order of the rows; use concat",
     "Scan": "it reads a file itself, whose changes are not seen; make that an input",
     "PythonScan": "it reads a source itself, whose changes are not seen; make that an input",
 }
@@ -61,17 +69,21 @@ class PlanReader:
         self._nodes: dict[object, Node] = {}
         self._reading: dict[Subplan, bool] = {}
 
+    @reading("a step")
     def read(self, plan: Subplan) -> Node:
         if self._lookups and not self._reads_placeholder(plan):
             return _constant(plan)
         identity = plan if self._lookups else self._identity(plan)
         if identity not in self._nodes:
-            try:
-                self._nodes[identity] = self._node(plan)
-            except (LookupError, TypeError, ValueError, pl.exceptions.PolarsError) as error:
-                what = spoken(split(plan.raw)[0])
-                raise Unprovable(f"its {what} step has a form that is not known") from error
+            with reading(f"a {spoken(split(plan.raw)[0])} step"):
+                self._nodes[identity] = self._with_original(self._node(plan), plan)
         return self._nodes[identity]
+
+    def _with_original(self, node: Node, plan: Subplan) -> Node:
+        inputs = tuple(map(self.read, inputs_of(plan)))
+        if not inputs or node in inputs:
+            return node
+        return replace(node, original=Original(inputs, partial(on_inputs, plan)))
 
     def _identity(self, plan: Subplan) -> str:
         """Equal only for plans of equal bytes: a fingerprint may miss what a UDF can reach."""
@@ -100,8 +112,10 @@ class PlanReader:
         source = body.get("input")
         if kind == "MapFunction":
             kind, body = split(body["function"])
-        if kind in _OPAQUE or not isinstance(source, Subplan):
-            raise Unprovable(_OPAQUE.get(kind, f"{spoken(kind)} is not known"))
+        if kind in _OPAQUE:
+            raise Unprovable(_OPAQUE[kind])
+        if not isinstance(source, Subplan):
+            raise unknown(f"the step {spoken(kind)}")
         return self._over(self.read(source), kind, body)
 
     def _over(self, child: Node, kind: str, body: Raw) -> Node:
@@ -132,18 +146,16 @@ class PlanReader:
                 name = spoken(split(body)[0])
                 raise Unprovable(f"LazyFrame.{name} is not known; use select(pl.all().{name}(...))")
             case _:
-                raise Unprovable(f"{spoken(kind)} is not known")
+                raise unknown(f"the step {spoken(kind)}")
         return read_projection(
             method, raws, child, keeps_height=keeps_height, lenient=self._lookups
         )
 
     def _reads_placeholder(self, plan: Subplan) -> bool:
         if plan not in self._reading:
-            below = (piece for piece in walk(plan.raw) if isinstance(piece, Subplan))
-            is_input = placeholder_number(plan) is not None
-            # A horizontal concat holds its inputs inline.
-            inline = any(placeholder_number(Subplan(piece)) is not None for piece in walk(plan.raw))
-            self._reading[plan] = is_input or inline or any(map(self._reads_placeholder, below))
+            # By its path alone, wherever that lies: some steps hold their inputs inline.
+            is_named = any(isinstance(it, str) and PLACEHOLDER in it for it in walk(plan.raw))
+            self._reading[plan] = is_named or any(map(self._reads_placeholder, inputs_of(plan)))
         return self._reading[plan]
 
 

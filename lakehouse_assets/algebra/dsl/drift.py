@@ -1,0 +1,22 @@
+"""Whatever goes wrong while Polars' format is read means that it is not the one that we know."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import polars as pl
+
+from lakehouse_assets.algebra.unprovable import Unprovable, Unreadable
+
+
+def unknown(what: str, advice: str = "") -> Unreadable:
+    return Unreadable(f"we cannot read {what} in the plans of Polars {pl.__version__}{advice}")
+
+
+@contextmanager
+def reading(what: str) -> Iterator[None]:
+    try:
+        yield
+    except Unprovable:
+        raise
+    except (Exception, pl.exceptions.PanicException) as error:
+        raise unknown(what) from error

@@ -1,0 +1,139 @@
+"""A few rows of each input, made over so that every operator of a plan has work to do."""
+
+import random
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from enum import IntEnum
+
+import polars as pl
+
+from lakehouse_assets.algebra.nodes import Join, Node, Origin, RowWise, Source, conformed
+from lakehouse_assets.algebra.view_plan import ViewPlan
+
+Version = Sequence[pl.DataFrame]
+"""The rows of each input at one time."""
+
+_READ = 64
+_REAL_ROWS, _PASSING_ROWS, _COPIES = 6, 4, 14
+
+
+class Liberty(IntEnum):
+    """How far a sample departs from the real rows. A function may raise on any but the last."""
+
+    NEW_VALUES = 3
+    """Copies of rows also get nulls and made-up numbers."""
+    COPIES = 2
+    """Rows are copied, whole or with values of other rows."""
+    MATCHING_KEYS = 1
+    """The keys of joins are overwritten, so that rows meet."""
+    NONE = 0
+
+
+def real_rows(
+    plan: ViewPlan, inputs: Sequence[pl.LazyFrame], *, may_search: bool
+) -> list[pl.DataFrame]:
+    """With `may_search`, the inputs are searched for rows that pass the filters, which go first."""
+    chosen = []
+    for number, rows in enumerate(inputs):
+        first = rows.head(_READ).collect()
+        spread = first.gather_every(max(first.height // _REAL_ROWS, 1))
+        passing = _passing(plan, number, rows) if may_search else []
+        chosen.append(pl.concat([*passing, spread]).head(_REAL_ROWS))
+    return chosen
+
+
+def draw(plan: ViewPlan, real: Version, liberty: Liberty, seed: int) -> list[Version]:
+    """The inputs at the start, after rows are added and removed, and after more are added."""
+    chance = random.Random(seed)
+    frames = _with_matching_keys(plan, real) if liberty >= Liberty.MATCHING_KEYS else real
+    versions: list[list[pl.DataFrame]] = [[], [], []]
+    for rows in frames:
+        if liberty >= Liberty.COPIES and rows.height:
+            rows = pl.concat([rows, _copies(rows, liberty, chance)])
+        # In which of the three versions each row is.
+        lives = ["111", "111", "100", "011", "111", "001", "111", "100", "011", "111", "001"]
+        places = [lives[number % len(lives)] for number in range(rows.height)]
+        chance.shuffle(places)
+        for step, version in enumerate(versions):
+            version.append(rows.filter(pl.Series([it[step] == "1" for it in places], dtype=bool)))
+    return [*versions]
+
+
+def _passing(plan: ViewPlan, number: int, rows: pl.LazyFrame) -> list[pl.DataFrame]:
+    """Rows that pass as many as they can of the filters on this input's own columns."""
+    found, own = [], rows.collect_schema().names()
+    hidden = [f"__lh_own_{name}" for name in own]
+    rows = rows.select(pl.all().name.prefix("__lh_own_"))
+    for node in plan.nodes:
+        if not (isinstance(node, RowWise) and node.label == "filter"):
+            continue
+        (child,) = node.inputs
+        traced = {name: _traced(child, name) for _, name in node.uses}
+        columns = {name: it[1] for name, it in traced.items() if it and it[0] == number}
+        if not columns or len(columns) < len(traced):
+            continue
+        seen = rows.with_columns(pl.col(f"__lh_own_{v}").alias(k) for k, v in columns.items())
+        narrowed = node.apply(conformed(seen, child.schema), hidden).select(hidden)
+        # A filter may count on an earlier step to spare it some rows.
+        with suppress(pl.exceptions.PolarsError):
+            if (some := narrowed.head(_PASSING_ROWS).collect()).height:
+                rows, found = narrowed, [some.rename(dict(zip(hidden, own, strict=True)))]
+    return found
+
+
+def _traced(node: Node, name: str | None) -> Origin | None:
+    """The input and its column whose values a node's column holds unchanged."""
+    while name is not None and not isinstance(node, Source):
+        origins = [node.passes[name]] if name in node.passes else sorted(node.lineage.get(name, ()))
+        if not origins or (name not in node.passes and not isinstance(node, Join)):
+            return None
+        node, name = node.inputs[origins[0][0]], origins[0][1]
+    return (node.number, name) if isinstance(node, Source) and name is not None else None
+
+
+def _joined_columns(plan: ViewPlan) -> Iterator[tuple[Origin, Origin]]:
+    for node in plan.nodes:
+        for keys in zip(*node.keys, strict=True) if isinstance(node, Join) else ():
+            left, right = (_traced(n, key.column) for n, key in zip(node.inputs, keys, strict=True))
+            if left and right and left != right:
+                yield left, right
+
+
+def _with_matching_keys(plan: ViewPlan, real: Version) -> list[pl.DataFrame]:
+    """Columns that are joined get the same values, so that the rows at one place meet."""
+    groups: list[set[Origin]] = []
+    for pair in _joined_columns(plan):
+        linked = [group for group in groups if group.intersection(pair)]
+        groups = [group for group in groups if group not in linked] + [set(pair).union(*linked)]
+    frames = list(real)
+    for group in groups:
+        columns = [real[number][name] for number, name in sorted(group)]
+        values = max(columns, key=lambda it: it.n_unique())
+        for number, name in group if len(values) else ():
+            places = [place % len(values) for place in range(frames[number].height)]
+            fitted = values.gather(places).cast(frames[number].schema[name], strict=False)
+            frames[number] = frames[number].with_columns(fitted.alias(name))
+    return frames
+
+
+def _copies(rows: pl.DataFrame, liberty: Liberty, chance: random.Random) -> pl.DataFrame:
+    """The first are exact duplicates. In the others, some values are replaced."""
+    originals = [chance.randrange(rows.height) for _ in range(_COPIES)]
+    columns = []
+    for values in rows.iter_columns():
+        pool = _with_new_values(values) if liberty >= Liberty.NEW_VALUES else values
+        places = [
+            chance.randrange(len(pool)) if number > 1 and chance.random() < 0.4 else original
+            for number, original in enumerate(originals)
+        ]
+        columns.append(pool.gather(places))
+    return pl.DataFrame(columns)
+
+
+def _with_new_values(values: pl.Series) -> pl.Series:
+    more, dtype = [values.clear(2)], values.dtype
+    if values.n_unique() < 3 and (dtype.is_numeric() or dtype in (pl.Date, pl.Datetime)):
+        day = 86_400 * 10**6 if dtype == pl.Datetime else 1
+        first = values.head(1).cast(pl.Int64, strict=False).fill_null(0)
+        more += [(first + day * step).cast(dtype, strict=False) for step in (1, 2, 40)]
+    return pl.concat([values, *more])

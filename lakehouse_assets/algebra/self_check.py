@@ -1,0 +1,174 @@
+"""Our reading of a view's plan, and our change rules, tried against plain Polars on samples."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from itertools import pairwise
+
+import polars as pl
+
+from lakehouse_assets.algebra.evaluation import Scan, broken_premise, each_operator
+from lakehouse_assets.algebra.in_memory import InMemory, applied
+from lakehouse_assets.algebra.multisets import collect_small, net
+from lakehouse_assets.algebra.nodes import Join, Keyed, Node
+from lakehouse_assets.algebra.originals import OutOfOrderError, run_originals
+from lakehouse_assets.algebra.propagation import Flow, propagate
+from lakehouse_assets.algebra.rounding import beyond_rounding
+from lakehouse_assets.algebra.samples import Liberty, Version, draw, real_rows
+from lakehouse_assets.algebra.view_plan import ViewPlan
+
+Plain = Callable[[Sequence[pl.LazyFrame]], pl.LazyFrame]
+"""The function, as Polars alone runs it."""
+_Rows = dict[Node, pl.LazyFrame]
+
+_FAILURES = (Exception, pl.exceptions.PanicException)
+_MOST_JOINED_ROWS = 5000
+_SAMPLES_WITH_FLOATS = 3
+
+
+class _UnfitSampleError(Exception):
+    """It shows nothing: the function itself fails on it, or it grows too large."""
+
+
+class _MisreadError(Exception):
+    def __init__(self, node: Node, how: str, *, is_crash: bool = False) -> None:
+        super().__init__(f"we misread its {node.label}, which on a sample of its inputs {how}")
+        self.is_crash = is_crash
+
+
+def misreading(
+    plan: ViewPlan, plain: Plain, inputs: Sequence[pl.LazyFrame], *, calls_python: bool = True
+) -> str | None:
+    """What we get wrong of this plan on a sample of `inputs`, as the cause of a rebuild."""
+    real = real_rows(plan, inputs, may_search=not calls_python)
+    trial, fault = _Trial(plan, plain, calls_python), None
+    # Rounding can tip a comparison of floats either way, but not in one sample after another.
+    seeds = range(_SAMPLES_WITH_FLOATS if _combines_floats(plan) else 1)
+    for liberty in Liberty:
+        with suppress(_UnfitSampleError):
+            for seed in seeds:
+                try:
+                    trial.run(draw(plan, real, liberty, seed))
+                    return None
+                except _MisreadError as found:
+                    fault = found
+            # A crash may come of a made-up row that Polars' optimizer kept from some expression.
+            if fault and not fault.is_crash:
+                break
+    return str(fault) if fault else None
+
+
+class _Trial:
+    def __init__(self, plan: ViewPlan, plain: Plain, calls_python: bool) -> None:
+        self._plan, self._plain, self._calls_python = plan, plain, calls_python
+
+    def run(self, versions: Sequence[Version]) -> None:
+        """Build the view from the first version of its inputs, and take it through the others."""
+        plan = self._plan
+        states: dict[Keyed, pl.DataFrame] = {}
+        frames = self._built(versions[0], states)
+        rows = self._checked(versions[0], frames)
+        for before, now in pairwise(versions):
+            tables, expected = InMemory(before, now, states), self._expected(now)
+            with suppress(*_FAILURES):
+                outcome = propagate(plan, tables)
+                rows, states = applied(rows, outcome.result), tables.states_after(outcome)
+                if expected is not None and _same(rows, expected):
+                    continue
+                if _same(rows, self._checked(now, self._built(now, {}))):
+                    continue
+            raise self._wrong_change(tables, before, now)
+
+    def _built(self, inputs: Version, states: dict[Keyed, pl.DataFrame]) -> _Rows:
+        plan, frames = self._plan, {}
+        operators = each_operator(plan, _scan(inputs), states)
+        for node in plan.nodes:
+            with self._running(node, inputs):
+                frames[node] = next(operators)[1]
+                is_large = isinstance(node, Join) and _count(frames[node]) > _MOST_JOINED_ROWS
+            if is_large:
+                raise _UnfitSampleError
+        with self._running(plan.root, inputs):
+            is_unfit = broken_premise(plan, _scan(inputs))
+        if is_unfit:
+            raise _UnfitSampleError
+        return frames
+
+    def _checked(self, inputs: Version, frames: _Rows) -> pl.DataFrame:
+        """Our rows of the view, if they differ from Polars' only where it leaves ties open."""
+        plan, expected = self._plan, self._expected(inputs)
+        with self._running(plan.root, inputs):
+            rows = _collected(frames[plan.root])
+        if expected is not None and _same(rows, expected):
+            return rows
+        how = "gives other rows than in Polars"
+        try:
+            originals = run_originals(plan, inputs)
+        except OutOfOrderError as error:
+            raise _MisreadError(error.node, "gives rows in another order than in Polars") from None
+        except _FAILURES:
+            raise _UnfitSampleError if expected is None else _MisreadError(plan.root, how) from None
+        if self._calls_python and not _same(
+            originals[plan.root], run_originals(plan, inputs)[plan.root]
+        ):
+            raise _UnfitSampleError  # A UDF that is not deterministic.
+        if not _same(rows, originals[plan.root]):
+            known = (node for node in plan.nodes if node in originals)
+            wrong = (it for it in known if not _same(_collected(frames[it]), originals[it]))
+            raise _MisreadError(next(wrong, plan.root), how)
+        if plan.breaks_ties or any(node.sorts_by for node in plan.nodes):
+            return rows
+        raise _UnfitSampleError if expected is None else _MisreadError(plan.root, how)
+
+    def _wrong_change(self, tables: InMemory, before: Version, now: Version) -> _MisreadError:
+        """Blames the first operator whose change is not the difference between its rows."""
+        plan, old, new = self._plan, self._built(before, {}), self._built(now, {})
+        self._checked(now, new)
+        flow, how = Flow(plan, tables), "follows a change to other rows than Polars computes"
+        for node in plan.nodes:
+            if plan.in_table and node is plan.in_table[0]:
+                break
+            with self._running(node, now):
+                change = flow.change(node)
+            followed = pl.concat([_collected(old[node]), change.added])
+            if not _same(followed, pl.concat([_collected(new[node]), change.removed])):
+                break
+        return _MisreadError(node, how)
+
+    def _expected(self, inputs: Version) -> pl.DataFrame | None:
+        with suppress(*_FAILURES):
+            return _collected(self._plain([rows.lazy() for rows in inputs]))
+        return None
+
+    @contextmanager
+    def _running(self, node: Node, inputs: Version) -> Iterator[None]:
+        try:
+            yield
+        except _FAILURES:
+            if self._expected(inputs) is None:
+                raise _UnfitSampleError from None
+            raise _MisreadError(node, "fails where Polars does not", is_crash=True) from None
+
+
+def _combines_floats(plan: ViewPlan) -> bool:
+    keyed = (node for node in plan.nodes if isinstance(node, Keyed))
+    return any("Float" in f"{node.schema}{node.inputs[0].schema}" for node in keyed)
+
+
+def _same(ours: pl.DataFrame, theirs: pl.DataFrame) -> bool:
+    """As multisets, in our columns, and up to rounding."""
+    theirs = theirs.select(name for name in ours.columns if name in theirs.columns)
+    if ours.height != theirs.height or ours.width != theirs.width:
+        return False
+    return beyond_rounding(net(ours, theirs.cast(ours.schema, strict=False))).is_empty
+
+
+def _scan(inputs: Version) -> Scan:
+    return lambda number, columns: inputs[number][list(columns)].lazy()
+
+
+def _count(rows: pl.LazyFrame) -> int:
+    return int(_collected(rows.select(pl.len())).item())
+
+
+def _collected(rows: pl.LazyFrame) -> pl.DataFrame:
+    return collect_small(rows)[0]
