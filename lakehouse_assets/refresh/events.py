@@ -10,6 +10,7 @@ from lakehouse_assets.algebra.multisets import has_repeats, having_keys
 from lakehouse_assets.delta.failures import summary
 from lakehouse_assets.delta.merging import IS_DELETE, check_keys, check_unique
 from lakehouse_assets.errors import DataError, DeclarationError
+from lakehouse_assets.model.quoting import quoted
 from lakehouse_assets.model.writes import ByKey, Scd2
 
 # Short numbers with no padding, and dates that do not start with the year.
@@ -60,8 +61,8 @@ class Events:
                 key = given.filter(given[name].is_null()).select(write.keys).row(0, named=True)
                 raise DataError(
                     f'{table}: the sequence_by column "{name}" is null in {count} row(s), so they '
-                    f"have no place in the order. One has the key {key}. Fill it in, filter those "
-                    "rows out, or set them aside with lh.quarantine."
+                    f"have no place in the order. One has the key {quoted(key)}. Fill it in, "
+                    "filter those rows out, or set them aside with lh.quarantine."
                 )
         self.schema = given.drop(write.exclude).schema
 
@@ -71,9 +72,9 @@ class Events:
             first = self.rows[name].head(100)
             if first.dtype == pl.String and len(first) and first.str.contains(_MISSORTED).all():
                 yield (
-                    f'{self.table}: the sequence_by column "{name}" is text such as "{first[0]}", '
-                    'and is ordered as text: "9" comes after "10". Give it a type in the source\'s '
-                    "schema, or cast it."
+                    f'{self.table}: the sequence_by column "{name}" is text such as '
+                    f'{quoted(first[0])}, and is ordered as text: "9" comes after "10". Give it '
+                    "a type in the source's schema, or cast it."
                 )
 
     def has_ties(self) -> bool:
