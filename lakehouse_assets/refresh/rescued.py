@@ -9,6 +9,7 @@ from lakehouse_assets.delta.actions import Json
 from lakehouse_assets.delta.scanning import reader
 from lakehouse_assets.delta.skipping import files_matching
 from lakehouse_assets.delta.snapshot import Snapshot
+from lakehouse_assets.model.quoting import quoted
 from lakehouse_assets.model.report import Check
 from lakehouse_assets.model.source_schema import NOTHING_RESCUED
 from lakehouse_assets.refresh.target import Target
@@ -46,7 +47,7 @@ class Tally:
         source = target.dataset.source
         if self.rescued:
             examples = (
-                " As in " + ", ".join(f"{name} {str(it)[:200]}" for name, it in row.items())
+                " As in " + ", ".join(f"{name} {quoted(str(it)[:200])}" for name, it in row.items())
                 for row in checks[NOTHING_RESCUED].sample
             )
             yield (

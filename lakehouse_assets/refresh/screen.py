@@ -9,6 +9,7 @@ from lakehouse_assets.algebra.rules import Rules, flag
 from lakehouse_assets.delta.actions import Json
 from lakehouse_assets.delta.transaction import Transaction, batches
 from lakehouse_assets.errors import ExpectationError
+from lakehouse_assets.model.quoting import quoted
 from lakehouse_assets.model.report import Check
 from lakehouse_assets.model.samples import as_text
 from lakehouse_assets.model.source_schema import RESERVED_START
@@ -129,7 +130,7 @@ class Screen:
 
     def _enforce(self) -> None:
         causes = [
-            f'{it.failed:,} row(s) break the rule "{name}", such as {it.sample[0]}'
+            f'{it.failed:,} row(s) break the rule "{name}", such as {quoted(it.sample[0])}'
             for name, it in self._fatal().items()
         ]
         if causes:
