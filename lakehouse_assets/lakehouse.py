@@ -80,7 +80,7 @@ class Lakehouse:
         return runs.plan_all(self._runner, *_checked(datasets, strategy, reset), force=force)
 
     def verify(self, *datasets: Declared) -> dict[str, str]:
-        """Compare each table with a recomputation or a replay, and raise `VerifyError` if unequal."""
+        """Compare each table with a recomputation or a replay. A difference is a `VerifyError`."""
         with self._runner.cluster.kept():
             return verifying.verify_all(self._runner, gather(*datasets))
 

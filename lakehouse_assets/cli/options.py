@@ -6,6 +6,7 @@ from typing import Any, get_args
 
 import click
 
+from lakehouse_assets.cli.escaping import printable
 from lakehouse_assets.errors import LakehouseError
 from lakehouse_assets.model.dataset import Strategy
 from lakehouse_assets.model.locations import HOME
@@ -22,7 +23,7 @@ class Command(click.Command):
         except BrokenPipeError:
             raise  # Click ends quietly on these, as in `lakehouse plan | head`.
         except (LakehouseError, OSError) as error:
-            raise click.ClickException(str(error)) from error
+            raise click.ClickException(printable(str(error), keep="\n")) from error
 
 
 def _not_empty(_: click.Context, __: click.Parameter, value: str | None) -> str | None:

@@ -7,6 +7,7 @@ from contextlib import redirect_stdout
 import click
 
 from lakehouse_assets.cli import options
+from lakehouse_assets.cli.escaping import printable
 from lakehouse_assets.cli.output import print_reports, print_warnings
 from lakehouse_assets.cli.project import open_project
 from lakehouse_assets.model.dataset import Strategy
@@ -58,7 +59,7 @@ def _describe(name: str, report: Report) -> Iterator[str]:
     }
     for label, lines in sections.items():
         for number, line in enumerate(lines):
-            yield f"  {'' if number else label:<11}{line}"
+            yield f"  {'' if number else label:<11}{printable(line)}"
 
 
 def _versions(consumed: int | None, current: int | None) -> str:

@@ -9,13 +9,14 @@ import click
 from rich import progress as bars
 from rich.console import Console
 
+from lakehouse_assets.cli.escaping import printable
 from lakehouse_assets.refresh.progress import LOGGER, Progress
 
 
 class _Lines(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         if record.levelno >= logging.INFO:
-            click.echo(record.getMessage(), err=True)
+            click.echo(printable(record.getMessage()), err=True)
 
 
 class _Bar(logging.Handler):

@@ -10,7 +10,7 @@ from lakehouse_assets.errors import LakehouseError
 from lakehouse_assets.model.dataset import Dataset
 from lakehouse_assets.model.report import Report
 from lakehouse_assets.model.writes import VALID_FROM, VALID_TO, ByKey, Scd2
-from lakehouse_assets.refresh.losses import LossError
+from lakehouse_assets.refresh.losses import LossError, advises_reset
 from lakehouse_assets.refresh.new_rows import feed_schema
 from lakehouse_assets.refresh.runner import Runner
 
@@ -23,7 +23,7 @@ def may_pass(
         first = dataset.inputs[0]
         is_loading = first.kind == "bronze" and plans[first.name].mode != "skip"
         return is_loading and runner.target(first).standing.undone is not None
-    if "reset" in str(error):  # It is about the table itself, whatever its inputs become.
+    if advises_reset(error):  # It is about the table itself, whatever its inputs become.
         return False
     try:
         runner.target(dataset)

@@ -1,6 +1,8 @@
 """What would be lost for good if a table's rows were replaced by what its declaration gives."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 
 import polars as pl
 
@@ -12,13 +14,14 @@ from lakehouse_assets.delta.changes import Changes
 from lakehouse_assets.delta.replacing import differences
 from lakehouse_assets.delta.scanning import scan
 from lakehouse_assets.delta.snapshot import Snapshot, find_snapshot
-from lakehouse_assets.delta.state import STATE_APP, MissingStateError
-from lakehouse_assets.errors import DeclarationError, HistoryError
+from lakehouse_assets.delta.state import STATE_APP, MissingStateError, standing
+from lakehouse_assets.errors import DeclarationError, HistoryError, LakehouseError
 from lakehouse_assets.model.writes import VALID_FROM, ByKey
 from lakehouse_assets.refresh import new_rows
 from lakehouse_assets.refresh.cursors import Input
+from lakehouse_assets.refresh.decisions import Decision
 from lakehouse_assets.refresh.quarantine import Quarantine
-from lakehouse_assets.refresh.retained import Retained, retained, stored_kind
+from lakehouse_assets.refresh.retained import FORCED, WITH_NEW_ROWS, Retained, retained, stored_kind
 from lakehouse_assets.refresh.target import Target
 
 # The same file gives other values each time that it is loaded.
@@ -29,18 +32,56 @@ _TRUNCATION = "lakehouse.truncation"
 class LossError(DeclarationError):
     """It would destroy rows that cannot be rebuilt, and was not forced."""
 
-    @classmethod
-    def of(cls, target: Target, loss: str, *, reset: bool) -> "LossError":
-        name = target.name
-        if reset:
-            act, instead = "a reset", "Leave the reset out, or build it under another name."
-        else:
-            act, instead = "building this view", "Declare it as it was, or under another name."
-        return cls(
-            f"{name}: {act} would destroy rows that cannot be rebuilt: {loss}. It was left as it "
-            f'is. {instead} To give those rows up, refresh with reset=["{name}"], force=True '
-            f"(lakehouse run --reset {name} --force)."
-        )
+
+def guarded(
+    decision: Decision,
+    target: Target,
+    inputs: Sequence[Snapshot],
+    catalog: Catalog,
+    *,
+    reset: bool,
+    force: bool,
+) -> Decision:
+    """The decision of a view or of a reset, unless it would lose rows and is not forced."""
+    if (loss := loss_of(target, inputs, catalog)) is None:
+        if reset and _may_overwrite(target, inputs[0]):
+            return replace(decision, reason=f"{decision.reason} {WITH_NEW_ROWS}")
+        return decision
+    if reset and force:
+        return replace(decision, reason=f"{FORCED}, although {loss}.")
+    name = target.name
+    if reset:
+        act, instead = "a reset", "Leave the reset out, or build it under another name."
+    else:
+        act, instead = "building this view", "Declare it as it was, or under another name."
+    raise LossError(
+        f"{name}: {act} would destroy rows that cannot be rebuilt: {loss}. It was left as it is. "
+        f'{instead} To give those rows up, refresh with reset=["{name}"], force=True '
+        f"(lakehouse run --reset {name} --force)."
+    )
+
+
+@contextmanager
+def advising(
+    target: Target, inputs: Sequence[Snapshot], catalog: Catalog, *, reset: bool
+) -> Iterator[None]:
+    """An error that advises a reset also says if that would be refused."""
+    try:
+        yield
+    except LakehouseError as error:
+        if target.dataset.kind == "bronze":
+            instead = f"DROP TABLE {target.name} FORCE to load what its source still holds"
+            error.args = (str(error).replace("reset the table", instead), *error.args[1:])
+        elif target.dataset.kind == "accumulating" and not reset and advises_reset(error):
+            with suppress(Exception):  # The error at hand matters more.
+                if loss := loss_of(target, inputs, catalog):
+                    more = f"A reset also needs force=True (--force), since {loss}."
+                    error.args = (f"{error} {more}", *error.args[1:])
+        raise
+
+
+def advises_reset(error: Exception) -> bool:
+    return any(words in str(error) for words in ("--reset ", "reset the table"))
 
 
 def loss_of(target: Target, inputs: Sequence[Snapshot], catalog: Catalog) -> str | None:
@@ -51,7 +92,7 @@ def loss_of(target: Target, inputs: Sequence[Snapshot], catalog: Catalog) -> str
         return "no refresh wrote the table that lies there" if target.snapshot.files else None
     is_view = target.dataset.kind == "view"
     try:
-        stored = target.standing.content
+        stored = standing(target.snapshot).content
     except MissingStateError:
         if is_view:
             return None
@@ -66,6 +107,16 @@ def loss_of(target: Target, inputs: Sequence[Snapshot], catalog: Catalog) -> str
     if is_view:
         return f"it was accumulated with write=, and {found.cause}"
     return found.cause if found.level == "less" else _compared(target, inputs, stored, found)
+
+
+def _may_overwrite(target: Target, first: Snapshot) -> bool:
+    """Whether a reset by key takes in events that the table has not seen."""
+    if not isinstance(target.dataset.write, ByKey):
+        return False
+    with suppress(MissingStateError):
+        cursor = target.standing.content.get("input")
+        return bool(cursor) and not Input(first, cursor).has_same_files
+    return False
 
 
 def _retained(stored: Json, inputs: Sequence[Snapshot], catalog: Catalog) -> Retained:

@@ -3,16 +3,18 @@
 import re
 import tomllib
 from contextlib import suppress
-from functools import cache
+from functools import cache, lru_cache
 from importlib import metadata
 from pathlib import Path
 
 from lakehouse_assets.delta.snapshot import Snapshot
 from lakehouse_assets.errors import DeclarationError
 from lakehouse_assets.model.dataset import Dataset
+from lakehouse_assets.model.quoting import foreign
 
 PROJECT = "lakehouse.project"
 _INSTALLED = ("site-packages", "dist-packages")
+_parsed = lru_cache(maxsize=16)(tomllib.loads)
 
 
 def project_of(dataset: Dataset, given: str | None) -> str | None:
@@ -59,7 +61,6 @@ def _normalised(name: str) -> str:
     return re.sub(r"[-_.]+", "-", name).lower()
 
 
-@cache
 def _project_at(file: str) -> str | None:
     path = Path(file).absolute()
     if not path.is_file():  # A notebook's cell, say.
@@ -72,6 +73,7 @@ def _project_at(file: str) -> str | None:
     return None
 
 
+@cache
 def _installed_by(folder: Path, path: Path) -> str | None:
     line = f"\n{path.relative_to(folder).as_posix()},"
     found = metadata.distributions(path=[str(folder)])
@@ -81,10 +83,10 @@ def _installed_by(folder: Path, path: Path) -> str | None:
 def _stated_name(path: Path) -> str | None:
     try:
         with suppress(FileNotFoundError, PermissionError, LookupError, TypeError):
-            return str(tomllib.loads(path.read_text("utf-8-sig"))["project"]["name"])
+            return str(_parsed(path.read_text("utf-8-sig"))["project"]["name"])
     except ValueError as error:
         raise DeclarationError(
-            f"{path} cannot be read ({error}), so there is no telling which project declares the "
-            "tables. Mend it, or pass project=."
+            f"{path} cannot be read ({foreign(error)}), so there is no telling which project "
+            "declares the tables. Mend it, or pass project=."
         ) from None
     return None

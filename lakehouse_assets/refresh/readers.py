@@ -7,6 +7,7 @@ from lakehouse_assets.delta.actions import Json
 from lakehouse_assets.delta.consumers import is_beside, is_ours, record_position
 from lakehouse_assets.delta.snapshot import Snapshot
 from lakehouse_assets.errors import LakehouseError
+from lakehouse_assets.model.quoting import foreign
 from lakehouse_assets.refresh.cursors import Input
 from lakehouse_assets.refresh.retained import retained
 from lakehouse_assets.refresh.target import Target
@@ -46,7 +47,7 @@ def record_reads(
         except (OSError, LakehouseError) as error:  # The commit stands; the next refresh retries.
             yield (
                 f"{target.name}: its position was not recorded on {source.name}, whose vacuum may "
-                f"not wait for it: {error}"
+                f"not wait for it: {foreign(error)}"
             )
 
 

@@ -16,9 +16,11 @@ from lakehouse_assets.delta.snapshot import Snapshot
 from lakehouse_assets.delta.state import MissingStateError, standing
 from lakehouse_assets.errors import HistoryError
 from lakehouse_assets.refresh.cursors import Input
+from lakehouse_assets.refresh.erasing import ERASE
 
+# How a reset's reason tells the tables below that it may have removed rows for good.
 FORCED = "It was reset by force"
-"""How the reason of a reset that lost rows begins."""
+WITH_NEW_ROWS = "It also takes in what is new."
 
 Level = Literal["all", "unknown", "changed", "less"]
 _LEVELS: tuple[Level, ...] = ("all", "unknown", "changed", "less")
@@ -94,13 +96,13 @@ def _removals(snapshot: Snapshot, commits: Sequence[Commit]) -> list[Commit]:
 
 def _removes(commit: Commit) -> bool:
     removes = any(file.changes_data for file in commit.files("remove"))
-    return removes and commit.changes_data and commit.operation != "ERASE"
+    return removes and commit.changes_data and commit.operation != ERASE
 
 
 def _is_plain_rebuild(commit: Commit) -> bool:
     stated = commit.info.get("operationParameters") or {}
     is_rebuild = commit.operation == "REFRESH" and stated.get("mode") == "rebuild"
-    return is_rebuild and not str(stated.get("reason")).startswith(FORCED)
+    return is_rebuild and not any(it in str(stated.get("reason")) for it in (FORCED, WITH_NEW_ROWS))
 
 
 def _rows_gone(source: Input, deliveries: Json, commits: Sequence[Commit]) -> int:
@@ -110,7 +112,7 @@ def _rows_gone(source: Input, deliveries: Json, commits: Sequence[Commit]) -> in
     is_new = number.gt(deliveries["last"])
     is_new = is_new | number.is_in(deliveries["gaps"]) if deliveries["gaps"] else is_new
     new = skipping_scan(source.snapshot).filter(is_new).select(pl.len()).collect().item()
-    erasures = [it.info["operationMetrics"] for it in commits if it.operation == "ERASE"]
+    erasures = [it.info["operationMetrics"] for it in commits if it.operation == ERASE]
     erased = sum(int(it["numRowsRemoved"]) - int(it["numRowsAdded"]) for it in erasures)
     return int((source.stored["rows"] or 0) - erased - (source.rows - new))
 

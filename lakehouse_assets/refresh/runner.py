@@ -29,12 +29,12 @@ from lakehouse_assets.model.locations import absolute, default_landing
 from lakehouse_assets.model.report import Report
 from lakehouse_assets.refresh.accumulating import AccumulatingStep
 from lakehouse_assets.refresh.bronze import BronzeStep, bronze_step
+from lakehouse_assets.refresh.erasing import check_not_erasing, unfinished_erasure
 from lakehouse_assets.refresh.lineage import Lineage, column_lineage
-from lakehouse_assets.refresh.losses import LossError, loss_of
+from lakehouse_assets.refresh.losses import advising, guarded
 from lakehouse_assets.refresh.ownership import check_owner, check_project, project_of
 from lakehouse_assets.refresh.quarantine import Quarantine, batch_of, publish
 from lakehouse_assets.refresh.readers import note_inputs, record_reads
-from lakehouse_assets.refresh.retained import FORCED
 from lakehouse_assets.refresh.step import Done, Step
 from lakehouse_assets.refresh.target import Target
 from lakehouse_assets.refresh.view import ViewStep
@@ -83,10 +83,12 @@ class Runner:
             for is_last in attempts():
                 # The table is opened before its inputs, so they are never behind its cursors.
                 target = self.target(dataset, takes_over=reset and force)
+                if not (reset or erased):
+                    check_not_erasing(target.snapshot)
                 warnings += publish(target)
                 try:
                     inputs = self._inputs(dataset)
-                    with self._advising(target, inputs, reset=reset):
+                    with advising(target, inputs, self.catalog, reset=reset):
                         step = self._step(target, inputs, strategy, reset, erased, force=force)
                         done = self._carry_out(target, step, inputs, is_erasing=bool(erased))
                     break
@@ -120,9 +122,11 @@ class Runner:
         """The decision for the inputs as they stand, and whether their changes can be applied."""
         with blamed_on(dataset):
             target = self.target(dataset, takes_over=reset and force)
+            if not reset:
+                check_not_erasing(target.snapshot)
             try:
                 inputs = self._inputs(dataset)
-                with self._advising(target, inputs, reset=reset):
+                with advising(target, inputs, self.catalog, reset=reset):
                     step = self._step(target, inputs, strategy, reset, force=force)
             except _AwaitedError as awaited:
                 return _waiting(target, awaited), False
@@ -132,6 +136,8 @@ class Runner:
         """None if the table is current; else a token that lasts as long as the work is the same."""
         with blamed_on(dataset):
             target = self.target(dataset)
+            if unfinished_erasure(target.snapshot):
+                return None
             try:
                 step = self._step(target, self._inputs(dataset), None, False)
             except _AwaitedError:
@@ -205,26 +211,11 @@ class Runner:
             step = AccumulatingStep(
                 target, inputs, reset=reset, erased=forgiven, cluster=self.cluster
             )
-        if (reset or dataset.kind == "view") and (loss := loss_of(target, inputs, self.catalog)):
-            if not (reset and force):
-                raise LossError.of(target, loss, reset=reset)
-            step.decision = replace(step.decision, reason=f"{FORCED}, although {loss}.")
+        if reset or dataset.kind == "view":
+            step.decision = guarded(
+                step.decision, target, inputs, self.catalog, reset=reset, force=force
+            )
         return step
-
-    @contextmanager
-    def _advising(
-        self, target: Target, inputs: Sequence[Snapshot], *, reset: bool
-    ) -> Iterator[None]:
-        """An error that advises a reset also says if that would be refused."""
-        try:
-            yield
-        except LakehouseError as error:
-            if not reset and target.dataset.kind == "accumulating" and "reset" in str(error):
-                with suppress(Exception):  # The error at hand matters more.
-                    if loss := loss_of(target, inputs, self.catalog):
-                        more = f"A reset also needs force=True (--force), since {loss}."
-                        error.args = (f"{error} {more}", *error.args[1:])
-            raise
 
     def _carry_out(
         self, target: Target, step: Step, inputs: Sequence[Snapshot], *, is_erasing: bool

@@ -6,6 +6,7 @@ from dataclasses import replace
 from lakehouse_assets.errors import ExpectationError, LakehouseError, RefreshError
 from lakehouse_assets.model.dataset import Dataset, Strategy
 from lakehouse_assets.model.report import Mode, Report
+from lakehouse_assets.refresh.erasing import UnfinishedErasureError
 from lakehouse_assets.refresh.forecasts import may_pass
 from lakehouse_assets.refresh.runner import Runner
 
@@ -19,7 +20,9 @@ def refresh_all(
     force: bool = False,
 ) -> dict[str, Report]:
     reports, errors = _each(
-        datasets, lambda it, _: runner.refresh_table(it, strategy, it.name in reset, force=force)
+        datasets,
+        lambda it, _: runner.refresh_table(it, strategy, it.name in reset, force=force),
+        reset,
     )
     if errors:
         blocked = [name for name, report in reports.items() if report.mode == "blocked"]
@@ -71,11 +74,13 @@ def plan_all(
         mode: Mode = "incremental" if follows_changes and not is_reset else "rebuild"
         return replace(report, mode=mode, reason=f"Expected {first}, if that changes any rows.")
 
-    return _each(datasets, plan)[0]
+    return _each(datasets, plan, reset)[0]
 
 
 def _each(
-    datasets: Sequence[Dataset], act: Callable[[Dataset, Mapping[str, Report]], Report]
+    datasets: Sequence[Dataset],
+    act: Callable[[Dataset, Mapping[str, Report]], Report],
+    reset: Collection[str],
 ) -> tuple[dict[str, Report], list[LakehouseError]]:
     reports: dict[str, Report] = {}
     errors = []
@@ -90,6 +95,11 @@ def _each(
         try:
             reports[dataset.name] = act(dataset, reports)
         except LakehouseError as error:
+            if reset and isinstance(error, UnfinishedErasureError):
+                # A reset may be what the erasure needs, so a table that waits holds none back.
+                waiting = str(error)
+                reports[dataset.name] = Report(mode="skip", reason=waiting, warnings=(waiting,))
+                continue
             errors.append(error)
             checks = error.checks if isinstance(error, ExpectationError) else {}
             reports[dataset.name] = Report(mode="failed", reason=str(error), checks=checks)

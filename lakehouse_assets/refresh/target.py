@@ -45,6 +45,7 @@ class Target:
                 f"{self.name}: a bronze table lies there, and nothing empties bronze. "
                 "Give this dataset another name."
             )
+        found.check_certain()
         return found
 
     @cached_property

@@ -6,14 +6,14 @@ from sqlglot import exp
 from lakehouse_assets.delta import dropping
 from lakehouse_assets.delta.failures import explained
 from lakehouse_assets.delta.store import open_store
+from lakehouse_assets.expressions.faults import SqlError, place_of, unsupported
+from lakehouse_assets.expressions.scope import CommonTable, Scope, named
+from lakehouse_assets.expressions.words import Words
 from lakehouse_assets.model.names import is_table_name
 from lakehouse_assets.sql.compiler import Compiler
 from lakehouse_assets.sql.context import Context
-from lakehouse_assets.sql.faults import SqlError, place_of, unsupported
-from lakehouse_assets.sql.scope import CommonTable, Scope, named
 from lakehouse_assets.sql.sources import renamed
 from lakehouse_assets.sql.tables import exists
-from lakehouse_assets.sql.words import Words
 
 # An object store has no empty folders.
 _MARKER = "_schema.json"

@@ -88,6 +88,6 @@ def test_bronze_column_is_retyped_as_the_manual_says(lakehouse, project):
     lakehouse("run")
     edit("pl.Decimal(10, 2)", "pl.Float64")
     assert "DROP TABLE" in lakehouse("run", status=1).stderr
-    lakehouse("sql", "DROP TABLE bronze.raw_orders")
+    lakehouse("sql", "DROP TABLE bronze.raw_orders FORCE")
     lakehouse("run", "--reset", "orders")
     assert "double" in lakehouse("sql", "DESCRIBE gold.revenue").stdout.lower()

@@ -161,9 +161,9 @@ def test_update_adds_its_new_image_and_a_delete_is_an_error_until_reset(lake):
     lake.refresh(table)
     assert rows_of(lake, table) == [(1, 0, "a"), (1, 0, "c")]
     source.overwrite(frame((2, 0, "d")))
-    with pytest.raises(lh.RefreshError, match=r"deleted from its first input.*reset"):
+    with pytest.raises(lh.RefreshError, match=r"deleted from its first input.*reset.*force"):
         lake.refresh(table)
-    assert lake.refresh(table, reset=[table])["silver.t"].mode == "rebuild"
+    assert lake.refresh(table, reset=[table], force=True)["silver.t"].mode == "rebuild"
     assert rows_of(lake, table) == [(2, 0, "d")]
 
 
@@ -234,7 +234,7 @@ def test_other_write_mode_or_a_foreign_table_needs_a_reset(lake):
     lake.create("silver.t", frame((9, 0, "theirs")))
     with pytest.raises(lh.RefreshError, match="not accumulated by this dataset"):
         lake.refresh(appended())
-    lake.refresh(appended(), reset=["silver.t"])
+    lake.refresh(appended(), reset=["silver.t"], force=True)
     with pytest.raises(lh.RefreshError, match="write mode changed"):
         lake.refresh(upserted(SOURCE))
 
