@@ -1,6 +1,8 @@
 """An accumulating table's function, run so that each row still says when it arrived."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Protocol
 
 import polars as pl
 
@@ -18,8 +20,9 @@ from lakehouse_assets.algebra.nodes import (
 from lakehouse_assets.algebra.unprovable import Unprovable
 
 ARRIVAL = BATCH, ROW, LANE = "__lh_batch", "__lh_row", "__lh_lane"
-"""A row's delivery or commit, and its place in it. Places compare only within one lane."""
-_ROWS_AT_ONCE = 1_000_000
+"""A row's delivery or commit, and its place in it. Places compare only within one lane, and
+rows whose lane is null have no order within their batch."""
+ROWS_AT_ONCE = 1_000_000
 
 
 def check_splittable(root: Node) -> None:
@@ -55,22 +58,54 @@ def run_with(root: Node, rows: pl.LazyFrame, hidden: Sequence[str]) -> pl.LazyFr
     return frames[root].select(*root.schema, *hidden)
 
 
-def run_in_order(root: Node, rows: pl.LazyFrame) -> Iterator[pl.LazyFrame]:
-    """The result, in pieces and in the order of arrival. Rows that came in order are streamed."""
+def by_arrival(rows: pl.LazyFrame) -> pl.LazyFrame:
+    """Rows that came in order are not sorted, so that they can be streamed."""
     batch, row = pl.col(BATCH), pl.col(ROW)
     goes_back = (batch < batch.shift()) | ((batch == batch.shift()) & (row < row.shift()))
     if rows.select(goes_back.any()).collect().item():
-        rows = rows.sort(BATCH, ROW, maintain_order=True)
-    if all(isinstance(node, Source | RowWise) for node in bottom_up(root)):
-        yield run_with(root, rows, ())
-        return
-    numbered = rows.drop(ARRIVAL).with_row_index(ROW)
-    yield run_with(root, numbered.clear(), ())
-    for piece in numbered.collect_batches(chunk_size=_ROWS_AT_ONCE):
-        yield (
-            run_with(root, piece.lazy(), [ROW])
-            .sort(ROW, maintain_order=True)
-            .drop(ROW)
-            .collect()
-            .lazy()
-        )
+        return rows.sort(BATCH, ROW, maintain_order=True)
+    return rows
+
+
+class RowFunction(Protocol):
+    """A function that treats each row on its own, with its lookups."""
+
+    @property
+    def schema(self) -> pl.Schema: ...
+
+    def plain(self, rows: pl.LazyFrame) -> pl.LazyFrame:
+        """The result alone."""
+
+    def marked(self, rows: pl.LazyFrame, group: Sequence[str]) -> pl.LazyFrame:
+        """The result with `ARRIVAL`, which at least orders the rows that agree on `group`."""
+
+    def in_order(self, rows: pl.LazyFrame) -> Iterator[pl.LazyFrame]:
+        """The result with `BATCH` and `LANE`, in pieces and in the order of arrival."""
+
+
+@dataclass(frozen=True)
+class Planned:
+    """A `RowFunction` whose plan was read."""
+
+    root: Node
+
+    @property
+    def schema(self) -> pl.Schema:
+        return self.root.schema
+
+    def plain(self, rows: pl.LazyFrame) -> pl.LazyFrame:
+        return run_with(self.root, rows.drop(ARRIVAL, strict=False), ())
+
+    def marked(self, rows: pl.LazyFrame, group: Sequence[str]) -> pl.LazyFrame:
+        return run_with(self.root, rows, ARRIVAL)
+
+    def in_order(self, rows: pl.LazyFrame) -> Iterator[pl.LazyFrame]:
+        root, rows = self.root, by_arrival(rows)
+        if all(isinstance(node, Source | RowWise) for node in bottom_up(root)):
+            yield run_with(root, rows, (BATCH, LANE))
+            return
+        numbered = rows.drop(ROW).with_row_index(ROW)
+        yield run_with(root, numbered.clear(), (BATCH, LANE))
+        for piece in numbered.collect_batches(chunk_size=ROWS_AT_ONCE):
+            given = run_with(root, piece.lazy(), ARRIVAL).sort(ROW, maintain_order=True)
+            yield given.drop(ROW).collect().lazy()

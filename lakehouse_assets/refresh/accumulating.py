@@ -2,14 +2,16 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 
 import polars as pl
 
-from lakehouse_assets.algebra.arrival import check_splittable
-from lakehouse_assets.algebra.query import digests_for, read_query, read_with_lookups
+from lakehouse_assets.algebra.arrival import Planned, RowFunction
+from lakehouse_assets.algebra.code_digest import digest_of
+from lakehouse_assets.algebra.query import digests_for
 from lakehouse_assets.algebra.rules import Rules
-from lakehouse_assets.algebra.unprovable import Unprovable
 from lakehouse_assets.delta.actions import Json
+from lakehouse_assets.delta.changes import Changes
 from lakehouse_assets.delta.scanning import scan
 from lakehouse_assets.delta.snapshot import Snapshot
 from lakehouse_assets.delta.state import MissingStateError, StateDraft, standing
@@ -17,13 +19,25 @@ from lakehouse_assets.delta.transaction import Transaction
 from lakehouse_assets.errors import DeclarationError, HistoryError
 from lakehouse_assets.model.report import Check
 from lakehouse_assets.model.writes import ByKey, Scd2, Upsert
-from lakehouse_assets.refresh import new_rows, on_spark
+from lakehouse_assets.refresh import new_rows, on_spark, replay_basis
 from lakehouse_assets.refresh.cursors import Input
-from lakehouse_assets.refresh.decisions import decide_accumulating, reset_advice
+from lakehouse_assets.refresh.decisions import Decision, decide_accumulating, reset_advice
 from lakehouse_assets.refresh.intake import Intake, added_columns
+from lakehouse_assets.refresh.late_columns import check_same_outcome
+from lakehouse_assets.refresh.order import ORDER, is_derived
+from lakehouse_assets.refresh.renames import Alteration
+from lakehouse_assets.refresh.row_function import Reading, read_function, row_by_row
 from lakehouse_assets.refresh.screen import Screen, standing_checks
+from lakehouse_assets.refresh.signature import (
+    Logic,
+    check_columns_kept,
+    check_signature,
+    signature,
+    since,
+    table_alteration,
+)
 from lakehouse_assets.refresh.snapshots import Snapshots
-from lakehouse_assets.refresh.step import Done, committed
+from lakehouse_assets.refresh.step import Done
 from lakehouse_assets.refresh.target import Target
 from lakehouse_assets.spark.cluster import Cluster
 
@@ -48,22 +62,26 @@ class AccumulatingStep:
         self._first = Input(inputs[0], self._stored.get("input"))
         self._lookups = inputs[1:]
         self.inputs: Sequence[Input] = [self._first]
+        self.warnings: list[str] = []
         is_bronze = standing(inputs[0]).content.get("kind") == "bronze"
         self._by_delivery = is_bronze and not dataset.reads_feed
-        schemas = [each.metadata.schema for each in inputs]
+        self._schemas = [each.metadata.schema for each in inputs]
         if dataset.reads_feed:
-            schemas[0] = new_rows.feed_schema(inputs[0])
-        self._fingerprint = dataset.version or self._describe(schemas)
-        self._check_function(schemas)
+            self._schemas[0] = new_rows.feed_schema(inputs[0])
+        self._logic = Logic(dataset, self._schemas, self._stored)
+        if self._logic.has_changed:
+            self.warnings.append(
+                f"{target.name}: its function has changed, and applies to new rows only. "
+                + reset_advice(target.name)
+            )
+        self._altered = table_alteration(target, self._stored)
+        subject = digest_of([self._logic.fingerprint, pl.__version__, str(self._schemas[0])])
+        self._reading = Reading(self._function, subject, self._stored.get("reading", {}))
+        self._unfilled = self._check_declaration()
         self._movement = self._first.movement()
         if dataset.reads_feed:
             self._movement = new_rows.unnetted(self._first, self._movement)
-        start = "It was reset." if reset else None if self._stored else "This is its first load."
-        has_deliveries = self._by_delivery and self._first.is_same_table
-        self.decision = decide_accumulating(
-            target.name, start=start, first=self._movement, has_deliveries=has_deliveries
-        )
-        self._local_decision = self.decision
+        self.decision = self._decide(reset=reset)
         self.decision = on_spark.announced(self.decision) if self._cluster else self.decision
         self._snapshots = None
         if isinstance(self._write, Upsert) and self._write.snapshot:
@@ -71,12 +89,6 @@ class AccumulatingStep:
             if self.decision.mode == "skip" and self._snapshots.has_new:
                 raise self._snapshots.empty()
         self.operators: tuple[str, ...] = ()
-        self.warnings = []
-        if self._stored.get("fingerprint", self._fingerprint) != self._fingerprint:
-            self.warnings.append(
-                f"{target.name}: its function has changed, and applies to new rows only. "
-                + reset_advice(target.name)
-            )
         rules = Rules(target.name, dataset.expect)
         self.checks: Mapping[str, Check] = standing_checks(rules, self._stored)
         self.follows_changes = True
@@ -89,49 +101,97 @@ class AccumulatingStep:
         return code, [each.version for each in (self._first.snapshot, *self._lookups)]
 
     def carry_out(self) -> Done:
-        if self._cluster:
-            try:
-                return self._load_on_spark(self._cluster)
-            except on_spark.OrderUnknownError:
-                self.decision = self._local_decision
-                self.warnings.append(
-                    f"{self._target.name}: it was loaded without Spark, since some keys have "
-                    "several rows that only the change feed puts in order. A sequence_by that "
-                    "tells them apart lets Spark do it."
-                )
-        new, write, source = self._new_rows(), self._write, self._first.snapshot
-        intake = Intake(self._target, self._stored, source, [*map(scan, self._lookups)])
-        staged = (
-            intake.by_key(write, new, self._snapshots)
-            if isinstance(write, ByKey)
-            else intake.appended(new)
-        )
-        with staged as (transaction, own):
-            self.warnings += intake.warnings
-            return self._commit(transaction, {"deliveries": new.deliveries, **own}, intake.screen)
+        with row_by_row(self._target.name):
+            if self._cluster and (done := self._load_on_spark(self._cluster)):
+                return done
+            new, write = self._new_rows(), self._write
+            function = self._checked_function(new.rows)
+            self._check_late_columns(function)
+            intake = Intake(
+                self._target, self._stored, self._first.snapshot, function, self._altered
+            )
+            staged = (
+                intake.by_key(write, new, self._snapshots)
+                if isinstance(write, ByKey)
+                else intake.appended(new)
+            )
+            with staged as (transaction, own):
+                self.warnings += intake.warnings
+                own = {"deliveries": new.deliveries, **own}
+                return self._commit(transaction, own, intake.screen)
 
-    def _load_on_spark(self, cluster: Cluster) -> Done:
-        target, screen, lookups = self._target, Screen(self._target, {}), map(scan, self._lookups)
-        with on_spark.first_load(
-            cluster, target, screen, self._first.snapshot, [*lookups], is_bronze=self._by_delivery
-        ) as (transaction, own, warnings):
-            self.warnings += warnings
-            return self._commit(transaction, own, screen)
+    def _decide(self, *, reset: bool) -> Decision:
+        decision = decide_accumulating(
+            self._target.name,
+            start="It was reset." if reset else None if self._stored else "This is its first load.",
+            first=self._movement,
+            has_deliveries=self._by_delivery and self._first.is_same_table,
+        )
+        has_parts = self._stored.get("events") or self._stored.get("marks")
+        if decision.mode == "skip" and has_parts and not self._altered.only_adds:
+            return Decision("incremental", "Its helper state follows its altered columns.")
+        return decision
+
+    def _load_on_spark(self, cluster: Cluster) -> Done | None:
+        target, source = self._target, self._first.snapshot
+        rows = new_rows.from_snapshot(source).rows
+        if not isinstance(self._checked_function(rows), Planned):
+            obstacle = "Spark runs a function by its plan."
+        elif self._history_to_replay:
+            obstacle = f"only the change feed of {source.name} has its rows' earlier images."
+        else:
+            screen, lookups = Screen(target, {}), [*map(scan, self._lookups)]
+            try:
+                with on_spark.first_load(
+                    cluster, target, screen, source, lookups, is_bronze=self._by_delivery
+                ) as (transaction, own, warnings):
+                    self.warnings += warnings
+                    return self._commit(transaction, own, screen)
+            except on_spark.OrderUnknownError:
+                obstacle = (
+                    "some keys have several rows that only the change feed puts in order. A "
+                    "sequence_by that tells them apart lets Spark do it."
+                )
+        self.decision = on_spark.unannounced(self.decision)
+        self.warnings.append(f"{target.name}: it was loaded without Spark, since {obstacle}")
+        return None
 
     def _commit(self, transaction: Transaction, own: Json, screen: Screen) -> Done:
+        dataset, first = self._target.dataset, self._first
+        decision = replace(self.decision, reason=self.decision.reason + self._reading.note)
         transaction.state = StateDraft(
             {
                 "kind": "accumulating",
-                "write": self._signature(),
-                "fingerprint": self._stored.get("fingerprint", self._fingerprint),
-                "input": self._first.cursor,
+                "write": signature(dataset),
+                **self._logic.state,
+                "reading": self._reading.state,
+                "input": first.cursor | {"columns": first.snapshot.metadata.struct["fields"]},
+                "columns": transaction.metadata.struct["fields"],
+                "unfilled": self._unfilled,
                 **own,
+                **replay_basis.recorded(dataset, self._stored, first, self._lookups, own),
                 **screen.stage(transaction),
             }
         )
         self.checks = screen.checks
         self.warnings += screen.warnings()
-        return committed(transaction, self.decision)
+        order = {ORDER: own[ORDER]["path"]} if ORDER in own else {}
+        stated = {"mode": decision.mode, "reason": decision.reason, **order}
+        snapshot = transaction.commit("REFRESH", stated)
+        return Done(decision, snapshot, transaction.rows_added, transaction.rows_removed)
+
+    @cached_property
+    def _takes_every_image(self) -> bool:
+        """Only of an input whose commits do not depend on when it was refreshed."""
+        return not (isinstance(self._write, Upsert) or is_derived(self._first.snapshot))
+
+    @cached_property
+    def _history_to_replay(self) -> Changes | None:
+        """For a first load: an appended table needs the rows' order, and a history their images."""
+        is_history = isinstance(self._write, Scd2) and self._takes_every_image
+        if self._by_delivery or (isinstance(self._write, ByKey) and not is_history):
+            return None
+        return new_rows.usable_history(self._first.snapshot, if_edited=is_history)
 
     def _new_rows(self) -> new_rows.NewRows:
         first = self._first
@@ -139,8 +199,9 @@ class AccumulatingStep:
             is_whole = self._movement.lost is not None
             return new_rows.from_bronze(first, self._stored.get("deliveries"), whole=is_whole)
         if not self._target.dataset.reads_feed:
-            if self._stored:
-                return new_rows.from_feed(first.changes, self._erased)
+            if changes := first.changes if self._stored else self._history_to_replay:
+                every_image = self._takes_every_image
+                return new_rows.from_feed(changes, self._erased, every_image=every_image)
             return new_rows.from_snapshot(first.snapshot)
         if not self._stored:
             try:
@@ -150,7 +211,30 @@ class AccumulatingStep:
                 note = f" The earliest changes of {name} are gone, so its rows count as inserts."
                 self.decision = replace(self.decision, reason=self.decision.reason + note)
                 return new_rows.as_inserts(first.snapshot)
-        return new_rows.the_feed(first.changes)
+        return new_rows.the_feed(first.changes, self._erased)
+
+    def _held_rows(self) -> pl.LazyFrame:
+        return new_rows.held_rows(self._first.snapshot, as_feed=self._target.dataset.reads_feed)
+
+    def _checked_function(self, rows: pl.LazyFrame) -> RowFunction:
+        return self._reading.checked(rows, self._held_rows, [*map(scan, self._lookups)])
+
+    def _check_late_columns(self, function: RowFunction) -> None:
+        source = self._input_alteration
+        if source.is_none or self._stored["input"]["rows"] == 0:
+            return
+        # A function that was adapted to a renamed column is not meant for the old names.
+        if source.only_adds or self._logic.is_as_last_time:
+            root = function.root if isinstance(function, Planned) else None
+            rows, lookups = self._held_rows(), [*map(scan, self._lookups)]
+            check_same_outcome(self._target, rows, lookups, root, source, self._altered)
+
+    @cached_property
+    def _input_alteration(self) -> Alteration:
+        first = self._first
+        if first.stored is None or not first.is_same_table:
+            return Alteration((), ())
+        return since(first.snapshot, first.stored.get("columns"), first.consumed)
 
     def _stored_state(self, *, reset: bool) -> Json:
         target = self._target
@@ -163,53 +247,37 @@ class AccumulatingStep:
         if reset or target.snapshot is None or not (stored or target.snapshot.files):
             return {}
         if stored.get("kind") != "accumulating":
-            cause = "it holds rows that were not accumulated by this dataset"
-        elif stored["write"] != self._signature():
-            old, new = stored["write"], self._signature()
-            options = ["mode"] if old["mode"] != new["mode"] else old | new
-            cause = "its write mode changed: " + ", ".join(
-                f"{it} from {old.get(it)} to {new.get(it)}"
-                for it in options
-                if old.get(it) != new.get(it)
-            )
-        elif target.has_other_partitioning:
-            cause = "its partition_by changed"
-        else:
-            return stored
-        raise DeclarationError(f"{target.name}: {cause}. {reset_advice(target.name)}")
-
-    def _signature(self) -> Json:
-        """What the stored rows and helper rows depend on."""
-        feed = {"input": "changes"} if self._target.dataset.reads_feed else {}
-        if not isinstance(write := self._write, ByKey):
-            return {"mode": "append", **feed}
-        by_key = {"keys": sorted(write.keys), "sequence_by": list(write.sequence_by), **feed}
-        if isinstance(write, Scd2):
-            track = None if write.track is None else sorted(write.track)
-            return {"mode": "scd2", **by_key, "track": track}
-        is_excluded = not set(write.sequence_by).isdisjoint(write.exclude)
-        return {"mode": "upsert", **by_key, "sequence_excluded": is_excluded}
-
-    def _describe(self, schemas: Sequence[pl.Schema]) -> str:
-        write = self._write
-        extras = [write.delete_when, write.exclude] if isinstance(write, ByKey) else []
-        fingerprint = read_query(self._function, schemas).fingerprint
-        return digests_for(self._function).of_value([fingerprint, extras])
-
-    def _check_function(self, schemas: Sequence[pl.Schema]) -> None:
-        first, *others = schemas
-        try:
-            try:
-                empty = [pl.LazyFrame(schema=schema) for schema in others]
-                root = read_with_lookups(self._function, first, empty)
-                added_columns(self._target, root.schema)
-            except Exception:  # It may need a lookup's rows, which it is free to collect.
-                root = read_with_lookups(self._function, first, [*map(scan, self._lookups)])
-                added_columns(self._target, root.schema)
-            check_splittable(root)
-        except Unprovable as obstacle:
             raise DeclarationError(
-                f"{self._target.name}: the function gets only new rows, so it must treat each row "
-                f"of its first input on its own, but {obstacle}. Leave out write= to make it a "
-                "view, or let lh.Upsert's keys and sequence_by keep one row for each key."
-            ) from None
+                f"{target.name}: it holds rows that were not accumulated by this dataset. "
+                + reset_advice(target.name)
+            )
+        return stored
+
+    def _check_declaration(self) -> list[str]:
+        """Gives the stored columns that the function leaves null."""
+        target, stored, given = self._target, self._stored, self._given_schema()
+        if not stored:
+            return []
+        if stored["write"]["mode"] != signature(target.dataset)["mode"]:
+            check_signature(target, stored, self._altered)
+        source = self._input_alteration
+        unfilled, warnings = check_columns_kept(
+            target, stored, given, self._altered, input_grew=source.only_adds and not source.is_none
+        )
+        check_signature(target, stored, self._altered)
+        self.warnings += warnings
+        return unfilled
+
+    def _given_schema(self) -> pl.Schema:
+        first, *others = self._schemas
+
+        def read(lookups: Sequence[pl.LazyFrame]) -> pl.Schema:
+            schema = read_function(self._function, first, lookups).schema
+            added_columns(self._target, schema)
+            return schema
+
+        with row_by_row(self._target.name):
+            try:
+                return read([pl.LazyFrame(schema=schema) for schema in others])
+            except Exception:  # It may need a lookup's rows, which it is free to collect.
+                return read([*map(scan, self._lookups)])

@@ -94,13 +94,16 @@ class Events:
         # The events that come of one input row keep the order that the function gave them.
         ordered = events.filter(repeated).sort(*order, BATCH, ROW, maintain_order=True)
         latest = ordered.unique(group, keep="last")
-        if ordered[LANE].n_unique() > 1:
+        if ordered[LANE].n_unique() > 1 or ordered[LANE].has_nulls():
             rivals = having_keys(ordered, latest.select(*group, *order, BATCH))
-            lanes = rivals.select(*group, LANE).unique()
+            # With no lane, only the events that come of one input row have an order.
+            rivals = rivals.with_columns(pl.when(pl.col(LANE).is_null()).then(ROW).alias(ROW))
+            lasts = rivals.unique([*group, LANE, ROW], keep="last").drop(ARRIVAL).unique()
             advice = (
-                "Its rows came in one commit, in different partitions, so none is the last. "
+                "Its rows came in one commit, in different partitions or from a table that keeps "
+                "no order, such as a view or an upsert, so none is the last. "
                 f"Give {self.write.label} a sequence_by that tells them apart."
             )
-            tied = lanes.filter(lanes.select(group).is_duplicated())
+            tied = lasts.filter(lasts.select(group).is_duplicated())
             check_unique(self.table, tied.select(self.write.keys), advice)
         return pl.concat([events.filter(~repeated), latest]).drop(ARRIVAL)

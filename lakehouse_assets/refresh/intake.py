@@ -1,14 +1,13 @@
 """Carrying out an accumulating table's step: its function's new rows, into one transaction."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
 import polars as pl
 
-from lakehouse_assets.algebra.arrival import ARRIVAL, run_in_order, run_with
+from lakehouse_assets.algebra.arrival import BATCH, LANE, RowFunction
 from lakehouse_assets.algebra.multisets import having_keys, lacking_keys
-from lakehouse_assets.algebra.query import read_with_lookups
 from lakehouse_assets.algebra.rules import Rules
 from lakehouse_assets.delta.actions import Json
 from lakehouse_assets.delta.changes import Changes
@@ -16,17 +15,18 @@ from lakehouse_assets.delta.keyed import as_one_part
 from lakehouse_assets.delta.merging import IS_DELETE
 from lakehouse_assets.delta.replacing import supersede
 from lakehouse_assets.delta.snapshot import Snapshot
-from lakehouse_assets.delta.transaction import Transaction
-from lakehouse_assets.errors import DataError, HistoryError
-from lakehouse_assets.model.properties import CHANGE_FEED
+from lakehouse_assets.delta.transaction import Transaction, batches
+from lakehouse_assets.errors import DataError, ExpectationError, HistoryError
 from lakehouse_assets.model.writes import ByKey, Scd2
-from lakehouse_assets.refresh.decisions import reset_advice
 from lakehouse_assets.refresh.events import Events, check_columns, is_delete
-from lakehouse_assets.refresh.new_rows import NewRows, from_feed, has_deliveries
+from lakehouse_assets.refresh.new_rows import NewRows, from_feed
+from lakehouse_assets.refresh.order import OrderRecord, has_deliveries, history
+from lakehouse_assets.refresh.renames import Alteration
 from lakehouse_assets.refresh.scd2 import History
 from lakehouse_assets.refresh.screen import Screen
 from lakehouse_assets.refresh.snapshots import Snapshots
 from lakehouse_assets.refresh.spilling import by_keys
+from lakehouse_assets.refresh.taking_back import check_overridden, deleted_error, unless_replaced
 from lakehouse_assets.refresh.target import Target
 from lakehouse_assets.refresh.upsert import LatestRows
 
@@ -52,14 +52,20 @@ def added_columns(target: Target, schema: pl.Schema) -> list[pl.Expr]:
 
 
 class Intake:
-    """`stored` is empty if the table starts over."""
+    """`stored` is empty if the table starts over. `altered` is what was done to its columns."""
 
     def __init__(
-        self, target: Target, stored: Json, source: Snapshot, lookups: Sequence[pl.LazyFrame]
+        self,
+        target: Target,
+        stored: Json,
+        source: Snapshot,
+        function: RowFunction,
+        altered: Alteration,
     ) -> None:
-        assert target.dataset.function is not None
         self._target, self._stored, self._source = target, stored, source
-        self._function, self._lookups = target.dataset.function, lookups
+        self._function, self._altered = function, altered
+        self._added = added_columns(target, function.schema)
+        self._rules = Rules(target.name, target.dataset.expect)
         self._begin = target.extending if stored else target.replacing
         self.screen = Screen(target, stored)
         self.warnings: list[str] = []
@@ -67,16 +73,34 @@ class Intake:
     @contextmanager
     def appended(self, new: NewRows) -> Staged:
         if new.deleted is not None:
-            raise self._cannot_take_back(new.deleted.height)
-        root = read_with_lookups(self._function, new.schema, self._lookups)
-        added = added_columns(self._target, root.schema)
-        with self._begin(root.schema) as transaction:
+            raise deleted_error(self._target.name, self._source, new.deleted.height)
+        with self._begin(self._function.schema) as transaction:
             # An upsert that reads this table breaks ties by the order of a commit's rows.
-            for rows in run_in_order(root, new.rows):
-                self.screen.insert(transaction, rows.with_columns(added))
+            record, failure = OrderRecord(transaction), None
+            for rows in self._in_order(new):
+                try:
+                    self.screen.insert(transaction, rows.drop(BATCH, LANE).lazy())
+                    record.take(self._rules.kept(rows))
+                except ExpectationError as error:
+                    failure = error  # The last has the counts of all the rows.
+            if failure:
+                raise failure
+            own = record.stage()
             if not self._stored:
                 supersede(transaction, ())
-            yield transaction, {}
+            yield transaction, own
+
+    def _in_order(self, new: NewRows) -> Iterator[pl.DataFrame]:
+        given = self._function.in_order(new.rows if new.lasting is None else new.lasting)
+        for number, rows in enumerate(given if new.replaced is None else [pl.concat(given)]):
+            flagged = rows.with_columns(self._added)
+            if number == 0:
+                yield pl.DataFrame(schema=flagged.collect_schema())
+            if new.replaced is None:
+                yield from batches(flagged)
+            else:
+                old = self._of_old(new.replaced)
+                yield unless_replaced(self._rules, self._source, flagged.collect(), old)
 
     @contextmanager
     def by_key(self, write: ByKey, new: NewRows, snapshots: Snapshots | None) -> Staged:
@@ -108,7 +132,7 @@ class Intake:
             )
             transaction = transaction or stack.enter_context(self._begin(mode.schema, write.keys))
             if self._stored:
-                return transaction, mode.merge(transaction, self._stored)
+                return transaction, mode.merge(transaction, self._stored, self._altered)
             for kind, parts in mode.load(transaction).items():
                 loaded[kind] += parts
         assert transaction is not None
@@ -116,40 +140,41 @@ class Intake:
         return transaction, {kind: as_one_part(parts) for kind, parts in loaded.items()}
 
     def _flagged(self, write: ByKey, new: NewRows, *, in_slices: bool) -> Iterator[pl.DataFrame]:
-        root = read_with_lookups(self._function, new.schema, self._lookups)
-        flagged = run_with(root, new.rows, ARRIVAL).with_columns(
-            added_columns(self._target, root.schema)
-        )
+        function, name = self._function, self._target.name
+        flagged = function.marked(new.rows, [*write.keys, *write.sequence_by])
+        flagged = flagged.with_columns(self._added)
+        if new.lasting is not None:
+            # A key that came and went between two refreshes leaves no history.
+            keys = function.plain(new.lasting).select(write.keys)
+            flagged = flagged.join(
+                keys, write.keys, "semi", nulls_equal=True, maintain_order="left"
+            )
         if in_slices:
-            return by_keys(flagged, write.keys, (self._source.rows or 0) * len(root.schema))
+            return by_keys(flagged, write.keys, (self._source.rows or 0) * len(function.schema))
         rows = flagged.collect()
         if new.deleted is not None:
             # Without a change feed, an update shows as a delete and an insert of the same key.
-            keys = run_with(root, new.deleted.lazy(), ()).select(write.keys)
-            if lost := lacking_keys(keys, rows.select(write.keys)).collect().height:
-                raise self._cannot_take_back(lost)
+            gone = function.plain(new.deleted.lazy()).select(write.keys)
+            if lost := lacking_keys(gone, rows.select(write.keys)).collect().height:
+                raise deleted_error(name, self._source, lost)
+        if new.replaced is not None:
+            sides = (self._rules.kept(it) for it in (rows, self._of_old(new.replaced)))
+            check_overridden(name, self._source, write, *sides)
         return iter([rows])
 
+    def _of_old(self, replaced: pl.DataFrame) -> pl.DataFrame:
+        return self._function.plain(replaced.lazy()).with_columns(self._added).collect()
+
     def _whole_feed(self, write: ByKey) -> Changes | None:
-        """A snapshot does not say which of two rows came last. The changes since version 0 do."""
-        changes = Changes(self._source, 0)
+        """A snapshot does not say which of two rows came last. The changes that made it do."""
         try:
+            changes = history(self._source)
             changes.check()
         except HistoryError as error:
-            if has_deliveries(self._source):
+            if has_deliveries(self._source.metadata.schema):
                 return None
             raise DataError(
                 f"{self._target.name}: some keys have several rows, and their order is lost "
                 f"({error}) Give {write.label} a sequence_by that tells them apart."
             ) from None
         return changes
-
-    def _cannot_take_back(self, count: int) -> DataError:
-        name, source = self._target.name, self._source
-        switch = "" if source.metadata.is_on(CHANGE_FEED) else f" (it lacks {CHANGE_FEED})"
-        return DataError(
-            f"{name}: {count:,} row(s) were deleted from its first input {source.name}, or "
-            f"replaced with no update in its change feed{switch}. An accumulating table cannot "
-            "take rows back: give it lh.changes(input), which has the deletes too, or leave out "
-            f"write= to make it a view. {reset_advice(name)}"
-        )

@@ -1,12 +1,14 @@
 """The rows that an accumulating table's function gets, each marked with when it arrived."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 
 import polars as pl
 
-from lakehouse_assets.algebra.arrival import ARRIVAL
+from lakehouse_assets.algebra.arrival import ARRIVAL, ROW
 from lakehouse_assets.algebra.multisets import net, take_matching
+from lakehouse_assets.algebra.slicing import slice_count
 from lakehouse_assets.delta import clock
 from lakehouse_assets.delta.actions import Json
 from lakehouse_assets.delta.changes import DELETE, INSERT, IS_ADDED, Changes
@@ -14,10 +16,12 @@ from lakehouse_assets.delta.scanning import reader, scan
 from lakehouse_assets.delta.schema import CHANGE_TYPE, COMMIT_TIMESTAMP, COMMIT_VERSION
 from lakehouse_assets.delta.skipping import files_matching
 from lakehouse_assets.delta.snapshot import Snapshot
+from lakehouse_assets.errors import HistoryError
 from lakehouse_assets.refresh.cursors import Input
 from lakehouse_assets.refresh.decisions import Movement
+from lakehouse_assets.refresh.order import NO_LANE, ONE_LANE, has_deliveries, history, marked_feed
 
-_DELIVERY, _COMMIT = pl.col("_delivery"), pl.col(COMMIT_VERSION)
+_DELIVERY = pl.col("_delivery")
 
 
 @dataclass(frozen=True)
@@ -28,6 +32,10 @@ class NewRows:
     deliveries: Json | None = None
     """Of a bronze input: the `last` delivery now consumed, and the `gaps` below it."""
     is_ordered: bool = True
+    replaced: pl.DataFrame | None = None
+    """Rows that were taken in, and that the input has deleted or updated since, if any."""
+    lasting: pl.LazyFrame | None = None
+    """Set if the input has deleted rows: of `rows`, those that it still holds."""
 
     @property
     def schema(self) -> pl.Schema:
@@ -52,7 +60,7 @@ def from_bronze(source: Input, seen: Json | None, *, whole: bool) -> NewRows:
         rows = rows.filter(unseen)
     else:
         feed = source.changes.scan().remove(~unseen)
-        rows = feed if source.changes.only_adds else _still_added(feed.collect(), snapshot).lazy()
+        rows = feed if source.changes.only_adds else _net(feed.collect(), snapshot)[1].lazy()
     marked = _marked(rows, snapshot.metadata.schema, _DELIVERY, pl.col("_row"))
     return NewRows(marked, deliveries=consumed(deliveries_in(rows), last, gaps))
 
@@ -66,35 +74,52 @@ def consumed(taken: set[int], last: int, gaps: Iterable[int]) -> Json:
     return {"last": newest, "gaps": sorted({*gaps, *range(last + 1, newest)} - taken)}
 
 
-def has_deliveries(snapshot: Snapshot) -> bool:
-    return {"_delivery", "_row"} <= set(snapshot.metadata.schema)
-
-
 def from_snapshot(snapshot: Snapshot) -> NewRows:
     return NewRows(as_stored(scan(snapshot), snapshot.metadata.schema), is_ordered=False)
 
 
 def as_stored(rows: pl.LazyFrame, schema: pl.Schema) -> pl.LazyFrame:
     """A table's rows, marked with what they themselves say of their arrival."""
-    if {"_delivery", "_row"} <= set(schema):
+    if has_deliveries(schema):
         return _marked(rows, schema, _DELIVERY, pl.col("_row"))
-    return _marked(rows, schema, pl.lit(0), pl.lit(0))
+    return _marked(rows.with_row_index(ROW), schema, pl.lit(0), pl.col(ROW), NO_LANE)
 
 
-def from_feed(changes: Changes, erased: pl.Expr | None = None) -> NewRows:
-    snapshot = changes.snapshot
+def usable_history(snapshot: Snapshot, *, if_edited: bool = False) -> Changes | None:
+    """The table's `history`, unless it is gone, or must be netted and is too large for that."""
+    with suppress(HistoryError):
+        changes = history(snapshot)
+        if if_edited and changes.only_adds:
+            return None
+        changes.check()
+        if changes.only_adds or slice_count(changes.size() * len(snapshot.metadata.schema)) == 1:
+            return changes
+    return None
+
+
+def from_feed(
+    changes: Changes, erased: pl.Expr | None = None, *, every_image: bool = False
+) -> NewRows:
+    """A row that was updated comes as it is now or, with `every_image`, as each commit left it."""
+    snapshot, marked = changes.snapshot, marked_feed(changes, is_erasing=erased is not None)
+    columns = snapshot.metadata.schema.names()
     if changes.only_adds:
-        return NewRows(_by_commit(changes.scan(), snapshot))
-    feed, columns = changes.scan().collect(), snapshot.metadata.schema.names()
+        return NewRows(marked.select(*columns, *ARRIVAL))
+    feed, kind = marked.collect(), pl.col(CHANGE_TYPE)
 
-    def removed_after_netting(adds: pl.Expr, removes: pl.Expr) -> pl.DataFrame:
+    def removed(adds: pl.Expr, removes: pl.Expr) -> pl.DataFrame:
         return net(feed.filter(adds).select(columns), feed.filter(removes).select(columns)).removed
 
-    deleted = removed_after_netting(*(pl.col(CHANGE_TYPE) == kind for kind in (INSERT, DELETE)))
-    deleted = deleted if erased is None else deleted.remove(erased)
-    is_loss = deleted.height and removed_after_netting(IS_ADDED, ~IS_ADDED).height
-    rows = _by_commit(_still_added(feed, snapshot).lazy(), snapshot)
-    return NewRows(rows, deleted if is_loss else None)
+    def unless_erased(rows: pl.DataFrame) -> pl.DataFrame | None:
+        rows = rows if erased is None else rows.remove(erased)
+        return rows if rows.height else None
+
+    replaced = removed(IS_ADDED, ~IS_ADDED)
+    deleted = unless_erased(removed(kind == INSERT, kind == DELETE)) if replaced.height else None
+    images, lasting = (it.lazy().select(*columns, *ARRIVAL) for it in _net(feed, snapshot))
+    if not every_image:
+        return NewRows(lasting, deleted, replaced=unless_erased(replaced))
+    return NewRows(images, deleted, lasting=lasting if _deletes(feed, columns) else None)
 
 
 def feed_schema(snapshot: Snapshot) -> pl.Schema:
@@ -106,9 +131,9 @@ def unnetted(source: Input, movement: Movement) -> Movement:
     return source.logged_movement() if source.has_same_files else movement
 
 
-def the_feed(changes: Changes) -> NewRows:
-    """The change rows themselves. What a commit removes arrives before what it adds."""
-    return _feed_rows(changes.scan(), changes.snapshot)
+def the_feed(changes: Changes, erased: pl.Expr | None = None) -> NewRows:
+    """The change rows themselves."""
+    return NewRows(marked_feed(changes, is_erasing=erased is not None))
 
 
 def as_inserts(snapshot: Snapshot) -> NewRows:
@@ -121,23 +146,28 @@ def as_inserts(snapshot: Snapshot) -> NewRows:
     }
     types = feed_schema(snapshot)
     values = (pl.lit(value, types[name]).alias(name) for name, value in marks.items())
-    return _feed_rows(scan(snapshot).with_columns(values), snapshot)
+    return NewRows(as_stored(scan(snapshot).with_columns(values), types))
 
 
-def _feed_rows(feed: pl.LazyFrame, snapshot: Snapshot) -> NewRows:
-    rows = _by_commit(feed, snapshot, pl.col(COMMIT_VERSION) * 2 + IS_ADDED, feed.collect_schema())
-    return NewRows(rows)
+def held_rows(snapshot: Snapshot, *, as_feed: bool) -> pl.LazyFrame:
+    """All that an input holds, in the shape in which the function gets it."""
+    return as_inserts(snapshot).rows.drop(ARRIVAL) if as_feed else scan(snapshot)
 
 
-def _still_added(feed: pl.DataFrame, snapshot: Snapshot) -> pl.DataFrame:
-    """The added rows that no removal cancels, in the feed's order; of equal rows, the latest."""
+def _net(feed: pl.DataFrame, snapshot: Snapshot) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """The rows that commits added, and those that no later one removed: of equal rows, the last."""
     columns = snapshot.metadata.schema.names()
     added, removed = feed.filter(IS_ADDED), feed.filter(~IS_ADDED)
     # Within each commit first: a row that was only copied to a new file has not arrived again.
     by_commit = net(*(side.select(*columns, COMMIT_VERSION) for side in (added, removed)))
     added = take_matching(added, by_commit.added)
     kept = net(added.select(columns), by_commit.removed.select(columns)).added
-    return _reversed(take_matching(_reversed(added), kept))
+    return added, _reversed(take_matching(_reversed(added), kept))
+
+
+def _deletes(feed: pl.DataFrame, columns: list[str]) -> bool:
+    sides = (feed.filter(pl.col(CHANGE_TYPE) == kind) for kind in (INSERT, DELETE))
+    return bool(net(*(side.select(*columns, COMMIT_VERSION) for side in sides)).removed.height)
 
 
 def _reversed(rows: pl.DataFrame) -> pl.DataFrame:
@@ -145,25 +175,12 @@ def _reversed(rows: pl.DataFrame) -> pl.DataFrame:
     return rows[pl.int_range(rows.height - 1, -1, -1, eager=True)]
 
 
-def _by_commit(
-    feed: pl.LazyFrame, snapshot: Snapshot, batch: pl.Expr = _COMMIT, columns: Iterable[str] = ()
-) -> pl.LazyFrame:
-    """Within a commit, rows go in the order of their files, which partitions do not have."""
-    metadata, place = snapshot.metadata, pl.col("__lh_place")
-    lane = pl.struct(metadata.partition_by).hash() if metadata.partition_by else None
-    if has_deliveries(snapshot):
-        feed, lane = feed.sort("_delivery", "_row", maintain_order=True), None
-    return _marked(
-        feed.with_row_index("__lh_place"), columns or metadata.schema, batch, place, lane
-    )
-
-
 def _marked(
     rows: pl.LazyFrame,
     columns: Iterable[str],
     batch: pl.Expr,
     row: pl.Expr,
-    lane: pl.Expr | None = None,
+    lane: pl.Expr = ONE_LANE,
 ) -> pl.LazyFrame:
-    marks = zip((batch, row, pl.lit(0) if lane is None else lane), ARRIVAL, strict=True)
+    marks = zip((batch, row, lane), ARRIVAL, strict=True)
     return rows.select(*columns, *(value.alias(name) for value, name in marks))

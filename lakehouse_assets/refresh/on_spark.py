@@ -34,6 +34,7 @@ from lakehouse_assets.spark.spread import Spread
 
 Value = TypeVar("Value")
 _Loaded = tuple[Json, list[str]]
+_ANNOUNCEMENT = " It runs on Spark."
 
 
 class OrderUnknownError(Exception):
@@ -58,7 +59,11 @@ def check_distributable(dataset: Dataset, obstacle: str | None = None) -> None:
 def announced(decision: Decision) -> Decision:
     if decision.mode != "rebuild":
         return decision
-    return replace(decision, reason=f"{decision.reason} It runs on Spark.")
+    return replace(decision, reason=decision.reason + _ANNOUNCEMENT)
+
+
+def unannounced(decision: Decision) -> Decision:
+    return replace(decision, reason=decision.reason.replace(_ANNOUNCEMENT, ""))
 
 
 def stage_view(jobs: Jobs, target: Target, screen: Screen, flagged: Spread) -> None:

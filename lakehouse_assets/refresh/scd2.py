@@ -6,7 +6,13 @@ before it. A touched key's history is worked out again from all of its events.
 
 import polars as pl
 
-from lakehouse_assets.algebra.multisets import differs, lacking_keys, net, take_matching
+from lakehouse_assets.algebra.multisets import (
+    differs,
+    having_keys,
+    lacking_keys,
+    net,
+    take_matching,
+)
 from lakehouse_assets.delta.actions import Json
 from lakehouse_assets.delta.fitting import fit
 from lakehouse_assets.delta.keyed import KeyedRows
@@ -18,6 +24,7 @@ from lakehouse_assets.ingest.debezium import EVENT_COLUMNS
 from lakehouse_assets.model.kafka import MESSAGE_COLUMNS
 from lakehouse_assets.model.writes import VALID_FROM, VALID_TO, Scd2
 from lakehouse_assets.refresh.events import Events
+from lakehouse_assets.refresh.renames import Alteration
 
 # They say how an event came, and differ between any two.
 _ABOUT_DELIVERY = {"_file", "_delivery", "_row", "_ingested_at", *EVENT_COLUMNS, *MESSAGE_COLUMNS}
@@ -31,10 +38,8 @@ class History:
                 f'{events.table}: the function gives a column "{taken[0]}", which lh.Scd2 adds '
                 "itself. Rename it, or name it in exclude."
             )
-        sequence = write.sequence_by
-        moment = pl.col(sequence[0]) if len(sequence) == 1 else pl.struct(sequence)
-        self._values = events.rows.select(*events.schema, moment.alias(VALID_FROM))
-        self.schema = pl.Schema({**self._values.schema, VALID_TO: self._values.schema[VALID_FROM]})
+        self._values = events.rows.select(*events.schema, _moment(write))
+        self.schema = history_schema(write, events.rows.schema, events.schema)
         self.unique_columns = [*self._keys, VALID_FROM]
 
     def load(self, transaction: Transaction) -> Json:
@@ -45,16 +50,30 @@ class History:
             "events": KeyedRows(transaction.log, self._keys).replacing(transaction, events).parts
         }
 
-    def merge(self, transaction: Transaction, stored: Json) -> Json:
+    def merge(self, transaction: Transaction, stored: Json, altered: Alteration) -> Json:
         new, keys = self._new_events(transaction), self._keys
-        if new.is_empty():
-            return {"events": stored["events"]}
         known = KeyedRows(transaction.log, keys, stored["events"], new.schema)
         touched = new.select(keys).unique()
+        if not altered.only_adds:
+            return self._merge_all(transaction, known, new, altered)
+        if new.is_empty():
+            return {"events": stored["events"]}
         earlier = lacking_keys(known.scan(touched).collect(), new.select(*keys, VALID_FROM))
         events = pl.concat([earlier, new])
         rewrite(transaction, self._write, touched, events)
         return {"events": known.replacing(transaction, events).parts}
+
+    def _merge_all(
+        self, transaction: Transaction, known: KeyedRows, new: pl.DataFrame, altered: Alteration
+    ) -> Json:
+        """Every event gets the table's new names. Rows that only a dropped column parted join."""
+        keys, schema = self._keys, _of_events(altered.schema_before)
+        old = KeyedRows(known.log, [*map(altered.undone.renamed, keys)], known.parts, schema)
+        earlier = fit(self._events.table, altered.applied(old.scan().collect()), new.schema)
+        events = pl.concat([lacking_keys(earlier, new.select(*keys, VALID_FROM)), new])
+        touched = (events if altered.drops else new).select(keys).unique()
+        rewrite(transaction, self._write, touched, having_keys(events, touched))
+        return {"events": KeyedRows(known.log, keys).replacing(transaction, events).parts}
 
     def _new_events(self, transaction: Transaction) -> pl.DataFrame:
         types = {k: v for k, v in event_schema(transaction).items() if k != IS_DELETE}
@@ -62,10 +81,24 @@ class History:
         return self._events.last_of_each(values, [*self._keys, VALID_FROM])
 
 
+def _moment(write: Scd2) -> pl.Expr:
+    sequence = write.sequence_by
+    return (pl.col(sequence[0]) if len(sequence) == 1 else pl.struct(sequence)).alias(VALID_FROM)
+
+
+def history_schema(write: Scd2, given: pl.Schema, stored: pl.Schema) -> pl.Schema:
+    """The table's columns, where the function gives `given` and `stored` are not excluded."""
+    moment = pl.LazyFrame(schema=given).select(_moment(write)).collect_schema()[VALID_FROM]
+    return pl.Schema({**stored, VALID_FROM: moment, VALID_TO: moment})
+
+
 def event_schema(transaction: Transaction) -> dict[str, pl.DataType]:
+    return _of_events(transaction.metadata.schema)
+
+
+def _of_events(table: pl.Schema) -> dict[str, pl.DataType]:
     """An event has its sequence in `valid_from`."""
-    columns = {k: v for k, v in transaction.metadata.schema.items() if k != VALID_TO}
-    return columns | {IS_DELETE: pl.Boolean()}
+    return {k: v for k, v in table.items() if k != VALID_TO} | {IS_DELETE: pl.Boolean()}
 
 
 def rewrite(

@@ -4,6 +4,8 @@ A mark is the sequence value of a key that the table itself does not show: that 
 or of any event where `sequence_by` is excluded. It keeps an older event from winning later.
 """
 
+from dataclasses import replace
+
 import polars as pl
 
 from lakehouse_assets.algebra.multisets import having_keys, lacking_keys
@@ -15,6 +17,7 @@ from lakehouse_assets.delta.scanning import scan
 from lakehouse_assets.delta.schema import stored_schema
 from lakehouse_assets.delta.transaction import Transaction
 from lakehouse_assets.refresh.events import Events
+from lakehouse_assets.refresh.renames import Alteration
 
 
 class LatestRows:
@@ -34,8 +37,12 @@ class LatestRows:
         transaction.insert(winners.filter(~pl.col(IS_DELETE)).select(*self.schema))
         return self._remember(transaction, KeyedRows(transaction.log, self._keys), winners)
 
-    def merge(self, transaction: Transaction, stored: Json) -> Json:
+    def merge(self, transaction: Transaction, stored: Json, altered: Alteration) -> Json:
         marks = KeyedRows(transaction.log, self._keys, stored["marks"])
+        if marks.parts and not altered.only_adds:
+            old = replace(marks, keys=[altered.undone.renamed(key) for key in self._keys])
+            rows = altered.applied(old.scan().collect())
+            marks = replace(marks, parts=()).replacing(transaction, rows)
         schema = transaction.metadata.schema
         winners = self._winners(schema, marks.scan().collect_schema() if marks.parts else None)
         compared = [] if self._marks_all else self._sequence

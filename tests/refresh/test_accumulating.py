@@ -159,7 +159,7 @@ def test_update_adds_its_new_image_and_a_delete_is_an_error_until_reset(lake):
     source.update(pl.lit(True), set={"value": "b"})
     source.update(pl.lit(True), set={"value": "c"})
     lake.refresh(table)
-    assert rows_of(lake, table) == [(1, 0, "a"), (1, 0, "c")]
+    assert rows_of(lake, table) == [(1, 0, "a"), (1, 0, "b"), (1, 0, "c")]
     source.overwrite(frame((2, 0, "d")))
     with pytest.raises(lh.RefreshError, match=r"deleted from its first input.*reset.*force"):
         lake.refresh(table)
@@ -263,15 +263,11 @@ def test_upsert_follows_updates_of_an_input_with_no_change_feed_but_not_deletes(
         lake.refresh(table)
 
 
-def test_tie_across_partitions_goes_by_delivery_or_is_refused(lake, tmp_path):
-    def chain(name, *kept):
-        declare = lh.silver(RAW, name=name, write=lh.Append(), partition_by="value")
-        return upserted(declare(lambda raw: raw.select("id", "seq", "value", *kept)))
-
+@pytest.mark.parametrize("kept", [[], ["_delivery", "_row"]])
+def test_tie_across_partitions_of_an_appended_table_goes_to_the_last(lake, tmp_path, kept):
+    declare = lh.silver(RAW, name="log", write=lh.Append(), partition_by="value")
     deliver(tmp_path, (2, 0, "z"), (1, 0, "a"), (1, 0, "z"), (2, 0, "a"))
-    with pytest.raises(lh.RefreshError, match="different partitions"):
-        lake.refresh(chain("bare"))
-    lake.refresh(chain("numbered", "_delivery", "_row"))
+    lake.refresh(upserted(declare(lambda raw: raw.select("id", "seq", "value", *kept))))
     assert rows_of(lake, "silver.t") == [(1, 0, "z"), (2, 0, "a")]
 
 

@@ -1,0 +1,132 @@
+"""An accumulating table's function, called as it is, for when its plan cannot be read."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+
+import polars as pl
+
+from lakehouse_assets.algebra.arrival import ARRIVAL, BATCH, LANE, ROW, ROWS_AT_ONCE, by_arrival
+from lakehouse_assets.algebra.multisets import differs, has_repeats, net
+from lakehouse_assets.algebra.nodes import conformed
+from lakehouse_assets.algebra.query import Function, call
+from lakehouse_assets.algebra.unprovable import Unprovable
+
+Run = Callable[[], pl.DataFrame]
+
+_TRIED_ALONE = 16
+_CHUNKS = 7
+_MOST_CALLED_ALONE = 256
+
+
+def agree(expected: Run, found: Run, *, in_order: bool = False) -> bool:
+    """Whether two runs give the same rows, but for columns that differ each time, as a clock's."""
+    first, other = expected(), found()
+    if _same(first, other, in_order=in_order):
+        return True
+    if first.height != other.height or first.schema != other.schema:
+        return False
+    again = expected()
+    steady = [it for it in first.columns if _same(first[[it]], again[[it]], in_order=False)]
+    return not steady or _same(first[steady], other[steady], in_order=in_order)
+
+
+def _same(rows: pl.DataFrame, others: pl.DataFrame, *, in_order: bool) -> bool:
+    if rows.height != others.height or rows.schema != others.schema:
+        return False
+    return not differs(rows, others).any() or (not in_order and net(rows, others).is_empty)
+
+
+class Called:
+    """It drops our hidden columns, so the order of arrival is kept by calling it on pieces."""
+
+    def __init__(
+        self, function: Function, first: pl.Schema, lookups: Sequence[pl.LazyFrame]
+    ) -> None:
+        self._function, self._first, self._lookups = function, first, lookups
+        self._keeps_order = False
+        self.schema = self.plain(pl.LazyFrame(schema=first)).collect_schema()
+
+    def plain(self, rows: pl.LazyFrame) -> pl.LazyFrame:
+        return call(self._function, [rows.select(*self._first), *self._lookups])
+
+    def try_on(self, sample: pl.DataFrame) -> None:
+        """Raise `Unprovable` unless it gives for these rows what it gives for each alone."""
+        if self._run(sample.clear()).height:
+            raise Unprovable("it gives rows where its first input has none")
+        rows = sample.gather_every(sample.height // _TRIED_ALONE + 1)
+        rows = pl.concat([rows, rows[::-1]])
+        alone, together = partial(self._in_chunks, rows, 1), partial(self._run, rows)
+        self._keeps_order = agree(alone, together, in_order=True)
+        if not self._keeps_order:
+            _check_agreed(alone, together)
+
+    def marked(self, rows: pl.LazyFrame, group: Sequence[str]) -> pl.LazyFrame:
+        def settle(piece: pl.DataFrame, given: pl.DataFrame) -> Iterator[pl.DataFrame]:
+            """Halve the piece until no half has a tie, or is one row."""
+            is_tied = has_repeats(given[list(group)]) and (
+                given.select(group).n_unique() < given.n_unique()
+            )
+            if piece.height == 1 or not is_tied:
+                yield given
+                return
+            for half in piece.iter_slices((piece.height + 1) // 2):
+                yield from settle(half, self._run(half))
+
+        parts = [self._with_marks(pl.DataFrame(schema=self.schema), 0, 0)]
+        for piece, batch, lane in _pieces(rows):
+            given, is_in_order = self._checked(piece)
+            if not is_in_order and lane is not None:
+                given = pl.concat(settle(piece, given))
+            parts.append(self._with_marks(given, batch, lane))
+        return pl.concat(parts).with_row_index(ROW).select(*self.schema, *ARRIVAL).lazy()
+
+    def in_order(self, rows: pl.LazyFrame) -> Iterator[pl.LazyFrame]:
+        yield self._with_marks(pl.DataFrame(schema=self.schema), 0, 0).lazy()
+        for piece, batch, lane in _pieces(rows):
+            given, is_in_order = self._checked(piece)
+            if not is_in_order and piece.height <= _MOST_CALLED_ALONE:
+                given, is_in_order = self._in_chunks(piece, 1), True
+            yield self._with_marks(given, batch, lane if is_in_order else None).lazy()
+
+    def _checked(self, piece: pl.DataFrame) -> tuple[pl.DataFrame, bool]:
+        """Its rows, and whether they are in the piece's order. Size can change both answers."""
+        given, runs = self._run(piece), 0
+        if piece.height == 1:
+            return given, True
+
+        def together() -> pl.DataFrame:
+            nonlocal runs
+            runs += 1
+            return given if runs == 1 else self._run(piece)
+
+        apart = partial(self._in_chunks, piece, piece.height // _CHUNKS + 1)
+        if self._keeps_order and agree(together, apart, in_order=True):
+            return given, True
+        _check_agreed(together, apart)
+        return given, False
+
+    def _run(self, rows: pl.DataFrame) -> pl.DataFrame:
+        return conformed(self.plain(rows.lazy()), self.schema).collect(engine="in-memory")
+
+    def _in_chunks(self, rows: pl.DataFrame, size: int) -> pl.DataFrame:
+        return pl.concat(
+            [pl.DataFrame(schema=self.schema), *map(self._run, rows.iter_slices(size))]
+        )
+
+    @staticmethod
+    def _with_marks(rows: pl.DataFrame, batch: int | None, lane: int | None) -> pl.DataFrame:
+        return rows.with_columns(
+            pl.lit(batch, pl.Int64).alias(BATCH), pl.lit(lane, pl.UInt64).alias(LANE)
+        )
+
+
+def _check_agreed(expected: Run, found: Run) -> None:
+    if not agree(expected, found):
+        raise Unprovable("it gives other rows when they come together than when they come apart")
+
+
+def _pieces(rows: pl.LazyFrame) -> Iterator[tuple[pl.DataFrame, int | None, int | None]]:
+    """The rows of one batch and lane at a time, in the order of arrival."""
+    for chunk in by_arrival(rows).collect_batches(chunk_size=ROWS_AT_ONCE):
+        for (batch, lane), piece in chunk.partition_by(BATCH, LANE, as_dict=True).items():
+            yield piece, batch, lane
