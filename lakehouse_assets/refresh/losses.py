@@ -189,11 +189,13 @@ def _declared(target: Target) -> Json:
 
 
 def _is_cut(bronze: Snapshot, stored: Json) -> bool:
-    """Whether a delivery that was taken in is gone, with no erasure to account for it."""
+    """Whether a delivery is gone or has a gap, with no erasure to account for it."""
     if not (taken := stored.get("deliveries")) or _TRUNCATION in bronze.transactions:
         return False
-    present = new_rows.deliveries_in(scan(bronze, ["_delivery"]))
-    return bool({*range(1, taken["last"] + 1)} - {*taken["gaps"]} - present)
+    row = pl.col("_row")
+    found = scan(bronze).group_by("_delivery").agg(is_whole=row.max() - row.min() < pl.len())
+    whole = found.filter("is_whole").collect()["_delivery"]
+    return bool({*range(1, taken["last"] + 1)} - {*taken["gaps"], *whole})
 
 
 def _lacking(table: Snapshot, given: pl.LazyFrame, by: Sequence[str] | None, size: int) -> int:

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import tarfile
 from datetime import timedelta
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import polars as pl
 import pytest
 
 import lakehouse_assets as lh
+from tests.compatibility import pipeline as stored
 from tests.guards.pipeline import WRITES, items, raw, revised, table
 from tests.tables import by_delta_rs, expire_log, rows_of, vacuum_all
 
@@ -70,6 +72,29 @@ def test_a_trim_is_known_however_old_and_none_is_imagined(
         assert "force" in refused(lake.refresh, wider, reset=wider)
     else:
         assert lake.refresh(wider, reset=wider)["silver.t"].mode == "rebuild"
+
+
+@slow
+def test_a_gap_in_a_file_shows_an_old_trim_that_left_every_key(lake, deliver, refused):
+    deliver([(1, 1), (1, 2), (2, 1)], items)
+    lake.table(raw).delete(pl.col("n") == 2)
+    lake.refresh(items)
+    as_first_released(lake, items)
+    expire_log(lake.table(raw))
+
+    assert "1 of the table's rows" in refused(lake.refresh, items, reset=items)
+
+
+@slow
+def test_what_the_first_release_stored_is_reset_without_force_but_for_its_cut_feed(lake, tmp_path):
+    with tarfile.open(Path(stored.__file__).parent / "lakehouses/format-1.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    tables = [stored.orders, stored.history, stored.events, stored.customers, stored.audit]
+
+    planned = lake.plan(tables, reset=tables)
+
+    assert [planned[each.name].mode for each in tables] == [*["rebuild"] * 4, "failed"]
+    assert "earliest changes of silver.orders" in planned["gold.audit"].reason
 
 
 def test_an_ordinary_reset_of_a_chain_needs_no_force(lake, deliver):
@@ -155,7 +180,7 @@ def test_what_an_upserted_input_overwrote_is_lost_to_all_but_an_upsert(
 ):
     below = table("below", items, write)
     deliver([(1, 1)], below)
-    deliver([(1, 2), (2, 1)], below)
+    deliver([(1, 2), (2, 1)], below if write == "upsert" else items)
     if is_old:
         as_first_released(lake, below)
     expire_log(lake.table(items))
