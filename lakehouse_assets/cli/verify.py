@@ -8,6 +8,7 @@ import click
 import polars as pl
 
 from lakehouse_assets.cli import options
+from lakehouse_assets.cli.escaping import printable
 from lakehouse_assets.cli.output import Row, print_aligned, print_records
 from lakehouse_assets.cli.project import open_project
 from lakehouse_assets.errors import VerifyError
@@ -16,14 +17,14 @@ from lakehouse_assets.model.locations import absolute, is_url
 MOST_ROWS = 100
 
 
-@click.command(cls=options.Command, short_help="Compare each view with a recomputation.")
+@click.command(cls=options.Command, short_help="Compare each table with a recomputation.")
 @options.tables
 @options.pipeline
 @options.output
 def verify(
     tables: tuple[str, ...], file: str | None, root: str | None, landing: str | None, output: str
 ) -> None:
-    """Compare the views among TABLES and upstream with a recomputation. Nothing is written."""
+    """Compare TABLES and those upstream with a recomputation or a replay. Nothing is written."""
     opened = open_project(file, root, landing)
     project = opened.project
     if not is_url(opened.root) and not Path(absolute(opened.root)).is_dir():
@@ -35,12 +36,12 @@ def verify(
         if output != "table":
             print_records([_differing(*item) for item in error.differences.items()], output)
             raise
-        click.echo(str(error))
+        click.echo(printable(str(error), keep="\n"))
         raise click.ClickException(
             f"Verification failed for {', '.join(error.differences)}."
         ) from error
     if output == "table":
-        print_aligned(list(results.items()) or [("There are no views to verify.",)])
+        print_aligned(list(results.items()) or [("There are no computed tables to verify.",)])
     else:
         records = [{"table": name, "result": it, "differences": []} for name, it in results.items()]
         print_records(records, output)

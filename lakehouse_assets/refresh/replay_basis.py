@@ -3,12 +3,13 @@
 A position is a delivery of a bronze input, and a version of any other.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Self
 
 import polars as pl
 
+from lakehouse_assets.algebra.code_digest import digest_of
 from lakehouse_assets.algebra.query import digests_for, read_query
 from lakehouse_assets.delta.actions import Json
 from lakehouse_assets.delta.changes import IS_ADDED
@@ -16,14 +17,16 @@ from lakehouse_assets.delta.expiry import last_data_version
 from lakehouse_assets.delta.skipping import files_matching
 from lakehouse_assets.delta.snapshot import Snapshot
 from lakehouse_assets.model.dataset import Dataset
-from lakehouse_assets.model.writes import ByKey
+from lakehouse_assets.model.writes import ByKey, Upsert
 from lakehouse_assets.refresh.cursors import Input
 from lakehouse_assets.refresh.new_rows import feed_schema
+from lakehouse_assets.refresh.scanned_files import stamps
 
 KEY = "replay"
 LOOKUPS, REMOVED = "lookups", "removed"
 CAUSES = {
-    "function": "its function has changed",
+    "function": "its function, or something that it uses, has changed",
+    "unseen": "its function uses something that no fingerprint can follow",
     "rules": "its expectations have changed",
     LOOKUPS: "a lookup has changed",
     REMOVED: "its input has lost rows that it took in",
@@ -32,6 +35,8 @@ CAUSES = {
     "restored": "it was restored, and did not take its input in again",
     "erased": "rows were erased from it",
     "unrecorded": "an earlier release did not record how it computed them",
+    "unsteady": "its function gives other rows each time",
+    "replaced": "its input has replaced rows, or no longer shows in which order they came",
 }
 
 
@@ -54,13 +59,17 @@ class Basis:
         schemas, write = [each.metadata.schema for each in inputs], dataset.write
         if dataset.reads_feed:
             schemas[0] = feed_schema(inputs[0])
-        logic = dataset.version or read_query(dataset.function, schemas).fingerprint
-        mode = [write.delete_when, write.exclude] if isinstance(write, ByKey) else []
-        is_snapshot = getattr(write, "snapshot", False)
-        rules = [(rule.name, rule.action, rule.expr) for rule in dataset.expect]
-        digest = digests_for(dataset.function).of_value
+        query, digests = read_query(dataset.function, schemas), digests_for(dataset.function)
+        mode: list[object] = [write.delete_when, write.exclude] if isinstance(write, ByKey) else []
+        mode += [isinstance(write, Upsert) and write.snapshot, dataset.reads_feed]
+        logic = dataset.version or [query.fingerprint, sorted(query.outside.values.items())]
+        files = [stamps(path) for path in sorted(query.outside.files)]
+        function = digest_of([logic, files, digests.of_value(mode)])
+        rules = digests.of_value([(rule.name, rule.action, rule.expr) for rule in dataset.expect])
         lookups = [{"id": it.metadata.id, "version": last_data_version(it)} for it in inputs[1:]]
-        return cls(digest([logic, mode, is_snapshot]), digest(rules), lookups, position, position)
+        is_unseen = not dataset.version and (query.outside.unseen or digests.outside.unseen)
+        breaks = {"unseen": position} if is_unseen else {}
+        return cls(function, rules, lookups, position, position, breaks)
 
     def following(self, stored: Json) -> Self:
         """With the breaks of the state `stored`, and those that lie between that and this."""
@@ -68,7 +77,7 @@ class Basis:
         if KEY not in stored:
             return replace(self, start=position).broken("unrecorded", position)
         earlier = Basis(**stored[KEY])
-        basis = replace(self, start=earlier.start, breaks=earlier.breaks)
+        basis = replace(self, start=earlier.start, breaks=earlier.breaks | self.breaks)
         differs = {
             "function": earlier.function != self.function,
             "rules": earlier.rules != self.rules,
@@ -109,6 +118,10 @@ class Basis:
         return replace(self, breaks=self.breaks | {cause: last})
 
 
+def in_words(causes: Iterable[str]) -> str:
+    return ", and ".join(CAUSES[cause] for cause in causes)
+
+
 def position_of(state: Json) -> int:
     return int((state.get("deliveries") or {}).get("last", state["input"]["version"]))
 
@@ -119,7 +132,11 @@ def recorded(
     """Its part of the state of a refresh that builds on `stored`, and has `own` besides."""
     position = position_of({"input": first.cursor, **own})
     basis = Basis.of(dataset, [first.snapshot, *lookups], position)
-    return {KEY: asdict(basis.following(stored).past(first, stored) if stored else basis)}
+    if stored:
+        basis = basis.following(stored).past(first, stored)
+    elif own.get("erased"):  # A reset keeps erased keys out, although the input may have them.
+        basis = basis.broken("erased", position)
+    return {KEY: asdict(basis)}
 
 
 def after_erasure(content: Json) -> Json:

@@ -61,6 +61,12 @@ def unsteady_columns(change: Change) -> Iterator[str]:
             yield name
 
 
+def unsteady_note(columns: Sequence[str]) -> str:
+    if not columns:
+        return ""
+    return f" {listed_columns(columns)} was not compared, since it differs at each call."
+
+
 def listed_columns(columns: Sequence[str]) -> str:
     return ", ".join(f'"{name}"' for name in columns)
 

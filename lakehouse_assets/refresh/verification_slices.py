@@ -46,12 +46,21 @@ class Slice:
         return f"Slice {self.number + 1:,} of {self.count:,}: {sentence[0].lower()}{sentence[1:]}"
 
 
-def cut(stored: Snapshot, by: Sequence[str], values: int, turn: int | None) -> list[Slice]:
-    """Every slice of a work of `values` values, or only the turn's. Equal `by` stay together."""
+def cut(
+    stored: Snapshot, by: Sequence[str], values: int, turn: int | None, first: Sequence[str] = ()
+) -> list[Slice]:
+    """Every slice of a work of `values` values, or only the turn's. Equal `by` stay together.
+
+    They are ranges of one of the columns `first`, if that has enough distinct values.
+    """
     if not by:
         return [Slice()]
     weight = values if turn is None else values * _TURNS_IN_MEMORY
-    filters = slices(scan(stored, by), stored.rows or 0, weight, by).filters
+    for columns in filter(None, (first, by)):
+        found = slices(scan(stored, columns), stored.rows or 0, weight, columns)
+        if found.column or columns == by:
+            break
+    filters = found.filters
     if len(filters) == 1:
         return [Slice()]
     every = [Slice(where, number, len(filters)) for number, where in enumerate(filters)]

@@ -11,7 +11,9 @@ from lakehouse_assets.delta.history import past_snapshot
 from lakehouse_assets.delta.snapshot import Snapshot
 from lakehouse_assets.errors import HistoryError, VerifyError
 from lakehouse_assets.model.dataset import Dataset
+from lakehouse_assets.refresh import verifying_accumulating
 from lakehouse_assets.refresh.cursors import Input
+from lakehouse_assets.refresh.erasing import unfinished_erasure
 from lakehouse_assets.refresh.quarantine import Quarantine
 from lakehouse_assets.refresh.runner import Runner, blamed_on
 from lakehouse_assets.refresh.target import Target
@@ -23,8 +25,8 @@ _ROWS_SHOWN = 10
 
 
 def verify_all(runner: Runner, datasets: Sequence[Dataset]) -> dict[str, str]:
-    views = (verify_table(runner, each) for each in datasets if each.kind == "view")
-    results = {name: verdict for verdicts in views for name, verdict in verdicts.items()}
+    tables = (verify_table(runner, each) for each in datasets if each.function)
+    results = {name: verdict for verdicts in tables for name, verdict in verdicts.items()}
     differences = {name: rows for name, (_, rows) in results.items() if rows is not None}
     if differences:
         with pl.Config(tbl_rows=_ROWS_SHOWN, tbl_cols=20, tbl_hide_dataframe_shape=True):
@@ -44,6 +46,8 @@ def verify_table(runner: Runner, dataset: Dataset, turn: int | None = None) -> d
         names = list(filter(None, (dataset.name, dataset.quarantine)))
         if target.snapshot is None:
             return dict.fromkeys(names, ("It has not been built yet.", None))
+        if unfinished_erasure(target.snapshot):
+            return dict.fromkeys(names, not_compared("an erasure is unfinished"))
         inputs = []
         for source in dataset.inputs:
             if (latest := runner.snapshot(source)) is None:
@@ -56,7 +60,8 @@ def verify_table(runner: Runner, dataset: Dataset, turn: int | None = None) -> d
                 verdicts[dataset.quarantine] = _unpublished(held)
                 held = None
         if dataset.kind != "view":
-            return dict.fromkeys(names, not_compared("it is no view"))
+            table = held and held.table.snapshot
+            return verifying_accumulating.verdicts(target, inputs, table, turn) | verdicts
         return _of_view(runner, target, inputs, held, turn) | verdicts
 
 

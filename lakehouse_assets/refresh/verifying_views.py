@@ -13,10 +13,10 @@ from lakehouse_assets.refresh import verification_on_spark
 from lakehouse_assets.refresh.verification import (
     Verdict,
     failed,
-    listed_columns,
     other_columns,
     sliced_difference,
     unsteady_columns,
+    unsteady_note,
 )
 from lakehouse_assets.refresh.verification_slices import Slice, cut, passed_on, values_in
 from lakehouse_assets.refresh.view import ViewStep
@@ -73,7 +73,7 @@ class ViewCheck:
         def against(rows: pl.LazyFrame, other: pl.LazyFrame, but: Sequence[str] = ()) -> Change:
             return sliced_difference(rows.drop(but), other.drop(but), height)
 
-        expected, note = recomputed(self.step.plain_rows()), ""
+        expected, note, aside = recomputed(self.step.plain_rows()), "", ""
         change = against(expected, stored)
         if not change.is_empty and (note := self._own_way()):
             expected = recomputed(self.step.settled_rows()[0])
@@ -85,9 +85,9 @@ class ViewCheck:
                 return "It was not compared, since its function gives other rows each time.", None
             if 0 < len(unsteady) < len(schema):
                 change = against(expected, stored, unsteady)
-                note += f", but for {listed_columns(unsteady)}: not compared, since it differs at each call"
+                aside = unsteady_note(unsteady)
         if change.is_empty:
-            return f"Its {height:,} row(s) equal a recomputation{note}.", None
+            return f"Its {height:,} row(s) equal a recomputation{note}.{aside}", None
         return failed(change)
 
     def _own_way(self) -> str:
@@ -95,6 +95,6 @@ class ViewCheck:
         plan = self.step.plan
         if plan and plan.breaks_ties:
             return " that breaks ties by the other columns; Polars alone broke them otherwise"
-        if plan and getattr(plan, "sums_floats", False):
+        if plan and plan.sums_floats:
             return " that adds floats exactly; Polars alone rounded otherwise"
         return ""

@@ -1,0 +1,140 @@
+"""The input rows that an accumulating table has consumed, as far as they can still be read."""
+
+from bisect import bisect_left
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+import polars as pl
+
+from lakehouse_assets.algebra.arrival import ARRIVAL, BATCH, LANE, ROW
+from lakehouse_assets.delta.actions import Json
+from lakehouse_assets.delta.changes import INSERT, IS_ADDED, Changes
+from lakehouse_assets.delta.history import past_snapshot
+from lakehouse_assets.delta.scanning import reader
+from lakehouse_assets.delta.schema import CHANGE_TYPE, COMMIT_VERSION
+from lakehouse_assets.delta.snapshot import Snapshot
+from lakehouse_assets.errors import HistoryError
+from lakehouse_assets.refresh.cursors import Input
+from lakehouse_assets.refresh.new_rows import feed_schema
+from lakehouse_assets.refresh.order import ORDER, has_deliveries, is_appended, marked_feed
+from lakehouse_assets.refresh.replay_basis import REMOVED, Basis, position_of
+from lakehouse_assets.refresh.verification_slices import Slice, values_in
+
+WAS_TAKEN = LANE
+"""0 for a row that a refresh may never have seen, since it was replaced before."""
+
+
+@dataclass(frozen=True)
+class Consumed:
+    rows: Callable[[Slice], pl.LazyFrame]
+    """With their position in `BATCH`, their place there in `ROW`, and `WAS_TAKEN`."""
+    schema: pl.Schema
+    values: int
+    basis: Basis
+    """With the breaks that reading the input has shown."""
+    unordered: int | None = None
+    """The last position whose rows' order of arrival is lost."""
+
+
+def consumed_rows(latest: Snapshot, stored: Json, basis: Basis, *, as_feed: bool) -> Consumed:
+    first = Input(latest, stored["input"])
+    if stored.get("deliveries"):
+        return _deliveries(first, stored, basis)
+    return _commits(first, basis, as_feed=as_feed)
+
+
+def _deliveries(first: Input, stored: Json, basis: Basis) -> Consumed:
+    latest, then = first.snapshot, None
+    if first.is_same_table:
+        with suppress(HistoryError):
+            then = past_snapshot(latest.log, first.last_unchanged, None)
+    if then is None:
+        then, basis = latest, basis.past(first, stored)
+    delivery, gaps = pl.col("_delivery"), stored["deliveries"]["gaps"]
+    is_taken = ((delivery <= position_of(stored)) & ~delivery.is_in(gaps)) | delivery.is_null()
+    marks = {BATCH: delivery.fill_null(0), ROW: pl.col("_row"), WAS_TAKEN: pl.lit(1)}
+    rows = reader(latest).scan(then.files).filter(is_taken)
+    return Consumed(
+        lambda chosen: chosen.of(rows).with_columns(**marks),
+        latest.metadata.schema,
+        values_in(then),
+        basis,
+    )
+
+
+def _commits(first: Input, basis: Basis, *, as_feed: bool) -> Consumed:
+    """The oldest version that can be read, as if one commit had made it, and the changes since."""
+    latest, position = first.snapshot, basis.position
+    end = position
+    with suppress(HistoryError):
+        end = first.last_unchanged
+    try:
+        base = _oldest_base(first, end, basis.start if as_feed else 0)
+    except HistoryError:
+        base, end, basis = latest, latest.version, basis.broken("history", position)
+    changes = Changes(latest, base.version + 1 if base else 0, end)
+    columns, last = latest.metadata.schema.names(), base and min(base.version, position)
+    feed, unordered = _in_order(changes)
+    schema = feed_schema(latest) if as_feed else latest.metadata.schema
+    if base:
+        inserts = reader(latest).scan(base.files)
+        marks = {CHANGE_TYPE: pl.lit(INSERT), COMMIT_VERSION: pl.lit(last, pl.Int64)}
+        feed = pl.concat([inserts.with_columns(**marks), feed], how="diagonal")
+
+    def rows(chosen: Slice) -> pl.LazyFrame:
+        found, taken = chosen.of(feed), pl.lit(1)
+        if not (as_feed or changes.only_adds):
+            replaced = found.filter(~IS_ADDED).select(*columns, pl.lit(0).alias(WAS_TAKEN)).unique()
+            found = found.filter(IS_ADDED)
+            found = found.join(replaced, columns, "left", nulls_equal=True, maintain_order="left")
+            taken = pl.col(WAS_TAKEN).fill_null(1)
+        # What a commit removes arrives before what it adds.
+        order = [IS_ADDED, *(["_delivery", "_row"] if has_deliveries(schema) else [])]
+        found = found.sort(COMMIT_VERSION, *order, maintain_order=True).with_row_index(ROW)
+        return found.select(
+            *schema, pl.col(COMMIT_VERSION).alias(BATCH), ROW, taken.alias(WAS_TAKEN)
+        )
+
+    # Of the rows that the input has lost, the changes still show those after the base.
+    breaks = {cause: at for cause, at in basis.breaks.items() if cause != REMOVED}
+    basis, removed = replace(basis, breaks=breaks), basis.breaks.get(REMOVED)
+    if last is not None and as_feed:
+        basis = basis.broken("history", last)
+    elif last is not None and removed is not None and last > basis.start:
+        basis = basis.broken(REMOVED, min(removed, last))
+    values = (values_in(base) if base else 0) + changes.size() * len(columns)
+    return Consumed(rows, schema, values, basis, max(filter(None, (last, unordered)), default=last))
+
+
+def _in_order(changes: Changes) -> tuple[pl.LazyFrame, int | None]:
+    """Each commit's rows as they arrived, and the last commit that put a table in a new order."""
+    if not is_appended(changes.snapshot):
+        return changes.scan(), None
+    stated = {it.version: it.info.get("operationParameters") or {} for it in changes.data_commits}
+    resets = [at for at, it in stated.items() if at and it.get("mode") == "rebuild"]
+    feed = changes.scan()
+    if any(ORDER in it for it in stated.values()):
+        feed = marked_feed(changes, is_erasing=False).sort(BATCH, ROW).drop(ARRIVAL)
+    return feed, max(resets, default=None)
+
+
+def _oldest_base(first: Input, end: int, at_least: int) -> Snapshot | None:
+    """The oldest version from which the changes up to `end` can be read. None if they all can."""
+    latest = first.snapshot
+    if not first.is_same_table:
+        raise HistoryError(f"{latest.name} was recreated or replaced.")
+
+    def can_start(version: int) -> bool:
+        try:
+            Changes(latest, version + 1, end).check()
+            return version < 0 or bool(past_snapshot(latest.log, version, None))
+        except HistoryError:
+            return False
+
+    if can_start(-1):
+        return None
+    versions = range(max(at_least, latest.log.listing().oldest_snapshot), end + 1)
+    if (index := bisect_left(versions, True, key=can_start)) == len(versions):
+        raise HistoryError(f"{latest.name}: the versions that were consumed are gone.")
+    return past_snapshot(latest.log, versions[index], None)

@@ -1,0 +1,234 @@
+"""Comparing an accumulating table with a replay of the input that it has consumed.
+
+Rows that equal the replay are right, whatever has happened. Some things make a table differ from a
+replay by design. After one of those, a difference is a fault only if that cannot explain it.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+
+import polars as pl
+
+from lakehouse_assets.algebra.arrival import BATCH
+from lakehouse_assets.algebra.dsl.expressions import columns_of
+from lakehouse_assets.algebra.multisets import Change, having_keys
+from lakehouse_assets.algebra.rounding import exact_columns
+from lakehouse_assets.algebra.rules import FAILED, Rules
+from lakehouse_assets.algebra.unprovable import Unprovable
+from lakehouse_assets.delta.actions import Json
+from lakehouse_assets.delta.fitting import fit
+from lakehouse_assets.delta.history import past_snapshot
+from lakehouse_assets.delta.keyed import KeyedRows
+from lakehouse_assets.delta.scanning import scan
+from lakehouse_assets.delta.snapshot import Snapshot
+from lakehouse_assets.errors import DataError, DeclarationError, HistoryError
+from lakehouse_assets.model.source_schema import FEED_COLUMNS
+from lakehouse_assets.model.writes import VALID_FROM, VALID_TO, ByKey, Scd2, Upsert
+from lakehouse_assets.refresh import replay_basis
+from lakehouse_assets.refresh.replay_basis import LOOKUPS, REMOVED, Basis, position_of
+from lakehouse_assets.refresh.replay_findings import Findings
+from lakehouse_assets.refresh.replay_function import Replay, Run
+from lakehouse_assets.refresh.replay_input import WAS_TAKEN, consumed_rows
+from lakehouse_assets.refresh.replay_modes import (
+    IS_SURE,
+    Appended,
+    Doubt,
+    Latest,
+    Mode,
+    Spans,
+    since_last_missing,
+)
+from lakehouse_assets.refresh.signature import signature
+from lakehouse_assets.refresh.target import Target
+from lakehouse_assets.refresh.verification import Verdict, difference, failed, not_compared
+from lakehouse_assets.refresh.verification_slices import Slice, cut, values_in
+
+
+def verdicts(
+    target: Target, inputs: Sequence[Snapshot], held: Snapshot | None, turn: int | None
+) -> dict[str, Verdict]:
+    """For the table, and for `held`, its quarantine table."""
+    assert target.snapshot is not None
+    dataset, stored = target.dataset, target.standing.content
+    names = [each.name for each in (target.snapshot, held) if each]
+    if stored.get("kind") != "accumulating" or stored["write"] != signature(dataset):
+        return dict.fromkeys(names, not_compared("it was not accumulated as it is declared now"))
+    lookups = list(_as_consumed(inputs[1:], stored))
+    basis = Basis.of(dataset, [inputs[0], *lookups], position_of(stored)).following(stored)
+    consumed = consumed_rows(inputs[0], stored, basis, as_feed=dataset.reads_feed)
+    try:
+        return _Check(target.snapshot, held, Replay(target, consumed, lookups)).verdicts(turn)
+    except (DataError, DeclarationError, Unprovable, pl.exceptions.PolarsError):
+        # Today's function need not cope with rows that it was never given.
+        if not (breaks := consumed.basis.breaks):
+            raise
+        causes = replay_basis.in_words(breaks)
+        return dict.fromkeys(names, not_compared(f"{causes}, and the replay now fails"))
+
+
+def _as_consumed(lookups: Sequence[Snapshot], stored: Json) -> Iterator[Snapshot]:
+    """Each as the last refresh saw it, if that version is still there."""
+    seen = {
+        each["id"]: each["version"] for each in stored.get(replay_basis.KEY, {}).get(LOOKUPS, ())
+    }
+    for latest in lookups:
+        found = latest
+        if seen.get(latest.metadata.id, latest.version) < latest.version:
+            with suppress(HistoryError):
+                found = past_snapshot(latest.log, seen[latest.metadata.id], None)
+        yield found
+
+
+@dataclass(frozen=True, eq=False)
+class _Check:
+    table: Snapshot
+    held: Snapshot | None
+    replay: Replay
+
+    def verdicts(self, turn: int | None) -> dict[str, Verdict]:
+        tables = [each for each in (self.table, self.held) if each]
+        found = {each.name: Findings(each) for each in tables}
+        for chosen in self._slices(turn):
+            run = self.replay.run(chosen, self.table.metadata.schema)
+            if run.misread:
+                sentence = "Polars alone gives other rows for its function than refreshes do."
+                return dict.fromkeys(found, not_compared("its owner's replay failed")) | {
+                    self.table.name: (sentence, failed(run.misread)[1])
+                }
+            self._compare(found[self.table.name], chosen, run, *self._events(chosen, run))
+            if self.held:
+                self._compare(found[self.held.name], chosen, run, *self._set_aside(self.held, run))
+        named = Slice().named if turn is None else chosen.named
+        results = {name: each.verdict() for name, each in found.items()}
+        return {name: (named(sentence), rows) for name, (sentence, rows) in results.items()}
+
+    @property
+    def _write(self) -> object:
+        return self.replay.target.dataset.write
+
+    @property
+    def _breaks(self) -> dict[str, int]:
+        return self.replay.consumed.basis.breaks
+
+    @property
+    def _rules(self) -> Rules:
+        return Rules(self.table.name, self.replay.target.dataset.expect)
+
+    def _slices(self, turn: int | None) -> list[Slice]:
+        schema, write, replay = self.table.metadata.schema, self._write, self.replay
+        held = self.held.metadata.schema if self.held else schema
+        names = write.keys if isinstance(write, ByKey) else exact_columns(schema)
+        by = [name for name in names if name in replay.schema and held.get(name) == schema[name]]
+        values = values_in(self.table) + 2 * replay.consumed.values
+        return cut(self.table, by, values, turn, [name for name in by if name in replay.passed])
+
+    def _events(self, chosen: Slice, run: Run) -> tuple[Mode, pl.DataFrame]:
+        """The rows that the rules let through, in the types that are stored."""
+        write, schema = self._write, self.table.metadata.schema
+        events = self._rules.kept(run.flagged)
+        if not isinstance(write, ByKey):
+            return Appended(), _fitted(self.table, events)
+        keys, sequence = list(write.keys), list(write.sequence_by)
+        events = events.drop_nulls([*keys, *sequence])
+        if isinstance(write, Scd2):
+            moment = pl.col(sequence[0]) if len(sequence) == 1 else pl.struct(sequence)
+            events = events.with_columns(moment.alias(VALID_FROM)).drop(write.exclude)
+            columns = [name for name in schema if name not in (VALID_FROM, VALID_TO)]
+            return Spans(write, columns), _fitted(self.table, events)
+        assert isinstance(write, Upsert)
+        events = events.drop(name for name in write.exclude if name not in sequence)
+        events, complete = _fitted(self.table, events), None
+        if write.snapshot and len(files := self._files):
+            listed = _fitted(self.table, run.flagged.select(*keys, BATCH)).select(*keys, BATCH)
+            lasting = since_last_missing(listed.drop_nulls().unique(), keys, files)
+            events = having_keys(events, lasting)
+            complete = (
+                lasting.select(keys)
+                if files.max() > max(self._breaks.values(), default=0)
+                else None
+            )  # type: ignore[operator]
+        marks = None
+        if self._breaks and (parts := self.replay.target.standing.content["marks"]):
+            marks = chosen.of(KeyedRows(self.table.log, keys, parts).scan()).collect()
+        return Latest(write, marks, complete), events
+
+    @cached_property
+    def _files(self) -> pl.Series:
+        assert isinstance(self._write, Upsert)
+        return self.replay.batches_with(self._write.keys)
+
+    def _set_aside(self, held: Snapshot, run: Run) -> tuple[Mode, pl.DataFrame]:
+        renamed = {name: f"_input{name}" for name in FEED_COLUMNS}
+        rows = self._rules.set_aside(run.flagged).rename(renamed, strict=False)
+        return Appended(), _fitted(held, rows)
+
+    def _compare(
+        self, found: Findings, chosen: Slice, run: Run, mode: Mode, events: pl.DataFrame
+    ) -> None:
+        stored = chosen.of(scan(found.table)).collect()
+        unsteady = [name for name in run.unsteady if name in stored.columns]
+        breaks = dict(self._breaks)
+        if len(unsteady) == stored.width or {*run.unsteady} & {*mode.decisive, *self._deciding}:
+            unsteady, breaks = [], breaks | {"unsteady": self.replay.consumed.basis.position}
+        stored = stored.drop(unsteady)
+        # Rows that the input has replaced are left out first, as a first load leaves them out.
+        for taken in (events.filter(pl.col(WAS_TAKEN) == 1), events):
+            expected = mode.rows(taken)
+            change = difference(expected.select(stored.columns), stored)
+            if change.is_empty or taken.height == events.height:
+                break
+        found.count(stored.height, change, unsteady, breaks)
+        if change.is_empty:
+            return
+        faults = [*self._faults(mode, change, events, stored, breaks)]
+        if LOOKUPS in breaks and (blind := self._only_looked_up(mode)):
+            # A lookup may once have had a key twice, so only distinct rows count here.
+            others, own = breaks.copy(), stored.drop(blind, strict=False)
+            del others[LOOKUPS]
+            rest = difference(expected.select(own.columns).unique(), own.unique())
+            once = events.unique(own.columns, keep="last") if not mode.identity else events
+            faults += self._faults(mode, rest, once, own.unique(), others)
+        found.judge(change, faults, chosen, mode.identity, stored)
+
+    def _faults(
+        self,
+        mode: Mode,
+        change: Change,
+        events: pl.DataFrame,
+        stored: pl.DataFrame,
+        breaks: dict[str, int],
+    ) -> Iterator[pl.DataFrame]:
+        # The rows that are left of a snapshot do not say which keys it lacked.
+        is_snapshot = isinstance(mode, Latest) and mode.write.snapshot
+        altered = [at for cause, at in breaks.items() if cause != REMOVED or is_snapshot]
+        is_sure = (pl.col(WAS_TAKEN) == 1) & (pl.col(BATCH) > max(altered, default=-1))
+        doubt = Doubt(max(breaks.values(), default=None), self.replay.consumed.unordered)
+        return mode.faults(change, events.with_columns(is_sure.alias(IS_SURE)), stored, doubt)
+
+    @cached_property
+    def _deciding(self) -> set[str]:
+        """The columns that say whether an event is a delete, or is let through."""
+        conditions = [
+            rule.expr for rule in self._rules.all if rule.action in ("drop", "quarantine")
+        ]
+        if isinstance(self._write, ByKey) and self._write.delete_when is not None:
+            conditions.append(self._write.delete_when)
+        return {name for each in conditions for name in columns_of(each, self.replay.schema)}
+
+    def _only_looked_up(self, mode: Mode) -> list[str]:
+        """The columns that a lookup gives, if a change to it can affect no other."""
+        columns = self.replay.looked_up() or []
+        return (
+            []
+            if {*columns} & {*mode.decisive, *self._deciding} or not columns
+            else [*columns, FAILED]
+        )
+
+
+def _fitted(table: Snapshot, rows: pl.DataFrame) -> pl.DataFrame:
+    """With all of the table's columns, in its types. The others stay as they are."""
+    schema = table.metadata.schema
+    known = [name for name in rows.columns if name in schema]
+    return fit(table.name, rows.select(known), schema).hstack(rows.drop(known))
