@@ -1,24 +1,40 @@
 """A digest of Python code and the values that it uses, equal from process to process."""
 
-import dis
+import copyreg
 import functools
 import hashlib
+import logging
+import os
 import re
-import sys
-import sysconfig
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
-from importlib.util import find_spec, resolve_name
-from types import CodeType, FunctionType, MethodType, ModuleType
+import time
+from collections.abc import Callable, Iterator
+from enum import Enum
+from pathlib import PurePath
+from types import (
+    BuiltinFunctionType,
+    CodeType,
+    FunctionType,
+    MappingProxyType,
+    MethodType,
+    ModuleType,
+)
 from typing import Any
 
 import polars as pl
 
+from lakehouse_assets.algebra.code import bytecode
+from lakehouse_assets.algebra.code.mutation import Mutations, changes_itself
+from lakehouse_assets.algebra.code.outside import Outside
+from lakehouse_assets.algebra.code.purity import CLOCK, LOCAL_ZONE, SQL_READS
+from lakehouse_assets.algebra.code.scopes import Ownership, Unimported, Use, closure, uses
 from lakehouse_assets.model.dataset import Dataset
 
-_LIBRARY_FOLDERS = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
-_DEEPEST = 40
-_INTERNAL = re.compile(r"_\w*_|_abc_impl")
+_SCALARS = (type(None), bool, str, bytes, int, float, complex)
+_BOOKKEEPING = re.compile(
+    r"__(doc|module|dict|weakref|annotat\w+|firstlineno|static_attributes|slotnames|orig_bases"
+    r"|parameters|dataclass_\w+|abstractmethods|protocol_attrs|signature)__|_abc_impl"
+)
+_CACHED = type(functools.cache(len))
 
 
 def digest_of(value: object) -> str:
@@ -26,17 +42,35 @@ def digest_of(value: object) -> str:
 
 
 class CodeDigest:
-    """Follows the user's own code. A library's is named, and not followed."""
+    """Follows the user's own code. A library's is named, and noted in `outside`."""
 
-    def __init__(self, own_package: str, describe_polars: Callable[[Any], object]) -> None:
-        self._own_package, self._describe_polars = own_package, describe_polars
+    def __init__(
+        self, own_package: str, describe_polars: Callable[[Any], object], outside: Outside
+    ) -> None:
+        self._own, self._describe_polars = Ownership(own_package), describe_polars
+        self._outside, self._mutations = outside, Mutations(outside)
         self._open: list[int] = []
+        self._met: dict[Any, int] = {}
 
     def describe(self, value: Any) -> object:
-        if value is None or isinstance(value, str | bytes | int | float | complex):
+        if self._open:
+            return self._value(value)
+        self._met = {}
+        try:
+            return self._value(value)
+        except Exception as error:  # Too deep, or an object that fails when it is looked at.
+            self._outside.cannot_see(f"holds a value that cannot be read ({type(error).__name__})")
+            return None
+
+    def _value(self, value: Any) -> object:
+        if type(value) in _SCALARS:
             return value
-        if id(value) in self._open or len(self._open) > _DEEPEST:
-            return "..."
+        if isinstance(value, FunctionType | type | ModuleType):
+            if value in self._met:
+                return "again", self._met[value]
+            self._met[value] = len(self._met)
+        if id(value) in self._open:
+            return "above", self._open[::-1].index(id(value))
         self._open.append(id(value))
         try:
             return self._describe(value)
@@ -44,137 +78,187 @@ class CodeDigest:
             self._open.pop()
 
     def _describe(self, value: Any) -> object:
+        kind = type(value)
+        if kind in (list, tuple, set, frozenset, dict, MappingProxyType):
+            # Code can tell a list from a tuple, and a declaration cannot.
+            return (kind.__name__, self._items(value)) if self._met else self._items(value)
         match value:
-            case list() | tuple():
-                return [self.describe(item) for item in value]
-            case set() | frozenset():
-                return sorted(repr(self.describe(item)) for item in value)
-            case Mapping():
-                return [(self.describe(key), self.describe(item)) for key, item in value.items()]
             case pl.Series():
-                return digest_of((value.name, value.dtype, value.to_list()))
+                return self._series(value)
             case pl.DataFrame():
-                return [self.describe(column) for column in value.iter_columns()]
+                return [self._value(column) for column in value.iter_columns()]
             case pl.Expr() | pl.LazyFrame():
                 return self._describe_polars(value)
             case Dataset():  # Called as its plain function; where it is declared does not count.
-                return self.describe(value.function)
+                return self._value(value.function)
             case re.Pattern():
                 return value.pattern, value.flags
             case CodeType():
-                return self._code(value)
+                steps = [(name, self._value(argument)) for name, argument in bytecode.steps(value)]
+                return bytecode.parameters(value), steps
             case FunctionType():
                 return self._function(value)
             case MethodType():
-                return self.describe([value.__func__, value.__self__])
-            case functools.partial():
-                return self.describe([value.func, value.args, value.keywords])
+                return self._value([value.__func__, value.__self__])
+            case BuiltinFunctionType():
+                return self._builtin(value)
+            case staticmethod() | classmethod():
+                return kind.__name__, self._value(value.__func__)
+            case property():
+                return self._value([value.fget, value.fset, value.fdel])
+            case functools.cached_property():
+                return self._value([value.func])
+            case ModuleType() if self._own.has_module(value):
+                return self._value({k: v for k, v in vars(value).items() if k[:2] != "__"})
             case ModuleType():
-                return value.__name__
+                return self._library(value.__name__)
+            case Unimported():
+                return self._library(value.name)
             case type():
                 return self._class(value)
-        return self._object(value)
+            case Enum():
+                return self._value([kind, value.name, value.value])
+            case logging.Logger():
+                return "a logger"
+            case PurePath():
+                return self._library(f"pathlib.{kind.__name__}"), str(value)
+        return self._value([value.__wrapped__]) if kind is _CACHED else self._object(value)
+
+    def _items(self, items: Any) -> object:
+        if isinstance(items, list | tuple):
+            return [self._value(item) for item in items]
+        if isinstance(items, set | frozenset):
+            return sorted(repr(self._value(item)) for item in sorted(items, key=repr))
+        return [(self._value(key), self._value(item)) for key, item in items.items()]
+
+    def _series(self, series: pl.Series) -> object:
+        values: object = series.to_list()
+        if series.dtype == pl.Object:
+            values = self._value(values)
+        elif series.dtype.is_temporal():
+            # Python's times end at microseconds.
+            exact = series.to_physical()
+            if not pl.Series(values=values, dtype=series.dtype).to_physical().equals(exact):
+                values = exact.to_list()
+        return digest_of((series.name, series.dtype, values))
 
     def _function(self, function: FunctionType) -> object:
-        cells = []
-        for cell in function.__closure__ or ():
-            with suppress(ValueError):  # A cell that is not filled yet.
-                cells.append(cell.cell_contents)
-        held = self.describe([cells, function.__defaults__, function.__kwdefaults__])
-        if not self._is_own(function.__module__, function.__code__.co_filename):
-            return function.__module__, function.__qualname__, held
-        names = sorted(set(_names(function.__code__)))
-        used = {name: function.__globals__[name] for name in names if name in function.__globals__}
-        modules = [*used.values(), *cells, *self._imported(function)]
-        seen = set()
-        for module in modules:  # Any name that the code mentions may be one of a module's.
-            is_new = isinstance(module, ModuleType) and module not in seen
-            if is_new and self._is_own(module.__name__, _file(module)):
-                seen.add(module)
-                members = {name: vars(module)[name] for name in names if name in vars(module)}
-                used |= {f"{module.__name__}.{name}": value for name, value in members.items()}
-                modules += members.values()
-        return self._code(function.__code__), held, self.describe(used)
+        code = function.__code__
+        # Not __module__: a decorator copies that from the function which it wraps.
+        module = function.__globals__.get("__name__")
+        file = function.__globals__.get("__file__") or code.co_filename  # Pickling hides that.
+        held = [function.__defaults__, function.__kwdefaults__, _members(function)]
+        if not self._own.has(module, file):
+            if not self._outside.uses(name := f"{module}.{code.co_qualname}"):
+                return name, self._value(vars(function).get("__wrapped__"))
+            if registry := vars(function).get("registry"):  # singledispatch, less its cache.
+                return name, self._value(registry)
+            return name, self._value([closure(function), *held])
+        self._note_methods(code)
+        used = [self._use(use, code.co_name) for use in uses(function, self._own)]
+        return self._value([code, *held]), used
 
-    def _imported(self, function: FunctionType) -> Iterator[ModuleType]:
-        """The user's modules that the function imports when it runs."""
-        package = function.__globals__.get("__package__")
-        for name, members in _imports(function.__code__):
-            with suppress(ImportError, ValueError):
-                absolute = resolve_name(name, package)
-                top = find_spec(absolute.split(".")[0])
-                if top and self._is_own(absolute, _origin(top.origin)):
-                    __import__(absolute, fromlist=members)
-                    yield from (sys.modules[top.name], sys.modules[absolute])
+    def _use(self, use: Use, user: str) -> object:
+        """Follows the attributes as far as no code runs, so that only what is read counts."""
+        value, rest = use.value, list(use.reference.attributes)
+        while rest and not _is_environment(value):
+            if isinstance(value, ModuleType):
+                member = getattr(value, rest[0], None)
+                is_followed = isinstance(member, (ModuleType, *_SCALARS)) or _is_environment(member)
+                if not (is_followed or self._own.has_module(value)):
+                    return self._library(".".join([value.__name__, *rest]))
+            elif isinstance(value, type) and not self._own.has_class(value):
+                return self._library(".".join([value.__module__, value.__qualname__, *rest]))
+            elif _has_plain_attribute(value, rest[0]):
+                member = vars(value)[rest[0]]
+            else:
+                break
+            value, rest = member, rest[1:]
+        if _is_environment(value) and use.key is not None and rest in ([], ["get"]):
+            self._outside.values[f"the environment variable {use.key}"] = os.environ.get(use.key)
+            return "environment", use.key
+        if value is hash and user == "__hash__":
+            return "hash"
+        self._mutations.note(use.reference, value, rest)
+        return self._value(value)
 
-    def _code(self, code: CodeType) -> object:
-        """Instructions with their arguments' values, which leaves out docstrings and lines."""
-        steps = [
-            each
-            for each in dis.get_instructions(code)
-            if each.opname not in ("NOP", "EXTENDED_ARG")
-        ]
-        offsets = [each.offset for each in steps]
-        return [
-            (each.opname, sum(offset < each.argval for offset in offsets))
-            if each.opcode in dis.hasjrel
-            else (each.opname, self.describe(code.co_consts[each.arg or 0]))
-            if each.opcode in dis.hasconst
-            else (each.opname, self.describe(each.argval))
-            for each in steps
-        ]
+    def _note_methods(self, code: CodeType) -> None:
+        """For values that exist only when the code runs, so that names are all there is."""
+        called, texts = bytecode.methods(code), bytecode.texts(code)
+        takes_names = {"getattr", "methodcaller", "datetime64", "Timestamp", "to_datetime"}
+        if takes_names.intersection(code.co_names):
+            called |= texts
+        for name in sorted(called & CLOCK):
+            self._outside.cannot_see(f"reads the clock, with {name}()")
+        if "sql" in called and any(map(SQL_READS.search, texts)):
+            self._outside.cannot_see("reads a file or the clock in SQL")
+        if LOCAL_ZONE.intersection(code.co_names):
+            self._outside.values["the machine's time zone"] = time.tzname, time.timezone
+        for inner in bytecode.nested(code):
+            self._note_methods(inner)
+
+    def _builtin(self, function: BuiltinFunctionType) -> object:
+        owner = function.__self__
+        if owner is None or isinstance(owner, ModuleType):
+            module = function.__module__ or getattr(owner, "__name__", "builtins")
+            return self._library(f"{module}.{function.__name__}")
+        if function.__name__ in CLOCK:
+            self._outside.cannot_see(f"reads the clock, with {function.__name__}()")
+        return function.__name__, self._value(owner)
 
     def _class(self, kind: type) -> object:
-        if not self._is_own(kind.__module__, _file(sys.modules.get(kind.__module__))):
-            return kind.__module__, kind.__qualname__
-        members = {
-            name: getattr(member, "__func__", getattr(member, "fget", member))
-            for name, member in sorted(vars(kind).items())
-            if not _INTERNAL.fullmatch(name) or isinstance(member, FunctionType | staticmethod)
-        }
-        return self.describe([kind.__qualname__, kind.__bases__, members])
+        if not self._own.has_class(kind):
+            return self._library(f"{kind.__module__}.{kind.__qualname__}")
+        members = dict(sorted(_members(kind).items()))
+        if issubclass(kind, Enum):
+            kept = {k: v for k, v in members.items() if isinstance(v, FunctionType) or k[-1] != "_"}
+            members = {**kept, **kind.__members__}
+        return self._value([kind.__qualname__, type(kind), kind.__bases__, members])
 
     def _object(self, value: Any) -> object:
-        if (wrapped := getattr(value, "__wrapped__", None)) is not None:
-            return self.describe(wrapped)
+        kind = type(value)
+        name = f"{kind.__module__}.{kind.__qualname__}"
+        if kind.__name__ == "cython_function_or_method":
+            return self._library(f"{value.__module__}.{value.__qualname__}")
+        if not (self._own.has_class(kind) or self._outside.uses(name)):
+            return name
+        if isinstance(value, Iterator) or (self._own.has_class(kind) and changes_itself(kind)):
+            self._outside.cannot_see(f"keeps state from call to call in a {kind.__name__}")
+            return self._value(kind)
+        if name.startswith("_thread."):  # A lock.
+            return name
         try:
             # What pickle would keep, without pickle's dependence on set order and identity.
-            kept = value.__reduce_ex__(4)
+            reducer = copyreg.dispatch_table.get(kind)
+            kept = reducer(value) if reducer else value.__reduce_ex__(4)
         except Exception:
-            return self.describe(type(value)), re.sub(r" at 0x\w+", "", repr(value))
+            self._outside.cannot_see(f"holds a {kind.__name__}, whose content cannot be read")
+            return self._value(kind)
         if isinstance(kept, str):
-            return kept
-        return self.describe([list(part) if isinstance(part, Iterator) else part for part in kept])
+            if not self._own.has_class(kind):
+                self._outside.uses(f"{getattr(value, '__module__', kind.__module__)}.{kept}")
+            return self._value([kind, kept, _members(value)])
+        parts = [list(part) if isinstance(part, Iterator) else part for part in kept]
+        if isinstance(value, set | frozenset):
+            parts[1] = set(value)
+        # An own class may leave out of its pickle what its methods use.
+        return self._value([kind, parts, _members(value) if self._own.has_class(kind) else None])
 
-    def _is_own(self, module: str | None, file: str) -> bool:
-        if (module or "").split(".")[0] == self._own_package:
-            return True
-        return not file.startswith((*_LIBRARY_FOLDERS, "<frozen")) and "site-packages" not in file
-
-
-def _file(module: ModuleType | None) -> str:
-    if module is None or module.__name__ == "__main__":
-        return ""
-    is_namespace = hasattr(module, "__path__")
-    return getattr(module, "__file__", None) or ("" if is_namespace else "<frozen")
+    def _library(self, name: str) -> str:
+        self._outside.uses(name)
+        return name
 
 
-def _origin(origin: str | None) -> str:
-    return "<frozen" if origin in ("built-in", "frozen") else origin or ""
+def _members(value: object) -> dict[str, Any]:
+    members = getattr(value, "__dict__", {}).items()
+    return {name: member for name, member in members if not _BOOKKEEPING.fullmatch(name)}
 
 
-def _imports(code: CodeType) -> Iterator[tuple[str, tuple[str, ...]]]:
-    steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
-    for level, members, step in zip(steps, steps[1:], steps[2:], strict=False):
-        if step.opname == "IMPORT_NAME":
-            yield "." * level.argval + step.argval, members.argval or ()
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _imports(constant)
+def _has_plain_attribute(value: object, name: str) -> bool:
+    kind = type(value)
+    is_plain = kind.__getattribute__ is object.__getattribute__ and not hasattr(kind, name)
+    return is_plain and name in getattr(value, "__dict__", ())
 
 
-def _names(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _names(constant)
+def _is_environment(value: object) -> bool:
+    return isinstance(value, type(os.environ)) or value is os.getenv

@@ -1,101 +1,114 @@
 """A dataset's function, called on placeholders and read."""
 
-from collections.abc import Callable, Sequence
+import sys
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import polars as pl
 
+from lakehouse_assets.algebra.code.outside import Outside
 from lakehouse_assets.algebra.dsl.canonical import Digests
-from lakehouse_assets.algebra.dsl.codec import (
-    PLACEHOLDER,
-    calls_python,
-    decode_plan,
-    placeholder,
-    reads_files,
-)
+from lakehouse_assets.algebra.dsl.codec import Subplan, calls_python
+from lakehouse_assets.algebra.dsl.drift import reading, unknown
 from lakehouse_assets.algebra.dsl.plans import PlanReader
+from lakehouse_assets.algebra.dsl.wholeness import check_whole, decoded
 from lakehouse_assets.algebra.nodes import Node
-from lakehouse_assets.algebra.unprovable import Unprovable
-from lakehouse_assets.errors import DeclarationError
+from lakehouse_assets.algebra.tracing import COLLECTS, Function, Then, call, collects, trace
+from lakehouse_assets.algebra.unprovable import Unprovable, Unreadable
 
-Function = Callable[..., Any]
-Then = Callable[[pl.LazyFrame], pl.LazyFrame]
+__all__ = [
+    "FINGERPRINTED_BY",
+    "Function",
+    "Query",
+    "call",
+    "collects",
+    "digests_for",
+    "read_query",
+    "read_with_lookups",
+]
+
+FINGERPRINTED_BY = f"2, Python 3.{sys.version_info.minor}, Polars {pl.__version__}"
+"""Two fingerprints that differ show a changed function only if this was the same for both."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Query:
     fingerprint: str
     """Changes with the logic and the values that it closes over, and with nothing else."""
-    root: Node | None
+    as_written: str
+    """The same, but orders that mean nothing count. The first release stored this one."""
+    outside: Outside
+    root: Node | None = None
     obstacle: str | None = None
     """Why there is no `root`."""
-    reads_files: bool = False
+    is_unreadable: bool = False
+    """The obstacle is this Polars' plan format, and not the function."""
+    is_revised: bool = True
+    """The first release gave this function another fingerprint."""
     calls_python: bool = True
 
 
-def call(function: Function, inputs: Sequence[pl.LazyFrame]) -> pl.LazyFrame:
-    result = function(*inputs)
-    if not isinstance(result, pl.LazyFrame | pl.DataFrame):
-        given = "nothing" if result is None else f"a {type(result).__name__}"
-        advice = " Is a return missing?" if result is None else ""
-        raise DeclarationError(
-            f"its function returned {given}, and must return a Polars LazyFrame.{advice}"
-        )
-    return result.lazy()
+def digests_for(function: Function, *, normalized: bool = False) -> Digests:
+    package = (getattr(function, "__module__", None) or "").split(".")[0]
+    return Digests(package, normalized=normalized)
 
 
-def digests_for(function: Function) -> Digests:
-    return Digests((getattr(function, "__module__", None) or "").split(".")[0])
-
-
-def _same(rows: pl.LazyFrame) -> pl.LazyFrame:
-    return rows
-
-
-def read_query(function: Function, schemas: Sequence[pl.Schema], then: Then = _same) -> Query:
+def read_query(function: Function, schemas: Sequence[pl.Schema], then: Then | None = None) -> Query:
     """Raises what the function raises, unless it only failed for want of data."""
-    digests = digests_for(function)
     try:
-        frame, schema = _trace(function, [placeholder(s, n) for n, s in enumerate(schemas)], then)
-        plan = decode_plan(frame)
+        frame, schema = trace(function, schemas, then=then)
+        with reading("its steps"):
+            return _by_plan(function, frame, schemas, schema)
     except Unprovable as obstacle:
-        return Query(digests.of_value(function), None, str(obstacle))
-    try:
-        root = _checked(PlanReader(list(schemas), lookups=False).read(plan), schema)
-    except Unprovable as obstacle:
-        return Query(digests.of_plan(plan), None, str(obstacle), reads_files(plan))
-    return Query(digests.of_plan(plan), root, calls_python=calls_python(plan))
+        digests = digests_for(function, normalized=True)
+        fingerprint = digests.of_value(function)
+        return Query(
+            fingerprint=fingerprint,
+            as_written=fingerprint,
+            outside=digests.outside,
+            obstacle=str(obstacle),
+            is_unreadable=isinstance(obstacle, Unreadable),
+        )
 
 
 def read_with_lookups(
     function: Function, first: pl.Schema, lookups: Sequence[pl.LazyFrame]
 ) -> Node:
-    """The plan over its first input alone. Raises `Unprovable`."""
-    frame, schema = _trace(function, [placeholder(first), *lookups])
-    reader = PlanReader([first], lookups=True)
-    return _checked(reader.read(decode_plan(frame)), schema)
+    """The plan over its first input alone. Raises `Unprovable`, or its kind `Unreadable`."""
+    frame, schema = trace(function, [first], lookups)
+    with reading("its steps"):
+        return _read(PlanReader([first], lookups=True), decoded(frame), schema)
 
 
-def _trace(
-    function: Function, inputs: Sequence[pl.LazyFrame], then: Then = _same
-) -> tuple[pl.LazyFrame, pl.Schema]:
+def _by_plan(
+    function: Function, frame: pl.LazyFrame, schemas: Sequence[pl.Schema], schema: pl.Schema
+) -> Query:
+    """Raises `Unprovable` where the plan does not show all that the function does."""
+    plan, digests = decoded(frame), digests_for(function, normalized=True)
+    fingerprint = digests.of_plan(plan)
+    if digests.holds_input:
+        raise Unprovable(COLLECTS)
+    root, obstacle = None, None
     try:
-        frame = then(call(function, inputs))
-        return frame, frame.collect_schema()
-    except Exception as error:
-        cause: BaseException | None = error
-        while cause is not None:
-            if isinstance(cause, OSError) and PLACEHOLDER in str(cause):
-                raise Unprovable(
-                    "it collects data inside the function; keep it lazy, with a join in place "
-                    "of the collected value"
-                ) from None
-            cause = cause.__cause__ or cause.__context__
-        raise
+        root = _read(PlanReader(list(schemas), lookups=False), plan, schema)
+    except Unprovable as error:
+        check_whole(plan, frame)
+        obstacle = error
+    has_other = digests.has_reordered and not digests.is_revised
+    return Query(
+        fingerprint=fingerprint,
+        as_written=digests_for(function).of_plan(plan) if has_other else fingerprint,
+        outside=digests.outside,
+        root=root,
+        obstacle=None if obstacle is None else str(obstacle),
+        is_unreadable=isinstance(obstacle, Unreadable),
+        is_revised=digests.is_revised,
+        calls_python=root is None or calls_python(plan),
+    )
 
 
-def _checked(root: Node, schema: pl.Schema) -> Node:
+def _read(reader: PlanReader, plan: Subplan, schema: pl.Schema) -> Node:
+    root = reader.read(plan)
     if list(root.schema.items()) != list(schema.items()):
-        raise Unprovable("its plan does not read back to the same columns")
+        raise unknown("its columns")
     return root

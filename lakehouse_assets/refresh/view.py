@@ -1,18 +1,21 @@
 """A view's step: skip it, apply its inputs' changes, or rebuild it."""
 
+import json
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
+from functools import partial
 
 import polars as pl
 
-from lakehouse_assets.algebra.code_digest import digest_of
-from lakehouse_assets.algebra.evaluation import evaluate
+from lakehouse_assets.algebra.evaluation import broken_premise, evaluate
 from lakehouse_assets.algebra.nodes import Keyed
-from lakehouse_assets.algebra.query import Query, call, digests_for, read_query
+from lakehouse_assets.algebra.query import Query, call, read_query
 from lakehouse_assets.algebra.rules import Rules
+from lakehouse_assets.algebra.self_check import misreading
 from lakehouse_assets.algebra.unprovable import Unprovable
 from lakehouse_assets.algebra.view_plan import ViewPlan
+from lakehouse_assets.delta import clock
 from lakehouse_assets.delta.actions import Json
 from lakehouse_assets.delta.keyed import KeyedRows
 from lakehouse_assets.delta.replacing import supersede
@@ -24,11 +27,12 @@ from lakehouse_assets.errors import DataError
 from lakehouse_assets.model.dataset import Strategy
 from lakehouse_assets.model.report import Check
 from lakehouse_assets.refresh import on_spark
+from lakehouse_assets.refresh.checking import SelfCheck, few_files
 from lakehouse_assets.refresh.cursors import Input
 from lakehouse_assets.refresh.decisions import Decision, Movement, decide_view
+from lakehouse_assets.refresh.definition import Definition, steady_query
 from lakehouse_assets.refresh.estimates import estimate
 from lakehouse_assets.refresh.increment import Increment
-from lakehouse_assets.refresh.quarantine import Quarantine
 from lakehouse_assets.refresh.screen import Screen, standing_checks
 from lakehouse_assets.refresh.step import Done, committed
 from lakehouse_assets.refresh.target import Target
@@ -46,21 +50,32 @@ class ViewStep:
         *,
         reset: bool,
         cluster: Cluster | None = None,
+        checked: SelfCheck | None = None,
     ) -> None:
         dataset = target.dataset
         assert dataset.function is not None
         self._target, self._function = target, dataset.function
         try:
-            self._standing = target.standing
+            standing = target.standing
         except MissingStateError:
-            self._standing = Standing({})
-        stored = self._stored = self._standing.content
+            standing = Standing({})
+        stored = self._stored = standing.content
         cursors = stored.get("inputs", []) if stored.get("kind") == "view" else []
         cursors = cursors if len(cursors) == len(inputs) else [None] * len(inputs)
         self.inputs: Sequence[Input] = [Input(*pair) for pair in zip(inputs, cursors, strict=True)]
         self.rules = Rules(target.name, dataset.expect)
-        query = self._read()
-        self._cluster = (cluster or Cluster()) if dataset.engine == "spark" else None
+        if dataset.version:
+            query = self._read()
+        else:
+            query = steady_query(self._function, self._read, stored.get("fingerprint"))
+        self._self_check = SelfCheck.of(query.fingerprint, inputs)
+        answered = None if reset else self._self_check.answered_by(stored.get("self_check"))
+        self._checked = checked or answered
+        self._anew = partial(ViewStep, target, inputs, strategy, reset=reset)
+        if misread := self._checked and self._checked.misread:
+            query = replace(query, root=None, obstacle=misread, is_unreadable=True)
+        is_on_spark = dataset.engine == "spark" and not query.is_unreadable
+        self._cluster = (cluster or Cluster()) if is_on_spark else None
         if self._cluster:
             on_spark.check_distributable(dataset, query.obstacle)
         self._is_pure = not query.calls_python
@@ -74,9 +89,14 @@ class ViewStep:
             if plan
             else {number: each.metadata.schema.names() for number, each in enumerate(inputs)}
         )
-        self._definition = self._describe(dataset.version or query.fingerprint, query.fingerprint)
+        self._definition = definition = Definition(
+            target, standing, query, plan, inputs, self._columns
+        )
         movements = [self._movement(number) for number in self._columns]
-        invalid = "It was reset." if reset else self._invalid()
+        self._cause = "It was reset." if reset else definition.changed
+        invalid = " ".join(filter(None, [self._cause, definition.doubt]))
+        if invalid and query.obstacle and (query.is_unreadable or definition.unseen):
+            invalid += f" It cannot be kept up incrementally: {query.obstacle}."
         changed = {n: each.changed_rows for n, each in zip(self._columns, movements, strict=True)}
         estimates = {}
         if plan and target.snapshot and not invalid and any(changed.values()):
@@ -84,8 +104,8 @@ class ViewStep:
             estimates = estimate(plan, sizes, changed, target.snapshot.rows or 0)
         self.decision = decide_view(
             strategy=strategy,
-            invalid=invalid,
-            obstacle=query.obstacle or self._state_obstacle(),
+            invalid=invalid or None,
+            obstacle=query.obstacle or definition.state_obstacle,
             inputs=movements,
             estimates=estimates,
         )
@@ -96,51 +116,68 @@ class ViewStep:
             self.decision = Decision("incremental", f"{changes} leave what it reads as it was.")
         self.operators = tuple(plan.treatments()) if plan else (f"opaque: {query.obstacle}",)
         self.warnings: list[str] = []
-        if query.reads_files:
-            self.warnings.append(
-                f"{target.name}: its function reads a file itself, and a change to that file "
-                "alone refreshes nothing. Make it an input, with lh.bronze or lh.external."
-            )
+        if definition.doubt:
+            self.warnings.append(f"{target.name}: {definition.doubt}")
+        if query.is_unreadable and (misread or dataset.engine == "spark"):
+            where = " without Spark" if dataset.engine == "spark" else ""
+            self.warnings.append(f"{target.name}: it is rebuilt{where}, since {query.obstacle}.")
         self.checks: Mapping[str, Check] = standing_checks(self.rules, stored)
-        self.follows_changes = plan is not None and strategy != "rebuild"
-        self.work: object = self._definition, [each.cursor["files"] for each in self.inputs]
-        is_new_code = stored.get("fingerprint") != self._definition["fingerprint"]
-        if is_new_code and not dataset.version and query.fingerprint != self._read().fingerprint:
-            self.warnings.append(
-                f"{target.name}: its function differs at every call, as with datetime.now(), so "
-                "every refresh rebuilds it. Sensors refresh it only when an input changes."
-            )
-            moved = not stored or any(each.changed_rows or each.lost for each in movements)
-            self.work = [each.cursor["files"] for each in self.inputs] if moved else None
+        self.follows_changes = plan is not None and strategy != "rebuild" and not definition.unseen
+        self.work: object = definition.parts, [each.cursor["files"] for each in self.inputs]
+        has_news = self._cause or any(each.changed_rows or each.lost for each in movements)
+        if definition.unseen and not (has_news or definition.is_due):
+            self.work = None  # Or a sensor would ask for a run at every tick.
 
     def carry_out(self) -> Done:
         decision = self.decision
         if self._passed:
             return self._move_cursors()
+        if self.plan and not self._checked:
+            samples = [few_files(each.snapshot) for each in self.inputs]
+            if misread := broken_premise(self.plan, self._scan) or misreading(
+                self.plan, self._plain, samples, calls_python=not self._is_pure
+            ):
+                return self._rebuild_without_plan(misread)
+            self._checked = self._self_check
         if decision.mode == "incremental":
             try:
                 return self._apply_changes()
             except Unprovable as obstacle:
                 reason = f"The change could not be applied: {obstacle}."
                 decision = self._announced(replace(decision, mode="rebuild", reason=reason))
+        if self.plan and (premise := broken_premise(self.plan, self._scan)):
+            return self._rebuild_without_plan(premise)
         return self._rebuild(decision)
 
     def plain_rows(self) -> pl.LazyFrame:
         """The function over its whole inputs, by Polars alone, with the rules' flags."""
-        inputs = [scan(each.snapshot) for each in self.inputs]
-        return self.rules.flagged(call(self._function, inputs))
+        return self._plain([scan(each.snapshot) for each in self.inputs])
 
     def settled_rows(self) -> tuple[pl.LazyFrame, Mapping[Keyed, pl.DataFrame]]:
         """The same, with ties broken as every refresh breaks them, and with helper state."""
         if self.plan is None or not (self.plan.stateful or self.plan.breaks_ties):
             return self.plain_rows(), {}
-        return evaluate(self.plan, lambda number, names: scan(self.inputs[number].snapshot, names))
+        return evaluate(self.plan, self._scan)
 
     def distributed(self, jobs: Jobs) -> AbstractContextManager[Distribution]:
         """The same on Spark."""
         assert self.plan is not None
         inputs = [each.snapshot for each in self.inputs]
         return on_spark.distributed(jobs, self.plan, inputs, is_pure=self._is_pure)
+
+    def _scan(self, number: int, names: Sequence[str]) -> pl.LazyFrame:
+        return scan(self.inputs[number].snapshot, names)
+
+    def _plain(self, inputs: Sequence[pl.LazyFrame]) -> pl.LazyFrame:
+        return self.rules.flagged(call(self._function, inputs))
+
+    def _rebuild_without_plan(self, misread: str) -> Done:
+        step = self._anew(checked=replace(self._self_check, misread=misread))
+        cause = f"{self.decision.reason} " if self.decision.mode == "rebuild" else ""
+        reason = f"{cause}It cannot be kept up incrementally: {misread}."
+        done = step._rebuild(Decision("rebuild", reason))
+        self.operators, self.warnings, self.checks = step.operators, step.warnings, step.checks
+        return done
 
     def _announced(self, decision: Decision) -> Decision:
         return on_spark.announced(decision) if self._cluster else decision
@@ -182,6 +219,7 @@ class ViewStep:
             helpers = {
                 node: KeyedRows(target.log, list(node.keys)).replacing(transaction, state)
                 for node, state in states.items()
+                if not self._definition.unseen
             }
             return self._commit(transaction, decision, helpers, screen)
 
@@ -219,67 +257,27 @@ class ViewStep:
         helpers: Mapping[Keyed, KeyedRows],
         screen: Screen,
     ) -> Done:
-        names = self.plan.stateful if self.plan else {}
-        transaction.state = StateDraft(
-            {
-                "kind": "view",
-                **self._definition,
-                "inputs": [each.cursor for each in self.inputs],
-                "state": {name: list(helpers[node].parts) for node, name in names.items()},
-                **screen.stage(transaction),
-            }
-        )
+        definition = self._definition
+        names = self.plan.stateful if self.plan and not definition.unseen else {}
+        state = {
+            "kind": "view",
+            **definition.parts,
+            "inputs": [each.cursor for each in self.inputs],
+            "state": {name: list(helpers[node].parts) for node, name in names.items()},
+            "self_check": self._checked and self._checked.stored,
+            **screen.stage(transaction),
+        }
+        if not definition.unseen:
+            transaction.state = StateDraft(state)
+        elif self._cause or transaction.changes_data or definition.is_due or self._differs(state):
+            transaction.state = StateDraft({**state, "checked_at": clock.now_ms()})
         self.checks = screen.checks
         self.warnings += screen.warnings()
         return committed(transaction, decision)
 
-    def _describe(self, fingerprint: str, plan_digest: str) -> Json:
-        def column(number: int, name: str) -> list[str]:
-            found = self.inputs[number].snapshot.metadata.columns[name]
-            return [name, found.physical_name, str(found.dtype)]
-
-        layout = self.plan.state_layout if self.plan else None
-        rules = [(rule.name, rule.action, rule.expr) for rule in self.rules.all]
-        return {
-            "rules": digests_for(self._function).of_value(rules) if rules else None,
-            "fingerprint": fingerprint,
-            "reads": digest_of(
-                [[column(n, c) for c in names] for n, names in self._columns.items()]
-            ),
-            "gives": digest_of(list(self.plan.root.schema.items())) if self.plan else None,
-            "keys": list(self._target.dataset.keys),
-            # Helper state fits one plan only, even where `version` vouches for the rows.
-            "state_for": digest_of([plan_digest, layout]) if layout else None,
-        }
-
-    def _invalid(self) -> str | None:
-        target, stored = self._target, self._stored
-        if target.snapshot is None:
-            return "This is its first build."
-        if stored.get("kind") != "view":
-            return "No helper state says that a refresh of this view wrote the table."
-        if self._standing.edited:
-            return f"Another writer changed the view, in {self._standing.edited}."
-        if "quarantine" in stored and (quarantine := Quarantine.of(target)).is_spoilt:
-            return f"Another writer changed or removed {quarantine.table.name}."
-        causes = {
-            "rules": "Its expectations changed.",
-            "fingerprint": "Its version changed."
-            if target.dataset.version
-            else "Its function changed.",
-            "reads": "The input columns that it uses changed.",
-            "gives": "Its columns changed.",
-            "keys": "Its keys changed.",
-        }
-        changed = (
-            cause for part, cause in causes.items() if stored[part] != self._definition[part]
-        )
-        return next(changed, "Its partitioning changed." if target.has_other_partitioning else None)
-
-    def _state_obstacle(self) -> str | None:
-        if self._stored.get("state_for") == self._definition["state_for"]:
-            return None
-        return "its helper state was made for another plan; this rebuild renews it"
+    def _differs(self, state: Json) -> bool:
+        """From what is stored, as it would be read back."""
+        return not json.loads(json.dumps(state)).items() <= self._stored.items()
 
     def _idle_changes(self) -> list[Movement]:
         """Of a view that is current: they cancel out, or are in an input that it does not use."""

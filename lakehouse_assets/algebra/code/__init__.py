@@ -1,0 +1,1 @@
+"""What Python code uses, as far as that shows without running it."""

@@ -1,0 +1,54 @@
+"""Code that keeps state from call to call, so that a row's result depends on the rows before it."""
+
+from collections.abc import Sequence
+from types import FunctionType, ModuleType
+
+import polars as pl
+
+from lakehouse_assets.algebra.code import bytecode
+from lakehouse_assets.algebra.code.bytecode import Reference
+from lakehouse_assets.algebra.code.outside import Outside
+
+_WRITE = frozenset(
+    {"add", "append", "appendleft", "clear", "discard", "extend", "insert", "remove", "update"}
+)
+_WRITE_AND_READ = frozenset({"pop", "popitem", "popleft", "setdefault"})
+_CONSTRUCTORS = ("__init__", "__post_init__", "__new__", "__setstate__", "__setattr__")
+
+
+class Mutations:
+    """A value that is only written to, such as a log, changes no result."""
+
+    def __init__(self, outside: Outside) -> None:
+        self._outside = outside
+        self._written: dict[int, object] = {}
+        self._read: dict[int, object] = {}
+
+    def note(self, reference: Reference, value: object, attributes: Sequence[str]) -> None:
+        """`attributes` are those that are read from `value`."""
+        called = set(attributes)
+        if isinstance(value, pl.DataFrame | pl.LazyFrame | pl.Expr | ModuleType) or (
+            len(attributes) == 1 and not hasattr(value, "__len__")
+        ):
+            called = set()  # The same names, for methods that change no collection.
+        (self._written if called & _WRITE else self._read)[id(value)] = value
+        if (
+            reference.is_assigned
+            or (reference.is_assigned_into and value is not None)
+            or called & _WRITE_AND_READ
+            or (id(value) in self._written and id(value) in self._read)
+        ):
+            self._outside.cannot_see(f"keeps state from call to call in {reference.name.text}")
+
+
+def changes_itself(kind: type) -> bool:
+    """Whether a method changes its instance after that was made."""
+    members = (member for base in kind.__mro__ for member in vars(base).items())
+    for name, member in members:
+        if isinstance(member, FunctionType) and name not in _CONSTRUCTORS:
+            code = member.__code__
+            for each in bytecode.references(code):
+                changes = not (_WRITE | _WRITE_AND_READ).isdisjoint(each.attributes[1:])
+                if (each.name.text,) == code.co_varnames[:1] and (changes or each.is_assigned_into):
+                    return True
+    return False

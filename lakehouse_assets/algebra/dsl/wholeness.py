@@ -1,0 +1,56 @@
+"""Checks that decoding lost no part of a plan. They assume little of Polars' format."""
+
+import re
+
+import polars as pl
+
+from lakehouse_assets.algebra.dsl.codec import (
+    PLACEHOLDER,
+    Subplan,
+    decode_plan,
+    encode_plan,
+    placeholder_number,
+    walk,
+)
+from lakehouse_assets.algebra.dsl.drift import unknown
+from lakehouse_assets.algebra.tracing import COLLECTS
+from lakehouse_assets.algebra.unprovable import Unprovable
+
+_INPUT = re.compile(re.escape(PLACEHOLDER).encode() + rb"(\d+)/")
+
+
+def inputs_in(frame: pl.LazyFrame) -> set[int]:
+    """The numbers of the placeholders that its bytes mention."""
+    try:
+        return {int(number) for number in _INPUT.findall(frame.serialize())}
+    except Exception as error:
+        if "pickl" not in str(error).lower():
+            raise
+        raise Unprovable(
+            "one of its UDFs holds a value that cannot be pickled; make that inside the UDF, or "
+            "define the UDF at the top of a module"
+        ) from error
+
+
+def decoded(frame: pl.LazyFrame) -> Subplan:
+    """Raises unless all its inputs are found: one that is missed would never be followed."""
+    missing, plan = inputs_in(frame), decode_plan(frame)
+    pending, seen = [plan], {plan}
+    while pending:
+        for piece in walk(pending.pop().raw):
+            if isinstance(piece, dict) and "Scan" in piece:
+                missing -= {placeholder_number(Subplan(piece))}
+            elif isinstance(piece, bytes) and piece.startswith(b"PLPYFN") and _INPUT.search(piece):
+                raise Unprovable(COLLECTS)
+            elif isinstance(piece, Subplan) and piece not in seen:
+                seen.add(piece)
+                pending.append(piece)
+    if missing:
+        raise unknown("its inputs")
+    return plan
+
+
+def check_whole(plan: Subplan, frame: pl.LazyFrame) -> None:
+    """For a plan that no reader has vouched for: Polars must take it back as it was decoded."""
+    if encode_plan(plan).collect_schema() != frame.collect_schema():
+        raise unknown("its steps")

@@ -1,0 +1,71 @@
+"""Calling a dataset's function on stand-ins for its inputs."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from typing import Any
+
+import polars as pl
+from polars.io.plugins import register_io_source
+
+from lakehouse_assets.algebra.dsl.codec import PLACEHOLDER, placeholder
+from lakehouse_assets.algebra.unprovable import Unprovable
+from lakehouse_assets.errors import DeclarationError
+
+Function = Callable[..., Any]
+Then = Callable[[pl.LazyFrame], pl.LazyFrame]
+
+COLLECTS = (
+    "it collects data inside the function; keep it lazy, with a join in place of the collected "
+    "value"
+)
+
+
+def call(function: Function, inputs: Sequence[pl.LazyFrame]) -> pl.LazyFrame:
+    result = function(*inputs)
+    if not isinstance(result, pl.LazyFrame | pl.DataFrame):
+        given = "nothing" if result is None else f"a {type(result).__name__}"
+        advice = " Is a return missing?" if result is None else ""
+        raise DeclarationError(
+            f"its function returned {given}, and must return a Polars LazyFrame.{advice}"
+        )
+    return result.lazy()
+
+
+def collects(
+    function: Function, schemas: Sequence[pl.Schema], others: Sequence[pl.LazyFrame] = ()
+) -> bool:
+    """Whether it asks for its first inputs' rows, by any means and whatever it does on failing."""
+    asked = []
+
+    def refuse(*_: object) -> Iterator[pl.DataFrame]:
+        asked.append(True)
+        raise FileNotFoundError("the function is being read, and its inputs have no rows yet")
+
+    inputs = [register_io_source(refuse, schema=schema) for schema in schemas]
+    # Any other failure comes again when it is traced.
+    with suppress(Exception, pl.exceptions.PanicException):
+        function(*inputs, *others)
+    return bool(asked)
+
+
+def trace(
+    function: Function,
+    schemas: Sequence[pl.Schema],
+    others: Sequence[pl.LazyFrame] = (),
+    then: Then | None = None,
+) -> tuple[pl.LazyFrame, pl.Schema]:
+    """Its plan over placeholders for `schemas`. Raises `Unprovable` if that depends on rows."""
+    if collects(function, schemas, others):
+        raise Unprovable(COLLECTS)
+    inputs = [placeholder(schema, number) for number, schema in enumerate(schemas)]
+    try:
+        frame = call(function, [*inputs, *others])
+        frame = then(frame) if then else frame
+        return frame, frame.collect_schema()
+    except Exception as error:
+        cause: BaseException | None = error
+        while cause is not None:
+            if isinstance(cause, OSError) and PLACEHOLDER in str(cause):
+                raise Unprovable(COLLECTS) from None
+            cause = cause.__cause__ or cause.__context__
+        raise
