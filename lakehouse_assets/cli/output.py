@@ -1,6 +1,5 @@
 """Results on standard output, as a table, JSON or CSV."""
 
-import csv
 import json
 import shutil
 import sys
@@ -12,6 +11,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from lakehouse_assets.cli.escaping import inert, print_csv, printable
 from lakehouse_assets.model.report import Report
 
 Row = Mapping[str, Any]
@@ -30,12 +30,12 @@ def print_records(rows: Sequence[Row], output: str) -> None:
     if output == "json":
         click.echo(json.dumps(rows, indent=2, default=str))
     elif rows:
-        writer = csv.DictWriter(sys.stdout, list(rows[0]), lineterminator="\n")
-        writer.writeheader()
-        writer.writerows({key: _cell(value) for key, value in row.items()} for row in rows)
+        names = list(rows[0])
+        print_csv(map(_cell, cells) for cells in (names, *(map(row.get, names) for row in rows)))
 
 
 def print_aligned(lines: Sequence[Sequence[str]]) -> None:
+    lines = [[printable(cell, keep="\n") for cell in line] for line in lines]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for line in lines:
         click.echo("  ".join(map(str.ljust, line, widths)).rstrip())
@@ -54,11 +54,11 @@ def print_reports(reports: Mapping[str, Report], output: str = "table") -> None:
     for name, report in reports.items():
         counts = (report.rows, report.rows_added, report.rows_removed)
         table.add_row(
-            name,
+            Text(printable(name)),
             Text(report.mode, _COLOURS[report.mode]),
             *("-" if count is None else f"{count:,}" for count in counts),
             f"{report.seconds:.2f}",
-            Text(report.reason),
+            Text(printable(report.reason, keep="\n")),
         )
     # Never so narrow that a reason is lost, and not wrapped at all for a pipe.
     narrowest = max(map(len, reports), default=0) + 70
@@ -73,7 +73,12 @@ def print_reports(reports: Mapping[str, Report], output: str = "table") -> None:
 def print_warnings(reports: Mapping[str, Report]) -> None:
     for name, report in reports.items():
         for warning in report.warnings:
-            click.echo(f"Warning: {name}: {warning.removeprefix(f'{name}: ')}", err=True)
+            print_aside(f"Warning: {name}: {warning.removeprefix(f'{name}: ')}")
+
+
+def print_aside(message: str) -> None:
+    """On standard error. It may quote cells and the names of files."""
+    click.echo(printable(message, keep="\n"), err=True)
 
 
 def _record(name: str, report: Report) -> Row:
@@ -94,4 +99,6 @@ def _record(name: str, report: Report) -> Row:
 
 
 def _cell(value: object) -> object:
-    return json.dumps(value, default=str) if isinstance(value, dict | list) else value
+    if isinstance(value, dict | list):
+        return json.dumps(value, default=str)
+    return inert(value) if isinstance(value, str) else value

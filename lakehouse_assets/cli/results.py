@@ -1,18 +1,20 @@
 """The results of SQL statements on standard output."""
 
 import base64
-import csv
 import json
 import math
 import sys
 import unicodedata
 from datetime import UTC, datetime
 from decimal import Decimal
+from itertools import chain
 from typing import Any
 
 import click
 import polars as pl
 
+from lakehouse_assets.cli.escaping import inert, inert_json, print_csv, printable
+from lakehouse_assets.cli.output import print_aside
 from lakehouse_assets.model.samples import with_times_as_text
 from lakehouse_assets.sql.session import Session
 
@@ -31,14 +33,12 @@ def run_script(session: Session, script: str, output: str) -> int:
             is_first = False
         for note in result.notes:
             if output != "table" or "note" not in last.columns:
-                click.echo(f"Note: {note}", err=True)
+                print_aside(f"Note: {note}")
     if last is not None and output == "json":
         records = ",\n".join(f"  {_json(row)}" for row in last.iter_rows(named=True))
-        click.echo(f"[\n{records}\n]" if records else "[]")
+        click.echo(f"[\n{inert_json(records)}\n]" if records else "[]")
     elif last is not None and output == "csv" and last.width:
-        writer = csv.writer(sys.stdout, lineterminator="\n")
-        writer.writerow(last.columns)
-        writer.writerows([None if v is None else _text(v) for v in row] for row in last.iter_rows())
+        print_csv(map(_csv_cell, row) for row in chain([last.columns], last.iter_rows()))
     return count
 
 
@@ -57,7 +57,7 @@ def as_table(rows: pl.DataFrame, *, is_whole: bool = True) -> str:
     shown = rows if is_whole else rows.head(_MOST_ROWS_ON_A_TERMINAL)
     columns = []
     for values in shown.get_columns():
-        cells = [_printable(each) for each in (values.name, *map(_text, values.to_list()))]
+        cells = [printable(each) for each in (values.name, *map(_text, values.to_list()))]
         widths = [_width(cell) for cell in cells]
         room = max(widths)
         pads = (" " * (room - width) for width in widths)
@@ -68,6 +68,13 @@ def as_table(rows: pl.DataFrame, *, is_whole: bool = True) -> str:
     if shown.height < rows.height:
         lines.append(f"... and {rows.height - shown.height:,} more rows. A pipe gets them all.")
     return "\n".join(lines)
+
+
+def _csv_cell(value: Any) -> str | None:
+    if value is None:
+        return None
+    # Base64 can start with a plus.
+    return inert(_text(value)) if isinstance(value, str | bytes) else _text(value)
 
 
 def _text(value: Any) -> str:
@@ -102,15 +109,6 @@ def _json(value: Any) -> str:
     is_plain = value is None or isinstance(value, str | int)
     is_plain = is_plain or (isinstance(value, float) and math.isfinite(value))
     return json.dumps(value if is_plain else _text(value), ensure_ascii=False)
-
-
-def _printable(text: str) -> str:
-    """A cell's line breaks and escape codes must not reach the terminal."""
-    return (
-        text
-        if text.isprintable()
-        else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
-    )
 
 
 def _width(text: str) -> int:

@@ -8,9 +8,10 @@ from typing import Any
 
 import click
 
+from lakehouse_assets.cli.output import print_aside
 from lakehouse_assets.cli.results import run_script
 from lakehouse_assets.errors import LakehouseError
-from lakehouse_assets.sql.faults import without_secrets
+from lakehouse_assets.expressions.faults import without_secrets
 from lakehouse_assets.sql.script import statements
 from lakehouse_assets.sql.session import Session
 from lakehouse_assets.sql.statements import STATEMENTS
@@ -40,7 +41,7 @@ class Shell:
             except KeyboardInterrupt:
                 click.echo("\nInterrupted.", err=True)
             except LakehouseError as error:
-                click.echo(f"Error: {error}", err=True)
+                print_aside(f"Error: {error}")
 
     def _read(self) -> str | None:
         """Lines, up to one that ends a statement. None at the end of the session."""

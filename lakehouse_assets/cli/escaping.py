@@ -1,0 +1,40 @@
+"""Keeping text from running in the terminal or the spreadsheet that shows it."""
+
+import csv
+import io
+import re
+import sys
+from collections.abc import Iterable
+
+# Spreadsheets skip blanks and control characters, and some take the full-width signs too.
+_FORMULA = re.compile(r"[\s\x00-\x1f\u200b\ufeff]*[=+\-@\uff1d\uff0b\uff0d\uff20]")
+
+
+def printable(text: str, keep: str = "") -> str:
+    """Line breaks and escape codes are spelled out, but for the characters in `keep`."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() or c in keep else repr(c)[1:-1] for c in text)
+
+
+def inert(text: str) -> str:
+    """A spreadsheet takes what follows an apostrophe for text."""
+    return f"'{text}" if _FORMULA.match(text) else text
+
+
+def print_csv(rows: Iterable[Iterable[object]]) -> None:
+    """Text must be `inert` already, since only the caller can tell it from a number."""
+    # Only with both in the line's end does the writer quote a cell that has either.
+    writer = csv.writer(line := io.StringIO(), lineterminator="\r\n")
+    is_terminal = sys.stdout.isatty()
+    for cells in rows:
+        writer.writerow(cells)
+        text = line.getvalue().removesuffix("\r\n")
+        sys.stdout.write((printable(text, keep="\n") if is_terminal else text) + "\n")
+        line.seek(0)
+        line.truncate()
+
+
+def inert_json(text: str) -> str:
+    """JSON may leave these control characters as they are, and terminals obey them."""
+    return re.sub(r"[\x7f-\x9f]", lambda found: f"\\u{ord(found[0]):04x}", text)
