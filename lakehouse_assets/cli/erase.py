@@ -7,7 +7,7 @@ import click
 import polars as pl
 
 from lakehouse_assets.cli import options
-from lakehouse_assets.cli.output import print_aligned, print_records
+from lakehouse_assets.cli.output import print_aligned, print_aside, print_records
 from lakehouse_assets.cli.project import open_project
 from lakehouse_assets.errors import DeclarationError
 
@@ -30,7 +30,9 @@ from lakehouse_assets.errors import DeclarationError
     help="This table holds none of the data. May be repeated.",
 )
 @click.option("--dry-run", is_flag=True, help="Count the rows and list the files; change nothing.")
-@click.option("--force", is_flag=True, help="Keep no history for other pipelines that are behind.")
+@click.option(
+    "--force", is_flag=True, help="Wait neither for other pipelines nor for another erasure."
+)
 @options.pipeline
 @options.output
 def erase(
@@ -57,19 +59,22 @@ def erase(
         )
     if output == "table":
         counts = (
-            "follows its inputs" if n is None else f"{n:,} row(s)" for n in done.rows.values()
+            ("follows its inputs" if n is None else f"{n:,} row(s)")
+            + (f", and {done.redacted[name]:,} redacted" if name in done.redacted else "")
+            for name, n in done.rows.items()
         )
         print_aligned(list(zip(done.rows, counts, strict=True)))
         click.echo("\nNothing was changed." if dry_run else "\nErased.")
         if done.files:
             click.echo("These landed files still hold the data, or cannot be read. Delete them:")
-            click.echo("\n".join(done.files))
+            print_aligned([[name] for name in done.files])
     else:
         records = [{"kind": "table", "name": k, "rows": count} for k, count in done.rows.items()]
+        records += [{"kind": "redacted", "name": k, "rows": n} for k, n in done.redacted.items()]
         records += [{"kind": "file", "name": name, "rows": None} for name in done.files]
         print_records(records, output)
     for warning in done.warnings:
-        click.echo(f"Warning: {warning}", err=True)
+        print_aside(f"Warning: {warning}")
 
 
 def _parsed(text: str) -> pl.Expr:

@@ -8,11 +8,11 @@ import polars as pl
 from lakehouse_assets.delta.actions import Commit, Json
 from lakehouse_assets.delta.snapshot import Snapshot, load_snapshot
 from lakehouse_assets.delta.state import MissingStateError, standing
-from lakehouse_assets.erasure.rows import ERASE
 from lakehouse_assets.erasure.scope import Scope
 from lakehouse_assets.errors import DataError, HistoryError
 from lakehouse_assets.model.dataset import Dataset
 from lakehouse_assets.refresh.cursors import Input
+from lakehouse_assets.refresh.erasing import ERASE
 from lakehouse_assets.refresh.runner import Runner
 from lakehouse_assets.refresh.target import Target
 
@@ -25,17 +25,19 @@ class OwnDeletes:
         self._doubt: str | None = None
 
     def pick(self, target: Target, pinned: Snapshot) -> pl.Expr | None:
-        """Those that meet the condition. In a view, all, if nothing else has happened to it."""
+        """All, if nothing else has happened to the input. Else those that meet the condition."""
         source, cursor = target.dataset.inputs[0], target.standing.content.get("input")
         self._doubt = None
-        if source.kind == "view" and source.name in self._scope and cursor:
+        if source.kind in ("view", "accumulating") and source.name in self._scope and cursor:
             if (other := self._otherwise_changed(source, Input(pinned, cursor))) is None:
                 return pl.lit(True)
             self._doubt = (
                 f"More than the erasure has changed {other} since {target.name} was last "
                 f"refreshed, so the deletes in {source.name} may not all be the erasure's."
             )
-        return self._scope.get(source.name)
+        # Not None, which would say that no erasure is under way.
+        where = self._scope.get(source.name)
+        return pl.lit(False) if where is None else where
 
     @contextmanager
     def explained(self) -> Iterator[None]:
@@ -61,7 +63,9 @@ class OwnDeletes:
             then = standing(load_snapshot(read.snapshot.log, read.last_unchanged)).content
         except (HistoryError, MissingStateError):
             return dataset.name
-        if not then or _definition(then) != _definition(standing(read.snapshot).content):
+        now = standing(read.snapshot).content
+        # A function that reads what has no fingerprint may give other rows at any rebuild.
+        if not then or _definition(then) != _definition(now) or now.get("checked_at"):
             return dataset.name
         cursors = then["inputs"] if then["kind"] == "view" else [then["input"]]
         for source, cursor in zip(dataset.inputs, cursors, strict=False):
@@ -78,4 +82,4 @@ def _is_rebuild(commit: Commit) -> bool:
 
 
 def _definition(state: Json) -> list[object]:
-    return [state.get(part) for part in ("kind", "fingerprint", "rules", "write")]
+    return [state.get(part) for part in ("kind", "fingerprint", "outside", "rules", "write")]

@@ -16,13 +16,12 @@ from lakehouse_assets.delta.snapshot import Snapshot, load_snapshot
 from lakehouse_assets.delta.state import (
     HELPER_FOLDER,
     STATE_APP,
-    carried_over,
     named_paths,
     standing,
     state_path,
 )
-from lakehouse_assets.delta.transaction import Transaction
 from lakehouse_assets.delta.vacuuming import vacuum
+from lakehouse_assets.erasure.waiting import keep_state
 
 _FENCE = "lakehouse.fencedAt"
 _HELPER_FILES = (f"{HELPER_FOLDER}/state/", f"{HELPER_FOLDER}/parts/")
@@ -76,7 +75,7 @@ def _drop_abandoned(log: Log) -> None:
     """
     if not (suspects := set(strays(log))):
         return
-    retrying.write(log, "SET TBLPROPERTIES", {}, _keep_state, define=_fenced)
+    retrying.write(log, "SET TBLPROPERTIES", {}, keep_state, define=_fenced)
     stored, past = log.store.walk(), Past(load_snapshot(log))
     named, metadata = past.data_paths() | past.helper_paths(), past.snapshot.metadata
     for file in removable(
@@ -95,7 +94,3 @@ def _drop_abandoned(log: Log) -> None:
 def _fenced(snapshot: Snapshot) -> Metadata:
     """No Delta writer may commit across a change of the metadata."""
     return snapshot.metadata.with_properties({_FENCE: str(snapshot.version + 1)})
-
-
-def _keep_state(transaction: Transaction, snapshot: Snapshot) -> None:
-    transaction.state = carried_over(snapshot)

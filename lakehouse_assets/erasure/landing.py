@@ -5,6 +5,8 @@ from collections.abc import Iterator, Mapping
 import polars as pl
 
 from lakehouse_assets.algebra.nodes import conformed
+from lakehouse_assets.erasure.copies import Search
+from lakehouse_assets.erasure.rows import is_named_after_them
 from lakehouse_assets.errors import BadFileError
 from lakehouse_assets.ingest.files import read_file
 from lakehouse_assets.ingest.landing import LandedFile
@@ -13,15 +15,16 @@ from lakehouse_assets.model.sources import Files
 
 
 def files_holding(
-    source: Files, files: list[LandedFile], schema: Mapping[str, pl.DataType], where: pl.Expr
+    source: Files, files: list[LandedFile], schema: Mapping[str, pl.DataType], search: Search
 ) -> Iterator[str]:
     """Each is read, since bronze forgets a pruned row's file. One that cannot be read counts."""
     known = {name: dtype for name, dtype in schema.items() if not is_reserved(name)}
-    for file in files:
+    by_name = is_named_after_them(pl.Series([it.name for it in files], dtype=pl.String), search)
+    for file, is_theirs in zip(files, by_name, strict=True):
         named = pl.lit(file.name).alias("_file")
         chunks = (rows.lazy().with_columns(named) for rows in read_file(source, file, known))
         try:
-            if any(conformed(rows, schema).filter(where).collect().height for rows in chunks):
+            if is_theirs or any(any(search.count(conformed(it, schema))) for it in chunks):
                 yield file.name
         except (BadFileError, pl.exceptions.PolarsError):
             yield file.name

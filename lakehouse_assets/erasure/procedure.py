@@ -8,12 +8,15 @@ import polars as pl
 from lakehouse_assets.delta.committing import attempts
 from lakehouse_assets.delta.failures import explained
 from lakehouse_assets.delta.scanning import skipping_scan
-from lakehouse_assets.delta.state import HELPER_FOLDER
+from lakehouse_assets.erasure.copies import Search
 from lakehouse_assets.erasure.deletes import OwnDeletes
 from lakehouse_assets.erasure.disk import drop_past, strays
 from lakehouse_assets.erasure.landing import files_holding
 from lakehouse_assets.erasure.rows import erase_rows
-from lakehouse_assets.erasure.scope import Scope, decide_scope, doubts
+from lakehouse_assets.erasure.scope import decide_scope, doubts, searches
+from lakehouse_assets.erasure.temporary import remove_temporary_copies
+from lakehouse_assets.erasure.tracing import Tracer
+from lakehouse_assets.erasure.waiting import Wait
 from lakehouse_assets.errors import (
     ConflictError,
     DeclarationError,
@@ -29,7 +32,9 @@ from lakehouse_assets.refresh.quarantine import batch_of, quarantine_of
 from lakehouse_assets.refresh.runner import Runner
 from lakehouse_assets.refresh.runs import refresh_all
 
-_UNDER_WAY = "erasing"
+Searches = Mapping[str, Search]
+Count = tuple[int | None, int]
+"""The rows to delete, and those to redact."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +45,8 @@ class Erasure:
     """The landed files that still hold such rows, or cannot be read."""
     warnings: Sequence[str]
     """Where else the data may still be."""
+    redacted: Mapping[str, int]
+    """For each table that has any, the rows that stay but quoted the data in an added column."""
 
 
 @explained("erase")
@@ -53,62 +60,78 @@ def erase(
     dry_run: bool,
 ) -> Erasure:
     tables = {each.name: each for each in datasets}
-    for dataset in datasets:
+    for dataset in (it for it in datasets if it.kind != "external"):
+        target = runner.target(dataset)  # It refuses another project's table.
         # Also one that no rule adds to any more.
-        if dataset.quarantine or (dataset.function and batch_of(runner.target(dataset))):
+        if dataset.quarantine or (dataset.function and batch_of(target)):
             tables[dataset.name + QUARANTINE] = quarantine_of(dataset)
     _check_arguments(tables, where, named)
 
-    def scoped() -> Scope:
+    def scoped() -> dict[str, Search]:
         schemas = {name: found for name, it in tables.items() if (found := runner.schema(it))}
-        return decide_scope(datasets, schemas, where, named)
+        return searches(datasets, schemas, decide_scope(datasets, schemas, where, named))
 
-    def counted() -> dict[str, int | None]:
-        return {name: _count(runner, tables[name], own) for name, own in scope.items()}
+    def counted() -> dict[str, Count]:
+        return {name: _count(runner, tables[name], search) for name, search in scope.items()}
 
-    scope, finished = scoped(), {}
+    def take_out() -> list[str]:
+        tracer = Tracer(runner, scope)
+        tracer.follow(datasets, named)
+        if not dry_run:
+            _take_out_all(wait, _concerned(datasets, scope), scope, tracer)
+        return tracer.warnings
+
+    wait, scope, finished = Wait(runner, where, named), scoped(), {}
     if not dry_run:
         # Before new files are loaded, whose deletes could not be told from the erasure's.
-        if _is_under_way(runner, _concerned(datasets, scope)):
+        if wait.is_on([it for it in datasets if it.kind != "external"], force=force):
             finished = counted()
-            _take_out_all(runner, _concerned(datasets, scope), scope)
-        _catch_up(runner, _concerned(datasets, scope), has_begun=bool(finished))
-        scope = scoped()
-    rows = counted()
+            take_out()
+        # A first file may bring the condition's columns, and the rows with them.
+        unbuilt = [it for it in datasets if _has_files(it) and runner.snapshot(it) is None]
+        _catch_up(runner, [*_concerned(datasets, scope), *unbuilt], has_begun=bool(finished))
+        before, scope = scope, scoped()
+        if scope.keys() != before.keys():
+            _catch_up(runner, _concerned(datasets, scope), has_begun=bool(finished))
+            scope = scoped()
+    counts = counted()
     ours = [name for name in scope if tables[name].kind != "external"]
-    for name in ours:
-        if earlier := finished.get(name):
-            rows[name] = earlier + (rows[name] or 0)
-    warnings = list(doubts(datasets, rows, named))
+    rows = {name: count for name, (count, _) in counts.items()}
+    redacted = {name: count for name in ours if (count := counts[name][1])}
+    for name in finished.keys() & ours:
+        deleted, edited = finished[name]
+        rows |= {name: deleted + (rows[name] or 0)} if deleted else {}
+        redacted |= {name: edited + redacted.get(name, 0)} if edited else {}
+    warnings = [*doubts(datasets, rows, named), *take_out()]
     if not dry_run:
-        _take_out_all(runner, _concerned(datasets, scope), scope)
+        remove_temporary_copies([runner.log(tables[name]).store.uri for name in ours])
         warnings += _off_the_disk(runner, datasets, ours, force=force)
     files: dict[str, None] = {}
-    for name, own in scope.items():
-        if (name not in ours or not dry_run) and (left := _count(runner, tables[name], own)):
+    for name, search in scope.items():
+        after = counts[name] if dry_run else _count(runner, tables[name], search)
+        if (name not in ours or not dry_run) and (left := sum(it or 0 for it in after)):
             why = "Erase again" if name in ours else "It is external: have its owner erase them"
             warnings.append(f"{name} still has {left:,} such row(s). {why}.")
-        if isinstance(source := tables[name].source, Files) and own is not None:
+        if isinstance(source := tables[name].source, Files) and search.where is not None:
             landed = find_files(source, runner.landing, runner.catalog.options)
             schema = runner.schema(tables[name]) or pl.Schema()
-            files |= dict.fromkeys(files_holding(source, landed, schema, own))
+            files |= dict.fromkeys(files_holding(source, landed, schema, search))
         elif source is not None:
             warnings.append(f"{name}: what it was loaded from may still hold the data.")
-    return Erasure(rows, list(files), warnings)
+    return Erasure(rows, list(files), warnings, redacted)
 
 
-def _concerned(datasets: Sequence[Dataset], scope: Scope) -> list[Dataset]:
+def _has_files(dataset: Dataset) -> bool:
+    return isinstance(dataset.source, Files)
+
+
+def _concerned(datasets: Sequence[Dataset], scope: Searches) -> list[Dataset]:
     """Those that hold none of the data must still get past their inputs' deletes."""
     return [
         it
         for it in datasets
         if it.kind != "external" and any(each.name in scope for each in (it, *it.inputs))
     ]
-
-
-def _is_under_way(runner: Runner, concerned: Sequence[Dataset]) -> bool:
-    logs = (runner.catalog.named(each.name) for each in concerned)
-    return any(_UNDER_WAY in log.store.names(HELPER_FOLDER) for log in logs)
 
 
 def _catch_up(runner: Runner, concerned: Sequence[Dataset], *, has_begun: bool) -> None:
@@ -124,21 +147,20 @@ def _catch_up(runner: Runner, concerned: Sequence[Dataset], *, has_begun: bool) 
         ) from error
 
 
-def _take_out_all(runner: Runner, concerned: Sequence[Dataset], scope: Scope) -> None:
-    built = [each for each in concerned if runner.snapshot(each)]
-    stores = [runner.catalog.named(it.name).store for it in built]
-    mark = f"{HELPER_FOLDER}/{_UNDER_WAY}"
-    for store in stores[:1]:
-        store.write(mark, b"")
-        store.sync(mark)
+def _take_out_all(
+    wait: Wait, concerned: Sequence[Dataset], scope: Searches, traced: Tracer
+) -> None:
+    built = [each for each in concerned if wait.runner.snapshot(each)]
     try:
         for dataset in built:
-            _take_out(runner, dataset, scope)
+            wait.begin(dataset, traced.keys.get(dataset.name))
+        for dataset in built:
+            _take_out(wait.runner, dataset, scope)
+        wait.end(built)
     except LakehouseError as error:
-        error.args = (f"The erasure is half done. Mend this, and erase again. {error}",)
+        state = "The erasure is half done, and its tables wait for it."
+        error.args = (f"{state} Mend this, and erase again. {error}",)
         raise
-    for store in stores:
-        store.delete(mark)
 
 
 def _check_arguments(
@@ -153,28 +175,31 @@ def _check_arguments(
         raise DeclarationError(f"The pipeline has no table {name}. It has {', '.join(tables)}.")
 
 
-def _count(runner: Runner, dataset: Dataset, where: pl.Expr | None) -> int | None:
-    if where is None or (snapshot := runner.snapshot(dataset)) is None:
-        return None
+def _count(runner: Runner, dataset: Dataset, search: Search) -> Count:
+    if (snapshot := runner.snapshot(dataset)) is None:
+        return None, 0
     with explained(dataset.name):
-        return int(skipping_scan(snapshot).filter(where).select(pl.len()).collect().item())
+        return search.count(skipping_scan(snapshot))
 
 
-def _take_out(runner: Runner, dataset: Dataset, scope: Scope) -> None:
+def _take_out(runner: Runner, dataset: Dataset, scope: Searches) -> None:
+    deletes = OwnDeletes(runner, {name: search.where for name, search in scope.items()})
     if dataset.kind == "view":
         # A rebuild's helper state comes of the inputs alone, with no dead rows in it.
-        runner.refresh_table(dataset, reset=dataset.name in scope)
+        runner.refresh_table(dataset, reset=dataset.name in scope, erased=deletes.pick)
         return
     if dataset.kind == "accumulating":
-        deletes = OwnDeletes(runner, scope)
         with deletes.explained():
             runner.refresh_table(dataset, erased=deletes.pick)
     held = [quarantine_of(dataset)] if batch_of(runner.target(dataset)) else []
+    landed = None
+    if isinstance(source := dataset.source, Files):
+        landed = {it.name for it in find_files(source, runner.landing, runner.catalog.options)}
     for table in (each for each in (*held, dataset) if each.name in scope):
         with explained(table.name):
             for is_last in attempts():
                 try:
-                    erase_rows(runner.target(table), scope[table.name])
+                    erase_rows(runner.target(table), scope[table.name], landed)
                     break
                 except ConflictError:
                     if is_last:

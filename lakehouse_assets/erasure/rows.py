@@ -1,43 +1,45 @@
 """Deleting the rows from a bronze or accumulating table, and from its helper state."""
 
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Collection
+from pathlib import PurePosixPath
 
 import polars as pl
 
-from lakehouse_assets.algebra.multisets import having_keys, lacking_keys
 from lakehouse_assets.delta.actions import Json
-from lakehouse_assets.delta.changes import DELETE, Changes
-from lakehouse_assets.delta.edits import delete_where
+from lakehouse_assets.delta.edits import delete_where, update_where
 from lakehouse_assets.delta.keyed import KeyedRows
-from lakehouse_assets.delta.merging import IS_DELETE
 from lakehouse_assets.delta.scanning import skipping_scan
-from lakehouse_assets.delta.schema import CHANGE_TYPE
-from lakehouse_assets.delta.snapshot import Snapshot
 from lakehouse_assets.delta.state import StateDraft
 from lakehouse_assets.delta.transaction import Transaction
-from lakehouse_assets.errors import HistoryError
-from lakehouse_assets.model.writes import VALID_FROM, ByKey, Scd2
-from lakehouse_assets.refresh import scd2
+from lakehouse_assets.erasure.copies import Search
+from lakehouse_assets.erasure.keys import without_events, without_keys
+from lakehouse_assets.model.writes import ByKey, Scd2
+from lakehouse_assets.refresh import replay_basis
+from lakehouse_assets.refresh.erasing import ERASE
+from lakehouse_assets.refresh.ledger import Ledger
 from lakehouse_assets.refresh.outbox import Outbox
 from lakehouse_assets.refresh.quarantine import Quarantine
 from lakehouse_assets.refresh.target import Target
 
-ERASE = "ERASE"
 
+def erase_rows(target: Target, search: Search, landed: Collection[str] | None) -> None:
+    """One commit, whose helper state names no file or sample that has the rows.
 
-def erase_rows(target: Target, where: pl.Expr | None) -> None:
-    """One commit, whose helper state names no file or sample that has the rows."""
+    `landed` names the files that a bronze table's source still has.
+    """
     assert target.snapshot is not None
     found, write = target.standing, target.dataset.write
     content = dict(found.content)
+    content |= replay_basis.after_erasure(content)
     with Transaction(target.log, target.snapshot, target.snapshot.metadata) as transaction:
-        if where is not None and isinstance(write, Scd2):
-            content["events"] = _without_events(transaction, write, content["events"], where)
-        elif where is not None:
-            if isinstance(write, ByKey) and content["marks"]:
-                content["marks"] = _without_marks(transaction, write, content["marks"], where)
-            delete_where(transaction, target.snapshot, where)
+        if isinstance(write, Scd2):
+            content |= without_events(transaction, write, content["events"], search)
+        else:
+            _take_out(transaction, search)
+        if isinstance(write, ByKey) and search.where is not None:
+            content |= without_keys(transaction, target, search.where)
+        if landed is not None and content.get("ledger"):
+            content |= _without_names(transaction, content["ledger"], search, landed)
         if "checks" in content and write is not None:
             content["checks"] = {k: v | {"sample": []} for k, v in content["checks"].items()}
         if "quarantine" in content and (held := Quarantine.of(target).table.snapshot):
@@ -50,43 +52,31 @@ def erase_rows(target: Target, where: pl.Expr | None) -> None:
         transaction.commit(ERASE)
 
 
-def _without_marks(
-    transaction: Transaction, write: ByKey, parts: list[Json], where: pl.Expr
-) -> object:
-    assert transaction.snapshot is not None
-    marks = KeyedRows(transaction.log, write.keys, parts).scan().collect()
-    rows, keys = skipping_scan(transaction.snapshot), list(write.keys)
-    theirs = pl.concat(
-        each.filter(where).select(keys) for each in (rows, *_deleted(transaction.snapshot))
-    )
-    marks = lacking_keys(
-        marks, lacking_keys(theirs, rows.remove(where).select(keys).collect()).collect()
-    )
-    if set(where.meta.root_names()) <= set(marks.columns):
-        marks = marks.remove(where)
-    return KeyedRows(transaction.log, write.keys).replacing(transaction, marks).parts
+def is_named_after_them(names: pl.Series, search: Search) -> pl.Series:
+    """As with customers/ann@example.com.json."""
+    stems = pl.Series([str(PurePosixPath(it).with_suffix("")) for it in names], dtype=pl.String)
+    return search.mentions(names) | search.mentions(stems)
 
 
-def _deleted(snapshot: Snapshot) -> Iterator[pl.LazyFrame]:
-    """The deletes that the feed still has. Among them are those that the erasure has caused."""
-    for version in range(snapshot.log.listing().oldest_commit, snapshot.version + 1):
-        changes = Changes(snapshot, version, version)
-        with suppress(HistoryError):
-            if not changes.only_adds:
-                changes.check()
-                yield changes.scan().filter(pl.col(CHANGE_TYPE) == DELETE)
+def _take_out(transaction: Transaction, search: Search) -> None:
+    snapshot = transaction.snapshot
+    assert snapshot is not None
+    rows = skipping_scan(snapshot)
+    if (where := search.theirs(rows)) is not None:
+        delete_where(transaction, snapshot, where)
+    stays = pl.lit(True) if where is None else ~where.fill_null(False)
+    if redaction := search.redaction(rows.filter(stays)):
+        update_where(transaction, snapshot, redaction.where & stays, redaction.values)
 
 
-def _without_events(
-    transaction: Transaction, write: Scd2, parts: list[Json], where: pl.Expr
-) -> object:
-    """An erased event becomes a delete, or the row before it would seem to have lasted longer."""
-    keys, schema = list(write.keys), scd2.event_schema(transaction)
-    events = KeyedRows(transaction.log, keys, parts, schema).scan().collect()
-    erased = events.filter(where).select(*keys, VALID_FROM, pl.lit(True).alias(IS_DELETE))
-    kept, touched = events.remove(where), erased.select(keys).unique()
-    alive = kept.filter(~pl.col(IS_DELETE)).select(keys)
-    events = pl.concat([kept, erased], how="diagonal")
-    events = lacking_keys(events, lacking_keys(touched, alive))
-    scd2.rewrite(transaction, write, touched, having_keys(events, touched))
-    return KeyedRows(transaction.log, keys).replacing(transaction, events).parts
+def _without_names(
+    transaction: Transaction, parts: list[Json], search: Search, landed: Collection[str]
+) -> Json:
+    """A file that is still there keeps its name in the ledger, or it would be loaded again."""
+    entries, name = Ledger(transaction.log, parts).entries, pl.col("name")
+    is_theirs = is_named_after_them(entries["name"], search) & ~entries["name"].is_in(list(landed))
+    if not is_theirs.any():
+        return {}
+    nameless = pl.when(is_theirs).then(pl.format("erased delivery {}", "delivery")).otherwise(name)
+    entries = entries.with_columns(name=nameless)
+    return {"ledger": KeyedRows(transaction.log, ["name"]).replacing(transaction, entries).parts}

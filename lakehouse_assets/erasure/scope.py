@@ -6,9 +6,12 @@ import polars as pl
 
 from lakehouse_assets.algebra.dsl.expressions import is_row_wise
 from lakehouse_assets.delta.failures import summary
+from lakehouse_assets.erasure.copies import Origin, Search
+from lakehouse_assets.erasure.mentions import Condition
 from lakehouse_assets.errors import DeclarationError
 from lakehouse_assets.model.dataset import QUARANTINE, Dataset
 from lakehouse_assets.model.pipeline import gather
+from lakehouse_assets.model.quoting import quoted
 
 Scope = dict[str, pl.Expr | None]
 """The condition for each table. A view may have none: it follows its inputs."""
@@ -54,6 +57,33 @@ def decide_scope(
     if not scope:
         raise DeclarationError(f"No table of the pipeline has the columns {sorted(columns)}.")
     return scope
+
+
+def searches(
+    datasets: Sequence[Dataset], schemas: Mapping[str, pl.Schema], scope: Scope
+) -> dict[str, Search]:
+    """Columns that loading adds are searched with the condition of the table that has loaded."""
+
+    def origin(dataset: Dataset, name: str) -> list[Origin]:
+        where = scope.get(name)
+        return [] if where is None else [Origin(Condition(where, schemas[name]), dataset.source)]
+
+    owners = {it.name + QUARANTINE: it for it in datasets} | {it.name: it for it in datasets}
+    found = {}
+    for name, where in scope.items():
+        upstream = (it for it in gather(owners[name]) if not it.inputs)
+        origins = [each for it in upstream for each in origin(it, it.name)]
+        found[name] = Search(where, origins or origin(owners[name], name))
+    return found
+
+
+def hidden_copy(table: str, source: str, rows: pl.DataFrame) -> DeclarationError:
+    return DeclarationError(
+        f"{table}: the condition does not find {rows.height:,} of its rows that were made from "
+        f"the data in _event, _rescued or _key of {source}, such as "
+        f"{quoted(rows.row(0, named=True))}. Nothing was erased. {_advice(table)} That must find "
+        "these rows too. A reset afterwards brings back what may stay of them."
+    )
 
 
 def doubts(

@@ -8,7 +8,6 @@ import polars as pl
 from lakehouse_assets.delta.actions import Commit, Json
 from lakehouse_assets.delta.changes import AFTER_UPDATE, BEFORE_UPDATE, DELETE, INSERT, Changes
 from lakehouse_assets.delta.features import check_readable
-from lakehouse_assets.delta.history import missing_file
 from lakehouse_assets.delta.reading import stored_rows
 from lakehouse_assets.delta.scanning import reader
 from lakehouse_assets.delta.schema import CHANGE_TYPE
@@ -47,7 +46,7 @@ def sample_changes(snapshot: Snapshot, commit: Commit, limits: Limits) -> Json:
     if file_count > _SMALL_FILES:
         changes = _FirstFiles(snapshot, commit.version, commit.version)
     read = changes.commits[0]
-    if missing_file(snapshot.log, read.files("cdc") or read.files("add") + read.files("remove")):
+    if changes.missing_file(read):
         return {"isVacuumed": True}
     if not changes.only_adds:
         changes.check()  # Removed rows may be of a type that the commit changed.
@@ -92,3 +91,7 @@ class _FirstFiles(Changes):
             return all(action[kind]["path"] in paths for kind in _FILE_ACTIONS if action.get(kind))
 
         return [Commit(commit.version, list(filter(is_kept, commit.actions)))]
+
+    def is_in_doubt(self, commit: Commit) -> bool:
+        """Some of a commit's files cannot be held to its row counts."""
+        return False

@@ -13,6 +13,7 @@ from lakehouse_assets.model.quoting import quoted
 from lakehouse_assets.model.report import Check
 from lakehouse_assets.model.samples import as_text
 from lakehouse_assets.model.source_schema import RESERVED_START
+from lakehouse_assets.refresh.erased_events import ErasedEvents
 from lakehouse_assets.refresh.outbox import Outbox
 from lakehouse_assets.refresh.target import Target
 
@@ -39,7 +40,8 @@ class Screen:
     A view's counts are of all its rows now, an accumulating table's of the latest new rows.
     """
 
-    def __init__(self, target: Target, stored: Json) -> None:
+    def __init__(self, target: Target, stored: Json, erased: ErasedEvents | None = None) -> None:
+        self.erased, self._starts_over = erased or ErasedEvents.of(target), not stored
         self._rules = Rules(target.name, target.dataset.expect)
         self._outbox = Outbox(target, replaces="quarantine" not in stored)
         self._quarantine = target.dataset.quarantine
@@ -60,7 +62,8 @@ class Screen:
         """The rows that go into the table. Columns of our own are handed on."""
         self._count(flagged)
         self._enforce()
-        return self._rules.kept(flagged)
+        kept = self._rules.kept(flagged)
+        return self.erased.added_to(kept) if self._starts_over else kept
 
     def insert(self, transaction: Transaction, flagged: pl.LazyFrame) -> None:
         """As `admit`, a batch at a time."""
@@ -101,7 +104,8 @@ class Screen:
     def stage(self, transaction: Transaction) -> Json:
         """Its part of the table's state."""
         checks = {name: asdict(check) for name, check in self.checks.items()}
-        return ({"checks": checks} if checks else {}) | self._outbox.stage(transaction)
+        own = ({"checks": checks} if checks else {}) | self.erased.stored
+        return own | self._outbox.stage(transaction)
 
     def warnings(self) -> Iterator[str]:
         fates = {"warn": "kept", "drop": "dropped", "quarantine": f"put in {self._quarantine}"}

@@ -1,0 +1,144 @@
+"""Following the rows through the accumulating tables' functions, before any is deleted.
+
+A tombstone has only a key, and a function may drop or reshape the column that shows whose a row is.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import polars as pl
+
+from lakehouse_assets.algebra.arrival import BATCH, ROW
+from lakehouse_assets.algebra.multisets import having_keys, lacking_keys, net
+from lakehouse_assets.algebra.nodes import conformed
+from lakehouse_assets.algebra.rules import Rules
+from lakehouse_assets.delta.changes import INSERT
+from lakehouse_assets.delta.merging import IS_DELETE
+from lakehouse_assets.delta.scanning import scan
+from lakehouse_assets.delta.schema import CHANGE_TYPE, COMMIT_VERSION
+from lakehouse_assets.delta.snapshot import Snapshot
+from lakehouse_assets.erasure.copies import Search
+from lakehouse_assets.erasure.scope import hidden_copy
+from lakehouse_assets.errors import DataError
+from lakehouse_assets.model.dataset import Dataset
+from lakehouse_assets.model.writes import ByKey
+from lakehouse_assets.refresh import new_rows
+from lakehouse_assets.refresh.erasing import REDACTED
+from lakehouse_assets.refresh.intake import added_columns
+from lakehouse_assets.refresh.order import has_deliveries
+from lakehouse_assets.refresh.row_function import read_function
+from lakehouse_assets.refresh.runner import Runner, blamed_on
+
+
+@dataclass(frozen=True)
+class Traced:
+    """Of a table that is kept by key."""
+
+    own_keys: pl.DataFrame
+    """The keys that have no row and no event but those which are erased, and deletes."""
+    erased: pl.DataFrame
+    """The erased events of keys that have others too."""
+
+
+class Tracer:
+    def __init__(self, runner: Runner, searches: Mapping[str, Search]) -> None:
+        self._runner, self._searches = runner, searches
+        self._former: dict[str, pl.DataFrame] = {}
+        """What each table made of the erased rows, whether or not it still has that."""
+        self.keys: dict[str, Traced] = {}
+        self.warnings: list[str] = []
+
+    def follow(self, datasets: Sequence[Dataset], named: Mapping[str, object]) -> None:
+        """Raises where a table has rows that are made of the data, and that nothing would find."""
+        for dataset in (it for it in datasets if it.kind == "accumulating"):
+            if dataset.name in self._searches and dataset.inputs[0].name in self._searches:
+                try:
+                    with blamed_on(dataset):
+                        self._follow(dataset, is_named=dataset.name in named)
+                except DataError as error:  # It applies to new rows, and need not fit old ones.
+                    self.warnings.append(
+                        f"{dataset.name}: its function fails on the rows of its input, so only "
+                        f"what the condition finds in the table itself is erased. {error}"
+                    )
+
+    def _follow(self, dataset: Dataset, *, is_named: bool) -> None:
+        source = dataset.inputs[0]
+        rows, search = scan(self._snapshot(source)), self._searches[source.name]
+        if not is_named and (hidden := self._hidden(dataset, rows, search)).height:
+            raise hidden_copy(dataset.name, source.name, hidden)
+        where = _or_none(search.theirs(rows))
+        theirs = self._given(dataset, rows.filter(where)).collect()
+        also = [theirs]
+        if source.name in self._former:
+            former = conformed(self._former[source.name].lazy(), rows.collect_schema())
+            also.append(self._given(dataset, former).collect())
+        self._former[dataset.name] = given = pl.concat(also)
+        if not isinstance(write := dataset.write, ByKey):
+            return
+        keys, rules = list(write.keys), Rules(dataset.name, dataset.expect)
+        touched = given.select(keys).drop_nulls().unique()
+        shared = touched
+        if touched.height:
+            others = rules.kept(self._given(dataset, rows.remove(where))).remove(IS_DELETE)
+            shared = having_keys(others.select(keys), touched).unique().collect()
+        stays = scan(self._snapshot(dataset))
+        stays = stays.remove(_or_none(self._searches[dataset.name].theirs(stays)))
+        stays = stays.select(pl.col(it).cast(touched.schema[it], strict=False) for it in keys)
+        staying = having_keys(stays, touched).collect()
+        own = lacking_keys(lacking_keys(touched, shared), staying)
+        if not (write.sequence_by or has_deliveries(rows.collect_schema())):
+            shared = lacking_keys(shared, staying)  # Only the table knows which event came last.
+        # A reset reads no earlier changes, and a snapshot that lacks a key deletes it.
+        can_return = not (dataset.reads_feed or getattr(write, "snapshot", False))
+        erased = having_keys(rules.kept(theirs), shared).drop_nulls(write.sequence_by)
+        self.keys[dataset.name] = Traced(own, erased if can_return else erased.clear())
+
+    def _hidden(self, dataset: Dataset, rows: pl.LazyFrame, search: Search) -> pl.DataFrame:
+        """Its rows that would come out otherwise without what its input's added columns hold."""
+        where, redaction = search.theirs(rows), search.redaction(rows)
+        if where is search.where and redaction is None:
+            return pl.DataFrame()
+        before, after = rows.filter(_or_none(where)).remove(_or_none(search.where)), rows.clear()
+        if redaction:
+            quoting = rows.remove(_or_none(where)).filter(redaction.where)
+            before, after = pl.concat([before, quoting]), quoting.with_columns(**redaction.values)
+        stored = scan(self._snapshot(dataset))
+        stored = stored.remove(_or_none(self._searches[dataset.name].theirs(stored)))
+        old, new = (self._given(dataset, each).collect() for each in (before, after))
+        types = stored.collect_schema()
+        columns = [name for name in old.columns if name in types and name not in REDACTED]
+        data = [name for name in columns if not name.startswith("_")]
+        if not data:
+            return pl.DataFrame()
+        gone = net(new.select(columns), old.select(columns)).removed
+        gone = gone.remove(pl.all_horizontal(pl.col(data).is_null()))
+        gone = gone.select(pl.col(it).cast(types[it], strict=False) for it in columns)
+        return having_keys(stored.select(columns), gone).collect()
+
+    def _given(self, dataset: Dataset, rows: pl.LazyFrame) -> pl.LazyFrame:
+        """The function's rows, with the rules' flags and their arrival."""
+        assert dataset.function is not None
+        first, *lookups = map(self._snapshot, dataset.inputs)
+        schema = first.metadata.schema
+        if dataset.reads_feed:
+            schema = new_rows.feed_schema(first)
+            marks = {CHANGE_TYPE: pl.lit(INSERT), COMMIT_VERSION: pl.lit(0, pl.Int64)}
+            rows = conformed(rows.with_columns(**marks), schema)
+        function = read_function(dataset.function, schema, [*map(scan, lookups)])
+        added = added_columns(self._runner.target(dataset), function.schema)
+        if isinstance(write := dataset.write, ByKey) and has_deliveries(schema):
+            given = function.marked(new_rows.as_stored(rows, schema), write.keys)
+        else:
+            # Rows with no delivery arrive by commit, and these have all come by now.
+            now = {BATCH: pl.lit(first.version, pl.Int64), ROW: pl.lit(2**31 - 1, pl.Int64)}
+            given = function.plain(rows).with_columns(**now)
+        return given.with_columns(added)
+
+    def _snapshot(self, dataset: Dataset) -> Snapshot:
+        snapshot = self._runner.snapshot(dataset)
+        assert snapshot is not None
+        return snapshot
+
+
+def _or_none(where: pl.Expr | None) -> pl.Expr:
+    return pl.lit(False) if where is None else where

@@ -1,0 +1,92 @@
+"""Making the tables' refreshes wait from before the first delete until after the last."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import polars as pl
+
+from lakehouse_assets.delta import retrying
+from lakehouse_assets.delta.snapshot import Snapshot
+from lakehouse_assets.delta.state import carried_over
+from lakehouse_assets.delta.transaction import Transaction
+from lakehouse_assets.erasure.keys import with_keys_settled
+from lakehouse_assets.erasure.tracing import Traced
+from lakehouse_assets.model.dataset import Dataset
+from lakehouse_assets.refresh.erasing import ERASING, UnfinishedErasureError, unfinished_erasure
+from lakehouse_assets.refresh.runner import Runner
+
+_OPERATION = "SET TBLPROPERTIES"
+# Enough to tell two erasures apart, and too few to single out a guessed value among millions.
+_DIGITS = 5
+
+
+@dataclass(frozen=True)
+class Wait:
+    """It is a table property, since no writer that is under way may commit across a new one."""
+
+    runner: Runner
+    where: pl.Expr
+    named: Mapping[str, pl.Expr | None]
+
+    def is_on(self, datasets: Sequence[Dataset], *, force: bool) -> bool:
+        """Whether this erasure was begun before. Another is refused, or given up with `force`."""
+        found = {it.name: mark for it in datasets if (mark := self._stored(it))}
+        others = {
+            name: mark for name, mark in found.items() if mark not in map(self._mark, ("", name))
+        }
+        if others and not force:
+            name, mark = next(iter(others.items()))
+            raise UnfinishedErasureError(
+                f"{name}: another erasure of it is unfinished ({mark}), so nothing was erased. "
+                "Run that one again first, with the same conditions. If they are lost, "
+                "force=True (--force) gives it up, and its rows stay wherever it did not get to."
+            )
+        if others:
+            self.end(datasets)
+        return bool(found) and not others
+
+    def begin(self, dataset: Dataset, traced: Traced | None) -> None:
+        """The same commit settles what can only be known while the inputs have the rows."""
+
+        def work(transaction: Transaction, snapshot: Snapshot) -> None:
+            transaction.state = state = carried_over(snapshot)
+            if state and traced:
+                target = replace(self.runner.target(dataset), snapshot=snapshot)
+                content = with_keys_settled(transaction, target, traced)
+                transaction.state = replace(state, content=content)
+
+        mark = {ERASING: self._mark(dataset.name)}
+        retrying.write(
+            self.runner.log(dataset),
+            _OPERATION,
+            {},
+            work,
+            define=lambda snapshot: snapshot.metadata.with_properties(mark),
+        )
+
+    def end(self, datasets: Sequence[Dataset]) -> None:
+        """Downstream first, so that nothing new is loaded while any table still waits."""
+        for dataset in filter(self._stored, reversed(datasets)):
+            retrying.write(
+                self.runner.log(dataset),
+                _OPERATION,
+                {},
+                keep_state,
+                define=lambda snapshot: snapshot.metadata.without_properties([ERASING]),
+            )
+
+    def _stored(self, dataset: Dataset) -> str | None:
+        return unfinished_erasure(self.runner.snapshot(dataset))
+
+    def _mark(self, table: str) -> str:
+        """It has no value, since errors quote it."""
+        own = self.named.get(table)
+        conditions = [self.where] if own is None else [self.where, own]
+        columns = sorted({name for it in conditions for name in it.meta.root_names()})
+        digest = hashlib.sha256(b"".join(it.meta.serialize() for it in conditions)).hexdigest()
+        return f"by {', '.join(columns)}; {digest[:_DIGITS]}"
+
+
+def keep_state(transaction: Transaction, snapshot: Snapshot) -> None:
+    transaction.state = carried_over(snapshot)

@@ -1,0 +1,68 @@
+"""Deletes that stand in for erased events, when a table that is kept by key starts over.
+
+The input still has their keys' other events. Without these, an outdated one would take the
+erased one's place.
+"""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Self
+
+import polars as pl
+
+from lakehouse_assets.algebra.arrival import BATCH, LANE, ROW
+from lakehouse_assets.delta.actions import Json
+from lakehouse_assets.delta.keyed import scan_part
+from lakehouse_assets.delta.log import Log
+from lakehouse_assets.delta.merging import IS_DELETE
+from lakehouse_assets.delta.state import MissingStateError
+from lakehouse_assets.model.writes import ByKey
+from lakehouse_assets.refresh.target import Target
+
+ERASED = "erased"
+
+
+@dataclass(frozen=True)
+class ErasedEvents:
+    log: Log
+    keys: Sequence[str] = ()
+    sequence: Sequence[str] = ()
+    parts: Sequence[Json] = ()
+    """They have `columns`, and nothing else of the events."""
+
+    @classmethod
+    def of(cls, target: Target) -> Self:
+        """They outlast a reset, unless it is for other keys or another sequence."""
+        if not isinstance(write := target.dataset.write, ByKey):
+            return cls(target.log)
+        content: Json = {}
+        with suppress(MissingStateError):
+            content = target.standing.content
+        built = [content.get("write", {}).get(option) for option in ("keys", "sequence_by")]
+        fits = built == [sorted(write.keys), list(write.sequence_by)]
+        return cls(
+            target.log, write.keys, write.sequence_by, content.get(ERASED, ()) if fits else ()
+        )
+
+    @property
+    def columns(self) -> list[str]:
+        return [*self.keys, *self.sequence, BATCH, ROW]
+
+    @property
+    def stored(self) -> Json:
+        return {ERASED: list(self.parts)} if self.parts else {}
+
+    def read(self) -> pl.DataFrame:
+        """There must be a part."""
+        return pl.concat(scan_part(self.log, part) for part in self.parts).collect()
+
+    def added_to(self, events: pl.DataFrame) -> pl.DataFrame:
+        """Only for the keys of `events`, which may be one slice of them."""
+        if not self.parts:
+            return events
+        types = events.schema
+        known = self.read().select(pl.col(it).cast(types[it], strict=False) for it in self.columns)
+        lanes = events.select(*self.keys, LANE).unique(self.keys)
+        deletes = known.join(lanes, self.keys).with_columns(pl.lit(True).alias(IS_DELETE))
+        return pl.concat([events, deletes], how="diagonal")
