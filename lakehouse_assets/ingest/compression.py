@@ -10,6 +10,7 @@ from typing import IO
 
 from lakehouse_assets.errors import BadFileError
 from lakehouse_assets.ingest import limits
+from lakehouse_assets.model.quoting import foreign
 
 
 def blocks(stream: IO[bytes]) -> Iterator[bytes]:
@@ -30,7 +31,7 @@ def blocks(stream: IO[bytes]) -> Iterator[bytes]:
                 yield block
     except (EOFError, gzip.BadGzipFile, zlib.error) as error:
         raise BadFileError(
-            f"line {line} or later: the gzip data is cut short or corrupt ({error}). "
+            f"line {line} or later: the gzip data is cut short or corrupt ({foreign(error)}). "
             "Deliver the file again."
         ) from error
 

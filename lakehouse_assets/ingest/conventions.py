@@ -10,6 +10,7 @@ from lakehouse_assets.errors import BadFileError
 from lakehouse_assets.ingest.chunk import Chunk
 from lakehouse_assets.ingest.dates import date_readings
 from lakehouse_assets.ingest.spellings import boolean_readings, in_ascii, number_readings
+from lakehouse_assets.model.quoting import quoted
 from lakehouse_assets.model.sources import Source
 
 
@@ -137,13 +138,13 @@ class Conventions:
         readings = self._readings(pl.Series(name, [text])).row(0, named=True)
         option = "decimal_mark" if self._schema[name].is_numeric() else "date_order"
         ways = " or ".join(
-            f'{option}="{convention}" for {value.removesuffix("T00:00:00")}'
+            f'{option}="{convention}" for {quoted(value.removesuffix("T00:00:00"))}'
             for convention, value in readings.items()
             if value
         )
         return BadFileError(
-            f'{place}: "{text}" in column "{name}" is ambiguous, and the rest of the file does '
-            f"not settle it. Pass {ways} to lh.Files."
+            f'{place}: {quoted(text)} in column "{name}" is ambiguous, and the rest of the file '
+            f"does not settle it. Pass {ways} to lh.Files."
         )
 
 

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from lakehouse_assets.errors import BadFileError
 from lakehouse_assets.ingest import limits
 from lakehouse_assets.ingest.header import Record
+from lakehouse_assets.model.quoting import quoted
 
 _END = r"\r\n|\n|\r|\Z"
 _QUOTED = r'"([^"]*+(?:""[^"]*+)*+)"'
@@ -85,7 +86,7 @@ class Records:
         if self._separator == "\t" and not re.search(r"[\t\r\n]", closed[1]):
             return True
         raise BadFileError(
-            f"line {self.line}: text follows the closing quote of {closed[0][:40]!r}. "
+            f"line {self.line}: text follows the closing quote of {quoted(repr(closed[0][:40]))}. "
             'Quote the whole field, and write a quote inside it as "".'
         )
 

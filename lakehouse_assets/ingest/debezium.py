@@ -15,6 +15,7 @@ from lakehouse_assets.ingest.chunk import Chunk, Row, chunks_of
 from lakehouse_assets.ingest.columns import Columns
 from lakehouse_assets.ingest.json_file import RowMaker
 from lakehouse_assets.ingest.json_values import Members, Number, Values, as_text
+from lakehouse_assets.model.quoting import quoted
 from lakehouse_assets.model.sources import Files, Source
 
 EVENT_COLUMNS = ("_op", "_position", "_source_ts", "_event")
@@ -117,8 +118,8 @@ class Events:
             return fits
         if unit is None or fits not in (None, unit):
             raise BadFileError(
-                f'line {line}: {count} in column "{name}" is ambiguous, as the event has no schema '
-                'to give its unit. Pass epoch_unit="ms", "us" or "ns" to lh.Files.'
+                f'line {line}: {quoted(count)} in column "{name}" is ambiguous, as the event has '
+                'no schema to give its unit. Pass epoch_unit="ms", "us" or "ns" to lh.Files.'
             )
         return unit
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from lakehouse_assets.errors import BadFileError
 from lakehouse_assets.ingest.columns import loose
+from lakehouse_assets.model.quoting import quoted
 
 SAMPLE_ROWS = 50
 _VALUE = re.compile(r"\s*[-+]?\d[\d\s.,:/TZ+-]*")
@@ -84,7 +85,7 @@ def _why_data(row: Record, below: Sequence[Record], expected: Set[str]) -> str |
         is_series = len(values) > 1 and list(values.values()) in (counted[:-1], counted[1:])
         is_alike = not is_series and all(_is_like_below(*it, below) for it in values.items())
         if first == row.filled[0] or is_strange or (is_alike and not expected):
-            return f'"{first[:40]}" looks like a value, not a column\'s name'
+            return f"{quoted(first[:40])} looks like a value, not a column's name"
     if is_strange and len(row.filled) == len(expected) > 1:
         return "it has none of the table's column names, so it may be a row of data"
     return None

@@ -13,6 +13,7 @@ from lakehouse_assets.ingest.chunk import Chunk, Row, chunks_of
 from lakehouse_assets.ingest.columns import Columns
 from lakehouse_assets.ingest.json_fast import numbers_of, read_tokens, texts_of
 from lakehouse_assets.ingest.json_values import Members, Number, Values, as_text
+from lakehouse_assets.model.quoting import quoted
 
 Schema = Mapping[str, pl.DataType]
 
@@ -30,7 +31,7 @@ class RowMaker:
     def row(self, line: int, value: Any, size: int) -> Row:
         if type(value) is not Members:
             raise BadFileError(
-                f"line {line}: {(as_text(value, line) or 'null')[:40]!r} is not an object. "
+                f"line {line}: {quoted((as_text(value, line) or 'null')[:40])} is not an object. "
                 'Write each row as one, as in {"id": 1}.'
             )
         self._line = line

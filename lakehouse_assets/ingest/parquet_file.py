@@ -15,6 +15,7 @@ from lakehouse_assets.ingest import limits
 from lakehouse_assets.ingest.casts import without_exponents
 from lakehouse_assets.ingest.chunk import Chunk
 from lakehouse_assets.ingest.columns import Columns
+from lakehouse_assets.model.quoting import foreign
 
 
 def read_parquet(
@@ -39,12 +40,12 @@ def read_parquet(
             rows += batch.num_rows
     except pl.exceptions.PanicException as error:
         raise BadFileError(
-            f"the footer: a column's type cannot be read ({error}). Deliver it as text."
+            f"the footer: a column's type cannot be read ({foreign(error)}). Deliver it as text."
         ) from None
     except (pa.ArrowException, OSError, UnicodeError, pl.exceptions.PolarsError) as error:
         if isinstance(error, OSError) and error.errno:
             raise
-        cause = str(error).partition("\n")[0].rstrip(".")
+        cause = foreign(str(error).partition("\n")[0].rstrip("."))
         raise BadFileError(
             f"row {rows + 1} or later: the Parquet data is cut short or corrupt ({cause}). "
             "Deliver the file again."

@@ -13,6 +13,7 @@ from lakehouse_assets.errors import BadFileError, LakehouseError
 from lakehouse_assets.ingest import limits
 from lakehouse_assets.ingest.header import Record
 from lakehouse_assets.ingest.json_values import Number
+from lakehouse_assets.model.quoting import foreign
 
 _LAST_ROW = 1_048_576
 # openpyxl gives None for a formula that no spreadsheet has calculated, as for an empty cell.
@@ -101,5 +102,6 @@ def _parsing(place: str) -> Iterator[None]:
         raise
     except Exception as error:  # openpyxl lets out whatever its zip and XML parsers raise.
         raise BadFileError(
-            f"{place}: the xlsx data is cut short or corrupt ({error}). Deliver the file again."
+            f"{place}: the xlsx data is cut short or corrupt ({foreign(error)}). "
+            "Deliver the file again."
         ) from error

@@ -8,7 +8,7 @@ _MARKS = str.maketrans("\u2039\u203a", "<>")
 # One that was cut short is hidden to the end of its line.
 _QUOTED = re.compile("\u2039[^\u203a\n]*\u203a?")
 # A data file's path holds its partition's values, as in city=Oslo/part-1.parquet.
-_PARTITION = re.compile(r"=[^/=\n]*(?=/(?:[^/=\n]+=[^/=\n]*/)*(?:part|cdc)-)")
+_PARTITION = re.compile(r"=[^/=\n]*(?=/(?:[^/=\n]+=[^/=\n]*/)*(?:part-|[^/\s]*\.parquet))")
 # How libraries' messages start, as far as they name only columns, types and causes.
 _WITHOUT_VALUES = re.compile(
     r"conversion from `[^`]*` to `[^`]*` failed in column '[^']*' for \d+ out of \d+ values: "

@@ -92,7 +92,7 @@ class Hints:
 
     def fault(self, file: LandedFile, source: str, found: str | None = None) -> str | None:
         """Why a file was skipped under this declaration of its source. `found` records it."""
-        key = f"fault {source} {file.stamp} {file.name}"
+        key = f"skipped {source} {file.stamp} {file.name}"
         if fault := found or self._stored.get(key):
             self._used[key] = fault
         return fault

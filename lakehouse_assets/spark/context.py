@@ -14,6 +14,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from lakehouse_assets.errors import ClusterError, LakehouseError
+from lakehouse_assets.model.quoting import foreign
 from lakehouse_assets.spark.tasks import cause_in, collected
 
 MASTER = "spark.master"
@@ -73,7 +74,7 @@ def explained(settings: Mapping[str, str]) -> Iterator[None]:
     except Exception as error:
         text = str(error)
         said = str(getattr(error, "java_exception", text)).strip().partition("\n")[0]
-        cause = cause_in(text) or said or type(error).__name__
+        cause = cause_in(text) or foreign(said) or type(error).__name__
         for name, value in settings.items():
             if value and _SECRET_NAME.search(name):
                 cause = cause.replace(value, "***")

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+from lakehouse_assets.model.quoting import foreign
 from lakehouse_assets.spark.stages import MODULES_ADVICE, Outcome, Stage
 
 # Spark wraps a task's error in pages of Java.
@@ -83,7 +84,7 @@ def _task(
         try:
             yield from function(number, messages)
         except Exception as error:
-            cause = f"{type(error).__name__}: {error}"
+            cause = f"{type(error).__name__}: {foreign(error)}"
             if isinstance(error, FileNotFoundError):
                 cause += ". Every executor must reach the tables at the same path or URL."
             raise RuntimeError(f"<lakehouse>{cause}</lakehouse>") from None

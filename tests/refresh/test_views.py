@@ -221,7 +221,7 @@ def test_keys_are_checked_and_make_updates_show_as_updates(lake, source, strateg
     kinds = lake.table(view).changes(1).collect()["_change_type"]
     assert sorted(kinds) == ["update_postimage", "update_preimage"]
     source.append(numbers(2))
-    with pytest.raises(lh.RefreshError, match="id=2 occurs more than once"):
+    with pytest.raises(lh.RefreshError, match="id=.2. occurs more than once"):
         lake.refresh(view, strategy=strategy)
     assert lake.table(view).version == 1
 

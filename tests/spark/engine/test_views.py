@@ -64,7 +64,7 @@ def test_rules_are_counted_over_all_tasks_and_kept_up_afterwards(spread, numbers
         (
             lambda rows: rows.with_columns(pl.col("id") % 599),
             {"keys": ["id"]},
-            "the key id=0 occurs more than once",
+            "the key id=.0. occurs more than once",
         ),
         (
             lambda rows: rows,
