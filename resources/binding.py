@@ -1,44 +1,40 @@
 """The resources, put to work."""
 
-import re
 from collections.abc import Sequence
-
-import dagster as dg
+from typing import Any
 
 from lakehouse_assets.maintenance.tables import OwnTable, own_tables
 from lakehouse_assets.model.dataset import Dataset
 from lakehouse_assets.model.environment import from_environment
 from lakehouse_assets.refresh.runner import Runner
-from lakehouse_assets.resources.retention import Retention
-from lakehouse_assets.resources.spark import Spark
 from lakehouse_assets.resources.storage import Storage
 
 STORAGE_KEY = "lakehouse_storage"
 RETENTION_KEY = "lakehouse_retention"
 SPARK_KEY = "lakehouse_spark"
+PROJECT_KEY = "lakehouse_project"
+SHOW_VALUES_KEY = "lakehouse_show_values"
 
-_SECRET_NAME = re.compile("secret|key|token|password|credential|sas|service_account", re.IGNORECASE)
+REQUIRED = frozenset({STORAGE_KEY, RETENTION_KEY, PROJECT_KEY, SHOW_VALUES_KEY})
+"""What every step and sensor asks for. Only a table that runs on Spark asks for that too."""
 
 
-def open_runner(storage: Storage, retention: Retention, spark: Spark | None = None) -> Runner:
+def open_runner(resources: Any) -> Runner:
+    """`resources` are those of a step's or a tick's context."""
+    storage = getattr(resources, STORAGE_KEY)
     return Runner(
-        storage.root, storage.landing, resolved_options(storage) or None, retention, spark
+        storage.root,
+        storage.landing,
+        resolved_options(storage) or None,
+        getattr(resources, RETENTION_KEY),
+        getattr(resources, SPARK_KEY, None),
+        project=getattr(resources, PROJECT_KEY),
     )
 
 
-def open_tables(
-    storage: Storage, retention: Retention, datasets: Sequence[Dataset]
-) -> list[OwnTable]:
-    return own_tables(open_runner(storage, retention).catalog, datasets, retention)
-
-
-def redact(text: str, storage: Storage) -> str:
-    """Blank the secrets in a message that Dagster will keep."""
-    for name, given in (storage.storage_options or {}).items():
-        value = given.get_value() if isinstance(given, dg.EnvVar) else str(given)
-        if value and _SECRET_NAME.search(name):
-            text = text.replace(value, "***")
-    return text
+def open_tables(resources: Any, datasets: Sequence[Dataset]) -> list[OwnTable]:
+    runner = open_runner(resources)
+    return own_tables(runner.catalog, datasets, getattr(resources, RETENTION_KEY), runner.project)
 
 
 def resolved_options(storage: Storage) -> dict[str, str]:

@@ -5,10 +5,12 @@ from contextlib import suppress
 from datetime import date, datetime
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import dagster as dg
 import polars as pl
 
+from lakehouse_assets.delta.table import Table
 from lakehouse_assets.errors import (
     ConflictError,
     DeclarationError,
@@ -20,31 +22,45 @@ from lakehouse_assets.model.dataset import Dataset
 from lakehouse_assets.model.declare import external
 from lakehouse_assets.model.locations import is_url
 from lakehouse_assets.model.properties import CHANGE_FEED
-from lakehouse_assets.resources.binding import RETENTION_KEY, STORAGE_KEY, resolved_options
-from lakehouse_assets.resources.retention import Retention
-from lakehouse_assets.resources.storage import Storage
+from lakehouse_assets.resources.binding import (
+    PROJECT_KEY,
+    REQUIRED,
+    RETENTION_KEY,
+    STORAGE_KEY,
+    resolved_options,
+)
+from lakehouse_assets.resources.redaction import Redactor
 
 IO_KEY = "lakehouse_io"
 _PARTITION_COLUMN = "partition_column"
 
 
 class _Tables(dg.IOManager):
-    def __init__(self, storage: Storage, retention: Retention, datasets: Sequence[Dataset]) -> None:
-        self._storage, self._retention = storage, retention
+    def __init__(self, resources: Any, datasets: Sequence[Dataset]) -> None:
+        self._resources, self._redactor = resources, Redactor(resources)
         self._declared = {each.name: each for each in datasets}
 
     @cached_property
     def _lake(self) -> Lakehouse:
         """Opened late, so that a wrong setting fails a step, and not the run before any step."""
-        storage, options = self._storage, resolved_options(self._storage) or None
-        return Lakehouse(storage.root, storage.landing, options, retention=self._retention)
+        storage = getattr(self._resources, STORAGE_KEY)
+        return Lakehouse(
+            storage.root,
+            storage.landing,
+            resolved_options(storage) or None,
+            retention=getattr(self._resources, RETENTION_KEY),
+            project=getattr(self._resources, PROJECT_KEY),
+        )
 
     def load_input(self, context: dg.InputContext) -> pl.LazyFrame | pl.DataFrame:
-        rows = self._lake.table(self._dataset(context.asset_key)).scan()
+        dataset = self._dataset(context.asset_key)
+        with self._redactor.guarding():
+            rows = self._lake.table(dataset).scan()
         if context.has_asset_partitions and context.upstream_output is not None:
             column = context.upstream_output.definition_metadata.get(_PARTITION_COLUMN)
             rows = rows.filter(_in_partitions(context, column, rows.collect_schema()))
-        return rows.collect() if context.dagster_type.typing_type is pl.DataFrame else rows
+        with self._redactor.guarding():
+            return rows.collect() if context.dagster_type.typing_type is pl.DataFrame else rows
 
     def handle_output(self, context: dg.OutputContext, obj: object) -> None:
         dataset = self._dataset(context.asset_key)
@@ -53,10 +69,17 @@ class _Tables(dg.IOManager):
                 f"{dataset.name}: {IO_KEY} stores Polars frames, and the asset gave a "
                 f"{type(obj).__name__}."
             )
-        schema, where = obj.collect_schema(), None
+        with self._redactor.guarding():
+            schema, where = obj.collect_schema(), None
         if context.has_asset_partitions:
             column = context.definition_metadata.get(_PARTITION_COLUMN)
             where = _in_partitions(context, column, schema)
+        with self._redactor.guarding():
+            table = self._created(dataset, schema)
+            version = table.overwrite(obj, where, merge_schema=True)
+        context.add_output_metadata({"version": version, "dagster/uri": table.uri})
+
+    def _created(self, dataset: Dataset, schema: pl.Schema) -> Table:
         try:
             self._lake.table(dataset)
         except TableNotFoundError:
@@ -66,9 +89,7 @@ class _Tables(dg.IOManager):
                     Path(dataset.uri) if dataset.uri and not is_url(dataset.uri) else dataset.uri
                 )
                 self._lake.create(place or dataset.name, schema, properties={CHANGE_FEED: "true"})
-        table = self._lake.table(dataset)
-        version = table.overwrite(obj, where, merge_schema=True)
-        context.add_output_metadata({"version": version, "dagster/uri": table.uri})
+        return self._lake.table(dataset)
 
     def _dataset(self, key: dg.AssetKey) -> Dataset:
         named = external(".".join(key.path))
@@ -77,12 +98,11 @@ class _Tables(dg.IOManager):
 
 def build_io_manager(datasets: Sequence[Dataset]) -> dg.IOManagerDefinition:
     @dg.io_manager(
-        required_resource_keys={STORAGE_KEY, RETENTION_KEY},
+        required_resource_keys=set(REQUIRED),
         description="Gives assets the lakehouse's tables as Polars frames, and stores theirs.",
     )
     def tables(context: dg.InitResourceContext) -> _Tables:
-        storage, retention = (getattr(context.resources, k) for k in (STORAGE_KEY, RETENTION_KEY))
-        return _Tables(storage, retention, datasets)
+        return _Tables(context.resources, datasets)
 
     return tables
 

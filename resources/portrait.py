@@ -44,7 +44,9 @@ def code_version(dataset: Dataset) -> str | None:
     return digests_for(dataset.function).of_value(declared)[:12]
 
 
-def table_metadata(snapshot: Snapshot, lineage: Lineage | None = None) -> dict[str, Any]:
+def table_metadata(
+    snapshot: Snapshot, lineage: Lineage | None = None, *, preview: bool
+) -> dict[str, Any]:
     traced = lineage or {}
     columns = [
         # Only Dagster+ draws column lineage, so it is in the column's description too.
@@ -61,7 +63,7 @@ def table_metadata(snapshot: Snapshot, lineage: Lineage | None = None) -> dict[s
         "dagster/uri": log_text(snapshot.log.store.uri),
         "dagster/column_schema": dg.TableSchema(columns),
         "dagster/column_lineage": dg.TableColumnLineage(sources) if sources else None,
-        "preview": _preview(snapshot),
+        "preview": _preview(snapshot) if preview else None,
     }
     with if_possible():  # Files that have no statistics are opened for it.
         metadata["dagster/row_count"] = snapshot.rows

@@ -11,10 +11,9 @@ from lakehouse_assets.delta.snapshot import Snapshot, find_snapshot
 from lakehouse_assets.maintenance.health import URGENT, diagnose
 from lakehouse_assets.maintenance.tables import OwnTable
 from lakehouse_assets.model.dataset import Dataset
-from lakehouse_assets.resources.binding import open_tables
+from lakehouse_assets.resources.binding import REQUIRED, open_tables
 from lakehouse_assets.resources.portrait import if_possible
-from lakehouse_assets.resources.retention import Retention
-from lakehouse_assets.resources.storage import Storage
+from lakehouse_assets.resources.redaction import Redactor
 from lakehouse_assets.schedules.health import evaluation, health_result
 from lakehouse_assets.schedules.history import unfinished_runs
 from lakehouse_assets.schedules.maintenance_jobs import COMPACT_OP
@@ -29,15 +28,16 @@ def build_compaction_sensor(datasets: Sequence[Dataset], job_name: str) -> dg.Se
         job_name=job_name,
         minimum_interval_seconds=INTERVAL_SECONDS,
         default_status=dg.DefaultSensorStatus.RUNNING,
+        required_resource_keys=set(REQUIRED),
     )
-    def sensor(
-        context: dg.SensorEvaluationContext,
-        lakehouse_storage: Storage,
-        lakehouse_retention: Retention,
-    ) -> dg.SensorResult:
+    def sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
+        with Redactor(context.resources).guarding():
+            return tick(context)
+
+    def tick(context: dg.SensorEvaluationContext) -> dg.SensorResult:
         if any(run.job_name == job_name for run in unfinished_runs(context.instance, time())):
             return dg.SensorResult(skip_reason="A compaction is under way.")
-        tables = open_tables(lakehouse_storage, lakehouse_retention, datasets)
+        tables = open_tables(context.resources, datasets)
         found = dict(_examined(context, tables))
         # Health also changes between refreshes: by a compaction, or as a consumer falls behind.
         ailing = (context.cursor or "").split()

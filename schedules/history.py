@@ -1,9 +1,10 @@
-"""What Dagster's instance remembers. Only hints: losing them costs a needless run at most."""
+"""What Dagster's instance remembers. Losing it may cost a run, and changes no result."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 import dagster as dg
 
+from lakehouse_assets.model.dataset import Dataset
 from lakehouse_assets.schedules.choice import Attempt
 from lakehouse_assets.schedules.launch import launch_time
 
@@ -11,6 +12,7 @@ from lakehouse_assets.schedules.launch import launch_time
 ABANDONED_AFTER_SECONDS = 2 * 3600
 
 _WORK = "pending_work"
+_CHECKS_A_PAGE = 10
 _UNFINISHED = [
     dg.DagsterRunStatus.QUEUED,
     dg.DagsterRunStatus.NOT_STARTED,
@@ -29,6 +31,12 @@ def landing_key(bronze: str) -> dg.AssetKey:
     return dg.AssetKey(["landing", *bronze.split(".")])
 
 
+def parent_keys(dataset: Dataset) -> list[dg.AssetKey]:
+    if dataset.source:
+        return [landing_key(dataset.name)]
+    return [*map(asset_key, dict.fromkeys(each.name for each in dataset.inputs))]
+
+
 def unfinished_runs(instance: dg.DagsterInstance, now: float) -> Iterator[dg.DagsterRun]:
     alive_since = max(now - ABANDONED_AFTER_SECONDS, launch_time())
     for record in instance.get_run_records(dg.RunsFilter(statuses=_UNFINISHED)):
@@ -39,16 +47,31 @@ def unfinished_runs(instance: dg.DagsterInstance, now: float) -> Iterator[dg.Dag
 
 
 def running_tables(
-    instance: dg.DagsterInstance, tables: Collection[str], job_name: str, now: float
+    unfinished: Iterable[dg.DagsterRun], tables: Collection[str], job_name: str
 ) -> set[str]:
     """The tables that an unfinished run covers, whoever started it."""
     running: set[str] = set()
-    for run in unfinished_runs(instance, now):
+    for run in unfinished:
         if run.asset_selection is not None:
             running.update(name for name in tables if asset_key(name) in run.asset_selection)
         elif run.job_name == job_name:
             running.update(tables)
     return running
+
+
+def check_history(
+    instance: dg.DagsterInstance, key: dg.AssetCheckKey
+) -> tuple[list[str], dg.AssetCheckEvaluation | None, float]:
+    """The runs that planned a check since its latest evaluation, that evaluation, and its time."""
+    read, cursor = instance.event_log_storage.get_asset_check_execution_history, None
+    planned: list[str] = []
+    while page := read(key, _CHECKS_A_PAGE, cursor):
+        for record in page:
+            if record.event and isinstance(record.evaluation, dg.AssetCheckEvaluation):
+                return planned, record.evaluation, record.event.timestamp
+            planned.append(record.run_id)
+        cursor = page[-1].id
+    return planned, None, 0.0
 
 
 def failure_event(table: str, reason: str, work: str | None) -> dg.AssetObservation:

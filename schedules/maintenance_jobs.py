@@ -10,9 +10,8 @@ from lakehouse_assets.maintenance.report import Maintenance
 from lakehouse_assets.maintenance.runs import maintain
 from lakehouse_assets.maintenance.tables import OwnTable
 from lakehouse_assets.model.dataset import Dataset
-from lakehouse_assets.resources.binding import open_tables, redact
-from lakehouse_assets.resources.retention import Retention
-from lakehouse_assets.resources.storage import Storage
+from lakehouse_assets.resources.binding import REQUIRED, open_tables
+from lakehouse_assets.resources.redaction import Redactor
 from lakehouse_assets.schedules.history import asset_key
 
 COMPACT_OP = "lakehouse_compact_tables"
@@ -38,16 +37,18 @@ def build_vacuum_job(datasets: Sequence[Dataset]) -> dg.JobDefinition:
 def _build(
     name: str, op_name: str, description: str, datasets: Sequence[Dataset], *, rewrite: bool
 ) -> dg.JobDefinition:
-    @dg.op(name=op_name, description=description, out=dg.Out(dg.Nothing))
-    def maintain_tables(
-        context: dg.OpExecutionContext,
-        config: Settings,
-        lakehouse_storage: Storage,
-        lakehouse_retention: Retention,
-    ) -> None:
-        tables = open_tables(lakehouse_storage, lakehouse_retention, datasets)
-        act = partial(maintain, rewrite=rewrite, delete=not rewrite, dry_run=config.dry_run)
-        _each(context, config, tables, act, lakehouse_storage)
+    @dg.op(
+        name=op_name,
+        description=description,
+        out=dg.Out(dg.Nothing),
+        required_resource_keys=set(REQUIRED),
+    )
+    def maintain_tables(context: dg.OpExecutionContext, config: Settings) -> None:
+        redactor = Redactor(context.resources, "run `lakehouse maintain`")
+        with redactor.guarding():
+            tables = open_tables(context.resources, datasets)
+            act = partial(maintain, rewrite=rewrite, delete=not rewrite, dry_run=config.dry_run)
+            _each(context, config, tables, act, redactor)
 
     @dg.job(name=name, description=description)
     def job() -> None:
@@ -61,7 +62,7 @@ def _each(
     config: Settings,
     tables: Sequence[OwnTable],
     act: Callable[[OwnTable], Maintenance],
-    storage: Storage,
+    redactor: Redactor,
 ) -> None:
     known = {table.name: table for table in tables}
     if unknown := [name for name in config.tables if name not in known]:
@@ -69,7 +70,7 @@ def _each(
     failures = []
     for name in config.tables or known:
         report = act(known[name])
-        reason = redact(report.reason, storage)
+        reason = redactor.text(report.reason)
         context.log.info("%s: %s", name, reason)
         if report.failed:
             failures.append(reason)
@@ -78,7 +79,7 @@ def _each(
             metadata = {**_metadata(report), "reason": reason, "dry_run": config.dry_run}
             context.log_event(dg.AssetObservation(asset_key(name), metadata=metadata))
     if failures:
-        raise dg.Failure("\n".join(failures))
+        raise dg.Failure(redactor.with_way_to_see("\n".join(failures)))
 
 
 def _metadata(report: Maintenance) -> dict[str, str | int]:

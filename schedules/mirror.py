@@ -16,7 +16,8 @@ from lakehouse_assets.resources.portrait import (
     if_possible,
     table_metadata,
 )
-from lakehouse_assets.schedules.history import asset_key, landing_key
+from lakehouse_assets.resources.redaction import Redactor
+from lakehouse_assets.schedules.history import asset_key, landing_key, parent_keys
 
 _CODE_VERSION_TAG = "dagster/code_version"
 _INPUT_EVENT_TAG = "dagster/input_event_pointer"
@@ -45,6 +46,7 @@ def outside_writes(
 
     A run will speak for the tables in `passed_over`.
     """
+    shows_values = Redactor(context.resources).shows_values
     own = [each for it in datasets for each in _with_parents(it)]
     names = {table.name for table, _ in own}
     sources = {each.name: each for it in datasets for each in it.inputs if each.name not in names}
@@ -69,7 +71,7 @@ def outside_writes(
             if table.source and runner.pending_work(table):
                 continue
             pointers = {f"{_INPUT_EVENT_TAG}/{it.to_user_string()}": "NULL" for it in parents}
-            metadata = table_metadata(snapshot, runner.lineage(table))
+            metadata = table_metadata(snapshot, runner.lineage(table), preview=shows_values)
             known[key] = dg.AssetMaterialization(key, _SEEN, metadata, tags=tags | pointers)
             yield known[key]
 
@@ -101,8 +103,7 @@ def _observed(
 
 
 def _with_parents(dataset: Dataset) -> Iterator[tuple[Dataset, list[dg.AssetKey]]]:
-    inputs = [asset_key(each.name) for each in dataset.inputs]
-    yield dataset, [landing_key(dataset.name)] if dataset.source else inputs
+    yield dataset, parent_keys(dataset)
     if dataset.quarantine:
         yield quarantine_of(dataset), [asset_key(dataset.name)]
 

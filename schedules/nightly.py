@@ -1,5 +1,6 @@
-"""The schedules of the maintenance jobs."""
+"""The schedules of the maintenance jobs, and of verification."""
 
+from typing import Any
 from zoneinfo import ZoneInfo
 
 import dagster as dg
@@ -7,9 +8,8 @@ import dagster as dg
 from lakehouse_assets.errors import DeclarationError
 
 
-def build_schedule(
-    job: dg.JobDefinition, option: str, cron: str, timezone: str
-) -> dg.ScheduleDefinition:
+def build_schedule(job: Any, option: str, cron: str, timezone: str) -> dg.ScheduleDefinition:
+    """`job` may be an asset job that is not resolved yet, whose type Dagster does not export."""
     try:
         ZoneInfo(timezone)
     except (LookupError, ValueError, TypeError, OSError):

@@ -7,12 +7,10 @@ from pydantic import Field
 
 from lakehouse_assets.delta.snapshot import load_snapshot
 from lakehouse_assets.delta.table import Table
-from lakehouse_assets.errors import LakehouseError
 from lakehouse_assets.model.dataset import Dataset
-from lakehouse_assets.resources.binding import open_tables, redact
+from lakehouse_assets.resources.binding import REQUIRED, open_tables
 from lakehouse_assets.resources.portrait import DATA_VERSION_TAG, data_version, table_metadata
-from lakehouse_assets.resources.retention import Retention
-from lakehouse_assets.resources.storage import Storage
+from lakehouse_assets.resources.redaction import Redactor
 from lakehouse_assets.schedules.history import asset_key
 
 _DESCRIPTION = "Commits an earlier version of a table again."
@@ -30,32 +28,27 @@ class Restore(dg.Config):
 
 
 def build_restore_job(datasets: Sequence[Dataset]) -> dg.JobDefinition:
-    @dg.op(name="lakehouse_restore_table", description=_DESCRIPTION, out=dg.Out(dg.Nothing))
-    def restore(
-        context: dg.OpExecutionContext,
-        config: Restore,
-        lakehouse_storage: Storage,
-        lakehouse_retention: Retention,
-    ) -> None:
-        logs = {
-            it.name: it.log for it in open_tables(lakehouse_storage, lakehouse_retention, datasets)
-        }
-        if (log := logs.get(config.table)) is None:
-            raise dg.Failure(f"{config.table} is not among the tables: {', '.join(logs)}.")
-        try:
+    @dg.op(
+        name="lakehouse_restore_table",
+        description=_DESCRIPTION,
+        out=dg.Out(dg.Nothing),
+        required_resource_keys=set(REQUIRED),
+    )
+    def restore(context: dg.OpExecutionContext, config: Restore) -> None:
+        redactor = Redactor(context.resources, "run the RESTORE in `lakehouse sql`")
+        with redactor.guarding():
+            logs = {it.name: it.log for it in open_tables(context.resources, datasets)}
+            if (log := logs.get(config.table)) is None:
+                raise dg.Failure(f"{config.table} is not among the tables: {', '.join(logs)}.")
             version = Table(log).restore(config.version, config.timestamp, config.replay)
             snapshot = load_snapshot(log, version)
-        except LakehouseError as error:
-            reason = redact(str(error), lakehouse_storage)
-        else:
             past = config.timestamp or f"version {config.version}"
-            metadata = {"reason": f"It was restored to {past}.", **table_metadata(snapshot)}
+            metadata = table_metadata(snapshot, preview=redactor.shows_values)
+            metadata["reason"] = f"It was restored to {past}."
             tags = {DATA_VERSION_TAG: data_version(snapshot)}
-            context.log_event(
-                dg.AssetMaterialization(asset_key(log.name), metadata=metadata, tags=tags)
-            )
-            return
-        raise dg.Failure(reason)
+        context.log_event(
+            dg.AssetMaterialization(asset_key(log.name), metadata=metadata, tags=tags)
+        )
 
     @dg.job(name="lakehouse_restore", description=_DESCRIPTION)
     def job() -> None:

@@ -5,9 +5,8 @@ from collections.abc import Mapping, Sequence
 import dagster as dg
 
 from lakehouse_assets.model.dataset import Dataset
-from lakehouse_assets.resources.binding import open_runner
-from lakehouse_assets.resources.retention import Retention
-from lakehouse_assets.resources.storage import Storage
+from lakehouse_assets.resources.binding import REQUIRED, open_runner
+from lakehouse_assets.resources.redaction import Redactor
 from lakehouse_assets.schedules.tick import tick
 
 INTERVAL_SECONDS = 15
@@ -28,14 +27,14 @@ def build_sensors(
             job_name=job_name,
             minimum_interval_seconds=INTERVAL_SECONDS,
             default_status=dg.DefaultSensorStatus.RUNNING,
+            required_resource_keys=set(REQUIRED),
         )
-        def sensor(
-            context: dg.SensorEvaluationContext,
-            lakehouse_storage: Storage,
-            lakehouse_retention: Retention,
-        ) -> dg.SensorResult:
-            runner = open_runner(lakehouse_storage, lakehouse_retention)
-            return tick(context, runner, datasets, code_versions, job_name, is_landing=is_landing)
+        def sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
+            with Redactor(context.resources).guarding():
+                runner = open_runner(context.resources)
+                return tick(
+                    context, runner, datasets, code_versions, job_name, is_landing=is_landing
+                )
 
         return sensor
 

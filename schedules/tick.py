@@ -9,8 +9,15 @@ import dagster as dg
 from lakehouse_assets.algebra.query import digests_for
 from lakehouse_assets.model.dataset import Dataset
 from lakehouse_assets.refresh.runner import Runner
+from lakehouse_assets.resources.portrait import data_version, if_possible
 from lakehouse_assets.schedules.choice import Attempt, choose
-from lakehouse_assets.schedules.history import asset_key, last_failure, running_tables
+from lakehouse_assets.schedules.gates import Checks, Gate
+from lakehouse_assets.schedules.history import (
+    asset_key,
+    last_failure,
+    running_tables,
+    unfinished_runs,
+)
 from lakehouse_assets.schedules.mirror import arrivals, outside_writes
 
 
@@ -26,31 +33,48 @@ def tick(
     watched = {it for it in datasets if (it.kind == "bronze") == is_landing}
     now, instance = time(), context.instance
     # Runs before tables: the other way round, a run that ends in between looks like a failure.
-    running = running_tables(instance, [it.name for it in datasets], job_name, now)
+    unfinished = unfinished_runs(instance, now)
+    running = running_tables(unfinished, [it.name for it in datasets], job_name)
     idle = [it for it in datasets if it.name not in running]
     stale = {it.name: work for it in idle if it in watched and (work := pending_work(runner, it))}
     remembered = _read_cursor(context.cursor)
     others = [it for it in idle if it not in watched] if stale else []
+    checks = Checks(context.repository_def, datasets)
+    # Runs again, since one that began meanwhile may have written what its checks have yet to see.
+    gates = list(checks.gates(instance, {run.run_id for run in unfinished_runs(instance, now)}))
+    gated = {name for gate in gates for name in gate.below}
+    free = {name: work for name, work in stale.items() if name not in gated}
     choice = choose(
-        datasets,
-        stale=stale,
-        attempts=_attempts(instance, stale, remembered),
+        [it for it in datasets if it.name not in gated],
+        stale=free,
+        attempts=_attempts(instance, free, remembered),
         failing={it.name for it in others if _is_failing(instance, runner, it)},
         running=running,
         now=now,
     )
-    under_way = {name: it for name, it in remembered.items() if name in running}
-    cursor = json.dumps({**under_way, **choice.attempts})
+    attempts = {name: it for name, it in remembered.items() if name in running}
+    retries = []
+    for gate in gates:
+        if gate.failed_at and checks.can_run(gate.check) and stale.keys() & gate.below:
+            work = _version(runner, datasets, gate.check.asset_key)
+            attempts[gate.name], is_due = gate.retry(work, remembered.get(gate.name), now)
+            retries += [gate.check] if is_due else []
+    cursor = json.dumps({**attempts, **choice.attempts})
     if is_landing:
         events = list(arrivals(instance, stale))
     else:
         busy = {*running, *stale, *choice.tables, *choice.held}
         events = list(outside_writes(context, runner, datasets, code_versions, busy))
-    if not choice.tables:
-        why = _why_not(choice.held, running)
+    if not choice.tables and not retries:
+        why = _why_not(gates, choice.held, running)
         return dg.SensorResult(skip_reason=why, cursor=cursor, asset_events=[*events])
+    if gates:
+        context.log.info(_why_not(gates, (), ()))
     set_aside = (it.quarantine for it in datasets if it.quarantine and it.name in choice.tables)
-    request = dg.RunRequest(asset_selection=[*map(asset_key, (*choice.tables, *set_aside))])
+    assets = [*map(asset_key, (*choice.tables, *set_aside))]
+    request = dg.RunRequest(
+        asset_selection=assets, asset_check_keys=checks.for_run(assets, retries)
+    )
     return dg.SensorResult(run_requests=[request], cursor=cursor, asset_events=[*events])
 
 
@@ -61,6 +85,15 @@ def pending_work(runner: Runner, dataset: Dataset) -> str | None:
         # Counts as work, so that a run shows the error. Its message may differ every time.
         code = dataset.function and digests_for(dataset.function).of_value(dataset.function)
         return f"unknown: {type(error).__name__} {code}"
+
+
+def _version(runner: Runner, datasets: Sequence[Dataset], key: dg.AssetKey) -> str:
+    """The data version of an input, if it is a table that can be read."""
+    for table in {each for it in datasets for each in it.inputs if asset_key(each.name) == key}:
+        with if_possible():
+            if snapshot := runner.snapshot(table):
+                return data_version(snapshot)
+    return "unknown"
 
 
 def _attempts(
@@ -91,8 +124,15 @@ def _read_cursor(cursor: str | None) -> dict[str, Attempt]:
         return {}  # Anyone can edit a cursor in the UI.
 
 
-def _why_not(held: Sequence[str], running: Collection[str]) -> str:
+def _why_not(gates: Sequence[Gate], held: Sequence[str], running: Collection[str]) -> str:
     parts = []
+    for gate in gates:
+        if waiting := [name for name in gate.below if name not in running]:
+            state = "is under way" if gate.is_under_way else "failed"
+            parts.append(
+                f"The blocking check {gate.name} {state}. "
+                f"Waiting until it passes: {_some(waiting)}."
+            )
     if held:
         parts.append(f"Waiting to retry after a failure: {_some(held)}.")
     if running:

@@ -7,7 +7,9 @@ import dagster as dg
 
 from lakehouse_assets.model.dataset import Dataset
 from lakehouse_assets.model.report import Check
+from lakehouse_assets.model.source_schema import NOTHING_RESCUED
 from lakehouse_assets.resources.portrait import as_table, code_span
+from lakehouse_assets.resources.redaction import Redactor
 from lakehouse_assets.schedules.history import asset_key
 
 _FATES = {
@@ -16,6 +18,8 @@ _FATES = {
     "quarantine": "Rows that break it go to the quarantine table.",
     "fail": "A row that breaks it stops the commit.",
 }
+# What a bronze source's samples say of where a row or a fault lies. They are no row's values.
+_PLACES = ("_file", "_row", "_partition", "_offset", "file", "cause", "gap")
 
 
 def check_specs(dataset: Dataset) -> list[dg.AssetCheckSpec]:
@@ -27,7 +31,10 @@ def check_specs(dataset: Dataset) -> list[dg.AssetCheckSpec]:
 
 
 def check_results(
-    dataset: Dataset, checks: Mapping[str, Check], selected: Collection[dg.AssetCheckKey]
+    dataset: Dataset,
+    checks: Mapping[str, Check],
+    selected: Collection[dg.AssetCheckKey],
+    redactor: Redactor,
 ) -> Iterator[dg.AssetCheckResult]:
     key = asset_key(dataset.name)
     for name, check in checks.items():
@@ -40,10 +47,35 @@ def check_results(
                 passed=check.passed,
                 severity=dg.AssetCheckSeverity.ERROR if is_error else dg.AssetCheckSeverity.WARN,
                 description=f"{check.failed:,} of {check.checked:,} failed.",
-                metadata=_metadata(check),
+                metadata=_metadata(dataset, name, check, redactor),
             )
 
 
-def _metadata(check: Check) -> dict[str, Any]:
-    counts: dict[str, Any] = {"checked": check.checked, "failed": check.failed}
-    return counts | ({"sample": as_table(check.sample)} if check.sample else {})
+def _metadata(dataset: Dataset, name: str, check: Check, redactor: Redactor) -> dict[str, Any]:
+    metadata: dict[str, Any] = {"checked": check.checked, "failed": check.failed}
+    if check.sample and redactor.shows_values:
+        return metadata | {"sample": as_table(check.sample)}
+    if check.sample and dataset.source:
+        places = (
+            {
+                column: text and redactor.text(text)
+                for column, text in row.items()
+                if column in _PLACES
+            }
+            for row in check.sample
+        )
+        metadata["sample"] = as_table(tuple(places))
+    if check.failed:
+        metadata["to_see_rows"] = _to_see_rows(dataset, name, check)
+    return metadata
+
+
+def _to_see_rows(dataset: Dataset, name: str, check: Check) -> str:
+    if dataset.source and name == NOTHING_RESCUED:
+        return f'lakehouse sql "SELECT * FROM {dataset.name} WHERE _rescued IS NOT NULL"'
+    if check.action == "quarantine":
+        query = f"SELECT * FROM {dataset.quarantine} WHERE array_contains(_failed, '{name}')"
+        return f'lakehouse sql "{query}"'
+    if dataset.source or check.action == "fail":
+        return f"lakehouse run {dataset.name}"
+    return f'lake.plan(pipeline)["{dataset.name}"].checks["{name}"].sample'

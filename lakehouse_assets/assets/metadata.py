@@ -7,18 +7,19 @@ import dagster as dg
 from lakehouse_assets.delta.snapshot import Snapshot
 from lakehouse_assets.delta.vectors import vector_path
 from lakehouse_assets.model.report import Report
+from lakehouse_assets.resources.redaction import Redactor
 
 
-def report_metadata(report: Report) -> dict[str, Any]:
+def report_metadata(report: Report, redactor: Redactor) -> dict[str, Any]:
     inputs = {name: now for name, (_, now) in report.inputs.items()}
     metadata = {
         "mode": report.mode,
-        "reason": report.reason,
+        "reason": redactor.text(report.reason),
         "rows_added": report.rows_added,
         "rows_removed": report.rows_removed,
         "seconds": round(float(report.seconds), 3),
         "inputs": inputs or None,
-        "warnings": " ".join(report.warnings) or None,
+        "warnings": " ".join(map(redactor.text, report.warnings)) or None,
     }
     return {key: value for key, value in metadata.items() if value is not None}
 

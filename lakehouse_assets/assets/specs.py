@@ -14,7 +14,7 @@ from lakehouse_assets.model.dataset import Dataset
 from lakehouse_assets.model.sources import Files
 from lakehouse_assets.resources.io import IO_KEY
 from lakehouse_assets.resources.portrait import code_span, code_version
-from lakehouse_assets.schedules.history import asset_key, landing_key
+from lakehouse_assets.schedules.history import asset_key, landing_key, parent_keys
 
 _KINDS = {"tsv": "csv", "jsonl": "json", "ndjson": "json", "debezium": "json", "xlsx": "excel"}
 
@@ -34,10 +34,9 @@ def table_specs(dataset: Dataset) -> Iterator[dg.AssetSpec]:
             **own,
         ).with_io_manager_key(IO_KEY)
 
-    inputs = [*map(asset_key, dict.fromkeys(each.name for each in dataset.inputs))]
     yield spec(
         dataset.name,
-        deps=[landing_key(dataset.name)] if dataset.source else inputs,
+        deps=parent_keys(dataset),
         description=_description(dataset),
         code_version=code_version(dataset),
         freshness_policy=_freshness(dataset),

@@ -1,6 +1,5 @@
 """One table as one asset, with a step of its own. Its quarantine table and checks share that."""
 
-import traceback
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -17,14 +16,13 @@ from lakehouse_assets.model.dataset import Dataset
 from lakehouse_assets.model.report import Report
 from lakehouse_assets.refresh.quarantine import quarantine_of
 from lakehouse_assets.refresh.runner import Runner
-from lakehouse_assets.resources.binding import open_runner, redact
+from lakehouse_assets.resources.binding import REQUIRED, SPARK_KEY, open_runner
 from lakehouse_assets.resources.portrait import data_version, if_possible, table_metadata
-from lakehouse_assets.resources.retention import Retention
-from lakehouse_assets.resources.spark import Spark
-from lakehouse_assets.resources.storage import Storage
+from lakehouse_assets.resources.redaction import Redactor
 from lakehouse_assets.schedules.health import HEALTH, health_result, health_spec
 from lakehouse_assets.schedules.history import asset_key, failure_event
 from lakehouse_assets.schedules.tick import pending_work
+from lakehouse_assets.schedules.verifying import VERIFY, verify_results, verify_specs
 
 Result = dg.MaterializeResult[Any] | dg.AssetCheckResult
 
@@ -32,6 +30,7 @@ _STARTS_OVER = {
     "view": ("rebuild", "Compute the view from its whole inputs, whether or not they changed."),
     "accumulating": ("reset", "Start the table over, from the rows that its first input has now."),
 }
+_FORCE = "Start over even if rows are lost for good, or another project built the table."
 
 
 def check_names(tables: Iterable[Dataset]) -> None:
@@ -42,10 +41,18 @@ def check_names(tables: Iterable[Dataset]) -> None:
                 f"{twin.name} and {table.name} would both be the Dagster step "
                 f"{_step_name(table)}. Rename one."
             )
-        if any(rule.name == HEALTH for rule in table.expect):
-            raise DeclarationError(
-                f'{table.name}: every table has a check named "{HEALTH}". Rename the rule.'
-            )
+        # Dagster names a step's outputs <table> and <table>_<check>, also for the quarantine.
+        taken = (
+            HEALTH,
+            VERIFY,
+            *(("quarantine", f"quarantine_{HEALTH}") if table.quarantine else ()),
+        )
+        for rule in table.expect:
+            if rule.name in taken:
+                raise DeclarationError(
+                    f'{table.name}: in Dagster, the name "{rule.name}" is taken by a check or an '
+                    "asset of ours. Rename the rule."
+                )
 
 
 def _step_name(dataset: Dataset) -> str:
@@ -53,74 +60,61 @@ def _step_name(dataset: Dataset) -> str:
 
 
 def build_asset(dataset: Dataset) -> dg.AssetsDefinition:
-    def refresh(
-        context: dg.AssetExecutionContext,
-        lakehouse_storage: Storage,
-        lakehouse_retention: Retention,
-    ) -> Iterator[Result]:
-        yield from run(context, lakehouse_storage, lakehouse_retention, None)
-
-    def refresh_with_spark(
-        context: dg.AssetExecutionContext,
-        lakehouse_storage: Storage,
-        lakehouse_retention: Retention,
-        lakehouse_spark: Spark,
-    ) -> Iterator[Result]:
-        yield from run(context, lakehouse_storage, lakehouse_retention, lakehouse_spark)
-
-    def run(
-        context: dg.AssetExecutionContext,
-        storage: Storage,
-        retention: Retention,
-        spark: Spark | None,
-    ) -> Iterator[Result]:
-        runner = open_runner(storage, retention, spark)
+    def refresh(context: dg.AssetExecutionContext) -> Iterator[Result]:
+        command = "run" if context.selected_asset_keys else "verify"
+        redactor = Redactor(context.resources, f"run `lakehouse {command} {dataset.name}`")
+        results: list[Result] = []
         try:
-            with explained(dataset.name):
-                results = list(_refresh(context, runner, dataset))
-        except LakehouseError as error:
-            reason = redact(str(error), storage)
-            context.log_event(failure_event(dataset.name, reason, pending_work(runner, dataset)))
-            trace = "".join(traceback.format_exception(error))
-            cause = error if redact(trace, storage) == trace else None
-            checks = error.checks if isinstance(error, ExpectationError) else {}
-        else:
+            with redactor.guarding():
+                runner = open_runner(context.resources)
+                try:
+                    with explained(dataset.name):
+                        results = list(_refresh(context, runner, redactor, dataset))
+                except LakehouseError as error:
+                    results = list(_failed(context, runner, redactor, dataset, error))
+                    raise
+        except dg.Failure:
             yield from results
-            return
-        yield from check_results(dataset, checks, context.selected_asset_check_keys)
-        # Raised out here, because Dagster also logs the error that was being handled.
-        raise dg.Failure(reason) from cause
+            raise
+        yield from results
 
     option, about = _STARTS_OVER.get(dataset.kind, (None, None))
+    options = {option: about, "force": _FORCE} if option else {}
     tables = filter(None, (dataset.name, dataset.quarantine))
     try:
-        define = dg.multi_asset(
+        return dg.multi_asset(
             name=_step_name(dataset),
             specs=list(table_specs(dataset)),
-            check_specs=[*check_specs(dataset), *map(health_spec, tables)],
-            config_schema={option: dg.Field(bool, False, description=about)} if option else None,
+            check_specs=[*check_specs(dataset), *map(health_spec, tables), *verify_specs(dataset)],
+            config_schema={k: dg.Field(bool, False, description=it) for k, it in options.items()}
+            or None,
+            required_resource_keys={*REQUIRED, *([SPARK_KEY] if dataset.engine == "spark" else [])},
             can_subset=True,
-        )
-        return define(refresh_with_spark if dataset.engine == "spark" else refresh)
+        )(refresh)
     except dg.DagsterInvalidDefinitionError as error:
         raise DeclarationError(f"{dataset.name}: Dagster refuses it. {error}") from None
 
 
 def _refresh(
-    context: dg.AssetExecutionContext, runner: Runner, dataset: Dataset
+    context: dg.AssetExecutionContext, runner: Runner, redactor: Redactor, dataset: Dataset
 ) -> Iterator[Result]:
     held, selected = quarantine_of(dataset), context.selected_asset_keys
+    yield from verify_results(context, runner, redactor, dataset)
+    if not selected and {it.name for it in context.selected_asset_check_keys} == {VERIFY}:
+        return
     tables = [dataset, held] if dataset.quarantine else [dataset]
     before = {table: runner.snapshot(table) for table in tables}
     reports = {}
     if asset_key(dataset.name) in selected:
-        starts_over = any((context.op_execution_context.op_config or {}).values())
+        config = context.op_execution_context.op_config or {}
+        reset = any(config.get(option) for option, _ in _STARTS_OVER.values())
         with progress_in_log(context):
-            report = reports[dataset] = runner.refresh_table(dataset, reset=starts_over)
+            report = runner.refresh_table(dataset, reset=reset, force=config.get("force", False))
+        reports[dataset] = report
         if report.mode != "skip":
-            context.log.info("%s: %s. %s", dataset.name, report.mode, report.reason)
+            context.log.info("%s: %s. %s", dataset.name, report.mode, redactor.text(report.reason))
         for warning in report.warnings:
-            context.log.warning(warning)
+            context.log.warning(redactor.text(warning))
     else:
         report, _ = runner.plan_table(dataset)
     if asset_key(held.name) in selected:
@@ -128,22 +122,38 @@ def _refresh(
     for table in tables:
         now = runner.snapshot(table)
         if table in reports:
-            yield from _materialised(context, runner, table, reports[table], before[table], now)
+            done = reports[table]
+            yield from _materialised(context, runner, redactor, table, done, before[table], now)
         key = dg.AssetCheckKey(asset_key(table.name), HEALTH)
         if now and key in context.selected_asset_check_keys:
             yield health_result(now)
-    yield from check_results(dataset, report.checks, context.selected_asset_check_keys)
+    yield from check_results(dataset, report.checks, context.selected_asset_check_keys, redactor)
+
+
+def _failed(
+    context: dg.AssetExecutionContext,
+    runner: Runner,
+    redactor: Redactor,
+    dataset: Dataset,
+    error: LakehouseError,
+) -> Iterator[Result]:
+    if context.selected_asset_keys:
+        work = pending_work(runner, dataset)
+        context.log_event(failure_event(dataset.name, redactor.reason(error), work))
+    if isinstance(error, ExpectationError):
+        yield from check_results(dataset, error.checks, context.selected_asset_check_keys, redactor)
 
 
 def _materialised(
     context: dg.AssetExecutionContext,
     runner: Runner,
+    redactor: Redactor,
     dataset: Dataset,
     report: Report,
     before: Snapshot | None,
     now: Snapshot | None,
 ) -> Iterator[Result]:
-    key, metadata = asset_key(dataset.name), report_metadata(report)
+    key, metadata = asset_key(dataset.name), report_metadata(report, redactor)
     if now is None:
         # There is no table yet, so nothing that depends on it can be computed either.
         context.log_event(dg.AssetObservation(key, metadata=metadata))
@@ -153,7 +163,7 @@ def _materialised(
         lineage = runner.lineage(dataset)
     with if_possible():
         metadata |= written_metadata(before, now)
-    metadata |= table_metadata(now, lineage)
+    metadata |= table_metadata(now, lineage, preview=redactor.shows_values)
     # Also when there was nothing to do: Dagster would skip the children, which may have news
     # from another parent. The unchanged data version tells Dagster that this table has none.
     version = dg.DataVersion(data_version(now))

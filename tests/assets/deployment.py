@@ -16,6 +16,7 @@ class Deployment:
         self.instance = instance or dg.DagsterInstance.ephemeral()
         self.cursors = {}
         self.skip_reason = None
+        self.request = None
         self.load(defs)
 
     def load(self, defs):
@@ -31,6 +32,21 @@ class Deployment:
             raise_on_error=False,
         )
 
+    def launch(self):
+        """Run what the last tick asked for, with the checks that the daemon would select."""
+        checks = self.request.asset_check_keys
+        job = self.job.get_subset(
+            asset_selection=set(self.request.asset_selection),
+            asset_check_selection=None if checks is None else set(checks),
+        )
+        return job.execute_in_process(QUIET, instance=self.instance, raise_on_error=False)
+
+    def execute(self, job, **ops):
+        config = QUIET | {"ops": {name: {"config": it} for name, it in ops.items()}}
+        return self.defs.resolve_job_def(job).execute_in_process(
+            config, instance=self.instance, raise_on_error=False
+        )
+
     def tick(self, sensor):
         """The tables that the sensor asks for."""
         with dg.build_sensor_context(
@@ -42,6 +58,7 @@ class Deployment:
             outcome = self.defs.resolve_sensor_def(sensor).evaluate_tick(context)
         self.cursors[sensor], self.skip_reason = outcome.cursor, outcome.skip_message
         assert len(outcome.run_requests) <= 1
+        self.request = next(iter(outcome.run_requests), None)
         for event in outcome.asset_events:
             self.instance.report_runless_asset_event(event)
         return {".".join(it.path) for run in outcome.run_requests for it in run.asset_selection}
@@ -52,8 +69,9 @@ class Deployment:
         for _ in range(5):
             before = len(runs)
             for sensor in SENSORS:
-                if tables := self.tick(sensor):
-                    self.run(tables)
+                tables = self.tick(sensor)
+                if self.request:
+                    self.launch()
                     runs.append(tables)
             if len(runs) == before:
                 return runs

@@ -34,7 +34,7 @@ def checks(result):
 
 def test_each_rule_is_a_check_with_counts_and_sample_rows_also_when_nothing_is_new(tmp_path):
     land(tmp_path, "1.csv", "name,amount\na,1\n<b>|x,-1\n")
-    deployment = deploy(tmp_path, total)
+    deployment = deploy(tmp_path, total, show_values=True)
     for _ in range(2):
         result = deployment.run()
         found = checks(result)

@@ -62,7 +62,7 @@ def test_freshness_is_a_policy_or_a_time():
 
 
 def test_a_materialisation_has_what_was_written_and_a_preview_as_text(lake, filled):
-    deployment = deploy(filled, view(lambda raw: raw.select("id", "note")))
+    deployment = deploy(filled, view(lambda raw: raw.select("id", "note")), show_values=True)
     first, again = (materialised(deployment.run())["gold.t"] for _ in range(2))
     written = [*Path(lake.table("gold.t").uri).glob("*.parquet")]
     assert first["files_written"] == len(written) == 1

@@ -3,7 +3,7 @@ import polars as pl
 import pytest
 
 import lakehouse_assets as lh
-from tests.assets.deployment import QUIET, deploy, materialised, modes, rows
+from tests.assets.deployment import deploy, materialised, modes, rows
 from tests.tables import land
 
 RAW = lh.bronze("raw", lh.Files("*.csv", schema={"n": pl.Int64}))
@@ -25,30 +25,23 @@ def deployment(tmp_path):
     return deployed
 
 
-def launch(deployment, job, **ops):
-    config = QUIET | {"ops": {name: {"config": values} for name, values in ops.items()}}
-    return deployment.defs.resolve_job_def(job).execute_in_process(
-        config, instance=deployment.instance, raise_on_error=False
-    )
-
-
 def test_a_chosen_view_is_rebuilt(deployment):
-    result = launch(deployment, "lakehouse_refresh", gold__total={"rebuild": True})
+    result = deployment.execute("lakehouse_refresh", gold__total={"rebuild": True})
     assert modes(result) == {"bronze.raw": "skip", "silver.log": "skip", "gold.total": "rebuild"}
 
 
 def test_a_chosen_table_is_reset_but_bronze_cannot_be(lake, tmp_path, deployment):
     changed = deploy(tmp_path, pipeline(10))
-    launch(changed, "lakehouse_refresh", silver__log={"reset": True})
+    changed.execute("lakehouse_refresh", silver__log={"reset": True})
     assert rows(lake, "gold.total") == [(30,)]
     with pytest.raises(dg.DagsterInvalidConfigError):
-        launch(changed, "lakehouse_refresh", bronze__raw={"reset": True})
+        changed.execute("lakehouse_refresh", bronze__raw={"reset": True})
 
 
 @pytest.mark.parametrize(("replay", "total"), [(True, 3), (False, 1)])
 def test_the_restore_job_takes_a_table_back_and_the_sensors_follow(lake, deployment, replay, total):
     asked = {"table": "silver.log", "version": 0, "replay": replay}
-    result = launch(deployment, "lakehouse_restore", lakehouse_restore_table=asked)
+    result = deployment.execute("lakehouse_restore", lakehouse_restore_table=asked)
     assert materialised(result)["silver.log"]["dagster/row_count"] == 1
     deployment.settle()
     assert rows(lake, "gold.total") == [(total,)]
@@ -63,7 +56,36 @@ def test_the_restore_job_takes_a_table_back_and_the_sensors_follow(lake, deploym
     ],
 )
 def test_a_wrong_restore_fails_and_says_why(lake, deployment, asked, message):
-    result = launch(deployment, "lakehouse_restore", lakehouse_restore_table=asked)
+    result = deployment.execute("lakehouse_restore", lakehouse_restore_table=asked)
     [failure] = result.get_step_failure_events()
     assert message in failure.step_failure_data.error.message
     assert lake.table("silver.log").version == 1
+
+
+@pytest.mark.slow
+def test_a_reset_that_would_lose_rows_needs_force(lake, deployment):
+    lake.table(RAW).delete(pl.col("n") == 1)
+    assert not deployment.execute("lakehouse_refresh", silver__log={"reset": True}).success
+    assert rows(lake, "silver.log") == [(1,), (2,)]
+    deployment.execute("lakehouse_refresh", silver__log={"reset": True, "force": True})
+    assert rows(lake, "silver.log") == [(2,)]
+
+
+@pytest.mark.slow
+def test_force_alone_starts_nothing_over(deployment):
+    result = deployment.execute("lakehouse_refresh", silver__log={"force": True})
+    assert set(modes(result).values()) == {"skip"}
+
+
+@pytest.mark.slow
+def test_another_projects_table_is_refused_until_it_is_rebuilt_with_force(lake, tmp_path):
+    lake.create("crm.numbers", pl.DataFrame({"n": [1]}))
+    view = lh.gold(lh.external("crm.numbers"), name="t")(lambda rows: rows)
+    ours, theirs = (deploy(tmp_path, view, project=name) for name in ("ours", "theirs"))
+    assert ours.defs.resources["lakehouse_project"] == "ours"
+    assert ours.run().success
+    assert ours.execute("lakehouse_compact").success
+    [failure] = theirs.run().get_step_failure_events()
+    assert "ours" in failure.step_failure_data.error.message
+    assert theirs.execute("lakehouse_refresh", gold__t={"rebuild": True, "force": True}).success
+    assert (theirs.run().success, ours.run().success) == (True, False)

@@ -22,18 +22,20 @@ def test_a_nested_date_past_pythons_last_is_shown(lake, tmp_path):
     far = pl.DataFrame({"d": pl.Series([3_000_000]).cast(pl.Date)})
     rows = far.select(s=pl.struct(pl.concat_list("d"), t=pl.col("d").cast(pl.Datetime("us"))))
     lake.create(SOURCE.name, rows)
-    result = deploy(tmp_path, copy(expect=lh.warn("is_null", pl.col("s").is_null()))).run()
+    ruled = copy(expect=lh.warn("is_null", pl.col("s").is_null()))
+    result = deploy(tmp_path, ruled, show_values=True).run()
     [shown] = materialised(result)["gold.t"]["preview"].records
     assert shown.data["s"].count("10183-09-21") == texts(rows["s"])[0].count("10183-09-21") == 2
 
 
 @pytest.mark.slow
-def test_a_step_outlives_its_preview_and_its_health_check(lake, deployed, monkeypatch):
+def test_a_step_outlives_its_preview_and_its_health_check(lake, tmp_path, deployed, monkeypatch):
     lake.create(SOURCE.name, pl.DataFrame({"n": [1]}))
     lake.refresh(copy())
     next(Path(lake.table("gold.t").uri).glob("*.parquet")).unlink()
     monkeypatch.delattr("lakehouse_assets.schedules.health.consumer_holds")
     deployment = deployed(copy())
+    deployment.load(deploy(tmp_path, copy(), show_values=True).defs)
     assert (deployment.settle(), stale(deployment)) == ([], {})
     result = deployment.run()
     assert result.success

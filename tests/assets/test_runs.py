@@ -63,7 +63,7 @@ def test_a_failed_table_is_named_and_holds_back_only_its_dependants(tmp_path):
     assert set(materialised(result)) == SHOPS | {"bronze.raw_sales"}
     [failure] = result.get_step_failure_events()
     assert "silver.sales" in failure.step_failure_data.error.message
-    assert "lots" in failure.step_failure_data.error.message
+    assert "column 'amount'" in failure.step_failure_data.error.message
 
 
 def test_a_new_instance_and_a_moved_root_change_no_result_and_reload_nothing(lake, tmp_path):

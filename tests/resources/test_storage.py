@@ -61,7 +61,8 @@ def test_a_secret_reaches_nothing_that_dagster_keeps_or_prints(lake, tmp_path, c
     (tmp_path / "dagster").mkdir()
     (tmp_path / "dagster/dagster.yaml").write_text("telemetry: {enabled: false}")
     with dg.DagsterInstance.from_config(str(tmp_path / "dagster")) as instance:
-        job = Deployment(lh.build_definitions(indiscreet, storage=storage), instance).job
+        defs = lh.build_definitions(indiscreet, storage=storage, show_values=True)
+        job = Deployment(defs, instance).job
         result = job.execute_in_process(instance=instance, raise_on_error=False)
         # Stored compressed, so a search of the files would miss it.
         snapshot = instance.get_job_snapshot(result.dagster_run.job_snapshot_id)
