@@ -141,12 +141,6 @@ def placeholder_number(plan: Subplan) -> int | None:
     return None
 
 
-def reads_files(plan: Subplan) -> bool:
-    """Whether it scans anything besides placeholders."""
-    scans = (piece for piece in _pieces(plan) if piece.keys() in ({"Scan"}, {"PythonScan"}))
-    return any(placeholder_number(Subplan(scan)) is None for scan in scans)
-
-
 def calls_python(plan: Subplan) -> bool:
     return any("AnonymousFunction" in piece or "callback" in piece for piece in _pieces(plan))
 

@@ -175,7 +175,7 @@ class Dependence:
         name = operation_name(raw)
         if name == "Boolean.IsIn" and _is_constant(body["input"][1]):
             return True
-        # Strict parsing gives a text one meaning or fails, whichever format is guessed.
+        # Strict parsing gives a text one meaning or fails, but for those that guessing.py refuses.
         may_guess = name == "StringExpr.Strptime" and self.allows_inferred_formats
         if may_guess and body["function"]["StringExpr"]["Strptime"][1]["strict"]:
             return True

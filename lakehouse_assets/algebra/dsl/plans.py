@@ -51,8 +51,8 @@ _OPAQUE = {
     "Pivot": "pivot is not known; use group_by with a filtered aggregate for each column",
     "HConcat": "a horizontal concat depends on the order of the rows; join on a key",
     "MergeSorted": "merge_sorted depends on the order of the rows; use concat",
-    "Scan": "it reads a file itself, whose changes are not seen; make that an input",
-    "PythonScan": "it reads a source itself, whose changes are not seen; make that an input",
+    "Scan": "it scans a file itself, which has no change feed; make that an input",
+    "PythonScan": "it scans a source itself, which has no change feed; make that an input",
 }
 _STATISTICS = ("Sum", "Mean", "Min", "Max", "Median")
 

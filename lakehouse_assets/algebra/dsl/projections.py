@@ -15,6 +15,7 @@ from lakehouse_assets.algebra.dsl.expressions import (
     plain_column,
     resolved,
 )
+from lakehouse_assets.algebra.dsl.guessing import without_ambiguous_dates
 from lakehouse_assets.algebra.dsl.joins import with_filter
 from lakehouse_assets.algebra.dsl.parts import (
     after_ties,
@@ -37,7 +38,7 @@ def read_projection(
     dependence = Dependence(schema, bool(child.order.keys), allows_inferred_formats=lenient)
     shapes = [dependence.shape(raw) for raw in raws]
     shape = dependence.combined([*shapes, *[Shape.ALIGNED] * keeps_height], f"a value in {method}")
-    expressions = [encode_expression(raw) for raw in raws]
+    expressions = [encode_expression(without_ambiguous_dates(it) if lenient else it) for it in raws]
 
     def apply(rows: pl.LazyFrame, hidden: Sequence[str]) -> pl.LazyFrame:
         if method == "filter":
