@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import polars as pl
 
 from lakehouse_assets.delta.actions import Json
-from lakehouse_assets.delta.constraints import check_rows, columns_named, conditions
+from lakehouse_assets.delta.constraints import check_rows, conditions
 from lakehouse_assets.delta.features import protocol_for
 from lakehouse_assets.delta.log import Log
 from lakehouse_assets.delta.metadata import MAX_COLUMN_ID, Metadata
@@ -110,6 +110,7 @@ def with_renamed_column(metadata: Metadata, path: Path, name: str) -> Metadata:
     new_fields(metadata.table, {name: pl.String})
     neighbours = fields_within(metadata.table, metadata.struct["fields"], path[:-1])
     _check_unused(metadata, [field for field in neighbours if field["name"] != path[-1]], name)
+    _check_mapped(metadata, path, "renamed")
     renamed = with_changed_column(metadata, path, lambda field: field.update(name=name))
     partition_by = [name if [each] == list(path) else each for each in metadata.partition_by]
     return renamed.partitioned_by(partition_by)
@@ -130,6 +131,7 @@ def without_column(metadata: Metadata, path: Path) -> Metadata:
             f'{metadata.table}: "{".".join(path)}" is the last stored column or field there, and '
             "Delta needs one. Add another first."
         )
+    _check_mapped(metadata, path, "dropped")
     return metadata.with_fields(fields)
 
 
@@ -158,6 +160,19 @@ def _check_unused(metadata: Metadata, neighbours: Sequence[Json], name: str) -> 
 
 
 def _check_free(metadata: Metadata, path: Path, done: str) -> None:
+    from lakehouse_assets.expressions.conditions import columns_named
+
+    column = ".".join(path)
+    for name, condition in conditions(metadata).items():
+        if {part.lower() for part in path} <= columns_named(condition):
+            raise DeclarationError(
+                f'{metadata.table}: "{column}" cannot be {done}, because the constraint "{name}" '
+                f"({condition}) uses it. DROP CONSTRAINT first."
+            )
+
+
+def _check_mapped(metadata: Metadata, path: Path, done: str) -> None:
+    """Call it last, so that nobody takes this one-way step for a change that then fails."""
     column = ".".join(path)
     if metadata.mapping == "none":
         raise DeclarationError(
@@ -165,12 +180,6 @@ def _check_free(metadata: Metadata, path: Path, done: str) -> None:
             f"with SET TBLPROPERTIES ('{COLUMN_MAPPING}' = 'name'). It is one-way, and older "
             "readers cannot open the table afterwards."
         )
-    for name, condition in conditions(metadata).items():
-        if {part.lower() for part in path} <= columns_named(condition):
-            raise DeclarationError(
-                f'{metadata.table}: "{column}" cannot be {done}, because the constraint "{name}" '
-                f"({condition}) uses it. DROP CONSTRAINT first."
-            )
 
 
 def _is_mapping(key: str) -> bool:

@@ -3,12 +3,12 @@
 import json
 import logging
 import random
-import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
 
 from lakehouse_assets.delta.actions import Commit, Json
 from lakehouse_assets.delta.log import FOLDER, LAST_CHECKPOINT, Log, commit_path
+from lakehouse_assets.delta.scratch import scratch_folder
 from lakehouse_assets.delta.snapshot import Snapshot
 from lakehouse_assets.delta.store import LocalStore, fetch_each
 from lakehouse_assets.errors import CommitUnknownError, ConflictError
@@ -107,7 +107,7 @@ def write_checkpoint(snapshot: Snapshot) -> None:
                 store.sync(f"{FOLDER}/{name}")
         return
     # delta-rs works on a copy, so that it needs neither the options nor the credentials.
-    with tempfile.TemporaryDirectory() as folder:
+    with scratch_folder("log") as folder:
         copy, paths = LocalStore(folder), _paths_for(snapshot)
         for path, data in zip(paths, fetch_each(store, store.read, paths), strict=True):
             copy.write(path, data)

@@ -12,6 +12,7 @@ from lakehouse_assets.delta.skipping import files_matching, partitions_matching
 from lakehouse_assets.delta.snapshot import Snapshot
 from lakehouse_assets.delta.transaction import Rows, Transaction, batches
 from lakehouse_assets.errors import DataError, DeclarationError
+from lakehouse_assets.model.quoting import quoted
 
 _NEW = "__lh_new_"
 
@@ -73,7 +74,7 @@ def _inside(transaction: Transaction, rows: pl.DataFrame, where: pl.Expr) -> pl.
     if (outside := fitted.remove(where)).height:
         raise DataError(
             f"{transaction.log.name}: a new row lies outside where={where}: "
-            f"{outside.row(0, named=True)}. Filter the rows, or widen the condition."
+            f"{quoted(outside.row(0, named=True))}. Filter the rows, or widen the condition."
         )
     return fitted
 

@@ -7,6 +7,7 @@ import polars as pl
 
 from lakehouse_assets.delta.masking import masked, masking
 from lakehouse_assets.errors import DataError, StorageError
+from lakehouse_assets.model.quoting import foreign
 
 
 @contextmanager
@@ -15,7 +16,7 @@ def explained(table: str) -> Iterator[None]:
         with masking():
             yield
     except OSError as error:
-        raise StorageError(f"{table}: the storage failed: {error}") from error
+        raise StorageError(f"{table}: the storage failed: {foreign(error)}") from error
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
         raise DataError(f"{table}: {summary(error)}") from error
 
@@ -23,4 +24,4 @@ def explained(table: str) -> Iterator[None]:
 def summary(error: BaseException) -> str:
     """The cause, without the query plan that Polars appends."""
     text = masked(str(error)).split("\n\nResolved plan until failure")[0].strip()
-    return f"{type(error).__name__}: {text}"
+    return f"{type(error).__name__}: {foreign(text)}"

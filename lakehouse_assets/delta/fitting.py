@@ -6,6 +6,7 @@ from typing import Any
 import polars as pl
 
 from lakehouse_assets.errors import DataError
+from lakehouse_assets.model.quoting import quoted
 
 ADD_COLUMN_ADVICE = "Pass merge_schema=True to add it, or drop it from the data."
 
@@ -96,7 +97,7 @@ def _check_round_trip(table: str, column: str, values: pl.Series, target: pl.Dat
         advice = "Delta has no unsigned types: store it as .cast(pl.Decimal(20, 0))."
     else:
         advice = "Round or cast it yourself, or give the table a wider type."
-    example = values.filter(changed).head(1).cast(pl.String).item()
+    example = quoted(values.filter(changed).head(1).cast(pl.String).item())
     raise DataError(
         f'{table}: column "{column}" holds {example} ({values.dtype}), which {target} cannot '
         f"hold exactly. {advice}"

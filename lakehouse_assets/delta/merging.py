@@ -17,6 +17,7 @@ from lakehouse_assets.delta.skipping import files_with_values
 from lakehouse_assets.delta.transaction import Transaction
 from lakehouse_assets.delta.wanted import wanted_values
 from lakehouse_assets.errors import DataError
+from lakehouse_assets.model.quoting import quoted
 
 IS_DELETE = "__lh_is_delete"
 UNIQUE_KEYS_ADVICE = "The table declares it unique in keys: mend the function, or drop keys."
@@ -31,7 +32,7 @@ def check_keys(table: str, rows: pl.DataFrame, keys: Sequence[str]) -> None:
                 f'{table}: the key column "{key}" is not in the rows, which have {rows.columns}.'
             )
         if count := rows[key].null_count():
-            example = rows.filter(rows[key].is_null()).row(0, named=True)
+            example = quoted(rows.filter(rows[key].is_null()).row(0, named=True))
             raise DataError(
                 f'{table}: the key column "{key}" is null in {count} row(s), such as {example}. '
                 "Fill it in, or filter those rows out."
@@ -41,7 +42,7 @@ def check_keys(table: str, rows: pl.DataFrame, keys: Sequence[str]) -> None:
 def check_unique(table: str, keys: pl.DataFrame, advice: str) -> None:
     if has_repeats(keys):
         repeated = keys.filter(keys.is_duplicated()).row(0, named=True)
-        key = ", ".join(f"{name}={value!r}" for name, value in repeated.items())
+        key = ", ".join(f"{name}={quoted(repr(value))}" for name, value in repeated.items())
         raise DataError(f"{table}: the key {key} occurs more than once. {advice}")
 
 

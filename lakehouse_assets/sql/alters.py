@@ -8,13 +8,13 @@ from lakehouse_assets.delta import altering
 from lakehouse_assets.delta.metadata import Metadata
 from lakehouse_assets.delta.snapshot import Snapshot, load_snapshot
 from lakehouse_assets.delta.table import Table
+from lakehouse_assets.expressions.faults import SqlError, nearest, without_secrets
+from lakehouse_assets.expressions.scope import named
+from lakehouse_assets.expressions.words import Name, Words
 from lakehouse_assets.model import properties
 from lakehouse_assets.sql import column_changes, definitions
 from lakehouse_assets.sql.context import Context, about, record
 from lakehouse_assets.sql.creates import spelled
-from lakehouse_assets.sql.faults import SqlError, nearest, without_secrets
-from lakehouse_assets.sql.scope import named
-from lakehouse_assets.sql.words import Name, Words
 
 _Change = Callable[[Snapshot], Metadata]
 
@@ -122,16 +122,15 @@ def _drop_constraint(words: Words, _: Context) -> _Change:
 
 
 def _of_columns(
-    read: Callable[[Words], Callable[[Metadata], Metadata]],
+    read: Callable[[Words], Callable[[Metadata], Metadata]], *, reshapes: bool = True
 ) -> Callable[[Words, Context], _Change]:
     def reader(words: Words, _: Context) -> _Change:
         apply = read(words)
 
         def change(snapshot: Snapshot) -> Metadata:
-            metadata = apply(snapshot.metadata)
-            if list(metadata.schema.items()) != list(snapshot.metadata.schema.items()):
+            if reshapes:
                 definitions.check_not_a_dataset(snapshot, "which columns it has")
-            return metadata
+            return apply(snapshot.metadata)
 
         return change
 
@@ -151,6 +150,7 @@ _ACTIONS: dict[str, tuple[str, Callable[[Words, Context], _Change]]] = {
     ),
     "RENAME COLUMN": ("RENAME COLUMN", _of_columns(column_changes.rename)),
     **dict.fromkeys(
-        ("ALTER COLUMN", "CHANGE COLUMN"), ("CHANGE COLUMN", _of_columns(column_changes.alter))
+        ("ALTER COLUMN", "CHANGE COLUMN"),
+        ("CHANGE COLUMN", _of_columns(column_changes.alter, reshapes=False)),
     ),
 }

@@ -9,12 +9,12 @@ from collections.abc import Sequence
 import polars as pl
 
 from lakehouse_assets.errors import DataError
-from lakehouse_assets.sql import types
-from lakehouse_assets.sql.casts import DAY, ZONE, cast, field_of, struct_of
-from lakehouse_assets.sql.faults import SqlError
-from lakehouse_assets.sql.scope import named
-from lakehouse_assets.sql.types import Type, engine_name, spark_name
-from lakehouse_assets.sql.values import NULL, Value, failing, once, text_sql, typed
+from lakehouse_assets.expressions import types
+from lakehouse_assets.expressions.casts import DAY, ZONE, cast, field_of, struct_of
+from lakehouse_assets.expressions.faults import SqlError
+from lakehouse_assets.expressions.scope import named
+from lakehouse_assets.expressions.types import Type, engine_name, spark_name
+from lakehouse_assets.expressions.values import NULL, Value, failing, once, text_sql, typed
 
 _CLOCK = r"([ T]([01]?\d|2[0-3]):\d\d?(:\d\d?(\.\d{1,6}0*)?"
 _EXACT_TEXT = {

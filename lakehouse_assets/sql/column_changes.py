@@ -6,10 +6,10 @@ from typing import TypeVar
 from lakehouse_assets.delta import altering
 from lakehouse_assets.delta.actions import Json
 from lakehouse_assets.delta.metadata import Metadata
+from lakehouse_assets.expressions.faults import SqlError, unsupported
+from lakehouse_assets.expressions.scope import named
+from lakehouse_assets.expressions.words import Name, Words
 from lakehouse_assets.sql.definitions import ColumnDefinition, read_column
-from lakehouse_assets.sql.faults import SqlError, unsupported
-from lakehouse_assets.sql.scope import named
-from lakehouse_assets.sql.words import Name, Words
 
 T = TypeVar("T")
 Change = Callable[[Metadata], Metadata]

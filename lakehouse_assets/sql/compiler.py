@@ -1,12 +1,7 @@
-"""Spark SQL into DuckDB's, for one statement.
-
-Names and types are settled here, by Spark's rules. The engine gets SQL in which every column has a
-name of ours and every conversion is spelled out, so that its own rules do not show through.
-"""
+"""Spark SQL into DuckDB's, for one statement: its expressions, queries, tables and parameters."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import polars as pl
@@ -17,28 +12,28 @@ from lakehouse_assets.delta import clock
 from lakehouse_assets.delta.failures import explained
 from lakehouse_assets.delta.log import Log
 from lakehouse_assets.delta.snapshot import Snapshot, load_snapshot
-from lakehouse_assets.sql import types
-from lakehouse_assets.sql.casts import cast
-from lakehouse_assets.sql.engine import Engine
-from lakehouse_assets.sql.expressions import value_of
-from lakehouse_assets.sql.faults import SqlError, nearest, place_of, unsupported
-from lakehouse_assets.sql.functions import truth
+from lakehouse_assets.expressions import types
+from lakehouse_assets.expressions.casts import cast
+from lakehouse_assets.expressions.compiler import ExpressionCompiler
+from lakehouse_assets.expressions.engine import for_engine
+from lakehouse_assets.expressions.faults import SqlError, nearest, unsupported
+from lakehouse_assets.expressions.scope import CommonTable, Field, Relation, Scope
+from lakehouse_assets.expressions.types import Type
+from lakehouse_assets.expressions.values import Value
 from lakehouse_assets.sql.labels import distinct_labels
 from lakehouse_assets.sql.parameters import bound
 from lakehouse_assets.sql.queries import relation_of
-from lakehouse_assets.sql.scans import Scan, for_engine
-from lakehouse_assets.sql.scope import CommonTable, Field, Relation, Scope
-from lakehouse_assets.sql.types import Type
-from lakehouse_assets.sql.values import Value, typed
+from lakehouse_assets.sql.scans import Scan
 
 if TYPE_CHECKING:
     from lakehouse_assets.sql.context import Context
 
 
-class Compiler:
+class Compiler(ExpressionCompiler):
     """`pinned` is the statement's target: reading that table gives the version it commits on."""
 
     def __init__(self, context: "Context", pinned: Snapshot | None = None) -> None:
+        super().__init__(context.engine, clock.now_ms)
         self.context = context
         self.expanding: list[CommonTable] = []
         self.expanded: list[CommonTable] = []
@@ -47,24 +42,6 @@ class Compiler:
         self._snapshots = {pinned.log.store.uri: pinned} if pinned else {}
         self._parameters: dict[str, Value] = {}
         self._waiting: list[tuple[str, Scan, dict[str, str]]] = []
-
-    @property
-    def engine(self) -> Engine:
-        return self.context.engine
-
-    @cached_property
-    def now(self) -> Value:
-        return typed(f"make_timestamp({clock.now_ms() * 1000})", types.TIMESTAMP)
-
-    def value(self, node: exp.Expr, scope: Scope) -> Value:
-        return value_of(self, node, scope)
-
-    def condition(self, node: exp.Expr, scope: Scope) -> Value:
-        value = self.value(node, scope)
-        try:
-            return truth(value)
-        except SqlError as error:
-            raise SqlError(str(error), place_of(node)) from None
 
     def query(self, node: exp.Expr, scope: Scope) -> Relation:
         return relation_of(self, node, scope)
@@ -84,9 +61,6 @@ class Compiler:
         if log.store.uri not in self._snapshots:
             self._snapshots[log.store.uri] = load_snapshot(log)
         return self._snapshots[log.store.uri]
-
-    def new_field(self, name: str, dtype: Type, origin: tuple[Scan, str] | None = None) -> Field:
-        return Field(name, Value(self.engine.new_name(name), types.in_utc(dtype), origin=origin))
 
     def fields_of(self, scan: Scan) -> list[Field]:
         schema = scan.snapshot.metadata.schema

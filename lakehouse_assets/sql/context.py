@@ -10,12 +10,12 @@ import polars as pl
 from lakehouse_assets.delta.failures import explained
 from lakehouse_assets.delta.log import Log
 from lakehouse_assets.errors import LakehouseError
+from lakehouse_assets.expressions.engine import Engine
+from lakehouse_assets.expressions.faults import SqlError
+from lakehouse_assets.expressions.scope import CommonTable, Scope
+from lakehouse_assets.expressions.words import Name
 from lakehouse_assets.model.dataset import RetentionPolicy
-from lakehouse_assets.sql.engine import Engine
-from lakehouse_assets.sql.faults import SqlError
-from lakehouse_assets.sql.scope import CommonTable, Scope
 from lakehouse_assets.sql.tables import Tables
-from lakehouse_assets.sql.words import Name
 
 NEW_TABLES = "spark.databricks.delta.properties.defaults."
 """A setting that starts so gives each new table the property of that name."""

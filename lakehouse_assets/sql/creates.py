@@ -16,16 +16,16 @@ from lakehouse_assets.delta.retrying import everything, write
 from lakehouse_assets.delta.snapshot import Snapshot, load_snapshot
 from lakehouse_assets.delta.transaction import Transaction
 from lakehouse_assets.errors import ConflictError, DeclarationError
+from lakehouse_assets.expressions.faults import SqlError, unsupported
+from lakehouse_assets.expressions.scope import Field, Relation, named
+from lakehouse_assets.expressions.words import Name, Words
 from lakehouse_assets.sql import definitions
 from lakehouse_assets.sql.assignments import assignable
 from lakehouse_assets.sql.compiler import Compiler
 from lakehouse_assets.sql.context import Context, about, record
 from lakehouse_assets.sql.definitions import Check, ColumnDefinition, read_column
-from lakehouse_assets.sql.faults import SqlError, unsupported
-from lakehouse_assets.sql.scope import Field, Relation, named
 from lakehouse_assets.sql.sources import renamed
 from lakehouse_assets.sql.tables import exists
-from lakehouse_assets.sql.words import Name, Words
 
 _OPTIONS = ("USING", "PARTITIONED BY", "CLUSTER BY", "COMMENT", "TBLPROPERTIES")
 

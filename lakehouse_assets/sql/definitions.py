@@ -13,19 +13,18 @@ from lakehouse_assets.delta.schema import BOUNDED_TEXT, new_fields
 from lakehouse_assets.delta.snapshot import Snapshot
 from lakehouse_assets.delta.state import STATE_APP
 from lakehouse_assets.errors import DeclarationError
+from lakehouse_assets.expressions import types
+from lakehouse_assets.expressions.calls import is_aggregated, reads_the_clock
+from lakehouse_assets.expressions.dialect import tokens_of
+from lakehouse_assets.expressions.faults import SqlError
+from lakehouse_assets.expressions.functions import is_random
+from lakehouse_assets.expressions.scope import Scope
+from lakehouse_assets.expressions.words import Name, Words
 from lakehouse_assets.model.properties import CONSTRAINT_PREFIX, check_properties
-from lakehouse_assets.sql import types
-from lakehouse_assets.sql.calls import is_aggregated, reads_the_clock
 from lakehouse_assets.sql.compiler import Compiler
 from lakehouse_assets.sql.context import Context
-from lakehouse_assets.sql.dialect import tokens_of
-from lakehouse_assets.sql.faults import SqlError, unsupported
-from lakehouse_assets.sql.functions import is_random
-from lakehouse_assets.sql.scope import Scope
-from lakehouse_assets.sql.words import Name, Words
 
 _PROTOCOL = {f"delta.{key}".lower(): key for key in ("minReaderVersion", "minWriterVersion")}
-_MISREAD = ("date_format", "months_between", "to_timestamp", "to_utc_timestamp", "typeof")
 
 
 @dataclass(frozen=True)
@@ -51,17 +50,6 @@ class Check:
         varies = is_random(node) or reads_the_clock(node) or is_aggregated(node)
         if varies or node.find(exp.Query, exp.Placeholder):
             raise SqlError("A constraint depends on the row's own values, and nothing else.", node)
-        # The stored text is evaluated without this compiler, and these would change meaning.
-        if index := node.find(exp.Bracket):
-            raise unsupported("An index in a constraint", index, "Use element_at().")
-        for cast in node.find_all(exp.Cast, exp.Anonymous):
-            is_cast = isinstance(cast, exp.Cast)
-            name = types.spark_name(types.parsed_type(cast.args["to"])) if is_cast else cast.name
-            if name.lower() in ("tinyint", "smallint", "int", "bigint"):
-                raise unsupported("A cast to an integer in a constraint", cast, "Use floor().")
-        for call in node.find_all(exp.Anonymous):
-            if call.name.lower() in _MISREAD:
-                raise unsupported(f"{call.name}() in a constraint", call)
         if any(each.lower() == key for each in metadata.properties):
             raise SqlError(f'There is a constraint "{self.name}" already. Drop it first.')
         compiler = Compiler(context)
@@ -154,5 +142,6 @@ def check_not_a_dataset(snapshot: Snapshot, what: str) -> None:
     if STATE_APP in snapshot.transactions:
         raise DeclarationError(
             f"{snapshot.name}: a pipeline keeps this table, so {what} is up to its declaration. "
-            "Change that, or DROP TABLE first."
+            f'Change that, and refresh with reset=["{snapshot.name}"] if it accumulates. A bronze '
+            "table keeps its columns: rename or drop them in the function that reads it."
         )

@@ -8,15 +8,15 @@ import polars as pl
 from lakehouse_assets.delta.failures import explained
 from lakehouse_assets.delta.schema import BOUNDED_TEXT
 from lakehouse_assets.delta.snapshot import Snapshot, load_snapshot
+from lakehouse_assets.expressions.faults import SqlError, nearest
+from lakehouse_assets.expressions.types import spark_name
+from lakehouse_assets.expressions.words import Name, Words
 from lakehouse_assets.model import properties
 from lakehouse_assets.sql.compiler import Compiler
 from lakehouse_assets.sql.context import Context
 from lakehouse_assets.sql.definitions import read_key
-from lakehouse_assets.sql.faults import SqlError, nearest
 from lakehouse_assets.sql.sources import renamed
 from lakehouse_assets.sql.summaries import commits, detail
-from lakehouse_assets.sql.types import spark_name
-from lakehouse_assets.sql.words import Name, Words
 
 _Row = tuple[str | None, ...]
 _DESCRIPTION = ("col_name", "data_type", "comment")

@@ -16,17 +16,18 @@ from lakehouse_assets.delta.scanning import PLACE
 from lakehouse_assets.delta.snapshot import Snapshot
 from lakehouse_assets.delta.transaction import Transaction
 from lakehouse_assets.errors import DataError
-from lakehouse_assets.sql import evolution, types
+from lakehouse_assets.expressions import types
+from lakehouse_assets.expressions.faults import SqlError, only
+from lakehouse_assets.expressions.scope import Field, Relation, Scope, named
+from lakehouse_assets.expressions.values import Value
+from lakehouse_assets.expressions.words import Name, Words
+from lakehouse_assets.sql import evolution
 from lakehouse_assets.sql.assignments import assignable
 from lakehouse_assets.sql.context import Context, about, record
-from lakehouse_assets.sql.faults import SqlError, only
 from lakehouse_assets.sql.queries import values_rows
-from lakehouse_assets.sql.scope import Field, Relation, Scope, named
 from lakehouse_assets.sql.selects import ENDINGS
 from lakehouse_assets.sql.targets import Assignment, Target
 from lakehouse_assets.sql.updates import delete_rows
-from lakehouse_assets.sql.values import Value
-from lakehouse_assets.sql.words import Name, Words
 
 
 @dataclass(frozen=True)

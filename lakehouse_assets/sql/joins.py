@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 
 from sqlglot import exp
 
-from lakehouse_assets.sql.arithmetic import comparable
-from lakehouse_assets.sql.faults import SqlError, only, spelled, unsupported
-from lakehouse_assets.sql.functions import FUNCTIONS
-from lakehouse_assets.sql.scope import Field, Relation, Scope
+from lakehouse_assets.expressions.arithmetic import comparable
+from lakehouse_assets.expressions.faults import SqlError, only, spelled, unsupported
+from lakehouse_assets.expressions.functions import FUNCTIONS
+from lakehouse_assets.expressions.scope import Field, Relation, Scope
 from lakehouse_assets.sql.sources import aliased, source_of
 from lakehouse_assets.sql.table_functions import is_explode, table_function
 

@@ -6,10 +6,10 @@ from typing import Literal
 
 from sqlglot import exp
 
-from lakehouse_assets.sql.calls import of_one_row
-from lakehouse_assets.sql.faults import SqlError
+from lakehouse_assets.expressions.calls import of_one_row
+from lakehouse_assets.expressions.faults import SqlError
+from lakehouse_assets.expressions.words import Name, Words
 from lakehouse_assets.sql.targets import Assignment, read_assignments
-from lakehouse_assets.sql.words import Name, Words
 
 When = Literal["MATCHED", "NOT MATCHED", "NOT MATCHED BY SOURCE"]
 _ORDER: list[When] = ["MATCHED", "NOT MATCHED", "NOT MATCHED BY SOURCE"]

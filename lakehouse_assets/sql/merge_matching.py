@@ -10,9 +10,9 @@ from lakehouse_assets.delta.actions import DataFile
 from lakehouse_assets.delta.scanning import find_keys
 from lakehouse_assets.delta.skipping import files_with_values
 from lakehouse_assets.delta.wanted import wanted_values
+from lakehouse_assets.expressions.scope import Relation
 from lakehouse_assets.sql.merge_plan import MergePlan
 from lakehouse_assets.sql.pruning import exactly
-from lakehouse_assets.sql.scope import Relation
 from lakehouse_assets.sql.targets import number_field
 
 ROW, SOURCE_ROW = "__lh_row", "__lh_source_row"

@@ -7,18 +7,18 @@ import polars as pl
 from sqlglot import exp
 
 from lakehouse_assets.delta.snapshot import Snapshot
-from lakehouse_assets.sql.arithmetic import comparable
+from lakehouse_assets.expressions.arithmetic import comparable
+from lakehouse_assets.expressions.faults import SqlError
+from lakehouse_assets.expressions.functions import is_random
+from lakehouse_assets.expressions.scope import Scope
+from lakehouse_assets.expressions.values import Value
+from lakehouse_assets.expressions.words import Name
 from lakehouse_assets.sql.context import Context
 from lakehouse_assets.sql.evolution import evolved, may_evolve
-from lakehouse_assets.sql.faults import SqlError
-from lakehouse_assets.sql.functions import is_random
 from lakehouse_assets.sql.merge_clauses import Clause, Merge, When
 from lakehouse_assets.sql.pruning import conjuncts, keeps_order, prune
-from lakehouse_assets.sql.scope import Scope
 from lakehouse_assets.sql.sources import source_of
 from lakehouse_assets.sql.targets import Target
-from lakehouse_assets.sql.values import Value
-from lakehouse_assets.sql.words import Name
 
 
 @dataclass(frozen=True)

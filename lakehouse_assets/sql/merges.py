@@ -10,14 +10,14 @@ from lakehouse_assets.delta.retrying import write
 from lakehouse_assets.delta.snapshot import Snapshot
 from lakehouse_assets.delta.transaction import Transaction
 from lakehouse_assets.errors import DataError
+from lakehouse_assets.expressions.scope import Relation
+from lakehouse_assets.expressions.words import Words
 from lakehouse_assets.sql import targets
 from lakehouse_assets.sql.context import Context, about, record
 from lakehouse_assets.sql.merge_clauses import read_merge
 from lakehouse_assets.sql.merge_matching import ROW, SOURCE_ROW, Matcher
 from lakehouse_assets.sql.merge_plan import MergePlan, Step
-from lakehouse_assets.sql.scope import Relation
 from lakehouse_assets.sql.targets import number_field
-from lakehouse_assets.sql.words import Words
 
 
 def merge(words: Words, context: Context) -> pl.DataFrame:

@@ -6,10 +6,10 @@ from typing import Any
 
 import polars as pl
 
-from lakehouse_assets.sql import types
-from lakehouse_assets.sql.engine import Engine
-from lakehouse_assets.sql.faults import SqlError
-from lakehouse_assets.sql.values import NULL, Value, decimal_type, integer_type
+from lakehouse_assets.expressions import types
+from lakehouse_assets.expressions.engine import Engine
+from lakehouse_assets.expressions.faults import SqlError
+from lakehouse_assets.expressions.values import NULL, Value, decimal_type, integer_type
 
 
 def bound(engine: Engine, name: str, given: Any) -> Value:

@@ -9,8 +9,8 @@ from sqlglot import exp
 from lakehouse_assets.delta import partitions
 from lakehouse_assets.delta.fitting import fit
 from lakehouse_assets.delta.snapshot import Snapshot
+from lakehouse_assets.expressions.faults import SqlError
 from lakehouse_assets.sql.context import Context
-from lakehouse_assets.sql.faults import SqlError
 from lakehouse_assets.sql.scans import balanced
 from lakehouse_assets.sql.targets import Target
 

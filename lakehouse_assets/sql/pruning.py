@@ -9,11 +9,11 @@ import polars as pl
 from sqlglot import exp
 
 from lakehouse_assets.errors import LakehouseError
-from lakehouse_assets.sql import types
-from lakehouse_assets.sql.arithmetic import comparable
-from lakehouse_assets.sql.functions import is_random
+from lakehouse_assets.expressions import types
+from lakehouse_assets.expressions.arithmetic import comparable
+from lakehouse_assets.expressions.functions import is_random
+from lakehouse_assets.expressions.scope import Scope
 from lakehouse_assets.sql.scans import Scan, balanced
-from lakehouse_assets.sql.scope import Scope
 
 if TYPE_CHECKING:
     from lakehouse_assets.sql.compiler import Compiler

@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING
 
 from sqlglot import exp
 
-from lakehouse_assets.sql import types
-from lakehouse_assets.sql.casts import cast, unified
-from lakehouse_assets.sql.faults import SqlError, only, place_of, spelled, unsupported
-from lakehouse_assets.sql.scope import CommonTable, Field, Relation, Scope
+from lakehouse_assets.expressions import types
+from lakehouse_assets.expressions.casts import cast, unified
+from lakehouse_assets.expressions.faults import SqlError, only, place_of, spelled, unsupported
+from lakehouse_assets.expressions.scope import CommonTable, Field, Relation, Scope
+from lakehouse_assets.expressions.values import Value
+from lakehouse_assets.expressions.words import Name
 from lakehouse_assets.sql.selects import ENDINGS, ending, select
 from lakehouse_assets.sql.summaries import commits, detail
-from lakehouse_assets.sql.values import Value
-from lakehouse_assets.sql.words import Name
 
 if TYPE_CHECKING:
     from lakehouse_assets.sql.compiler import Compiler

@@ -1,6 +1,6 @@
 """A table that a statement reads, and the files that its filters leave."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from operator import and_
 
@@ -10,7 +10,6 @@ from lakehouse_assets.delta.actions import DataFile
 from lakehouse_assets.delta.scanning import reader
 from lakehouse_assets.delta.skipping import files_matching
 from lakehouse_assets.delta.snapshot import Snapshot
-from lakehouse_assets.sql.types import in_utc
 
 
 @dataclass(eq=False)
@@ -36,14 +35,3 @@ def balanced(join: Callable[[pl.Expr, pl.Expr], pl.Expr], parts: Sequence[pl.Exp
     """A chain of a thousand ORs would be too deep to read back."""
     half = len(parts) // 2
     return join(balanced(join, parts[:half]), balanced(join, parts[half:])) if half else parts[0]
-
-
-def for_engine(rows: pl.LazyFrame, names: Mapping[str, str]) -> pl.LazyFrame:
-    """The columns in `names`, under the engine's names for them and in SQL's types."""
-    schema = rows.collect_schema()
-
-    def column(name: str) -> pl.Expr:
-        dtype = in_utc(schema[name])
-        return pl.col(name) if dtype == schema[name] else pl.col(name).cast(dtype)
-
-    return rows.select(column(name).alias(ours) for name, ours in names.items())

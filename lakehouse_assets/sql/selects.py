@@ -7,16 +7,16 @@ from typing import TYPE_CHECKING
 import polars as pl
 from sqlglot import exp
 
-from lakehouse_assets.sql import types
-from lakehouse_assets.sql.calls import is_aggregated
-from lakehouse_assets.sql.faults import SqlError, nearest, only, unsupported
+from lakehouse_assets.expressions import types
+from lakehouse_assets.expressions.calls import is_aggregated
+from lakehouse_assets.expressions.faults import SqlError, nearest, only, unsupported
+from lakehouse_assets.expressions.scope import Field, Relation, Scope, member
+from lakehouse_assets.expressions.values import Value
+from lakehouse_assets.expressions.windows import sort_key
 from lakehouse_assets.sql.joins import from_clause
 from lakehouse_assets.sql.labels import label
 from lakehouse_assets.sql.pruning import prune
-from lakehouse_assets.sql.scope import Field, Relation, Scope, member
 from lakehouse_assets.sql.table_functions import exploded, is_explode
-from lakehouse_assets.sql.values import Value
-from lakehouse_assets.sql.windows import sort_key
 
 if TYPE_CHECKING:
     from lakehouse_assets.sql.compiler import Compiler

@@ -11,13 +11,14 @@ import polars as pl
 
 from lakehouse_assets.delta.catalog import Catalog
 from lakehouse_assets.delta.failures import summary
+from lakehouse_assets.delta.scratch import scratch_folder
 from lakehouse_assets.errors import DataError, DeclarationError, LakehouseError
+from lakehouse_assets.expressions.engine import Database, Engine
+from lakehouse_assets.expressions.faults import SqlError, pointing_at
+from lakehouse_assets.expressions.scope import CommonTable
 from lakehouse_assets.model.dataset import RetentionPolicy
 from lakehouse_assets.sql import settings
 from lakehouse_assets.sql.context import Context
-from lakehouse_assets.sql.engine import Database, Engine
-from lakehouse_assets.sql.faults import SqlError, pointing_at
-from lakehouse_assets.sql.scope import CommonTable
 from lakehouse_assets.sql.script import Statement, statements
 from lakehouse_assets.sql.statements import run_statement
 from lakehouse_assets.sql.tables import Tables
@@ -34,7 +35,8 @@ class Result:
 class Session:
     def __init__(self, catalog: Catalog, retention: RetentionPolicy | None = None) -> None:
         self.tables, self._retention = Tables(catalog), retention
-        self._database, self._settings = Database(), dict(settings.DEFAULTS)
+        self._database = Database(lambda: scratch_folder("sql"))
+        self._settings = dict(settings.DEFAULTS)
         self._views: dict[str, CommonTable] = {}
 
     def run(self, text: str, params: Mapping[str, Any] | None = None) -> pl.DataFrame:

@@ -9,13 +9,13 @@ from sqlglot import exp
 
 from lakehouse_assets.delta.failures import explained
 from lakehouse_assets.delta.history import past_snapshot
-from lakehouse_assets.sql import types
-from lakehouse_assets.sql.dialect import as_of_clause
-from lakehouse_assets.sql.faults import SqlError, only, place_of
-from lakehouse_assets.sql.functions import is_random
-from lakehouse_assets.sql.scope import CommonTable, Relation, Scope
+from lakehouse_assets.expressions import types
+from lakehouse_assets.expressions.dialect import as_of_clause
+from lakehouse_assets.expressions.faults import SqlError, only, place_of
+from lakehouse_assets.expressions.functions import is_random
+from lakehouse_assets.expressions.scope import CommonTable, Relation, Scope
+from lakehouse_assets.expressions.words import Name, Words
 from lakehouse_assets.sql.table_functions import table_function
-from lakehouse_assets.sql.words import Name, Words
 
 if TYPE_CHECKING:
     from lakehouse_assets.sql.compiler import Compiler

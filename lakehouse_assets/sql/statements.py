@@ -5,14 +5,14 @@ from functools import partial
 
 import polars as pl
 
+from lakehouse_assets.expressions.faults import SqlError, nearest
+from lakehouse_assets.expressions.words import Words
 from lakehouse_assets.sql import alters, creates, describes, schemas, settings, updates, upkeep
 from lakehouse_assets.sql.compiler import Compiler
 from lakehouse_assets.sql.context import Context
-from lakehouse_assets.sql.faults import SqlError, nearest
 from lakehouse_assets.sql.inserts import insert
 from lakehouse_assets.sql.merges import merge
 from lakehouse_assets.sql.queries import with_common_tables
-from lakehouse_assets.sql.words import Words
 
 _Statement = Callable[[Words, Context], pl.DataFrame]
 

@@ -8,7 +8,7 @@ from lakehouse_assets.delta.features import writer_features
 from lakehouse_assets.delta.log import Log
 from lakehouse_assets.delta.snapshot import load_snapshot
 from lakehouse_assets.delta.table import Table
-from lakehouse_assets.sql.types import BIGINT, INT, STRING, TIMESTAMP
+from lakehouse_assets.expressions.types import BIGINT, INT, STRING, TIMESTAMP
 
 _TEXTS = pl.List(STRING)
 _HISTORY = {

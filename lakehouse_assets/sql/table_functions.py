@@ -14,13 +14,13 @@ from lakehouse_assets.delta.metadata import Metadata
 from lakehouse_assets.delta.snapshot import existing, load_snapshot
 from lakehouse_assets.delta.table import Table
 from lakehouse_assets.errors import HistoryError
+from lakehouse_assets.expressions import types
+from lakehouse_assets.expressions.collection_functions import element_type
+from lakehouse_assets.expressions.faults import SqlError, unsupported
+from lakehouse_assets.expressions.scope import Field, Relation, Scope
+from lakehouse_assets.expressions.values import Value, typed
+from lakehouse_assets.expressions.words import Name, Words
 from lakehouse_assets.model.properties import CHANGE_FEED
-from lakehouse_assets.sql import types
-from lakehouse_assets.sql.collection_functions import element_type
-from lakehouse_assets.sql.faults import SqlError, unsupported
-from lakehouse_assets.sql.scope import Field, Relation, Scope
-from lakehouse_assets.sql.values import Value, typed
-from lakehouse_assets.sql.words import Name, Words
 
 if TYPE_CHECKING:
     from lakehouse_assets.sql.compiler import Compiler

@@ -7,9 +7,9 @@ from lakehouse_assets.delta.catalog import Catalog
 from lakehouse_assets.delta.failures import explained
 from lakehouse_assets.delta.log import Log
 from lakehouse_assets.errors import TableNotFoundError
+from lakehouse_assets.expressions.faults import SqlError, nearest, without_secrets
+from lakehouse_assets.expressions.words import Name
 from lakehouse_assets.model.names import is_table_name
-from lakehouse_assets.sql.faults import SqlError, nearest, without_secrets
-from lakehouse_assets.sql.words import Name
 
 
 class UnknownTableError(SqlError, TableNotFoundError):

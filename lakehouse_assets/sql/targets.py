@@ -12,18 +12,19 @@ from lakehouse_assets.delta.scanning import PLACE, located
 from lakehouse_assets.delta.schema import CHANGE_TYPE
 from lakehouse_assets.delta.snapshot import Snapshot
 from lakehouse_assets.delta.transaction import Transaction
-from lakehouse_assets.sql import types
+from lakehouse_assets.expressions import types
+from lakehouse_assets.expressions.calls import of_one_row
+from lakehouse_assets.expressions.engine import for_engine
+from lakehouse_assets.expressions.faults import SqlError
+from lakehouse_assets.expressions.scope import Field, Relation
+from lakehouse_assets.expressions.values import NULL, Value
+from lakehouse_assets.expressions.words import Name, Words
 from lakehouse_assets.sql.assignments import assignable, with_field
-from lakehouse_assets.sql.calls import of_one_row
 from lakehouse_assets.sql.compiler import Compiler
 from lakehouse_assets.sql.context import Context
 from lakehouse_assets.sql.evolution import column_named
-from lakehouse_assets.sql.faults import SqlError
 from lakehouse_assets.sql.pruning import prune
-from lakehouse_assets.sql.scans import Scan, for_engine
-from lakehouse_assets.sql.scope import Field, Relation
-from lakehouse_assets.sql.values import NULL, Value
-from lakehouse_assets.sql.words import Name, Words
+from lakehouse_assets.sql.scans import Scan
 
 
 @dataclass(frozen=True)

@@ -9,10 +9,10 @@ from lakehouse_assets.delta import edits
 from lakehouse_assets.delta.retrying import write
 from lakehouse_assets.delta.snapshot import Snapshot
 from lakehouse_assets.delta.transaction import Transaction
+from lakehouse_assets.expressions.words import Name, Words
 from lakehouse_assets.sql import targets
 from lakehouse_assets.sql.context import Context, about, record
 from lakehouse_assets.sql.targets import Target, read_assignments
-from lakehouse_assets.sql.words import Name, Words
 
 _Where = tuple[exp.Expr | None, dict[str, str]]
 

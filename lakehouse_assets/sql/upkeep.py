@@ -12,14 +12,14 @@ from lakehouse_assets.delta.log import Log
 from lakehouse_assets.delta.snapshot import Snapshot, load_snapshot
 from lakehouse_assets.delta.table import Table
 from lakehouse_assets.errors import DeclarationError
+from lakehouse_assets.expressions.faults import SqlError
+from lakehouse_assets.expressions.words import Name, Words
 from lakehouse_assets.sql.compiler import Compiler
 from lakehouse_assets.sql.context import Context, about, record
 from lakehouse_assets.sql.creates import spelled
-from lakehouse_assets.sql.faults import SqlError
 from lakehouse_assets.sql.partition_filters import partition_filter
 from lakehouse_assets.sql.settings import RETENTION_CHECK
 from lakehouse_assets.sql.sources import point_in_time
-from lakehouse_assets.sql.words import Name, Words
 
 
 def restore(words: Words, context: Context) -> pl.DataFrame:

@@ -52,7 +52,7 @@ def test_created_table_has_neither_feed_nor_vectors_unless_asked(lake):
 @pytest.mark.parametrize(
     ("rows", "message"),
     [
-        (numbers(2, 2), "the key id=2 occurs more than once"),
+        (numbers(2, 2), "the key id=\u20392\u203a occurs more than once"),
         (numbers(3, None), 'key column "id" is null'),
         (numbers(3).drop("id"), 'key column "id" is not in the rows'),
         (numbers(3).drop("value"), 'column "value" is not in the rows'),
@@ -75,7 +75,7 @@ def test_write_that_fails_halfway_leaves_no_file(lake):
     table = lake.create("t", {"id": pl.Int32}, properties={"delta.targetFileSize": "1000"})
     before = files_under(table.uri)
     parts = [pl.LazyFrame({"id": range(5000)}), pl.LazyFrame({"id": [2**40]})]
-    with pytest.raises(lh.LakehouseError, match='column "id" holds 1099511627776'):
+    with pytest.raises(lh.LakehouseError, match=r'column "id" holds .1099511627776'):
         table.append(pl.concat(parts))
     assert files_under(table.uri) == before
 

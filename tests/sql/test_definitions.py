@@ -157,7 +157,6 @@ def test_properties_columns_and_constraints_come_and_go(lake):
             "ALTER TABLE t SET TBLPROPERTIES ('delta.constraints.c' = 'id > 1')": "breaks",
             "ALTER TABLE t ADD CONSTRAINT c CHECK (s.y < current_date())": "own values",
             "ALTER TABLE t ADD CONSTRAINT c CHECK (id)": "true or false",
-            "ALTER TABLE t ADD CONSTRAINT c CHECK (CAST(id / 2 AS INT) < 9)": "not supported",
             "ALTER TABLE t DROP CONSTRAINT nmed": 'Did you mean "named"',
             "ALTER TABLE t RENAME COLUMN n TO m": "without column mapping",
             "ALTER TABLE t DROP COLUMN n": "without column mapping",
@@ -177,9 +176,9 @@ def test_properties_columns_and_constraints_come_and_go(lake):
         ("1 / (n - 1) > 1", "Division by zero"),
         ("f <= 0.1", "breaks the constraint"),
         ("~n + 1 = -3", "breaks the constraint"),
-        ("n | 2 & 4 = 0", "parentheses"),
-        ("hour(from_utc_timestamp(at, 'Asia/Seoul')) = 15", "from_utc_timestamp"),
-        ("hour(to_utc_timestamp(at, 'Asia/Seoul')) = 9", "to_utc_timestamp"),
+        ("n | 2 & 4 = 0", "breaks the constraint"),
+        ("hour(from_utc_timestamp(at, 'Asia/Seoul')) = 15", "breaks the constraint"),
+        ("hour(to_utc_timestamp(at, 'Asia/Seoul')) = 9", "breaks the constraint"),
     ],
 )
 def test_constraint_lets_no_row_in_that_spark_would_refuse(lake, condition, cause):
@@ -396,3 +395,11 @@ def test_files_that_make_no_table_are_not_converted(lake, tmp_path, second, caus
         pq.write_table(pa.table({"v": second}), folder / "2.parquet")
     refused(lake, {f"CONVERT TO DELTA parquet.`{folder}`": cause})
     assert len(files_under(folder)) == 2
+
+
+def test_try_cast_does_not_take_a_zones_name_for_unreadable_text(lake):
+    assert lake.sql("SELECT try_cast('2026-01-22 10:00:00 noon' AS TIMESTAMP)").item() is None
+    with pytest.raises(lh.LakehouseError, match="to_utc_timestamp"):
+        lake.sql("SELECT try_cast('2026-01-22 10:00:00 Europe/Paris' AS TIMESTAMP)")
+    shifted = lake.sql("SELECT hour(to_utc_timestamp('2026-01-22 10:00:00', 'Europe/Paris'))")
+    assert shifted.item() == 9

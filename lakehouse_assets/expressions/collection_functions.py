@@ -5,15 +5,15 @@ from functools import partial
 
 import polars as pl
 
-from lakehouse_assets.sql import types
-from lakehouse_assets.sql.casts import cast, implicitly, struct_of, unified
-from lakehouse_assets.sql.faults import SqlError
-from lakehouse_assets.sql.ordering import extreme, sorted_list
-from lakehouse_assets.sql.scope import member
-from lakehouse_assets.sql.signatures import Function, written
-from lakehouse_assets.sql.text_functions import joined_text
-from lakehouse_assets.sql.types import BIGINT, BOOLEAN, INT, STRING, Type
-from lakehouse_assets.sql.values import Value, failing, typed
+from lakehouse_assets.expressions import types
+from lakehouse_assets.expressions.casts import cast, implicitly, struct_of, unified
+from lakehouse_assets.expressions.faults import SqlError
+from lakehouse_assets.expressions.ordering import extreme, sorted_list
+from lakehouse_assets.expressions.scope import member
+from lakehouse_assets.expressions.signatures import Function, written
+from lakehouse_assets.expressions.text_functions import joined_text
+from lakehouse_assets.expressions.types import BIGINT, BOOLEAN, INT, STRING, Type
+from lakehouse_assets.expressions.values import Value, failing, typed
 
 _TRUE = Value("true", BOOLEAN, True)
 

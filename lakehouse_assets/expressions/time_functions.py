@@ -6,13 +6,13 @@ from functools import partial
 
 import polars as pl
 
-from lakehouse_assets.sql import types
-from lakehouse_assets.sql.arithmetic import calculate
-from lakehouse_assets.sql.casts import cast, implicitly
-from lakehouse_assets.sql.faults import SqlError, unsupported
-from lakehouse_assets.sql.signatures import Function, fixed, written
-from lakehouse_assets.sql.time_patterns import formatted, parsed
-from lakehouse_assets.sql.types import (
+from lakehouse_assets.expressions import types
+from lakehouse_assets.expressions.arithmetic import calculate
+from lakehouse_assets.expressions.casts import cast, implicitly
+from lakehouse_assets.expressions.faults import SqlError, unsupported
+from lakehouse_assets.expressions.signatures import Function, fixed, written
+from lakehouse_assets.expressions.time_patterns import formatted, parsed
+from lakehouse_assets.expressions.types import (
     BIGINT,
     DATE,
     DOUBLE,
@@ -22,7 +22,7 @@ from lakehouse_assets.sql.types import (
     TIMESTAMP_NTZ,
     Type,
 )
-from lakehouse_assets.sql.values import Value, once, text, typed
+from lakehouse_assets.expressions.values import Value, once, text, typed
 
 _UNITS = {
     "year": (12, types.MONTHS),

@@ -3,10 +3,10 @@
 import re
 from collections.abc import Iterator
 
-from lakehouse_assets.sql.casts import UNREADABLE
-from lakehouse_assets.sql.faults import unsupported
-from lakehouse_assets.sql.signatures import written
-from lakehouse_assets.sql.values import Value, once, text_sql
+from lakehouse_assets.expressions.casts import UNREADABLE
+from lakehouse_assets.expressions.faults import unsupported
+from lakehouse_assets.expressions.signatures import written
+from lakehouse_assets.expressions.values import Value, once, text_sql
 
 _PATTERNS = {
     "yyyy": "%Y",

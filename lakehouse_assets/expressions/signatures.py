@@ -4,10 +4,10 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from lakehouse_assets.sql.casts import implicitly
-from lakehouse_assets.sql.faults import SqlError
-from lakehouse_assets.sql.types import Type
-from lakehouse_assets.sql.values import Value, typed
+from lakehouse_assets.expressions.casts import implicitly
+from lakehouse_assets.expressions.faults import SqlError
+from lakehouse_assets.expressions.types import Type
+from lakehouse_assets.expressions.values import Value, typed
 
 Function = Callable[..., Value]
 

@@ -3,16 +3,13 @@
 import re
 from dataclasses import dataclass, field
 from decimal import Decimal
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import polars as pl
 
-from lakehouse_assets.sql import types
-from lakehouse_assets.sql.faults import SqlError
-from lakehouse_assets.sql.types import Type
-
-if TYPE_CHECKING:
-    from lakehouse_assets.sql.scans import Scan
+from lakehouse_assets.expressions import types
+from lakehouse_assets.expressions.faults import SqlError
+from lakehouse_assets.expressions.types import Type
 
 
 @dataclass(frozen=True)
@@ -21,8 +18,8 @@ class Value:
     dtype: Type
     literal: Any = None
     """The number, text or boolean, where it is written out or is a parameter."""
-    origin: "tuple[Scan, str] | None" = field(default=None, compare=False)
-    """The table's column that this is, where a filter on it may skip the table's files."""
+    origin: tuple[Any, str] | None = field(default=None, compare=False)
+    """The scan and the column that this is, where a filter on it may skip the table's files."""
 
 
 NULL = Value("NULL", types.NULL)

@@ -5,12 +5,12 @@ from functools import partial
 
 import polars as pl
 
-from lakehouse_assets.sql import types
-from lakehouse_assets.sql.casts import cast, implicitly, unified
-from lakehouse_assets.sql.faults import SqlError
-from lakehouse_assets.sql.signatures import Function, fixed, written
-from lakehouse_assets.sql.types import BINARY, BOOLEAN, INT, STRING
-from lakehouse_assets.sql.values import Value, failing, number, once, text, typed
+from lakehouse_assets.expressions import types
+from lakehouse_assets.expressions.casts import cast, implicitly, unified
+from lakehouse_assets.expressions.faults import SqlError
+from lakehouse_assets.expressions.signatures import Function, fixed, written
+from lakehouse_assets.expressions.types import BINARY, BOOLEAN, INT, STRING
+from lakehouse_assets.expressions.values import Value, failing, number, once, text, typed
 
 _SPACE, _ONE, _ALL = text(" "), number("1"), number(str(2**31 - 1))
 _TEXTS = pl.List(STRING)

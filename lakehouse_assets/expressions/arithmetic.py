@@ -4,11 +4,11 @@ from decimal import Decimal
 
 import polars as pl
 
-from lakehouse_assets.sql import types
-from lakehouse_assets.sql.casts import cast, unified
-from lakehouse_assets.sql.faults import SqlError
-from lakehouse_assets.sql.types import Type, spark_name
-from lakehouse_assets.sql.values import Value, decimal_type, failing, typed
+from lakehouse_assets.expressions import types
+from lakehouse_assets.expressions.casts import cast, unified
+from lakehouse_assets.expressions.faults import SqlError
+from lakehouse_assets.expressions.types import Type, spark_name
+from lakehouse_assets.expressions.values import Value, decimal_type, failing, typed
 
 _BY_ZERO = failing("Division by zero. Use try_divide(), or nullif() on the divisor.")
 

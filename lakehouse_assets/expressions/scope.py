@@ -6,10 +6,10 @@ from dataclasses import dataclass, field, replace
 import polars as pl
 from sqlglot import exp
 
-from lakehouse_assets.sql.casts import field_of
-from lakehouse_assets.sql.faults import SqlError, nearest
-from lakehouse_assets.sql.types import spark_name
-from lakehouse_assets.sql.values import Value, text_sql, typed
+from lakehouse_assets.expressions.casts import field_of
+from lakehouse_assets.expressions.faults import SqlError, nearest
+from lakehouse_assets.expressions.types import spark_name
+from lakehouse_assets.expressions.values import Value, text_sql, typed
 
 
 @dataclass(frozen=True)

@@ -4,12 +4,12 @@ from functools import partial
 
 import polars as pl
 
-from lakehouse_assets.sql import types
-from lakehouse_assets.sql.arithmetic import calculate, comparable
-from lakehouse_assets.sql.casts import cast, implicitly
-from lakehouse_assets.sql.signatures import Function, fixed, written
-from lakehouse_assets.sql.types import BIGINT, BOOLEAN, DOUBLE
-from lakehouse_assets.sql.values import Value, number, once, typed
+from lakehouse_assets.expressions import types
+from lakehouse_assets.expressions.arithmetic import calculate, comparable
+from lakehouse_assets.expressions.casts import cast, implicitly
+from lakehouse_assets.expressions.signatures import Function, fixed, written
+from lakehouse_assets.expressions.types import BIGINT, BOOLEAN, DOUBLE
+from lakehouse_assets.expressions.values import Value, number, once, typed
 
 _ZERO = number("0")
 

@@ -2,8 +2,8 @@
 
 import polars as pl
 
-from lakehouse_assets.sql.casts import field_of, struct_of
-from lakehouse_assets.sql.values import Value
+from lakehouse_assets.expressions.casts import field_of, struct_of
+from lakehouse_assets.expressions.values import Value
 
 
 def rank(value: Value) -> str:

@@ -14,7 +14,7 @@ from sqlglot.errors import ParseError, TokenError
 from sqlglot.parsers.databricks import DatabricksParser
 from sqlglot.tokenizer_core import Token, TokenType
 
-from lakehouse_assets.sql.faults import SqlError
+from lakehouse_assets.expressions.faults import SqlError
 
 T = TypeVar("T")
 

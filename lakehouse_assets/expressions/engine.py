@@ -1,11 +1,9 @@
 """DuckDB, shut off from files, the network and extensions. It sees only the frames it is handed."""
 
 import re
-import shutil
-import tempfile
 import weakref
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import cached_property
 from itertools import count
 from typing import Any
@@ -14,8 +12,9 @@ import duckdb
 import polars as pl
 
 from lakehouse_assets.errors import DataError, LakehouseError
-from lakehouse_assets.sql.casts import UNREADABLE
-from lakehouse_assets.sql.faults import SqlError
+from lakehouse_assets.expressions.casts import UNREADABLE
+from lakehouse_assets.expressions.faults import SqlError
+from lakehouse_assets.expressions.types import in_utc
 
 _SANDBOX: dict[str, Any] = {
     "autoinstall_known_extensions": False,
@@ -29,11 +28,15 @@ _ROWS_AT_ONCE = 256 * 1024
 class Database:
     """One for each session, started when it is first needed: that costs more than a small write."""
 
+    def __init__(self, scratch: Callable[[], AbstractContextManager[str]] | None = None) -> None:
+        """Large sorts and joins spill into the folder that `scratch` makes, or else not at all."""
+        self._scratch = scratch
+
     @cached_property
     def connection(self) -> duckdb.DuckDBPyConnection:
-        # Large sorts and joins spill here, not into the current folder.
-        spill = tempfile.mkdtemp(prefix="lakehouse-sql-")
-        weakref.finalize(self, shutil.rmtree, spill, ignore_errors=True)
+        stack = ExitStack()
+        spill = stack.enter_context(self._scratch()) if self._scratch else ""
+        weakref.finalize(self, stack.close)
         connection = duckdb.connect(config={**_SANDBOX, "temp_directory": spill})
         connection.execute(
             "SET GLOBAL TimeZone = 'UTC'; SET GLOBAL Calendar = 'gregorian'; "
@@ -105,6 +108,17 @@ class Engine:
         is_wording = bool(kinds) and kinds[-1] in ("Binder", "Parser", "Not implemented", "Catalog")
         text = text.rstrip(".!") + "."
         return SqlError(text) if is_wording else DataError(text)
+
+
+def for_engine(rows: pl.LazyFrame, names: Mapping[str, str]) -> pl.LazyFrame:
+    """The columns in `names`, under the engine's names for them and in SQL's types."""
+    schema = rows.collect_schema()
+
+    def column(name: str) -> pl.Expr:
+        dtype = in_utc(schema[name])
+        return pl.col(name) if dtype == schema[name] else pl.col(name).cast(dtype)
+
+    return rows.select(column(name).alias(ours) for name, ours in names.items())
 
 
 def _shaped(rows: pl.DataFrame, schema: Mapping[str, Any]) -> pl.DataFrame:

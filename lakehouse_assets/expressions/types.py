@@ -7,7 +7,7 @@ from typing import Any
 import polars as pl
 from sqlglot import exp
 
-from lakehouse_assets.sql.faults import SqlError, only, spelled, unsupported
+from lakehouse_assets.expressions.faults import SqlError, only, spelled, unsupported
 
 Type = Any
 """A Polars type. Its classes have no common attributes to check."""

@@ -6,21 +6,21 @@ from typing import TYPE_CHECKING, Any
 
 from sqlglot import exp
 
-from lakehouse_assets.sql import predicates, types
-from lakehouse_assets.sql.arithmetic import calculate, comparable
-from lakehouse_assets.sql.calls import call, struct_call
-from lakehouse_assets.sql.casts import cast, unified
-from lakehouse_assets.sql.collection_functions import item
-from lakehouse_assets.sql.faults import SqlError, only, place_of, spelled, unsupported
-from lakehouse_assets.sql.functions import FUNCTIONS, case
-from lakehouse_assets.sql.number_functions import numeric
-from lakehouse_assets.sql.scope import Scope, member
-from lakehouse_assets.sql.text_functions import concat
-from lakehouse_assets.sql.time_functions import extract, interval
-from lakehouse_assets.sql.values import NULL, Value, number, text, typed
+from lakehouse_assets.expressions import predicates, types
+from lakehouse_assets.expressions.arithmetic import calculate, comparable
+from lakehouse_assets.expressions.calls import call, struct_call
+from lakehouse_assets.expressions.casts import cast, unified
+from lakehouse_assets.expressions.collection_functions import item
+from lakehouse_assets.expressions.faults import SqlError, only, place_of, spelled, unsupported
+from lakehouse_assets.expressions.functions import FUNCTIONS, case
+from lakehouse_assets.expressions.number_functions import numeric
+from lakehouse_assets.expressions.scope import Scope, member
+from lakehouse_assets.expressions.text_functions import concat
+from lakehouse_assets.expressions.time_functions import extract, interval
+from lakehouse_assets.expressions.values import NULL, Value, number, text, typed
 
 if TYPE_CHECKING:
-    from lakehouse_assets.sql.compiler import Compiler
+    from lakehouse_assets.expressions.compiler import ExpressionCompiler
 
 _ARITHMETIC = {exp.Add: "+", exp.Sub: "-", exp.Mul: "*", exp.Div: "/", exp.Mod: "%"}
 _ARITHMETIC |= {exp.IntDiv: "div"}
@@ -29,7 +29,7 @@ _CALLS = (exp.Anonymous, exp.Window, exp.Filter, exp.IgnoreNulls, exp.RespectNul
 _TRIMS = {"LEADING": "ltrim", "TRAILING": "rtrim"}
 
 
-def value_of(compiler: "Compiler", node: exp.Expr, scope: Scope) -> Value:
+def value_of(compiler: "ExpressionCompiler", node: exp.Expr, scope: Scope) -> Value:
     try:
         found = _leaf(compiler, node, scope) or _operation(compiler, node, scope)
         found = found or predicates.predicate(compiler, node, scope)
@@ -41,7 +41,7 @@ def value_of(compiler: "Compiler", node: exp.Expr, scope: Scope) -> Value:
     return found
 
 
-def _leaf(compiler: "Compiler", node: exp.Expr, scope: Scope) -> Value | None:
+def _leaf(compiler: "ExpressionCompiler", node: exp.Expr, scope: Scope) -> Value | None:
     match node:
         case exp.Literal():
             return text(node.name) if node.is_string else number(node.name)
@@ -74,7 +74,7 @@ def _leaf(compiler: "Compiler", node: exp.Expr, scope: Scope) -> Value | None:
     return None
 
 
-def _operation(compiler: "Compiler", node: exp.Expr, scope: Scope) -> Value | None:
+def _operation(compiler: "ExpressionCompiler", node: exp.Expr, scope: Scope) -> Value | None:
     def of(part: exp.Expr) -> Value:
         return compiler.value(part, scope)
 

@@ -6,20 +6,20 @@ from typing import TYPE_CHECKING
 import polars as pl
 from sqlglot import exp
 
-from lakehouse_assets.sql import types
-from lakehouse_assets.sql.aggregates import AGGREGATES, EDGES, WINDOW_FUNCTIONS, Over
-from lakehouse_assets.sql.casts import cast
-from lakehouse_assets.sql.collection_functions import element_type, struct
-from lakehouse_assets.sql.faults import SqlError, nearest, only, spelled, unsupported
-from lakehouse_assets.sql.functions import FUNCTIONS
-from lakehouse_assets.sql.scope import Field, Scope
-from lakehouse_assets.sql.signatures import Function, called
-from lakehouse_assets.sql.time_functions import add_units, count_units
-from lakehouse_assets.sql.values import Value, number
-from lakehouse_assets.sql.windows import window_sql
+from lakehouse_assets.expressions import types
+from lakehouse_assets.expressions.aggregates import AGGREGATES, EDGES, WINDOW_FUNCTIONS, Over
+from lakehouse_assets.expressions.casts import cast
+from lakehouse_assets.expressions.collection_functions import element_type, struct
+from lakehouse_assets.expressions.faults import SqlError, nearest, only, spelled, unsupported
+from lakehouse_assets.expressions.functions import FUNCTIONS
+from lakehouse_assets.expressions.scope import Field, Scope
+from lakehouse_assets.expressions.signatures import Function, called
+from lakehouse_assets.expressions.time_functions import add_units, count_units
+from lakehouse_assets.expressions.values import Value, number
+from lakehouse_assets.expressions.windows import window_sql
 
 if TYPE_CHECKING:
-    from lakehouse_assets.sql.compiler import Compiler
+    from lakehouse_assets.expressions.compiler import ExpressionCompiler
 
 _NOW = {"current_timestamp": types.TIMESTAMP, "now": types.TIMESTAMP, "current_date": types.DATE}
 _NOW |= {"curdate": types.DATE, "localtimestamp": types.TIMESTAMP_NTZ}
@@ -55,7 +55,7 @@ def reads_the_clock(node: exp.Expr) -> bool:
     )
 
 
-def call(compiler: "Compiler", node: exp.Expr, scope: Scope) -> Value:
+def call(compiler: "ExpressionCompiler", node: exp.Expr, scope: Scope) -> Value:
     over, node = _unwrapped(compiler, node, scope)
     if isinstance(node, exp.Any):
         node = exp.Anonymous(this="any", expressions=[node.this])
@@ -84,7 +84,7 @@ def call(compiler: "Compiler", node: exp.Expr, scope: Scope) -> Value:
     return _plain_call(compiler, name, arguments, scope)
 
 
-def struct_call(compiler: "Compiler", arguments: list[exp.Expr], scope: Scope) -> Value:
+def struct_call(compiler: "ExpressionCompiler", arguments: list[exp.Expr], scope: Scope) -> Value:
     names = [
         each.alias_or_name if isinstance(each, exp.Alias | exp.Column) else f"col{place}"
         for place, each in enumerate(arguments, 1)
@@ -92,7 +92,9 @@ def struct_call(compiler: "Compiler", arguments: list[exp.Expr], scope: Scope) -
     return struct(names, [compiler.value(each.unalias(), scope) for each in arguments])
 
 
-def _plain_call(compiler: "Compiler", name: str, arguments: list[exp.Expr], scope: Scope) -> Value:
+def _plain_call(
+    compiler: "ExpressionCompiler", name: str, arguments: list[exp.Expr], scope: Scope
+) -> Value:
     if name in _NOW and not arguments:
         return cast(compiler.now, _NOW[name])
     if name == "unix_timestamp" and not arguments:
@@ -121,7 +123,7 @@ def _applied(name: str, function: Function, *arguments: object) -> Value:
 
 
 def _with_lambda(
-    compiler: "Compiler", name: str, array: Value, function: exp.Expr, scope: Scope
+    compiler: "ExpressionCompiler", name: str, array: Value, function: exp.Expr, scope: Scope
 ) -> Value:
     if not isinstance(function, exp.Lambda) or len(function.expressions) not in (1, 2):
         raise SqlError(f"{name}() takes an array and a lambda, as in x -> x > 0.", function)
@@ -134,7 +136,9 @@ def _with_lambda(
     return Value(f"list_{name}({array.sql}, lambda {depth}, {depth}i: {body.sql})", dtype)
 
 
-def _unwrapped(compiler: "Compiler", node: exp.Expr, scope: Scope) -> tuple[Over, exp.Expr]:
+def _unwrapped(
+    compiler: "ExpressionCompiler", node: exp.Expr, scope: Scope
+) -> tuple[Over, exp.Expr]:
     over = Over()
     while isinstance(node, exp.Window | exp.Filter | exp.IgnoreNulls | exp.RespectNulls):
         if isinstance(node, exp.Window):

@@ -5,16 +5,16 @@ from functools import partial
 
 import polars as pl
 
-from lakehouse_assets.sql import types
-from lakehouse_assets.sql.arithmetic import divide_decimals
-from lakehouse_assets.sql.casts import cast, implicitly
-from lakehouse_assets.sql.faults import SqlError
-from lakehouse_assets.sql.functions import truth
-from lakehouse_assets.sql.number_functions import numeric
-from lakehouse_assets.sql.ordering import rank
-from lakehouse_assets.sql.signatures import Function, written
-from lakehouse_assets.sql.types import BIGINT, BOOLEAN, DOUBLE, INT, Type
-from lakehouse_assets.sql.values import NULL, Value, number, typed
+from lakehouse_assets.expressions import types
+from lakehouse_assets.expressions.arithmetic import divide_decimals
+from lakehouse_assets.expressions.casts import cast, implicitly
+from lakehouse_assets.expressions.faults import SqlError
+from lakehouse_assets.expressions.functions import truth
+from lakehouse_assets.expressions.number_functions import numeric
+from lakehouse_assets.expressions.ordering import rank
+from lakehouse_assets.expressions.signatures import Function, written
+from lakehouse_assets.expressions.types import BIGINT, BOOLEAN, DOUBLE, INT, Type
+from lakehouse_assets.expressions.values import NULL, Value, number, typed
 
 _ONE = number("1")
 

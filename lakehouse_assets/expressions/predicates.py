@@ -4,18 +4,18 @@ from typing import TYPE_CHECKING, Any
 
 from sqlglot import exp
 
-from lakehouse_assets.sql import types
-from lakehouse_assets.sql.arithmetic import comparable
-from lakehouse_assets.sql.casts import cast
-from lakehouse_assets.sql.faults import SqlError, only
-from lakehouse_assets.sql.functions import FUNCTIONS, truth
-from lakehouse_assets.sql.ordering import rank
-from lakehouse_assets.sql.scope import Scope
-from lakehouse_assets.sql.text_functions import like
-from lakehouse_assets.sql.values import Value
+from lakehouse_assets.expressions import types
+from lakehouse_assets.expressions.arithmetic import comparable
+from lakehouse_assets.expressions.casts import cast
+from lakehouse_assets.expressions.faults import SqlError, only
+from lakehouse_assets.expressions.functions import FUNCTIONS, truth
+from lakehouse_assets.expressions.ordering import rank
+from lakehouse_assets.expressions.scope import Scope
+from lakehouse_assets.expressions.text_functions import like
+from lakehouse_assets.expressions.values import Value
 
 if TYPE_CHECKING:
-    from lakehouse_assets.sql.compiler import Compiler
+    from lakehouse_assets.expressions.compiler import ExpressionCompiler
 
 _COMPARISONS = {
     exp.EQ: "=",
@@ -29,14 +29,14 @@ _COMPARISONS = {
 }
 
 
-def predicate(compiler: "Compiler", node: exp.Expr, scope: Scope) -> Value | None:
+def predicate(compiler: "ExpressionCompiler", node: exp.Expr, scope: Scope) -> Value | None:
     sql = _sql(compiler, node, scope)
     if sql is None:
         return None
     return Value(f"(NOT ({sql}))" if node.args.get("negate") else f"({sql})", types.BOOLEAN)
 
 
-def _sql(compiler: "Compiler", node: exp.Expr, scope: Scope) -> str | None:
+def _sql(compiler: "ExpressionCompiler", node: exp.Expr, scope: Scope) -> str | None:
     def of(part: exp.Expr) -> Value:
         return compiler.value(part, scope)
 
@@ -86,7 +86,7 @@ def _sql(compiler: "Compiler", node: exp.Expr, scope: Scope) -> str | None:
     return None
 
 
-def _like(compiler: "Compiler", node: exp.Expr, scope: Scope, escape: str) -> str:
+def _like(compiler: "ExpressionCompiler", node: exp.Expr, scope: Scope, escape: str) -> str:
     patterns, joiner = [node.expression], " OR "
     if isinstance(node.expression, exp.Any | exp.All):
         listed = node.expression.this
@@ -101,7 +101,7 @@ def _like(compiler: "Compiler", node: exp.Expr, scope: Scope, escape: str) -> st
     )
 
 
-def _in_query(compiler: "Compiler", node: exp.Expr, scope: Scope) -> str:
+def _in_query(compiler: "ExpressionCompiler", node: exp.Expr, scope: Scope) -> str:
     only(node, "this", "query")
     given = node.this.expressions if isinstance(node.this, exp.Tuple) else [node.this]
     relation = compiler.query(node.args["query"], scope)

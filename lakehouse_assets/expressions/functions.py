@@ -4,17 +4,17 @@ from functools import partial
 
 from sqlglot import exp
 
-from lakehouse_assets.sql import types
-from lakehouse_assets.sql.arithmetic import comparable
-from lakehouse_assets.sql.casts import cast, unified
-from lakehouse_assets.sql.collection_functions import COLLECTION_FUNCTIONS
-from lakehouse_assets.sql.faults import SqlError
-from lakehouse_assets.sql.number_functions import NUMBER_FUNCTIONS
-from lakehouse_assets.sql.signatures import Function, fixed
-from lakehouse_assets.sql.text_functions import TEXT_FUNCTIONS
-from lakehouse_assets.sql.time_functions import TIME_FUNCTIONS
-from lakehouse_assets.sql.types import BOOLEAN, DOUBLE, STRING
-from lakehouse_assets.sql.values import NULL, Value, text
+from lakehouse_assets.expressions import types
+from lakehouse_assets.expressions.arithmetic import comparable
+from lakehouse_assets.expressions.casts import cast, unified
+from lakehouse_assets.expressions.collection_functions import COLLECTION_FUNCTIONS
+from lakehouse_assets.expressions.faults import SqlError
+from lakehouse_assets.expressions.number_functions import NUMBER_FUNCTIONS
+from lakehouse_assets.expressions.signatures import Function, fixed
+from lakehouse_assets.expressions.text_functions import TEXT_FUNCTIONS
+from lakehouse_assets.expressions.time_functions import TIME_FUNCTIONS
+from lakehouse_assets.expressions.types import BOOLEAN, DOUBLE, STRING
+from lakehouse_assets.expressions.values import NULL, Value, text
 
 _RANDOM = ("rand", "random", "uuid")
 _CASTS = ("boolean", "tinyint", "smallint", "int", "bigint", "float", "double", "string", "binary")

@@ -5,17 +5,17 @@ from typing import TYPE_CHECKING
 
 from sqlglot import exp
 
-from lakehouse_assets.sql import types
-from lakehouse_assets.sql.faults import SqlError, only
-from lakehouse_assets.sql.ordering import rank
-from lakehouse_assets.sql.scope import Scope, named
-from lakehouse_assets.sql.values import Value
+from lakehouse_assets.expressions import types
+from lakehouse_assets.expressions.faults import SqlError, only
+from lakehouse_assets.expressions.ordering import rank
+from lakehouse_assets.expressions.scope import Scope, named
+from lakehouse_assets.expressions.values import Value
 
 if TYPE_CHECKING:
-    from lakehouse_assets.sql.compiler import Compiler
+    from lakehouse_assets.expressions.compiler import ExpressionCompiler
 
 
-def window_sql(compiler: "Compiler", window: exp.Expr, scope: Scope) -> str:
+def window_sql(compiler: "ExpressionCompiler", window: exp.Expr, scope: Scope) -> str:
     if (name := window.args.get("alias")) is not None:
         only(window, "this", "alias", "over")
         known = named(name.name, list(scope.windows), "window", name)
@@ -46,7 +46,7 @@ def sort_key(value: Value, key: exp.Expr) -> str:
     return f"{sql} {direction} NULLS {'FIRST' if key.args.get('nulls_first') else 'LAST'}"
 
 
-def _bound(compiler: "Compiler", frame: exp.Expr, side: str, scope: Scope) -> str:
+def _bound(compiler: "ExpressionCompiler", frame: exp.Expr, side: str, scope: Scope) -> str:
     distance, direction = frame.args.get(side) or "CURRENT ROW", frame.text(f"{side}_side").upper()
     if isinstance(distance, str):
         return f"{distance} {direction}"

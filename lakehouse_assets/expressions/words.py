@@ -13,8 +13,8 @@ from sqlglot import exp
 from sqlglot.errors import ParseError
 from sqlglot.tokenizer_core import TokenType
 
-from lakehouse_assets.sql.dialect import Parser, Spark, tokens_of
-from lakehouse_assets.sql.faults import SqlError, unsupported
+from lakehouse_assets.expressions.dialect import Parser, Spark, tokens_of
+from lakehouse_assets.expressions.faults import SqlError, unsupported
 
 T = TypeVar("T")
 

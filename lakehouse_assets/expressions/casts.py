@@ -4,10 +4,10 @@ import re
 
 import polars as pl
 
-from lakehouse_assets.sql import types
-from lakehouse_assets.sql.faults import SqlError
-from lakehouse_assets.sql.types import Type, engine_name, quoted, spark_name
-from lakehouse_assets.sql.values import Value, once, text_sql
+from lakehouse_assets.expressions import types
+from lakehouse_assets.expressions.faults import SqlError
+from lakehouse_assets.expressions.types import Type, engine_name, quoted, spark_name
+from lakehouse_assets.expressions.values import Value, failing, once, text_sql
 
 UNREADABLE = "\ue000"
 """Put before text that Spark would not read, so that the engine's cast fails too."""
@@ -24,6 +24,7 @@ _RESPELLED = [
     (r"(:[\d.]+) ?(?:GMT|UTC|UT)?([+-])", r"\1\2"),
 ]
 _ENDING_ZONE = text_sql(rf"(:\d+:[\d.]+){ZONE}$")
+_NAMED_ZONE = text_sql(rf"{DAY}[ T]\d\d?:\d\d?:[\d.]+ ?([A-Z]\w+/[\w/+-]+|[A-Z]{{2}}T)")
 _SPACE = text_sql(" \t\n\r\f\v")
 
 # Java's way to write a float: plain from 0.001 up to ten million, else as in 1.0E10.
@@ -132,6 +133,10 @@ def _read(value: Value, target: Type) -> str:
         day = "regexp_replace(v, '[ T].*', '')" if target == types.DATE else "v"
         whole = f"if(length(v) < 8, v || if(length(v) = 4, '-1-1', '-1'), {day})"
     checked = f"if(regexp_full_match(v, {text_sql(pattern)}), {whole}, '{UNREADABLE}' || v)"
+    if isinstance(target, pl.Datetime):
+        # Spark reads these, so TRY_CAST must not make them null.
+        refusal = failing("A zone's name is not read in a timestamp. Use to_utc_timestamp()")
+        checked = f"if(regexp_full_match(v, {_NAMED_ZONE}), {refusal}, {checked})"
     bare = f"trim({value.sql}, {_SPACE})"
     for theirs, ours in _RESPELLED if isinstance(target, pl.Datetime) else ():
         bare = f"regexp_replace({bare}, {text_sql(theirs)}, {text_sql(ours)})"

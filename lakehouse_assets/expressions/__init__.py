@@ -1,0 +1,1 @@
+"""Spark SQL's expressions, compiled for DuckDB. Nothing here knows a table."""

@@ -1,0 +1,50 @@
+"""A Spark SQL expression into DuckDB's SQL.
+
+Names and types are settled here, by Spark's rules. The engine gets SQL in which every column has a
+name of ours and every conversion is spelled out, so that its own rules do not show through.
+"""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+from sqlglot import exp
+
+from lakehouse_assets.expressions import types
+from lakehouse_assets.expressions.engine import Engine
+from lakehouse_assets.expressions.faults import SqlError, place_of, unsupported
+from lakehouse_assets.expressions.functions import truth
+from lakehouse_assets.expressions.operations import value_of
+from lakehouse_assets.expressions.scope import Field, Relation, Scope
+from lakehouse_assets.expressions.types import Type
+from lakehouse_assets.expressions.values import Value, typed
+
+
+class ExpressionCompiler:
+    """It has no subqueries and no parameters. A statement's compiler adds those."""
+
+    def __init__(self, engine: Engine, now_ms: Callable[[], int]) -> None:
+        self.engine, self._now_ms = engine, now_ms
+
+    @cached_property
+    def now(self) -> Value:
+        return typed(f"make_timestamp({self._now_ms() * 1000})", types.TIMESTAMP)
+
+    def value(self, node: exp.Expr, scope: Scope) -> Value:
+        return value_of(self, node, scope)
+
+    def condition(self, node: exp.Expr, scope: Scope) -> Value:
+        value = self.value(node, scope)
+        try:
+            return truth(value)
+        except SqlError as error:
+            raise SqlError(str(error), place_of(node)) from None
+
+    def query(self, node: exp.Expr, scope: Scope) -> Relation:
+        raise unsupported("A subquery here", node)
+
+    def parameter(self, name: str) -> Value:
+        raise unsupported("A parameter here")
+
+    def new_field(self, name: str, dtype: Type, origin: tuple[Any, str] | None = None) -> Field:
+        return Field(name, Value(self.engine.new_name(name), types.in_utc(dtype), origin=origin))
