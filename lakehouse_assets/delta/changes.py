@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 import polars as pl
+import pyarrow as pa
 
 from lakehouse_assets.algebra.multisets import Change, net, take_matching
 from lakehouse_assets.delta import change_files, clock
@@ -16,6 +17,7 @@ from lakehouse_assets.delta.actions import Commit, DataFile
 from lakehouse_assets.delta.history import missing_file
 from lakehouse_assets.delta.metadata import Metadata
 from lakehouse_assets.delta.reading import POSITION, Reader, stored_rows
+from lakehouse_assets.delta.reshaping import arrow_field
 from lakehouse_assets.delta.scanning import reader
 from lakehouse_assets.delta.schema import (
     CHANGE_TYPE,
@@ -79,11 +81,12 @@ class Changes:
                     f"{log.name}: column mapping was turned off after version {version}, so "
                     "changes cannot be read across that. Start after the version that did it."
                 )
-            old = {column.physical_name: column.dtype for column in earlier.columns.values()}
+            stored = {column.physical_name: column for column in earlier.columns.values()}
             for column in wanted:
-                if not widens(old.get(column.physical_name, column.dtype), column.dtype):
+                old = stored.get(column.physical_name, column)
+                if not widens(self._stored_type(old), self._stored_type(column)):
                     raise HistoryError(
-                        f'{log.name}: column "{column.name}" was {old[column.physical_name]} at '
+                        f'{log.name}: column "{column.name}" was {old.dtype} at '
                         f"version {version} and is {column.dtype} now, so changes cannot be read "
                         "across that. Start after the version that changed it."
                     )
@@ -139,6 +142,13 @@ class Changes:
         if recorded and ((missing := missing_file(log, recorded)) or not self.is_in_doubt(commit)):
             return missing
         return missing_file(log, (file for pair in _pairs(commit) for file in pair if file))
+
+    def _stored_type(self, column: Column) -> pl.DataType:
+        """With its fields named as in the files: one that was dropped and added is another."""
+        mapping = self.snapshot.metadata.mapping
+        if mapping == "none" or not column.dtype.is_nested():
+            return column.dtype
+        return pl.Schema(pa.schema([arrow_field(column.field, mapping)])).dtypes()[0]
 
     def _rows_in_files(self, commit: Commit) -> int:
         log, total = self.snapshot.log, 0

@@ -12,6 +12,7 @@ from pyroaring import BitMap64
 
 from lakehouse_assets.delta import partitions
 from lakehouse_assets.delta.actions import DataFile
+from lakehouse_assets.delta.calendars import LegacyCalendar, legacy_calendar
 from lakehouse_assets.delta.log import Log
 from lakehouse_assets.delta.recent import Recent
 from lakehouse_assets.delta.reshaping import reshape, stored_name
@@ -32,6 +33,7 @@ class Footer:
     arrow: pa.Schema
     polars: pl.Schema
     has_int96: bool
+    calendar: LegacyCalendar | None
 
 
 def read_footer(log: Log, file: DataFile) -> Footer:
@@ -47,7 +49,7 @@ def read_footer(log: Log, file: DataFile) -> Footer:
         raise damaged(log, file, error) from None
     arrow = parquet.schema.to_arrow_schema()
     kinds = {parquet.schema.column(index).physical_type for index in range(parquet.num_columns)}
-    footer = Footer(parquet, arrow, pl.Schema(arrow), "INT96" in kinds)
+    footer = Footer(parquet, arrow, pl.Schema(arrow), "INT96" in kinds, legacy_calendar(parquet))
     _footers.put(key, footer, 4096 + parquet.serialized_size)
     return footer
 
@@ -145,7 +147,7 @@ class Reader:
     def _is_native(self, file: DataFile) -> bool:
         footer = read_footer(self.log, file)
         # Polars reads an INT96 timestamp beyond the year 2262 wrongly, with no error.
-        return not footer.has_int96 and all(
+        return not (footer.has_int96 or footer.calendar) and all(
             self.mapping == "none" and footer.polars.get(column.physical_name) == column.dtype
             for column in self.columns
             if column.dtype.is_nested()
@@ -172,10 +174,14 @@ class Reader:
         names = self._stored_names(file)
         columns = {names[each.name]: each for each in self.columns if each.name in names}
         schema = pl.Schema({name: column.dtype for name, column in columns.items()})
+        calendar, place = read_footer(self.log, file).calendar, f"{self.log.name}: {file.path}"
+
+        def convert(leaf: pa.Array) -> pa.Array:
+            return calendar.converted(leaf, place) if calendar else leaf
 
         def shape(batch: pa.RecordBatch, name: str) -> pl.Series:
             kind = columns[name].field["type"]
-            values = reshape(batch[name], kind, source=self.mapping, target="none")
+            values = reshape(batch[name], kind, source=self.mapping, target="none", convert=convert)
             return pl.Series(name, values).cast(schema[name])
 
         def batches(

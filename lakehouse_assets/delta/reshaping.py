@@ -5,6 +5,7 @@ mapping or schema changes inside nested types.
 """
 
 import re
+from collections.abc import Callable
 from typing import Any
 
 import pyarrow as pa
@@ -63,18 +64,30 @@ def stored_name(field: Json, stored: pa.Schema | pa.StructType, mapping: str) ->
     return wanted if wanted in alike else next(iter(alike), None)
 
 
-def reshape(values: pa.Array, kind: Any, *, source: str, target: str) -> pa.Array:
-    """`values` of the Delta type `kind`, from one column mapping mode's shape to another's."""
+def reshape(
+    values: pa.Array,
+    kind: Any,
+    *,
+    source: str,
+    target: str,
+    convert: Callable[[pa.Array], pa.Array] = lambda leaf: leaf,
+) -> pa.Array:
+    """`values` of the Delta type `kind`, from one column mapping mode's shape to another's.
+
+    `convert` is applied to each part that is not nested.
+    """
     wanted = _arrow_type(kind, target)
     if pa.types.is_null(values.type):
         return pa.nulls(len(values), wanted)
     if isinstance(kind, str):
-        return values.cast(wanted, safe=not pa.types.is_timestamp(wanted))
+        if values.type == pa.date32():
+            return convert(values).cast(wanted)  # Before any widening to a timestamp.
+        return convert(values.cast(wanted, safe=not pa.types.is_timestamp(wanted)))
     values = pa.concat_arrays([values])  # Starts the offsets at zero.
     mask = values.is_null()
 
     def inner(part: pa.Array, part_kind: Any) -> pa.Array:
-        return reshape(part, part_kind, source=source, target=target)
+        return reshape(part, part_kind, source=source, target=target, convert=convert)
 
     if kind["type"] == "struct":
         names = [stored_name(field, values.type, source) for field in kind["fields"]]

@@ -6,6 +6,7 @@ from itertools import accumulate
 import polars as pl
 import pyarrow.parquet as pq
 
+from lakehouse_assets.delta.calendars import legacy_calendar
 from lakehouse_assets.delta.schema import Column
 from lakehouse_assets.delta.wanted import Values, Wanted
 
@@ -18,6 +19,8 @@ def groups_with_values(
 ) -> list[int]:
     groups = [footer.row_group(number) for number in range(footer.num_row_groups)]
     left = [number for number, group in enumerate(groups) if group.num_rows]
+    if legacy_calendar(footer):
+        return left  # Its bounds are in that calendar.
     stored = map(footer.schema.column, range(footer.num_columns))
     leaves = {leaf.name: index for index, leaf in enumerate(stored) if leaf.name == leaf.path}
     for name, values in wanted.items():
