@@ -4,6 +4,8 @@ delta-rs' UPDATE writes them as a set difference. A row is left out if any row o
 equals it, and if that leaves none, there is no change file at all.
 """
 
+from collections.abc import Iterator
+
 import polars as pl
 
 from lakehouse_assets.algebra.multisets import Change, net, take_matching
@@ -46,13 +48,17 @@ def is_in_doubt(log: Log, commit: Commit) -> bool:
 
 def difference(added: pl.LazyFrame, removed: pl.LazyFrame, height: int) -> Change:
     """The rows that do not cancel out, in their order. `height` counts both sides."""
+    parts = [(part.added, part.removed) for part in uncancelled(added, removed, height)]
+    sides = zip(*parts, strict=True)
+    return Change(*(pl.concat(side).sort(POSITION).drop(POSITION) for side in sides))
+
+
+def uncancelled(added: pl.LazyFrame, removed: pl.LazyFrame, height: int) -> Iterator[Change]:
+    """The same with each row's position, in as many parts as memory asks for."""
     columns = added.collect_schema().names()
-    parts = []
     for chosen in slices(removed, height // 2, height * len(columns), columns).filters:
         new, old = pl.collect_all(
             side.with_row_index(POSITION).filter(chosen) for side in (added, removed)
         )
         change = net(new.drop(POSITION), old.drop(POSITION))
-        parts.append((take_matching(new, change.added), take_matching(old, change.removed)))
-    sides = zip(*parts, strict=True)
-    return Change(*(pl.concat(side).sort(POSITION).drop(POSITION) for side in sides))
+        yield Change(take_matching(new, change.added), take_matching(old, change.removed))

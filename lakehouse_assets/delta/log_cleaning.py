@@ -16,7 +16,13 @@ from lakehouse_assets.delta.failures import explained
 from lakehouse_assets.delta.features import check_writable
 from lakehouse_assets.delta.log import FOLDER, SIDECARS, Listing, Log
 from lakehouse_assets.delta.snapshot import Snapshot, load_snapshot
-from lakehouse_assets.delta.state import STATE_APP, MissingStateError, read_state
+from lakehouse_assets.delta.state import (
+    STATE_APP,
+    MissingStateError,
+    read_state,
+    shown_by_files,
+    trace,
+)
 from lakehouse_assets.delta.store import StoredFile
 from lakehouse_assets.model.properties import MAX_LAG
 
@@ -60,7 +66,8 @@ def clean_log(
         holds = [hold for hold in holds if hold.version < newest]
         needed = (hold.version for hold in holds if not hold.is_lapsed)
         limit = min(by_age, _state_version(snapshot), *needed)
-        if (kept := _sound_checkpoint(log, listing, limit)) is None:
+        sound = _sound_checkpoints(log, listing, limit)
+        if (kept := next((at for at in sound if _leaves_no_doubt(snapshot, at)), None)) is None:
             return Cleaning(listing.oldest_snapshot, (), holds)
         return Cleaning(kept, remove_before(log, kept, dry_run=dry_run), holds)
 
@@ -99,15 +106,31 @@ def _state_version(snapshot: Snapshot) -> int:
     return snapshot.version
 
 
-def _sound_checkpoint(log: Log, listing: Listing, limit: int) -> int | None:
+def _leaves_no_doubt(snapshot: Snapshot, kept: int) -> bool:
+    """Whether each version from `kept` on can find its state without the commits before that."""
+    if STATE_APP not in snapshot.transactions:
+        return True
+    log, oldest = snapshot.log, load_snapshot(snapshot.log, kept)
+    with suppress(KeyError, MissingStateError):
+        newest, found = read_state(log, oldest.transactions[STATE_APP]), trace(oldest)
+        if found.oldest < kept and shown_by_files(oldest, newest) != found.state:
+            return False
+    later = log.commits(range(kept + 1, snapshot.version + 1))
+    for restore in (commit for commit in later if commit.operation == "RESTORE"):
+        with suppress(KeyError, MissingStateError):
+            if trace(load_snapshot(log, restore.version)).oldest < kept:
+                return False
+    return True
+
+
+def _sound_checkpoints(log: Log, listing: Listing, limit: int) -> Iterator[int]:
     """It becomes the only record of what came before, so it must not be torn."""
     for at in sorted(listing.checkpoints, reverse=True):
         if listing.oldest_commit <= at <= limit:
             with suppress(pa.ArrowInvalid, FileNotFoundError):
                 kinds = {kind for each in log.checkpoint(listing.checkpoints[at]) for kind in each}
                 if {"protocol", "metaData"} <= kinds:
-                    return at
-    return None
+                    yield at
 
 
 def _is_before(name: str, kept: int) -> bool:

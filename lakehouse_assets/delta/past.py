@@ -10,7 +10,7 @@ import pyarrow as pa
 from lakehouse_assets.delta.actions import Commit, DataFile
 from lakehouse_assets.delta.history import paths_of
 from lakehouse_assets.delta.log import Listing
-from lakehouse_assets.delta.snapshot import Snapshot, files_digest
+from lakehouse_assets.delta.snapshot import Snapshot
 from lakehouse_assets.delta.state import (
     STATE_APP,
     MissingStateError,
@@ -19,7 +19,9 @@ from lakehouse_assets.delta.state import (
     named_paths,
     read_state,
     restored_version,
+    standing,
     state_path,
+    trace,
 )
 from lakehouse_assets.errors import HistoryError
 
@@ -96,8 +98,7 @@ class Past:
         restores = [commit for commit in self.commits if commit.operation == "RESTORE"]
         if states and states[0].version + 1 < self.listing.oldest_commit:
             # Another writer's restore may show only in the files that it brought back.
-            digest = files_digest(self.snapshot.files)
-            oldest = min(oldest, next((it.version for it in states if it.files == digest), oldest))
+            oldest = min(oldest, _version_in_force(self.snapshot))
         for state in states:
             yield state
             # Another writer's restore names no state, and so revives an earlier one.
@@ -117,3 +118,12 @@ class Past:
             if state.undone:
                 with suppress(MissingStateError):
                     yield from self._paths_of([read_state(self.snapshot.log, state.undone)])
+
+
+def _version_in_force(snapshot: Snapshot) -> int:
+    """That of the state which the rows go with, or -1 if it may be any."""
+    with suppress(MissingStateError):
+        found = trace(snapshot)
+        if found.state and (found.is_certain or not standing(snapshot).doubt):
+            return found.state.version
+    return -1

@@ -9,6 +9,7 @@ from lakehouse_assets.delta.state import (
     STATE_APP,
     MissingStateError,
     StateDraft,
+    lineage,
     named_paths,
     read_state,
     standing,
@@ -29,6 +30,7 @@ _KEPT = (
     "delta.inCommitTimestampEnablement",
     MAX_COLUMN_ID,
     ICEBERG,
+    "lakehouse.project",
 )
 _CURSOR = ("input", "deliveries", "quarantine", "checks")
 
@@ -75,6 +77,27 @@ def restore(transaction: Transaction, current: Snapshot, target: Snapshot, *, re
         transaction.state = StateDraft(content, _described(current), set_aside)
 
 
+def resume(transaction: Transaction, current: Snapshot, restored_to: int | None) -> None:
+    """Settle which state goes with the rows, where the log no longer says."""
+    found, log = standing(current), current.log
+    if not found.doubt:
+        return
+    content, undone = found.content, found.undone.id if found.undone else None
+    if restored_to is not None:
+        newest = read_state(log, current.transactions[STATE_APP])
+        states = list(lineage(log, newest))
+        state = next((each for each in states if each.version <= restored_to), None)
+        if not 0 <= restored_to <= current.version or (state is None and states[-1].previous):
+            raise HistoryError(
+                f"{log.name}: there is no helper state for version {restored_to}. It has that of "
+                f"versions {states[-1].version} to {current.version}."
+            )
+        if state is not newest:
+            content, undone = state.content if state else {}, undone or newest.id
+    transaction.concerns = list
+    transaction.state = StateDraft(content, found.edited, undone)
+
+
 def _counted(target: Snapshot, file: DataFile) -> DataFile:
     """A file with a vector must state its rows, which a checkpoint may hold only parsed."""
     if not file.vector or file.stored_rows is not None:
@@ -89,12 +112,17 @@ def _described(current: Snapshot) -> str:
 
 def _state_at(target: Snapshot) -> Json:
     try:
-        content = standing(target).content
-        for path in named_paths(content):
+        found = standing(target)
+        for path in named_paths(found.content):
             target.log.store.modified_ms(path)
     except (MissingStateError, FileNotFoundError):
         raise HistoryError(
             f"{target.name}: the helper state of version {target.version} was vacuumed, so there "
             "is no telling what it had consumed. Restore a later version."
         ) from None
-    return content
+    if found.doubt:
+        raise HistoryError(
+            f"{target.name}: the commits before version {target.version} have expired, so there "
+            "is no telling what it had consumed. Restore a later version."
+        )
+    return found.content

@@ -2,9 +2,11 @@
 
 import json
 import secrets
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
+from lakehouse_assets.delta import evidence
 from lakehouse_assets.delta.actions import Commit, DataFile, Json
 from lakehouse_assets.delta.log import Log
 from lakehouse_assets.delta.snapshot import Snapshot, files_digest, load_snapshot
@@ -13,6 +15,7 @@ from lakehouse_assets.errors import HistoryError, StorageError, UnsupportedTable
 HELPER_FOLDER = "_lakehouse"
 STATE_APP = "lakehouse.state"
 FORMAT = 1
+_NOT_REBUILT = ("accumulating", "bronze")
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,8 @@ class State:
     undone: int | None
     """The state that a restore set aside, until a refresh has made up for it."""
     content: Json
+    witnesses: Sequence[str] = ()
+    """See `evidence.witnesses_of`."""
 
 
 @dataclass(frozen=True)
@@ -37,15 +42,26 @@ class StateDraft:
     undone: int | None = None
 
     def stage(
-        self, put: Callable[[str, bytes], None], base: Snapshot | None, files: Iterable[DataFile]
+        self,
+        put: Callable[[str, bytes], None],
+        base: Snapshot | None,
+        files: Sequence[DataFile],
+        new_files: Sequence[DataFile],
     ) -> int:
+        """`new_files` are those of `files` that no earlier version had."""
+        digest, witnesses = files_digest(files), evidence.witnesses_of(new_files)
+        if base and not witnesses:
+            with suppress(KeyError, MissingStateError):
+                previous = read_state(base.log, base.transactions[STATE_APP])
+                witnesses = list(previous.witnesses) if previous.files == digest else []
         # Random, so that racing writers cannot take each other's file. It fits a JSON double.
         identifier = secrets.randbits(52) + 1
         stored = {
             "format": FORMAT,
             "version": base.version + 1 if base else 0,
             "previous": base.transactions.get(STATE_APP) if base else None,
-            "files": files_digest(files),
+            "files": digest,
+            "witnesses": witnesses,
             "edited": self.edited,
             "undone": self.undone,
             "content": self.content,
@@ -63,38 +79,99 @@ class Standing:
     edited: str | None = None
     """The commit, if any, by which something other than a refresh changed the rows."""
     undone: State | None = None
+    doubt: str | None = None
+    """Set if a restore that has expired from the log may have taken `content` back."""
+
+    def check_certain(self) -> None:
+        if self.doubt:
+            raise MissingStateError(self.doubt)
+
+
+@dataclass(frozen=True)
+class Trace:
+    """The way back through the log, from a version to the state in force at it."""
+
+    state: State | None
+    edited: str | None
+    oldest: int
+    """The oldest version that it went by."""
+    is_certain: bool = True
 
 
 def standing(snapshot: Snapshot | None) -> Standing:
     if snapshot is None or STATE_APP not in snapshot.transactions:
         return Standing({})
     log = snapshot.log
-    newest = read_state(log, snapshot.transactions[STATE_APP])
-    state: State | None = newest
-    version, edited = snapshot.version, None
-    try:
-        while state is not None and version > state.version:
-            commit = log.commit(version)
-            version -= 1
-            if commit.changes_data:
-                edited = edited or str(commit)
-            if commit.operation == "RESTORE":
-                # Other writers' restores keep the newest `txn`, so the cursor is taken back here.
-                version = restored_version(log, commit)
-                state = _in_force(log, state, version, commit)
-    except (FileNotFoundError, HistoryError):
-        # The commits have expired, but a restore still shows in the files that it brought back.
-        digest = files_digest(snapshot.files)
-        match = next((old for old in lineage(log, state) if old.files == digest), None)
-        if match is None or match is not state:
-            edited = edited or "a commit that has expired from the log"
-        state = match or state
+    newest, found = read_state(log, snapshot.transactions[STATE_APP]), trace(snapshot)
+    state = found.state
     undone = read_state(log, newest.undone) if newest.undone else None
-    if state is not newest:
+    if state is None or state.id != newest.id:
         undone = undone or newest
     if state is None:
-        return Standing({}, edited, undone)
-    return Standing(state.content, edited or state.edited, undone)
+        return Standing({}, found.edited, undone)
+    doubt = None
+    if not found.is_certain and state.content.get("kind") in _NOT_REBUILT:
+        doubt = (
+            f"{log.name}: another writer changed it after the refresh of version {state.version}, "
+            "in commits that have expired from the log. If one was a restore, what it took out "
+            "must be taken in again, and the files no longer tell. If none was, call "
+            f'lake.table("{log.name}").resume(). If one went back to version N, call '
+            "resume(restored_to=N). Either keeps the rows as they are."
+        )
+    return Standing(state.content, found.edited or state.edited, undone, doubt)
+
+
+def trace(snapshot: Snapshot) -> Trace:
+    log = snapshot.log
+    state: State | None = read_state(log, snapshot.transactions[STATE_APP])
+    version, edited, passed = snapshot.version, None, []
+    while state is not None and version > state.version:
+        passed.append(version)
+        try:
+            commit = log.commit(version)
+            if commit.changes_data:
+                edited = edited or str(commit)
+            is_restore = commit.operation == "RESTORE"
+            version = restored_version(log, commit) if is_restore else version - 1
+        except (FileNotFoundError, HistoryError):
+            readable = log.listing().oldest_snapshot
+            at = min((each for each in passed if each >= readable), default=snapshot.version)
+            return _past_the_log(load_snapshot(log, at), state, edited)
+        if is_restore:
+            # Other writers' restores keep the newest `txn`, so the cursor is taken back here.
+            state = _in_force(log, state, version, commit)
+    return Trace(state, edited, version)
+
+
+def shown_by_files(snapshot: Snapshot, newest: State) -> State | None:
+    """The state in force, where the list of the table's files says which that is."""
+    digest = files_digest(snapshot.files)
+    if newest.files == digest or evidence.has_witness(snapshot, newest.witnesses):
+        return newest
+    # A restore still shows in the files that it brought back.
+    return next((old for old in lineage(snapshot.log, newest) if old.files == digest), None)
+
+
+def _past_the_log(oldest: Snapshot, state: State, edited: str | None) -> Trace:
+    """The commits between `state` and `oldest` have expired."""
+    if state.files == files_digest(oldest.files):
+        return Trace(state, edited, oldest.version)
+    edited = edited or "a commit that has expired from the log"
+    shown = shown_by_files(oldest, state)
+    is_certain = shown is not None or _shown_by_rows(oldest, state)
+    return Trace(shown or state, edited, oldest.version, is_certain)
+
+
+def _shown_by_rows(snapshot: Snapshot, state: State) -> bool:
+    content = state.content
+    if content.get("kind") not in _NOT_REBUILT:
+        return False
+    if content["kind"] == "bronze" and not content.get("set_aside"):
+        # No earlier version has the last delivery, unless that is being loaded for a second time.
+        last = content.get("delivery")
+        if content.get("loaded", last) == last == evidence.last_delivery(snapshot):
+            return True
+    return evidence.has_same_rows(snapshot, STATE_APP, state.files)
 
 
 def read_state(log: Log, identifier: int) -> State:
@@ -114,7 +191,7 @@ def read_state(log: Log, identifier: int) -> State:
 
 
 class MissingStateError(StorageError):
-    """The table names helper state that is not there."""
+    """The table names helper state that is not there, or not known to go with its rows."""
 
 
 def state_path(identifier: int) -> str:
@@ -127,6 +204,7 @@ def carried_over(snapshot: Snapshot) -> StateDraft | None:
         return None
     try:
         found = standing(snapshot)
+        found.check_certain()
     except MissingStateError:
         return None
     return StateDraft(found.content, found.edited, found.undone.id if found.undone else None)

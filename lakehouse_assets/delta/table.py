@@ -232,6 +232,20 @@ class Table:
                 reads=everything,
             )
 
+    def resume(self, *, restored_to: int | None = None) -> int:
+        """Let a dataset go on that stopped because another writer's commits have expired.
+
+        If one of those was a restore, `restored_to` is the version that it went back to.
+        """
+        if restored_to is not None:
+            check_version(self._log, restored_to)
+        return write(
+            self._log,
+            "RESUME",
+            {} if restored_to is None else {"version": str(restored_to)},
+            lambda transaction, now: restoring.resume(transaction, now, restored_to),
+        )
+
     def optimize(
         self,
         zorder_by: str | Sequence[str] = (),

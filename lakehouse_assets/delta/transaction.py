@@ -356,7 +356,9 @@ class Transaction:
         if earlier := self.applications.get(STATE_APP):
             self._staging.drop(state_path(earlier))
         files = [*_without(base, leaving), *coming]
-        self.applications[STATE_APP] = self.state.stage(self.put, base, files)
+        restored = set(self._restored)
+        new_files = [file for file in coming if file not in restored]
+        self.applications[STATE_APP] = self.state.stage(self.put, base, files, new_files)
 
     def _uses(self, feature: str, switch: str) -> bool:
         return self.metadata.is_on(switch) and feature in writer_features(self._protocol)
