@@ -132,7 +132,7 @@ class CodeDigest:
         return [(self._value(key), self._value(item)) for key, item in items.items()]
 
     def _series(self, series: pl.Series) -> object:
-        values: object = series.to_list()
+        values: Any = series.to_list()
         if series.dtype == pl.Object:
             values = self._value(values)
         elif series.dtype.is_temporal():
@@ -155,10 +155,11 @@ class CodeDigest:
                 return name, self._value(registry)
             return name, self._value([closure(function), *held])
         self._note_methods(code)
-        used = [self._use(use, code.co_name) for use in uses(function, self._own)]
+        mentioned: dict[int, object] = {}
+        used = [self._use(use, code.co_name, mentioned) for use in uses(function, self._own)]
         return self._value([code, *held]), used
 
-    def _use(self, use: Use, user: str) -> object:
+    def _use(self, use: Use, user: str, mentioned: dict[int, object]) -> object:
         """Follows the attributes as far as no code runs, so that only what is read counts."""
         value, rest = use.value, list(use.reference.attributes)
         while rest and not _is_environment(value):
@@ -180,6 +181,10 @@ class CodeDigest:
         if value is hash and user == "__hash__":
             return "hash"
         self._mutations.note(use.reference, value, rest)
+        if type(value) not in (*_SCALARS, tuple):  # Equal ones of these may or may not be shared.
+            if id(value) in mentioned:
+                return "as mentioned", list(mentioned).index(id(value))
+            mentioned[id(value)] = value
         return self._value(value)
 
     def _note_methods(self, code: CodeType) -> None:
@@ -190,6 +195,8 @@ class CodeDigest:
             called |= texts
         for name in sorted(called & CLOCK):
             self._outside.cannot_see(f"reads the clock, with {name}()")
+        for name in sorted({"__globals__", "__subclasses__"}.intersection(code.co_names)):
+            self._outside.cannot_see(f"uses {name}")
         if "sql" in called and any(map(SQL_READS.search, texts)):
             self._outside.cannot_see("reads a file or the clock in SQL")
         if LOCAL_ZONE.intersection(code.co_names):

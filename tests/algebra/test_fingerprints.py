@@ -298,3 +298,12 @@ def test_drifted_plan_format_tells_a_changed_function_from_an_unchanged_one(
         for chosen in 1, 2:
             path.write_text(f"p\n{chosen}\n")
             assert refresh(lambda rows: rows.join(pl.scan_csv(path), on="p"))[1] == [chosen]
+
+
+def test_view_for_spark_whose_plan_cannot_be_read_runs_on_one_machine(lake):
+    lake.create("source.rows", pl.DataFrame({"p": [1, 2]}))
+    declare = lh.gold(lh.external("source.rows"), name="t", engine="spark")
+    with drifted("renamed steps"):
+        report = lake.refresh(declare(lambda rows: rows.filter(p > 1)))["gold.t"]
+    assert report.rows == 1
+    assert "without Spark" in report.warnings[0]

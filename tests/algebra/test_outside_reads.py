@@ -285,6 +285,7 @@ def test_ordinary_udf_is_fingerprinted(udf):
         (lambda v: os.environ["RATE_" + v], "os.environ"),
         (lambda v: getenv("A" if v else "B"), "getenv"),
         (lambda v: globals()[v], "globals"),
+        (lambda v: Tariff.__subclasses__(), "__subclasses__"),
         (lambda v: getattr(os, v), "uses os"),
         (lambda v: importlib.import_module(v), "importlib"),
         (lambda v: v in SEEN or SEEN.add(v), "state .* SEEN"),

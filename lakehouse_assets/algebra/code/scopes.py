@@ -41,8 +41,8 @@ class Ownership:
 
     def has(self, module: str | None, file: str) -> bool:
         top = (module or "").split(".")[0]
-        if top in (self.package, "lakehouse_assets"):
-            return top == self.package and top not in sys.stdlib_module_names
+        if top in (self.package, "lakehouse_assets") and top not in sys.stdlib_module_names:
+            return top == self.package
         is_installed = "site-packages" in file or "dist-packages" in file
         return not (is_installed or file.startswith((*_LIBRARY_FOLDERS, "<frozen")))
 
