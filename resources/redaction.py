@@ -41,7 +41,7 @@ class Redactor:
         reason = self.text(message)
         # One of our errors may repeat its cause's words without marking them.
         for cause in _chain(error):
-            if not (self.shows_values or isinstance(cause, LakehouseError)):
+            if not self.shows_values and _may_hold_values(cause):
                 for line in filter(str.strip, str(cause).splitlines()):
                     whole = rf"(?<!\w){re.escape(line)}(?!\w)"
                     reason = self.text(foreign(line)).join(re.split(whole, reason))
@@ -89,6 +89,12 @@ class Redactor:
             for each in reversed(_chain(error))
         )
         return self.text("\n\n".join(places))
+
+
+def _may_hold_values(error: BaseException) -> bool:
+    """Unmarked ones, that is. A broker's refusal or silence says nothing of a message."""
+    is_kafkas = type(error).__name__ == "KafkaException"
+    return not (is_kafkas or isinstance(error, LakehouseError | TimeoutError))
 
 
 def _chain(error: BaseException) -> list[BaseException]:

@@ -1,6 +1,7 @@
 """Marking the rows' values in a message, so that it can be kept where erasure does not reach."""
 
 import re
+from http import HTTPStatus
 
 HIDDEN = "\u2039hidden\u203a"
 
@@ -13,26 +14,33 @@ _PARTITION = re.compile(r"=[^/=\n]*(?=/(?:[^/=\n]+=[^/=\n]*/)*(?:part-|[^/\s]*\.
 _WITHOUT_VALUES = re.compile(
     r"conversion from `[^`]*` to `[^`]*` failed in column '[^']*' for \d+ out of \d+ values: "
     r"|unable to find column \"[^\"]*\"(; valid columns: \[.*\])?"
+    r"|join keys did not fulfill \S+ validation|'\w+' object has no attribute '\w+'"
+    r"|datatypes of join keys don't match - `[^`]*`: \w+ on left does not match `[^`]*`: \w+"
+    r"|cannot compare string with numeric type \(\w+\)"
     r"|name '\w+' is not defined|No module named '[\w.]+'|division by zero"
     r"|\[Errno \d+\] [\w /-]+(: )?"
     r"|(s3a?|gs|az|azure|abfss?)://[^\s/]+: [^(]*"
 )
+# Why a request failed, wherever a message says so.
+_REFUSALS = [f"{it.value} {it.phrase}" for it in HTTPStatus if it >= HTTPStatus.BAD_REQUEST]
+_REFUSAL = re.compile(f"({'|'.join(_REFUSALS)}|Connection refused|timed out)")
 
 
 def quoted(value: object) -> str:
     """Every value of a row goes into an error, a warning or a reason through this."""
     lines = str(value).translate(_MARKS).split("\n")
-    return "\n".join(f"\u2039{line}\u203a" for line in lines)
+    return "\n".join(f"\u2039{line}\u203a" if line or len(lines) == 1 else "" for line in lines)
 
 
 def foreign(text: object) -> str:
     """Another library's message, or a user's. It may hold values, wherever it is not known."""
     said = str(text)
     known = found[0] if (found := _WITHOUT_VALUES.match(said)) else ""
-    rest = said.removeprefix(known)
-    return known + (quoted(rest) if rest else "")
+    parts = _REFUSAL.split(said.removeprefix(known))
+    parts[::2] = (part and quoted(part) for part in parts[::2])
+    return known + "".join(parts)
 
 
 def without_values(message: str) -> str:
     blanked = _PARTITION.sub(f"={HIDDEN}", _QUOTED.sub(HIDDEN, message))
-    return re.sub(f"{HIDDEN}(\n{HIDDEN})+", HIDDEN, blanked)
+    return re.sub(f"{HIDDEN}(\n+{HIDDEN})+", HIDDEN, blanked)

@@ -72,7 +72,7 @@ def test_other_separators_inside_values_do_not_mislead(load):
         (gzip.compress(CLEAN.encode(), mtime=0)[:-9], "the gzip data is cut short or corrupt"),
         (b"PK\x03\x04rest", "should be csv, but is a zip archive"),
         ("<!DOCTYPE html>\n<p>Log in</p>\n", "is a web page"),
-        ("1,Ann\n2,Bob\n", "line 1: .1. looks like a value"),
+        ("1,Ann\n2,Bob\n", "line 1: \u20391\u203a looks like a value"),
     ],
 )
 def test_broken_file_is_refused_with_its_line_and_cause(refusal, content, said):

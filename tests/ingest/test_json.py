@@ -64,7 +64,7 @@ def test_empty_object_is_a_row(read):
         ('{"a": 1}\n{"a": ', "line 2: the JSON is invalid or cut short"),
         ('[{"a": 1},\n{"a": 2}', "line 2: the JSON is invalid or cut short (the array is never"),
         ('[{"a": 1}\n{"a": 2}]', "line 2: the JSON is invalid or cut short (a comma"),
-        ('{"a": 1}\n\n[1, 2]', "line 3: .1. is not an object"),
+        ('{"a": 1}\n\n[1, 2]', "line 3: \u20391\u203a is not an object"),
         ('{"a": "\\ud800"}', "half of a character"),
     ],
 )

@@ -127,7 +127,7 @@ def test_evidence_counts_however_late_it_comes(read, small_blocks):
     chunks = read(column(*["03/04/2026"] * 40, "25/04/2026"), schema={"v": pl.Date})
     assert len(chunks) > 2
     assert chunks[0]["v"][0] == date(2026, 4, 3)
-    with pytest.raises(BadFileError, match=r'line 2: "1\.234".*decimal_mark'):
+    with pytest.raises(BadFileError, match=r"line 2: .1\.234. .*decimal_mark"):
         read(column("1.234", *["7"] * 60, "1.234,5"), schema={"v": pl.Float64})
 
 

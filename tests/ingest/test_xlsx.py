@@ -93,7 +93,7 @@ def test_two_sheets_of_data_need_a_choice(load, refusal):
 
 def test_ambiguous_text_names_its_row(refusal):
     message = refusal(workbook(Orders=[HEADER, AS_TEXT[0]]), name="x.xlsx", schema=SCHEMA)
-    assert 'sheet "Orders", row 2: "04/03/2026"' in message
+    assert 'sheet "Orders", row 2: \u203904/03/2026\u203a' in message
 
 
 def test_cut_or_corrupt_workbook_is_refused(refusal):

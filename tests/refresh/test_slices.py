@@ -67,7 +67,7 @@ def test_verify_allows_for_rounding_in_a_view_of_nothing_but_floats(lake, table)
 
 def test_a_repeated_key_is_found_in_any_slice(lake, table):
     table.append(pl.DataFrame({"id": [2990], "value": [5.0]}))
-    with pytest.raises(lh.RefreshError, match="id=.2990. occurs more than once"):
+    with pytest.raises(lh.RefreshError, match=r"id=.2990. occurs more than once"):
         lake.refresh(lh.gold(source, name="view", keys="id")(lambda it: it))
 
 

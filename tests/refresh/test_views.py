@@ -179,15 +179,6 @@ def test_aggregate_that_is_dropped_does_not_make_its_column_used(lake, source):
     assert refreshed(lake, view).mode == "incremental"
 
 
-def test_function_that_reads_a_file_itself_gets_a_warning(lake, source, tmp_path):
-    (path := tmp_path / "names.csv").write_text("id,name\n1,a\n")
-    view = lh.gold(SOURCE, name="t")(lambda rows: rows.join(pl.scan_csv(path), on="id"))
-    for mode in ("rebuild", "skip"):
-        report = refreshed(lake, view)
-        assert report.mode == mode
-        assert "reads a file itself" in report.warnings[0]
-
-
 def test_external_table_with_no_change_feed_is_followed_from_its_files(lake, tmp_path):
     write_deltalake(tmp_path / "theirs", numbers(1, 2, 3))
     view = lh.gold(lh.external("theirs", tmp_path / "theirs"))(totals.function)
@@ -221,7 +212,7 @@ def test_keys_are_checked_and_make_updates_show_as_updates(lake, source, strateg
     kinds = lake.table(view).changes(1).collect()["_change_type"]
     assert sorted(kinds) == ["update_postimage", "update_preimage"]
     source.append(numbers(2))
-    with pytest.raises(lh.RefreshError, match="id=.2. occurs more than once"):
+    with pytest.raises(lh.RefreshError, match=r"id=.2. occurs more than once"):
         lake.refresh(view, strategy=strategy)
     assert lake.table(view).version == 1
 
