@@ -6,6 +6,7 @@ from typing import Protocol
 
 import polars as pl
 
+from lakehouse_assets.algebra.multisets import has_repeats
 from lakehouse_assets.algebra.nodes import (
     Constant,
     Join,
@@ -39,8 +40,14 @@ def check_splittable(root: Node) -> None:
             raise Unprovable(f"its {node.label} looks at several rows of the first input")
 
 
-def run_with(root: Node, rows: pl.LazyFrame, hidden: Sequence[str]) -> pl.LazyFrame:
-    """Run a splittable plan over `rows`, handing their hidden columns on."""
+def run_with(
+    root: Node, rows: pl.LazyFrame, hidden: Sequence[str], *, sorts_joins: bool = False
+) -> pl.LazyFrame:
+    """Run a splittable plan over `rows`, handing their hidden columns on.
+
+    The order in which a join gives one row's matches changes with the size of the batch. With
+    `sorts_joins` it is that of the lookup's rows.
+    """
     frames: dict[Node, pl.LazyFrame] = {}
     for node in bottom_up(root):
         inputs = [frames[child] for child in node.inputs]
@@ -54,8 +61,19 @@ def run_with(root: Node, rows: pl.LazyFrame, hidden: Sequence[str]) -> pl.LazyFr
             case Union():
                 frames[node] = pl.concat([conformed(part, node.schema) for part in inputs])
             case Join():
-                frames[node] = node.apply(*inputs)
+                frames[node] = _sorted_join(node, inputs) if sorts_joins else node.apply(*inputs)
     return frames[root].select(*root.schema, *hidden)
+
+
+def has_joins(root: Node) -> bool:
+    return any(isinstance(node, Join) for node in bottom_up(root))
+
+
+def _sorted_join(join: Join, inputs: Sequence[pl.LazyFrame]) -> pl.LazyFrame:
+    places = ["__lh_lookup" if isinstance(it, Constant) else "__lh_fed" for it in join.inputs]
+    joined = join.apply(*map(pl.LazyFrame.with_row_index, inputs, places))
+    kept = [name for name in sorted(places) if name in joined.collect_schema()]
+    return joined.sort(kept).drop(kept)
 
 
 def by_arrival(rows: pl.LazyFrame) -> pl.LazyFrame:
@@ -88,6 +106,7 @@ class Planned:
     """A `RowFunction` whose plan was read."""
 
     root: Node
+    sorts_joins: bool = False
 
     @property
     def schema(self) -> pl.Schema:
@@ -97,7 +116,7 @@ class Planned:
         return run_with(self.root, rows.drop(ARRIVAL, strict=False), ())
 
     def marked(self, rows: pl.LazyFrame, group: Sequence[str]) -> pl.LazyFrame:
-        return run_with(self.root, rows, ARRIVAL)
+        return run_with(self.root, rows, ARRIVAL, sorts_joins=self.sorts_joins)
 
     def in_order(self, rows: pl.LazyFrame) -> Iterator[pl.LazyFrame]:
         root, rows = self.root, by_arrival(rows)
@@ -107,5 +126,7 @@ class Planned:
         numbered = rows.drop(ROW).with_row_index(ROW)
         yield run_with(root, numbered.clear(), (BATCH, LANE))
         for piece in numbered.collect_batches(chunk_size=ROWS_AT_ONCE):
-            given = run_with(root, piece.lazy(), ARRIVAL).sort(ROW, maintain_order=True)
-            yield given.drop(ROW).collect().lazy()
+            given = run_with(root, piece.lazy(), ARRIVAL).collect()
+            if has_joins(root) and has_repeats(given[[ROW]]):
+                given = run_with(root, piece.lazy(), ARRIVAL, sorts_joins=True).collect()
+            yield given.sort(ROW, maintain_order=True).drop(ROW).lazy()

@@ -12,6 +12,7 @@ from lakehouse_assets.algebra.query import digests_for
 from lakehouse_assets.algebra.rules import Rules
 from lakehouse_assets.delta.actions import Json
 from lakehouse_assets.delta.changes import Changes
+from lakehouse_assets.delta.keyed import put_part
 from lakehouse_assets.delta.scanning import scan
 from lakehouse_assets.delta.snapshot import Snapshot
 from lakehouse_assets.delta.state import MissingStateError, StateDraft, standing
@@ -22,6 +23,7 @@ from lakehouse_assets.model.writes import ByKey, Scd2, Upsert
 from lakehouse_assets.refresh import new_rows, on_spark, replay_basis
 from lakehouse_assets.refresh.cursors import Input
 from lakehouse_assets.refresh.decisions import Decision, decide_accumulating, reset_advice
+from lakehouse_assets.refresh.erased_events import ERASED, ErasedEvents
 from lakehouse_assets.refresh.intake import Intake, added_columns
 from lakehouse_assets.refresh.late_columns import check_same_outcome
 from lakehouse_assets.refresh.order import ORDER, is_derived
@@ -127,8 +129,12 @@ class AccumulatingStep:
             first=self._movement,
             has_deliveries=self._by_delivery and self._first.is_same_table,
         )
-        has_parts = self._stored.get("events") or self._stored.get("marks")
-        if decision.mode == "skip" and has_parts and not self._altered.only_adds:
+        if decision.mode != "skip":
+            return decision
+        if not self._input_alteration.is_none:
+            return Decision("incremental", f"The columns of {self._movement.name} have changed.")
+        has_parts = any(map(self._stored.get, ("events", "marks", ERASED)))
+        if has_parts and not self._altered.only_adds:
             return Decision("incremental", "Its helper state follows its altered columns.")
         return decision
 
@@ -149,8 +155,8 @@ class AccumulatingStep:
                     return self._commit(transaction, own, screen)
             except on_spark.OrderUnknownError:
                 obstacle = (
-                    "some keys have several rows that only the change feed puts in order. A "
-                    "sequence_by that tells them apart lets Spark do it."
+                    "some keys have several rows that only the change feed or a lookup puts in "
+                    "order. A sequence_by that tells them apart lets Spark do it."
                 )
         self.decision = on_spark.unannounced(self.decision)
         self.warnings.append(f"{target.name}: it was loaded without Spark, since {obstacle}")
@@ -171,6 +177,7 @@ class AccumulatingStep:
                 **own,
                 **replay_basis.recorded(dataset, self._stored, first, self._lookups, own),
                 **screen.stage(transaction),
+                **self._renamed_erased(transaction),
             }
         )
         self.checks = screen.checks
@@ -179,6 +186,12 @@ class AccumulatingStep:
         stated = {"mode": decision.mode, "reason": decision.reason, **order}
         snapshot = transaction.commit("REFRESH", stated)
         return Done(decision, snapshot, transaction.rows_added, transaction.rows_removed)
+
+    def _renamed_erased(self, transaction: Transaction) -> Json:
+        if self._altered.only_adds or not (parts := self._stored.get(ERASED)):
+            return {}
+        rows = ErasedEvents(transaction.log, parts=parts).read()
+        return {ERASED: [put_part(transaction, self._altered.applied(rows))]}
 
     @cached_property
     def _takes_every_image(self) -> bool:
@@ -194,24 +207,26 @@ class AccumulatingStep:
         return new_rows.usable_history(self._first.snapshot, if_edited=is_history)
 
     def _new_rows(self) -> new_rows.NewRows:
-        first = self._first
+        first, movement = self._first, self._movement
+        # Only columns have changed, and the log need not reach back to the cursor.
+        is_idle = self._stored and not (movement.changed_rows or movement.lost)
         if self._by_delivery:
-            is_whole = self._movement.lost is not None
+            is_whole = bool(is_idle or movement.lost)
             return new_rows.from_bronze(first, self._stored.get("deliveries"), whole=is_whole)
+        changes = Changes(first.snapshot, movement.version + 1) if is_idle else first.changes
         if not self._target.dataset.reads_feed:
-            if changes := first.changes if self._stored else self._history_to_replay:
-                every_image = self._takes_every_image
-                return new_rows.from_feed(changes, self._erased, every_image=every_image)
+            if unread := changes if self._stored else self._history_to_replay:
+                return new_rows.from_feed(unread, self._erased, every_image=self._takes_every_image)
             return new_rows.from_snapshot(first.snapshot)
         if not self._stored:
             try:
-                first.changes.check()
+                changes.check()
             except HistoryError:
                 name = first.snapshot.name
                 note = f" The earliest changes of {name} are gone, so its rows count as inserts."
                 self.decision = replace(self.decision, reason=self.decision.reason + note)
                 return new_rows.as_inserts(first.snapshot)
-        return new_rows.the_feed(first.changes, self._erased)
+        return new_rows.the_feed(changes, self._erased)
 
     def _held_rows(self) -> pl.LazyFrame:
         return new_rows.held_rows(self._first.snapshot, as_feed=self._target.dataset.reads_feed)

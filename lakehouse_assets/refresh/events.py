@@ -77,11 +77,14 @@ class Events:
                     "a type in the source's schema, or cast it."
                 )
 
-    def has_ties(self) -> bool:
+    def has_ties(self, *within: str) -> bool:
+        """Whether differing events have one key and sequence, and agree on these of `ARRIVAL`."""
         if not has_repeats(self.rows[list(self.write.keys)]):
             return False
-        places = self.rows.select(*self.write.keys, *self.write.sequence_by).n_unique()
-        return places < self.rows.height and places < self.rows.drop(ARRIVAL).n_unique()
+        places = self.rows.select(*self.write.keys, *self.write.sequence_by, *within).n_unique()
+        if places == self.rows.height:
+            return False
+        return places < self.rows.drop({*ARRIVAL} - {*within}).n_unique()
 
     def last_of_each(
         self, values: pl.DataFrame, group: Sequence[str], order: Sequence[str] = ()

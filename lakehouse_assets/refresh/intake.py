@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager
 
 import polars as pl
 
-from lakehouse_assets.algebra.arrival import BATCH, LANE, RowFunction
+from lakehouse_assets.algebra.arrival import BATCH, LANE, ROW, Planned, RowFunction, has_joins
 from lakehouse_assets.algebra.multisets import having_keys, lacking_keys
 from lakehouse_assets.algebra.rules import Rules
 from lakehouse_assets.delta.actions import Json
@@ -35,10 +35,10 @@ Staged = Iterator[tuple[Transaction, Json]]
 
 
 class _TiedError(Exception):
-    """A key has several rows, whose order only the input's change feed has."""
+    """A key has several rows, whose order takes these other rows, or this way to run the plan."""
 
-    def __init__(self, feed: Changes) -> None:
-        self.feed = feed
+    def __init__(self, new: NewRows, function: RowFunction) -> None:
+        self.new, self.function = new, function
 
 
 def added_columns(target: Target, schema: pl.Schema) -> list[pl.Expr]:
@@ -104,15 +104,16 @@ class Intake:
 
     @contextmanager
     def by_key(self, write: ByKey, new: NewRows, snapshots: Snapshots | None) -> Staged:
-        with ExitStack() as stack:
-            try:
-                staged = self._stage_by_key(stack, write, new, snapshots)
-            except _TiedError as tied:
-                stack.close()
-                self.screen = Screen(self._target, self._stored)
-                in_order = NewRows(from_feed(tied.feed).rows)
-                staged = self._stage_by_key(stack, write, in_order, snapshots)
-            yield staged
+        while True:
+            with ExitStack() as stack:
+                try:
+                    staged = self._stage_by_key(stack, write, new, snapshots)
+                except _TiedError as tied:
+                    new, self._function = tied.new, tied.function
+                    self.screen = Screen(self._target, self._stored)
+                    continue
+                yield staged
+                return
 
     def _stage_by_key(
         self, stack: ExitStack, write: ByKey, new: NewRows, snapshots: Snapshots | None
@@ -121,8 +122,7 @@ class Intake:
         loaded: dict[str, list[Json]] = defaultdict(list)
         for rows in self._flagged(write, new, in_slices=not self._stored and snapshots is None):
             events, unbroken = Events(name, write, self.screen.admit(rows)), None
-            if not new.is_ordered and events.has_ties() and (feed := self._whole_feed(write)):
-                raise _TiedError(feed)
+            self._check_order_known(events, new)
             if snapshots is not None:
                 lasting, unbroken = snapshots.lasting(rows, write.keys)
                 events = Events(name, write, having_keys(events.rows, lasting))
@@ -138,6 +138,16 @@ class Intake:
         assert transaction is not None
         supersede(transaction, mode.unique_columns, check=False)
         return transaction, {kind: as_one_part(parts) for kind, parts in loaded.items()}
+
+    def _check_order_known(self, events: Events, new: NewRows) -> None:
+        """Ties are rare, so what it costs to settle them is spent only once one is seen."""
+        function = self._function
+        if not new.is_ordered and events.has_ties() and (feed := self._whole_feed(events.write)):
+            raise _TiedError(NewRows(from_feed(feed).rows), function)
+        if not isinstance(function, Planned) or function.sorts_joins:
+            return
+        if has_joins(function.root) and events.has_ties(BATCH, ROW):
+            raise _TiedError(new, Planned(function.root, sorts_joins=True))
 
     def _flagged(self, write: ByKey, new: NewRows, *, in_slices: bool) -> Iterator[pl.DataFrame]:
         function, name = self._function, self._target.name

@@ -5,7 +5,7 @@ input has at the time. So an earlier row is computed without a column that came 
 refresh of all the rows would have seen a null.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
 
 import polars as pl
@@ -41,11 +41,14 @@ def check_same_outcome(
     assert function is not None
     now = call(function, [rows.clear(), *lookups]).collect_schema()
     # What someone added to the table by hand is meant to be null in its rows.
-    by_hand = [it for it in table.undone.schema_before if it not in _after(table)]
+    by_hand = {*table.undone.schema_before} - {*map(table.renamed, table.schema_before)}
+    of_the_feed = {k: v for k, v in schema.items() if k not in source.undone.schema_before}
+    then = pl.Schema({**source.schema_before, **of_the_feed})
 
     def earlier(batch: pl.DataFrame) -> pl.DataFrame:
-        old = conformed(source.undone.applied(batch).lazy(), _lacking(source, batch))
-        return old.select(*source.schema_before, *_others(source, batch)).collect()
+        kept = source.undone.applied(batch)
+        # A type that was widened since stays wide.
+        return conformed(kept.lazy(), {**then, **kept.schema}).collect()
 
     def as_it_was(batch: pl.DataFrame) -> pl.DataFrame:
         given = table.applied(call(function, [earlier(batch).lazy(), *lookups]).collect())
@@ -57,7 +60,6 @@ def check_same_outcome(
 
     if not _succeeds(partial(as_it_was, pl.DataFrame(schema=schema))):
         return  # It was rewritten for the new columns, and applies to new rows only.
-    then = earlier(pl.DataFrame(schema=schema)).schema
     late = {name for name, dtype in schema.items() if then.get(name) != dtype}
     if root is not None and source.only_adds and _only_hands_on(target, root, late):
         rows = rows.head(_SAMPLE_ROWS)
@@ -73,21 +75,6 @@ def check_same_outcome(
             )
 
 
-def _after(change: Alteration) -> set[str]:
-    return {change.renamed(name) for name in change.schema_before}
-
-
-def _lacking(source: Alteration, batch: pl.DataFrame) -> dict[str, pl.DataType]:
-    """The columns that the input has dropped since."""
-    kept = source.undone.applied(batch.clear()).columns
-    return {name: dtype for name, dtype in source.schema_before.items() if name not in kept}
-
-
-def _others(source: Alteration, batch: pl.DataFrame) -> list[str]:
-    """The change feed's own columns."""
-    return [name for name in batch.columns if name not in source.undone.schema_before]
-
-
 def _padded(rows: pl.LazyFrame, schema: pl.Schema) -> pl.LazyFrame:
     have = rows.collect_schema()
     # Not strict, because only that cast fills a struct's missing fields.
@@ -98,7 +85,7 @@ def _padded(rows: pl.LazyFrame, schema: pl.Schema) -> pl.LazyFrame:
 
 
 def _outcome(
-    target: Target, given: pl.LazyFrame, schema: pl.Schema, ignored: Sequence[str]
+    target: Target, given: pl.LazyFrame, schema: pl.Schema, ignored: Collection[str]
 ) -> pl.DataFrame:
     """What of the function's rows reaches the table or its quarantine."""
     rules, write = Rules(target.name, target.dataset.expect), target.dataset.write

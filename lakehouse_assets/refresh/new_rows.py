@@ -93,8 +93,15 @@ def usable_history(snapshot: Snapshot, *, if_edited: bool = False) -> Changes | 
             return None
         changes.check()
         if changes.only_adds or slice_count(changes.size() * len(snapshot.metadata.schema)) == 1:
-            return changes
+            return changes if _accounts_for_rows(changes) else None
     return None
+
+
+def _accounts_for_rows(changes: Changes) -> bool:
+    """Another writer may add files and call that no change of data."""
+    signs = changes.scan().select((IS_ADDED.cast(pl.Int64) * 2 - 1).sum())
+    count = changes.size() if changes.only_adds else signs.collect().item()
+    return count == Input(changes.snapshot, None).rows
 
 
 def from_feed(

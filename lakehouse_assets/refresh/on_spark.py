@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import polars as pl
 
-from lakehouse_assets.algebra.arrival import ARRIVAL, run_with
+from lakehouse_assets.algebra.arrival import ARRIVAL, BATCH, ROW, has_joins, run_with
 from lakehouse_assets.algebra.query import read_with_lookups
 from lakehouse_assets.algebra.view_plan import ViewPlan
 from lakehouse_assets.delta.actions import DataFile, Json
@@ -20,6 +20,7 @@ from lakehouse_assets.model.dataset import Dataset
 from lakehouse_assets.model.writes import ByKey, Scd2, Upsert
 from lakehouse_assets.refresh import new_rows
 from lakehouse_assets.refresh.decisions import Decision
+from lakehouse_assets.refresh.erased_events import ErasedEvents
 from lakehouse_assets.refresh.events import Events
 from lakehouse_assets.refresh.intake import added_columns
 from lakehouse_assets.refresh.scd2 import History
@@ -38,7 +39,7 @@ _ANNOUNCEMENT = " It runs on Spark."
 
 
 class OrderUnknownError(Exception):
-    """Events tie, and only the input's change feed says which came last."""
+    """Events tie, and only the input's change feed, or a sorted join, says which came last."""
 
 
 def check_distributable(dataset: Dataset, obstacle: str | None = None) -> None:
@@ -100,7 +101,7 @@ def first_load(
     assert isinstance(write, ByKey)
     schema = source.metadata.schema
     root = read_with_lookups(function, schema, lookups)
-    added = added_columns(target, root.schema)
+    added, joins = added_columns(target, root.schema), has_joins(root)
 
     def flagged(rows: pl.LazyFrame) -> pl.LazyFrame:
         return run_with(root, new_rows.as_stored(rows, schema), ARRIVAL).with_columns(added)
@@ -110,7 +111,7 @@ def first_load(
 
     def load(own: Screen, transaction: Transaction, rows: pl.LazyFrame) -> _Loaded | None:
         events = Events(name, write, own.admit(rows.collect()))
-        if not is_bronze and events.has_ties():
+        if (not is_bronze and events.has_ties()) or (joins and events.has_ties(BATCH, ROW)):
             return None
         return mode(events).load(transaction), list(events.warnings())
 
@@ -144,18 +145,20 @@ def _screened(
     """Each task has a screen of its own, and `screen` takes over what they found."""
     dataset = target.dataset
     rules = Dataset(name=dataset.name, layer=dataset.layer, expect=dataset.expect)
-    results = jobs.run([flagged], partial(_in_task, Target(rules, target.log, None, None), work))
+    task = partial(_in_task, Target(rules, target.log, None, None), screen.erased, work)
+    results = jobs.run([flagged], task)
     screen.take_over([screened for (_, screened), _ in results])
     return [value for (value, _), _ in results], [f for _, share in results for f in share.files]
 
 
 def _in_task(
     target: Target,
+    erased: ErasedEvents,
     work: Callable[[Screen, Transaction, pl.LazyFrame], Value],
     transaction: Transaction,
     rows: pl.LazyFrame,
 ) -> tuple[Value | None, Screened]:
-    screen, value = Screen(target, {}), None
+    screen, value = Screen(target, {}, erased), None
     with suppress(ExpectationError):  # The driver raises it, with the counts of all tasks.
         value = work(screen, transaction, rows)
     return value, screen.hand_over(transaction)
