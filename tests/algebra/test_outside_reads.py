@@ -17,6 +17,7 @@ import os
 import random
 import re
 import sqlite3
+import sys
 import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
@@ -314,3 +315,16 @@ def test_remote_file_is_not_fingerprinted_and_its_address_is_not_shown():
     )
     unseen = read_query(lambda rows: rows.join(remote, on="x"), [SCHEMA]).outside.unseen
     assert unseen == "scans a file that is not on this machine"
+
+
+def test_package_installed_in_any_folder_is_a_library(tmp_path, monkeypatch):
+    (tmp_path / "vendored-1.dist-info").mkdir()
+    (tmp_path / "vendored-1.dist-info/RECORD").write_text("vendored.py,,\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    found = {}
+    for name in "vendored", "beside_it":
+        (tmp_path / f"{name}.py").write_text("def udf(value): return [value]")
+        importlib.invalidate_caches()
+        found[name] = unseen_in(importlib.import_module(name).udf)
+        del sys.modules[name]
+    assert found == {"vendored": "uses vendored.udf", "beside_it": None}

@@ -1,13 +1,16 @@
 """The values that a function's names stand for."""
 
 import builtins
+import re
 import sys
 import sysconfig
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import reduce
+from functools import cache, reduce
+from importlib.metadata import distributions
 from importlib.util import find_spec, resolve_name
+from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
@@ -43,8 +46,7 @@ class Ownership:
         top = (module or "").split(".")[0]
         if top in (self.package, "lakehouse_assets") and top not in sys.stdlib_module_names:
             return top == self.package
-        is_installed = "site-packages" in file or "dist-packages" in file
-        return not (is_installed or file.startswith((*_LIBRARY_FOLDERS, "<frozen")))
+        return not (file.startswith((*_LIBRARY_FOLDERS, "<frozen")) or _is_installed(top, file))
 
     def has_module(self, module: ModuleType | None) -> bool:
         if module is None or module.__name__ == "__main__":
@@ -95,6 +97,22 @@ def uses(function: FunctionType, own: Ownership) -> Iterator[Use]:
             yield from within(inner, passed, free & set(inner.co_freevars))
 
     return within(code, {name: [value] for name, value in (held | defaults).items()}, set(held))
+
+
+@cache
+def _is_installed(top: str, file: str) -> bool:
+    """Also in a folder of any name, as after `pip install --target`."""
+    if "site-packages" in file or "dist-packages" in file:
+        return True
+    path = Path(file)
+    tops = (each for each in (path, *path.parents) if each.name.split(".")[0] == top)
+    return any(each.name in _installed_in(each.parent) for each in tops if top)
+
+
+@cache
+def _installed_in(folder: Path) -> set[str]:
+    records = (each.read_text("RECORD") or "" for each in distributions(path=[str(folder)]))
+    return {re.split("[/,]", line)[0] for record in records for line in record.splitlines()}
 
 
 def _imported(statement: Import, package: str | None, own: Ownership) -> list[Any]:
