@@ -60,7 +60,7 @@ def test_a_restored_or_unrecorded_consumer_is_honoured_where_it_really_stands(
         return items
 
     for number in range(3):
-        deliver([(1, number)], seen)
+        deliver([(number, 1)], seen)
     lake.table(seen).restore(0)
 
     lake.table(items).vacuum(**NOW)
@@ -69,7 +69,7 @@ def test_a_restored_or_unrecorded_consumer_is_honoured_where_it_really_stands(
     assert lake.maintain(seen, **NOW)["silver.items"].held_by == ("gold.seen",)
 
     assert lake.refresh(seen)["gold.seen"].mode == "incremental"
-    assert rows_of(lake, seen) == [(1, 0), (1, 2)]
+    assert rows_of(lake, seen) == [(0, 1), (1, 1), (2, 1)]
 
 
 def test_compactions_hold_nothing_back_and_cost_no_consumer_its_place(lake, deliver, wait):
@@ -90,12 +90,12 @@ def test_compactions_hold_nothing_back_and_cost_no_consumer_its_place(lake, deli
 
     assert (oldest_commit(table), len(on_disk(table))) == (20, 1)
     assert modes(lake.refresh(doubled, seen)) == {"skip"}
-    deliver([(0, 5)], items)
+    deliver([(8, 5)], items)
     lake.maintain(items, **NOW)
     lake.verify(doubled)
     reports = lake.refresh(doubled, seen, strategy="incremental")
     assert [reports[name].mode for name in ("gold.doubled", "gold.seen")] == ["incremental"] * 2
-    assert rows_of(lake, seen) == sorted([(0, 5), *((number, 1) for number in range(8))])
+    assert rows_of(lake, seen) == sorted([(8, 5), *((number, 1) for number in range(8))])
 
 
 def test_changes_that_cancel_out_or_go_unused_hold_nothing_back(lake, deliver):
