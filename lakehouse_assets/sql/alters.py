@@ -7,6 +7,7 @@ import polars as pl
 from lakehouse_assets.delta import altering
 from lakehouse_assets.delta.metadata import Metadata
 from lakehouse_assets.delta.snapshot import Snapshot, load_snapshot
+from lakehouse_assets.delta.state import standing
 from lakehouse_assets.delta.table import Table
 from lakehouse_assets.expressions.faults import SqlError, nearest, without_secrets
 from lakehouse_assets.expressions.scope import named
@@ -15,6 +16,9 @@ from lakehouse_assets.model import properties
 from lakehouse_assets.sql import column_changes, definitions
 from lakehouse_assets.sql.context import Context, about, record
 from lakehouse_assets.sql.creates import spelled
+
+# These cannot be rebuilt, and their next refresh carries the helper state along.
+_RESHAPED_IN_PLACE = ("accumulating", "quarantine")
 
 _Change = Callable[[Snapshot], Metadata]
 
@@ -128,7 +132,7 @@ def _of_columns(
         apply = read(words)
 
         def change(snapshot: Snapshot) -> Metadata:
-            if reshapes:
+            if reshapes and standing(snapshot).content.get("kind") not in _RESHAPED_IN_PLACE:
                 definitions.check_not_a_dataset(snapshot, "which columns it has")
             return apply(snapshot.metadata)
 
