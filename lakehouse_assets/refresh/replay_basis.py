@@ -132,10 +132,7 @@ def recorded(
     """Its part of the state of a refresh that builds on `stored`, and has `own` besides."""
     position = position_of({"input": first.cursor, **own})
     basis = Basis.of(dataset, [first.snapshot, *lookups], position)
-    if stored:
-        basis = basis.following(stored).past(first, stored)
-    elif own.get("erased"):  # A reset keeps erased keys out, although the input may have them.
-        basis = basis.broken("erased", position)
+    basis = basis.following(stored).past(first, stored) if stored else basis
     return {KEY: asdict(basis)}
 
 

@@ -74,49 +74,53 @@ def _commits(first: Input, basis: Basis, *, as_feed: bool) -> Consumed:
     except HistoryError:
         base, end, basis = latest, latest.version, basis.broken("history", position)
     changes = Changes(latest, base.version + 1 if base else 0, end)
-    columns, last = latest.metadata.schema.names(), base and min(base.version, position)
-    feed, unordered = _in_order(changes)
+    (feed, unordered), columns = _in_order(changes), latest.metadata.schema.names()
+    feed = feed.with_columns(pl.col(COMMIT_VERSION).alias(BATCH))
     schema = feed_schema(latest) if as_feed else latest.metadata.schema
-    if base:
-        inserts = reader(latest).scan(base.files)
-        marks = {CHANGE_TYPE: pl.lit(INSERT), COMMIT_VERSION: pl.lit(last, pl.Int64)}
-        feed = pl.concat([inserts.with_columns(**marks), feed], how="diagonal")
-
-    def rows(chosen: Slice) -> pl.LazyFrame:
-        found, taken = chosen.of(feed), pl.lit(1)
-        if not (as_feed or changes.only_adds):
-            replaced = found.filter(~IS_ADDED).select(*columns, pl.lit(0).alias(WAS_TAKEN)).unique()
-            found = found.filter(IS_ADDED)
-            found = found.join(replaced, columns, "left", nulls_equal=True, maintain_order="left")
-            taken = pl.col(WAS_TAKEN).fill_null(1)
-        # What a commit removes arrives before what it adds.
-        order = [IS_ADDED, *(["_delivery", "_row"] if has_deliveries(schema) else [])]
-        found = found.sort(COMMIT_VERSION, *order, maintain_order=True).with_row_index(ROW)
-        return found.select(
-            *schema, pl.col(COMMIT_VERSION).alias(BATCH), ROW, taken.alias(WAS_TAKEN)
-        )
-
+    values = changes.size() * len(columns)
     # Of the rows that the input has lost, the changes still show those after the base.
     breaks = {cause: at for cause, at in basis.breaks.items() if cause != REMOVED}
     basis, removed = replace(basis, breaks=breaks), basis.breaks.get(REMOVED)
-    if last is not None and as_feed:
-        basis = basis.broken("history", last)
-    elif last is not None and removed is not None and last > basis.start:
-        basis = basis.broken(REMOVED, min(removed, last))
-    values = (values_in(base) if base else 0) + changes.size() * len(columns)
-    return Consumed(rows, schema, values, basis, max(filter(None, (last, unordered)), default=last))
+    if base:
+        last = min(base.version, position)
+        # Its rows may have come at any time before, so they are taken for the oldest.
+        marks = {CHANGE_TYPE: INSERT, COMMIT_VERSION: last, BATCH: 0}
+        inserts = (pl.lit(value).alias(name) for name, value in marks.items())
+        held = reader(latest).scan(base.files).with_columns(inserts)
+        feed = pl.concat([held, feed], how="diagonal_relaxed")
+        values, unordered = values + values_in(base), unordered or 0
+        if as_feed:
+            basis = basis.broken("history", last)
+        elif removed is not None and last > basis.start:
+            basis = basis.broken(REMOVED, min(removed, last))
+
+    def rows(chosen: Slice) -> pl.LazyFrame:
+        # What a commit removes arrives before what it adds.
+        order = [IS_ADDED, *map(pl.col, ["_delivery", "_row"] if has_deliveries(schema) else [])]
+        found = chosen.of(feed).sort(BATCH, *order, maintain_order=True).with_row_index(ROW)
+        if as_feed or changes.only_adds:
+            return found.select(*schema, BATCH, ROW, pl.lit(1).alias(WAS_TAKEN))
+        # Of equal rows, as many are sure as the input still holds: the earliest.
+        standing = (IS_ADDED.sum() * 2 - pl.len().cast(pl.Int64)).over(columns)
+        is_sure = (IS_ADDED.cum_sum().over(columns) <= standing).cast(pl.Int32)
+        found = found.with_columns(is_sure.alias(WAS_TAKEN)).filter(IS_ADDED)
+        return found.select(*schema, *ARRIVAL)
+
+    return Consumed(rows, schema, values, basis, unordered)
 
 
 def _in_order(changes: Changes) -> tuple[pl.LazyFrame, int | None]:
-    """Each commit's rows as they arrived, and the last commit that put a table in a new order."""
+    """Each commit's rows as they arrived, and the last commit whose order is lost."""
     if not is_appended(changes.snapshot):
         return changes.scan(), None
     stated = {it.version: it.info.get("operationParameters") or {} for it in changes.data_commits}
-    resets = [at for at, it in stated.items() if at and it.get("mode") == "rebuild"]
-    feed = changes.scan()
-    if any(ORDER in it for it in stated.values()):
-        feed = marked_feed(changes, is_erasing=False).sort(BATCH, ROW).drop(ARRIVAL)
-    return feed, max(resets, default=None)
+    lost = [at for at, it in stated.items() if at and it.get("mode") == "rebuild"]
+    if not any(ORDER in it for it in stated.values()):
+        return changes.scan(), max(lost, default=None)
+    feed = marked_feed(changes, is_erasing=False)
+    unordered = feed.filter(pl.col(LANE).is_null()).select(COMMIT_VERSION).unique()
+    lost.extend(unordered.collect().to_series())
+    return feed.sort(BATCH, ROW).drop(ARRIVAL), max(lost, default=None)
 
 
 def _oldest_base(first: Input, end: int, at_least: int) -> Snapshot | None:

@@ -60,7 +60,7 @@ def verify_table(runner: Runner, dataset: Dataset, turn: int | None = None) -> d
                 verdicts[dataset.quarantine] = _unpublished(held)
                 held = None
         if dataset.kind != "view":
-            table = held and held.table.snapshot
+            table = held.table.snapshot if held else None
             return verifying_accumulating.verdicts(target, inputs, table, turn) | verdicts
         return _of_view(runner, target, inputs, held, turn) | verdicts
 

@@ -27,6 +27,7 @@ from lakehouse_assets.errors import DataError, DeclarationError, HistoryError
 from lakehouse_assets.model.source_schema import FEED_COLUMNS
 from lakehouse_assets.model.writes import VALID_FROM, VALID_TO, ByKey, Scd2, Upsert
 from lakehouse_assets.refresh import replay_basis
+from lakehouse_assets.refresh.erased_events import ERASED, ErasedEvents
 from lakehouse_assets.refresh.replay_basis import LOOKUPS, REMOVED, Basis, position_of
 from lakehouse_assets.refresh.replay_findings import Findings
 from lakehouse_assets.refresh.replay_function import Replay, Run
@@ -57,6 +58,8 @@ def verdicts(
         return dict.fromkeys(names, not_compared("it was not accumulated as it is declared now"))
     lookups = list(_as_consumed(inputs[1:], stored))
     basis = Basis.of(dataset, [inputs[0], *lookups], position_of(stored)).following(stored)
+    if stored.get(ERASED):  # A reset keeps erased keys out, although the input may have them.
+        basis = basis.broken("erased", basis.start)
     consumed = consumed_rows(inputs[0], stored, basis, as_feed=dataset.reads_feed)
     try:
         return _Check(target.snapshot, held, Replay(target, consumed, lookups)).verdicts(turn)
@@ -94,7 +97,7 @@ class _Check:
             run = self.replay.run(chosen, self.table.metadata.schema)
             if run.misread:
                 sentence = "Polars alone gives other rows for its function than refreshes do."
-                return dict.fromkeys(found, not_compared("its owner's replay failed")) | {
+                return dict.fromkeys(found, not_compared("the replay is in doubt")) | {
                     self.table.name: (sentence, failed(run.misread)[1])
                 }
             self._compare(found[self.table.name], chosen, run, *self._events(chosen, run))
@@ -131,7 +134,7 @@ class _Check:
         if not isinstance(write, ByKey):
             return Appended(), _fitted(self.table, events)
         keys, sequence = list(write.keys), list(write.sequence_by)
-        events = events.drop_nulls([*keys, *sequence])
+        events = self._with_erased(events.drop_nulls([*keys, *sequence]))
         if isinstance(write, Scd2):
             moment = pl.col(sequence[0]) if len(sequence) == 1 else pl.struct(sequence)
             events = events.with_columns(moment.alias(VALID_FROM)).drop(write.exclude)
@@ -144,15 +147,18 @@ class _Check:
             listed = _fitted(self.table, run.flagged.select(*keys, BATCH)).select(*keys, BATCH)
             lasting = since_last_missing(listed.drop_nulls().unique(), keys, files)
             events = having_keys(events, lasting)
-            complete = (
-                lasting.select(keys)
-                if files.max() > max(self._breaks.values(), default=0)
-                else None
-            )  # type: ignore[operator]
+            if max(files) > max(self._breaks.values(), default=0):
+                complete = lasting.select(keys)
         marks = None
         if self._breaks and (parts := self.replay.target.standing.content["marks"]):
             marks = chosen.of(KeyedRows(self.table.log, keys, parts).scan()).collect()
         return Latest(write, marks, complete), events
+
+    def _with_erased(self, events: pl.DataFrame) -> pl.DataFrame:
+        """The deletes that stand for erased events count as events that may have been taken."""
+        own = events.with_columns(pl.col(WAS_TAKEN).alias(IS_SURE))
+        both = ErasedEvents.of(self.replay.target).added_to(own)
+        return both.with_columns(pl.col(IS_SURE).fill_null(0).alias(WAS_TAKEN)).drop(IS_SURE)
 
     @cached_property
     def _files(self) -> pl.Series:
@@ -219,12 +225,10 @@ class _Check:
 
     def _only_looked_up(self, mode: Mode) -> list[str]:
         """The columns that a lookup gives, if a change to it can affect no other."""
-        columns = self.replay.looked_up() or []
-        return (
-            []
-            if {*columns} & {*mode.decisive, *self._deciding} or not columns
-            else [*columns, FAILED]
-        )
+        columns = self.replay.looked_up()
+        if not columns or {*columns} & {*mode.decisive, *self._deciding}:
+            return []
+        return [*columns, FAILED]
 
 
 def _fitted(table: Snapshot, rows: pl.DataFrame) -> pl.DataFrame:
