@@ -316,13 +316,13 @@ def test_dataset_is_redefined_only_by_its_declaration_but_can_be_dropped(lake):
     reader = lh.gold(copy, name="reader")(lambda rows: rows.select("id"))
     lake.refresh(reader)
     lake.sql(f"ALTER TABLE silver.copy {MAPPING}")
-    changes = [
-        "DROP COLUMN n",
-        "ADD COLUMN x INT",
-        "UNSET TBLPROPERTIES (delta.enableChangeDataFeed)",
+    statements = [
+        "ALTER TABLE gold.reader RENAME COLUMN id TO x",
+        "ALTER TABLE gold.reader DROP COLUMN id",
+        "ALTER TABLE gold.reader ADD COLUMN x INT",
+        "ALTER TABLE silver.copy UNSET TBLPROPERTIES (delta.enableChangeDataFeed)",
+        "CREATE OR REPLACE TABLE silver.copy (id INT)",
     ]
-    statements = [f"ALTER TABLE silver.copy {change}" for change in changes]
-    statements.append("CREATE OR REPLACE TABLE silver.copy (id INT)")
     refused(lake, dict.fromkeys(statements, "a pipeline keeps this table"))
     source.append(pl.DataFrame({"id": [3], "n": [4]}))
     lake.refresh(reader)
