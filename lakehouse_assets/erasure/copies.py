@@ -4,7 +4,7 @@ import base64
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import polars as pl
@@ -18,6 +18,7 @@ from lakehouse_assets.ingest.json_values import Members, as_text, only_value
 from lakehouse_assets.ingest.typed import Typer
 from lakehouse_assets.model.sources import Files, Source
 
+_EVENTS_AT_ONCE = 250_000
 _RAW = ("_value", "_value_base64")
 _EVENT, _RESCUED, _KEY, _HEADERS = map(pl.col, ("_event", "_rescued", "_key", "_headers"))
 _HEADERS_TYPE = pl.List(pl.Struct({"key": pl.String, "value": pl.Binary}))
@@ -29,6 +30,8 @@ class Origin:
 
     condition: Condition
     source: Source | None
+    cleared: list[pl.Series] = field(default_factory=list)
+    """Hashes of the events whose before image does not match, so that each is parsed once."""
 
 
 @dataclass(frozen=True)
@@ -149,10 +152,14 @@ def _without_before(rows: pl.LazyFrame, origins: Sequence[Origin]) -> dict[str, 
     """An update that led away from an erased row stays, since the row after it is still true."""
     changed: dict[str, str | None] = {}
     updates = rows.select(_EVENT).filter(_EVENT.str.contains('"before":{', literal=True))
-    for batch in updates.collect_batches():
-        texts = batch.to_series()
+    for batch in updates.collect_batches(chunk_size=_EVENTS_AT_ONCE):
         for origin in origins:
-            for text in texts.filter(_before_matches(texts, origin)):
+            texts = batch.to_series()
+            if origin.cleared:
+                texts = texts.filter(~texts.hash().is_in(pl.concat(origin.cleared).implode()))
+            matches = _before_matches(texts, origin)
+            origin.cleared.append(texts.filter(~matches).hash())
+            for text in texts.filter(matches):
                 event = ((k, None if k == "before" else it) for k, it in only_value(text, 0))
                 changed[text] = as_text(Members(event), 0)
     return changed

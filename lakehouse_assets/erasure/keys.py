@@ -5,6 +5,7 @@ from contextlib import suppress
 
 import polars as pl
 
+from lakehouse_assets.algebra.arrival import BATCH
 from lakehouse_assets.algebra.multisets import having_keys, lacking_keys
 from lakehouse_assets.delta.actions import Json
 from lakehouse_assets.delta.changes import DELETE, Changes
@@ -30,6 +31,10 @@ def with_keys_settled(transaction: Transaction, target: Target, traced: Traced) 
     erased = traced.erased.select(known.columns)
     if known.parts:
         earlier = _like(known.read(), erased)
+        if not sequence:  # Those that are counted have been counted again.
+            is_counted = pl.col(BATCH).is_null()
+            counted = lacking_keys(earlier.filter(is_counted), traced.keys)
+            earlier = pl.concat([earlier.remove(is_counted), counted])
         erased = pl.concat([lacking_keys(earlier, traced.own_keys), erased]).unique()
     content |= _erased_part(transaction, erased, content)
     if "marks" not in content or not sequence:

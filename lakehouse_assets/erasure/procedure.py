@@ -88,7 +88,12 @@ def erase(
             finished = counted()
             take_out()
         # A first file may bring the condition's columns, and the rows with them.
-        unbuilt = [it for it in datasets if _has_files(it) and runner.snapshot(it) is None]
+        of_files = (it for it in datasets if isinstance(it.source, Files))
+        unbuilt = [
+            it
+            for it in of_files
+            if named.get(it.name, where) is not None and not runner.snapshot(it)
+        ]
         _catch_up(runner, [*_concerned(datasets, scope), *unbuilt], has_begun=bool(finished))
         before, scope = scope, scoped()
         if scope.keys() != before.keys():
@@ -102,7 +107,7 @@ def erase(
         deleted, edited = finished[name]
         rows |= {name: deleted + (rows[name] or 0)} if deleted else {}
         redacted |= {name: edited + redacted.get(name, 0)} if edited else {}
-    warnings = [*doubts(datasets, rows, named), *take_out()]
+    warnings = [*wait.warnings, *doubts(datasets, rows, named), *take_out()]
     if not dry_run:
         remove_temporary_copies([runner.log(tables[name]).store.uri for name in ours])
         warnings += _off_the_disk(runner, datasets, ours, force=force)
@@ -119,10 +124,6 @@ def erase(
         elif source is not None:
             warnings.append(f"{name}: what it was loaded from may still hold the data.")
     return Erasure(rows, list(files), warnings, redacted)
-
-
-def _has_files(dataset: Dataset) -> bool:
-    return isinstance(dataset.source, Files)
 
 
 def _concerned(datasets: Sequence[Dataset], scope: Searches) -> list[Dataset]:

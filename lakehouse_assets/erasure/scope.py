@@ -1,6 +1,7 @@
 """Which tables can hold the rows, and how to find them there. Nothing here does I/O."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from functools import cache
 
 import polars as pl
 
@@ -64,16 +65,19 @@ def searches(
 ) -> dict[str, Search]:
     """Columns that loading adds are searched with the condition of the table that has loaded."""
 
-    def origin(dataset: Dataset, name: str) -> list[Origin]:
+    @cache
+    def origin(name: str) -> list[Origin]:
         where = scope.get(name)
-        return [] if where is None else [Origin(Condition(where, schemas[name]), dataset.source)]
+        return (
+            [] if where is None else [Origin(Condition(where, schemas[name]), owners[name].source)]
+        )
 
     owners = {it.name + QUARANTINE: it for it in datasets} | {it.name: it for it in datasets}
     found = {}
     for name, where in scope.items():
         upstream = (it for it in gather(owners[name]) if not it.inputs)
-        origins = [each for it in upstream for each in origin(it, it.name)]
-        found[name] = Search(where, origins or origin(owners[name], name))
+        origins = [each for it in upstream for each in origin(it.name)]
+        found[name] = Search(where, origins or origin(name))
     return found
 
 

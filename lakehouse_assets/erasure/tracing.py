@@ -21,11 +21,10 @@ from lakehouse_assets.erasure.copies import Search
 from lakehouse_assets.erasure.scope import hidden_copy
 from lakehouse_assets.errors import DataError
 from lakehouse_assets.model.dataset import Dataset
-from lakehouse_assets.model.writes import ByKey
+from lakehouse_assets.model.writes import Append, ByKey
 from lakehouse_assets.refresh import new_rows
 from lakehouse_assets.refresh.erasing import REDACTED
 from lakehouse_assets.refresh.intake import added_columns
-from lakehouse_assets.refresh.order import has_deliveries
 from lakehouse_assets.refresh.row_function import read_function
 from lakehouse_assets.refresh.runner import Runner, blamed_on
 
@@ -34,6 +33,8 @@ from lakehouse_assets.refresh.runner import Runner, blamed_on
 class Traced:
     """Of a table that is kept by key."""
 
+    keys: pl.DataFrame
+    """Those of the erased events."""
     own_keys: pl.DataFrame
     """The keys that have no row and no event but those which are erased, and deletes."""
     erased: pl.DataFrame
@@ -77,21 +78,25 @@ class Tracer:
             return
         keys, rules = list(write.keys), Rules(dataset.name, dataset.expect)
         touched = given.select(keys).drop_nulls().unique()
-        shared = touched
-        if touched.height:
-            others = rules.kept(self._given(dataset, rows.remove(where))).remove(IS_DELETE)
-            shared = having_keys(others.select(keys), touched).unique().collect()
+        others = rules.kept(
+            self._given(dataset, rows.remove(where) if touched.height else rows.clear())
+        )
+        left = having_keys(others.select(*keys, IS_DELETE), touched).collect()
+        shared = left.remove(IS_DELETE).select(keys)
         stays = scan(self._snapshot(dataset))
         stays = stays.remove(_or_none(self._searches[dataset.name].theirs(stays)))
         stays = stays.select(pl.col(it).cast(touched.schema[it], strict=False) for it in keys)
         staying = having_keys(stays, touched).collect()
-        own = lacking_keys(lacking_keys(touched, shared), staying)
-        if not (write.sequence_by or has_deliveries(rows.collect_schema())):
-            shared = lacking_keys(shared, staying)  # Only the table knows which event came last.
-        # A reset reads no earlier changes, and a snapshot that lacks a key deletes it.
-        can_return = not (dataset.reads_feed or getattr(write, "snapshot", False))
         erased = having_keys(rules.kept(theirs), shared).drop_nulls(write.sequence_by)
-        self.keys[dataset.name] = Traced(own, erased if can_return else erased.clear())
+        is_log = source.kind == "bronze" or isinstance(source.write, Append)
+        if not is_log or dataset.reads_feed or getattr(write, "snapshot", False):
+            erased = erased.clear()  # What a reset reads there is not outdated.
+        elif source.kind != "bronze" and not write.sequence_by:
+            # Only the table knows whether the erased event came last.
+            counts = left.group_by(keys).agg(pl.len().cast(pl.Int64).alias(ROW))
+            erased = lacking_keys(erased.drop(ROW), staying).join(counts, keys)
+        own = lacking_keys(lacking_keys(touched, shared), staying)
+        self.keys[dataset.name] = Traced(touched, own, erased)
 
     def _hidden(self, dataset: Dataset, rows: pl.LazyFrame, search: Search) -> pl.DataFrame:
         """Its rows that would come out otherwise without what its input's added columns hold."""
@@ -126,12 +131,13 @@ class Tracer:
             rows = conformed(rows.with_columns(**marks), schema)
         function = read_function(dataset.function, schema, [*map(scan, lookups)])
         added = added_columns(self._runner.target(dataset), function.schema)
-        if isinstance(write := dataset.write, ByKey) and has_deliveries(schema):
-            given = function.marked(new_rows.as_stored(rows, schema), write.keys)
+        write, is_bronze = dataset.write, dataset.inputs[0].kind == "bronze"
+        if isinstance(write, ByKey) and is_bronze and not dataset.reads_feed:
+            group = [*write.keys, *write.sequence_by]
+            given = function.marked(new_rows.as_stored(rows, schema), group)
         else:
-            # Rows with no delivery arrive by commit, and these have all come by now.
-            now = {BATCH: pl.lit(first.version, pl.Int64), ROW: pl.lit(2**31 - 1, pl.Int64)}
-            given = function.plain(rows).with_columns(**now)
+            unknown = pl.lit(None, pl.Int64)
+            given = function.plain(rows).with_columns(unknown.alias(BATCH), unknown.alias(ROW))
         return given.with_columns(added)
 
     def _snapshot(self, dataset: Dataset) -> Snapshot:

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import polars as pl
 
@@ -28,6 +28,7 @@ class Wait:
     runner: Runner
     where: pl.Expr
     named: Mapping[str, pl.Expr | None]
+    warnings: list[str] = field(default_factory=list)
 
     def is_on(self, datasets: Sequence[Dataset], *, force: bool) -> bool:
         """Whether this erasure was begun before. Another is refused, or given up with `force`."""
@@ -35,16 +36,18 @@ class Wait:
         others = {
             name: mark for name, mark in found.items() if mark not in map(self._mark, ("", name))
         }
-        if others and not force:
-            name, mark = next(iter(others.items()))
+        if not others:
+            return bool(found)
+        name, mark = next(iter(others.items()))
+        if not force:
             raise UnfinishedErasureError(
                 f"{name}: another erasure of it is unfinished ({mark}), so nothing was erased. "
                 "Run that one again first, with the same conditions. If they are lost, "
                 "force=True (--force) gives it up, and its rows stay wherever it did not get to."
             )
-        if others:
-            self.end(datasets)
-        return bool(found) and not others
+        self.end(datasets)
+        self.warnings.append(f"An unfinished erasure ({mark}) was given up. Its rows may be left.")
+        return False
 
     def begin(self, dataset: Dataset, traced: Traced | None) -> None:
         """The same commit settles what can only be known while the inputs have the rows."""

@@ -12,6 +12,7 @@ from typing import Self
 import polars as pl
 
 from lakehouse_assets.algebra.arrival import BATCH, LANE, ROW
+from lakehouse_assets.algebra.multisets import having_keys
 from lakehouse_assets.delta.actions import Json
 from lakehouse_assets.delta.keyed import scan_part
 from lakehouse_assets.delta.log import Log
@@ -21,6 +22,7 @@ from lakehouse_assets.model.writes import ByKey
 from lakehouse_assets.refresh.target import Target
 
 ERASED = "erased"
+_COUNT = "__lh_count"
 
 
 @dataclass(frozen=True)
@@ -29,7 +31,11 @@ class ErasedEvents:
     keys: Sequence[str] = ()
     sequence: Sequence[str] = ()
     parts: Sequence[Json] = ()
-    """They have `columns`, and nothing else of the events."""
+    """They have `columns`, and nothing else of the events.
+
+    Only bronze keeps a row's arrival. For another input `BATCH` is null and, where there is no
+    sequence either, `ROW` counts the key's events that were left, and that are all outdated.
+    """
 
     @classmethod
     def of(cls, target: Target) -> Self:
@@ -63,6 +69,13 @@ class ErasedEvents:
             return events
         types = events.schema
         known = self.read().select(pl.col(it).cast(types[it], strict=False) for it in self.columns)
-        lanes = events.select(*self.keys, LANE).unique(self.keys)
-        deletes = known.join(lanes, self.keys).with_columns(pl.lit(True).alias(IS_DELETE))
+        if not self.sequence:
+            counted, known = known.filter(pl.col(BATCH).is_null()), known.drop_nulls(BATCH)
+            now = having_keys(events, counted.select(self.keys)).group_by(self.keys).len(_COUNT)
+            outdated = counted.join(now, self.keys).filter(pl.col(_COUNT) <= pl.col(ROW))
+            events = events.join(outdated, self.keys, "anti", maintain_order="left")
+        lanes = having_keys(events, known.select(self.keys)).group_by(self.keys).agg(pl.max(LANE))
+        deletes = known.join(lanes, self.keys).with_columns(
+            pl.col(BATCH, ROW).fill_null(0), pl.lit(True).alias(IS_DELETE)
+        )
         return pl.concat([events, deletes], how="diagonal")

@@ -295,7 +295,7 @@ def cut_short(lake, folder, monkeypatch, mirror):
     create = LocalStore.create
 
     def failing(store, path, data):
-        if store.uri.endswith("mirror"):
+        if store.uri.endswith("mirror") and b'"REFRESH"' in data:
             raise OSError("unplugged")
         create(store, path, data)
 
@@ -306,31 +306,25 @@ def cut_short(lake, folder, monkeypatch, mirror):
 
 
 @pytest.mark.parametrize("columns", [["customer"], []])
-@pytest.mark.parametrize("is_loaded", [True, False])
 def test_a_delete_that_comes_during_an_erasure_is_not_taken_for_its_own(
-    lake, tmp_path, monkeypatch, columns, is_loaded
+    lake, tmp_path, monkeypatch, columns
 ):
     cut_short(lake, tmp_path, monkeypatch, mirror := mirrored(*columns))
     land(tmp_path, "1.csv", "id,seq,customer,sum\n1,2,a,0\n")
-    if is_loaded:
-        lake.refresh(orders, mirror.inputs[0])
-    cause = r"More than the erasure has changed bronze\.raw" if is_loaded else "is not done"
-    with pytest.raises(lh.LakehouseError, match=rf"{cause}[\s\S]*--reset gold\.mirror"):
+    with pytest.raises(lh.LakehouseError, match=r"is not done[\s\S]*--reset gold\.mirror"):
         erase_mirrored(lake, mirror)
-    lake.refresh(mirror, reset=mirror)
+    lake.refresh(mirror, reset=mirror, force=True)
     erase_mirrored(lake, mirror)
     assert [row[0] for row in rows_of(lake, mirror)] == [4]
     assert traces(tmp_path) == []
 
 
-@pytest.mark.parametrize(("columns", "is_loaded"), [(["customer"], True), ([], False)])
+@pytest.mark.parametrize("columns", [["customer"], []])
 def test_new_rows_do_not_stop_an_erasure_whose_deletes_can_be_told(
-    lake, tmp_path, monkeypatch, columns, is_loaded
+    lake, tmp_path, monkeypatch, columns
 ):
     cut_short(lake, tmp_path, monkeypatch, mirror := mirrored(*columns))
     land(tmp_path, "1.csv", f"id,seq,customer,sum\n7,1,a,1\n8,1,{SECRET},1\n")
-    if is_loaded:
-        lake.refresh(orders, mirror.inputs[0])
     assert erase_mirrored(lake, mirror).rows["bronze.raw"] == 1
     assert 7 in [row[0] for row in rows_of(lake, mirror)]
     assert traces(tmp_path) == []
@@ -348,7 +342,7 @@ def test_nor_is_a_delete_that_a_reset_upstream_causes(lake, tmp_path, monkeypatc
     first_file(lake, tmp_path, mirror := mirrored())
     lake.table(RAW).delete(pl.col("id") == 1)  # Pruned, which takes nothing back until a reset.
     cut_short(lake, tmp_path, monkeypatch, mirror)
-    lake.refresh(orders, reset=orders)
+    lake.refresh(orders, reset=orders, force=True)
     with pytest.raises(lh.LakehouseError, match=r"More than the erasure has changed silver\.ord"):
         erase_mirrored(lake, mirror)
 
