@@ -4,7 +4,7 @@ Commits have an order, and so have the rows of a file. Where an appended table's
 it all, as when a commit has several partitions, its refresh stores the order as a helper part.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -142,16 +142,25 @@ class OrderRecord:
             return {}
         if not is_lane and has_deliveries(self._transaction.metadata.schema):
             return {}
-        batch = pl.lit(0) if is_lane else pl.col(BATCH).rle_id()
-        runs = runs.with_columns(batch.alias(BATCH), pl.col(LANE).rank("dense"))
+        batch, lane = pl.col(BATCH).rle_id(), pl.col(LANE).rank("dense")
+        if is_lane:
+            batch, lane = pl.lit(0), ONE_LANE
+        runs = runs.with_columns(batch.alias(BATCH), lane.alias(LANE))
         copies = pl.int_range(runs.height, eager=True).repeat_by(lengths).explode()
         arrived = runs[copies].with_row_index(ROW)
         if is_split:
-            # Each partition's files keep its order, so its nth row there was its nth to arrive.
-            written = self._transaction.written_rows().select(names).with_row_index(ROW)
-            places = written.sort(names, maintain_order=True).collect()[ROW]
-            arrived = arrived.sort(names, maintain_order=True)[places.arg_sort()]
+            arrived = pl.concat(self._as_written(arrived))
         place = pl.col(ROW).cast(pl.Int64)
         steps = place - place.shift(fill_value=0)  # They compress far better than the places.
         rows = arrived.select(pl.col(BATCH).cast(pl.Int64), steps, pl.col(LANE).cast(pl.UInt64))
         return {ORDER: put_part(self._transaction, rows)}
+
+    def _as_written(self, arrived: pl.DataFrame) -> Iterator[pl.DataFrame]:
+        """Each partition's files keep its order, so its nth row there was its nth to arrive."""
+        names = [*self._partitions]
+        waiting = arrived.partition_by(names, as_dict=True, include_key=False)
+        files = self._transaction.written_rows().select(pl.struct(names).rle()).collect()
+        for count, values in files.to_series().struct.unnest().rows():
+            rows = waiting[key := tuple(values.values())]
+            waiting[key] = rows.slice(count)
+            yield rows.head(count)

@@ -49,6 +49,23 @@ def test_order_outlasts_partitions_of_many_files_and_maintenance(lake, tmp_path)
 
 
 @slow
+def test_order_is_kept_across_partitions_of_every_type(lake, tmp_path):
+    n = pl.when(pl.col("seq") % 3 > 0).then(pl.col("seq") % 3)
+    parts = {
+        "text": n.cast(pl.String).cast(pl.Categorical),
+        "small": n.cast(pl.UInt8),
+        "money": n.cast(pl.Decimal(5, 2)),
+        "flag": n == 1,
+        "day": n.cast(pl.Date),
+        "at": (n * 1000).cast(pl.Datetime("ns", "Europe/Oslo")),
+    }
+    deliver(tmp_path, *((seq % 2, seq, "a") for seq in range(10)))
+    declare = lh.silver(RAW, name="log", write=APPEND, partition_by=list(parts))
+    lake.refresh(table(declare(lambda raw: events(raw).with_columns(**parts)), LAST))
+    assert rows_of(lake, "silver.t") == [(0, 8, "a"), (1, 9, "a")]
+
+
+@slow
 def test_reset_hands_on_the_order_of_its_new_rows(lake, tmp_path):
     deliver(tmp_path, *((n % 20, n, "ab"[n % 3 == 0]) for n in range(100)))
     lake.refresh(table(RAW, APPEND, "log", lambda raw: events(raw).filter(pl.col("seq") % 7 == 0)))

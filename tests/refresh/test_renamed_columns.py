@@ -39,7 +39,7 @@ def follow(lake, error, advice):
 
 
 def held(lake, *columns, name="silver.t"):
-    return lake.table(name).scan().select(columns).sort(columns).collect().rows()
+    return lake.table(name).scan().select(columns).sort(pl.all()).collect().rows()
 
 
 @pytest.mark.parametrize(
