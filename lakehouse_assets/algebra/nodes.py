@@ -97,6 +97,8 @@ class Constant(Node):
 @dataclass(frozen=True, eq=False, kw_only=True)
 class RowWise(Node):
     apply: Apply
+    condition: pl.Expr | None = None
+    """Set if it is a filter."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

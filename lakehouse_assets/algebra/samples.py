@@ -4,17 +4,23 @@ import random
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from enum import IntEnum
+from itertools import chain, cycle, islice
 
 import polars as pl
 
-from lakehouse_assets.algebra.nodes import Join, Node, Origin, RowWise, Source, conformed
+from lakehouse_assets.algebra.dsl.expressions import columns_of
+from lakehouse_assets.algebra.nodes import Join, Node, Origin, RowWise, Source
 from lakehouse_assets.algebra.view_plan import ViewPlan
 
 Version = Sequence[pl.DataFrame]
 """The rows of each input at one time."""
 
 _READ = 64
-_REAL_ROWS, _PASSING_ROWS, _COPIES = 6, 4, 14
+_REAL_ROWS, _PASSING_ROWS, _COPIES = 12, 8, 28
+_DUPLICATES, _NULLS = 3, 5
+# The versions that a row is in. Many rows come and go, then one, then some come, then most go.
+_ONE_COMES, _ONE_GOES = "00111", "11000"
+_LIVES = ("11110", "01111", "11111", "10000", "00010", "11110", "10000", "01110", "00011")
 
 
 class Liberty(IntEnum):
@@ -43,16 +49,14 @@ def real_rows(
 
 
 def draw(plan: ViewPlan, real: Version, liberty: Liberty, seed: int) -> list[Version]:
-    """The inputs at the start, after rows are added and removed, and after more are added."""
+    """The inputs, version after version."""
     chance = random.Random(seed)
     frames = _with_matching_keys(plan, real) if liberty >= Liberty.MATCHING_KEYS else real
-    versions: list[list[pl.DataFrame]] = [[], [], []]
+    versions: list[list[pl.DataFrame]] = [[] for _ in _LIVES[0]]
     for rows in frames:
         if liberty >= Liberty.COPIES and rows.height:
             rows = pl.concat([rows, _copies(rows, liberty, chance)])
-        # In which of the three versions each row is.
-        lives = ["111", "111", "100", "011", "111", "001", "111", "100", "011", "111", "001"]
-        places = [lives[number % len(lives)] for number in range(rows.height)]
+        places = [*islice(chain(_LIVES[:2], (_ONE_COMES, _ONE_GOES), cycle(_LIVES)), rows.height)]
         chance.shuffle(places)
         for step, version in enumerate(versions):
             version.append(rows.filter(pl.Series([it[step] == "1" for it in places], dtype=bool)))
@@ -65,15 +69,15 @@ def _passing(plan: ViewPlan, number: int, rows: pl.LazyFrame) -> list[pl.DataFra
     hidden = [f"__lh_own_{name}" for name in own]
     rows = rows.select(pl.all().name.prefix("__lh_own_"))
     for node in plan.nodes:
-        if not (isinstance(node, RowWise) and node.label == "filter"):
+        if not isinstance(node, RowWise) or node.condition is None:
             continue
         (child,) = node.inputs
-        traced = {name: _traced(child, name) for _, name in node.uses}
+        traced = {name: _traced(child, name) for name in columns_of(node.condition, child.schema)}
         columns = {name: it[1] for name, it in traced.items() if it and it[0] == number}
         if not columns or len(columns) < len(traced):
             continue
         seen = rows.with_columns(pl.col(f"__lh_own_{v}").alias(k) for k, v in columns.items())
-        narrowed = node.apply(conformed(seen, child.schema), hidden).select(hidden)
+        narrowed = seen.filter(node.condition).select(hidden)
         # A filter may count on an earlier step to spare it some rows.
         with suppress(pl.exceptions.PolarsError):
             if (some := narrowed.head(_PASSING_ROWS).collect()).height:
@@ -121,18 +125,20 @@ def _copies(rows: pl.DataFrame, liberty: Liberty, chance: random.Random) -> pl.D
     originals = [chance.randrange(rows.height) for _ in range(_COPIES)]
     columns = []
     for values in rows.iter_columns():
-        pool = _with_new_values(values) if liberty >= Liberty.NEW_VALUES else values
-        places = [
-            chance.randrange(len(pool)) if number > 1 and chance.random() < 0.4 else original
-            for number, original in enumerate(originals)
-        ]
-        columns.append(pool.gather(places))
+        is_bold = liberty >= Liberty.NEW_VALUES
+        pool, varied = _with_new_values(values) if is_bold else values, range(_DUPLICATES, _COPIES)
+        places: list[int | None] = [*originals]
+        for number in chance.sample(varied, len(varied) // 3):
+            places[number] = chance.randrange(len(pool))
+        for number in chance.sample(varied, _NULLS) if is_bold else ():
+            places[number] = None
+        columns.append(pool.gather(pl.Series(places, dtype=pl.UInt32)))
     return pl.DataFrame(columns)
 
 
 def _with_new_values(values: pl.Series) -> pl.Series:
-    more, dtype = [values.clear(2)], values.dtype
-    if values.n_unique() < 3 and (dtype.is_numeric() or dtype in (pl.Date, pl.Datetime)):
+    more, dtype = [], values.dtype
+    if values.n_unique() < 4 and (dtype.is_numeric() or dtype in (pl.Date, pl.Datetime)):
         day = 86_400 * 10**6 if dtype == pl.Datetime else 1
         first = values.head(1).cast(pl.Int64, strict=False).fill_null(0)
         more += [(first + day * step).cast(dtype, strict=False) for step in (1, 2, 40)]

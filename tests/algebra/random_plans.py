@@ -5,7 +5,7 @@ columns. Each plan therefore has exactly one right answer.
 """
 
 import random
-from datetime import date
+from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 
 import polars as pl
@@ -20,7 +20,13 @@ SCHEMA = {
     "t": pl.Date,
     "l": pl.List(pl.Int64),
     "s": pl.Struct({"x": pl.Int64, "y": pl.String}),
+    "z": pl.Datetime("us", "UTC"),
+    "n": pl.List(pl.Struct({"p": pl.Int64, "q": pl.List(pl.String)})),
 }
+# Clocks go back in Havana on the first of these days at midnight, and in New York at two. They go
+# forward in Santiago on the second at midnight, and in Berlin on the third at two.
+ZONES = ["UTC", "America/Havana", "America/New_York", "America/Santiago", "Europe/Berlin"]
+_CHANGES = [datetime(2025, *day, tzinfo=UTC) for day in ((11, 2), (9, 7), (3, 30))]
 VALUES = {
     "k": [None, *range(6)],
     "g": [None, "a", "b", "c", ""],
@@ -30,6 +36,8 @@ VALUES = {
     "t": [date(2026, 1, day) for day in (1, 2, 5, 6, 13, 31)] + [date(2026, 2, 3)],
     "l": [None, [], [1], [1, None], [2, 3, 3]],
     "s": [None, {"x": 1, "y": "p"}, {"x": None, "y": None}, {"x": 2, "y": "q"}],
+    "z": [day + timedelta(hours=hours + 0.5) for day in _CHANGES for hours in (-20, 0, 4, 5, 28)],
+    "n": [None, [], [None], [{"p": 1, "q": ["a", None]}, {"p": 2, "q": []}], [{"p": 1, "q": None}]],
 }
 
 
@@ -152,6 +160,52 @@ class Builder:
                 rows.select(pl.all().exclude(name), pl.lit(1).alias(next(self.names)), name),
             ]
         )
+
+    def over_selectors(self, rows):
+        """Each selector stands twice in its expression, or inside a function of several columns."""
+        names = sorted({self.column(rows, cs.signed_integer()) for _ in range(3)})
+        some = self.pick([cs.signed_integer(), cs.by_name(names), pl.col(names)])
+        suffix, keys = next(self.names), self.keys(rows)
+        return self.pick(
+            [
+                rows.with_columns((some - pl.max_horizontal(some)).name.suffix(suffix)),
+                rows.with_columns(pl.when(some > 1).then(some).otherwise(pl.coalesce(some))),
+                rows.with_columns((some + some.sum().over(keys)).name.suffix(suffix)),
+                rows.with_columns(pl.struct(some).alias(suffix)),
+                rows.filter(pl.any_horizontal(some > pl.min_horizontal(some))),
+                rows.group_by(keys).agg((some * pl.sum_horizontal(some)).sum().name.suffix(suffix)),
+                rows.group_by(some % 2).agg(pl.len().cast(pl.Int64).alias(suffix)),
+            ]
+        )
+
+    def nested(self, rows):
+        value, name = self.integer(rows), next(self.names)
+        if self.chance.random() < 0.5:
+            struct = pl.col(self.column(rows, cs.struct()))
+            options = [struct.struct.with_fields(value.alias(name)), pl.concat_list(struct, struct)]
+        else:
+            values, other = pl.col(self.column(rows, cs.list())), value.meta.output_name()
+            options = [
+                values.list.first(),
+                values.list.len().cast(pl.Int64),
+                values.list.eval(pl.first().is_null()),
+                values.list.eval(pl.element().len().cast(pl.Int64) + cs.by_name(other)),
+            ]
+        return rows.with_columns(self.pick(options).alias(name))
+
+    def local_time(self, rows):
+        local = pl.col(self.column(rows, cs.datetime())).dt.convert_time_zone(self.pick(ZONES))
+        options = [local, local.dt.date(), local.dt.hour().cast(pl.Int64), local.dt.truncate("1mo")]
+        return rows.with_columns(self.pick(options).alias(next(self.names)))
+
+    def local_windows(self, rows):
+        index = self.column(rows, cs.datetime())
+        by = [key for key in self.keys(rows) if key != index][: self.pick([0, 1])]
+        local = rows.with_columns(pl.col(index).dt.convert_time_zone(self.pick(ZONES)))
+        every = self.pick(["1d", "1d", "1w", "1mo", "1q", "6h"])
+        ordered = local.drop_nulls(index).sort(index)
+        grouped = ordered.group_by_dynamic(index, every=every, group_by=by or None)
+        return grouped.agg(self.aggregates(rows))
 
     def explode(self, rows):
         return rows.explode(self.column(rows, cs.list()), empty_as_null=self.pick([True, False]))
@@ -290,5 +344,6 @@ OPERATORS = [
     *(Builder.filter, Builder.compute, Builder.by_selector, Builder.explode, Builder.unnest),
     *(Builder.unpivot, Builder.group_by, Builder.group_by, Builder.group_by_dynamic),
     *(Builder.aggregate, Builder.window, Builder.window, Builder.unique, Builder.top),
+    *(Builder.over_selectors, Builder.nested, Builder.local_time, Builder.local_windows),
     *COMBINING,
 ]

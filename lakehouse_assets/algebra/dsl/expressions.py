@@ -131,16 +131,21 @@ def _per_column(raw: Raw, schema: pl.Schema) -> list[Raw]:
     names = selectors[0]["Selector"].get("ByName", {}).get("names") if selectors else None
     if names is None:
         return [raw]
-    apart = [_with_column(raw, selectors[0], name) for name in names]
-    # Some functions, such as sum_horizontal, take all of a selector's columns at once.
+
+    def for_column(name: str, gathering: list[Raw]) -> Raw:
+        column = {"Column": name}
+        return rewrite(
+            raw, lambda it: column if it == selectors[0] else it if it in gathering else None
+        )
+
     with suppress(pl.exceptions.PolarsError):
+        # Some functions, such as sum_horizontal, take all of a selector's columns at once.
+        functions = (it for it in walk(raw) if isinstance(it, dict) and "Function" in it)
+        gathering = [it for it in functions if len(names) > 1 and len(outputs(it, schema)) == 1]
+        apart = [for_column(name, gathering) for name in names]
         if raw == selectors[0] or _expanded(apart, schema) == _expanded([raw], schema):
             return apart
     return [raw]
-
-
-def _with_column(raw: Raw, selector: Raw, name: str) -> Raw:
-    return rewrite(raw, lambda piece: {"Column": name} if piece == selector else None)
 
 
 def _expanded(raws: Sequence[Raw], schema: pl.Schema) -> str:

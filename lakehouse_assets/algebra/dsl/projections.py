@@ -65,7 +65,8 @@ def read_projection(
     if not dependence.windows and shape is Shape.ALIGNED:
         if method == "filter" and isinstance(child, Join) and child.how == "cross":
             return with_filter(child, expressions[0], used)
-        return RowWise(label=method, uses=origins(used), apply=apply, **common)
+        condition = expressions[0] if method == "filter" else None
+        return RowWise(label=method, uses=origins(used), apply=apply, condition=condition, **common)
     windows = dependence.windows or [[]]
     shared = [part for part in windows[0] if all(part in window for window in windows)]
     shared = one_by_one(shared, schema)
