@@ -35,6 +35,7 @@ CAUSES = {
     "restored": "it was restored, and did not take its input in again",
     "erased": "rows were erased from it",
     "unrecorded": "an earlier release did not record how it computed them",
+    "cleared": "rows were deleted from it by hand",
     "unsteady": "its function gives other rows each time",
     "replaced": "its input has replaced rows, or no longer shows in which order they came",
 }

@@ -27,8 +27,10 @@ _INDEX = "__lh_index"
 
 
 class Findings:
-    def __init__(self, table: Snapshot) -> None:
-        self.table = table
+    """With `is_cleared`, the table may lack any row."""
+
+    def __init__(self, table: Snapshot, *, is_cleared: bool = False) -> None:
+        self.table, self._is_cleared = table, is_cleared
         self._rows = self._only_stored = self._only_replayed = 0
         self._causes: dict[str, None] = {}
         self._unsteady: dict[str, None] = {}
@@ -71,6 +73,8 @@ class Findings:
         found = Change(missing, _among(change.removed, faults, put))
         if found.is_empty and not identity and change.added.height > change.removed.height:
             found = Change(taken, found.removed)  # The replay now gives those rows otherwise.
+        if self._is_cleared and found.added.height:
+            found, self._causes["cleared"] = Change(found.added.clear(), found.removed), None
         if not found.is_empty:
             self._faults.append(found)
 
@@ -92,12 +96,13 @@ class Findings:
                 f"Its {rows:,} row(s) agree with a replay of its input, but in {others:,} of them "
                 f"{listed_columns(list(self._columns))} was {why}"
             )
-        if others == rows:
+        if others and others == rows:
             return f"Its {rows:,} row(s) were {why}"
         rest = [f"The other {others:,}"] if others else []
-        rest += [f"{self._only_replayed:,} that only the replay has"] if self._only_replayed else []
+        if self._only_replayed:
+            rest.append(f"{self._only_replayed:,} row(s) that only the replay has")
         return (
-            f"{rows - others:,} of its {rows:,} row(s) equal a replay of its input. "
+            f"{rows - others:,} of its {rows:,} row(s) are as in a replay of its input. "
             f"{' and '.join(rest)} were {why}"
         )
 

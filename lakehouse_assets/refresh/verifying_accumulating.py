@@ -23,6 +23,7 @@ from lakehouse_assets.delta.history import past_snapshot
 from lakehouse_assets.delta.keyed import KeyedRows
 from lakehouse_assets.delta.scanning import scan
 from lakehouse_assets.delta.snapshot import Snapshot
+from lakehouse_assets.delta.state import standing
 from lakehouse_assets.errors import DataError, DeclarationError, HistoryError
 from lakehouse_assets.model.source_schema import FEED_COLUMNS
 from lakehouse_assets.model.writes import VALID_FROM, VALID_TO, ByKey, Scd2, Upsert
@@ -91,8 +92,11 @@ class _Check:
     replay: Replay
 
     def verdicts(self, turn: int | None) -> dict[str, Verdict]:
-        tables = [each for each in (self.table, self.held) if each]
-        found = {each.name: Findings(each) for each in tables}
+        found = {self.table.name: Findings(self.table)}
+        if self.held:
+            # People may delete the rows of a quarantine that they have dealt with.
+            is_cleared = bool(standing(self.held).edited)
+            found[self.held.name] = Findings(self.held, is_cleared=is_cleared)
         for chosen in self._slices(turn):
             run = self.replay.run(chosen, self.table.metadata.schema)
             if run.misread:
@@ -137,7 +141,7 @@ class _Check:
         events = self._with_erased(events.drop_nulls([*keys, *sequence]))
         if isinstance(write, Scd2):
             moment = pl.col(sequence[0]) if len(sequence) == 1 else pl.struct(sequence)
-            events = events.with_columns(moment.alias(VALID_FROM)).drop(write.exclude)
+            events = events.drop(write.exclude).hstack(events.select(moment.alias(VALID_FROM)))
             columns = [name for name in schema if name not in (VALID_FROM, VALID_TO)]
             return Spans(write, columns), _fitted(self.table, events)
         assert isinstance(write, Upsert)

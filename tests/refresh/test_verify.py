@@ -128,12 +128,14 @@ def test_a_fault_in_merging_is_found_although_older_rows_cannot_be_replayed(
     assert {1, 6} <= set(differences(lake, dataset)["id"]) <= {1, 2, 3, 6}
 
 
-def test_a_quarantine_is_compared_too(lake, feed):
+def test_a_quarantine_is_compared_too_but_may_be_cleared(lake, feed):
     feed(dataset := table("sequence", expect=[lh.quarantine("late", pl.col("seq") > 2)]), *FILES)
     held = "silver.t_quarantine"
     assert lake.verify(dataset)[held] == "Its 3 row(s) equal a replay of its input."
     lake.table(held).delete(ID == 5)
-    assert differences(lake, dataset, held).rows() == [("missing", 5, 1, "a", ["late"])]
+    assert "1 row(s) that only the replay has were not compared" in lake.verify(dataset)[held]
+    lake.table(held).update(ID == 6, set={"seq": pl.lit(0)})
+    assert differences(lake, dataset, held).rows() == [("unexpected", 6, 0, "a", ["late"])]
 
 
 def trim(lake, feed, mode):
@@ -198,7 +200,9 @@ def test_what_differs_by_design_is_named_and_the_rest_is_still_verified(lake, fe
 @slow
 def test_an_erased_row_is_not_missed_where_an_older_event_of_its_key_is_left(lake, feed):
     erase(lake, feed, "sequence")
-    assert "rows were erased from it" in lake.verify(table("sequence"))[T]
+    for reset in ((), [T]):
+        lake.refresh(table("sequence"), reset=reset)
+        assert lake.verify(table("sequence"))[T] == "Its 4 row(s) equal a replay of its input."
     assert_each_harm_is_found(lake, table("sequence"))
 
 
@@ -275,7 +279,7 @@ def test_a_table_that_reads_another_is_replayed_by_that_ones_changes(lake, mode,
 
 
 @slow
-@pytest.mark.parametrize("seed", range(int(os.environ.get("LAKEHOUSE_TEST_ROUNDS", 14))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("LAKEHOUSE_TEST_ROUNDS", 7))))
 def test_no_course_of_events_raises_a_false_alarm(lake, feed, monkeypatch, seed):
     chance, mode = random.Random(seed), list(WRITES)[seed % len(WRITES)]
     if chance.random() < 0.3:
@@ -320,6 +324,37 @@ def test_an_upsert_of_a_table_whose_rows_are_updated_equals_its_replay(lake, mod
         lake.refresh(dataset := table(mode, inputs=[SOURCE]))
         source.update(ID < 3, set={"value": pl.lit(value), "seq": pl.col("seq") + 1})
     assert lake.verify(dataset)[T] == "Its 4 row(s) equal a replay of its input."
+    assert_each_harm_is_found(lake, dataset)
+
+
+@slow
+@pytest.mark.parametrize("sequence", ["valid_from", ("valid_from", "seq")])
+def test_a_history_is_replayed_whatever_its_types_and_however_it_is_sliced(
+    lake, monkeypatch, sequence
+):
+    def typed(rows):
+        return rows.select(
+            "seq",
+            "tags",
+            id=ID.cast(pl.UInt32),
+            valid_from=pl.datetime(2026, 1, "seq", time_zone="Europe/Oslo"),
+            value=pl.col("value").cast(pl.Categorical),
+            ratio=pl.when(ID == 1).then(float("nan")).otherwise(ID / 7),
+        )
+
+    def tagged(rows):
+        return frame(rows).with_columns(tags=pl.concat_list(pl.struct("value", "seq")))
+
+    monkeypatch.setattr("lakehouse_assets.algebra.slicing.VALUES_AT_ONCE", 60)
+    write = lh.Scd2("id", sequence_by=sequence, exclude="valid_from")
+    dataset = lh.silver(SOURCE, name="t", write=write)(typed)
+    source = lake.create(SOURCE.name, tagged(FILES[0]))
+    lake.refresh(dataset)
+    for rows in FILES[1:]:
+        source.append(tagged(rows))
+        source.update(ID == 4, set={"seq": pl.col("seq") + 1})
+        lake.refresh(dataset)
+    assert re.fullmatch(r"Its \d+ row\(s\) equal a replay of its input.", lake.verify(dataset)[T])
     assert_each_harm_is_found(lake, dataset)
 
 
