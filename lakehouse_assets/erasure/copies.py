@@ -57,9 +57,8 @@ class Search:
                 for more in _by_rescued(rows, origin.condition):
                     where = where | more
             if schema.get("_key") == pl.Binary:
-                keys = _distinct(rows, _KEY)
-                if len(keys := keys.filter(origin.condition.mentioned_in(_decoded(keys)))):
-                    where = where | _KEY.is_in(keys.implode())
+                for more in _by_key(rows, origin.condition):
+                    where = where | more
         if schema.get("_key") == pl.Binary:
             # A tombstone or a broken message has nothing but its key to say whose it is.
             is_bare = _is_bare(schema)
@@ -105,6 +104,16 @@ class Search:
         for origin in self.origins:
             found |= origin.condition.mentioned_in(texts)
         return found
+
+
+def _by_key(rows: pl.LazyFrame, condition: Condition) -> Iterator[pl.Expr]:
+    """A row whose own columns say otherwise goes only if its key has the very value."""
+    keys, schema = _distinct(rows, _KEY), rows.collect_schema()
+    if len(keys := keys.filter(condition.mentioned_in(_decoded(keys)))):
+        exact = keys.filter(condition.quoted_in(_decoded(keys), exactly=True))
+        own = (pl.col(name).is_null() for name in condition.columns if name in schema)
+        is_silent = pl.all_horizontal(True, *own)
+        yield _KEY.is_in(exact.implode()) | (is_silent & _KEY.is_in(keys.implode()))
 
 
 def _by_rescued(rows: pl.LazyFrame, condition: Condition) -> Iterator[pl.Expr]:

@@ -42,10 +42,11 @@ class Condition:
         leaves = rows.select(pl.any_horizontal(_has_value(*it) for it in self.columns.items()))
         return leaves.to_series() & self.holds(rows)
 
-    def quoted_in(self, texts: pl.Series) -> pl.Series:
+    def quoted_in(self, texts: pl.Series, *, exactly: bool = False) -> pl.Series:
         """Whether it holds for the text, or for a string or a word in it, under whatever name.
 
-        That takes a condition which picks out values of one text column.
+        That takes a condition which picks out values of one text column. With `exactly`, a value
+        that only starts or ends alike does not count.
         """
         name, *others = self.columns
         if others or self.columns[name] != pl.String or not self._is_selective(name):
@@ -56,7 +57,10 @@ class Condition:
         found = frame.select(_AT, pl.concat_list(text, *parts).alias(name)).explode(name)
         found = found.with_columns(value.str.strip_chars('" \t\r\n'))
         found = found.filter(value.str.contains(r"[^\d.,-]"))
-        return frame[_AT].is_in(found.filter(self.holds(found))[_AT].implode())
+        found = found.filter(self.holds(found))
+        for longer in (value + "~", "~" + value) if exactly else ():
+            found = found.filter(~self.holds(found.with_columns(longer.alias(name))))
+        return frame[_AT].is_in(found[_AT].implode())
 
     def mentioned_in(self, texts: pl.Series) -> pl.Series:
         return self.named_in(texts) | self.quoted_in(texts)

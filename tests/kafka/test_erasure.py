@@ -58,3 +58,9 @@ def test_a_number_counts_only_behind_its_columns_name(lake, loaded):
     copy = loaded(theirs + others)
     lake.erase(copy, where=pl.col("id") == 7)
     assert bag(by_delta_rs(lake.table(copy)).select("_offset")) == bag([(3,), (4,), (5,), (6,)])
+
+
+def test_a_key_that_only_starts_alike_costs_no_one_their_row(lake, loaded):
+    copy = loaded([("user-1", {"name": "user-test"}), ("user-2", {"name": "Ann"})])
+    lake.erase(copy, where=pl.col("name").str.starts_with("user-"))
+    assert by_delta_rs(lake.table(copy))["name"].to_list() == ["Ann"]
