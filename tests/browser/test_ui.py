@@ -66,8 +66,19 @@ def test_under_make_ui_the_shop_is_shown_materialised_and_kept_current(
     page.screenshot(path=tmp_path / "asset.png")
 
     page.goto(f"{address}/assets/silver/orders?view=checks&checkDetail=quantity_is_positive")
-    for shown in ("has_an_id", "lakehouse_health", "go to the quarantine table", "unit_price"):
+    for shown in ("has_an_id", "lakehouse_health", "go to the quarantine table", "to_see_rows"):
         expect(page.get_by_text(shown).first).to_be_visible()
+    page.screenshot(path=tmp_path / "rule.png")
+
+    page.goto(f"{address}/assets/gold/daily_revenue?view=checks&checkDetail=lakehouse_verify")
+    with page.expect_response(lambda it: "op=LaunchPipelineExecution" in it.url) as launch:
+        page.get_by_text("Execute", exact=True).click()
+    run = launch.value.json()["data"]["launchPipelineExecution"]["run"]
+    page.goto(f"{address}/runs/{run['id']}")
+    expect(page.get_by_text("Success", exact=True).first).to_be_visible()
+    page.goto(f"{address}/assets/gold/daily_revenue?view=checks&checkDetail=lakehouse_verify")
+    expect(page.get_by_text("differing_rows").first).to_be_visible()
+    page.screenshot(path=tmp_path / "verify.png")
 
 
 def test_dev_serves_a_new_project(page, serve, eventually, tmp_path):
@@ -77,7 +88,9 @@ def test_dev_serves_a_new_project(page, serve, eventually, tmp_path):
     traced += "    return rows.with_columns(pl.lit(M).alias(M + '`'))\n"
     traced += "@lh.gold(odd)\ndef odder(rows):\n    return rows.select(cell=M + '`')\n"
     with (tmp_path / "pipeline.py").open("a") as pipeline:
-        pipeline.write(f"M = {markup!r}\n{traced}defs = lh.build_definitions(odder)\n")
+        pipeline.write(
+            f"M = {markup!r}\n{traced}defs = lh.build_definitions(odder, show_values=True)\n"
+        )
     address = serve(sys.executable, "-m", "lakehouse_assets.cli", "dev", "--port", "{port}")
     lake = lh.Lakehouse(tmp_path / ".lakehouse/tables")
 
