@@ -82,7 +82,7 @@ class RefreshError(LakehouseError):
 
 
 class VerifyError(LakehouseError):
-    """Views differ from a recomputation. `differences` has the rows, by table."""
+    """Tables differ from a recomputation or a replay. `differences` has the rows, by table."""
 
     def __init__(self, message: str, differences: Mapping[str, pl.DataFrame]) -> None:
         super().__init__(message)
