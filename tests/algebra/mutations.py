@@ -76,7 +76,7 @@ READERS = {
     "a selector inside a function of several columns is written out": Mutation(
         expressions.one_by_one,
         "_per_column(raw, schema)",
-        "[rewrite(raw, lambda it: {'Column': n} if 'Selector' in str(it)[:11] else None)"
+        "[rewrite(raw, lambda it: {'Column': n} if str(it).startswith(\"{'Sel\") else None)"
         " for n in sorted(columns_read(raw, schema))]",
         shares,
         "with_columns",

@@ -25,7 +25,7 @@ SELECTORS = {
     "beside a sum of it": lambda t: t.with_columns(BOTH / pl.sum_horizontal(BOTH)),
     "beside a list of it": lambda t: t.select(BOTH - pl.concat_list(BOTH).list.max()),
     "in an aggregate": lambda t: t.group_by("g").agg((BOTH * pl.max_horizontal(BOTH)).sum()),
-    "in a group's keys": lambda t: t.group_by(BOTH > pl.mean_horizontal(BOTH)).len(),
+    "in a group's keys": lambda t: t.group_by(pl.mean_horizontal(BOTH) < BOTH).len(),
     "in a sort's keys": lambda t: t.sort(BOTH - pl.min_horizontal(BOTH), "p").head(3),
     "in a window": lambda t: t.with_columns((BOTH + pl.sum_horizontal(BOTH)).max().over("g")),
     "of the frame, in list.eval": lambda t: t.select(
