@@ -113,7 +113,7 @@ READERS = {
     ),
     "any function counts as elementwise": Mutation(
         dependence.keeps_rows_apart,
-        "keeps_length and meta.is_row_separable(schema=schema)",
+        "keeps_length and meta.is_row_separable(**known)",
         "keeps_length",
         lambda orders, _: orders.with_columns(col("amount").rank("dense")),
         "with_columns",

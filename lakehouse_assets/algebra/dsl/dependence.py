@@ -191,7 +191,7 @@ class Dependence:
 
         alone = {kind: body | {"input": [stand_in(part) for part in body["input"]]}}
         try:
-            return keeps_rows_apart(encode_expression(alone), schema)
+            return keeps_rows_apart(encode_expression(alone), schema=schema)
         except pl.exceptions.PolarsError:  # It takes single values only, as a range does.
             return False
 
@@ -296,11 +296,11 @@ class Dependence:
         return placeholder(self.schema).select(encode_expression(raw)).collect_schema().dtypes()
 
 
-def keeps_rows_apart(expression: pl.Expr, schema: Mapping[str, pl.DataType]) -> bool:
-    """Polars' own answer to whether an expression maps each row to one value."""
+def keeps_rows_apart(expression: pl.Expr, **known: Mapping[str, pl.DataType]) -> bool:
+    """Polars' own answer to whether an expression maps each row to one value, given `schema`."""
     meta = expression.meta
-    keeps_length = meta.is_length_preserving(schema=schema) or meta.is_scalar(schema=schema)
-    return keeps_length and meta.is_row_separable(schema=schema)
+    keeps_length = meta.is_length_preserving(**known) or meta.is_scalar(**known)
+    return keeps_length and meta.is_row_separable(**known)
 
 
 def children(raw: Raw) -> list[Raw]:

@@ -26,8 +26,10 @@ def is_row_wise(expression: pl.Expr, schema: pl.Schema) -> bool:
         with reading("an expression"):
             return Dependence.is_row_wise(resolved(decode_expression(expression), schema), schema)
     except Unreadable:
-        with suppress(pl.exceptions.PolarsError):
-            return keeps_rows_apart(expression, schema)
+        # That argument is unstable. Without it, the answer errs towards no.
+        for known in ({"schema": schema}, {}):
+            with suppress(TypeError, pl.exceptions.PolarsError):
+                return keeps_rows_apart(expression, **known)
     except Unprovable:
         pass
     return False

@@ -182,10 +182,11 @@ def test_a_module_that_the_executors_lack_is_named(tmp_path, monkeypatch):
 def test_killing_an_executor_midway_changes_nothing(tmp_path):
     lake, rows = numbers(tmp_path, 40_000, tasks=4)
     victim, released = tmp_path / "victim", tmp_path / "released"
+    driver = os.getpid()  # It calls the function too, on the self-check's sample.
 
     def pause_once(values):
         """After the shuffle, so that the executor takes finished blocks with it."""
-        if len(values) and not released.exists():
+        if len(values) and os.getpid() != driver and not released.exists():
             # A Python worker's parent is its daemon, whose parent is the executor.
             daemon = Path(f"/proc/{os.getppid()}/stat").read_text()
             own = tmp_path / f"draft{os.getpid()}"
