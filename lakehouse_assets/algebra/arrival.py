@@ -23,6 +23,8 @@ from lakehouse_assets.algebra.unprovable import Unprovable
 ARRIVAL = BATCH, ROW, LANE = "__lh_batch", "__lh_row", "__lh_lane"
 """A row's delivery or commit, and its place in it. Places compare only within one lane, and
 rows whose lane is null have no order within their batch."""
+OWN_LANE = pl.col(LANE).fill_null(pl.col(ROW).cast(pl.UInt64))
+"""Where rows have no order, those that come of one of them still have."""
 ROWS_AT_ONCE = 1_000_000
 
 
@@ -121,12 +123,15 @@ class Planned:
     def in_order(self, rows: pl.LazyFrame) -> Iterator[pl.LazyFrame]:
         root, rows = self.root, by_arrival(rows)
         if all(isinstance(node, Source | RowWise) for node in bottom_up(root)):
-            yield run_with(root, rows, (BATCH, LANE))
+            multiplies = any(node.label in ("explode", "unpivot") for node in bottom_up(root))
+            yield run_with(root, rows.with_columns(OWN_LANE) if multiplies else rows, (BATCH, LANE))
             return
         numbered = rows.drop(ROW).with_row_index(ROW)
         yield run_with(root, numbered.clear(), (BATCH, LANE))
         for piece in numbered.collect_batches(chunk_size=ROWS_AT_ONCE):
             given = run_with(root, piece.lazy(), ARRIVAL).collect()
-            if has_joins(root) and has_repeats(given[[ROW]]):
-                given = run_with(root, piece.lazy(), ARRIVAL, sorts_joins=True).collect()
+            if has_repeats(given[[ROW]]):
+                if has_joins(root):
+                    given = run_with(root, piece.lazy(), ARRIVAL, sorts_joins=True).collect()
+                given = given.with_columns(OWN_LANE)
             yield given.sort(ROW, maintain_order=True).drop(ROW).lazy()

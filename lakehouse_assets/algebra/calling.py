@@ -5,7 +5,15 @@ from functools import partial
 
 import polars as pl
 
-from lakehouse_assets.algebra.arrival import ARRIVAL, BATCH, LANE, ROW, ROWS_AT_ONCE, by_arrival
+from lakehouse_assets.algebra.arrival import (
+    ARRIVAL,
+    BATCH,
+    LANE,
+    OWN_LANE,
+    ROW,
+    ROWS_AT_ONCE,
+    by_arrival,
+)
 from lakehouse_assets.algebra.multisets import differs, has_repeats, net
 from lakehouse_assets.algebra.nodes import conformed
 from lakehouse_assets.algebra.query import Function, call
@@ -72,21 +80,25 @@ class Called:
             for half in piece.iter_slices((piece.height + 1) // 2):
                 yield from settle(half, self._run(half))
 
-        parts = [self._with_marks(pl.DataFrame(schema=self.schema), 0, 0)]
+        parts = [_with_marks(pl.DataFrame(schema=self.schema), 0, 0, 0)]
         for piece, batch, lane in _pieces(rows):
             given, is_in_order = self._checked(piece)
-            if not is_in_order and lane is not None:
-                given = pl.concat(settle(piece, given))
-            parts.append(self._with_marks(given, batch, lane))
-        return pl.concat(parts).with_row_index(ROW).select(*self.schema, *ARRIVAL).lazy()
+            for part in [given] if is_in_order and lane is not None else settle(piece, given):
+                parts.append(_with_marks(part, batch, len(parts), lane))
+        return pl.concat(parts).lazy()
 
     def in_order(self, rows: pl.LazyFrame) -> Iterator[pl.LazyFrame]:
-        yield self._with_marks(pl.DataFrame(schema=self.schema), 0, 0).lazy()
+        yield _with_marks(pl.DataFrame(schema=self.schema), 0, 0, 0).lazy().drop(ROW)
         for piece, batch, lane in _pieces(rows):
             given, is_in_order = self._checked(piece)
-            if not is_in_order and piece.height <= _MOST_CALLED_ALONE:
-                given, is_in_order = self._in_chunks(piece, 1), True
-            yield self._with_marks(given, batch, lane if is_in_order else None).lazy()
+            if (is_in_order and lane is not None) or piece.height > _MOST_CALLED_ALONE:
+                given = _with_marks(given, batch, 0, lane if is_in_order else None)
+            else:
+                given = pl.concat(
+                    _with_marks(self._run(row), batch, row[ROW][0], lane)
+                    for row in piece.iter_slices(1)
+                ).with_columns(OWN_LANE)
+            yield given.lazy().drop(ROW)
 
     def _checked(self, piece: pl.DataFrame) -> tuple[pl.DataFrame, bool]:
         """Its rows, and whether they are in the piece's order. Size can change both answers."""
@@ -113,11 +125,10 @@ class Called:
             [pl.DataFrame(schema=self.schema), *map(self._run, rows.iter_slices(size))]
         )
 
-    @staticmethod
-    def _with_marks(rows: pl.DataFrame, batch: int | None, lane: int | None) -> pl.DataFrame:
-        return rows.with_columns(
-            pl.lit(batch, pl.Int64).alias(BATCH), pl.lit(lane, pl.UInt64).alias(LANE)
-        )
+
+def _with_marks(rows: pl.DataFrame, batch: int | None, row: int, lane: int | None) -> pl.DataFrame:
+    marks = pl.lit(batch, pl.Int64), pl.lit(row, pl.Int64), pl.lit(lane, pl.UInt64)
+    return rows.with_columns(map(pl.Expr.alias, marks, ARRIVAL))
 
 
 def _check_agreed(expected: Run, found: Run) -> None:

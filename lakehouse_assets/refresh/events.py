@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 
 import polars as pl
 
-from lakehouse_assets.algebra.arrival import ARRIVAL, BATCH, LANE, ROW
+from lakehouse_assets.algebra.arrival import ARRIVAL, BATCH, LANE, OWN_LANE, ROW
 from lakehouse_assets.algebra.dsl.expressions import is_row_wise, without_selectors
-from lakehouse_assets.algebra.multisets import has_repeats, having_keys
+from lakehouse_assets.algebra.multisets import has_repeats
 from lakehouse_assets.delta.failures import summary
 from lakehouse_assets.delta.merging import IS_DELETE, check_keys, check_unique
 from lakehouse_assets.errors import DataError, DeclarationError
@@ -98,10 +98,10 @@ class Events:
         ordered = events.filter(repeated).sort(*order, BATCH, ROW, maintain_order=True)
         latest = ordered.unique(group, keep="last")
         if ordered[LANE].n_unique() > 1 or ordered[LANE].has_nulls():
-            rivals = having_keys(ordered, latest.select(*group, *order, BATCH))
-            # With no lane, only the events that come of one input row have an order.
-            rivals = rivals.with_columns(pl.when(pl.col(LANE).is_null()).then(ROW).alias(ROW))
-            lasts = rivals.unique([*group, LANE, ROW], keep="last").drop(ARRIVAL).unique()
+            on = [*group, *order, BATCH]
+            rivals = ordered.join(latest, on, "semi", nulls_equal=True, maintain_order="left")
+            lasts = rivals.with_columns(OWN_LANE).unique([*group, LANE], keep="last")
+            lasts = lasts.drop(ARRIVAL).unique()
             advice = (
                 "Its rows came in one commit, in different partitions or from a table that keeps "
                 "no order, such as a view or an upsert, so none is the last. "

@@ -1,5 +1,6 @@
 """The order of arrival, and updates, where an accumulating table reads another table."""
 
+from contextlib import nullcontext
 from datetime import date, timedelta
 
 import polars as pl
@@ -7,6 +8,7 @@ import pytest
 from deltalake import write_deltalake
 
 import lakehouse_assets as lh
+from tests.algebra.drift import drifted
 from tests.tables import expire_log, land, rows_of
 
 RAW = lh.bronze("raw", lh.Files("*.csv", schema={"id": pl.Int64, "seq": pl.Int64}))
@@ -102,6 +104,20 @@ def test_last_of_a_lookups_matches_wins_in_a_batch_of_any_size(lake, between):
     joined = declare(lambda rows, names: rows.join(names, on="id").select("id", "seq", v="place"))
     lake.refresh(last := table(joined, LAST) if between else joined)
     assert rows_of(lake, last) == [(1, 1, len(keys) - 1)]
+
+
+@slow
+@pytest.mark.parametrize("is_read", [True, False])
+def test_events_of_one_row_keep_their_order_where_rows_have_none(lake, is_read):
+    def split(rows):
+        return rows.with_columns(pl.col("v").str.split("|")).explode("v")
+
+    lake.create(SOURCE.name, frame((1, 1, "b|a"), (2, 1, "a|b")))
+    view = lh.silver(SOURCE, name="view")(events)
+    direct, later = table(view, LAST, "d", split), table(table(view, APPEND, "log", split), LAST)
+    with nullcontext() if is_read else drifted("another encoding"):
+        lake.refresh(direct, later)
+    assert rows_of(lake, direct) == rows_of(lake, later) == [(1, 1, "a"), (2, 1, "b")]
 
 
 @slow

@@ -1,11 +1,15 @@
 """An accumulating table whose columns, or whose input's, are renamed, dropped or added."""
 
 import re
+import tarfile
+from pathlib import Path
 
 import polars as pl
 import pytest
 
 import lakehouse_assets as lh
+from tests.compatibility import pipeline
+from tests.compatibility.write_fixture import HEADER
 from tests.tables import by_delta_rs, land
 
 RAW = lh.bronze("raw", lh.Files("*.csv", schema=dict.fromkeys(["id", "seq", "amount"], pl.Int64)))
@@ -197,3 +201,20 @@ def test_inputs_columns_that_swap_names_stop_the_table_until_the_function_allows
     assert "swapped names" in refusal(lake, copy)
     lake.refresh(declare(lambda rows: rows.select(a="b", b="a")))
     assert held(lake, "a", "b") == [(1, 2), (10, 20)]
+
+
+@slow
+def test_table_of_the_first_release_is_renamed_and_remembers_its_deletes(lake, tmp_path):
+    stored = Path(__file__).parents[1] / "compatibility/lakehouses/format-1.tar.xz"
+    with tarfile.open(stored) as archive:
+        for member in archive:
+            (path := tmp_path / member.name).parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(archive.extractfile(member).read())
+    write = lh.Upsert("key", sequence_by="seq", delete_when=pipeline.IS_DELETE, exclude="op")
+    declare = lh.silver(pipeline.raw_orders, name="orders", write=write)
+    renamed = declare(lambda raw: pipeline.orders(raw).rename({"id": "key"}))
+    before = held(lake, "id", "amount", name="silver.orders")
+    follow(lake, refusal(lake, renamed), "If it is a rename")
+    land(tmp_path, "orders/20.csv", f"{HEADER}\n100,20,ann,9,u")  # Older than its key's delete.
+    assert lake.refresh(renamed)["silver.orders"].mode == "incremental"
+    assert held(lake, "key", "amount", name="silver.orders") == before
