@@ -45,12 +45,13 @@ class Checks:
         self._standalone = location.asset_checks_defs_by_key if location else {}
         self._own = {asset_key(name) for it in tables for name in (it.name, it.quarantine) if name}
         keys = self._own | {key for it in tables for key in parent_keys(it)}
-        owners = [
-            *(self._assets[it] for it in keys & set(self._assets)),
-            *self._standalone.values(),
-        ]
+        # Also another asset's step may hold a check, as dbt's holds the tests of its sources.
+        owners = {id(it): it for it in (*self._assets.values(), *self._standalone.values())}
         self._specs: Mapping[dg.AssetCheckKey, dg.AssetCheckSpec] = {
-            spec.key: spec for it in owners for spec in it.check_specs if spec.asset_key in keys
+            spec.key: spec
+            for it in owners.values()
+            for spec in it.check_specs
+            if spec.asset_key in keys
         }
 
     def gates(self, instance: dg.DagsterInstance, unfinished: Collection[str]) -> Iterator[Gate]:
@@ -69,7 +70,7 @@ class Checks:
             with if_possible():  # `node_def` raises for an asset that is only described.
                 if self._assets[check.asset_key].node_def is not None:
                     return False
-        return check in self._standalone
+        return check in self._standalone and self._specs[check].partitions_def is None
 
     def for_run(
         self, assets: Collection[dg.AssetKey], retries: Collection[dg.AssetCheckKey]

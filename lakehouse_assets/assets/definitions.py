@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
+from typing import Any
 
 import dagster as dg
 
@@ -87,7 +88,7 @@ def build_definitions(
         selection=verify_checks(tables),
         description="Compares a slice of each silver and gold table with a recomputation.",
     )
-    scheduled = [
+    scheduled: list[tuple[Any, str, str]] = [
         (compact, "compact_cron", compact_cron),
         (vacuum, "vacuum_cron", vacuum_cron),
         *([(verify, "verify_cron", verify_cron)] if any(not it.source for it in tables) else []),
