@@ -8,9 +8,10 @@ from pathlib import Path
 import polars as pl
 import pytest
 from deltalake import DeltaTable
+from polars.testing import assert_frame_equal
 
 from lakehouse_assets.delta import clock
-from tests.compatibility import pipeline
+from tests.compatibility import measures, pipeline
 from tests.compatibility.answers import answers
 from tests.compatibility.write_fixture import DAY, HEADER
 from tests.tables import bag, by_delta_rs, files_under, land, replayed
@@ -23,13 +24,17 @@ COLUMNS = {
 VIEWS = {"gold.revenue", "gold.largest", "gold.laggard"}
 
 
+def unpacked(name, folder):
+    with tarfile.open(Path(__file__).parent / f"lakehouses/{name}.tar.xz") as archive:
+        for member in archive:
+            (path := folder / member.name).parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(archive.extractfile(member).read())
+    return json.loads((folder / "facts.json").read_text())
+
+
 @pytest.fixture(params=["format-1"])
 def facts(request, tmp_path):
-    with tarfile.open(Path(__file__).parent / f"lakehouses/{request.param}.tar.xz") as archive:
-        for member in archive:
-            (path := tmp_path / member.name).parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(archive.extractfile(member).read())
-    return json.loads((tmp_path / "facts.json").read_text())
+    return unpacked(request.param, tmp_path)
 
 
 def assert_holds(name, found, expected):
@@ -103,3 +108,19 @@ def test_the_pipeline_carries_on_where_it_stopped(facts, lake, tmp_path):
         assert "rebuild" not in {report.mode for report in lake.refresh(pipeline.ALL).values()}
         assert_right(lake, tmp_path / "landing", 21)
         assert lake.verify(pipeline.ALL).keys() >= VIEWS
+
+
+def test_float_sums_and_other_helper_state_carry_on(lake, tmp_path):
+    is_same_polars = unpacked("format-1-measures", tmp_path)["polars"] == pl.__version__
+    modes = {it.mode for it in lake.refresh(measures.VIEWS).values()}
+    assert modes == {"skip"} or not is_same_polars
+    for number in range(measures.DELIVERIES, measures.DELIVERIES + 3):
+        measures.deliver(tmp_path, number)
+        reports = lake.refresh(measures.VIEWS)
+        assert {it.mode for it in reports.values()} == {"incremental"}, reports
+        rows = by_delta_rs(lake.table(measures.readings)).lazy()
+        for view in measures.VIEWS:
+            found = lake.table(view).scan()
+            assert_frame_equal(found, view(rows), check_row_order=False)
+    # Each group's rows were read once, for the exact sums that the stored state lacked.
+    assert "It read only the change" in reports["gold.levels"].reason

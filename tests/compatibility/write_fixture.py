@@ -2,7 +2,8 @@
 
     python -m tests.compatibility.write_fixture tests/compatibility/lakehouses/<name>.tar.xz
 
-Add one when the stored format gains something. Never write an old one again.
+A name that ends in `-measures` gets that pipeline. Add one when the stored format gains
+something. Never write an old one again.
 """
 
 import io
@@ -16,7 +17,7 @@ import polars as pl
 
 import lakehouse_assets as lh
 from lakehouse_assets.delta import clock
-from tests.compatibility import pipeline
+from tests.compatibility import measures, pipeline
 from tests.tables import files_under, land
 
 START, DAY = 1_700_000_000, 86_400
@@ -63,7 +64,8 @@ def fill(folder):
 def main(archive):
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name).resolve()
-        facts = {"polars": pl.__version__, "versions": fill(folder), "time": START + DAYS[-1] * DAY}
+        versions = (measures.fill if "-measures." in archive else fill)(folder)
+        facts = {"polars": pl.__version__, "versions": versions, "time": START + DAYS[-1] * DAY}
         (folder / "facts.json").write_text(json.dumps(facts))
         with tarfile.open(archive, "x:xz") as packed:
             for path in sorted(files_under(folder), key=lambda it: it.suffix):
