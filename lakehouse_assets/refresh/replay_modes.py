@@ -9,7 +9,8 @@ from dataclasses import dataclass
 import polars as pl
 
 from lakehouse_assets.algebra.arrival import BATCH, ROW
-from lakehouse_assets.algebra.multisets import Change, differs, lacking_keys
+from lakehouse_assets.algebra.multisets import Change, differs, lacking_keys, net
+from lakehouse_assets.algebra.rounding import exact_columns
 from lakehouse_assets.delta.merging import IS_DELETE
 from lakehouse_assets.ingest.debezium import EVENT_COLUMNS
 from lakehouse_assets.model.kafka import MESSAGE_COLUMNS
@@ -46,7 +47,13 @@ class Appended:
         self, change: Change, events: pl.DataFrame, stored: pl.DataFrame, doubt: Doubt
     ) -> Iterator[pl.DataFrame]:
         """Values that pick out the part of `change` which no doubt explains."""
-        yield difference(events.filter(IS_SURE).select(stored.columns), stored).added
+        sure, exact = events.filter(IS_SURE).select(stored.columns), exact_columns(stored.schema)
+        missing = difference(sure, stored).added
+        if len(exact) < stored.width and stored.height > sure.height:
+            # Among more rows than its own, a float that was rounded otherwise finds no partner.
+            crowded = net(stored[exact], sure[exact]).added if exact else None
+            missing = missing.clear() if crowded is None else lacking_keys(missing, crowded)
+        yield missing
         if doubt.lacking is None:
             yield change.removed
 
@@ -164,8 +171,10 @@ class Spans:
         ).sort(self.identity, maintain_order=True)
         in_force = timeline.with_columns(pl.col(_OWN).forward_fill().over(keys).replace(-1, None))
         places = in_force.drop_nulls(_AT).sort(_AT)[_OWN]
-        rows = stored.select(pl.col(self.tracked).gather(places))
-        is_other = places.is_null() | differs(versions.select(self.tracked), rows)
+        # Polars may round a float otherwise in a batch of another size.
+        exact = [it for it in self.tracked if it in keys or it in exact_columns(stored.schema)]
+        rows = stored.select(pl.col(exact).gather(places))
+        is_other = places.is_null() | differs(versions.select(exact), rows)
         return versions.filter(pl.when(IS_DELETE).then(places.is_not_null()).otherwise(is_other))
 
 

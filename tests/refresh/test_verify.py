@@ -242,7 +242,9 @@ def test_a_changed_lookup_excuses_only_the_columns_that_come_of_it(lake, feed, m
 
 
 @slow
-@pytest.mark.parametrize("write", [None, lh.Append(), WRITES["sequence"]], ids=str)
+@pytest.mark.parametrize(
+    "write", [None, lh.Append(), WRITES["sequence"]], ids=["view", "append", "upsert"]
+)
 @pytest.mark.parametrize("stamp", ["clock", "random"])
 def test_a_column_that_differs_at_each_call_is_left_out(lake, feed, write, stamp):
     def stamped(rows):
@@ -356,6 +358,22 @@ def test_a_history_is_replayed_whatever_its_types_and_however_it_is_sliced(
         lake.refresh(dataset)
     assert re.fullmatch(r"Its \d+ row\(s\) equal a replay of its input.", lake.verify(dataset)[T])
     assert_each_harm_is_found(lake, dataset)
+
+
+@slow
+@pytest.mark.parametrize(
+    "write", [lh.Append(), lh.Scd2("id", sequence_by="seq")], ids=["append", "history"]
+)
+def test_floats_that_a_batch_of_one_row_rounded_otherwise_raise_no_alarm(lake, feed, write):
+    def divided(rows):
+        kept = ["id", "seq"] if isinstance(write, lh.Scd2) else ["value"]
+        return rows.select(*kept, ratio=ID / 7)
+
+    dataset = lh.silver(RAW, name="t", write=write)(divided)
+    feed(dataset, [(1, 1, "a")])
+    lake.table(RAW).delete(ID == 1)
+    feed(dataset, *([(number, 1, "a")] for number in (3, 5, 10, 13)))
+    assert "its input has lost rows" in lake.verify(dataset)[T]
 
 
 @slow
