@@ -82,6 +82,15 @@ class Node:
     sorts_by: tuple[pl.Expr, ...] = ()
     """For each input, what Polars needs it sorted by. We sort it ourselves."""
     original: Original | None = None
+    divides: bool = False
+    """Polars' own result for a row may then depend on the size of its batch."""
+
+    @property
+    def is_one_row(self) -> bool:
+        """Whether it is an aggregate of a whole frame, or is computed from one row by row."""
+        if isinstance(self, RowWise) and self.label not in ("explode", "unpivot"):
+            return self.inputs[0].is_one_row
+        return isinstance(self, Keyed) and self.is_aggregate
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -131,6 +140,8 @@ class Keyed(Node):
     apply: Apply
     breaks_ties: bool = False
     """It needs its input in order, and the other columns settle what the order leaves open."""
+    is_aggregate: bool = False
+    """It gives one row for all of its input."""
     totals: Totals | None = None
     is_top: bool = False
     """It keeps the first rows of its input, unchanged."""

@@ -8,6 +8,7 @@ import polars as pl
 from lakehouse_assets.algebra.dsl.expressions import (
     columns_of,
     is_row_wise,
+    steadied,
     without_selectors,
 )
 from lakehouse_assets.algebra.multisets import Frame
@@ -40,7 +41,7 @@ class Rules:
         """The flags of an accumulating table. A delete answers only to rules on its keys."""
         flags = []
         for rule in self.all:
-            breach = self._breach(rule, schema)
+            breach = steadied(self._breach(rule, schema), schema)
             if not is_row_wise(rule.expr, schema):
                 raise DeclarationError(
                     f'{self.table}: the rule "{rule.name}" looks at several rows, but sees only '

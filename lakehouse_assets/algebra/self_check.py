@@ -151,7 +151,9 @@ class _Trial:
 
 def _combines_floats(plan: ViewPlan) -> bool:
     keyed = (node for node in plan.nodes if isinstance(node, Keyed))
-    return any("Float" in f"{node.schema}{node.inputs[0].schema}" for node in keyed)
+    return plan.settles_floats or any(
+        "Float" in f"{it.schema}{it.inputs[0].schema}" for it in keyed
+    )
 
 
 def _same(ours: pl.DataFrame, theirs: pl.DataFrame) -> bool:

@@ -92,9 +92,10 @@ class ViewPlan:
         return any(isinstance(node, Keyed | Join) and node.breaks_ties for node in self.nodes)
 
     @property
-    def sums_floats(self) -> bool:
-        """Those sums are exact, so Polars' own may differ in their last digits."""
-        return any(totals.sums_floats for totals in self.totals.values())
+    def settles_floats(self) -> bool:
+        """Whether it sums or divides them in one way, where Polars has several."""
+        sums = any(totals.sums_floats for totals in self.totals.values())
+        return sums or any(node.divides for node in self.nodes)
 
     def treatments(self) -> Iterator[str]:
         for node in self.nodes:

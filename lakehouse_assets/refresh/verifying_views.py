@@ -95,6 +95,6 @@ class ViewCheck:
         plan = self.step.plan
         if plan and plan.breaks_ties:
             return " that breaks ties by the other columns; Polars alone broke them otherwise"
-        if plan and plan.sums_floats:
-            return " that adds floats exactly; Polars alone rounded otherwise"
+        if plan and plan.settles_floats:
+            return " that rounds floats as every refresh does; Polars alone rounded otherwise"
         return ""

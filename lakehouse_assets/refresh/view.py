@@ -154,10 +154,11 @@ class ViewStep:
         return self._plain([scan(each.snapshot) for each in self.inputs])
 
     def settled_rows(self) -> tuple[pl.LazyFrame, Mapping[Keyed, pl.DataFrame]]:
-        """The same, with ties broken as every refresh breaks them, and with helper state."""
-        if self.plan is None or not (self.plan.stateful or self.plan.breaks_ties):
+        """The same, with ties and floats settled as at every refresh, and with helper state."""
+        plan = self.plan
+        if plan is None or not (plan.stateful or plan.breaks_ties or plan.settles_floats):
             return self.plain_rows(), {}
-        return evaluate(self.plan, self._scan)
+        return evaluate(plan, self._scan)
 
     def distributed(self, jobs: Jobs) -> AbstractContextManager[Distribution]:
         """The same on Spark."""

@@ -25,7 +25,7 @@ SELECTORS = {
     "beside a sum of it": lambda t: t.with_columns(BOTH / pl.sum_horizontal(BOTH)),
     "beside a list of it": lambda t: t.select(BOTH - pl.concat_list(BOTH).list.max()),
     "in an aggregate": lambda t: t.group_by("g").agg((BOTH * pl.max_horizontal(BOTH)).sum()),
-    "in a group's keys": lambda t: t.group_by(pl.mean_horizontal(BOTH) < BOTH).len(),
+    "in a group's keys": lambda t: t.group_by(BOTH.gt(pl.mean_horizontal(BOTH))).len(),
     "in a sort's keys": lambda t: t.sort(BOTH - pl.min_horizontal(BOTH), "p").head(3),
     "in a window": lambda t: t.with_columns((BOTH + pl.sum_horizontal(BOTH)).max().over("g")),
     "of the frame, in list.eval": lambda t: t.select(
@@ -113,6 +113,48 @@ def test_floats_beyond_the_exact_range_are_summed_from_their_rows(lake):
     report, held = refreshed(lake, owing)
     assert report.mode == "incremental"
     assert dict(held.rows()) == {1: math.fsum([1e-40, 3e-40]), 2: 0.25}
+
+
+CENTS = col("cents")
+DIVISIONS = {
+    "in a filter": lambda t: t.filter(CENTS / 100 > 0.35),
+    "in a key": lambda t: t.group_by(CENTS.cast(pl.Float64) // 49).len(),
+    "in a sum": lambda t: t.select((CENTS / 100).sum() == 0),
+    "of a sum": lambda t: t.group_by("cents").agg(sum=CENTS.sum() / 100).select("sum"),
+    "of one sum": lambda t: t.select(CENTS.max().cast(pl.Float64)).select(CENTS // 49),
+    "as a remainder": lambda t: t.select(CENTS.cast(pl.Float32) % 0.07),
+    "by a selector": lambda t: t.with_columns(y=CENTS.cast(pl.Float32)).select(cs.numeric() / 100),
+    "of a list": lambda t: t.select(pl.concat_list(CENTS) / 100),
+    "of an element": lambda t: t.select(pl.concat_list(CENTS).list.eval(pl.element() / 100)),
+    "of a field": lambda t: t.select(pl.struct(CENTS).struct.with_fields(pl.field("cents") / 100)),
+}
+
+
+@pytest.mark.parametrize("function", DIVISIONS.values(), ids=DIVISIONS)
+def test_row_that_is_divided_alone_comes_out_as_it_does_among_others(lake, function):
+    """Alone, Polars makes 35 / 100 a digit less, and 49.0 // 49 one more."""
+    source = lake.create(SOURCE.name, pl.DataFrame({"cents": [35, 49, 0, 0, -1, 1]}))
+    refreshed(lake, function)
+    for cents in (35, 49, 35, 49):
+        if cents in source.scan().collect()["cents"]:
+            source.delete(CENTS.eq(cents))
+        else:
+            source.append(pl.DataFrame({"cents": [cents]}))
+        report, held = refreshed(lake, function)
+        assert report.mode == "incremental", report.reason
+        assert bag(held) == bag(function(source.scan().collect().rechunk()))
+
+
+def test_history_sees_no_change_in_a_quotient_that_comes_again_alone(lake):
+    history = lh.silver(SOURCE, name="history", write=lh.Scd2("id", sequence_by="at"))(
+        lambda t: t.select("id", "at", price=CENTS / 100)
+    )
+    source = lake.create(SOURCE.name, pl.DataFrame({"id": [1, 2], "at": 1, "cents": 35}))
+    lake.refresh(history)
+    source.append(
+        pl.DataFrame({"id": [1], "at": [2], "cents": [35]}, source.scan().collect_schema())
+    )
+    assert lake.refresh(history)[history.name].rows == 2
 
 
 def daily(zone, value):

@@ -1,6 +1,7 @@
 """Reading group_by and whole-frame aggregates."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import polars as pl
@@ -15,6 +16,7 @@ from lakehouse_assets.algebra.dsl.codec import (
     split,
 )
 from lakehouse_assets.algebra.dsl.dependence import Dependence, Shape, children, operation_name
+from lakehouse_assets.algebra.dsl.division import with_steady_division
 from lakehouse_assets.algebra.dsl.expressions import columns_read, one_by_one, outputs, resolved
 from lakehouse_assets.algebra.dsl.parts import (
     check_fields,
@@ -47,7 +49,8 @@ def read_group_by(body: Raw, child: Node) -> Node:
     check_fields("group_by", body, "input keys aggs predicates maintain_order options", apply=None)
     check_fields("group_by", body["options"], "dynamic rolling", slice=None)
     schema = child.schema
-    raw_keys = one_by_one(resolved(body["keys"], schema), schema)
+    steady = partial(with_steady_division, schema=schema, in_groups=True)
+    raw_keys = steady(one_by_one(resolved(body["keys"], schema), schema))
     by = [encode_expression(raw) for raw in raw_keys]
     names = placeholder(schema).select(by).collect_schema().names()
     keys = dict(zip(names, read_keys("group_by", raw_keys, schema), strict=True))
@@ -66,8 +69,8 @@ def read_group_by(body: Raw, child: Node) -> Node:
         probe = result(encode_expression(selector).name.prefix("__lh_")).names()[len(leading) :]
         return [name.removeprefix("__lh_") for name in probe]
 
-    aggs = one_by_one(resolved(body["aggs"], schema, selected), schema)
-    having = resolved(body["predicates"], schema, selected)
+    aggs = steady(one_by_one(resolved(body["aggs"], schema, selected), schema))
+    having = steady(resolved(body["predicates"], schema, selected))
     dependence = Dependence(schema, is_sorted=bool(child.order.keys) or index is not None)
     for raw in [*aggs, *having]:
         if dependence.shape(raw) not in (Shape.SCALAR, Shape.SORTED):

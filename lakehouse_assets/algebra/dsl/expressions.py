@@ -14,6 +14,7 @@ from lakehouse_assets.algebra.dsl.codec import (
     walk,
 )
 from lakehouse_assets.algebra.dsl.dependence import Dependence, keeps_rows_apart
+from lakehouse_assets.algebra.dsl.division import divides, with_steady_division
 from lakehouse_assets.algebra.dsl.drift import reading
 from lakehouse_assets.algebra.unprovable import Unprovable, Unreadable
 
@@ -51,6 +52,15 @@ def without_selectors(expression: pl.Expr, schema: pl.Schema) -> pl.Expr:
     columns = pl.struct(pl.selectors.by_name(schema.names()))
     is_elementwise = is_row_wise(expression, schema)
     return columns.map_batches(on_own_columns, dtype, is_elementwise=is_elementwise).alias(name)
+
+
+def steadied(expression: pl.Expr, schema: pl.Schema) -> pl.Expr:
+    """As `without_selectors`, and with a result for each row that is the same in any batch."""
+    named = without_selectors(expression, schema)
+    with suppress(Unreadable), reading("an expression"):
+        if divides(raw := decode_expression(named)):
+            return encode_expression(with_steady_division(raw, schema))
+    return named
 
 
 def columns_of(expression: pl.Expr, schema: pl.Schema) -> set[str]:

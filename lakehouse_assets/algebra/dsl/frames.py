@@ -8,6 +8,7 @@ import polars as pl
 
 from lakehouse_assets.algebra.dsl.codec import Raw, encode_expression, placeholder, split
 from lakehouse_assets.algebra.dsl.dependence import Dependence
+from lakehouse_assets.algebra.dsl.division import with_steady_division
 from lakehouse_assets.algebra.dsl.expressions import (
     columns_read,
     one_by_one,
@@ -54,7 +55,7 @@ def read_sort(body: Raw, child: Node) -> Node:
     check_fields("sort", body, "input by_column sort_options", slice=None)
     options, schema = body["sort_options"], child.schema
     check_fields("sort", options, "descending nulls_last multithreaded maintain_order", limit=None)
-    given = resolved(body["by_column"], schema)
+    given = with_steady_division(resolved(body["by_column"], schema), schema)
     groups = [one_by_one([raw], schema) for raw in given]
     by = [raw for group in groups for raw in group]
 
@@ -111,7 +112,7 @@ def read_unique(body: Raw, child: Node) -> Node:
     options, schema = body["options"], child.schema
     check_fields("unique", options, "subset maintain_order keep_strategy")
     subset = resolved(options["subset"] or [{"Column": name} for name in schema], schema)
-    subset = one_by_one(subset, schema)
+    subset = with_steady_division(one_by_one(subset, schema), schema)
     keys = read_keys("unique", subset, schema)
     keep: Any = options["keep_strategy"].lower()
     picks = keep != "none" and {key.column for key in keys} != set(schema)

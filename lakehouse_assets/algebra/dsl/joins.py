@@ -8,6 +8,7 @@ import polars as pl
 
 from lakehouse_assets.algebra.dsl.codec import Raw, encode_expression, placeholder, split
 from lakehouse_assets.algebra.dsl.dependence import Dependence
+from lakehouse_assets.algebra.dsl.division import with_steady_division
 from lakehouse_assets.algebra.dsl.drift import unknown
 from lakehouse_assets.algebra.dsl.expressions import columns_read, one_by_one, resolved
 from lakehouse_assets.algebra.dsl.parts import (
@@ -115,7 +116,7 @@ def with_filter(join: Join, condition: pl.Expr, columns: set[str]) -> Join:
 
 
 def _on(raws: list[Raw], side: Node) -> list[Raw]:
-    return one_by_one(resolved(raws, side.schema), side.schema)
+    return with_steady_division(one_by_one(resolved(raws, side.schema), side.schema), side.schema)
 
 
 def _non_equi(
@@ -123,7 +124,7 @@ def _non_equi(
 ) -> tuple[_Apply, list[set[str]]]:
     pairs = placeholder(left.schema).join(placeholder(right.schema), how="cross", suffix=suffix)
     schema = pairs.collect_schema()
-    raws = resolved(raws, schema)
+    raws = with_steady_division(resolved(raws, schema), schema)
     if not all(Dependence.is_row_wise(raw, schema) for raw in raws):
         raise Unprovable("a condition of join_where looks at other rows; compute it first")
     names, conditions = columns_read(raws, schema), [encode_expression(raw) for raw in raws]

@@ -25,6 +25,7 @@ from lakehouse_assets.algebra.dsl.codec import (
     walk,
 )
 from lakehouse_assets.algebra.dsl.dependence import spoken
+from lakehouse_assets.algebra.dsl.division import divides
 from lakehouse_assets.algebra.dsl.drift import reading, unknown
 from lakehouse_assets.algebra.dsl.joins import read_join
 from lakehouse_assets.algebra.dsl.parts import check_fields
@@ -83,7 +84,8 @@ class PlanReader:
         inputs = tuple(map(self.read, inputs_of(plan)))
         if not inputs or node in inputs:
             return node
-        return replace(node, original=Original(inputs, partial(on_inputs, plan)))
+        original = Original(inputs, partial(on_inputs, plan))
+        return replace(node, original=original, divides=node.divides or divides(plan.raw))
 
     def _identity(self, plan: Subplan) -> str:
         """Equal only for plans of equal bytes: a fingerprint may miss what a UDF can reach."""

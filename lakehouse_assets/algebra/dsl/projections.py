@@ -8,6 +8,7 @@ import polars as pl
 from lakehouse_assets.algebra.dsl.aggregates import read_totals
 from lakehouse_assets.algebra.dsl.codec import Raw, encode_expression, placeholder
 from lakehouse_assets.algebra.dsl.dependence import Dependence, Shape
+from lakehouse_assets.algebra.dsl.division import with_steady_division
 from lakehouse_assets.algebra.dsl.expressions import (
     columns_read,
     one_by_one,
@@ -35,6 +36,8 @@ def read_projection(
     raws = resolved(raws, schema)
     if method != "filter":
         raws = one_by_one(raws, schema)
+    if not child.is_one_row:
+        raws = with_steady_division(raws, schema)
     dependence = Dependence(schema, bool(child.order.keys), allows_inferred_formats=lenient)
     shapes = [dependence.shape(raw) for raw in raws]
     shape = dependence.combined([*shapes, *[Shape.ALIGNED] * keeps_height], f"a value in {method}")
@@ -86,6 +89,7 @@ def read_projection(
         keys=keys,
         apply=apply,
         breaks_ties=dependence.uses_order,
+        is_aggregate=is_aggregate,
         totals=read_totals({}, named, schema, produced) if is_aggregate else None,
         **common,
     )

@@ -1,0 +1,103 @@
+"""Dividing floats by a constant, so that a row's result does not depend on the rows beside it.
+
+Polars multiplies by the reciprocal, but in a batch of one row it divides. So 35 / 100 >= 0.35, or
+49.0 // 49, could come out one way when a row is added and the other way when it is removed. We
+always multiply.
+"""
+
+from contextlib import suppress
+from typing import Any
+
+import polars as pl
+
+from lakehouse_assets.algebra.dsl.codec import (
+    Raw,
+    decode_expression,
+    encode_expression,
+    placeholder,
+    rewrite,
+    walk,
+)
+
+_DIVISIONS = ("TrueDivide", "RustDivide", "FloorDivide", "Modulus")
+_ELEMENT, _FIELD = "__lh_element", "__lh_field_"
+
+
+def divides(raw: Raw) -> bool:
+    return any(isinstance(it, dict) and it.get("op") in _DIVISIONS for it in walk(raw))
+
+
+def with_steady_division(raw: Raw, schema: pl.Schema, *, in_groups: bool = False) -> Raw:
+    """Outside groups an aggregate is one value, which Polars always divides."""
+
+    def steady(piece: Raw) -> Raw | None:
+        match piece:
+            case {"BinaryExpr": {"left": left, "op": op, "right": right}} if op in _DIVISIONS:
+                left, right = rewrite(left, steady), rewrite(right, steady)
+                plain = {"BinaryExpr": {"left": left, "op": op, "right": right}}
+                with suppress(pl.exceptions.PolarsError):
+                    if _is_constant(right, schema) and (in_groups or not _is_one(left, schema)):
+                        return _multiplied(plain, schema)
+                return plain
+            case {"Over": dict(body)}:
+                return {"Over": with_steady_division(body, schema, in_groups=True)}
+            case {"Eval": dict(body)} | {"StructEval": dict(body)}:
+                ((kind, _),) = piece.items()
+                inner = _in_evaluation(body["evaluation"], _dtype(body["expr"], schema), schema)
+                return {kind: body | {"expr": rewrite(body["expr"], steady), "evaluation": inner}}
+        return None
+
+    return rewrite(raw, steady) if divides(raw) else raw
+
+
+def _multiplied(division: Raw, schema: pl.Schema) -> Raw:
+    body, dtype = division["BinaryExpr"], _dtype(division, schema)
+    if (leaf := _leaf(dtype)) is None or not leaf.is_float():
+        return division
+    value = encode_expression(body["left"]).cast(dtype)
+    divisor = encode_expression(body["right"]).cast(leaf)
+    result = value * (pl.lit(1, leaf) / divisor)
+    if body["op"] in ("FloorDivide", "Modulus"):
+        result = result.floor() if body["op"] == "FloorDivide" else value - result.floor() * divisor
+    product = decode_expression(result)
+    return product if _dtype(product, schema) == dtype else division
+
+
+def _in_evaluation(evaluation: Raw, holder: Any, schema: pl.Schema) -> Raw:
+    """A list's element, or a struct's fields, stand in as columns meanwhile."""
+    if isinstance(holder, pl.Struct):
+        own = [({"Field": [it.name]}, _FIELD + it.name, it.dtype) for it in holder.fields]
+    else:
+        own = [("Element", _ELEMENT, getattr(holder, "inner", holder))]
+
+    def swapped(raw: Raw, pairs: list[tuple[Raw, Raw]]) -> Raw:
+        return rewrite(raw, lambda it: next((new for old, new in pairs if it == old), None))
+
+    pairs = [(piece, {"Column": name}) for piece, name, _ in own]
+    wider = pl.Schema({**schema, **{name: dtype for _, name, dtype in own}})
+    steady = with_steady_division(swapped(evaluation, pairs), wider, in_groups=True)
+    return swapped(steady, [(new, old) for old, new in pairs])
+
+
+def _is_constant(raw: Raw, schema: pl.Schema) -> bool:
+    names = (key for it in walk(raw) for key in (it if isinstance(it, dict) else [it]))
+    return not any(name in ("Column", "Selector", "Len") for name in names) and _is_one(raw, schema)
+
+
+def _is_one(raw: Raw, schema: pl.Schema) -> bool:
+    return encode_expression(raw).meta.is_scalar(schema=schema)
+
+
+def _dtype(raw: Raw, schema: pl.Schema) -> Any:
+    """None if the expression gives columns of several types."""
+    first, *others = placeholder(schema).select(
+        encode_expression(raw)
+    ).collect_schema().dtypes() or [None]
+    return first if all(other == first for other in others) else None
+
+
+def _leaf(dtype: Any) -> Any:
+    if isinstance(dtype, pl.Struct):
+        first, *others = [_leaf(field.dtype) for field in dtype.fields] or [None]
+        return first if all(other == first for other in others) else None
+    return _leaf(dtype.inner) if isinstance(dtype, pl.List | pl.Array) else dtype
