@@ -17,6 +17,7 @@ from lakehouse_assets.algebra.arrival import (
 from lakehouse_assets.algebra.multisets import differs, has_repeats, net
 from lakehouse_assets.algebra.nodes import conformed
 from lakehouse_assets.algebra.query import Function, call
+from lakehouse_assets.algebra.rounding import beyond_rounding
 from lakehouse_assets.algebra.unprovable import Unprovable
 
 Run = Callable[[], pl.DataFrame]
@@ -41,7 +42,12 @@ def agree(expected: Run, found: Run, *, in_order: bool = False) -> bool:
 def _same(rows: pl.DataFrame, others: pl.DataFrame, *, in_order: bool) -> bool:
     if rows.height != others.height or rows.schema != others.schema:
         return False
-    return not differs(rows, others).any() or (not in_order and net(rows, others).is_empty)
+    if not differs(rows, others).any():
+        return True
+    if in_order:
+        rows, others = rows.with_row_index(ROW), others.with_row_index(ROW)
+    # Polars rounds a division otherwise in a frame of one row.
+    return beyond_rounding(net(rows, others)).is_empty
 
 
 class Called:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import polars as pl
 
 from lakehouse_assets.algebra.arrival import ARRIVAL, BATCH, LANE, OWN_LANE, ROW
-from lakehouse_assets.algebra.dsl.expressions import is_row_wise, without_selectors
+from lakehouse_assets.algebra.dsl.expressions import is_row_wise, steadied
 from lakehouse_assets.algebra.multisets import has_repeats
 from lakehouse_assets.delta.failures import summary
 from lakehouse_assets.delta.merging import IS_DELETE, check_keys, check_unique
@@ -46,7 +46,7 @@ def is_delete(table: str, write: ByKey, schema: pl.Schema) -> pl.Expr:
         ) from None
     if not is_row_wise(write.delete_when, schema):
         raise DeclarationError(f"{table}: delete_when must look at each row on its own.")
-    return without_selectors(write.delete_when, schema).fill_null(False)
+    return steadied(write.delete_when, schema).fill_null(False)
 
 
 class Events:

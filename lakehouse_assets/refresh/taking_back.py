@@ -3,6 +3,7 @@
 import polars as pl
 
 from lakehouse_assets.algebra.multisets import lacking_keys, net, take_matching
+from lakehouse_assets.algebra.rounding import beyond_rounding
 from lakehouse_assets.algebra.rules import Rules
 from lakehouse_assets.delta.merging import is_before
 from lakehouse_assets.delta.snapshot import Snapshot
@@ -26,7 +27,7 @@ def unless_replaced(
     rules: Rules, source: Snapshot, new: pl.DataFrame, old: pl.DataFrame
 ) -> pl.DataFrame:
     """Of an appended table's flagged rows, those that an update has not merely given again."""
-    change = net(new.select(old.columns), old)
+    change = beyond_rounding(net(new.select(old.columns), old))
     if count := rules.kept(change.removed).height:
         raise _updated_error(rules.table, source, count, "an appended table only adds rows")
     return take_matching(new, change.added)
