@@ -59,7 +59,7 @@ def draw(plan: ViewPlan, real: Version, liberty: Liberty, seed: int) -> list[Ver
         places = [*islice(chain(_LIVES[:2], (_ONE_COMES, _ONE_GOES), cycle(_LIVES)), rows.height)]
         chance.shuffle(places)
         for step, version in enumerate(versions):
-            kept = pl.Series([it[step] == "1" for it in places], dtype=bool)
+            kept = pl.Series([it[step] == "1" for it in places], dtype=pl.Boolean)
             version.append(rows.filter(kept).rechunk())
     return [*versions]
 

@@ -65,6 +65,7 @@ def _multiplied(division: Raw, schema: pl.Schema) -> Raw:
 
 def _in_evaluation(evaluation: Raw, holder: Any, schema: pl.Schema) -> Raw:
     """A list's element, or a struct's fields, stand in as columns meanwhile."""
+    own: list[tuple[Raw, str, Any]]
     if isinstance(holder, pl.Struct):
         own = [({"Field": [it.name]}, _FIELD + it.name, it.dtype) for it in holder.fields]
     else:
@@ -89,15 +90,15 @@ def _is_one(raw: Raw, schema: pl.Schema) -> bool:
 
 
 def _dtype(raw: Raw, schema: pl.Schema) -> Any:
-    """None if the expression gives columns of several types."""
-    first, *others = placeholder(schema).select(
-        encode_expression(raw)
-    ).collect_schema().dtypes() or [None]
-    return first if all(other == first for other in others) else None
+    return _shared(placeholder(schema).select(encode_expression(raw)).collect_schema().dtypes())
 
 
 def _leaf(dtype: Any) -> Any:
     if isinstance(dtype, pl.Struct):
-        first, *others = [_leaf(field.dtype) for field in dtype.fields] or [None]
-        return first if all(other == first for other in others) else None
+        return _shared([_leaf(field.dtype) for field in dtype.fields])
     return _leaf(dtype.inner) if isinstance(dtype, pl.List | pl.Array) else dtype
+
+
+def _shared(dtypes: list[Any]) -> Any:
+    """None unless they are all the same."""
+    return dtypes[0] if dtypes and dtypes.count(dtypes[0]) == len(dtypes) else None

@@ -116,7 +116,8 @@ def with_filter(join: Join, condition: pl.Expr, columns: set[str]) -> Join:
 
 
 def _on(raws: list[Raw], side: Node) -> list[Raw]:
-    return with_steady_division(one_by_one(resolved(raws, side.schema), side.schema), side.schema)
+    keys = one_by_one(resolved(raws, side.schema), side.schema)
+    return [with_steady_division(key, side.schema) for key in keys]
 
 
 def _non_equi(
