@@ -195,8 +195,9 @@ class AccumulatingStep:
 
     @cached_property
     def _takes_every_image(self) -> bool:
-        """Only of an input whose commits do not depend on when it was refreshed."""
-        return not (isinstance(self._write, Upsert) or is_derived(self._first.snapshot))
+        """A view, an upsert or a history is first loaded as it stands."""
+        is_start = not self._stored and is_derived(self._first.snapshot)
+        return not (isinstance(self._write, Upsert) or is_start)
 
     @cached_property
     def _history_to_replay(self) -> Changes | None:

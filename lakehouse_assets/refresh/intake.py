@@ -26,7 +26,7 @@ from lakehouse_assets.refresh.scd2 import History
 from lakehouse_assets.refresh.screen import Screen
 from lakehouse_assets.refresh.snapshots import Snapshots
 from lakehouse_assets.refresh.spilling import by_keys
-from lakehouse_assets.refresh.taking_back import check_overridden, deleted_error, unless_replaced
+from lakehouse_assets.refresh.taking_back import check_overridden, deleted_error
 from lakehouse_assets.refresh.target import Target
 from lakehouse_assets.refresh.upsert import LatestRows
 
@@ -92,15 +92,11 @@ class Intake:
 
     def _in_order(self, new: NewRows) -> Iterator[pl.DataFrame]:
         given = self._function.in_order(new.rows if new.lasting is None else new.lasting)
-        for number, rows in enumerate(given if new.replaced is None else [pl.concat(given)]):
+        for number, rows in enumerate(given):
             flagged = rows.with_columns(self._added)
             if number == 0:
                 yield pl.DataFrame(schema=flagged.collect_schema())
-            if new.replaced is None:
-                yield from batches(flagged)
-            else:
-                old = self._of_old(new.replaced)
-                yield unless_replaced(self._rules, self._source, flagged.collect(), old)
+            yield from batches(flagged)
 
     @contextmanager
     def by_key(self, write: ByKey, new: NewRows, snapshots: Snapshots | None) -> Staged:
@@ -168,12 +164,10 @@ class Intake:
             if lost := lacking_keys(gone, rows.select(write.keys)).collect().height:
                 raise deleted_error(name, self._source, lost)
         if new.replaced is not None:
-            sides = (self._rules.kept(it) for it in (rows, self._of_old(new.replaced)))
+            old = function.plain(new.replaced.lazy()).with_columns(self._added).collect()
+            sides = (self._rules.kept(it) for it in (rows, old))
             check_overridden(name, self._source, write, *sides)
         return iter([rows])
-
-    def _of_old(self, replaced: pl.DataFrame) -> pl.DataFrame:
-        return self._function.plain(replaced.lazy()).with_columns(self._added).collect()
 
     def _whole_feed(self, write: ByKey) -> Changes | None:
         """A snapshot does not say which of two rows came last. The changes that made it do."""

@@ -2,14 +2,11 @@
 
 import polars as pl
 
-from lakehouse_assets.algebra.multisets import lacking_keys, net, take_matching
-from lakehouse_assets.algebra.rounding import beyond_rounding
-from lakehouse_assets.algebra.rules import Rules
 from lakehouse_assets.delta.merging import is_before
 from lakehouse_assets.delta.snapshot import Snapshot
 from lakehouse_assets.errors import DataError
 from lakehouse_assets.model.properties import CHANGE_FEED
-from lakehouse_assets.model.writes import ByKey, Scd2
+from lakehouse_assets.model.writes import ByKey
 from lakehouse_assets.refresh.decisions import reset_advice
 
 
@@ -23,43 +20,22 @@ def deleted_error(table: str, source: Snapshot, count: int) -> DataError:
     )
 
 
-def unless_replaced(
-    rules: Rules, source: Snapshot, new: pl.DataFrame, old: pl.DataFrame
-) -> pl.DataFrame:
-    """Of an appended table's flagged rows, those that an update has not merely given again."""
-    change = beyond_rounding(net(new.select(old.columns), old))
-    if count := rules.kept(change.removed).height:
-        raise _updated_error(rules.table, source, count, "an appended table only adds rows")
-    return take_matching(new, change.added)
-
-
 def check_overridden(
     table: str, source: Snapshot, write: ByKey, new: pl.DataFrame, old: pl.DataFrame
 ) -> None:
     """Each event that the input has replaced must lose to a new one, as if it had never come."""
     keys, sequence = list(write.keys), list(write.sequence_by)
     old, new = old.select(*keys, *sequence), new.select(*keys, *sequence)
-    if isinstance(write, Scd2):
-        count, why = lacking_keys(old, new).height, "a history keeps every event"
-    else:
-        newest = (new.sort(sequence) if sequence else new).unique(keys, keep="last")
-        newest = newest.with_columns(__lh_found=True)
-        beside = old.select(keys).join(newest, keys, "left", maintain_order="left")
-        count = int((beside["__lh_found"].is_null() | is_before(beside, old, sequence)).sum())
-        why = (
-            "the new image has another key or a lower sequence, or the function or a rule removes "
-            "it, where delete_when would delete its key"
+    newest = (new.sort(sequence) if sequence else new).unique(keys, keep="last")
+    newest = newest.with_columns(__lh_found=True)
+    beside = old.select(keys).join(newest, keys, "left", maintain_order="left")
+    if count := (beside["__lh_found"].is_null() | is_before(beside, old, sequence)).sum():
+        raise DataError(
+            f"{table}: {count:,} row(s) that it took in were updated in {source.name}, and their "
+            "old images would stay: the new image has another key or a lower sequence, or the "
+            "function or a rule removes it, where delete_when would delete its key. To take each "
+            "image that the input's commits leave, give it lh.changes(input), and keep the rows "
+            'whose _change_type is "insert" or "update_postimage": it then carries on. To follow '
+            "the input as it stands, leave out write= to make it a view, and reset it. "
+            + reset_advice(table)
         )
-    if count:
-        raise _updated_error(table, source, count, why)
-
-
-def _updated_error(table: str, source: Snapshot, count: int, why: str) -> DataError:
-    return DataError(
-        f"{table}: {count:,} row(s) that it took in were updated in {source.name}, and their old "
-        f"images would stay: {why}. Which images it holds would depend on when refreshes ran. To "
-        "take each image that the input's commits leave, give it lh.changes(input), and keep the "
-        'rows whose _change_type is "insert" or "update_postimage": it then carries on. To follow '
-        "the input as it stands, leave out write= to make it a view, and reset it. "
-        + reset_advice(table)
-    )

@@ -146,9 +146,7 @@ def test_each_image_of_an_updated_row_is_taken_whenever_refreshes_run(lake, writ
 @pytest.mark.parametrize(
     ("write", "function"),
     [
-        (APPEND, events),
-        pytest.param(HISTORY, events, marks=slow),
-        pytest.param(LAST, lambda rows: events(rows).filter(v="a"), marks=slow),
+        (LAST, lambda rows: events(rows).filter(v="a")),
         pytest.param(lh.Upsert("v"), events, marks=slow),
         pytest.param(
             lh.Upsert("id", sequence_by="seq"),
@@ -156,7 +154,7 @@ def test_each_image_of_an_updated_row_is_taken_whenever_refreshes_run(lake, writ
             marks=slow,
         ),
     ],
-    ids=["append", "history", "filtered", "other key", "lower sequence"],
+    ids=["filtered", "other key", "lower sequence"],
 )
 def test_update_of_an_upsert_whose_old_image_would_stay_needs_the_feed(
     lake, tmp_path, write, function
@@ -174,15 +172,17 @@ def test_update_of_an_upsert_whose_old_image_would_stay_needs_the_feed(
     assert [row[:3] for row in rows_of(lake, fed)] == expected[: 2 - is_one]
 
 
-@slow
-def test_update_that_leaves_no_old_image_is_followed(lake, tmp_path):
+@pytest.mark.parametrize("write", [APPEND, pytest.param(HISTORY, marks=slow)], ids=str)
+def test_each_image_that_an_upsert_held_is_taken_whenever_refreshes_run(lake, tmp_path, write):
     now = table(RAW, LAST, "now")
-    keys, copy = table(now, APPEND, "keys", lambda rows: rows.select("id")), table(now, LAST)
-    for rows in ([(1, 1, "a")], [(1, 2, "b"), (2, 2, "b")]):
-        deliver(tmp_path, *rows)
-        lake.refresh(keys, copy)
-    assert rows_of(lake, keys) == [(1,), (2,)]
-    assert rows_of(lake, copy) == [(1, 2, "b"), (2, 2, "b")]
+    often, seldom, copy = table(now, write, "often"), table(now, write, "seldom"), table(now, LAST)
+    for number, value in enumerate("abc"):
+        deliver(tmp_path, (1, number, value))
+        lake.refresh(often, *[seldom, copy] * (value != "b"))
+    assert [row[2] for row in rows_of(lake, often)] == ["a", "b", "c"]
+    assert rows_of(lake, seldom) == rows_of(lake, often)
+    assert rows_of(lake, copy) == [(1, 2, "c")]
+    lake.verify(often, seldom, copy)
 
 
 @slow

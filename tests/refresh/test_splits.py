@@ -106,8 +106,11 @@ def draw_chain(chance):
             steps.append(chance.choice(list(WILDCARDS)))
         return Link(steps, write, chance.choice(LAYOUTS))
 
-    writes = chance.choices(["append", "highest"], [5, 1], k=chance.randint(0, 2))
-    return [link(write) for write in (*writes, chance.choice([*WRITES, "last"]))]
+    # An upsert holds only some of a key's images, so what keeps each image comes before it.
+    writes = ["append"] * chance.randint(0, 2) + [chance.choice([*WRITES, "last"])]
+    if writes[-1] in ("last", "highest") and chance.random() < 0.3:
+        writes.append("highest")
+    return [link(write) for write in writes]
 
 
 def draw_deliveries(chance):
