@@ -189,7 +189,18 @@ def read_row_index(body: Raw, child: Node) -> Node:
     shape = _row_wise("with_row_index", child, apply, _same(child.schema))
     numbered = Order((SortKey(pl.col(body["name"]), frozenset([body["name"]])),))
     uses = origins(order_uses("with_row_index", child.order))
-    return Keyed(**vars(replace(shape, uses=uses, order=numbered)), keys={}, breaks_ties=True)
+    return Keyed(
+        label=shape.label,
+        schema=shape.schema,
+        inputs=shape.inputs,
+        lineage=shape.lineage,
+        passes=shape.passes,
+        uses=uses,
+        order=numbered,
+        keys={},
+        apply=apply,
+        breaks_ties=True,
+    )
 
 
 def _row_wise(

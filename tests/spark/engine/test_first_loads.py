@@ -87,6 +87,6 @@ def test_ties_that_only_the_change_feed_settles_are_loaded_locally(spread):
 
     events.append(pl.DataFrame({"id": [1], "n": [3]}))
     report = spread.refresh(latest, reset=latest)[latest.name]
-    assert report.reason == "It was reset."
+    assert report.reason == "It was reset. It also takes in what is new."
     assert "loaded without Spark" in report.warnings[0]
     assert rows_of(spread, latest) == [(1, 3), (2, 9)]
