@@ -66,10 +66,11 @@ def position_of(source: Snapshot, name: str, recorded: int | None) -> tuple[int,
     """
     with suppress(LakehouseError, OSError):
         if consumer := find_consumer(source.log, name):
+            # What it notes of a lookup has no name beside a version, and needs no history.
             cursors = (
                 (each["version"], each.get("files"))
                 for each in objects_in(standing(consumer).content)
-                if each.get("id") == source.metadata.id and "version" in each
+                if each.get("id") == source.metadata.id and {"name", "version"} <= each.keys()
             )
             return min(cursors, key=lambda cursor: cursor[0], default=None)
     return None if recorded is None else (recorded, None)

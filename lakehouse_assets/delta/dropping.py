@@ -1,11 +1,12 @@
 """Removing a table: its rows, its history and its helper state."""
 
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 
 from lakehouse_assets.delta import consumers
 from lakehouse_assets.delta.catalog import Catalog
+from lakehouse_assets.delta.clones import shares_files, tables_under
 from lakehouse_assets.delta.failures import explained
 from lakehouse_assets.delta.log import FOLDER, Log
 from lakehouse_assets.delta.snapshot import Snapshot, existing, load_snapshot
@@ -36,11 +37,11 @@ def check_droppable(catalog: Catalog, log: Log) -> None:
 def check_unneeded(catalog: Catalog, logs: Sequence[Log], statement: str) -> None:
     """Refuse if a table that stays reads one of these, or shares its files."""
     going = {log.store.uri for log in logs}
-    staying = [each for each in _tables(catalog) if each.log.store.uri not in going]
+    staying = [each for each in tables_under(catalog) if each.log.store.uri not in going]
     for log in logs:
         with explained(log.name):
             needs = [f"{name} reads it" for name in sorted(_readers(log, staying, going))]
-            needs += [f"{each.name} shares its files" for each in staying if _shares(each, log)]
+            needs += [f"{it.name} shares its files" for it in staying if shares_files(it, log)]
         if needs:
             raise DeclarationError(
                 f"{log.name}: {', '.join(needs)}, so nothing was dropped. Drop those tables "
@@ -72,14 +73,6 @@ def _release_inputs(catalog: Catalog, log: Log) -> None:
                 consumers.release(catalog.named(read["name"], read.get("uri")), snapshot)
 
 
-def _tables(catalog: Catalog) -> Iterator[Snapshot]:
-    """Those under the root that can be opened."""
-    for schema in catalog.folders():
-        for table in catalog.folders(schema):
-            with suppress(LakehouseError):
-                yield load_snapshot(catalog.named(f"{schema}.{table}"))
-
-
 def _readers(log: Log, staying: Sequence[Snapshot], going: set[str]) -> set[str]:
     """Under the root, by their own state, since another engine's table has no records."""
     try:
@@ -108,17 +101,3 @@ def _reads(table: Snapshot, identifier: str | None) -> bool | None:
         read = {each.get("id") for each in objects_in(standing(table).content) if "name" in each}
         return identifier in read if identifier else None
     return None
-
-
-def _shares(table: Snapshot, log: Log) -> bool:
-    """A shallow clone names its source's files by their full addresses."""
-    paths = (file.path for file in table.files)
-    folders = {it.rpartition("/")[0] for it in paths if is_url(it) or it.startswith(("/", ".."))}
-    inside = f"{_without_scheme(log.store.uri)}/"
-    places = (absolute(table.log.store.url(it) if it.startswith("..") else it) for it in folders)
-    return any(f"{_without_scheme(place)}/".startswith(inside) for place in places)
-
-
-def _without_scheme(location: str) -> str:
-    """Spark writes s3a where we write s3."""
-    return location.replace("\\", "/").rpartition("://")[2]

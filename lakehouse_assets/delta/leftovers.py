@@ -32,14 +32,14 @@ def removable(
     """
     present = {file.path for file in stored}
     # The log may spell a path otherwise: absolutely, say, or through a link.
-    unplaced = {_bare_name(path) for path in needed if path not in present}
+    unplaced = {bare_name(path) for path in needed if path not in present}
     nested = tuple({p.partition(f"/{FOLDER}/")[0] + "/" for p in present if f"/{FOLDER}/" in p})
     used = {path.rpartition("/")[0] for path in named}
 
     def may_go(file: StoredFile) -> bool:
         folder, _, name = file.path.rpartition("/")
         parts = folder.split("/") if folder else []
-        if file.path in needed or _bare_name(name) in unplaced or file.path.startswith(nested):
+        if file.path in needed or bare_name(name) in unplaced or file.path.startswith(nested):
             return False
         is_old, is_draft = file.modified_ms <= strays_until_ms, bool(_DRAFT.fullmatch(name))
         if parts[:1] in ([FOLDER], [ICEBERG_FOLDER]):
@@ -64,5 +64,5 @@ def _is_hidden(folder: str, partition_columns: Iterable[str]) -> bool:
     return folder.startswith(("_", ".")) and not (is_partition and column in partition_columns)
 
 
-def _bare_name(path: str) -> str:
+def bare_name(path: str) -> str:
     return unquote(path.rpartition("/")[2]).casefold()

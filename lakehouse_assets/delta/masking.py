@@ -10,8 +10,8 @@ from polars.io.plugins import register_io_source
 
 MASK = "***"
 
-# A shorter one, such as an emulator's "test", would blot out ordinary words.
-_SHORTEST = 8
+# A shorter one, such as an emulator's "test", is masked only where it is no part of a word.
+SHORT = 8
 _SECRET_NAME = re.compile(r"(key|key_id|key_base64|secret|token|password)$")
 _IN_URL = re.compile(r"(://[^\s/:@]+:)[^\s/@]+(?=@)|([?&]sig=)[^\s&\"]+")
 
@@ -20,14 +20,30 @@ _secrets: deque[str] = deque(maxlen=256)
 
 def note_secrets(settings: Iterable[tuple[str, str | None]]) -> None:
     for name, value in settings:
-        is_secret = value and len(value) >= _SHORTEST and _SECRET_NAME.search(name.lower())
-        if value and is_secret and value not in _secrets:
+        if value and is_secret(name, value) and value not in _secrets:
             _secrets.append(value)
 
 
+def is_secret(name: str, value: str) -> bool:
+    """A short key id, such as "minio", is only a user's name."""
+    name = name.lower()
+    return bool(_SECRET_NAME.search(name)) and (len(value) >= SHORT or not name.endswith("_id"))
+
+
+def known_secrets() -> list[str]:
+    """Longest first, in case one holds another."""
+    return sorted(_secrets, key=len, reverse=True)
+
+
+def without_secret(text: str, secret: str) -> str:
+    if len(secret) >= SHORT:
+        return text.replace(secret, MASK)
+    return re.sub(rf"(?<![^\W_]){re.escape(secret)}(?![^\W_])", MASK, text)
+
+
 def masked(text: str) -> str:
-    for secret in sorted(_secrets, key=len, reverse=True):
-        text = text.replace(secret, MASK)
+    for secret in known_secrets():
+        text = without_secret(text, secret)
     return _IN_URL.sub(lambda found: (found[1] or found[2]) + MASK, text)
 
 

@@ -1,6 +1,6 @@
 """Changing rows by key or by value. A row that would stay the same is left alone."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import polars as pl
 
@@ -51,10 +51,12 @@ def merge(
     events: pl.DataFrame,
     keys: Sequence[str],
     sequence_by: Sequence[str] = (),
+    check: Callable[[pl.DataFrame, pl.DataFrame], None] | None = None,
 ) -> pl.DataFrame:
     """Apply one event for each key: the table's columns, and `IS_DELETE`.
 
-    Gives the keys of the events that lost to a stored row with a higher sequence.
+    Gives the keys of the events that lost to a stored row with a higher sequence. `check` sees
+    the events beside the stored rows that they meet.
     """
     snapshot, columns = transaction.snapshot, events.drop(IS_DELETE).columns
     wanted = events.select(keys)
@@ -75,6 +77,8 @@ def merge(
             matched.append(located[_INDEX])
             new = events[located[_INDEX]]
             old = transaction.fit(located.drop(*PLACE, _INDEX))
+            if check:
+                check(new, old)
             wins = ~is_before(new, old, sequence_by)
             stale.append(new.filter(~wins).select(keys))
             located, deletes = located.drop(_INDEX), new[IS_DELETE]

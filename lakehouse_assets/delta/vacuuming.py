@@ -4,18 +4,19 @@ import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import timedelta
-from functools import partial
 
 from lakehouse_assets.delta import claims, clock, retention
+from lakehouse_assets.delta.clones import clones_of
 from lakehouse_assets.delta.consumers import Hold, consumer_holds
 from lakehouse_assets.delta.failures import explained
 from lakehouse_assets.delta.features import check_writable
+from lakehouse_assets.delta.history import paths_of
 from lakehouse_assets.delta.iceberg.expiring import expire, expired, is_expirable
-from lakehouse_assets.delta.leftovers import removable
+from lakehouse_assets.delta.leftovers import bare_name, removable
 from lakehouse_assets.delta.log import Log
 from lakehouse_assets.delta.past import Past
 from lakehouse_assets.delta.snapshot import Snapshot, existing, load_snapshot
-from lakehouse_assets.delta.state import state_path
+from lakehouse_assets.delta.state import HELPER_FOLDER, state_path
 from lakehouse_assets.delta.store import StoredFile
 from lakehouse_assets.model.properties import FILE_RETENTION, MAX_LAG
 
@@ -43,6 +44,7 @@ def vacuum(
     consumers: Collection[str] = (),
     max_lag: timedelta | None = None,
     declared: Mapping[str, str] | None = None,
+    spares_clones: bool = True,
 ) -> Vacuum:
     """It makes no commit.
 
@@ -50,7 +52,11 @@ def vacuum(
     `declared` has properties that count although no refresh may have set them yet.
     """
     retention.check_retain(log.name, retain, force=force)
-    decide = partial(_decide, log, retain, consumers, max_lag, declared or {})
+
+    def decide(claimed: int | None = None) -> Vacuum:
+        plan = _decide(log, retain, consumers, max_lag, declared or {}, claimed)
+        return _sparing_clones(plan) if spares_clones else plan
+
     with explained(log.name):
         plan = decide()
         if dry_run or not plan.files:
@@ -69,13 +75,31 @@ def vacuum(
         return plan
 
 
+def _sparing_clones(plan: Vacuum) -> Vacuum:
+    """A clone needs only the files that it names, and none of the history."""
+    # Finding one means opening every table.
+    if all(file.path.startswith((f"{HELPER_FOLDER}/", "_change_data/")) for file in plan.files):
+        return plan
+    going, spared, holds = {bare_name(file.path) for file in plan.files}, set[str](), []
+    for clone in clones_of(plan.snapshot.log):
+        if shared := going & {bare_name(path) for it in clone.files for path in paths_of(it)}:
+            spared |= shared
+            reason = (
+                f"{clone.name} is a shallow clone, so {len(shared):,} old file(s) are kept for it "
+                "until it is dropped or rewritten."
+            )
+            holds.append(Hold(clone.name, plan.oldest_kept, reason))
+    files = [file for file in plan.files if bare_name(file.path) not in spared]
+    return replace(plan, files=files, holds=[*plan.holds, *holds])
+
+
 def _decide(
     log: Log,
     retain: timedelta | None,
     consumers: Collection[str],
     max_lag: timedelta | None,
     declared: Mapping[str, str],
-    claimed: int | None = None,
+    claimed: int | None,
 ) -> Vacuum:
     existing(log)
     # In this order, a file that is committed meanwhile is either not listed or known to be live.

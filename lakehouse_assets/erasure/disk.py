@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Collection
 from datetime import timedelta
+from functools import partial
 
 from lakehouse_assets.delta import retrying
 from lakehouse_assets.delta.consumers import Hold
@@ -31,7 +32,8 @@ def drop_past(log: Log, consumers: Collection[str], *, force: bool) -> list[Hold
     """Gives those who still need the past, if it had to be kept for them."""
     max_lag = timedelta(0) if force else None
     purge(log)
-    holds = vacuum(log, timedelta(0), force=True, consumers=consumers, max_lag=max_lag).holds
+    sweep = partial(vacuum, log, timedelta(0), force=True, consumers=consumers, max_lag=max_lag)
+    holds = sweep(spares_clones=not force).holds
     if all(hold.is_lapsed for hold in holds):
         _drop_abandoned(log)
         # Statistics and predicates in the log quote values too, and hints quote bad files.
@@ -39,7 +41,7 @@ def drop_past(log: Log, consumers: Collection[str], *, force: bool) -> list[Hold
         holds = truncate_log(log, consumers=consumers, max_lag=max_lag).holds
         for path in sidecars - _sidecars(log):  # A clean-up spares those of the last day.
             log.store.delete(path)
-        vacuum(log, timedelta(0), force=True, consumers=consumers, max_lag=max_lag)
+        sweep(spares_clones=not force)
         log.store.delete(f"{HELPER_FOLDER}/hints.json")
     return [hold for hold in holds if not hold.is_lapsed]
 

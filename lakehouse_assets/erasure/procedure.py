@@ -8,9 +8,11 @@ import polars as pl
 from lakehouse_assets.delta.committing import attempts
 from lakehouse_assets.delta.failures import explained
 from lakehouse_assets.delta.scanning import skipping_scan
+from lakehouse_assets.delta.snapshot import Snapshot
 from lakehouse_assets.erasure.copies import Search
 from lakehouse_assets.erasure.deletes import OwnDeletes
 from lakehouse_assets.erasure.disk import drop_past, strays
+from lakehouse_assets.erasure.former_columns import may_have_had, purge_dropped
 from lakehouse_assets.erasure.landing import files_holding
 from lakehouse_assets.erasure.rows import erase_rows
 from lakehouse_assets.erasure.scope import decide_scope, doubts, searches
@@ -27,6 +29,7 @@ from lakehouse_assets.errors import (
 from lakehouse_assets.ingest.landing import find_files
 from lakehouse_assets.model.dataset import QUARANTINE, Dataset
 from lakehouse_assets.model.pipeline import gather
+from lakehouse_assets.model.properties import APPEND_ONLY
 from lakehouse_assets.model.sources import Files
 from lakehouse_assets.refresh.quarantine import batch_of, quarantine_of
 from lakehouse_assets.refresh.runner import Runner
@@ -69,7 +72,13 @@ def erase(
 
     def scoped() -> dict[str, Search]:
         schemas = {name: found for name, it in tables.items() if (found := runner.schema(it))}
-        return searches(datasets, schemas, decide_scope(datasets, schemas, where, named))
+        excepted = (it for it in datasets if it.function and named.get(it.name, where) is None)
+        former = [
+            found.name
+            for found in map(runner.snapshot, excepted)
+            if found and may_have_had(found, {*where.meta.root_names()})
+        ]
+        return searches(datasets, schemas, decide_scope(datasets, schemas, where, named, former))
 
     def counted() -> dict[str, Count]:
         return {name: _count(runner, tables[name], search) for name, search in scope.items()}
@@ -101,6 +110,8 @@ def erase(
             scope = scoped()
     counts = counted()
     ours = [name for name in scope if tables[name].kind != "external"]
+    for name in (it for it in ours if any(counts[it])):
+        _check_not_append_only(runner.snapshot(tables[name]))
     rows = {name: count for name, (count, _) in counts.items()}
     redacted = {name: count for name in ours if (count := counts[name][1])}
     for name in finished.keys() & ours:
@@ -176,6 +187,15 @@ def _check_arguments(
         raise DeclarationError(f"The pipeline has no table {name}. It has {', '.join(tables)}.")
 
 
+def _check_not_append_only(snapshot: Snapshot | None) -> None:
+    """Found out half way, it would hold up every refresh."""
+    if snapshot and snapshot.metadata.is_on(APPEND_ONLY):
+        raise DeclarationError(
+            f"{snapshot.name}: it has such rows, and is append-only. Nothing was erased. Declare "
+            f'it with properties={{"{APPEND_ONLY}": "false"}}, and erase again.'
+        )
+
+
 def _count(runner: Runner, dataset: Dataset, search: Search) -> Count:
     if (snapshot := runner.snapshot(dataset)) is None:
         return None, 0
@@ -215,6 +235,7 @@ def _off_the_disk(
         readers = [it.name for it in datasets if name in (each.name for each in it.inputs)]
         log = runner.catalog.named(name)
         with explained(name):
+            purge_dropped(log)
             if holds := drop_past(log, readers, force=force):
                 held += [f"{name}: {hold.reason}" for hold in holds]
             elif left := strays(log):

@@ -23,8 +23,12 @@ def decide_scope(
     schemas: Mapping[str, pl.Schema],
     where: pl.Expr,
     named: Mapping[str, pl.Expr | None],
+    former: Collection[str],
 ) -> Scope:
-    """`schemas` has the tables that exist. Where the rows may hide under other names, it raises."""
+    """`schemas` has the tables that exist. Where the rows may hide under other names, it raises.
+
+    The `former` tables have lost the condition's columns, so that only their past is concerned.
+    """
     columns = set(where.meta.root_names())
     if not columns:
         raise DeclarationError(
@@ -48,7 +52,7 @@ def decide_scope(
             raise _unclear(unnamed, f"{name}, which is made from it, has {sorted(columns)}")
         if own is None and sources and dataset.kind == "accumulating" and name not in named:
             raise _unclear(name, f"it took rows from {sources[0]}")
-        if own is not None or (sources and dataset.kind == "view"):
+        if own is not None or (sources and (dataset.kind == "view" or name in former)):
             scope[name] = own
         if (held := name + QUARANTINE) in schemas and held not in declared:
             theirs = condition(held, own)
@@ -87,6 +91,14 @@ def hidden_copy(table: str, source: str, rows: pl.DataFrame) -> DeclarationError
         f"the data in _event, _rescued or _key of {source}, such as "
         f"{quoted(rows.row(0, named=True))}. Nothing was erased. {_advice(table)} That must find "
         "these rows too. A reset afterwards brings back what may stay of them."
+    )
+
+
+def reshaped_copy(table: str, source: str, rows: pl.DataFrame) -> DeclarationError:
+    return DeclarationError(
+        f"{table}: its function gave other values for what is to be erased from {source}, which "
+        f"the condition does not find, such as {quoted(rows.row(0, named=True))}. Nothing was "
+        f"erased. {_advice(table)} If those rows may stay, give it the same condition."
     )
 
 

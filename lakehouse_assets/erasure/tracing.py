@@ -3,7 +3,7 @@
 A tombstone has only a key, and a function may drop or reshape the column that shows whose a row is.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import polars as pl
@@ -18,13 +18,14 @@ from lakehouse_assets.delta.scanning import scan
 from lakehouse_assets.delta.schema import CHANGE_TYPE, COMMIT_VERSION
 from lakehouse_assets.delta.snapshot import Snapshot
 from lakehouse_assets.erasure.copies import Search
-from lakehouse_assets.erasure.scope import hidden_copy
+from lakehouse_assets.erasure.scope import hidden_copy, reshaped_copy
 from lakehouse_assets.errors import DataError
-from lakehouse_assets.model.dataset import Dataset
+from lakehouse_assets.model.dataset import QUARANTINE, Dataset
 from lakehouse_assets.model.writes import Append, ByKey
 from lakehouse_assets.refresh import new_rows
 from lakehouse_assets.refresh.erasing import REDACTED
 from lakehouse_assets.refresh.intake import added_columns
+from lakehouse_assets.refresh.quarantine import quarantine_of
 from lakehouse_assets.refresh.row_function import read_function
 from lakehouse_assets.refresh.runner import Runner, blamed_on
 
@@ -52,10 +53,13 @@ class Tracer:
     def follow(self, datasets: Sequence[Dataset], named: Mapping[str, object]) -> None:
         """Raises where a table has rows that are made of the data, and that nothing would find."""
         for dataset in (it for it in datasets if it.kind == "accumulating"):
-            if dataset.name in self._searches and dataset.inputs[0].name in self._searches:
+            if dataset.name in self._searches:
                 try:
                     with blamed_on(dataset):
-                        self._follow(dataset, is_named=dataset.name in named)
+                        if dataset.inputs[0].name in self._searches:
+                            self._follow(dataset, is_named=dataset.name in named)
+                        if dataset.name not in named:
+                            self._check_not_reshaped(dataset)
                 except DataError as error:  # It applies to new rows, and need not fit old ones.
                     self.warnings.append(
                         f"{dataset.name}: its function fails on the rows of its input, so only "
@@ -120,16 +124,59 @@ class Tracer:
         gone = gone.select(pl.col(it).cast(types[it], strict=False) for it in columns)
         return having_keys(stored.select(columns), gone).collect()
 
-    def _given(self, dataset: Dataset, rows: pl.LazyFrame) -> pl.LazyFrame:
+    def _check_not_reshaped(self, dataset: Dataset) -> None:
+        """A function may keep a column's name and change its values, as to lower case."""
+        if (where := self._searches[dataset.name].where) is None:
+            return
+        read = where.meta.root_names()
+        keys = dataset.write.keys if isinstance(dataset.write, ByKey) else ()
+        holders = [dataset]
+        holders += [quarantine_of(dataset)] * (dataset.name + QUARANTINE in self._searches)
+        for source, made in self._made_of_them(dataset, list(dict.fromkeys([*keys, *read]))):
+            missed = made.remove(where).remove(pl.all_horizontal(pl.col(read).is_null()))
+            for holder in holders if missed.height else ():
+                stored = scan(self._snapshot(holder))
+                stored = stored.remove(_or_none(self._searches[holder.name].theirs(stored)))
+                stored = stored.select(
+                    pl.col(name).cast(dtype, strict=False) for name, dtype in missed.schema.items()
+                )
+                if (left := having_keys(stored, missed).head(1).collect()).height:
+                    raise reshaped_copy(dataset.name, source, left)
+
+    def _made_of_them(
+        self, dataset: Dataset, columns: list[str]
+    ) -> Iterator[tuple[str, pl.DataFrame]]:
+        """For each input, the values that the function makes of its matching rows."""
+        inputs = [scan(self._snapshot(each)) for each in dataset.inputs]
+        if not {*columns} <= {*self._given(dataset, inputs[0]).collect_schema()}:
+            return
+
+        def values(first: pl.LazyFrame, *lookups: pl.LazyFrame) -> pl.LazyFrame:
+            return self._given(dataset, first, lookups).select(columns).unique()
+
+        for at, source in enumerate(dataset.inputs):
+            where = self._searches[source.name].where if source.name in self._searches else None
+            if where is None or inputs[at].filter(where).head(1).collect().is_empty():
+                continue
+            if at == 0:
+                yield source.name, values(inputs[0].filter(where), *inputs[1:]).collect()
+            else:
+                without = values(*inputs[:at], inputs[at].remove(where), *inputs[at + 1 :])
+                made = values(*inputs).join(without, columns, "anti", nulls_equal=True)
+                yield source.name, made.collect()
+
+    def _given(
+        self, dataset: Dataset, rows: pl.LazyFrame, lookups: Sequence[pl.LazyFrame] = ()
+    ) -> pl.LazyFrame:
         """The function's rows, with the rules' flags and their arrival."""
         assert dataset.function is not None
-        first, *lookups = map(self._snapshot, dataset.inputs)
+        first, *others = map(self._snapshot, dataset.inputs)
         schema = first.metadata.schema
         if dataset.reads_feed:
             schema = new_rows.feed_schema(first)
             marks = {CHANGE_TYPE: pl.lit(INSERT), COMMIT_VERSION: pl.lit(0, pl.Int64)}
             rows = conformed(rows.with_columns(**marks), schema)
-        function = read_function(dataset.function, schema, [*map(scan, lookups)])
+        function = read_function(dataset.function, schema, lookups or [*map(scan, others)])
         added = added_columns(self._runner.target(dataset), function.schema)
         write, is_bronze = dataset.write, dataset.inputs[0].kind == "bronze"
         if isinstance(write, ByKey) and is_bronze and not dataset.reads_feed:

@@ -6,11 +6,10 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-MASK = "***"
+from lakehouse_assets.delta.masking import MASK, SHORT, is_secret, without_secret
+
 CUT = "…"
 
-# A shorter one, such as an emulator's "test", would blot out ordinary words.
-_SHORTEST_SECRET = 8
 _SECRET_NAME = re.compile(r"key|secret|token|sas|password|credential", re.IGNORECASE)
 _STORAGE_VARIABLE = re.compile(r"AWS_|AZURE_|GOOGLE_")
 _SETTING = (
@@ -48,8 +47,9 @@ def known_secrets(options: Mapping[str, str] | None) -> list[str]:
     """Longest first, in case one holds another."""
     variables = {name: it for name, it in os.environ.items() if _STORAGE_VARIABLE.match(name)}
     settings = [*variables.items(), *(options or {}).items()]
-    found = {it for name, it in settings if _SECRET_NAME.search(name)}
-    return sorted((it for it in found if len(it) >= _SHORTEST_SECRET), key=len, reverse=True)
+    long = {it for name, it in settings if len(it) >= SHORT and _SECRET_NAME.search(name)}
+    found = long | {it for name, it in settings if it and is_secret(name, it)}
+    return sorted(found, key=len, reverse=True)
 
 
 def without(secrets: Iterable[str], data: Any) -> Any:
@@ -59,8 +59,8 @@ def without(secrets: Iterable[str], data: Any) -> Any:
         return [without(secrets, item) for item in data]
     if isinstance(data, str):
         for secret in secrets:
-            data = data.replace(secret, MASK)
-            start = data.rfind(secret[:_SHORTEST_SECRET]) if data.endswith(CUT) else -1
+            data = without_secret(data, secret)
+            start = data.rfind(secret[:SHORT]) if data.endswith(CUT) else -1
             if start >= 0 and secret.startswith(data[start:-1]):
                 data = data[:start] + MASK + CUT
     return data

@@ -15,7 +15,7 @@ from lakehouse_assets.explorer.replay import Replay
 
 
 def describe_vacuum(past: Replay, retain: timedelta | None, most_files: int) -> Json:
-    plan = vacuum(past.log, retain, force=True, dry_run=True)
+    plan = vacuum(past.log, retain, force=True, dry_run=True, spares_clones=False)
     doomed = {file.path for file in plan.files}
     data = {life.file.path for life in past.lives}
     return {

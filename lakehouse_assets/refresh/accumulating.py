@@ -177,7 +177,7 @@ class AccumulatingStep:
                 **own,
                 **replay_basis.recorded(dataset, self._stored, first, self._lookups, own),
                 **screen.stage(transaction),
-                **self._renamed_erased(transaction),
+                **self._renamed_erased(transaction, screen.erased),
             }
         )
         self.checks = screen.checks
@@ -187,7 +187,9 @@ class AccumulatingStep:
         snapshot = transaction.commit("REFRESH", stated)
         return Done(decision, snapshot, transaction.rows_added, transaction.rows_removed)
 
-    def _renamed_erased(self, transaction: Transaction) -> Json:
+    def _renamed_erased(self, transaction: Transaction, erased: ErasedEvents) -> Json:
+        if erased.renamed and not self._stored:
+            return {ERASED: [put_part(transaction, erased.read())]}
         if self._altered.only_adds or not (parts := self._stored.get(ERASED)):
             return {}
         rows = ErasedEvents(transaction.log, parts=parts).read()

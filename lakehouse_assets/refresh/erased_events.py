@@ -4,9 +4,9 @@ The input still has their keys' other events. Without these, an outdated one wou
 erased one's place.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import polars as pl
@@ -19,6 +19,7 @@ from lakehouse_assets.delta.log import Log
 from lakehouse_assets.delta.merging import IS_DELETE
 from lakehouse_assets.delta.state import MissingStateError
 from lakehouse_assets.model.writes import ByKey
+from lakehouse_assets.refresh.signature import table_alteration
 from lakehouse_assets.refresh.target import Target
 
 ERASED = "erased"
@@ -36,6 +37,8 @@ class ErasedEvents:
     Only bronze keeps a row's arrival. For another input `BATCH` is null and, where there is no
     sequence either, `ROW` counts the key's events that were left, and that are all outdated.
     """
+    renamed: Mapping[str, str] = field(default_factory=dict)
+    """The columns that the table has renamed since the parts were written."""
 
     @classmethod
     def of(cls, target: Target) -> Self:
@@ -45,11 +48,17 @@ class ErasedEvents:
         content: Json = {}
         with suppress(MissingStateError):
             content = target.standing.content
-        built = [content.get("write", {}).get(option) for option in ("keys", "sequence_by")]
-        fits = built == [sorted(write.keys), list(write.sequence_by)]
-        return cls(
-            target.log, write.keys, write.sequence_by, content.get(ERASED, ()) if fits else ()
-        )
+        none = cls(target.log, write.keys, write.sequence_by)
+        if not (parts := content.get(ERASED)):
+            return none
+        keys, sequence = content["write"]["keys"], content["write"]["sequence_by"]
+        # A reset may keep the names that the table was given since, or go back to the old ones.
+        for name_of in (table_alteration(target, content).renamed, str):
+            built = sorted(map(name_of, keys)), [*map(name_of, sequence)]
+            if built == (sorted(write.keys), list(write.sequence_by)):
+                renamed = {it: name_of(it) for it in (*keys, *sequence) if name_of(it) != it}
+                return replace(none, parts=parts, renamed=renamed)
+        return none
 
     @property
     def columns(self) -> list[str]:
@@ -61,7 +70,8 @@ class ErasedEvents:
 
     def read(self) -> pl.DataFrame:
         """There must be a part."""
-        return pl.concat(scan_part(self.log, part) for part in self.parts).collect()
+        rows = pl.concat(scan_part(self.log, part) for part in self.parts)
+        return rows.rename(dict(self.renamed)).collect()
 
     def added_to(self, events: pl.DataFrame) -> pl.DataFrame:
         """Only for the keys of `events`, which may be one slice of them."""

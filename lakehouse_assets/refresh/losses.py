@@ -16,7 +16,8 @@ from lakehouse_assets.delta.scanning import scan
 from lakehouse_assets.delta.snapshot import Snapshot, find_snapshot
 from lakehouse_assets.delta.state import STATE_APP, MissingStateError, standing
 from lakehouse_assets.errors import DeclarationError, HistoryError, LakehouseError
-from lakehouse_assets.model.writes import VALID_FROM, ByKey
+from lakehouse_assets.model.dataset import Dataset
+from lakehouse_assets.model.writes import VALID_FROM, Append, ByKey, Scd2
 from lakehouse_assets.refresh import new_rows
 from lakehouse_assets.refresh.cursors import Input
 from lakehouse_assets.refresh.decisions import Decision
@@ -156,6 +157,8 @@ def _compared(
             return None
         feed = new_rows.the_feed(Changes(first, 0)) if is_whole else new_rows.as_inserts(first)
         rows = feed.rows.drop(ARRIVAL)
+    elif (images := _with_earlier_images(dataset, first)) is not None:
+        rows = images
     given = call(dataset.function, [rows, *map(scan, inputs[1:])])
     write = stored.get("write") or _declared(target)
     sequence = write.get("sequence_by", [])
@@ -179,6 +182,16 @@ def _compared(
     if held and (lost := _lacking(held, given, by, size)):
         return f"{found.cause}, and {lost:,} of the rows of {held.name} would not come back"
     return None
+
+
+def _with_earlier_images(dataset: Dataset, first: Snapshot) -> pl.LazyFrame | None:
+    """What an append or a history starts from, where its input's updates can be replayed."""
+    if not isinstance(dataset.write, Append | Scd2) or stored_kind(first) not in (None, "append"):
+        return None
+    if (changes := new_rows.usable_history(first, if_edited=True)) is None:
+        return None
+    new = new_rows.from_feed(changes, every_image=True)
+    return new.rows.drop(ARRIVAL) if new.lasting is None else None
 
 
 def _declared(target: Target) -> Json:

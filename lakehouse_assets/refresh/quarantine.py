@@ -44,6 +44,10 @@ from lakehouse_assets.refresh.target import Target
 _PUBLISH = "QUARANTINE"
 
 
+class QuarantineAheadError(HistoryError):
+    """It may hold rows that its owner will set aside again."""
+
+
 def quarantine_of(dataset: Dataset) -> Dataset:
     """It keeps its history as long as its owner, to follow a restore of that."""
     kept = {k: v for k, v in dataset.properties.items() if k in (FILE_RETENTION, LOG_RETENTION)}
@@ -122,8 +126,8 @@ class Quarantine:
         return take_matching(collect_keys(self.table.snapshot, rows), rows)
 
 
-def publish(owner: Target) -> list[str]:
-    """Bring the quarantine table to where its owner says it should be. Gives warnings."""
+def publish(owner: Target) -> None:
+    """Bring the quarantine table to where its owner says it should be."""
     for is_last in attempts() if batch_of(owner) else ():
         quarantine = Quarantine.of(owner)
         if quarantine.is_behind and not quarantine.follows_on:
@@ -131,34 +135,36 @@ def publish(owner: Target) -> list[str]:
             owner = replace(owner, snapshot=find_snapshot(owner.log))
             quarantine = Quarantine(owner, quarantine.table)
         try:
-            return _publish(quarantine)
+            _publish(quarantine)
+            return
         except ConflictError:
             if is_last:
                 raise
-    return []
 
 
-def _publish(quarantine: Quarantine) -> list[str]:
+def _publish(quarantine: Quarantine) -> None:
     if not quarantine.batch:
-        return []
-    table, batch, warnings = quarantine.table, quarantine.batch, []
+        return
+    table, batch = quarantine.table, quarantine.batch
     if not quarantine.is_behind:
         if table.has_other_properties:
             with table.extending({}) as transaction:
                 transaction.commit("SET TBLPROPERTIES")
-        return []
+        return
     if not quarantine.follows_on:
         if quarantine.owner.dataset.kind == "view":
-            return []  # It is spoilt, so the view is rebuilt.
-        try:
+            return  # It is spoilt, so the view is rebuilt.
+        with suppress(HistoryError):
             table = replace(table, snapshot=_taken_back(table.snapshot, batch))
-        except HistoryError as error:
-            warnings.append(
-                f"{table.name}: it could not follow {quarantine.owner.name} back to an earlier "
-                f"version, so rows that are taken in again may be there twice. {error}"
+        if (token := _standing(table).content.get("token")) == batch["token"]:
+            return
+        if token != batch["after"] and table.snapshot and table.snapshot.files:
+            raise QuarantineAheadError(
+                f"{table.name}: its history does not reach back to the version that "
+                f"{quarantine.owner.name} is at, as after a restore, so rows that are taken in "
+                "again would be there twice. Copy what you need of it, and empty it: DELETE FROM "
+                f"{table.name}. Or reset the table {quarantine.owner.name}."
             )
-        if _standing(table).content.get("token") == batch["token"]:
-            return warnings
     log = quarantine.owner.log
     added = [scan_part(log, part) for part in batch["added"]]
     rows, edited = pl.concat(added), None
@@ -173,7 +179,6 @@ def _publish(quarantine: Quarantine) -> list[str]:
             transaction.insert(rows)
         transaction.state = StateDraft({"kind": "quarantine", "token": batch["token"]}, edited)
         transaction.commit(_PUBLISH)
-    return warnings
 
 
 def _taken_back(current: Snapshot | None, batch: Json) -> Snapshot | None:

@@ -33,7 +33,7 @@ from lakehouse_assets.refresh.erasing import check_not_erasing, unfinished_erasu
 from lakehouse_assets.refresh.lineage import Lineage, column_lineage
 from lakehouse_assets.refresh.losses import advising, guarded
 from lakehouse_assets.refresh.ownership import check_owner, check_project, project_of
-from lakehouse_assets.refresh.quarantine import Quarantine, batch_of, publish
+from lakehouse_assets.refresh.quarantine import QuarantineAheadError, Quarantine, batch_of, publish
 from lakehouse_assets.refresh.readers import note_inputs, record_reads
 from lakehouse_assets.refresh.step import Done, Step
 from lakehouse_assets.refresh.target import Target
@@ -78,14 +78,17 @@ class Runner:
     ) -> Report:
         started = time.perf_counter()
         _logger.info("Refreshing %s", dataset.name)
-        warnings = []
         with blamed_on(dataset):
             for is_last in attempts():
                 # The table is opened before its inputs, so they are never behind its cursors.
                 target = self.target(dataset, takes_over=reset and force)
                 if not (reset or erased):
                     check_not_erasing(target.snapshot)
-                warnings += publish(target)
+                try:
+                    publish(target)
+                except QuarantineAheadError:
+                    if not reset:  # Which starts the quarantine over.
+                        raise
                 try:
                     inputs = self._inputs(dataset)
                     with advising(target, inputs, self.catalog, reset=reset):
@@ -98,8 +101,8 @@ class Runner:
                     if is_last:
                         raise
             if dataset.kind != "bronze" and done.snapshot is not target.snapshot:
-                warnings += publish(replace(target, snapshot=done.snapshot))
-        step.warnings += warnings + (follow(done.snapshot) if done.snapshot else [])
+                publish(replace(target, snapshot=done.snapshot))
+        step.warnings += follow(done.snapshot) if done.snapshot else []
         for warning in step.warnings:
             _logger.warning(warning)
         return _report(step, done, time.perf_counter() - started)

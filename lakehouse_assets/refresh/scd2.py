@@ -25,6 +25,7 @@ from lakehouse_assets.model.kafka import MESSAGE_COLUMNS
 from lakehouse_assets.model.writes import VALID_FROM, VALID_TO, Scd2
 from lakehouse_assets.refresh.events import Events
 from lakehouse_assets.refresh.renames import Alteration
+from lakehouse_assets.refresh.text_order import check_text_order, has_text
 
 # They say how an event came, and differ between any two.
 _ABOUT_DELIVERY = {"_file", "_delivery", "_row", "_ingested_at", *EVENT_COLUMNS, *MESSAGE_COLUMNS}
@@ -45,6 +46,7 @@ class History:
     def load(self, transaction: Transaction) -> Json:
         """Insert into a table that starts over. Gives its part of the state, as `merge` does."""
         events = self._new_events(transaction)
+        self._check_order(events)
         transaction.insert(_spans(self._write, events))
         return {
             "events": KeyedRows(transaction.log, self._keys).replacing(transaction, events).parts
@@ -60,6 +62,7 @@ class History:
             return {"events": stored["events"]}
         earlier = lacking_keys(known.scan(touched).collect(), new.select(*keys, VALID_FROM))
         events = pl.concat([earlier, new])
+        self._check_order(events)
         rewrite(transaction, self._write, touched, events)
         return {"events": known.replacing(transaction, events).parts}
 
@@ -72,8 +75,19 @@ class History:
         earlier = fit(self._events.table, altered.applied(old.scan().collect()), new.schema)
         events = pl.concat([lacking_keys(earlier, new.select(*keys, VALID_FROM)), new])
         touched = (events if altered.drops else new).select(keys).unique()
+        self._check_order(having_keys(events, touched))
         rewrite(transaction, self._write, touched, having_keys(events, touched))
         return {"events": KeyedRows(known.log, keys).replacing(transaction, events).parts}
+
+    def _check_order(self, events: pl.DataFrame) -> None:
+        names, moment = self._write.sequence_by, pl.col(VALID_FROM)
+        sequence = moment.alias(names[0]) if len(names) == 1 else moment.struct.unnest()
+        if has_text(events.select(sequence)):
+            ordered = events.select(*self._keys, moment).sort(*self._keys, moment)
+            keys, values = ordered.select(self._keys), ordered.select(sequence)
+            follows = ~differs(keys, keys.shift(1))
+            later, earlier = values.filter(follows), values.shift(1).filter(follows)
+            check_text_order(self._events.table, later, earlier, values.columns)
 
     def _new_events(self, transaction: Transaction) -> pl.DataFrame:
         types = {k: v for k, v in event_schema(transaction).items() if k != IS_DELETE}

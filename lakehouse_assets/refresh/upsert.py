@@ -5,6 +5,7 @@ or of any event where `sequence_by` is excluded. It keeps an older event from wi
 """
 
 from dataclasses import replace
+from functools import partial
 
 import polars as pl
 
@@ -18,6 +19,7 @@ from lakehouse_assets.delta.schema import stored_schema
 from lakehouse_assets.delta.transaction import Transaction
 from lakehouse_assets.refresh.events import Events
 from lakehouse_assets.refresh.renames import Alteration
+from lakehouse_assets.refresh.text_order import check_text_order, has_text
 
 
 class LatestRows:
@@ -50,7 +52,8 @@ class LatestRows:
             return self._merge_snapshots(transaction, marks, winners, compared)
         if marks.parts and winners.height:
             winners = self._not_older(winners, marks.scan(winners.select(self._keys)).collect())
-        stale = merge(transaction, winners.select(*schema, IS_DELETE), self._keys, compared)
+        check = partial(check_text_order, self._events.table, sequence=compared)
+        stale = merge(transaction, winners.select(*schema, IS_DELETE), self._keys, compared, check)
         return self._remember(transaction, marks, lacking_keys(winners, stale))
 
     def _merge_snapshots(
@@ -77,6 +80,7 @@ class LatestRows:
         # An outsider may have doubled a key.
         known = known.sort(self._sequence).unique(self._keys, keep="last")
         beside = winners.select(self._keys).join(known, self._keys, "left", maintain_order="left")
+        check_text_order(self._events.table, winners, beside, self._sequence)
         return winners.filter(~is_before(winners, beside, self._sequence))
 
     def _remember(
@@ -101,4 +105,9 @@ class LatestRows:
         types = dict(schema) | {k: stored_schema(table, {"at": v})["at"] for k, v in apart.items()}
         types |= {name: marked[name] for name in apart if marked}
         values = fit(table, rows.select(*dict.fromkeys([*self.schema, *self._sequence])), types)
-        return self._events.last_of_each(values, self._keys, self._sequence)
+        winners = self._events.last_of_each(values, self._keys, self._sequence)
+        if winners.height < values.height and has_text(values.select(self._sequence)):
+            won = winners.select(*dict.fromkeys([*self._keys, *self._sequence]))
+            beside = values.select(self._keys).join(won, self._keys, "left", maintain_order="left")
+            check_text_order(table, values, beside, self._sequence)
+        return winners

@@ -42,7 +42,7 @@ from lakehouse_assets.refresh.replay_modes import (
     Spans,
     since_last_missing,
 )
-from lakehouse_assets.refresh.signature import signature
+from lakehouse_assets.refresh.signature import check_columns_kept, signature, table_alteration
 from lakehouse_assets.refresh.target import Target
 from lakehouse_assets.refresh.verification import Verdict, difference, failed, not_compared
 from lakehouse_assets.refresh.verification_slices import Slice, cut, values_in
@@ -63,13 +63,27 @@ def verdicts(
         basis = basis.broken("erased", basis.start)
     consumed = consumed_rows(inputs[0], stored, basis, as_feed=dataset.reads_feed)
     try:
-        return _Check(target.snapshot, held, Replay(target, consumed, lookups)).verdicts(turn)
+        replay = Replay(target, consumed, lookups)
+        if not _has_its_columns(target, replay.schema):
+            cause = "its function does not give its columns, as a refresh will explain"
+            return dict.fromkeys(names, not_compared(cause))
+        return _Check(target.snapshot, held, replay).verdicts(turn)
     except (DataError, DeclarationError, Unprovable, pl.exceptions.PolarsError):
         # Today's function need not cope with rows that it was never given.
         if not (breaks := consumed.basis.breaks):
             raise
         causes = replay_basis.in_words(breaks)
         return dict.fromkeys(names, not_compared(f"{causes}, and the replay now fails"))
+
+
+def _has_its_columns(target: Target, given: pl.Schema) -> bool:
+    """Not while a rename or a drop has reached only one of the table and its function."""
+    stored = target.standing.content
+    try:
+        check_columns_kept(target, stored, given, table_alteration(target, stored), input_grew=True)
+    except DeclarationError:
+        return False
+    return True
 
 
 def _as_consumed(lookups: Sequence[Snapshot], stored: Json) -> Iterator[Snapshot]:

@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
-from lakehouse_assets.errors import DeclarationError
+from lakehouse_assets.delta.masking import known_secrets
+from lakehouse_assets.errors import ClusterError, DeclarationError
 from lakehouse_assets.spark import context, tasks
 from lakehouse_assets.spark.stages import Outcome, Stage
 
@@ -47,6 +48,8 @@ class Cluster:
         settings = self._settings()
         with context.held(), context.explained(settings):
             spark = context.connect(settings, self._own("waitSeconds"))
+            if not spark.master.startswith("local") and _carries_secret(stage):
+                _check_encrypted(spark.master, dict(spark.getConf().getAll()))
             _logger.info("Running a job of %d task(s) on Spark", _count(stage))
             return tasks.run(spark, stage)
 
@@ -77,6 +80,25 @@ def checked_settings(owner: str, given: object) -> dict[str, str]:
             known = ", ".join(_OWN + each for each in _DEFAULTS)
             raise DeclarationError(f'{owner}: "{name}" must be one of {known}, and a whole number.')
     return settings
+
+
+def _carries_secret(stage: Stage) -> bool:
+    has_own = any(secret.encode() in stage.work for secret in known_secrets())
+    return has_own or any(map(_carries_secret, stage.inputs))
+
+
+def _check_encrypted(master: str, in_force: Mapping[str, str]) -> None:
+    """Spark's own default is plain text. To turn encryption off by name is to trust the network."""
+    authenticates, encrypts, has_tls = (
+        in_force.get(f"spark.{name}", "").lower()
+        for name in ("authenticate", "network.crypto.enabled", "ssl.rpc.enabled")
+    )
+    if not (authenticates == encrypts == "true" or has_tls == "true" or encrypts == "false"):
+        raise ClusterError(
+            f"its tasks would carry the storage's keys to {master} unencrypted, so none was sent. "
+            'Set spark.authenticate and spark.network.crypto.enabled to "true", or, if you trust '
+            'the network, spark.network.crypto.enabled to "false".'
+        )
 
 
 def _count(stage: Stage) -> int:

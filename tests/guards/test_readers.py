@@ -15,7 +15,7 @@ from lakehouse_assets.delta import clock
 from lakehouse_assets.delta.log_cleaning import clean_log
 from lakehouse_assets.delta.store import LocalStore
 from tests.guards.pipeline import items, raw, table
-from tests.tables import files_under, rows_of
+from tests.tables import files_under, land, rows_of
 
 NOW = {"retain": timedelta(0), "force": True}
 ROWS = pl.DataFrame({"id": [1], "n": [1]})
@@ -123,10 +123,7 @@ def test_a_schema_is_dropped_with_its_own_readers_but_not_under_others(lake, del
         lake.table(raw)
 
 
-@pytest.mark.parametrize("prefix", ["file://{}/", "file:{}/", "{}/", "../a/"])
-def test_a_shallow_clone_holds_back_a_drop(lake, tmp_path, refused, prefix):
-    source = lake.create("s.a", ROWS)
-    lake.create("s.ab", ROWS)
+def clone(source, tmp_path, prefix="{}/"):
     first = Path(source.uri, f"_delta_log/{0:020}.json")
     actions = [json.loads(line) for line in first.read_text().splitlines()]
     for add in filter(None, (action.get("add") for action in actions)):
@@ -134,5 +131,37 @@ def test_a_shallow_clone_holds_back_a_drop(lake, tmp_path, refused, prefix):
     (log := tmp_path / "lake/s/clone/_delta_log").mkdir(parents=True)
     (log / first.name).write_text("\n".join(map(json.dumps, actions)))
 
+
+@pytest.mark.parametrize("prefix", ["file://{}/", "file:{}/", "{}/", "../a/"])
+def test_a_shallow_clone_holds_back_a_drop(lake, tmp_path, refused, prefix):
+    source = lake.create("s.a", ROWS)
+    lake.create("s.ab", ROWS)
+    clone(source, tmp_path, prefix)
+
     assert "s.clone shares its files" in refused(lake.sql, "DROP TABLE s.a")
     lake.sql("DROP TABLE s.ab; DROP TABLE s.a FORCE")
+
+
+def test_a_vacuum_spares_only_the_files_of_a_shallow_clone(lake, tmp_path, caplog):
+    source = lake.create("s.a", ROWS)
+    clone(source, tmp_path)
+    for n in (2, 3):
+        source.overwrite(ROWS.with_columns(n=pl.lit(n, pl.Int64)))
+    assert len(source.vacuum(**NOW)) == 1
+    assert "s.clone is a shallow clone" in caplog.text
+    assert rows_of(lake, "s.clone") == [(1, 1)]
+    lake.sql("DROP TABLE s.clone")
+    assert len(source.vacuum(**NOW)) == 1
+
+
+def test_an_erasure_waits_for_a_shallow_clone_unless_forced(lake, tmp_path):
+    land(tmp_path, "1.csv", "id,n\n1,1\n2,2")
+    rows = lh.bronze("rows", lh.Files("*.csv"))
+    lake.refresh(rows)
+    clone(lake.table(rows), tmp_path)
+    with pytest.raises(lh.LakehouseError, match=r"s\.clone is a shallow clone"):
+        lake.erase(rows, where=pl.col("id") == "1")
+    assert len(rows_of(lake, "s.clone")) == 2
+    lake.erase(rows, where=pl.col("id") == "1", force=True)
+    files = Path(lake.table(rows).uri).glob("*.parquet")
+    assert [pl.read_parquet(file)["id"].to_list() for file in files] == [["2"]]

@@ -17,8 +17,6 @@ FORMS = {
     "clean": CLEAN,
     "bom": CLEAN.encode("utf-8-sig"),
     "utf-16": CLEAN.replace(",", "\t").encode("utf-16"),
-    "utf-16 with no bom": CLEAN.encode("utf-16-be"),
-    "windows-1252": CLEAN.encode("cp1252"),
     "gzip": gzip.compress(CLEAN.encode()),
     "crlf": CLEAN.replace("\n", "\r\n"),
     "cr": CLEAN.replace("\n", "\r"),
@@ -41,6 +39,17 @@ FORMS = {
 @pytest.mark.parametrize("form", FORMS)
 def test_file_as_people_save_it_gives_the_clean_rows(load, form):
     assert load(FORMS[form]).to_dicts() == ROWS
+
+
+@pytest.mark.parametrize(
+    ("encoding", "name", "line"),
+    [("cp1250", "Dvořák", 2), ("cp1252", "José", 2), ("cp1254", "Işık", 2), ("utf-16-be", "A", 1)],
+)
+def test_encoding_is_never_guessed(load, refusal, encoding, name, line):
+    content = f"id,name\n1,{name}\n".encode(encoding)
+    message = refusal(content)
+    assert all(part in message for part in ("data.csv", f"line {line}:", "encoding="))
+    assert load(content, encoding=encoding).rows() == [("1", name)]
 
 
 def test_untyped_text_stays_as_received(load):

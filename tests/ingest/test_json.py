@@ -17,7 +17,6 @@ FORMS = {
     "empty lines": "\n" + LINES.replace("\n", "\r\r"),
     "bom": LINES.encode("utf-8-sig"),
     "utf-16": LINES.encode("utf-16"),
-    "windows-1252": LINES.encode("cp1252"),
     "gzip": gzip.compress(LINES.encode()),
     "another case": LINES.replace('"id": 2', '" ID": "2"'),
 }

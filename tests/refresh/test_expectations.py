@@ -170,14 +170,28 @@ def test_rows_taken_in_again_after_a_restore_are_quarantined_once(lake, tmp_path
     assert [row[0] for row in rows_of(lake, HELD)] == [1, 2, 4]
 
 
-def test_a_quarantine_that_cannot_be_taken_back_says_so(lake, tmp_path):
+@pytest.mark.parametrize("lost", ["log", "table"])
+@pytest.mark.parametrize("way_out", ["empty", "reset"])
+def test_a_quarantine_that_cannot_be_taken_back_stops_its_table(lake, tmp_path, lost, way_out):
     log = table(POSITIVE, write=lh.Append())
     for number in (1, 2, 3):
         deliver(tmp_path, f"{number},1", f"{number},-1")
+        if lost == "table" and number == 3:
+            shutil.rmtree(lake.table(HELD).uri)
         lake.refresh(log)
-    expire_log(lake.table(HELD))
+    if lost == "log":
+        expire_log(lake.table(HELD))
     lake.table(log).restore(1)
-    assert any("twice" in line for line in lake.refresh(log)["silver.t"].warnings)
+    before = rows_of(lake, HELD)
+    with pytest.raises(lh.RefreshError, match=f"twice.*DELETE FROM {HELD}"):
+        lake.refresh(log)
+    assert rows_of(lake, HELD) == before
+
+    if way_out == "empty":
+        lake.sql(f"DELETE FROM {HELD}")
+    lake.refresh(log, reset=["silver.t"] if way_out == "reset" else ())
+    assert rows_of(lake, log) == [(1, 1), (2, 1), (3, 1)]
+    assert [row[0] for row in rows_of(lake, HELD)] == ([2, 3] if way_out == "empty" else [1, 2, 3])
 
 
 def test_rows_cleared_from_a_quarantine_stay_cleared_until_a_reset(lake, tmp_path):
