@@ -67,14 +67,14 @@ class Events:
         self.schema = given.drop(write.exclude).schema
 
     def warnings(self) -> Iterator[str]:
-        """A column that `schema` does not type is text, in which "9" comes after "10"."""
+        """Notice of a stop to come, while starting over is still cheap."""
         for name in self.write.sequence_by:
             first = self.rows[name].head(100)
             if first.dtype == pl.String and len(first) and first.str.contains(_MISSORTED).all():
                 yield (
                     f'{self.table}: the sequence_by column "{name}" is text such as '
-                    f'{quoted(first[0])}, and is ordered as text: "9" comes after "10". Give it '
-                    "a type in the source's schema, or cast it."
+                    f'{quoted(first[0])}, and is ordered as text. A refresh stops once "9" meets '
+                    '"10", so give it a type in the source\'s schema, or cast it.'
                 )
 
     def has_ties(self, *within: str) -> bool:

@@ -33,7 +33,7 @@ from lakehouse_assets.refresh.erasing import check_not_erasing, unfinished_erasu
 from lakehouse_assets.refresh.lineage import Lineage, column_lineage
 from lakehouse_assets.refresh.losses import advising, guarded
 from lakehouse_assets.refresh.ownership import check_owner, check_project, project_of
-from lakehouse_assets.refresh.quarantine import QuarantineAheadError, Quarantine, batch_of, publish
+from lakehouse_assets.refresh.quarantine import Quarantine, QuarantineAheadError, batch_of, publish
 from lakehouse_assets.refresh.readers import note_inputs, record_reads
 from lakehouse_assets.refresh.step import Done, Step
 from lakehouse_assets.refresh.target import Target

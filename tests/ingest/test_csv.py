@@ -43,7 +43,7 @@ def test_file_as_people_save_it_gives_the_clean_rows(load, form):
 
 @pytest.mark.parametrize(
     ("encoding", "name", "line"),
-    [("cp1250", "Dvořák", 2), ("cp1252", "José", 2), ("cp1254", "Işık", 2), ("utf-16-be", "A", 1)],
+    [("cp1250", "Dvořák", 2), ("cp1252", "José", 2), ("cp1254", "Ayşe", 2), ("utf-16-be", "A", 1)],
 )
 def test_encoding_is_never_guessed(load, refusal, encoding, name, line):
     content = f"id,name\n1,{name}\n".encode(encoding)

@@ -1,0 +1,42 @@
+"""Shallow clones, which other engines make: tables that name another table's files."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+from lakehouse_assets.delta.catalog import Catalog
+from lakehouse_assets.delta.log import Log
+from lakehouse_assets.delta.snapshot import Snapshot, load_snapshot
+from lakehouse_assets.errors import LakehouseError
+from lakehouse_assets.model.locations import absolute, is_url
+from lakehouse_assets.model.names import is_table_name
+
+
+def clones_of(log: Log) -> list[Snapshot]:
+    """Those under its root. A table that is known only by its location has no root."""
+    uri, place = log.store.uri.replace("\\", "/"), "/" + log.name.replace(".", "/")
+    if not (is_table_name(log.name) and uri.endswith(place)):
+        return []
+    tables = tables_under(Catalog(uri.removesuffix(place), log.store.options))
+    return [it for it in tables if it.log.store.uri != log.store.uri and shares_files(it, log)]
+
+
+def tables_under(catalog: Catalog) -> Iterator[Snapshot]:
+    """Those under the root that can be opened."""
+    for schema in catalog.folders():
+        for table in catalog.folders(schema):
+            with suppress(LakehouseError):
+                yield load_snapshot(catalog.named(f"{schema}.{table}"))
+
+
+def shares_files(table: Snapshot, log: Log) -> bool:
+    """A shallow clone names its source's files by their full addresses."""
+    paths = (file.path for file in table.files)
+    folders = {it.rpartition("/")[0] for it in paths if is_url(it) or it.startswith(("/", ".."))}
+    inside = f"{_without_scheme(log.store.uri)}/"
+    places = (absolute(table.log.store.url(it) if it.startswith("..") else it) for it in folders)
+    return any(f"{_without_scheme(place)}/".startswith(inside) for place in places)
+
+
+def _without_scheme(location: str) -> str:
+    """Spark writes s3a where we write s3."""
+    return location.replace("\\", "/").rpartition("://")[2]

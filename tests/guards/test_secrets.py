@@ -1,0 +1,63 @@
+"""Short secrets are masked too, and none goes to a cluster in plain text unasked."""
+
+from collections import deque
+from types import SimpleNamespace
+
+import cloudpickle
+import pytest
+
+import lakehouse_assets as lh
+from lakehouse_assets.delta import masking
+from lakehouse_assets.delta.store import open_store
+from lakehouse_assets.explorer.redaction import known_secrets, without
+from lakehouse_assets.spark import context, tasks
+from lakehouse_assets.spark.cluster import Cluster
+from lakehouse_assets.spark.stages import Stage
+
+KEYS = {"aws_access_key_id": "minio", "aws_secret_access_key": "hush"}
+
+
+@pytest.fixture(autouse=True)
+def _no_other_secrets(monkeypatch):
+    monkeypatch.setattr(masking, "_secrets", deque())
+    masking.note_secrets(KEYS.items())
+
+
+def test_a_short_secret_is_masked_but_not_inside_a_word():
+    said = "minio refused <Key>hush</Key> and key=hush, and hushed it up"
+    expected = "minio refused <Key>***</Key> and key=***, and hushed it up"
+    assert masking.masked(said) == expected
+    assert without(known_secrets(KEYS), {"message": said}) == {"message": expected}
+
+
+@pytest.mark.parametrize(
+    ("master", "settings", "keys", "is_sent"),
+    [
+        ("yarn", {}, KEYS, False),
+        ("yarn", {"spark.network.crypto.enabled": "true"}, KEYS, False),
+        (
+            "yarn",
+            {"spark.network.crypto.enabled": "true", "spark.authenticate": "true"},
+            KEYS,
+            True,
+        ),
+        ("yarn", {"spark.network.crypto.enabled": "false"}, KEYS, True),
+        ("yarn", {}, {}, True),
+        ("local[2]", {}, KEYS, True),
+    ],
+)
+def test_keys_reach_a_cluster_only_encrypted_or_by_choice(
+    monkeypatch, master, settings, keys, is_sent
+):
+    spark = SimpleNamespace(master=master, getConf=lambda: SimpleNamespace(getAll=settings.items))
+    sent = []
+    monkeypatch.setattr(context, "connect", lambda *_: spark)
+    monkeypatch.setattr(tasks, "run", lambda _, stage: sent.append(stage))
+    store = open_store("s3://acme/t", keys | {"aws_endpoint_url": "http://127.0.0.1:1"})
+    stage = Stage(1, b"", [Stage(1, cloudpickle.dumps(store), [])])
+    if is_sent:
+        Cluster().run(stage)
+    else:
+        with pytest.raises(lh.LakehouseError, match="unencrypted"):
+            Cluster().run(stage)
+    assert sent == [stage] * is_sent
