@@ -1,7 +1,9 @@
 """Finding landed files, and telling whether they changed."""
 
 import os
+import re
 import tempfile
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import islice
@@ -16,6 +18,8 @@ from lakehouse_assets.errors import StorageError
 from lakehouse_assets.ingest.bucket import Bucket
 from lakehouse_assets.ingest.patterns import name_test, split_pattern, takes_path
 from lakehouse_assets.model.sources import Files
+
+_NUMBER = re.compile("[0-9]+")
 
 
 class LandedFile(NamedTuple):
@@ -52,7 +56,26 @@ def find_files(
             found = _on_disk(folder, shown, wild)
     if wild.count("**") > 1:
         found = list(set(found))
-    return sorted(found, key=attrgetter("name"))
+    return _in_order(found)
+
+
+def _in_order(files: Sequence[LandedFile]) -> list[LandedFile]:
+    """By name, but `export_9` before `export_10`.
+
+    Only names that differ in nothing but their numbers change places, and only if their lengths
+    differ: ids of one width, which may be hexadecimal, sort as they are.
+    """
+    ordered = sorted(files, key=attrgetter("name"))
+    series: dict[str, list[int]] = defaultdict(list)
+    for place, file in enumerate(ordered):
+        series[_NUMBER.sub("0", file.name)].append(place)
+    for places in series.values():
+        members = [ordered[place] for place in places]
+        if len({len(file.name) for file in members}) > 1:
+            members.sort(key=lambda file: [*map(int, _NUMBER.findall(file.name))])
+            for place, file in zip(places, members, strict=True):
+                ordered[place] = file
+    return ordered
 
 
 def near_miss(source: Files, landing: str) -> str:

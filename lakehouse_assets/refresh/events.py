@@ -15,6 +15,7 @@ from lakehouse_assets.model.writes import ByKey, Scd2
 
 # Short numbers with no padding, and dates that do not start with the year.
 _MISSORTED = r"^(?:-?(?:0|[1-9][0-9]{0,6})(?:\.[0-9]+)?$|[0-9]{1,2}[-/.][0-9]{1,2}[-/.][0-9]{4})"
+_LEFT_OUT = "__debezium_unavailable_value"
 
 
 def check_columns(table: str, write: ByKey, schema: pl.Schema) -> None:
@@ -65,6 +66,15 @@ class Events:
                     "filter those rows out, or set them aside with lh.quarantine."
                 )
         self.schema = given.drop(write.exclude).schema
+        for name in (name for name, dtype in self.schema.items() if dtype == pl.String):
+            if (is_left_out := (rows[name] == _LEFT_OUT) & ~rows[IS_DELETE]).any():
+                key = given.filter(is_left_out).select(write.keys).row(0, named=True)
+                raise DataError(
+                    f'{table}: for the key {quoted(key)}, the column "{name}" has {_LEFT_OUT}, '
+                    "which Debezium sends for a large value that an update did not change. "
+                    "REPLICA IDENTITY FULL on the source table prevents that. For the events that "
+                    "have come, replace it in the function, or set them aside with lh.quarantine."
+                )
 
     def warnings(self) -> Iterator[str]:
         """Notice of a stop to come, while starting over is still cheap."""
