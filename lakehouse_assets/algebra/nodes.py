@@ -84,6 +84,14 @@ class Node:
     original: Original | None = None
     divides: bool = False
     """Polars' own result for a row may then depend on the size of its batch."""
+    literals: frozenset[str] = frozenset()
+    """The columns that it sets to a constant."""
+
+    @property
+    def constants(self) -> set[str]:
+        """The columns that it or a step before it set to a constant, with no join in between."""
+        before = self.inputs[0].constants if isinstance(self, RowWise | Keyed) else set()
+        return {*self.literals, *(name for name, it in self.passes.items() if it[1] in before)}
 
     @property
     def is_one_row(self) -> bool:

@@ -28,6 +28,9 @@ SELECTORS = {
     "in a group's keys": lambda t: t.group_by(BOTH.gt(pl.mean_horizontal(BOTH))).len(),
     "in a sort's keys": lambda t: t.sort(BOTH - pl.min_horizontal(BOTH), "p").head(3),
     "in a window": lambda t: t.with_columns((BOTH + pl.sum_horizontal(BOTH)).max().over("g")),
+    "dealt out to windows": lambda t: t.with_columns(k=col("p") // 3).select(
+        BOTH.max().over(col("g", "k"))
+    ),
     "of the frame, in list.eval": lambda t: t.select(
         col("xs").list.eval(pl.element() * pl.sum_horizontal(cs.integer()))
     ),
@@ -127,6 +130,11 @@ DIVISIONS = {
     "of a list": lambda t: t.select(pl.concat_list(CENTS) / 100),
     "of an element": lambda t: t.select(pl.concat_list(CENTS).list.eval(pl.element() / 100)),
     "of a field": lambda t: t.select(pl.struct(CENTS).struct.with_fields(pl.field("cents") / 100)),
+    "by a constant column": lambda t: t.with_columns(unit=100).select(CENTS / col("unit")),
+    "whole, by such a column": lambda t: t.with_columns(unit=49.0).select(CENTS // col("unit")),
+    "of durations in two units": lambda t: t.select(
+        pl.duration(days=CENTS, time_unit="ms") / timedelta(days=1)
+    ),
 }
 
 
@@ -143,6 +151,42 @@ def test_row_that_is_divided_alone_comes_out_as_it_does_among_others(lake, funct
         report, held = refreshed(lake, function)
         assert report.mode == "incremental", report.reason
         assert bag(held) == bag(function(source.scan().collect().rechunk()))
+
+
+UNITS = pl.LazyFrame({"g": ["a", "b"], "unit": [49, 1]})
+CHOSEN = pl.when(col("g") == "a").then(49).otherwise(1)
+BY_COLUMNS = {
+    "of a window": lambda t: t.select("g", share=CENTS / CENTS.max().over("g")),
+    "of a choice": lambda t: t.select("g", share=CENTS / CHOSEN),
+    "of a join": lambda t: t.join(UNITS, on="g").select("g", share=CENTS / col("unit")),
+    "of a group's choice": lambda t: t.group_by("g", "id").agg(
+        share=CENTS.sum() / pl.when(CENTS.max() > 1).then(49).otherwise(1)
+    ),
+}
+
+
+@pytest.mark.parametrize("function", BY_COLUMNS.values(), ids=BY_COLUMNS)
+def test_divisor_that_is_the_same_throughout_a_change_still_divides(lake, function):
+    """Polars would multiply 49 by 1 / 49 for such a batch, which is less than 1."""
+    rows = pl.DataFrame({"id": range(8), "g": [*"abababaa"], "cents": [49, 1] * 3 + [49, 49]})
+    source = lake.create(SOURCE.name, rows[:6])
+
+    def whole(t):
+        return function(t).filter(col("share") >= 1).group_by("g").len()
+
+    refreshed(lake, whole)
+    source.append(rows[6:])
+    report, held = refreshed(lake, whole)
+    assert (report.mode, dict(held.rows())) == ("incremental", {"a": 5, "b": 3})
+
+
+def test_accumulating_table_divides_durations_of_two_units(lake):
+    days = lh.silver(SOURCE, name="days", write=lh.Append())(
+        lambda t: t.select(days=pl.duration(hours="hours", time_unit="ms") / timedelta(days=1))
+    )
+    lake.create(SOURCE.name, pl.DataFrame({"hours": [12, 48]}))
+    lake.refresh(days)
+    assert sorted(lake.table(days).scan().collect()["days"]) == [0.5, 2]
 
 
 def test_history_sees_no_change_in_a_quotient_that_comes_again_alone(lake):

@@ -49,7 +49,7 @@ def read_group_by(body: Raw, child: Node) -> Node:
     check_fields("group_by", body, "input keys aggs predicates maintain_order options", apply=None)
     check_fields("group_by", body["options"], "dynamic rolling", slice=None)
     schema = child.schema
-    steady = partial(with_steady_division, schema=schema, in_groups=True)
+    steady = partial(with_steady_division, schema=schema, constants=child.constants, in_groups=True)
     raw_keys = steady(one_by_one(resolved(body["keys"], schema), schema))
     by = [encode_expression(raw) for raw in raw_keys]
     names = placeholder(schema).select(by).collect_schema().names()

@@ -231,7 +231,9 @@ class Dependence:
         ):
             raise Unprovable("a window's partition or order looks at other rows; compute it first")
         if not self._depth:
-            self.windows.append([part for part in partition if not _is_constant(part)])
+            # Polars deals a selector's columns out to several windows, so none is shared by all.
+            single = (part for part in partition if len(self._dtypes(part)) == 1)
+            self.windows.append([part for part in single if not _is_constant(part)])
         was_sorted, used_order = self.is_sorted, self.uses_order
         self.is_sorted |= order_by is not None
         self._depth += 1

@@ -1,10 +1,12 @@
-"""Dividing floats by a constant, so that a row's result does not depend on the rows beside it.
+"""Dividing floats, so that a row's result does not depend on the rows beside it.
 
-Polars multiplies by the reciprocal, but in a batch of one row it divides. So 35 / 100 >= 0.35, or
-49.0 // 49, could come out one way when a row is added and the other way when it is removed. We
-always multiply.
+Polars multiplies by the reciprocal where it holds the divisor as one value for a batch of several
+rows, and otherwise divides. So 35 / 100 >= 0.35, or 49.0 // 49, could come out one way when a row
+is added and the other way when it is removed. By a constant we always multiply, and by a column we
+always divide: a join, a window or a `when` can leave that as one value for some batches only.
 """
 
+from collections.abc import Collection
 from contextlib import suppress
 from typing import Any
 
@@ -27,20 +29,39 @@ def divides(raw: Raw) -> bool:
     return any(isinstance(it, dict) and it.get("op") in _DIVISIONS for it in walk(raw))
 
 
-def with_steady_division(raw: Raw, schema: pl.Schema, *, in_groups: bool = False) -> Raw:
+def is_constant(raw: Raw, schema: pl.Schema, constants: Collection[str] = ()) -> bool:
+    """Whether it is one value that follows from literals, or from columns among `constants`."""
+    for name in constants:
+        raw = _swapped(raw, [({"Column": name}, decode_expression(pl.lit(None, schema[name])))])
+    names = (key for it in walk(raw) for key in (it if isinstance(it, dict) else [it]))
+    return not any(name in ("Column", "Selector", "Len") for name in names) and _is_one(raw, schema)
+
+
+def with_steady_division(
+    raw: Raw, schema: pl.Schema, constants: Collection[str] = (), *, in_groups: bool = False
+) -> Raw:
     """Outside groups an aggregate is one value, which Polars always divides."""
 
     def steady(piece: Raw) -> Raw | None:
         match piece:
-            case {"BinaryExpr": {"left": left, "op": op, "right": right}} if op in _DIVISIONS:
-                left, right = rewrite(left, steady), rewrite(right, steady)
+            case {"BinaryExpr": {"left": given, "op": op, "right": right}} if op in _DIVISIONS:
+                left, right = rewrite(given, steady), rewrite(right, steady)
                 plain = {"BinaryExpr": {"left": left, "op": op, "right": right}}
                 with suppress(pl.exceptions.PolarsError):
-                    if _is_constant(right, schema) and (in_groups or not _is_one(left, schema)):
-                        return _multiplied(plain, schema)
+                    if not _gives_floats(plain, schema):
+                        return plain
+                    is_one = _is_one(left, schema)
+                    # Polars' floor division does not take a column for a constant.
+                    if is_constant(right, schema, () if op == "FloorDivide" else constants):
+                        return _multiplied(plain, schema) if in_groups or not is_one else plain
+                    if not (is_one or _is_one(right, schema)):
+                        return _divided(plain, given, schema)
+                    if in_groups and is_one and _is_one(right, schema) and _chooses(right):
+                        # Not `given`, whose aggregates would be kept as helper state as well.
+                        return _divided(plain, left, schema)
                 return plain
             case {"Over": dict(body)}:
-                return {"Over": with_steady_division(body, schema, in_groups=True)}
+                return {"Over": with_steady_division(body, schema, constants, in_groups=True)}
             case {"Eval": dict(body)} | {"StructEval": dict(body)}:
                 ((kind, _),) = piece.items()
                 inner = _in_evaluation(body["evaluation"], _dtype(body["expr"], schema), schema)
@@ -50,10 +71,33 @@ def with_steady_division(raw: Raw, schema: pl.Schema, *, in_groups: bool = False
     return rewrite(raw, steady) if divides(raw) else raw
 
 
+def _gives_floats(division: Raw, schema: pl.Schema) -> bool:
+    """From numbers. Two durations give a float too, but may differ in their units."""
+    leaf, divisors = (
+        _leaf(_dtype(division, schema)),
+        _dtypes(division["BinaryExpr"]["right"], schema),
+    )
+    return leaf is not None and leaf.is_float() and pl.Duration not in divisors
+
+
+def _chooses(raw: Raw) -> bool:
+    return any(isinstance(it, dict) and "Ternary" in it for it in walk(raw))
+
+
+def _divided(division: Raw, dividend: Raw, schema: pl.Schema) -> Raw:
+    """The divisor is written out for each value of the dividend, by multiplying it by ones."""
+    body, dtype = division["BinaryExpr"], _dtype(division, schema)
+    if any(each.is_nested() for each in _dtypes(body["right"], schema)):
+        return division
+    ones = encode_expression(dividend).is_null().is_not_null().cast(_leaf(dtype))
+    divisor = encode_expression(body["right"]).cast(_leaf(dtype)) * ones
+    spread = {"BinaryExpr": body | {"right": decode_expression(divisor)}}
+    return spread if _dtype(spread, schema) == dtype else division
+
+
 def _multiplied(division: Raw, schema: pl.Schema) -> Raw:
     body, dtype = division["BinaryExpr"], _dtype(division, schema)
-    if (leaf := _leaf(dtype)) is None or not leaf.is_float():
-        return division
+    leaf = _leaf(dtype)
     value = encode_expression(body["left"]).cast(dtype)
     divisor = encode_expression(body["right"]).cast(leaf)
     result = value * (pl.lit(1, leaf) / divisor)
@@ -71,18 +115,14 @@ def _in_evaluation(evaluation: Raw, holder: Any, schema: pl.Schema) -> Raw:
     else:
         own = [("Element", _ELEMENT, getattr(holder, "inner", holder))]
 
-    def swapped(raw: Raw, pairs: list[tuple[Raw, Raw]]) -> Raw:
-        return rewrite(raw, lambda it: next((new for old, new in pairs if it == old), None))
-
     pairs = [(piece, {"Column": name}) for piece, name, _ in own]
     wider = pl.Schema({**schema, **{name: dtype for _, name, dtype in own}})
-    steady = with_steady_division(swapped(evaluation, pairs), wider, in_groups=True)
-    return swapped(steady, [(new, old) for old, new in pairs])
+    steady = with_steady_division(_swapped(evaluation, pairs), wider, in_groups=True)
+    return _swapped(steady, [(new, old) for old, new in pairs])
 
 
-def _is_constant(raw: Raw, schema: pl.Schema) -> bool:
-    names = (key for it in walk(raw) for key in (it if isinstance(it, dict) else [it]))
-    return not any(name in ("Column", "Selector", "Len") for name in names) and _is_one(raw, schema)
+def _swapped(raw: Raw, pairs: list[tuple[Raw, Raw]]) -> Raw:
+    return rewrite(raw, lambda it: next((new for old, new in pairs if it == old), None))
 
 
 def _is_one(raw: Raw, schema: pl.Schema) -> bool:
@@ -90,7 +130,11 @@ def _is_one(raw: Raw, schema: pl.Schema) -> bool:
 
 
 def _dtype(raw: Raw, schema: pl.Schema) -> Any:
-    return _shared(placeholder(schema).select(encode_expression(raw)).collect_schema().dtypes())
+    return _shared(_dtypes(raw, schema))
+
+
+def _dtypes(raw: Raw, schema: pl.Schema) -> list[pl.DataType]:
+    return placeholder(schema).select(encode_expression(raw)).collect_schema().dtypes()
 
 
 def _leaf(dtype: Any) -> Any:

@@ -8,7 +8,7 @@ import polars as pl
 from lakehouse_assets.algebra.dsl.aggregates import read_totals
 from lakehouse_assets.algebra.dsl.codec import Raw, encode_expression, placeholder
 from lakehouse_assets.algebra.dsl.dependence import Dependence, Shape
-from lakehouse_assets.algebra.dsl.division import with_steady_division
+from lakehouse_assets.algebra.dsl.division import is_constant, with_steady_division
 from lakehouse_assets.algebra.dsl.expressions import (
     columns_read,
     one_by_one,
@@ -36,8 +36,9 @@ def read_projection(
     raws = resolved(raws, schema)
     if method != "filter":
         raws = one_by_one(raws, schema)
+    constants = child.constants
     if not child.is_one_row:
-        raws = with_steady_division(raws, schema)
+        raws = with_steady_division(raws, schema, constants)
     dependence = Dependence(schema, bool(child.order.keys), allows_inferred_formats=lenient)
     shapes = [dependence.shape(raw) for raw in raws]
     shape = dependence.combined([*shapes, *[Shape.ALIGNED] * keeps_height], f"a value in {method}")
@@ -65,6 +66,8 @@ def read_projection(
     used = columns_read(raws, schema) if method == "filter" else set()
     common: dict[str, Any] = {"schema": produced, "inputs": (child,), "lineage": lineage}
     common |= {"passes": passes, "order": kept_order(child.order, passes)}
+    fixed = (names for raw, names in named if is_constant(raw, schema, constants))
+    common["literals"] = frozenset().union(*fixed)
     if not dependence.windows and shape is Shape.ALIGNED:
         if method == "filter" and isinstance(child, Join) and child.how == "cross":
             return with_filter(child, expressions[0], used)
