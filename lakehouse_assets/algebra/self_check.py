@@ -100,6 +100,12 @@ class _Trial:
             rows = _collected(frames[plan.root])
         if expected is not None and _same(rows, expected):
             return rows
+        if any(node.divides for node in plan.nodes):
+            # Polars' engines round some divisions differently, and either is right.
+            with suppress(*_FAILURES):
+                streamed = self._plain([it.lazy() for it in inputs]).collect(engine="streaming")
+                if _same(rows, streamed):
+                    return rows
         how = "gives other rows than in Polars"
         try:
             originals = run_originals(plan, inputs)

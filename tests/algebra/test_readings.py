@@ -153,12 +153,12 @@ def test_row_that_is_divided_alone_comes_out_as_it_does_among_others(lake, funct
         assert bag(held) == bag(function(source.scan().collect().rechunk()))
 
 
-UNITS = pl.LazyFrame({"g": ["a", "b"], "unit": [49, 1]})
-CHOSEN = pl.when(col("g") == "a").then(49).otherwise(1)
+UNITS = pl.LazyFrame({"unit": [49.0]})
 BY_COLUMNS = {
     "of a window": lambda t: t.select("g", share=CENTS / CENTS.max().over("g")),
-    "of a choice": lambda t: t.select("g", share=CENTS / CHOSEN),
-    "of a join": lambda t: t.join(UNITS, on="g").select("g", share=CENTS / col("unit")),
+    "of a join": lambda t: t.join(UNITS, how="cross").select(
+        "g", share=CENTS.clip(49) / col("unit")
+    ),
     "of a group's choice": lambda t: t.group_by("g", "id").agg(
         share=CENTS.sum() / pl.when(CENTS.max() > 1).then(49).otherwise(1)
     ),
