@@ -51,18 +51,24 @@ class CodeDigest:
         self._outside, self._mutations = outside, Mutations(outside)
         self._open: list[int] = []
         self._met: dict[Any, int] = {}
+        self._runs_sql = self._holds_reading_sql = False
 
     def describe(self, value: Any) -> object:
         if self._open:
             return self._value(value)
         self._met = {}
         try:
-            return self._value(value)
+            described = self._value(value)
         except Exception as error:  # Too deep, or an object that fails when it is looked at.
             self._outside.cannot_see(f"holds a value that cannot be read ({type(error).__name__})")
             return None
+        if self._runs_sql and self._holds_reading_sql:
+            self._outside.cannot_see("reads a file or the clock in SQL")
+        return described
 
     def _value(self, value: Any) -> object:
+        if type(value) is str and not value.isidentifier() and SQL_READS.search(value):
+            self._holds_reading_sql = True
         if type(value) in _SCALARS:
             return value
         if isinstance(value, FunctionType | type | ModuleType):
@@ -197,8 +203,11 @@ class CodeDigest:
             self._outside.cannot_see(f"reads the clock, with {name}()")
         for name in sorted({"__globals__", "__subclasses__"}.intersection(code.co_names)):
             self._outside.cannot_see(f"uses {name}")
-        if "sql" in called and any(map(SQL_READS.search, texts)):
-            self._outside.cannot_see("reads a file or the clock in SQL")
+        self._runs_sql |= "sql" in called
+        if "query" in called or {"eval", "to_pandas"} <= called:
+            named = set(re.findall(r"(?<!\w)@(\w+)", " ".join(texts)))
+            for name in sorted(named.difference(code.co_varnames, code.co_cellvars)):
+                self._outside.cannot_see(f"has pandas look up @{name}")
         if LOCAL_ZONE.intersection(code.co_names):
             self._outside.values["the machine's time zone"] = time.tzname, time.timezone
         for inner in bytecode.nested(code):

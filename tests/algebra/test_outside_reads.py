@@ -5,9 +5,11 @@ import contextlib
 import dataclasses
 import datetime as dt
 import decimal
+import email.utils
 import enum
 import functools
 import hashlib
+import http
 import importlib
 import itertools
 import json
@@ -214,6 +216,7 @@ class Tally:
 TARIFF, TALLY, NUMBERS, SEEN, LOG, NAME = Tariff(), Tally(), itertools.count(), set(), [], "RATE"
 TOTALS, NOW, DIGITS = collections.Counter(), dt.datetime.now, re.compile(r"\d")
 LOGGER, SQUARE, WEIGHTS = logging.getLogger(__name__), np.square, np.arange(3)
+QUERIES = {"rates": "SELECT * FROM read_csv('rates.csv')"}
 
 
 @functools.cache
@@ -227,6 +230,12 @@ def imports_json(value, options=None):
     options = options or {}
     options["indent"] = 1
     return dumps(value, **options)
+
+
+def extends_its_default(value, parts=()):
+    parts = list(parts)
+    parts.append(value)
+    return parts
 
 
 def imports_time(_):
@@ -262,6 +271,10 @@ def unseen_in(udf):
         lambda v: LOGGER.info(v) or LOG.append(v),
         lambda v: os.environ.get("A", "1") + getenv(NAME),
         imports_json,
+        extends_its_default,
+        lambda v, least=1: v.to_pandas().query("x > @least").sql("SELECT 1"),
+        lambda v: sys.stderr.write(v) + sys.float_info.epsilon + http.HTTPStatus(v),
+        lambda v: email.utils.parsedate_to_datetime(v),
     ],
 )
 def test_ordinary_udf_is_fingerprinted(udf):
@@ -282,6 +295,8 @@ def test_ordinary_udf_is_fingerprinted(udf):
         (lambda v: hash(v), "hash"),
         (lambda v: Path(v).exists(), "pathlib"),
         (lambda v: pl.read_csv(v), "read_csv"),
+        (lambda v: v.sql(QUERIES["rates"]), "in SQL"),
+        (lambda v: v.to_pandas().query("x == @NAME"), "@NAME"),
         (lambda v: sqlite3.connect(v), "sqlite3"),
         (lambda v: os.environ["RATE_" + v], "os.environ"),
         (lambda v: getenv("A" if v else "B"), "getenv"),

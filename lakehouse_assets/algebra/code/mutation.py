@@ -27,6 +27,8 @@ class Mutations:
     def note(self, reference: Reference, value: object, attributes: Sequence[str]) -> None:
         """`attributes` are those that are read from `value`."""
         called = set(attributes)
+        if type(value) in (tuple, frozenset, str):
+            called = set()  # A default whose name is given a list, as in `parts = list(parts)`.
         if isinstance(value, pl.DataFrame | pl.LazyFrame | pl.Expr | ModuleType) or (
             len(attributes) == 1 and not hasattr(value, "__len__")
         ):

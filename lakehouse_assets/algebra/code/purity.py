@@ -21,12 +21,13 @@ _WHOLLY = """
     math md5 numbers operator pprint quopri re reprlib sha1 sha2 sha256 sha3 sha512 shlex sre
     statistics string struct textwrap types typing unicodedata urllib.parse warnings xxhash zlib
     zoneinfo
-    ast.literal_eval dateutil.relativedelta email.utils.parseaddr gzip.decompress io.BytesIO
+    ast.literal_eval dateutil.relativedelta email.utils.getaddresses email.utils.parseaddr
+    email.utils.parsedate_to_datetime gzip.decompress http.HTTPStatus io.BytesIO
     io.StringIO logging.debug logging.error logging.exception logging.getLogger logging.info
     logging.warning pathlib.PurePath pathlib.PurePosixPath pathlib.PureWindowsPath
     posixpath.basename posixpath.dirname posixpath.join posixpath.normpath posixpath.split
-    posixpath.splitext scipy.special thread.RLock thread.lock time.sleep time.strptime
-    xml.etree.ElementTree.fromstring
+    posixpath.splitext scipy.special sys.float_info sys.stderr sys.stdout
+    thread.RLock thread.lock time.sleep time.strptime xml.etree.ElementTree.fromstring
 """
 _PURE = frozenset(_WHOLLY.split())
 _PURE_EXCEPT = {
