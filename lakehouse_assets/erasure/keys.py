@@ -106,7 +106,9 @@ def _unmatched(rows: pl.DataFrame, where: pl.Expr) -> pl.DataFrame:
 
 
 def _like(rows: pl.DataFrame, other: pl.DataFrame) -> pl.DataFrame:
-    return rows.select(pl.col(name).cast(other.schema[name], strict=False) for name in rows.columns)
+    """In the other's types, and in its order, which a renamed column or reordered keys change."""
+    types = {name: dtype for name, dtype in other.schema.items() if name in rows.columns}
+    return rows.select(pl.col(name).cast(dtype, strict=False) for name, dtype in types.items())
 
 
 def _deleted(snapshot: Snapshot) -> Iterator[pl.LazyFrame]:
