@@ -1,7 +1,7 @@
 """An accumulating table's step: which of its first input's rows are new, and may it take them."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import cached_property
 
 import polars as pl
@@ -28,6 +28,7 @@ from lakehouse_assets.refresh.intake import Intake, added_columns
 from lakehouse_assets.refresh.late_columns import check_same_outcome
 from lakehouse_assets.refresh.order import ORDER, is_derived
 from lakehouse_assets.refresh.renames import Alteration
+from lakehouse_assets.refresh.retained import Retained
 from lakehouse_assets.refresh.row_function import Reading, read_function, row_by_row
 from lakehouse_assets.refresh.screen import Screen, standing_checks
 from lakehouse_assets.refresh.signature import (
@@ -165,6 +166,9 @@ class AccumulatingStep:
     def _commit(self, transaction: Transaction, own: Json, screen: Screen) -> Done:
         dataset, first = self._target.dataset, self._first
         decision = replace(self.decision, reason=self.decision.reason + self._reading.note)
+        if took_images := self._starts_with_images:
+            cause = f"it took in earlier images of the rows of {first.snapshot.name}"
+            first.note(retained=asdict(Retained("changed", cause)))
         transaction.state = StateDraft(
             {
                 "kind": "accumulating",
@@ -175,7 +179,9 @@ class AccumulatingStep:
                 "columns": transaction.metadata.struct["fields"],
                 "unfilled": self._unfilled,
                 **own,
-                **replay_basis.recorded(dataset, self._stored, first, self._lookups, own),
+                **replay_basis.recorded(
+                    dataset, self._stored, first, self._lookups, own, took_images=took_images
+                ),
                 **screen.stage(transaction),
                 **self._renamed_erased(transaction, screen.erased),
             }
@@ -208,6 +214,13 @@ class AccumulatingStep:
         if self._by_delivery or (isinstance(self._write, ByKey) and not is_history):
             return None
         return new_rows.usable_history(self._first.snapshot, if_edited=is_history)
+
+    @property
+    def _starts_with_images(self) -> bool:
+        """Whether a first load takes rows that only its input's history has, until a vacuum."""
+        if self._stored or self._target.dataset.reads_feed or not self._takes_every_image:
+            return False
+        return (changes := self._history_to_replay) is not None and not changes.only_adds
 
     def _new_rows(self) -> new_rows.NewRows:
         first, movement = self._first, self._movement

@@ -52,6 +52,8 @@ class Basis:
     position: int
     breaks: dict[str, int] = field(default_factory=dict)
     """For each of `CAUSES` that has occurred, the last position that it affects."""
+    took_images: bool = False
+    """The first load also took rows that its input had replaced by then."""
 
     @classmethod
     def of(cls, dataset: Dataset, inputs: Sequence[Snapshot], position: int) -> Self:
@@ -78,7 +80,8 @@ class Basis:
         if KEY not in stored:
             return replace(self, start=position).broken("unrecorded", position)
         earlier = Basis(**stored[KEY])
-        basis = replace(self, start=earlier.start, breaks=earlier.breaks | self.breaks)
+        breaks = earlier.breaks | self.breaks
+        basis = replace(self, start=earlier.start, breaks=breaks, took_images=earlier.took_images)
         differs = {
             "function": earlier.function != self.function,
             "rules": earlier.rules != self.rules,
@@ -128,12 +131,20 @@ def position_of(state: Json) -> int:
 
 
 def recorded(
-    dataset: Dataset, stored: Json, first: Input, lookups: Sequence[Snapshot], own: Json
+    dataset: Dataset,
+    stored: Json,
+    first: Input,
+    lookups: Sequence[Snapshot],
+    own: Json,
+    *,
+    took_images: bool,
 ) -> Json:
     """Its part of the state of a refresh that builds on `stored`, and has `own` besides."""
     position = position_of({"input": first.cursor, **own})
     basis = Basis.of(dataset, [first.snapshot, *lookups], position)
     basis = basis.following(stored).past(first, stored) if stored else basis
+    if took_images:
+        basis = replace(basis, took_images=True).broken(REMOVED, position)
     return {KEY: asdict(basis)}
 
 

@@ -91,7 +91,7 @@ def _commits(first: Input, basis: Basis, *, as_feed: bool) -> Consumed:
         values, unordered = values + values_in(base), unordered or 0
         if as_feed:
             basis = basis.broken("history", last)
-        elif removed is not None and last > basis.start:
+        elif removed is not None and (last > basis.start or basis.took_images):
             basis = basis.broken(REMOVED, min(removed, last))
 
     def rows(chosen: Slice) -> pl.LazyFrame:

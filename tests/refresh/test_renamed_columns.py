@@ -218,3 +218,14 @@ def test_table_of_the_first_release_is_renamed_and_remembers_its_deletes(lake, t
     land(tmp_path, "orders/20.csv", f"{HEADER}\n100,20,ann,9,u")  # Older than its key's delete.
     assert lake.refresh(renamed)["silver.orders"].mode == "incremental"
     assert held(lake, "key", "amount", name="silver.orders") == before
+
+
+@pytest.mark.parametrize(("old", "new"), [("id", "key"), pytest.param("amount", "sum", marks=slow)])
+def test_verify_finds_no_fault_in_a_rename_that_the_function_has_not_followed(
+    lake, tmp_path, old, new
+):
+    deliver(tmp_path, "1,1,10")
+    lake.refresh(declared := table("id", "amount"))
+    alter(lake, f"RENAME COLUMN {old} TO {new}")
+    assert "does not give its columns" in lake.verify(declared)["silver.t"]
+    assert f'gives "{old}" and not "{new}"' in refusal(lake, declared)
