@@ -83,7 +83,8 @@ def reshape(
         if values.type == pa.date32():
             return convert(values).cast(wanted)  # Before any widening to a timestamp.
         return convert(values.cast(wanted, safe=not pa.types.is_timestamp(wanted)))
-    values = pa.concat_arrays([values])  # Starts the offsets at zero.
+    # Starts the offsets at zero. concat_arrays fails on the empty slices that Polars can leave.
+    values = values.take(pa.arange(0, len(values)))
     mask = values.is_null()
 
     def inner(part: pa.Array, part_kind: Any) -> pa.Array:

@@ -15,6 +15,8 @@ from tests.tables import bag
 
 VIEWS, REFRESHES = 10, 20
 ROUNDS = int(os.environ.get("LAKEHOUSE_TEST_ROUNDS", "6"))
+# Its lists of structs, beside a NaN, could not be written.
+FOUND_FAULTS = [102]
 
 
 def keep_up(lake, seed, refreshes):
@@ -51,6 +53,6 @@ def test_views_equal_plain_polars_and_are_kept_incrementally(lake):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(ROUNDS))
+@pytest.mark.parametrize("seed", sorted({*range(ROUNDS), *FOUND_FAULTS}))
 def test_views_stay_equal_to_plain_polars_over_many_refreshes(lake, seed):
     keep_up(lake, seed, REFRESHES)
