@@ -21,8 +21,10 @@ from lakehouse_assets.model.writes import VALID_FROM, Append, ByKey, Scd2
 from lakehouse_assets.refresh import new_rows
 from lakehouse_assets.refresh.cursors import Input
 from lakehouse_assets.refresh.decisions import Decision
+from lakehouse_assets.refresh.erased_events import ERASED, ErasedEvents
 from lakehouse_assets.refresh.quarantine import Quarantine
 from lakehouse_assets.refresh.retained import FORCED, WITH_NEW_ROWS, Retained, retained, stored_kind
+from lakehouse_assets.refresh.revivals import revived_keys
 from lakehouse_assets.refresh.target import Target
 
 # The same file gives other values each time that it is loaded.
@@ -102,6 +104,12 @@ def loss_of(target: Target, inputs: Sequence[Snapshot], catalog: Catalog) -> str
         return "it is the quarantine of another table"
     if stored.get("kind") != "accumulating":
         return None
+    is_by_key = isinstance(target.dataset.write, ByKey)
+    if is_by_key and stored.get(ERASED) and not ErasedEvents.of(target).parts:
+        return (
+            "it knows its erased events only by its former keys and sequence_by, so older events "
+            "could take their place (erasing by the key takes those too)"
+        )
     found = _retained(stored, inputs, catalog)
     if found.level == "all":
         return None
@@ -150,16 +158,15 @@ def _compared(
     assert dataset.function is not None
     assert target.snapshot is not None
     is_same = bool(stored) and Input(first, stored["input"]).is_same_table
-    rows = scan(first)
+    new = new_rows.from_snapshot(first)
     if dataset.reads_feed:
         is_whole = _has_whole_feed(first)
         if is_whole and is_same:
             return None
-        feed = new_rows.the_feed(Changes(first, 0)) if is_whole else new_rows.as_inserts(first)
-        rows = feed.rows.drop(ARRIVAL)
+        new = new_rows.the_feed(Changes(first, 0)) if is_whole else new_rows.as_inserts(first)
     elif (images := _with_earlier_images(dataset, first)) is not None:
-        rows = images
-    given = call(dataset.function, [rows, *map(scan, inputs[1:])])
+        new = images
+    given = call(dataset.function, [new.rows.drop(ARRIVAL), *map(scan, inputs[1:])])
     write = stored.get("write") or _declared(target)
     sequence = write.get("sequence_by", [])
     if write["mode"] == "scd2" and sequence and {*sequence} <= {*given.collect_schema()}:
@@ -181,17 +188,19 @@ def _compared(
     by = None if found.level == "changed" else keys
     if held and (lost := _lacking(held, given, by, size)):
         return f"{found.cause}, and {lost:,} of the rows of {held.name} would not come back"
+    if stored and (back := revived_keys(target, new.rows, inputs[1:], is_same_input=is_same)):
+        return f"{found.cause}, and {back:,} key(s) could come back, whose deletes it lacks"
     return None
 
 
-def _with_earlier_images(dataset: Dataset, first: Snapshot) -> pl.LazyFrame | None:
+def _with_earlier_images(dataset: Dataset, first: Snapshot) -> new_rows.NewRows | None:
     """What an append or a history starts from, where its input's updates can be replayed."""
     if not isinstance(dataset.write, Append | Scd2) or stored_kind(first) not in (None, "append"):
         return None
     if (changes := new_rows.usable_history(first, if_edited=True)) is None:
         return None
     new = new_rows.from_feed(changes, every_image=True)
-    return new.rows.drop(ARRIVAL) if new.lasting is None else None
+    return new if new.lasting is None else None
 
 
 def _declared(target: Target) -> Json:
