@@ -12,6 +12,7 @@ from lakehouse_assets.delta.snapshot import Snapshot
 from lakehouse_assets.erasure.copies import Search
 from lakehouse_assets.erasure.deletes import OwnDeletes
 from lakehouse_assets.erasure.disk import drop_past, strays
+from lakehouse_assets.erasure.excusing import Excuses
 from lakehouse_assets.erasure.former_columns import may_have_had, purge_dropped
 from lakehouse_assets.erasure.landing import files_holding
 from lakehouse_assets.erasure.rows import erase_rows
@@ -209,7 +210,9 @@ def _take_out(runner: Runner, dataset: Dataset, scope: Searches) -> None:
         # A rebuild's helper state comes of the inputs alone, with no dead rows in it.
         runner.refresh_table(dataset, reset=dataset.name in scope, erased=deletes.pick)
         return
+    excuses = None
     if dataset.kind == "accumulating":
+        excuses = Excuses(runner, runner.target(dataset))
         with deletes.explained():
             runner.refresh_table(dataset, erased=deletes.pick)
     held = [quarantine_of(dataset)] if batch_of(runner.target(dataset)) else []
@@ -225,6 +228,10 @@ def _take_out(runner: Runner, dataset: Dataset, scope: Searches) -> None:
                 except ConflictError:
                     if is_last:
                         raise
+    if excuses:
+        first = dataset.inputs[0]
+        with explained(dataset.name):
+            excuses.narrow(is_input_cut=first.name in scope and first.kind != "external")
 
 
 def _off_the_disk(

@@ -102,6 +102,14 @@ def reshaped_copy(table: str, source: str, rows: pl.DataFrame) -> DeclarationErr
     )
 
 
+def untraced(table: str, error: Exception) -> DeclarationError:
+    return DeclarationError(
+        f"{table}: its function fails on earlier rows of its input, so nothing shows what it made "
+        f"of the data. Nothing was erased. {_advice(table)} That may be the same condition, if it "
+        f"finds all of the data there. If it holds none, give it None (--except {table}). {error}"
+    )
+
+
 def doubts(
     datasets: Sequence[Dataset], rows: Mapping[str, int | None], named: Collection[str]
 ) -> Iterator[str]:

@@ -13,21 +13,23 @@ from lakehouse_assets.algebra.multisets import having_keys, lacking_keys, net
 from lakehouse_assets.algebra.nodes import conformed
 from lakehouse_assets.algebra.rules import Rules
 from lakehouse_assets.delta.changes import INSERT
+from lakehouse_assets.delta.keyed import KeyedRows
 from lakehouse_assets.delta.merging import IS_DELETE
 from lakehouse_assets.delta.scanning import scan
 from lakehouse_assets.delta.schema import CHANGE_TYPE, COMMIT_VERSION
 from lakehouse_assets.delta.snapshot import Snapshot
 from lakehouse_assets.erasure.copies import Search
-from lakehouse_assets.erasure.scope import hidden_copy, reshaped_copy
+from lakehouse_assets.erasure.scope import hidden_copy, reshaped_copy, untraced
 from lakehouse_assets.errors import DataError
 from lakehouse_assets.model.dataset import QUARANTINE, Dataset
-from lakehouse_assets.model.writes import Append, ByKey
+from lakehouse_assets.model.writes import VALID_FROM, Append, ByKey, Scd2
 from lakehouse_assets.refresh import new_rows
 from lakehouse_assets.refresh.erasing import REDACTED
 from lakehouse_assets.refresh.intake import added_columns
 from lakehouse_assets.refresh.quarantine import quarantine_of
 from lakehouse_assets.refresh.row_function import read_function
 from lakehouse_assets.refresh.runner import Runner, blamed_on
+from lakehouse_assets.refresh.signature import table_alteration
 
 
 @dataclass(frozen=True)
@@ -56,11 +58,13 @@ class Tracer:
             if dataset.name in self._searches:
                 try:
                     with blamed_on(dataset):
-                        if dataset.inputs[0].name in self._searches:
+                        if dataset.inputs[0].name in self._searches or self._held(dataset).height:
                             self._follow(dataset, is_named=dataset.name in named)
                         if dataset.name not in named:
                             self._check_not_reshaped(dataset)
                 except DataError as error:  # It applies to new rows, and need not fit old ones.
+                    if dataset.name not in named:
+                        raise untraced(dataset.name, error) from None
                     self.warnings.append(
                         f"{dataset.name}: its function fails on the rows of its input, so only "
                         f"what the condition finds in the table itself is erased. {error}"
@@ -68,7 +72,8 @@ class Tracer:
 
     def _follow(self, dataset: Dataset, *, is_named: bool) -> None:
         source = dataset.inputs[0]
-        rows, search = scan(self._snapshot(source)), self._searches[source.name]
+        rows = scan(self._snapshot(source))
+        search = self._searches.get(source.name, Search(None, ()))
         if not is_named and (hidden := self._hidden(dataset, rows, search)).height:
             raise hidden_copy(dataset.name, source.name, hidden)
         where = _or_none(search.theirs(rows))
@@ -81,17 +86,30 @@ class Tracer:
         if not isinstance(write := dataset.write, ByKey):
             return
         keys, rules = list(write.keys), Rules(dataset.name, dataset.expect)
-        touched = given.select(keys).drop_nulls().unique()
+        sequence, held = list(write.sequence_by), self._held(dataset)
+        touched = given.select(keys)
+        if held.height:
+            held = held.select(
+                pl.col(it).cast(given.schema[it], strict=False) for it in held.columns
+            )
+            touched = pl.concat([touched, held.select(keys)])
+        touched = touched.drop_nulls().unique()
         others = rules.kept(
             self._given(dataset, rows.remove(where) if touched.height else rows.clear())
         )
-        left = having_keys(others.select(*keys, IS_DELETE), touched).collect()
+        left = having_keys(
+            others.select(*dict.fromkeys([*keys, *sequence]), IS_DELETE), touched
+        ).collect()
         shared = left.remove(IS_DELETE).select(keys)
         stays = scan(self._snapshot(dataset))
         stays = stays.remove(_or_none(self._searches[dataset.name].theirs(stays)))
         stays = stays.select(pl.col(it).cast(touched.schema[it], strict=False) for it in keys)
         staying = having_keys(stays, touched).collect()
-        erased = having_keys(rules.kept(theirs), shared).drop_nulls(write.sequence_by)
+        erased = rules.kept(theirs)
+        if held.height:  # Only the table knows of an event that its input has lost.
+            in_input = pl.concat(each.select(held.columns) for each in (erased, left))
+            erased = pl.concat([erased, lacking_keys(held, in_input)], how="diagonal")
+        erased = having_keys(erased, shared).drop_nulls(sequence)
         is_log = source.kind == "bronze" or isinstance(source.write, Append)
         if not is_log or dataset.reads_feed or getattr(write, "snapshot", False):
             erased = erased.clear()  # What a reset reads there is not outdated.
@@ -101,6 +119,27 @@ class Tracer:
             erased = lacking_keys(erased.drop(ROW), staying).join(counts, keys)
         own = lacking_keys(lacking_keys(touched, shared), staying)
         self.keys[dataset.name] = Traced(touched, own, erased)
+
+    def _held(self, dataset: Dataset) -> pl.DataFrame:
+        """The key and sequence of each of the table's matching rows, if it goes by a sequence."""
+        if not isinstance(write := dataset.write, ByKey) or not write.sequence_by:
+            return pl.DataFrame()
+        keys, sequence = list(write.keys), list(write.sequence_by)
+        rows = scan(self._snapshot(dataset))
+        rows = rows.filter(_or_none(self._searches[dataset.name].theirs(rows)))
+        target = self._runner.target(dataset)
+        if isinstance(write, Scd2):
+            at = pl.col(VALID_FROM)
+            moment = at.alias(sequence[0]) if len(sequence) == 1 else at.struct.unnest()
+            rows = rows.with_columns(moment)
+        elif {*sequence} & {*write.exclude} and (marks := target.standing.content.get("marks")):
+            content = target.standing.content
+            known = KeyedRows(target.log, content["write"]["keys"], marks).scan()
+            known = known.rename(table_alteration(target, content).renamed)
+            rows = known.join(rows, keys, "semi")
+        columns = list(dict.fromkeys([*keys, *sequence]))
+        is_known = {*columns} <= {*rows.collect_schema()}
+        return rows.select(columns).collect() if is_known else pl.DataFrame()
 
     def _hidden(self, dataset: Dataset, rows: pl.LazyFrame, search: Search) -> pl.DataFrame:
         """Its rows that would come out otherwise without what its input's added columns hold."""

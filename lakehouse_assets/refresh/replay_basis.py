@@ -23,7 +23,7 @@ from lakehouse_assets.refresh.new_rows import feed_schema
 from lakehouse_assets.refresh.scanned_files import stamps
 
 KEY = "replay"
-LOOKUPS, REMOVED = "lookups", "removed"
+LOOKUPS, REMOVED, ERASURE = "lookups", "removed", "erased"
 CAUSES = {
     "function": "its function, or something that it uses, has changed",
     "unseen": "its function uses something that no fingerprint can follow",
@@ -33,7 +33,7 @@ CAUSES = {
     "edited": "rows that it took in were changed in its input",
     "history": "the history of its input is gone",
     "restored": "it was restored, and did not take its input in again",
-    "erased": "rows were erased from it",
+    ERASURE: "rows were erased from it",
     "unrecorded": "an earlier release did not record how it computed them",
     "cleared": "rows were deleted from it by hand",
     "unsteady": "its function gives other rows each time",
@@ -54,6 +54,10 @@ class Basis:
     """For each of `CAUSES` that has occurred, the last position that it affects."""
     took_images: bool = False
     """The first load also took rows that its input had replaced by then."""
+    erased: list[int] = field(default_factory=list)
+    """Digests of the keys, or an append's rows, that differ from a replay through an erasure."""
+    erased_at: int = 0
+    """The position of the last erasure. Unlike a break, it affects only those."""
 
     @classmethod
     def of(cls, dataset: Dataset, inputs: Sequence[Snapshot], position: int) -> Self:
@@ -69,10 +73,9 @@ class Basis:
         files = [stamps(path) for path in sorted(query.outside.files)]
         function = digest_of([logic, files, digests.of_value(mode)])
         rules = digests.of_value([(rule.name, rule.action, rule.expr) for rule in dataset.expect])
-        lookups = [{"id": it.metadata.id, "version": last_data_version(it)} for it in inputs[1:]]
         is_unseen = not dataset.version and (query.outside.unseen or digests.outside.unseen)
         breaks = {"unseen": position} if is_unseen else {}
-        return cls(function, rules, lookups, position, position, breaks)
+        return cls(function, rules, _versions(inputs[1:]), position, position, breaks)
 
     def following(self, stored: Json) -> Self:
         """With the breaks of the state `stored`, and those that lie between that and this."""
@@ -82,6 +85,7 @@ class Basis:
         earlier = Basis(**stored[KEY])
         breaks = earlier.breaks | self.breaks
         basis = replace(self, start=earlier.start, breaks=breaks, took_images=earlier.took_images)
+        basis = replace(basis, erased=earlier.erased, erased_at=earlier.erased_at)
         differs = {
             "function": earlier.function != self.function,
             "rules": earlier.rules != self.rules,
@@ -152,4 +156,18 @@ def after_erasure(content: Json) -> Json:
     """Its part of the state of a table from which rows are being erased."""
     if KEY not in content:
         return {}
-    return {KEY: asdict(Basis(**content[KEY]).broken("erased", position_of(content)))}
+    basis = replace(Basis(**content[KEY]), erased=[])
+    return {KEY: asdict(basis.broken(ERASURE, position_of(content)))}
+
+
+def without_erasure(before: Json, after: Json, lookups: Sequence[Snapshot]) -> Basis:
+    """That of the state `after` an erasure, as if the inputs had never had the erased rows."""
+    basis, earlier = Basis(**after[KEY]), before.get(KEY, {}).get("breaks", {})
+    caused = (ERASURE, REMOVED, "edited", LOOKUPS)
+    breaks = {cause: at for cause, at in basis.breaks.items() if cause not in caused}
+    breaks |= {cause: at for cause, at in earlier.items() if cause in caused}
+    return replace(basis, breaks=breaks, lookups=_versions(lookups))
+
+
+def _versions(lookups: Sequence[Snapshot]) -> list[Json]:
+    return [{"id": it.metadata.id, "version": last_data_version(it)} for it in lookups]

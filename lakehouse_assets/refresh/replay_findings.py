@@ -62,7 +62,7 @@ class Findings:
         chosen: Slice,
         identity: Sequence[str],
         stored: pl.DataFrame,
-    ) -> None:
+    ) -> Change:
         """Keep the rows of `change` that agree with one of `faults`, or that an outsider wrote."""
         columns, edits = stored.columns, self._edits
         put, taken = (
@@ -77,6 +77,10 @@ class Findings:
             found, self._causes["cleared"] = Change(found.added.clear(), found.removed), None
         if not found.is_empty:
             self._faults.append(found)
+        return found
+
+    def excuse(self, cause: str) -> None:
+        self._causes[cause] = None
 
     def verdict(self) -> Verdict:
         if self._faults:

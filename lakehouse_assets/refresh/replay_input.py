@@ -37,11 +37,14 @@ class Consumed:
     """The last position whose rows' order of arrival is lost."""
 
 
-def consumed_rows(latest: Snapshot, stored: Json, basis: Basis, *, as_feed: bool) -> Consumed:
+def consumed_rows(
+    latest: Snapshot, stored: Json, basis: Basis, *, as_feed: bool, is_cut: bool = False
+) -> Consumed:
+    """With `is_cut`, as they will be once the input has lost its earlier versions."""
     first = Input(latest, stored["input"])
     if stored.get("deliveries"):
         return _deliveries(first, stored, basis)
-    return _commits(first, basis, as_feed=as_feed)
+    return _commits(first, basis, as_feed=as_feed, is_cut=is_cut)
 
 
 def _deliveries(first: Input, stored: Json, basis: Basis) -> Consumed:
@@ -63,14 +66,18 @@ def _deliveries(first: Input, stored: Json, basis: Basis) -> Consumed:
     )
 
 
-def _commits(first: Input, basis: Basis, *, as_feed: bool) -> Consumed:
+def _commits(first: Input, basis: Basis, *, as_feed: bool, is_cut: bool) -> Consumed:
     """The oldest version that can be read, as if one commit had made it, and the changes since."""
     latest, position = first.snapshot, basis.position
     end = position
     with suppress(HistoryError):
         end = first.last_unchanged
     try:
-        base = _oldest_base(first, end, basis.start if as_feed else 0)
+        base: Snapshot | None = (
+            past_snapshot(latest.log, end, None)
+            if is_cut
+            else _oldest_base(first, end, basis.start if as_feed else 0)
+        )
     except HistoryError:
         base, end, basis = latest, latest.version, basis.broken("history", position)
     changes = Changes(latest, base.version + 1 if base else 0, end)

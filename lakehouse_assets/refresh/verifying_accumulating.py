@@ -13,14 +13,17 @@ import polars as pl
 
 from lakehouse_assets.algebra.arrival import BATCH
 from lakehouse_assets.algebra.dsl.expressions import columns_of
-from lakehouse_assets.algebra.multisets import Change, having_keys
+from lakehouse_assets.algebra.multisets import Change, having_keys, lacking_keys
 from lakehouse_assets.algebra.rounding import exact_columns
 from lakehouse_assets.algebra.rules import FAILED, Rules
 from lakehouse_assets.algebra.unprovable import Unprovable
 from lakehouse_assets.delta.actions import Json
+from lakehouse_assets.delta.changes import Changes
+from lakehouse_assets.delta.expiry import first_unread
 from lakehouse_assets.delta.fitting import fit
 from lakehouse_assets.delta.history import past_snapshot
 from lakehouse_assets.delta.keyed import KeyedRows
+from lakehouse_assets.delta.merging import IS_DELETE
 from lakehouse_assets.delta.scanning import scan
 from lakehouse_assets.delta.snapshot import Snapshot
 from lakehouse_assets.delta.state import standing
@@ -28,11 +31,12 @@ from lakehouse_assets.errors import DataError, DeclarationError, HistoryError
 from lakehouse_assets.model.source_schema import FEED_COLUMNS
 from lakehouse_assets.model.writes import VALID_FROM, VALID_TO, ByKey, Scd2, Upsert
 from lakehouse_assets.refresh import replay_basis
-from lakehouse_assets.refresh.erased_events import ERASED, ErasedEvents
-from lakehouse_assets.refresh.replay_basis import LOOKUPS, REMOVED, Basis, position_of
+from lakehouse_assets.refresh.erased_events import ErasedEvents
+from lakehouse_assets.refresh.replay_basis import ERASURE, LOOKUPS, REMOVED, Basis, position_of
+from lakehouse_assets.refresh.replay_digests import MOST, digests, having_digests
 from lakehouse_assets.refresh.replay_findings import Findings
 from lakehouse_assets.refresh.replay_function import Replay, Run
-from lakehouse_assets.refresh.replay_input import WAS_TAKEN, consumed_rows
+from lakehouse_assets.refresh.replay_input import WAS_TAKEN, Consumed, consumed_rows
 from lakehouse_assets.refresh.replay_modes import (
     IS_SURE,
     Appended,
@@ -47,6 +51,8 @@ from lakehouse_assets.refresh.target import Target
 from lakehouse_assets.refresh.verification import Verdict, difference, failed, not_compared
 from lakehouse_assets.refresh.verification_slices import Slice, cut, values_in
 
+_FAILURES = (DataError, DeclarationError, Unprovable, pl.exceptions.PolarsError)
+
 
 def verdicts(
     target: Target, inputs: Sequence[Snapshot], held: Snapshot | None, turn: int | None
@@ -57,23 +63,50 @@ def verdicts(
     names = [each.name for each in (target.snapshot, held) if each]
     if stored.get("kind") != "accumulating" or stored["write"] != signature(dataset):
         return dict.fromkeys(names, not_compared("it was not accumulated as it is declared now"))
-    lookups = list(_as_consumed(inputs[1:], stored))
-    basis = Basis.of(dataset, [inputs[0], *lookups], position_of(stored)).following(stored)
-    if stored.get(ERASED):  # A reset keeps erased keys out, although the input may have them.
-        basis = basis.broken("erased", basis.start)
-    consumed = consumed_rows(inputs[0], stored, basis, as_feed=dataset.reads_feed)
+    consumed, lookups = _consumed(target, stored, inputs)
     try:
         replay = Replay(target, consumed, lookups)
         if not _has_its_columns(target, replay.schema):
             cause = "its function does not give its columns, as a refresh will explain"
             return dict.fromkeys(names, not_compared(cause))
         return _Check(target.snapshot, held, replay).verdicts(turn)
-    except (DataError, DeclarationError, Unprovable, pl.exceptions.PolarsError):
+    except _FAILURES:
         # Today's function need not cope with rows that it was never given.
         if not (breaks := consumed.basis.breaks):
             raise
         causes = replay_basis.in_words(breaks)
         return dict.fromkeys(names, not_compared(f"{causes}, and the replay now fails"))
+
+
+def doubtful(
+    target: Target,
+    stored: Json,
+    inputs: Sequence[Snapshot],
+    held: Snapshot | None,
+    *,
+    is_input_cut: bool = False,
+) -> set[int] | None:
+    """Digests of what fails with the state `stored`, or would after a late event.
+
+    None if the table cannot be compared, or they are too many.
+    """
+    assert target.snapshot is not None
+    with suppress(*_FAILURES):
+        replay = Replay(target, *_consumed(target, stored, inputs, is_cut=is_input_cut))
+        if _has_its_columns(target, replay.schema):
+            check = _Check(target.snapshot, held, replay, doubted=[])
+            check.verdicts(None)
+            return check.digests()
+    return None
+
+
+def _consumed(
+    target: Target, stored: Json, inputs: Sequence[Snapshot], *, is_cut: bool = False
+) -> tuple[Consumed, list[Snapshot]]:
+    dataset, lookups = target.dataset, list(_as_consumed(inputs[1:], stored))
+    basis = Basis.of(dataset, [inputs[0], *lookups], position_of(stored)).following(stored)
+    as_feed = dataset.reads_feed
+    return consumed_rows(inputs[0], stored, basis, as_feed=as_feed, is_cut=is_cut), lookups
 
 
 def _has_its_columns(target: Target, given: pl.Schema) -> bool:
@@ -95,7 +128,10 @@ def _as_consumed(lookups: Sequence[Snapshot], stored: Json) -> Iterator[Snapshot
         found = latest
         if seen.get(latest.metadata.id, latest.version) < latest.version:
             with suppress(HistoryError):
-                found = past_snapshot(latest.log, seen[latest.metadata.id], None)
+                # The last version with those rows outlasts a vacuum.
+                start = first_unread(latest, seen[latest.metadata.id], None)
+                if later := Changes(latest, start).data_commits:
+                    found = past_snapshot(latest.log, later[0].version - 1, None)
         yield found
 
 
@@ -104,6 +140,14 @@ class _Check:
     table: Snapshot
     held: Snapshot | None
     replay: Replay
+    doubted: list[pl.DataFrame | None] | None = None
+    """If given, it gets the keys or rows for `doubtful`, and None for a slice that was not run."""
+
+    def digests(self) -> set[int] | None:
+        found = [it for it in self.doubted or () if it is not None]
+        if len(found) < len(self.doubted or ()) or sum(it.height for it in found) > MOST:
+            return None
+        return {each for it in found for each in digests(it)}
 
     def verdicts(self, turn: int | None) -> dict[str, Verdict]:
         found = {self.table.name: Findings(self.table)}
@@ -114,6 +158,8 @@ class _Check:
         for chosen in self._slices(turn):
             run = self.replay.run(chosen, self.table.metadata.schema)
             if run.misread:
+                if self.doubted is not None:
+                    self.doubted.append(None)
                 sentence = "Polars alone gives other rows for its function than refreshes do."
                 return dict.fromkeys(found, not_compared("the replay is in doubt")) | {
                     self.table.name: (sentence, failed(run.misread)[1])
@@ -204,8 +250,52 @@ class _Check:
             if change.is_empty or taken.height == events.height:
                 break
         found.count(stored.height, change, unsteady, breaks)
+        if self.doubted is not None and mode.identity:
+            # The table forgets the deletes of a key that has no other event left.
+            keys = self._naming(mode, stored)
+            bare = lacking_keys(events.select(keys).unique(), events.remove(IS_DELETE).select(keys))
+            self.doubted.append(bare.filter(~self._is_erased(mode, bare)))
         if change.is_empty:
             return
+        faults = self._unexplained(mode, change, events, expected, stored, breaks)
+        if any(it.height for it in faults):
+            both = change.both
+            if (erased := both.filter(self._is_erased(mode, both))).height:
+                found.excuse(ERASURE)
+                named, basis = self._naming(mode, stored), self.replay.consumed.basis
+                faults = [_without(it, erased.select(named)) for it in faults]
+                breaks[ERASURE] = max(basis.erased_at, basis.start, breaks.get(ERASURE, 0))
+                faults += self._unexplained(mode, change, events, expected, stored, breaks)
+        wrong = found.judge(change, faults, chosen, mode.identity, stored).both
+        if self.doubted is not None:
+            self.doubted.append(wrong.select(self._naming(mode, stored)).unique())
+
+    def _naming(self, mode: Mode, rows: pl.DataFrame) -> list[str]:
+        """The columns by which a difference is known again: the keys, or all that cannot drift."""
+        if mode.identity and isinstance(self._write, ByKey):
+            return list(self._write.keys)
+        drifting = self._only_looked_up(mode)
+        return [it for it in exact_columns(rows.schema) if it not in drifting] or rows.columns
+
+    def _is_erased(self, mode: Mode, rows: pl.DataFrame) -> pl.Series:
+        """Whether an erasure has made this key or row differ from the replay."""
+        values = rows.select(self._naming(mode, rows))
+        found = having_digests(values, self.replay.consumed.basis.erased)
+        if mode.identity and (known := ErasedEvents.of(self.replay.target)).parts:
+            # A reset keeps these keys out, although the input may have them.
+            keys = known.read().select(values.columns).cast(values.schema, strict=False)
+            found |= values.to_struct().is_in(keys.to_struct().implode())
+        return found
+
+    def _unexplained(
+        self,
+        mode: Mode,
+        change: Change,
+        events: pl.DataFrame,
+        expected: pl.DataFrame,
+        stored: pl.DataFrame,
+        breaks: dict[str, int],
+    ) -> list[pl.DataFrame]:
         faults = [*self._faults(mode, change, events, stored, breaks)]
         if LOOKUPS in breaks and (blind := self._only_looked_up(mode)):
             # A lookup may once have had a key twice, so only distinct rows count here.
@@ -214,7 +304,7 @@ class _Check:
             rest = difference(expected.select(own.columns).unique(), own.unique())
             once = events.unique(own.columns, keep="last") if not mode.identity else events
             faults += self._faults(mode, rest, once, own.unique(), others)
-        found.judge(change, faults, chosen, mode.identity, stored)
+        return faults
 
     def _faults(
         self,
@@ -247,6 +337,11 @@ class _Check:
         if not columns or {*columns} & {*mode.decisive, *self._deciding}:
             return []
         return [*columns, FAILED]
+
+
+def _without(faults: pl.DataFrame, excused: pl.DataFrame) -> pl.DataFrame:
+    shared = [name for name in excused.columns if name in faults.columns]
+    return lacking_keys(faults, excused.select(shared)) if shared else faults
 
 
 def _fitted(table: Snapshot, rows: pl.DataFrame) -> pl.DataFrame:

@@ -76,7 +76,7 @@ def finish(lake, where):
         lake.erase(mirror, where=where)
 
 
-@pytest.mark.parametrize("commits", range(1, 20, STRIDE))
+@pytest.mark.parametrize("commits", range(1, 22, STRIDE))
 def test_no_table_ends_wrong_whatever_runs_in_between(lake, tmp_path, cut_short, commits):
     assert cut_short(commits)
     land(tmp_path, "1.csv", f"id,seq,who\n{LATER}\n")
@@ -126,7 +126,7 @@ def test_refreshes_and_sensors_wait_until_it_is_run_again(lake, tmp_path, cut_sh
 
 
 def test_another_erasure_is_refused_until_the_first_is_given_up(lake, cut_short):
-    assert cut_short(8)  # The view has lost the rows, and the mirror has not.
+    assert cut_short(9)  # The view has lost the rows, and the mirror has not.
     assert (ids(lake, view), ids(lake, mirror)) == ([1, 4, 5], [1, 2, 3, 4, 5])
     with pytest.raises(lh.LakehouseError, match=r"another erasure .* unfinished .* force=True"):
         lake.erase(mirror, where=OTHER)
