@@ -12,6 +12,8 @@ MASK = "***"
 
 # A shorter one, such as an emulator's "test", is masked only where it is no part of a word.
 SHORT = 8
+_FEWEST_CHARACTERS = 4
+_AFTER_ITS_NAME = r"(?i:key|secret|token|password)[\"']?\s*[=:>]\s*[\"']?"
 _SECRET_NAME = re.compile(r"(key|key_id|key_base64|secret|token|password)$")
 _IN_URL = re.compile(r"(://[^\s/:@]+:)[^\s/@]+(?=@)|([?&]sig=)[^\s&\"]+")
 
@@ -38,7 +40,10 @@ def known_secrets() -> list[str]:
 def without_secret(text: str, secret: str) -> str:
     if len(secret) >= SHORT:
         return text.replace(secret, MASK)
-    return re.sub(rf"(?<![^\W_]){re.escape(secret)}(?![^\W_])", MASK, text)
+    # Blotting a plain word out of every sentence would garble them, and give the word away.
+    is_plain = secret.isalpha() or len(secret) < _FEWEST_CHARACTERS
+    before = _AFTER_ITS_NAME if is_plain else r"(?<![^\W_])"
+    return re.sub(rf"({before}){re.escape(secret)}(?![^\W_])", rf"\1{MASK}", text)
 
 
 def masked(text: str) -> str:

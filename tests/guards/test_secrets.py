@@ -23,11 +23,12 @@ def _no_other_secrets(monkeypatch):
     masking.note_secrets(KEYS.items())
 
 
-def test_a_short_secret_is_masked_but_not_inside_a_word():
-    said = "minio refused <Key>hush</Key> and key=hush, and hushed it up"
-    expected = "minio refused <Key>***</Key> and key=***, and hushed it up"
+def test_a_short_secret_is_masked_but_not_where_it_is_an_ordinary_word():
+    said = "minio refused <Key>hush</Key> and key=hush, and hushed it up in hush.orders"
+    expected = "minio refused <Key>***</Key> and key=***, and hushed it up in hush.orders"
     assert masking.masked(said) == expected
     assert without(known_secrets(KEYS), {"message": said}) == {"message": expected}
+    assert without(["hush5"], "it said hush5, not hush55") == "it said ***, not hush55"
 
 
 @pytest.mark.parametrize(

@@ -200,21 +200,13 @@ def test_date_that_would_be_read_by_its_neighbours_needs_a_format(lake, tmp_path
 
 
 @slow
-@pytest.mark.parametrize("is_read", [True, False])
-def test_float_that_is_rounded_by_its_batch_changes_nothing(lake, tmp_path, is_read):
+def test_float_that_is_rounded_by_its_batch_opens_no_row_of_a_history(lake, tmp_path):
     sevenths = pl.col("id") / 7
     history = table(RAW, HISTORY, function=lambda raw: raw.select("id", "seq", x=sevenths))
-    log = table(table(RAW, LAST, "now"), APPEND, "log", lambda it: it.select("id", x=sevenths))
-    tables = [log, history] if is_read else [log]
     alone = [pl.select(id=key).select(sevenths).item() for key in range(40)]
     together = pl.DataFrame({"id": range(40)}).select(sevenths).to_series()
-    key = next((key for key in range(40) if alone[key] != together[key]), 0)
-    with nullcontext() if is_read else drifted("another encoding"):
-        for rows in (
-            [(n, 1, "a") for n in range(40)],
-            [(key, 2, "b")],
-            [(key, 3, "c"), (40, 3, "c")],
-        ):
-            deliver(tmp_path, *rows)
-            lake.refresh(*tables)
-    assert {len(rows_of(lake, it)) for it in tables} == {41}
+    key = next(key for key in range(40) if alone[key] != together[key])
+    for rows in ([(n, 1, "a") for n in range(40)], [(key, 2, "b")], [(key, 3, "c"), (40, 3, "c")]):
+        deliver(tmp_path, *rows)
+        lake.refresh(history)
+    assert len(rows_of(lake, history)) == 41

@@ -201,7 +201,12 @@ def test_refreshes_carry_on_after_spark_changes_their_tables(spark, lake, tmp_pa
     def refreshed(expected):
         """The modes of the silver table and of the view."""
         reports = lake.refresh(totals, strategy="incremental")
-        lake.verify(totals)
+        if expected[2] == 10:
+            lake.verify(totals)
+        else:  # Spark's edit is no row of the input.
+            with pytest.raises(lh.VerifyError) as raised:
+                lake.verify(totals)
+            assert raised.value.differences.keys() == {orders.name}
         assert bag(lake.table(orders).scan().select("id", "shop")) == bag(expected.items())
         return reports[orders.name].mode, reports[totals.name].mode
 
