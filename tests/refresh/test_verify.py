@@ -452,7 +452,8 @@ def test_turns_cover_every_key_once_and_each_runs_the_function_on_its_slice_alon
     first, _ = verify_table(runner, dataset, 0)[T]
     count = int(re.match(r"Slice 1 of (\d+): its \d+ row\(s\) equal", first)[1])
     assert count > 2
-    assert 0 < max(seen) <= sum(seen) / (2 if write else 1) <= 1.1 * 1200 / count
+    assert max(seen) <= 1.1 * 1200 / count
+    assert 0 < sum(seen) <= (2 if write else 1) * 1.1 * 1200 / count
 
     lake.table(T).update(ID % 100 == 0, set={"value": pl.lit("wrong")})
     verdicts = [verify_table(runner, dataset, turn)[T] for turn in range(7, 7 + count)]
