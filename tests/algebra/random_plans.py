@@ -76,7 +76,8 @@ class Builder:
                 result = operator(self, rows)
                 result.collect_schema()
                 rows = result
-            except IndexError:  # No column of a type that the operator needs.
+            except (IndexError, pl.exceptions.InvalidOperationError):
+                # No column of a type that the operator needs, or none but a group's keys.
                 continue
         return rows
 
