@@ -90,8 +90,8 @@ def no_late_publishing(patch):
     """Quarantined rows are published after their own commit, or never."""
     opened = []
 
-    def target(self, dataset, real=runner.Runner.target):
-        opened.append(real(self, dataset))
+    def target(self, dataset, real=runner.Runner.target, **options):
+        opened.append(real(self, dataset, **options))
         return opened[-1]
 
     def publish(target, real=runner.publish):
