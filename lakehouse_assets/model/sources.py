@@ -17,15 +17,23 @@ from lakehouse_assets.model.source_schema import (
     check_names,
 )
 
-Format = Literal["csv", "tsv", "json", "jsonl", "parquet", "xlsx", "debezium"]
+Format = Literal[
+    "csv", "tsv", "json", "jsonl", "parquet", "avro", "xlsx", "xls", "ods", "debezium", "dms"
+]
+FileOrder = Literal["name", "modified"]
 
 NO_SKIPPED_FILES = "no_skipped_files"
+_DELIMITED = ("csv", "tsv", "dms")
+_WORKBOOKS = ("xlsx", "xls", "ods")
 _FORMATS_OF_OPTION = {
-    "separator": ("csv", "tsv"),
-    "header_row": ("csv", "tsv", "xlsx"),
-    "columns": ("csv", "tsv", "xlsx"),
-    "sheet": ("xlsx",),
-    "encoding": ("csv", "tsv", "json", "jsonl", "debezium"),
+    "separator": _DELIMITED,
+    "quote": _DELIMITED,
+    "escape": _DELIMITED,
+    "header_row": (*_DELIMITED, *_WORKBOOKS),
+    "columns": (*_DELIMITED, *_WORKBOOKS),
+    "sheet": _WORKBOOKS,
+    "records": ("json", "jsonl"),
+    "encoding": (*_DELIMITED, "json", "jsonl", "debezium"),
 }
 
 
@@ -43,7 +51,15 @@ class Files(SourceOptions):
     format: Format | None = None
     schema: Mapping[str, Any] | None = None
     skip_bad_files: bool = False
+    order: FileOrder | None = None
+    """Which of two files is the later. By default the names decide, where they can."""
     separator: str | None = None
+    quote: str | None = None
+    """The character around a field, or "" if no field is quoted. By default it is `"`."""
+    escape: str | None = None
+    """The character that makes the next one plain text."""
+    records: str | None = None
+    """The dotted path of the array of records in a JSON document."""
     encoding: str | None = None
     header_row: int | None = None
     sheet: str | None = None
@@ -74,8 +90,17 @@ class Files(SourceOptions):
         return checks
 
     def _check_options(self) -> None:
-        if self.separator is not None and not _is_separator(self.separator):
+        if self.separator is not None and not _is_mark(self.separator, '"'):
             raise self._wrong("separator", 'one ASCII character, such as ";" or "\\t"')
+        if self.order not in (None, *get_args(FileOrder)):
+            raise self._wrong("order", '"name" or "modified"')
+        if self.quote not in (None, "") and not _is_mark(self.quote, self.separator):
+            raise self._wrong("quote", 'one ASCII character that is not the separator, or ""')
+        if self.escape is not None and not _is_mark(self.escape, self.separator):
+            raise self._wrong("escape", "one ASCII character that is not the separator")
+        path = self.records
+        if path is not None and not (isinstance(path, str) and all(path.split("."))):
+            raise self._wrong("records", 'the dotted path of an array, such as "result.items"')
         if self.encoding is not None and not _is_encoding(self.encoding):
             raise self._wrong("encoding", 'the name of a text encoding, such as "cp1250"')
         row = self.header_row
@@ -96,8 +121,10 @@ class Files(SourceOptions):
 Source = Files | Kafka
 
 
-def _is_separator(text: object) -> bool:
-    return isinstance(text, str) and len(text) == 1 and text.isascii() and text not in '"\r\n\0'
+def _is_mark(text: object, taken: str | None) -> bool:
+    """Whether it is one ASCII character that can structure a line, other than `taken`."""
+    is_ascii = isinstance(text, str) and len(text) == 1 and text.isascii()
+    return is_ascii and text not in ("\r", "\n", "\0", taken)
 
 
 def _is_encoding(name: str) -> bool:

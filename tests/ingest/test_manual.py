@@ -3,14 +3,13 @@ import re
 from decimal import Decimal
 from pathlib import Path
 
-MANUAL = Path(__file__).parents[2] / "docs" / "ingestion.md"
+PAGES = [Path(__file__).parents[2] / "docs" / it for it in ("ingestion.md", "change-events.md")]
 
 
 def test_examples_in_the_manual_run(lake, tmp_path):
     declared = {}
-    exec(
-        "".join(re.findall(r"```python\n(.*?)```", MANUAL.read_text("utf-8"), re.DOTALL)), declared
-    )
+    manual = "".join(page.read_text("utf-8") for page in PAGES)
+    exec("".join(re.findall(r"```python\n(.*?)```", manual, re.DOTALL)), declared)
     events = [
         {"op": "c", "after": {"id": 1, "name": "saw"}},
         {"op": "c", "after": {"id": 2, "name": "axe"}},
