@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 import polars as pl
 
@@ -18,12 +19,20 @@ class Append:
 
 @dataclass(frozen=True, eq=False, init=False)
 class ByKey:
-    """A write mode whose rows are events, each about one key."""
+    """A write mode whose rows are events, each about one key.
+
+    With `snapshot`, each file, or each folder, is the full set, and keys missing from the newest
+    are deleted. An event that meets `truncate_when` deletes every older row. With `ignore_nulls`,
+    a null in an event leaves the column unchanged.
+    """
 
     keys: tuple[str, ...]
     sequence_by: tuple[str, ...]
     delete_when: pl.Expr | None
     exclude: tuple[str, ...]
+    snapshot: bool | Literal["folder"]
+    truncate_when: pl.Expr | None
+    ignore_nulls: bool
 
     def __init__(
         self,
@@ -31,16 +40,45 @@ class ByKey:
         sequence_by: str | Sequence[str] | None,
         delete_when: pl.Expr | None,
         exclude: str | Sequence[str],
+        *,
+        snapshot: bool | Literal["folder"],
+        truncate_when: pl.Expr | None,
+        ignore_nulls: bool,
     ) -> None:
         object.__setattr__(self, "keys", column_names(keys, "keys"))
         object.__setattr__(self, "sequence_by", column_names(sequence_by, "sequence_by"))
         object.__setattr__(self, "delete_when", delete_when)
         object.__setattr__(self, "exclude", column_names(exclude, "exclude"))
+        object.__setattr__(self, "snapshot", snapshot)
+        object.__setattr__(self, "truncate_when", truncate_when)
+        object.__setattr__(self, "ignore_nulls", ignore_nulls)
         if not self.keys:
             raise DeclarationError(f"{self.label} needs at least one column in keys.")
-        if delete_when is not None and not isinstance(delete_when, pl.Expr):
+        for option, given, op in (
+            ("delete_when", delete_when, "d"),
+            ("truncate_when", truncate_when, "t"),
+        ):
+            if given is not None and not isinstance(given, pl.Expr):
+                raise DeclarationError(
+                    f'{option} takes a Polars expression, such as pl.col("op") == "{op}".'
+                )
+        if not (isinstance(snapshot, bool) or (isinstance(snapshot, str) and snapshot == "folder")):
             raise DeclarationError(
-                'delete_when takes a Polars expression, such as pl.col("op") == "d".'
+                f'{self.label}: snapshot is {snapshot!r}. Give True, "folder" or False.'
+            )
+        if not isinstance(ignore_nulls, bool):
+            raise DeclarationError(
+                f"{self.label}: ignore_nulls is {ignore_nulls!r}. Give True or False."
+            )
+        if snapshot and truncate_when is not None:
+            raise DeclarationError(
+                f"{self.label}: a snapshot already deletes the rows that it lacks, so "
+                "truncate_when has nothing to do. Give one of the two."
+            )
+        if snapshot and ignore_nulls:
+            raise DeclarationError(
+                f"{self.label}: a snapshot holds whole rows, and ignore_nulls is for updates that "
+                "hold only what changed. Give one of the two."
             )
         for option, names in (("exclude", self.exclude), ("sequence_by", self.sequence_by)):
             if both := [key for key in self.keys if key in names]:
@@ -49,18 +87,19 @@ class ByKey:
                 )
 
     @property
+    def expressions(self) -> list[object]:
+        """What a fingerprint takes in. An option that is not set leaves it as it was."""
+        truncates = [] if self.truncate_when is None else [self.truncate_when]
+        return [self.delete_when, self.exclude, *truncates]
+
+    @property
     def label(self) -> str:
         return f"lh.{type(self).__name__}"
 
 
 @dataclass(frozen=True, eq=False, init=False)
 class Upsert(ByKey):
-    """Keep one row for each key: the highest `sequence_by`, and among ties the last to arrive.
-
-    With `snapshot`, each file is the full set, and keys missing from the newest are deleted.
-    """
-
-    snapshot: bool
+    """Keep one row for each key: the highest `sequence_by`, and among ties the last to arrive."""
 
     def __init__(
         self,
@@ -69,12 +108,19 @@ class Upsert(ByKey):
         sequence_by: str | Sequence[str] | None = None,
         delete_when: pl.Expr | None = None,
         exclude: str | Sequence[str] = (),
-        snapshot: bool = False,
+        snapshot: bool | Literal["folder"] = False,
+        truncate_when: pl.Expr | None = None,
+        ignore_nulls: bool = False,
     ) -> None:
-        super().__init__(keys, sequence_by, delete_when, exclude)
-        if not isinstance(snapshot, bool):
-            raise DeclarationError(f"lh.Upsert: snapshot is {snapshot!r}. Give True or False.")
-        object.__setattr__(self, "snapshot", snapshot)
+        super().__init__(
+            keys,
+            sequence_by,
+            delete_when,
+            exclude,
+            snapshot=snapshot,
+            truncate_when=truncate_when,
+            ignore_nulls=ignore_nulls,
+        )
 
 
 @dataclass(frozen=True, eq=False, init=False)
@@ -94,8 +140,19 @@ class Scd2(ByKey):
         delete_when: pl.Expr | None = None,
         track: str | Sequence[str] | None = None,
         exclude: str | Sequence[str] = (),
+        snapshot: bool | Literal["folder"] = False,
+        truncate_when: pl.Expr | None = None,
+        ignore_nulls: bool = False,
     ) -> None:
-        super().__init__(keys, sequence_by, delete_when, exclude)
+        super().__init__(
+            keys,
+            sequence_by,
+            delete_when,
+            exclude,
+            snapshot=snapshot,
+            truncate_when=truncate_when,
+            ignore_nulls=ignore_nulls,
+        )
         object.__setattr__(self, "track", None if track is None else column_names(track, "track"))
         if not self.sequence_by:
             raise DeclarationError("lh.Scd2 needs sequence_by, which gives valid_from.")

@@ -36,7 +36,7 @@ class Logic:
         spellings, self._by = [dataset.version], "version"
         if not dataset.version:
             write, query = dataset.write, read_query(dataset.function, schemas)
-            extras = [write.delete_when, write.exclude] if isinstance(write, ByKey) else []
+            extras = write.expressions if isinstance(write, ByKey) else []
             digest = digests_for(dataset.function).of_value
             spellings = [digest([it, extras]) for it in (query.fingerprint, query.as_written)]
             self._by = FINGERPRINTED_BY + ", by its code" * query.is_unreadable
@@ -58,7 +58,8 @@ def signature(dataset: Dataset) -> Json:
     feed = {"input": "changes"} if dataset.reads_feed else {}
     if not isinstance(write := dataset.write, ByKey):
         return {"mode": "append", **feed}
-    by_key = {"keys": sorted(write.keys), "sequence_by": list(write.sequence_by), **feed}
+    by_key: Json = {"keys": sorted(write.keys), "sequence_by": list(write.sequence_by), **feed}
+    by_key |= {"ignore_nulls": True} if write.ignore_nulls else {}
     if isinstance(write, Scd2):
         track = None if write.track is None else sorted(write.track)
         return {"mode": "scd2", **by_key, "track": track}
