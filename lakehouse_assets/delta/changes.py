@@ -46,6 +46,8 @@ class Changes:
     snapshot: Snapshot
     start: int
     end: int | None = None
+    as_feed: bool = field(default=False, kw_only=True)
+    """Also give, as Spark does, the change files of a commit that changed no data file."""
     _mended: dict[object, pl.DataFrame] = field(default_factory=dict, init=False, repr=False)
 
     @cached_property
@@ -62,7 +64,9 @@ class Changes:
 
     @cached_property
     def data_commits(self) -> list[Commit]:
-        return [commit for commit in self.commits if commit.changes_data]
+        return [
+            it for it in self.commits if it.changes_data or (self.as_feed and it.of_kind("cdc"))
+        ]
 
     def check(self, columns: Iterable[str] | None = None) -> None:
         """Raise `HistoryError` unless these columns of the changes can be read."""
@@ -129,12 +133,13 @@ class Changes:
 
     @property
     def only_adds(self) -> bool:
-        return not any(commit.of_kind("remove") for commit in self.data_commits)
+        return not any(it.changes_data for each in self.data_commits for it in each.files("remove"))
 
     def is_in_doubt(self, commit: Commit) -> bool:
         """If so, its changes are worked out from its data files."""
         has_feed = bool(commit.of_kind("cdc")) or self.snapshot.metadata.is_on(CHANGE_FEED)
-        return has_feed and change_files.is_in_doubt(self.snapshot.log, commit)
+        log = self.snapshot.log
+        return has_feed and commit.changes_data and change_files.is_in_doubt(log, commit)
 
     def missing_file(self, commit: Commit) -> str | None:
         """A vacuumed file that reading its changes takes."""

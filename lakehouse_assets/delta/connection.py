@@ -121,6 +121,7 @@ class Connection:
             client_options={"read_timeout": client.get("timeout", _FIRST_SILENCE)} | client,
             retry_config=retrying | {"retry_timeout": _FIRST_RETRYING},
         )
+        self._s3 = (config, keys, stated) if provider_of(bucket) == "aws_" else None
         # Left alone, Polars waits for good on a connection that has gone silent.
         patience = {"connect_timeout": "5s", "read_timeout": "30s", "max_retries": retries}
         self.for_polars: dict[str, Any] = {
@@ -139,6 +140,27 @@ class Connection:
     @cached_property
     def _patient(self) -> Any:
         return self._make_patient()
+
+    def keys_under(self, prefix: str) -> list[tuple[str, int]] | None:
+        """Each key and size, by Arrow's client, which takes any key. Only on S3."""
+        if self._s3 is None:
+            return None
+        from pyarrow import fs
+
+        config, keys, stated = self._s3
+        found = keys.for_obstore() if keys else {}
+        name = self.bucket.partition("://")[2]
+        with self.as_os_errors():
+            client = fs.S3FileSystem(
+                access_key=found.get("access_key_id"),
+                secret_key=found.get("secret_access_key"),
+                session_token=found.get("token"),
+                anonymous=stated.get("skip_signature", "").lower() in _TRUE,
+                region=config["region"],
+                endpoint_override=config.get("endpoint"),
+            )
+            listed = client.get_file_info(fs.FileSelector(f"{name}/{prefix}", recursive=True))
+        return sorted((it.path.removeprefix(f"{name}/"), it.size) for it in listed if it.is_file)
 
     def check_conditional_put(self, folder: str) -> None:
         """A store that ignores the condition would let two writers both win, with no error."""

@@ -5,10 +5,10 @@ from collections.abc import Collection, Iterable
 from contextlib import suppress
 
 import polars as pl
-import pyarrow as pa
 
 from lakehouse_assets.delta.actions import DataFile
 from lakehouse_assets.delta.change_files import uncancelled
+from lakehouse_assets.delta.log import DamagedCheckpointError
 from lakehouse_assets.delta.reading import stored_rows
 from lakehouse_assets.delta.recent import Recent
 from lakehouse_assets.delta.scanning import reader
@@ -49,7 +49,7 @@ def has_same_rows(snapshot: Snapshot, application: str, digest: str) -> bool:
     key = snapshot.log.store.uri, digest, files_digest(snapshot.files)
     if (same := _compared.get(key)) is None:
         same = False
-        with suppress(FileNotFoundError, pa.ArrowInvalid):
+        with suppress(FileNotFoundError, DamagedCheckpointError):
             gone, come = _swapped_since(snapshot, application)
             then = [*gone, *(file for file in snapshot.files if file not in come)]
             same = files_digest(then) == digest and _hold_the_same(snapshot, gone, [*come])

@@ -4,7 +4,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import polars as pl
+from polars.io.plugins import register_io_source
 
+from lakehouse_assets.delta.damage import FilesRead, naming_bad_files, noting_reads
 from lakehouse_assets.delta.masking import masked, masking
 from lakehouse_assets.errors import DataError, StorageError
 from lakehouse_assets.model.quoting import foreign
@@ -13,12 +15,26 @@ from lakehouse_assets.model.quoting import foreign
 @contextmanager
 def explained(table: str) -> Iterator[None]:
     try:
-        with masking():
+        with masking(), noting_reads() as read, naming_bad_files(read):
             yield
     except OSError as error:
         raise StorageError(f"{table}: the storage failed: {foreign(error)}") from error
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
         raise DataError(f"{table}: {summary(error)}") from error
+
+
+def explained_scan(rows: pl.LazyFrame, read: FilesRead) -> pl.LazyFrame:
+    """For a plan over these files that the user will run: errors name the file, and no secret."""
+
+    def batches(
+        columns: list[str] | None, where: pl.Expr | None, limit: int | None, _size: int | None
+    ) -> Iterator[pl.DataFrame]:
+        kept = rows if limit is None else rows.head(limit)
+        kept = kept if where is None else kept.filter(where)
+        with masking(), naming_bad_files(read):
+            yield from (kept.select(columns) if columns else kept).collect_batches()
+
+    return register_io_source(batches, schema=rows.collect_schema(), is_pure=True)
 
 
 def summary(error: BaseException) -> str:

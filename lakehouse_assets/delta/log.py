@@ -15,6 +15,7 @@ from lakehouse_assets.delta.actions import Commit, DataFile, Json
 from lakehouse_assets.delta.recent import Recent
 from lakehouse_assets.delta.store import Store, fetch_each
 from lakehouse_assets.errors import StorageError
+from lakehouse_assets.model.quoting import foreign
 
 FOLDER = "_delta_log"
 SIDECARS = f"{FOLDER}/_sidecars"
@@ -24,6 +25,10 @@ _SNAPSHOT_ACTIONS = ("add", "metaData", "protocol", "txn", "domainMetadata")
 
 # By place and stamp, so that one is only ever found for a file that is seen to have that content.
 _commits: Recent[Commit] = Recent(capacity=8 << 20)
+
+
+class DamagedCheckpointError(StorageError):
+    """A checkpoint cannot be parsed. An older one, with the commits since, may stand in."""
 
 
 @dataclass(frozen=True)
@@ -174,7 +179,16 @@ class Log:
         return actions
 
     def _read_parquet(self, path: str, kinds: Sequence[str]) -> list[Json]:
-        file = pq.ParquetFile(pa.BufferReader(self.store.read(path)))
+        data = self.store.read(path)
+        try:
+            return self._parse_parquet(data, kinds)
+        except (pa.ArrowException, OSError, UnicodeError) as error:
+            raise DamagedCheckpointError(
+                f"{self.name}: {path} is damaged ({foreign(error)}). Restore it from a backup."
+            ) from None
+
+    def _parse_parquet(self, data: bytes, kinds: Sequence[str]) -> list[Json]:
+        file = pq.ParquetFile(pa.BufferReader(data))
         leaves = [file.schema.column(index).path for index in range(len(file.schema))]
         parts = dict.fromkeys(".".join(leaf.split(".")[:2]) for leaf in leaves)
         wanted = [it for it in parts if it.split(".")[0] in kinds and not it.endswith("_parsed")]

@@ -7,14 +7,12 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
 
-import pyarrow as pa
-
 from lakehouse_assets.delta import claims, clock, retention
 from lakehouse_assets.delta.consumers import Hold, consumer_holds
 from lakehouse_assets.delta.expiry import note_expiry
 from lakehouse_assets.delta.failures import explained
 from lakehouse_assets.delta.features import check_writable
-from lakehouse_assets.delta.log import FOLDER, SIDECARS, Listing, Log
+from lakehouse_assets.delta.log import FOLDER, SIDECARS, DamagedCheckpointError, Listing, Log
 from lakehouse_assets.delta.snapshot import Snapshot, load_snapshot
 from lakehouse_assets.delta.state import (
     STATE_APP,
@@ -127,7 +125,7 @@ def _sound_checkpoints(log: Log, listing: Listing, limit: int) -> Iterator[int]:
     """It becomes the only record of what came before, so it must not be torn."""
     for at in sorted(listing.checkpoints, reverse=True):
         if listing.oldest_commit <= at <= limit:
-            with suppress(pa.ArrowInvalid, FileNotFoundError):
+            with suppress(DamagedCheckpointError, FileNotFoundError):
                 kinds = {kind for each in log.checkpoint(listing.checkpoints[at]) for kind in each}
                 if {"protocol", "metaData"} <= kinds:
                     yield at
@@ -147,6 +145,6 @@ def _loose_sidecars(
     old = [it for it in stored if it.path.startswith(f"{SIDECARS}/") and it.modified_ms < until]
     names = (file.path.removeprefix(f"{FOLDER}/") for file in stored if file not in going)
     checkpoints = [name for name in names if _ENTRY.fullmatch(name) and ".checkpoint." in name]
-    with suppress(pa.ArrowInvalid):
+    with suppress(DamagedCheckpointError):
         used = {path for name in checkpoints for path in log.sidecars(name)} if old else set()
         yield from (file for file in old if file.path not in used)

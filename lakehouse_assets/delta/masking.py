@@ -5,9 +5,6 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
-import polars as pl
-from polars.io.plugins import register_io_source
-
 MASK = "***"
 
 # A shorter one, such as an emulator's "test", is masked only where it is no part of a word.
@@ -67,17 +64,3 @@ def masking() -> Iterator[None]:
                     each.args = tuple(masked(it) if isinstance(it, str) else it for it in each.args)
                 pending += each.__cause__, each.__context__
         raise
-
-
-def masking_scan(rows: pl.LazyFrame) -> pl.LazyFrame:
-    """For a plan that reads from a store, and that the user will run."""
-
-    def batches(
-        columns: list[str] | None, where: pl.Expr | None, limit: int | None, _size: int | None
-    ) -> Iterator[pl.DataFrame]:
-        kept = rows if limit is None else rows.head(limit)
-        kept = kept if where is None else kept.filter(where)
-        with masking():
-            yield from (kept.select(columns) if columns else kept).collect_batches()
-
-    return register_io_source(batches, schema=rows.collect_schema(), is_pure=True)

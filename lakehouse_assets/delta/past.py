@@ -5,11 +5,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
-import pyarrow as pa
-
 from lakehouse_assets.delta.actions import Commit, DataFile
 from lakehouse_assets.delta.history import paths_of
-from lakehouse_assets.delta.log import Listing
+from lakehouse_assets.delta.log import DamagedCheckpointError, Listing
 from lakehouse_assets.delta.snapshot import Snapshot
 from lakehouse_assets.delta.state import (
     STATE_APP,
@@ -47,7 +45,7 @@ class Past:
         oldest, log = self.listing.oldest_snapshot, self.snapshot.log
         if self.listing.oldest_commit > 0:
             for at in sorted(at for at in self.listing.checkpoints if at >= oldest):
-                with suppress(pa.ArrowInvalid):
+                with suppress(DamagedCheckpointError):
                     found = log.checkpoint(self.listing.checkpoints[at], ["remove"])
                     logged = {it.identity for each in self.commits for it in each.files("remove")}
                     files = (DataFile(action["remove"]) for action in found)

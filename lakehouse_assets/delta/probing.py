@@ -9,7 +9,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from lakehouse_assets.delta.actions import DataFile
-from lakehouse_assets.delta.reading import POSITION, Reader, damaged, read_footer
+from lakehouse_assets.delta.damage import damaged
+from lakehouse_assets.delta.reading import POSITION, Reader, read_footer
 from lakehouse_assets.delta.vectors import dead_positions, to_series
 from lakehouse_assets.delta.wanted import Values
 from lakehouse_assets.model.locations import is_url

@@ -13,13 +13,13 @@ from pyroaring import BitMap64
 from lakehouse_assets.delta import partitions
 from lakehouse_assets.delta.actions import DataFile
 from lakehouse_assets.delta.calendars import LegacyCalendar, legacy_calendar
+from lakehouse_assets.delta.damage import damaged, note_read
 from lakehouse_assets.delta.log import Log
 from lakehouse_assets.delta.recent import Recent
 from lakehouse_assets.delta.reshaping import reshape, stored_name
 from lakehouse_assets.delta.schema import Column
 from lakehouse_assets.delta.store import fetch_each
 from lakehouse_assets.delta.vectors import dead_positions, to_series
-from lakehouse_assets.errors import StorageError
 from lakehouse_assets.model.locations import is_url
 
 POSITION = "__lh_position"
@@ -38,6 +38,7 @@ class Footer:
 
 def read_footer(log: Log, file: DataFile) -> Footer:
     """Cached, since a data file never changes."""
+    note_read(log, [file])
     key = _footer_key(log, file)
     if footer := _footers.get(key):
         return footer
@@ -54,12 +55,6 @@ def read_footer(log: Log, file: DataFile) -> Footer:
     return footer
 
 
-def damaged(log: Log, file: DataFile, error: Exception) -> StorageError:
-    return StorageError(
-        f"{log.name}: the data file {file.path} is damaged ({error}). Restore it from a backup."
-    )
-
-
 def read_footers(log: Log, files: Iterable[DataFile]) -> dict[DataFile, Footer]:
     """As `read_footer` for each, in parallel, and with what else a read of it will fetch."""
 
@@ -70,6 +65,7 @@ def read_footers(log: Log, files: Iterable[DataFile]) -> dict[DataFile, Footer]:
         return read_footer(log, file)
 
     wanted = list(files)
+    note_read(log, wanted)  # Here too, since other threads may fetch them.
     return dict(zip(wanted, fetch_each(log.store, fetch, wanted), strict=True))
 
 

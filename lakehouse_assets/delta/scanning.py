@@ -8,6 +8,8 @@ from polars.io.plugins import register_io_source
 
 from lakehouse_assets.algebra.multisets import having_keys
 from lakehouse_assets.delta.actions import DataFile
+from lakehouse_assets.delta.damage import files_read, naming_bad_files
+from lakehouse_assets.delta.masking import masking
 from lakehouse_assets.delta.probing import can_probe, probe
 from lakehouse_assets.delta.reading import POSITION, Reader, read_footers
 from lakehouse_assets.delta.row_groups import groups_with_values, row_ranges
@@ -49,10 +51,11 @@ def skipping_scan(snapshot: Snapshot) -> pl.LazyFrame:
         # Where Polars pushes down both, the limit applies before the filter.
         if where is not None and limit is None:
             files = files_matching(snapshot.metadata, files, where)
-        rows = reader(snapshot).scan(files)
-        rows = rows if limit is None else rows.head(limit)
-        rows = rows if where is None else rows.filter(where)
-        yield from (rows.select(columns) if columns else rows).collect_batches()
+        with masking(), naming_bad_files(files_read(snapshot.log, files)):
+            rows = reader(snapshot).scan(files)
+            rows = rows if limit is None else rows.head(limit)
+            rows = rows if where is None else rows.filter(where)
+            yield from (rows.select(columns) if columns else rows).collect_batches()
 
     return register_io_source(batches, schema=snapshot.metadata.schema, is_pure=True)
 

@@ -10,12 +10,10 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from numbers import Integral
 
-import pyarrow as pa
-
 from lakehouse_assets.delta import clustering
 from lakehouse_assets.delta.actions import Commit, DataFile, Json
 from lakehouse_assets.delta.features import check_readable
-from lakehouse_assets.delta.log import Listing, Log
+from lakehouse_assets.delta.log import DamagedCheckpointError, Listing, Log, commit_path
 from lakehouse_assets.delta.metadata import Metadata
 from lakehouse_assets.delta.recent import Recent
 from lakehouse_assets.delta.store import fetch_each, open_store
@@ -174,10 +172,13 @@ def _replay(log: Log, listing: Listing, version: int, replay: "_Replay", start: 
         for commit, stamp in fetch_each(log.store, log.stamped, range(start, version + 1)):
             replay.apply(commit.actions)
             replay.stamps[commit.version] = stamp
-    except FileNotFoundError as error:
+    except FileNotFoundError:
+        gap = commit_path(commit.version + 1 if commit else start)
+        passed = [names[0] for at, names in listing.checkpoints.items() if start <= at <= version]
+        also = f", and its checkpoint {max(passed)} is damaged" if passed else ""
         raise StorageError(
-            f"{log.name}: version {version} cannot be put together, because the log has a gap "
-            f"({error}). Restore the missing file from a backup."
+            f"{log.name}: version {version} cannot be put together, because the log has a gap: "
+            f"{gap} is missing{also}. Restore {'either' if passed else 'it'} from a backup."
         ) from None
     if commit is None and version in listing.commits:
         commit, replay.stamps[version] = log.stamped(version)
@@ -189,7 +190,7 @@ def _from_checkpoint(log: Log, listing: Listing, version: int) -> tuple["_Replay
         replay = _Replay()
         try:
             replay.apply(list(log.checkpoint(listing.checkpoints[at])))
-        except (pa.ArrowInvalid, FileNotFoundError):
+        except (DamagedCheckpointError, FileNotFoundError):
             continue  # Torn by a power cut, or just cleaned up; an older start gives the same.
         return replay, at + 1
     return _Replay(), 0

@@ -12,11 +12,11 @@ from lakehouse_assets.algebra.dsl.expressions import is_row_wise, without_select
 from lakehouse_assets.algebra.multisets import having_keys
 from lakehouse_assets.delta import claims, edits, merging, optimizing, restoring, vacuuming
 from lakehouse_assets.delta.changes import Changes
-from lakehouse_assets.delta.failures import explained
+from lakehouse_assets.delta.damage import noting_reads
+from lakehouse_assets.delta.failures import explained, explained_scan
 from lakehouse_assets.delta.fitting import fit, missing_parts
 from lakehouse_assets.delta.history import check_whole, history, past_snapshot
 from lakehouse_assets.delta.log import Log
-from lakehouse_assets.delta.masking import masking_scan
 from lakehouse_assets.delta.metadata import Metadata
 from lakehouse_assets.delta.replacing import replace_rows
 from lakehouse_assets.delta.retrying import IdempotencyKey, Narrow, everything, write
@@ -25,7 +25,6 @@ from lakehouse_assets.delta.schema import CHANGE_TYPE
 from lakehouse_assets.delta.snapshot import Snapshot, check_version, existing, load_snapshot
 from lakehouse_assets.delta.transaction import Rows, Transaction
 from lakehouse_assets.errors import DataError, DeclarationError, HistoryError
-from lakehouse_assets.model.locations import is_url
 from lakehouse_assets.model.names import column_names
 
 _logger = logging.getLogger(__name__)
@@ -64,8 +63,8 @@ class Table:
         """The rows now, at a version, or at a time (UTC unless it says otherwise)."""
         with explained(self._log.name):
             if version is None and timestamp is None:
-                return self._shown(skipping_scan(load_snapshot(self._log)))
-            return self._shown(skipping_scan(past_snapshot(self._log, version, timestamp)))
+                return skipping_scan(load_snapshot(self._log))
+            return skipping_scan(past_snapshot(self._log, version, timestamp))
 
     def changes(self, start: int, end: int | None = None) -> pl.LazyFrame:
         """The change feed of the versions `start` to `end`, both included."""
@@ -79,9 +78,10 @@ class Table:
                     f"{snapshot.version}. The log has versions {listing.oldest_commit} to "
                     f"{listing.latest}."
                 )
-            changes = Changes(snapshot, start)
+            changes = Changes(snapshot, start, as_feed=True)
             changes.check()
-            return self._shown(changes.scan())
+            with noting_reads() as read:
+                return explained_scan(changes.scan(), read)
 
     def append(
         self,
@@ -281,9 +281,6 @@ class Table:
         for hold in done.holds:
             _logger.warning("%s: %s", self._log.name, hold.reason)
         return [file.path for file in done.files]
-
-    def _shown(self, rows: pl.LazyFrame) -> pl.LazyFrame:
-        return masking_scan(rows) if is_url(self.uri) else rows
 
     def _evolving(self, frame: Rows, merge_schema: bool) -> Callable[[Snapshot], Metadata]:
         if not isinstance(frame, pl.DataFrame | pl.LazyFrame):

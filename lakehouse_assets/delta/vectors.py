@@ -23,6 +23,7 @@ _LETTERS = "abcdefghijklmnopqrstuvwxyz"
 # Z85 is the standard library's base 85 with another alphabet.
 _Z85 = _DIGITS + _LETTERS + _LETTERS.upper() + ".-:+=^!/*?&<>()[]{}@%$#"
 _B85 = _DIGITS + _LETTERS.upper() + _LETTERS + "!#$%&()*+-;<=>?@^_`{|}~"
+_TO_B85 = str.maketrans(_Z85, _B85)
 
 
 def vector_path(descriptor: Json) -> str | None:
@@ -112,4 +113,11 @@ def _file_name(identifier: uuid.UUID) -> str:
 
 
 def _from_z85(text: str) -> bytes:
-    return base64.b85decode(text.translate(str.maketrans(_Z85, _B85)))
+    """Spark pads a short last block with zeros. Rust's z85 puts a # before it for each byte.
+
+    Spark misreads the latter, and revives the vector's last row. delta-rs reads it as we do.
+    """
+    whole, last = text[:-5], text[-5:]
+    absent = len(last) - len(last.lstrip("#"))
+    data = base64.b85decode((whole + "0" * absent + last[absent:]).translate(_TO_B85))
+    return data[:-4] + data[-4:][absent:]

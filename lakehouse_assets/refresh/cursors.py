@@ -22,6 +22,8 @@ class Input:
 
     snapshot: Snapshot
     stored: Json | None
+    as_feed: bool = False
+    """Its reader takes the change feed itself."""
 
     @cached_property
     def cursor(self) -> Json:
@@ -52,9 +54,9 @@ class Input:
     @cached_property
     def changes(self) -> Changes:
         if self.stored is None:
-            return Changes(self.snapshot, 0)
+            return Changes(self.snapshot, 0, as_feed=self.as_feed)
         start = first_unread(self.snapshot, self.stored["version"], self.stored["files"])
-        return Changes(self.snapshot, start)
+        return Changes(self.snapshot, start, as_feed=self.as_feed)
 
     @property
     def last_unchanged(self) -> int:

@@ -163,7 +163,8 @@ def _compared(
         is_whole = _has_whole_feed(first)
         if is_whole and is_same:
             return None
-        new = new_rows.the_feed(Changes(first, 0)) if is_whole else new_rows.as_inserts(first)
+        feed = Changes(first, 0, as_feed=True)
+        new = new_rows.the_feed(feed) if is_whole else new_rows.as_inserts(first)
     elif (images := _with_earlier_images(dataset, first)) is not None:
         new = images
     given = call(dataset.function, [new.rows.drop(ARRIVAL), *map(scan, inputs[1:])])

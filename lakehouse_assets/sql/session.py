@@ -10,6 +10,7 @@ from typing import Any
 import polars as pl
 
 from lakehouse_assets.delta.catalog import Catalog
+from lakehouse_assets.delta.damage import naming_bad_files, noting_reads
 from lakehouse_assets.delta.failures import summary
 from lakehouse_assets.delta.scratch import scratch_folder
 from lakehouse_assets.errors import DataError, DeclarationError, LakehouseError
@@ -81,7 +82,8 @@ class Session:
             lasting = (self.tables, self._settings, self._views, self._retention)
             context = Context(*lasting, params, engine)
             try:
-                return Result(run_statement(statement.text, context), context.notes)
+                with noting_reads() as read, naming_bad_files(read):
+                    return Result(run_statement(statement.text, context), context.notes)
             except RecursionError:
                 raise SqlError("The statement is nested too deeply. Do it in steps.") from None
             except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:

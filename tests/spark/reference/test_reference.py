@@ -17,6 +17,7 @@ from deltalake import DeltaTable
 from polars.testing import assert_frame_equal
 
 import lakehouse_assets as lh
+from tests.delta.foreign_logs import with_change_files_alone, with_inline_vector
 from tests.delta.test_large_files import awkward_rows
 from tests.spark.reference.driver import JARS, Spark, SparkError
 from tests.spark.reference.histories import (
@@ -306,3 +307,14 @@ def test_tutorial_leaves_the_same_rows_in_both(spark, lake):
     for name in ("orders", "visits", "clicks", "customers"):
         ours = lake.table(name).scan().collect()
         assert spark_bag(spark.sql(f"SELECT * FROM {name}"), ours.columns) == bag(ours)
+
+
+def test_change_files_alone_and_inline_vectors_read_as_in_spark(spark, lake, tmp_path):
+    with_change_files_alone(tmp_path / "feed")
+    ours = lake.table(tmp_path / "feed").changes(0).select("id", "_change_type").collect()
+    theirs = spark.sql(f"SELECT id, _change_type FROM table_changes_by_path('{tmp_path}/feed', 0)")
+    assert spark_bag(theirs, ours.columns) == bag(ours)
+
+    with_inline_vector(tmp_path / "vector", 300, [1, 2, 299], "zeros")
+    table = lake.table(tmp_path / "vector")
+    assert spark_bag(spark.sql(f"SELECT * FROM {quoted(table)}"), ["id"]) == bag(table.scan())
