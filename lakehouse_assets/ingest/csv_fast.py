@@ -2,28 +2,38 @@
 
 import polars as pl
 
+from lakehouse_assets.ingest.csv_dialect import Dialect
 
-def read_block(block: bytes, separator: str, width: int, lines: int) -> pl.DataFrame | None:
+
+def read_block(block: bytes, dialect: Dialect, width: int, lines: int) -> pl.DataFrame | None:
     """Give the block's fields as text, or None if it takes the slow reader to be sure."""
     # Polars would fill each short or empty line with a whole row of nulls.
     if lines * width > len(block) + 1 or block.startswith(b"\xef\xbb\xbf"):
         return None
-    quoted = b'"' in block
-    if not _is_regular(block, separator, quoted):
+    separator, quote, escape = dialect.separator, dialect.quote, dialect.escape
+    quoted = bool(quote) and quote.encode() in block
+    escapes = block.count(escape.encode()) if escape else 0
+    if escapes and not _has_only_nulls(block, dialect, escapes):
+        return None
+    if not _is_regular(block, dialect, quoted):
         return None
     try:
         frame = pl.read_csv(
-            # The header keeps Polars from taking the first bytes for a compression's signature.
-            separator.join(f'"{at}"' for at in range(width)).encode() + b"\n" + block,
+            # A first line keeps Polars from taking the first bytes for a compression's signature.
+            b"\n" + block,
             separator=separator,
             schema={str(at): pl.String for at in range(width)},
-            quote_char='"',
+            quote_char=quote or None,
+            has_header=False,
+            skip_lines=1,
         )
     except pl.exceptions.PolarsError:
         return None
     if frame[:, -1].has_nulls() and not _is_rectangular(frame, block, separator, quoted):
         return None
-    return frame
+    if frame.height < lines and _may_swallow_rows(frame, block, dialect):
+        return None
+    return _with_nulls(frame, f"{escape}N", escapes) if escapes else frame
 
 
 def empty_rows(frame: pl.DataFrame) -> pl.Series:
@@ -36,15 +46,29 @@ def empty_rows(frame: pl.DataFrame) -> pl.Series:
     return empty
 
 
-def _is_regular(block: bytes, separator: str, quoted: bool) -> bool:
+def _has_only_nulls(block: bytes, dialect: Dialect, escapes: int) -> bool:
+    null = f"{dialect.escape}N".encode()
+    is_quoted = bool(dialect.quote) and dialect.quote.encode() + null in block
+    return block.count(null) == escapes and not is_quoted
+
+
+def _with_nulls(frame: pl.DataFrame, null: str, count: int) -> pl.DataFrame | None:
+    if sum(frame.select((pl.all() == null).sum()).row(0)) != count:
+        return None
+    nulled = frame.select(pl.all().replace(null, None))
+    # A row of nulls would pass for an empty one.
+    return nulled if empty_rows(nulled).sum() == empty_rows(frame).sum() else None
+
+
+def _is_regular(block: bytes, dialect: Dialect, quoted: bool) -> bool:
     """Whether quotes only surround fields and lines end in LF or CRLF, as Polars assumes."""
     if not quoted and b"\r" not in block:
         return True
     text = pl.Series([block], dtype=pl.Binary).cast(pl.String)
     if not quoted:
         return not text.str.contains(r"\r(?:[^\n]|\z)").item()
-    mark = rf"\x{ord(separator):02x}"
-    field = rf'(?:"(?:[^"]|"")*"|[^"{mark}\r\n]*)'
+    mark, quote = (rf"\x{ord(it):02x}" for it in (dialect.separator, dialect.quote))
+    field = rf"(?:{quote}(?:[^{quote}]|{quote}{quote})*{quote}|[^{quote}{mark}\r\n]*)"
     return bool(text.str.contains(rf"\A(?:{field}(?:{mark}|\r?\n))*\z").item())
 
 
@@ -55,3 +79,21 @@ def _is_rectangular(frame: pl.DataFrame, block: bytes, separator: str, quoted: b
         inside = frame.select(pl.all().str.count_matches(separator, literal=True).sum())
         between -= sum(inside.row(0))
     return between == frame.height * (frame.width - 1)
+
+
+def _may_swallow_rows(frame: pl.DataFrame, block: bytes, dialect: Dialect) -> bool:
+    """Whether a record of several lines could be several rows, with stray quotes."""
+    if dialect.declared_quote is not None:
+        return False
+    spans = frame.select(
+        lines=pl.sum_horizontal(pl.all().str.count_matches(r"\r\n|\n|\r")) + 1,
+        inside=pl.sum_horizontal(pl.all().str.count_matches(dialect.separator, literal=True)),
+    )
+    suspects = spans.with_columns(end=pl.col("lines").cum_sum()).filter(
+        pl.col("lines") > 1, pl.col("inside") >= frame.width - 1
+    )
+    lines = block.splitlines() if suspects.height else []
+    return any(
+        dialect.may_be_rows(b"\n".join(lines[end - count : end]).decode(), frame.width)
+        for count, _, end in suspects.iter_rows()
+    )

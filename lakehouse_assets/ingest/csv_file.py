@@ -11,9 +11,12 @@ from lakehouse_assets.errors import BadFileError
 from lakehouse_assets.ingest import limits
 from lakehouse_assets.ingest.chunk import Chunk, Row, chunks_of
 from lakehouse_assets.ingest.columns import Columns
+from lakehouse_assets.ingest.csv_dialect import NAME_THE_ESCAPE, Dialect
+from lakehouse_assets.ingest.csv_doubts import Doubts, swallowed_rows
 from lakehouse_assets.ingest.csv_fast import empty_rows, read_block
 from lakehouse_assets.ingest.csv_layout import Layout, find_layout
-from lakehouse_assets.ingest.csv_records import Records
+from lakehouse_assets.ingest.csv_records import NAME_THE_QUOTE, Records
+from lakehouse_assets.ingest.csv_repeats import without_headers
 from lakehouse_assets.ingest.decoding import count_lines
 from lakehouse_assets.ingest.header import Record
 from lakehouse_assets.model.sources import Files
@@ -35,8 +38,9 @@ class _Text:
         if self.ended:
             return False
         if len(self.lines) + len(self._partial) > limits.RECORD_BYTES:
-            open_quote = len(self.lines) > len(self._partial)
-            raise limits.record_too_long(self.line + (0 if open_quote else count_lines(self.lines)))
+            if len(self.lines) > len(self._partial):
+                raise BadFileError(f"{limits.record_too_long(self.line)} {NAME_THE_QUOTE}")
+            raise limits.record_too_long(self.line + count_lines(self.lines))
         block = next(self._blocks, None)
         if block is None:
             # DOS tools end a file with Ctrl-Z.
@@ -68,10 +72,14 @@ def read_csv(
         name for name, it in zip(names, layout.headers, strict=True) if not (it or "").strip()
     ]
     no_rows = Chunk(pl.DataFrame(schema=dict.fromkeys(names, pl.String)), str)
-    for chunk in chain([no_rows], _read_rows(text, layout, names)):
+    typed = {name for name, dtype in (source.schema or {}).items() if dtype != pl.String}
+    chunks = _read_rows(text, layout, names, Doubts(layout.dialect, typed))
+    is_typed = typed.issuperset(names)
+    rows = (without_headers(it, layout.headers, is_typed=is_typed) for it in chunks)
+    for chunk in chain([no_rows], rows):
         unused = [name for name in nameless if not chunk.frame[name].str.len_bytes().sum()]
         frame = chunk.frame.drop(unused) if unused else chunk.frame
-        yield replace(chunk, frame=frame, semicolons=layout.separator == ";")
+        yield replace(chunk, frame=frame, semicolons=layout.dialect.separator == ";")
 
 
 def _read_header(text: _Text, source: Files, columns: Columns, tabs: bool) -> Layout | None:
@@ -89,12 +97,17 @@ def _read_header(text: _Text, source: Files, columns: Columns, tabs: bool) -> La
         last = _LINE.match(text.lines, size)
         sample = text.lines[: last.end() if last else None].decode()
         candidates = separator or ("\t" if tabs and "\t" in sample else ",;\t|")
-        if layout := find_layout(sample, text.line, candidates, columns.expected, source):
+        dialects = [
+            Dialect(it, source.quote, source.escape, tabular=tabs and it not in sample)
+            for it in candidates
+            if it not in (source.quote, source.escape) or it == candidates
+        ]
+        if layout := find_layout(sample, text.line, dialects, columns.expected, source):
             text.consume(len(sample[: layout.offset].encode()), layout.line)
             return layout
         final = text.ended and last is None
         # The sample is empty lines, or ends inside a quote.
-        skipped = Records(sample, candidates[0], text.line, final=final)
+        skipped = Records(sample, dialects[0], text.line, final=final)
         next(iter(skipped), None)
         if final:
             return None
@@ -115,66 +128,94 @@ def _skip_to_line(text: _Text, line: int) -> None:
         )
 
 
-def _read_rows(text: _Text, layout: Layout, names: tuple[str, ...]) -> Iterator[Chunk]:
+def _read_rows(
+    text: _Text, layout: Layout, names: tuple[str, ...], doubts: Doubts
+) -> Iterator[Chunk]:
     while True:
-        if chunk := None if layout.spaced else _read_fast(text, layout, names):
+        has_backslash = b"\\" in text.lines
+        for chunk in _read_lines(text, layout, names, doubts):
+            if has_backslash:
+                doubts.check_backslashes(chunk)
             yield chunk
-        if text.lines and (text.ended or not chunk):
-            decoded = text.lines.decode()
-            records = Records(
-                decoded, layout.separator, text.line, final=text.ended, spaced=layout.spaced
-            )
-            yield from chunks_of((_row(it, layout, names) for it in records), "line")
-            text.consume(len(decoded[: records.position].encode()), records.line)
         if not text.extend():
             return
 
 
-def _read_fast(text: _Text, layout: Layout, names: Sequence[str]) -> Chunk | None:
-    block, line = _whole_records(text.lines), text.line
+def _read_lines(
+    text: _Text, layout: Layout, names: tuple[str, ...], doubts: Doubts
+) -> Iterator[Chunk]:
+    """Read the whole records that `text` holds now."""
+    if chunk := None if layout.dialect.spaced else _read_fast(text, layout.dialect, names, doubts):
+        yield chunk
+    if text.lines and (text.ended or not chunk):
+        decoded = text.lines.decode()
+        records = Records(decoded, layout.dialect, text.line, final=text.ended)
+        yield from chunks_of((_row(it, records, layout, names) for it in records), "line")
+        doubts.check_quotes(quoted=bool(records.first_quoted), stray=records.first_stray)
+        text.consume(len(decoded[: records.position].encode()), records.line)
+
+
+def _read_fast(text: _Text, dialect: Dialect, names: Sequence[str], doubts: Doubts) -> Chunk | None:
+    quote = dialect.quote.encode()
+    block, line = _whole_records(text.lines, quote), text.line
     lines = count_lines(block)
-    frame = read_block(block, layout.separator, len(names), lines) if block else None
+    frame = read_block(block, dialect, len(names), lines) if block else None
     if frame is None:
         return None
+    doubts.check_quotes(quoted=bool(quote) and quote in block, stray=None)
     text.consume(len(block), line + lines)
     frame.columns = list(names)
     empty = empty_rows(frame)
 
     def place(at: int) -> str:
-        records = Records(block.decode(), layout.separator, line, final=True)
+        records = Records(block.decode(), dialect, line, final=True)
         return f"line {next(islice(records, at, None)).number}"
 
     return Chunk(frame.filter(~empty) if empty.any() else frame, place)
 
 
-def _whole_records(lines: bytes) -> bytes:
+def _whole_records(lines: bytes, quote: bytes) -> bytes:
     """Leave out the last record, if its quote is still open."""
     end = len(lines)
-    quotes = lines.count(b'"') if b'"' in lines else 0
+    quotes = lines.count(quote) if quote and quote in lines else 0
     while quotes % 2:
-        start = lines.rfind(b"\n", 0, lines.rfind(b'"', 0, end)) + 1
-        quotes -= lines.count(b'"', start, end)
+        start = lines.rfind(b"\n", 0, lines.rfind(quote, 0, end)) + 1
+        quotes -= lines.count(quote, start, end)
         end = start
     return lines[:end]
 
 
-def _row(record: Record, layout: Layout, names: tuple[str, ...]) -> Row:
+def _row(record: Record, records: Records, layout: Layout, names: tuple[str, ...]) -> Row:
     cells = record.cells
     if not layout.required <= len(cells) <= len(names):
-        way_out = (
-            "The file may be cut short: deliver it again with every field."
-            if len(cells) < len(names)
-            else f"Quote the values that hold {layout.separator!r}."
-        )
-        wanted, doubt = "columns names", "If that is not so, mend columns or pass separator"
-        if layout.has_header:
-            wanted = "the header has"
-            doubt = (
-                f"If line {layout.line - 1} is not the header, or {layout.separator!r} not the "
-                "separator, pass header_row or separator"
-            )
-        raise BadFileError(
-            f"line {record.number}: the row has {len(cells)} field(s), but {wanted} "
-            f"{len(names)}. {way_out} {doubt} to lh.Files."
-        )
+        raise _wrong_width(record, records, layout, len(names))
+    if records.line > record.number + 1 and layout.dialect.may_be_rows(records.written, len(cells)):
+        raise swallowed_rows(record.number)
     return Row(record.number, names, cells + [None] * (len(names) - len(cells)), {}, 0)
+
+
+def _wrong_width(record: Record, records: Records, layout: Layout, width: int) -> BadFileError:
+    dialect, fields = layout.dialect, len(record.cells)
+    way_out = (
+        "The file may be cut short: deliver it again with every field."
+        if fields < width
+        else f"Quote the values that hold {dialect.separator!r}."
+    )
+    wanted, doubt = "columns names", "If that is not so, mend columns or pass separator"
+    if layout.has_header:
+        wanted = "the header has"
+        doubt = (
+            f"If line {layout.line - 1} is not the header, or {dialect.separator!r} not the "
+            "separator, pass header_row or separator"
+        )
+    said = (
+        f"line {record.number}: the row has {fields} field(s), but {wanted} {width}. "
+        f"{way_out} {doubt} to lh.Files."
+    )
+    if not dialect.escape and records.may_be_escaped:
+        said += f" {NAME_THE_ESCAPE}"
+    if dialect.quote and dialect.quote in records.written:
+        said += f" {NAME_THE_QUOTE}"
+    if dialect.declared_quote is None and records.written.count("'") > 1:
+        said += ' If apostrophes surround fields, pass quote="\'".'
+    return BadFileError(said)

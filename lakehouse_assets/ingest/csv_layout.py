@@ -1,10 +1,13 @@
 """Working out a delimited file's separator and header."""
 
 from collections.abc import Sequence, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from lakehouse_assets.errors import BadFileError
+from lakehouse_assets.ingest.columns import loose
+from lakehouse_assets.ingest.csv_dialect import Dialect
+from lakehouse_assets.ingest.csv_doubts import swallowed_rows
 from lakehouse_assets.ingest.csv_records import Records
 from lakehouse_assets.ingest.header import SAMPLE_ROWS, Record, find_header, has_header
 from lakehouse_assets.model.sources import Files
@@ -12,13 +15,11 @@ from lakehouse_assets.model.sources import Files
 
 @dataclass(frozen=True)
 class Layout:
-    separator: str
+    dialect: Dialect
     headers: list[str | None]
     """One for each field of a row."""
     required: int
     """A row may leave out the nameless fields after these."""
-    spaced: bool
-    """Whether a space belongs to each separator, as in `a, b`."""
     offset: int
     """The characters before the first row."""
     line: int
@@ -45,10 +46,10 @@ class _Trial:
 
 
 def find_layout(
-    text: str, line: int, separators: Sequence[str], expected: Set[str], source: Files
+    text: str, line: int, dialects: Sequence[Dialect], expected: Set[str], source: Files
 ) -> Layout | None:
     """Try each separator on the start of a file. Give None if the text has no row."""
-    trials = [_try(text, line, it, expected, source) for it in separators]
+    trials = [_try(text, line, it, expected, source) for it in dialects]
     best, *others = sorted(trials, key=lambda trial: trial.score, reverse=True)
     if isinstance(best.outcome, BadFileError):
         raise best.outcome
@@ -61,12 +62,14 @@ def find_layout(
     return best.outcome
 
 
-def _try(text: str, line: int, separator: str, expected: Set[str], source: Files) -> _Trial:
-    records = Records(text, separator, line, final=False)
+def _try(text: str, line: int, dialect: Dialect, expected: Set[str], source: Files) -> _Trial:
+    separator, records = dialect.separator, Records(text, dialect, line, final=False)
     rows: list[Record] = []
     ends: list[tuple[int, int]] = []
     try:
         for row in records:
+            if dialect.may_be_rows(records.written, len(row.cells)) and not rows:
+                raise swallowed_rows(row.number)
             rows.append(row)
             ends.append((records.position, records.line))
             if len(rows) == SAMPLE_ROWS:
@@ -79,20 +82,33 @@ def _try(text: str, line: int, separator: str, expected: Set[str], source: Files
         return _Trial(_Score(splits=separator in text, earliness=1), separator, None)
     if source.columns and not has_header(rows, source.columns, "line"):
         header = Record(0, list(source.columns))
-        layout = Layout(separator, _padded(header, rows), header.reach, False, 0, line, False)
+        layout = Layout(dialect, _padded(header, rows), header.reach, 0, line, False)
         width = len(rows[0].cells)
         score = _score([header, *rows], 0, set())
         return _Trial(score._replace(splits=width > 1, width=width), separator, layout)
+    declared = set(map(loose, source.schema or ()))
     try:
-        at = 0 if source.header_row or source.columns else find_header(rows, expected, "line")
+        is_first = source.header_row or source.columns
+        at = 0 if is_first else find_header(rows, expected, "line", declared)
+        _check_apostrophes(rows[at], dialect)
     except BadFileError as error:
         widths = [len(row.cells) for row in rows]
         at = widths.index(max(widths, key=widths.count))
         return _Trial(_score(rows, at, expected), separator, error)
     header, below = rows[at], rows[at + 1 :]
-    headers, spaced = _padded(header, below), _is_spaced(header, below)
-    layout = Layout(separator, headers, header.reach, spaced, *ends[at])
+    dialect = replace(dialect, spaced=_is_spaced(header, below))
+    layout = Layout(dialect, _padded(header, below), header.reach, *ends[at])
     return _Trial(_score(rows, at, expected), separator, layout)
+
+
+def _check_apostrophes(header: Record, dialect: Dialect) -> None:
+    names = [it.strip() for it in header.filled]
+    is_wrapped = all(len(it) > 2 and it[0] == it[-1] == "'" for it in names)
+    if names and is_wrapped and dialect.declared_quote is None:
+        raise BadFileError(
+            f"line {header.number}: apostrophes surround the names. If they are the file's quotes, "
+            "pass quote=\"'\" to lh.Files. If they are plain text, pass quote='\"'."
+        )
 
 
 def _padded(header: Record, below: Sequence[Record]) -> list[str | None]:

@@ -1,4 +1,4 @@
-"""Text in any encoding into UTF-8."""
+"""Text in its declared encoding into UTF-8."""
 
 import codecs
 from collections.abc import Iterator
@@ -6,13 +6,11 @@ from itertools import chain
 
 from lakehouse_assets.errors import BadFileError
 
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8"),
-)
+_MARKS = {
+    (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE): "utf-32",
+    (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE): "utf-16",
+    (codecs.BOM_UTF8,): "utf-8",
+}
 _NAME_IT = (
     'Deliver it as UTF-8, or pass its encoding, as in lh.Files(..., encoding="cp1252"). That '
     "then holds for every file of the table that has no byte-order mark."
@@ -25,22 +23,37 @@ def utf8_blocks(blocks: Iterator[bytes], encoding: str | None) -> Iterator[bytes
     Nothing is guessed: in a short file, one code page cannot be told from another.
     """
     first = next(blocks, b"")
-    encoding = _marked(first) or encoding or "utf-8"
+    marked = (name for marks, name in _MARKS.items() if first.startswith(marks))
+    encoding = next(marked, encoding or "utf-8")
     decoder = codecs.getincrementaldecoder(encoding)()
-    at_start, lines = True, _LineCount()
-    for block in chain([first], blocks, [b""]):
-        block = _recoded(block, decoder, encoding, lines)
-        while at_start and block.startswith(codecs.BOM_UTF8):
-            block = block[len(codecs.BOM_UTF8) :]
-        at_start = at_start and not block
-        if (nul := block.find(b"\0")) >= 0:
-            raise BadFileError(
-                f"line {lines.at(block[:nul])}: there is a NUL byte, so the file is corrupt or "
-                "is not text. Deliver it again, or pass its format= or encoding= to lh.Files."
+    blocks = chain([first], blocks, [b""])
+    if not codecs.lookup(encoding).name.startswith("utf"):
+        blocks = _unless_utf8(blocks, encoding)
+    line, at_start = 1, True
+    for block in blocks:
+        try:
+            text = decoder.decode(block, final=not block)
+            recoded = (text.lstrip("\ufeff") if at_start else text).encode()
+        except UnicodeError as error:
+            if isinstance(error, UnicodeDecodeError):
+                line += count_lines(
+                    error.object[: error.start].decode(encoding, "replace").encode()
+                )
+            cause = (
+                f"the text is not valid {encoding}. {_NAME_IT}"
+                if block
+                else "the file ends inside a character. Deliver it again, whole, or pass encoding=."
             )
-        lines.passed(block)
-        if block:
-            yield block
+            raise BadFileError(f"line {line}: {cause}") from error
+        if (nul := recoded.find(b"\0")) >= 0:
+            raise BadFileError(
+                f"line {line + count_lines(recoded[:nul])}: there is a NUL byte. For UTF-16 with "
+                'no byte-order mark, pass encoding="utf-16-le" or "utf-16-be" to lh.Files. If it '
+                "is not text, pass its format=. If it is corrupt, deliver it again."
+            )
+        if recoded:
+            line, at_start = line + (recoded.count(b"\n") or recoded.count(b"\r")), False
+            yield recoded
 
 
 def count_lines(text: bytes) -> int:
@@ -48,37 +61,22 @@ def count_lines(text: bytes) -> int:
     return lines + text.count(b"\r") - text.count(b"\r\n") if b"\r" in text else lines
 
 
-class _LineCount:
-    def __init__(self) -> None:
-        self._line = 1
-
-    def passed(self, block: bytes) -> None:
-        self._line = self.at(block)
-
-    def at(self, before: bytes) -> int:
-        return self._line + (before.count(b"\n") or before.count(b"\r"))
-
-
-def _recoded(
-    block: bytes, decoder: codecs.IncrementalDecoder, encoding: str, lines: _LineCount
-) -> bytes:
-    unchanged = encoding == "utf-8" and not decoder.getstate()[0]
-    if unchanged and block.isascii():
-        return block
-    try:
-        text = decoder.decode(block, final=not block)
-        return block if unchanged and not decoder.getstate()[0] else text.encode()
-    except UnicodeError as error:
-        before = ""
-        if isinstance(error, UnicodeDecodeError):
-            before = error.object[: error.start].decode(encoding, "replace")
-        cause = (
-            f"the text is not valid {encoding}. {_NAME_IT}"
-            if block
-            else "the file ends inside a character. Deliver it again, whole, or pass encoding=."
+def _unless_utf8(blocks: Iterator[bytes], encoding: str) -> Iterator[bytes]:
+    """Refuse, at its end, a file that is valid UTF-8 too, and would read otherwise as that."""
+    decoder, line, differs = codecs.getincrementaldecoder("utf-8")(), 1, False
+    for block in blocks:
+        try:
+            decoder.decode(block, final=not block)
+        except UnicodeDecodeError:
+            yield from chain([block], blocks)
+            return
+        if not differs:
+            plain = block.decode("ascii", "replace").partition("\ufffd")[0]
+            line, differs = line + count_lines(plain.encode()), len(plain) < len(block)
+        yield block
+    if differs:
+        raise BadFileError(
+            f'line {line}: the file is valid UTF-8, which encoding="{encoding}" would garble. '
+            "Leave out encoding=, or give UTF-8 files a byte-order mark or a table of their own. "
+            f"If it really is {encoding}, deliver it as UTF-8 with a byte-order mark."
         )
-        raise BadFileError(f"line {lines.at(before.encode())}: {cause}") from error
-
-
-def _marked(start: bytes) -> str | None:
-    return next((name for mark, name in _MARKS if start.startswith(mark)), None)

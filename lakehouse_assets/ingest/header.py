@@ -6,15 +6,22 @@ from typing import NamedTuple
 
 from lakehouse_assets.errors import BadFileError
 from lakehouse_assets.ingest.columns import loose
+from lakehouse_assets.ingest.spellings import MISSING
 from lakehouse_assets.model.quoting import quoted
 
 SAMPLE_ROWS = 50
+_NOTES = 5
 _VALUE = re.compile(r"\s*[-+]?\d[\d\s.,:/TZ+-]*")
 _KINDS = {
     "year": re.compile(r"(?:19|20)\d\d"),
     "time": re.compile(r"\d+(?:[-/:]\d|\.\d\d?\.\d).*"),
     "number": _VALUE,
 }
+_DIGITS = re.compile(r"\d+")
+# Words that are values, and no column's name.
+_DATUM = re.compile(
+    r"(?i)[^@\s]+@[^@\s]+\.[a-z]+|https?://\S+|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|true|false"
+)
 
 
 class Record(NamedTuple):
@@ -37,23 +44,37 @@ class Record(NamedTuple):
         return len(expected & set(map(loose, self.filled))) if expected else 0
 
 
-def find_header(rows: Sequence[Record], expected: Set[str], unit: str) -> int:
+def is_value(cell: str) -> bool:
+    """Whether it is a number, a date or a time."""
+    return bool(_VALUE.fullmatch(cell))
+
+
+def find_header(
+    rows: Sequence[Record], expected: Set[str], unit: str, declared: Set[str] = frozenset()
+) -> int:
     """Give the header's index among rows that are not empty. What lies above it is a title.
 
     Taking a row for a title loses it, so that needs evidence, and doubt is an error.
+    `declared` are those of the `expected` names that no file need have shown yet.
     """
-    at = _by_names(rows, expected)
-    if at is not None:
-        return at
-    at = _by_shape(rows)
-    rival = at if at and not _has_title(rows, at) else _rival(rows, at, expected)
+    if (at := _by_names(rows, expected)) is not None:
+        # A note such as "Date,2026-03-04" may hold one of the names too.
+        rival = _above_values(rows, at)
+        if not rival or rows[rival].matches(expected) < rows[at].matches(expected):
+            return at
+    else:
+        at = _by_shape(rows)
+        rival = at if at and not _has_title(rows, at) else _rival(rows, at, expected)
+        rival = rival or _above_values(rows, at) or _below_notes(rows, at)
     if rival:
         raise BadFileError(
             f"{unit} {rows[0].number}: this may be the header, or a title above the header in "
             f"{unit} {rows[rival].number}. Say which, as in "
             f"lh.Files(..., header_row={rows[rival].number})."
         )
-    if doubt := _why_data(rows[at], rows[at + 1 :], expected):
+    header, below = rows[at], rows[at + 1 :]
+    doubt = _why_data(header, below, expected) or _why_words(header, below, expected, declared)
+    if doubt:
         raise BadFileError(
             f"{unit} {rows[at].number}: {doubt}. If the file has no header, name its columns, as "
             'in lh.Files(..., columns=["id", "name"]). If this is the header, pass '
@@ -91,13 +112,42 @@ def _why_data(row: Record, below: Sequence[Record], expected: Set[str]) -> str |
     return None
 
 
-def _is_like_below(column: int, value: str, below: Sequence[Record]) -> bool:
-    def kind(text: str) -> str | None:
-        return next((name for name, form in _KINDS.items() if form.fullmatch(text.strip())), None)
+def _why_words(
+    row: Record, below: Sequence[Record], expected: Set[str], declared: Set[str]
+) -> str | None:
+    """Judge a row of words that nothing sets apart from the rows below."""
+    below = [it for it in below if not _is_repeat(it, row)]
+    columns = [(cell.strip(), _column(below, at)) for at, cell in enumerate(row.cells) if cell]
+    if any(not is_value(cell) and any(map(is_value, cells)) for cell, cells in columns):
+        return None
+    for cell, cells in columns:
+        if _DATUM.fullmatch(cell) or (_recurs(cell, cells) and not is_value(cell)):
+            return f"{quoted(cell[:40])} looks like a value, not a column's name"
+    if expected and not row.matches(expected) and (len(columns) > 1 or expected - declared):
+        return "it has none of the table's column names, so it may be a row of data"
+    return None
 
+
+def _recurs(cell: str, cells: Sequence[str]) -> bool:
+    """Whether it comes again, or does but for its digits, as SKU-17 above SKU-18."""
+    form = _DIGITS.sub("0", cell.strip())
+    return len(form) > 1 and any(_DIGITS.sub("0", it) == form for it in cells)
+
+
+def _column(rows: Sequence[Record], at: int) -> list[str]:
+    """Give its cells, less those that say that a value is missing."""
+    cells = (cell.strip() for row in rows for cell in row.cells[at : at + 1] if cell)
+    return [cell for cell in cells if cell.lower() not in MISSING]
+
+
+def _kind(text: str) -> str | None:
+    return next((name for name, form in _KINDS.items() if form.fullmatch(text.strip())), None)
+
+
+def _is_like_below(column: int, value: str, below: Sequence[Record]) -> bool:
     cells = (cell for row in below for cell in row.cells[column : column + 1] if cell)
-    kinds = [found for cell in cells if (found := kind(cell))]
-    return kinds.count(kind(value) or "") * 2 > len(kinds) if kinds else kind(value) == "number"
+    kinds = [found for cell in cells if (found := _kind(cell))]
+    return kinds.count(_kind(value) or "") * 2 > len(kinds) if kinds else _kind(value) == "number"
 
 
 def _by_names(rows: Sequence[Record], expected: Set[str]) -> int | None:
@@ -150,6 +200,55 @@ def _rival(rows: Sequence[Record], at: int, expected: Set[str]) -> int | None:
         if row.matches(expected) or (odd_above and heads_values and row.reach >= rows[at].reach):
             return other
     return None
+
+
+def _above_values(rows: Sequence[Record], at: int) -> int | None:
+    """Find a row of words below `at` where a column of values starts, as it does under a header."""
+    for other in range(at + 1, len(rows) - 1):
+        row, above, below = rows[other], rows[at:other], rows[other + 1 :]
+        is_near = other - at <= max(_NOTES, len(below))
+        if not is_near or not _could_head(row, rows[at]) or not _has_values(below[0]):
+            continue
+        if any(it and _recurs(it, _column(below, n)) for n, it in enumerate(row.cells)):
+            continue
+        for column in range(row.reach):
+            kinds = set(map(_kind, _column(below, column)))
+            starts = kinds and None not in kinds and _column([row], column)
+            if starts and not kinds & set(map(_kind, _column(above, column))):
+                return other
+    return None
+
+
+def _below_notes(rows: Sequence[Record], at: int) -> int | None:
+    """Find a row of words under rows that are written as notes, or that a gap sets apart."""
+    for other in range(at + 1, min(at + 1 + _NOTES, len(rows) - 1)):
+        last, row, following = rows[other - 1 : other + 2]
+        is_note = all(_is_note(it) for it in rows[at:other]) and not _is_note(row)
+        set_apart = other == at + 1 and _is_gap(last, row) and not _is_gap(row, following)
+        if (is_note or set_apart) and _could_head(row, rows[at]):
+            return other
+    return None
+
+
+def _could_head(row: Record, first: Record) -> bool:
+    names = row.filled
+    is_full = len(set(names)) == len(names) >= len(first.filled)
+    return is_full and not _is_repeat(row, first) and not _has_values(row)
+
+
+def _is_repeat(row: Record, header: Record) -> bool:
+    return {loose(it).strip('"') for it in row.filled} == set(map(loose, header.filled))
+
+
+def _is_note(row: Record) -> bool:
+    return any(
+        it.startswith("# ") or it.rstrip().endswith(":") or ": " in it for it in row.filled[:1]
+    )
+
+
+def _is_gap(row: Record, following: Record) -> bool:
+    lines = 1 + sum(len(re.findall(r"\r\n|\n|\r", cell)) for cell in row.cells if cell)
+    return following.number > row.number + lines
 
 
 def _is_remark(row: Record) -> bool:

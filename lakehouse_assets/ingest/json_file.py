@@ -11,19 +11,22 @@ from lakehouse_assets.errors import BadFileError
 from lakehouse_assets.ingest.casts import without_exponent, without_exponents
 from lakehouse_assets.ingest.chunk import Chunk, Row, chunks_of
 from lakehouse_assets.ingest.columns import Columns
+from lakehouse_assets.ingest.json_envelope import check_no_envelope, records_at
 from lakehouse_assets.ingest.json_fast import numbers_of, read_tokens, texts_of
-from lakehouse_assets.ingest.json_values import Members, Number, Values, as_text
+from lakehouse_assets.ingest.json_keys import Keys
+from lakehouse_assets.ingest.json_values import Item, Members, Number, Values, as_text
 from lakehouse_assets.model.quoting import quoted
 
 Schema = Mapping[str, pl.DataType]
 
 _WORTH_A_PATTERN = 64 << 10
+_LOOK_AHEAD = 256 << 10
 
 
 class RowMaker:
     """Turns the objects of one file into rows."""
 
-    def __init__(self, columns: Columns, schema: Schema) -> None:
+    def __init__(self, columns: Columns | Keys, schema: Schema) -> None:
         self._columns, self._line = columns, 0
         self._numeric = {name: it.is_float() for name, it in schema.items() if it.is_numeric()}
         self._shape = lru_cache(maxsize=1024)(self._shape_of)
@@ -53,24 +56,42 @@ class RowMaker:
         return names, [(at, it, numeric[it]) for at, it in enumerate(names) if it in numeric]
 
 
-def read_json(blocks: Iterator[bytes], schema: Schema, columns: Columns) -> Iterator[Chunk]:
-    line, rest = 1, b""
-    for block in blocks:
+def read_json(
+    blocks: Iterator[bytes], schema: Schema, columns: Columns, records: str | None = None
+) -> Iterator[Chunk]:
+    """`records` is the dotted path of the rows in each document."""
+    line, rest, keys = 1, b"", Keys(columns)
+    for block in () if records else blocks:
         rest += block
         end = rest.rfind(b"\n") + 1
-        chunk = (
-            read_flat_lines(rest[:end], line, schema, columns) if end >= _WORTH_A_PATTERN else None
-        )
+        chunk = read_flat_lines(rest[:end], line, schema, keys) if end >= _WORTH_A_PATTERN else None
         if chunk is None:
             break
         yield chunk
         line, rest = line + chunk.frame.height, rest[end:]
-    maker = RowMaker(columns, schema)
+    maker = RowMaker(keys, schema)
     values = Values(chain([rest] if rest else [], blocks), line)
-    yield from chunks_of((maker.row(*item) for item in values), "line")
+    items = records_at(values, records) if records else iter(values)
+    ahead = _first_items(items)
+    if ahead and not records and line == 1:
+        check_no_envelope(*ahead[0][:2], columns.expected)
+    shapes = {tuple(key for key, _ in it): at for at, it, _ in ahead if type(it) is Members}
+    keys.look_ahead((shape, f"line {at}") for shape, at in shapes.items())
+    yield from chunks_of((maker.row(*item) for item in chain(ahead, items)), "line")
 
 
-def read_flat_lines(block: bytes, line: int, schema: Schema, columns: Columns) -> Chunk | None:
+def _first_items(items: Iterator[Item]) -> list[Item]:
+    first, size = [], 0
+    for item in items:
+        first.append(item)
+        if (size := size + item[2]) > _LOOK_AHEAD:
+            break
+    return first
+
+
+def read_flat_lines(
+    block: bytes, line: int, schema: Schema, columns: Columns | Keys
+) -> Chunk | None:
     if (found := read_tokens(block)) is None:
         return None
     keys, tokens = found

@@ -12,6 +12,9 @@ from lakehouse_assets.ingest import limits
 _SPACE = re.compile(r"[ \t\r\n\x1e\ufeff]*")
 _LONE_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 
+Item = tuple[int, Any, int]
+"""A value's line, the value, and the length of its text."""
+
 
 class Number(str):
     """A number's own digits: a float would turn 1.10 into 1.1, and round long ones."""
@@ -53,54 +56,72 @@ def _encoded(value: Any, line: int, depth: int) -> str:
 
 
 class Values:
-    """Gives the line, value and length of each top-level value, or element of such an array."""
+    """Gives each top-level value, or element of such an array."""
 
     def __init__(self, blocks: Iterator[bytes], line: int = 1) -> None:
-        self._blocks, self._line = blocks, line
+        self._blocks, self.line = blocks, line
         self._text, self._at, self._line_end = "", 0, "\n"
 
-    def __iter__(self) -> Iterator[tuple[int, Any, int]]:
-        while mark := self._peek():
+    def __iter__(self) -> Iterator[Item]:
+        while mark := self.peek():
             if mark == "[":
-                yield from self._elements()
+                yield from (self.value() for _ in self.elements())
             else:
-                yield self._value()
+                yield self.value()
 
-    def _elements(self) -> Iterator[tuple[int, Any, int]]:
+    def elements(self) -> Iterator[None]:
+        """Stop before each element of the array that comes next, for the caller to read it."""
+        return self._parts("]", "array")
+
+    def members(self) -> Iterator[str]:
+        """Give each key of the object that comes next, for the caller to read its value."""
+        for _ in self._parts("}", "object"):
+            key = self.value()[1]
+            if type(key) is not str or self.peek() != ":":
+                raise _invalid(self.line, "a key or its colon is missing")
+            self._at += 1
+            yield key
+
+    def _parts(self, closer: str, kind: str) -> Iterator[None]:
         self._at += 1
-        while (mark := self._peek()) not in ("]", ""):
-            yield self._value()
-            if (mark := self._peek()) != ",":
+        while (mark := self.peek()) not in (closer, ""):
+            yield
+            if (mark := self.peek()) != ",":
                 break
             self._at += 1
-        if mark != "]":
-            cause = "a comma or ] is missing" if mark else "the array is never closed"
-            raise _invalid(self._line, cause)
+        if mark != closer:
+            cause = f"a comma or {closer} is missing" if mark else f"the {kind} is never closed"
+            raise _invalid(self.line, cause)
         self._at += 1
 
-    def _value(self) -> tuple[int, Any, int]:
+    def value(self) -> Item:
+        """Read the value that `peek` has found."""
         decoder = DECODER
         while True:
             try:
                 value, end = decoder.raw_decode(self._text, self._at)
+                # A number may go on in the next block.
+                if type(value) is Number and end > len(self._text) - 3 and self._extend():
+                    continue
                 if decoder is DECODER:
                     break
                 decoder = DECODER
             except RecursionError:
-                raise limits.too_deep(f"line {self._line}") from None
+                raise limits.too_deep(f"line {self.line}") from None
             except json.JSONDecodeError as error:
                 at_end = error.pos > len(self._text) - 16 or error.msg.startswith("Unterminated")
                 if not (at_end and self._extend()):
                     self._advance(min(error.pos, len(self._text.rstrip())))
-                    raise _invalid(self._line, error.msg.removesuffix(" at").lower()) from None
+                    raise _invalid(self.line, error.msg.removesuffix(" at").lower()) from None
                 decoder = _SKIMMER
-        line, size = self._line, end - self._at
+        line, size = self.line, end - self._at
         if _LONE_SURROGATE.search(self._text, self._at, end):
             _check_characters(value, line)
         self._advance(end)
         return line, value, size
 
-    def _peek(self) -> str:
+    def peek(self) -> str:
+        """Pass over white space, and give the next character, or "" at the end."""
         while True:
             space = _SPACE.match(self._text, self._at)
             assert space
@@ -109,12 +130,15 @@ class Values:
                 return self._text[self._at : self._at + 1]
 
     def _advance(self, end: int) -> None:
-        self._line += self._text.count(self._line_end, self._at, end)
+        self.line += self._text.count(self._line_end, self._at, end)
         self._at = end
 
     def _extend(self) -> bool:
         if len(self._text) - self._at > limits.RECORD_BYTES:
-            raise limits.record_too_long(self._line)
+            raise BadFileError(
+                f"{limits.record_too_long(self.line)} If the records lie inside it, pass their "
+                "path as records= to lh.Files."
+            )
         block = next(self._blocks, b"")
         if block:
             if not self._text and b"\n" not in block and b"\r" in block[:-1]:

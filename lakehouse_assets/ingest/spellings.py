@@ -4,7 +4,7 @@ import polars as pl
 
 from lakehouse_assets.ingest.casts import without_exponents
 
-_MISSING = [
+MISSING = [
     "",
     "na",
     "n/a",
@@ -37,7 +37,7 @@ def in_ascii(text: pl.Series) -> pl.Series:
 
 
 def is_missing(text: pl.Series) -> pl.Series:
-    return text.str.strip_chars().str.to_lowercase().is_in(_MISSING)
+    return text.str.strip_chars().str.to_lowercase().is_in(MISSING)
 
 
 def boolean_readings(text: pl.Series) -> pl.DataFrame:

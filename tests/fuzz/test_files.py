@@ -75,6 +75,83 @@ def test_damaged_csv_reads_alike_in_any_blocks_and_as_python_reads_it(read, monk
     assert compared
 
 
+def dumped(rng, rows, separator, quote):
+    """As MySQL or PostgreSQL write a table, with backslashes."""
+    is_mysql = bool(quote) or rng.random() < 0.5
+    letters = {} if is_mysql else {"\n": "n", "\r": "r", "\t": "t"}
+    special = re.compile(f"[{re.escape(quote + separator)}\\\\\n\r{'' if is_mysql else chr(9)}]")
+
+    def field(value):
+        if value is None:
+            return "\\N"
+        return quote + special.sub(lambda it: "\\" + letters.get(it[0], it[0]), value) + quote
+
+    return "".join(separator.join(map(field, row)) + "\n" for row in rows)
+
+
+def test_escaped_dump_is_read_back_in_any_blocks(read):
+    for rng in randoms(8):
+        (names, rows), separator = table(rng), rng.choice(",;|\t")
+        quote = rng.choice(["", '"', "'"])
+        rows = [("k", *(rng.choice([it + "N", it + "t", None]) for it in row[1:])) for row in rows]
+        text = dumped(rng, [names, *rows], separator, quote)
+        options = {"separator": separator, "quote": quote, "escape": "\\", "header_row": 1}
+        found = read(text, block=rng.choice([8, 40, 1 << 20]), **options)
+        assert found.select(names).rows() == rows, text
+
+
+def test_text_with_no_quoting_is_never_read_as_fewer_rows(read):
+    pieces = ['"', '"', "a", " ", "5", '""']
+    for rng in randoms(10):
+        rows = [(str(at), text_of(rng, pieces, 3), text_of(rng, pieces, 2)) for at in range(4)]
+        text = "".join("\t".join(row) + "\n" for row in [NAMES[:3], *rows])
+        found = read(text, "data.tsv", block=rng.choice([16, 1 << 20]))
+        assert found is None or found["id"].to_list() == [*"0123"], text
+        assert cells(read(text, "data.tsv", quote="")) == list(map(list, rows)), text
+
+
+def test_damaged_text_reads_alike_by_either_parser_whatever_the_options(read, monkeypatch):
+    compared = 0
+    for rng in randoms(15):
+        (names, rows), separator = table(rng), rng.choice(",|\t")
+        quote, escape = rng.choice([None, "", '"', "'"]), rng.choice([None, "", "\\", "#", '"'])
+        rows = [[rng.choice([it, "1", "x", None]) for it in row] for row in rows]
+        body = (
+            dumped(rng, rows, separator, quote or "") if escape else written(rng, rows, separator)
+        )
+        header = separator.join(names) + "\n"
+        text = header + mutated(rng, body, [*PIECES, "\\N", "#N", header])
+        options = {"separator": separator, "quote": quote, "escape": escape, "header_row": 1}
+        found = read(text, **options)
+        with monkeypatch.context() as slowly:
+            slowly.setattr(csv_file, "read_block", lambda *_: None)
+            other = read(text, **options)
+        assert (found is None) == (other is None), (text, options)
+        assert found is None or found.rows() == other.rows(), (text, options)
+        compared += found is not None
+    assert compared
+
+
+def test_damaged_envelope_gives_the_records_that_python_finds_or_is_refused(read):
+    compared = 0
+    for rng in randoms(15):
+        records = [{"x": text_of(rng, PIECES, 3)} for _ in range(rng.randint(1, 4))]
+        others = [("n", -12.5e30), ("b", [{"b": []}, 1]), ("c", {"a": None}), ("t", True)]
+        members = [*rng.sample(others, rng.randint(0, 4)), ("a", {"z": 10**9, "b": records})]
+        rng.shuffle(members)
+        text = json.dumps(dict(members), indent=rng.choice([None, 1]))
+        text = mutated(rng, text, [*PIECES, *"{}[]:"]) if rng.random() < 0.7 else text
+        found = read(text, "data.json", block=rng.choice([3, 16, 1 << 20]), records="a.b")
+        try:
+            theirs = [it["x"] for it in json.loads(text, parse_int=str)["a"]["b"] if len(it) == 1]
+        except (ValueError, KeyError, TypeError):
+            continue
+        if len(theirs) == len(records):
+            assert found["x"].to_list() == theirs, text
+            compared += 1
+    assert compared
+
+
 def test_damaged_json_gives_what_python_reads_or_is_refused(read):
     def as_text(value):
         return json.dumps(value) if isinstance(value, bool) else value

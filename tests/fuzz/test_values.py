@@ -104,12 +104,34 @@ def moment(rng):
         ("ymd", "%Y%m%dT%H%M%S"),
         ("mdy", "%a, %d %b %Y %H:%M:%S GMT"),
         ("dmy", "%B %d, %Y at %I:%M:%S%p"),
+        ("mdy", "%d-%b-%y %I.%M.%S.%f000 %p"),
+        ("dmy", "%Y-%m-%d-%H.%M.%S.%f"),
+        ("dmy", "%b %d %Y %I:%M:%S:000%p"),
+        ("dmy", "%Y-%m-%d %H:%M:%S +0000 UTC m=+0.5"),
+        ("dmy", "%a %b %d %H:%M:%S UTC %Y"),
+        ("mdy", "[%d/%b/%Y:%H:%M:%S +0000]"),
     ],
 )
 def test_time_that_python_wrote_is_read_back(typed, order, form):
     times = [datetime(1969, 1, 1) + timedelta(0, rng.randrange(3 * 10**9)) for rng in randoms(20)]
     found = typed([it.strftime(form) for it in times], pl.Datetime("us"), date_order=order)
     assert found == [count_of(it, pl.Datetime("us")) for it in times]
+
+
+@pytest.mark.parametrize("zone", ["Europe/Paris", "America/New_York", "Asia/Kathmandu"])
+def test_damaged_oracle_time_is_never_another_than_python_reads(typed, zone):
+    form, dtype = "%d-%b-%Y %I.%M.%S.%f %p", pl.Datetime("us", "UTC")
+    times = [datetime(2026, 1, 1) + timedelta(0, rng.randrange(10**8)) for rng in randoms(20)]
+    texts = [it.strftime(form).upper() for it in times]
+    texts += [mutated(rng, text, PIECES) for rng, text in zip(randoms(20), texts, strict=True)]
+    found = typed([f"{it} {zone.upper()}" for it in texts], dtype, date_order="dmy")
+    assert sum(it is not None for it in found) > 0.9 * len(times)
+    for text, ours in zip(texts, found, strict=True):
+        try:
+            theirs = datetime.strptime(text, form).replace(tzinfo=ZoneInfo(zone))
+        except ValueError:
+            continue
+        assert ours in (None, count_of(theirs, dtype)), text
 
 
 @pytest.mark.parametrize("dtype", TIMES, ids=str)

@@ -79,7 +79,7 @@ def test_other_separators_inside_values_do_not_mislead(load):
         (b"a,b\n1,caf\xc3", "line 2: the file ends inside a character"),
         (b"a,b\n1,\xc3\xa9\n2,\xe9\n", "line 3: the text is not valid utf-8"),
         (gzip.compress(CLEAN.encode(), mtime=0)[:-9], "the gzip data is cut short or corrupt"),
-        (b"PK\x03\x04rest", "should be csv, but is a zip archive"),
+        (b"%PDF-1.7", "should be csv, but is a PDF"),
         ("<!DOCTYPE html>\n<p>Log in</p>\n", "is a web page"),
         ("1,Ann\n2,Bob\n", "line 1: \u20391\u203a looks like a value"),
     ],
@@ -191,3 +191,20 @@ def test_file_with_no_header_does_not_lose_its_first_row(refusal, contents):
 @pytest.mark.parametrize("header", ["land,2025,2026", "land,2026-01-31,2026-02-28", "land,1,2"])
 def test_cross_table_keeps_its_header(load, header):
     assert load(f"{header}\nNorway,5,6.5\n").columns == header.split(",")
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_utf16_with_no_mark_names_its_encoding(read, encoding):
+    content = "id,name\n1,Ann\n".encode(encoding)
+    with pytest.raises(BadFileError, match=f'line 1: .*encoding=.*"{encoding}"'):
+        read(content)
+    assert read(content, encoding=encoding)[0]["name"].to_list() == ["Ann"]
+
+
+def test_utf8_file_is_not_garbled_by_a_declared_code_page(read, small_blocks):
+    text = "id,name\n" + "1,Ann\n" * 30 + "2,José\n"
+    with pytest.raises(BadFileError, match=r'line 32: .*UTF-8.*encoding="cp1252"'):
+        read(text, encoding="cp1252")
+    for content in text.encode("utf-8-sig"), text.encode("cp1252"):
+        assert read(content, encoding="cp1252")[-1]["name"][-1] == "José"
+    assert read("id,name\n1,Ann\n", encoding="cp1252")[0]["name"].to_list() == ["Ann"]

@@ -1,0 +1,59 @@
+import itertools
+import json
+
+import polars as pl
+import pytest
+
+import lakehouse_assets as lh
+from lakehouse_assets.errors import BadFileError
+
+
+def lines(*rows):
+    return "".join(json.dumps(row) + "\n" for row in rows)
+
+
+def columns_of(frame):
+    """What each column holds, whatever its name."""
+    data = frame.drop("_file", "_delivery", "_row", "_ingested_at", "_rescued", strict=False)
+    return sorted("".join(sorted(it.drop_nulls())) for it in data.iter_columns())
+
+
+@pytest.mark.parametrize(("one", "other"), [("id", "Id"), ("user_id", "userId")])
+def test_keys_that_stand_together_anywhere_keep_their_own_columns(read, one, other):
+    rows = [{one: "1", other: "a"}, {other: "b", one: "2"}, {other: "c"}, {one: "3"}]
+    for order in itertools.permutations(rows):
+        assert columns_of(pl.concat(read(lines(*order), "x.jsonl"))) == ["123", "abc"]
+
+
+@pytest.mark.parametrize("schema", [None, {"id": pl.String}])
+def test_later_files_and_refreshes_find_the_same_columns(lake, tmp_path, schema):
+    raw = lh.bronze("raw", lh.Files("*.jsonl", schema=schema))
+    (tmp_path / "landing").mkdir(exist_ok=True)
+    deliveries = [
+        [{"id": "1", "Id": "a"}, {"Id": "b"}],
+        [{"id": "2", "ID": "x"}, {"ID": "y"}, {"Id": "c"}, {"id": "3"}],
+    ]
+    for refresh, rows in enumerate(deliveries):
+        for at, row in enumerate(rows):
+            (tmp_path / "landing" / f"{refresh}{at}.jsonl").write_text(lines(row))
+        lake.refresh(raw)
+    assert columns_of(lake.table("bronze.raw").scan().collect()) == ["123", "abc", "xy"]
+
+
+def test_keys_found_to_differ_too_late_name_the_schema_that_parts_them(read, monkeypatch):
+    monkeypatch.setattr("lakehouse_assets.ingest.json_file._LOOK_AHEAD", 1)
+    content = lines({"id": "1"}, {"Id": "a"}, {"id": "2", "Id": "b"})
+    with pytest.raises(BadFileError, match=r'line 3: .*line 2.*"id": pl.String, "Id_2": pl.String'):
+        read(content, "x.jsonl")
+    [chunk] = read(content, "x.jsonl", schema={"id": pl.String, "Id_2": pl.String})
+    assert columns_of(chunk) == ["12", "ab"]
+
+
+def test_key_that_ends_in_a_number_is_not_taken_for_a_second_spelling(load):
+    files = lines({"Line": "1", "Line_2": "a"}), lines({"Line": "2"}, {"Line_2": "b"})
+    assert columns_of(load(*files, name="x.jsonl", schema={"line": pl.String})) == ["12", "ab"]
+
+
+def test_repeated_header_in_another_case_keeps_its_order(load):
+    rows = load("A,A\n1,x\n", "A,A\n2,y\n", "A\n3\n", schema={"a": pl.String})
+    assert columns_of(rows) == ["123", "xy"]
