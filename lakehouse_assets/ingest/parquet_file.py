@@ -34,9 +34,9 @@ def read_parquet(
         names = columns.names_for(file.schema_arrow.names, "the footer")
         if any(_depth(it.type) > limits.NESTING for it in file.schema_arrow):
             raise limits.too_deep("the footer")
-        yield _chunk(file.schema_arrow.empty_table(), names, schema, 0)
+        yield arrow_chunk(file.schema_arrow.empty_table(), names, schema, 0)
         for batch in _batches(file):
-            yield _chunk(batch, names, schema, rows)
+            yield arrow_chunk(batch, names, schema, rows)
             rows += batch.num_rows
     except pl.exceptions.PanicException as error:
         raise BadFileError(
@@ -70,12 +70,13 @@ def _depth(kind: pa.DataType) -> int:
     return max((1 + _depth(kind.field(at).type) for at in range(kind.num_fields)), default=0)
 
 
-def _chunk(
+def arrow_chunk(
     batch: pa.RecordBatch | pa.Table,
     names: tuple[str, ...],
     schema: Mapping[str, pl.DataType],
     before: int,
 ) -> Chunk:
+    """A column that `schema` gives another type comes as text. `before` counts earlier rows."""
     series, exact = [], {}
     for name, array in zip(names, batch.columns, strict=True):
         column = pl.Series(name, _convertible(array))
@@ -124,12 +125,12 @@ def _as_text(column: pl.Series, before: int) -> pl.Series:
         column = column.dt.convert_time_zone("UTC")
     if dtype.is_temporal():
         return column.dt.to_string("iso:strict" if isinstance(dtype, pl.Datetime) else "iso")
-    if dtype.is_nested():
+    try:
+        if not dtype.is_nested():
+            return column.cast(pl.String)
         texts = [None if it is None else json.dumps(it, default=_leaf) for it in column.to_list()]
         return pl.Series(column.name, texts, dtype=pl.String)
-    try:
-        return column.cast(pl.String)
-    except pl.exceptions.PolarsError:
+    except (pl.exceptions.PolarsError, UnicodeDecodeError):
         raise BadFileError(
             f'row {before + 1} or later: column "{column.name}" holds bytes that are not text. '
             "Declare it as pl.Binary in schema, or leave it out."
@@ -137,6 +138,8 @@ def _as_text(column: pl.Series, before: int) -> pl.Series:
 
 
 def _leaf(value: Any) -> str:
+    if isinstance(value, bytes):
+        return value.decode()
     if isinstance(value, Decimal):
         return format(value, "f")
     return value.isoformat() if isinstance(value, date) else str(value)

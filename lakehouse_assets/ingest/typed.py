@@ -16,15 +16,22 @@ from lakehouse_assets.model.sources import Source
 class Typer:
     """Types the chunks of one file, or of one batch of messages, in order.
 
-    Without `reread`, each value is judged alone, and an ambiguous one is rescued.
+    Without `reread`, each value is judged alone, and an ambiguous one is rescued. With
+    `in_any_order`, only `reread` is relied on to show what the rest of the file holds.
     """
 
-    def __init__(self, source: Source, reread: Callable[[], Iterable[Chunk]] | None = None) -> None:
+    def __init__(
+        self,
+        source: Source,
+        reread: Callable[[], Iterable[Chunk]] | None = None,
+        *,
+        in_any_order: bool = False,
+    ) -> None:
         self._source, self._alone = source, reread is None
         self._schema: Mapping[str, pl.DataType] = source.schema or {}
         self._conventions = Conventions(source, reread)
         self._rows = 0
-        self._points_in_doubt = source.decimal_mark == ","
+        self._points_in_doubt = source.decimal_mark == "," or in_any_order
 
     def rows(self, chunk: Chunk) -> pl.DataFrame:
         frame, has = chunk.frame, chunk.frame.schema
@@ -70,6 +77,8 @@ class Typer:
 
     def _thoroughly(self, chunk: Chunk, text: pl.Series, value: pl.Series) -> pl.Series:
         dtype, exact = self._schema[text.name], chunk.exact.get(text.name)
+        if exact is not None and exact.dtype == dtype != pl.String:  # The reader has typed it.
+            return exact.alias(text.name)
         points = self._points_in_doubt and dtype.is_numeric()
         settled = value.null_count() == text.null_count() and not points and exact is None
         if settled or dtype.is_nested():

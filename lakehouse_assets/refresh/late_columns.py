@@ -39,6 +39,8 @@ def check_same_outcome(
     """`rows` are all that the input holds. They stand in for any that it has lost, too."""
     function, schema = target.dataset.function, rows.collect_schema()
     assert function is not None
+    if source.keeps_names:
+        return
     now = call(function, [rows.clear(), *lookups]).collect_schema()
     # What someone added to the table by hand is meant to be null in its rows.
     by_hand = {*table.undone.schema_before} - {*map(table.renamed, table.schema_before)}
@@ -52,16 +54,16 @@ def check_same_outcome(
 
     def as_it_was(batch: pl.DataFrame) -> pl.DataFrame:
         given = table.applied(call(function, [earlier(batch).lazy(), *lookups]).collect())
-        return _outcome(target, given.lazy(), now, by_hand)
+        return outcome(target, given.lazy(), now, by_hand)
 
     def as_it_is(batch: pl.DataFrame) -> pl.DataFrame:
-        padded = _padded(source.applied(earlier(batch)).lazy(), schema)
-        return _outcome(target, call(function, [padded, *lookups]), now, by_hand)
+        filled = padded(source.applied(earlier(batch)).lazy(), schema)
+        return outcome(target, call(function, [filled, *lookups]), now, by_hand)
 
     if not _succeeds(partial(as_it_was, pl.DataFrame(schema=schema))):
         return  # It was rewritten for the new columns, and applies to new rows only.
     late = {name for name, dtype in schema.items() if then.get(name) != dtype}
-    if root is not None and source.only_adds and _only_hands_on(target, root, late):
+    if root is not None and source.only_adds and only_hands_on(target, root, late):
         rows = rows.head(_SAMPLE_ROWS)
     for batch in batches(rows):
         if not agree(partial(as_it_was, batch), partial(as_it_is, batch)):
@@ -75,7 +77,7 @@ def check_same_outcome(
             )
 
 
-def _padded(rows: pl.LazyFrame, schema: pl.Schema) -> pl.LazyFrame:
+def padded(rows: pl.LazyFrame, schema: pl.Schema) -> pl.LazyFrame:
     have = rows.collect_schema()
     # Not strict, because only that cast fills a struct's missing fields.
     return rows.with_columns(
@@ -84,14 +86,14 @@ def _padded(rows: pl.LazyFrame, schema: pl.Schema) -> pl.LazyFrame:
     ).select(*schema)
 
 
-def _outcome(
+def outcome(
     target: Target, given: pl.LazyFrame, schema: pl.Schema, ignored: Collection[str]
 ) -> pl.DataFrame:
     """What of the function's rows reaches the table or its quarantine."""
     rules, write = Rules(target.name, target.dataset.expect), target.dataset.write
     flagged = given.with_columns(added_columns(target, given.collect_schema()))
     ours = {k: v for k, v in flagged.collect_schema().items() if k not in given.collect_schema()}
-    flagged = _padded(flagged, pl.Schema({**schema, **ours})).drop(ignored, strict=False)
+    flagged = padded(flagged, pl.Schema({**schema, **ours})).drop(ignored, strict=False)
     kept = rules.kept(flagged).with_columns(pl.lit(False).alias(_SET_ASIDE))
     if isinstance(write, ByKey):
         kept = kept.drop(set(write.exclude) - set(write.sequence_by))
@@ -111,7 +113,7 @@ def _succeeds(work: Callable[[], object]) -> bool:
     return True
 
 
-def _only_hands_on(target: Target, root: Node, late: set[str]) -> bool:
+def only_hands_on(target: Target, root: Node, late: set[str]) -> bool:
     """Whether the plan shows that nothing is computed from the late columns."""
     holding: dict[Node, set[str]] = {}
     for node in bottom_up(root):

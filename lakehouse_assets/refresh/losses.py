@@ -12,6 +12,7 @@ from lakehouse_assets.delta.actions import Json
 from lakehouse_assets.delta.catalog import Catalog
 from lakehouse_assets.delta.changes import Changes
 from lakehouse_assets.delta.replacing import differences
+from lakehouse_assets.delta.retyping import is_retyping
 from lakehouse_assets.delta.scanning import scan
 from lakehouse_assets.delta.snapshot import Snapshot, find_snapshot
 from lakehouse_assets.delta.state import STATE_APP, MissingStateError, standing
@@ -136,7 +137,7 @@ def _retained(stored: Json, inputs: Sequence[Snapshot], catalog: Catalog) -> Ret
     read = Input(source, cursor)
     if stored["write"].get("input") != "changes" or not read.is_same_table:
         return retained(read, stored.get("deliveries"))
-    if _has_whole_feed(source):
+    if _has_whole_feed(source) or _was_only_retyped(source):
         return Retained()
     cause = f"the earliest changes of {source.name} are gone"
     return Retained("changed" if stored["write"]["mode"] == "upsert" else "less", cause)
@@ -148,6 +149,15 @@ def _has_whole_feed(snapshot: Snapshot) -> bool:
     except HistoryError:
         return False
     return True
+
+
+def _was_only_retyped(snapshot: Snapshot) -> bool:
+    """Whether its feed had nothing but inserts, for which its rows in their new types stand."""
+    with suppress(HistoryError):
+        commits = Changes(snapshot, 0).data_commits
+        removals = [it for it in commits if it.of_kind("remove")]
+        return bool(removals) and all(map(is_retyping, removals))
+    return False
 
 
 def _compared(

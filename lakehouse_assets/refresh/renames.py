@@ -1,4 +1,4 @@
-"""Columns that were renamed, dropped or added since an accumulating table's last refresh."""
+"""Columns that were renamed, dropped, added or retyped since a table's last refresh."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -11,6 +11,7 @@ from lakehouse_assets.delta.fitting import missing_parts
 from lakehouse_assets.delta.metadata import Metadata
 from lakehouse_assets.delta.reshaping import reshape
 from lakehouse_assets.delta.schema import Column, nested_fields, physical_name, read_columns
+from lakehouse_assets.delta.widening import overlaid
 from lakehouse_assets.errors import DeclarationError
 from lakehouse_assets.model.properties import COLUMN_MAPPING
 from lakehouse_assets.refresh.decisions import reset_advice
@@ -29,7 +30,15 @@ class Alteration:
 
     @cached_property
     def is_none(self) -> bool:
+        return self.keeps_names and not self.retypes
+
+    @cached_property
+    def keeps_names(self) -> bool:
         return _names(self.before) == _names(self.after)
+
+    @cached_property
+    def retypes(self) -> bool:
+        return any(overlaid(new.dtype, old.dtype) != new.dtype for old, new in self._pairs)
 
     @cached_property
     def only_adds(self) -> bool:

@@ -9,6 +9,7 @@ from lakehouse_assets.delta.actions import Json
 from lakehouse_assets.delta.scanning import reader
 from lakehouse_assets.delta.skipping import files_matching
 from lakehouse_assets.delta.snapshot import Snapshot
+from lakehouse_assets.ingest.truncation import truncation_advice
 from lakehouse_assets.model.quoting import quoted
 from lakehouse_assets.model.report import Check
 from lakehouse_assets.model.source_schema import NOTHING_RESCUED
@@ -29,10 +30,11 @@ class Tally:
     filled: frozenset[str] = frozenset()
     """The columns that have a value."""
 
-    def plus(self, rows: pl.DataFrame, delivery: int) -> "Tally":
+    def plus(self, rows: pl.DataFrame) -> "Tally":
         rescued, deliveries = rows["_rescued"].count(), self.deliveries
-        if rescued and delivery not in deliveries:
-            deliveries = (*deliveries, delivery)[:_SAMPLE_ROWS]
+        if rescued:
+            found = rows["_delivery"].filter(rows["_rescued"].is_not_null()).drop_nulls().unique()
+            deliveries = tuple(dict.fromkeys([*deliveries, *found.sort()]))[:_SAMPLE_ROWS]
         filled = self.filled | {column.name for column in rows if column.count()}
         return Tally(self.rows + rows.height, self.rescued + rescued, deliveries, filled)
 
@@ -50,9 +52,11 @@ class Tally:
                 " As in " + ", ".join(f"{name} {quoted(str(it)[:200])}" for name, it in row.items())
                 for row in checks[NOTHING_RESCUED].sample
             )
+            texts = (row["_rescued"] for row in checks[NOTHING_RESCUED].sample)
+            advice = truncation_advice(texts, source.schema or {}) if source else ""
             yield (
                 f"{target.name}: {self.rescued:,} row(s) have a value that does not parse or fit "
-                f"its type, so it is null, and _rescued has it.{next(examples, '')}"
+                f"its type, so it is null, and _rescued has it.{next(examples, '')}{advice}"
             )
         elif source and self.rows and before is None:
             for name in sorted(set(source.schema or ()) - self.filled):

@@ -1,29 +1,34 @@
 """Rows on their way into one commit of a bronze table, from files or from a topic."""
 
 import re
+from collections import defaultdict
+from collections.abc import Collection, Mapping
 from contextlib import ExitStack
 
 import polars as pl
 
 from lakehouse_assets.delta import clock
 from lakehouse_assets.delta.actions import Json
-from lakehouse_assets.delta.schema import stored_schema
+from lakehouse_assets.delta.metadata import Metadata
+from lakehouse_assets.delta.retyping import rewrite, widened, with_types
+from lakehouse_assets.delta.scanning import scan
+from lakehouse_assets.delta.schema import widens
 from lakehouse_assets.delta.state import StateDraft
-from lakehouse_assets.delta.transaction import Transaction
+from lakehouse_assets.delta.transaction import Transaction, batches
+from lakehouse_assets.delta.widening import retyped, type_for, with_typed_parts
 from lakehouse_assets.errors import DeclarationError
+from lakehouse_assets.ingest.chunk import Chunk
+from lakehouse_assets.ingest.reparsing import SEMICOLONS
 from lakehouse_assets.model.kafka import Kafka
 from lakehouse_assets.model.source_schema import ADDED_COLUMNS
 from lakehouse_assets.model.sources import Source
 from lakehouse_assets.refresh.decisions import Decision
+from lakehouse_assets.refresh.event_order import EventOrder
+from lakehouse_assets.refresh.layouts import Layouts
 from lakehouse_assets.refresh.rescued import Tally
-from lakehouse_assets.refresh.step import Done, committed
+from lakehouse_assets.refresh.step import Done
 from lakehouse_assets.refresh.target import Target
 
-_WAYS_TO_RETYPE = (
-    "A bronze column keeps its type: declare that type and cast it in silver, or DROP TABLE it "
-    "with FORCE in `lakehouse sql` to load again only what its source still holds, and reset the "
-    "tables that accumulate from it."
-)
 # A writer is told how to cast its frame, which a source's user cannot do.
 _ADVICE = re.compile(r"(?<=\.) (?:Convert|Cast|Round|Rename|Delta keeps|Delta has) .*")
 
@@ -36,6 +41,9 @@ class Staging(ExitStack):
         self.target, self.tally = target, tally
         self._time = pl.lit(clock.to_datetime(clock.now_ms()), pl.Datetime("us", "UTC"))
         self._transaction: Transaction | None = None
+        self.events = EventOrder(target)
+        self._layouts = Layouts.of(target.standing.content)
+        self._noticed: dict[int, list[tuple[str, list[str], list[str]]]] = defaultdict(list)
 
     @property
     def is_empty(self) -> bool:
@@ -52,7 +60,15 @@ class Staging(ExitStack):
         schema = holder.metadata.schema if holder else {}
         return {name: dtype for name, dtype in schema.items() if name not in ADDED_COLUMNS}
 
+    def notice(self, delivery: int, kind: str, chunk: Chunk) -> None:
+        """Take note of a file's layout, which its typed rows no longer show."""
+        kind = SEMICOLONS if chunk.semicolons else kind
+        noticed, header = self._noticed[delivery], chunk.frame.columns
+        if not noticed or noticed[-1][:2] != (kind, header):
+            noticed.append((kind, header, list(self.columns)))
+
     def insert(self, rows: pl.DataFrame, delivery: int) -> None:
+        rows = self.events.placed(rows, delivery)
         rows = rows.with_columns(_delivery=pl.lit(delivery, pl.Int64), _ingested_at=self._time)
         # Nulls alone fit a column of any type. One with no type is added when a value comes.
         held = self.columns
@@ -65,17 +81,52 @@ class Staging(ExitStack):
             *(name for name in typed if name not in ADDED_COLUMNS),
             *(name for name in ADDED_COLUMNS if name in typed),
         )
-        transaction = self._begun(rows.schema)
-        transaction.add_columns(rows.schema)
-        transaction.insert(rows)
-        self.tally = self.tally.plus(rows, delivery)
+        schema = pl.Schema({name: with_typed_parts(it) for name, it in rows.schema.items()})
+        self._begun(schema).add_columns(schema)
+        if rows.schema != self.transaction.metadata.schema:
+            self._widen_for(rows)
+            rows = widened(self.target.name, rows, self.transaction.metadata.schema)
+        self.transaction.insert(rows)
+        self.tally = self.tally.plus(rows)
+        # Only now, since a file that is left out may have been noticed too.
+        for layout in self._noticed.pop(delivery, ()):
+            self._layouts = self._layouts.after(*layout, self._declared)
 
     def commit(self, content: Json, reason: str) -> Done:
         latest = (
             self.tally.stored if self.tally.rows else self.target.standing.content.get("latest")
         )
-        self.transaction.state = StateDraft({"kind": "bronze", **content, "latest": latest})
-        return committed(self.transaction, Decision("incremental", reason))
+        transaction, snapshot, stated = self.transaction, self.target.snapshot, {}
+        if snapshot and retyped(snapshot.metadata.schema, transaction.metadata.schema):
+            stated = rewrite(transaction)
+        parsed = self._declared if isinstance(self.target.dataset.source, Kafka) else ()
+        own = self._layouts.declaring(self._declared, parsed).stored | self.events.stored
+        transaction.state = StateDraft({"kind": "bronze", **content, **own, "latest": latest})
+        decision = Decision("incremental", reason)
+        done = transaction.commit("REFRESH", {"mode": decision.mode, "reason": reason, **stated})
+        return Done(decision, done, transaction.rows_added, transaction.rows_removed)
+
+    @property
+    def _declared(self) -> Collection[str]:
+        source = self.target.dataset.source
+        return (source and source.schema) or ()
+
+    def _widen_for(self, rows: pl.DataFrame) -> None:
+        """Stage again, in the wider types, what is staged. The stored rows follow at the commit."""
+        name, snapshot, narrow = self.target.name, self.target.snapshot, self.transaction
+        held = narrow.metadata.schema
+        types = {it.name: type_for(held[it.name], it) for it in rows if it.name in held}
+        if not (types := {it: types[it] for it in retyped(held, types)}):
+            return
+        stored = snapshot.metadata.schema if snapshot else {}
+        doubtful = [it for it in types if it in stored and not widens(stored[it], types[it])]
+        # Now, so that a stored value which objects is blamed on this file.
+        for some in batches(scan(snapshot, doubtful)) if snapshot and doubtful else ():
+            widened(name, some, types)
+        wide = self.enter_context(retyping_transaction(self.target, types, narrow.metadata))
+        for some in batches(narrow.written_rows()):
+            wide.insert(widened(name, some, types))
+        self._transaction = wide
 
     def _begun(self, schema: pl.Schema) -> Transaction:
         if self._transaction is None:
@@ -105,13 +156,19 @@ def check_table(target: Target, source: Source) -> None:
             f"{name}: partition_by cannot change on a bronze table. Change it back, "
             "or give this dataset another name."
         )
-    held = snapshot.metadata.schema
-    for column, dtype in (stored_schema(name, source.schema) if source.schema else {}).items():
-        if held.get(column, dtype) != dtype and not dtype.is_nested():
-            raise DeclarationError(
-                f'{name}: schema says that "{column}" is {dtype}, but the table holds '
-                f"{held[column]}. {_WAYS_TO_RETYPE}"
-            )
+
+
+def retyping_transaction(
+    target: Target, types: Mapping[str, pl.DataType], metadata: Metadata | None = None
+) -> Transaction:
+    """One that keeps the rows, with these types in `metadata`: by default, the table's."""
+    if metadata is None:
+        with target.extending({}) as plain:
+            metadata = plain.metadata
+    metadata = with_types(metadata, types) if types else metadata
+    transaction = Transaction(target.log, target.snapshot, metadata, may_rewrite=True)
+    transaction.cluster_by(target.dataset.cluster_by)
+    return transaction
 
 
 def misfit(table: str, error: Exception) -> str:
@@ -119,5 +176,5 @@ def misfit(table: str, error: Exception) -> str:
     cause = _ADVICE.sub("", str(error).removeprefix(f"{table}: "))
     return (
         f"{cause} Give the column a type in schema, and values that do not fit it go to _rescued; "
-        f"pl.String takes any. {_WAYS_TO_RETYPE}"
+        "pl.String takes any."
     )

@@ -1,0 +1,57 @@
+"""What a bronze table remembers of its files' layout, which its rows no longer show."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from typing import Self
+
+from lakehouse_assets.delta.actions import Json
+from lakehouse_assets.ingest.reparsing import UNKNOWN
+from lakehouse_assets.model.source_schema import is_reserved
+
+_KEY = "layouts"
+_TYPED = ("parquet", "avro")
+_WITHOUT_HEADER = ("json", "jsonl", "debezium")
+
+
+@dataclass(frozen=True)
+class Layouts:
+    kinds: list[str] = field(default_factory=list)
+    """The formats that were loaded."""
+    parsed: list[str] = field(default_factory=list)
+    """The columns that would be text if `schema` did not name them."""
+    header: list[str] | None = None
+    """That of the last file which had one."""
+    renames: list[Json] = field(default_factory=list)
+    """Each header that lacked columns (`went`) and brought new ones (`came`)."""
+
+    @classmethod
+    def of(cls, content: Json) -> Self:
+        """From a bronze table's state."""
+        return cls(**content[_KEY]) if _KEY in content else cls([UNKNOWN] if content else [])
+
+    @property
+    def stored(self) -> Json:
+        return {_KEY: asdict(self)}
+
+    def declaring(self, declared: Collection[str], parsed: Collection[str] = ()) -> Self:
+        return replace(self, parsed=sorted({*self.parsed, *parsed} & {*declared}))
+
+    def after(
+        self, kind: str, header: Sequence[str], known: Collection[str], declared: Collection[str]
+    ) -> Self:
+        """With a file of this `kind`. `known` are the columns that the table had before it."""
+        layouts = replace(self, kinds=sorted({*self.kinds, kind}))
+        layouts = layouts.declaring(declared, () if kind in _TYPED else declared)
+        if kind in _WITHOUT_HEADER:
+            return layouts
+        names = [it for it in header if not is_reserved(it)]
+        old = {*known, *declared, *(self.header or ())}
+        came = [it for it in names if it not in old]
+        before = self.header if self.header is not None else known if UNKNOWN in self.kinds else ()
+        # A late file with an old header does not make the next new column a rename.
+        replaced = {
+            it for each in self.renames if {*each["came"]} & {*names} for it in each["went"]
+        }
+        went = [it for it in before if it not in names and it not in replaced]
+        renames = [*self.renames, {"went": went, "came": came}] if came and went else self.renames
+        return replace(layouts, header=names, renames=renames)

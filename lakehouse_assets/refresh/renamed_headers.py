@@ -1,0 +1,86 @@
+"""Stopping a table that reads a column whose header seems to have been renamed."""
+
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+
+import polars as pl
+
+from lakehouse_assets.algebra.query import call, read_query
+from lakehouse_assets.algebra.view_plan import ViewPlan
+from lakehouse_assets.delta.scanning import scan
+from lakehouse_assets.delta.snapshot import Snapshot
+from lakehouse_assets.delta.state import MissingStateError, standing
+from lakehouse_assets.errors import DeclarationError
+from lakehouse_assets.model.dataset import Dataset
+from lakehouse_assets.refresh.layouts import Layouts
+from lakehouse_assets.refresh.new_rows import feed_schema
+from lakehouse_assets.refresh.renames import listed
+
+
+def check_headers(dataset: Dataset, inputs: Sequence[Snapshot]) -> None:
+    """Refuse to read the column that went without the one that came."""
+    for declared, source in zip(dataset.inputs, inputs, strict=True):
+        renames, schema = [], source.metadata.schema
+        with suppress(MissingStateError):
+            if declared.kind in ("bronze", "external"):
+                renames = Layouts.of(standing(source).content).renames
+        apart = (declared.source and declared.source.schema) or {}
+        named = {it for rename in renames for it in (*rename["went"], *rename["came"])}
+        read = _read(dataset, inputs, source, named) if named else set()
+        for rename in renames:
+            went, came = ([it for it in rename[side] if it in schema] for side in ("went", "came"))
+            came = [it for it in came if it not in apart]
+            missed, unread = (
+                [it for it in went if it in read],
+                [it for it in came if it not in read],
+            )
+            is_short = unread and len(missed) > len(came) - len(unread)
+            if is_short and (file := _first_file(source, missed, unread)):
+                raise _error(dataset.name, source, file, missed, unread)
+
+
+def _read(
+    dataset: Dataset, inputs: Sequence[Snapshot], source: Snapshot, names: Collection[str]
+) -> set[str]:
+    """Which of these columns of `source` the function reads."""
+    assert dataset.function is not None
+    function, schemas = dataset.function, [it.metadata.schema for it in inputs]
+    if dataset.reads_feed:
+        schemas[0] = feed_schema(inputs[0])
+    if (root := read_query(function, schemas).root) is not None:
+        used = ViewPlan(root).source_columns.items()
+        return {name for at, columns in used if inputs[at] is source for name in columns}
+
+    def works_without(name: str | None) -> bool:
+        frames = (
+            pl.LazyFrame(schema={k: v for k, v in schema.items() if it is not source or k != name})
+            for it, schema in zip(inputs, schemas, strict=True)
+        )
+        try:
+            call(function, list(frames)).collect_schema()
+        except Exception:
+            return False
+        return True
+
+    return {it for it in names if not works_without(it)} if works_without(None) else set()
+
+
+def _first_file(source: Snapshot, went: Sequence[str], came: Sequence[str]) -> str | None:
+    """With no row that has only the new column, a rename and its opposite give the same rows."""
+    lacks = pl.any_horizontal(pl.col(it).is_null() for it in went)
+    has = pl.any_horizontal(pl.col(it).is_not_null() for it in came)
+    rows = scan(source, [*went, *came, "_file", "_delivery"]).filter(lacks & has)
+    found = rows.select("_file", "_delivery").bottom_k(1, by="_delivery").collect()
+    return found["_file"][0] if found.height else None
+
+
+def _error(
+    table: str, source: Snapshot, file: str, went: Sequence[str], came: Sequence[str]
+) -> DeclarationError:
+    types = ", ".join(f'"{it}": pl.{source.metadata.schema[it]}' for it in came)
+    return DeclarationError(
+        f"{table}: in {source.name}, {file} lacks {listed(went)} and brings {listed(came)}. The "
+        f"function reads {listed(went)}, which is null in that file's rows. If the column was "
+        f'renamed, read both, as in pl.coalesce("{went[0]}", "{came[0]}"). If they are different '
+        f"columns, say so by declaring the new in the source's schema: {{{types}}}."
+    )

@@ -1,0 +1,38 @@
+"""A change of types that comes before a table's step, in a commit of its own."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from lakehouse_assets.delta.snapshot import Snapshot
+from lakehouse_assets.refresh.cursors import Input
+from lakehouse_assets.refresh.decisions import Decision
+from lakehouse_assets.refresh.declared_types import DeclaredTypes
+from lakehouse_assets.refresh.input_types import InputTypes
+from lakehouse_assets.refresh.signature import since
+from lakehouse_assets.refresh.target import Target
+
+Retyping = DeclaredTypes | InputTypes
+
+
+def pending_retyping(
+    target: Target, inputs: Sequence[Snapshot], *, reset: bool = False
+) -> Retyping | None:
+    """Call it once the table's step has been made, which checks what lies there."""
+    if reset or target.snapshot is None or target.dataset.kind == "view":
+        return None
+    if target.dataset.kind == "bronze":
+        declared = DeclaredTypes(target)
+        return declared if declared.types else None
+    first = Input(inputs[0], target.standing.content.get("input"))
+    if first.stored is None or not first.is_same_table:
+        return None
+    altered = since(first.snapshot, first.stored.get("columns"), first.consumed)
+    return InputTypes(target, first, altered, inputs[1:]) if altered.retypes else None
+
+
+def announced(decision: Decision, retyping: Retyping | None) -> Decision:
+    if retyping is None or not retyping.reason:
+        return decision
+    if decision.mode == "skip":
+        return Decision("incremental", retyping.reason)
+    return replace(decision, reason=f"{retyping.reason} {decision.reason}")
