@@ -1,72 +1,133 @@
 """A landed file into rows."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import partial
+from typing import IO, NamedTuple
 
 import polars as pl
 
 from lakehouse_assets.errors import BadFileError
 from lakehouse_assets.ingest import limits
+from lakehouse_assets.ingest.archives import members
 from lakehouse_assets.ingest.chunk import Chunk
 from lakehouse_assets.ingest.columns import Columns
-from lakehouse_assets.ingest.compression import blocks, first_bytes, seekable
-from lakehouse_assets.ingest.csv_file import read_csv
-from lakehouse_assets.ingest.debezium import EVENT_COLUMNS, read_debezium
-from lakehouse_assets.ingest.decoding import utf8_blocks
-from lakehouse_assets.ingest.formats import format_of
-from lakehouse_assets.ingest.json_file import read_json
+from lakehouse_assets.ingest.compression import first_bytes, seekable
+from lakehouse_assets.ingest.debezium import EVENT_COLUMNS
+from lakehouse_assets.ingest.folders import FolderValue, folder_values, with_folder_values
+from lakehouse_assets.ingest.formats import archive_kind, format_of, tells_format
 from lakehouse_assets.ingest.landing import LandedFile, open_file
-from lakehouse_assets.ingest.parquet_file import read_parquet
+from lakehouse_assets.ingest.readers import READERS, Reading
 from lakehouse_assets.ingest.typed import Typer
-from lakehouse_assets.ingest.xlsx_file import read_xlsx
-from lakehouse_assets.model.sources import Files
+from lakehouse_assets.model.sources import Files, Format
+
+
+class _Part(NamedTuple):
+    """The file itself, or a member of it if it is an archive."""
+
+    name: str
+    kind: Format
+    open: Callable[[], AbstractContextManager[IO[bytes]]]
+    folders: list[FolderValue]
+    place: str = ""
 
 
 def read_file(
-    source: Files, file: LandedFile, known: Mapping[str, pl.DataType]
+    source: Files,
+    file: LandedFile,
+    known: Mapping[str, pl.DataType],
+    on_chunk: Callable[[str, Chunk], None] | None = None,
+    withheld: Collection[str] = (),
+    as_sent: Collection[str] = (),
 ) -> Iterator[pl.DataFrame]:
     """Give the file's rows in chunks: its data columns, then `_row` and `_rescued`.
 
     `known` has the table's data columns, to which headers in another spelling are mapped. Chunks
-    may differ in their columns. A `BadFileError` can come after some have been given.
+    may differ in their columns. A `BadFileError` can come after some have been given. `on_chunk`
+    sees each chunk and its format before it is typed. `withheld` are folder columns to leave out,
+    and the columns in `as_sent` keep Debezium's encoding.
     """
     if not file.size:
         return
-    typer = Typer(source, lambda: _chunks(source, file, known))
-    header, has_rows = None, False
-    try:
-        for chunk in _chunks(source, file, known):
-            if chunk.frame.height:
-                has_rows = True
-                yield from map(typer.rows, _bounded(chunk, len(source.schema or ())))
-            else:
-                header = chunk
-        if header and not has_rows:
-            yield typer.rows(header)
-    except BadFileError as error:
-        raise BadFileError(f"{file.name}: {error}") from error.__cause__
+    expansion, names, before = limits.Expansion(file.size), [*(source.schema or ()), *known], 0
+    folders = [
+        it for it in folder_values(file.name, source.pattern, names) if it[0] not in withheld
+    ]
+    with _naming(f"{file.name}: "), _parts(source, file, folders, expansion) as (first, parts):
+        for part in parts:
+            count, added = 0, {}
+            with _naming(part.place), ExitStack() as stack:
+                stream = first or stack.enter_context(part.open())
+                for rows in _rows(source, part, stream, names, expansion, on_chunk, as_sent):
+                    count, added = count + rows.height, added | dict.fromkeys(rows.columns)
+                    yield rows.with_columns(pl.col("_row") + before) if before else rows
+            names, before = list(dict.fromkeys([*names, *added])), before + count
 
 
-def _chunks(source: Files, file: LandedFile, known: Mapping[str, pl.DataType]) -> Iterator[Chunk]:
-    schema = source.schema or {}
-    reserved = EVENT_COLUMNS if source.format == "debezium" else ()
-    columns = Columns([*schema, *known], reserved)
-    columns.names_for(source.columns or (), "columns")  # A header in another spelling finds them.
+@contextmanager
+def _parts(
+    source: Files, file: LandedFile, folders: list[FolderValue], expansion: limits.Expansion
+) -> Iterator[tuple[IO[bytes] | None, list[_Part]]]:
+    """A file that is no archive comes with its open stream, which may have been downloaded."""
     with open_file(file) as stream:
-        kind = format_of(file.name, source.format, first_bytes(stream))
-        if kind in ("parquet", "xlsx"):
-            with seekable(stream) as whole:
-                if kind == "parquet":
-                    yield from read_parquet(whole, schema, columns)
-                else:
-                    yield from read_xlsx(whole, source, columns)
+        start = first_bytes(stream)
+        archive = archive_kind(file.name, source.format, start)
+        if archive is None:
+            kind = format_of(file.name, source.format, start)
+            yield stream, [_Part(file.name, kind, partial(open_file, file), folders)]
             return
-        text = utf8_blocks(blocks(stream), source.encoding)
-        if kind == "debezium":
-            yield from read_debezium(text, source, columns)
-        elif kind in ("json", "jsonl"):
-            yield from read_json(text, schema, columns)
+        with (
+            seekable(stream, expansion) as whole,
+            members(archive, whole, source.order, expansion) as copies,
+        ):
+            parts = []
+            for name, path in copies:
+                place, opened = f'member "{name}": ', partial(path.open, "rb")
+                with _naming(place), opened() as member:
+                    if not (start := first_bytes(member)):
+                        continue
+                    if archive_kind(name, source.format, start):
+                        raise BadFileError("it is an archive too. Deliver it on its own.")
+                    kind = format_of(
+                        name if tells_format(name) else file.name, source.format, start
+                    )
+                parts.append(_Part(name, kind, opened, folders + folder_values(name), place))
+            yield None, parts
+
+
+def _rows(
+    source: Files,
+    part: _Part,
+    stream: IO[bytes],
+    names: list[str],
+    expansion: limits.Expansion,
+    on_chunk: Callable[[str, Chunk], None] | None,
+    as_sent: Collection[str],
+) -> Iterator[pl.DataFrame]:
+    def chunks(stream: IO[bytes], expansion: limits.Expansion) -> Iterator[Chunk]:
+        columns = Columns(names, EVENT_COLUMNS if source.format in ("debezium", "dms") else ())
+        # A header in another spelling finds them.
+        columns.names_for(source.columns or (), "columns")
+        reading = Reading(part.name, stream, source, columns, expansion, as_sent)
+        for chunk in READERS[part.kind](reading):
+            yield with_folder_values(chunk, part.folders, columns)
+
+    def reread() -> Iterator[Chunk]:
+        with part.open() as again:
+            yield from chunks(again, expansion.anew())
+
+    typer = Typer(source, reread)
+    header, has_rows = None, False
+    for chunk in chunks(stream, expansion):
+        if on_chunk:
+            on_chunk(part.kind, chunk)
+        if chunk.frame.height:
+            has_rows = True
+            yield from map(typer.rows, _bounded(chunk, len(source.schema or ())))
         else:
-            yield from read_csv(text, source, columns, tabs=kind == "tsv")
+            header = chunk
+    if header and not has_rows:
+        yield typer.rows(header)
 
 
 def _bounded(chunk: Chunk, declared: int) -> Iterator[Chunk]:
@@ -74,3 +135,11 @@ def _bounded(chunk: Chunk, declared: int) -> Iterator[Chunk]:
     step = max(1, 3 * limits.CHUNK_CELLS // (max(chunk.frame.width, declared) + 2))
     for start in range(0, chunk.frame.height, step):
         yield chunk.slice(start, step)
+
+
+@contextmanager
+def _naming(place: str) -> Iterator[None]:
+    try:
+        yield
+    except BadFileError as error:
+        raise BadFileError(f"{place}{error}") from error.__cause__

@@ -7,6 +7,10 @@ COLUMNS = 10_000
 NESTING = 100
 EXPANDED_BYTES = 256 << 20
 EXPANSION = 200
+WINDOW_BYTES = 128 << 20
+MEMBERS = 10_000
+WORKBOOK_BYTES = 512 << 20
+AVRO_BLOCK_BYTES = 128 << 20
 
 BLOCK_BYTES = 8 << 20
 CHUNK_CELLS = 1_000_000
@@ -32,9 +36,21 @@ def too_deep(place: str) -> BadFileError:
     )
 
 
-def check_expansion(compressed: int, expanded: int) -> None:
-    if expanded > max(EXPANDED_BYTES, EXPANSION * compressed):
-        raise BadFileError(
-            f"it expands past the limit of {EXPANDED_BYTES >> 20} MiB or {EXPANSION} times its "
-            "size, whichever is more. Deliver it uncompressed, or in smaller files."
-        )
+class Expansion:
+    """Counts what a landed file expands to, through all its layers, and refuses too much."""
+
+    def __init__(self, size: int) -> None:
+        self.limit = max(EXPANDED_BYTES, EXPANSION * size)
+        self._size, self._total = size, 0
+
+    def add(self, size: int) -> None:
+        self._total += size
+        if self._total > self.limit:
+            raise BadFileError(
+                f"it expands past the limit of {EXPANDED_BYTES >> 20} MiB or {EXPANSION} times its "
+                "size, whichever is more. Deliver it uncompressed, or in smaller files."
+            )
+
+    def anew(self) -> "Expansion":
+        """Give a count from zero, for another pass over the same file."""
+        return Expansion(self._size)

@@ -24,14 +24,14 @@ FileOrder = Literal["name", "modified"]
 
 NO_SKIPPED_FILES = "no_skipped_files"
 _DELIMITED = ("csv", "tsv", "dms")
-_WORKBOOKS = ("xlsx", "xls", "ods")
+WORKBOOKS = ("xlsx", "xls", "ods")
 _FORMATS_OF_OPTION = {
     "separator": _DELIMITED,
     "quote": _DELIMITED,
     "escape": _DELIMITED,
-    "header_row": (*_DELIMITED, *_WORKBOOKS),
-    "columns": (*_DELIMITED, *_WORKBOOKS),
-    "sheet": _WORKBOOKS,
+    "header_row": (*_DELIMITED, *WORKBOOKS),
+    "columns": (*_DELIMITED, *WORKBOOKS),
+    "sheet": WORKBOOKS,
     "records": ("json", "jsonl"),
     "encoding": (*_DELIMITED, "json", "jsonl", "debezium"),
 }
@@ -57,7 +57,7 @@ class Files(SourceOptions):
     quote: str | None = None
     """The character around a field, or "" if no field is quoted. By default it is `"`."""
     escape: str | None = None
-    """The character that makes the next one plain text."""
+    """The character that makes the next one plain text, or "" if none does."""
     records: str | None = None
     """The dotted path of the array of records in a JSON document."""
     encoding: str | None = None
@@ -96,8 +96,8 @@ class Files(SourceOptions):
             raise self._wrong("order", '"name" or "modified"')
         if self.quote not in (None, "") and not _is_mark(self.quote, self.separator):
             raise self._wrong("quote", 'one ASCII character that is not the separator, or ""')
-        if self.escape is not None and not _is_mark(self.escape, self.separator):
-            raise self._wrong("escape", "one ASCII character that is not the separator")
+        if self.escape not in (None, "") and not _is_mark(self.escape, self.separator):
+            raise self._wrong("escape", 'one ASCII character that is not the separator, or ""')
         path = self.records
         if path is not None and not (isinstance(path, str) and all(path.split("."))):
             raise self._wrong("records", 'the dotted path of an array, such as "result.items"')
