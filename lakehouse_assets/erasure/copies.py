@@ -5,6 +5,8 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import reduce
+from operator import or_
 from typing import Any
 
 import polars as pl
@@ -14,6 +16,7 @@ from lakehouse_assets.errors import BadFileError, DeclarationError
 from lakehouse_assets.ingest.chunk import Row, chunks_of
 from lakehouse_assets.ingest.columns import Columns
 from lakehouse_assets.ingest.debezium import EVENT_COLUMNS, Events
+from lakehouse_assets.ingest.encoded_columns import readings_of_bytes
 from lakehouse_assets.ingest.json_values import Members, as_text, only_value
 from lakehouse_assets.ingest.typed import Typer
 from lakehouse_assets.model.sources import Files, Source
@@ -192,13 +195,17 @@ def _before_matches(texts: pl.Series, origin: Origin) -> pl.Series:
     places: list[int] = []
     typer, verdicts = Typer(source), []
     for chunk in chunks_of(images(), "line"):
-        rows = typer.rows(chunk).drop(EVENT_COLUMNS)
-        absent = {name: it for name, it in condition.columns.items() if name not in rows.columns}
-        rows = rows.with_columns(pl.lit(None, it).alias(name) for name, it in absent.items())
-        where = pl.any_horizontal(False, *_by_rescued(rows.lazy(), condition))
-        verdicts += (condition.holds(rows) | Condition(where, rows.schema).holds(rows)).to_list()
+        readings = (typer.rows(it).drop(EVENT_COLUMNS) for it in readings_of_bytes(chunk, source))
+        verdicts += reduce(or_, (_holds(condition, it) for it in readings)).to_list()
     matching = [at for at, verdict in zip(places, verdicts, strict=True) if verdict]
     return pl.int_range(len(texts), eager=True).is_in(matching)
+
+
+def _holds(condition: Condition, rows: pl.DataFrame) -> pl.Series:
+    absent = {name: it for name, it in condition.columns.items() if name not in rows.columns}
+    rows = rows.with_columns(pl.lit(None, it).alias(name) for name, it in absent.items())
+    where = pl.any_horizontal(False, *_by_rescued(rows.lazy(), condition))
+    return condition.holds(rows) | Condition(where, rows.schema).holds(rows)
 
 
 def _source_for(condition: Condition) -> Source:

@@ -1,10 +1,9 @@
 """Debezium change events: one event, one row."""
 
-import base64
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
-from decimal import Decimal
 from typing import Any
 
 import polars as pl
@@ -13,23 +12,35 @@ from lakehouse_assets.errors import BadFileError
 from lakehouse_assets.ingest.casts import from_epoch
 from lakehouse_assets.ingest.chunk import Chunk, Row, chunks_of
 from lakehouse_assets.ingest.columns import Columns
+from lakehouse_assets.ingest.encoded_columns import EncodedColumns
 from lakehouse_assets.ingest.json_file import RowMaker
-from lakehouse_assets.ingest.json_values import Members, Number, Values, as_text
+from lakehouse_assets.ingest.json_values import Members, Number, Values, as_text, only_value
+from lakehouse_assets.ingest.logical_types import (
+    WHOLE,
+    fields,
+    kind_of,
+    members,
+    plain,
+    variable_scale,
+)
+from lakehouse_assets.ingest.mongodb import WHOLE_DOCUMENTS, document, is_mongodb, with_documents
+from lakehouse_assets.ingest.positions import position
 from lakehouse_assets.model.quoting import quoted
 from lakehouse_assets.model.sources import Files, Source
 
 EVENT_COLUMNS = ("_op", "_position", "_source_ts", "_event")
 
-_UNITS = {"Timestamp": "ms", "MicroTimestamp": "us", "NanoTimestamp": "ns"}
-_WHOLE = re.compile(r"-?[0-9]{1,30}")
 # 1980 to 2100 spans less than a factor of 1000, so a count falls into it in one unit at most.
 _RECENT = range(315_532_800, 4_102_444_800)
+_HEARTBEAT = {"ts_ms", "ts_us", "ts_ns"}
 
 
-def read_debezium(blocks: Iterator[bytes], source: Files, columns: Columns) -> Iterator[Chunk]:
-    events = Events(source, columns)
+def read_debezium(
+    blocks: Iterator[bytes], source: Files, columns: Columns, as_sent: Collection[str] = ()
+) -> Iterator[Chunk]:
+    events = Events(source, columns, as_sent=as_sent)
     rows = (events.row(*item) for item in Values(blocks))
-    yield from map(with_event_types, chunks_of(filter(None, rows), "line"))
+    yield from map(events.finished, chunks_of(filter(None, rows), "line"))
 
 
 def with_event_types(chunk: Chunk) -> Chunk:
@@ -39,79 +50,150 @@ def with_event_types(chunk: Chunk) -> Chunk:
 
 
 class Events:
-    """Turns events into rows. With `alone`, no event is read in the light of another."""
+    """Turns events into rows. With `alone`, no event is read in the light of another.
 
-    def __init__(self, source: Source, columns: Columns, *, alone: bool = False) -> None:
+    The columns in `as_sent` keep Debezium's encoding, since they hold values in it.
+    """
+
+    def __init__(
+        self,
+        source: Source,
+        columns: Columns,
+        *,
+        alone: bool = False,
+        as_sent: Collection[str] = (),
+    ) -> None:
         self._schema: Mapping[str, pl.DataType] = source.schema or {}
         self._maker = RowMaker(columns, self._schema)
         self._epoch_unit, self._alone = source.epoch_unit, alone
-        self._units: dict[str, str] = {}
+        typed = {name for name, it in self._schema.items() if it.is_numeric() or it.is_temporal()}
+        self._as_sent = frozenset(as_sent) - typed
+        self._encoded = EncodedColumns(source, self._as_sent, alone=alone)
+        self._units: dict[tuple[str, str], str] = {}
+        # A tombstone does not name its connector, and MongoDB's calls `_id` in a key "id".
+        self._has_documents = "_id" in columns.expected and "id" not in columns.expected
+        self.lacks: str | None = None
+        """With `alone`, why the latest event has no row although it should."""
 
-    def row(self, line: int, value: Any, size: int) -> Row | None:
-        """None for a tombstone, which follows a delete only for Kafka's compaction."""
-        envelope, described = _members(value), None
-        if "payload" in envelope and "op" not in envelope:
-            value, described = envelope["payload"], envelope.get("schema")
-        return None if value is None else self._row(line, value, described, size)
+    def row(self, line: int, value: Any, size: int, key: bytes | None = None) -> Row | None:
+        """None for a tombstone, a heartbeat, a schema change or a transaction's boundary.
+
+        `key` is the Kafka message's, from which a delete with no `before` takes its columns.
+        """
+        self.lacks = None
+        value, described = _unwrapped(value, line)
+        event = members(value)
+        if value is None or _is_notice(event):
+            return None
+        if is_document := is_mongodb(event):
+            value, described = with_documents(value, line), None
+            self._has_documents = True
+            event = dict(value)
+        if key and event.get("op") == "d" and event.get("before") is None:
+            with suppress(BadFileError, UnicodeDecodeError):
+                image, described = _key(only_value(key.decode(), line), line, is_document)
+                value = Members([*(it for it in value if it[0] != "before"), ("before", image)])
+                event = dict(value)
+        op = event.get("op")
+        if is_document and op in ("u", "d") and event["after" if op == "u" else "before"] is None:
+            what = "an update has no whole document" if op == "u" else "a delete has no _id"
+            self.lacks = f"{what}. {WHOLE_DOCUMENTS}"
+            if not self._alone:
+                raise BadFileError(f"line {line}: {self.lacks}")
+        return self._row(line, value, described, size)
 
     def deletion(self, line: int, key: Any, size: int) -> Row | None:
         """The delete that a tombstone's key stands for. None if the key names no columns."""
-        envelope, described = _members(key), None
-        if envelope.keys() == {"schema", "payload"}:
-            before = Members([*_members(envelope["schema"]).items(), ("field", "before")])
-            key, described = envelope["payload"], Members([("fields", [before])])
-        if type(key) is not Members or not key:
+        image, described = _key(key, line, self._has_documents)
+        if image is None:
             return None
-        return self._row(line, Members([("op", "d"), ("before", key)]), described, size)
+        return self._row(line, Members([("op", "d"), ("before", image)]), described, size)
+
+    def finished(self, chunk: Chunk) -> Chunk:
+        """Give a chunk of its rows the types that the events fix."""
+        return with_event_types(self._encoded.read(chunk))
 
     def _row(self, line: int, value: Any, described: Any, size: int) -> Row:
-        event = _members(value)
+        event = members(value)
         op = event.get("op")
         side = "before" if op == "d" else "after"
         image = event.get(side)
-        has_row = type(image) is Members or (image is None and op in ("d", "t", "m"))
-        if not isinstance(op, str) or not has_row:
+        may_lack = op in ("d", "t", "m") or self.lacks
+        if not isinstance(op, str) or not (type(image) is Members or (image is None and may_lack)):
             raise BadFileError(
                 f'line {line}: this is not a Debezium change event, with "op" and the row as an '
                 'object in "after" or "before". For events that are already flat, use '
                 'format="jsonl".'
             )
-        image = image or Members()
+        image, origin = image or Members(), members(event.get("source"))
+        types = fields(fields(members(described)).get(side, {}))
+        is_document = is_mongodb(event)
+        image = image if is_document else self._plain(image, types, line)
         row = self._maker.row(line, image, size)
         exact = dict(row.exact)
-        fields = _fields(_fields(described).get(side))
         for name, (key, item) in zip(row.names, image, strict=True):
-            typed = name in self._schema
-            if typed and (plain := self._decoded(name, item, _members(fields.get(key)), line)):
-                exact[name] = plain
-        origin = _members(event.get("source"))
+            if name in self._schema and item is not None:
+                field = types.get(key, {})
+                if is_document:  # Its values are plain, and its bytes in base64.
+                    field = {"type": "bytes" if self._schema[name] == pl.Binary else "string"}
+                if text := self._exact(name, item, field, str(origin.get("table")), line):
+                    exact[name] = text
+        # An erasure looks for a column's values in `before`, so they are spelled alike.
+        has_before = type(event.get("before")) is Members and not is_document
+        rest = Members(
+            (key, self._plain(it, types, line) if has_before and it is event["before"] else it)
+            for key, it in value
+            if key not in (side, "op")
+        )
         when = str(origin.get("ts_ms")).removesuffix(".0")
-        added = [
-            op,
-            _position(origin),
-            when if re.fullmatch("[0-9]{1,14}", when) else None,
-            as_text(Members(it for it in value if it[0] not in (side, "op")), line),
-        ]
+        is_time = re.fullmatch("[0-9]{1,14}", when)
+        added = [op, position(origin), when if is_time else None, as_text(rest, line)]
         return Row(line, (*row.names, *EVENT_COLUMNS), row.texts + added, exact, size)
 
-    def _decoded(self, name: str, item: Any, field: Mapping[str, Any], line: int) -> str | None:
-        """Give the plain spelling of a value that Debezium encodes: a decimal, day or time."""
-        dtype, kind = self._schema[name], str(field.get("name")).rpartition(".")[2]
-        if dtype.is_numeric() and type(item) is Members:
-            return _decimal(dict(item).get("value"), dict(item).get("scale"))
-        if dtype.is_numeric() and kind == "Decimal" and type(item) is str:
-            return _decimal(item, _members(field.get("parameters")).get("scale")) or "invalid"
-        if not (dtype.is_temporal() and type(item) is Number and _WHOLE.fullmatch(item)):
-            return None
-        if kind == "Date" or (kind not in _UNITS and isinstance(dtype, pl.Date)):
-            return from_epoch(str(int(item) * 86_400), "s")
-        unit = _UNITS.get(kind) or self._epoch_unit or self._unit(name, item, line)
-        return from_epoch(item, unit) if unit else "invalid"
+    def _plain(self, image: Members, types: Mapping[str, Mapping[str, Any]], line: int) -> Members:
+        if not types and not any(type(item) is Members for _, item in image):
+            return image
+        decoded = Members()
+        names = self._maker.row(line, Members((key, None) for key, _ in image), 0).names
+        for name, (key, item) in zip(names, image, strict=True):
+            dtype, field = self._schema.get(name), types.get(key, {})
+            if name in self._as_sent or _wants_encoded(dtype, field):
+                decoded.append((key, item))
+            elif field or (dtype is not None and dtype.is_nested()):
+                decoded.append((key, plain(item, field, in_utc=_innermost(dtype) == pl.Datetime)))
+            else:
+                decoded.append((key, variable_scale(item)))
+        return decoded
 
-    def _unit(self, name: str, count: str, line: int) -> str | None:
+    def _exact(
+        self, name: str, item: Any, field: Mapping[str, Any], table: str, line: int
+    ) -> str | None:
+        """Give the text for a declared column, where it must not be read as a file's text is."""
+        dtype = self._schema[name]
+        if dtype == pl.Binary:
+            is_vouched = field.get("type") == "bytes" and name not in self._as_sent
+            return "base64" if is_vouched else None
+        if dtype.is_numeric() and type(item) is str and field:
+            return "invalid" if field.get("type") == "bytes" else item
+        if not dtype.is_temporal():
+            return None
+        if type(item) is not Number or not WHOLE.fullmatch(item):
+            return None
+        if kind_of(field):
+            return "invalid"
+        if isinstance(dtype, pl.Date):
+            return from_epoch(str(int(item) * 86_400), "s") or "invalid"
+        if abs(int(item)) > 9 * 10**18:  # PostgreSQL's infinity
+            return "invalid"
+        unit = self._epoch_unit or self._unit(table, name, item, line)
+        return (unit and from_epoch(item, unit)) or "invalid"
+
+    def _unit(self, table: str, name: str, count: str, line: int) -> str | None:
         scales = {"ms": 10**3, "us": 10**6, "ns": 10**9}
         fits = next((it for it, scale in scales.items() if int(count) // scale in _RECENT), None)
-        unit = self._units.setdefault(name, fits) if fits else self._units.get(name)
+        unit = (
+            self._units.setdefault((table, name), fits) if fits else self._units.get((table, name))
+        )
         if int(count) == 0:
             return "ms"
         if self._alone:
@@ -124,31 +206,47 @@ class Events:
         return unit
 
 
-def _members(value: Any) -> dict[str, Any]:
-    return dict(value) if type(value) is Members else {}
+def _unwrapped(value: Any, line: int) -> tuple[Any, Any]:
+    """Give the event and its schema. A converter may have made a string of either, or both."""
+    described = None
+    for _ in range(4):
+        envelope = members(value)
+        if type(value) is str and value.lstrip().startswith("{"):
+            value = only_value(value, line)
+        elif "payload" in envelope and "op" not in envelope:
+            value, described = envelope["payload"], envelope.get("schema")
+        else:
+            break
+    return value, described
 
 
-def _fields(described: Any) -> dict[str, Any]:
-    listed = _members(described).get("fields")
-    return {str(_members(it).get("field")): it for it in listed} if type(listed) is list else {}
+def _is_notice(event: Mapping[str, Any]) -> bool:
+    if "op" in event or not event:
+        return False
+    is_schema_change = "source" in event and ("ddl" in event or "tableChanges" in event)
+    is_boundary = event.get("status") in ("BEGIN", "END") and "event_count" in event
+    return is_schema_change or is_boundary or event.keys() <= _HEARTBEAT
 
 
-def _decimal(encoded: Any, scale: Any) -> str | None:
-    try:
-        unscaled = int.from_bytes(base64.b64decode(encoded, validate=True), signed=True)
-        return format(Decimal(f"{unscaled}e{-int(scale)}"), "f") if abs(int(scale)) < 999 else None
-    except (TypeError, ValueError):
-        return None
+def _key(key: Any, line: int, is_document: bool) -> tuple[Members | None, Any]:
+    """Give a message's key as a `before` image, with its schema."""
+    envelope, described = members(key), None
+    if envelope.keys() == {"schema", "payload"}:
+        before = Members([*members(envelope["schema"]).items(), ("field", "before")])
+        key, described = envelope["payload"], Members([("fields", [before])])
+    if is_document and members(key).keys() == {"id"}:
+        return Members([("_id", document(key[0][1], line))]), None
+    return key if type(key) is Members and key else None, described
 
 
-def _position(origin: Mapping[str, Any]) -> str | None:
-    """Give the event's place in the source's log, as text that sorts in the log's order."""
-    if origin.get("pos") is not None:  # MySQL, MariaDB
-        parts = [str(origin.get("file")).rpartition(".")[2], origin["pos"], origin.get("row")]
-    elif origin.get("commit_lsn") is not None:  # SQL Server, Db2
-        parts = [origin["commit_lsn"], origin.get("change_lsn"), origin.get("event_serial_no")]
-    else:  # PostgreSQL, Oracle
-        parts = [origin.get("lsn") or origin.get("scn")]
-    if all(part is None for part in parts):
-        return None
-    return ":".join(str(part or "").removesuffix(".0").zfill(20) for part in parts)
+def _wants_encoded(dtype: Any, field: Mapping[str, Any]) -> bool:
+    """Whether the declared type asks for the count, the bytes or the parts as they were sent."""
+    if isinstance(dtype, pl.List):
+        return _wants_encoded(dtype.inner, members(field.get("items")))
+    if dtype is None or not (kind := kind_of(field)):
+        return False
+    return dtype in (pl.Binary, pl.Struct) or (dtype.is_numeric() and "Decimal" not in kind)
+
+
+def _innermost(dtype: Any) -> Any:
+    return _innermost(dtype.inner) if isinstance(dtype, pl.List) else dtype

@@ -1,0 +1,16 @@
+"""The names that AWS DMS gives its files."""
+
+import re
+
+_FULL_LOAD = re.compile(r"LOAD([0-9A-F]+)\b")
+_CHANGES = re.compile(r"([0-9]{8})-([0-9]{6,12})\b")
+
+
+def dms_order(name: str) -> tuple[int, str] | None:
+    """Give (0, counter) for a part of the full load, and (1, time) for a file of changes."""
+    base = name.rpartition("/")[2]
+    if found := _FULL_LOAD.match(base):
+        return 0, found[1].zfill(20)
+    if found := _CHANGES.match(base):
+        return 1, (found[1] + found[2]).ljust(20, "0")
+    return None

@@ -1,0 +1,46 @@
+"""Reading from bronze's columns where each Debezium event arose."""
+
+import polars as pl
+
+from lakehouse_assets.ingest.positions import Origin
+
+
+def origins(events: pl.LazyFrame) -> pl.LazyFrame:
+    """Give the fields of `Origin` for each row."""
+    event = pl.col("_event").str
+    parts = events.select(
+        "_op",
+        place="_position",
+        time=pl.col("_source_ts").dt.epoch("ms").fill_null(0),
+        sent=_number(event.json_path_match("$.ts_ms")),
+        source=event.json_path_match("$.source"),
+    )
+    snapshot, time, sent = _member("snapshot"), pl.col("time"), pl.col("sent")
+    is_snapshot = (pl.col("_op") == "r") | (snapshot != "false").fill_null(False)
+    # MySQL's snapshots have had no time, or one in the server's zone.
+    is_off = is_snapshot & ((time == 0) | (time > sent))
+    has_binlog = _member("pos").is_not_null()
+    previous = pl.col("source").str.extract(r'"sequence":"\[\\"([0-9]+)')
+    return parts.with_columns(
+        connector=_member("name").fill_null(""),
+        is_snapshot=is_snapshot.fill_null(False),
+        is_incremental=snapshot.eq_missing("incremental"),
+        time=pl.when(is_off).then(pl.coalesce(sent, time)).otherwise(time),
+        sent=pl.coalesce(sent, time),
+        binlog=pl.when(has_binlog).then(_member("file").fill_null("").str.replace(r"\.\d+$", "")),
+        server=_number(_member("server_id")).fill_null(0),
+        gtid=_member("gtid"),
+        previous_commit=_number(previous),
+        commit=_number(_member("commit_scn")),
+        is_commit_order=_member("commit_lsn").is_not_null() | _member("ord").is_not_null(),
+    ).select(Origin._fields)
+
+
+def _member(name: str) -> pl.Expr:
+    """`source` is flat and compact, and a quote within one of its texts is escaped."""
+    value = pl.col("source").str.extract(rf'[{{,]"{name}":("[^"]*"|[^,}}]*)')
+    return pl.when(value != "null").then(value.str.strip_chars('"'))
+
+
+def _number(text: pl.Expr) -> pl.Expr:
+    return text.str.strip_suffix(".0").cast(pl.Int64, strict=False)

@@ -1,0 +1,180 @@
+"""What a bronze table remembers of its change events, to place the next ones among them."""
+
+from copy import deepcopy
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
+
+import polars as pl
+
+from lakehouse_assets.delta.actions import Json
+from lakehouse_assets.delta.scanning import scan
+from lakehouse_assets.delta.snapshot import Snapshot
+from lakehouse_assets.ingest.binlog_epochs import Epoch, place_in_binlog
+from lakehouse_assets.ingest.dms_names import dms_order
+from lakehouse_assets.ingest.log_snapshots import SNAPSHOTS_KEPT, LogSnapshots, Point
+from lakehouse_assets.ingest.origins import origins
+from lakehouse_assets.ingest.positions import LOWEST, Origin
+from lakehouse_assets.model.kafka import Kafka
+from lakehouse_assets.model.source_schema import ADDED_COLUMNS
+from lakehouse_assets.refresh.target import Target
+
+_READ = ("_op", "_position", "_source_ts", "_event")
+_ENCODED = (pl.String, pl.Binary, pl.List, pl.Struct)
+
+
+@dataclass
+class _Connector:
+    epochs: list[Epoch] = field(default_factory=list)
+    log: LogSnapshots = field(default_factory=LogSnapshots)
+
+    @property
+    def latest(self) -> int:
+        times = [it.latest for it in self.epochs] + [it.sent for it in self.log.points[-1:]]
+        return max([self.log.latest, *times])
+
+
+@dataclass
+class _FullLoad:
+    """DMS's current full load."""
+
+    at: str = LOWEST
+    parts: list[str] = field(default_factory=list)
+    last_change: str = LOWEST
+
+
+@dataclass
+class _Seen:
+    connectors: dict[str, _Connector] = field(default_factory=dict)
+    as_sent: list[str] = field(default_factory=list)
+    full_load: _FullLoad = field(default_factory=_FullLoad)
+
+
+class EventOrder:
+    """Corrects `_position` where an event alone does not show its place. One for each commit."""
+
+    def __init__(self, target: Target) -> None:
+        self._target, source = target, target.dataset.source
+        self._format = source.format if source else None
+        self._is_topic = isinstance(source, Kafka)
+
+    @property
+    def as_sent(self) -> list[str]:
+        """The columns that earlier releases filled, which keep Debezium's encoding."""
+        return self._seen.as_sent if self._format == "debezium" else []
+
+    @property
+    def stored(self) -> Json:
+        """Its part of the table's state."""
+        return {"events": asdict(self._seen)} if self._format in ("debezium", "dms") else {}
+
+    def placed(self, rows: pl.DataFrame, delivery: int) -> pl.DataFrame:
+        if rows.is_empty() or self._format not in ("debezium", "dms"):
+            return rows
+        if self._format == "dms":
+            return self._of_dms(rows, delivery)
+        events = map(Origin._make, origins(rows.lazy()).collect().iter_rows())
+        places = [self._place(event) if event.place else None for event in events]
+        return rows.with_columns(_position=pl.Series(places, dtype=pl.String))
+
+    def _place(self, event: Origin) -> str | None:
+        if event.binlog == "":  # Flink's snapshots have no binlog, and come first.
+            return event.place
+        connectors = self._seen.connectors
+        if event.connector not in connectors:
+            # A connector that begins after the others have ended may be one of them, renamed.
+            last = max(connectors.values(), key=lambda it: it.latest, default=_Connector())
+            follows = event.time > last.latest
+            connectors[event.connector] = deepcopy(last) if follows else _Connector()
+        connector = connectors[event.connector]
+        if event.binlog is None:
+            return connector.log.place(event, keys_in_order=self._is_topic)
+        return place_in_binlog(connector.epochs, event)
+
+    def _of_dms(self, rows: pl.DataFrame, delivery: int) -> pl.DataFrame:
+        """A part of the full load that comes a second time begins a reload."""
+        load, order = self._seen.full_load, dms_order(rows["_file"][0])
+        if order is None:
+            return rows
+        if order[0]:
+            load.last_change = max(load.last_change, order[1])
+            return rows
+        if order[1] not in load.parts:
+            load.parts.append(order[1])
+        elif rows["_row"][0] == 1:  # Later rows only complete a file that was being copied.
+            load.at = f"{load.last_change}:{'9' * 20}:{delivery:020}"
+        return rows.with_columns(_position=pl.lit(load.at))
+
+    @cached_property
+    def _seen(self) -> _Seen:
+        standing, snapshot = self._target.standing, self._target.snapshot
+        # Later tables keep the positions of a load that a restore has undone.
+        undone = standing.undone.content if standing.undone else {}
+        if stored := undone.get("events") or standing.content.get("events"):
+            return _from_state(deepcopy(stored))
+        has_events = snapshot and all(name in snapshot.metadata.schema for name in _READ)
+        return _from_rows(snapshot) if snapshot and has_events else _Seen()
+
+
+def _from_state(stored: Json) -> _Seen:
+    connectors = {
+        name: _Connector(
+            [Epoch(**each) for each in it["epochs"]],
+            LogSnapshots(**it["log"] | {"points": [Point(**at) for at in it["log"]["points"]]}),
+        )
+        for name, it in stored["connectors"].items()
+    }
+    return _Seen(connectors, stored["as_sent"], _FullLoad(**stored["full_load"]))
+
+
+def _from_rows(snapshot: Snapshot) -> _Seen:
+    """Sum up, once, a table that has no such state. Its events keep their positions."""
+    place, time, sent = pl.col("place"), pl.col("time"), pl.col("sent")
+    groups = (
+        origins(scan(snapshot, _READ))
+        .filter(place.is_not_null(), pl.col("binlog").ne_missing(""))
+        .with_columns(
+            snapshot=pl.when(pl.col("is_snapshot") & pl.col("binlog").is_null()).then(place)
+        )
+        .group_by("connector", "binlog", "server", "snapshot")
+        .agg(
+            low=place.min(),
+            high=place.max(),
+            earliest=time.min(),
+            latest=time.max(),
+            first_sent=sent.min(),
+            last_sent=sent.max(),
+            commit=pl.col("previous_commit").max().fill_null(0),
+        )
+        .collect(engine="streaming")
+    )
+    connectors = {
+        str(name): _Connector(_epochs(part), _log(part))
+        for (name,), part in groups.sort("connector", "high").group_by("connector")
+    }
+    texts = (it for it, kind in snapshot.metadata.schema.items() if kind.base_type() in _ENCODED)
+    return _Seen(connectors, [it for it in texts if it not in (*_READ, *ADDED_COLUMNS)])
+
+
+def _epochs(groups: pl.DataFrame) -> list[Epoch]:
+    if (found := groups.drop_nulls("binlog")).is_empty():
+        return []
+    span = found.select(pl.min("low"), pl.max("high"), pl.min("earliest"), pl.max("latest")).row(0)
+    epoch = Epoch(*span)
+    epoch.binlogs = sorted(set(found["binlog"]))
+    epoch.servers, epoch.last_server = sorted(set(found["server"]) - {0}), found["server"][-1]
+    return [epoch]
+
+
+def _log(groups: pl.DataFrame) -> LogSnapshots:
+    found = groups.filter(pl.col("binlog").is_null())
+    log = LogSnapshots(high=max(found["high"], default=""))
+    for it in found.filter(pl.col("snapshot").is_null()).iter_rows(named=True):
+        log.low, log.latest = it["low"], it["latest"]
+        log.first_sent, log.last_sent = it["first_sent"], it["last_sent"]
+        log.last = [it["commit"], int(it["high"]) if it["high"].isdecimal() else 0]
+    # As if sent after every change so far, so that none of those moves if it comes again.
+    after = log.last_sent and log.last_sent + 1
+    snapshots = found.drop_nulls("snapshot").select("snapshot", "first_sent").tail(SNAPSHOTS_KEPT)
+    points = (Point(at, at, max(sent, after), 0, log.last) for at, sent in snapshots.rows())
+    log.points = sorted(points, key=lambda it: it.sent)
+    return log
