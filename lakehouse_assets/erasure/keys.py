@@ -21,6 +21,7 @@ from lakehouse_assets.errors import HistoryError
 from lakehouse_assets.model.writes import VALID_FROM, Scd2, Upsert
 from lakehouse_assets.refresh import scd2
 from lakehouse_assets.refresh.erased_events import ERASED, ErasedEvents
+from lakehouse_assets.refresh.origins import ORIGINS, without_origins
 from lakehouse_assets.refresh.target import Target
 
 
@@ -37,6 +38,7 @@ def with_keys_settled(transaction: Transaction, target: Target, traced: Traced) 
             earlier = pl.concat([earlier.remove(is_counted), counted])
         erased = pl.concat([lacking_keys(earlier, traced.own_keys), erased]).unique()
     content |= _erased_part(transaction, erased, content)
+    content |= without_origins(transaction, content, traced.own_keys.lazy())
     if "marks" not in content or not sequence:
         return content
     # A late event that is older than the erased one must not take its place either.
@@ -62,6 +64,10 @@ def without_keys(transaction: Transaction, target: Target, where: pl.Expr) -> Js
     if known.parts:
         erased = _unmatched(known.read(), where)
         changed, shared = _erased_part(transaction, erased, content), erased.select(known.keys)
+    if content.get(ORIGINS):
+        assert target.snapshot is not None
+        gone = skipping_scan(target.snapshot).filter(where).select(known.keys)
+        changed |= without_origins(transaction, content, gone)
     if isinstance(target.dataset.write, Upsert) and content["marks"]:
         assert target.snapshot is not None
         keys, rows = list(known.keys), skipping_scan(target.snapshot)
@@ -81,7 +87,9 @@ def without_events(
 ) -> Json:
     """An erased event becomes a delete, or the row before it would seem to have lasted longer."""
     keys, schema = list(write.keys), scd2.event_schema(transaction)
-    events = KeyedRows(transaction.log, keys, parts, schema).scan().collect()
+    stored = KeyedRows(transaction.log, keys, parts, schema).scan().collect()
+    # An event that inherits their value is theirs too. One that stays must not need theirs.
+    events = scd2.whole(write, stored)
     where = search.theirs(events.lazy())
     where = pl.lit(False) if where is None else where
     erased = events.filter(where).select(*keys, VALID_FROM, pl.lit(True).alias(IS_DELETE))
@@ -90,8 +98,10 @@ def without_events(
     if redaction := search.redaction(kept.lazy()):
         touched = pl.concat([touched, kept.filter(redaction.where).select(keys)]).unique()
         kept = kept.with_columns(**redaction.values)
-    events = lacking_keys(pl.concat([kept, erased], how="diagonal"), emptied)
-    scd2.rewrite(transaction, write, touched, having_keys(events, touched))
+    events = pl.concat([having_keys(kept, touched), erased], how="diagonal")
+    events = lacking_keys(events, emptied)
+    scd2.rewrite(transaction, write, touched, events)
+    events = pl.concat([lacking_keys(stored, touched), events])
     return {"events": KeyedRows(transaction.log, keys).replacing(transaction, events).parts}
 
 

@@ -25,7 +25,10 @@ from lakehouse_assets.model.dataset import QUARANTINE, Dataset
 from lakehouse_assets.model.writes import VALID_FROM, Append, ByKey, Scd2
 from lakehouse_assets.refresh import new_rows
 from lakehouse_assets.refresh.erasing import REDACTED
+from lakehouse_assets.refresh.event_flags import LEFT_OUT, NEEDS_VALUE
+from lakehouse_assets.refresh.event_function import EventFunction, computed_with
 from lakehouse_assets.refresh.intake import added_columns
+from lakehouse_assets.refresh.placeholders import without_placeholders
 from lakehouse_assets.refresh.quarantine import quarantine_of
 from lakehouse_assets.refresh.row_function import read_function
 from lakehouse_assets.refresh.runner import Runner, blamed_on
@@ -219,11 +222,13 @@ class Tracer:
         added = added_columns(self._runner.target(dataset), function.schema)
         write, is_bronze = dataset.write, dataset.inputs[0].kind == "bronze"
         if isinstance(write, ByKey) and is_bronze and not dataset.reads_feed:
-            group = [*write.keys, *write.sequence_by]
-            given = function.marked(new_rows.as_stored(rows, schema), group)
-        else:
-            unknown = pl.lit(None, pl.Int64)
-            given = function.plain(rows).with_columns(unknown.alias(BATCH), unknown.alias(ROW))
+            rules, stored = Rules(dataset.name, dataset.expect), new_rows.as_stored(rows, schema)
+            events = EventFunction(rules, write, function, stored).flagged()
+            return events.drop(LEFT_OUT, NEEDS_VALUE, strict=False)
+        if isinstance(write, ByKey):
+            rows = without_placeholders(rows, only=computed_with(function, schema))
+        unknown = pl.lit(None, pl.Int64)
+        given = function.plain(rows).with_columns(unknown.alias(BATCH), unknown.alias(ROW))
         return given.with_columns(added)
 
     def _snapshot(self, dataset: Dataset) -> Snapshot:

@@ -23,14 +23,19 @@ from lakehouse_assets.model.writes import ByKey, Scd2, Upsert
 from lakehouse_assets.refresh import new_rows, on_spark, replay_basis
 from lakehouse_assets.refresh.cursors import Input
 from lakehouse_assets.refresh.decisions import Decision, decide_accumulating, reset_advice
+from lakehouse_assets.refresh.delivery_log import DeliveryLog
 from lakehouse_assets.refresh.erased_events import ERASED, ErasedEvents
+from lakehouse_assets.refresh.half_rows import repair_for
 from lakehouse_assets.refresh.intake import Intake, added_columns
 from lakehouse_assets.refresh.late_columns import check_same_outcome
 from lakehouse_assets.refresh.order import ORDER, is_derived
+from lakehouse_assets.refresh.origins import ORIGINS
+from lakehouse_assets.refresh.placeholders import without_placeholders
 from lakehouse_assets.refresh.renames import Alteration
 from lakehouse_assets.refresh.retained import Retained
 from lakehouse_assets.refresh.row_function import Reading, read_function, row_by_row
 from lakehouse_assets.refresh.screen import Screen, standing_checks
+from lakehouse_assets.refresh.set_aside import SetAside
 from lakehouse_assets.refresh.signature import (
     Logic,
     check_columns_kept,
@@ -62,11 +67,17 @@ class AccumulatingStep:
             on_spark.check_distributable(dataset)
         self._stored = self._stored_state(reset=reset)
         self._cluster = cluster if dataset.engine == "spark" and not self._stored else None
-        self._first = Input(inputs[0], self._stored.get("input"))
+        self._first = Input(inputs[0], self._stored.get("input"), as_feed=dataset.reads_feed)
         self._lookups = inputs[1:]
+        cursor = self._first.stored
+        self._repair = repair_for(target, self._first, self._lookups, self._stored)
+        if self._repair:
+            self._stored, self._first = {}, replace(self._first, stored=None)
         self.inputs: Sequence[Input] = [self._first]
         self.warnings: list[str] = []
-        is_bronze = standing(inputs[0]).content.get("kind") == "bronze"
+        of_input = standing(inputs[0]).content
+        is_bronze = of_input.get("kind") == "bronze"
+        self._first.note(**DeliveryLog(inputs[0].log, of_input).note(cursor))
         self._by_delivery = is_bronze and not dataset.reads_feed
         self._schemas = [each.metadata.schema for each in inputs]
         if dataset.reads_feed:
@@ -81,6 +92,7 @@ class AccumulatingStep:
         subject = digest_of([self._logic.fingerprint, pl.__version__, str(self._schemas[0])])
         self._reading = Reading(self._function, subject, self._stored.get("reading", {}))
         self._unfilled = self._check_declaration()
+        self._set_aside = SetAside.of(dataset, inputs, self._stored)
         self._movement = self._first.movement()
         if dataset.reads_feed:
             self._movement = new_rows.unnetted(self._first, self._movement)
@@ -108,6 +120,10 @@ class AccumulatingStep:
             if self._cluster and (done := self._load_on_spark(self._cluster)):
                 return done
             new, write = self._new_rows(), self._write
+            self.warnings += self._set_aside.warnings(
+                self._target.name, self._first.snapshot.name, new.rows
+            )
+            new = replace(new, rows=self._set_aside.without(new.rows))
             function = self._checked_function(new.rows)
             self._check_late_columns(function)
             intake = Intake(
@@ -124,6 +140,8 @@ class AccumulatingStep:
                 return self._commit(transaction, own, intake.screen)
 
     def _decide(self, *, reset: bool) -> Decision:
+        if self._repair:
+            return Decision("rebuild", self._repair)
         decision = decide_accumulating(
             self._target.name,
             start="It was reset." if reset else None if self._stored else "This is its first load.",
@@ -134,14 +152,14 @@ class AccumulatingStep:
             return decision
         if not self._input_alteration.is_none:
             return Decision("incremental", f"The columns of {self._movement.name} have changed.")
-        has_parts = any(map(self._stored.get, ("events", "marks", ERASED)))
+        has_parts = any(map(self._stored.get, ("events", "marks", ORIGINS, ERASED)))
         if has_parts and not self._altered.only_adds:
             return Decision("incremental", "Its helper state follows its altered columns.")
         return decision
 
     def _load_on_spark(self, cluster: Cluster) -> Done | None:
         target, source = self._target, self._first.snapshot
-        rows = new_rows.from_snapshot(source).rows
+        rows = self._set_aside.without(new_rows.from_snapshot(source).rows)
         if not isinstance(self._checked_function(rows), Planned):
             obstacle = "Spark runs a function by its plan."
         elif self._history_to_replay:
@@ -151,14 +169,10 @@ class AccumulatingStep:
             try:
                 with on_spark.first_load(
                     cluster, target, screen, source, lookups, is_bronze=self._by_delivery
-                ) as (transaction, own, warnings):
-                    self.warnings += warnings
+                ) as (transaction, own):
                     return self._commit(transaction, own, screen)
-            except on_spark.OrderUnknownError:
-                obstacle = (
-                    "some keys have several rows that only the change feed or a lookup puts in "
-                    "order. A sequence_by that tells them apart lets Spark do it."
-                )
+            except on_spark.OneMachineError as error:
+                obstacle = str(error)
         self.decision = on_spark.unannounced(self.decision)
         self.warnings.append(f"{target.name}: it was loaded without Spark, since {obstacle}")
         return None
@@ -178,6 +192,7 @@ class AccumulatingStep:
                 "input": first.cursor | {"columns": first.snapshot.metadata.struct["fields"]},
                 "columns": transaction.metadata.struct["fields"],
                 "unfilled": self._unfilled,
+                **self._set_aside.state,
                 **own,
                 **replay_basis.recorded(
                     dataset, self._stored, first, self._lookups, own, took_images=took_images
@@ -245,7 +260,8 @@ class AccumulatingStep:
         return new_rows.the_feed(changes, self._erased)
 
     def _held_rows(self) -> pl.LazyFrame:
-        return new_rows.held_rows(self._first.snapshot, as_feed=self._target.dataset.reads_feed)
+        rows = new_rows.held_rows(self._first.snapshot, as_feed=self._target.dataset.reads_feed)
+        return without_placeholders(self._set_aside.without(rows))
 
     def _checked_function(self, rows: pl.LazyFrame) -> RowFunction:
         return self._reading.checked(rows, self._held_rows, [*map(scan, self._lookups)])

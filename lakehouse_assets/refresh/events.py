@@ -1,100 +1,126 @@
 """A function's rows as events about keys, checked and put in order."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from copy import copy
+from typing import Self
 
 import polars as pl
 
 from lakehouse_assets.algebra.arrival import ARRIVAL, BATCH, LANE, OWN_LANE, ROW
-from lakehouse_assets.algebra.dsl.expressions import is_row_wise, steadied
-from lakehouse_assets.algebra.multisets import has_repeats
-from lakehouse_assets.delta.failures import summary
+from lakehouse_assets.algebra.multisets import has_repeats, having_keys
 from lakehouse_assets.delta.merging import IS_DELETE, check_keys, check_unique
-from lakehouse_assets.errors import DataError, DeclarationError
+from lakehouse_assets.errors import DataError
 from lakehouse_assets.model.quoting import quoted
-from lakehouse_assets.model.writes import ByKey, Scd2
-
-# Short numbers with no padding, and dates that do not start with the year.
-_MISSORTED = r"^(?:-?(?:0|[1-9][0-9]{0,6})(?:\.[0-9]+)?$|[0-9]{1,2}[-/.][0-9]{1,2}[-/.][0-9]{4})"
-_LEFT_OUT = "__debezium_unavailable_value"
-
-
-def check_columns(table: str, write: ByKey, schema: pl.Schema) -> None:
-    track = write.track or () if isinstance(write, Scd2) else ()
-    options = {"keys": write.keys, "sequence_by": write.sequence_by, "exclude": write.exclude}
-    for option, names in (options | {"track": track}).items():
-        if missing := [name for name in names if name not in schema]:
-            what = "the key column" if option == "keys" else f"the {option} column"
-            raise DataError(
-                f'{table}: {what} "{missing[0]}" is not among the function\'s columns: '
-                f"{schema.names()}."
-            )
-    for name in write.sequence_by:
-        if isinstance(dtype := schema[name], pl.Enum) or dtype.is_nested():
-            raise DataError(
-                f'{table}: the sequence_by column "{name}" is {dtype}, whose order Delta does '
-                "not keep. Use numbers, text or times; sequence_by takes several columns."
-            )
-
-
-def is_delete(table: str, write: ByKey, schema: pl.Schema) -> pl.Expr:
-    if write.delete_when is None:
-        return pl.lit(False)
-    try:
-        pl.DataFrame(schema=schema).filter(write.delete_when)
-    except pl.exceptions.PolarsError as error:
-        raise DataError(
-            f"{table}: delete_when does not fit the function's rows. {summary(error)}"
-        ) from None
-    if not is_row_wise(write.delete_when, schema):
-        raise DeclarationError(f"{table}: delete_when must look at each row on its own.")
-    return steadied(write.delete_when, schema).fill_null(False)
+from lakehouse_assets.model.writes import ByKey
+from lakehouse_assets.refresh.event_flags import IS_TRUNCATE, LEFT_OUT, NEEDS_VALUE, with_left_out
+from lakehouse_assets.refresh.placeholders import PLACEHOLDER
+from lakehouse_assets.refresh.unchanged import is_partial
 
 
 class Events:
-    """`rows` has the function's columns, `IS_DELETE` and `ARRIVAL`."""
+    """`rows` has the function's columns, `IS_DELETE`, `ARRIVAL` and, if any is, `LEFT_OUT`.
+
+    `truncates` has the sequence and `ARRIVAL` of those events, which are not among `rows`.
+    """
 
     def __init__(self, table: str, write: ByKey, rows: pl.DataFrame) -> None:
-        self.table, self.write, self.rows = table, write, rows
-        given = rows.drop(IS_DELETE, *ARRIVAL)
-        check_keys(table, given, write.keys)
-        for name in write.sequence_by:
+        self.table, self.write = table, write
+        self.truncates = rows.select(*write.sequence_by, *ARRIVAL).clear()
+        if IS_TRUNCATE in rows.columns and rows[IS_TRUNCATE].any():
+            self.truncates = rows.filter(IS_TRUNCATE).select(self.truncates.columns)
+            rows = rows.remove(IS_TRUNCATE)
+        given = rows.drop(IS_DELETE, *ARRIVAL, IS_TRUNCATE, LEFT_OUT, NEEDS_VALUE, strict=False)
+        self._check_keys(given)
+        self._check_sequence(given)
+        self._check_needs(rows)
+        self.schema = given.drop(write.exclude).schema
+        self.rows = with_left_out(rows.drop(IS_TRUNCATE, NEEDS_VALUE, strict=False), self.schema)
+
+    @property
+    def is_partial(self) -> bool:
+        """Whether some event may not carry all of its values."""
+        return is_partial(self.write, self.rows)
+
+    def with_deletes(self, deletes: pl.DataFrame) -> Self:
+        """`deletes` has keys, sequences and `ARRIVAL`."""
+        deletes = deletes.with_columns(pl.lit(True).alias(IS_DELETE))
+        return self.with_rows(pl.concat([self.rows, deletes], how="diagonal_relaxed"))
+
+    def with_rows(self, rows: pl.DataFrame) -> Self:
+        changed = copy(self)
+        changed.rows = rows
+        return changed
+
+    def _check_keys(self, given: pl.DataFrame) -> None:
+        try:
+            check_keys(self.table, given, self.write.keys)
+        except DataError as error:
+            raise DataError(
+                f"{error} If such a row stands for a truncate, give {self.write.label} a "
+                "truncate_when."
+            ) from None
+
+    def _check_sequence(self, given: pl.DataFrame) -> None:
+        for name in self.write.sequence_by:
             if count := given[name].null_count():
-                key = given.filter(given[name].is_null()).select(write.keys).row(0, named=True)
+                key = given.filter(given[name].is_null()).select(self.write.keys).row(0, named=True)
                 raise DataError(
-                    f'{table}: the sequence_by column "{name}" is null in {count} row(s), so they '
-                    f"have no place in the order. One has the key {quoted(key)}. Fill it in, "
+                    f'{self.table}: the sequence_by column "{name}" is null in {count} row(s), so '
+                    f"they have no place in the order. One has the key {quoted(key)}. Fill it in, "
                     "filter those rows out, or set them aside with lh.quarantine."
                 )
-        self.schema = given.drop(write.exclude).schema
-        for name in (name for name, dtype in self.schema.items() if dtype == pl.String):
-            if (is_left_out := (rows[name] == _LEFT_OUT) & ~rows[IS_DELETE]).any():
-                key = given.filter(is_left_out).select(write.keys).row(0, named=True)
+            if self.truncates[name].has_nulls():
                 raise DataError(
-                    f'{table}: for the key {quoted(key)}, the column "{name}" has {_LEFT_OUT}, '
-                    "which Debezium sends for a large value that an update did not change. "
-                    "REPLICA IDENTITY FULL on the source table prevents that. For the events that "
-                    "have come, replace it in the function, or set them aside with lh.quarantine."
+                    f'{self.table}: the sequence_by column "{name}" is null in a truncate, so it '
+                    "is unknown which rows are older. Fill it in, or order by a column that every "
+                    "event has, such as _position."
                 )
 
-    def warnings(self) -> Iterator[str]:
-        """Notice of a stop to come, while starting over is still cheap."""
-        for name in self.write.sequence_by:
-            first = self.rows[name].head(100)
-            if first.dtype == pl.String and len(first) and first.str.contains(_MISSORTED).all():
-                yield (
-                    f'{self.table}: the sequence_by column "{name}" is text such as '
-                    f'{quoted(first[0])}, and is ordered as text. A refresh stops once "9" meets '
-                    '"10", so give it a type in the source\'s schema, or cast it.'
-                )
+    def _check_needs(self, rows: pl.DataFrame) -> None:
+        if NEEDS_VALUE not in rows.columns:
+            return
+        if (needy := rows.drop_nulls(NEEDS_VALUE).remove(IS_DELETE)).height:
+            key = needy.select(self.write.keys).row(0, named=True)
+            raise DataError(
+                f"{self.table}: for the key {quoted(key)}, an event leaves a value out with "
+                f"{PLACEHOLDER}, but {needy[NEEDS_VALUE][0]} needs that value. Let it read that "
+                "column alone, or move it to a view of this table."
+            )
 
     def has_ties(self, *within: str) -> bool:
         """Whether differing events have one key and sequence, and agree on these of `ARRIVAL`."""
+        if self._ties_with_truncate(*within):
+            return True
         if not has_repeats(self.rows[list(self.write.keys)]):
             return False
         places = self.rows.select(*self.write.keys, *self.write.sequence_by, *within).n_unique()
         if places == self.rows.height:
             return False
         return places < self.rows.drop({*ARRIVAL} - {*within}).n_unique()
+
+    def _ties_with_truncate(self, *within: str) -> bool:
+        if self.truncates.is_empty() or self.rows.is_empty():
+            return False
+        place = [*self.write.sequence_by, *within]
+        return not place or having_keys(self.truncates, self.rows.select(place)).height > 0
+
+    def in_order(
+        self, values: pl.DataFrame, sequence: Sequence[str], also: pl.DataFrame | None = None
+    ) -> pl.DataFrame:
+        """`values`, a row for each event, as they arrived, with `IS_DELETE` and `LEFT_OUT`.
+
+        With `also`, only for those keys and the ones that have an event which lacks a value.
+        """
+        keys = list(self.write.keys)
+        own = [it for it in (IS_DELETE, LEFT_OUT, *ARRIVAL) if it in self.rows.columns]
+        events = values.hstack(self.rows.select(own))
+        if also is not None and not self.write.ignore_nulls:
+            lacking = events.drop_nulls(LEFT_OUT) if LEFT_OUT in own else events.clear()
+            events = having_keys(events, pl.concat([lacking[keys], also]))
+        events = events.sort(BATCH, ROW, maintain_order=True)
+        if events[LANE].n_unique() > 1 or events[LANE].has_nulls():
+            self._check_lanes(events, [*keys, *sequence, BATCH])
+        return events.drop(ARRIVAL)
 
     def last_of_each(
         self, values: pl.DataFrame, group: Sequence[str], order: Sequence[str] = ()
@@ -110,13 +136,17 @@ class Events:
         if ordered[LANE].n_unique() > 1 or ordered[LANE].has_nulls():
             on = [*group, *order, BATCH]
             rivals = ordered.join(latest, on, "semi", nulls_equal=True, maintain_order="left")
-            lasts = rivals.with_columns(OWN_LANE).unique([*group, LANE], keep="last")
-            lasts = lasts.drop(ARRIVAL).unique()
-            advice = (
-                "Its rows came in one commit, in different partitions or from a table that keeps "
-                "no order, such as a view or an upsert, so none is the last. "
-                f"Give {self.write.label} a sequence_by that tells them apart."
-            )
-            tied = lasts.filter(lasts.select(group).is_duplicated())
-            check_unique(self.table, tied.select(self.write.keys), advice)
+            self._check_lanes(rivals, group)
         return pl.concat([events.filter(~repeated), latest]).drop(ARRIVAL)
+
+    def _check_lanes(self, ordered: pl.DataFrame, group: Sequence[str]) -> None:
+        """The events of a group tie, so every lane must end on the same."""
+        lasts = ordered.with_columns(OWN_LANE).unique([*group, LANE], keep="last")
+        lasts = lasts.drop({*ARRIVAL} - {*group}).unique()
+        advice = (
+            "Its rows came in one commit, in different partitions or from a table that keeps "
+            "no order, such as a view or an upsert, so none is the last. "
+            f"Give {self.write.label} a sequence_by that tells them apart."
+        )
+        tied = lasts.filter(lasts.select(group).is_duplicated())
+        check_unique(self.table, tied.select(self.write.keys), advice)

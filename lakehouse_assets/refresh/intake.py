@@ -12,13 +12,14 @@ from lakehouse_assets.algebra.rules import Rules
 from lakehouse_assets.delta.actions import Json
 from lakehouse_assets.delta.changes import Changes
 from lakehouse_assets.delta.keyed import as_one_part
-from lakehouse_assets.delta.merging import IS_DELETE
 from lakehouse_assets.delta.replacing import supersede
 from lakehouse_assets.delta.snapshot import Snapshot
 from lakehouse_assets.delta.transaction import Transaction, batches
 from lakehouse_assets.errors import DataError, ExpectationError, HistoryError
 from lakehouse_assets.model.writes import ByKey, Scd2
-from lakehouse_assets.refresh.events import Events, check_columns, is_delete
+from lakehouse_assets.refresh.event_flags import event_flags
+from lakehouse_assets.refresh.event_function import EventFunction
+from lakehouse_assets.refresh.events import Events
 from lakehouse_assets.refresh.new_rows import NewRows, from_feed
 from lakehouse_assets.refresh.order import OrderRecord, has_deliveries, history
 from lakehouse_assets.refresh.renames import Alteration
@@ -42,13 +43,11 @@ class _TiedError(Exception):
 
 
 def added_columns(target: Target, schema: pl.Schema) -> list[pl.Expr]:
-    """The rules' flags and, by key, `IS_DELETE`. Raises if the declaration does not fit."""
+    """The rules' flags and, by key, the events'. Raises if the declaration does not fit."""
     rules, write = Rules(target.name, target.dataset.expect), target.dataset.write
     if not isinstance(write, ByKey):
         return rules.for_new_rows(schema)
-    check_columns(target.name, write, schema)
-    deletes = is_delete(target.name, write, schema)
-    return [deletes.alias(IS_DELETE), *rules.for_new_rows(schema, deletes, write.keys)]
+    return event_flags(rules, write, schema)
 
 
 class Intake:
@@ -122,7 +121,6 @@ class Intake:
             if snapshots is not None:
                 lasting, unbroken = snapshots.lasting(rows, write.keys)
                 events = Events(name, write, having_keys(events.rows, lasting))
-            self.warnings = self.warnings or [*events.warnings()]
             mode = (
                 History(events, write) if isinstance(write, Scd2) else LatestRows(events, unbroken)
             )
@@ -147,8 +145,9 @@ class Intake:
 
     def _flagged(self, write: ByKey, new: NewRows, *, in_slices: bool) -> Iterator[pl.DataFrame]:
         function, name = self._function, self._target.name
-        flagged = function.marked(new.rows, [*write.keys, *write.sequence_by])
-        flagged = flagged.with_columns(self._added)
+        given = EventFunction(self._rules, write, function, new.rows)
+        given.check()
+        flagged = given.flagged()
         if new.lasting is not None:
             # A key that came and went between two refreshes leaves no history.
             keys = function.plain(new.lasting).select(write.keys)

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import polars as pl
 
-from lakehouse_assets.algebra.arrival import ARRIVAL, BATCH, ROW, has_joins, run_with
+from lakehouse_assets.algebra.arrival import ARRIVAL, BATCH, ROW, Planned, has_joins, run_with
 from lakehouse_assets.algebra.query import read_with_lookups
 from lakehouse_assets.algebra.view_plan import ViewPlan
 from lakehouse_assets.delta.actions import DataFile, Json
@@ -17,14 +17,16 @@ from lakehouse_assets.delta.snapshot import Snapshot
 from lakehouse_assets.delta.transaction import Transaction
 from lakehouse_assets.errors import DeclarationError, ExpectationError
 from lakehouse_assets.model.dataset import Dataset
-from lakehouse_assets.model.writes import ByKey, Scd2, Upsert
+from lakehouse_assets.model.writes import ByKey, Scd2
 from lakehouse_assets.refresh import new_rows
 from lakehouse_assets.refresh.decisions import Decision
 from lakehouse_assets.refresh.erased_events import ErasedEvents
+from lakehouse_assets.refresh.event_function import found_by, probes
 from lakehouse_assets.refresh.events import Events
 from lakehouse_assets.refresh.intake import added_columns
 from lakehouse_assets.refresh.scd2 import History
 from lakehouse_assets.refresh.screen import Screen, Screened
+from lakehouse_assets.refresh.set_aside import SetAside
 from lakehouse_assets.refresh.target import Target
 from lakehouse_assets.refresh.upsert import LatestRows
 from lakehouse_assets.spark.cluster import Cluster
@@ -34,12 +36,20 @@ from lakehouse_assets.spark.operators import Distribution
 from lakehouse_assets.spark.spread import Spread
 
 Value = TypeVar("Value")
-_Loaded = tuple[Json, list[str]]
 _ANNOUNCEMENT = " It runs on Spark."
+_TIES = (
+    "some keys have several rows that only the change feed or a lookup puts in order. A "
+    "sequence_by that tells them apart lets Spark do it."
+)
+_TRUNCATES = "its input has a truncate, which is about every task's keys."
+_ODD_EVENTS = (
+    "its input has truncates, logical messages or left-out values that must be followed through "
+    "its function."
+)
 
 
-class OrderUnknownError(Exception):
-    """Events tie, and only the input's change feed, or a sorted join, says which came last."""
+class OneMachineError(Exception):
+    """These rows cannot be loaded a share of the keys at a time. It says why."""
 
 
 def check_distributable(dataset: Dataset, obstacle: str | None = None) -> None:
@@ -48,7 +58,7 @@ def check_distributable(dataset: Dataset, obstacle: str | None = None) -> None:
         obstacle = "lh.Append keeps the order of arrival, which parallel writers cannot"
     elif dataset.reads_feed:
         obstacle = "lh.changes gives its rows in the order of one change feed"
-    elif isinstance(write, Upsert) and write.snapshot:
+    elif isinstance(write, ByKey) and write.snapshot:
         obstacle = "snapshot=True compares whole files with each other"
     if obstacle:
         raise DeclarationError(
@@ -91,10 +101,10 @@ def first_load(
     lookups: Sequence[pl.LazyFrame],
     *,
     is_bronze: bool,
-) -> Iterator[tuple[Transaction, Json, list[str]]]:
+) -> Iterator[tuple[Transaction, Json]]:
     """Each task loads a share of the keys as one machine would load them all.
 
-    Gives the transaction, the write mode's part of the state with the `deliveries`, and warnings.
+    Gives the transaction, and the write mode's part of the state with the `deliveries`.
     """
     name, function, write = target.name, target.dataset.function, target.dataset.write
     assert function is not None
@@ -102,32 +112,46 @@ def first_load(
     schema = source.metadata.schema
     root = read_with_lookups(function, schema, lookups)
     added, joins = added_columns(target, root.schema), has_joins(root)
+    set_aside = SetAside.of(target.dataset, [source], {})
 
     def flagged(rows: pl.LazyFrame) -> pl.LazyFrame:
+        rows = set_aside.without(rows)
         return run_with(root, new_rows.as_stored(rows, schema), ARRIVAL).with_columns(added)
 
     def mode(events: Events) -> History | LatestRows:
         return History(events, write) if isinstance(write, Scd2) else LatestRows(events)
 
-    def load(own: Screen, transaction: Transaction, rows: pl.LazyFrame) -> _Loaded | None:
+    def load(own: Screen, transaction: Transaction, rows: pl.LazyFrame) -> Json | str:
         events = Events(name, write, own.admit(rows.collect()))
+        if events.truncates.height:
+            return _TRUNCATES
         if (not is_bronze and events.has_ties()) or (joins and events.has_ties(BATCH, ROW)):
-            return None
-        return mode(events).load(transaction), list(events.warnings())
+            return _TIES
+        return mode(events).load(transaction)
 
     nothing = pl.DataFrame(schema=flagged(pl.LazyFrame(schema=schema)).collect_schema())
     shape = mode(Events(name, write, screen.admit(nothing)))
     with cluster.kept(), target.replacing(shape.schema, write.keys) as transaction:
         jobs = Jobs(cluster, transaction)
+        if _has_any(jobs, source, probes(Planned(root), schema)):
+            raise OneMachineError(_ODD_EVENTS)
         events = jobs.in_ranges(jobs.scan(source).map(flagged), write.keys)
-        loaded, written = _screened(jobs, target, screen, events, load)
-        if None in loaded:
-            raise OrderUnknownError
-        states, warnings = zip(*loaded, strict=True)
+        states, written = _screened(jobs, target, screen, events, load)
+        if obstacles := [it for it in states if isinstance(it, str)]:
+            raise OneMachineError(obstacles[0])
         supersede(jobs, written, shape.unique_columns, check=False)
-        own = {kind: as_one_part([p for each in states for p in each[kind]]) for kind in states[0]}
+        kinds = {kind for each in states for kind in each}
+        own = {it: as_one_part([p for each in states for p in each.get(it, ())]) for it in kinds}
         deliveries = _deliveries(jobs, source) if is_bronze else None
-        yield transaction, own | {"deliveries": deliveries}, max(warnings, key=len)
+        yield transaction, own | {"deliveries": deliveries}
+
+
+def _has_any(jobs: Jobs, source: Snapshot, tests: dict[str, pl.Expr]) -> bool:
+    if not tests:
+        return False
+    columns = sorted({name for test in tests.values() for name in test.meta.root_names()})
+    results = jobs.run([jobs.scan(source, columns)], lambda _, rows: found_by(tests, rows))
+    return any(found for found, _ in results)
 
 
 def _deliveries(jobs: Jobs, source: Snapshot) -> Json:

@@ -11,15 +11,21 @@ from lakehouse_assets.algebra.lineage import NO_INPUT, column_origins
 from lakehouse_assets.algebra.multisets import Change
 from lakehouse_assets.algebra.nodes import Join, Node, bottom_up
 from lakehouse_assets.algebra.query import call
+from lakehouse_assets.algebra.rules import Rules
 from lakehouse_assets.delta.scanning import scan
 from lakehouse_assets.delta.snapshot import Snapshot
+from lakehouse_assets.model.source_schema import RESERVED_START
 from lakehouse_assets.model.writes import ByKey
+from lakehouse_assets.refresh.event_flags import IS_TRUNCATE
+from lakehouse_assets.refresh.event_function import EventFunction
 from lakehouse_assets.refresh.intake import added_columns
 from lakehouse_assets.refresh.replay_input import Consumed
 from lakehouse_assets.refresh.row_function import Reading
 from lakehouse_assets.refresh.target import Target
 from lakehouse_assets.refresh.verification import difference, unsteady_columns
 from lakehouse_assets.refresh.verification_slices import Slice, passed_on
+
+_OURS = pl.selectors.starts_with(RESERVED_START)
 
 
 @dataclass(frozen=True)
@@ -67,16 +73,18 @@ class Replay:
         casts = {name: types[name] for name in chosen.columns if schema[name] != types[name]}
         is_early = not casts and all(self.passed.get(name) == name for name in chosen.columns)
         given = self.consumed.rows(chosen if is_early else Slice())
+        events = self._events(given)
+        given = events.given if events else given
 
         def sliced(rows: pl.LazyFrame) -> pl.DataFrame:
             return chosen.of(rows.cast(casts, strict=False) if casts else rows).collect()  # type: ignore[arg-type]
 
         def plain() -> pl.DataFrame:
-            return sliced(call(function, [given.drop(ARRIVAL), *map(scan, self.lookups)]))
+            return sliced(call(function, [given.drop(_OURS), *map(scan, self.lookups)]))
 
         # Only our own run says when a row arrived. Polars alone vouches for its values.
         added = added_columns(self.target, schema)
-        flagged = sliced(self._marked(given).with_columns(added))
+        flagged = sliced(events.flagged() if events else self._marked(given).with_columns(added))
         if difference(once := plain(), flagged).is_empty:
             return Run(flagged)
         unsteady = list(unsteady_columns(difference(once, plain())))
@@ -84,6 +92,22 @@ class Replay:
             return Run(flagged, unsteady)
         misread = difference(once.drop(unsteady), flagged)
         return Run(flagged, unsteady, None if misread.is_empty else misread)
+
+    @cached_property
+    def truncates(self) -> pl.DataFrame | None:
+        """They have no key, and so lie in no slice."""
+        write = self.target.dataset.write
+        if not isinstance(write, ByKey) or write.truncate_when is None:
+            return None
+        events = self._events(self.consumed.rows(Slice()))
+        assert events is not None
+        return events.flagged().filter(IS_TRUNCATE).select(*write.sequence_by, *ARRIVAL).collect()
+
+    def _events(self, rows: pl.LazyFrame) -> EventFunction | None:
+        if not isinstance(write := self.target.dataset.write, ByKey):
+            return None
+        rules = Rules(self.target.name, self.target.dataset.expect)
+        return EventFunction(rules, write, self._function, rows)
 
     def batches_with(self, keys: Sequence[str]) -> pl.Series:
         """The positions that give a row with a key."""

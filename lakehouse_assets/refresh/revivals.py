@@ -14,7 +14,9 @@ from lakehouse_assets.delta.scanning import scan
 from lakehouse_assets.delta.snapshot import Snapshot
 from lakehouse_assets.model.writes import VALID_FROM, ByKey, Upsert
 from lakehouse_assets.refresh.erased_events import ErasedEvents
-from lakehouse_assets.refresh.intake import added_columns
+from lakehouse_assets.refresh.event_flags import IS_TRUNCATE
+from lakehouse_assets.refresh.event_function import EventFunction
+from lakehouse_assets.refresh.replay_events import with_truncates
 from lakehouse_assets.refresh.row_function import read_function, row_by_row
 from lakehouse_assets.refresh.signature import table_alteration
 from lakehouse_assets.refresh.target import Target
@@ -51,7 +53,8 @@ def revived_keys(
         known = deletes.collect()
         theirs = _with_erased(target, write, having_keys(events, known.select(keys)))
         return _undone(theirs, known, keys, is_history=built["mode"] == "scd2")
-    if is_same_input or not (is_snapshot or write.delete_when is not None):
+    has_deletes = write.delete_when is not None or write.truncate_when is not None
+    if is_same_input or not (is_snapshot or has_deletes):
         return 0
     # Such a table keeps nothing of its deletes, so any key that it lacks may have been deleted.
     if is_snapshot:
@@ -67,9 +70,12 @@ def _events(
     with row_by_row(target.name):
         schema = rows.drop(ARRIVAL).collect_schema()
         function = read_function(target.dataset.function, schema, [*map(scan, lookups)])
-        added = added_columns(target, function.schema)
-        given = function.marked(rows, [*write.keys, *write.sequence_by])
-    return Rules(target.name, target.dataset.expect).kept(given.with_columns(added))
+        rules = Rules(target.name, target.dataset.expect)
+        events = rules.kept(EventFunction(rules, write, function, rows).flagged())
+    if write.truncate_when is None:
+        return events
+    held = events.collect()
+    return with_truncates(write, held, held.filter(IS_TRUNCATE)).lazy()
 
 
 def _with_erased(target: Target, write: ByKey, events: pl.LazyFrame) -> pl.DataFrame:

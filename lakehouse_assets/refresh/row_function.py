@@ -11,6 +11,7 @@ from lakehouse_assets.algebra.query import Function, call, read_with_lookups
 from lakehouse_assets.algebra.unprovable import Unprovable, Unreadable
 from lakehouse_assets.delta.actions import Json
 from lakehouse_assets.errors import DeclarationError
+from lakehouse_assets.refresh.placeholders import without_placeholders
 
 _SAMPLE_ROWS = 200
 
@@ -42,7 +43,7 @@ class Reading:
         function = read_function(self._function, first, lookups)
         if isinstance(function, Planned):
             is_due = self.state.get("of") != self._subject
-            if is_due and (sample := new.head(_SAMPLE_ROWS).collect()).height:
+            if is_due and (sample := without_placeholders(new.head(_SAMPLE_ROWS)).collect()).height:
                 misread = _is_misread(self._function, sample, lookups)
                 self.state = {"of": self._subject, "misread": misread}
             if self.state != {"of": self._subject, "misread": True}:

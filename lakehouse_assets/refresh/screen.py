@@ -14,6 +14,7 @@ from lakehouse_assets.model.report import Check
 from lakehouse_assets.model.samples import as_text
 from lakehouse_assets.model.source_schema import RESERVED_START
 from lakehouse_assets.refresh.erased_events import ErasedEvents
+from lakehouse_assets.refresh.event_flags import IS_TRUNCATE
 from lakehouse_assets.refresh.outbox import Outbox
 from lakehouse_assets.refresh.target import Target
 
@@ -60,7 +61,7 @@ class Screen:
 
     def admit(self, flagged: pl.DataFrame) -> pl.DataFrame:
         """The rows that go into the table. Columns of our own are handed on."""
-        self._count(flagged)
+        self._count(flagged.remove(IS_TRUNCATE) if IS_TRUNCATE in flagged.columns else flagged)
         self._enforce()
         kept = self._rules.kept(flagged)
         return self.erased.added_to(kept) if self._starts_over else kept

@@ -75,6 +75,7 @@ def check_signature(target: Target, stored: Json, altered: Alteration) -> None:
     if "input" in new and not stored.get("deliveries"):
         old["input"] = new["input"]  # The feed goes on from the same cursor.
     if old != new:
+        old, new = ({"ignore_nulls": False} | it for it in (old, new))
         options = ["mode"] if old["mode"] != new["mode"] else old | new
         cause = "its write mode changed: " + ", ".join(
             f"{it} from {old.get(it)} to {new.get(it)}"

@@ -7,10 +7,14 @@ import polars as pl
 
 from lakehouse_assets.algebra.slicing import slice_count, slices
 from lakehouse_assets.errors import StorageError
+from lakehouse_assets.refresh.event_flags import IS_TRUNCATE
 
 
 def by_keys(rows: pl.LazyFrame, keys: Sequence[str], values: int) -> Iterator[pl.DataFrame]:
-    """`values` is about how many the rows have. Each key's rows come together, and in order."""
+    """`values` is about how many the rows have. Each key's rows come together, and in order.
+
+    A truncate is about every key, so every slice has it.
+    """
     if slice_count(values) == 1:
         yield rows.collect()
         return
@@ -29,5 +33,6 @@ def by_keys(rows: pl.LazyFrame, keys: Sequence[str], values: int) -> Iterator[pl
         file.seek(0)
         spilled = pl.scan_parquet(file)
         height = spilled.select(pl.len()).collect().item()
+        is_for_all = pl.col(IS_TRUNCATE) if IS_TRUNCATE in rows.collect_schema() else False
         for chosen in slices(spilled, height, height * len(rows.collect_schema()), keys).filters:
-            yield spilled.filter(chosen).collect()
+            yield spilled.filter(chosen | is_for_all).collect()

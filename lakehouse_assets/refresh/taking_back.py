@@ -25,17 +25,23 @@ def check_overridden(
 ) -> None:
     """Each event that the input has replaced must lose to a new one, as if it had never come."""
     keys, sequence = list(write.keys), list(write.sequence_by)
-    old, new = old.select(*keys, *sequence), new.select(*keys, *sequence)
+    # A value that the new image lacks would be taken from the old one.
+    values = [it for it in old.columns if it not in write.exclude] if write.ignore_nulls else []
+    values = [it for it in values if it in new.columns]
+    old, new = (it.select(*dict.fromkeys([*keys, *sequence, *values])) for it in (old, new))
     newest = (new.sort(sequence) if sequence else new).unique(keys, keep="last")
     newest = newest.with_columns(__lh_found=True)
     beside = old.select(keys).join(newest, keys, "left", maintain_order="left")
-    if count := (beside["__lh_found"].is_null() | is_before(beside, old, sequence)).sum():
+    stays = beside["__lh_found"].is_null() | is_before(beside, old, sequence)
+    for name in values:
+        stays |= beside[name].is_null() & old[name].is_not_null()
+    if count := stays.sum():
         raise DataError(
             f"{table}: {count:,} row(s) that it took in were updated in {source.name}, and their "
-            "old images would stay: the new image has another key or a lower sequence, or the "
-            "function or a rule removes it, where delete_when would delete its key. To take each "
-            "image that the input's commits leave, give it lh.changes(input), and keep the rows "
-            'whose _change_type is "insert" or "update_postimage": it then carries on. To follow '
-            "the input as it stands, leave out write= to make it a view, and reset it. "
-            + reset_advice(table)
+            "old images would stay: the new image has another key, a lower sequence or a null for "
+            "ignore_nulls, or the function or a rule removes it, where delete_when would delete "
+            "its key. To take each image that the input's commits leave, give it "
+            'lh.changes(input), and keep the rows whose _change_type is "insert" or '
+            '"update_postimage": it then carries on. To follow the input as it stands, leave out '
+            "write= to make it a view, and reset it. " + reset_advice(table)
         )

@@ -4,8 +4,10 @@ from collections.abc import Iterator, Sequence
 
 import polars as pl
 
+from lakehouse_assets.algebra.multisets import differs
 from lakehouse_assets.errors import DataError
 from lakehouse_assets.ingest.dates import date_readings
+from lakehouse_assets.ingest.positions import POSITION_FORM
 from lakehouse_assets.ingest.spellings import number_readings
 from lakehouse_assets.model.quoting import quoted
 from lakehouse_assets.refresh.decisions import reset_advice
@@ -14,6 +16,10 @@ from lakehouse_assets.refresh.decisions import reset_advice
 _SORTABLE = r"^(?:0+\.0+|0000-00-00(?:[T ]00:[0:.]+Z?)?)$"
 # So do two of one length: padded numbers, and a database's log positions.
 _PADDED = r"^[0-9a-fA-F:]+$"
+# As a version, "1.10" follows "1.9". Seconds since 1970 and padded fractions are no versions.
+_VERSION = r"^[A-Za-z_-]*[0-9]{1,4}(?:\.(?:0|[1-9][0-9]*))+(?:[-+_ A-Za-z].*)?$"
+# Hexadecimal with no padding, as in PostgreSQL's "16/B374D848".
+_HEX = r"^(?:0x[0-9a-fA-F]+|[0-9a-fA-F]+/[0-9a-fA-F]+)$"
 
 
 def has_text(sequence: pl.DataFrame) -> bool:
@@ -43,6 +49,14 @@ def check_text_order(
         tied &= same
 
 
+def check_sorted(table: str, keys: pl.DataFrame, sequence: pl.DataFrame) -> None:
+    """Of events that are sorted by their keys and then by their sequence."""
+    if has_text(sequence):
+        follows = ~differs(keys, keys.shift(1))
+        later, earlier = sequence.filter(follows), sequence.shift(1).filter(follows)
+        check_text_order(table, later, earlier, sequence.columns)
+
+
 def _misordered(pairs: pl.DataFrame) -> pl.DataFrame:
     """The pairs whose lower text can be read as the higher value."""
     low, high = pl.col("low"), pl.col("high")
@@ -50,7 +64,8 @@ def _misordered(pairs: pl.DataFrame) -> pl.DataFrame:
     is_as_long = low.str.len_bytes() == high.str.len_bytes()
     pairs = (
         pairs.select(low=pl.min_horizontal("a", "b"), high=pl.max_horizontal("a", "b"))
-        .remove(is_as_long & low.str.contains(_PADDED) & high.str.contains(_PADDED))
+        .remove(is_as_long & _both(_PADDED))
+        .remove(_both(POSITION_FORM))
         .remove((shape == other) & shape.str.contains(_SORTABLE))
         .unique(maintain_order=True)
     )
@@ -62,7 +77,13 @@ def _misordered(pairs: pl.DataFrame) -> pl.DataFrame:
     counts_up = ~is_as_long & (_padded(low) > _padded(high))
     is_unread = verdicts.select(pl.all_horizontal(pl.all().is_null())).to_series()
     is_higher = verdicts.select(pl.any_horizontal(pl.all().fill_null(False))).to_series()
-    return pairs.filter(is_higher | (is_unread & pairs.select(counts_up).to_series()))
+    is_later = _both(_VERSION) & (_padded(low) > _padded(high))
+    is_later |= _both(_HEX) & (_padded(low, "[0-9a-fA-F]") > _padded(high, "[0-9a-fA-F]"))
+    return pairs.filter(is_later | is_higher | (counts_up & is_unread))
+
+
+def _both(pattern: str) -> pl.Expr:
+    return pl.all_horizontal(pl.col("low", "high").str.contains(pattern))
 
 
 def _readings(text: pl.Series) -> Iterator[pl.Series]:
@@ -74,6 +95,6 @@ def _readings(text: pl.Series) -> Iterator[pl.Series]:
         yield zoned.str.to_datetime("%Y-%m-%dT%H:%M:%S%.f%:z", time_unit="us", strict=False)
 
 
-def _padded(text: pl.Expr) -> pl.Expr:
-    zeros = text.str.replace_all("[0-9]+", "0" * 40 + "${0}")
-    return zeros.str.replace_all("0*([0-9]{40})", "${1}")
+def _padded(text: pl.Expr, digit: str = "[0-9]") -> pl.Expr:
+    zeros = text.str.replace_all(f"{digit}+", "0" * 40 + "${0}")
+    return zeros.str.replace_all(f"0*({digit}{{40}})", "${1}")

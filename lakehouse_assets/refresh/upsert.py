@@ -9,6 +9,7 @@ from functools import partial
 
 import polars as pl
 
+from lakehouse_assets.algebra.arrival import BATCH, ROW
 from lakehouse_assets.algebra.multisets import having_keys, lacking_keys
 from lakehouse_assets.delta.actions import Json
 from lakehouse_assets.delta.fitting import fit
@@ -18,8 +19,10 @@ from lakehouse_assets.delta.scanning import scan
 from lakehouse_assets.delta.schema import stored_schema
 from lakehouse_assets.delta.transaction import Transaction
 from lakehouse_assets.refresh.events import Events
+from lakehouse_assets.refresh.origins import Origins
 from lakehouse_assets.refresh.renames import Alteration
 from lakehouse_assets.refresh.text_order import check_text_order, has_text
+from lakehouse_assets.refresh.truncates import TRUNCATES, Truncates, check_comparable, repeated
 
 
 class LatestRows:
@@ -33,28 +36,29 @@ class LatestRows:
 
     def load(self, transaction: Transaction) -> Json:
         """Insert into a table that starts over. Gives its part of the state, as `merge` does."""
-        winners = self._winners(transaction.metadata.schema, None)
+        marks = KeyedRows(transaction.log, self._keys)
+        winners, state = self._settled(transaction, {}, Alteration((), ()), marks)
         if not winners[self._keys[0]].is_sorted():
             winners = winners.sort(self._keys)
         transaction.insert(winners.filter(~pl.col(IS_DELETE)).select(*self.schema))
-        return self._remember(transaction, KeyedRows(transaction.log, self._keys), winners)
+        return state | self._remember(transaction, marks, winners)
 
     def merge(self, transaction: Transaction, stored: Json, altered: Alteration) -> Json:
         marks = KeyedRows(transaction.log, self._keys, stored["marks"])
         if marks.parts and not altered.only_adds:
             old = replace(marks, keys=[altered.undone.renamed(key) for key in self._keys])
-            rows = altered.applied(old.scan().collect())
+            rows = altered.applied(old.scan().collect()).select(*self._keys, *self._sequence)
             marks = replace(marks, parts=()).replacing(transaction, rows)
         schema = transaction.metadata.schema
-        winners = self._winners(schema, marks.scan().collect_schema() if marks.parts else None)
+        winners, state = self._settled(transaction, stored, altered, marks)
         compared = [] if self._marks_all else self._sequence
         if self._unbroken is not None:
-            return self._merge_snapshots(transaction, marks, winners, compared)
+            return state | self._merge_snapshots(transaction, marks, winners, compared)
         if marks.parts and winners.height:
             winners = self._not_older(winners, marks.scan(winners.select(self._keys)).collect())
         check = partial(check_text_order, self._events.table, sequence=compared)
         stale = merge(transaction, winners.select(*schema, IS_DELETE), self._keys, compared, check)
-        return self._remember(transaction, marks, lacking_keys(winners, stale))
+        return state | self._remember(transaction, marks, lacking_keys(winners, stale))
 
     def _merge_snapshots(
         self, transaction: Transaction, marks: KeyedRows, winners: pl.DataFrame, compared: list[str]
@@ -97,17 +101,62 @@ class LatestRows:
             )
         return {"marks": marks.parts}
 
-    def _winners(self, schema: pl.Schema, marked: pl.Schema | None) -> pl.DataFrame:
-        """The last event of each key, in the types that are stored."""
+    def _settled(
+        self, transaction: Transaction, stored: Json, altered: Alteration, marks: KeyedRows
+    ) -> tuple[pl.DataFrame, Json]:
+        """The last event of each key, whole and in the types that are stored, and new state."""
+        events, state = self._events, {}
+        types = self._types(transaction.metadata.schema, marks)
+        if events.truncates.height or stored.get(TRUNCATES):
+            events, state = self._truncated(transaction, stored, altered, types)
+        given = events.rows.select(*dict.fromkeys([*self.schema, *self._sequence]))
+        values = fit(events.table, given, types)
+        builds_on = marks if stored and self._unbroken is None else None
+        origins = Origins(events, transaction, stored, builds_on)
+        origins.follow(altered)
+        winners = origins.completed(values, self._winners(events, values))
+        return winners, state | origins.state
+
+    def _truncated(
+        self,
+        transaction: Transaction,
+        stored: Json,
+        altered: Alteration,
+        types: dict[str, pl.DataType],
+    ) -> tuple[Events, Json]:
+        """The last new truncate deletes every key, and an earlier one outdates late events."""
+        events, keys, sequence = self._events, self._keys, self._sequence
+        if events.truncates.height:
+            held = [events.rows.select(keys)]
+            if stored and transaction.snapshot is not None:
+                held.append(scan(transaction.snapshot, keys).collect())
+            last = events.truncates.sort(*sequence, BATCH, ROW).tail(1)
+            every = pl.concat(held, how="vertical_relaxed").unique()
+            events = events.with_deletes(every.join(last, how="cross"))
+        if not sequence:
+            return events, {}
+        table, types = events.table, {name: types[name] for name in sequence}
+        new = fit(table, events.truncates.select(sequence), types)
+        truncates = Truncates(table, transaction, stored, altered, new)
+        moments = fit(table, events.rows.select(sequence), types)
+        check_comparable(table, pl.concat([moments, new]), truncates.all, sequence)
+        if truncates.earlier.height:
+            beside = repeated(truncates.earlier.tail(1), moments.height)
+            events = events.with_rows(events.rows.filter(~is_before(moments, beside, sequence)))
+        return events, truncates.state
+
+    def _types(self, schema: pl.Schema, marks: KeyedRows) -> dict[str, pl.DataType]:
         table, rows = self._events.table, self._events.rows
+        marked = marks.scan().collect_schema() if marks.parts else None
         apart = {name: rows.schema[name] for name in self._sequence if name not in schema}
         # By another name, since one of the change feed's own cannot be stored.
         types = dict(schema) | {k: stored_schema(table, {"at": v})["at"] for k, v in apart.items()}
-        types |= {name: marked[name] for name in apart if marked}
-        values = fit(table, rows.select(*dict.fromkeys([*self.schema, *self._sequence])), types)
-        winners = self._events.last_of_each(values, self._keys, self._sequence)
+        return types | {name: marked[name] for name in apart if marked}
+
+    def _winners(self, events: Events, values: pl.DataFrame) -> pl.DataFrame:
+        winners = events.last_of_each(values, self._keys, self._sequence)
         if winners.height < values.height and has_text(values.select(self._sequence)):
             won = winners.select(*dict.fromkeys([*self._keys, *self._sequence]))
             beside = values.select(self._keys).join(won, self._keys, "left", maintain_order="left")
-            check_text_order(table, values, beside, self._sequence)
+            check_text_order(events.table, values, beside, self._sequence)
         return winners

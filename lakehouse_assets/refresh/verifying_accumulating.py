@@ -34,6 +34,7 @@ from lakehouse_assets.refresh import replay_basis
 from lakehouse_assets.refresh.erased_events import ErasedEvents
 from lakehouse_assets.refresh.replay_basis import ERASURE, LOOKUPS, REMOVED, Basis, position_of
 from lakehouse_assets.refresh.replay_digests import MOST, digests, having_digests
+from lakehouse_assets.refresh.replay_events import plain_events
 from lakehouse_assets.refresh.replay_findings import Findings
 from lakehouse_assets.refresh.replay_function import Replay, Run
 from lakehouse_assets.refresh.replay_input import WAS_TAKEN, Consumed, consumed_rows
@@ -199,6 +200,7 @@ class _Check:
             return Appended(), _fitted(self.table, events)
         keys, sequence = list(write.keys), list(write.sequence_by)
         events = self._with_erased(events.drop_nulls([*keys, *sequence]))
+        events = plain_events(write, events, self.replay.truncates, has_breaks=bool(self._breaks))
         if isinstance(write, Scd2):
             moment = pl.col(sequence[0]) if len(sequence) == 1 else pl.struct(sequence)
             events = events.drop(write.exclude).hstack(events.select(moment.alias(VALID_FROM)))
@@ -327,8 +329,8 @@ class _Check:
         conditions = [
             rule.expr for rule in self._rules.all if rule.action in ("drop", "quarantine")
         ]
-        if isinstance(self._write, ByKey) and self._write.delete_when is not None:
-            conditions.append(self._write.delete_when)
+        if isinstance(write := self._write, ByKey):
+            conditions += [it for it in (write.delete_when, write.truncate_when) if it is not None]
         return {name for each in conditions for name in columns_of(each, self.replay.schema)}
 
     def _only_looked_up(self, mode: Mode) -> list[str]:

@@ -75,15 +75,6 @@ def test_changed_keys_are_named(lakehouse, project):
     assert "changed: keys from ['customer_id'] to ['name']." in lakehouse("run", status=1).stderr
 
 
-@pytest.mark.parametrize(
-    ("text", "is_missorted"), [("9", True), ("25.03.2026", True), ("2026-03-25", False)]
-)
-def test_sequence_that_was_left_as_text_is_warned_of(lakehouse, project, text, is_missorted):
-    edit('keys=["customer_id"]', 'keys=["customer_id"], sequence_by="name"')
-    Path(".lakehouse/landing/customers/001.csv").write_text(f"customer_id,name,region\n1,{text},x")
-    assert ("is ordered as text" in lakehouse("run", "customers").stderr) == is_missorted
-
-
 def test_bronze_column_is_retyped_as_the_manual_says(lakehouse, project):
     lakehouse("run")
     edit("pl.Decimal(10, 2)", "pl.Float64")

@@ -1,0 +1,75 @@
+"""What Debezium sends in place of a large value that an update did not change."""
+
+import base64
+import hashlib
+import json
+import uuid
+from collections.abc import Collection
+
+import polars as pl
+
+PLACEHOLDER = "__debezium_unavailable_value"
+_BYTES = PLACEHOLDER.encode()
+# A uuid[] gets Java's UUID.nameUUIDFromBytes.
+_UUID = uuid.UUID(bytes=hashlib.md5(_BYTES, usedforsecurity=False).digest(), version=3)
+# As text, as bytes under each binary.handling.mode, and as a UUID.
+_SCALARS = [PLACEHOLDER, base64.b64encode(_BYTES).decode(), _BYTES.hex(), str(_UUID)]
+# An array has it as its one element, or has a number for each byte. An hstore maps it to itself.
+_NESTED = [
+    *([it] for it in _SCALARS),
+    *([kind(it) for it in _BYTES] for kind in (int, float)),
+    {PLACEHOLDER: PLACEHOLDER},
+]
+_TEXTS = [*_SCALARS, *(json.dumps(it, separators=(",", ":")) for it in _NESTED)]
+
+
+def is_placeholder(name: str, dtype: pl.DataType) -> pl.Expr | None:
+    """Never null. None if a column of this type cannot hold one."""
+    found = _matches(pl.col(name), dtype)
+    return None if found is None else found.fill_null(False)
+
+
+def without_placeholders(rows: pl.LazyFrame, only: Collection[str] | None = None) -> pl.LazyFrame:
+    """With nulls instead, for a trial of a function that could fail on one."""
+    schema = rows.collect_schema()
+    tests = {k: is_placeholder(k, schema[k]) for k in schema if only is None or k in only}
+    return rows.with_columns(pl.when(~it).then(k) for k, it in tests.items() if it is not None)
+
+
+def is_rescued_placeholder(name: str) -> pl.Expr:
+    """Whether bronze has put this column's placeholder in `_rescued`, as not of its type."""
+    member = json.dumps(name, ensure_ascii=False)
+    members = [f"{member}:{json.dumps(text)}" for text in _TEXTS]
+    return pl.col("_rescued").str.contains_any(members).fill_null(False)
+
+
+def has_rescued_placeholder() -> pl.Expr:
+    members = [f":{json.dumps(text)}" for text in _TEXTS]
+    return pl.col("_rescued").str.contains_any(members).fill_null(False)
+
+
+def mentions(code: str) -> int:
+    """How often an expression or a plan, as Polars prints it, spells a placeholder."""
+    # Polars cuts a long text short.
+    return sum(code.count(it[:24]) for it in _SCALARS)
+
+
+def _matches(value: pl.Expr, dtype: object) -> pl.Expr | None:
+    if dtype == pl.String:
+        return value.is_in(_TEXTS)
+    if dtype == pl.Categorical:
+        return value.cast(pl.String).is_in(_TEXTS)
+    if dtype == pl.Binary:
+        return value.is_in([it.encode() for it in _SCALARS])
+    if isinstance(dtype, pl.Map) and dtype.key == pl.String:
+        return value.map.entries().list.first().struct.field("key") == PLACEHOLDER
+    if isinstance(dtype, pl.Struct):
+        fields = (_matches(value.struct.field(it.name), it.dtype) for it in dtype.fields)
+        tests = [it for it in fields if it is not None]
+        return pl.any_horizontal(tests) if tests else None
+    if not isinstance(dtype, pl.List):
+        return None
+    if dtype.inner.is_numeric():
+        return value.cast(pl.List(pl.Float64)) == pl.lit([*_BYTES], pl.List(pl.Float64))
+    first = _matches(value.list.first(), dtype.inner)
+    return None if first is None else (value.list.len() == 1) & first
