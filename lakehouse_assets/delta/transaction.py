@@ -196,7 +196,7 @@ class Transaction:
 
     def written_rows(self) -> pl.LazyFrame:
         """Read back what has been inserted so far."""
-        return self._reader.scan(self._data.close())
+        return self._reader.scan([*self._finished, *self._data.close()])
 
     def forget_change(self) -> None:
         """The swapped files are not the true change; `declare_change` will state it."""
