@@ -1,5 +1,6 @@
 """Deleting the rows from a bronze or accumulating table, and from its helper state."""
 
+import uuid
 from collections.abc import Collection
 from pathlib import PurePosixPath
 
@@ -7,14 +8,15 @@ import polars as pl
 
 from lakehouse_assets.delta.actions import Json
 from lakehouse_assets.delta.edits import delete_where, update_where
-from lakehouse_assets.delta.keyed import KeyedRows
 from lakehouse_assets.delta.scanning import skipping_scan
 from lakehouse_assets.delta.state import StateDraft
 from lakehouse_assets.delta.transaction import Transaction
 from lakehouse_assets.erasure.copies import Search
 from lakehouse_assets.erasure.keys import without_events, without_keys
+from lakehouse_assets.ingest.moved_names import MOVES, relation
 from lakehouse_assets.model.writes import ByKey, Scd2
 from lakehouse_assets.refresh import replay_basis
+from lakehouse_assets.refresh.delivery_log import DeliveryLog
 from lakehouse_assets.refresh.erasing import ERASE
 from lakehouse_assets.refresh.ledger import Ledger
 from lakehouse_assets.refresh.outbox import Outbox
@@ -39,7 +41,7 @@ def erase_rows(target: Target, search: Search, landed: Collection[str] | None) -
         if isinstance(write, ByKey) and search.where is not None:
             content |= without_keys(transaction, target, search.where)
         if landed is not None and content.get("ledger"):
-            content |= _without_names(transaction, content["ledger"], search, landed)
+            content |= _without_names(transaction, content, search, landed)
         if "checks" in content and write is not None:
             content["checks"] = {k: v | {"sample": []} for k, v in content["checks"].items()}
         if "quarantine" in content and (held := Quarantine.of(target).table.snapshot):
@@ -70,13 +72,27 @@ def _take_out(transaction: Transaction, search: Search) -> None:
 
 
 def _without_names(
-    transaction: Transaction, parts: list[Json], search: Search, landed: Collection[str]
+    transaction: Transaction, content: Json, search: Search, landed: Collection[str]
 ) -> Json:
-    """A file that is still there keeps its name in the ledger, or it would be loaded again."""
-    entries, name = Ledger(transaction.log, parts).entries, pl.col("name")
-    is_theirs = is_named_after_them(entries["name"], search) & ~entries["name"].is_in(list(landed))
-    if not is_theirs.any():
+    """A file that is still there keeps its name in the ledger, or it would be loaded again.
+
+    So does one that may have moved since the last refresh.
+    """
+    ledger, log = Ledger(transaction.log, content["ledger"]), DeliveryLog(transaction.log, content)
+    names = pl.Series(sorted({*ledger.entries["name"], *log.names()}), dtype=pl.String)
+    theirs = set(names.filter(is_named_after_them(names, search)))
+    held = is_named_after_them(pl.Series(list(landed), dtype=pl.String), search)
+    still_there = [name for name, is_theirs in zip(landed, held, strict=True) if is_theirs]
+    nameless = {
+        name: f"erased {uuid.uuid4().hex}"
+        for name in theirs
+        if not any(
+            it.startswith(f"{name}/") or it == name or relation(name, it) in MOVES
+            for it in still_there
+        )
+    }
+    if not nameless:
         return {}
-    nameless = pl.when(is_theirs).then(pl.format("erased delivery {}", "delivery")).otherwise(name)
-    entries = entries.with_columns(name=nameless)
-    return {"ledger": KeyedRows(transaction.log, ["name"]).replacing(transaction, entries).parts}
+    entries = (it._replace(name=nameless.get(it.name, it.name)) for it in ledger.read())
+    parts = Ledger(transaction.log, ()).with_entries(transaction, entries)
+    return {"ledger": parts, **log.renamed(transaction, nameless)}

@@ -1,10 +1,8 @@
 """Finding landed files, and telling whether they changed."""
 
 import os
-import re
 import tempfile
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import islice
 from operator import attrgetter
@@ -16,10 +14,12 @@ import xxhash
 
 from lakehouse_assets.errors import StorageError
 from lakehouse_assets.ingest.bucket import Bucket
+from lakehouse_assets.ingest.compression import blocks
+from lakehouse_assets.ingest.file_order import in_order
 from lakehouse_assets.ingest.patterns import name_test, split_pattern, takes_path
 from lakehouse_assets.model.sources import Files
 
-_NUMBER = re.compile("[0-9]+")
+_MARKER = "_SUCCESS"
 
 
 class LandedFile(NamedTuple):
@@ -32,12 +32,28 @@ class LandedFile(NamedTuple):
     """Changes whenever the content may have."""
     path: str
     bucket: Bucket | None = None
+    modified: int = 0
+    """Its modification time, in nanoseconds since 1970."""
+    inode: int | None = None
+    """On a disk: what a file keeps when it is renamed."""
+
+
+class Listing(NamedTuple):
+    files: list[LandedFile]
+    marked: set[str]
+    """The folders that have a `_SUCCESS` file, spelt as in the files' names."""
+    odd: Sequence[str] = ()
+    """The URLs of objects that match, but whose keys no client can ask for."""
 
 
 def find_files(
     source: Files, landing: str, storage_options: Mapping[str, str] | None
 ) -> list[LandedFile]:
-    """Give the files that match, by name. Hidden, temporary and lock files are left out."""
+    """Give the files that match, in order. Hidden, temporary and lock files are left out."""
+    return list_files(source, landing, storage_options).files
+
+
+def list_files(source: Files, landing: str, storage_options: Mapping[str, str] | None) -> Listing:
     pattern = _without_file_scheme(source.pattern).replace(os.sep, "/")
     folder, shown = _without_file_scheme(landing), ""
     if "://" in pattern:
@@ -50,32 +66,22 @@ def find_files(
     folder = "/".join([(folder or ".").rstrip("/"), *fixed]) or "/"
     shown += "".join(part + "/" for part in fixed)
     if "://" in folder:
-        found = list(_in_bucket(folder, shown, wild, storage_options or {}))
+        found, marked, odd = _in_bucket(folder, shown, wild, storage_options or {})
     else:
         with _reaching(folder):
-            found = _on_disk(folder, shown, wild)
+            found, marked, odd = _on_disk(folder, shown, wild)
     if wild.count("**") > 1:
         found = list(set(found))
-    return _in_order(found)
+    found = in_order(found, source.format)
+    if source.order == "modified":
+        found.sort(key=attrgetter("modified"))
+    return Listing(found, marked, odd)
 
 
-def _in_order(files: Sequence[LandedFile]) -> list[LandedFile]:
-    """By name, but `export_9` before `export_10`.
-
-    Only names that differ in nothing but their numbers change places, and only if their lengths
-    differ: ids of one width, which may be hexadecimal, sort as they are.
-    """
-    ordered = sorted(files, key=attrgetter("name"))
-    series: dict[str, list[int]] = defaultdict(list)
-    for place, file in enumerate(ordered):
-        series[_NUMBER.sub("0", file.name)].append(place)
-    for places in series.values():
-        members = [ordered[place] for place in places]
-        if len({len(file.name) for file in members}) > 1:
-            members.sort(key=lambda file: [*map(int, _NUMBER.findall(file.name))])
-            for place, file in zip(places, members, strict=True):
-                ordered[place] = file
-    return ordered
+def other_name(name: str, landing: str) -> str:
+    """The name of the same file, had the pattern been absolute and not relative, or the reverse."""
+    folder = _without_file_scheme(landing).replace(os.sep, "/").rstrip("/") + "/"
+    return name.removeprefix(folder) if name.startswith(folder) else folder + name
 
 
 def near_miss(source: Files, landing: str) -> str:
@@ -95,19 +101,41 @@ def near_miss(source: Files, landing: str) -> str:
     return f" {folder.name}/ has {', '.join(names[:5])}{more}." if names else ""
 
 
-def digest(file: LandedFile) -> str:
-    """Hash the file's bytes."""
+def digest(file: LandedFile, size: int | None = None, *, unpacked: bool = False) -> str:
+    """Hash the file's bytes, or the first `size` of them."""
     hashed = xxhash.xxh3_128()
-    with open_file(file) as stream:
-        while block := stream.read(1 << 20):
-            hashed.update(block)
+    for block in content(file, size, unpacked=unpacked):
+        hashed.update(block)
     return hashed.hexdigest()
+
+
+def content(
+    file: LandedFile, size: int | None = None, *, unpacked: bool = False
+) -> Iterator[bytes]:
+    """The file's bytes, or the first `size` of them. `unpacked` undoes its compression first."""
+    with open_file(file) as stream:
+        for block in blocks(stream) if unpacked else iter(lambda: stream.read(1 << 20), b""):
+            yield block[:size]
+            if size is not None and (size := size - len(block)) <= 0:
+                return
+
+
+@contextmanager
+def stand_in(file: LandedFile, pieces: Iterable[bytes]) -> Iterator[LandedFile]:
+    """A temporary file of the same name, with other bytes."""
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "content")
+        with path.open("wb") as copy:
+            copy.writelines(pieces)
+        yield file._replace(size=path.stat().st_size, path=str(path), bucket=None)
 
 
 def is_unchanged(file: LandedFile) -> bool:
     """Whether the file still has the stamp that it was found with."""
     if file.bucket:
-        return file.bucket.head(file.path) == (file.size, file.stamp)
+        head = file.bucket.head(file.path)
+        # The marker of an empty folder is listed, and has no head.
+        return head[:2] == (file.size, file.stamp) if head else not file.size
     with _reaching(file.name):
         try:
             return _stamp(Path(file.path).stat()) == file.stamp
@@ -124,29 +152,31 @@ def open_file(file: LandedFile) -> Iterator[IO[bytes]]:
                 yield stream
         else:
             with tempfile.TemporaryFile() as copy:
-                file.bucket.download(file.path, copy)
+                file.bucket.download(file.path, file.size, copy)
                 copy.seek(0)
                 yield copy
 
 
-def _on_disk(path: str, shown: str, wild: Sequence[str]) -> list[LandedFile]:
+def _on_disk(path: str, shown: str, wild: Sequence[str]) -> Listing:
+    marked: set[str] = set()
     if not wild and Path(path).is_file():
-        status = Path(path).stat()
-        return [LandedFile(shown.rstrip("/"), status.st_size, _stamp(status), path)]
-    return list(_walk(path, shown, wild or ("**", "*")))
+        return Listing([_local(shown.rstrip("/"), path, Path(path).stat())], marked)
+    return Listing(list(_walk(path, shown, wild or ("**", "*"), marked)), marked)
 
 
-def _walk(folder: str, shown: str, parts: Sequence[str]) -> Iterator[LandedFile]:
+def _walk(folder: str, shown: str, parts: Sequence[str], marked: set[str]) -> Iterator[LandedFile]:
     try:
         with os.scandir(folder) as listing:
             entries = list(listing)
     except (FileNotFoundError, NotADirectoryError):
         return
+    if any(entry.name == _MARKER for entry in entries):
+        marked.add(shown.rstrip("/"))
     if parts[0] == "**":
         for entry in entries:
             # Links are not followed here: one that points upwards would load files twice.
             if entry.is_dir(follow_symlinks=False) and name_test("*")(entry.name):
-                yield from _walk(entry.path, f"{shown}{entry.name}/", parts)
+                yield from _walk(entry.path, f"{shown}{entry.name}/", parts, marked)
         while parts[0] == "**":
             parts = parts[1:]
     takes, rest = name_test(parts[0]), parts[1:]
@@ -156,7 +186,7 @@ def _walk(folder: str, shown: str, parts: Sequence[str]) -> Iterator[LandedFile]
         name = shown + entry.name
         if rest:
             if entry.is_dir():
-                yield from _walk(entry.path, name + "/", rest)
+                yield from _walk(entry.path, name + "/", rest, marked)
         elif entry.is_file():
             try:
                 status = entry.stat()
@@ -165,21 +195,40 @@ def _walk(folder: str, shown: str, parts: Sequence[str]) -> Iterator[LandedFile]
             if not name.isascii():
                 # A name may hold bytes that are not UTF-8, and a table cannot.
                 name = os.fsencode(name).decode(errors="backslashreplace")
-            yield LandedFile(name, status.st_size, _stamp(status), entry.path)
+            yield _local(name, entry.path, status)
 
 
-def _in_bucket(
-    url: str, shown: str, wild: Sequence[str], options: Mapping[str, str]
-) -> Iterator[LandedFile]:
+def _local(name: str, path: str, status: os.stat_result) -> LandedFile:
+    inode = status.st_ino % (1 << 63) or None
+    return LandedFile(name, status.st_size, _stamp(status), path, None, status.st_mtime_ns, inode)
+
+
+def _in_bucket(url: str, shown: str, wild: Sequence[str], options: Mapping[str, str]) -> Listing:
     root, prefix = _split_url(url)
     bucket = Bucket(root, options)
-    if not wild and (head := bucket.head(prefix)):
-        yield LandedFile(shown.rstrip("/"), *head, prefix, bucket)
-        return
-    for key, size, stamp in bucket.listing(prefix):
-        below = key.removeprefix(prefix).lstrip("/")
-        if below and takes_path(wild or ("**", "*"), below.split("/")):
-            yield LandedFile(shown + below, size, stamp, key, bucket)
+    # On Azure, a folder is an empty blob.
+    if not wild and (head := bucket.head(prefix)) and head[0]:
+        size, stamp, modified = head
+        return Listing(
+            [LandedFile(shown.rstrip("/"), size, stamp, prefix, bucket, modified)], set()
+        )
+
+    def below(key: str) -> str:
+        return key.removeprefix(prefix).lstrip("/")
+
+    def is_taken(key: str) -> bool:
+        parts = [part for part in below(key).split("/") if part not in ("", ".", "..")]
+        return bool(parts) and takes_path(wild or ("**", "*"), parts)
+
+    listed = bucket.listing(prefix)
+    paths = ((shown + below(it.key)).rpartition("/") for it in listed if it.key.endswith(_MARKER))
+    marked = {folder for folder, _, name in paths if name == _MARKER}
+    files = [
+        LandedFile(shown + below(key), size, stamp, key, bucket, modified)
+        for key, size, stamp, modified in listed
+        if is_taken(key)
+    ]
+    return Listing(files, marked, [f"{root}/{key}" for key in bucket.odd_keys if is_taken(key)])
 
 
 def _stamp(status: os.stat_result) -> str:

@@ -1,25 +1,73 @@
 """Which landed files a bronze table has loaded."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import polars as pl
 
 from lakehouse_assets.delta.actions import Json
 from lakehouse_assets.delta.keyed import KeyedRows
 from lakehouse_assets.delta.log import Log
-from lakehouse_assets.delta.state import FORMAT, HELPER_FOLDER, Standing
+from lakehouse_assets.delta.state import FORMAT, HELPER_FOLDER
 from lakehouse_assets.delta.transaction import Transaction
-from lakehouse_assets.errors import StorageError
+from lakehouse_assets.errors import BadFileError, StorageError
 from lakehouse_assets.ingest.landing import LandedFile, digest, is_unchanged
 
-_SCHEMA = {"name": pl.String, "stamp": pl.String, "digest": pl.String, "delivery": pl.Int64}
+_SCHEMA = {
+    "name": pl.String(),
+    "stamp": pl.String(),
+    "digest": pl.String(),
+    "delivery": pl.Int64(),
+    "first": pl.Int64(),
+    "size": pl.Int64(),
+    "modified": pl.Int64(),
+    "inode": pl.Int64(),
+    "rows": pl.Int64(),
+    "is_gone": pl.Boolean(),
+    "former": pl.String(),
+}
 _HINTS = f"{HELPER_FOLDER}/hints.json"
 
-Entry = tuple[str, str, str, int]
+
+class Entry(NamedTuple):
+    """What has been loaded of the file at a path. Older entries lack what may be None."""
+
+    name: str
+    stamp: str
+    """Empty if the file has more than was loaded."""
+    digest: str
+    delivery: int
+    """The file's latest."""
+    first: int
+    size: int | None = None
+    modified: int | None = None
+    inode: int | None = None
+    rows: int | None = None
+    is_gone: bool = False
+    """Whether the path was empty at the table's last load."""
+    former: str | None = None
+    """The longer file that this one replaced, as JSON: it may be being written again."""
+
+    def at(self, file: LandedFile) -> "Entry":
+        """For the same bytes in this file."""
+        found = self._replace(name=file.name, stamp=file.stamp, size=file.size, is_gone=False)
+        return found._replace(modified=file.modified, inode=file.inode)
+
+    def starting(self, file: LandedFile) -> "Entry":
+        """For this file, which starts with the same bytes."""
+        return self._replace(name=file.name, stamp="", inode=file.inode, is_gone=False)
+
+    @property
+    def as_former(self) -> str:
+        return json.dumps(self._replace(name="", stamp="", former=None))
+
+    @property
+    def replaced(self) -> "Entry | None":
+        return Entry(*json.loads(self.former))._replace(name=self.name) if self.former else None
 
 
 @dataclass(frozen=True)
@@ -33,40 +81,36 @@ class Ledger:
     def entries(self) -> pl.DataFrame:
         return self._rows.scan().collect() if self.parts else pl.DataFrame(schema=_SCHEMA)
 
-    def unloaded(self, files: Sequence[LandedFile], hints: "Hints") -> list[LandedFile]:
-        stamps = dict(
-            zip(self.entries["name"].to_list(), self.entries["stamp"].to_list(), strict=True)
-        )
-        suspects = [file for file in files if stamps.get(file.name) != file.stamp]
-        digests = self.digests(suspects)
-        return [f for f in suspects if f.name not in digests or hints.digest(f) != digests[f.name]]
+    def unknown(self, files: Sequence[LandedFile]) -> list[LandedFile]:
+        """Those that do not have the stamp with which their path was last loaded."""
+        names, stamps, times = (self.entries[it].to_list() for it in ("name", "stamp", "modified"))
+        known = dict(zip(names, stamps, strict=True))
+        if files and files[0].bucket:
+            # An object that is put again keeps its stamp, and may be another that moved here.
+            put = dict(zip(names, times, strict=True))
+            known |= {it.name: None for it in files if put.get(it.name) not in (None, it.modified)}
+        return [file for file in files if known.get(file.name) != file.stamp]
 
-    def digests(self, files: Sequence[LandedFile]) -> dict[str, str]:
-        """Of those files whose paths have been loaded before."""
-        known = self.entries.filter(pl.col("name").is_in([file.name for file in files]))
-        return dict(known.select("name", "digest").iter_rows())
+    def read(self, names: Collection[str] | None = None) -> list[Entry]:
+        rows = self.entries
+        rows = rows if names is None else rows.filter(pl.col("name").is_in(list(names)))
+        # The stamp of a file on a disk has what an older entry lacks.
+        stamped = pl.col("stamp").str.extract_groups(r"^([0-9]+):(-?[0-9]+):-?[0-9]+$")
+        size, modified = (stamped.struct[at].cast(pl.Int64, strict=False) for at in (0, 1))
+        filled = {"first": pl.col("delivery"), "size": size, "modified": modified, "is_gone": False}
+        rows = rows.with_columns(pl.col(name).fill_null(it) for name, it in filled.items())
+        return [Entry(*row) for row in rows.sort("delivery").iter_rows()]
 
-    def with_entries(self, transaction: Transaction, entries: Sequence[Entry]) -> Sequence[Json]:
-        rows = pl.DataFrame(entries, schema=_SCHEMA, orient="row")
-        return self._rows.replacing(transaction, rows).parts
+    def with_entries(
+        self, transaction: Transaction, entries: Iterable[Entry], without: Collection[str] = ()
+    ) -> Sequence[Json]:
+        rows = pl.DataFrame(list(entries), schema=_SCHEMA, orient="row")
+        gone = pl.DataFrame({"name": list(without)}) if without else None
+        return self._rows.replacing(transaction, rows, gone).parts
 
     @property
     def _rows(self) -> KeyedRows:
-        return KeyedRows(self.log, ["name"], self.parts)
-
-
-def deliveries(log: Log, standing: Standing) -> tuple[int, dict[str, tuple[str, int]]]:
-    """The highest number ever given, and the digest and number of each load that is undone."""
-    content, undone = standing.content, standing.undone.content if standing.undone else {}
-    set_aside = content.get("set_aside", {}) | undone.get("set_aside", {})
-    if undone:
-        now, before = (Ledger(log, each.get("ledger", ())).entries for each in (content, undone))
-        set_aside |= {name: (hashed, number) for name, _, hashed, number in before.rows()}
-        loaded = dict(now.select("name", "delivery").iter_rows())
-        set_aside = {
-            name: load for name, load in set_aside.items() if load[1] > loaded.get(name, 0)
-        }
-    return max(content.get("delivery", 0), undone.get("delivery", 0)), set_aside
+        return KeyedRows(self.log, ["name"], self.parts, _SCHEMA)
 
 
 class Hints:
@@ -79,11 +123,16 @@ class Hints:
         self._log = log
         self._used: dict[str, str] = {}
 
-    def digest(self, file: LandedFile) -> str:
-        key = f"digest {file.stamp} {file.name}"
+    def digest(self, file: LandedFile, size: int | None = None, *, unpacked: bool = False) -> str:
+        """Of the file's bytes, or of the first `size` of them, as they are or `unpacked`."""
+        size = None if size == file.size and not unpacked else size
+        part = "" if size is None else f"{'-unpacked' * unpacked}-{size}"
+        key = f"digest{part} {file.stamp} {file.name}"
         if key not in self._used:
             try:
-                self._used[key] = self._stored.get(key) or digest(file)
+                self._used[key] = self._stored.get(key) or digest(file, size, unpacked=unpacked)
+            except BadFileError:
+                return ""  # It does not unpack, which the load reports.
             except StorageError:
                 if is_unchanged(file):
                     raise  # Taken for new, it would be loaded twice if the next read succeeded.

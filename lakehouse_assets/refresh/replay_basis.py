@@ -14,11 +14,14 @@ from lakehouse_assets.algebra.query import digests_for, read_query
 from lakehouse_assets.delta.actions import Json
 from lakehouse_assets.delta.changes import IS_ADDED
 from lakehouse_assets.delta.expiry import last_data_version
+from lakehouse_assets.delta.schema import COMMIT_VERSION
 from lakehouse_assets.delta.skipping import files_matching
 from lakehouse_assets.delta.snapshot import Snapshot
 from lakehouse_assets.model.dataset import Dataset
-from lakehouse_assets.model.writes import ByKey, Upsert
+from lakehouse_assets.model.writes import ByKey
 from lakehouse_assets.refresh.cursors import Input
+from lakehouse_assets.refresh.delivery_log import is_mend
+from lakehouse_assets.refresh.landed import Landed
 from lakehouse_assets.refresh.new_rows import feed_schema
 from lakehouse_assets.refresh.scanned_files import stamps
 
@@ -67,8 +70,10 @@ class Basis:
         if dataset.reads_feed:
             schemas[0] = feed_schema(inputs[0])
         query, digests = read_query(dataset.function, schemas), digests_for(dataset.function)
-        mode: list[object] = [write.delete_when, write.exclude] if isinstance(write, ByKey) else []
-        mode += [isinstance(write, Upsert) and write.snapshot, dataset.reads_feed]
+        mode: list[object] = [*write.expressions] if isinstance(write, ByKey) else []
+        mode += [isinstance(write, ByKey) and write.snapshot, dataset.reads_feed]
+        if (landed := Landed.of(dataset, inputs[0], {})) and landed.log.order:
+            mode.append(landed.log.order)
         logic = dataset.version or [query.fingerprint, sorted(query.outside.values.items())]
         files = [stamps(path) for path in sorted(query.outside.files)]
         function = digest_of([logic, files, digests.of_value(mode)])
@@ -115,6 +120,9 @@ class Basis:
         old = changes.scan(["_delivery"]).filter(
             is_old & ~delivery.is_in(deliveries["gaps"]).fill_null(False)
         )
+        # Half rows are taken out of the table too, or it stops.
+        mends = [commit.version for commit in changes.data_commits if is_mend(commit)]
+        old = old.remove(pl.col(COMMIT_VERSION).is_in(mends))
         newest = old.group_by(IS_ADDED).agg(delivery.fill_null(position).max())
         basis = self
         for is_added, last in newest.collect().rows():

@@ -11,11 +11,13 @@ from typing import Literal
 import polars as pl
 
 from lakehouse_assets.delta.actions import Commit, Json
+from lakehouse_assets.delta.retyping import is_retyping
 from lakehouse_assets.delta.scanning import skipping_scan
 from lakehouse_assets.delta.snapshot import Snapshot
 from lakehouse_assets.delta.state import MissingStateError, standing
 from lakehouse_assets.errors import HistoryError
 from lakehouse_assets.refresh.cursors import Input
+from lakehouse_assets.refresh.delivery_log import DeliveryLog, is_mend
 from lakehouse_assets.refresh.erasing import ERASE
 
 # How a reset's reason tells the tables below that it may have removed rows for good.
@@ -96,7 +98,8 @@ def _removals(snapshot: Snapshot, commits: Sequence[Commit]) -> list[Commit]:
 
 def _removes(commit: Commit) -> bool:
     removes = any(file.changes_data for file in commit.files("remove"))
-    return removes and commit.changes_data and commit.operation != ERASE
+    is_harmless = is_mend(commit) or is_retyping(commit)
+    return removes and commit.changes_data and commit.operation != ERASE and not is_harmless
 
 
 def _is_plain_rebuild(commit: Commit) -> bool:
@@ -106,7 +109,7 @@ def _is_plain_rebuild(commit: Commit) -> bool:
 
 
 def _rows_gone(source: Input, deliveries: Json, commits: Sequence[Commit]) -> int:
-    """Only the new deliveries are read. What an erasure took has left both tables."""
+    """Only the new deliveries are read. What an erasure or a mend took has left both tables."""
     assert source.stored is not None
     number = pl.col("_delivery")
     is_new = number.gt(deliveries["last"])
@@ -114,6 +117,8 @@ def _rows_gone(source: Input, deliveries: Json, commits: Sequence[Commit]) -> in
     new = skipping_scan(source.snapshot).filter(is_new).select(pl.len()).collect().item()
     erasures = [it.info["operationMetrics"] for it in commits if it.operation == ERASE]
     erased = sum(int(it["numRowsRemoved"]) - int(it["numRowsAdded"]) for it in erasures)
+    mended = DeliveryLog.of(source.snapshot).taken_half(source.stored, deliveries)
+    erased += sum(it.lost or 0 for it in mended)
     return int((source.stored["rows"] or 0) - erased - (source.rows - new))
 
 

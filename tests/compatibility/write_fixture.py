@@ -2,7 +2,7 @@
 
     python -m tests.compatibility.write_fixture tests/compatibility/lakehouses/<name>.tar.xz
 
-A name that ends in `-measures` gets that pipeline. Add one when the stored format gains
+A name that ends in `-measures` or `-files` gets that pipeline. Add one when the stored format gains
 something. Never write an old one again.
 """
 
@@ -17,7 +17,7 @@ import polars as pl
 
 import lakehouse_assets as lh
 from lakehouse_assets.delta import clock
-from tests.compatibility import measures, pipeline
+from tests.compatibility import files, measures, pipeline
 from tests.tables import files_under, land
 
 START, DAY = 1_700_000_000, 86_400
@@ -64,7 +64,8 @@ def fill(folder):
 def main(archive):
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name).resolve()
-        versions = (measures.fill if "-measures." in archive else fill)(folder)
+        others = {"measures": measures.fill, "files": files.fill}
+        versions = others.get(archive.removesuffix(".tar.xz").rpartition("-")[2], fill)(folder)
         facts = {"polars": pl.__version__, "versions": versions, "time": START + DAYS[-1] * DAY}
         (folder / "facts.json").write_text(json.dumps(facts))
         with tarfile.open(archive, "x:xz") as packed:

@@ -57,7 +57,7 @@ def test_touched_file_is_skipped_and_a_rewritten_one_is_a_new_delivery(lake, tmp
 def test_touched_file_that_cannot_be_read_for_a_moment_is_not_loaded_again(
     lake, tmp_path, monkeypatch
 ):
-    def unreadable(file):
+    def unreadable(file, size, unpacked):
         raise StorageError(f"{file.name} cannot be read")
 
     path = land(tmp_path, "a.csv", "id\n1\n")
@@ -110,8 +110,8 @@ def test_file_that_changes_while_it_is_read_waits_for_the_next_refresh(
 ):
     read_file = load.read_file
 
-    def read_while_it_grows(source, file, known):
-        (rows,) = read_file(source, file, known)
+    def read_while_it_grows(source, file, *options):
+        (rows,) = read_file(source, file, *options)
         yield from [rows] * (chunks if file.name == "a.csv" else 1)
         if file.name == "a.csv":
             land(tmp_path, "a.csv", "id\n1\n5\n")
@@ -262,13 +262,6 @@ def test_check_lists_bad_files_for_as_long_as_they_are_skipped(lake, tmp_path):
     assert check().sample == found.sample
     land(tmp_path, "a.csv", "id,x\n1,1\n2,2\n")
     assert check().passed
-
-
-def test_other_type_for_a_loaded_column_is_refused_with_the_ways_out(lake, tmp_path):
-    land(tmp_path, "a.csv", "id\n1\n")
-    lake.refresh(lh.bronze("raw", lh.Files("*.csv")))
-    with pytest.raises(lh.RefreshError, match=r'"id" is Int64.*cast it in silver'):
-        lake.refresh(RAW)
 
 
 def test_skipped_bad_file_is_no_pending_work(lake, tmp_path):

@@ -1,0 +1,116 @@
+"""What two paths say about whether the file at one became the file at the other."""
+
+import re
+from collections import Counter
+from functools import lru_cache
+from typing import Literal, NamedTuple
+
+Relation = Literal["series", "shifted", "copied", "archived", "renamed", "namesake", "unrelated"]
+"""
+- `series`: they differ in a number, date or id, as day1.csv and day3.csv do.
+- `shifted`: a rotated log went on down the line, from app.log.1 to app.log.2.
+- `copied`: the new name is what a browser calls the next download, as in "sales (1).csv".
+- `archived`: the new path is where a finished file is put, or a rotated log.
+- `renamed`: the new name has the old one in it.
+- `namesake`: it has the same name in another folder, which says no more.
+"""
+MOVES: tuple[Relation, ...] = ("shifted", "copied", "archived", "renamed", "namesake")
+
+_DAYS_AND_MONTHS = (
+    "jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?|sept?(?:ember)?|"
+    "oct(?:ober)?|nov(?:ember)?|dec(?:ember)?|(?:mon|fri|sun)(?:day)?|tue(?:s|sday)?|"
+    "wed(?:nesday)?|thu(?:rs|rsday)?|sat(?:urday)?"
+)
+_MARK = re.compile(
+    r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|(?<![a-z0-9])[0-9a-f]{8,}(?![a-z0-9])|[0-9]+|"
+    rf"(?<![a-z])(?:{_DAYS_AND_MONTHS})(?![a-z])"
+)
+_FINISHED = re.compile(
+    r"(?<![a-z])(?:archives?|archived|backups?|bak|complete|completed|copy|done|finished|history|"
+    r"imported|ingested|loaded|old|processed|rotated)(?![a-z])"
+)
+_INBOXES = frozenset(
+    ["drop", "in", "inbound", "inbox", "incoming", "input", "new", "pending", "todo", "upload"]
+)
+_PACKED = re.compile(r"\.(?:gz|gzip|bz2|xz|zst|zstd)$", re.IGNORECASE)
+_ROTATED = re.compile(r"\.[0-9]{1,3}(?=(?:\.[a-z]+)?$)")
+_DOWNLOADED = re.compile(r" ?\(([0-9]{1,3})\)(?=\.[^/]*$)")
+_WORD = re.compile(r"[^\W_]+")
+_MOST_WORDS = 12
+
+
+class _Path(NamedTuple):
+    folder: str
+    base: str
+    """Without the ending of its compression, or its number as a download."""
+    download: int
+    words: tuple[str, ...]
+    shape: str
+    marks: Counter[str]
+
+
+def relation(old: str, new: str) -> Relation:
+    before, after = _parsed(old), _parsed(new)
+    is_beside = before.folder == after.folder
+    if before.download != after.download:
+        is_next = after.download == before.download + 1 and before.marks == after.marks
+        is_near = is_beside or _FINISHED.search(before.folder + after.folder)
+        return "copied" if is_next and is_near and before.words == after.words else "series"
+    if before.shape == after.shape and (before.folder, before.base) != (after.folder, after.base):
+        bare = {_ROTATED.sub("", it.base) for it in (before, after)}
+        return "shifted" if is_beside and len(bare) == 1 else "series"
+    if before.marks - after.marks and after.marks - before.marks:
+        return "series"
+    is_finished = len(_FINISHED.findall(after.shape)) > len(_FINISHED.findall(before.shape))
+    if stem(old) not in stems(new):
+        return "renamed" if is_finished else "unrelated"
+    if is_finished or (is_beside and _ROTATED.sub("", after.base) == before.base):
+        return "archived"
+    if before.base == after.base:
+        return _of_folders(before.folder, after.folder)
+    added = "".join(Counter(after.words) - Counter(before.words))
+    # sales_2.csv is as likely the next of a series that began with sales.csv.
+    return "unrelated" if added.isdigit() and len(added) < 4 else "renamed"
+
+
+def _of_folders(old: str, new: str) -> Relation:
+    left, entered = ({*a.split("/")} - {*b.split("/")} for a, b in ((old, new), (new, old)))
+    if any("=" in folder for folder in entered):
+        return "series"  # Its rows have other values in the folders' columns.
+    if new.startswith(old) or left & _INBOXES:
+        return "archived"
+    old_words, new_words = ({*_WORD.findall("/".join(it))} for it in (left, entered))
+    return "unrelated" if old_words & new_words else "namesake"
+
+
+def stem(name: str) -> tuple[str, ...]:
+    """The words of the file's name, without its ending and those that say it is finished."""
+    words = _parsed(name).words
+    return (words[:-1] or words)[:_MOST_WORDS]
+
+
+@lru_cache(maxsize=16)
+def stems(name: str) -> tuple[tuple[str, ...], ...]:
+    """The stem of each name that this one has in it, the longest first."""
+    words = _parsed(name).words
+    lengths = range(min(len(words), _MOST_WORDS), 0, -1)
+    return tuple(words[at : at + n] for n in lengths for at in range(len(words) - n + 1))
+
+
+def is_packed(name: str) -> bool:
+    return bool(_PACKED.search(name))
+
+
+def download_number(name: str) -> int:
+    return _parsed(name).download
+
+
+@lru_cache(maxsize=4096)
+def _parsed(name: str) -> _Path:
+    path = _PACKED.sub("", name).lower()
+    download = int(found[1]) if (found := _DOWNLOADED.search(path)) else 0
+    path = _DOWNLOADED.sub("", path)
+    folder, slash, base = path.rpartition("/")
+    words = tuple(_WORD.findall(_FINISHED.sub("", base)))
+    marks = Counter([*_MARK.findall(path), *(it for it in folder.split("/") if "=" in it)])
+    return _Path(folder + slash, base, download, words, _MARK.sub("0", path), marks)

@@ -1,0 +1,74 @@
+"""Deleting the rows that a bronze table read from a file which was only half written."""
+
+import polars as pl
+
+from lakehouse_assets.delta.edits import delete_where
+from lakehouse_assets.delta.scanning import skipping_scan
+from lakehouse_assets.delta.state import StateDraft
+from lakehouse_assets.ingest.landing import LandedFile, digest
+from lakehouse_assets.refresh.decisions import Decision
+from lakehouse_assets.refresh.delivery_log import MEND, DeliveryLog
+from lakehouse_assets.refresh.ledger import Entry, Ledger
+from lakehouse_assets.refresh.step import Done
+from lakehouse_assets.refresh.survey import Task
+from lakehouse_assets.refresh.target import Target
+from lakehouse_assets.refresh.undone_loads import UndoneLoads
+
+_ONE_WRITE_NS = 60 * 10**9
+
+
+class HalfRowsError(Exception):
+    """Of the file whose first delivery is `first`, only the first `kept` rows are right.
+
+    With `former`, what was loaded of it is the start of that earlier file, being written again.
+    """
+
+    def __init__(self, task: Task, first: int, kept: int, former: Entry | None = None) -> None:
+        self.task, self.first, self.kept, self.former = task, first, kept, former
+
+
+def rewritten_halfway(
+    log: DeliveryLog, file: LandedFile, base: Entry, *, is_cut: bool
+) -> Entry | None:
+    """The entry of the file that `base` replaced, if `base` was only its start, written again.
+
+    A dump can also lose its last rows and regain them, but not by half a row or within a minute.
+    """
+    former = base.replaced
+    if former is None or file.size < (former.size or 0):
+        return None
+    is_soon = file.modified - (base.modified or 0) < _ONE_WRITE_NS
+    was_cut = is_cut or base.size == 0 or any(it.mend for it in log.of_file(base.first))
+    is_same = (is_soon or was_cut) and digest(file, former.size) == former.digest
+    return former.starting(file) if is_same else None
+
+
+def mend(target: Target, half: HalfRowsError) -> Done:
+    """One commit. It has the number of the delivery that is to follow, and can be made again."""
+    snapshot, content, number = target.snapshot, target.standing.content, half.task.delivery
+    assert snapshot is not None
+    log = DeliveryLog(target.log, content)
+    deliveries = log.of_file(half.first)
+    where = pl.col("_delivery").is_in([it.delivery for it in deliveries])
+    where &= pl.col("_row") > half.kept
+    counted = skipping_scan(snapshot).filter(where).group_by("_delivery").len().collect()
+    lost = dict(counted.iter_rows())
+    deliveries = [
+        it._replace(mend=number, lost=lost[it.delivery]) if it.delivery in lost else it
+        for it in deliveries
+    ]
+    reason = f"{sum(lost.values()):,} row(s) had been read from half of a file."
+    if not (lost or half.former):
+        return Done(Decision("incremental", reason), snapshot)
+    with target.extending({}) as transaction:
+        if lost:
+            delete_where(transaction, snapshot, where)
+        undone = UndoneLoads.of(target.log, target.standing)
+        content = content | undone.stored | {"delivery": max(undone.last, number)}
+        if half.former:
+            deliveries = [it._replace(is_void=True) for it in deliveries]
+            ledger = Ledger(target.log, content["ledger"])
+            content["ledger"] = ledger.with_entries(transaction, [half.former])
+        transaction.state = StateDraft(content | log.extended(transaction, deliveries, log.order))
+        after = transaction.commit("DELETE", {"reason": reason, MEND: str(number)})
+    return Done(Decision("incremental", reason), after, 0, transaction.rows_removed)
