@@ -36,6 +36,12 @@ def is_retyping(commit: Commit) -> bool:
     return _RETYPED in (commit.info.get("operationParameters") or {})
 
 
+def changed_values(commit: Commit) -> str | None:
+    """What a commit retyped, if that did more than cast values up."""
+    is_change = is_retyping(commit) and any(it.changes_data for it in commit.files("remove"))
+    return str(commit.info["operationParameters"][_RETYPED]) if is_change else None
+
+
 def is_readable_as(before: Mapping[str, Any], after: Mapping[str, Any]) -> bool:
     """Whether files that were written in the one schema can be read in the other."""
     return all(widens(dtype, after.get(name, dtype)) for name, dtype in before.items())
@@ -82,7 +88,7 @@ def rewrite(
         transaction.rearrange(snapshot.files, writer.close())
     else:
         transaction.swap_files(snapshot.files, writer.close())
-    return {_RETYPED: described(before, after)}
+    return {_RETYPED: described(before, after) or "the fields of a struct"}
 
 
 def _changed(old: list[Json], new: list[Json]) -> list[Json]:

@@ -160,7 +160,7 @@ class Reparser:
         """What a delivery may have been."""
         source = self._source
         endings = set((file or "").lower().rpartition("/")[2].split(".")[1:])
-        named = {source.format} if source.format else endings
+        named: set[str] = {source.format} if source.format else endings
         if not isinstance(source, Files) or named & {"json", "jsonl", "ndjson", *_SHEETS}:
             return named & _SHEETS or named
         if named & {"parquet", "pq", "avro", "tsv", "tab"}:
@@ -180,8 +180,8 @@ class Reparser:
         """
         value = pl.col("text")
         if_doubtful = "invalid" if self._source.decimal_mark == "," else None
-        number = pl.when(value.str.contains(_THOUSANDS)).then(pl.lit(if_doubtful, pl.String))
-        number = number.when(value.str.contains(_NUMBER)).then(value)
+        doubtful = pl.when(value.str.contains(_THOUSANDS)).then(pl.lit(if_doubtful, pl.String))
+        number = doubtful.when(value.str.contains(_NUMBER)).then(value)
         numbers = text.to_frame("text").select(number).to_series()
         if self._types[text.name].is_float():
             return numbers

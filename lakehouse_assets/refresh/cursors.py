@@ -11,6 +11,7 @@ from lakehouse_assets.delta.actions import Commit, Json
 from lakehouse_assets.delta.changes import Changes
 from lakehouse_assets.delta.expiry import first_unread
 from lakehouse_assets.delta.reading import stored_rows
+from lakehouse_assets.delta.retyping import changed_values
 from lakehouse_assets.delta.snapshot import Snapshot, files_digest
 from lakehouse_assets.errors import HistoryError
 from lakehouse_assets.refresh.decisions import Movement
@@ -105,7 +106,16 @@ class Input:
             # The size can be zero, as when a restore swaps a vector for another as large.
             return moved(max(self.changes.size(), 1) if self.changes.data_commits else 0)
         except HistoryError as error:
+            if self.retypings:
+                return moved(lost=f"{name} was rewritten to change {', '.join(self.retypings)}.")
             return moved(lost=f"History is lost from {error}")
+
+    @property
+    def retypings(self) -> list[str]:
+        """The changes of type since it was consumed that changed values too."""
+        with suppress(HistoryError):
+            return [*filter(None, map(changed_values, self.changes.commits))]
+        return []
 
     @property
     def restore(self) -> Commit | None:

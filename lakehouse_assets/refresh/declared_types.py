@@ -85,7 +85,7 @@ def _takes_all(held: pl.DataType, declared: pl.DataType) -> bool:
     return declared == stored_type(declared) and widens(held, declared)
 
 
-def _with_fields_of(held: Any, declared: Any) -> pl.DataType:
+def _with_fields_of(held: Any, declared: Any) -> Any:
     """A struct field that is no longer declared keeps its place and its values."""
     if isinstance(held, pl.Struct) and isinstance(declared, pl.Struct):
         old = held.to_schema()

@@ -10,6 +10,7 @@ from lakehouse_assets.errors import LakehouseError
 from lakehouse_assets.model.dataset import Dataset
 from lakehouse_assets.model.report import Report
 from lakehouse_assets.model.writes import VALID_FROM, VALID_TO, ByKey, Scd2
+from lakehouse_assets.refresh.declared_types import DeclaredTypes
 from lakehouse_assets.refresh.losses import LossError, advises_reset
 from lakehouse_assets.refresh.new_rows import feed_schema
 from lakehouse_assets.refresh.runner import Runner
@@ -42,7 +43,9 @@ def _columns(runner: Runner, dataset: Dataset, plans: Mapping[str, Report]) -> p
         return now
     if dataset.source is not None:
         declared = dataset.source.schema
-        return pl.Schema({**(stored_schema(dataset.name, declared) if declared else {}), **now})
+        added = stored_schema(dataset.name, declared) if declared else {}
+        changed = DeclaredTypes(runner.target(dataset)).types if now else {}
+        return pl.Schema({**added, **now, **changed})
     given, write = _given(runner, dataset, plans), dataset.write
     kept = {k: v for k, v in given.items() if not (isinstance(write, ByKey) and k in write.exclude)}
     if isinstance(write, Scd2):

@@ -19,7 +19,6 @@ from lakehouse_assets.delta.keyed import put_part, scan_part
 from lakehouse_assets.delta.retyping import (
     CHANGE_COLUMN,
     described,
-    is_retyping,
     rewrite,
     widened,
 )
@@ -37,7 +36,7 @@ from lakehouse_assets.refresh.late_columns import only_hands_on, outcome, padded
 from lakehouse_assets.refresh.new_rows import held_rows
 from lakehouse_assets.refresh.order import ORDER
 from lakehouse_assets.refresh.quarantine import Quarantine
-from lakehouse_assets.refresh.renames import Alteration
+from lakehouse_assets.refresh.renames import Alteration, listed
 from lakehouse_assets.refresh.signature import table_alteration
 from lakehouse_assets.refresh.staging import retyping_transaction
 from lakehouse_assets.refresh.target import Target
@@ -59,7 +58,7 @@ class InputTypes:
         self._now = self._rows(first.snapshot).collect_schema()
         was = {altered.renamed(name): it for name, it in altered.schema_before.items()}
         self._then = pl.Schema({k: overlaid(v, was.get(k, v)) for k, v in self._now.items()})
-        self._changed = retyped(self._then, self._now)
+        self._changed = [name for name, it in self._now.items() if was.get(name, it) != it]
         self._given = self._called(pl.LazyFrame(schema=self._now)).collect_schema()
         self._gave = self._earlier_columns()
         self.types = self._wider_types()
@@ -102,10 +101,11 @@ class InputTypes:
         return gave.schema
 
     def _wider_types(self) -> dict[str, pl.DataType]:
-        held, gave, types = self._table.metadata.schema, self._gave or {}, {}
+        held, gave, types = self._table.metadata.schema, self._gave or pl.Schema(), {}
         for name in (it for it in retyped(gave, self._given) if it not in self._unused):
             given, stored = stored_type(self._given[name]), held.get(name, stored_type(gave[name]))
-            if not _fits(given, wide := wider(stored, given)):
+            wide = wider(stored, given)
+            if overlaid(wide, wider(given, wide)) != wide:
                 raise self._refusal(f'its function gives "{name}" as {given}, not as {stored}')
             if wide != stored:
                 types[name] = wide
@@ -149,12 +149,11 @@ class InputTypes:
             self._first.changes.check(self._changed)
         except HistoryError:
             return False
-        removes = (it.files("remove") for it in self._first.changes.commits if is_retyping(it))
-        return not any(file.changes_data for files in removes for file in files)
+        return not self._first.retypings
 
     def _compare(self) -> None:
         """Run the function on the rows as they were and as they are, and compare digests."""
-        earlier = self._last_in_old_types()
+        earlier = self._as_consumed()
 
         def as_they_were() -> Iterator[pl.DataFrame]:
             for rows in batches(self._rows(earlier)):
@@ -174,12 +173,11 @@ class InputTypes:
         if old != new:
             raise self._refusal("the rows that it has taken in would come out otherwise now")
 
-    def _last_in_old_types(self) -> Snapshot:
-        """With the rows that were consumed. A vacuum keeps the latest such version for us."""
+    def _as_consumed(self) -> Snapshot:
+        """The version that a vacuum keeps for us. What has widened by then can be cast down."""
         first = self._first
         try:
-            retypings = [it.version - 1 for it in first.changes.commits if is_retyping(it)]
-            return past_snapshot(first.snapshot.log, min([first.last_unchanged, *retypings]), None)
+            return past_snapshot(first.snapshot.log, first.last_unchanged, None)
         except HistoryError:
             raise self._refusal("the version to compare its rows with is gone") from None
 
@@ -214,9 +212,9 @@ class InputTypes:
 
     def _refusal(self, cause: str) -> DeclarationError:
         name, source = self._target.name, self._first.snapshot.name
+        change = described(self._then, self._now) or f"the fields of {listed(self._changed)}"
         return DeclarationError(
-            f"{name}: {source} has changed {described(self._then, self._now)}, and {cause}. "
-            + reset_advice(name)
+            f"{name}: {source} has changed {change}, and {cause}. {reset_advice(name)}"
         )
 
 

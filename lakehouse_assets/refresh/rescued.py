@@ -52,7 +52,7 @@ class Tally:
                 " As in " + ", ".join(f"{name} {quoted(str(it)[:200])}" for name, it in row.items())
                 for row in checks[NOTHING_RESCUED].sample
             )
-            texts = (row["_rescued"] for row in checks[NOTHING_RESCUED].sample)
+            texts = (row["_rescued"] or "" for row in checks[NOTHING_RESCUED].sample)
             advice = truncation_advice(texts, source.schema or {}) if source else ""
             yield (
                 f"{target.name}: {self.rescued:,} row(s) have a value that does not parse or fit "

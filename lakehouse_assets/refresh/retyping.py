@@ -27,7 +27,9 @@ def pending_retyping(
     if first.stored is None or not first.is_same_table:
         return None
     altered = since(first.snapshot, first.stored.get("columns"), first.consumed)
-    return InputTypes(target, first, altered, inputs[1:]) if altered.retypes else None
+    # A struct's new field retypes nothing, but may bring rescued values back.
+    is_due = altered.retypes or (not altered.is_none and first.retypings)
+    return InputTypes(target, first, altered, inputs[1:]) if is_due else None
 
 
 def announced(decision: Decision, retyping: Retyping | None) -> Decision:

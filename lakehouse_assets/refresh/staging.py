@@ -126,6 +126,7 @@ class Staging(ExitStack):
         wide = self.enter_context(retyping_transaction(self.target, types, narrow.metadata))
         for some in batches(narrow.written_rows()):
             wide.insert(widened(name, some, types))
+        assert wide.rows_added == narrow.rows_added
         self._transaction = wide
 
     def _begun(self, schema: pl.Schema) -> Transaction:

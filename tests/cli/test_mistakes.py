@@ -53,7 +53,8 @@ def test_unknown_command_lists_the_commands(lakehouse):
 def test_renamed_column_and_renamed_table_are_named(lakehouse, project):
     lakehouse("run")
     Path(".lakehouse/landing/customers/002.csv").write_text("customer_id,name,area\n9,Al,west\n")
-    assert 'add "area", and have no value in "region"' in lakehouse("run").stderr
+    assert 'lacks "region" and brings "area"' in lakehouse("run", status=1).stderr
+    Path(".lakehouse/landing/customers/002.csv").unlink()
     edit('"raw_customers"', '"raw_people"')
     said = "was bronze.raw_customers, and is now bronze.raw_people"
     assert said in lakehouse("run", status=1).stderr
@@ -78,7 +79,6 @@ def test_changed_keys_are_named(lakehouse, project):
 def test_bronze_column_is_retyped_as_the_manual_says(lakehouse, project):
     lakehouse("run")
     edit("pl.Decimal(10, 2)", "pl.Float64")
-    assert "DROP TABLE" in lakehouse("run", status=1).stderr
-    lakehouse("sql", "DROP TABLE bronze.raw_orders FORCE")
+    assert "--reset silver.orders" in lakehouse("run", status=1).stderr
     lakehouse("run", "--reset", "orders")
     assert "double" in lakehouse("sql", "DESCRIBE gold.revenue").stdout.lower()

@@ -17,7 +17,7 @@ pytestmark = pytest.mark.slow
 SOURCE = lh.external("s.a")
 LOG, BELOW = table("t", SOURCE, "append"), table("below", items, "append")
 CHECKED = table("t", raw, "upsert", expect=lh.quarantine("some", pl.col("n") > 0))
-RETYPED = lh.bronze("raw", lh.Files("*.csv", schema={"id": pl.Int64, "n": pl.Float64}))
+RETYPED = lh.bronze("raw", lh.Files("*.csv", schema={"id": pl.Int64, "n": pl.String}))
 RENAME = (
     "ALTER TABLE s.a SET TBLPROPERTIES ('delta.columnMapping.mode' = 'name');"
     "ALTER TABLE s.a RENAME COLUMN n TO m; INSERT INTO s.a VALUES (2, 2)"
@@ -85,8 +85,8 @@ ADVICE = [
     ("Delete the file", [BELOW, damage_record, vacuum(items)],
      [lambda lake: next(folder(lake, items).glob("_lakehouse/consumers/*")).unlink(), BELOW, ...]),
     ("Drop those tables first", [items, "DROP TABLE bronze.raw"], ["DROP TABLE silver.items", ...]),
-    ("DROP TABLE it with FORCE", [items, RETYPED],
-     ["DROP TABLE bronze.raw FORCE", reset(table("items", RETYPED, "upsert"))]),
+    ("To start it over", [items, table("items", RETYPED, "upsert")],
+     reset(table("items", RETYPED, "upsert"))),
     ("Change it back", [raw, lh.bronze("raw", raw.source, partition_by="n")], raw),
     ("another name", [raw, table("bronze.raw", SOURCE)], table("bronze.other", SOURCE)),
     ("Move it away", ["CREATE TABLE bronze.raw AS SELECT 1 a", raw],

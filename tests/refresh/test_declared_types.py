@@ -43,6 +43,15 @@ def test_text_takes_a_declared_type_with_no_new_file(at, lake):
     assert table.scan(version=0).collect()["n"].to_list() == ["5", "about 6", "NA"]
 
 
+@slow
+def test_sensors_ask_for_a_newly_declared_type(at, tmp_path):
+    from tests.assets.deployment import deploy
+
+    at.load(raw(), "id,n\n1,5\n")
+    assert deploy(tmp_path, raw({"n": pl.Int64})).settle() == [{"bronze.raw"}]
+    assert at.read()["n"].to_list() == [5]
+
+
 def case(name, files, before, after, *, ending="csv", marks=slow, **options):
     return pytest.param(files, before, after, ending, options, id=name, marks=marks)
 

@@ -1,6 +1,8 @@
 """A later file widens a bronze column, and the tables below follow or stop."""
 
-from datetime import date, datetime
+import os
+import random
+from datetime import date, datetime, timedelta
 from decimal import Decimal
 
 import polars as pl
@@ -77,6 +79,32 @@ def test_later_file_widens_a_column_and_a_narrower_one_is_cast_up(at, tmp_path, 
         assert each.read()["v"].to_list() == [
             it for f in (narrow, wide, narrow) for it in f["v"].to_list()
         ]
+
+
+def test_file_that_adds_one_column_and_widens_another_keeps_the_rows_before_it(at):
+    at.load(raw(), frame(I32, (1, 1)), frame(I64, (BIG, 2), names=("id", "m")))
+    assert at.rows("bronze.raw", "id", "n", "m") == [(1, 1, None), (BIG, None, 2)]
+
+
+@slow
+@pytest.mark.parametrize("seed", range(int(os.environ.get("LAKEHOUSE_TEST_ROUNDS", "6"))))
+def test_no_value_is_lost_however_the_files_are_split_into_refreshes(at, lake, seed):
+    rng, files = random.Random(seed), []
+    kinds = [(pl.Int8, 100), (I32, 2**30), (I64, BIG), (pl.Float32, 0.5), (pl.Float64, 0.1)]
+    layout = rng.choice([{}, {"partition_by": ["id"]}, {"cluster_by": ["id"]}])
+    table = silver(lh.Append(), raw(table=layout), lambda rows: rows.drop("_ingested_at"))
+    for number in range(6):
+        drawn = {name: rng.choice(kinds) for name in rng.sample("abc", rng.randint(1, 3))}
+        columns = [pl.Series(name, [value], dtype) for name, (dtype, value) in drawn.items()]
+        files.append(pl.DataFrame([pl.Series("id", [number], rng.choice([I32, I64])), *columns]))
+        at.land(files[-1])
+        if rng.random() < 0.6:
+            at.load(rng.choice([table, raw(table=layout)]))
+    at.load(table)
+    expected = pl.concat([it.cast(pl.Float64) for it in files], how="diagonal")
+    for name in ("bronze.raw", "silver.t"):
+        assert bag(at.read(name).select(expected.columns)) == bag(expected)
+    lake.verify(table)
 
 
 @slow
@@ -271,3 +299,50 @@ def test_views_follow_a_change_from_text(at, lake):
     lake.refresh(*views())
     lake.refresh(*views({"n": I64}))
     assert [lake.table(it).scan().collect().item() for it in ("gold.top", "gold.bad")] == [10, 1]
+
+
+@slow
+def test_plan_checks_a_function_against_the_type_to_come(at, lake):
+    at.load(raw(), "id,n\n1,5\n")
+    view = lh.gold(raw({"n": I64}), name="g")(lambda rows: rows.select(c("n").abs() - 1))
+    assert lake.plan(view)["gold.g"].mode == "rebuild"
+
+
+@slow
+def test_field_that_brings_values_back_stops_the_table_that_took_them_as_null(at):
+    def table(**fields):
+        return silver(lh.Append(), raw({"n": pl.Struct(fields)}))
+
+    at.load(table(a=I64), '{"id":1,"n":{"a":1,"b":2}}', ending="jsonl")
+    assert 'the fields of "n"' in at.refusal(table(a=I64, b=I64))
+
+
+@slow
+def test_vacuum_keeps_what_a_lagging_table_needs_to_go_on(at, lake):
+    def table(dtype):
+        return silver(lh.Append(), raw({"n": dtype}), lambda rows: rows.select("id", c("n") + 1))
+
+    at.load(table(I32), "id,n\n1,5\n")
+    at.load(raw({"n": I64}))
+    assert lake.table("bronze.raw").vacuum(timedelta(0), force=True)
+    at.load(table(I64), f"id,n\n2,{BIG}\n")
+    assert at.rows("silver.t", "n") == [(6,), (BIG + 1,)]
+
+
+@slow
+def test_truncates_and_partial_updates_outlast_a_widening(at):
+    write = lh.Upsert(["id"], sequence_by="at", truncate_when=c("gone") == 1, ignore_nulls=True)
+    table = silver(write, function=lambda rows: rows.select(NAMES))
+    at.load(table, frame(I32, (0, 0, 5, 1), (1, 1, 10, 0), (1, None, 30, 0), names=NAMES))
+    at.load(table, frame(I64, (2, 2, 4, 0), (1, BIG, 20, 0), names=NAMES))
+    assert at.rows("silver.t", "id", "n", "at") == [(1, BIG, 30)]
+
+
+@slow
+def test_restored_table_widens_again(at, lake):
+    table = silver(MODES["history"], function=lambda rows: rows.select(NAMES))
+    at.load(table, frame(I32, (1, 1, 10, 0), names=NAMES))
+    at.load(table, frame(I64, (1, BIG, BIG, 0), names=NAMES))
+    lake.table("silver.t").restore(version=0)
+    at.load(table)
+    assert at.rows("silver.t", "n", "valid_to") == [(1, BIG), (BIG, None)]
