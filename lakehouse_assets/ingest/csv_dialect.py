@@ -40,6 +40,11 @@ class Dialect:
         """Most writers of tab-separated text never quote, so their quotes are plain text."""
         return self.declared_quote is None and self.separator == "\t"
 
+    @cached_property
+    def quotes_as_a_rule(self) -> bool:
+        """With commas and semicolons it takes more to doubt a quote: a column of values too."""
+        return self.separator in ",;" and not self.tabular
+
     def inside_quotes(self, text: str) -> str:
         if self.escape and self.escape in text:
             return self._escapes_or_doubled.sub(self._unescaped, text)
@@ -64,18 +69,16 @@ class Dialect:
                 )
         return self._escapes.sub(self._unescaped, text)
 
-    def may_be_rows(self, record: str, width: int) -> bool:
+    def may_be_rows(self, record: str, widths: range) -> bool:
         """Whether a record's lines are as good rows by themselves, if its quotes are plain text."""
         if self.declared_quote is not None:
             return False
         rows = [it.split(self.separator) for it in _LINE_END.split(record) if it.strip()]
-        fitting = [row for row in rows if len(row) == width]
+        fitting = [row for row in rows if len(row) in widths]
         if len(fitting) < 2:
             return False
-        # With commas and semicolons quoting is the rule, so doubt takes a column of values.
-        is_rule = self.separator in ",;" and not self.tabular
-        has_values = any(all(map(is_value, it)) for it in zip(*fitting, strict=True))
-        return not is_rule or (has_values and len(fitting) == len(rows))
+        has_values = any(all(map(is_value, it)) for it in zip(*fitting, strict=False))
+        return not self.quotes_as_a_rule or (has_values and len(fitting) == len(rows))
 
     @cached_property
     def _escapes(self) -> re.Pattern[str]:

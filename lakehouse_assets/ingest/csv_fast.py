@@ -5,8 +5,9 @@ import polars as pl
 from lakehouse_assets.ingest.csv_dialect import Dialect
 
 
-def read_block(block: bytes, dialect: Dialect, width: int, lines: int) -> pl.DataFrame | None:
+def read_block(block: bytes, dialect: Dialect, widths: range, lines: int) -> pl.DataFrame | None:
     """Give the block's fields as text, or None if it takes the slow reader to be sure."""
+    width = widths[-1]
     # Polars would fill each short or empty line with a whole row of nulls.
     if lines * width > len(block) + 1 or block.startswith(b"\xef\xbb\xbf"):
         return None
@@ -31,7 +32,7 @@ def read_block(block: bytes, dialect: Dialect, width: int, lines: int) -> pl.Dat
         return None
     if frame[:, -1].has_nulls() and not _is_rectangular(frame, block, separator, quoted):
         return None
-    if frame.height < lines and _may_swallow_rows(frame, block, dialect):
+    if frame.height < lines and _may_swallow_rows(frame, block, dialect, widths):
         return None
     return _with_nulls(frame, f"{escape}N", escapes) if escapes else frame
 
@@ -81,19 +82,24 @@ def _is_rectangular(frame: pl.DataFrame, block: bytes, separator: str, quoted: b
     return between == frame.height * (frame.width - 1)
 
 
-def _may_swallow_rows(frame: pl.DataFrame, block: bytes, dialect: Dialect) -> bool:
+def _may_swallow_rows(frame: pl.DataFrame, block: bytes, dialect: Dialect, widths: range) -> bool:
     """Whether a record of several lines could be several rows, with stray quotes."""
     if dialect.declared_quote is not None:
         return False
-    spans = frame.select(
-        lines=pl.sum_horizontal(pl.all().str.count_matches(r"\r\n|\n|\r")) + 1,
-        inside=pl.sum_horizontal(pl.all().str.count_matches(dialect.separator, literal=True)),
-    )
-    suspects = spans.with_columns(end=pl.col("lines").cum_sum()).filter(
-        pl.col("lines") > 1, pl.col("inside") >= frame.width - 1
-    )
-    lines = block.splitlines() if suspects.height else []
-    return any(
-        dialect.may_be_rows(b"\n".join(lines[end - count : end]).decode(), frame.width)
-        for count, _, end in suspects.iter_rows()
-    )
+    text = pl.Series([block], dtype=pl.Binary).cast(pl.String)
+    lines = text.str.replace_all(r"\r\n?", "\n").str.split("\n").explode()
+    fits = (lines.str.count_matches(dialect.separator, literal=True) + 1).is_in(list(widths))
+    misfits = ~fits & lines.str.contains(r"[^\s\x1c-\x1f]")
+    count = frame.select(pl.sum_horizontal(pl.all().str.count_matches(r"\r\n?|\n")) + 1).to_series()
+    ends = count.cum_sum()
+
+    def in_each_record(marks: pl.Series) -> pl.Series:
+        so_far = marks.cum_sum().gather(ends - 1)
+        return so_far - so_far.shift(fill_value=0)
+
+    suspects = in_each_record(fits) > 1
+    if dialect.quotes_as_a_rule:
+        suspects &= in_each_record(misfits) == 0
+    texts = lines.to_list() if suspects.any() else []
+    spans = zip((ends - count).filter(suspects), ends.filter(suspects), strict=True)
+    return any(dialect.may_be_rows("\n".join(texts[start:end]), widths) for start, end in spans)

@@ -145,7 +145,7 @@ def _read_lines(
     text: _Text, layout: Layout, names: tuple[str, ...], doubts: Doubts
 ) -> Iterator[Chunk]:
     """Read the whole records that `text` holds now."""
-    if chunk := None if layout.dialect.spaced else _read_fast(text, layout.dialect, names, doubts):
+    if chunk := None if layout.dialect.spaced else _read_fast(text, layout, names, doubts):
         yield chunk
     if text.lines and (text.ended or not chunk):
         decoded = text.lines.decode()
@@ -155,11 +155,11 @@ def _read_lines(
         text.consume(len(decoded[: records.position].encode()), records.line)
 
 
-def _read_fast(text: _Text, dialect: Dialect, names: Sequence[str], doubts: Doubts) -> Chunk | None:
-    quote = dialect.quote.encode()
+def _read_fast(text: _Text, layout: Layout, names: Sequence[str], doubts: Doubts) -> Chunk | None:
+    dialect, quote = layout.dialect, layout.dialect.quote.encode()
     block, line = _whole_records(text.lines, quote), text.line
     lines = count_lines(block)
-    frame = read_block(block, dialect, len(names), lines) if block else None
+    frame = read_block(block, dialect, layout.widths, lines) if block else None
     if frame is None:
         return None
     doubts.check_quotes(quoted=bool(quote) and quote in block, stray=None)
@@ -187,9 +187,10 @@ def _whole_records(lines: bytes, quote: bytes) -> bytes:
 
 def _row(record: Record, records: Records, layout: Layout, names: tuple[str, ...]) -> Row:
     cells = record.cells
-    if not layout.required <= len(cells) <= len(names):
+    if len(cells) not in layout.widths:
         raise _wrong_width(record, records, layout, len(names))
-    if records.line > record.number + 1 and layout.dialect.may_be_rows(records.written, len(cells)):
+    has_lines = records.line > record.number + 1
+    if has_lines and layout.dialect.may_be_rows(records.written, layout.widths):
         raise swallowed_rows(record.number)
     return Row(record.number, names, cells + [None] * (len(names) - len(cells)), {}, 0)
 

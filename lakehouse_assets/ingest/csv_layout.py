@@ -25,6 +25,11 @@ class Layout:
     line: int
     has_header: bool = True
 
+    @property
+    def widths(self) -> range:
+        """How many fields a row may have."""
+        return range(self.required, len(self.headers) + 1)
+
 
 class _Score(NamedTuple):
     """How well a separator fits. Earlier fields weigh more."""
@@ -68,7 +73,9 @@ def _try(text: str, line: int, dialect: Dialect, expected: Set[str], source: Fil
     ends: list[tuple[int, int]] = []
     try:
         for row in records:
-            if dialect.may_be_rows(records.written, len(row.cells)) and not rows:
+            if not rows and dialect.may_be_rows(
+                records.written, range(row.reach, len(row.cells) + 1)
+            ):
                 raise swallowed_rows(row.number)
             rows.append(row)
             ends.append((records.position, records.line))

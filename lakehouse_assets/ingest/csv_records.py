@@ -90,7 +90,8 @@ class Records:
             else:
                 field = self._bare.match(text, at)
                 if field is None or not field[2]:  # The last line's end is escaped.
-                    return self._still_open("the last line ends in an escape", "")
+                    self._still_open("the last line ends in an escape", "")
+                    return None
                 cells.append(dialect.bare(field[1], self.line))
                 # A byte-order mark hides the opening quote of a header that is repeated.
                 if dialect.quote and dialect.quote in field[1] and field[1][0] != "\ufeff":

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence, Set
+from itertools import islice
 from typing import NamedTuple
 
 from lakehouse_assets.errors import BadFileError
@@ -204,11 +205,10 @@ def _rival(rows: Sequence[Record], at: int, expected: Set[str]) -> int | None:
 
 def _above_values(rows: Sequence[Record], at: int) -> int | None:
     """Find a row of words below `at` where a column of values starts, as it does under a header."""
-    for other in range(at + 1, len(rows) - 1):
+    near = range(at + 1, min(len(rows) - 1, max(at + _NOTES, (at + len(rows)) // 2) + 1))
+    heads = (it for it in near if _has_values(rows[it + 1]) and _could_head(rows[it], rows[at]))
+    for other in islice(heads, 3):
         row, above, below = rows[other], rows[at:other], rows[other + 1 :]
-        is_near = other - at <= max(_NOTES, len(below))
-        if not is_near or not _could_head(row, rows[at]) or not _has_values(below[0]):
-            continue
         if any(it and _recurs(it, _column(below, n)) for n, it in enumerate(row.cells)):
             continue
         for column in range(row.reach):

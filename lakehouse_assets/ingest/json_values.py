@@ -8,6 +8,7 @@ from typing import Any
 
 from lakehouse_assets.errors import BadFileError
 from lakehouse_assets.ingest import limits
+from lakehouse_assets.model.quoting import quoted
 
 _SPACE = re.compile(r"[ \t\r\n\x1e\ufeff]*")
 _LONE_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
@@ -112,7 +113,11 @@ class Values:
                 at_end = error.pos > len(self._text) - 16 or error.msg.startswith("Unterminated")
                 if not (at_end and self._extend()):
                     self._advance(min(error.pos, len(self._text.rstrip())))
-                    raise _invalid(self.line, error.msg.removesuffix(" at").lower()) from None
+                    found = self._text[self._at : self._at + 20].partition("\n")[0].strip()
+                    cause = error.msg.removesuffix(" at").lower()
+                    raise _invalid(
+                        self.line, f"{cause} at {quoted(found)}" if found else cause
+                    ) from None
                 decoder = _SKIMMER
         line, size = self.line, end - self._at
         if _LONE_SURROGATE.search(self._text, self._at, end):
