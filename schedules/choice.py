@@ -8,6 +8,9 @@ from lakehouse_assets.model.dataset import Dataset
 
 FIRST_WAIT_SECONDS = 60
 LONGEST_WAIT_SECONDS = 3600
+LONGEST_PUT_OFF_SECONDS = 600
+
+_PUT_OFF = "put off"
 
 
 class Attempt(NamedTuple):
@@ -65,3 +68,17 @@ def choose(
             chosen[name] = None
             tried[name] = Attempt(stale[name], last.tries + 1 if last else 1, now)
     return Choice(tuple(chosen), tuple(held), tried)
+
+
+def with_unreachable(
+    others: Choice, unreachable: Choice, remembered: Mapping[str, Attempt], now: float
+) -> Choice:
+    """Tables whose brokers do not answer get a run of their own, as it will wait for them too.
+
+    They are put off while others have work, but not for ever: their brokers may only be slow.
+    """
+    held, put_off = others.held + unreachable.held, remembered.get(_PUT_OFF, Attempt("", 1, now))
+    if others.tables and unreachable.tables and now < put_off.at + LONGEST_PUT_OFF_SECONDS:
+        return Choice(others.tables, held, {**others.attempts, _PUT_OFF: put_off})
+    tried = {name: unreachable.attempts[name] for name in unreachable.tables}
+    return Choice(others.tables + unreachable.tables, held, {**others.attempts, **tried})

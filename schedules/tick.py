@@ -2,15 +2,15 @@
 
 import json
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import partial
 from time import time
 
 import dagster as dg
 
-from lakehouse_assets.algebra.query import digests_for
 from lakehouse_assets.model.dataset import Dataset
 from lakehouse_assets.refresh.runner import Runner
 from lakehouse_assets.resources.portrait import data_version, if_possible
-from lakehouse_assets.schedules.choice import Attempt, choose
+from lakehouse_assets.schedules.choice import Attempt, choose, with_unreachable
 from lakehouse_assets.schedules.gates import Checks, Gate
 from lakehouse_assets.schedules.history import (
     asset_key,
@@ -19,6 +19,7 @@ from lakehouse_assets.schedules.history import (
     unfinished_runs,
 )
 from lakehouse_assets.schedules.mirror import arrivals, outside_writes
+from lakehouse_assets.schedules.pending import UNREACHABLE, pending_works
 
 
 def tick(
@@ -36,7 +37,7 @@ def tick(
     unfinished = unfinished_runs(instance, now)
     running = running_tables(unfinished, [it.name for it in datasets], job_name)
     idle = [it for it in datasets if it.name not in running]
-    stale = {it.name: work for it in idle if it in watched and (work := pending_work(runner, it))}
+    stale = pending_works(runner, [it for it in idle if it in watched])
     remembered = _read_cursor(context.cursor)
     others = [it for it in idle if it not in watched] if stale else []
     checks = Checks(context.repository_def, datasets)
@@ -44,13 +45,20 @@ def tick(
     gates = list(checks.gates(instance, {run.run_id for run in unfinished_runs(instance, now)}))
     gated = {name for gate in gates for name in gate.below}
     free = {name: work for name, work in stale.items() if name not in gated}
-    choice = choose(
-        [it for it in datasets if it.name not in gated],
+    unreachable = {name for name, work in free.items() if work == UNREACHABLE}
+    among = partial(
+        choose,
         stale=free,
         attempts=_attempts(instance, free, remembered),
-        failing={it.name for it in others if _is_failing(instance, runner, it)},
+        failing=_failing(instance, runner, others),
         running=running,
         now=now,
+    )
+    choice = with_unreachable(
+        among([it for it in datasets if it.name not in gated | unreachable]),
+        among([it for it in datasets if it.name in unreachable]),
+        remembered,
+        now,
     )
     attempts = {name: it for name, it in remembered.items() if name in running}
     retries = []
@@ -78,15 +86,6 @@ def tick(
     return dg.SensorResult(run_requests=[request], cursor=cursor, asset_events=[*events])
 
 
-def pending_work(runner: Runner, dataset: Dataset) -> str | None:
-    try:
-        return runner.pending_work(dataset)
-    except Exception as error:
-        # Counts as work, so that a run shows the error. Its message may differ every time.
-        code = dataset.function and digests_for(dataset.function).of_value(dataset.function)
-        return f"unknown: {type(error).__name__} {code}"
-
-
 def _version(runner: Runner, datasets: Sequence[Dataset], key: dg.AssetKey) -> str:
     """The data version of an input, if it is a table that can be read."""
     for table in {each for it in datasets for each in it.inputs if asset_key(each.name) == key}:
@@ -109,9 +108,11 @@ def _attempts(
     return attempts
 
 
-def _is_failing(instance: dg.DagsterInstance, runner: Runner, dataset: Dataset) -> bool:
-    failure = last_failure(instance, dataset.name)
-    return failure is not None and failure.work == pending_work(runner, dataset)
+def _failing(instance: dg.DagsterInstance, runner: Runner, datasets: Sequence[Dataset]) -> set[str]:
+    """A table that waits for its brokers has not changed, so it holds back no other."""
+    failed = {it: last.work for it in datasets if (last := last_failure(instance, it.name))}
+    works = pending_works(runner, list(failed))
+    return {it.name for it, work in failed.items() if work == works.get(it.name) != UNREACHABLE}
 
 
 def _read_cursor(cursor: str | None) -> dict[str, Attempt]:

@@ -21,7 +21,7 @@ from lakehouse_assets.resources.portrait import data_version, if_possible, table
 from lakehouse_assets.resources.redaction import Redactor
 from lakehouse_assets.schedules.health import HEALTH, health_result, health_spec
 from lakehouse_assets.schedules.history import asset_key, failure_event
-from lakehouse_assets.schedules.tick import pending_work
+from lakehouse_assets.schedules.pending import pending_work
 from lakehouse_assets.schedules.verifying import VERIFY, verify_results, verify_specs
 
 Result = dg.MaterializeResult[Any] | dg.AssetCheckResult

@@ -3,7 +3,7 @@
 import base64
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import compress
 
@@ -12,27 +12,30 @@ import pyarrow as pa
 
 from lakehouse_assets.errors import BadFileError
 from lakehouse_assets.ingest import limits
+from lakehouse_assets.ingest.batches import BEFORE_YEAR_10000
 from lakehouse_assets.ingest.chunk import Chunk, Row, chunks_of
 from lakehouse_assets.ingest.columns import Columns
-from lakehouse_assets.ingest.debezium import EVENT_COLUMNS, Events, with_event_types
+from lakehouse_assets.ingest.debezium import EVENT_COLUMNS, Events
 from lakehouse_assets.ingest.json_file import RowMaker, read_flat_lines
-from lakehouse_assets.ingest.json_values import only_value
+from lakehouse_assets.ingest.json_values import Members, only_value
 from lakehouse_assets.ingest.topic import Message
 from lakehouse_assets.ingest.typed import Typer
 from lakehouse_assets.model.kafka import MESSAGE_COLUMNS, Kafka
 
 _HEADERS = pa.list_(pa.struct({"key": pa.string(), "value": pa.binary()}))
-_BEFORE_YEAR_10000 = range(253_402_300_800_000)
 _MESSAGES_A_BLOCK = 10_000
 # The readers' errors are worded for files: a line, the cause, and then advice.
 _AROUND_THE_CAUSE = re.compile(r"^line \d+: |\. [A-Z].*")
 
 
 def read_messages(
-    source: Kafka, messages: Sequence[Message], known: Mapping[str, pl.DataType]
+    source: Kafka,
+    messages: Sequence[Message],
+    known: Mapping[str, pl.DataType],
+    as_sent: Collection[str] = (),
 ) -> Iterator[pl.DataFrame]:
     """Give the rows in chunks: the data columns, the message's own, `_row` and `_rescued`."""
-    reader, typer, start = _Reader(source, messages, known), Typer(source), 0
+    reader, typer, start = _Reader(source, messages, known, as_sent), Typer(source), 0
     for chunk in reader.chunks():
         span = range(start, start := start + chunk.frame.height)
         rows = typer.rows(chunk).with_columns(reader.envelopes(span))
@@ -44,13 +47,17 @@ def read_messages(
 
 class _Reader:
     def __init__(
-        self, source: Kafka, messages: Sequence[Message], known: Mapping[str, pl.DataType]
+        self,
+        source: Kafka,
+        messages: Sequence[Message],
+        known: Mapping[str, pl.DataType],
+        as_sent: Collection[str],
     ) -> None:
         self._format, self._schema, self._messages = source.format, source.schema or {}, messages
         self._added = EVENT_COLUMNS if source.format == "debezium" else ()
         self._columns = Columns([*self._schema, *known], (*self._added, *MESSAGE_COLUMNS))
         self._maker = (
-            Events(source, self._columns, alone=True)
+            Events(source, self._columns, alone=True, as_sent=as_sent)
             if source.format == "debezium"
             else RowMaker(self._columns, self._schema)
         )
@@ -62,23 +69,23 @@ class _Reader:
         for block in self._blocks():
             if self._format in ("text", "bytes"):
                 yield self._whole(block)
-            elif self._format == "debezium":
-                yield from map(with_event_types, chunks_of(map(self._row, block), "message"))
+            elif isinstance(self._maker, Events):
+                yield from map(self._maker.finished, chunks_of(map(self._row, block), "message"))
             elif flat := self._flat(block):
                 yield flat
             else:
                 yield from chunks_of(map(self._row, block), "message")
 
     def envelopes(self, span: range) -> pl.DataFrame:
-        partitions, offsets, times, keys, values, headers, unread = zip(
+        partitions, offsets, times, keys, values, headers, unread, _ = zip(
             *self._messages[span.start : span.stop], strict=True
         )
         for at, time in zip(span, times, strict=True):
-            if time != -1 and time not in _BEFORE_YEAR_10000:
+            if time != -1 and time not in BEFORE_YEAR_10000:
                 self.rescued.setdefault(at, {})["_timestamp"] = str(time)
         for at in compress(span, unread):
             self.rescued.setdefault(at, {})["_headers"] = "unreadable: a name is not UTF-8"
-        moments = [time * 1000 if time in _BEFORE_YEAR_10000 else None for time in times]
+        moments = [time * 1000 if time in BEFORE_YEAR_10000 else None for time in times]
         empty = [it is None or at in self._tombstones for at, it in zip(span, values, strict=True)]
         return pl.DataFrame(
             {
@@ -120,15 +127,26 @@ class _Reader:
         if (text := self._text(at)) is not None:
             try:
                 value = only_value(text.removeprefix("\ufeff"), at)
-                if row := self._maker.row(at, value, len(text)):
+                if row := self._parsed(at, value, len(text)):
                     return row
-                self._tombstones.add(at)
+                if _is_null(value):
+                    self._tombstones.add(at)
+                else:
+                    self.rescued[at] = {"_value": text, "_error": "it is not a change event"}
             except BadFileError as error:
                 cause = _AROUND_THE_CAUSE.sub("", str(error))
                 self.rescued[at] = {"_value": text, "_error": cause}
         is_tombstone = self._messages[at].value is None or at in self._tombstones
         deletion = self._deletion(at) if is_tombstone else None
         return deletion or Row(at, self._added, [None] * len(self._added), {}, 0)
+
+    def _parsed(self, at: int, value: object, size: int) -> Row | None:
+        if not isinstance(self._maker, Events):
+            return self._maker.row(at, value, size)
+        row = self._maker.row(at, value, size, self._messages[at].key)
+        if self._maker.lacks:  # It keeps its `_op`: to set it aside would leave a stale row.
+            self.rescued[at] = {"_error": self._maker.lacks}
+        return row
 
     def _deletion(self, at: int) -> Row | None:
         """Compaction drops a delete event before its tombstone, so that must delete too."""
@@ -146,6 +164,11 @@ class _Reader:
             encoded = base64.b64encode(value).decode()
             self.rescued[at] = {"_value_base64": encoded, "_error": "it is not UTF-8 text"}
             return None
+
+
+def _is_null(value: object) -> bool:
+    """Kafka Connect may write a tombstone as JSON's null, with or without an envelope."""
+    return (dict(value).get("payload", value) if type(value) is Members else value) is None
 
 
 def _merged(misfits: pl.Series, others: Iterable[Mapping[str, str] | None]) -> pl.Series:

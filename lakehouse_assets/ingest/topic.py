@@ -5,9 +5,11 @@ import time
 from collections.abc import Iterator, Mapping
 from concurrent.futures import Future, wait
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
-from datetime import datetime
+from functools import cached_property
 from importlib import import_module
+from threading import Event
 from typing import Any, NamedTuple
 
 from lakehouse_assets.errors import ConflictError, DeclarationError, StorageError
@@ -16,6 +18,9 @@ from lakehouse_assets.model.kafka import FIXED_SETTINGS, Kafka
 
 Ranges = Mapping[int, range]
 """Offsets, by partition."""
+
+GIVE_UP: ContextVar[Event | None] = ContextVar("give_up", default=None)
+"""Once its event is set, no broker is waited for any longer."""
 
 _DEFAULT_SETTINGS = {
     # The client demands a group, but never joins it or commits to it.
@@ -34,6 +39,10 @@ _SECRET_NAME = re.compile("pass|secret|key|token|user|pem|jaas|oauthbearer", re.
 _SECONDS_ONCE_DOWN = 2
 
 
+class UnreachableError(StorageError):
+    """The brokers refuse the connection, or do not answer."""
+
+
 class Message(NamedTuple):
     partition: int
     offset: int
@@ -43,6 +52,15 @@ class Message(NamedTuple):
     value: bytes | None
     headers: list[tuple[str, bytes | None]] | None
     has_unread_headers: bool = False
+    epoch: int | None = None
+    """Of the partition's leader when the message was written."""
+
+
+class Cleanup(NamedTuple):
+    """A topic's settings. They are None if the brokers do not tell."""
+
+    is_compacted: bool | None = None
+    tombstone_ms: int | None = None
 
 
 @dataclass(frozen=True)
@@ -58,7 +76,7 @@ class Topic:
 
     def __init__(self, source: Kafka, settings: Mapping[str, Any]) -> None:
         self._kafka, admin = map(import_module, ("confluent_kafka", "confluent_kafka.admin"))
-        self._specs = admin.OffsetSpec
+        self._specs, self._resource = admin.OffsetSpec, admin.ConfigResource
         self._name, self._troubles = source.topic, _Troubles()
         self._settings = {**settings, "error_cb": self._troubles.note}
         self._admin = admin.AdminClient(self._settings)
@@ -80,11 +98,27 @@ class Topic:
         offsets = {at: range(firsts[at], max(firsts[at], ends[at])) for at in sorted(partitions)}
         return Holdings(cluster, str(described.topic_id), offsets)
 
-    def offsets_at(self, moment: datetime, held: Holdings) -> dict[int, int]:
+    @cached_property
+    def cleanup(self) -> Cleanup:
+        [asked] = self._admin.describe_configs([self._resource("topic", self._name)]).values()
+        try:
+            told = {name: it.value for name, it in self._answer(asked).items()}
+        except self._kafka.KafkaException:  # Reading a topic needs no right to its settings.
+            return Cleanup()
+        policy, kept = told.get("cleanup.policy"), told.get("delete.retention.ms")
+        return Cleanup(None if policy is None else "compact" in policy, int(kept) if kept else None)
+
+    def offsets_at(self, time_ms: int, held: Holdings) -> dict[int, int]:
         """The first offset of each partition whose message is no older, or else the end."""
-        spec = self._specs.for_timestamp(max(0, round(moment.timestamp() * 1000)))
+        spec = self._specs.for_timestamp(max(0, time_ms))
         found = self._offsets(list(held.offsets), spec)
         return {at: found[at] if found[at] in it else it.stop for at, it in held.offsets.items()}
+
+    def first_times(self, partitions: list[int]) -> list[int]:
+        """Of each partition's first message, in milliseconds."""
+        return [
+            it.timestamp for it in self._listed(partitions, self._specs.for_timestamp(0)).values()
+        ]
 
     def check_same(self, held: Holdings) -> None:
         if str(self._described().topic_id) != held.topic_id:
@@ -96,19 +130,10 @@ class Topic:
         ends = {at: offsets.stop for at, offsets in ranges.items() if offsets}
         if not ends:
             return
-        consumer = self._consumer = self._consumer or self._kafka.Consumer(self._settings)
-        consumer.assign([place(self._name, at, ranges[at].start) for at in ends])
-        idle_since, positions = None, None
+        consumer = self._assigned({at: ranges[at].start for at in ends})
         while ends:
-            if (event := consumer.poll(0.1)) is None:
-                # Passing over aborted messages gives no event, but the markers move the position.
-                now = [it.offset for it in consumer.position(consumer.assignment())]
-                if idle_since is None or now != positions:
-                    idle_since, positions = time.monotonic(), now
-                if time.monotonic() - idle_since > 2 * self._patience:
-                    raise self._troubles.no_answer()
-                continue
-            idle_since, error = None, event.error()
+            event = self._event()
+            error = event.error()
             if error and error.code() == codes._AUTO_OFFSET_RESET:
                 raise ConflictError(f'Kafka dropped offsets of "{self._name}" as they were read.')
             if error and error.code() != codes._PARTITION_EOF:
@@ -123,16 +148,50 @@ class Topic:
                 del ends[at]
                 consumer.incremental_unassign([place(self._name, at)])
 
+    def is_truncated(self, partition: int, offset: int, epoch: int | None) -> bool:
+        """Whether what the leader of that epoch wrote now ends before `offset`."""
+        consumer = self._assigned({partition: offset})
+        # librdkafka checks an epoch only on a seek, and seeks only once it has begun to fetch.
+        self._event()
+        consumer.seek(self._kafka.TopicPartition(self._name, partition, offset, leader_epoch=epoch))
+        error = self._event().error()
+        return bool(error) and "log truncation" in error.str()
+
+    def _assigned(self, starts: Mapping[int, int]) -> Any:
+        if self._consumer is None:
+            self._consumer = self._kafka.Consumer(self._settings)
+        place = self._kafka.TopicPartition
+        self._consumer.assign([place(self._name, at, offset) for at, offset in starts.items()])
+        return self._consumer
+
+    def _event(self) -> Any:
+        """The next message, end of a partition or error."""
+        consumer, idle_since, positions = self._consumer, 0.0, None
+        while (event := consumer.poll(0.1)) is None:
+            # Passing over aborted messages gives no event, but the markers move the position.
+            now = [it.offset for it in consumer.position(consumer.assignment())]
+            if now != positions:
+                idle_since, positions = time.monotonic(), now
+            self._check_patience(idle_since + 2 * self._patience)
+        return event
+
+    def _check_patience(self, deadline: float) -> None:
+        if time.monotonic() > deadline or ((ended := GIVE_UP.get()) and ended.is_set()):
+            raise self._troubles.no_answer()
+
     def _described(self) -> Any:
         asked = self._admin.describe_topics(self._kafka.TopicCollection([self._name]))
         return self._answer(asked[self._name])
 
     def _offsets(self, partitions: list[int], spec: Any) -> dict[int, int]:
+        return {at: it.offset for at, it in self._listed(partitions, spec).items()}
+
+    def _listed(self, partitions: list[int], spec: Any) -> dict[int, Any]:
         asked = self._admin.list_offsets(
             {self._kafka.TopicPartition(self._name, at): spec for at in partitions},
             isolation_level=self._kafka.IsolationLevel.READ_COMMITTED,
         )
-        return {place.partition: self._answer(future).offset for place, future in asked.items()}
+        return {place.partition: self._answer(future) for place, future in asked.items()}
 
     def _answer(self, future: Future[Any]) -> Any:
         deadline = time.monotonic() + self._patience
@@ -140,8 +199,7 @@ class Topic:
             self._admin.poll(0)  # Delivers the troubles.
             if self._troubles.all_down:
                 deadline = min(deadline, time.monotonic() + _SECONDS_ONCE_DOWN)
-            if time.monotonic() > deadline:
-                raise self._troubles.no_answer()
+            self._check_patience(deadline)
         self._troubles.all_down = False
         if (error := future.exception()) and error.args[0].name() == "_TIMED_OUT":
             raise self._troubles.no_answer()
@@ -190,7 +248,7 @@ def connect(source: Kafka) -> Iterator[Topic]:
         place = f'the topic "{source.topic}" at {source.bootstrap_servers}'
         if isinstance(error, KafkaException) and error.args[0].name() == "UNKNOWN_TOPIC_OR_PART":
             raise StorageError(f"{place} does not exist. Create it, or mend its name.") from None
-        raise StorageError(
+        raise (UnreachableError if isinstance(error, TimeoutError) else StorageError)(
             f"{place} cannot be read: {_cause(error, given)}. Check that the brokers are up, and "
             "that bootstrap_servers and the security settings in config are right."
         ) from None
@@ -200,10 +258,11 @@ def connect(source: Kafka) -> Iterator[Topic]:
 
 def _message(event: Any) -> Message:
     fields = event.partition(), event.offset(), event.timestamp()[1], event.key(), event.value()
+    epoch = event.leader_epoch()
     try:
-        return Message(*fields, event.headers())
+        return Message(*fields, event.headers(), epoch=epoch)
     except (SystemError, UnicodeDecodeError):  # The client cannot give a name that is not UTF-8.
-        return Message(*fields, None, has_unread_headers=True)
+        return Message(*fields, None, has_unread_headers=True, epoch=epoch)
 
 
 def _cause(error: Exception, config: Mapping[str, Any]) -> str:

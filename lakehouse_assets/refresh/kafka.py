@@ -1,9 +1,10 @@
 """The step of a bronze table that a topic feeds: offsets commit with their rows."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 
+from lakehouse_assets.delta import clock
 from lakehouse_assets.delta.actions import Json
 from lakehouse_assets.errors import DataError, HistoryError
 from lakehouse_assets.ingest.batches import batches, in_order
@@ -16,17 +17,23 @@ from lakehouse_assets.refresh.cursors import Input
 from lakehouse_assets.refresh.decisions import Decision
 from lakehouse_assets.refresh.offsets import (
     Reading,
+    far_apart,
     first_reading,
+    is_recreated,
     late_start,
     next_reading,
-    repeated_reading,
+    repeated_readings,
+    split,
 )
 from lakehouse_assets.refresh.progress import Progress
 from lakehouse_assets.refresh.rescued import Tally, rescued_check
 from lakehouse_assets.refresh.staging import Staging, misfit
 from lakehouse_assets.refresh.step import Done
 from lakehouse_assets.refresh.target import Target
+from lakehouse_assets.refresh.tombstones import TombstoneCheck
 from lakehouse_assets.refresh.topic_ledger import TopicLedger
+from lakehouse_assets.refresh.topic_rows import TopicRows
+from lakehouse_assets.refresh.truncation import first_replaced, last_messages, truncated
 
 _GAPS_KEPT = 20
 
@@ -39,25 +46,35 @@ class KafkaStep:
         standing = target.standing
         furthest = standing.undone.content if standing.undone else standing.content
         known = furthest if "topic" in furthest else {}
-        self._state: Json = {"delivery": 0, "ledger": [], "gaps": [], "gap_count": 0, **known}
+        self._state: Json = {"delivery": 0, "ledger": [], "gaps": [], "gap_count": 0}
+        self._state |= {"last": {}, "stale_keys": [], **known}
         self._state["loaded"] = standing.content.get("loaded", 0)
+        self._state["caught_up_at"] = standing.content.get("caught_up_at")
+        self._began = clock.now_ms()
         with connect(source) as topic:
             held = self._held = topic.holdings()
             if known:
                 self._new = next_reading(source, known, held)
             else:
-                starts = topic.offsets_at(source.start, held) if source.start else None
+                starts = (
+                    None
+                    if source.start is None
+                    else topic.offsets_at(round(source.start.timestamp() * 1000), held)
+                )
                 self._new = first_reading(held, starts)
+            self._continues = bool(known) and not is_recreated(known, held)
+            if not self._continues:
+                self._state |= {"last": {}, "stale_keys": [], "caught_up_at": self._began}
             self._undone = self._undone_deliveries()
-            gaps = [gap for it in (*self._undone.values(), self._new) for gap in it.gaps]
-            if gaps and not source.allow_gaps:
-                raise self._refusal(gaps)
+            gaps = self._allowed_gaps()
             # Offsets alone do not tell: an aborted transaction takes some, and has no message.
             has_news = bool(gaps or self._undone or any(topic.messages(self._new.ranges)))
         self.decision = self._decide(has_news=has_news, is_known=bool(known))
         self.inputs: Sequence[Input] = ()
         self.operators: tuple[str, ...] = ()
-        self.warnings = [f"{target.name}: {self._describe(gaps)}."] if gaps else []
+        self._rows = TopicRows(target, self._state)
+        self._tombstones = TombstoneCheck(self._rows, self._state["caught_up_at"])
+        self.warnings = self._gap_warnings(gaps)
         if source.start and not known and has_news:
             self.warnings += [f"{target.name}: {it}" for it in late_start(held, self._new)]
         self.follows_changes = True
@@ -76,6 +93,34 @@ class KafkaStep:
             )
         return checks
 
+    def look_for_losses(self) -> None:
+        """The gaps that only messages show. That may read much, so a sensor leaves it to a run."""
+        if not self._continues:
+            return
+        held, state, ranges = self._held, self._state, dict(self._new.ranges)
+        with connect(self._source) as topic:
+            replaced = list(truncated(topic, held, state, self._rows))
+            gaps = [
+                f"partition {at} was truncated, and has other messages before offset "
+                f"{state['offsets'][str(at)]} than were loaded"
+                for at in replaced
+            ]
+            shorter = [at for at in ranges if state["offsets"].get(str(at), 0) > ranges[at].stop]
+            for at in (*replaced, *shorter) if self._source.allow_gaps else ():
+                start = first_replaced(topic, at, held.offsets[at], state, self._rows)
+                ranges[at] = range(start, ranges[at].stop)
+                state["last"] = {k: v for k, v in state["last"].items() if k != str(at)}
+            self._new = replace(self._new, ranges=ranges)
+            self._undone = self._undone_deliveries()
+            readings = [it.ranges for it in (*self._undone.values(), self._new)]
+            deletes = self._tombstones.gaps(topic, held, readings)
+            topic.check_same(held)
+        self._new = replace(self._new, gaps=(*self._new.gaps, *gaps, *deletes))
+        if found := self._allowed_gaps(has_lost_deletes=bool(deletes)):
+            self.decision = self._decide(has_news=True, is_known=True)
+        self.warnings = self._gap_warnings(found)
+        self.warnings += [f"{self._target.name}: {it}" for it in self._tombstones.warnings]
+
     def carry_out(self) -> Done:
         before, gaps = self._target.snapshot, self._new.gaps
         total = sum(it.size for it in (*self._undone.values(), self._new))
@@ -84,13 +129,23 @@ class KafkaStep:
                 messages = in_order(topic.messages(reading.ranges))
                 self._commit(topic, messages, reading, bar, again=delivery)
             if self._new.size or gaps:
-                for messages, ranges in batches(topic.messages(self._new.ranges), self._new.ranges):
+                for messages, ranges in batches(self._new_messages(topic), self._new.ranges):
                     self._commit(topic, messages, Reading(ranges, gaps), bar)
                     gaps = ()
         vars(self).pop("checks", None)
         self.warnings += self._tally.warnings(self._target, self.checks, before)
         reason = self._count(self._tally.rows, is_repeat=bool(self._undone))
         return Done(Decision("incremental", reason), self._target.snapshot, self._tally.rows)
+
+    def _new_messages(self, topic: Topic) -> Iterator[Message]:
+        """Adding partitions moves keys, so what is older than a partition is read before it."""
+        ranges, offsets = self._new.ranges, self._state["offsets"] if self._continues else {}
+        filled = [at for at, it in ranges.items() if it]
+        unread = [at for at in filled if not offsets.get(str(at))]
+        times = topic.first_times(unread) if unread and len(filled) > 1 else []
+        cuts = [topic.offsets_at(it, self._held) for it in far_apart(times)]
+        for stage in split(ranges, cuts):
+            yield from topic.messages(stage)
 
     def _commit(
         self,
@@ -104,16 +159,23 @@ class KafkaStep:
         if target.snapshot is None and not messages:
             return
         topic.check_same(self._held)
+        self._tombstones.check_arrived(messages, reading.ranges)
         delivery = again or state["delivery"] + bool(messages)
         with Staging(target, self._tally) as staging:
             try:
-                for rows in read_messages(self._source, messages, staging.columns):
+                for rows in read_messages(
+                    self._source, messages, staging.columns, staging.events.as_sent
+                ):
                     staging.insert(rows, delivery)
                     progress.add_rows(rows.height)
             except DataError as error:
                 raise DataError(f"{target.name}: {misfit(target.name, error)}") from error
             if not again:
                 state |= self._position(reading.ranges) | {"delivery": delivery}
+                state["last"] = state["last"] | last_messages(messages)
+                if all(it.stop == self._new.ranges[at].stop for at, it in reading.ranges.items()):
+                    state["caught_up_at"] = self._began
+                state["stale_keys"] = self._tombstones.accepted(staging.transaction)
             if messages and not again:
                 state["ledger"] = TopicLedger(target.log, state["ledger"]).with_delivery(
                     staging.transaction, delivery, self._held.topic_id, reading.ranges
@@ -140,7 +202,16 @@ class KafkaStep:
         if self._state["loaded"] == self._state["delivery"]:
             return {}
         later = TopicLedger(self._target.log, self._state["ledger"]).after(self._state["loaded"])
-        return {it[0]: repeated_reading(*it, self._held) for it in later}
+        return repeated_readings(list(later), self._held, self._new)
+
+    def _allowed_gaps(self, *, has_lost_deletes: bool = False) -> list[str]:
+        gaps = [gap for it in (*self._undone.values(), self._new) for gap in it.gaps]
+        if gaps and not self._source.allow_gaps:
+            raise self._refusal(gaps, has_lost_deletes=has_lost_deletes)
+        return gaps
+
+    def _gap_warnings(self, gaps: Sequence[str]) -> list[str]:
+        return [f"{self._target.name}: {self._describe(gaps)}."] if gaps else []
 
     def _decide(self, *, has_news: bool, is_known: bool) -> Decision:
         topic, size = self._source.topic, self._new.size
@@ -163,9 +234,14 @@ class KafkaStep:
         more = f"; and {len(gaps) - 3:,} more" if len(gaps) > 3 else ""
         return f'messages of "{self._source.topic}" may be lost: {"; ".join(gaps[:3])}{more}'
 
-    def _refusal(self, gaps: Sequence[str]) -> HistoryError:
+    def _refusal(self, gaps: Sequence[str], *, has_lost_deletes: bool) -> HistoryError:
         is_restored = any(reading.gaps for reading in self._undone.values())
         back = " Or restore the version that had those messages." if is_restored else ""
+        if has_lost_deletes:
+            back += (
+                " Deleted keys then stay. To be rid of them, load the topic afresh: give this "
+                "dataset another name, and reset the tables that accumulate from it with force."
+            )
         return HistoryError(
             f"{self._target.name}: {self._describe(gaps)}. To go on with what Kafka holds, and "
             f"record the gap, pass allow_gaps=True to lh.Kafka.{back}"

@@ -1,12 +1,15 @@
 """Which offsets a bronze table reads next, decided from plain facts. Nothing here does I/O."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
 
 from lakehouse_assets.delta.actions import Json
 from lakehouse_assets.errors import DeclarationError
 from lakehouse_assets.ingest.topic import Holdings, Ranges
 from lakehouse_assets.model.kafka import Kafka
+
+_CUTS = 16
 
 
 @dataclass(frozen=True)
@@ -34,8 +37,7 @@ def next_reading(source: Kafka, stored: Json, held: Holdings) -> Reading:
             "give this dataset another name."
         )
     offsets = {int(at): offset for at, offset in stored["offsets"].items()}
-    # A broker that has no topic ids shows it only by having fewer partitions or offsets.
-    if stored["topic_id"] != held.topic_id or not offsets.keys() <= held.offsets.keys():
+    if is_recreated(stored, held):
         return Reading(held.offsets, ("the topic was deleted and created again",))
     ranges, gaps = {}, []
     for at, there in held.offsets.items():
@@ -46,6 +48,12 @@ def next_reading(source: Kafka, stored: Json, held: Holdings) -> Reading:
             gaps.append(f"partition {at} has gone back from offset {start} to {there.stop}")
         ranges[at] = range(min(max(start, there.start), there.stop), there.stop)
     return Reading(ranges, tuple(gaps))
+
+
+def is_recreated(stored: Json, held: Holdings) -> bool:
+    # A broker that has no topic ids shows it only by having fewer partitions or offsets.
+    has_all = set(map(int, stored["offsets"])) <= held.offsets.keys()
+    return stored["topic_id"] != held.topic_id or not has_all
 
 
 def first_reading(held: Holdings, starts: Mapping[int, int] | None) -> Reading:
@@ -64,8 +72,40 @@ def late_start(held: Holdings, first: Reading) -> Iterator[str]:
         )
 
 
-def repeated_reading(delivery: int, topic_id: str, wanted: Ranges, held: Holdings) -> Reading:
-    """What is left of a delivery that a restore took out of the table."""
+def far_apart(times: Sequence[int]) -> list[int]:
+    """The few that follow the longest pauses, in order."""
+    pairs = pairwise([0, *sorted({it for it in times if it > 0})])
+    return sorted(later for _, later in sorted(pairs, key=lambda it: it[0] - it[1])[:_CUTS])
+
+
+def split(ranges: Ranges, cuts: Sequence[Mapping[int, int]]) -> Iterator[Ranges]:
+    """The offsets before each cut in turn, and then the rest."""
+    for cut in cuts:
+        before = {at: it[: max(cut[at] - it.start, 0)] for at, it in ranges.items()}
+        ranges = {at: it[len(before[at]) :] for at, it in ranges.items()}
+        yield before
+    yield ranges
+
+
+def repeated_readings(
+    undone: Sequence[tuple[int, str, Ranges]], held: Holdings, new: Reading
+) -> dict[int, Reading]:
+    """What is left of each delivery that a restore took out of the table."""
+    readings, left = (
+        {},
+        {at: range(it.start, new.ranges[at].start) for at, it in held.offsets.items()},
+    )
+    for delivery, topic_id, wanted in reversed(undone):
+        readings[delivery] = _repeated(delivery, topic_id, wanted, replace(held, offsets=left))
+        # If an earlier delivery has these offsets too, a truncation took its messages.
+        for at in wanted.keys() & left.keys():
+            left[at] = range(
+                left[at].start, max(left[at].start, min(left[at].stop, wanted[at].start))
+            )
+    return dict(reversed(readings.items()))
+
+
+def _repeated(delivery: int, topic_id: str, wanted: Ranges, held: Holdings) -> Reading:
     if topic_id != held.topic_id:
         return Reading({}, (f"delivery {delivery} came from a topic that has been deleted",))
     ranges, gaps = {}, []

@@ -11,6 +11,7 @@ from lakehouse_assets.algebra.arrival import ARRIVAL, BATCH, LANE, ROW
 from lakehouse_assets.delta.actions import Json
 from lakehouse_assets.delta.changes import INSERT, IS_ADDED, Changes
 from lakehouse_assets.delta.history import past_snapshot
+from lakehouse_assets.delta.retyping import is_readable_as
 from lakehouse_assets.delta.scanning import reader
 from lakehouse_assets.delta.schema import CHANGE_TYPE, COMMIT_VERSION
 from lakehouse_assets.delta.snapshot import Snapshot
@@ -19,6 +20,7 @@ from lakehouse_assets.refresh.cursors import Input
 from lakehouse_assets.refresh.new_rows import feed_schema
 from lakehouse_assets.refresh.order import ORDER, has_deliveries, is_appended, marked_feed
 from lakehouse_assets.refresh.replay_basis import REMOVED, Basis, position_of
+from lakehouse_assets.refresh.set_aside import as_taken
 from lakehouse_assets.refresh.verification_slices import Slice, values_in
 
 WAS_TAKEN = LANE
@@ -43,8 +45,10 @@ def consumed_rows(
     """With `is_cut`, as they will be once the input has lost its earlier versions."""
     first = Input(latest, stored["input"])
     if stored.get("deliveries"):
-        return _deliveries(first, stored, basis)
-    return _commits(first, basis, as_feed=as_feed, is_cut=is_cut)
+        held = _deliveries(first, stored, basis)
+    else:
+        held = _commits(first, basis, as_feed=as_feed, is_cut=is_cut)
+    return replace(held, rows=lambda chosen: as_taken(held.rows(chosen), stored))
 
 
 def _deliveries(first: Input, stored: Json, basis: Basis) -> Consumed:
@@ -52,7 +56,7 @@ def _deliveries(first: Input, stored: Json, basis: Basis) -> Consumed:
     if first.is_same_table:
         with suppress(HistoryError):
             then = past_snapshot(latest.log, first.last_unchanged, None)
-    if then is None:
+    if then is None or not is_readable_as(then.metadata.schema, latest.metadata.schema):
         then, basis = latest, basis.past(first, stored)
     delivery, gaps = pl.col("_delivery"), stored["deliveries"]["gaps"]
     is_taken = ((delivery <= position_of(stored)) & ~delivery.is_in(gaps)) | delivery.is_null()
@@ -80,7 +84,7 @@ def _commits(first: Input, basis: Basis, *, as_feed: bool, is_cut: bool) -> Cons
         )
     except HistoryError:
         base, end, basis = latest, latest.version, basis.broken("history", position)
-    changes = Changes(latest, base.version + 1 if base else 0, end)
+    changes = Changes(latest, base.version + 1 if base else 0, end, as_feed=as_feed)
     (feed, unordered), columns = _in_order(changes), latest.metadata.schema.names()
     feed = feed.with_columns(pl.col(COMMIT_VERSION).alias(BATCH))
     schema = feed_schema(latest) if as_feed else latest.metadata.schema

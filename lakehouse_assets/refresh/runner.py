@@ -30,11 +30,14 @@ from lakehouse_assets.model.report import Report
 from lakehouse_assets.refresh.accumulating import AccumulatingStep
 from lakehouse_assets.refresh.bronze import BronzeStep, bronze_step
 from lakehouse_assets.refresh.erasing import check_not_erasing, unfinished_erasure
+from lakehouse_assets.refresh.kafka import KafkaStep
 from lakehouse_assets.refresh.lineage import Lineage, column_lineage
 from lakehouse_assets.refresh.losses import advising, guarded
 from lakehouse_assets.refresh.ownership import check_owner, check_project, project_of
 from lakehouse_assets.refresh.quarantine import Quarantine, QuarantineAheadError, batch_of, publish
 from lakehouse_assets.refresh.readers import note_inputs, record_reads
+from lakehouse_assets.refresh.renamed_headers import check_headers
+from lakehouse_assets.refresh.retyping import announced, pending_retyping
 from lakehouse_assets.refresh.step import Done, Step
 from lakehouse_assets.refresh.target import Target
 from lakehouse_assets.refresh.view import ViewStep
@@ -93,6 +96,11 @@ class Runner:
                     inputs = self._inputs(dataset)
                     with advising(target, inputs, self.catalog, reset=reset):
                         step = self._step(target, inputs, strategy, reset, erased, force=force)
+                        if retyping := pending_retyping(target, inputs, reset=reset):
+                            target = replace(target, snapshot=retyping.carry_out())
+                            step = self._step(target, inputs, strategy, reset, erased, force=force)
+                        if isinstance(step, KafkaStep):
+                            step.look_for_losses()
                         done = self._carry_out(target, step, inputs, is_erasing=bool(erased))
                     break
                 except _AwaitedError as awaited:
@@ -103,6 +111,8 @@ class Runner:
             if dataset.kind != "bronze" and done.snapshot is not target.snapshot:
                 publish(replace(target, snapshot=done.snapshot))
         step.warnings += follow(done.snapshot) if done.snapshot else []
+        step.warnings += retyping.warnings if retyping else []
+        done = replace(done, decision=announced(done.decision, retyping))
         for warning in step.warnings:
             _logger.warning(warning)
         return _report(step, done, time.perf_counter() - started)
@@ -131,9 +141,13 @@ class Runner:
                 inputs = self._inputs(dataset)
                 with advising(target, inputs, self.catalog, reset=reset):
                     step = self._step(target, inputs, strategy, reset, force=force)
+                    retyping = pending_retyping(target, inputs, reset=reset)
             except _AwaitedError as awaited:
                 return _waiting(target, awaited), False
-            return _report(step, Done(step.decision, target.snapshot), 0), step.follows_changes
+            if isinstance(step, KafkaStep):
+                step.look_for_losses()
+            decision = announced(step.decision, retyping)
+            return _report(step, Done(decision, target.snapshot), 0), step.follows_changes
 
     def pending_work(self, dataset: Dataset) -> str | None:
         """None if the table is current; else a token that lasts as long as the work is the same."""
@@ -146,6 +160,8 @@ class Runner:
             except _AwaitedError:
                 return None
             if step.decision.mode == "skip" or step.work is None:
+                if target.dataset.kind == "bronze" and (due := pending_retyping(target, ())):
+                    return digest_of([due.reason, target.snapshot and target.snapshot.version])
                 if isinstance(step, BronzeStep):
                     # No run follows, and each tick would read every touched file again.
                     with suppress(OSError, StorageError):
@@ -205,6 +221,7 @@ class Runner:
             if reset:
                 raise DeclarationError(f"{dataset.name}: a bronze table cannot be reset.")
             return bronze_step(target, self.landing, self.catalog.options)
+        check_headers(dataset, inputs)
         if dataset.kind == "view":
             step = ViewStep(
                 target, inputs, strategy or dataset.strategy, reset=reset, cluster=self.cluster

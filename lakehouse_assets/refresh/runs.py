@@ -1,14 +1,17 @@
 """Going through a pipeline, upstream first. A table that fails holds back only its dependants."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from concurrent.futures import FIRST_COMPLETED, wait
 from dataclasses import replace
 
 from lakehouse_assets.errors import ExpectationError, LakehouseError, RefreshError
+from lakehouse_assets.ingest.topic import UnreachableError
 from lakehouse_assets.model.dataset import Dataset, Strategy
 from lakehouse_assets.model.report import Mode, Report
 from lakehouse_assets.refresh.erasing import UnfinishedErasureError
 from lakehouse_assets.refresh.forecasts import may_pass
 from lakehouse_assets.refresh.runner import Runner
+from lakehouse_assets.refresh.topic_probes import probing
 
 
 def refresh_all(
@@ -20,6 +23,7 @@ def refresh_all(
     force: bool = False,
 ) -> dict[str, Report]:
     reports, errors = _each(
+        runner,
         datasets,
         lambda it, _: runner.refresh_table(it, strategy, it.name in reset, force=force),
         reset,
@@ -74,25 +78,27 @@ def plan_all(
         mode: Mode = "incremental" if follows_changes and not is_reset else "rebuild"
         return replace(report, mode=mode, reason=f"Expected {first}, if that changes any rows.")
 
-    return _each(datasets, plan, reset)[0]
+    return _each(runner, datasets, plan, reset)[0]
 
 
 def _each(
+    runner: Runner,
     datasets: Sequence[Dataset],
     act: Callable[[Dataset, Mapping[str, Report]], Report],
     reset: Collection[str],
 ) -> tuple[dict[str, Report], list[LakehouseError]]:
     reports: dict[str, Report] = {}
     errors = []
-    for dataset in datasets:
-        if dataset.kind == "external":
-            continue
+    own = [it for it in datasets if it.kind != "external"]
+    for dataset, unreachable in _as_ready(runner, own):
         modes = {s.name: reports[s.name].mode for s in dataset.inputs if s.name in reports}
         if held := [name for name, mode in modes.items() if mode in ("failed", "blocked")]:
             reason = f"It depends on {', '.join(held)}, which could not be refreshed."
             reports[dataset.name] = Report(mode="blocked", reason=reason)
             continue
         try:
+            if unreachable:
+                raise unreachable
             reports[dataset.name] = act(dataset, reports)
         except LakehouseError as error:
             if reset and isinstance(error, UnfinishedErasureError):
@@ -103,4 +109,26 @@ def _each(
             errors.append(error)
             checks = error.checks if isinstance(error, ExpectationError) else {}
             reports[dataset.name] = Report(mode="failed", reason=str(error), checks=checks)
-    return reports, errors
+    return {it.name: reports[it.name] for it in own}, errors
+
+
+def _as_ready(
+    runner: Runner, datasets: Sequence[Dataset]
+) -> Iterator[tuple[Dataset, UnreachableError | None]]:
+    """In their order, but those that wait for a broker let the others pass."""
+    left = {it.name: it for it in datasets}
+    starts = [it for it in datasets if not any(each.name in left for each in it.inputs)]
+    with probing(runner, starts if len(starts) > 1 else ()) as probes:
+        while left:
+            waiting = {name: it for name, it in probes.items() if not it.done()}
+            behind = {*left, *(it.quarantine for it in left.values())}
+            ready = (
+                it
+                for it in left.values()
+                if it.name not in waiting and behind.isdisjoint(each.name for each in it.inputs)
+            )
+            if dataset := next(ready, None):
+                error = probes[dataset.name].exception() if dataset.name in probes else None
+                yield left.pop(dataset.name), error if isinstance(error, UnreachableError) else None
+            else:
+                wait(waiting.values(), return_when=FIRST_COMPLETED)

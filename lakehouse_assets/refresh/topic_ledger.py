@@ -25,6 +25,13 @@ class TopicLedger:
             ranges = {at: range(start, stop) for at, start, stop in json.loads(row["ranges"])}
             yield row["delivery"], row["topic_id"], ranges
 
+    def first_from(self, topic_id: str) -> int | None:
+        if not self.parts:
+            return None
+        rows = self._rows.scan().filter(pl.col("topic_id") == topic_id)
+        first: int | None = rows.select(pl.col("delivery").min()).collect().item()
+        return first
+
     def with_delivery(
         self, transaction: Transaction, delivery: int, topic_id: str, ranges: Ranges
     ) -> Sequence[Json]:

@@ -9,13 +9,14 @@ import uuid
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from confluent_kafka import IsolationLevel, Producer, TopicPartition
+from confluent_kafka import OFFSET_BEGINNING, Consumer, IsolationLevel, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient, NewPartitions, NewTopic, OffsetSpec
 
 import lakehouse_assets as lh
 
 JARS = Path(__file__).parents[2] / "build" / "kafka"
 PASSWORD = "dummy-password"
+COMPACTED = {"cleanup.policy": "compact", "segment.ms": "1", "min.cleanable.dirty.ratio": "0"}
 
 _PROPERTIES = """
 process.roles=broker,controller
@@ -66,28 +67,39 @@ def running_broker(folder):
         quiet = {"stdout": output, "stderr": output, "cwd": folder}
         formatting = ["kafka.tools.StorageTool", "format", "-t", cluster, "-c", settings]
         assert subprocess.call([*java, *formatting], **quiet) == 0, log.read_text()
-        process = subprocess.Popen([*java, "kafka.Kafka", settings], **quiet)
+    broker = Broker(plain, sasl, folder, [*java, "kafka.Kafka", settings])
     try:
-
-        def is_listening():
-            assert process.poll() is None, log.read_text()
-            with socket.socket() as probe:
-                return probe.connect_ex(("127.0.0.1", int(plain.partition(":")[2]))) == 0
-
-        until(is_listening, "the broker")
-        broker = Broker(plain, sasl)
-        until(lambda: broker.admin.list_topics(timeout=60).brokers, "the broker")
+        broker.start()
         yield broker
     finally:
-        process.kill()
-        process.wait()
+        broker.kill()
 
 
 class Broker:
-    def __init__(self, address, sasl_address):
+    def __init__(self, address, sasl_address, folder, command):
         self.address, self.sasl_address = address, sasl_address
+        self.folder, self._command = folder, command
         self.settings = {"bootstrap.servers": address, "enable.metrics.push": False, "log_level": 0}
+
+    def start(self):
+        log = self.folder / "broker.log"
+        with log.open("a") as output:
+            self.process = subprocess.Popen(
+                self._command, stdout=output, stderr=output, cwd=self.folder
+            )
+
+        def is_listening():
+            assert self.process.poll() is None, log.read_text()
+            with socket.socket() as probe:
+                return probe.connect_ex(("127.0.0.1", int(self.address.partition(":")[2]))) == 0
+
+        until(is_listening, "the broker")
         self.admin = AdminClient(self.settings)
+        until(lambda: self.admin.list_topics(timeout=60).brokers, "the broker")
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
 
     def topic(self, partitions=1, name=None, config=None):
         topic = Topic(self, name or f"t{uuid.uuid4().hex[:8]}")
@@ -97,7 +109,11 @@ class Broker:
 
 class Topic:
     def __init__(self, broker, name):
-        self.broker, self.name, self._admin = broker, name, broker.admin
+        self.broker, self.name = broker, name
+
+    @property
+    def _admin(self):
+        return self.broker.admin
 
     def create(self, partitions=1, config=None):
         new = NewTopic(self.name, partitions, 1, config=config or {})
@@ -122,6 +138,26 @@ class Topic:
         committed = IsolationLevel.READ_COMMITTED
         [found] = self._admin.list_offsets(asked, isolation_level=committed).values()
         return None if found.exception() else found.result().offset
+
+    def offsets(self):
+        """Those of the first partition's messages."""
+        quick = {"enable.partition.eof": True, "fetch.wait.max.ms": 10, "enable.auto.commit": False}
+        consumer = Consumer(self.broker.settings | {"group.id": "probe"} | quick)
+        consumer.assign([self._place(0, OFFSET_BEGINNING)])
+        found = []
+        while not (message := consumer.poll(60)).error():
+            found.append(message.offset())
+        consumer.close()
+        return found
+
+    def compact_away(self, *offsets):
+        """The cleaner runs when a segment is closed, which takes another message."""
+
+        def are_gone():
+            self.send(0, key="filler")
+            return set(offsets).isdisjoint(self.offsets())
+
+        until(are_gone, "compaction")
 
     def producer(self, settings=None):
         return Producer(self.broker.settings | {"linger.ms": 1} | (settings or {}))

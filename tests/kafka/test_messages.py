@@ -129,6 +129,26 @@ def test_key_that_moves_to_another_partition_keeps_its_order_within_a_batch(lake
     assert load(lake, topic.bronze())["id"].to_list() == ["1", "2", "3"]
 
 
+@pytest.mark.parametrize("is_first_load", [True, False])
+@pytest.mark.parametrize("moves_to", [1, 2])
+def test_key_that_an_added_partition_moves_keeps_its_order_across_batches(
+    lake, broker, small_batches, is_first_load, moves_to
+):
+    topic = broker.topic(2)
+    topic.send(0, timestamp=1)
+    topic.send(0, partition=1, timestamp=1)
+    if not is_first_load:
+        lake.refresh(topic.bronze())
+    # One fetch brings one of these, so the other partitions get ahead.
+    for time in range(10, 30):
+        topic.send(time, timestamp=time)
+    topic.grow(3)
+    topic.send(30, partition=2, timestamp=30)
+    topic.send(31, partition=moves_to, timestamp=31)
+    rows = load(lake, topic.bronze(config={"max.partition.fetch.bytes": 100}))
+    assert rows["id"].cast(int).to_list() == [0, 0, *range(10, 32)]
+
+
 def test_debezium_time_of_no_plain_unit_is_rescued_alone(lake, topic):
     counts = (1_774_461_900_000, 86_400_000)
     topic.send(*(json.dumps({"op": "c", "after": {"id": 1, "at": it}}) for it in counts), 5)
