@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Protocol, TypeVar
 
+from lakehouse_assets.ingest.dms_names import dms_order
+
 _WIDTH = 24
 # A hexadecimal counter, such as 000a, is one number.
 _NUMBER = re.compile(r"[0-9][0-9a-f]{3,}(?![0-9a-zA-Z])|[0-9]+")
@@ -43,7 +45,8 @@ _MONTHS = (
 _WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
 _MONTH_NUMBERS = {it: n for n, name in enumerate(_MONTHS) for it in (name, name[:3])} | {"sept": 8}
 _WEEKDAY_WORDS = {it for name in _WEEKDAYS for it in (name, name[:3])}
-_FULL_LOAD = re.compile(r"(?:^|/)LOAD[0-9A-F]+\.[^/]*$")
+_ENDINGS = re.compile(r"(?:\.(?:[a-z]+|bz2|lz4))+$", re.IGNORECASE)
+_COPY = re.compile(r"(?: ?\([0-9]+\)| (?:- )?copy(?: [0-9]+)?)+$", re.IGNORECASE)
 
 
 class _Named(Protocol):
@@ -56,8 +59,9 @@ File = TypeVar("File", bound=_Named)
 
 def name_key(name: str, file_format: str | None = None) -> str:
     """Sorts `export_9` before `export_10`, and DMS's full load before its change files."""
-    padded = _NUMBER.sub(lambda number: number[0].zfill(_WIDTH), name)
-    return "\0" + padded if file_format == "dms" and _FULL_LOAD.search(name) else padded
+    if file_format == "dms" and (place := dms_order(name)):
+        return f"\0{place[0]}{place[1]}"
+    return _NUMBER.sub(lambda number: number[0].zfill(_WIDTH), name)
 
 
 def in_order(files: Iterable[File], file_format: str | None = None) -> list[File]:
@@ -65,24 +69,21 @@ def in_order(files: Iterable[File], file_format: str | None = None) -> list[File
     return sorted(files, key=lambda file: (name_key(file.name, file_format), file.name))
 
 
-def without_ids(name: str) -> str:
-    """With a star for each UUID or hash."""
-    return _ID.sub("*", name)
-
-
 @dataclass(frozen=True)
 class Clues:
     """What a name may say of its file's place in time."""
 
+    stem: str
+    """The name without its endings or the mark of a copy, and with a star for a UUID or a hash."""
     date: tuple[int, ...]
     """A date that starts with the year, and its time of day. Empty if there is none."""
     before_date: str
     readings: dict[str, tuple[int, ...]]
     """Each way to read a date that does not sort by name."""
-    counters: dict[str, str]
-    """Each number, padded, under the rest of the name."""
     shape: str
-    """The name without its numbers."""
+    """The stem without its numbers."""
+    numbers: tuple[str, ...]
+    """Padded to one width."""
     ids: tuple[str, ...]
     weekday: str
 
@@ -90,20 +91,21 @@ class Clues:
 @lru_cache(maxsize=1 << 14)
 def clues(name: str) -> Clues:
     """Reads a file's name or a folder's."""
-    plain, ids = without_ids(name), tuple(_ID.findall(name))
+    plain, ids = _ENDINGS.sub("", _ID.sub("*", name)), tuple(_ID.findall(name))
+    # Where it is the only number, as in a browser's downloads, it counts the files.
+    if _NUMBER.search(original := _COPY.sub("", plain)):
+        plain = original
     year_last = _YEAR_LAST[0].search(plain)
     date = next(filter(None, (form.search(plain) for form in _DATES)), None)
     if date and year_last and year_last.start() < date.start():
         date = None  # Such as 01-02-2026_10, whose end looks like a year and a month.
     words = [word.lower() for word in _WORD.findall(plain)]
     return Clues(
+        stem=plain,
         date=tuple(int(part) for part in date.groups() if part) if date else (),
         before_date=plain[: date.start()] if date else "",
         readings={} if date else _readings(plain, words),
-        counters={
-            f"{plain[: it.start()]}#{plain[it.end() :]}{ids}": it[0].zfill(_WIDTH)
-            for it in _NUMBER.finditer(plain)
-        },
+        numbers=tuple(it.zfill(_WIDTH) for it in _NUMBER.findall(plain)),
         shape=_NUMBER.sub("#", plain),
         ids=ids,
         weekday=next((word[:3] for word in words if word in _WEEKDAY_WORDS), ""),
@@ -137,7 +139,6 @@ def orders_by_name(one: str, other: str) -> set[bool]:
         if "yearless" in a.readings:  # December may be the one before January.
             answers.add((pairs[0][1][0] - pairs[0][0][0]) % 12 <= 6)
         return answers
-    if a.ids != b.ids or a.weekday != b.weekday:
+    if (a.ids and b.ids and a.ids != b.ids) or a.weekday != b.weekday:
         return {True, False}
-    first, second = name_key(one), name_key(other)
-    return {first < second} if a.shape == b.shape and first != second else set()
+    return {a.numbers < b.numbers} if a.shape == b.shape and a.numbers != b.numbers else set()

@@ -26,7 +26,9 @@ from lakehouse_assets.refresh.decisions import Decision, decide_accumulating, re
 from lakehouse_assets.refresh.delivery_log import DeliveryLog
 from lakehouse_assets.refresh.erased_events import ERASED, ErasedEvents
 from lakehouse_assets.refresh.half_rows import repair_for
+from lakehouse_assets.refresh.increments import Increments
 from lakehouse_assets.refresh.intake import Intake, added_columns
+from lakehouse_assets.refresh.landed import Landed
 from lakehouse_assets.refresh.late_columns import check_same_outcome
 from lakehouse_assets.refresh.order import ORDER, is_derived
 from lakehouse_assets.refresh.origins import ORIGINS
@@ -96,13 +98,10 @@ class AccumulatingStep:
         self._movement = self._first.movement()
         if dataset.reads_feed:
             self._movement = new_rows.unnetted(self._first, self._movement)
+        has_snapshots = isinstance(self._write, ByKey) and self._write.snapshot
+        self._snapshots = Snapshots(dataset, inputs[0], self._stored) if has_snapshots else None
         self.decision = self._decide(reset=reset)
         self.decision = on_spark.announced(self.decision) if self._cluster else self.decision
-        self._snapshots = None
-        if isinstance(self._write, Upsert) and self._write.snapshot:
-            self._snapshots = Snapshots(target.name, inputs[0], self._stored.get("deliveries"))
-            if self.decision.mode == "skip" and self._snapshots.has_new:
-                raise self._snapshots.empty()
         self.operators: tuple[str, ...] = ()
         rules = Rules(target.name, dataset.expect)
         self.checks: Mapping[str, Check] = standing_checks(rules, self._stored)
@@ -152,6 +151,8 @@ class AccumulatingStep:
             return decision
         if not self._input_alteration.is_none:
             return Decision("incremental", f"The columns of {self._movement.name} have changed.")
+        if self._snapshots and self._snapshots.has_new:
+            return Decision("incremental", f"The snapshots of {self._movement.name} have changed.")
         has_parts = any(map(self._stored.get, ("events", "marks", ORIGINS, ERASED)))
         if has_parts and not self._altered.only_adds:
             return Decision("incremental", "Its helper state follows its altered columns.")
@@ -164,6 +165,8 @@ class AccumulatingStep:
             obstacle = "Spark runs a function by its plan."
         elif self._history_to_replay:
             obstacle = f"only the change feed of {source.name} has its rows' earlier images."
+        elif self._has_unsettled_files:
+            obstacle = f"the names of the files of {source.name} do not plainly give their order."
         else:
             screen, lookups = Screen(target, {}), [*map(scan, self._lookups)]
             try:
@@ -176,6 +179,11 @@ class AccumulatingStep:
         self.decision = on_spark.unannounced(self.decision)
         self.warnings.append(f"{target.name}: it was loaded without Spark, since {obstacle}")
         return None
+
+    @property
+    def _has_unsettled_files(self) -> bool:
+        landed = Landed.of(self._target.dataset, self._first.snapshot, {})
+        return landed is not None and not Increments(landed).is_as_numbered
 
     def _commit(self, transaction: Transaction, own: Json, screen: Screen) -> Done:
         dataset, first = self._target.dataset, self._first

@@ -1,13 +1,14 @@
 """Carrying out an accumulating table's step: its function's new rows, into one transaction."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 
 import polars as pl
 
 from lakehouse_assets.algebra.arrival import BATCH, LANE, ROW, Planned, RowFunction, has_joins
-from lakehouse_assets.algebra.multisets import having_keys, lacking_keys
+from lakehouse_assets.algebra.multisets import lacking_keys
 from lakehouse_assets.algebra.rules import Rules
 from lakehouse_assets.delta.actions import Json
 from lakehouse_assets.delta.changes import Changes
@@ -20,11 +21,14 @@ from lakehouse_assets.model.writes import ByKey, Scd2
 from lakehouse_assets.refresh.event_flags import event_flags
 from lakehouse_assets.refresh.event_function import EventFunction
 from lakehouse_assets.refresh.events import Events
+from lakehouse_assets.refresh.increments import Increments
+from lakehouse_assets.refresh.landed import Landed, Sequencing
 from lakehouse_assets.refresh.new_rows import NewRows, from_feed
 from lakehouse_assets.refresh.order import OrderRecord, has_deliveries, history
 from lakehouse_assets.refresh.renames import Alteration
 from lakehouse_assets.refresh.scd2 import History
 from lakehouse_assets.refresh.screen import Screen
+from lakehouse_assets.refresh.snapshot_intake import SnapshotIntake
 from lakehouse_assets.refresh.snapshots import Snapshots
 from lakehouse_assets.refresh.spilling import by_keys
 from lakehouse_assets.refresh.taking_back import check_overridden, deleted_error
@@ -113,25 +117,46 @@ class Intake:
     def _stage_by_key(
         self, stack: ExitStack, write: ByKey, new: NewRows, snapshots: Snapshots | None
     ) -> tuple[Transaction, Json]:
-        name, transaction = self._target.name, None
+        transaction = None
         loaded: dict[str, list[Json]] = defaultdict(list)
-        for rows in self._flagged(write, new, in_slices=not self._stored and snapshots is None):
-            events, unbroken = Events(name, write, self.screen.admit(rows)), None
-            self._check_order_known(events, new)
-            if snapshots is not None:
-                lasting, unbroken = snapshots.lasting(rows, write.keys)
-                events = Events(name, write, having_keys(events.rows, lasting))
-            mode = (
-                History(events, write) if isinstance(write, Scd2) else LatestRows(events, unbroken)
-            )
+        for mode, own in self._modes(write, new, snapshots):
             transaction = transaction or stack.enter_context(self._begin(mode.schema, write.keys))
             if self._stored:
-                return transaction, mode.merge(transaction, self._stored, self._altered)
+                return transaction, own | mode.merge(transaction, self._stored, self._altered)
             for kind, parts in mode.load(transaction).items():
                 loaded[kind] += parts
         assert transaction is not None
         supersede(transaction, mode.unique_columns, check=False)
-        return transaction, {kind: as_one_part(parts) for kind, parts in loaded.items()}
+        return transaction, own | {kind: as_one_part(parts) for kind, parts in loaded.items()}
+
+    def _modes(
+        self, write: ByKey, new: NewRows, snapshots: Snapshots | None
+    ) -> Iterator[tuple[History | LatestRows, Json]]:
+        """For each slice of the keys, its events in their write mode, and the snapshots' state."""
+        name, sequencing = self._target.name, Sequencing.of(write, self._function)
+        landed = Landed.of(self._target.dataset, self._source, self._stored)
+        increments = Increments(landed) if landed and not snapshots else None
+        reread = partial(self._reread, landed)
+        for rows in self._flagged(write, new, in_slices=not self._stored and snapshots is None):
+            admitted = self.screen.admit(rows)
+            if increments:
+                admitted = increments.settled(admitted, sequencing, reread, self._rules.kept)
+            events = Events(name, write, admitted)
+            self._check_order_known(events, new)
+            if snapshots:
+                intake = SnapshotIntake(snapshots, sequencing, rows, admitted, reread)
+                self.warnings = intake.warnings
+                yield intake.mode(), intake.state
+            else:
+                yield History(events, write) if isinstance(write, Scd2) else LatestRows(events), {}
+
+    def _reread(self, landed: Landed | None, numbers: Collection[int]) -> pl.DataFrame:
+        assert landed is not None
+        function = self._function
+        if isinstance(function, Planned):
+            function = Planned(function.root, sorts_joins=True)
+        rows = landed.rows(numbers)
+        return EventFunction(self._rules, landed.write, function, rows).flagged().collect()
 
     def _check_order_known(self, events: Events, new: NewRows) -> None:
         """Ties are rare, so what it costs to settle them is spent only once one is seen."""

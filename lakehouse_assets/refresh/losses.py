@@ -199,7 +199,7 @@ def _compared(
     by = None if found.level == "changed" else keys
     if held and (lost := _lacking(held, given, by, size)):
         return f"{found.cause}, and {lost:,} of the rows of {held.name} would not come back"
-    if stored and (back := revived_keys(target, new.rows, inputs[1:], is_same_input=is_same)):
+    if stored and (back := revived_keys(target, new.rows, inputs, is_same_input=is_same)):
         return f"{found.cause}, and {back:,} key(s) could come back, whose deletes it lacks"
     return None
 

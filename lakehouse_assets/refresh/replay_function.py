@@ -45,7 +45,7 @@ class Replay:
     lookups: Sequence[Snapshot]
 
     @cached_property
-    def _function(self) -> RowFunction:
+    def function(self) -> RowFunction:
         """As refreshes run it: by its plan or, where that cannot be trusted, as it is."""
         function, state = self.target.dataset.function, self.target.standing.content
         assert function is not None
@@ -55,11 +55,11 @@ class Replay:
 
     @property
     def _root(self) -> Node | None:
-        return self._function.root if isinstance(self._function, Planned) else None
+        return self.function.root if isinstance(self.function, Planned) else None
 
     @property
     def schema(self) -> pl.Schema:
-        return self._function.schema
+        return self.function.schema
 
     @cached_property
     def passed(self) -> dict[str, str]:
@@ -107,7 +107,7 @@ class Replay:
         if not isinstance(write := self.target.dataset.write, ByKey):
             return None
         rules = Rules(self.target.name, self.target.dataset.expect)
-        return EventFunction(rules, write, self._function, rows)
+        return EventFunction(rules, write, self.function, rows)
 
     def batches_with(self, keys: Sequence[str]) -> pl.Series:
         """The positions that give a row with a key."""
@@ -130,7 +130,7 @@ class Replay:
     def _marked(self, rows: pl.LazyFrame) -> pl.LazyFrame:
         write = self.target.dataset.write
         group = [*write.keys, *write.sequence_by] if isinstance(write, ByKey) else [*self.schema]
-        return self._function.marked(rows, group)
+        return self.function.marked(rows, group)
 
 
 def _looked_up(node: Node) -> list[str]:

@@ -12,20 +12,21 @@ from lakehouse_assets.delta.keyed import KeyedRows
 from lakehouse_assets.delta.merging import IS_DELETE
 from lakehouse_assets.delta.scanning import scan
 from lakehouse_assets.delta.snapshot import Snapshot
-from lakehouse_assets.model.writes import VALID_FROM, ByKey, Upsert
+from lakehouse_assets.model.writes import VALID_FROM, ByKey
 from lakehouse_assets.refresh.erased_events import ErasedEvents
 from lakehouse_assets.refresh.event_flags import IS_TRUNCATE
 from lakehouse_assets.refresh.event_function import EventFunction
 from lakehouse_assets.refresh.replay_events import with_truncates
 from lakehouse_assets.refresh.row_function import read_function, row_by_row
 from lakehouse_assets.refresh.signature import table_alteration
+from lakehouse_assets.refresh.snapshots import Snapshots
 from lakehouse_assets.refresh.target import Target
 
 _IS_KNOWN = "__lh_is_known"
 
 
 def revived_keys(
-    target: Target, rows: pl.LazyFrame, lookups: Sequence[Snapshot], *, is_same_input: bool
+    target: Target, rows: pl.LazyFrame, inputs: Sequence[Snapshot], *, is_same_input: bool
 ) -> int:
     """How many keys would have a row where the table has them deleted. `rows` has `ARRIVAL`."""
     stored, write = target.standing.content, target.dataset.write
@@ -34,7 +35,7 @@ def revived_keys(
     assert target.snapshot is not None
     built, renamed = stored["write"], table_alteration(target, stored).renamed
     keys, sequence = ([*map(renamed, built[it])] for it in ("keys", "sequence_by"))
-    events = _events(target, write, rows, lookups)
+    events = _events(target, write, rows, inputs[1:])
     types = events.collect_schema()
     if not {*keys, *sequence} <= {*types} or not {*keys} <= {*target.snapshot.metadata.schema}:
         return 0
@@ -43,7 +44,7 @@ def revived_keys(
         return frame.select(pl.col(it).cast(types[it], strict=False) for it in dict.fromkeys(names))
 
     shown = typed(scan(target.snapshot), keys)
-    is_snapshot = isinstance(write, Upsert) and write.snapshot
+    is_snapshot = bool(write.snapshot)
     if sequence and not is_snapshot:
         if (deletes := _deletes(target, stored)) is None:
             return 0
@@ -58,7 +59,8 @@ def revived_keys(
         return 0
     # Such a table keeps nothing of its deletes, so any key that it lacks may have been deleted.
     if is_snapshot:
-        events = events.filter(pl.col(BATCH) == pl.max(BATCH))
+        dumps = Snapshots(target.dataset, inputs[0], {}).current(by_arrival=False).dumps
+        events = events.filter(pl.col(BATCH).is_in(dumps[-1].parts if dumps else []))
     absent = _with_erased(target, write, lacking_keys(events, shown.collect()))
     return absent.sort(*sequence, BATCH, ROW).unique(keys, keep="last").remove(IS_DELETE).height
 

@@ -56,10 +56,12 @@ class History:
     def load(self, transaction: Transaction) -> Json:
         """Insert into a table that starts over. Gives its part of the state, as `merge` does."""
         new, truncates = self._new_events(transaction, {}, Alteration((), ()))
-        events = self._joined(new.clear(), new, truncates)
+        return self._load(transaction, self._joined(new.clear(), new, truncates)) | truncates.state
+
+    def _load(self, transaction: Transaction, events: pl.DataFrame) -> Json:
         transaction.insert(_spans(self._write, self._checked(events)))
         known = KeyedRows(transaction.log, self._keys).replacing(transaction, events)
-        return {"events": known.parts, **truncates.state}
+        return {"events": known.parts}
 
     def merge(self, transaction: Transaction, stored: Json, altered: Alteration) -> Json:
         (new, truncates), keys = self._new_events(transaction, stored, altered), self._keys
@@ -83,16 +85,20 @@ class History:
         truncates: Truncates,
         altered: Alteration,
     ) -> Json:
-        """Every event gets the table's new names. Rows that only a dropped column parted join."""
-        keys, schema = self._keys, _of_events(altered.schema_before)
-        old = KeyedRows(known.log, [*map(altered.undone.renamed, keys)], known.parts, schema)
-        earlier = fit(self._events.table, altered.applied(old.scan().collect()), new.schema)
-        renamed = pl.element().replace_strict(later_names(altered), default=None).drop_nulls()
-        earlier = earlier.with_columns(pl.col(LEFT_OUT).list.eval(renamed))
-        events = self._joined(earlier, new, truncates)
+        """Rows that only a dropped column parted join."""
+        keys, events = self._keys, self._joined(self._altered(known, altered), new, truncates)
         touched = (events if altered.drops or truncates.new.height else new).select(keys).unique()
         rewrite(transaction, self._write, touched, self._checked(having_keys(events, touched)))
         return {"events": KeyedRows(known.log, keys).replacing(transaction, events).parts}
+
+    def _altered(self, known: KeyedRows, altered: Alteration) -> pl.DataFrame:
+        """Every event, with the table's new names."""
+        assert known.schema is not None
+        keys, schema = map(altered.undone.renamed, self._keys), _of_events(altered.schema_before)
+        old = KeyedRows(known.log, [*keys], known.parts, schema)
+        earlier = fit(self._events.table, altered.applied(old.scan().collect()), known.schema)
+        renamed = pl.element().replace_strict(later_names(altered), default=None).drop_nulls()
+        return earlier.with_columns(pl.col(LEFT_OUT).list.eval(renamed))
 
     def _joined(
         self, earlier: pl.DataFrame, new: pl.DataFrame, truncates: Truncates

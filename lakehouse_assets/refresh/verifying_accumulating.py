@@ -32,9 +32,11 @@ from lakehouse_assets.model.source_schema import FEED_COLUMNS
 from lakehouse_assets.model.writes import VALID_FROM, VALID_TO, ByKey, Scd2, Upsert
 from lakehouse_assets.refresh import replay_basis
 from lakehouse_assets.refresh.erased_events import ErasedEvents
+from lakehouse_assets.refresh.landed import Landed
 from lakehouse_assets.refresh.replay_basis import ERASURE, LOOKUPS, REMOVED, Basis, position_of
 from lakehouse_assets.refresh.replay_digests import MOST, digests, having_digests
 from lakehouse_assets.refresh.replay_events import plain_events
+from lakehouse_assets.refresh.replay_files import ReplayedFiles
 from lakehouse_assets.refresh.replay_findings import Findings
 from lakehouse_assets.refresh.replay_function import Replay, Run
 from lakehouse_assets.refresh.replay_input import WAS_TAKEN, Consumed, consumed_rows
@@ -48,6 +50,7 @@ from lakehouse_assets.refresh.replay_modes import (
     since_last_missing,
 )
 from lakehouse_assets.refresh.signature import check_columns_kept, signature, table_alteration
+from lakehouse_assets.refresh.snapshot_events import of_dumps
 from lakehouse_assets.refresh.target import Target
 from lakehouse_assets.refresh.verification import Verdict, difference, failed, not_compared
 from lakehouse_assets.refresh.verification_slices import Slice, cut, values_in
@@ -70,7 +73,7 @@ def verdicts(
         if not _has_its_columns(target, replay.schema):
             cause = "its function does not give its columns, as a refresh will explain"
             return dict.fromkeys(names, not_compared(cause))
-        return _Check(target.snapshot, held, replay).verdicts(turn)
+        return _Check(target.snapshot, held, replay, inputs[0]).verdicts(turn)
     except _FAILURES:
         # Today's function need not cope with rows that it was never given.
         if not (breaks := consumed.basis.breaks):
@@ -95,7 +98,7 @@ def doubtful(
     with suppress(*_FAILURES):
         replay = Replay(target, *_consumed(target, stored, inputs, is_cut=is_input_cut))
         if _has_its_columns(target, replay.schema):
-            check = _Check(target.snapshot, held, replay, doubted=[])
+            check = _Check(target.snapshot, held, replay, inputs[0], doubted=[])
             check.verdicts(None)
             return check.digests()
     return None
@@ -141,6 +144,7 @@ class _Check:
     table: Snapshot
     held: Snapshot | None
     replay: Replay
+    source: Snapshot
     doubted: list[pl.DataFrame | None] | None = None
     """If given, it gets the keys or rows for `doubtful`, and None for a slice that was not run."""
 
@@ -199,21 +203,31 @@ class _Check:
         if not isinstance(write, ByKey):
             return Appended(), _fitted(self.table, events)
         keys, sequence = list(write.keys), list(write.sequence_by)
+        columns = [name for name in schema if name not in (VALID_FROM, VALID_TO)]
+        files, truncates = self._files, self.replay.truncates
+        if files and write.snapshot and isinstance(write, Scd2):
+            return Spans(write, columns), chosen.of(files.history_events.lazy()).collect()
         events = self._with_erased(events.drop_nulls([*keys, *sequence]))
-        events = plain_events(write, events, self.replay.truncates, has_breaks=bool(self._breaks))
+        if files and not write.snapshot:
+            events = files.in_rank(events)
+            truncates = None if truncates is None else files.ranked_truncates(truncates)
+        events = plain_events(write, events, truncates, has_breaks=bool(self._breaks))
         if isinstance(write, Scd2):
             moment = pl.col(sequence[0]) if len(sequence) == 1 else pl.struct(sequence)
             events = events.drop(write.exclude).hstack(events.select(moment.alias(VALID_FROM)))
-            columns = [name for name in schema if name not in (VALID_FROM, VALID_TO)]
             return Spans(write, columns), _fitted(self.table, events)
         assert isinstance(write, Upsert)
         events = events.drop(name for name in write.exclude if name not in sequence)
         events, complete = _fitted(self.table, events), None
-        if write.snapshot and len(files := self._files):
+        if files and write.snapshot:
+            stamps = pl.Series([it.stamp for it in files.dumps], dtype=pl.Int64)
             listed = _fitted(self.table, run.flagged.select(*keys, BATCH)).select(*keys, BATCH)
-            lasting = since_last_missing(listed.drop_nulls().unique(), keys, files)
-            events = having_keys(events, lasting)
-            if max(files) > max(self._breaks.values(), default=0):
+            listed = of_dumps(listed.drop_nulls(), files.dumps).unique()
+            lasting = since_last_missing(listed, keys, stamps)
+            events = having_keys(of_dumps(events, files.dumps), lasting)
+            if files.sequencing.arrival and not files.sequencing.own:
+                events = events.filter(pl.col(BATCH) == pl.col(BATCH).max().over(keys))
+            if max(stamps, default=0) > max(self._breaks.values(), default=0):
                 complete = lasting.select(keys)
         marks = None
         if self._breaks and (parts := self.replay.target.standing.content["marks"]):
@@ -227,9 +241,10 @@ class _Check:
         return both.with_columns(pl.col(IS_SURE).fill_null(0).alias(WAS_TAKEN)).drop(IS_SURE)
 
     @cached_property
-    def _files(self) -> pl.Series:
-        assert isinstance(self._write, Upsert)
-        return self.replay.batches_with(self._write.keys)
+    def _files(self) -> ReplayedFiles | None:
+        target = self.replay.target
+        landed = Landed.of(target.dataset, self.source, target.standing.content)
+        return landed and ReplayedFiles(self.replay, landed)
 
     def _set_aside(self, held: Snapshot, run: Run) -> tuple[Mode, pl.DataFrame]:
         renamed = {name: f"_input{name}" for name in FEED_COLUMNS}
@@ -317,7 +332,7 @@ class _Check:
         breaks: dict[str, int],
     ) -> Iterator[pl.DataFrame]:
         # The rows that are left of a snapshot do not say which keys it lacked.
-        is_snapshot = isinstance(mode, Latest) and mode.write.snapshot
+        is_snapshot = not isinstance(mode, Appended) and mode.write.snapshot
         altered = [at for cause, at in breaks.items() if cause != REMOVED or is_snapshot]
         is_sure = (pl.col(WAS_TAKEN) == 1) & (pl.col(BATCH) > max(altered, default=-1))
         doubt = Doubt(max(breaks.values(), default=None), self.replay.consumed.unordered)

@@ -55,7 +55,7 @@ def test_only_what_differs_from_the_last_snapshot_changes(lake, tmp_path):
 
 
 @pytest.mark.parametrize("before", [[], [(2, 0, "b")]], ids=["alone", "after a good one"])
-@pytest.mark.parametrize("empty", ["", "id,seq,value\n", "key,seq,value\n1,0,bad\n"])
+@pytest.mark.parametrize("empty", ["", "id,seq,value\n", "id,seq,value\n,0,bad\n"])
 def test_an_empty_snapshot_is_an_error_until_a_full_one_comes(lake, tmp_path, empty, before):
     deliver(tmp_path, (1, 0, "a"))
     lake.refresh(table())
