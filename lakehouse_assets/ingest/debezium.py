@@ -160,7 +160,7 @@ class Events:
             if name in self._as_sent or _wants_encoded(dtype, field):
                 decoded.append((key, item))
             elif field or (dtype is not None and dtype.is_nested()):
-                decoded.append((key, plain(item, field, in_utc=_innermost(dtype) == pl.Datetime)))
+                decoded.append((key, plain(item, field)))
             else:
                 decoded.append((key, variable_scale(item)))
         return decoded
@@ -246,7 +246,3 @@ def _wants_encoded(dtype: Any, field: Mapping[str, Any]) -> bool:
     if dtype is None or not (kind := kind_of(field)):
         return False
     return dtype in (pl.Binary, pl.Struct) or (dtype.is_numeric() and "Decimal" not in kind)
-
-
-def _innermost(dtype: Any) -> Any:
-    return _innermost(dtype.inner) if isinstance(dtype, pl.List) else dtype

@@ -80,6 +80,12 @@ def _with_layout(source: Files, sample: str, name: str, columns: Columns) -> Fil
         return replace(source, columns=None, header_row=1)
     if names:
         has_op = len(first) > len(names) or not _is_full_load(name)
+        is_text = (source.schema or {}).get(names[0]) == pl.String
+        if not (has_op or is_text) and all(it[0] == "I" for it in (first, *rest)):
+            raise BadFileError(
+                'line 1: its first field is "I", so it may have Op and one column too few. Mend '
+                f'columns, or if that is a value of "{names[0]}", declare it pl.String in schema.'
+            )
         return replace(source, columns=[_UNNAMED_OP] * has_op + names)
     is_known = any(loose(it) in columns.expected for it in first)
     are_names = [all(map(_NAME.fullmatch, record)) for record in (first, *rest)]

@@ -55,7 +55,7 @@ class LogSnapshots:
         if not event.is_snapshot:
             return self._of_change(event)
         point = self._known(event) or self._added(event, keys_in_order)
-        return point and in_epoch(point.epoch, point.at)
+        return in_epoch(point.epoch, point.at) if point else None
 
     @property
     def _epoch(self) -> int:

@@ -14,9 +14,7 @@ LEFT_OUT = "__debezium_unavailable_value"
 """Stands for a large value that an update did not change, and is never decoded to another."""
 LEFT_OUT_FORMS = (LEFT_OUT, base64.b64encode(LEFT_OUT.encode()).decode(), LEFT_OUT.encode().hex())
 
-_PREFIXES = ("io.debezium.", "org.apache.kafka.connect.data.")
 _NANOSECONDS = {"": 10**6, "Micro": 10**3, "Nano": 1}
-_NO_ZONE = re.compile("[0-9-]{10}T[0-9:.]+")
 _COUNTED = re.compile("(|Micro|Nano)(Timestamp|Time|Duration)")
 # As PostgreSQL's driver counts them, and as the connector does in nanoseconds.
 _INFINITE = {
@@ -40,24 +38,20 @@ def fields(described: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
 def kind_of(field: Mapping[str, Any]) -> str:
     """Give the logical type's own name, such as "MicroTimestamp", or "" for none."""
     name = field.get("name")
-    return name.rpartition(".")[2] if isinstance(name, str) and name.startswith(_PREFIXES) else ""
+    return name.rpartition(".")[2] if isinstance(name, str) else ""
 
 
-def plain(value: Any, field: Mapping[str, Any], *, in_utc: bool = False) -> Any:
-    """Give a JSON value. One that is plain already, or that cannot be decoded, stays as it is.
-
-    `in_utc` marks a time that has no zone as UTC, in which the connector counts.
-    """
+def plain(value: Any, field: Mapping[str, Any]) -> Any:
+    """Give a JSON value. One that is plain already, or that cannot be decoded, stays as it is."""
     if type(value) is list:
         items = members(field.get("items"))
-        return [plain(it, items, in_utc=in_utc) for it in value] if kind_of(items) else value
+        return [plain(it, items) for it in value] if kind_of(items) else value
     if value is None or not (kind := kind_of(field)):
         return value
     try:
-        text = _decoded(value, kind, members(field.get("parameters")))
+        return _decoded(value, kind, members(field.get("parameters"))) or value
     except (ArithmeticError, LookupError, TypeError, ValueError):
         return value
-    return f"{text}Z" if text and in_utc and _NO_ZONE.fullmatch(text) else text or value
 
 
 def variable_scale(value: Any) -> Any:
@@ -67,9 +61,10 @@ def variable_scale(value: Any) -> Any:
 
 
 def moment(nanoseconds: int) -> str:
-    """Spell a time since 1970 that has no zone."""
+    """Spell a time since 1970 in UTC, as the connector's own ISO mode does."""
     seconds, fraction = divmod(nanoseconds, 10**9)
-    return (datetime(1970, 1, 1) + timedelta(seconds=seconds)).isoformat() + _fraction(fraction)
+    time = datetime(1970, 1, 1) + timedelta(seconds=seconds)
+    return f"{time.isoformat()}{_fraction(fraction)}Z"
 
 
 def _decoded(value: Any, kind: str, parameters: Mapping[str, Any]) -> str | None:
@@ -124,7 +119,7 @@ def _structured(parts: Mapping[str, Any], kind: str) -> str | None:
     offset = parts.get("offsetSeconds")
     zone = None if offset is None else timezone(timedelta(seconds=int(offset)))
     text = datetime(year, month, day, hour, minute, second, tzinfo=zone).isoformat()
-    return text[:19] + _fraction(int(parts.get("nanos") or 0)) + text[19:]
+    return text[:19] + _fraction(int(parts.get("nanos") or 0)) + (text[19:] or "Z")
 
 
 def _fraction(nanoseconds: int) -> str:

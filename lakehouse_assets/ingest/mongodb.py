@@ -70,7 +70,7 @@ def _unwrapped(wrapper: dict[str, Any]) -> Any:
         return Number(value) if value[-1].isdigit() else value  # Or NaN, Infinity.
     if kind == "$date":
         if WHOLE.fullmatch(value):
-            return moment(int(value) * 10**6) + "Z"
+            return moment(int(value) * 10**6)
         # Relaxed mode pads the fraction, and one value must have one spelling.
         is_padded = "." in value and value.endswith("Z")
         return value[:-1].rstrip("0").rstrip(".") + "Z" if is_padded else value

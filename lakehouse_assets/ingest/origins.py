@@ -4,10 +4,13 @@ import polars as pl
 
 from lakehouse_assets.ingest.positions import Origin
 
+# Polars parses no JSON with such a number, which `before` may hold.
+_NO_FLOAT = r"([:,\[])-?(?:NaN|Infinity|[0-9.]+[eE]\+?[0-9]{3,}|[0-9]{300,})"
+
 
 def origins(events: pl.LazyFrame) -> pl.LazyFrame:
     """Give the fields of `Origin` for each row."""
-    event = pl.col("_event").str
+    event = pl.col("_event").str.replace_all(_NO_FLOAT, "${1}0").str
     parts = events.select(
         "_op",
         place="_position",

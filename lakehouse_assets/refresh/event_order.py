@@ -1,7 +1,8 @@
 """What a bronze table remembers of its change events, to place the next ones among them."""
 
+from collections.abc import Collection
 from copy import deepcopy
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 
 import polars as pl
@@ -18,8 +19,9 @@ from lakehouse_assets.model.kafka import Kafka
 from lakehouse_assets.model.source_schema import ADDED_COLUMNS
 from lakehouse_assets.refresh.target import Target
 
+_KEY = "events"
 _READ = ("_op", "_position", "_source_ts", "_event")
-_ENCODED = (pl.String, pl.Binary, pl.List, pl.Struct)
+_ENCODED = (pl.String, pl.Binary, pl.List(pl.String), pl.List(pl.Binary))
 
 
 @dataclass
@@ -65,7 +67,13 @@ class EventOrder:
     @property
     def stored(self) -> Json:
         """Its part of the table's state."""
-        return {"events": asdict(self._seen)} if self._format in ("debezium", "dms") else {}
+        return {_KEY: asdict(self._seen)} if self._format in ("debezium", "dms") else {}
+
+    def retyped(self, columns: Collection[str]) -> Json:
+        """Its part of the state once these columns have another type, which decodes them."""
+        if self._format == "debezium":
+            self._seen.as_sent = [name for name in self.as_sent if name not in columns]
+        return self.stored
 
     def placed(self, rows: pl.DataFrame, delivery: int) -> pl.DataFrame:
         if rows.is_empty() or self._format not in ("debezium", "dms"):
@@ -106,16 +114,19 @@ class EventOrder:
 
     @cached_property
     def _seen(self) -> _Seen:
-        standing, snapshot = self._target.standing, self._target.snapshot
+        standing, snapshot, seen = self._target.standing, self._target.snapshot, _Seen()
+        if _KEY in standing.content:
+            seen = _from_state(standing.content)
+        elif snapshot and all(name in snapshot.metadata.schema for name in _READ):
+            seen = _from_rows(snapshot)
         # Later tables keep the positions of a load that a restore has undone.
-        undone = standing.undone.content if standing.undone else {}
-        if stored := undone.get("events") or standing.content.get("events"):
-            return _from_state(deepcopy(stored))
-        has_events = snapshot and all(name in snapshot.metadata.schema for name in _READ)
-        return _from_rows(snapshot) if snapshot and has_events else _Seen()
+        if standing.undone and _KEY in standing.undone.content:
+            return replace(_from_state(standing.undone.content), as_sent=seen.as_sent)
+        return seen
 
 
-def _from_state(stored: Json) -> _Seen:
+def _from_state(content: Json) -> _Seen:
+    stored = deepcopy(content[_KEY])
     connectors = {
         name: _Connector(
             [Epoch(**each) for each in it["epochs"]],
@@ -151,7 +162,7 @@ def _from_rows(snapshot: Snapshot) -> _Seen:
         str(name): _Connector(_epochs(part), _log(part))
         for (name,), part in groups.sort("connector", "high").group_by("connector")
     }
-    texts = (it for it, kind in snapshot.metadata.schema.items() if kind.base_type() in _ENCODED)
+    texts = (it for it, kind in snapshot.metadata.schema.items() if kind in _ENCODED)
     return _Seen(connectors, [it for it in texts if it not in (*_READ, *ADDED_COLUMNS)])
 
 

@@ -94,6 +94,14 @@ def test_first_row_is_not_taken_for_a_header(mirror):
     assert mirror(files, columns=["id", "name"]).rows() == [(1, "Smith"), (2, "Jones")]
 
 
+def test_op_is_not_taken_for_the_first_column(mirror):
+    files, columns = {"LOAD00000001.csv": "I,1\nI,2\n"}, ["kind", "id"]
+    with pytest.raises(lh.RefreshError, match=r"declare it pl\.String"):
+        mirror(files, columns=columns)
+    rows = mirror(files, columns=columns, schema={"kind": pl.String, "id": pl.Int64})
+    assert rows.rows() == [("I", 1), ("I", 2)]
+
+
 @pytest.mark.parametrize(
     ("name", "content", "cause"),
     [

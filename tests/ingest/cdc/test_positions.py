@@ -29,6 +29,10 @@ def sql_server(op, value, second, commit, change=None):
 HISTORIES = {
     "failover": [mysql("c", 1, "a", 0, 900, 4), mysql("u", 1, "b", 60, 2, 4, server=2)],
     "failover within a second": [mysql("c", 1, "a", 0, 9, 80), mysql("u", 1, "b", 0, 9, 4, 2)],
+    "failover with NaN in the old row": [
+        mysql("c", 1, "a", 0, 900, 4),
+        mysql("u", 1, "b", 60, 2, 4, server=2) | {"before": {"id": 1, "x": float("nan")}},
+    ],
     "failover and back": [
         mysql("c", 1, "a", 0, 900, 4),
         mysql("u", 1, "b", 60, 2, 4, server=2),
@@ -263,3 +267,10 @@ def test_released_table_keeps_one_spelling_in_each_column(released):
         (b"AP8=", "B88=", "19.99"),
         (b"AP8=", "B88=", "19.99"),
     ]
+
+
+@slow
+def test_released_column_that_is_declared_binary_is_decoded_in_old_rows_and_new(released):
+    mirror = Mirror(released, "encoded", old.BYTES | {"price": pl.Binary})
+    mirror.after(old.encoded(2, "price"))
+    assert mirror.read("bronze")["price"].to_list() == [(1999).to_bytes(2)] * 2

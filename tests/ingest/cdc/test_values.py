@@ -36,9 +36,9 @@ def test_envelope_gives_undeclared_columns_their_plain_spelling(load):
         (DECIMAL, 1.5, "1.5"),
         (named("data.VariableScaleDecimal"), {"scale": 3, "value": "GQ=="}, "0.025"),
         (named("time.Date"), -1, "1969-12-31"),
-        (named("time.Timestamp"), 1500, "1970-01-01T00:00:01.5"),
-        (named("time.MicroTimestamp"), 1529507596945104, "2018-06-20T15:13:16.945104"),
-        (named("time.NanoTimestamp"), -1, "1969-12-31T23:59:59.999999999"),
+        (named("time.Timestamp"), 1500, "1970-01-01T00:00:01.5Z"),
+        (named("time.MicroTimestamp"), 1529507596945104, "2018-06-20T15:13:16.945104Z"),
+        (named("time.NanoTimestamp"), -1, "1969-12-31T23:59:59.999999999Z"),
         (named("time.MicroTimestamp"), 9223372036825200000, "infinity"),
         (named("time.NanoTimestamp"), -(2**63), "-infinity"),
         (named("time.ZonedTimestamp"), "2026-03-01T09:05:00Z", "2026-03-01T09:05:00Z"),
@@ -50,7 +50,6 @@ def test_envelope_gives_undeclared_columns_their_plain_spelling(load):
         (named("time.Year"), 2026, "2026"),
         (named("data.Bits", parameters={"length": "10"}), "BQE=", "0100000101"),
         ({"type": "array", "items": DECIMAL}, ["+DE=", None], "[-19.99,null]"),
-        ({"name": "com.example.Date"}, 5, "5"),
     ]  # fmt: skip
     row = {f"c{at}": value for at, (_, value, _) in enumerate(cases)}
     types = {f"c{at}": field for at, (field, _, _) in enumerate(cases)}
