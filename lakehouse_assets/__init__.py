@@ -4,13 +4,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from lakehouse_assets.delta.table import Table
-from lakehouse_assets.errors import ConflictError, LakehouseError, RefreshError, VerifyError
+from lakehouse_assets.errors import ConflictError, LakehouseError, VerifyError
 from lakehouse_assets.lakehouse import Lakehouse
 from lakehouse_assets.model.dataset import Dataset
 from lakehouse_assets.model.declare import bronze, changes, external, gold, silver
 from lakehouse_assets.model.expectations import drop, fail, quarantine, warn
 from lakehouse_assets.model.kafka import Kafka
-from lakehouse_assets.model.report import Report
+from lakehouse_assets.model.report import RefreshError, Report
 from lakehouse_assets.model.sources import Files
 from lakehouse_assets.model.writes import Append, Scd2, Upsert
 

@@ -1,4 +1,4 @@
-"""Every error that the package raises."""
+"""The package's errors. Those that carry a report are defined beside that report."""
 
 from __future__ import annotations
 
@@ -8,11 +8,13 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     import polars as pl
 
-    from lakehouse_assets.model.report import Check, Report
-
 
 class LakehouseError(Exception):
     """The root of all our errors."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Unpickling skips `__init__`, to which subclasses add required arguments.
+        return type(self).__new__, (type(self), *self.args), vars(self)
 
 
 class DeclarationError(LakehouseError):
@@ -20,30 +22,19 @@ class DeclarationError(LakehouseError):
 
 
 class TableExistsError(DeclarationError):
-    """A table cannot be created where one lies."""
+    """A table already exists at the location."""
 
 
 class DataError(LakehouseError):
-    """Rows do not fit their table."""
+    """Rows do not fit the table's schema or constraints."""
 
 
 class BadFileError(DataError):
     """A landed file cannot be read."""
 
 
-class ExpectationError(DataError):
-    """Rows break a rule of `lh.fail`. `checks` covers every rule of the table."""
-
-    def __init__(self, message: str, checks: Mapping[str, Check]) -> None:
-        super().__init__(message)
-        self.checks = dict(checks)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (str(self), self.checks)
-
-
 class StorageError(LakehouseError):
-    """The storage failed, or holds something broken."""
+    """The storage failed, or holds a damaged file."""
 
 
 class CommitUnknownError(StorageError):
@@ -51,15 +42,15 @@ class CommitUnknownError(StorageError):
 
 
 class TableNotFoundError(LakehouseError):
-    """No Delta table lies at the location."""
+    """There is no Delta table at the location."""
 
 
 class UnsupportedTableError(LakehouseError):
-    """A table uses a feature or a format that we do not honour."""
+    """A table uses a feature or a format that we do not support."""
 
 
 class HistoryError(LakehouseError):
-    """A version, or the changes between two versions, cannot be had."""
+    """A version, or the changes between two versions, cannot be read."""
 
 
 class ConflictError(LakehouseError):
@@ -67,18 +58,7 @@ class ConflictError(LakehouseError):
 
 
 class ClusterError(LakehouseError):
-    """Spark cannot be started or reached, or it gave a job up."""
-
-
-class RefreshError(LakehouseError):
-    """At least one table failed. `reports` covers every table of the run."""
-
-    def __init__(self, message: str, reports: Mapping[str, Report]) -> None:
-        super().__init__(message)
-        self.reports = dict(reports)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (str(self), self.reports)
+    """Spark cannot be started or reached, or a job failed."""
 
 
 class VerifyError(LakehouseError):
@@ -87,6 +67,3 @@ class VerifyError(LakehouseError):
     def __init__(self, message: str, differences: Mapping[str, pl.DataFrame]) -> None:
         super().__init__(message)
         self.differences = dict(differences)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (str(self), self.differences)

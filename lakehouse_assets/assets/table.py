@@ -11,9 +11,9 @@ from lakehouse_assets.assets.progress import progress_in_log
 from lakehouse_assets.assets.specs import table_specs
 from lakehouse_assets.delta.failures import explained
 from lakehouse_assets.delta.snapshot import Snapshot
-from lakehouse_assets.errors import DeclarationError, ExpectationError, LakehouseError
+from lakehouse_assets.errors import DeclarationError, LakehouseError
 from lakehouse_assets.model.dataset import Dataset
-from lakehouse_assets.model.report import Report
+from lakehouse_assets.model.report import ExpectationError, Report
 from lakehouse_assets.refresh.quarantine import quarantine_of
 from lakehouse_assets.refresh.runner import Runner
 from lakehouse_assets.resources.binding import REQUIRED, SPARK_KEY, open_runner

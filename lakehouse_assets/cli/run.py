@@ -9,8 +9,8 @@ from lakehouse_assets.cli import options
 from lakehouse_assets.cli.output import print_reports, print_warnings
 from lakehouse_assets.cli.progress import showing_progress
 from lakehouse_assets.cli.project import open_project
-from lakehouse_assets.errors import RefreshError
 from lakehouse_assets.model.dataset import Strategy
+from lakehouse_assets.model.report import RefreshError
 
 
 @click.command(cls=options.Command, short_help="Bring the tables up to date.")

@@ -20,17 +20,12 @@ from lakehouse_assets.erasure.scope import decide_scope, doubts, searches
 from lakehouse_assets.erasure.temporary import remove_temporary_copies
 from lakehouse_assets.erasure.tracing import Tracer
 from lakehouse_assets.erasure.waiting import Wait
-from lakehouse_assets.errors import (
-    ConflictError,
-    DeclarationError,
-    HistoryError,
-    LakehouseError,
-    RefreshError,
-)
+from lakehouse_assets.errors import ConflictError, DeclarationError, HistoryError, LakehouseError
 from lakehouse_assets.ingest.landing import find_files
 from lakehouse_assets.model.dataset import QUARANTINE, Dataset
 from lakehouse_assets.model.pipeline import gather
 from lakehouse_assets.model.properties import APPEND_ONLY
+from lakehouse_assets.model.report import RefreshError
 from lakehouse_assets.model.sources import Files
 from lakehouse_assets.refresh.quarantine import batch_of, quarantine_of
 from lakehouse_assets.refresh.runner import Runner

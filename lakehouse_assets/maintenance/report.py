@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 from lakehouse_assets.errors import LakehouseError
 
@@ -38,9 +38,6 @@ class MaintenanceError(LakehouseError):
     def __init__(self, message: str, reports: Mapping[str, Maintenance]) -> None:
         super().__init__(message)
         self.reports = dict(reports)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (str(self), self.reports)
 
 
 def in_bytes(size: float) -> str:

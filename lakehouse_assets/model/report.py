@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
+from lakehouse_assets.errors import DataError, LakehouseError
 from lakehouse_assets.model.expectations import Action
 from lakehouse_assets.model.samples import Sample
 
@@ -45,3 +46,19 @@ class Report:
     """The relative cost of "incremental" and of "rebuild", when both were possible."""
     warnings: tuple[str, ...] = ()
     checks: Mapping[str, Check] = field(default_factory=dict)
+
+
+class ExpectationError(DataError):
+    """Rows break a rule of `lh.fail`. `checks` covers every rule of the table."""
+
+    def __init__(self, message: str, checks: Mapping[str, Check]) -> None:
+        super().__init__(message)
+        self.checks = dict(checks)
+
+
+class RefreshError(LakehouseError):
+    """At least one table failed. `reports` covers every table of the run."""
+
+    def __init__(self, message: str, reports: Mapping[str, Report]) -> None:
+        super().__init__(message)
+        self.reports = dict(reports)

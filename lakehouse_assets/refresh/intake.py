@@ -16,7 +16,8 @@ from lakehouse_assets.delta.keyed import as_one_part
 from lakehouse_assets.delta.replacing import supersede
 from lakehouse_assets.delta.snapshot import Snapshot
 from lakehouse_assets.delta.transaction import Transaction, batches
-from lakehouse_assets.errors import DataError, ExpectationError, HistoryError
+from lakehouse_assets.errors import DataError, HistoryError
+from lakehouse_assets.model.report import ExpectationError
 from lakehouse_assets.model.writes import ByKey, Scd2
 from lakehouse_assets.refresh.event_flags import event_flags
 from lakehouse_assets.refresh.event_function import EventFunction

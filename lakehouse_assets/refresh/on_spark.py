@@ -15,8 +15,9 @@ from lakehouse_assets.delta.actions import DataFile, Json
 from lakehouse_assets.delta.keyed import as_one_part
 from lakehouse_assets.delta.snapshot import Snapshot
 from lakehouse_assets.delta.transaction import Transaction
-from lakehouse_assets.errors import DeclarationError, ExpectationError
+from lakehouse_assets.errors import DeclarationError
 from lakehouse_assets.model.dataset import Dataset
+from lakehouse_assets.model.report import ExpectationError
 from lakehouse_assets.model.writes import ByKey, Scd2
 from lakehouse_assets.refresh import new_rows
 from lakehouse_assets.refresh.decisions import Decision

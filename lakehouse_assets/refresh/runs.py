@@ -4,10 +4,10 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, wait
 from dataclasses import replace
 
-from lakehouse_assets.errors import ExpectationError, LakehouseError, RefreshError
+from lakehouse_assets.errors import LakehouseError
 from lakehouse_assets.ingest.topic import UnreachableError
 from lakehouse_assets.model.dataset import Dataset, Strategy
-from lakehouse_assets.model.report import Mode, Report
+from lakehouse_assets.model.report import ExpectationError, Mode, RefreshError, Report
 from lakehouse_assets.refresh.erasing import UnfinishedErasureError
 from lakehouse_assets.refresh.forecasts import may_pass
 from lakehouse_assets.refresh.runner import Runner

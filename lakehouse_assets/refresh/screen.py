@@ -8,9 +8,8 @@ import polars as pl
 from lakehouse_assets.algebra.rules import Rules, flag
 from lakehouse_assets.delta.actions import Json
 from lakehouse_assets.delta.transaction import Transaction, batches
-from lakehouse_assets.errors import ExpectationError
 from lakehouse_assets.model.quoting import quoted
-from lakehouse_assets.model.report import Check
+from lakehouse_assets.model.report import Check, ExpectationError
 from lakehouse_assets.model.samples import as_text
 from lakehouse_assets.model.source_schema import RESERVED_START
 from lakehouse_assets.refresh.erased_events import ErasedEvents
