@@ -14,7 +14,7 @@ from lakehouse_assets.delta.log import Log
 from lakehouse_assets.delta.metadata import Metadata
 from lakehouse_assets.delta.reading import Reader, read_footer
 from lakehouse_assets.delta.schema import stored_schema
-from lakehouse_assets.delta.store import StoredFile
+from lakehouse_assets.delta.store_protocol import StoredFile
 from lakehouse_assets.delta.transaction import Transaction
 from lakehouse_assets.errors import DataError, DeclarationError, StorageError
 

@@ -9,7 +9,7 @@ from lakehouse_assets.delta.expiry import EXPIRED
 from lakehouse_assets.delta.iceberg.folder import ROOT as ICEBERG_FOLDER
 from lakehouse_assets.delta.log import FOLDER
 from lakehouse_assets.delta.state import HELPER_FOLDER
-from lakehouse_assets.delta.store import StoredFile
+from lakehouse_assets.delta.store_protocol import StoredFile
 
 _CHANGES = "_change_data"
 _DATA = re.compile(r"[^._].*\.parquet|deletion_vector_.*\.bin")

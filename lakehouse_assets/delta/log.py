@@ -13,7 +13,8 @@ import xxhash
 from lakehouse_assets.delta.action_forms import flaw
 from lakehouse_assets.delta.actions import Commit, DataFile, Json
 from lakehouse_assets.delta.recent import Recent
-from lakehouse_assets.delta.store import Store, fetch_each
+from lakehouse_assets.delta.store import fetch_each
+from lakehouse_assets.delta.store_protocol import Store
 from lakehouse_assets.errors import StorageError
 from lakehouse_assets.model.quoting import foreign
 

@@ -21,7 +21,7 @@ from lakehouse_assets.delta.state import (
     shown_by_files,
     trace,
 )
-from lakehouse_assets.delta.store import StoredFile
+from lakehouse_assets.delta.store_protocol import StoredFile
 from lakehouse_assets.model.properties import MAX_LAG
 
 LAST_CHECKPOINT = f"{FOLDER}/_last_checkpoint"

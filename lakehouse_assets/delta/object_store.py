@@ -12,7 +12,7 @@ import polars as pl
 
 from lakehouse_assets.delta.connection import Connection, connect, provider_of, tag_of
 from lakehouse_assets.delta.recent import Recent
-from lakehouse_assets.delta.store import StoredFile
+from lakehouse_assets.delta.store_protocol import StoredFile
 from lakehouse_assets.model.locations import is_url
 
 _PART_BYTES = 16 << 20
@@ -65,7 +65,7 @@ class ObjectStore:
         urls, settings = [self.url(path) for path in paths], self._connection.for_polars
         return pl.scan_parquet(urls, glob=False, hive_partitioning=False, **settings, **how)
 
-    def hold(self, path: str, size: int) -> None:
+    def prefetch(self, path: str, size: int) -> None:
         if path not in self._held and self._finds_room(size):
             self._held[path] = self.read(path)
 

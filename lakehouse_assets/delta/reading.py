@@ -42,7 +42,7 @@ def read_footer(log: Log, file: DataFile) -> Footer:
     key = _footer_key(log, file)
     if footer := _footers.get(key):
         return footer
-    log.store.hold(file.path, file.size)
+    log.store.prefetch(file.path, file.size)
     try:
         with log.store.open(file.path, file.size) as source:
             parquet = pq.read_metadata(source)
@@ -60,7 +60,7 @@ def read_footers(log: Log, files: Iterable[DataFile]) -> dict[DataFile, Footer]:
 
     def fetch(file: DataFile) -> Footer:
         if is_url(log.store.uri):
-            log.store.hold(file.path, file.size)
+            log.store.prefetch(file.path, file.size)
             dead_positions(log, file)
         return read_footer(log, file)
 

@@ -4,7 +4,7 @@ import threading
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 
-from lakehouse_assets.delta.store import Store
+from lakehouse_assets.delta.store_protocol import Store
 
 _FILES_AT_ONCE = 8
 # An upload holds its content in memory.

@@ -9,12 +9,13 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from itertools import islice
 from pathlib import Path
-from typing import IO, Any, NamedTuple, Protocol, TypeVar
+from typing import IO, Any, TypeVar
 
 import polars as pl
 
 from lakehouse_assets.delta import clock
 from lakehouse_assets.delta.recent import Recent
+from lakehouse_assets.delta.store_protocol import Store, StoredFile
 from lakehouse_assets.model.locations import absolute, is_url
 
 T = TypeVar("T")
@@ -24,71 +25,6 @@ _REQUESTS_AT_ONCE = 16
 _HANDED_ON_BYTES = 64 << 20
 
 _handed_on: ContextVar[Recent[bytes] | None] = ContextVar("handed_on", default=None)
-
-
-class StoredFile(NamedTuple):
-    path: str
-    size: int
-    modified_ms: int
-
-
-class Store(Protocol):
-    uri: str
-    options: dict[str, str] | None
-
-    def url(self, path: str) -> str:
-        """The address at which Polars finds the file."""
-
-    def scan_parquet(self, paths: Sequence[str], **how: Any) -> pl.LazyFrame:
-        """Polars' own scan, with the store's credentials and settings."""
-
-    def hold(self, path: str, size: int) -> None:
-        """A file of about this size, which never changes, is about to be read."""
-
-    def open(self, path: str, size: int = 0) -> IO[bytes] | Any:
-        """A known `size` saves asking for it."""
-
-    def read(self, path: str) -> bytes: ...
-
-    def read_tagged(self, path: str) -> tuple[bytes, str]:
-        """The content and its tag, which changes whenever that does. Empty if there is none."""
-
-    def write(self, path: str, data: bytes | memoryview) -> None:
-        """Store a file that nothing names yet. It is durable after `sync`."""
-
-    def stage(self, path: str, data: bytes | memoryview, pool: Executor) -> Future[None]:
-        """As `write` and `sync`, but the pool does the waiting. The file can be read at once."""
-
-    def create(self, path: str, data: bytes) -> str | None:
-        """Store a whole file at once and durably, or raise `FileExistsError`. Gives its tag."""
-
-    def replace(self, path: str, data: bytes) -> None:
-        """Put a whole file in another's place, at once and durably."""
-
-    def replace_if(self, path: str, data: bytes, outdated: Callable[[bytes], bool]) -> None:
-        """Create the file, or replace it if its content is outdated, with no write in between."""
-
-    def sync(self, path: str) -> None:
-        """Make a file durable, and its name."""
-
-    def delete(self, path: str) -> None: ...
-
-    def names(self, folder: str) -> list[str]:
-        """The names of the files and folders in a folder; none if it is missing."""
-
-    def tags(self, folder: str, after: str = "") -> dict[str, str]:
-        """The tag of each file in a folder whose name sorts after `after`."""
-
-    def modified_ms(self, path: str) -> int: ...
-
-    def can_read(self, path: str) -> bool:
-        """Whether a file that never changes is still to be had."""
-
-    def walk(self, folder: str = "") -> list[StoredFile]:
-        """Every file under a folder. Symbolic links are neither listed nor followed."""
-
-    def prune(self, folder: str) -> None:
-        """Remove a folder inside the table's, and those above it, as far as they are empty."""
 
 
 def open_store(
@@ -143,7 +79,7 @@ class LocalStore:
         urls = [self.url(path) for path in paths]
         return pl.scan_parquet(urls, glob=False, hive_partitioning=False, **how)
 
-    def hold(self, path: str, size: int) -> None:
+    def prefetch(self, path: str, size: int) -> None:
         """The operating system does."""
 
     def open(self, path: str, size: int = 0) -> IO[bytes]:

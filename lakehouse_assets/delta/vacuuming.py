@@ -17,7 +17,7 @@ from lakehouse_assets.delta.log import Log
 from lakehouse_assets.delta.past import Past
 from lakehouse_assets.delta.snapshot import Snapshot, existing, load_snapshot
 from lakehouse_assets.delta.state import HELPER_FOLDER, state_path
-from lakehouse_assets.delta.store import StoredFile
+from lakehouse_assets.delta.store_protocol import StoredFile
 from lakehouse_assets.model.properties import FILE_RETENTION, MAX_LAG
 
 

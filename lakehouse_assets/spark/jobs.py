@@ -9,7 +9,8 @@ import polars as pl
 from lakehouse_assets.delta.actions import DataFile, Json
 from lakehouse_assets.delta.keyed import KeyedRows, as_one_part
 from lakehouse_assets.delta.snapshot import Snapshot
-from lakehouse_assets.delta.store import Store, fetch_each
+from lakehouse_assets.delta.store import fetch_each
+from lakehouse_assets.delta.store_protocol import Store
 from lakehouse_assets.delta.transaction import Share, Transaction
 from lakehouse_assets.errors import ClusterError, DataError
 from lakehouse_assets.spark.buckets import columns_as_keys, has_plain_order, hash_of, range_of

@@ -7,7 +7,7 @@ from lakehouse_assets.delta.iceberg.fitness import UnfitError
 from lakehouse_assets.delta.iceberg.folder import FOLDER, HINT, Folder, avro_names, document_name
 from lakehouse_assets.delta.iceberg.publishing import publish
 from lakehouse_assets.delta.snapshot import Snapshot
-from lakehouse_assets.delta.store import StoredFile
+from lakehouse_assets.delta.store_protocol import StoredFile
 from lakehouse_assets.model.properties import ICEBERG
 
 

@@ -20,7 +20,7 @@ from lakehouse_assets.delta.iceberg.folder import FOLDER
 from lakehouse_assets.delta.iceberg.shape import Shape
 from lakehouse_assets.delta.reading import stored_rows
 from lakehouse_assets.delta.snapshot import Snapshot
-from lakehouse_assets.delta.store import Store
+from lakehouse_assets.delta.store_protocol import Store
 
 _FILES_A_MANIFEST = 64
 
