@@ -2,11 +2,10 @@
 
 import json
 import logging
-import random
-import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 
 from lakehouse_assets.delta.actions import Commit, Json
+from lakehouse_assets.delta.backoff import attempts
 from lakehouse_assets.delta.log import FOLDER, LAST_CHECKPOINT, Log, commit_path
 from lakehouse_assets.delta.scratch import scratch_folder
 from lakehouse_assets.delta.snapshot import Snapshot
@@ -15,18 +14,7 @@ from lakehouse_assets.errors import CommitUnknownError, ConflictError
 from lakehouse_assets.model.locations import is_url
 from lakehouse_assets.model.properties import CHECKPOINT_INTERVAL
 
-_CONTESTED_PUTS = 12
-
 _logger = logging.getLogger(__name__)
-_jitter = random.SystemRandom()
-
-
-def attempts(count: int = 12) -> Iterator[bool]:
-    """Yield whether this try is the last, with a growing random pause before each retry."""
-    for number in range(count):
-        if number:
-            time.sleep(_jitter.uniform(0, min(0.005 * 1.5**number, 0.5)))
-        yield number == count - 1
 
 
 def catch_up(
@@ -58,7 +46,7 @@ def put_commit(log: Log, version: int, actions: Sequence[Json]) -> Commit | None
     """The commit as it landed, or None if another writer has the version."""
     lines = [json.dumps(action, separators=(",", ":")) for action in actions]
     commit = Commit(version, [json.loads(line) for line in lines])
-    for is_last in attempts(_CONTESTED_PUTS):
+    for is_last in attempts():
         try:
             log.create(commit, "\n".join([*lines, ""]).encode())
             break

@@ -8,6 +8,7 @@ from datetime import timedelta
 
 from lakehouse_assets.algebra.code_digest import digest_of
 from lakehouse_assets.delta import clock, retention
+from lakehouse_assets.delta.backoff import attempts
 from lakehouse_assets.delta.catalog import Catalog
 from lakehouse_assets.delta.expiry import first_unread
 from lakehouse_assets.delta.log import Log
@@ -133,7 +134,7 @@ def recorded_readers(log: Log) -> set[str]:
 
 
 def _records(log: Log, suffixes: tuple[str, ...]) -> list[tuple[str, int | None]]:
-    for _ in range(10):
+    for _ in attempts(10):
         names = [name for name in log.store.names(CONSUMERS) if name.endswith(suffixes)]
         with suppress(FileNotFoundError):  # A consumer has just moved on.
             return [_record(log, name) for name in names]

@@ -10,7 +10,8 @@ import pyarrow.parquet as pq
 
 from lakehouse_assets.delta import claims
 from lakehouse_assets.delta.actions import DataFile
-from lakehouse_assets.delta.committing import attempts, write_checkpoint
+from lakehouse_assets.delta.backoff import attempts
+from lakehouse_assets.delta.committing import write_checkpoint
 from lakehouse_assets.delta.consumers import consumer_holds
 from lakehouse_assets.delta.failures import explained, summary
 from lakehouse_assets.delta.log import FOLDER, Log

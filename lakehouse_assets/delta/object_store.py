@@ -10,6 +10,7 @@ from typing import IO, Any
 import obstore
 import polars as pl
 
+from lakehouse_assets.delta.backoff import attempts
 from lakehouse_assets.delta.connection import Connection, connect, provider_of, tag_of
 from lakehouse_assets.delta.recent import Recent
 from lakehouse_assets.delta.store_protocol import StoredFile
@@ -116,7 +117,7 @@ class ObjectStore:
         self.write(path, data)
 
     def replace_if(self, path: str, data: bytes, outdated: Callable[[bytes], bool]) -> None:
-        for _ in range(_SWAP_ATTEMPTS):
+        for _ in attempts(_SWAP_ATTEMPTS):
             mode: Any = "create"
             with suppress(FileNotFoundError), self._reading(path) as place:
                 found = obstore.get(*place)

@@ -9,7 +9,7 @@ import polars as pl
 
 from lakehouse_assets.delta import clustering
 from lakehouse_assets.delta.actions import DataFile
-from lakehouse_assets.delta.committing import attempts
+from lakehouse_assets.delta.backoff import attempts
 from lakehouse_assets.delta.failures import explained
 from lakehouse_assets.delta.features import check_writable
 from lakehouse_assets.delta.log import Log

@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping, Sequence
 import polars as pl
 
 from lakehouse_assets.algebra.multisets import net
+from lakehouse_assets.delta.backoff import attempts
 from lakehouse_assets.delta.changes import IS_ADDED, Changes
-from lakehouse_assets.delta.committing import attempts
 from lakehouse_assets.delta.failures import explained
 from lakehouse_assets.delta.log import Log
 from lakehouse_assets.delta.metadata import Metadata

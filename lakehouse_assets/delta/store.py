@@ -14,6 +14,7 @@ from typing import IO, Any, TypeVar
 import polars as pl
 
 from lakehouse_assets.delta import clock
+from lakehouse_assets.delta.backoff import attempts
 from lakehouse_assets.delta.recent import Recent
 from lakehouse_assets.delta.store_protocol import Store, StoredFile
 from lakehouse_assets.model.locations import absolute, is_url
@@ -212,7 +213,7 @@ def _write(target: Path, data: bytes | memoryview, *, sync: bool) -> None:
 
 def _open_new(target: Path) -> IO[bytes]:
     # A vacuum may prune the folder while it is still empty.
-    for _ in range(3):
+    for _ in attempts(3):
         with suppress(FileNotFoundError):
             _make_folder(target.parent)
             return target.open("wb")

@@ -15,6 +15,7 @@ import polars as pl
 from lakehouse_assets.algebra.multisets import Change, having_keys, lacking_keys
 from lakehouse_assets.delta import changes, clock, clustering, committing
 from lakehouse_assets.delta.actions import DataFile, Json
+from lakehouse_assets.delta.backoff import attempts
 from lakehouse_assets.delta.conflicts import Concerns, Footprint
 from lakehouse_assets.delta.constraints import check_rows
 from lakehouse_assets.delta.dying import DyingRows, with_vectors
@@ -288,7 +289,7 @@ class Transaction:
             has_state=self.state is not None,
             redefines=redefines,
         )
-        for _ in committing.attempts(_COMMIT_ATTEMPTS):
+        for _ in attempts(_COMMIT_ATTEMPTS):
             known = base
             base = committing.catch_up(self.log, base, footprint.objection)
             if base is not known:

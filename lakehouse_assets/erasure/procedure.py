@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from lakehouse_assets.delta.committing import attempts
+from lakehouse_assets.delta.backoff import attempts
 from lakehouse_assets.delta.failures import explained
 from lakehouse_assets.delta.scanning import skipping_scan
 from lakehouse_assets.delta.snapshot import Snapshot

@@ -16,7 +16,7 @@ import polars as pl
 from lakehouse_assets.algebra.multisets import take_matching
 from lakehouse_assets.delta import claims
 from lakehouse_assets.delta.actions import Json
-from lakehouse_assets.delta.committing import attempts
+from lakehouse_assets.delta.backoff import attempts
 from lakehouse_assets.delta.history import past_snapshot
 from lakehouse_assets.delta.keyed import scan_part
 from lakehouse_assets.delta.log import Log

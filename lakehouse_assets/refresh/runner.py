@@ -11,8 +11,8 @@ from dataclasses import replace
 import polars as pl
 
 from lakehouse_assets.algebra.code_digest import digest_of
+from lakehouse_assets.delta.backoff import attempts
 from lakehouse_assets.delta.catalog import Catalog
-from lakehouse_assets.delta.committing import attempts
 from lakehouse_assets.delta.failures import explained, summary
 from lakehouse_assets.delta.iceberg.publishing import follow
 from lakehouse_assets.delta.log import Log

@@ -7,6 +7,7 @@ from typing import TypeVar
 import polars as pl
 
 from lakehouse_assets.delta.actions import DataFile, Json
+from lakehouse_assets.delta.backoff import attempts
 from lakehouse_assets.delta.keyed import KeyedRows, as_one_part
 from lakehouse_assets.delta.snapshot import Snapshot
 from lakehouse_assets.delta.store import fetch_each
@@ -57,7 +58,7 @@ class Jobs:
             with begin() as transaction:
                 return work(transaction, *frames), transaction.hand_over()
 
-        for _ in range(_ATTEMPTS):
+        for _ in attempts(_ATTEMPTS):
             outcomes = self.cluster.run(final_stage(spreads, staged))
             results = [each.value for each in outcomes if each.error is None]
             error = next((each.error for each in outcomes if each.error), None)
