@@ -53,7 +53,7 @@ class Snapshot:
         return clustering.logical_names(self.metadata, clustering.stored_keys(self.domains))
 
     def after(self, commit: Commit) -> "Snapshot":
-        replay = _Replay.of(self)
+        replay = LogReplay.of(self)
         replay.apply(commit.actions)
         return replay.snapshot(self.log, commit.version, commit)
 
@@ -80,7 +80,7 @@ class _Known:
                 return None
             if self.snapshot.version == listing.latest:
                 return _remembered(replace(self.snapshot, log=log), listing, self.stamps)
-            replay = _Replay.of(self.snapshot)
+            replay = LogReplay.of(self.snapshot)
             snapshot = _replay(log, listing, listing.latest, replay, self.snapshot.version + 1)
             return _remembered(snapshot, listing, {**self.stamps, **replay.stamps})
         return None
@@ -97,7 +97,7 @@ def files_digest(files: Iterable[DataFile]) -> str:
 
 
 def first_snapshot(log: Log, commit: Commit) -> Snapshot:
-    replay = _Replay()
+    replay = LogReplay()
     replay.apply(commit.actions)
     return replay.snapshot(log, commit.version, commit)
 
@@ -166,7 +166,7 @@ def _not_found(log: Log) -> TableNotFoundError:
     )
 
 
-def _replay(log: Log, listing: Listing, version: int, replay: "_Replay", start: int) -> Snapshot:
+def _replay(log: Log, listing: Listing, version: int, replay: "LogReplay", start: int) -> Snapshot:
     commit = None
     try:
         for commit, stamp in fetch_each(log.store, log.stamped, range(start, version + 1)):
@@ -185,19 +185,21 @@ def _replay(log: Log, listing: Listing, version: int, replay: "_Replay", start: 
     return replay.snapshot(log, version, commit)
 
 
-def _from_checkpoint(log: Log, listing: Listing, version: int) -> tuple["_Replay", int]:
+def _from_checkpoint(log: Log, listing: Listing, version: int) -> tuple["LogReplay", int]:
     for at in sorted((at for at in listing.checkpoints if at <= version), reverse=True):
-        replay = _Replay()
+        replay = LogReplay()
         try:
             replay.apply(list(log.checkpoint(listing.checkpoints[at])))
         except (DamagedCheckpointError, FileNotFoundError):
             continue  # Torn by a power cut, or just cleaned up; an older start gives the same.
         return replay, at + 1
-    return _Replay(), 0
+    return LogReplay(), 0
 
 
 @dataclass
-class _Replay:
+class LogReplay:
+    """A table's state, built up by applying the actions of one commit after another."""
+
     protocol: Json | None = None
     metadata: Json | None = None
     transactions: dict[str, int] = field(default_factory=dict)
@@ -207,7 +209,7 @@ class _Replay:
     parsed: Metadata | None = None
 
     @classmethod
-    def of(cls, base: Snapshot) -> "_Replay":
+    def of(cls, base: Snapshot) -> "LogReplay":
         files = {file.path: file for file in base.files}
         applications, domains = dict(base.transactions), dict(base.domains)
         metadata = base.metadata
@@ -233,28 +235,25 @@ class _Replay:
                 self.protocol = action.get("protocol") or self.protocol
         self.files.update((file.path, file) for file in added)
 
-    def snapshot(self, log: Log, version: int, commit: Commit | None) -> Snapshot:
+    def definition(self, log: Log, version: int) -> tuple[Json, Metadata]:
+        """The protocol and the metadata. Each stays the same object until an action replaces it."""
         if self.protocol is None or self.metadata is None:
             raise StorageError(
                 f"{log.name}: the log has no protocol or no metadata at version {version}. "
                 "Restore the _delta_log folder from a backup."
             )
-        check_readable(log.name, self.protocol)
+        if self.parsed is None or self.parsed.action is not self.metadata:
+            self.parsed = Metadata(log.name, self.metadata)
+        return self.protocol, self.parsed
+
+    def snapshot(self, log: Log, version: int, commit: Commit | None) -> Snapshot:
+        protocol, metadata = self.definition(log, version)
+        check_readable(log.name, protocol)
         # Oldest first, so that a scan gives rows in about the order that they were written in.
         files = sorted(
             self.files.values(),
             key=lambda file: (file.action.get("modificationTime", 0), file.path),
         )
-        metadata = self.parsed
-        if metadata is None or metadata.action is not self.metadata:
-            metadata = Metadata(log.name, self.metadata)
         return Snapshot(
-            log,
-            version,
-            self.protocol,
-            metadata,
-            tuple(files),
-            self.transactions,
-            commit,
-            self.domains,
+            log, version, protocol, metadata, tuple(files), self.transactions, commit, self.domains
         )

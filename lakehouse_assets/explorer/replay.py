@@ -12,7 +12,7 @@ from lakehouse_assets.delta.actions import Commit, DataFile, Json
 from lakehouse_assets.delta.features import check_readable
 from lakehouse_assets.delta.history import paths_of
 from lakehouse_assets.delta.metadata import Metadata
-from lakehouse_assets.delta.snapshot import Snapshot, existing, load_snapshot
+from lakehouse_assets.delta.snapshot import LogReplay, Snapshot, existing, load_snapshot
 from lakehouse_assets.errors import StorageError
 from lakehouse_assets.explorer.pinned import PinnedLog
 
@@ -27,7 +27,7 @@ class Life:
     """The first version without it."""
 
     def is_live(self, first: int, last: int) -> bool:
-        """In any of these versions."""
+        """Whether the file is in any version from `first` to `last`."""
         return self.start <= last and (self.end is None or self.end > first)
 
 
@@ -58,7 +58,7 @@ class Replay:
     steps: Sequence[Step]
     lives: Sequence[Life]
     damage: str | None
-    """Why it starts later than the log does."""
+    """The error, if a damaged commit made the replay start at a later checkpoint."""
 
     def snapshot(self, step: Step) -> Snapshot:
         at, it = step.version, step.definition
@@ -66,7 +66,7 @@ class Replay:
         return Snapshot(self.log, at, it.protocol, it.metadata, files, {}, step.commit, it.domains)
 
     def whole_versions(self, is_there: Callable[[str], bool]) -> list[list[int]]:
-        """The runs of versions, first and last, that have all of their files."""
+        """The first and last version of each run of versions whose files all still exist."""
         first, count = self.steps[0].version, len(self.steps)
         lost = [0] * (count + 1)
         for life in self.lives:
@@ -82,19 +82,23 @@ class Replay:
 def replay(log: PinnedLog) -> Replay:
     listing = existing(log)
     first, damage = _start(log)
-    files = _Files()
+    state, files = LogReplay(), _Files()
+    if first > 0 or first not in listing.commits:
+        base = load_snapshot(log, first)
+        state = LogReplay.of(base)
+        state.files = _files_before(base)
+        for path, file in state.files.items():
+            files.replace(path, file, first - 1)
     steps: list[Step] = []
     for version in range(first, listing.latest + 1):
         commit = log.commit(version) if version in listing.commits else None
+        fates: Counter[str] = Counter()
+        if commit:
+            state.apply(commit.actions)
+            paths = dict.fromkeys(it.path for it in commit.files("add") + commit.files("remove"))
+            fates.update(files.replace(path, state.files.get(path), version) for path in paths)
         before = steps[-1].definition if steps else None
-        if commit is not None and (steps or version == 0):
-            definition = _redefined(log.name, before, commit)
-        else:
-            base = load_snapshot(log, version)
-            definition = Definition(base.protocol, base.metadata, dict(base.domains))
-            for file in _files_before(base):
-                files.add(file, version - 1)
-        fates = files.apply(commit) if commit else Counter()
+        definition = _definition(before, *state.definition(log, version), state.domains)
         rows = None if files.uncounted else files.rows
         steps.append(
             Step(version, commit, definition, before, len(files.live), files.size, rows, fates)
@@ -119,75 +123,50 @@ def _start(log: PinnedLog) -> tuple[int, str | None]:
     return oldest, None
 
 
-def _files_before(snapshot: Snapshot) -> list[DataFile]:
-    """With its commit undone, so that the oldest version too shows what it did."""
-    if snapshot.commit is None:
-        return list(snapshot.files)
-    added = {file.path for file in snapshot.commit.files("add")}
-    kept = {file.path: file for file in snapshot.files if file.path not in added}
-    return list(({file.path: file for file in snapshot.commit.files("remove")} | kept).values())
-
-
-def _redefined(table: str, before: Definition | None, commit: Commit) -> Definition:
-    protocols, metadata, domains = map(commit.of_kind, ("protocol", "metaData", "domainMetadata"))
-    if before is None and not (protocols and metadata):
-        raise StorageError(
-            f"{table}: the log has no protocol or no metadata at version {commit.version}. "
-            "Restore the _delta_log folder from a backup."
-        )
-    if before is None:
-        before = Definition(protocols[-1], Metadata(table, metadata[-1]), {})
-    settings = dict(before.domains)
-    for domain in domains:
-        settings[domain["domain"]] = domain["configuration"]
-        if domain.get("removed"):
-            del settings[domain["domain"]]
-    if not (protocols or metadata or settings != before.domains):
-        return before
-    return Definition(
-        protocols[-1] if protocols else before.protocol,
-        Metadata(table, metadata[-1]) if metadata else before.metadata,
-        settings,
+def _files_before(snapshot: Snapshot) -> dict[str, DataFile]:
+    """The files by path with the snapshot's commit undone, so that its effect can be shown too."""
+    added, removed = (
+        {file.path: file for file in snapshot.commit.files(kind)} if snapshot.commit else {}
+        for kind in ("add", "remove")
     )
+    return removed | {file.path: file for file in snapshot.files if file.path not in added}
 
 
-def _fate(old: Life | None, new: Life | None) -> str:
-    if old is new:
-        return "untouched"
-    if old is None or new is None:
-        return "added" if new else "removed"
-    return "restated" if old.file.dead_rows == new.file.dead_rows else "marked"
+def _definition(
+    before: Definition | None, protocol: Json, metadata: Metadata, domains: dict[str, str]
+) -> Definition:
+    """`before` itself if the commit redefined nothing."""
+    is_same = before and before.protocol is protocol and before.metadata is metadata
+    if before and is_same and before.domains == domains:
+        return before
+    return Definition(protocol, metadata, dict(domains))
 
 
 @dataclass
 class _Files:
+    """The lives of the files so far, and running totals of the live ones."""
+
     lives: list[Life] = field(default_factory=list)
     live: dict[str, Life] = field(default_factory=dict)
     size: int = 0
     rows: int = 0
     uncounted: int = 0
 
-    def apply(self, commit: Commit) -> Counter[str]:
-        added, removed = commit.files("add"), commit.files("remove")
-        before = {it.path: self.live.get(it.path) for it in added + removed}
-        for file in removed:
-            if (life := self.live.get(file.path)) and life.file.identity == file.identity:
-                self._end(life, commit.version)
-        for file in added:
-            self.add(file, commit.version)
-        return Counter(_fate(old, self.live.get(path)) for path, old in before.items())
-
-    def add(self, file: DataFile, version: int) -> None:
-        if life := self.live.get(file.path):
-            self._end(life, version)
-        self.live[file.path] = Life(file, version)
-        self.lives.append(self.live[file.path])
-        self._count(file, 1)
-
-    def _end(self, life: Life, version: int) -> None:
-        life.end = version
-        del self.live[life.file.path]
-        self._count(life.file, -1)
+    def replace(self, path: str, file: DataFile | None, version: int) -> str:
+        """Note the logical file that a path has from this version on, and return its fate."""
+        old = self.live.get(path)
+        if file is (old.file if old else None):
+            return "untouched"
+        if old:
+            self.live.pop(path).end = version
+            self._count(old.file, -1)
+        if file:
+            self.live[path] = Life(file, version)
+            self.lives.append(self.live[path])
+            self._count(file, 1)
+        if old and file:
+            return "restated" if old.file.dead_rows == file.dead_rows else "marked"
+        return "added" if file else "removed"
 
     def _count(self, file: DataFile, sign: int) -> None:
         self.size += sign * file.size
