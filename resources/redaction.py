@@ -11,11 +11,10 @@ import dagster as dg
 import polars as pl
 
 from lakehouse_assets.delta.failures import summary
+from lakehouse_assets.delta.masking import mask_settings
 from lakehouse_assets.errors import LakehouseError
 from lakehouse_assets.model.quoting import HIDDEN, foreign, without_values
 from lakehouse_assets.resources.binding import SHOW_VALUES_KEY, STORAGE_KEY
-
-_SECRET_NAME = re.compile("secret|key|token|password|credential|sas|service_account", re.IGNORECASE)
 
 
 class Redactor:
@@ -30,10 +29,11 @@ class Redactor:
         self._to_see = to_see or "pass show_values=True to lh.build_definitions"
 
     def text(self, message: str) -> str:
-        for name, given in self._options.items():
-            value = given.get_value() if isinstance(given, dg.EnvVar) else str(given)
-            if value and _SECRET_NAME.search(name):
-                message = message.replace(value, "***")
+        options = {
+            name: given.get_value() if isinstance(given, dg.EnvVar) else str(given)
+            for name, given in self._options.items()
+        }
+        message = mask_settings(message, options)
         return message if self.shows_values else without_values(message)
 
     def reason(self, error: BaseException) -> str:

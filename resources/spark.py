@@ -6,6 +6,7 @@ from typing import Any, cast
 import dagster as dg
 from pydantic import Field
 
+from lakehouse_assets.delta.masking import MaskedDict
 from lakehouse_assets.errors import DeclarationError
 from lakehouse_assets.model.environment import from_environment
 from lakehouse_assets.spark.cluster import checked_settings
@@ -34,7 +35,7 @@ class Spark(dg.ConfigurableResource[Any]):
             if isinstance(settings, Mapping):  # A variable has no value until a run starts.
                 known = {k: 0 if isinstance(v, dg.EnvVar) else v for k, v in settings.items()}
             checked_settings("lh.Spark: settings", known)
-            fields["settings"] = _Hidden(settings)
+            fields["settings"] = MaskedDict(settings)
         super().__init__(**fields)
 
     def resolved(self) -> dict[str, Any]:
@@ -42,8 +43,3 @@ class Spark(dg.ConfigurableResource[Any]):
         return {
             name: from_environment(value, f'lh.Spark: "{name}"') for name, value in given.items()
         }
-
-
-class _Hidden(dict[str, object]):
-    def __repr__(self) -> str:
-        return repr(dict.fromkeys(self, "***"))

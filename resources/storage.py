@@ -7,6 +7,7 @@ from typing import Any, cast
 import dagster as dg
 from pydantic import Field
 
+from lakehouse_assets.delta.masking import MaskedDict
 from lakehouse_assets.errors import DeclarationError
 from lakehouse_assets.model.locations import default_landing, default_root
 
@@ -33,13 +34,8 @@ class Storage(dg.ConfigurableResource[Any]):
         if storage_options is not None:
             if not isinstance(storage_options, Mapping):
                 raise DeclarationError("lh.Storage: storage_options takes a dict of text values.")
-            fields["storage_options"] = _Hidden(storage_options)
+            fields["storage_options"] = MaskedDict(storage_options)
         super().__init__(**fields)
-
-
-class _Hidden(dict[str, str]):
-    def __repr__(self) -> str:
-        return repr(dict.fromkeys(self, "***"))
 
 
 def _location(option: str, given: str | os.PathLike[str]) -> str:

@@ -10,8 +10,8 @@ import click
 
 from lakehouse_assets.cli.output import print_aside
 from lakehouse_assets.cli.results import run_script
+from lakehouse_assets.delta.masking import mask_sql
 from lakehouse_assets.errors import LakehouseError
-from lakehouse_assets.expressions.faults import without_secrets
 from lakehouse_assets.sql.script import statements
 from lakehouse_assets.sql.session import Session
 from lakehouse_assets.sql.statements import STATEMENTS
@@ -87,7 +87,7 @@ class Shell:
 
     def _remember(self, script: str) -> None:
         """A statement of several lines is one entry. One that may hold a secret is none."""
-        if self._readline is None or not script.strip() or without_secrets(script) != script:
+        if self._readline is None or not script.strip() or mask_sql(script) != script:
             return
         self._readline.add_history(script)
         text = "".join(entry.replace("\n", "\0") + "\n" for entry in (*self._entries(), script))

@@ -4,17 +4,18 @@ from lakehouse_assets.delta import clock
 from lakehouse_assets.delta.actions import Json
 from lakehouse_assets.delta.catalog import Catalog
 from lakehouse_assets.delta.failures import explained
+from lakehouse_assets.delta.masking import storage_secrets
 from lakehouse_assets.errors import LakehouseError, StorageError, TableNotFoundError
 from lakehouse_assets.explorer.document import encoded
 from lakehouse_assets.explorer.finding import all_tables, one_table
 from lakehouse_assets.explorer.limits import MOST_TABLES, PAGE_BYTES, Limits, share
-from lakehouse_assets.explorer.redaction import known_secrets, log_text, without
+from lakehouse_assets.explorer.redaction import log_text, without
 from lakehouse_assets.explorer.table import describe_table
 from lakehouse_assets.model.locations import absolute
 
 
 def contents(catalog: Catalog, table: str | None = None) -> Json:
-    secrets = known_secrets(catalog.options)
+    secrets = storage_secrets(catalog.options)
     try:
         found = _of_lakehouse(catalog) if table is None else _of_table(catalog, table)
     except LakehouseError as error:

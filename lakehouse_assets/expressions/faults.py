@@ -1,22 +1,14 @@
 """What can be wrong with a statement, and how the place is shown."""
 
 import difflib
-import re
 from collections.abc import Iterable
 
 from sqlglot import exp
 
+from lakehouse_assets.delta.masking import mask_sql
 from lakehouse_assets.errors import DeclarationError
 
 _WIDTH = 100
-_SECRET_NAME = r"(?:secret|passw|token|credential|(?:access|account|api|private)[._-]?key)"
-_SECRETS = re.compile(
-    r"(?<=://)(?!(?:[\w-]+)@[\w-]+\.(?:dfs|blob)\.)(?P<user>[^/\s'\"`]+)(?=@)"
-    r"|://[^\s'\"`?]*\?(?P<query>[^\s'\"`]+)"
-    rf"|\bSET\s+[\w.`-]*{_SECRET_NAME}[\w.`-]*\s*=\s*(?P<setting>.+)"
-    rf"|{_SECRET_NAME}[\w.-]*['\"`]?\s*=?\s*(?P<value>'[^']*'|\"[^\"]*\")",
-    re.IGNORECASE | re.MULTILINE,
-)
 
 
 class SqlError(DeclarationError):
@@ -64,17 +56,7 @@ def pointing_at(text: str, offset: int) -> str:
     """The line and column, then the line with a caret under that place."""
     start = text.rfind("\n", 0, offset) + 1
     number, column = text.count("\n", 0, start) + 1, offset - start
-    line = without_secrets(text)[start:].split("\n")[0].replace("\t", " ")
+    line = mask_sql(text)[start:].split("\n")[0].replace("\t", " ")
     skipped = max(0, column - _WIDTH // 2) if len(line) > _WIDTH else 0
     shown = line[skipped : skipped + _WIDTH].rstrip()
     return f"At line {number}, column {column + 1}:\n  {shown}\n  {' ' * (column - skipped)}^"
-
-
-def without_secrets(text: str) -> str:
-    """The same length, with stars for what looks like a credential."""
-
-    def starred(match: re.Match[str]) -> str:
-        start, end = (at - match.start() for at in match.span(match.lastgroup or 0))
-        return match[0][:start] + re.sub(r"[^\n]", "*", match[0][start:end]) + match[0][end:]
-
-    return _SECRETS.sub(starred, text)

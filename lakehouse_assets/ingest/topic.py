@@ -1,6 +1,5 @@
 """A Kafka topic: what it holds, and its messages. The only importer of confluent-kafka."""
 
-import re
 import time
 from collections.abc import Iterator, Mapping
 from concurrent.futures import Future, wait
@@ -12,6 +11,7 @@ from importlib import import_module
 from threading import Event
 from typing import Any, NamedTuple
 
+from lakehouse_assets.delta.masking import SENSITIVE_IN_KAFKA, mask_settings
 from lakehouse_assets.errors import ConflictError, DeclarationError, StorageError
 from lakehouse_assets.model.environment import from_environment
 from lakehouse_assets.model.kafka import FIXED_SETTINGS, Kafka
@@ -34,7 +34,6 @@ _DEFAULT_SETTINGS = {
     "fetch.wait.max.ms": 20,
     "fetch.queue.backoff.ms": 20,
 }
-_SECRET_NAME = re.compile("pass|secret|key|token|user|pem|jaas|oauthbearer", re.IGNORECASE)
 # "All brokers are down" is also said while only the first of a name's addresses has been tried.
 _SECONDS_ONCE_DOWN = 2
 
@@ -268,9 +267,7 @@ def _message(event: Any) -> Message:
 def _cause(error: Exception, config: Mapping[str, Any]) -> str:
     detail = error.args[0] if error.args else ""
     text = str(detail.str() if hasattr(detail, "str") else detail)
-    for name, value in config.items():
-        if _SECRET_NAME.search(name) and isinstance(value, str) and value:
-            text = text.replace(value, "***")
+    text = mask_settings(text, config, SENSITIVE_IN_KAFKA)
     # Dagster shows even an exception that `from None` hides.
     error.args = (text,)
     return text.rstrip(". ")

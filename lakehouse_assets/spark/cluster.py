@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
-from lakehouse_assets.delta.masking import known_secrets
+from lakehouse_assets.delta.masking import noted_secrets
 from lakehouse_assets.errors import ClusterError, DeclarationError
 from lakehouse_assets.spark import context, tasks
 from lakehouse_assets.spark.stages import Outcome, Stage
@@ -83,7 +83,7 @@ def checked_settings(owner: str, given: object) -> dict[str, str]:
 
 
 def _carries_secret(stage: Stage) -> bool:
-    has_own = any(secret.encode() in stage.work for secret in known_secrets())
+    has_own = any(secret.encode() in stage.work for secret in noted_secrets())
     return has_own or any(map(_carries_secret, stage.inputs))
 
 

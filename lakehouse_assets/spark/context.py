@@ -1,7 +1,6 @@
 """The process's one SparkContext: borrowed if the program has made one, else started and ended."""
 
 import os
-import re
 import shutil
 import signal
 import socket
@@ -13,13 +12,13 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
+from lakehouse_assets.delta.masking import mask_settings
 from lakehouse_assets.errors import ClusterError, LakehouseError
 from lakehouse_assets.model.quoting import foreign
 from lakehouse_assets.spark.tasks import cause_in, collected
 
 MASTER = "spark.master"
 
-_SECRET_NAME = re.compile("secret|key(?!tab)|token|password|credential|sas", re.IGNORECASE)
 _CONNECT_SECONDS = 5
 _STANDARD_ERROR = 2
 
@@ -74,10 +73,7 @@ def explained(settings: Mapping[str, str]) -> Iterator[None]:
     except Exception as error:
         text = str(error)
         said = str(getattr(error, "java_exception", text)).strip().partition("\n")[0]
-        cause = cause_in(text) or foreign(said) or type(error).__name__
-        for name, value in settings.items():
-            if value and _SECRET_NAME.search(name):
-                cause = cause.replace(value, "***")
+        cause = mask_settings(cause_in(text) or foreign(said) or type(error).__name__, settings)
         raise ClusterError(f"Spark failed, and nothing was committed: {cause}") from None
 
 

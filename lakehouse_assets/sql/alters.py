@@ -5,11 +5,12 @@ from collections.abc import Callable
 import polars as pl
 
 from lakehouse_assets.delta import altering
+from lakehouse_assets.delta.masking import mask_sql
 from lakehouse_assets.delta.metadata import Metadata
 from lakehouse_assets.delta.snapshot import Snapshot, load_snapshot
 from lakehouse_assets.delta.state import standing
 from lakehouse_assets.delta.table import Table
-from lakehouse_assets.expressions.faults import SqlError, nearest, without_secrets
+from lakehouse_assets.expressions.faults import SqlError, nearest
 from lakehouse_assets.expressions.scope import named
 from lakehouse_assets.expressions.words import Name, Words
 from lakehouse_assets.model import properties
@@ -51,7 +52,7 @@ def _altered(
 ) -> pl.DataFrame:
     log = context.table(name)
     with about(log):
-        done = altering.alter(log, operation, {"clause": without_secrets(clause)}, change)
+        done = altering.alter(log, operation, {"clause": mask_sql(clause)}, change)
     note = definitions.note_upgrade(context, log.name, done.protocol_before, done.protocol)
     return _result(done.version, note)
 

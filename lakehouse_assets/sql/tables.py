@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from lakehouse_assets.delta.catalog import Catalog
 from lakehouse_assets.delta.failures import explained
 from lakehouse_assets.delta.log import Log
+from lakehouse_assets.delta.masking import mask_sql
 from lakehouse_assets.errors import TableNotFoundError
-from lakehouse_assets.expressions.faults import SqlError, nearest, without_secrets
+from lakehouse_assets.expressions.faults import SqlError, nearest
 from lakehouse_assets.expressions.words import Name
 from lakehouse_assets.model.names import is_table_name
 
@@ -34,7 +35,7 @@ class Tables:
         parts = name.parts[1:] if name.parts[0].lower() == "spark_catalog" else name.parts
         if not 1 <= len(parts) <= 2 or not all(map(_is_plain, parts)):
             raise SqlError(
-                f"{without_secrets(str(name))} is not a table's name. Write table or "
+                f"{mask_sql(str(name))} is not a table's name. Write table or "
                 "schema.table, each part a letter and then letters, digits or underscores; or "
                 "delta.`path` for a folder.",
                 name.at,

@@ -9,7 +9,7 @@ import pytest
 import lakehouse_assets as lh
 from lakehouse_assets.delta import masking
 from lakehouse_assets.delta.store import open_store
-from lakehouse_assets.explorer.redaction import known_secrets, without
+from lakehouse_assets.explorer.redaction import without
 from lakehouse_assets.spark import context, tasks
 from lakehouse_assets.spark.cluster import Cluster
 from lakehouse_assets.spark.stages import Stage
@@ -27,7 +27,7 @@ def test_a_short_secret_is_masked_but_not_where_it_is_an_ordinary_word():
     said = "minio refused <Key>hush</Key> and key=hush, and hushed it up in hush.orders"
     expected = "minio refused <Key>***</Key> and key=***, and hushed it up in hush.orders"
     assert masking.masked(said) == expected
-    assert without(known_secrets(KEYS), {"message": said}) == {"message": expected}
+    assert without(masking.storage_secrets(KEYS), {"message": said}) == {"message": expected}
     assert without(["hush5"], "it said hush5, not hush55") == "it said ***, not hush55"
 
 
