@@ -1,18 +1,12 @@
 """The change of a join, and its rows for some keys."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import polars as pl
 
 from lakehouse_assets.algebra.evaluation import run
+from lakehouse_assets.algebra.flow import Flow
 from lakehouse_assets.algebra.multisets import Change, collect_small, having_keys, net
 from lakehouse_assets.algebra.nodes import Join, Key, pushed
 from lakehouse_assets.algebra.unprovable import Unprovable
-
-if TYPE_CHECKING:
-    from lakehouse_assets.algebra.propagation import Flow
 
 
 def change(flow: Flow, node: Join) -> Change:

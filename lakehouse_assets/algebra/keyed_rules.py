@@ -1,20 +1,15 @@
 """The change of an aggregate, a window, a unique or the top rows."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import polars as pl
 
 from lakehouse_assets.algebra.evaluation import state_of
+from lakehouse_assets.algebra.flow import Flow
 from lakehouse_assets.algebra.multisets import Change, collect_small, having_keys
 from lakehouse_assets.algebra.nodes import Keyed
 from lakehouse_assets.algebra.totals import ROWS, STALE, Totals
 from lakehouse_assets.algebra.unprovable import Unprovable
-
-if TYPE_CHECKING:
-    from lakehouse_assets.algebra.propagation import Flow
 
 
 @dataclass(frozen=True)

@@ -5,30 +5,18 @@ the change undone, or else the helper state of a keyed operator. So nothing has 
 same floats twice.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Protocol
 
 import polars as pl
 
 from lakehouse_assets.algebra import join_rules, keyed_rules
 from lakehouse_assets.algebra.evaluation import rows_of, run
+from lakehouse_assets.algebra.flow import Tables
 from lakehouse_assets.algebra.keyed_rules import Replacement
 from lakehouse_assets.algebra.multisets import Change, collect_small, having_keys, lacking_keys, net
 from lakehouse_assets.algebra.nodes import Constant, Join, Keyed, Node, Source, Union, pushed
 from lakehouse_assets.algebra.view_plan import ViewPlan
-
-
-class Tables(Protocol):
-    """`keys` narrows rows to those that agree with one of its rows, null matching null."""
-
-    def change(self, source: int, columns: Sequence[str]) -> Change: ...
-
-    def rows(self, source: int, columns: Sequence[str], keys: pl.DataFrame | None) -> pl.LazyFrame:
-        """An input as it is now."""
-
-    def state(self, node: Keyed, keys: pl.DataFrame | None) -> pl.LazyFrame:
-        """An operator's helper state as the last refresh left it."""
 
 
 @dataclass(frozen=True)
@@ -39,7 +27,7 @@ class Outcome:
 
 def propagate(plan: ViewPlan, tables: Tables) -> Outcome:
     """Raises `Unprovable` if the inputs contradict their changes."""
-    flow = Flow(plan, tables)
+    flow = Propagation(plan, tables)
     if plan.in_table is None:
         return Outcome(flow.change(plan.root), flow.replacements)
     node, columns = plan.in_table
@@ -53,7 +41,7 @@ def propagate(plan: ViewPlan, tables: Tables) -> Outcome:
     return Outcome(Replacement(keys, rows.collect()), flow.replacements)
 
 
-class Flow:
+class Propagation:
     def __init__(self, plan: ViewPlan, tables: Tables) -> None:
         self.plan, self.tables = plan, tables
         self.replacements: dict[Keyed, Replacement] = {}

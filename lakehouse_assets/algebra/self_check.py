@@ -11,7 +11,7 @@ from lakehouse_assets.algebra.in_memory import InMemory, applied
 from lakehouse_assets.algebra.multisets import collect_small, net
 from lakehouse_assets.algebra.nodes import Join, Keyed, Node
 from lakehouse_assets.algebra.originals import OutOfOrderError, run_originals
-from lakehouse_assets.algebra.propagation import Flow, propagate
+from lakehouse_assets.algebra.propagation import Propagation, propagate
 from lakehouse_assets.algebra.rounding import beyond_rounding
 from lakehouse_assets.algebra.samples import Liberty, Version, draw, real_rows
 from lakehouse_assets.algebra.view_plan import ViewPlan
@@ -129,7 +129,7 @@ class _Trial:
         """Blames the first operator whose change is not the difference between its rows."""
         plan, old, new = self._plan, self._built(before, {}), self._built(now, {})
         self._checked(now, new)
-        flow, how = Flow(plan, tables), "follows a change to other rows than Polars computes"
+        flow, how = Propagation(plan, tables), "follows a change to other rows than Polars computes"
         for node in plan.nodes:
             if plan.in_table and node is plan.in_table[0]:
                 break

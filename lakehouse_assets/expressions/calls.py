@@ -1,7 +1,6 @@
 """A function call, with its lambda, DISTINCT, FILTER or window."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import polars as pl
 from sqlglot import exp
@@ -10,6 +9,7 @@ from lakehouse_assets.expressions import types
 from lakehouse_assets.expressions.aggregates import AGGREGATES, EDGES, WINDOW_FUNCTIONS, Over
 from lakehouse_assets.expressions.casts import cast
 from lakehouse_assets.expressions.collection_functions import element_type, struct
+from lakehouse_assets.expressions.compiler import ExpressionCompiler
 from lakehouse_assets.expressions.faults import SqlError, nearest, only, spelled, unsupported
 from lakehouse_assets.expressions.functions import FUNCTIONS
 from lakehouse_assets.expressions.scope import Field, Scope
@@ -17,9 +17,6 @@ from lakehouse_assets.expressions.signatures import Function, called
 from lakehouse_assets.expressions.time_functions import add_units, count_units
 from lakehouse_assets.expressions.values import Value, number
 from lakehouse_assets.expressions.windows import window_sql
-
-if TYPE_CHECKING:
-    from lakehouse_assets.expressions.compiler import ExpressionCompiler
 
 _NOW = {"current_timestamp": types.TIMESTAMP, "now": types.TIMESTAMP, "current_date": types.DATE}
 _NOW |= {"curdate": types.DATE, "localtimestamp": types.TIMESTAMP_NTZ}

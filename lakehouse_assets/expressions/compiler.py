@@ -4,6 +4,7 @@ Names and types are settled here, by Spark's rules. The engine gets SQL in which
 name of ours and every conversion is spelled out, so that its own rules do not show through.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any
@@ -14,13 +15,12 @@ from lakehouse_assets.expressions import types
 from lakehouse_assets.expressions.engine import Engine
 from lakehouse_assets.expressions.faults import SqlError, place_of, unsupported
 from lakehouse_assets.expressions.functions import truth
-from lakehouse_assets.expressions.operations import value_of
 from lakehouse_assets.expressions.scope import Field, Relation, Scope
 from lakehouse_assets.expressions.types import Type
 from lakehouse_assets.expressions.values import Value, typed
 
 
-class ExpressionCompiler:
+class ExpressionCompiler(ABC):
     """It has no subqueries and no parameters. A statement's compiler adds those."""
 
     def __init__(self, engine: Engine, now_ms: Callable[[], int]) -> None:
@@ -30,8 +30,9 @@ class ExpressionCompiler:
     def now(self) -> Value:
         return typed(f"make_timestamp({self._now_ms() * 1000})", types.TIMESTAMP)
 
+    @abstractmethod
     def value(self, node: exp.Expr, scope: Scope) -> Value:
-        return value_of(self, node, scope)
+        """Compile one expression. `operations.ScalarCompiler` implements this."""
 
     def condition(self, node: exp.Expr, scope: Scope) -> Value:
         value = self.value(node, scope)

@@ -8,9 +8,9 @@ from sqlglot.tokenizer_core import TokenType
 
 from lakehouse_assets.expressions import types
 from lakehouse_assets.expressions.calls import of_one_row
-from lakehouse_assets.expressions.compiler import ExpressionCompiler
 from lakehouse_assets.expressions.dialect import tokens_of
 from lakehouse_assets.expressions.engine import Database, Engine, for_engine
+from lakehouse_assets.expressions.operations import ScalarCompiler
 from lakehouse_assets.expressions.scope import Scope
 from lakehouse_assets.expressions.words import Words
 
@@ -30,7 +30,7 @@ def evaluate(condition: str, rows: pl.DataFrame, now_ms: Callable[[], int]) -> p
     node = of_one_row(words.value())
     words.end()
     with closing(Engine(_database)) as engine:
-        compiler = ExpressionCompiler(engine, now_ms)
+        compiler = ScalarCompiler(engine, now_ms)
         fields = [compiler.new_field(name, dtype) for name, dtype in rows.schema.items()]
         sql = compiler.condition(node, Scope(fields)).sql
         # The first column gives the frame its height, also where the condition names none.

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sqlglot import exp
 
@@ -11,6 +11,7 @@ from lakehouse_assets.expressions.arithmetic import calculate, comparable
 from lakehouse_assets.expressions.calls import call, struct_call
 from lakehouse_assets.expressions.casts import cast, unified
 from lakehouse_assets.expressions.collection_functions import item
+from lakehouse_assets.expressions.compiler import ExpressionCompiler
 from lakehouse_assets.expressions.faults import SqlError, only, place_of, spelled, unsupported
 from lakehouse_assets.expressions.functions import FUNCTIONS, case
 from lakehouse_assets.expressions.number_functions import numeric
@@ -19,9 +20,6 @@ from lakehouse_assets.expressions.text_functions import concat
 from lakehouse_assets.expressions.time_functions import extract, interval
 from lakehouse_assets.expressions.values import NULL, Value, number, text, typed
 
-if TYPE_CHECKING:
-    from lakehouse_assets.expressions.compiler import ExpressionCompiler
-
 _ARITHMETIC = {exp.Add: "+", exp.Sub: "-", exp.Mul: "*", exp.Div: "/", exp.Mod: "%"}
 _ARITHMETIC |= {exp.IntDiv: "div"}
 _BITWISE = {exp.BitwiseAnd: "{} & {}", exp.BitwiseOr: "{} | {}", exp.BitwiseXor: "xor({}, {})"}
@@ -29,16 +27,19 @@ _CALLS = (exp.Anonymous, exp.Window, exp.Filter, exp.IgnoreNulls, exp.RespectNul
 _TRIMS = {"LEADING": "ltrim", "TRAILING": "rtrim"}
 
 
-def value_of(compiler: "ExpressionCompiler", node: exp.Expr, scope: Scope) -> Value:
-    try:
-        found = _leaf(compiler, node, scope) or _operation(compiler, node, scope)
-        found = found or predicates.predicate(compiler, node, scope)
-    except SqlError as error:
-        error.at = place_of(node) if error.at is None else error.at
-        raise
-    if found is None:
-        raise unsupported(f"`{spelled(node)}`", node)
-    return found
+class ScalarCompiler(ExpressionCompiler):
+    """Compiles expressions that have no subqueries and no parameters."""
+
+    def value(self, node: exp.Expr, scope: Scope) -> Value:
+        try:
+            found = _leaf(self, node, scope) or _operation(self, node, scope)
+            found = found or predicates.predicate(self, node, scope)
+        except SqlError as error:
+            error.at = place_of(node) if error.at is None else error.at
+            raise
+        if found is None:
+            raise unsupported(f"`{spelled(node)}`", node)
+        return found
 
 
 def _leaf(compiler: "ExpressionCompiler", node: exp.Expr, scope: Scope) -> Value | None:

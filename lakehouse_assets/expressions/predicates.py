@@ -1,21 +1,19 @@
 """The expressions that are true, false or null."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sqlglot import exp
 
 from lakehouse_assets.expressions import types
 from lakehouse_assets.expressions.arithmetic import comparable
 from lakehouse_assets.expressions.casts import cast
+from lakehouse_assets.expressions.compiler import ExpressionCompiler
 from lakehouse_assets.expressions.faults import SqlError, only
 from lakehouse_assets.expressions.functions import FUNCTIONS, truth
 from lakehouse_assets.expressions.ordering import rank
 from lakehouse_assets.expressions.scope import Scope
 from lakehouse_assets.expressions.text_functions import like
 from lakehouse_assets.expressions.values import Value
-
-if TYPE_CHECKING:
-    from lakehouse_assets.expressions.compiler import ExpressionCompiler
 
 _COMPARISONS = {
     exp.EQ: "=",

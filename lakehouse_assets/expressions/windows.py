@@ -1,18 +1,15 @@
 """OVER (...), and the keys of an ORDER BY."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from sqlglot import exp
 
 from lakehouse_assets.expressions import types
+from lakehouse_assets.expressions.compiler import ExpressionCompiler
 from lakehouse_assets.expressions.faults import SqlError, only
 from lakehouse_assets.expressions.ordering import rank
 from lakehouse_assets.expressions.scope import Scope, named
 from lakehouse_assets.expressions.values import Value
-
-if TYPE_CHECKING:
-    from lakehouse_assets.expressions.compiler import ExpressionCompiler
 
 
 def window_sql(compiler: "ExpressionCompiler", window: exp.Expr, scope: Scope) -> str:

@@ -1,8 +1,9 @@
 """Spark SQL into DuckDB's, for one statement: its expressions, queries, tables and parameters."""
 
+from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import polars as pl
 import polars.selectors as cs
@@ -14,22 +15,19 @@ from lakehouse_assets.delta.log import Log
 from lakehouse_assets.delta.snapshot import Snapshot, load_snapshot
 from lakehouse_assets.expressions import types
 from lakehouse_assets.expressions.casts import cast
-from lakehouse_assets.expressions.compiler import ExpressionCompiler
 from lakehouse_assets.expressions.engine import for_engine
 from lakehouse_assets.expressions.faults import SqlError, nearest, unsupported
+from lakehouse_assets.expressions.operations import ScalarCompiler
 from lakehouse_assets.expressions.scope import CommonTable, Field, Relation, Scope
 from lakehouse_assets.expressions.types import Type
 from lakehouse_assets.expressions.values import Value
+from lakehouse_assets.sql.context import Context
 from lakehouse_assets.sql.labels import distinct_labels
 from lakehouse_assets.sql.parameters import bound
-from lakehouse_assets.sql.queries import relation_of
 from lakehouse_assets.sql.scans import Scan
 
-if TYPE_CHECKING:
-    from lakehouse_assets.sql.context import Context
 
-
-class Compiler(ExpressionCompiler):
+class Compiler(ScalarCompiler):
     """`pinned` is the statement's target: reading that table gives the version it commits on."""
 
     def __init__(self, context: "Context", pinned: Snapshot | None = None) -> None:
@@ -43,8 +41,9 @@ class Compiler(ExpressionCompiler):
         self._parameters: dict[str, Value] = {}
         self._waiting: list[tuple[str, Scan, dict[str, str]]] = []
 
+    @abstractmethod
     def query(self, node: exp.Expr, scope: Scope) -> Relation:
-        return relation_of(self, node, scope)
+        """Compile one query. `queries.StatementCompiler` implements this."""
 
     def parameter(self, name: str) -> Value:
         if name not in self._parameters:

@@ -17,6 +17,7 @@ from lakehouse_assets.expressions.words import Name
 from lakehouse_assets.model.dataset import RetentionPolicy
 from lakehouse_assets.sql.tables import Tables
 
+AUTO_MERGE = "spark.databricks.delta.schema.autoMerge.enabled"
 NEW_TABLES = "spark.databricks.delta.properties.defaults."
 """A setting that starts so gives each new table the property of that name."""
 

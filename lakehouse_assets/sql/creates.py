@@ -24,6 +24,7 @@ from lakehouse_assets.sql.assignments import assignable
 from lakehouse_assets.sql.compiler import Compiler
 from lakehouse_assets.sql.context import Context, about, record
 from lakehouse_assets.sql.definitions import Check, ColumnDefinition, read_column
+from lakehouse_assets.sql.queries import StatementCompiler
 from lakehouse_assets.sql.sources import renamed
 from lakehouse_assets.sql.tables import exists
 
@@ -145,7 +146,9 @@ class _Creating:
         context, table, name = self._context, self._table, self._log.name
         if snapshot is not None:
             definitions.check_not_a_dataset(snapshot, "replacing it")
-        columns = self._queried(Compiler(context, snapshot)) if table.query else table.columns
+        columns = (
+            self._queried(StatementCompiler(context, snapshot)) if table.query else table.columns
+        )
         names = [str(column.name) for column in columns]
         for place, column in enumerate(columns):
             if names[place].lower() in map(str.lower, names[:place]):

@@ -21,8 +21,8 @@ from lakehouse_assets.expressions.functions import is_random
 from lakehouse_assets.expressions.scope import Scope
 from lakehouse_assets.expressions.words import Name, Words
 from lakehouse_assets.model.properties import CONSTRAINT_PREFIX, check_properties
-from lakehouse_assets.sql.compiler import Compiler
 from lakehouse_assets.sql.context import Context
+from lakehouse_assets.sql.queries import StatementCompiler
 
 _PROTOCOL = {f"delta.{key}".lower(): key for key in ("minReaderVersion", "minWriterVersion")}
 
@@ -52,7 +52,7 @@ class Check:
             raise SqlError("A constraint depends on the row's own values, and nothing else.", node)
         if any(each.lower() == key for each in metadata.properties):
             raise SqlError(f'There is a constraint "{self.name}" already. Drop it first.')
-        compiler = Compiler(context)
+        compiler = StatementCompiler(context)
         compiler.condition(node, Scope([compiler.new_field(*it) for it in metadata.schema.items()]))
         return {key: self.text}
 

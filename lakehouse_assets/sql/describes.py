@@ -12,9 +12,9 @@ from lakehouse_assets.expressions.faults import SqlError, nearest
 from lakehouse_assets.expressions.types import spark_name
 from lakehouse_assets.expressions.words import Name, Words
 from lakehouse_assets.model import properties
-from lakehouse_assets.sql.compiler import Compiler
 from lakehouse_assets.sql.context import Context
 from lakehouse_assets.sql.definitions import read_key
+from lakehouse_assets.sql.queries import StatementCompiler
 from lakehouse_assets.sql.sources import renamed
 from lakehouse_assets.sql.summaries import commits, detail
 
@@ -34,14 +34,16 @@ def describe(words: Words, context: Context) -> pl.DataFrame:
     words.end()
     if kind == "HISTORY":
         rows = commits(context.table(name))
-        count = rows.height if limit is None else Compiler(context).constant(limit)
+        count = rows.height if limit is None else StatementCompiler(context).constant(limit)
         if type(count) is not int or count < 0:
             raise SqlError("LIMIT takes a whole number, from 0 up.", limit)
         return rows.head(count)
     if kind == "DETAIL":
         return detail(context.table(name))
     if view := context.views.get(str(name).lower()):
-        relation = renamed(Compiler(context).query(view.query, view.scope), view.columns, name.at)
+        relation = renamed(
+            StatementCompiler(context).query(view.query, view.scope), view.columns, name.at
+        )
         return _texts(
             _DESCRIPTION, [(f.name, spark_name(f.value.dtype), None) for f in relation.fields]
         )

@@ -7,8 +7,7 @@ import polars as pl
 
 from lakehouse_assets.delta.metadata import Metadata
 from lakehouse_assets.expressions.faults import SqlError, nearest
-from lakehouse_assets.sql.context import Context
-from lakehouse_assets.sql.settings import AUTO_MERGE
+from lakehouse_assets.sql.context import AUTO_MERGE, Context
 
 ADVICE = f"To add it, use WITH SCHEMA EVOLUTION, or SET {AUTO_MERGE} = true."
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from sqlglot import exp
 
@@ -10,11 +9,9 @@ from lakehouse_assets.expressions.arithmetic import comparable
 from lakehouse_assets.expressions.faults import SqlError, only, spelled, unsupported
 from lakehouse_assets.expressions.functions import FUNCTIONS
 from lakehouse_assets.expressions.scope import Field, Relation, Scope
+from lakehouse_assets.sql.compiler import Compiler
 from lakehouse_assets.sql.sources import aliased, source_of
 from lakehouse_assets.sql.table_functions import is_explode, table_function
-
-if TYPE_CHECKING:
-    from lakehouse_assets.sql.compiler import Compiler
 
 _KINDS = {
     **{("", kind): "INNER" for kind in ("", "INNER", "CROSS")},

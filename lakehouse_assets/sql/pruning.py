@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import polars as pl
 from sqlglot import exp
@@ -13,10 +13,8 @@ from lakehouse_assets.expressions import types
 from lakehouse_assets.expressions.arithmetic import comparable
 from lakehouse_assets.expressions.functions import is_random
 from lakehouse_assets.expressions.scope import Scope
+from lakehouse_assets.sql.compiler import Compiler
 from lakehouse_assets.sql.scans import Scan, balanced
-
-if TYPE_CHECKING:
-    from lakehouse_assets.sql.compiler import Compiler
 
 _Compare = Callable[[Any, Any], Any]
 _OPERATORS: dict[type, tuple[_Compare, _Compare]] = {

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from sqlglot import exp
 
@@ -12,40 +11,41 @@ from lakehouse_assets.expressions.faults import SqlError, only, place_of, spelle
 from lakehouse_assets.expressions.scope import CommonTable, Field, Relation, Scope
 from lakehouse_assets.expressions.values import Value
 from lakehouse_assets.expressions.words import Name
+from lakehouse_assets.sql.compiler import Compiler
 from lakehouse_assets.sql.selects import ENDINGS, ending, select
 from lakehouse_assets.sql.summaries import commits, detail
 
-if TYPE_CHECKING:
-    from lakehouse_assets.sql.compiler import Compiler
 
+class StatementCompiler(Compiler):
+    """Compiles the queries and expressions of one statement."""
 
-def relation_of(compiler: "Compiler", node: exp.Expr, scope: Scope) -> Relation:
-    scope = with_common_tables(node.args.get("with_"), scope)
-    match node:
-        case exp.Select():
-            return select(compiler, node, scope)
-        case exp.SetOperation():
-            only(node, "this", "expression", "distinct", "with_", *ENDINGS)
-            relation = _combined(compiler, node, scope)
-        case exp.Subquery():
-            only(node, "this", "with_", *ENDINGS)
-            relation = compiler.query(node.this, scope)
-        case exp.Values():
-            only(node, "expressions", *ENDINGS)
-            relation = inline_table(compiler, values_rows(compiler, node, scope))
-        case exp.Describe():
-            name = Name(tuple(part.name for part in node.this.parts), place_of(node))
-            log = compiler.context.table(name)
-            return compiler.frame(
-                (detail if node.text("style") == "DETAIL" else commits)(log).lazy()
-            )
-        case _:
-            raise unsupported(f"`{spelled(node)}` as a query", node)
-    if not any(node.args.get(key) for key in ENDINGS):
-        return relation
-    fields = [Field(each.name, replace(each.value, origin=None)) for each in relation.fields]
-    tail = ending(compiler, node, fields, scope.within(fields))
-    return Relation(f"SELECT * FROM ({relation.sql}){tail}", fields)
+    def query(self, node: exp.Expr, scope: Scope) -> Relation:
+        scope = with_common_tables(node.args.get("with_"), scope)
+        match node:
+            case exp.Select():
+                return select(self, node, scope)
+            case exp.SetOperation():
+                only(node, "this", "expression", "distinct", "with_", *ENDINGS)
+                relation = _combined(self, node, scope)
+            case exp.Subquery():
+                only(node, "this", "with_", *ENDINGS)
+                relation = self.query(node.this, scope)
+            case exp.Values():
+                only(node, "expressions", *ENDINGS)
+                relation = inline_table(self, values_rows(self, node, scope))
+            case exp.Describe():
+                name = Name(tuple(part.name for part in node.this.parts), place_of(node))
+                log = self.context.table(name)
+                return self.frame(
+                    (detail if node.text("style") == "DETAIL" else commits)(log).lazy()
+                )
+            case _:
+                raise unsupported(f"`{spelled(node)}` as a query", node)
+        if not any(node.args.get(key) for key in ENDINGS):
+            return relation
+        fields = [Field(each.name, replace(each.value, origin=None)) for each in relation.fields]
+        tail = ending(self, node, fields, scope.within(fields))
+        return Relation(f"SELECT * FROM ({relation.sql}){tail}", fields)
 
 
 def with_common_tables(clause: exp.Expr | None, scope: Scope) -> Scope:

@@ -10,8 +10,8 @@ from lakehouse_assets.expressions.faults import SqlError, place_of, unsupported
 from lakehouse_assets.expressions.scope import CommonTable, Scope, named
 from lakehouse_assets.expressions.words import Words
 from lakehouse_assets.model.names import is_table_name
-from lakehouse_assets.sql.compiler import Compiler
 from lakehouse_assets.sql.context import Context
+from lakehouse_assets.sql.queries import StatementCompiler
 from lakehouse_assets.sql.sources import renamed
 from lakehouse_assets.sql.tables import exists
 
@@ -96,7 +96,7 @@ def create_view(words: Words, context: Context, *, replaces: bool = False) -> pl
     if (parameter := query.find(exp.Placeholder)) is not None:
         raise unsupported("A parameter in a view", place_of(parameter) or at)
     scope = Scope(schema=context.tables.schema)
-    renamed(Compiler(context).query(query, scope), columns, at)
+    renamed(StatementCompiler(context).query(query, scope), columns, at)
     context.views[name] = CommonTable(query, columns, scope)
     return pl.DataFrame()
 

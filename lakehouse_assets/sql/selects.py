@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 import polars as pl
 from sqlglot import exp
@@ -13,13 +12,11 @@ from lakehouse_assets.expressions.faults import SqlError, nearest, only, unsuppo
 from lakehouse_assets.expressions.scope import Field, Relation, Scope, member
 from lakehouse_assets.expressions.values import Value
 from lakehouse_assets.expressions.windows import sort_key
+from lakehouse_assets.sql.compiler import Compiler
 from lakehouse_assets.sql.joins import from_clause
 from lakehouse_assets.sql.labels import label
 from lakehouse_assets.sql.pruning import prune
 from lakehouse_assets.sql.table_functions import exploded, is_explode
-
-if TYPE_CHECKING:
-    from lakehouse_assets.sql.compiler import Compiler
 
 ENDINGS = ("order", "limit", "offset")
 _CLAUSES = ("with_", "expressions", "distinct", "from_", "joins", "laterals", "where", "windows")

@@ -5,10 +5,9 @@ import polars as pl
 from lakehouse_assets.expressions.faults import SqlError, nearest, unsupported
 from lakehouse_assets.expressions.words import Words
 from lakehouse_assets.model import properties
-from lakehouse_assets.sql.context import NEW_TABLES, Context, record
+from lakehouse_assets.sql.context import AUTO_MERGE, NEW_TABLES, Context, record
 
 RETENTION_CHECK = "spark.databricks.delta.retentionDurationCheck.enabled"
-AUTO_MERGE = "spark.databricks.delta.schema.autoMerge.enabled"
 _ZONE = "spark.sql.session.timeZone"
 DEFAULTS = {
     RETENTION_CHECK: "true",

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime
-from typing import TYPE_CHECKING
 
 from sqlglot import exp
 
@@ -15,10 +14,8 @@ from lakehouse_assets.expressions.faults import SqlError, only, place_of
 from lakehouse_assets.expressions.functions import is_random
 from lakehouse_assets.expressions.scope import CommonTable, Relation, Scope
 from lakehouse_assets.expressions.words import Name, Words
+from lakehouse_assets.sql.compiler import Compiler
 from lakehouse_assets.sql.table_functions import table_function
-
-if TYPE_CHECKING:
-    from lakehouse_assets.sql.compiler import Compiler
 
 
 def source_of(compiler: "Compiler", node: exp.Expr, scope: Scope) -> Relation:

@@ -8,11 +8,10 @@ import polars as pl
 from lakehouse_assets.expressions.faults import SqlError, nearest
 from lakehouse_assets.expressions.words import Words
 from lakehouse_assets.sql import alters, creates, describes, schemas, settings, updates, upkeep
-from lakehouse_assets.sql.compiler import Compiler
 from lakehouse_assets.sql.context import Context
 from lakehouse_assets.sql.inserts import insert
 from lakehouse_assets.sql.merges import merge
-from lakehouse_assets.sql.queries import with_common_tables
+from lakehouse_assets.sql.queries import StatementCompiler, with_common_tables
 
 _Statement = Callable[[Words, Context], pl.DataFrame]
 
@@ -63,7 +62,7 @@ def run_statement(text: str, context: Context) -> pl.DataFrame:
     if words.sees_query() or words.sees("TABLE"):
         query = words.query()
         words.end()
-        compiler = Compiler(context)
+        compiler = StatementCompiler(context)
         return compiler.rows(compiler.query(query, context.scope))
     for start, statement in STATEMENTS.items():
         if words.accept(start):

@@ -2,7 +2,6 @@
 
 from bisect import bisect_right
 from datetime import date, datetime
-from typing import TYPE_CHECKING
 
 import polars as pl
 from sqlglot import exp
@@ -21,9 +20,7 @@ from lakehouse_assets.expressions.scope import Field, Relation, Scope
 from lakehouse_assets.expressions.values import Value, typed
 from lakehouse_assets.expressions.words import Name, Words
 from lakehouse_assets.model.properties import CHANGE_FEED
-
-if TYPE_CHECKING:
-    from lakehouse_assets.sql.compiler import Compiler
+from lakehouse_assets.sql.compiler import Compiler
 
 
 def is_explode(node: exp.Expr) -> bool:

@@ -20,10 +20,10 @@ from lakehouse_assets.expressions.scope import Field, Relation
 from lakehouse_assets.expressions.values import NULL, Value
 from lakehouse_assets.expressions.words import Name, Words
 from lakehouse_assets.sql.assignments import assignable, with_field
-from lakehouse_assets.sql.compiler import Compiler
 from lakehouse_assets.sql.context import Context
 from lakehouse_assets.sql.evolution import column_named
 from lakehouse_assets.sql.pruning import prune
+from lakehouse_assets.sql.queries import StatementCompiler
 from lakehouse_assets.sql.scans import Scan
 
 
@@ -48,7 +48,7 @@ class Target:
 
     def __init__(self, context: Context, snapshot: Snapshot, alias: str | None) -> None:
         self.snapshot, self.scan = snapshot, Scan(snapshot)
-        self.compiler = Compiler(context, snapshot)
+        self.compiler = StatementCompiler(context, snapshot)
         self.table = (alias.lower(),) if alias else tuple(snapshot.name.lower().split(".")[-2:])
         self.fields = [replace(f, table=self.table) for f in self.compiler.fields_of(self.scan)]
         self.scope = context.scope.within(self.fields)

@@ -14,10 +14,10 @@ from lakehouse_assets.delta.table import Table
 from lakehouse_assets.errors import DeclarationError
 from lakehouse_assets.expressions.faults import SqlError
 from lakehouse_assets.expressions.words import Name, Words
-from lakehouse_assets.sql.compiler import Compiler
 from lakehouse_assets.sql.context import Context, about, record
 from lakehouse_assets.sql.creates import spelled
 from lakehouse_assets.sql.partition_filters import partition_filter
+from lakehouse_assets.sql.queries import StatementCompiler
 from lakehouse_assets.sql.settings import RETENTION_CHECK
 from lakehouse_assets.sql.sources import point_in_time
 
@@ -33,7 +33,7 @@ def restore(words: Words, context: Context) -> pl.DataFrame:
     with about(log):
         before = load_snapshot(log)
         after = load_snapshot(
-            log, Table(log).restore(*point_in_time(Compiler(context), kind, when))
+            log, Table(log).restore(*point_in_time(StatementCompiler(context), kind, when))
         )
     removed, restored = _lacking(before, after), _lacking(after, before)
     return record(
@@ -98,7 +98,7 @@ def vacuum(words: Words, context: Context) -> pl.DataFrame:
 
 
 def _hours(words: Words, context: Context) -> timedelta:
-    at, hours = words.at, Compiler(context).constant(words.number())
+    at, hours = words.at, StatementCompiler(context).constant(words.number())
     words.expect("HOURS", "HOUR")
     if type(hours) not in (int, float, Decimal) or not 0 <= hours < 10**7:
         raise SqlError("RETAIN takes a number of hours, from 0 up.", at)

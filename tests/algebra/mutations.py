@@ -209,14 +209,14 @@ READERS = {
 
 RULES = {
     "a row-wise step removes nothing": Mutation(
-        propagation.Flow._change,
+        propagation.Propagation._change,
         "change.removed.lazy()",
         "change.removed.clear().lazy()",
         lambda orders, _: orders.select("id", twice=col("amount") * 2),
         "select",
     ),
     "a concat looks up rows in its first input alone": Mutation(
-        propagation.Flow.rows,
+        propagation.Propagation.rows,
         "for child in node.inputs]",
         "for child in node.inputs[:1]]",
         lambda orders, _: (
@@ -227,7 +227,7 @@ RULES = {
         "group_by",
     ),
     "a lookup reads the state from before the change": Mutation(
-        propagation.Flow._new_state,
+        propagation.Propagation._new_state,
         "self.replacements.get(node)",
         "None",
         lambda orders, _: orders.join(
