@@ -11,7 +11,7 @@ import polars as pl
 from lakehouse_assets.delta.creating import create_table
 from lakehouse_assets.delta.failures import explained
 from lakehouse_assets.delta.snapshot import existing
-from lakehouse_assets.delta.store import handing_on
+from lakehouse_assets.delta.store import caching_writes
 from lakehouse_assets.delta.table import Table
 from lakehouse_assets.erasure.procedure import Erasure, erase
 from lakehouse_assets.errors import DeclarationError
@@ -66,7 +66,7 @@ class Lakehouse:
 
         `force` lets a reset destroy rows that cannot be rebuilt, or take another project's table.
         """
-        with self._runner.cluster.kept(), handing_on():
+        with self._runner.cluster.kept(), caching_writes():
             return runs.refresh_all(self._runner, *_checked(datasets, strategy, reset), force=force)
 
     def plan(

@@ -5,6 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import ClassVar
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -12,7 +13,7 @@ import xxhash
 
 from lakehouse_assets.delta.action_forms import flaw
 from lakehouse_assets.delta.actions import Commit, DataFile, Json
-from lakehouse_assets.delta.recent import Recent
+from lakehouse_assets.delta.caching import SharedCache
 from lakehouse_assets.delta.store import fetch_each
 from lakehouse_assets.delta.store_protocol import Store
 from lakehouse_assets.errors import StorageError
@@ -24,27 +25,26 @@ LAST_CHECKPOINT = f"{FOLDER}/_last_checkpoint"
 _CHECKPOINT = re.compile(r"(\d{20})\.checkpoint(?:\.\d{10}\.(\d{10})|\.[\w-]{36})?\.(parquet|json)")
 _SNAPSHOT_ACTIONS = ("add", "metaData", "protocol", "txn", "domainMetadata")
 
-# By place and stamp, so that one is only ever found for a file that is seen to have that content.
-_commits: Recent[Commit] = Recent(capacity=8 << 20)
-
 
 class DamagedCheckpointError(StorageError):
-    """A checkpoint cannot be parsed. An older one, with the commits since, may stand in."""
+    """A checkpoint cannot be parsed. An older one, with the commits since, can replace it."""
 
 
 @dataclass(frozen=True)
 class Listing:
+    """The versions that have a commit file, and the files of each complete checkpoint."""
+
     commits: frozenset[int]
     checkpoints: Mapping[int, Sequence[str]]
 
     @property
     def latest(self) -> int:
-        """-1 where there is no table."""
+        """The latest version, or -1 where there is no table."""
         return max(max(self.commits, default=-1), max(self.checkpoints, default=-1))
 
     @property
     def oldest_commit(self) -> int:
-        """Where the unbroken run of commit files up to the latest starts."""
+        """The first version of the unbroken run of commit files that ends at the latest."""
         version = self.latest
         while version in self.commits:
             version -= 1
@@ -52,7 +52,7 @@ class Listing:
 
     @property
     def oldest_snapshot(self) -> int:
-        """The oldest version that can be put together."""
+        """The oldest version whose snapshot can be reconstructed."""
         oldest = self.oldest_commit
         if oldest == 0:
             return 0
@@ -61,21 +61,25 @@ class Listing:
 
 @dataclass
 class _Seen:
-    """What a log has been found to hold, in its last listing and since."""
+    """The commits' ETags and the immutable files that a log has read since its last listing."""
 
     tags: dict[int, str] = field(default_factory=dict)
-    helpers: dict[str, bytes] = field(default_factory=dict)
+    files: dict[str, bytes] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class Log:
+    """Lists, reads and creates the files of one table's Delta log."""
+
     name: str
-    """The table, as messages name it."""
+    """The table's name in messages."""
     store: Store
     _seen: _Seen = field(default_factory=_Seen, init=False, compare=False, repr=False)
+    _commits: ClassVar[SharedCache[Commit]] = SharedCache(capacity=8 << 20)
+    """Parsed commits, weighed in bytes. The key has the file's stamp, so none is ever stale."""
 
     def listing(self, start: int = 0) -> Listing:
-        """Versions below `start` may be left out."""
+        """List the log. Versions below `start` may be left out."""
         commits = {}
         pieces: dict[tuple[int, int, str], list[str]] = defaultdict(list)
         for name, tag in self.store.tags(FOLDER, f"{start:020}" if start > 0 else "").items():
@@ -85,57 +89,55 @@ class Log:
                 pieces[int(match[1]), int(match[2] or 1), "" if match[2] else name].append(name)
         whole = {at: names for (at, count, _), names in pieces.items() if len(names) == count}
         listing = Listing(frozenset(commits), whole)
-        self._seen.tags, self._seen.helpers = commits, {}
+        self._seen.tags, self._seen.files = commits, {}
         return listing
 
     def last_checkpoint(self) -> int:
-        """A hint at where to list from. It may be wrong."""
+        """The version in `_last_checkpoint`, or 0. It is only a hint, and may be wrong."""
         try:
             return int(json.loads(self.store.read(LAST_CHECKPOINT))["version"])
         except (FileNotFoundError, NotADirectoryError, ValueError, LookupError, TypeError):
             return 0
 
     def commit(self, version: int) -> Commit:
-        """Raises `FileNotFoundError` if the commit has expired."""
+        """Read a commit. Raises `FileNotFoundError` if it has expired."""
         return self.stamped(version)[0]
 
     def commits(self, versions: Iterable[int]) -> Iterator[Commit]:
-        """As `commit` for each, in order, fetched in parallel."""
+        """Read commits in parallel, and yield them in order."""
         return fetch_each(self.store, self.commit, versions)
 
     def stamped(self, version: int) -> tuple[Commit, str]:
-        """The commit, and what tells its file from any other that has had that name."""
+        """A commit and its stamp, which is the file's ETag or else a hash of its content."""
         tag = self._seen.tags.get(version)
-        if tag and (commit := _commits.get((self.store.uri, version, tag))):
+        if tag and (commit := self._commits.get((self.store.uri, version, tag))):
             return commit, tag
         data, tag = self.store.read_tagged(commit_path(version))
-        key = self.store.uri, version, tag or xxhash.xxh3_128_hexdigest(data)
-        if (commit := _commits.get(key)) is None:
+        key = self.store.uri, version, _stamp(data, tag)
+        if (commit := self._commits.get(key)) is None:
             commit = Commit(version, self._parse(commit_path(version), data))
-            _commits.put(key, commit, len(data))
+            self._commits.put(key, commit, len(data))
         return commit, key[2]
 
     def stamp(self, version: int) -> str:
-        """As `stamped`, for a commit that need not be parsed."""
+        """A commit's stamp, without parsing the commit."""
         if tag := self._seen.tags.get(version):
             return tag
-        data, tag = self.store.read_tagged(commit_path(version))
-        return tag or xxhash.xxh3_128_hexdigest(data)
+        return _stamp(*self.store.read_tagged(commit_path(version)))
 
     def create(self, commit: Commit, data: bytes) -> None:
-        """Raises `FileExistsError` if the version is taken."""
+        """Write a commit's file. Raises `FileExistsError` if the version is taken."""
         self._seen.tags.pop(commit.version, None)
         tag = self.store.create(commit_path(commit.version), data) or ""
-        stamp = tag or xxhash.xxh3_128_hexdigest(data)
-        _commits.put((self.store.uri, commit.version, stamp), commit, len(data))
+        self._commits.put((self.store.uri, commit.version, _stamp(data, tag)), commit, len(data))
         self._seen.tags[commit.version] = tag
 
     def read_helper(self, path: str) -> bytes:
-        """A helper file that never changes. It is read once for each listing."""
-        helpers = self._seen.helpers
-        if path not in helpers:
-            helpers[path] = self.store.read(path)
-        return helpers[path]
+        """Read an immutable state file, at most once for each listing."""
+        files = self._seen.files
+        if path not in files:
+            files[path] = self.store.read(path)
+        return files[path]
 
     def commit_time_ms(self, commit: Commit) -> int:
         stamp = commit.info.get("inCommitTimestamp")
@@ -201,6 +203,10 @@ class Log:
             for action in chunk.to_pylist(maps_as_pydicts="lossy")
             if action is not None
         ]
+
+
+def _stamp(data: bytes, tag: str) -> str:
+    return tag or xxhash.xxh3_128_hexdigest(data)
 
 
 def _sidecar_path(sidecar: Json) -> str:

@@ -5,30 +5,31 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor, Future, wait
 from contextlib import contextmanager, suppress
 from functools import cached_property
-from typing import IO, Any
+from threading import Lock
+from typing import IO, Any, ClassVar
+from weakref import WeakValueDictionary
 
 import obstore
 import polars as pl
+from cachetools import LRUCache, cached
 
 from lakehouse_assets.delta.backoff import attempts
+from lakehouse_assets.delta.caching import SharedCache
 from lakehouse_assets.delta.connection import Connection, connect, provider_of, tag_of
-from lakehouse_assets.delta.recent import Recent
 from lakehouse_assets.delta.store_protocol import StoredFile
 from lakehouse_assets.model.locations import is_url
 
 _PART_BYTES = 16 << 20
 _SWAP_ATTEMPTS = 50
 # Reading a file in ranges takes three round trips or more, in which about this much arrives.
-_SMALL_FILE_BYTES, _HELD_BYTES = 4 << 20, 32 << 20
-
-_vectors: Recent[bytes] = Recent(capacity=16 << 20)
-"""One write reads a deletion vector several times. It never changes, and holds no row's values."""
-_uploads: dict[str, Future[None]] = {}
-"""By URL, the staged files that have not arrived. Whoever reads one waits for it."""
+_SMALL_FILE_BYTES, _PREFETCHED_BYTES = 4 << 20, 32 << 20
 
 
 class ObjectStore:
-    """What follows the bucket in a URL is a key as it stands, with no percent escapes."""
+    """A `Store` on S3, Azure or GCS. A URL's path is the literal key, with no percent escapes."""
+
+    _uploads: ClassVar[WeakValueDictionary[str, Future[None]]] = WeakValueDictionary()
+    """Staged uploads by URL, for readers to wait on. Each goes with its transaction."""
 
     def __init__(
         self,
@@ -36,15 +37,15 @@ class ObjectStore:
         options: Mapping[str, str] | None,
         *,
         briefly: bool = False,
-        written: Recent[bytes] | None = None,
+        written: SharedCache[bytes] | None = None,
     ) -> None:
         self.uri = uri
         self.options: dict[str, str] | None = dict(options) if options else None
         self._bucket, self._prefix = _split(f"{uri}/") if provider_of(uri) else (uri, "")
         # These last for a step and for a run, so that no erased value stays in the process.
-        self._held: dict[str, bytes] = {}
-        self._written: Recent[bytes] = written or Recent(capacity=0)
-        self._room = _HELD_BYTES if briefly else 0
+        self._prefetched: dict[str, bytes] = {}
+        self._written: SharedCache[bytes] = written or SharedCache(capacity=0)
+        self._room = _PREFETCHED_BYTES if briefly else 0
 
     def __reduce__(self) -> tuple[Any, ...]:
         return ObjectStore, (self.uri, self.options)
@@ -55,7 +56,7 @@ class ObjectStore:
                 raise OSError(f"the log names {path}, which is not on the table's kind of store")
             return path
         url = self._bucket + path if path.startswith("/") else f"{self.uri}/{path}"
-        if upload := _uploads.get(url):
+        if upload := self._uploads.get(url):
             upload.result()
         return url
 
@@ -67,8 +68,8 @@ class ObjectStore:
         return pl.scan_parquet(urls, glob=False, hive_partitioning=False, **settings, **how)
 
     def prefetch(self, path: str, size: int) -> None:
-        if path not in self._held and self._finds_room(size):
-            self._held[path] = self.read(path)
+        if path not in self._prefetched and self._reserve(size):
+            self._prefetched[path] = self.read(path)
 
     def open(self, path: str, size: int = 0) -> IO[bytes] | Any:
         held = self._in_memory(path)
@@ -84,29 +85,19 @@ class ObjectStore:
             return bytes(found.bytes()), tag
 
     def read_range(self, path: str, start: int, end: int) -> bytes:
-        key = self.uri, path, start, end
-        if (data := _vectors.get(key)) is None:
-            with self._reading(path) as place:
-                data = bytes(obstore.get_range(*place, start=start, end=end))
-            if path.endswith(".bin"):
-                _vectors.put(key, data, 256 + len(data))
-        return data
+        fetch = self._vector_range if path.endswith(".bin") else self._range
+        return fetch(path, start, end)
 
     def write(self, path: str, data: bytes | memoryview) -> None:
         self._put(path, data, "overwrite")
 
     def stage(self, path: str, data: bytes | memoryview, pool: Executor) -> Future[None]:
-        def forget(done: Future[None]) -> None:
-            if done.exception() is None:
-                _uploads.pop(url, None)
-
         self._connection.check_conditional_put(self._prefix)
         url = f"{self.uri}/{path}"
-        if self._finds_room(len(data)):
-            self._held[path] = bytes(data)
-            self._written.put(url, self._held[path], len(data))
-        upload = _uploads[url] = pool.submit(self.write, path, data)
-        upload.add_done_callback(forget)
+        if self._reserve(len(data)):
+            self._prefetched[path] = bytes(data)
+            self._written.put(url, self._prefetched[path], len(data))
+        upload = self._uploads[url] = pool.submit(self.write, path, data)
         return upload
 
     def create(self, path: str, data: bytes) -> str | None:
@@ -133,9 +124,9 @@ class ObjectStore:
         """An object is durable once it is stored."""
 
     def delete(self, path: str) -> None:
-        self._held.pop(path, None)
+        self._prefetched.pop(path, None)
         self._written.drop(f"{self.uri}/{path}")
-        if upload := _uploads.pop(f"{self.uri}/{path}", None):
+        if upload := self._uploads.pop(f"{self.uri}/{path}", None):
             wait([upload])
         with suppress(FileNotFoundError), self._connection.as_os_errors():
             obstore.delete(self._connection.client, self._prefix + path)
@@ -174,10 +165,19 @@ class ObjectStore:
     def _connection(self) -> Connection:
         return connect(self._bucket, self.options)
 
-    def _in_memory(self, path: str) -> bytes | None:
-        return self._held.get(path) or self._written.get(f"{self.uri}/{path}")
+    def _range(self, path: str, start: int, end: int) -> bytes:
+        with self._reading(path) as place:
+            return bytes(obstore.get_range(*place, start=start, end=end))
 
-    def _finds_room(self, size: int) -> bool:
+    @cached(LRUCache(16 << 20, lambda it: 256 + len(it)), lambda self, *at: (self.uri, *at), Lock())
+    def _vector_range(self, path: str, start: int, end: int) -> bytes:
+        """One write reads a deletion vector several times. It is immutable, and has no values."""
+        return self._range(path, start, end)
+
+    def _in_memory(self, path: str) -> bytes | None:
+        return self._prefetched.get(path) or self._written.get(f"{self.uri}/{path}")
+
+    def _reserve(self, size: int) -> bool:
         if fits := 0 < size <= min(_SMALL_FILE_BYTES, self._room):
             self._room -= size
         return fits
@@ -215,7 +215,7 @@ def _split(url: str) -> tuple[str, str]:
 
 
 class _RangeReader(io.RawIOBase):
-    """Lets pyarrow fetch a footer or a row group alone."""
+    """A seekable file over range requests, so that pyarrow fetches only what it reads."""
 
     def __init__(self, store: ObjectStore, path: str, size: int) -> None:
         self._store, self._path, self._stated, self._position = store, path, size, 0

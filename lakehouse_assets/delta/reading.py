@@ -1,12 +1,14 @@
-"""Data files as Polars frames in the table's current shape."""
+"""Reading data files as Polars frames with the table's current schema."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
+from threading import Lock
 
 import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
+from cachetools import LRUCache, cached
 from polars.io.plugins import register_io_source
 from pyroaring import BitMap64
 
@@ -15,7 +17,6 @@ from lakehouse_assets.delta.actions import DataFile
 from lakehouse_assets.delta.calendars import LegacyCalendar, legacy_calendar
 from lakehouse_assets.delta.damage import damaged, note_read
 from lakehouse_assets.delta.log import Log
-from lakehouse_assets.delta.recent import Recent
 from lakehouse_assets.delta.reshaping import reshape, stored_name
 from lakehouse_assets.delta.schema import Column
 from lakehouse_assets.delta.store import fetch_each
@@ -23,8 +24,6 @@ from lakehouse_assets.delta.vectors import dead_positions, to_series
 from lakehouse_assets.model.locations import is_url
 
 POSITION = "__lh_position"
-
-_footers: Recent["Footer"] = Recent(capacity=32 << 20)
 
 
 @dataclass(frozen=True)
@@ -37,11 +36,17 @@ class Footer:
 
 
 def read_footer(log: Log, file: DataFile) -> Footer:
-    """Cached, since a data file never changes."""
+    """A data file's Parquet footer. It is cached, since the file never changes."""
     note_read(log, [file])
-    key = _footer_key(log, file)
-    if footer := _footers.get(key):
-        return footer
+    return _fetch_footer(log, file)
+
+
+def _footer_key(log: Log, file: DataFile) -> object:
+    return log.store.uri, file.path, file.size, file.action.get("modificationTime", 0)
+
+
+@cached(LRUCache(32 << 20, lambda it: 4096 + it.parquet.serialized_size), _footer_key, Lock())
+def _fetch_footer(log: Log, file: DataFile) -> Footer:
     log.store.prefetch(file.path, file.size)
     try:
         with log.store.open(file.path, file.size) as source:
@@ -50,13 +55,11 @@ def read_footer(log: Log, file: DataFile) -> Footer:
         raise damaged(log, file, error) from None
     arrow = parquet.schema.to_arrow_schema()
     kinds = {parquet.schema.column(index).physical_type for index in range(parquet.num_columns)}
-    footer = Footer(parquet, arrow, pl.Schema(arrow), "INT96" in kinds, legacy_calendar(parquet))
-    _footers.put(key, footer, 4096 + parquet.serialized_size)
-    return footer
+    return Footer(parquet, arrow, pl.Schema(arrow), "INT96" in kinds, legacy_calendar(parquet))
 
 
 def read_footers(log: Log, files: Iterable[DataFile]) -> dict[DataFile, Footer]:
-    """As `read_footer` for each, in parallel, and with what else a read of it will fetch."""
+    """Read footers in parallel, and prefetch small files and deletion vectors with them."""
 
     def fetch(file: DataFile) -> Footer:
         if is_url(log.store.uri):
@@ -69,10 +72,6 @@ def read_footers(log: Log, files: Iterable[DataFile]) -> dict[DataFile, Footer]:
     return dict(zip(wanted, fetch_each(log.store, fetch, wanted), strict=True))
 
 
-def _footer_key(log: Log, file: DataFile) -> object:
-    return log.store.uri, file.path, file.size, file.action.get("modificationTime", 0)
-
-
 def stored_rows(log: Log, file: DataFile) -> int:
     stated = file.stored_rows
     return read_footer(log, file).parquet.num_rows if stated is None else stated
@@ -80,7 +79,7 @@ def stored_rows(log: Log, file: DataFile) -> int:
 
 @dataclass(frozen=True)
 class Reader:
-    """Reads `columns` from files of any age: a column that a file lacks is null."""
+    """Reads `columns` from files of any earlier schema. A column that a file lacks is null."""
 
     log: Log
     columns: Sequence[Column]
@@ -122,7 +121,7 @@ class Reader:
         return self._shaped(rows, file)
 
     def _layout(self, file: DataFile) -> object:
-        """Equal for files that one Polars scan can read together."""
+        """A key that is equal for files that one Polars scan can read together."""
         if file.vector or not self._is_native(file):
             return file
         footer = read_footer(self.log, file)

@@ -9,18 +9,19 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from numbers import Integral
+from typing import ClassVar
 
 from lakehouse_assets.delta import clustering
 from lakehouse_assets.delta.actions import Commit, DataFile, Json
+from lakehouse_assets.delta.caching import SharedCache
 from lakehouse_assets.delta.features import check_readable
 from lakehouse_assets.delta.log import DamagedCheckpointError, Listing, Log, commit_path
 from lakehouse_assets.delta.metadata import Metadata
-from lakehouse_assets.delta.recent import Recent
 from lakehouse_assets.delta.store import fetch_each, open_store
 from lakehouse_assets.errors import DeclarationError, HistoryError, StorageError, TableNotFoundError
 from lakehouse_assets.model.locations import is_url
 
-# Further behind than this, a checkpoint is the shorter way.
+# Further behind than this, a checkpoint is quicker than replaying the commits.
 _MOST_COMMITS_TO_CATCH_UP = 30
 
 
@@ -43,7 +44,7 @@ class Snapshot:
 
     @property
     def rows(self) -> int | None:
-        """None if a file has no statistics."""
+        """The number of live rows, or None if a file has no statistics."""
         if any(file.stored_rows is None for file in self.files):
             return None
         return sum((file.stored_rows or 0) - file.dead_rows for file in self.files)
@@ -59,17 +60,20 @@ class Snapshot:
 
 
 @dataclass(frozen=True)
-class _Known:
-    """A table's latest snapshot when this process last looked."""
+class _Cached:
+    """The latest snapshot of a table that this process has loaded."""
+
+    by_table: ClassVar[SharedCache["_Cached"]] = SharedCache(capacity=100_000)
+    """Weighed in data files."""
 
     snapshot: Snapshot
     start: int
-    """The newest checkpoint then, or 0."""
+    """The version of the newest checkpoint at that time, or 0."""
     stamps: Mapping[int, str]
-    """Of the commits from there on. While they all stay, the log says the same."""
+    """The stamps of the commits from `start` on. The snapshot is valid while they all match."""
 
     def advanced(self, log: Log, listing: Listing) -> Snapshot | None:
-        """None if the log has taken another course, or is better read from a checkpoint."""
+        """The latest snapshot, or None if the log has diverged or a checkpoint is quicker."""
         behind = max(listing.checkpoints, default=0) - self.snapshot.version
         if behind > _MOST_COMMITS_TO_CATCH_UP or self.start not in (0, *listing.checkpoints):
             return None
@@ -79,19 +83,15 @@ class _Known:
             ):
                 return None
             if self.snapshot.version == listing.latest:
-                return _remembered(replace(self.snapshot, log=log), listing, self.stamps)
+                return _cache(replace(self.snapshot, log=log), listing, self.stamps)
             replay = LogReplay.of(self.snapshot)
             snapshot = _replay(log, listing, listing.latest, replay, self.snapshot.version + 1)
-            return _remembered(snapshot, listing, {**self.stamps, **replay.stamps})
+            return _cache(snapshot, listing, {**self.stamps, **replay.stamps})
         return None
 
 
-_known: Recent[_Known] = Recent(capacity=100_000)
-"""Weighed in files."""
-
-
 def files_digest(files: Iterable[DataFile]) -> str:
-    """Equal for two versions that consist of the same logical files."""
+    """A hash of the files' paths and deletion vectors, in any order."""
     listed = "\n".join(sorted(" ".join(file.identity) for file in files))
     return hashlib.sha256(listed.encode()).hexdigest()[:32]
 
@@ -104,10 +104,10 @@ def first_snapshot(log: Log, commit: Commit) -> Snapshot:
 
 def find_snapshot(log: Log) -> Snapshot | None:
     """The latest version, or None where there is no table."""
-    known = _known.get((log.store.uri, log.name))
-    start = known.start if known else log.last_checkpoint()
+    cached = _Cached.by_table.get((log.store.uri, log.name))
+    start = cached.start if cached else log.last_checkpoint()
     listing = log.listing(start)
-    if known and (snapshot := known.advanced(log, listing)):
+    if cached and (snapshot := cached.advanced(log, listing)):
         return snapshot
     replay, first = _from_checkpoint(log, listing, listing.latest)
     if start and not first:
@@ -115,18 +115,20 @@ def find_snapshot(log: Log) -> Snapshot | None:
         replay, first = _from_checkpoint(log, listing, listing.latest)
     if listing.latest < 0:
         return None
-    return _remembered(_replay(log, listing, listing.latest, replay, first), listing, replay.stamps)
+    return _cache(_replay(log, listing, listing.latest, replay, first), listing, replay.stamps)
 
 
-def _remembered(snapshot: Snapshot, listing: Listing, stamps: Mapping[int, str]) -> Snapshot:
+def _cache(snapshot: Snapshot, listing: Listing, stamps: Mapping[int, str]) -> Snapshot:
     # Without a time or an id in it, another history could end in the very same commit.
     if snapshot.commit and snapshot.commit.info.keys() & {"timestamp", "txnId"}:
         start = max(listing.checkpoints, default=0)
         kept, store = snapshot, snapshot.log.store
-        if is_url(store.uri):  # A store of its own holds on to no file, and to no credentials.
+        if is_url(store.uri):  # A new store keeps neither prefetched files nor credentials.
             kept = replace(snapshot, log=Log(snapshot.name, open_store(store.uri)))
-        known = _Known(kept, start, {at: stamp for at, stamp in stamps.items() if at >= start})
-        _known.put((snapshot.log.store.uri, snapshot.name), known, 100 + len(snapshot.files))
+        cached = _Cached(kept, start, {at: stamp for at, stamp in stamps.items() if at >= start})
+        _Cached.by_table.put(
+            (snapshot.log.store.uri, snapshot.name), cached, 100 + len(snapshot.files)
+        )
     return snapshot
 
 

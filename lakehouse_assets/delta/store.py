@@ -1,7 +1,6 @@
-"""The folder of one table. Paths are relative to it, and failures are `OSError`."""
+"""Opening the store of a table's folder, and the store for local disks."""
 
 import os
-import sys
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
@@ -15,7 +14,8 @@ import polars as pl
 
 from lakehouse_assets.delta import clock
 from lakehouse_assets.delta.backoff import attempts
-from lakehouse_assets.delta.recent import Recent
+from lakehouse_assets.delta.caching import SharedCache
+from lakehouse_assets.delta.scratch import locked
 from lakehouse_assets.delta.store_protocol import Store, StoredFile
 from lakehouse_assets.model.locations import absolute, is_url
 
@@ -23,36 +23,36 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 _REQUESTS_AT_ONCE = 16
-_HANDED_ON_BYTES = 64 << 20
+_WRITTEN_BYTES = 64 << 20
 
-_handed_on: ContextVar[Recent[bytes] | None] = ContextVar("handed_on", default=None)
+_written: ContextVar[SharedCache[bytes] | None] = ContextVar("written", default=None)
 
 
 def open_store(
     location: str, options: Mapping[str, str] | None = None, *, briefly: bool = False
 ) -> Store:
-    """One that is opened `briefly`, for a single step, may keep small files in memory."""
+    """The store at a path or URL. One opened `briefly`, for one step, may cache small files."""
     location = absolute(location)
     if not is_url(location):
         return LocalStore(location)
     from lakehouse_assets.delta.object_store import ObjectStore
 
-    written = _handed_on.get() if briefly else None
+    written = _written.get() if briefly else None
     return ObjectStore(location, options, briefly=briefly, written=written)
 
 
 @contextmanager
-def handing_on() -> Iterator[None]:
-    """Meanwhile, the small files that one step writes stay in memory for the steps after it."""
-    token = _handed_on.set(Recent(_HANDED_ON_BYTES))
+def caching_writes() -> Iterator[None]:
+    """Within the block, small files that one step uploads stay in memory for later steps."""
+    token = _written.set(SharedCache(_WRITTEN_BYTES))
     try:
         yield
     finally:
-        _handed_on.reset(token)
+        _written.reset(token)
 
 
 def fetch_each(store: Store, fetch: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
-    """As `map`, but several at once where each waits for a round trip."""
+    """`map`, in parallel on an object store, where each call waits for a round trip."""
     if not is_url(store.uri):
         yield from map(fetch, items)
         return
@@ -63,7 +63,7 @@ def fetch_each(store: Store, fetch: Callable[[T], R], items: Iterable[T]) -> Ite
 
 
 class LocalStore:
-    """A local folder. obstore and delta-rs sync nothing to disk, so this is written by hand."""
+    """A local folder. obstore and delta-rs sync nothing to disk, so this uses neither."""
 
     def __init__(self, uri: str) -> None:
         self.uri = uri
@@ -81,7 +81,7 @@ class LocalStore:
         return pl.scan_parquet(urls, glob=False, hive_partitioning=False, **how)
 
     def prefetch(self, path: str, size: int) -> None:
-        """The operating system does."""
+        """The operating system's page cache does this."""
 
     def open(self, path: str, size: int = 0) -> IO[bytes]:
         return self._path(path).open("rb")
@@ -103,7 +103,7 @@ class LocalStore:
 
     def create(self, path: str, data: bytes) -> None:
         target = self._path(path)
-        draft = _draft_of(target)
+        draft = _temporary_beside(target)
         try:
             _write(draft, data, sync=True)
             os.link(draft, target)
@@ -113,7 +113,7 @@ class LocalStore:
 
     def replace(self, path: str, data: bytes) -> None:
         target = self._path(path)
-        _write(draft := _draft_of(target), data, sync=True)
+        _write(draft := _temporary_beside(target), data, sync=True)
         _hadoop_checksum(target).unlink(missing_ok=True)
         draft.replace(target)
         _sync(target.parent)
@@ -121,7 +121,7 @@ class LocalStore:
     def replace_if(self, path: str, data: bytes, outdated: Callable[[bytes], bool]) -> None:
         target = self._path(path)
         _make_folder(target.parent)
-        with _locked(target.parent):
+        with locked(target.parent):
             if not target.exists() or outdated(self.read(path)):
                 self.replace(path, data)
 
@@ -177,27 +177,12 @@ class LocalStore:
         return Path(self.url(path))
 
 
-@contextmanager
-def _locked(folder: Path) -> Iterator[None]:
-    if sys.platform == "win32":
-        yield
-        return
-    import fcntl
-
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX)
-        yield
-    finally:
-        os.close(descriptor)
-
-
 def _hadoop_checksum(target: Path) -> Path:
-    """Spark leaves one beside each local file, and will not read a file that no longer fits it."""
+    """The `.crc` file that Spark writes. Spark refuses a file that no longer matches it."""
     return target.with_name(f".{target.name}.crc")
 
 
-def _draft_of(target: Path) -> Path:
+def _temporary_beside(target: Path) -> Path:
     return target.with_name(f".{target.name}.{uuid.uuid4().hex}.tmp")
 
 

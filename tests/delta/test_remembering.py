@@ -8,8 +8,8 @@ import pytest
 
 import lakehouse_assets as lh
 from lakehouse_assets.delta import clock
+from lakehouse_assets.delta.caching import SharedCache
 from lakehouse_assets.delta.log import Log
-from lakehouse_assets.delta.recent import Recent
 from tests.tables import bag, by_delta_rs, expire_log
 
 
@@ -87,9 +87,9 @@ def test_wrong_pointer_to_the_last_checkpoint_is_passed_over(lake, tmp_path, poi
 
 
 def test_memory_keeps_what_was_last_used_within_its_capacity():
-    recent = Recent(capacity=10)
+    cache = SharedCache(capacity=10)
     for key in "abc":
-        recent.put(key, key, 4)
-        recent.get("a")
-    recent.put("d", "d", 11)
-    assert [recent.get(key) for key in "abcd"] == ["a", None, "c", None]
+        cache.put(key, key, 4)
+        cache.get("a")
+    cache.put("d", "d", 11)
+    assert [cache.get(key) for key in "abcd"] == ["a", None, "c", None]
