@@ -19,7 +19,7 @@ _AFTER_ITS_NAME = r"(?i:key|secret|token|password)[\"']?\s*[=:>]\s*[\"']?"
 
 # The names of settings that are a credential, and of those that may hold one.
 _CREDENTIAL = re.compile(r"(key|key_id|key_base64|secret|token|password)$", re.IGNORECASE)
-_SENSITIVE = re.compile(
+SENSITIVE = re.compile(
     "secret|key(?!tab)|token|password|credential|sas|service_account", re.IGNORECASE
 )
 SENSITIVE_IN_KAFKA = re.compile("pass|secret|key|token|user|pem|jaas|oauthbearer", re.IGNORECASE)
@@ -74,7 +74,7 @@ def storage_secrets(options: Mapping[str, str] | None) -> list[str]:
         value
         for name, value in (*variables, *(options or {}).items())
         if value
-        and (_is_credential(name, value) or (len(value) >= SHORT and _SENSITIVE.search(name)))
+        and (_is_credential(name, value) or (len(value) >= SHORT and SENSITIVE.search(name)))
     )
 
 
@@ -100,7 +100,7 @@ def mask_secret(text: str, secret: str) -> str:
 
 
 def mask_settings(
-    text: str, settings: Mapping[str, object], names: re.Pattern[str] = _SENSITIVE
+    text: str, settings: Mapping[str, object], names: re.Pattern[str] = SENSITIVE
 ) -> str:
     """The text without the value, however short, of any setting with a sensitive name."""
     values = (value for name, value in settings.items() if names.search(name))

@@ -123,12 +123,10 @@ def _cache(snapshot: Snapshot, listing: Listing, stamps: Mapping[int, str]) -> S
     if snapshot.commit and snapshot.commit.info.keys() & {"timestamp", "txnId"}:
         start = max(listing.checkpoints, default=0)
         kept, store = snapshot, snapshot.log.store
-        if is_url(store.uri):  # A new store keeps neither prefetched files nor credentials.
+        if is_url(store.uri):  # A new store has no prefetched files and no credentials.
             kept = replace(snapshot, log=Log(snapshot.name, open_store(store.uri)))
         cached = _Cached(kept, start, {at: stamp for at, stamp in stamps.items() if at >= start})
-        _Cached.by_table.put(
-            (snapshot.log.store.uri, snapshot.name), cached, 100 + len(snapshot.files)
-        )
+        _Cached.by_table.put((store.uri, snapshot.name), cached, 100 + len(snapshot.files))
     return snapshot
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from lakehouse_assets.delta.masking import mask_settings
+from lakehouse_assets.delta.masking import SENSITIVE, mask_settings
 from lakehouse_assets.errors import ClusterError, LakehouseError
 from lakehouse_assets.model.quoting import foreign
 from lakehouse_assets.spark.tasks import cause_in, collected
@@ -127,7 +127,7 @@ def _launch_java(settings: Mapping[str, str], stack: ExitStack) -> None:
     from pyspark.java_gateway import launch_gateway
 
     # These go on a command line, which other users of the machine can see.
-    public = [pair for pair in settings.items() if not _SECRET_NAME.search(pair[0])]
+    public = [pair for pair in settings.items() if not SENSITIVE.search(pair[0])]
     try:
         # Standard output is for results alone.
         gateway = launch_gateway(SparkConf().setAll(public), {"stdout": _STANDARD_ERROR})
