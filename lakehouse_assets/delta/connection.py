@@ -1,4 +1,4 @@
-"""One bucket's client, and what the storage options and the environment mean for it."""
+"""A bucket's obstore client, configured from the storage options and the environment."""
 
 import os
 import re
@@ -6,15 +6,17 @@ import time
 import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from datetime import timedelta
 from functools import cached_property, lru_cache, partial
+from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
 import obstore
 from obstore.exceptions import AlreadyExistsError, BaseError, PreconditionError
 from obstore.store import S3Store, from_url
 
-from lakehouse_assets.delta.aws_keys import KEY_OPTIONS, find_keys
 from lakehouse_assets.delta.masking import masked, masking, note_secrets
 from lakehouse_assets.errors import StorageError
 
@@ -32,9 +34,14 @@ _AWS_ALIASES = {
     "endpoint_url_s3": "endpoint",
     "token": "session_token",
 }
+_KEY_OPTIONS = ("access_key_id", "secret_access_key", "session_token")
+_KEY_FIELDS = ("access_key_id", "secret_access_key", "token")
+_AWS_FILES = {"AWS_SHARED_CREDENTIALS_FILE": "credentials", "AWS_CONFIG_FILE": "config"}
+# boto3 renews credentials that have less than ten minutes left.
+_KEYS_TTL = timedelta(minutes=6)
 _DELTA_RS_OPTIONS = ("s3_allow_unsafe_rename", "s3_locking_provider")
 _TRUE = ("true", "1", "yes", "y", "on")
-# The libraries' own wait for minutes on an endpoint that is not there.
+# By default, obstore and Polars retry for minutes on an endpoint that is not there.
 _RETRIES, _LONGEST_PAUSE = 8, timedelta(seconds=1)
 # Until an endpoint has answered once, its silence more likely means a wrong address than a load.
 _FIRST_SILENCE, _FIRST_RETRYING = "12s", timedelta(seconds=10)
@@ -62,7 +69,7 @@ def provider_of(url: str) -> str | None:
 
 
 def connect(bucket: str, options: Mapping[str, str] | None) -> "Connection":
-    """`bucket` is a URL with no path. Connections are shared, and so are their sockets."""
+    """The shared connection to `bucket`, a URL with no path. Sharing it reuses its sockets."""
     prefix = (provider_of(bucket) or "?").upper()
     variables = frozenset(
         (name, os.environ[name]) for name in os.environ if name.startswith(prefix)
@@ -75,7 +82,7 @@ def connect(bucket: str, options: Mapping[str, str] | None) -> "Connection":
             return _connect(bucket, given, variables)
     except (BaseError, ValueError) as error:
         raise StorageError(
-            f"{bucket} cannot be opened: {_first_part(error).rstrip('.')}. "
+            f"{bucket} cannot be opened: {_message(error).rstrip('.')}. "
             "Check the URL and storage_options."
         ) from None
 
@@ -85,15 +92,17 @@ def _connect(
     bucket: str, options: frozenset[tuple[str, str]], variables: frozenset[tuple[str, str]]
 ) -> "Connection":
     provider = provider_of(bucket)
-    return Connection(bucket, _by_name(options, provider), _by_name(variables, provider))
+    return Connection(bucket, _canonical(options, provider), _canonical(variables, provider))
 
 
 class Connection:
+    """A bucket's clients for obstore and settings for Polars, with errors as `OSError`."""
+
     def __init__(self, bucket: str, options: dict[str, str], environment: dict[str, str]) -> None:
         self.bucket = bucket
         stated = environment | options
         _check_form(bucket, stated)
-        self._objection = _objection(stated, options)
+        self._objection = _option_against_conditional_put(stated, options)
         self._is_checked = self._has_answered = False
         self._silence: tuple[float, str] = 0, ""
         client = {name: value for name, value in stated.items() if _CLIENT_OPTIONS.fullmatch(name)}
@@ -106,7 +115,7 @@ class Connection:
             # `from_url` refuses the option aws_endpoint_url_s3.
             make = partial(S3Store, bucket.partition("://")[2])
             if stated.get("skip_signature", "").lower() not in _TRUE:
-                keys = find_keys(options, environment)
+                keys = _find_keys(options, environment)
             config = _s3_config(config, stated, keys.profile_settings() if keys else {})
         retrying = {"max_retries": retries, "backoff": {"max_backoff": _LONGEST_PAUSE}}
         make = partial(
@@ -134,7 +143,10 @@ class Connection:
 
     @property
     def client(self) -> Any:
-        """Use it within `as_os_errors`. The first request is never an upload of any size."""
+        """The client, for use within `as_os_errors`.
+
+        Its timeouts are short until the endpoint has answered, which is before any large upload.
+        """
         return self._patient if self._has_answered else self._impatient
 
     @cached_property
@@ -142,7 +154,7 @@ class Connection:
         return self._make_patient()
 
     def keys_under(self, prefix: str) -> list[tuple[str, int]] | None:
-        """Each key and size, by Arrow's client, which takes any key. Only on S3."""
+        """List keys and sizes with Arrow's client, which accepts any key. None unless on S3."""
         if self._s3 is None:
             return None
         from pyarrow import fs
@@ -163,7 +175,7 @@ class Connection:
         return sorted((it.path.removeprefix(f"{name}/"), it.size) for it in listed if it.is_file)
 
     def check_conditional_put(self, folder: str) -> None:
-        """A store that ignores the condition would let two writers both win, with no error."""
+        """Refuse a store without put-if-absent, where two writers would both win a version."""
         if self._is_checked:
             return
         if (objection := self._objection or self._try_conditional_put(folder)) is not None:
@@ -193,6 +205,7 @@ class Connection:
 
     @contextmanager
     def as_os_errors(self) -> Iterator[None]:
+        """Raise a request's failure as an `OSError` that names the cause and no secret."""
         until, message = self._silence
         if not self._has_answered and time.monotonic() < until:
             raise OSError(message)  # Or each table of a run would wait in its turn.
@@ -210,14 +223,85 @@ class Connection:
 
     def _translated(self, error: Exception) -> OSError:
         if isinstance(error, AlreadyExistsError | PreconditionError):
-            return FileExistsError(_first_part(error))
+            return FileExistsError(_message(error))
         # A missing file's own name, such as status=TimedOut, may look like a sign.
         if isinstance(error, FileNotFoundError) and not re.search(_NO_BUCKET, str(error)):
-            return FileNotFoundError(_first_part(error))
+            return FileNotFoundError(_message(error))
         for sign, cause in _CAUSES.items():
             if re.search(sign, str(error)):
-                return OSError(f"{self.bucket}: {cause}. ({_first_part(error)})")
-        return OSError(_first_part(error))
+                return OSError(f"{self.bucket}: {cause}. ({_message(error)})")
+        return OSError(_message(error))
+
+
+@dataclass(frozen=True, repr=False)
+class _AwsKeys:
+    """One credential provider for obstore and Polars, whose own searches differ.
+
+    Fixed keys need one too: both would add the environment's session token to keys in options.
+    """
+
+    fixed: tuple[str, str, str | None] | None = None
+    profile: str | None = None
+    environment: object = None
+
+    def profile_settings(self) -> dict[str, str]:
+        stated = {} if self.fixed else _boto_session(self).get_scoped_config()
+        named = {"region": stated.get("region"), "endpoint": stated.get("endpoint_url")}
+        return {name: value for name, value in named.items() if value}
+
+    def for_obstore(self) -> Any:
+        if self.fixed:
+            return dict(zip(_KEY_FIELDS, self.fixed, strict=True), expires_at=None)
+        from obstore.auth.boto3 import Boto3CredentialProvider
+
+        if (session := _boto_session(self)).get_credentials() is None:
+            raise OSError(f"the AWS profile {self.profile or 'default'} has no credentials")
+        found: Any = Boto3CredentialProvider(session, ttl=_KEYS_TTL)()
+        note_secrets((name, found[name]) for name in _KEY_FIELDS)
+        return found
+
+    def for_polars(self) -> tuple[dict[str, str], int | None]:
+        found = self.for_obstore()
+        named = zip(_KEY_OPTIONS, map(found.get, _KEY_FIELDS), strict=True)
+        until = found["expires_at"] and int(found["expires_at"].timestamp())
+        return {f"aws_{name}": value for name, value in named if value}, until
+
+
+def _find_keys(options: Mapping[str, str], environment: Mapping[str, str]) -> _AwsKeys | None:
+    """Keys or a profile in the options, else in the environment, else the default profile.
+
+    None leaves it to a web identity, or to the role of the container or the machine.
+    """
+    for source in (options, environment):
+        key, secret, token = map(source.get, _KEY_OPTIONS)
+        if key and secret:
+            return _AwsKeys((key, secret, token or None))
+        if key or secret:
+            raise ValueError("access_key_id and secret_access_key go together. Give both")
+        if profile := source.get("profile"):
+            if find_spec("boto3") is None:
+                raise ValueError(f"the AWS profile {profile} needs boto3. Run: pip install boto3")
+            return _AwsKeys(profile=profile, environment=frozenset(environment.items()))
+        if "web_identity_token_file" in source:
+            return None
+    files = (os.environ.get(name, f"~/.aws/{usual}") for name, usual in _AWS_FILES.items())
+    if any(Path(file).expanduser().is_file() for file in files) and find_spec("boto3"):
+        return _AwsKeys(environment=frozenset(environment.items()))
+    return None
+
+
+@lru_cache(maxsize=32)
+def _boto_session(keys: _AwsKeys) -> Any:
+    from botocore import exceptions, session  # type: ignore[import-untyped]
+
+    found = session.Session(profile=keys.profile)
+    try:
+        found.get_scoped_config()
+    except exceptions.ProfileNotFound:
+        raise ValueError(f"there is no AWS profile {keys.profile}") from None
+    except exceptions.BotoCoreError as error:
+        raise ValueError(str(error)) from None
+    return found
 
 
 def tag_of(meta: Any) -> str:
@@ -225,8 +309,8 @@ def tag_of(meta: Any) -> str:
     return str(meta["e_tag"] or "").strip('"')
 
 
-def _by_name(settings: frozenset[tuple[str, str]], provider: str | None) -> dict[str, str]:
-    """One name for each setting. Those of another kind of store are left out."""
+def _canonical(settings: frozenset[tuple[str, str]], provider: str | None) -> dict[str, str]:
+    """The settings under their canonical names, without those of other clouds."""
     others = tuple({*_PROVIDERS.values()} - {provider}) if provider else ()
     named = {}
     for given, value in sorted(settings):
@@ -243,7 +327,7 @@ def _by_name(settings: frozenset[tuple[str, str]], provider: str | None) -> dict
 
 
 def _check_form(bucket: str, stated: Mapping[str, str]) -> None:
-    """The clients panic on most of these."""
+    """Refuse malformed settings, on most of which the clients would panic."""
     if provider_of(bucket) and not re.fullmatch(r"\w+://[\w.@$-]+", bucket, re.ASCII):
         raise ValueError("the URL does not start with a bucket's name, as s3://bucket/path does")
     if not stated.get("max_retries", "0").isdigit():
@@ -266,10 +350,12 @@ def _s3_config(
     if endpoint := found.get("endpoint"):
         # Under both names, or the environment's AWS_ENDPOINT_URL_S3 would outrank an option.
         settled |= {"endpoint": endpoint, "aws_endpoint_url_s3": endpoint}
-    return {k: v for k, v in config.items() if k not in (*KEY_OPTIONS, "profile")} | settled
+    return {k: v for k, v in config.items() if k not in (*_KEY_OPTIONS, "profile")} | settled
 
 
-def _objection(stated: Mapping[str, str], options: Mapping[str, str]) -> str | None:
+def _option_against_conditional_put(
+    stated: Mapping[str, str], options: Mapping[str, str]
+) -> str | None:
     if stated.get("conditional_put", "etag").strip().lower() != "etag":
         return "the option conditional_put switches it off. Remove that"
     if stated.get("s3_locking_provider", "none").lower() not in ("none", ""):
@@ -285,5 +371,5 @@ def _text(value: object) -> str:
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 
-def _first_part(error: BaseException) -> str:
+def _message(error: BaseException) -> str:
     return " ".join(masked(str(error)).split("\n\nDebug source")[0].split())[:600]
