@@ -3,7 +3,7 @@
 import re
 import tomllib
 from contextlib import suppress
-from functools import cache, lru_cache
+from functools import lru_cache
 from importlib import metadata
 from pathlib import Path
 
@@ -73,7 +73,7 @@ def _project_at(file: str) -> str | None:
     return None
 
 
-@cache
+@lru_cache(maxsize=256)
 def _installed_by(folder: Path, path: Path) -> str | None:
     line = f"\n{path.relative_to(folder).as_posix()},"
     found = metadata.distributions(path=[str(folder)])

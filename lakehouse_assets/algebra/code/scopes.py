@@ -7,7 +7,7 @@ import sysconfig
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache, reduce
+from functools import reduce
 from importlib.metadata import distributions
 from importlib.util import find_spec, resolve_name
 from pathlib import Path
@@ -99,7 +99,7 @@ def uses(function: FunctionType, own: Ownership) -> Iterator[Use]:
     return within(code, {name: [value] for name, value in (held | defaults).items()}, set(held))
 
 
-@cache
+@lru_cache(maxsize=4096)
 def _is_installed(top: str, file: str) -> bool:
     """Also in a folder of any name, as after `pip install --target`."""
     if "site-packages" in file or "dist-packages" in file:
@@ -109,7 +109,7 @@ def _is_installed(top: str, file: str) -> bool:
     return any(each.name in _installed_in(each.parent) for each in tops if top)
 
 
-@cache
+@lru_cache(maxsize=256)
 def _installed_in(folder: Path) -> set[str]:
     records = (each.read_text("RECORD") or "" for each in distributions(path=[str(folder)]))
     return {re.split("[/,]", line)[0] for record in records for line in record.splitlines()}
