@@ -1,1 +1,1 @@
-"""Dagster resources: where tables lie, how long they keep their history, and Spark."""
+"""Dagster resources: storage, retention, Spark and the I/O manager."""

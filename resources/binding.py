@@ -1,4 +1,4 @@
-"""The resources, put to work."""
+"""The keys of our Dagster resources, and opening the lakehouse that they describe."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -16,11 +16,11 @@ PROJECT_KEY = "lakehouse_project"
 SHOW_VALUES_KEY = "lakehouse_show_values"
 
 REQUIRED = frozenset({STORAGE_KEY, RETENTION_KEY, PROJECT_KEY, SHOW_VALUES_KEY})
-"""What every step and sensor asks for. Only a table that runs on Spark asks for that too."""
+"""The resources of every step and sensor. Only a table that runs on Spark requires that one."""
 
 
 def open_runner(resources: Any) -> Runner:
-    """`resources` are those of a step's or a tick's context."""
+    """A runner for the resources of a step's or a sensor's context."""
     storage = getattr(resources, STORAGE_KEY)
     return Runner(
         storage.root,

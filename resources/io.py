@@ -1,4 +1,4 @@
-"""How your own assets read our tables, and write those that we read."""
+"""The I/O manager with which a user's assets read and write the lakehouse's tables."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -35,7 +35,7 @@ IO_KEY = "lakehouse_io"
 _PARTITION_COLUMN = "partition_column"
 
 
-class _Tables(dg.IOManager):
+class _TableIOManager(dg.IOManager):
     def __init__(self, resources: Any, datasets: Sequence[Dataset]) -> None:
         self._resources, self._redactor = resources, Redactor(resources)
         self._declared = {each.name: each for each in datasets}
@@ -75,11 +75,11 @@ class _Tables(dg.IOManager):
             column = context.definition_metadata.get(_PARTITION_COLUMN)
             where = _in_partitions(context, column, schema)
         with self._redactor.guarding():
-            table = self._created(dataset, schema)
+            table = self._open_or_create(dataset, schema)
             version = table.overwrite(obj, where, merge_schema=True)
         context.add_output_metadata({"version": version, "dagster/uri": table.uri})
 
-    def _created(self, dataset: Dataset, schema: pl.Schema) -> Table:
+    def _open_or_create(self, dataset: Dataset, schema: pl.Schema) -> Table:
         try:
             self._lake.table(dataset)
         except TableNotFoundError:
@@ -101,8 +101,8 @@ def build_io_manager(datasets: Sequence[Dataset]) -> dg.IOManagerDefinition:
         required_resource_keys=set(REQUIRED),
         description="Gives assets the lakehouse's tables as Polars frames, and stores theirs.",
     )
-    def tables(context: dg.InitResourceContext) -> _Tables:
-        return _Tables(context.resources, datasets)
+    def tables(context: dg.InitResourceContext) -> _TableIOManager:
+        return _TableIOManager(context.resources, datasets)
 
     return tables
 

@@ -1,4 +1,4 @@
-"""What Dagster is told of a table as it stands."""
+"""A table's asset metadata: data and code versions, schema, column lineage and preview."""
 
 import re
 from collections.abc import Sequence
@@ -23,17 +23,17 @@ _PREVIEW_ROWS = 5
 
 
 def if_possible() -> suppress:
-    """Around what is only shown. It must not fail a step that has committed, or a whole tick."""
+    """Suppress errors in optional metadata, which must not fail a committed step or a tick."""
     return suppress(Exception, pl.exceptions.PanicException)
 
 
 def data_version(snapshot: Snapshot) -> str:
-    """The last version that changed its rows, and its id, since a new table counts from 0 again."""
+    """The last version that changed rows, plus the table's id, since a new table restarts at 0."""
     return f"{last_data_version(snapshot)}-{snapshot.metadata.id[:8]}"
 
 
 def code_version(dataset: Dataset) -> str | None:
-    """From the code, since the plan's fingerprint needs the inputs, and loading reads no table."""
+    """A hash of the dataset's code. Not of its plan, since loading definitions reads no table."""
     if dataset.function is None:
         return None
     rules = [(rule.name, rule.action, rule.expr) for rule in dataset.expect]
@@ -71,7 +71,7 @@ def table_metadata(
 
 
 def as_table(rows: Sample) -> dg.TableMetadataValue:
-    """Not Markdown, so that values stay text."""
+    """Rows as table metadata, since Markdown would interpret their values."""
     names = dict.fromkeys(name for row in rows for name in row)
     records = [dg.TableRecord({name: row.get(name) for name in names}) for row in rows]
     return dg.MetadataValue.table(records, dg.TableSchema([dg.TableColumn(n) for n in names]))

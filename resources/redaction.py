@@ -18,7 +18,7 @@ from lakehouse_assets.resources.binding import SHOW_VALUES_KEY, STORAGE_KEY
 
 
 class Redactor:
-    """Everything that a step or a tick tells Dagster in words goes through one.
+    """Masks secrets and hides rows' values in all text that a step or a tick gives Dagster.
 
     `to_see` says where a user finds the values that a failure hides.
     """
@@ -76,12 +76,12 @@ class Redactor:
                 logger.removeFilter(self)
 
     def filter(self, record: logging.LogRecord) -> bool:
-        """Dagster captures what our loggers write to stderr."""
+        """Redact a log record, since Dagster captures what our loggers write to stderr."""
         record.msg, record.args = self.text(record.getMessage()), None
         return True
 
     def _trace(self, error: BaseException) -> str:
-        """Where each cause was raised, and its type. Its words only if values are shown."""
+        """The traceback of each cause, with its message only if values are shown."""
         if self.shows_values:
             return self.text("".join(traceback.format_exception(error)))
         places = (
@@ -92,7 +92,7 @@ class Redactor:
 
 
 def _may_hold_values(error: BaseException) -> bool:
-    """Unmarked ones, that is. A broker's refusal or silence says nothing of a message."""
+    """Whether an error may quote unmarked values. A broker's error or timeout does not."""
     is_kafkas = type(error).__name__ == "KafkaException"
     return not (is_kafkas or isinstance(error, LakehouseError | TimeoutError))
 

@@ -62,7 +62,7 @@ class Retention(dg.ConfigurableResource[Any]):
 
 
 def _scopes(table: str, layer: str | None) -> list[str]:
-    """From the widest to the narrowest. A quarantine follows its table."""
+    """The override keys that apply to a table, widest first. A quarantine shares its table's."""
     return [layer or "", table.partition(".")[0], table.removesuffix("_quarantine"), table]
 
 
@@ -84,7 +84,7 @@ def _checked_overrides(overrides: object) -> dict[str, dict[str, str]]:
 
 
 def _check(owner: str, values: Mapping[str, object]) -> None:
-    """A slip shows when the pipeline loads. A variable has no value until a run starts."""
+    """Validate when the pipeline loads, except for variables, which have no value until a run."""
     _properties(owner, {key: it for key, it in values.items() if not isinstance(it, dg.EnvVar)})
 
 

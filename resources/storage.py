@@ -1,4 +1,4 @@
-"""Where tables lie and files land."""
+"""The resource for the tables' root, the landing folder and the storage options."""
 
 import os
 from collections.abc import Mapping

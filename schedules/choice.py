@@ -1,4 +1,4 @@
-"""Which tables a sensor asks for. Pure: no storage, no Dagster and no clock."""
+"""Choosing the tables that a sensor requests a run for. It uses no storage, Dagster or clock."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -42,7 +42,7 @@ def choose(
     running: Collection[str],
     now: float,
 ) -> Choice:
-    """Take the stale tables and what follows from them, less what is under way or held back.
+    """Choose the stale tables and those downstream, except any that run or wait for a retry.
 
     `stale` has the pending work of this sensor's tables, and `failing` names the other sensor's
     tables that failed. Work that was tried and is pending still did not succeed, whether it
@@ -73,7 +73,7 @@ def choose(
 def with_unreachable(
     others: Choice, unreachable: Choice, remembered: Mapping[str, Attempt], now: float
 ) -> Choice:
-    """Tables whose brokers do not answer get a run of their own, as it will wait for them too.
+    """Give tables whose brokers do not answer a separate run, which will wait for them.
 
     They are put off while others have work, but not for ever: their brokers may only be slow.
     """

@@ -1,4 +1,4 @@
-"""Your blocking asset checks, across runs. Dagster itself honours one only within its run."""
+"""Honouring the user's blocking asset checks across runs. Dagster does so only within one."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ class Gate:
     """A blocking check that has failed, or whose run has not evaluated it yet."""
 
     check: dg.AssetCheckKey
-    below: tuple[str, ...]
+    downstream: tuple[str, ...]
     failed_at: float | None
     is_under_way: bool
 
@@ -26,7 +26,7 @@ class Gate:
         return f"{self.check.name} on {'.'.join(self.check.asset_key.path)}"
 
     def retry(self, work: str, last: Attempt | None, now: float) -> tuple[Attempt, bool]:
-        """Whether to evaluate it again: as for a failed table, at once if its `work` changed."""
+        """Whether to evaluate the check again: after a backoff, or at once if `work` changed."""
         assert self.failed_at is not None
         if last is None or (last.work != work and last.at < self.failed_at):
             last = Attempt(work, 1, self.failed_at)
@@ -55,17 +55,17 @@ class Checks:
         }
 
     def gates(self, instance: dg.DagsterInstance, unfinished: Collection[str]) -> Iterator[Gate]:
-        """`unfinished` has the ids of the runs that are under way."""
+        """The checks that block tables now. `unfinished` has the ids of the runs under way."""
         for key, spec in self._specs.items():
-            if spec.blocking and (below := self._below(key.asset_key)):
+            if spec.blocking and (downstream := self._downstream(key.asset_key)):
                 planned, last, at = check_history(instance, key)
                 failed = last and not last.passed and last.severity == dg.AssetCheckSeverity.ERROR
                 is_under_way = any(run in unfinished for run in planned)
                 if failed or is_under_way:
-                    yield Gate(key, below, at if failed else None, is_under_way)
+                    yield Gate(key, downstream, at if failed else None, is_under_way)
 
     def can_run(self, check: dg.AssetCheckKey) -> bool:
-        """The checks of an asset that you compute are left to its runs."""
+        """Whether a sensor may request the check. Those of a user's asset run with that asset."""
         if check.asset_key not in self._own:
             with if_possible():  # `node_def` raises for an asset that is only described.
                 if self._assets[check.asset_key].node_def is not None:
@@ -93,10 +93,10 @@ class Checks:
         wanted |= {spec.key for it in steps if not it.can_subset for spec in it.check_specs}
         return None if wanted == usual else sorted(wanted)
 
-    def _below(self, key: dg.AssetKey) -> tuple[str, ...]:
-        reached, below = {key}, []
+    def _downstream(self, key: dg.AssetKey) -> tuple[str, ...]:
+        reached, downstream = {key}, []
         for table in self._tables:
             if reached.intersection(parent_keys(table)):
-                below.append(table.name)
+                downstream.append(table.name)
                 reached |= {asset_key(name) for name in (table.name, table.quarantine) if name}
-        return tuple(below)
+        return tuple(downstream)

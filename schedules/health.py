@@ -1,4 +1,4 @@
-"""The check that every table has: are its files in order, and do its consumers keep up."""
+"""The asset check for small files, dead rows and lagging consumers, which every table has."""
 
 import dagster as dg
 
@@ -58,7 +58,7 @@ def _examine(snapshot: Snapshot) -> tuple[list[str], dict[str, float]]:
 
 
 def evaluation(result: dg.AssetCheckResult) -> dg.AssetCheckEvaluation:
-    """The result as an event that needs no run."""
+    """A check's result as an event that a sensor can report without a run."""
     assert result.asset_key is not None
     return dg.AssetCheckEvaluation(
         result.asset_key,

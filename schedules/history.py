@@ -1,4 +1,4 @@
-"""What Dagster's instance remembers. Losing it may cost a run, and changes no result."""
+"""Asset keys, and the history in Dagster's instance. Losing that may cost a run, but no rows."""
 
 from collections.abc import Collection, Iterable, Iterator
 
@@ -27,7 +27,7 @@ def asset_key(table: str) -> dg.AssetKey:
 
 
 def landing_key(bronze: str) -> dg.AssetKey:
-    """Of three parts, so that no table can have it."""
+    """The asset key of a bronze table's source. It has three parts, so no table's is the same."""
     return dg.AssetKey(["landing", *bronze.split(".")])
 
 
@@ -75,7 +75,7 @@ def check_history(
 
 
 def failure_event(table: str, reason: str, work: str | None) -> dg.AssetObservation:
-    """Tells both sensors which work failed, and the asset's page why."""
+    """An observation that tells the sensors which work failed, and shows why in the UI."""
     metadata = {"mode": "failed", "reason": reason, _WORK: work or ""}
     return dg.AssetObservation(asset_key(table), metadata=metadata)
 

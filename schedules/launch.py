@@ -11,5 +11,5 @@ def record_launch() -> None:
 
 
 def launch_time() -> float:
-    """Zero under any other deployment."""
+    """When `lakehouse dev` started, or zero under any other deployment."""
     return float(os.environ.get(_VARIABLE) or 0)

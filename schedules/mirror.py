@@ -1,4 +1,4 @@
-"""Telling Dagster what happened outside its runs, so that it shows stale and fresh truthfully.
+"""Reporting changes made outside Dagster's runs, so that its staleness status is right.
 
 Each event is a materialisation, since Dagster's staleness passes over most observations.
 """
@@ -27,7 +27,7 @@ _SEEN = "A sensor saw this version."
 def arrivals(
     instance: dg.DagsterInstance, waiting: Mapping[str, str]
 ) -> Iterator[dg.AssetMaterialization]:
-    """`waiting` has the pending work of bronze tables, which are stale until it is loaded."""
+    """Events for the sources of bronze tables. `waiting` has each table's pending work."""
     known = _latest(instance, map(landing_key, waiting))
     for name, work in waiting.items():
         if _tag(known.get(key := landing_key(name)), DATA_VERSION_TAG) != work:
@@ -42,9 +42,9 @@ def outside_writes(
     code_versions: Mapping[dg.AssetKey, str | None],
     passed_over: Collection[str],
 ) -> Iterator[dg.AssetMaterialization]:
-    """New versions of external tables, and current tables that Dagster does not know as such.
+    """Events for new versions of external tables, and for tables refreshed outside Dagster.
 
-    A run will speak for the tables in `passed_over`.
+    The tables in `passed_over` are skipped, since a run will report them.
     """
     shows_values = Redactor(context.resources).shows_values
     own = [each for it in datasets for each in _with_parents(it)]
@@ -55,10 +55,10 @@ def outside_writes(
     idle = [each for it in datasets if it.name not in passed_over for each in _with_parents(it)]
     for table, parents in [*((it, []) for it in sources.values()), *idle]:
         last = known.get(key := asset_key(table.name))
-        if table.name in sources and _is_theirs(context, key, last):
+        if table.name in sources and _is_users_asset(context, key, last):
             if last is None:
                 known |= _observed(context.instance, key)
-            continue  # An asset of the user's speaks for it.
+            continue  # An asset of the user's reports it.
         # A table that cannot be read is a run's to report.
         with if_possible():
             if (snapshot := runner.snapshot(table)) is None:
@@ -76,10 +76,10 @@ def outside_writes(
             yield known[key]
 
 
-def _is_theirs(
+def _is_users_asset(
     context: dg.SensorEvaluationContext, key: dg.AssetKey, last: dg.AssetMaterialization | None
 ) -> bool:
-    """One in another code location shows only by its events."""
+    """Whether a user's asset owns the key. One in another code location shows by its events."""
     if last and last.description != _SEEN:
         return True
     if (location := context.repository_def) is None:
@@ -114,7 +114,7 @@ def _provenance(
     parents: Sequence[dg.AssetKey],
     known: Mapping[dg.AssetKey, dg.AssetMaterialization],
 ) -> dict[str, str]:
-    """The tags by which a run says what a table was made from."""
+    """The code version and input data version tags that a run would record for the table."""
     if not parents:
         return {}
     # A view whose code changed, but not its plan, is current. Accumulated rows keep their code.

@@ -1,4 +1,4 @@
-"""Each table's pending work, as a token, found well within the minute that a tick may take."""
+"""A token for each table's pending work, found well within a sensor tick's time limit."""
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import wait
@@ -20,7 +20,7 @@ def pending_work(runner: Runner, dataset: Dataset) -> str | None:
 
 
 def pending_works(runner: Runner, datasets: Sequence[Dataset]) -> dict[str, str]:
-    """Of the tables that have any."""
+    """The token of each table that has pending work."""
     deadline = monotonic() + SECONDS_FOR_BROKERS
     with probing(runner, datasets) as probes:
         works = {it.name: pending_work(runner, it) for it in datasets if it.name not in probes}

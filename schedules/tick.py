@@ -1,4 +1,4 @@
-"""One tick of a sensor: look at the tables, choose, and ask for at most one run."""
+"""One tick of a sensor: find the stale tables, and request at most one run."""
 
 import json
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -43,7 +43,7 @@ def tick(
     checks = Checks(context.repository_def, datasets)
     # Runs again, since one that began meanwhile may have written what its checks have yet to see.
     gates = list(checks.gates(instance, {run.run_id for run in unfinished_runs(instance, now)}))
-    gated = {name for gate in gates for name in gate.below}
+    gated = {name for gate in gates for name in gate.downstream}
     free = {name: work for name, work in stale.items() if name not in gated}
     unreachable = {name for name, work in free.items() if work == UNREACHABLE}
     among = partial(
@@ -63,7 +63,7 @@ def tick(
     attempts = {name: it for name, it in remembered.items() if name in running}
     retries = []
     for gate in gates:
-        if gate.failed_at and checks.can_run(gate.check) and stale.keys() & gate.below:
+        if gate.failed_at and checks.can_run(gate.check) and stale.keys() & gate.downstream:
             work = _version(runner, datasets, gate.check.asset_key)
             attempts[gate.name], is_due = gate.retry(work, remembered.get(gate.name), now)
             retries += [gate.check] if is_due else []
@@ -74,10 +74,10 @@ def tick(
         busy = {*running, *stale, *choice.tables, *choice.held}
         events = list(outside_writes(context, runner, datasets, code_versions, busy))
     if not choice.tables and not retries:
-        why = _why_not(gates, choice.held, running)
+        why = _skip_reason(gates, choice.held, running)
         return dg.SensorResult(skip_reason=why, cursor=cursor, asset_events=[*events])
     if gates:
-        context.log.info(_why_not(gates, (), ()))
+        context.log.info(_skip_reason(gates, (), ()))
     set_aside = (it.quarantine for it in datasets if it.quarantine and it.name in choice.tables)
     assets = [*map(asset_key, (*choice.tables, *set_aside))]
     request = dg.RunRequest(
@@ -98,7 +98,7 @@ def _version(runner: Runner, datasets: Sequence[Dataset], key: dg.AssetKey) -> s
 def _attempts(
     instance: dg.DagsterInstance, stale: Mapping[str, str], remembered: Mapping[str, Attempt]
 ) -> dict[str, Attempt]:
-    """Count failures in runs that others asked for too, and wait from the failure on."""
+    """The cursor's attempts, plus failures in runs that others started. Waits start at a failure."""
     attempts = {name: it for name, it in remembered.items() if stale.get(name) == it.work}
     for name, work in stale.items():
         failure = last_failure(instance, name)
@@ -109,7 +109,7 @@ def _attempts(
 
 
 def _failing(instance: dg.DagsterInstance, runner: Runner, datasets: Sequence[Dataset]) -> set[str]:
-    """A table that waits for its brokers has not changed, so it holds back no other."""
+    """The tables whose pending work has failed, except those that only wait for their brokers."""
     failed = {it: last.work for it in datasets if (last := last_failure(instance, it.name))}
     works = pending_works(runner, list(failed))
     return {it.name for it, work in failed.items() if work == works.get(it.name) != UNREACHABLE}
@@ -125,23 +125,23 @@ def _read_cursor(cursor: str | None) -> dict[str, Attempt]:
         return {}  # Anyone can edit a cursor in the UI.
 
 
-def _why_not(gates: Sequence[Gate], held: Sequence[str], running: Collection[str]) -> str:
+def _skip_reason(gates: Sequence[Gate], held: Sequence[str], running: Collection[str]) -> str:
     parts = []
     for gate in gates:
-        if waiting := [name for name in gate.below if name not in running]:
+        if waiting := [name for name in gate.downstream if name not in running]:
             state = "is under way" if gate.is_under_way else "failed"
             parts.append(
                 f"The blocking check {gate.name} {state}. "
-                f"Waiting until it passes: {_some(waiting)}."
+                f"Waiting until it passes: {_first_few(waiting)}."
             )
     if held:
-        parts.append(f"Waiting to retry after a failure: {_some(held)}.")
+        parts.append(f"Waiting to retry after a failure: {_first_few(held)}.")
     if running:
-        parts.append(f"A run is under way for {_some(sorted(running))}.")
+        parts.append(f"A run is under way for {_first_few(sorted(running))}.")
     return " ".join(parts) or "Nothing new."
 
 
-def _some(names: Iterable[str], most: int = 5) -> str:
+def _first_few(names: Iterable[str], most: int = 5) -> str:
     listed = list(names)
     rest = f" and {len(listed) - most} more" if len(listed) > most else ""
     return ", ".join(listed[:most]) + rest

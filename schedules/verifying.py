@@ -14,7 +14,7 @@ VERIFY = "lakehouse_verify"
 
 
 def verify_specs(dataset: Dataset) -> list[dg.AssetCheckSpec]:
-    """A bronze table is not computed, so it has none."""
+    """The spec of the verification check. A bronze table is not computed, so it has none."""
     about = "A slice of its rows equals a recomputation. It runs only when no refresh runs with it."
     key = asset_key(dataset.name)
     return [] if dataset.source else [dg.AssetCheckSpec(VERIFY, asset=key, description=about)]
@@ -47,7 +47,7 @@ def verify_results(
 
 
 def _next_turn(instance: dg.DagsterInstance, key: dg.AssetCheckKey) -> int:
-    """A slice that differed is taken again, so that the next one cannot clear the failure."""
+    """The slice to verify next. One that differed is repeated, so no other clears the failure."""
     _, last, _ = check_history(instance, key)
     turn = last.metadata["turn"].value if last and "turn" in last.metadata else None
     return turn + last.passed if last and isinstance(turn, int) else 0

@@ -12,20 +12,20 @@ from lakehouse_assets.resources.portrait import as_table, code_span
 from lakehouse_assets.resources.redaction import Redactor
 from lakehouse_assets.schedules.history import asset_key
 
-_FATES = {
+_ACTION_DESCRIPTIONS = {
     "warn": "Rows that break it are kept.",
     "drop": "Rows that break it are dropped.",
     "quarantine": "Rows that break it go to the quarantine table.",
     "fail": "A row that breaks it stops the commit.",
 }
-# What a bronze source's samples say of where a row or a fault lies. They are no row's values.
-_PLACES = ("_file", "_row", "_partition", "_offset", "file", "cause", "gap")
+# The columns of a bronze check's sample that locate a row or a fault, and hold no row's values.
+_LOCATION_COLUMNS = ("_file", "_row", "_partition", "_offset", "file", "cause", "gap")
 
 
 def check_specs(dataset: Dataset) -> list[dg.AssetCheckSpec]:
     described = dict(dataset.source.checks) if dataset.source else {}
     for rule in dataset.expect:
-        described[rule.name] = f"{code_span(str(rule.expr))}\n\n{_FATES[rule.action]}"
+        described[rule.name] = f"{code_span(str(rule.expr))}\n\n{_ACTION_DESCRIPTIONS[rule.action]}"
     key = asset_key(dataset.name)
     return [dg.AssetCheckSpec(name, asset=key, description=it) for name, it in described.items()]
 
@@ -60,7 +60,7 @@ def _metadata(dataset: Dataset, name: str, check: Check, redactor: Redactor) -> 
             {
                 column: text and redactor.text(text)
                 for column, text in row.items()
-                if column in _PLACES
+                if column in _LOCATION_COLUMNS
             }
             for row in check.sample
         )

@@ -115,7 +115,7 @@ def build_definitions(
 
 
 def _input_checks(tables: Sequence[Dataset]) -> dg.AssetSelection:
-    """Your checks on the inputs that no asset computes, so that they can run before a refresh."""
+    """The user's checks on inputs that no asset computes, which can then run before a refresh."""
     inputs = list(dict.fromkeys(key for it in tables for key in parent_keys(it)))
     computed = dg.AssetSelection.assets(*inputs).materializable()
     return dg.AssetSelection.checks_for_assets(*inputs) - computed

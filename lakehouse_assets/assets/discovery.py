@@ -1,4 +1,4 @@
-"""Reading a pipeline back from a user's `Definitions`, for the command."""
+"""Reading a pipeline back from a user's `Definitions`, for the command line."""
 
 from types import ModuleType
 
@@ -18,7 +18,7 @@ from lakehouse_assets.resources.spark import Spark
 
 
 def find_pipeline(module: ModuleType) -> tuple[dg.Definitions | None, tuple[Dataset, ...]]:
-    """The module's `defs` and their datasets, if `build_definitions` had a part in them."""
+    """The module's `defs` and their datasets, if they include those of `build_definitions`."""
     defs = getattr(module, "defs", None)
     if isinstance(defs, dg.Definitions) and defs.resources and DATASETS_KEY in defs.resources:
         return defs, defs.resources[DATASETS_KEY]
@@ -36,7 +36,7 @@ def declared_spark(defs: dg.Definitions) -> Spark | None:
 
 
 def declared_locations(defs: dg.Definitions) -> dict[str, str]:
-    """The root and the landing folder, where the pipeline's `Storage` has its own."""
+    """The root and the landing folder, where the pipeline's `Storage` overrides the default."""
     storage = (defs.resources or {})[STORAGE_KEY]
     declared = {}
     for option, default in (("root", default_root()), ("landing", default_landing())):

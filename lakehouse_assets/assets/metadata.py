@@ -1,4 +1,4 @@
-"""What a materialisation shows."""
+"""A refresh's report as materialisation metadata, and back."""
 
 from typing import Any
 
@@ -25,7 +25,7 @@ def report_metadata(report: Report, redactor: Redactor) -> dict[str, Any]:
 
 
 def written_metadata(before: Snapshot | None, now: Snapshot) -> dict[str, int]:
-    """Data files, change files and deletion vectors, of the refreshes in between."""
+    """How many files and bytes the refreshes between two snapshots wrote."""
     start = before.version + 1 if before and before.metadata.id == now.metadata.id else 0
     known = {file.path for file in before.files} if before else set()
     paths: set[str] = set()

@@ -1,4 +1,4 @@
-"""A long load's progress, in the run's log."""
+"""Forwarding a long load's progress to the Dagster run's log."""
 
 import logging
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ import dagster as dg
 from lakehouse_assets.refresh.progress import LOGGER
 
 
-class _ToRun(logging.Handler):
+class _RunLogHandler(logging.Handler):
     def __init__(self, context: dg.AssetExecutionContext) -> None:
         super().__init__(logging.INFO)
         self._context = context
@@ -20,7 +20,7 @@ class _ToRun(logging.Handler):
 
 @contextmanager
 def progress_in_log(context: dg.AssetExecutionContext) -> Iterator[None]:
-    handler, level = _ToRun(context), LOGGER.level
+    handler, level = _RunLogHandler(context), LOGGER.level
     LOGGER.addHandler(handler)
     LOGGER.setLevel(min(LOGGER.getEffectiveLevel(), logging.INFO))
     try:

@@ -1,4 +1,4 @@
-"""What the lineage graph shows of a dataset, before anything has run."""
+"""The asset specs of a dataset's table, quarantine table and source."""
 
 import warnings
 from collections.abc import Iterator
@@ -20,7 +20,7 @@ _KINDS = {"tsv": "csv", "jsonl": "json", "ndjson": "json", "debezium": "json", "
 
 
 def table_specs(dataset: Dataset) -> Iterator[dg.AssetSpec]:
-    """The table's, and its quarantine's."""
+    """The specs of the table and of its quarantine table."""
 
     def spec(name: str, **own: Any) -> dg.AssetSpec:
         return dg.AssetSpec(

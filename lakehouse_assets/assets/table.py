@@ -1,4 +1,4 @@
-"""One table as one asset, with a step of its own. Its quarantine table and checks share that."""
+"""The Dagster step that refreshes one table, with its quarantine table and its checks."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -26,7 +26,7 @@ from lakehouse_assets.schedules.verifying import VERIFY, verify_results, verify_
 
 Result = dg.MaterializeResult[Any] | dg.AssetCheckResult
 
-_STARTS_OVER = {
+_RESET_OPTIONS = {
     "view": ("rebuild", "Compute the view from its whole inputs, whether or not they changed."),
     "accumulating": ("reset", "Start the table over, from the rows that its first input has now."),
 }
@@ -78,7 +78,7 @@ def build_asset(dataset: Dataset) -> dg.AssetsDefinition:
             raise
         yield from results
 
-    option, about = _STARTS_OVER.get(dataset.kind, (None, None))
+    option, about = _RESET_OPTIONS.get(dataset.kind, (None, None))
     options = {option: about, "force": _FORCE} if option else {}
     tables = filter(None, (dataset.name, dataset.quarantine))
     try:
@@ -107,7 +107,7 @@ def _refresh(
     reports = {}
     if asset_key(dataset.name) in selected:
         config = context.op_execution_context.op_config or {}
-        reset = any(config.get(option) for option, _ in _STARTS_OVER.values())
+        reset = any(config.get(option) for option, _ in _RESET_OPTIONS.values())
         with progress_in_log(context):
             report = runner.refresh_table(dataset, reset=reset, force=config.get("force", False))
         reports[dataset] = report

@@ -1,4 +1,4 @@
-"""The time that commits and files carry. Tests and simulations can set it."""
+"""The clock for the timestamps of commits and files. Tests and simulations can set it."""
 
 import time
 from collections.abc import Callable, Iterator

@@ -1,4 +1,4 @@
-"""Putting one commit into the log, against other writers."""
+"""Writing commits to the Delta log beside concurrent writers, and writing checkpoints."""
 
 import json
 import logging
@@ -20,7 +20,7 @@ _logger = logging.getLogger(__name__)
 def catch_up(
     log: Log, base: Snapshot | None, objection: Callable[[Commit], str | None]
 ) -> Snapshot | None:
-    """The latest snapshot, if no commit since `base` meets an objection."""
+    """Advance `base` to the latest version. Raises if `objection` finds a conflict on the way."""
     # A put alone is not enough: it succeeds, unseen, on a version that log clean-up removed.
     latest = log.listing(base.version if base else 0).latest
     if base is None:
@@ -43,7 +43,7 @@ def catch_up(
 
 
 def put_commit(log: Log, version: int, actions: Sequence[Json]) -> Commit | None:
-    """The commit as it landed, or None if another writer has the version."""
+    """Write a commit with put-if-absent and return it, or None if another writer won."""
     lines = [json.dumps(action, separators=(",", ":")) for action in actions]
     commit = Commit(version, [json.loads(line) for line in lines])
     for is_last in attempts():
@@ -80,7 +80,7 @@ def check_seen(base: Snapshot) -> None:
                 "idempotency key; a refresh is always safe to repeat."
             ) from None
     except OSError:
-        return  # The put succeeded, which a failed look does not undo.
+        return  # The put succeeded, which a failed check does not undo.
 
 
 def write_checkpoint(snapshot: Snapshot) -> None:
@@ -106,7 +106,7 @@ def write_checkpoint(snapshot: Snapshot) -> None:
 
 
 def _paths_for(snapshot: Snapshot) -> list[str]:
-    """The files of the log that make up a version."""
+    """The checkpoint and commit files from which a snapshot is replayed."""
     log, version = snapshot.log, snapshot.version
     listing = log.listing(log.last_checkpoint())
     if min(listing.checkpoints, default=version + 1) > version:

@@ -1,4 +1,4 @@
-"""Libraries' exceptions, turned into ours."""
+"""Translating the errors of the storage and of Polars into `LakehouseError`."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,6 +14,7 @@ from lakehouse_assets.model.quoting import foreign
 
 @contextmanager
 def explained(table: str) -> Iterator[None]:
+    """Raise storage and Polars errors as ours, with the table's name and with secrets masked."""
     try:
         with masking(), noting_reads() as read, naming_bad_files(read):
             yield
@@ -24,7 +25,7 @@ def explained(table: str) -> Iterator[None]:
 
 
 def explained_scan(rows: pl.LazyFrame, read: FilesRead) -> pl.LazyFrame:
-    """For a plan over these files that the user will run: errors name the file, and no secret."""
+    """Wrap a scan that the user will collect, so that its errors name the file and no secret."""
 
     def batches(
         columns: list[str] | None, where: pl.Expr | None, limit: int | None, _size: int | None
@@ -38,6 +39,6 @@ def explained_scan(rows: pl.LazyFrame, read: FilesRead) -> pl.LazyFrame:
 
 
 def summary(error: BaseException) -> str:
-    """The cause, without the query plan that Polars appends."""
+    """An error's type and masked message, without the query plan that Polars appends."""
     text = masked(str(error)).split("\n\nResolved plan until failure")[0].strip()
     return f"{type(error).__name__}: {foreign(text)}"

@@ -1,4 +1,4 @@
-"""One write to a table. Commits collide by file; where the rows do not, it is done again."""
+"""Running a write again when its commit conflicts by file, but not by row."""
 
 from collections.abc import Callable, Mapping, Sequence
 
@@ -18,7 +18,7 @@ from lakehouse_assets.errors import ConflictError, DeclarationError
 
 IdempotencyKey = tuple[str, int]
 Narrow = Callable[[pl.LazyFrame], pl.LazyFrame]
-"""Of another writer's change rows, those that a write depends on."""
+"""A write's read predicate: it filters a concurrent commit's changes to the rows that it read."""
 
 _ATTEMPTS = 25
 
@@ -34,7 +34,7 @@ def write(
     reads: Narrow | None = None,
     order_by: Sequence[str] = (),
 ) -> int:
-    """Gives the table's version afterwards."""
+    """Run `work` in a transaction and commit it, retrying conflicts. Returns the table's version."""
     keys = _checked(log, key)
     with explained(log.name):
         snapshot, before = load_snapshot(log), None
@@ -70,6 +70,7 @@ def _checked(log: Log, key: IdempotencyKey | None) -> dict[str, int]:
 
 
 def everything(rows: pl.LazyFrame) -> pl.LazyFrame:
+    """The read predicate of a write that depends on every row."""
     return rows
 
 
