@@ -11,29 +11,17 @@ from lakehouse_assets.delta.snapshot import Snapshot, find_snapshot
 from lakehouse_assets.maintenance.health import URGENT, diagnose
 from lakehouse_assets.maintenance.tables import OwnTable
 from lakehouse_assets.model.dataset import Dataset
-from lakehouse_assets.resources.binding import REQUIRED, open_tables
+from lakehouse_assets.resources.binding import open_tables
 from lakehouse_assets.resources.portrait import if_possible
-from lakehouse_assets.resources.redaction import Redactor
 from lakehouse_assets.schedules.health import evaluation, health_result
 from lakehouse_assets.schedules.history import unfinished_runs
 from lakehouse_assets.schedules.maintenance_jobs import COMPACT_OP
+from lakehouse_assets.schedules.sensors import build_sensor
 
 INTERVAL_SECONDS = 60
 
 
 def build_compaction_sensor(datasets: Sequence[Dataset], job_name: str) -> dg.SensorDefinition:
-    @dg.sensor(
-        name="lakehouse_health",
-        description="Compacts a table once it has too many small files or dead rows.",
-        job_name=job_name,
-        minimum_interval_seconds=INTERVAL_SECONDS,
-        default_status=dg.DefaultSensorStatus.RUNNING,
-        required_resource_keys=set(REQUIRED),
-    )
-    def sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
-        with Redactor(context.resources).guarding():
-            return tick(context)
-
     def tick(context: dg.SensorEvaluationContext) -> dg.SensorResult:
         if any(run.job_name == job_name for run in unfinished_runs(context.instance, time())):
             return dg.SensorResult(skip_reason="A compaction is under way.")
@@ -59,7 +47,8 @@ def build_compaction_sensor(datasets: Sequence[Dataset], job_name: str) -> dg.Se
             asset_events=[*news],
         )
 
-    return sensor
+    description = "Compacts a table once it has too many small files or dead rows."
+    return build_sensor("lakehouse_health", description, job_name, tick, INTERVAL_SECONDS)
 
 
 def _is_due(table: Snapshot) -> bool:

@@ -37,27 +37,35 @@ def build_vacuum_job(datasets: Sequence[Dataset]) -> dg.JobDefinition:
 def _build(
     name: str, op_name: str, description: str, datasets: Sequence[Dataset], *, rewrite: bool
 ) -> dg.JobDefinition:
-    @dg.op(
-        name=op_name,
-        description=description,
-        out=dg.Out(dg.Nothing),
-        required_resource_keys=set(REQUIRED),
-    )
     def maintain_tables(context: dg.OpExecutionContext, config: Settings) -> None:
         redactor = Redactor(context.resources, "run `lakehouse maintain`")
         with redactor.guarding():
             tables = open_tables(context.resources, datasets)
             act = partial(maintain, rewrite=rewrite, delete=not rewrite, dry_run=config.dry_run)
-            _each(context, config, tables, act, redactor)
+            _maintain_each(context, config, tables, act, redactor)
+
+    return single_op_job(name, op_name, description, maintain_tables)
+
+
+def single_op_job(
+    name: str, op_name: str, description: str, compute: Callable[..., None]
+) -> dg.JobDefinition:
+    """A job of one op, which has our resources and no output."""
+    op = dg.op(
+        name=op_name,
+        description=description,
+        out=dg.Out(dg.Nothing),
+        required_resource_keys=set(REQUIRED),
+    )(compute)
 
     @dg.job(name=name, description=description)
     def job() -> None:
-        maintain_tables()
+        op()
 
     return job
 
 
-def _each(
+def _maintain_each(
     context: dg.OpExecutionContext,
     config: Settings,
     tables: Sequence[OwnTable],

@@ -8,12 +8,11 @@ from pydantic import Field
 from lakehouse_assets.delta.snapshot import load_snapshot
 from lakehouse_assets.delta.table import Table
 from lakehouse_assets.model.dataset import Dataset
-from lakehouse_assets.resources.binding import REQUIRED, open_tables
+from lakehouse_assets.resources.binding import open_tables
 from lakehouse_assets.resources.portrait import DATA_VERSION_TAG, data_version, table_metadata
 from lakehouse_assets.resources.redaction import Redactor
 from lakehouse_assets.schedules.history import asset_key
-
-_DESCRIPTION = "Commits an earlier version of a table again."
+from lakehouse_assets.schedules.maintenance_jobs import single_op_job
 
 
 class Restore(dg.Config):
@@ -28,12 +27,6 @@ class Restore(dg.Config):
 
 
 def build_restore_job(datasets: Sequence[Dataset]) -> dg.JobDefinition:
-    @dg.op(
-        name="lakehouse_restore_table",
-        description=_DESCRIPTION,
-        out=dg.Out(dg.Nothing),
-        required_resource_keys=set(REQUIRED),
-    )
     def restore(context: dg.OpExecutionContext, config: Restore) -> None:
         redactor = Redactor(context.resources, "run the RESTORE in `lakehouse sql`")
         with redactor.guarding():
@@ -50,8 +43,5 @@ def build_restore_job(datasets: Sequence[Dataset]) -> dg.JobDefinition:
             dg.AssetMaterialization(asset_key(log.name), metadata=metadata, tags=tags)
         )
 
-    @dg.job(name="lakehouse_restore", description=_DESCRIPTION)
-    def job() -> None:
-        restore()
-
-    return job
+    description = "Commits an earlier version of a table again."
+    return single_op_job("lakehouse_restore", "lakehouse_restore_table", description, restore)
