@@ -98,7 +98,7 @@ def _version(runner: Runner, datasets: Sequence[Dataset], key: dg.AssetKey) -> s
 def _attempts(
     instance: dg.DagsterInstance, stale: Mapping[str, str], remembered: Mapping[str, Attempt]
 ) -> dict[str, Attempt]:
-    """The cursor's attempts, plus failures in runs that others started. Waits start at a failure."""
+    """The cursor's attempts, and failures in runs that others started. Waits start at a failure."""
     attempts = {name: it for name, it in remembered.items() if stale.get(name) == it.work}
     for name, work in stale.items():
         failure = last_failure(instance, name)

@@ -102,7 +102,7 @@ class Connection:
         self.bucket = bucket
         stated = environment | options
         _check_form(bucket, stated)
-        self._objection = _option_against_conditional_put(stated, options)
+        self._objection = _disabling_option(stated, options)
         self._is_checked = self._has_answered = False
         self._silence: tuple[float, str] = 0, ""
         client = {name: value for name, value in stated.items() if _CLIENT_OPTIONS.fullmatch(name)}
@@ -353,9 +353,7 @@ def _s3_config(
     return {k: v for k, v in config.items() if k not in (*_KEY_OPTIONS, "profile")} | settled
 
 
-def _option_against_conditional_put(
-    stated: Mapping[str, str], options: Mapping[str, str]
-) -> str | None:
+def _disabling_option(stated: Mapping[str, str], options: Mapping[str, str]) -> str | None:
     if stated.get("conditional_put", "etag").strip().lower() != "etag":
         return "the option conditional_put switches it off. Remove that"
     if stated.get("s3_locking_provider", "none").lower() not in ("none", ""):

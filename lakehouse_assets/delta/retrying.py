@@ -34,7 +34,7 @@ def write(
     reads: Narrow | None = None,
     order_by: Sequence[str] = (),
 ) -> int:
-    """Run `work` in a transaction and commit it, retrying conflicts. Returns the table's version."""
+    """Run `work` in a transaction and commit it, retrying conflicts. Returns the version."""
     keys = _checked(log, key)
     with explained(log.name):
         snapshot, before = load_snapshot(log), None
