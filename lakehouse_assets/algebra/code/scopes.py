@@ -7,7 +7,7 @@ import sysconfig
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import reduce
+from functools import lru_cache, reduce
 from importlib.metadata import distributions
 from importlib.util import find_spec, resolve_name
 from pathlib import Path
