@@ -62,9 +62,8 @@ def state_of(plan: ViewPlan, node: Keyed, rows: pl.LazyFrame) -> pl.LazyFrame:
 
 
 def rows_of(plan: ViewPlan, node: Keyed, state: pl.LazyFrame) -> pl.LazyFrame:
-    return (plan.totals[node].finish(state) if node in plan.totals else state).select(
-        plan.needed[node]
-    )
+    rows = plan.totals[node].finish(state) if node in plan.totals else state
+    return rows.select(plan.needed[node])
 
 
 def evaluate(plan: ViewPlan, scan: Scan) -> tuple[pl.LazyFrame, dict[Keyed, pl.DataFrame]]:

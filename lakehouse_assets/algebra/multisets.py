@@ -10,7 +10,6 @@ import polars as pl
 Frame = TypeVar("Frame", pl.DataFrame, pl.LazyFrame)
 
 WEIGHT = "__lh_weight"
-_COPY = "__lh_copy"
 _SIGN = "__lh_sign_"
 
 
@@ -118,7 +117,7 @@ def take_matching(rows: pl.DataFrame, wanted: pl.DataFrame) -> pl.DataFrame:
         .collect()
     )
     if found.height > found.select(on).n_unique():
-        found = found.filter(pl.int_range(pl.len()).over(on).alias(_COPY) < pl.col(WEIGHT))
+        found = found.filter(pl.int_range(pl.len()).over(on) < pl.col(WEIGHT))
     return found.select(rows.columns)
 
 

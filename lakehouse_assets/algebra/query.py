@@ -13,7 +13,7 @@ from lakehouse_assets.algebra.dsl.drift import reading, unknown
 from lakehouse_assets.algebra.dsl.plans import PlanReader
 from lakehouse_assets.algebra.dsl.wholeness import check_whole, decoded
 from lakehouse_assets.algebra.nodes import Node
-from lakehouse_assets.algebra.tracing import COLLECTS, Function, Then, call, collects, trace
+from lakehouse_assets.algebra.tracing import COLLECTS, Function, Then, call, trace
 from lakehouse_assets.algebra.unprovable import Unprovable, Unreadable
 
 __all__ = [
@@ -21,7 +21,6 @@ __all__ = [
     "Function",
     "Query",
     "call",
-    "collects",
     "digests_for",
     "read_query",
     "read_with_lookups",

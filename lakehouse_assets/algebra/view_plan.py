@@ -1,19 +1,10 @@
 """What keeping a view up takes: the columns that each operator needs, and its helper state."""
 
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-from lakehouse_assets.algebra.nodes import (
-    Join,
-    Keyed,
-    Node,
-    RowWise,
-    Source,
-    Union,
-    bottom_up,
-)
+from lakehouse_assets.algebra.nodes import Join, Keyed, Node, RowWise, Source, Union, bottom_up
 from lakehouse_assets.algebra.totals import Totals
 
 
@@ -71,9 +62,7 @@ class ViewPlan:
             for name, key in node.keys.items()
         }
         found = {name: view for name, view in columns.items() if view is not None}
-        is_whole = (
-            len(found) == len(columns) and max(Counter(found.values()).values(), default=1) == 1
-        )
+        is_whole = len(set(found.values())) == len(columns)
         return (node, found) if is_whole else None
 
     @cached_property

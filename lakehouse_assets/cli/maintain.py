@@ -8,7 +8,7 @@ import click
 
 from lakehouse_assets.cli import options
 from lakehouse_assets.cli.output import print_aligned, print_records
-from lakehouse_assets.cli.project import open_project
+from lakehouse_assets.cli.project import OpenProject, pass_project
 from lakehouse_assets.delta.retention import parse_duration
 from lakehouse_assets.maintenance.report import Maintenance, MaintenanceError, in_bytes
 
@@ -22,8 +22,7 @@ def _duration(_: click.Context, __: click.Parameter, text: str | None) -> timede
 
 
 @click.command(cls=options.Command, short_help="Compact, cluster and vacuum what needs it.")
-@options.tables
-@options.pipeline
+@pass_project
 @click.option("--dry-run", is_flag=True, help="Say what would be done, and change nothing.")
 @click.option(
     "--retain",
@@ -34,18 +33,10 @@ def _duration(_: click.Context, __: click.Parameter, text: str | None) -> timede
 @click.option("--force", is_flag=True, help="Allow a --retain below 7 days.")
 @options.output
 def maintain(
-    tables: tuple[str, ...],
-    file: str | None,
-    root: str | None,
-    landing: str | None,
-    dry_run: bool,
-    retain: timedelta | None,
-    force: bool,
-    output: str,
+    opened: OpenProject, dry_run: bool, retain: timedelta | None, force: bool, output: str
 ) -> None:
     """Maintain TABLES and everything upstream of them. Default: every table."""
-    opened = open_project(file, root, landing)
-    chosen = opened.project.select(tables)
+    chosen = opened.selected
     try:
         reports = opened.lake.maintain(*chosen, retain=retain, force=force, dry_run=dry_run)
     except MaintenanceError as error:

@@ -63,7 +63,6 @@ output = click.option(
     default="table",
     help="How to print the results. Default: table.",
 )
-tables = click.argument("tables", nargs=-1)
 pipeline = _together(file, root, landing)
 without_pipeline = _together(
     _location("root", "Where the tables lie.", sees_storage=False),

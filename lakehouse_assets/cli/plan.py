@@ -1,7 +1,7 @@
 """`lakehouse plan`."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import redirect_stdout
 
 import click
@@ -9,36 +9,22 @@ import click
 from lakehouse_assets.cli import options
 from lakehouse_assets.cli.escaping import printable
 from lakehouse_assets.cli.output import print_reports, print_warnings
-from lakehouse_assets.cli.project import open_project
+from lakehouse_assets.cli.project import OpenProject, pass_project
 from lakehouse_assets.model.dataset import Strategy
 from lakehouse_assets.model.report import Report
 
 
 @click.command(cls=options.Command, short_help="Show what run would do, and why.")
-@options.tables
-@options.pipeline
+@pass_project
 @options.refresh
 @options.output
 def plan(
-    tables: tuple[str, ...],
-    file: str | None,
-    root: str | None,
-    landing: str | None,
-    strategy: Strategy | None,
-    reset: tuple[str, ...],
-    force: bool,
-    output: str,
+    opened: OpenProject, strategy: Strategy | None, reset: Sequence[str], force: bool, output: str
 ) -> None:
     """Show what run would do to TABLES, and why. Nothing is written."""
-    opened = open_project(file, root, landing)
-    project = opened.project
     with redirect_stdout(sys.stderr):
-        reports = opened.lake.plan(
-            *project.select(tables),
-            strategy=strategy,
-            reset=[*map(project.find, reset)],
-            force=force,
-        )
+        chosen, fresh = opened.selected, [*map(opened.project.find, reset)]
+        reports = opened.lake.plan(*chosen, strategy=strategy, reset=fresh, force=force)
     if output == "table":
         click.echo("\n\n".join("\n".join(_describe(*item)) for item in reports.items()))
     else:

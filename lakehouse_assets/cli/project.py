@@ -7,15 +7,17 @@ import importlib.util
 import re
 import sys
 import traceback
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import redirect_stdout, suppress
 from dataclasses import dataclass
+from functools import wraps
 from pathlib import Path
 from types import ModuleType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
+from lakehouse_assets.cli import options
 from lakehouse_assets.errors import DeclarationError, LakehouseError
 from lakehouse_assets.lakehouse import Lakehouse
 from lakehouse_assets.model.dataset import Dataset
@@ -38,10 +40,6 @@ class Project:
     served: tuple[Dataset, ...] = ()
     """The datasets that `definitions` has."""
 
-    def select(self, names: Sequence[str]) -> tuple[Dataset, ...]:
-        """The named tables, or all of them."""
-        return tuple(map(self.find, names)) or self.datasets
-
     def find(self, name: str) -> Dataset:
         known = {dataset.name: dataset for dataset in self.datasets}
         matches = [full for full in known if name in (full, full.partition(".")[2])]
@@ -60,9 +58,32 @@ class OpenProject:
     project: Project
     lake: Lakehouse
     root: str
+    tables: Sequence[str]
+    """The command's TABLES argument."""
+
+    @property
+    def selected(self) -> tuple[Dataset, ...]:
+        """The datasets that `tables` names, or all of them."""
+        return tuple(map(self.project.find, self.tables)) or self.project.datasets
 
 
-def open_project(file: str | None, root: str | None, landing: str | None) -> OpenProject:
+def pass_project(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command TABLES and the pipeline's options, and call it with the opened project."""
+
+    @click.argument("tables", nargs=-1)
+    @options.pipeline
+    @wraps(command)
+    def opening(
+        tables: Sequence[str], file: str | None, root: str | None, landing: str | None, **rest: Any
+    ) -> None:
+        command(open_project(file, root, landing, tables), **rest)
+
+    return opening
+
+
+def open_project(
+    file: str | None, root: str | None, landing: str | None, tables: Sequence[str] = ()
+) -> OpenProject:
     """Load the pipeline, and say on standard error what the command works on.
 
     A location comes from its option or variable, else from the pipeline's `lh.Storage`.
@@ -98,7 +119,7 @@ def open_project(file: str | None, root: str | None, landing: str | None) -> Ope
             "folder's. Run it from the pipeline's folder, or pass --root and --landing."
         )
     lake = Lakehouse(root, landing, storage_options, retention=retention, spark=spark, project=name)
-    return OpenProject(project, lake, root)
+    return OpenProject(project, lake, root, tables)
 
 
 def load_project(file: str | None) -> Project:

@@ -10,7 +10,7 @@ import polars as pl
 from lakehouse_assets.cli import options
 from lakehouse_assets.cli.escaping import printable
 from lakehouse_assets.cli.output import Row, print_aligned, print_records
-from lakehouse_assets.cli.project import open_project
+from lakehouse_assets.cli.project import OpenProject, pass_project
 from lakehouse_assets.errors import VerifyError
 from lakehouse_assets.model.locations import absolute, is_url
 
@@ -18,20 +18,15 @@ MOST_ROWS = 100
 
 
 @click.command(cls=options.Command, short_help="Compare each table with a recomputation.")
-@options.tables
-@options.pipeline
+@pass_project
 @options.output
-def verify(
-    tables: tuple[str, ...], file: str | None, root: str | None, landing: str | None, output: str
-) -> None:
+def verify(opened: OpenProject, output: str) -> None:
     """Compare TABLES and those upstream with a recomputation or a replay. Nothing is written."""
-    opened = open_project(file, root, landing)
-    project = opened.project
     if not is_url(opened.root) and not Path(absolute(opened.root)).is_dir():
         raise click.ClickException(f"There is no folder {opened.root}. Check --root, or run first.")
     try:
         with redirect_stdout(sys.stderr):
-            results = opened.lake.verify(*project.select(tables))
+            results = opened.lake.verify(*opened.selected)
     except VerifyError as error:
         if output != "table":
             print_records([_differing(*item) for item in error.differences.items()], output)

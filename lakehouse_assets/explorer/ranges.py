@@ -10,10 +10,10 @@ from lakehouse_assets.delta.actions import DataFile, Json
 from lakehouse_assets.delta.schema import Column
 from lakehouse_assets.delta.statistics import HAS_NULLS, HAS_VALUES, HIGH, LOW, bounds, is_bounded
 from lakehouse_assets.errors import UnsupportedTableError
-from lakehouse_assets.explorer.cells import texts
 from lakehouse_assets.explorer.faults import or_fault
 from lakehouse_assets.explorer.redaction import clipped
 from lakehouse_assets.explorer.replay import Definition, Life, Step
+from lakehouse_assets.model.samples import page_texts
 
 
 @dataclass
@@ -64,7 +64,7 @@ def _of_column(use: _Use, lives: Sequence[Life]) -> Json:
     found = bounds(files, use.column, partition=use.is_partition)
     exact = zip(_exact(found[LOW]), _exact(found[HIGH]), strict=True)
     if use.is_partition:
-        stated = [[it, it] for it in texts(found[LOW])]
+        stated = [[it, it] for it in page_texts(found[LOW])]
     else:
         stated = [_stated(file, use.column) for file in files]
     flags = found.select(HAS_NULLS, HAS_VALUES).cast(pl.Int8).iter_rows()
@@ -77,8 +77,8 @@ def _of_column(use: _Use, lives: Sequence[Life]) -> Json:
 def _exact(values: pl.Series) -> list[str | None]:
     """Dates in days and timestamps in microseconds."""
     if values.dtype.is_float():
-        return texts(values.cast(pl.Float64))
-    return texts(values.to_physical() if values.dtype.is_temporal() else values)
+        return page_texts(values.cast(pl.Float64))
+    return page_texts(values.to_physical() if values.dtype.is_temporal() else values)
 
 
 def _stated(file: DataFile, column: Column) -> list[str | None]:

@@ -12,8 +12,9 @@ from lakehouse_assets.delta.reading import stored_rows
 from lakehouse_assets.delta.scanning import reader
 from lakehouse_assets.delta.schema import CHANGE_TYPE
 from lakehouse_assets.delta.snapshot import Snapshot
-from lakehouse_assets.explorer.cells import grid
 from lakehouse_assets.explorer.limits import Limits
+from lakehouse_assets.explorer.redaction import clipped
+from lakehouse_assets.model.samples import LONGEST_CELL, page_texts
 
 # A commit within these is read whole, so that its changes can be netted and counted.
 _SMALL_FILES, _SMALL_ROWS = 64, 50_000
@@ -34,7 +35,7 @@ def sample_rows(snapshot: Snapshot, limits: Limits) -> Json:
     rows = source.scan(files).head(limits.rows).collect()
     is_whole = found <= limits.rows
     # A rewritten file moves its rows to the end, which would look like a change.
-    return grid(_sorted(rows) if is_whole else rows) | {"isWhole": is_whole}
+    return _grid(_sorted(rows) if is_whole else rows) | {"isWhole": is_whole}
 
 
 def sample_changes(snapshot: Snapshot, commit: Commit, limits: Limits) -> Json:
@@ -53,7 +54,7 @@ def sample_changes(snapshot: Snapshot, commit: Commit, limits: Limits) -> Json:
     if file_count > _SMALL_FILES or changes.size() > _SMALL_ROWS:
         shown = columns[: limits.columns]
         rows = changes.scan(shown).select(CHANGE_TYPE, *map(pl.col, shown))
-        sample = grid(rows.head(limits.rows).collect())
+        sample = _grid(rows.head(limits.rows).collect())
         return sample | {"source": "feed" if is_recorded else "files", "counts": None}
     if is_recorded or changes.only_adds:
         found = changes.scan().select(*columns, CHANGE_TYPE).collect()
@@ -64,9 +65,21 @@ def sample_changes(snapshot: Snapshot, commit: Commit, limits: Limits) -> Json:
     counts = dict(found[CHANGE_TYPE].value_counts().iter_rows())
     rank = pl.col(CHANGE_TYPE).replace_strict(_ORDER, range(len(_ORDER)), default=len(_ORDER))
     first = _sorted(found.sort(rank, maintain_order=True)).head(limits.rows)
-    return grid(first.select(CHANGE_TYPE, *columns[: limits.columns])) | {
+    return _grid(first.select(CHANGE_TYPE, *columns[: limits.columns])) | {
         "source": "feed" if is_recorded else "net",
         "counts": [[kind, counts[kind]] for kind in _ORDER if kind in counts],
+    }
+
+
+def _grid(rows: pl.DataFrame) -> Json:
+    columns = [page_texts(values) for values in rows.get_columns()]
+    return {
+        "columns": rows.columns,
+        "numeric": [dtype.is_numeric() for dtype in rows.dtypes],
+        "rows": [
+            [None if cell is None else clipped(cell, LONGEST_CELL) for cell in row]
+            for row in zip(*columns, strict=True)
+        ],
     }
 
 

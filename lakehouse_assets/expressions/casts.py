@@ -7,7 +7,7 @@ import polars as pl
 from lakehouse_assets.expressions import types
 from lakehouse_assets.expressions.faults import SqlError
 from lakehouse_assets.expressions.types import Type, engine_name, quoted, spark_name
-from lakehouse_assets.expressions.values import Value, failing, once, text_sql
+from lakehouse_assets.expressions.values import Value, failing, once, text_sql, typed
 
 UNREADABLE = "\ue000"
 """Put before text that Spark would not read, so that the engine's cast fails too."""
@@ -83,8 +83,21 @@ def struct_of(fields: dict[str, str], original: str | None = None) -> str:
     return f"CASE WHEN {original} IS NOT NULL THEN {packed} END" if original else packed
 
 
+def struct_value(fields: dict[str, Value], original: str | None = None) -> Value:
+    dtype = pl.Struct({name: value.dtype for name, value in fields.items()})
+    return typed(struct_of({name: value.sql for name, value in fields.items()}, original), dtype)
+
+
 def field_of(value: Value, name: str) -> Value:
     return Value(f"({value.sql}).{quoted(name)}", value.dtype.to_schema()[name])
+
+
+def map_lists(value: Value) -> tuple[Value, Value]:
+    """A map's keys and its values, as two arrays."""
+    if not isinstance(value.dtype, pl.Map):
+        raise SqlError(f"Expected a map, but this is {spark_name(value.dtype)}.")
+    keys = Value(f"map_keys({value.sql})", pl.List(value.dtype.key))
+    return keys, Value(f"map_values({value.sql})", pl.List(value.dtype.value))
 
 
 def _prepared(value: Value, target: Type) -> str | None:
@@ -162,8 +175,7 @@ def _nested(value: Value, target: Type) -> str:
         element = cast(Value("e", source.inner), target.inner)
         sql = f"list_transform({sql}, lambda e: {element.sql})"
     elif isinstance(source, pl.Map):
-        keys = cast(Value(f"map_keys({sql})", pl.List(source.key)), pl.List(target.key))
-        items = cast(Value(f"map_values({sql})", pl.List(source.value)), pl.List(target.value))
+        keys, items = map(cast, map_lists(value), (pl.List(target.key), pl.List(target.value)))
         sql = f"map({keys.sql}, {items.sql})"
     elif len(source.fields) == len(target.fields):
         pairs = zip(source.fields, target.fields, strict=True)

@@ -6,7 +6,7 @@ from functools import partial
 import polars as pl
 
 from lakehouse_assets.expressions import types
-from lakehouse_assets.expressions.casts import cast, implicitly, struct_of, unified
+from lakehouse_assets.expressions.casts import cast, implicitly, map_lists, struct_value, unified
 from lakehouse_assets.expressions.faults import SqlError
 from lakehouse_assets.expressions.ordering import extreme, sorted_list
 from lakehouse_assets.expressions.scope import member
@@ -27,9 +27,7 @@ def element_type(value: Value) -> Type:
 def struct(names: Sequence[str], values: Sequence[Value]) -> Value:
     if not names or len({name.lower() for name in names}) < len(names):
         raise SqlError("A struct needs at least one field, and a name of its own for each.")
-    fields = dict(zip(names, values, strict=True))
-    dtype = pl.Struct({name: value.dtype for name, value in fields.items()})
-    return typed(struct_of({name: value.sql for name, value in fields.items()}), dtype)
+    return struct_value(dict(zip(names, values, strict=True)))
 
 
 def item(container: Value, key: Value, *, first: int, safe: bool = False) -> Value:
@@ -80,16 +78,8 @@ def _named_struct(*values: Value) -> Value:
     return struct([written(name, str, "each field's name") for name in names], fields)
 
 
-def _map_part(value: Value, *, keys: bool) -> Value:
-    if not isinstance(value.dtype, pl.Map):
-        raise SqlError(f"Expected a map, but this is {types.spark_name(value.dtype)}.")
-    if keys:
-        return Value(f"map_keys({value.sql})", pl.List(value.dtype.key))
-    return Value(f"map_values({value.sql})", pl.List(value.dtype.value))
-
-
 def _size(value: Value) -> Value:
-    elements = _map_part(value, keys=True) if isinstance(value.dtype, pl.Map) else value
+    elements = map_lists(value)[0] if isinstance(value.dtype, pl.Map) else value
     element_type(elements)
     return typed(f"len({elements.sql})", INT)
 
@@ -148,6 +138,6 @@ COLLECTION_FUNCTIONS: dict[str, Function] = {
     ),
     "sort_array": _sort,
     "sequence": _sequence,
-    "map_keys": lambda value: _map_part(value, keys=True),
-    "map_values": lambda value: _map_part(value, keys=False),
+    "map_keys": lambda value: map_lists(value)[0],
+    "map_values": lambda value: map_lists(value)[1],
 }

@@ -144,6 +144,10 @@ class Words(Parser):
         self.expect(")")
         return items
 
+    def listed(self, item: Callable[[], T]) -> list[T]:
+        """Read a list whose parentheses are optional."""
+        return self.enclosed(item) if self.sees("(") else self.separated(item)
+
     def value(self) -> exp.Expr:
         return self._parsed(self._parse_disjunction, "an expression")
 

@@ -10,7 +10,7 @@ import polars as pl
 
 from lakehouse_assets.errors import DataError
 from lakehouse_assets.expressions import types
-from lakehouse_assets.expressions.casts import DAY, ZONE, cast, field_of, struct_of
+from lakehouse_assets.expressions.casts import DAY, ZONE, cast, field_of, map_lists, struct_value
 from lakehouse_assets.expressions.faults import SqlError
 from lakehouse_assets.expressions.scope import named
 from lakehouse_assets.expressions.types import Type, engine_name, spark_name
@@ -46,13 +46,9 @@ def assignable(value: Value, target: Type, column: str) -> Value:
         each = assignable(Value("e", source.inner), target.inner, column)
         return typed(f"list_transform({value.sql}, lambda e: {each.sql})", pl.List(each.dtype))
     if isinstance(source, pl.Map) and isinstance(target, pl.Map):
-        keys, items = (
-            assignable(Value(f"map_{part}({value.sql})", pl.List(old)), pl.List(new), column)
-            for part, old, new in (
-                ("keys", source.key, target.key),
-                ("values", source.value, target.value),
-            )
-        )
+        keys, items = map_lists(value)
+        keys = assignable(keys, pl.List(target.key), column)
+        items = assignable(items, pl.List(target.value), column)
         return typed(f"map({keys.sql}, {items.sql})", pl.Map(keys.dtype.inner, items.dtype.inner))
     raise DataError(
         f'column "{column}" is {spark_name(target)}, and cannot take {spark_name(source)}. '
@@ -72,9 +68,7 @@ def with_field(whole: Value, target: Type, path: Sequence[str], value: Value, co
         value = with_field(
             fields.get(name, NULL), wanted[name], path[1:], value, f"{column}.{name}"
         )
-    fields[name] = value
-    dtype = pl.Struct({each: field.dtype for each, field in fields.items()})
-    return typed(struct_of({each: field.sql for each, field in fields.items()}), dtype)
+    return struct_value(fields | {name: value})
 
 
 def _checked(value: Value, target: Type, column: str, exact: str, converted: str) -> Value:
@@ -96,5 +90,4 @@ def _struct(value: Value, target: Type, column: str) -> Value:
         new: assignable(field_of(value, old), wanted[new], f"{column}.{new}")
         for old, new in zip(given, names, strict=True)
     }
-    dtype = pl.Struct({name: field.dtype for name, field in fields.items()})
-    return typed(struct_of({name: field.sql for name, field in fields.items()}, value.sql), dtype)
+    return struct_value(fields, value.sql)

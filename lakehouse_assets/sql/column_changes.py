@@ -1,7 +1,6 @@
 """The clauses of ALTER TABLE that are about columns. Each is read into a change of the metadata."""
 
 from collections.abc import Callable, Sequence
-from typing import TypeVar
 
 from lakehouse_assets.delta import altering
 from lakehouse_assets.delta.actions import Json
@@ -11,7 +10,6 @@ from lakehouse_assets.expressions.scope import named
 from lakehouse_assets.expressions.words import Name, Words
 from lakehouse_assets.sql.definitions import ColumnDefinition, read_column
 
-T = TypeVar("T")
 Change = Callable[[Metadata], Metadata]
 
 
@@ -20,7 +18,7 @@ def add(words: Words) -> Change:
         column = read_column(words)
         return column, words.accept("FIRST"), words.name() if words.accept("AFTER") else None
 
-    columns = _listed(words, one)
+    columns = words.listed(one)
 
     def change(metadata: Metadata) -> Metadata:
         for column, is_first, after in columns:
@@ -36,7 +34,7 @@ def add(words: Words) -> Change:
 
 
 def drop(words: Words) -> Change:
-    may_lack, columns = words.accept("IF EXISTS"), _listed(words, words.name)
+    may_lack, columns = words.accept("IF EXISTS"), words.listed(words.name)
 
     def change(metadata: Metadata) -> Metadata:
         for column in columns:
@@ -75,10 +73,6 @@ def alter(words: Words) -> Change:
             field["metadata"] = {**(field.get("metadata") or {}), "comment": comment}
 
     return lambda it: altering.with_changed_column(it, _path(it, column.parts, column.at), apply)
-
-
-def _listed(words: Words, item: Callable[[], T]) -> list[T]:
-    return words.enclosed(item) if words.sees("(") else words.separated(item)
 
 
 def _names(metadata: Metadata, parent: Sequence[str]) -> list[str]:

@@ -181,10 +181,8 @@ class _Creating:
 
     def _queried(self, compiler: Compiler) -> list[ColumnDefinition]:
         assert self._table.query is not None
-        relation, columns = (
-            compiler.query(self._table.query, self._context.scope),
-            self._table.columns,
-        )
+        relation = compiler.query(self._table.query, self._context.scope)
+        columns = self._table.columns
         if columns:
             relation = renamed(relation, [str(each.name) for each in columns], columns[0].name.at)
             pairs = zip(relation.fields, columns, strict=True)

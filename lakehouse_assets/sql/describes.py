@@ -89,13 +89,8 @@ def show_tables(words: Words, context: Context) -> pl.DataFrame:
     tables = context.tables
     name = words.name() if words.accept("IN") or words.accept("FROM") else None
     wanted = _pattern(words)
-    chosen = (
-        tables.existing_schema(name)
-        if name
-        else None
-        if tables.schema == "default"
-        else tables.schema
-    )
+    current = None if tables.schema == "default" else tables.schema
+    chosen = tables.existing_schema(name) if name else current
     found = [(*each.split("."), False) for each in tables.names()]
     found = [each for each in found if chosen in (None, each[0])]
     found += [("", view, True) for view in sorted(context.views)]

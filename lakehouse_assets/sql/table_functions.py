@@ -14,6 +14,7 @@ from lakehouse_assets.delta.snapshot import existing, load_snapshot
 from lakehouse_assets.delta.table import Table
 from lakehouse_assets.errors import HistoryError
 from lakehouse_assets.expressions import types
+from lakehouse_assets.expressions.casts import map_lists
 from lakehouse_assets.expressions.collection_functions import element_type
 from lakehouse_assets.expressions.faults import SqlError, unsupported
 from lakehouse_assets.expressions.scope import Field, Relation, Scope
@@ -48,10 +49,7 @@ def exploded(compiler: "Compiler", call: exp.Expr, scope: Scope) -> list[Field]:
         raise SqlError(f"{call.name}() takes one array or map.", call)
     value = compiler.value(call.expressions[0], scope)
     if isinstance(value.dtype, pl.Map):
-        lists = {
-            "key": Value(f"map_keys({value.sql})", pl.List(value.dtype.key)),
-            "value": Value(f"map_values({value.sql})", pl.List(value.dtype.value)),
-        }
+        lists = dict(zip(("key", "value"), map_lists(value), strict=True))
     else:
         lists = {"col": value}
     if call.name.lower() == "posexplode":

@@ -120,10 +120,8 @@ class Target:
         paths: list[list[str]] = []
         for column, value in given:
             first, *inner = self.column_path(column)
-            name, path = (
-                column_named(metadata, first, column.at),
-                [first.lower(), *map(str.lower, inner)],
-            )
+            name = column_named(metadata, first, column.at)
+            path = [first.lower(), *map(str.lower, inner)]
             if any(path[: len(other)] == other[: len(path)] for other in paths):
                 raise SqlError(f'"{column}" is given a value twice.', column.at)
             paths.append(path)

@@ -13,7 +13,7 @@ from lakehouse_assets.delta.snapshot import Snapshot, load_snapshot
 from lakehouse_assets.delta.table import Table
 from lakehouse_assets.errors import DeclarationError
 from lakehouse_assets.expressions.faults import SqlError
-from lakehouse_assets.expressions.words import Name, Words
+from lakehouse_assets.expressions.words import Words
 from lakehouse_assets.sql.context import Context, about, record
 from lakehouse_assets.sql.creates import spelled
 from lakehouse_assets.sql.partition_filters import partition_filter
@@ -50,9 +50,7 @@ def restore(words: Words, context: Context) -> pl.DataFrame:
 def optimize(words: Words, context: Context) -> pl.DataFrame:
     name, full = words.name_or_path(), words.accept("FULL")
     where = words.value() if words.accept("WHERE") else None
-    columns: list[Name] = []
-    if words.accept("ZORDER BY"):
-        columns = words.enclosed(words.name) if words.sees("(") else words.separated(words.name)
+    columns = words.listed(words.name) if words.accept("ZORDER BY") else []
     words.end()
     log = context.table(name)
     with about(log):

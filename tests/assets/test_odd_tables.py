@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 
 import lakehouse_assets as lh
-from lakehouse_assets.explorer.cells import texts
+from lakehouse_assets.model.samples import page_texts
 from tests.assets.deployment import deploy, materialised
 from tests.assets.staleness import stale
 from tests.assets.test_display import spec
@@ -25,7 +25,9 @@ def test_a_nested_date_past_pythons_last_is_shown(lake, tmp_path):
     ruled = copy(expect=lh.warn("is_null", pl.col("s").is_null()))
     result = deploy(tmp_path, ruled, show_values=True).run()
     [shown] = materialised(result)["gold.t"]["preview"].records
-    assert shown.data["s"].count("10183-09-21") == texts(rows["s"])[0].count("10183-09-21") == 2
+    assert (
+        shown.data["s"].count("10183-09-21") == page_texts(rows["s"])[0].count("10183-09-21") == 2
+    )
 
 
 @pytest.mark.slow

@@ -11,7 +11,7 @@ import pytest
 from lakehouse_assets.delta.catalog import Catalog
 from lakehouse_assets.delta.skipping import files_matching
 from lakehouse_assets.delta.snapshot import load_snapshot
-from lakehouse_assets.explorer.cells import texts
+from lakehouse_assets.model.samples import page_texts
 
 pytestmark = pytest.mark.browser
 
@@ -60,7 +60,7 @@ def assert_same_decisions(page, table, most_values):
     for name in names:
         values = rows[name].drop_nulls().unique().sort()
         values = values.gather_every(len(values) // most_values + 1)
-        for index, text in enumerate(texts(values)):
+        for index, text in enumerate(page_texts(values)):
             for word, test in TESTS.items():
                 where = test(pl.col(name), pl.lit(values[index], values.dtype))
                 filters.append([name, word, text])

@@ -1,6 +1,5 @@
 """Digests of plans. Polars' own bytes vary between processes, and leave out a UDF's body."""
 
-import io
 import pickle
 import re
 from typing import Any
@@ -15,6 +14,7 @@ from lakehouse_assets.algebra.dsl.codec import (
     Raw,
     Subplan,
     decode_expression,
+    decode_frame,
     decode_plan,
     folded_into_scan,
     is_bytes,
@@ -161,7 +161,7 @@ class Digests:
         def digest(piece: Raw) -> str | None:
             if not isinstance(piece, bytes):
                 return None
-            listed = values if self._normalized else _read(piece).to_series()
+            listed = values if self._normalized else decode_frame(piece).to_series()
             self.has_reordered |= "Series" in raw["Literal"]
             return digest_of((listed.dtype, unordered(listed)))
 
@@ -170,7 +170,7 @@ class Digests:
     def _of_bytes(self, data: bytes) -> object:
         if data.startswith(ARROW_STREAM) and len(data) > 64:
             try:
-                return self.of_value(_read(data))
+                return self.of_value(decode_frame(data))
             except (pl.exceptions.PolarsError, OSError):
                 return digest_of(data)
         if data.startswith(b"PLPYFN") or _ANY_PICKLE.search(data[:8]):
@@ -187,10 +187,6 @@ class Digests:
                 continue
             return digest_of(data[: max(start.start() - 3, 0)]), self.of_value(callback)
         raise Unprovable("one of its Python functions cannot be loaded again")
-
-
-def _read(data: bytes) -> pl.DataFrame:
-    return pl.read_ipc_stream(io.BytesIO(data))
 
 
 def _is_pickle(raw: Raw) -> bool:

@@ -35,6 +35,10 @@ def placeholder(schema: Mapping[str, Any], number: int = 0) -> pl.LazyFrame:
     return pl.scan_parquet(f"{PLACEHOLDER}{number}/none.parquet", schema=dict(schema), glob=False)
 
 
+def result_schema(raw: Raw, schema: pl.Schema) -> pl.Schema:
+    return placeholder(schema).select(encode_expression(raw)).collect_schema()
+
+
 def split(raw: Raw) -> tuple[str, Any]:
     if isinstance(raw, str):
         return raw, None
@@ -72,6 +76,10 @@ def is_bytes(raw: Raw) -> bool:
 def decode_expression(expression: pl.Expr) -> Raw:
     with reading("an expression"):
         return _unpack(expression.meta.serialize())
+
+
+def decode_frame(data: bytes) -> pl.DataFrame:
+    return pl.read_ipc_stream(io.BytesIO(data))
 
 
 def encode_expression(raw: Raw) -> pl.Expr:
@@ -142,16 +150,20 @@ def placeholder_number(plan: Subplan) -> int | None:
 
 
 def calls_python(plan: Subplan) -> bool:
-    return any("AnonymousFunction" in piece or "callback" in piece for piece in _pieces(plan))
+    return any(
+        "AnonymousFunction" in piece or "callback" in piece
+        for piece in walk_plan(plan)
+        if isinstance(piece, dict)
+    )
 
 
-def _pieces(plan: Subplan) -> Iterator[dict[str, Raw]]:
+def walk_plan(plan: Subplan) -> Iterator[Raw]:
+    """Like `walk`, but enters each subplan once."""
     pending, seen = [plan], {plan}
     while pending:
         for piece in walk(pending.pop().raw):
-            if isinstance(piece, dict):
-                yield piece
-            elif isinstance(piece, Subplan) and piece not in seen:
+            yield piece
+            if isinstance(piece, Subplan) and piece not in seen:
                 seen.add(piece)
                 pending.append(piece)
 

@@ -10,7 +10,7 @@ import polars as pl
 from lakehouse_assets.algebra.dsl.codec import (
     Raw,
     encode_expression,
-    placeholder,
+    result_schema,
     rewrite,
     split,
     walk,
@@ -75,6 +75,7 @@ _PICKS_ONE = {
     "Implode",
     "StringExpr.ConcatVertical",
 }
+_FOLDS = {"FoldHorizontal", "ReduceHorizontal", "CumFoldHorizontal", "CumReduceHorizontal"}
 _FORGETS_ORDER = {"ListExpr.Sort", "ListExpr.Length", "ListExpr.Contains", "Boolean.IsIn"}
 _NAMESPACES = (
     "Boolean",
@@ -133,12 +134,7 @@ class Dependence:
                 "map_batches may look at other rows; pass is_elementwise=True and return_dtype "
                 "if it does not"
             )
-        if name in (
-            "FoldHorizontal",
-            "ReduceHorizontal",
-            "CumFoldHorizontal",
-            "CumReduceHorizontal",
-        ):
+        if name in _FOLDS:
             raise Unprovable(
                 "fold and reduce hand whole columns to a function; use sum_horizontal and its "
                 "like, or functools.reduce over expressions"
@@ -295,7 +291,7 @@ class Dependence:
                 raise Unprovable("a Categorical's codes differ from run to run; cast it to text")
 
     def _dtypes(self, raw: Raw) -> list[pl.DataType]:
-        return placeholder(self.schema).select(encode_expression(raw)).collect_schema().dtypes()
+        return result_schema(raw, self.schema).dtypes()
 
 
 def keeps_rows_apart(expression: pl.Expr, **known: Mapping[str, pl.DataType]) -> bool:

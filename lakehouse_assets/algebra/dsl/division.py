@@ -16,7 +16,7 @@ from lakehouse_assets.algebra.dsl.codec import (
     Raw,
     decode_expression,
     encode_expression,
-    placeholder,
+    result_schema,
     rewrite,
     walk,
 )
@@ -73,10 +73,8 @@ def with_steady_division(
 
 def _gives_floats(division: Raw, schema: pl.Schema) -> bool:
     """From numbers. Two durations give a float too, but may differ in their units."""
-    leaf, divisors = (
-        _leaf(_dtype(division, schema)),
-        _dtypes(division["BinaryExpr"]["right"], schema),
-    )
+    leaf = _leaf(_dtype(division, schema))
+    divisors = result_schema(division["BinaryExpr"]["right"], schema).dtypes()
     return leaf is not None and leaf.is_float() and pl.Duration not in divisors
 
 
@@ -87,7 +85,7 @@ def _chooses(raw: Raw) -> bool:
 def _divided(division: Raw, dividend: Raw, schema: pl.Schema) -> Raw:
     """The divisor is written out for each value of the dividend, by multiplying it by ones."""
     body, dtype = division["BinaryExpr"], _dtype(division, schema)
-    if any(each.is_nested() for each in _dtypes(body["right"], schema)):
+    if any(each.is_nested() for each in result_schema(body["right"], schema).dtypes()):
         return division
     ones = encode_expression(dividend).is_null().is_not_null().cast(_leaf(dtype))
     divisor = encode_expression(body["right"]).cast(_leaf(dtype)) * ones
@@ -130,11 +128,7 @@ def _is_one(raw: Raw, schema: pl.Schema) -> bool:
 
 
 def _dtype(raw: Raw, schema: pl.Schema) -> Any:
-    return _shared(_dtypes(raw, schema))
-
-
-def _dtypes(raw: Raw, schema: pl.Schema) -> list[pl.DataType]:
-    return placeholder(schema).select(encode_expression(raw)).collect_schema().dtypes()
+    return _shared(result_schema(raw, schema).dtypes())
 
 
 def _leaf(dtype: Any) -> Any:

@@ -10,6 +10,7 @@ from lakehouse_assets.algebra.dsl.codec import (
     decode_expression,
     encode_expression,
     placeholder,
+    result_schema,
     rewrite,
     walk,
 )
@@ -108,7 +109,7 @@ def outputs(raw: Raw, schema: pl.Schema) -> pl.Schema:
     match raw:
         case {"Column": str(name)} if name in schema:
             return pl.Schema({name: schema[name]})
-    return placeholder(schema).select(encode_expression(raw)).collect_schema()
+    return result_schema(raw, schema)
 
 
 def columns_read(raw: Raw, schema: pl.Schema) -> set[str]:

@@ -1,11 +1,17 @@
 """Orders in a plan that mean nothing. Out of a set or a hash map, they differ in each process."""
 
-import io
 from collections.abc import Callable
 
 import polars as pl
 
-from lakehouse_assets.algebra.dsl.codec import Raw, Subplan, encode_expression, split, walk
+from lakehouse_assets.algebra.dsl.codec import (
+    Raw,
+    Subplan,
+    decode_frame,
+    encode_expression,
+    split,
+    walk,
+)
 
 ARROW_STREAM = b"\xff\xff\xff\xff"
 
@@ -46,7 +52,7 @@ def members_of(raw: Raw) -> pl.Series | None:
     """The values of a literal that is one collection for all rows."""
     match raw:
         case {"Literal": {"Series": bytes(data)}} if data.startswith(ARROW_STREAM):
-            series = _read(data)
+            series = decode_frame(data).to_series()
             if not isinstance(series.dtype, pl.List | pl.Array):
                 return series
             return series[0] if len(series) == 1 else None
@@ -66,12 +72,8 @@ def _exact(values: pl.Series) -> list[object]:
 def _list_of(raw: Raw) -> pl.Series | None:
     match raw:
         case {"Literal": {"Scalar": {"List": bytes(data)}}} if data.startswith(ARROW_STREAM):
-            return _read(data)
+            return decode_frame(data).to_series()
     return None
-
-
-def _read(data: bytes) -> pl.Series:
-    return pl.read_ipc_stream(io.BytesIO(data)).to_series()
 
 
 def _names_in_order(test: Raw) -> Raw:

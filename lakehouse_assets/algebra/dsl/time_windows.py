@@ -21,10 +21,8 @@ def fixed_windows(window: Raw, dtype: pl.DataType) -> tuple[Key, Premise | None]
         return None
     every, index = window["every"], pl.col(window["index_column"])
     amounts = tuple(every[unit] for unit in ("months", "weeks", "days"))
-    key, zone = (
-        Key(index.dt.truncate(duration(every)), dtype, None),
-        getattr(dtype, "time_zone", None),
-    )
+    key = Key(index.dt.truncate(duration(every)), dtype, None)
+    zone = getattr(dtype, "time_zone", None)
     if every["nsecs"]:
         divides_day = not any(amounts) and _DAY_NS % every["nsecs"] == 0
         return (

@@ -10,7 +10,7 @@ from lakehouse_assets.algebra.dsl.codec import (
     decode_plan,
     encode_plan,
     placeholder_number,
-    walk,
+    walk_plan,
 )
 from lakehouse_assets.algebra.dsl.drift import unknown
 from lakehouse_assets.algebra.tracing import COLLECTS
@@ -35,16 +35,11 @@ def inputs_in(frame: pl.LazyFrame) -> set[int]:
 def decoded(frame: pl.LazyFrame) -> Subplan:
     """Raises unless all its inputs are found: one that is missed would never be followed."""
     missing, plan = inputs_in(frame), decode_plan(frame)
-    pending, seen = [plan], {plan}
-    while pending:
-        for piece in walk(pending.pop().raw):
-            if isinstance(piece, dict) and "Scan" in piece:
-                missing -= {placeholder_number(Subplan(piece))}
-            elif isinstance(piece, bytes) and piece.startswith(b"PLPYFN") and _INPUT.search(piece):
-                raise Unprovable(COLLECTS)
-            elif isinstance(piece, Subplan) and piece not in seen:
-                seen.add(piece)
-                pending.append(piece)
+    for piece in walk_plan(plan):
+        if isinstance(piece, dict) and "Scan" in piece:
+            missing -= {placeholder_number(Subplan(piece))}
+        elif isinstance(piece, bytes) and piece.startswith(b"PLPYFN") and _INPUT.search(piece):
+            raise Unprovable(COLLECTS)
     if missing:
         raise unknown("its inputs")
     return plan
