@@ -1,1 +1,1 @@
-"""Polars plans and their change rules. Nothing here does I/O."""
+"""Incremental view maintenance: reads Polars plans and derives their changes. It does no I/O."""

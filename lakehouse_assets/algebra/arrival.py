@@ -1,4 +1,4 @@
-"""An accumulating table's function, run so that each row still says when it arrived."""
+"""Runs a streaming table's function so that each output row keeps its input's arrival order."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -24,7 +24,7 @@ ARRIVAL = BATCH, ROW, LANE = "__lh_batch", "__lh_row", "__lh_lane"
 """A row's delivery or commit, and its place in it. Places compare only within one lane, and
 rows whose lane is null have no order within their batch."""
 OWN_LANE = pl.col(LANE).fill_null(pl.col(ROW).cast(pl.UInt64))
-"""Where rows have no order, those that come of one of them still have."""
+"""Gives each unordered row a lane of its own, so that the rows derived from it stay ordered."""
 ROWS_AT_ONCE = 1_000_000
 
 
@@ -45,7 +45,7 @@ def check_splittable(root: Node) -> None:
 def run_with(
     root: Node, rows: pl.LazyFrame, hidden: Sequence[str], *, sorts_joins: bool = False
 ) -> pl.LazyFrame:
-    """Run a splittable plan over `rows`, handing their hidden columns on.
+    """Run a splittable plan over `rows`, carrying the `hidden` columns through.
 
     The order in which a join gives one row's matches changes with the size of the batch. With
     `sorts_joins` it is that of the lookup's rows.
@@ -79,7 +79,7 @@ def _sorted_join(join: Join, inputs: Sequence[pl.LazyFrame]) -> pl.LazyFrame:
 
 
 def by_arrival(rows: pl.LazyFrame) -> pl.LazyFrame:
-    """Rows that came in order are not sorted, so that they can be streamed."""
+    """Sort rows by arrival. Rows already in that order are left alone, so that they can stream."""
     batch, row = pl.col(BATCH), pl.col(ROW)
     goes_back = (batch < batch.shift()) | ((batch == batch.shift()) & (row < row.shift()))
     if rows.select(goes_back.any()).collect().item():
@@ -88,24 +88,24 @@ def by_arrival(rows: pl.LazyFrame) -> pl.LazyFrame:
 
 
 class RowFunction(Protocol):
-    """A function that treats each row on its own, with its lookups."""
+    """A streaming table's function, bound to its lookups. It treats each row on its own."""
 
     @property
     def schema(self) -> pl.Schema: ...
 
     def plain(self, rows: pl.LazyFrame) -> pl.LazyFrame:
-        """The result alone."""
+        """The function's result, without arrival columns."""
 
     def marked(self, rows: pl.LazyFrame, group: Sequence[str]) -> pl.LazyFrame:
-        """The result with `ARRIVAL`, which at least orders the rows that agree on `group`."""
+        """The result with the `ARRIVAL` columns, which order at least the rows of one `group`."""
 
     def in_order(self, rows: pl.LazyFrame) -> Iterator[pl.LazyFrame]:
-        """The result with `BATCH` and `LANE`, in pieces and in the order of arrival."""
+        """The result with `BATCH` and `LANE`, in batches and in arrival order."""
 
 
 @dataclass(frozen=True)
 class Planned:
-    """A `RowFunction` whose plan was read."""
+    """A `RowFunction` that is run from its parsed plan."""
 
     root: Node
     sorts_joins: bool = False

@@ -1,4 +1,4 @@
-"""An accumulating table's function, called as it is, for when its plan cannot be read."""
+"""Runs a streaming table's function as a black box, when its plan cannot be parsed."""
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -28,7 +28,7 @@ _MOST_CALLED_ALONE = 256
 
 
 def agree(expected: Run, found: Run, *, in_order: bool = False) -> bool:
-    """Whether two runs give the same rows, but for columns that differ each time, as a clock's."""
+    """Whether two runs give the same rows, ignoring columns that vary by run, such as now()."""
     first, other = expected(), found()
     if _same(first, other, in_order=in_order):
         return True
@@ -51,7 +51,7 @@ def _same(rows: pl.DataFrame, others: pl.DataFrame, *, in_order: bool) -> bool:
 
 
 class Called:
-    """It drops our hidden columns, so the order of arrival is kept by calling it on pieces."""
+    """A `RowFunction` that drops hidden columns, so it is called on slices to keep their order."""
 
     def __init__(
         self, function: Function, first: pl.Schema, lookups: Sequence[pl.LazyFrame]
@@ -64,7 +64,7 @@ class Called:
         return call(self._function, [rows.select(*self._first), *self._lookups])
 
     def try_on(self, sample: pl.DataFrame) -> None:
-        """Raise `Unprovable` unless it gives for these rows what it gives for each alone."""
+        """Raise `Unprovable` unless the sample gives the same rows together as one at a time."""
         if self._run(sample.clear()).height:
             raise Unprovable("it gives rows where its first input has none")
         rows = sample.gather_every(sample.height // _TRIED_ALONE + 1)
@@ -76,7 +76,7 @@ class Called:
 
     def marked(self, rows: pl.LazyFrame, group: Sequence[str]) -> pl.LazyFrame:
         def settle(piece: pl.DataFrame, given: pl.DataFrame) -> Iterator[pl.DataFrame]:
-            """Halve the piece until no half has a tie, or is one row."""
+            """Halve the slice until no two different rows share a group, or one row is left."""
             is_tied = has_repeats(given[list(group)]) and (
                 given.select(group).n_unique() < given.n_unique()
             )
@@ -107,7 +107,7 @@ class Called:
             yield given.lazy().drop(ROW)
 
     def _checked(self, piece: pl.DataFrame) -> tuple[pl.DataFrame, bool]:
-        """Its rows, and whether they are in the piece's order. Size can change both answers."""
+        """Run a slice, check it against smaller ones, and say whether its order was kept."""
         given, runs = self._run(piece), 0
         if piece.height == 1:
             return given, True
@@ -143,7 +143,7 @@ def _check_agreed(expected: Run, found: Run) -> None:
 
 
 def _pieces(rows: pl.LazyFrame) -> Iterator[tuple[pl.DataFrame, int | None, int | None]]:
-    """The rows of one batch and lane at a time, in the order of arrival."""
+    """Yield the rows of each batch and lane, in arrival order."""
     for chunk in by_arrival(rows).collect_batches(chunk_size=ROWS_AT_ONCE):
         for (batch, lane), piece in chunk.partition_by(BATCH, LANE, as_dict=True).items():
             yield piece, batch, lane

@@ -1,4 +1,4 @@
-"""A digest of Python code and the values that it uses, equal from process to process."""
+"""Hashes Python code and the values that it uses, with the same result in every process."""
 
 import copyreg
 import functools
@@ -42,7 +42,7 @@ def digest_of(value: object) -> str:
 
 
 class CodeDigest:
-    """Follows the user's own code. A library's is named, and noted in `outside`."""
+    """Describes the user's code in full, and a library's by name, which it records in `outside`."""
 
     def __init__(
         self, own_package: str, describe_polars: Callable[[Any], object], outside: Outside
@@ -166,7 +166,7 @@ class CodeDigest:
         return self._value([code, *held]), used
 
     def _use(self, use: Use, user: str, mentioned: dict[int, object]) -> object:
-        """Follows the attributes as far as no code runs, so that only what is read counts."""
+        """Describe only the attribute that a reference reads, if reaching it runs no code."""
         value, rest = use.value, list(use.reference.attributes)
         while rest and not _is_environment(value):
             if isinstance(value, ModuleType):
@@ -194,7 +194,7 @@ class CodeDigest:
         return self._value(value)
 
     def _note_methods(self, code: CodeType) -> None:
-        """For values that exist only when the code runs, so that names are all there is."""
+        """Detect impure calls by method name, for values that exist only at run time."""
         called, texts = bytecode.methods(code), bytecode.texts(code)
         takes_names = {"getattr", "methodcaller", "datetime64", "Timestamp", "to_datetime"}
         if takes_names.intersection(code.co_names):

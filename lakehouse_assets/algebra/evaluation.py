@@ -1,4 +1,4 @@
-"""Running operators on whole inputs, reading only the columns that a view needs."""
+"""Evaluates nodes on whole inputs, reading only the columns that the view needs."""
 
 from collections.abc import Callable, Iterator, Sequence
 
@@ -18,11 +18,11 @@ from lakehouse_assets.algebra.nodes import (
 from lakehouse_assets.algebra.view_plan import ViewPlan
 
 Scan = Callable[[int, Sequence[str]], pl.LazyFrame]
-"""Gives some columns of the input with that number."""
+"""Scans the given columns of the input with the given number."""
 
 
 def run(plan: ViewPlan, node: Node, inputs: Sequence[pl.LazyFrame]) -> pl.LazyFrame:
-    """The needed columns of `node` over these rows of its inputs; for `Keyed`, its keys too."""
+    """Apply `node` to its inputs and keep the needed columns, plus a `Keyed` node's keys."""
     needed = plan.needed[node]
     if isinstance(node, Union):
         schema = {name: node.schema[name] for name in needed}
@@ -45,7 +45,7 @@ def run(plan: ViewPlan, node: Node, inputs: Sequence[pl.LazyFrame]) -> pl.LazyFr
 
 
 def thinned(plan: ViewPlan, node: Keyed, rows: pl.LazyFrame) -> pl.LazyFrame:
-    """Those of a share of its input's rows that an operator with `thin` may need."""
+    """Reduce one slice of the input to the rows that can reach the operator's result."""
     assert node.thin is not None
     (child,) = node.inputs
     rows, needed = conformed(rows, child.schema), plan.needed[child]
@@ -55,7 +55,7 @@ def thinned(plan: ViewPlan, node: Keyed, rows: pl.LazyFrame) -> pl.LazyFrame:
 
 
 def state_of(plan: ViewPlan, node: Keyed, rows: pl.LazyFrame) -> pl.LazyFrame:
-    """What is kept for a keyed operator over these rows."""
+    """Compute a keyed operator's state from these input rows."""
     if node not in plan.totals:
         return run(plan, node, [rows])
     return plan.totals[node].accumulate(conformed(rows, node.inputs[0].schema))
@@ -67,7 +67,7 @@ def rows_of(plan: ViewPlan, node: Keyed, state: pl.LazyFrame) -> pl.LazyFrame:
 
 
 def evaluate(plan: ViewPlan, scan: Scan) -> tuple[pl.LazyFrame, dict[Keyed, pl.DataFrame]]:
-    """The view, and the helper state that it is derived from."""
+    """Compute the view and its operator state from scratch."""
     states: dict[Keyed, pl.DataFrame] = {}
     return dict(each_operator(plan, scan, states))[plan.root], states
 
@@ -75,7 +75,7 @@ def evaluate(plan: ViewPlan, scan: Scan) -> tuple[pl.LazyFrame, dict[Keyed, pl.D
 def each_operator(
     plan: ViewPlan, scan: Scan, states: dict[Keyed, pl.DataFrame] | None = None
 ) -> Iterator[tuple[Node, pl.LazyFrame]]:
-    """Each node's rows, inputs first. With `states`, helper state is collected into that."""
+    """Yield each node with its rows, inputs first. Operator state is collected into `states`."""
     frames: dict[Node, pl.LazyFrame] = {}
     for node in plan.nodes:
         inputs = [frames[child] for child in node.inputs]
@@ -92,7 +92,7 @@ def each_operator(
 
 
 def broken_premise(plan: ViewPlan, scan: Scan) -> str | None:
-    """Why the plan's reading does not hold for these inputs, if it does not."""
+    """The reason for a rebuild, if an input row violates an operator's premise."""
     premises = [(n.inputs[0], n.premise) for n in plan.nodes if isinstance(n, Keyed) and n.premise]
     frames = dict(each_operator(plan, scan)) if premises else {}
     for child, premise in premises:

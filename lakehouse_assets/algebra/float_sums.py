@@ -10,7 +10,7 @@ from collections.abc import Callable
 import polars as pl
 
 Part = Callable[[str], pl.Expr]
-"""An accumulator, by its suffix."""
+"""Returns the accumulator column with the given suffix."""
 
 INEXACT = "inexact"
 """Counts the values that two integers cannot hold. A group with one is summed from its rows."""

@@ -11,15 +11,15 @@ from lakehouse_assets.algebra.view_plan import ViewPlan
 
 
 class Tables(Protocol):
-    """`keys` narrows rows to those that agree with one of its rows, null matching null."""
+    """Reads inputs and state. `keys` keeps the rows that match one of its rows, nulls included."""
 
     def change(self, source: int, columns: Sequence[str]) -> Change: ...
 
     def rows(self, source: int, columns: Sequence[str], keys: pl.DataFrame | None) -> pl.LazyFrame:
-        """An input as it is now."""
+        """An input's current rows."""
 
     def state(self, node: Keyed, keys: pl.DataFrame | None) -> pl.LazyFrame:
-        """An operator's helper state as the last refresh left it."""
+        """An operator's state as the last refresh left it."""
 
 
 class Flow(Protocol):

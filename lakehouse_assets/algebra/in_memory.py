@@ -1,4 +1,4 @@
-"""A view kept up over frames in memory, by the rules that keep it up over tables."""
+"""Inputs and operator state in memory, so that the change rules can run without tables."""
 
 from collections.abc import Sequence
 
@@ -12,7 +12,7 @@ from lakehouse_assets.algebra.unprovable import Unprovable
 
 
 class InMemory:
-    """The inputs `before` and `now`, with the helper state for `before`."""
+    """`Tables` over two versions of the inputs, with the operator state of the earlier one."""
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""The change of a join, and its rows for some keys."""
+"""Change rules for joins."""
 
 import polars as pl
 
@@ -17,7 +17,7 @@ def change(flow: Flow, node: Join) -> Change:
 
 
 def rows(flow: Flow, node: Join, keys: pl.DataFrame | None) -> pl.LazyFrame:
-    """At least the rows that agree with `keys`. Any others may be wrong."""
+    """The join's current rows for `keys`. Extra rows may come too, and may be wrong."""
     options = {}
     for side in (0, 1):
         narrowing = pushed(node, keys, side)
@@ -36,7 +36,7 @@ def rows(flow: Flow, node: Join, keys: pl.DataFrame | None) -> pl.LazyFrame:
 
 
 def _linear(flow: Flow, node: Join) -> tuple[list[pl.LazyFrame], list[pl.LazyFrame]]:
-    """With A the linear side: ΔA against B as it is, plus what ΔB does to A as it was."""
+    """Join the linear side's change to the other's new rows, and its old rows to that change."""
     side = node.linear_sides[0]
     a, b = node.inputs[side], node.inputs[1 - side]
     change_a, change_b = flow.change(a), flow.change(b)
@@ -59,7 +59,7 @@ def _linear(flow: Flow, node: Join) -> tuple[list[pl.LazyFrame], list[pl.LazyFra
 
 
 def _full(flow: Flow, node: Join) -> tuple[list[pl.LazyFrame], list[pl.LazyFrame]]:
-    """Both sides' rows of the touched keys, joined as they are and as they were."""
+    """For a full join, recompute the touched keys before and after the change."""
     changes = [flow.change(child) for child in node.inputs]
     pairs = {
         (left.column, right.column)
@@ -85,7 +85,7 @@ def _joined(
 
 
 def _partners(node: Join, side: int, own: pl.DataFrame) -> pl.DataFrame | None:
-    """Keys that cover the other side's rows which `own` can match. None if any row can."""
+    """The keys to look up on the other side for `own`. None if any row can match."""
     values = {
         theirs.column: ours.value.cast(theirs.dtype, strict=False)
         for ours, theirs in zip(node.keys[side], node.keys[1 - side], strict=True)
@@ -112,7 +112,7 @@ def _undone(new: pl.DataFrame, change: Change, keys: pl.DataFrame | None) -> pl.
 
 
 def _check_unique(flow: Flow, node: Join, side: int) -> None:
-    """A join's `validate` must hold for the whole side, not only for the rows that meet."""
+    """Enforce the join's `validate` on the whole side, not only on the rows that match."""
     child, keys = node.inputs[side], node.keys[side]
     if (added := flow.change(child).added).is_empty():
         return

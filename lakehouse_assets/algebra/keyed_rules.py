@@ -1,4 +1,4 @@
-"""The change of an aggregate, a window, a unique or the top rows."""
+"""Change rules for aggregates, windows, unique and top rows."""
 
 from dataclasses import dataclass
 
@@ -14,14 +14,14 @@ from lakehouse_assets.algebra.unprovable import Unprovable
 
 @dataclass(frozen=True)
 class Replacement:
-    """All the rows that these keys now have. With no keys, all the rows."""
+    """New rows that replace all rows with these keys, or the whole table if `keys` is None."""
 
     keys: pl.DataFrame | None
     rows: pl.DataFrame
 
 
 def step(flow: Flow, node: Keyed, change: Change) -> tuple[pl.DataFrame, Replacement]:
-    """The old state of the keys that a change touches, and what replaces it."""
+    """Return the old and the new state of the keys that a change touches."""
     keys = touched(node, change.both)
     old = flow.tables.state(node, keys).collect()
     if node.totals is not None:

@@ -1,4 +1,4 @@
-"""Which of its inputs' columns each column of a plan is computed from."""
+"""Column lineage: the input columns that each output column is computed from."""
 
 from collections.abc import Collection
 
@@ -7,7 +7,7 @@ import polars as pl
 from lakehouse_assets.algebra.nodes import Constant, Join, Node, Origin, Source, bottom_up
 
 NO_INPUT = -1
-"""In place of an input's number, for a column of a frame that the plan holds itself."""
+"""The input number for a column of a constant frame inside the plan."""
 
 
 def column_origins(root: Node) -> dict[str, set[Origin]]:
@@ -29,7 +29,7 @@ def column_origins(root: Node) -> dict[str, set[Origin]]:
 
 
 def _made_from(node: Node, name: str) -> Collection[Origin]:
-    """A node's own lineage is what it must read, which can be more than a column is made from."""
+    """Narrow a node's lineage, which lists all that it reads, to what the column is made from."""
     read = node.lineage.get(name, frozenset())
     if len(read) > 1 and isinstance(node, Join):
         return _join_key(node, name, read) or read

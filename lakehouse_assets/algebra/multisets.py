@@ -28,12 +28,12 @@ class Change:
 
 
 def collect_small(*frames: pl.LazyFrame) -> list[pl.DataFrame]:
-    """For queries on rows that are in memory, where the streaming engine only costs its start."""
+    """Collect queries over in-memory rows, without the streaming engine's start-up cost."""
     return pl.collect_all(frames, engine="in-memory")
 
 
 def net(added: pl.DataFrame, removed: pl.DataFrame) -> Change:
-    """Cancel each removed row against an equal added one."""
+    """Consolidate a change: cancel each removed row against an equal added one."""
     if added.is_empty() or removed.is_empty():
         return Change(added, removed)
     # Only rows that share a hash can be equal, and hashing is far cheaper than grouping.
@@ -86,7 +86,7 @@ def by_sign(weighed: pl.DataFrame) -> Change:
 
 
 def differs(rows: pl.DataFrame, others: pl.DataFrame) -> pl.Series:
-    """Row by row, whether any value differs."""
+    """For each pair of rows, whether any value differs."""
 
     def column_differs(name: str) -> pl.Series:
         left, right = rows[name], others[name]
@@ -105,7 +105,7 @@ def has_repeats(rows: pl.DataFrame) -> bool:
 
 
 def take_matching(rows: pl.DataFrame, wanted: pl.DataFrame) -> pl.DataFrame:
-    """One row of `rows` for each row of `wanted` that it equals in `wanted`'s columns."""
+    """For each row of `wanted`, take one row of `rows` that is equal in `wanted`'s columns."""
     floats = [name for name, dtype in wanted.schema.items() if dtype.is_float()]
     signs = [_is_negative_zero(pl.col(name)).alias(_SIGN + name) for name in floats]
     on = [*wanted.columns, *(_SIGN + name for name in floats)]
@@ -130,7 +130,7 @@ def lacking_keys(rows: Frame, keys: pl.DataFrame) -> Frame:
 
 
 def roughly_having(rows: pl.LazyFrame, keys: pl.DataFrame) -> pl.LazyFrame:
-    """At least the rows that have the keys, by filters that reach a Parquet scan."""
+    """Prefilter by keys, with filters that reach a Parquet scan. Extra rows may remain."""
     for values in keys.iter_columns():
         if values.dtype.is_integer() or values.dtype in (pl.String, pl.Date, pl.Datetime):
             wanted = values.unique().implode()

@@ -1,4 +1,4 @@
-"""The small algebra that a function's plan is read into."""
+"""The operators that a Polars plan is parsed into."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -11,7 +11,7 @@ Origin = tuple[int, str]
 """An input's number, and a column of it."""
 
 Apply = Callable[[pl.LazyFrame, Sequence[str]], pl.LazyFrame]
-"""Runs an operator. The names are hidden columns, which it must hand on."""
+"""Runs an operator on rows, carrying the named hidden columns through."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,20 +24,20 @@ class SortKey:
 
 @dataclass(frozen=True, eq=False)
 class Order:
-    """What Polars would know of the order of a node's rows. Tables themselves have none."""
+    """The sort order that Polars would give a node's rows. Tables themselves have none."""
 
     keys: tuple[SortKey, ...] = ()
     lost: str | None = None
-    """Set where the function asked for an order that `keys` does not fully describe: the advice."""
+    """Advice for the user, set if the function relies on an order that `keys` cannot express."""
     is_laid_out: bool = False
-    """Beyond `keys`, the rows lie as concat, explode or unpivot put them."""
+    """Ties in `keys` are in the order that concat, explode or unpivot produced."""
 
     @property
     def columns(self) -> set[str]:
         return {column for key in self.keys for column in key.columns}
 
     def blurred(self, *, lays_out: bool = False) -> "Order":
-        """The order after an operator that keeps it in Polars, but not in terms of columns."""
+        """The order after an operator that preserves it in Polars, but loses the sort columns."""
         advice = "keep the sort columns as they are, or sort again just before it"
         return Order((), self.lost or (advice if self.keys else None), self.is_laid_out or lays_out)
 
@@ -47,12 +47,12 @@ class Key:
     value: pl.Expr
     dtype: pl.DataType
     column: str | None
-    """Set if the value is a column as it is."""
+    """The column's name, if the key is a plain column."""
 
 
 @dataclass(frozen=True, eq=False)
 class Premise:
-    """What every row of an operator's input must meet for our reading of it to hold."""
+    """A condition on every input row, without which the operator's change rule is wrong."""
 
     is_broken: pl.Expr
     obstacle: str
@@ -60,11 +60,11 @@ class Premise:
 
 @dataclass(frozen=True, eq=False)
 class Original:
-    """The step of Polars' plan that a node was read from."""
+    """The step of the Polars plan that a node was parsed from, for the self-check."""
 
     inputs: tuple["Node", ...]
     run: Callable[[Sequence[pl.LazyFrame]], pl.LazyFrame]
-    """Has Polars run that step, unread, on other inputs."""
+    """Runs that step in Polars, unchanged, on other inputs."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -73,29 +73,29 @@ class Node:
     schema: pl.Schema
     inputs: tuple["Node", ...] = ()
     lineage: Mapping[str, frozenset[Origin]] = field(default_factory=dict)
-    """What each column is computed from."""
+    """The input columns that each output column is computed from."""
     uses: frozenset[Origin] = frozenset()
-    """What decides which rows there are."""
+    """The input columns that decide which rows there are."""
     passes: Mapping[str, Origin] = field(default_factory=dict)
     """The columns that hold an input's values unchanged."""
     order: Order = Order()
     sorts_by: tuple[pl.Expr, ...] = ()
-    """For each input, what Polars needs it sorted by. We sort it ourselves."""
+    """The key by which Polars requires each input to be sorted. We sort it ourselves."""
     original: Original | None = None
     divides: bool = False
-    """Polars' own result for a row may then depend on the size of its batch."""
+    """It has a division, whose result in plain Polars can depend on the batch size."""
     literals: frozenset[str] = frozenset()
     """The columns that it sets to a constant."""
 
     @property
     def constants(self) -> set[str]:
-        """The columns that it or a step before it set to a constant, with no join in between."""
+        """The columns set to a constant by this node, or by an earlier one since the last join."""
         before = self.inputs[0].constants if isinstance(self, RowWise | Keyed) else set()
         return {*self.literals, *(name for name, it in self.passes.items() if it[1] in before)}
 
     @property
     def is_one_row(self) -> bool:
-        """Whether it is an aggregate of a whole frame, or is computed from one row by row."""
+        """Whether it is a whole-frame aggregate, or a row-wise step over one."""
         if isinstance(self, RowWise) and self.label not in ("explode", "unpivot"):
             return self.inputs[0].is_one_row
         return isinstance(self, Keyed) and self.is_aggregate
@@ -115,19 +115,19 @@ class Constant(Node):
 class RowWise(Node):
     apply: Apply
     condition: pl.Expr | None = None
-    """Set if it is a filter."""
+    """The predicate, if the node is a filter."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Union(Node):
-    """Its inputs may lack columns, or have narrower types."""
+    """A concat. Its inputs may lack columns, or have narrower types."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Join(Node):
     how: str
     keys: tuple[Sequence[Key], Sequence[Key]]
-    """Rows can match only where these are equal. There may be none."""
+    """The equality keys of the left and the right side. There may be none."""
     nulls_equal: bool
     unique_sides: tuple[int, ...] = ()
     breaks_ties: bool = False
@@ -135,26 +135,26 @@ class Join(Node):
 
     @property
     def linear_sides(self) -> tuple[int, ...]:
-        """The sides whose rows are each joined on their own."""
+        """The sides in which the join is linear: each of their rows is joined on its own."""
         return {"inner": (0, 1), "cross": (0, 1), "right": (1,), "full": ()}.get(self.how, (0,))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Keyed(Node):
-    """An operator whose rows for a key follow from the input's rows for that key alone."""
+    """An operator whose result for a key depends only on the input rows with that key."""
 
     keys: Mapping[str, Key]
-    """By their names in the result: its own columns, or hidden ones that `apply` hands on."""
+    """The keys by name: result columns, or hidden columns that `apply` carries through."""
     apply: Apply
     breaks_ties: bool = False
-    """It needs its input in order, and the other columns settle what the order leaves open."""
+    """It depends on row order. Ties in the sort keys are broken by the other columns."""
     is_aggregate: bool = False
     """It gives one row for all of its input."""
     totals: Totals | None = None
     is_top: bool = False
     """It keeps the first rows of its input, unchanged."""
     thin: Callable[[pl.LazyFrame], pl.LazyFrame] | None = None
-    """Of a share of its input, drops rows that cannot matter whatever the other shares hold."""
+    """Drops from a slice of the input the rows that cannot be in the result."""
     premise: Premise | None = None
 
 
@@ -180,7 +180,7 @@ def in_order(rows: pl.LazyFrame, order: Sequence[SortKey], then: Sequence[str]) 
 
 
 def conformed(rows: pl.LazyFrame, schema: Mapping[str, pl.DataType]) -> pl.LazyFrame:
-    """`rows` with the columns of `schema` first, null where it lacks them."""
+    """Cast `rows` to `schema`, filling missing columns with null. Extra columns go last."""
     have = rows.collect_schema()
     if have == schema:
         return rows
@@ -194,7 +194,7 @@ def conformed(rows: pl.LazyFrame, schema: Mapping[str, pl.DataType]) -> pl.LazyF
 
 
 def pushed(node: Node, keys: pl.DataFrame | None, number: int) -> pl.DataFrame | None:
-    """What keys on a node's columns say about the rows of one of its inputs."""
+    """Translate keys on a node's columns into keys on the input with that number."""
     if keys is None:
         return None
     origins = ((name, node.passes.get(name)) for name in keys.columns)

@@ -1,4 +1,4 @@
-"""A plan's steps as Polars itself runs them, one at a time, with ties broken as we break them."""
+"""Runs a plan's original steps in plain Polars, one at a time, with our tie-breaking."""
 
 from collections.abc import Sequence
 
@@ -10,14 +10,14 @@ from lakehouse_assets.algebra.view_plan import ViewPlan
 
 
 class OutOfOrderError(Exception):
-    """Polars' rows of a node are not in the order that we read for it."""
+    """Polars returned a node's rows in another order than the parsed plan claims."""
 
     def __init__(self, node: Node) -> None:
         self.node = node
 
 
 def run_originals(plan: ViewPlan, inputs: Sequence[pl.DataFrame]) -> dict[Node, pl.DataFrame]:
-    """The rows of each node that stands for one of Polars' steps, inputs first."""
+    """The rows that Polars computes for each node that has an original step, inputs first."""
     tied = {it.inputs[-1] for it in plan.nodes if isinstance(it, Join | Keyed) and it.breaks_ties}
     frames: dict[Node, pl.DataFrame] = {}
 

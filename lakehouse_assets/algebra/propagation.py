@@ -1,8 +1,7 @@
-"""Pushing changes through a view's operators.
+"""Propagates the inputs' changes through a view's operators.
 
-Only the inputs' new rows are ever read. Where old rows are needed, they are the new ones with
-the change undone, or else the helper state of a keyed operator. So nothing has to give the
-same floats twice.
+Only the inputs' new rows are ever read. Old rows are the new ones with the change undone, or else
+the state of a keyed operator. So nothing has to give the same floats twice.
 """
 
 from collections.abc import Mapping
@@ -26,7 +25,7 @@ class Outcome:
 
 
 def propagate(plan: ViewPlan, tables: Tables) -> Outcome:
-    """Raises `Unprovable` if the inputs contradict their changes."""
+    """Compute the view's change and new state. Raises `Unprovable` if a change is inconsistent."""
     flow = Propagation(plan, tables)
     if plan.in_table is None:
         return Outcome(flow.change(plan.root), flow.replacements)
@@ -42,6 +41,8 @@ def propagate(plan: ViewPlan, tables: Tables) -> Outcome:
 
 
 class Propagation:
+    """The `Flow` of one refresh. It picks each node's change rule, and caches the result."""
+
     def __init__(self, plan: ViewPlan, tables: Tables) -> None:
         self.plan, self.tables = plan, tables
         self.replacements: dict[Keyed, Replacement] = {}
@@ -57,7 +58,7 @@ class Propagation:
         return Change(nothing, nothing)
 
     def rows(self, node: Node, keys: pl.DataFrame | None) -> pl.LazyFrame:
-        """The node's new rows that agree with `keys`, reading as little as the keys allow."""
+        """The node's current rows that match `keys`, reading as little as the keys allow."""
         needed = self.plan.needed[node]
         if keys is not None and keys.is_empty():
             return self.no_change(node).added.lazy()

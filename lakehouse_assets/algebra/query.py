@@ -1,4 +1,4 @@
-"""A dataset's function, called on placeholders and read."""
+"""Traces a dataset's function, then parses and fingerprints its plan."""
 
 import sys
 from collections.abc import Sequence
@@ -27,7 +27,7 @@ __all__ = [
 ]
 
 FINGERPRINTED_BY = f"2, Python 3.{sys.version_info.minor}, Polars {pl.__version__}"
-"""Two fingerprints that differ show a changed function only if this was the same for both."""
+"""Two fingerprints are comparable only if this was the same for both."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,13 +35,13 @@ class Query:
     fingerprint: str
     """Changes with the logic and the values that it closes over, and with nothing else."""
     as_written: str
-    """The same, but orders that mean nothing count. The first release stored this one."""
+    """The fingerprint without normalized orders, which the first release stored."""
     outside: Outside
     root: Node | None = None
     obstacle: str | None = None
     """Why there is no `root`."""
     is_unreadable: bool = False
-    """The obstacle is this Polars' plan format, and not the function."""
+    """The obstacle is this Polars release's plan format, and not the function."""
     is_revised: bool = True
     """The first release gave this function another fingerprint."""
     calls_python: bool = True
@@ -53,7 +53,7 @@ def digests_for(function: Function, *, normalized: bool = False) -> Digests:
 
 
 def read_query(function: Function, schemas: Sequence[pl.Schema], then: Then | None = None) -> Query:
-    """Raises what the function raises, unless it only failed for want of data."""
+    """Parse and fingerprint a function. Its own errors propagate, unless it tried to collect."""
     try:
         frame, schema = trace(function, schemas, then=then)
         with reading("its steps"):
@@ -73,7 +73,7 @@ def read_query(function: Function, schemas: Sequence[pl.Schema], then: Then | No
 def read_with_lookups(
     function: Function, first: pl.Schema, lookups: Sequence[pl.LazyFrame]
 ) -> Node:
-    """The plan over its first input alone. Raises `Unprovable`, or its kind `Unreadable`."""
+    """Parse a streaming table's function, with its lookups as constants. May raise `Unprovable`."""
     frame, schema = trace(function, [first], lookups)
     with reading("its steps"):
         return _read(PlanReader([first], lookups=True), decoded(frame), schema)
@@ -82,7 +82,7 @@ def read_with_lookups(
 def _by_plan(
     function: Function, frame: pl.LazyFrame, schemas: Sequence[pl.Schema], schema: pl.Schema
 ) -> Query:
-    """Raises `Unprovable` where the plan does not show all that the function does."""
+    """Fingerprint by the plan. Raises `Unprovable` if it hides part of what the function does."""
     plan, digests = decoded(frame), digests_for(function, normalized=True)
     fingerprint = digests.of_plan(plan)
     if digests.holds_input:

@@ -15,7 +15,7 @@ def exact_columns(schema: pl.Schema) -> list[str]:
 
 
 def beyond_rounding(change: Change) -> Change:
-    """The change, less the pairs of rows that differ only in their floats' last digits."""
+    """Drop from a change the pairs of rows that differ only in their floats' last digits."""
     columns = change.added.columns
     exact = exact_columns(change.added.schema)
     floats = [name for name in columns if name not in exact]

@@ -1,4 +1,4 @@
-"""Expectations as columns: one flag for each rule, true where a row breaks it."""
+"""Evaluates expectations: one Boolean column for each rule, true where a row breaks it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -29,7 +29,7 @@ class Rules:
         return [flag(rule) for rule in self.all]
 
     def flagged(self, rows: pl.LazyFrame) -> pl.LazyFrame:
-        """For a view, whose rules may look at several rows."""
+        """Add the flag columns to a view's rows. Its rules may look at several rows."""
         if not self.all:
             return rows
         schema = rows.collect_schema()
@@ -38,7 +38,7 @@ class Rules:
     def for_new_rows(
         self, schema: pl.Schema, is_delete: pl.Expr | None = None, keys: Sequence[str] = ()
     ) -> list[pl.Expr]:
-        """The flags of an accumulating table. A delete answers only to rules on its keys."""
+        """The flag expressions of a streaming table. A delete is checked only by rules on keys."""
         flags = []
         for rule in self.all:
             breach = steadied(self._breach(rule, schema), schema)
@@ -58,7 +58,7 @@ class Rules:
         return rows.drop(self.flags) if self.all else rows
 
     def set_aside(self, flagged: Frame) -> Frame:
-        """The rows for the quarantine, with every rule that they break."""
+        """The rows to quarantine, each with the names of all the rules that it breaks."""
         chosen = [flag(rule) for rule in self.all if rule.action == "quarantine"]
         names = [pl.when(flag(rule)).then(pl.lit(rule.name)) for rule in self.all]
         broken = pl.concat_list(names).list.drop_nulls() if names else pl.lit([], pl.List(str))

@@ -1,4 +1,4 @@
-"""A few rows of each input, made over so that every operator of a plan has work to do."""
+"""Builds the self-check's samples: a few real rows, varied so that every operator has work."""
 
 import random
 from collections.abc import Iterator, Sequence
@@ -24,7 +24,7 @@ _LIVES = ("11110", "01111", "11111", "10000", "00010", "11110", "10000", "01110"
 
 
 class Liberty(IntEnum):
-    """How far a sample departs from the real rows. A function may raise on any but the last."""
+    """How far a sample departs from the real rows. A function may raise on any but `NONE`."""
 
     NEW_VALUES = 3
     """Copies of rows also get nulls and made-up numbers."""
@@ -38,7 +38,7 @@ class Liberty(IntEnum):
 def real_rows(
     plan: ViewPlan, inputs: Sequence[pl.LazyFrame], *, may_search: bool
 ) -> list[pl.DataFrame]:
-    """With `may_search`, the inputs are searched for rows that pass the filters, which go first."""
+    """Take a few rows of each input. With `may_search`, rows that pass the filters come first."""
     chosen = []
     for number, rows in enumerate(inputs):
         first = rows.head(_READ).collect()
@@ -49,7 +49,7 @@ def real_rows(
 
 
 def draw(plan: ViewPlan, real: Version, liberty: Liberty, seed: int) -> list[Version]:
-    """The inputs, version after version."""
+    """Build successive versions of the inputs, in which rows are added and removed."""
     chance = random.Random(seed)
     frames = _with_matching_keys(plan, real) if liberty >= Liberty.MATCHING_KEYS else real
     versions: list[list[pl.DataFrame]] = [[] for _ in _LIVES[0]]
@@ -65,7 +65,7 @@ def draw(plan: ViewPlan, real: Version, liberty: Liberty, seed: int) -> list[Ver
 
 
 def _passing(plan: ViewPlan, number: int, rows: pl.LazyFrame) -> list[pl.DataFrame]:
-    """Rows that pass as many as they can of the filters on this input's own columns."""
+    """Find rows of an input that pass as many as possible of the filters on its columns."""
     found, own = [], rows.collect_schema().names()
     hidden = [f"__lh_own_{name}" for name in own]
     rows = rows.select(pl.all().name.prefix("__lh_own_"))
@@ -87,7 +87,7 @@ def _passing(plan: ViewPlan, number: int, rows: pl.LazyFrame) -> list[pl.DataFra
 
 
 def _traced(node: Node, name: str | None) -> Origin | None:
-    """The input and its column whose values a node's column holds unchanged."""
+    """The input column that a node's column copies unchanged, if there is one."""
     while name is not None and not isinstance(node, Source):
         origins = [node.passes[name]] if name in node.passes else sorted(node.lineage.get(name, ()))
         if not origins or (name not in node.passes and not isinstance(node, Join)):
@@ -105,7 +105,7 @@ def _joined_columns(plan: ViewPlan) -> Iterator[tuple[Origin, Origin]]:
 
 
 def _with_matching_keys(plan: ViewPlan, real: Version) -> list[pl.DataFrame]:
-    """Columns that are joined get the same values, so that the rows at one place meet."""
+    """Give joined columns the same values, so that rows at the same position match."""
     groups: list[set[Origin]] = []
     for pair in _joined_columns(plan):
         linked = [group for group in groups if group.intersection(pair)]
@@ -122,7 +122,7 @@ def _with_matching_keys(plan: ViewPlan, real: Version) -> list[pl.DataFrame]:
 
 
 def _copies(rows: pl.DataFrame, liberty: Liberty, chance: random.Random) -> pl.DataFrame:
-    """The first are exact duplicates. In the others, some values are replaced."""
+    """Make extra rows: a few exact duplicates, then copies with some values replaced."""
     originals = [chance.randrange(rows.height) for _ in range(_COPIES)]
     columns = []
     for values in rows.iter_columns():

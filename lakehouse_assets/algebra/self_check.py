@@ -1,4 +1,4 @@
-"""Our reading of a view's plan, and our change rules, tried against plain Polars on samples."""
+"""Checks a parsed plan and its change rules against plain Polars, on samples of the inputs."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -17,7 +17,7 @@ from lakehouse_assets.algebra.samples import Liberty, Version, draw, real_rows
 from lakehouse_assets.algebra.view_plan import ViewPlan
 
 Plain = Callable[[Sequence[pl.LazyFrame]], pl.LazyFrame]
-"""The function, as Polars alone runs it."""
+"""The user's function, run by Polars alone."""
 _Rows = dict[Node, pl.LazyFrame]
 
 _FAILURES = (Exception, pl.exceptions.PanicException)
@@ -26,7 +26,7 @@ _SAMPLES_WITH_FLOATS = 3
 
 
 class _UnfitSampleError(Exception):
-    """It shows nothing: the function itself fails on it, or it grows too large."""
+    """The sample is unusable: the function itself fails on it, or a join grows too large."""
 
 
 class _MisreadError(Exception):
@@ -38,7 +38,7 @@ class _MisreadError(Exception):
 def misreading(
     plan: ViewPlan, plain: Plain, inputs: Sequence[pl.LazyFrame], *, calls_python: bool = True
 ) -> str | None:
-    """What we get wrong of this plan on a sample of `inputs`, as the cause of a rebuild."""
+    """The reason for a rebuild, if our results differ from Polars' on a sample of `inputs`."""
     real = real_rows(plan, inputs, may_search=not calls_python)
     trial, fault = _Trial(plan, plain, calls_python), None
     # Rounding can tip a comparison of floats either way, but not in one sample after another.
@@ -62,7 +62,7 @@ class _Trial:
         self._plan, self._plain, self._calls_python = plan, plain, calls_python
 
     def run(self, versions: Sequence[Version]) -> None:
-        """Build the view from the first version of its inputs, and take it through the others."""
+        """Build the view from the inputs' first version, and refresh it for each later one."""
         plan = self._plan
         states: dict[Keyed, pl.DataFrame] = {}
         frames = self._built(versions[0], states)
@@ -94,7 +94,7 @@ class _Trial:
         return frames
 
     def _checked(self, inputs: Version, frames: _Rows) -> pl.DataFrame:
-        """Our rows of the view, if they differ from Polars' only where it leaves ties open."""
+        """Collect our rows of the view, and raise if they differ from Polars' in more than ties."""
         plan, expected = self._plan, self._expected(inputs)
         with self._running(plan.root, inputs):
             rows = _collected(frames[plan.root])
@@ -126,7 +126,7 @@ class _Trial:
         raise _UnfitSampleError if expected is None else _MisreadError(plan.root, how)
 
     def _wrong_change(self, tables: InMemory, before: Version, now: Version) -> _MisreadError:
-        """Blames the first operator whose change is not the difference between its rows."""
+        """Find the first operator whose change does not turn its old rows into its new ones."""
         plan, old, new = self._plan, self._built(before, {}), self._built(now, {})
         self._checked(now, new)
         flow, how = Propagation(plan, tables), "follows a change to other rows than Polars computes"
@@ -163,7 +163,7 @@ def _combines_floats(plan: ViewPlan) -> bool:
 
 
 def _same(ours: pl.DataFrame, theirs: pl.DataFrame) -> bool:
-    """As multisets, in our columns, and up to rounding."""
+    """Whether the frames are equal as multisets, in our columns and up to rounding."""
     theirs = theirs.select(name for name in ours.columns if name in theirs.columns)
     if ours.height != theirs.height or ours.width != theirs.width:
         return False

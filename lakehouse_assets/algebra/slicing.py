@@ -1,4 +1,4 @@
-"""Cutting rows into slices that fit in memory, so that rows which agree stay together."""
+"""Splits rows into slices that fit in memory, keeping rows with equal keys together."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,9 +13,9 @@ _SAMPLES_A_SLICE = 1000
 @dataclass(frozen=True)
 class Slices:
     filters: Sequence[pl.Expr]
-    """Every row, of any frame with these columns, passes exactly one."""
+    """One filter for each slice. Every row of any frame with these columns passes exactly one."""
     column: str | None = None
-    """Set if they are its ranges, in ascending order. Those let a scan skip row groups."""
+    """Set if the slices are ascending ranges of this column, which lets a scan skip row groups."""
 
 
 def slice_count(values: int) -> int:
@@ -23,7 +23,7 @@ def slice_count(values: int) -> int:
 
 
 def slices(rows: pl.LazyFrame, height: int, values: int, by: Sequence[str]) -> Slices:
-    """For holding `values` values a slice at a time. `rows`, of `height`, shows how `by` varies."""
+    """Choose slices by the columns `by`, for `values` cells in all. Bounds come from `rows`."""
     count = slice_count(values)
     if count == 1:
         return Slices([pl.lit(True)])

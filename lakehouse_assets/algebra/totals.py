@@ -1,4 +1,4 @@
-"""Aggregates that are adjusted from a change alone: sums, counts, means, minima and maxima."""
+"""Running totals: sums, counts, means, minima and maxima that are updated from a change alone."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -82,7 +82,7 @@ class Totals:
     keys: Mapping[str, pl.Expr]
     measures: Sequence[Measure]
     results: Mapping[str, pl.Expr]
-    """The aggregate's columns, from the measures by their names."""
+    """The aggregate's output columns, as expressions over the measures' names."""
     having: Sequence[pl.Expr] = ()
 
     @property
@@ -109,7 +109,7 @@ class Totals:
     def adjust(
         self, stored: pl.DataFrame, added: pl.DataFrame, removed: pl.DataFrame
     ) -> pl.DataFrame:
-        """Combine accumulators. `STALE` marks the keys that only their rows can settle."""
+        """Apply a change to stored accumulators. `STALE` flags the keys to recompute from rows."""
         roles = {_STORED: stored, _ADDED: added, _REMOVED: removed}
         rows = pl.concat([part.with_columns(pl.lit(n).alias(_ROLE)) for n, part in roles.items()])
         parts = [_signed_sum(pl.col(ROWS))]

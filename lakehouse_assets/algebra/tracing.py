@@ -1,4 +1,4 @@
-"""Calling a dataset's function on stand-ins for its inputs."""
+"""Calls a dataset's function on placeholders, to get its plan without reading data."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -34,7 +34,7 @@ def call(function: Function, inputs: Sequence[pl.LazyFrame]) -> pl.LazyFrame:
 def collects(
     function: Function, schemas: Sequence[pl.Schema], others: Sequence[pl.LazyFrame] = ()
 ) -> bool:
-    """Whether it asks for its first inputs' rows, by any means and whatever it does on failing."""
+    """Whether the function tries to read rows of its first inputs, even if it catches the error."""
     asked = []
 
     def refuse(*_: object) -> Iterator[pl.DataFrame]:
@@ -54,7 +54,7 @@ def trace(
     others: Sequence[pl.LazyFrame] = (),
     then: Then | None = None,
 ) -> tuple[pl.LazyFrame, pl.Schema]:
-    """Its plan over placeholders for `schemas`. Raises `Unprovable` if that depends on rows."""
+    """The function's plan and schema over placeholders. Raises `Unprovable` if it collects."""
     if collects(function, schemas, others):
         raise Unprovable(COLLECTS)
     inputs = [placeholder(schema, number) for number, schema in enumerate(schemas)]

@@ -1,9 +1,9 @@
-"""The reason why a change cannot be worked out."""
+"""The errors that make a refresh fall back from incremental to a rebuild."""
 
 
 class Unprovable(Exception):  # noqa: N818
-    """Its text names the operation and, where there is one, the way to make it provable."""
+    """A change cannot be derived safely. The message names the operation, and any fix."""
 
 
 class Unreadable(Unprovable):
-    """The fault is ours: this Polars writes a plan in a form that we do not know, or misread."""
+    """The plan's format is unknown to us, or we misread it. The function is not at fault."""

@@ -1,4 +1,4 @@
-"""What keeping a view up takes: the columns that each operator needs, and its helper state."""
+"""Plans a view's maintenance: the columns that each operator needs, and which ones keep state."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ from lakehouse_assets.algebra.totals import Totals
 class ViewPlan:
     root: Node
     is_stored: bool = True
-    """False where the table holds less than the root gives, as with expectations."""
+    """Whether the table holds all of the root's rows. Expectations can make this false."""
 
     @cached_property
     def nodes(self) -> list[Node]:
@@ -20,7 +20,7 @@ class ViewPlan:
 
     @cached_property
     def needed(self) -> dict[Node, list[str]]:
-        """Never empty, since rows are counted even where no column is read."""
+        """The columns to compute for each node. At least one, so that rows can be counted."""
         wanted: dict[Node, set[str]] = {node: set() for node in self.nodes}
         wanted[self.root] = set(self.root.schema)
         needed = {}
@@ -46,7 +46,7 @@ class ViewPlan:
 
     @cached_property
     def in_table(self) -> tuple[Keyed, dict[str, str]] | None:
-        """The last keyed operator, if the view itself can stand in for its old rows.
+        """The last keyed operator, if the view's own table can serve as its state.
 
         With it come the view's columns that hold its keys.
         """
@@ -67,7 +67,7 @@ class ViewPlan:
 
     @cached_property
     def stateful(self) -> dict[Keyed, str]:
-        """The operators whose rows are kept as helper state, and the names of that state."""
+        """The operators that keep state, each with the name of its state."""
         standing_in = self.in_table[0] if self.in_table else None
         keyed = [node for node in self.nodes if isinstance(node, Keyed) and node is not standing_in]
         return {node: str(number) for number, node in enumerate(keyed)}
@@ -82,7 +82,7 @@ class ViewPlan:
 
     @property
     def settles_floats(self) -> bool:
-        """Whether it sums or divides them in one way, where Polars has several."""
+        """Whether it sums or divides floats, which Polars may round differently from us."""
         sums = any(totals.sums_floats for totals in self.totals.values())
         return sums or any(node.divides for node in self.nodes)
 

@@ -1,4 +1,4 @@
-"""Keeping text from running in the terminal or the spreadsheet that shows it."""
+"""Escapes output, so that a terminal or a spreadsheet does not execute it."""
 
 import csv
 import io
@@ -11,19 +11,19 @@ _FORMULA = re.compile(r"[\s\x00-\x1f\u200b\ufeff]*[=+\-@\uff1d\uff0b\uff0d\uff20
 
 
 def printable(text: str, keep: str = "") -> str:
-    """Line breaks and escape codes are spelled out, but for the characters in `keep`."""
+    """Escape line breaks and control codes, except the characters in `keep`."""
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() or c in keep else repr(c)[1:-1] for c in text)
 
 
 def inert(text: str) -> str:
-    """A spreadsheet takes what follows an apostrophe for text."""
+    """Put an apostrophe before text that a spreadsheet would run as a formula."""
     return f"'{text}" if _FORMULA.match(text) else text
 
 
 def print_csv(rows: Iterable[Iterable[object]]) -> None:
-    """Text must be `inert` already, since only the caller can tell it from a number."""
+    """Print CSV. The caller applies `inert`, since only it can tell text from a number."""
     # Only with both in the line's end does the writer quote a cell that has either.
     writer = csv.writer(line := io.StringIO(), lineterminator="\r\n")
     is_terminal = sys.stdout.isatty()
@@ -36,5 +36,5 @@ def print_csv(rows: Iterable[Iterable[object]]) -> None:
 
 
 def inert_json(text: str) -> str:
-    """JSON may leave these control characters as they are, and terminals obey them."""
+    """Escape the control characters that JSON allows and terminals obey."""
     return re.sub(r"[\x7f-\x9f]", lambda found: f"\\u{ord(found[0]):04x}", text)

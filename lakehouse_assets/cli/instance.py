@@ -1,4 +1,4 @@
-"""The lasting Dagster instance of a project."""
+"""The project's persistent Dagster instance."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""The code location that `lakehouse dev` makes of a pipeline's file."""
+"""The Dagster code location that `lakehouse dev` serves for a pipeline file."""
 
 import os
 

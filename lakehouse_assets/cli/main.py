@@ -10,7 +10,7 @@ _COMMANDS = ("init", "run", "plan", "verify", "maintain", "erase", "sql", "explo
 
 
 class _Commands(click.Group):
-    """Each is imported when it is used, so that none pays for another's libraries."""
+    """Imports each command on first use, so that none loads another's libraries."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_COMMANDS)

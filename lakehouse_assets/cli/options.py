@@ -1,4 +1,4 @@
-"""What the commands share: their options, and how they fail."""
+"""The options and the error handling that the commands share."""
 
 from collections.abc import Callable
 from functools import reduce
@@ -15,7 +15,7 @@ Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 
 class Command(click.Command):
-    """Fails with a message, not a traceback."""
+    """A command that reports library and OS errors as a message, not a traceback."""
 
     def invoke(self, ctx: click.Context) -> Any:
         try:

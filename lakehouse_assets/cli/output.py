@@ -1,4 +1,4 @@
-"""Results on standard output, as a table, JSON or CSV."""
+"""Prints reports and records as a table, JSON or CSV."""
 
 import json
 import shutil
@@ -77,7 +77,7 @@ def print_warnings(reports: Mapping[str, Report]) -> None:
 
 
 def print_aside(message: str) -> None:
-    """On standard error. It may quote cells and the names of files."""
+    """Print to standard error, escaped, since a message may quote cells and file names."""
     click.echo(printable(message, keep="\n"), err=True)
 
 

@@ -34,7 +34,7 @@ _DECLARATION = re.compile(rb"\blh\.(?:bronze|silver|gold|build_definitions)\(")
 @dataclass(frozen=True)
 class Project:
     file: Path | None
-    """None for the shop."""
+    """The pipeline's file, or None for the built-in shop."""
     datasets: tuple[Dataset, ...]
     definitions: "dg.Definitions | None" = None
     served: tuple[Dataset, ...] = ()
@@ -158,7 +158,7 @@ def _is_built(project: Project, root: str) -> bool:
 
 
 def _check_shop_is_meant(landing: str) -> None:
-    """From the wrong folder, or beside a file of another name, it would take the user's tables."""
+    """Refuse to fall back to the shop when the user's own pipeline is nearby."""
     from lakehouse_assets.shop.delivery import days_delivered
 
     if is_url(landing) or days_delivered(landing):
@@ -177,7 +177,7 @@ def _declares(path: Path) -> bool:
 
 
 def _check_not_shadowed(path: Path, module: ModuleType) -> None:
-    """Python keeps only the last of two functions with one name."""
+    """Refuse two dataset functions with one name, of which Python would keep only the last."""
     lines: dict[str, int] = {}
     for node in ast.parse(path.read_bytes()).body:
         if isinstance(node, ast.FunctionDef) and node.decorator_list:

@@ -1,4 +1,4 @@
-"""The results of SQL statements on standard output."""
+"""Runs a SQL script and prints its results as a table, JSON or CSV."""
 
 import sys
 import unicodedata
@@ -17,7 +17,7 @@ _MOST_ROWS_ON_A_TERMINAL = 1000
 
 
 def run_script(session: Session, script: str, output: str) -> int:
-    """Gives the number of statements."""
+    """Run the script, print its results, and return the number of statements."""
     count, last, is_first = 0, None, True
     for count, result in enumerate(session.results(script), 1):  # noqa: B007
         last = within_python_range(result.rows)

@@ -44,7 +44,7 @@ class Shell:
                 print_aside(f"Error: {error}")
 
     def _read(self) -> str | None:
-        """Lines, up to one that ends a statement. None at the end of the session."""
+        """Read lines until a statement ends. None at the end of the session."""
         lines: list[str] = []
         while True:
             try:
@@ -86,7 +86,7 @@ class Shell:
         return [line.replace("\0", "\n") for line in lines[-_REMEMBERED:]]
 
     def _remember(self, script: str) -> None:
-        """A statement of several lines is one entry. One that may hold a secret is none."""
+        """Add the script to the history as one entry, unless it may hold a secret."""
         if self._readline is None or not script.strip() or mask_sql(script) != script:
             return
         self._readline.add_history(script)

@@ -1,1 +1,1 @@
-"""A table's transaction log, as one self-contained page."""
+"""Shows a Delta table's transaction log as one self-contained HTML page."""

@@ -1,4 +1,4 @@
-"""One version, as the timeline tells it, and its commit as the log holds it."""
+"""The page's data for one version: its timeline entry and its commit's raw actions."""
 
 from collections import Counter
 
@@ -50,7 +50,7 @@ def _describe_commit(log: PinnedLog, commit: Commit, fates: Counter[str]) -> Jso
 
 
 def raw_actions(log: PinnedLog, commit: Commit, most_of_a_kind: int) -> Json:
-    """The lines as they were written: parsing them would round their numbers."""
+    """The commit's JSON lines as written, since parsing them would round their numbers."""
     stored = log.store.read(commit_path(commit.version)).split(b"\n")
     lines = [line for line in stored if line.strip()]
     seen: Counter[str] = Counter()

@@ -1,4 +1,4 @@
-"""The data of a page, for one table or for the whole lakehouse."""
+"""Collects the page's data, for one table or for the whole lakehouse."""
 
 from lakehouse_assets.delta import clock
 from lakehouse_assets.delta.actions import Json

@@ -27,7 +27,7 @@ def describe_definition(definition: Definition, most_columns: int) -> Json:
 
 
 def definition_changes(old: Definition, new: Definition) -> list[list[str]]:
-    """A topic and a sentence for each."""
+    """A topic and a sentence for each change of schema, protocol, layout or properties."""
     found = [
         *(["schema", text] for text in _schema_changes(old, new)),
         *(["protocol", text] for text in _protocol_changes(old, new)),
@@ -52,7 +52,7 @@ def type_name(kind: Any) -> str:
 
 
 def _columns(definition: Definition) -> dict[str, Json]:
-    """By physical name, which outlasts a rename. It works for types that we cannot read, too."""
+    """The columns by physical name, which survives a rename. Unsupported types are included."""
     mapped = definition.metadata.mapping != "none"
     return {
         (stored := physical_name(field, mapped=mapped)): {

@@ -1,4 +1,4 @@
-"""The page's files and its data, joined into one HTML document."""
+"""Joins the styles, scripts and data into one HTML document."""
 
 import base64
 import hashlib
@@ -42,7 +42,7 @@ def document(data: Json) -> str:
 
 
 def encoded(data: Json) -> str:
-    """ASCII with no `<`, so that no value can end its element or open a comment."""
+    """ASCII JSON without `<`, so that no value can end its element or open a comment."""
     return json.dumps(data, separators=(",", ":"), allow_nan=False).replace("<", "\\u003c")
 
 

@@ -1,4 +1,4 @@
-"""A part of the page that cannot be made says why, and spoils no other."""
+"""Turns an error in one part of the page into a message there, so that the rest still shows."""
 
 from collections.abc import Callable
 

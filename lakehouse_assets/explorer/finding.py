@@ -1,4 +1,4 @@
-"""Which tables a page is about."""
+"""Finds the tables to explore."""
 
 import difflib
 from contextlib import suppress
@@ -16,7 +16,7 @@ _LAYERS = ("bronze", "silver", "gold")
 
 
 def all_tables(catalog: Catalog) -> list[Log]:
-    """In the order in which data flows. One that cannot be listed is kept, to say why."""
+    """Every table, by layer. One that cannot be listed is kept, so that its error is shown."""
     with explained(catalog.root):
         store = open_store(catalog.root, catalog.options)
         schemas = [name for name in store.names("") if _is_part(name)]
@@ -32,7 +32,7 @@ def all_tables(catalog: Catalog) -> list[Log]:
 
 
 def one_table(catalog: Catalog, name: str) -> Log:
-    """A name without its schema will do if only one table has it."""
+    """Find a table by name or path. The schema may be left out if the name is unique."""
     log = catalog.named_or_at(name)
     if not is_table_name(name) or log.listing().latest >= 0:
         existing(log)

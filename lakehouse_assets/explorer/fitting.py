@@ -1,4 +1,4 @@
-"""What a table gives up when it is too large for its share of the page."""
+"""Lowers a table's limits when its data is too large for its share of the page."""
 
 from dataclasses import replace
 
@@ -10,7 +10,7 @@ _DETAILS = ("log", "sample", "changes")
 
 
 def tightened(limits: Limits, table: Json, most_bytes: int) -> Limits:
-    """Less of the part that takes the most room or, once each is down to one, less of all."""
+    """Lower the limit of the largest part. Once each part has one item, halve all limits."""
     parts = {name: part for name, part in _parts(table, limits).items() if part[1] > 1}
     if not parts:
         return limits.halved()
@@ -22,7 +22,7 @@ def tightened(limits: Limits, table: Json, most_bytes: int) -> Limits:
 
 
 def _parts(table: Json, limits: Limits) -> dict[str, tuple[int, int]]:
-    """By the limit that governs it: each part's bytes, and how many items it has."""
+    """The size in bytes and the number of items of each part, by the name of its limit."""
     versions = table["versions"]
     log, sample, changes = ([it.get(key) for it in versions] for key in _DETAILS)
     timeline = [{k: v for k, v in it.items() if k not in _DETAILS} for it in versions]

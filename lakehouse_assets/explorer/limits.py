@@ -1,10 +1,10 @@
-"""How much of a table goes on the page."""
+"""Limits on how much of a table goes on the page."""
 
 from dataclasses import dataclass, fields, replace
 from typing import Self
 
 PAGE_BYTES = 9_000_000
-"""For all the tables' data. The script and the styles come on top."""
+"""The size limit for all the tables' data, without the script and the styles."""
 MOST_TABLES = 500
 
 _SAMPLES_ON_A_PAGE = 400
@@ -12,7 +12,7 @@ _SMALL_TABLE_BYTES = 200_000
 
 
 def share(room: int, tables: int) -> int:
-    """For the next of these tables. Most are small, so one may take more than an equal part."""
+    """The byte budget of the next table. Most are small, so one may exceed an equal share."""
     return max(room // tables, min(room // 2, room - _SMALL_TABLE_BYTES * (tables - 1)))
 
 
@@ -21,7 +21,7 @@ class Limits:
     versions: int = 1_000
     files: int = 12_000
     ranges: int = 120_000
-    """Files times columns."""
+    """The most min/max ranges: files times columns."""
     sampled_versions: int = 40
     logged_versions: int = 200
     rows: int = 20
@@ -31,7 +31,7 @@ class Limits:
 
     @classmethod
     def among(cls, tables: int) -> Self:
-        """Samples take the time, and JSON and paths the room, so many tables get few each."""
+        """Limits for one of many tables: fewer samples to save time, less JSON to save space."""
         few = max(1, _SAMPLES_ON_A_PAGE // tables)
         return cls(
             sampled_versions=min(cls.sampled_versions, few),

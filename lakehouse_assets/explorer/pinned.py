@@ -1,4 +1,4 @@
-"""A log that is listed once and read once, so that every part of a page tells of one moment."""
+"""A Delta log that is listed and read once, so that the whole page shows one moment."""
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -33,7 +33,7 @@ class PinnedLog(Log):
         return listed
 
     def fetch(self, versions: Sequence[int]) -> None:
-        """Read commits ahead, where each would wait for a round trip."""
+        """Prefetch commits in parallel, if the table is in an object store."""
 
         def read(version: int) -> None:
             with suppress(OSError, StorageError):  # Whoever needs the commit meets it again.

@@ -1,4 +1,4 @@
-"""Each file's bounds in each column, as the library's file skipping reads them."""
+"""Each file's min/max statistics for each column, as file skipping reads them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -28,7 +28,7 @@ class _Use:
 def describe_ranges(
     steps: Sequence[Step], lives: Sequence[Life], most_columns: int
 ) -> tuple[list[Json], dict[Definition, list[list[str | int]]]]:
-    """The columns' ranges; and for each definition, the names that it has with their indexes."""
+    """Each column's ranges, and for each definition its column names with their range's index."""
     uses: dict[object, _Use] = {}
     named: dict[Definition, list[list[str | int]]] = {}
     last = {step.definition: step.version for step in steps}
@@ -58,7 +58,7 @@ def _filterable(definition: Definition) -> list[tuple[Column, bool]]:
 
 
 def _of_column(use: _Use, lives: Sequence[Life]) -> Json:
-    """For each file: low, high, has nulls, has values and, where they differ, the log's words."""
+    """For each file: low, high, has nulls, has values, and the log's text where it differs."""
     places = [index for index, life in enumerate(lives) if life.is_live(use.first, use.last)]
     files = [lives[index].file for index in places]
     found = bounds(files, use.column, partition=use.is_partition)
@@ -75,7 +75,7 @@ def _of_column(use: _Use, lives: Sequence[Life]) -> Json:
 
 
 def _exact(values: pl.Series) -> list[str | None]:
-    """Dates in days and timestamps in microseconds."""
+    """The bounds as exact text, with dates in days and timestamps in microseconds."""
     if values.dtype.is_float():
         return page_texts(values.cast(pl.Float64))
     return page_texts(values.to_physical() if values.dtype.is_temporal() else values)

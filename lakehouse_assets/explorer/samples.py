@@ -1,4 +1,4 @@
-"""A few rows of a version, and a few of its changes, from as few files as it takes."""
+"""Samples a version's rows and changes, from as few files as possible."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -84,7 +84,7 @@ def _grid(rows: pl.DataFrame) -> Json:
 
 
 def _sorted(rows: pl.DataFrame) -> pl.DataFrame:
-    """By the first column, which is mostly the key, so that an update's two images meet."""
+    """Sort by the first column, usually the key, so that an update's two images are adjacent."""
     if not rows.width or rows.dtypes[0].is_nested():
         return rows
     return rows.sort(pl.first(), maintain_order=True, nulls_last=True)
@@ -92,7 +92,7 @@ def _sorted(rows: pl.DataFrame) -> pl.DataFrame:
 
 @dataclass(frozen=True, eq=False)
 class _FirstFiles(Changes):
-    """A large commit's changes in its first files. Reading all would open every footer."""
+    """The changes in a large commit's first files only. Reading all would open every footer."""
 
     @cached_property
     def commits(self) -> list[Commit]:
@@ -106,5 +106,5 @@ class _FirstFiles(Changes):
         return [Commit(commit.version, list(filter(is_kept, commit.actions)))]
 
     def is_in_doubt(self, commit: Commit) -> bool:
-        """Some of a commit's files cannot be held to its row counts."""
+        """Never: a subset of a commit's files cannot be checked against its row counts."""
         return False

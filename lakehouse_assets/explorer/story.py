@@ -1,4 +1,4 @@
-"""The steps of the tour. The tests hold them to docs/tutorial.md."""
+"""The steps of the tour. The tests check them against the tutorial."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -12,7 +12,7 @@ class Scene:
     level: Literal["rows", "files", "log", "upkeep"] = "rows"
     table: str = "orders"
     version: int | None = None
-    """The one to show, if not the latest."""
+    """The version to show, if not the latest."""
     filter: tuple[str, str, str] | None = None
     is_refused: bool = False
 

@@ -1,4 +1,4 @@
-"""Everything that the page shows of one table, within its share of the page."""
+"""Assembles the page's data for one table, within its byte budget."""
 
 from collections.abc import Iterator, Sequence
 from datetime import timedelta
@@ -23,7 +23,7 @@ from lakehouse_assets.explorer.upkeep import describe_consumers, describe_vacuum
 
 
 def describe_table(log: Log, limits: Limits, most_bytes: int = PAGE_BYTES) -> Json:
-    """It has a `fault`, and nothing but its name and place, if it cannot be read."""
+    """The table's data. If it cannot be read: only its name, its location and a `fault`."""
     named = {"name": log_text(log.name), "location": log_text(log.store.uri)}
     return named | or_fault(log.name, partial(_fitted, log, limits, most_bytes))
 
@@ -78,7 +78,7 @@ def _described(past: Replay, limits: Limits) -> Json:
 
 
 def _most_recent(lives: Sequence[Life], most: int) -> list[Life]:
-    """Live files come before dead ones, and the order is kept."""
+    """Keep `most` files in their order, preferring live ones, then the most recently removed."""
     ranked = sorted(lives, key=lambda it: (it.end is None, it.end or 0, it.start), reverse=True)
     kept = set(ranked[:most])
     return [life for life in lives if life in kept]

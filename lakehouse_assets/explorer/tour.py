@@ -1,4 +1,4 @@
-"""The story, played for real in a scratch folder, and looked at after every step."""
+"""Runs the tour's SQL in a scratch folder, and captures the table after every write."""
 
 import tempfile
 from pathlib import Path
@@ -28,7 +28,7 @@ def play() -> Json:
 
 
 def _run(lake: Lakehouse, scene: Scene) -> str | None:
-    """Gives the error, if the scene is there to show one."""
+    """Run a scene's SQL. Returns the error message if the scene is meant to fail."""
     try:
         if scene.sql:
             lake.sql(scene.sql)

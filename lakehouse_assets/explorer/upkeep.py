@@ -1,4 +1,4 @@
-"""What a vacuum would delete, and where each consumer stands."""
+"""The page's data on what a vacuum would delete, and how far each consumer has read."""
 
 from datetime import timedelta
 

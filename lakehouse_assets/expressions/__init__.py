@@ -1,1 +1,1 @@
-"""Spark SQL's expressions, compiled for DuckDB. Nothing here knows a table."""
+"""Compiles Spark SQL expressions into DuckDB's SQL. Nothing here knows a table."""

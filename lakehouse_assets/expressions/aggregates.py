@@ -21,7 +21,7 @@ _ONE = number("1")
 
 @dataclass(frozen=True)
 class Over:
-    """What is written around a call's arguments: DISTINCT, IGNORE NULLS, FILTER and OVER."""
+    """The modifiers of an aggregate call: DISTINCT, IGNORE NULLS, FILTER and OVER."""
 
     is_distinct: bool = False
     skips_nulls: bool = False
@@ -83,7 +83,7 @@ def _of_two(name: str, over: Over, one: Value, other: Value) -> Value:
 
 
 def _corr(over: Over, one: Value, other: Value) -> Value:
-    """Where a side does not vary, the engine gives NaN."""
+    """The correlation, or null if a side is constant, where DuckDB gives NaN."""
     found, *spreads = (_of_two(n, over, one, other).sql for n in ("corr", "regr_sxx", "regr_syy"))
     return Value(f"CASE WHEN {spreads[0]} <> 0 AND {spreads[1]} <> 0 THEN {found} END", DOUBLE)
 
@@ -102,7 +102,7 @@ def _collect(over: Over, value: Value, *, distinct: bool) -> Value:
 
 
 def _share(value: Value) -> Value:
-    """The engine would count a negative one from the top."""
+    """Check a percentile's fraction. DuckDB would count a negative one from the top."""
     if value.literal is not None and str(value.literal).startswith("-"):
         raise SqlError("A percentile is from 0 to 1.")
     return implicitly(value, DOUBLE)
@@ -113,7 +113,7 @@ def _percentile(over: Over, value: Value, share: Value) -> Value:
 
 
 def _nearest_percentile(over: Over, value: Value, share: Value, _accuracy: Value = NULL) -> Value:
-    """Exact, which any accuracy allows."""
+    """The exact percentile, which satisfies any requested accuracy."""
     value = numeric(value)
     return typed(over.call("quantile_disc", value, _share(share)), value.dtype)
 

@@ -14,7 +14,7 @@ _BY_ZERO = failing("Division by zero. Use try_divide(), or nullif() on the divis
 
 
 def calculate(operator: str, left: Value, right: Value) -> Value:
-    """`operator` is one of + - * / % and div."""
+    """Apply an arithmetic `operator`: one of + - * / % and div."""
     kinds = (left.dtype, right.dtype)
     if any(each.is_temporal() for each in kinds):
         return _in_time(operator, left, right)
@@ -35,7 +35,7 @@ def calculate(operator: str, left: Value, right: Value) -> Value:
 
 
 def comparable(values: list[Value]) -> list[Value]:
-    """The values in one type. A literal takes its neighbour's, so that the engine can push it."""
+    """Cast values to one type. A literal takes the first's type, so DuckDB can push it down."""
     first, *rest = values
     if first.dtype.is_integer() and all(_fits(value, first.dtype) for value in rest):
         return [first, *(cast(value, first.dtype) for value in rest)]
@@ -51,14 +51,14 @@ def comparable(values: list[Value]) -> list[Value]:
 
 
 def bounded_decimal(precision: int, scale: int) -> Type:
-    """Beyond 38 digits Spark gives up places after the point, down to six."""
+    """Cap a decimal at 38 digits as Spark does, by reducing the scale, down to six."""
     if precision <= 38:
         return pl.Decimal(precision, scale)
     return pl.Decimal(38, max(38 - (precision - scale), min(scale, 6)))
 
 
 def divide_decimals(left: Value, right: Value, result: Type) -> Value:
-    """Exactly, in integers: the engine would divide in floats. One more digit decides rounding."""
+    """Divide exactly, in integers, with one more digit for rounding. DuckDB would use floats."""
     places = result.scale + 1
     shift = places - left.dtype.scale + right.dtype.scale
     dividend, divisor = _unscaled(left, max(shift, 0)), _unscaled(right, max(-shift, 0))
@@ -91,7 +91,7 @@ def _decimals(operator: str, left: Value, right: Value) -> Value:
 
 
 def _unscaled(value: Value, zeros: int) -> str:
-    """The digits as an integer, with `zeros` more."""
+    """SQL for a decimal's digits as an integer, multiplied by ten to the power of `zeros`."""
     precision, scale = value.dtype.precision, value.dtype.scale
     digits = f"replace(CAST({value.sql} AS VARCHAR), '.', '')"
     if precision + scale <= 37:

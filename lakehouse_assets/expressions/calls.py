@@ -1,4 +1,4 @@
-"""A function call, with its lambda, DISTINCT, FILTER or window."""
+"""Compiles function calls, with their lambdas, DISTINCT, FILTER and windows."""
 
 from dataclasses import replace
 

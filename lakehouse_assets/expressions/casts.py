@@ -1,4 +1,4 @@
-"""CAST as Spark's ANSI mode does it. DuckDB rounds where Spark cuts, and reads more as numbers."""
+"""CAST as in Spark's ANSI mode. DuckDB rounds where Spark truncates, and parses more leniently."""
 
 import re
 
@@ -10,7 +10,7 @@ from lakehouse_assets.expressions.types import Type, engine_name, quoted, spark_
 from lakehouse_assets.expressions.values import Value, failing, once, text_sql, typed
 
 UNREADABLE = "\ue000"
-"""Put before text that Spark would not read, so that the engine's cast fails too."""
+"""A prefix for text that Spark would not parse, so that DuckDB's cast fails too."""
 
 DAY = r"\d{4}-\d\d?-\d\d?"
 ZONE = r"( ?(Z|UTC)|[+-]\d\d(:?\d\d)?)?"
@@ -41,7 +41,7 @@ coalesce(TRY_CAST(split_part({text}, 'e', 2) AS INTEGER), 0) + length({digits}) 
 
 
 def cast(value: Value, target: Type, *, safe: bool = False) -> Value:
-    """With `safe`, a value that cannot be converted is null."""
+    """Cast a value. With `safe`, as in TRY_CAST, one that cannot be converted becomes null."""
     source = value.dtype
     if source == target:
         return value
@@ -58,7 +58,7 @@ def cast(value: Value, target: Type, *, safe: bool = False) -> Value:
 
 
 def implicitly(value: Value, target: Type) -> Value:
-    """The casts that Spark makes by itself for a function's argument."""
+    """Cast a function's argument, if Spark would do so implicitly."""
     source = value.dtype
     # Spark's text functions count bytes of a binary value, and ours would count characters.
     allowed = (
@@ -78,7 +78,7 @@ def unified(values: list[Value], *, reading_text: bool = True) -> list[Value]:
 
 
 def struct_of(fields: dict[str, str], original: str | None = None) -> str:
-    """A struct of these fields, which is null where `original` is."""
+    """SQL for a struct of these fields, which is null where `original` is."""
     packed = f"struct_pack({', '.join(f'{quoted(name)} := {sql}' for name, sql in fields.items())})"
     return f"CASE WHEN {original} IS NOT NULL THEN {packed} END" if original else packed
 
@@ -101,7 +101,7 @@ def map_lists(value: Value) -> tuple[Value, Value]:
 
 
 def _prepared(value: Value, target: Type) -> str | None:
-    """SQL on which the engine's cast agrees with Spark's. None if Spark has no such cast."""
+    """SQL on which DuckDB's cast agrees with Spark's. None if Spark has no such cast."""
     source, sql = value.dtype, value.sql
     if source == types.NULL or (source, target) == (types.DAYS, types.SECONDS):
         return sql

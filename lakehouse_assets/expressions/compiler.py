@@ -1,7 +1,7 @@
-"""A Spark SQL expression into DuckDB's SQL.
+"""The base class for compiling Spark SQL expressions into DuckDB's SQL.
 
-Names and types are settled here, by Spark's rules. The engine gets SQL in which every column has a
-name of ours and every conversion is spelled out, so that its own rules do not show through.
+Names and types are resolved by Spark's rules. DuckDB gets SQL with generated column names and
+explicit casts, so that its own rules never apply.
 """
 
 from abc import ABC, abstractmethod
@@ -21,7 +21,7 @@ from lakehouse_assets.expressions.values import Value, typed
 
 
 class ExpressionCompiler(ABC):
-    """It has no subqueries and no parameters. A statement's compiler adds those."""
+    """What compiling any node can call on. Subclasses add subqueries and parameters."""
 
     def __init__(self, engine: Engine, now_ms: Callable[[], int]) -> None:
         self.engine, self._now_ms = engine, now_ms

@@ -1,4 +1,4 @@
-"""A condition that a table stores as text, evaluated on rows as a query would evaluate it."""
+"""Evaluates a condition that a table stores as text, such as a CHECK constraint, on a frame."""
 
 from collections.abc import Callable, Collection
 from contextlib import closing
@@ -25,7 +25,7 @@ _database = Database()
 
 
 def evaluate(condition: str, rows: pl.DataFrame, now_ms: Callable[[], int]) -> pl.Series:
-    """True, false or null for each row."""
+    """Evaluate the condition to true, false or null for each row."""
     words = Words(_in_spark_spelling(condition, rows.columns))
     node = of_one_row(words.value())
     words.end()
@@ -49,7 +49,7 @@ def columns_named(condition: str) -> set[str]:
 
 
 def _in_spark_spelling(condition: str, columns: Collection[str]) -> str:
-    """delta-rs has names of its own for functions. In double quotes it writes a column's name."""
+    """Rewrite delta-rs's function names and double-quoted column names as Spark's."""
     for token in reversed(tokens_of(condition)):
         before, after = condition[: token.start], condition[token.end + 1 :]
         is_quoted = token.token_type == TokenType.STRING and condition[token.start] == '"'

@@ -1,4 +1,4 @@
-"""sqlglot's Databricks dialect, made to keep what was written and to be less forgiving.
+"""sqlglot's Databricks dialect, made stricter and kept from rewriting calls.
 
 sqlglot rewrites function calls for other engines, and drops arguments on the way. Here a call stays
 a name with its arguments, and `functions.py` gives it its meaning.
@@ -81,7 +81,7 @@ class Parser(DatabricksParser):
         return found
 
     def _parse_bracket(self, this: exp.Expr | None = None) -> exp.Expr | None:
-        """sqlglot takes array(1)[0] for another engine's ARRAY[0]."""
+        """Parse an index. sqlglot would take array(1)[0] for another engine's ARRAY[0]."""
         while this is not None and self._match(TokenType.L_BRACKET):
             index = self._parse_disjunction()
             if index is None or not self._match(TokenType.R_BRACKET):
@@ -90,14 +90,14 @@ class Parser(DatabricksParser):
         return this
 
     def _parse_extract(self) -> exp.Extract:
-        """sqlglot turns some fields into calls of its own."""
+        """Parse EXTRACT as written. sqlglot would turn some fields into function calls."""
         field = self._parse_var_or_string(upper=True)
         if field is None or not self._match(TokenType.FROM):
             self.raise_error("Expected a field, then FROM")
         return exp.Extract(this=field, expression=self._parse_bitwise())
 
     def _parse_describe(self) -> exp.Describe:
-        """Only as a subquery: the statement is read in `describes.py`."""
+        """Parse DESCRIBE as a subquery. The statement is parsed in `describes.py`."""
         if not self._match_texts(("HISTORY", "DETAIL")):
             self.raise_error("Expected HISTORY or DETAIL")
         return exp.Describe(style=self._prev.text.upper(), this=self._parse_table_parts())
@@ -111,7 +111,7 @@ def tokens_of(text: str) -> list[Token]:
 
 
 def _with_doubled_quotes(text: str, tokens: list[Token]) -> list[Token]:
-    """In today's Spark 'O''Brien' has a quote in it. sqlglot follows the older reading, OBrien."""
+    """Read 'O''Brien' as O'Brien, as Spark now does. sqlglot reads it as OBrien."""
     found: list[Token] = []
     for token in tokens:
         last = found[-1] if found else token
@@ -124,7 +124,7 @@ def _with_doubled_quotes(text: str, tokens: list[Token]) -> list[Token]:
 
 
 def _with_versions_spelled_out(tokens: list[Token]) -> Iterator[Token]:
-    """sqlglot takes the `@v2` of `t@v2` for an alias."""
+    """Expand `t@v2` into an AS OF clause. sqlglot would take `@v2` for an alias."""
     stream = iter(tokens)
     for token in stream:
         if token.token_type != TokenType.PARAMETER or token.text != "@":

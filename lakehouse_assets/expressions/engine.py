@@ -1,4 +1,4 @@
-"""DuckDB, shut off from files, the network and extensions. It sees only the frames it is handed."""
+"""A sandboxed DuckDB, without files, network or extensions. It sees only registered frames."""
 
 import re
 import weakref
@@ -26,10 +26,10 @@ _ROWS_AT_ONCE = 256 * 1024
 
 
 class Database:
-    """One for each session, started when it is first needed: that costs more than a small write."""
+    """A session's DuckDB database. It starts lazily, since that costs more than a small write."""
 
     def __init__(self, scratch: Callable[[], AbstractContextManager[str]] | None = None) -> None:
-        """Large sorts and joins spill into the folder that `scratch` makes, or else not at all."""
+        """Large sorts and joins spill into the folder that `scratch` makes; without it, never."""
         self._scratch = scratch
 
     @cached_property
@@ -46,12 +46,12 @@ class Database:
 
 
 class Engine:
-    """One statement's connection. Every table, column and variable in it has a name of ours."""
+    """One statement's DuckDB cursor. All its tables, columns and variables have generated names."""
 
     def __init__(self, database: Database) -> None:
         self._database, self._numbers = database, count()
         self.labels: dict[str, str] = {}
-        """The names that users know our columns by, for messages."""
+        """The user's name for each generated name, for error messages."""
 
     def close(self) -> None:
         if "_cursor" in vars(self):
@@ -67,19 +67,19 @@ class Engine:
         return name
 
     def register(self, name: str, rows: pl.DataFrame | pl.LazyFrame) -> None:
-        """The engine pushes its columns and filters into a lazy frame."""
+        """Register a frame as a table. DuckDB pushes projections and filters into a lazy one."""
         with self._explained():
             self._cursor.register(name, rows)
 
     def bind(self, value: Any, engine_type: str) -> str:
-        """SQL for a value that never passes through SQL text."""
+        """Bind a Python value to a DuckDB variable, and return SQL that reads it."""
         name = self.new_name()
         with self._explained():
             self._cursor.execute(f"SET VARIABLE {name} = CAST(? AS {engine_type})", [value])
         return f"CAST(getvariable('{name}') AS {engine_type})"
 
     def rows(self, sql: str, schema: Mapping[str, Any]) -> pl.DataFrame:
-        """The result, with its columns named and typed as in `schema`."""
+        """Run a query, and name and type its columns as in `schema`."""
         with self._explained():
             return _shaped(pl.DataFrame(self._cursor.sql(sql)), schema)
 
@@ -111,7 +111,7 @@ class Engine:
 
 
 def for_engine(rows: pl.LazyFrame, names: Mapping[str, str]) -> pl.LazyFrame:
-    """The columns in `names`, under the engine's names for them and in SQL's types."""
+    """Select the columns in `names`, under their generated names and in SQL's types."""
     schema = rows.collect_schema()
 
     def column(name: str) -> pl.Expr:

@@ -1,4 +1,4 @@
-"""What can be wrong with a statement, and how the place is shown."""
+"""SQL errors, with suggestions and a caret at their place in the statement."""
 
 import difflib
 from collections.abc import Iterable
@@ -25,7 +25,7 @@ def unsupported(what: str, at: exp.Expr | int | None = None, advice: str = "") -
 
 
 def only(node: exp.Expr, *known: str) -> None:
-    """Refuse a node that has any other part, so that no clause is ever ignored."""
+    """Refuse a node that has arguments other than `known`, so that no clause is ever ignored."""
     for key, part in node.args.items():
         if key not in known and part is not None and part is not False and part != []:
             first = part[0] if isinstance(part, list) else part

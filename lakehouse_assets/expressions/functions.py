@@ -1,4 +1,4 @@
-"""The functions of one row that we give Spark's meaning. Any other is refused."""
+"""The table of Spark's scalar functions that are supported. Any other is refused."""
 
 from functools import partial
 

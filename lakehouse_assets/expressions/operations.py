@@ -1,4 +1,4 @@
-"""An expression's syntax tree as a `Value`. A node that is not listed here is refused."""
+"""Compiles each kind of expression node into a `Value`. A node that is not listed is refused."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -137,7 +137,7 @@ def _operation(compiler: "ExpressionCompiler", node: exp.Expr, scope: Scope) -> 
 
 
 def _regrouped(node: exp.Expr) -> exp.Expr:
-    """sqlglot reads these from left to right. In Spark & binds before ^, and ^ before |."""
+    """Regroup bitwise operators by Spark's precedence: &, then ^, then |. sqlglot has none."""
     tightness = [exp.BitwiseOr, exp.BitwiseXor, exp.BitwiseAnd]
     kind: Any = type(node)
     if type(node.this) not in tightness:

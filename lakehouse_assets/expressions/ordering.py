@@ -1,4 +1,4 @@
-"""Spark's order of values: nulls inside an array or a struct are lowest, not highest."""
+"""Spark's sort order for nested values, in which a null element or field is lowest."""
 
 import polars as pl
 
@@ -7,7 +7,7 @@ from lakehouse_assets.expressions.values import Value
 
 
 def rank(value: Value) -> str:
-    """SQL that the engine orders as Spark orders the value. It is null where the value is."""
+    """SQL that DuckDB sorts as Spark sorts the value. It is null where the value is."""
     dtype = value.dtype
     if isinstance(dtype, pl.List):
         return f"list_transform({value.sql}, lambda e: {_marked(Value('e', dtype.inner))})"
@@ -18,7 +18,7 @@ def rank(value: Value) -> str:
 
 
 def sorted_list(elements: Value, order: str) -> str:
-    """`order` is the rest of the arguments of the engine's list_sort."""
+    """SQL that sorts an array. `order` is the remaining arguments of DuckDB's list_sort."""
     if not elements.dtype.inner.is_nested():
         return f"list_sort({elements.sql}, {order})"
     ranks = f"list_transform({elements.sql}, lambda e: {rank(Value('e', elements.dtype.inner))})"
@@ -26,7 +26,7 @@ def sorted_list(elements: Value, order: str) -> str:
 
 
 def extreme(elements: Value, which: str) -> str:
-    """An array's "min" or "max", nulls aside."""
+    """SQL for an array's "min" or "max", ignoring nulls."""
     if not elements.dtype.inner.is_nested():
         return f"list_{which}({elements.sql})"
     direction = "ASC" if which == "min" else "DESC"

@@ -1,4 +1,4 @@
-"""The expressions that are true, false or null."""
+"""Compiles predicates: comparisons, AND, OR, NOT, IS, BETWEEN, IN, EXISTS and LIKE."""
 
 from typing import Any
 

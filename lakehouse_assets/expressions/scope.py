@@ -1,4 +1,4 @@
-"""The columns that an expression can name. Names ignore case."""
+"""Name resolution: the columns and tables that an expression can refer to, ignoring case."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -17,9 +17,9 @@ class Field:
     name: str
     value: Value
     table: tuple[str, ...] = ()
-    """What may qualify it, in lower case: an alias, or a schema and a table."""
+    """Its qualifier, in lower case: an alias, or a schema and a table."""
     is_merged: bool = False
-    """A join's USING made one column of it and another, so only a qualified name reaches it."""
+    """A join's USING merged it with another column, so only a qualified name reaches it."""
 
     def is_in(self, qualifier: Sequence[str]) -> bool:
         if not qualifier:
@@ -47,20 +47,20 @@ class CommonTable:
 class Scope:
     fields: Sequence[Field] = ()
     outer: "Scope | None" = None
-    """Where a name that is not here is looked for."""
+    """The enclosing scope, for names that are not found here."""
     tables: Mapping[str, CommonTable] = field(default_factory=dict)
     windows: Mapping[str, exp.Expr] = field(default_factory=dict)
     rows: "Scope | None" = None
-    """What an aggregate's arguments see, where that is not this."""
+    """The scope of an aggregate's arguments, if it differs from this one."""
     schema: str | None = None
-    """In a view, the schema that bare names lay in when it was made."""
+    """In a view, the schema that was current when the view was created."""
 
     def within(self, fields: Sequence[Field]) -> "Scope":
-        """These fields first, then this scope's."""
+        """A nested scope, whose fields hide this one's."""
         return replace(self, fields=fields, outer=self)
 
     def find(self, parts: Sequence[str], at: exp.Expr | int | None = None) -> Value | None:
-        """As Spark does it, the longest qualifier first. What is left over names struct fields."""
+        """Look up a dotted name as Spark does: longest qualifier first, then struct fields."""
         for length in range(min(len(parts), 3) - 1, -1, -1):
             name, qualifier = parts[length].lower(), parts[:length]
             found = [f for f in self.fields if f.name.lower() == name and f.is_in(qualifier)]
@@ -100,7 +100,7 @@ def member(value: Value, name: str, at: exp.Expr | int | None = None) -> Value:
 
 
 def named(name: str, known: Sequence[str], kind: str, at: exp.Expr | int | None = None) -> str:
-    """The one of `known` that is `name`, in any case."""
+    """Find `name` among `known`, ignoring case, or raise with a suggestion."""
     for each in known:
         if each.lower() == name.lower():
             return each

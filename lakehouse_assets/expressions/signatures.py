@@ -1,4 +1,4 @@
-"""How a Spark function is stated: its parameters, its result, and the engine's SQL for it."""
+"""Declares Spark functions and checks their arguments."""
 
 import inspect
 from collections.abc import Callable, Sequence
@@ -13,7 +13,10 @@ Function = Callable[..., Value]
 
 
 def fixed(template: str, takes: Sequence[Type], gives: Type, *defaults: Value) -> Function:
-    """`defaults` are for the last parameters. A null argument gives null, if the template does."""
+    """Define a function by a DuckDB SQL template, its argument types and its result type.
+
+    `defaults` are for the last parameters. A null argument gives null, if the template does.
+    """
 
     def function(*arguments: Value) -> Value:
         lacking = len(takes) - len(arguments)
@@ -36,7 +39,7 @@ def called(function: Function, *arguments: Any) -> Value:
 
 
 def written(value: Value, kind: type, what: str) -> Any:
-    """An argument that must be known before any row is."""
+    """The Python value of an argument that must be a literal or a parameter."""
     if type(value.literal) is not kind:
         raise SqlError(f"Write out {what}, or pass it as a parameter.")
     return value.literal

@@ -42,7 +42,7 @@ def _concat_ws(separator: Value, *values: Value) -> Value:
 
 
 def joined_text(texts: str, between: str) -> str:
-    """Nulls among the texts are left out."""
+    """SQL that joins a list of strings with a separator, skipping nulls."""
     marked = f"list_transform({texts}, lambda e: {between} || e)"
     whole = f"coalesce(list_aggregate({marked}, 'string_agg', ''), '')"
     return f"CASE WHEN {texts} IS NOT NULL THEN substr({whole}, length({between}) + 1) END"
@@ -55,7 +55,7 @@ def _length(value: Value) -> Value:
 
 
 def _trim(name: str, first: Value, second: Value | None = None) -> Value:
-    """With two arguments, the characters come first."""
+    """Trim a string. With two arguments, the characters to remove come first."""
     given = (first, _SPACE) if second is None else (second, first)
     return fixed(name + "({0}, {1})", [STRING, STRING], STRING)(*given)
 
@@ -72,7 +72,7 @@ def _regexp_replace(value: Value, pattern: Value, replacement: Value) -> Value:
 
 
 def _regexp_extract(value: Value, pattern: Value, group: Value = _ONE) -> Value:
-    """For a group that the pattern lacks, the engine would give empty text."""
+    """Refuse a group that the pattern lacks, for which DuckDB would give an empty string."""
     if isinstance(pattern.literal, str) and isinstance(group.literal, int):
         bare = re.sub(r"\\.|\[(\\.|[^]])*]", "", pattern.literal)
         if group.literal > (count := len(re.findall(r"\((?!\?[^<P])", bare))):

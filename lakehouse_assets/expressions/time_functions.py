@@ -85,7 +85,7 @@ def _unit(name: str) -> str:
 
 
 def _clock(value: Value) -> str:
-    """The time in UTC. Text can name a zone, which a cast straight to TIMESTAMP_NTZ would drop."""
+    """SQL for the time in UTC. Text can name a zone, which a cast to TIMESTAMP_NTZ would drop."""
     moment = cast(value, TIMESTAMP) if value.dtype == STRING else value
     return implicitly(moment, TIMESTAMP_NTZ).sql
 
@@ -111,7 +111,7 @@ def _days_on(operator: str, day: Value, days: Value) -> Value:
 
 
 def _months_between(end: Value, start: Value) -> Value:
-    """Whole between the same days or the last days of months. Otherwise a month has 31 days."""
+    """Whole months between equal days or month ends. Otherwise a month counts as 31 days."""
     months = "date_diff('month', v[2], v[1])"
     ends = " AND ".join(f"day(v[{n}]) = day(last_day(v[{n}]))" for n in (1, 2))
     late, early = (f"floor(epoch(v[{n}])) - epoch(date_trunc('month', v[{n}]))" for n in (1, 2))

@@ -1,4 +1,4 @@
-"""Writing and reading times by Java's patterns, such as yyyy-MM-dd."""
+"""Formats and parses times by Java's patterns, such as yyyy-MM-dd."""
 
 import re
 from collections.abc import Iterator
@@ -61,7 +61,7 @@ def parsed(text: str, pattern: Value) -> str:
 
 
 def _parts(pattern: Value) -> Iterator[tuple[str, str]]:
-    """Each is a field's letters, or else plain text."""
+    """Split a pattern into pairs, of which one side is set: a field's letters, or literal text."""
     java = written(pattern, str, "the pattern")
     for match in re.finditer(r"([A-Za-z])\1*|'((?:[^']|'')*)'|.", java, re.DOTALL):
         if match[2] is not None:

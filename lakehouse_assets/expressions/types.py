@@ -1,4 +1,4 @@
-"""Spark's types, held as Polars types, and the type that two of them have in common."""
+"""Spark's types as Polars types: their names, their parsing and their coercion."""
 
 from collections.abc import Iterable
 from functools import reduce
@@ -124,7 +124,7 @@ def as_decimal(dtype: Type) -> Type:
 
 
 def common_type(types: Iterable[Type], *, reading_text: bool = True) -> Type:
-    """As Spark's ANSI mode finds it. With `reading_text`, text beside another type is read."""
+    """The common type in Spark's ANSI mode. With `reading_text`, strings coerce to other types."""
     return reduce(lambda left, right: _wider(left, right, reading_text), types, NULL)
 
 

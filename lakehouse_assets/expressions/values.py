@@ -1,4 +1,4 @@
-"""An expression once it is understood: the engine's SQL for it, and its type in Spark."""
+"""A compiled expression, which is DuckDB's SQL and Spark's type, and how literals become one."""
 
 import re
 from dataclasses import dataclass, field
@@ -17,16 +17,16 @@ class Value:
     sql: str
     dtype: Type
     literal: Any = None
-    """The number, text or boolean, where it is written out or is a parameter."""
+    """The Python value, if the expression is a literal or a parameter."""
     origin: tuple[Any, str] | None = field(default=None, compare=False)
-    """The scan and the column that this is, where a filter on it may skip the table's files."""
+    """The scan and column that the value comes from, if a filter on it may skip files."""
 
 
 NULL = Value("NULL", types.NULL)
 
 
 def typed(sql: str, dtype: Type) -> Value:
-    """The engine's own result type is often another than Spark's."""
+    """Cast SQL to Spark's result type, which often differs from DuckDB's."""
     return (
         NULL if dtype == types.NULL else Value(f"CAST({sql} AS {types.engine_name(dtype)})", dtype)
     )
@@ -68,10 +68,10 @@ def decimal_type(value: Decimal) -> Type:
 
 
 def failing(message: str, *details: str) -> str:
-    """SQL that raises where it is reached. `details` are SQL for text that follows the message."""
+    """SQL that raises `message` when evaluated, followed by the SQL expressions in `details`."""
     return f"error(concat({', '.join([text_sql(message), *details])}))"
 
 
 def once(sql: str, body: str) -> str:
-    """`body`, in which `v` is `sql`. Repeating that would grow with nesting, and redraw rand()."""
+    """SQL for `body` with `v` bound to `sql`. Repeating `sql` would bloat it, and redraw rand()."""
     return f"list_transform([{sql}], lambda v: {body})[1]"

@@ -1,4 +1,4 @@
-"""OVER (...), and the keys of an ORDER BY."""
+"""Compiles OVER (...) and the keys of ORDER BY."""
 
 from dataclasses import replace
 
@@ -36,7 +36,7 @@ def window_sql(compiler: "ExpressionCompiler", window: exp.Expr, scope: Scope) -
 
 
 def sort_key(value: Value, key: exp.Expr) -> str:
-    """sqlglot has filled in Spark's default: nulls are the lowest."""
+    """SQL for one ORDER BY key. sqlglot has filled in Spark's default: nulls are lowest."""
     only(key, "this", "desc", "nulls_first")
     direction = "DESC" if key.args.get("desc") else "ASC"
     sql = "CAST(NULL AS INTEGER)" if value.sql == "NULL" else rank(value)

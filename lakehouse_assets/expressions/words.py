@@ -1,6 +1,6 @@
-"""One statement, read from left to right. sqlglot parses its queries, expressions and types.
+"""A token reader for one statement. sqlglot parses the queries, expressions and types in it.
 
-The statements around them are read here, since sqlglot lacks some of Delta's and passes over parts
+The statements around them are parsed by hand, since sqlglot lacks some of Delta's and ignores parts
 of others. A statement calls `end` before it does anything.
 """
 
@@ -42,7 +42,7 @@ class Words(Parser):
         return int(self._curr.start) if self._curr else len(self.sql.rstrip())
 
     def since(self, start: int) -> str:
-        """The text from `start` up to what has been read."""
+        """The statement's text from offset `start` to the last token read."""
         return self.sql[start : self._prev.end + 1]
 
     def accept(self, phrase: str) -> bool:
@@ -102,7 +102,7 @@ class Words(Parser):
         return Name(tuple(parts), at)
 
     def name_or_path(self) -> Name:
-        """Delta's own statements also take a path in quotes."""
+        """Read a table name, or a path in quotes, which Delta's own statements accept."""
         if not self.sees_text():
             return self.name()
         at, path = self.at, self.text()
@@ -126,7 +126,7 @@ class Words(Parser):
         return found
 
     def token(self) -> str:
-        """A number or a word, as it is written."""
+        """Read one token, as it is written."""
         if not self._curr:
             raise self.expected("a value")
         self._advance()
@@ -163,7 +163,7 @@ class Words(Parser):
         return self._parsed(lambda: self._parse_select(table=self.sees("(")), "a query")
 
     def common_tables(self) -> exp.Expr | None:
-        """A WITH clause that a changing statement follows."""
+        """Read a WITH clause, but only if INSERT, UPDATE, DELETE or MERGE follows it."""
         start = self._index
         clause = self._parsed(self._parse_with, "WITH") if self.sees("WITH") else None
         if self.sees("INSERT", "UPDATE", "DELETE", "MERGE"):

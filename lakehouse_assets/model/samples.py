@@ -64,7 +64,7 @@ def sql_json(value: Any) -> str:
 
 
 def within_python_range(rows: pl.DataFrame) -> pl.DataFrame:
-    """Python's dates have only the years 1 to 9999, so a column with another is shown as text."""
+    """Cast to text each column that has a date outside Python's years 1 to 9999."""
     for values in rows.get_columns():
         if values.dtype.is_temporal() or values.dtype.is_nested():
             try:

@@ -1,1 +1,1 @@
-"""Delta Lake's SQL."""
+"""Runs Delta Lake's SQL. Queries are compiled for DuckDB, and changes commit as transactions."""

@@ -1,4 +1,4 @@
-"""A value on its way into a column: it is stored exactly, or refused.
+"""Converts a value to the type of its target column, exactly or not at all.
 
 Only what Polars' types cannot express is settled here: text that spells a date, a decimal literal
 for a float. Whether each number fits is left to the transaction, as for any other write.
@@ -57,7 +57,7 @@ def assignable(value: Value, target: Type, column: str) -> Value:
 
 
 def with_field(whole: Value, target: Type, path: Sequence[str], value: Value, column: str) -> Value:
-    """A struct, with the field at `path` set. `target` can have fields that `whole` lacks."""
+    """Set the field at `path` in the struct `whole`. `target` can have more fields."""
     if not isinstance(target, pl.Struct):
         raise SqlError(f'"{column}" is not a struct, so it has no field "{path[0]}".')
     present = whole.dtype.to_schema() if isinstance(whole.dtype, pl.Struct) else {}
@@ -81,7 +81,7 @@ def _checked(value: Value, target: Type, column: str, exact: str, converted: str
 
 
 def _struct(value: Value, target: Type, column: str) -> Value:
-    """Fields go by name, or by place where they have none of their own."""
+    """Assign a struct's fields by name, or by position if they are unnamed."""
     given, wanted = list(value.dtype.to_schema()), target.to_schema()
     names = list(wanted)
     if given != [f"col{place}" for place in range(1, len(names) + 1)] or "col1" in names:

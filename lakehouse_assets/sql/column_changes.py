@@ -1,4 +1,4 @@
-"""The clauses of ALTER TABLE that are about columns. Each is read into a change of the metadata."""
+"""ALTER TABLE's column clauses. Each is parsed into a function that changes the metadata."""
 
 from collections.abc import Callable, Sequence
 

@@ -1,4 +1,4 @@
-"""Spark SQL into DuckDB's, for one statement: its expressions, queries, tables and parameters."""
+"""The base class for compiling one statement: its tables, its parameters, and running its SQL."""
 
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
@@ -28,7 +28,7 @@ from lakehouse_assets.sql.scans import Scan
 
 
 class Compiler(ScalarCompiler):
-    """`pinned` is the statement's target: reading that table gives the version it commits on."""
+    """Scans and runs a statement's tables. Its target is always read at the snapshot `pinned`."""
 
     def __init__(self, context: "Context", pinned: Snapshot | None = None) -> None:
         super().__init__(context.engine, clock.now_ms)
@@ -36,7 +36,7 @@ class Compiler(ScalarCompiler):
         self.expanding: list[CommonTable] = []
         self.expanded: list[CommonTable] = []
         self.read: set[str] = set()
-        """Where the tables lie whose latest version has been asked for."""
+        """The locations of the tables that the statement reads at their latest version."""
         self._snapshots = {pinned.log.store.uri: pinned} if pinned else {}
         self._parameters: dict[str, Value] = {}
         self._waiting: list[tuple[str, Scan, dict[str, str]]] = []
@@ -55,7 +55,7 @@ class Compiler(ScalarCompiler):
         return self._parameters[name]
 
     def latest(self, log: Log) -> Snapshot:
-        """The same version each time that the statement asks."""
+        """The table's latest snapshot, loaded once for each statement."""
         self.read.add(log.store.uri)
         if log.store.uri not in self._snapshots:
             self._snapshots[log.store.uri] = load_snapshot(log)
@@ -66,7 +66,7 @@ class Compiler(ScalarCompiler):
         return [self.new_field(name, dtype, (scan, name)) for name, dtype in schema.items()]
 
     def scan(self, snapshot: Snapshot) -> Relation:
-        """Its files are chosen when the statement runs, once all filters are known."""
+        """A relation over a snapshot. Its files are chosen later, once all filters are known."""
         scan, name = Scan(snapshot), self.engine.new_name(snapshot.name)
         fields = self.fields_of(scan)
         self._waiting.append((name, scan, {field.name: field.value.sql for field in fields}))
@@ -85,7 +85,7 @@ class Compiler(ScalarCompiler):
         return Relation(f"SELECT {listed} FROM ({source.sql})", fields)
 
     def constants(self, values: Sequence[Value]) -> pl.Series:
-        """Values of one type that read no column."""
+        """Evaluate expressions of one type that read no column."""
         listed = ", ".join(f"({value.sql})" for value in values)
         return self.rows(Relation(f"VALUES {listed}", [Field("value", values[0])])).to_series()
 
@@ -100,7 +100,7 @@ class Compiler(ScalarCompiler):
         return self.engine.rows(relation.sql, self._ready(relation))
 
     def whole(self, relation: Relation) -> pl.DataFrame:
-        """The rows as the engine holds them, under its names. A plain table bypasses it."""
+        """Collect a relation under its generated column names. A plain table bypasses DuckDB."""
         for name, scan, names in self._waiting:
             if relation.sql == f"SELECT * FROM {name}":
                 with explained(scan.snapshot.name):
@@ -112,7 +112,7 @@ class Compiler(ScalarCompiler):
         return self.engine.batches(relation.sql, self._ready(relation))
 
     def _ready(self, relation: Relation) -> Mapping[str, Type]:
-        """Hand the engine the tables that the query reads, and give the query's schema."""
+        """Register the tables that the query reads with DuckDB, and return the query's schema."""
         for name, scan, names in [each for each in self._waiting if each[0] in relation.sql]:
             with explained(scan.snapshot.name):
                 self.engine.register(name, for_engine(scan.rows(), names))

@@ -1,4 +1,4 @@
-"""What a statement runs in."""
+"""The session state, parameters and DuckDB cursor that a statement runs with."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -19,12 +19,12 @@ from lakehouse_assets.sql.tables import Tables
 
 AUTO_MERGE = "spark.databricks.delta.schema.autoMerge.enabled"
 NEW_TABLES = "spark.databricks.delta.properties.defaults."
-"""A setting that starts so gives each new table the property of that name."""
+"""The prefix of the settings that give new tables their default properties."""
 
 
 @dataclass
 class Context:
-    """The first four last from one statement of a session to the next."""
+    """One statement's context. The first four fields last for the whole session."""
 
     tables: Tables
     settings: dict[str, str]
@@ -35,16 +35,16 @@ class Context:
     scope: Scope = field(default_factory=Scope)
     """Holds the queries of a WITH clause that comes before the statement."""
     notes: list[str] = field(default_factory=list)
-    """What the user should know beside the result."""
+    """Warnings to show with the result."""
 
     def table(self, name: Name) -> Log:
-        """The table that a statement is about. A view of its name hides it, as in a query."""
+        """Resolve a statement's table. A temporary view of that name hides it, as in a query."""
         if len(name.parts) == 1 and name.parts[0].lower() in self.views:
             raise self._hidden(name, "a temporary view")
         return self.tables.existing(name)
 
     def edited_table(self, name: Name) -> Log:
-        """UPDATE, DELETE and MERGE read their target, so a query of WITH hides it too."""
+        """Resolve the target of UPDATE, DELETE or MERGE, which a WITH query also hides."""
         if len(name.parts) == 1 and name.parts[0].lower() in self.scope.tables:
             raise self._hidden(name, "a query of the WITH clause")
         return self.table(name)
@@ -63,7 +63,7 @@ class Context:
 
 @contextmanager
 def about(log: Log) -> Iterator[None]:
-    """Errors in here name the table."""
+    """Prefix errors raised in the block with the table's name."""
     try:
         with explained(log.name):
             yield

@@ -198,7 +198,7 @@ class _Creating:
 
 
 def spelled(given: Sequence[Name], columns: Sequence[str]) -> list[str]:
-    """Some of the columns, each once, as the table spells them."""
+    """Resolve names to the table's spelling of its columns, and refuse repeats."""
     names = [named(str(name), columns, "column", name.at) for name in given]
     if len(set(names)) < len(names):
         raise SqlError("The list names a column twice.", given[0].at)

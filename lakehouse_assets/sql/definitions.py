@@ -1,4 +1,4 @@
-"""The parts of a table's definition, as CREATE and ALTER write them."""
+"""Parses the columns, constraints and properties that CREATE and ALTER share."""
 
 from dataclasses import dataclass
 
@@ -115,7 +115,7 @@ def stored_properties(table: str, given: dict[str, str]) -> dict[str, str]:
 
 
 def check_protocol(given: dict[str, str], metadata: Metadata, current: Json | None) -> None:
-    """Tutorials state the versions that column mapping needs, which it gets anyway."""
+    """Accept minReaderVersion and minWriterVersion only if the table's features reach them."""
     protocol = protocol_for(metadata, current)
     for key, value in given.items():
         known = _PROTOCOL.get(key.lower())
@@ -138,7 +138,7 @@ def note_upgrade(context: Context, table: str, before: Json, after: Json) -> str
 
 
 def check_not_a_dataset(snapshot: Snapshot, what: str) -> None:
-    """Its helper state describes rows and columns that only its refreshes make."""
+    """Refuse to change a table that a pipeline maintains, whose state would no longer match."""
     if STATE_APP in snapshot.transactions:
         raise DeclarationError(
             f"{snapshot.name}: a pipeline keeps this table, so {what} is up to its declaration. "

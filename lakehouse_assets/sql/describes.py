@@ -85,7 +85,7 @@ def show_properties(words: Words, context: Context) -> pl.DataFrame:
 
 
 def show_tables(words: Words, context: Context) -> pl.DataFrame:
-    """With no schema named, those of every schema: few tables lie in the default one."""
+    """SHOW TABLES. In the default schema, which has few tables, it lists those of all schemas."""
     tables = context.tables
     name = words.name() if words.accept("IN") or words.accept("FROM") else None
     wanted = _pattern(words)
@@ -104,7 +104,10 @@ def show_schemas(words: Words, context: Context) -> pl.DataFrame:
 
 
 def _pattern(words: Words) -> Callable[[str], bool]:
-    """The rest of the statement. In Spark's patterns, * is any text and | parts the choices."""
+    """Parse an optional LIKE pattern, in which * is any text and
+
+    separates alternatives.
+    """
     written = words.text() if words.accept("LIKE") or words.sees_text() else "*"
     words.end()
     choices = (re.escape(each.strip()).replace(r"\*", ".*") for each in written.split("|"))

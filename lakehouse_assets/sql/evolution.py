@@ -1,4 +1,4 @@
-"""Schema evolution: the table, with the columns and struct fields that only the new rows have."""
+"""Schema evolution: adds the columns and struct fields that only the new rows have."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -23,7 +23,7 @@ def evolved(metadata: Metadata, given: Mapping[str, Any]) -> Metadata:
 
 
 def column_named(metadata: Metadata, name: str, at: int | None) -> str:
-    """A column that a statement gives a value."""
+    """Resolve an assigned column, ignoring case, or raise with advice on schema evolution."""
     for known in metadata.schema:
         if known.lower() == name.lower():
             return known
@@ -32,7 +32,7 @@ def column_named(metadata: Metadata, name: str, at: int | None) -> str:
 
 
 def _spelled_as(given: Any, stored: Any) -> Any:
-    """A name in another case is the same name, and a struct with no names adds none."""
+    """Respell fields in the stored type's case. A struct with unnamed fields adds none."""
     if isinstance(given, pl.List) and isinstance(stored, pl.List):
         return pl.List(_spelled_as(given.inner, stored.inner))
     if not (isinstance(given, pl.Struct) and isinstance(stored, pl.Struct)):

@@ -41,7 +41,7 @@ class _Insert:
     columns: Sequence[Name] | None
     by_name: bool
     where: exp.Expr | None
-    """The rows to replace, where they are not all."""
+    """The condition for the rows to replace. None if all or none are."""
     query: exp.Expr
     query_at: int
 
@@ -164,7 +164,7 @@ class _Inserting:
             transaction.concerns = list
 
     def _names(self, labels: Sequence[str], evolves: bool) -> Sequence[Name]:
-        """The column that each of the query's goes into."""
+        """The target column for each column of the query."""
         statement, at = self._statement, self._statement.query_at
         if statement.by_name:
             return [Name((label,), at) for label in labels]
@@ -194,7 +194,7 @@ class _Inserting:
         yield from self._compiler.batches(self._compiler.project(self._relation, fields))
 
     def _written(self, name: str, cells: Sequence[Value]) -> pl.Series:
-        """Each value goes straight to the column's type: one in common could round some."""
+        """Evaluate a column of VALUES straight into its stored type. A common type could round."""
         places: dict[types.Type, list[int]] = defaultdict(list)
         for place, cell in enumerate(cells):
             places[cell.dtype].append(place)

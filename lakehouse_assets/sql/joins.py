@@ -1,4 +1,4 @@
-"""A FROM clause: its joins and lateral views."""
+"""Compiles a FROM clause, with its joins and lateral views."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -21,7 +21,7 @@ _KINDS = {
 
 
 def from_clause(compiler: "Compiler", select: exp.Expr, outer: Scope) -> Relation:
-    """Its SQL is empty where there is none."""
+    """Compile a SELECT's FROM clause. Without one, the relation's SQL is empty."""
     found = Relation("", [])
     if clause := select.args.get("from_"):
         found = _joined(compiler, clause.this, select.args.get("joins") or (), outer)

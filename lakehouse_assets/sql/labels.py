@@ -35,7 +35,7 @@ def label(node: exp.Expr) -> str:
 
 
 def distinct_labels(names: list[str]) -> list[str]:
-    """Spark lets a result repeat a name, and a data frame cannot."""
+    """Number repeated column names, which Spark allows and a data frame does not."""
     found: list[str] = []
     for name in names:
         numbered = (f"{name}_{number}" for number in range(1, len(names) + 1))

@@ -1,4 +1,4 @@
-"""MERGE, as it is written."""
+"""Parses MERGE."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ class Clause:
     action: str
     """UPDATE, DELETE or INSERT."""
     assignments: Sequence[Assignment] | None
-    """None for a star."""
+    """None for UPDATE SET * and INSERT *."""
     at: int
 
 

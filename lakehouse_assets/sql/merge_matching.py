@@ -1,4 +1,4 @@
-"""Which stored rows a MERGE's source can match, and which it does."""
+"""Finds the target rows that match a MERGE's source rows."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
@@ -25,7 +25,7 @@ class Matcher:
         self._columns = [key.column for key in plan.keys]
 
     def candidates(self) -> Iterator[pl.DataFrame]:
-        """The located rows that a clause may apply to, a bounded amount at a time."""
+        """Yield the target rows that a clause may apply to, with their positions, in batches."""
         target, snapshot = self._target, self._target.snapshot
         if self._source.is_empty() and not self._plan.of("NOT MATCHED BY SOURCE"):
             return iter(())
@@ -45,7 +45,7 @@ class Matcher:
         return having_keys(rows, self._keys.select(self._columns)) if self._columns else rows
 
     def pairs(self, stored: pl.DataFrame) -> pl.DataFrame:
-        """The numbers of the stored and source rows for which ON is true, by stored row."""
+        """The numbers of the target and source rows for which ON is true, in target order."""
         target = self._target
         if self._plan.is_on_keys:
             numbered = stored.select(self._columns).with_row_index(ROW)
@@ -60,7 +60,7 @@ class Matcher:
 
     @cached_property
     def _keys(self) -> pl.DataFrame:
-        """Of each source row that can match, its number and its key in the target's types."""
+        """The number of each source row that can match, and its key in the target's types."""
         keys, schema = self._plan.keys, self._target.snapshot.metadata.schema
         given = pl.DataFrame(self._target.computed(self._source, {k.column: k.value for k in keys}))
         found = pl.DataFrame([exactly(each, schema[each.name]) for each in given.get_columns()])
@@ -79,7 +79,7 @@ class Matcher:
 
 
 def _gathered(parts: Iterable[pl.DataFrame], least: int) -> Iterator[pl.DataFrame]:
-    """Each part costs a pass over the source, so small ones are put together."""
+    """Combine small batches, since each batch costs a pass over the source."""
     waiting: list[pl.DataFrame] = []
     for part in parts:
         waiting.append(part)

@@ -1,4 +1,4 @@
-"""A MERGE, understood against one snapshot of its target. Nothing is read or written here."""
+"""Compiles a MERGE against one snapshot of its target. Nothing is read or written here."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -31,7 +31,7 @@ class Step:
 
 @dataclass(frozen=True)
 class Key:
-    """ON demands that a column of the target equals something of the source."""
+    """An equality in ON between a target column and an expression over the source."""
 
     column: str
     value: Value
@@ -68,7 +68,7 @@ class MergePlan:
             prune(compiler, merge.on, Scope([*target.fields, *theirs]))
             self.keys = list({key.column: key for key in self._keys(merge.on)}.values())
         self.is_on_keys = len(self.keys) == len(list(conjuncts(merge.on)))
-        """ON says nothing but that the keys are equal."""
+        """ON consists only of the equalities in `keys`."""
 
     def of(self, when: When) -> list[Step]:
         return [step for step in self.steps if step.when == when]

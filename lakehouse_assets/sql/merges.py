@@ -1,4 +1,4 @@
-"""Carrying out a MERGE. The source is held in memory, and the target is met a part at a time."""
+"""Executes a MERGE. The source is held in memory, and the target is read in batches."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -70,7 +70,7 @@ class _Merging:
         return self._matcher.narrowed(changes)
 
     def _meet(self, transaction: Transaction, stored: pl.DataFrame) -> pl.Series:
-        """Apply the clauses about stored rows. Gives the source rows that matched one."""
+        """Apply the clauses to one batch of target rows. Returns the source rows that matched."""
         rows, steps = self._target.in_engine(stored), self.plan.of("MATCHED")
         pairs = self._matcher.pairs(stored)
         if [(step.condition, step.action) for step in steps] == [("true", "DELETE")]:
@@ -101,7 +101,7 @@ class _Merging:
         )
 
     def _choices(self, steps: Sequence[Step], rows: pl.DataFrame) -> list[tuple[Step, pl.Series]]:
-        """The steps that apply, each with the numbers of the rows that it is the first for."""
+        """Pair each clause with the numbers of the rows for which it is the first to apply."""
         if not steps or rows.is_empty():
             return []
         if steps[0].condition == "true":

@@ -1,4 +1,4 @@
-"""A Python value, bound to a statement. It is never read as SQL."""
+"""Binds a Python value as a statement's parameter. It is never parsed as SQL."""
 
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal

@@ -1,4 +1,4 @@
-"""The WHERE of OPTIMIZE and REORG, which picks partitions."""
+"""Turns the WHERE of OPTIMIZE and REORG into a filter on partitions."""
 
 from functools import reduce
 from operator import and_, or_

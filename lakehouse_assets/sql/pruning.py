@@ -1,4 +1,4 @@
-"""From a WHERE clause, the Polars filters by which a table's files are skipped."""
+"""Derives Polars filters for file skipping from a WHERE clause."""
 
 import operator
 from collections.abc import Callable, Iterator
@@ -29,7 +29,7 @@ _OPERATORS: dict[type, tuple[_Compare, _Compare]] = {
 
 @dataclass(frozen=True)
 class Filter:
-    """True for exactly the rows for which its part of the clause is."""
+    """A Polars filter on one scan, exactly equivalent to a part of the clause."""
 
     scan: Scan
     where: pl.Expr
@@ -48,7 +48,7 @@ def conjuncts(node: exp.Expr) -> Iterator[exp.Expr]:
 
 
 def prune(compiler: "Compiler", condition: exp.Expr, scope: Scope) -> bool:
-    """Give the scans of `scope` what they can use. True if that is the whole condition."""
+    """Push what can be translated of a condition down to its scans. True if that is all of it."""
     filters = _Filters(compiler, Scope(scope.fields))
     found = [filters.of(part) for part in conjuncts(condition)]
     for each in filter(None, found):
@@ -64,7 +64,7 @@ def keeps_order(column: types.Type, compared_as: types.Type) -> bool:
 
 
 def exactly(values: pl.Series, dtype: types.Type) -> pl.Series:
-    """The values in a column's type, with null for those that it cannot hold."""
+    """Cast values to a column's type, with null for those that it cannot hold exactly."""
     narrowed = values.cast(dtype, strict=False)
     same = narrowed.cast(values.dtype, strict=False) == values
     return pl.select(pl.when(same).then(narrowed)).to_series()

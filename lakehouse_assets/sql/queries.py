@@ -1,4 +1,4 @@
-"""Whole queries: WITH, set operations, VALUES, and their ORDER BY and LIMIT."""
+"""Compiles whole queries: WITH, set operations, VALUES, and their ORDER BY and LIMIT."""
 
 from collections.abc import Sequence
 from dataclasses import replace

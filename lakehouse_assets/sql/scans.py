@@ -1,4 +1,4 @@
-"""A table that a statement reads, and the files that its filters leave."""
+"""A statement's scan of one table, with the filters by which it skips files."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -16,7 +16,7 @@ from lakehouse_assets.delta.snapshot import Snapshot
 class Scan:
     snapshot: Snapshot
     filters: list[pl.Expr] = field(default_factory=list)
-    """Each is true of every row that matters. The engine still applies the statement's own."""
+    """Pushed-down filters, which every needed row passes. DuckDB still applies the WHERE."""
     is_padded: bool = False
     """An outer join can make its columns null, so IS NULL says nothing of its rows."""
 
@@ -32,6 +32,6 @@ class Scan:
 
 
 def balanced(join: Callable[[pl.Expr, pl.Expr], pl.Expr], parts: Sequence[pl.Expr]) -> pl.Expr:
-    """A chain of a thousand ORs would be too deep to read back."""
+    """Combine expressions as a balanced tree. A chain of a thousand ORs is too deep to decode."""
     half = len(parts) // 2
     return join(balanced(join, parts[:half]), balanced(join, parts[half:])) if half else parts[0]

@@ -1,4 +1,4 @@
-"""Statements about what the root holds: schemas, temporary views, and DROP TABLE."""
+"""CREATE and DROP for schemas and temporary views, and DROP TABLE."""
 
 import polars as pl
 from sqlglot import exp

@@ -1,4 +1,4 @@
-"""A script, cut into statements before any is parsed, so that each stands or falls alone."""
+"""Splits a script into statements without parsing them, so that each can fail on its own."""
 
 import re
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""One SELECT."""
+"""Compiles one SELECT."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -78,7 +78,7 @@ def ending(
     scope: Scope,
     names: dict[str, str] | None = None,
 ) -> str:
-    """ORDER BY, LIMIT and OFFSET. `names` has the result's columns by their expressions."""
+    """Compile ORDER BY, LIMIT and OFFSET. `names` maps expressions to the result's columns."""
     sql, keys = "", []
     if order := node.args.get("order"):
         only(order, "expressions")
@@ -109,7 +109,7 @@ def _is_all(node: exp.Expr) -> bool:
 
 
 def _then(scope: Scope, aliases: Sequence[Field]) -> Scope:
-    """The source's columns, then the result's, then those of the queries around."""
+    """A scope that looks in the source's columns, then in `aliases`, then in outer queries."""
     return replace(scope, outer=(scope.outer or Scope()).within(aliases))
 
 
@@ -167,7 +167,7 @@ def _star(node: exp.Expr, scope: Scope) -> Iterator[Field]:
 def _group_by(
     compiler: "Compiler", group: exp.Expr, columns: list[_Column], scope: Scope, keys: list[Value]
 ) -> str:
-    """Also adds each key to `keys`."""
+    """Compile GROUP BY, and append each key to `keys`."""
     only(group, "expressions", "all", "cube", "rollup", "grouping_sets")
 
     def listed(nodes: Sequence[exp.Expr]) -> str:

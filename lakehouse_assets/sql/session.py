@@ -1,4 +1,4 @@
-"""Running scripts. A session keeps its settings, its current schema and its temporary views."""
+"""Runs SQL scripts. A session keeps its settings, its current schema and its temporary views."""
 
 import logging
 import re
@@ -41,7 +41,7 @@ class Session:
         self._views: dict[str, CommonTable] = {}
 
     def run(self, text: str, params: Mapping[str, Any] | None = None) -> pl.DataFrame:
-        """The result of the last statement."""
+        """Run a script, and return its last statement's rows."""
         rows = None
         for result in self.results(text, params):
             rows = result.rows
@@ -52,7 +52,7 @@ class Session:
         return rows
 
     def results(self, script: str, params: Mapping[str, Any] | None = None) -> Iterator[Result]:
-        """Each statement's, as it runs. The first error ends the script."""
+        """Run a script, yielding each statement's result. The first error ends it."""
         if not isinstance(script, str) or not isinstance(params, Mapping | None):
             raise DeclarationError(
                 'Pass SQL as text and its values by name: sql("... id = :id", params={"id": 7}).'

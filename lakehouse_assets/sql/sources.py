@@ -1,4 +1,4 @@
-"""What rows come from: a table at some version, a view, a subquery or a function."""
+"""Compiles one item of FROM: a table at some version, a view, a subquery or a function."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -79,7 +79,7 @@ def _qualified(relation: Relation, table: tuple[str, ...]) -> Relation:
 
 
 def _common_rows(compiler: "Compiler", common: CommonTable, name: Name) -> Relation:
-    """Each use is compiled by itself, so that its own filters reach the files."""
+    """Compile a view or WITH query again for each use, so that each use can skip its own files."""
     if common in compiler.expanding:
         raise SqlError(f'"{name}" reads itself. Recursive queries are not supported.', name.at)
     if common in compiler.expanded and is_random(common.query):

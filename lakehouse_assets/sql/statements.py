@@ -1,4 +1,4 @@
-"""Every statement, by the words that it starts with."""
+"""Dispatches a statement by its first keywords."""
 
 from collections.abc import Callable
 from functools import partial

@@ -1,4 +1,4 @@
-"""A table's history and detail, under Spark's column names."""
+"""The results of DESCRIBE HISTORY and DESCRIBE DETAIL, with Spark's column names."""
 
 import polars as pl
 

@@ -1,4 +1,4 @@
-"""The functions that give rows: table_changes, range and explode."""
+"""The table-valued functions: table_changes, range and explode."""
 
 from bisect import bisect_right
 from datetime import date, datetime
@@ -79,7 +79,7 @@ def _changes(compiler: "Compiler", call: exp.Expr, *, by_path: bool) -> Relation
 
 
 def _check_recorded(log: Log, start: int, end: int) -> None:
-    """Without the feed, a rewritten file would show its untouched rows as deleted and inserted."""
+    """Refuse versions without the change feed, in which rewritten rows would look changed."""
     is_on = load_snapshot(log, max(start, existing(log).oldest_snapshot)).metadata.is_on(
         CHANGE_FEED
     )
@@ -105,7 +105,7 @@ def _whole_name(text: str) -> Name:
 
 
 def _version(compiler: "Compiler", log: Log, node: exp.Expr, *, is_start: bool) -> int:
-    """A time stands for the first commit from then on, or for the last one up to then."""
+    """Resolve a bound of table_changes. A time gives the next commit as start, the last as end."""
     if type(given := compiler.constant(node)) is int:
         return given
     if not isinstance(given, str | date):

@@ -1,4 +1,4 @@
-"""From a table's name in SQL to its folder."""
+"""Resolves SQL's table and schema names to Delta logs and folders, ignoring case."""
 
 import re
 from dataclasses import dataclass
@@ -21,15 +21,15 @@ class UnknownTableError(SqlError, TableNotFoundError):
 class Tables:
     catalog: Catalog
     schema: str = "default"
-    """The one that a bare name lies in."""
+    """The current schema, for names without one."""
 
     def is_path(self, name: Name, kind: str = "delta") -> bool:
-        """Text that could be a table's name is one, in a schema that is called delta."""
+        """Whether the name is delta.`path`. A plain name there is a table in the schema delta."""
         first, *rest = name.parts
         return first.lower() == kind and len(rest) == 1 and not _is_plain(rest[0])
 
     def located(self, name: Name, kind: str = "delta") -> Log:
-        """Where the table lies or would lie. A new name is kept in lower case, as in Spark."""
+        """The table's log, which need not exist. A new name is put in lower case, as in Spark."""
         if self.is_path(name, kind):
             return self._at_path(name)
         parts = name.parts[1:] if name.parts[0].lower() == "spark_catalog" else name.parts

@@ -1,4 +1,4 @@
-"""The table that a statement changes, and the stored rows that it picks."""
+"""The target table of INSERT, UPDATE, DELETE or MERGE: finds its rows and computes new values."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -44,7 +44,7 @@ def read_assignments(words: Words) -> list[Assignment]:
 
 
 class Target:
-    """It is made anew for each snapshot that the statement is tried on."""
+    """A statement's target at one snapshot. Each retry makes a new one."""
 
     def __init__(self, context: Context, snapshot: Snapshot, alias: str | None) -> None:
         self.snapshot, self.scan = snapshot, Scan(snapshot)
@@ -53,7 +53,7 @@ class Target:
         self.fields = [replace(f, table=self.table) for f in self.compiler.fields_of(self.scan)]
         self.scope = context.scope.within(self.fields)
         self.index = context.engine.new_name()
-        """A column that numbers the rows which the engine is shown."""
+        """The name of the row number column that `shown` adds."""
         self.condition: Value | None = None
         self.is_filtered_exactly = True
         """The scan's filters are the whole condition."""
@@ -61,7 +61,7 @@ class Target:
 
     @property
     def is_read_whole(self) -> bool:
-        """A subquery or the source reads this table, so any change to it concerns the statement."""
+        """Whether a subquery or the source also reads the target, so that any change conflicts."""
         return self.snapshot.log.store.uri in self.compiler.read
 
     def where(self, condition: exp.Expr | None) -> None:
@@ -70,7 +70,7 @@ class Target:
             self.is_filtered_exactly = prune(self.compiler, condition, self.scope)
 
     def candidates(self) -> Iterator[pl.DataFrame]:
-        """The located rows that the filters leave, a bounded amount at a time."""
+        """Yield the rows that pass the pushed-down filters, with their positions, in batches."""
         for rows in located(self.snapshot, self.scan.chosen(self.snapshot.files)):
             yield rows.filter(self.scan.where).collect()
 
@@ -86,7 +86,7 @@ class Target:
         return rows[self.compiler.rows(Relation(sql, [number_field("index")])).to_series().sort()]
 
     def depends_on(self, changes: pl.LazyFrame) -> pl.LazyFrame:
-        """Of another writer's change rows, those that the statement would have picked."""
+        """Keep those of a concurrent commit's change rows that match the statement's condition."""
         if self.is_read_whole or not self.has_columns_of(changes):
             return changes
         return self.picked(changes.collect()).lazy()
@@ -99,12 +99,12 @@ class Target:
         return for_engine(rows.lazy(), {f.name: f.value.sql for f in self.fields}).collect()
 
     def shown(self, rows: pl.DataFrame) -> str:
-        """The name under which the engine now has these rows."""
+        """Register numbered rows with DuckDB, and return their table's name."""
         self.compiler.engine.register(self._shown, rows.with_row_index(self.index).lazy())
         return self._shown
 
     def column_path(self, column: Name) -> Sequence[str]:
-        """The name without the table's, which may come before it."""
+        """The parts of a column's name, without the table's qualifier."""
         for length in (2, 1):
             qualifier, rest = column.parts[:length], column.parts[length:]
             if rest and self.fields[0].is_in(qualifier):
@@ -114,7 +114,7 @@ class Target:
     def assigned(
         self, metadata: Metadata, given: Iterable[tuple[Name, Value]], *, to_new_row: bool = False
     ) -> dict[str, Value]:
-        """The new value of each column that is named, as `metadata` has the columns."""
+        """Compile assignments into each column's new value, in the types of `metadata`."""
         stored = {} if to_new_row else {field.name: field.value for field in self.fields}
         values: dict[str, Value] = {}
         paths: list[list[str]] = []
@@ -134,7 +134,7 @@ class Target:
         }
 
     def computed(self, rows: pl.DataFrame, values: Mapping[str, Value]) -> list[pl.Series]:
-        """The values, for each of `rows`, which have the engine's names."""
+        """Evaluate `values` on `rows`, whose columns have the generated names."""
         found = [rows[v.sql].alias(name) for name, v in values.items() if v.sql in rows.columns]
         if fields := [Field(name, v) for name, v in values.items() if v.sql not in rows.columns]:
             listed = ", ".join(field.value.sql for field in fields)
@@ -148,7 +148,7 @@ def number_field(name: str) -> Field:
 
 
 def update(transaction: Transaction, rows: pl.DataFrame, values: Sequence[pl.Series]) -> int:
-    """Give located rows new values. Those that stay the same are left alone, and not counted."""
+    """Update rows at their positions. Unchanged rows are neither written nor counted."""
     old = transaction.fit(rows.drop(PLACE))
     new = transaction.fit(old.with_columns(values))
     changed = differs(old, new)

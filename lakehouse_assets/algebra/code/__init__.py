@@ -1,1 +1,1 @@
-"""What Python code uses, as far as that shows without running it."""
+"""Static analysis of Python functions: what they read, import and mutate."""

@@ -1,4 +1,4 @@
-"""What a function's bytecode says: its steps, the names that it reads, and what it imports."""
+"""Reads a function's instructions, name references and imports from its bytecode."""
 
 import dis
 import sys
@@ -30,21 +30,21 @@ class Reference:
     key: str | Name | None
     """The subscript or first argument that follows, if it is a plain text or name."""
     is_assigned: bool
-    """The name is given another value."""
+    """The name is rebound or deleted."""
     is_assigned_into: bool
-    """An item or attribute of it is."""
+    """An item or attribute of its value is set or deleted."""
 
 
 class Import(NamedTuple):
     module: str
     members: tuple[str, ...]
     attributes: tuple[str, ...]
-    """The way from what `__import__` gives to what is stored."""
+    """The attribute path from the result of `__import__` to the stored value."""
     stored_as: str
 
 
 def steps(code: CodeType) -> Iterator[tuple[str, Any]]:
-    """Instructions with their arguments' values, which leaves out docstrings and lines."""
+    """Yield each instruction with its argument's value. Docstrings and lines are left out."""
     kept = [each for each in _instructions(code) if each.opname not in ("NOP", "EXTENDED_ARG")]
     offsets = [each.offset for each in kept]
     for each in kept:
@@ -94,7 +94,7 @@ def references(code: CodeType) -> Iterator[Reference]:
 
 
 def methods(code: CodeType) -> set[str]:
-    """The names of the methods that it calls, on whatever value."""
+    """The names of all methods that the code calls."""
     has_flag = sys.version_info >= (3, 12)
     return {
         each.argval
@@ -146,7 +146,7 @@ def _key(following: Sequence[dis.Instruction]) -> str | Name | None:
 
 
 def _meaningful(code: CodeType) -> list[dis.Instruction]:
-    """A filler stays where a jump leads to it, since that ends a run of attributes."""
+    """Drop filler instructions, except jump targets, which end a chain of attributes."""
     return [it for it in _instructions(code) if it.opname not in _FILLER or it.is_jump_target]
 
 

@@ -1,4 +1,4 @@
-"""Code that keeps state from call to call, so that a row's result depends on the rows before it."""
+"""Detects code that keeps state between calls, so that a row's result depends on earlier rows."""
 
 from collections.abc import Sequence
 from types import FunctionType, ModuleType
@@ -17,7 +17,7 @@ _CONSTRUCTORS = ("__init__", "__post_init__", "__new__", "__setstate__", "__seta
 
 
 class Mutations:
-    """A value that is only written to, such as a log, changes no result."""
+    """Tracks reads and writes of shared values. One that is only written is harmless."""
 
     def __init__(self, outside: Outside) -> None:
         self._outside = outside
@@ -25,7 +25,7 @@ class Mutations:
         self._read: dict[int, object] = {}
 
     def note(self, reference: Reference, value: object, attributes: Sequence[str]) -> None:
-        """`attributes` are those that are read from `value`."""
+        """Record one use of `value`, with the `attributes` that are read from it."""
         called = set(attributes)
         if type(value) in (tuple, frozenset, str):
             called = set()  # A default whose name is given a list, as in `parts = list(parts)`.
@@ -44,7 +44,7 @@ class Mutations:
 
 
 def changes_itself(kind: type) -> bool:
-    """Whether a method changes its instance after that was made."""
+    """Whether any method other than a constructor mutates the instance."""
     members = (member for base in kind.__mro__ for member in vars(base).items())
     for name, member in members:
         if isinstance(member, FunctionType) and name not in _CONSTRUCTORS:

@@ -1,4 +1,4 @@
-"""What a function depends on besides its inputs and its own code."""
+"""A function's external dependencies: environment variables, libraries and files."""
 
 from dataclasses import dataclass, field
 
@@ -9,20 +9,20 @@ _PLAINLY = {"io.open": "open", "os._Environ": "os.environ with a name that is no
 
 @dataclass
 class Outside:
-    """Filled in while a digest is made."""
+    """The external dependencies that were found while a function was fingerprinted."""
 
     values: dict[str, object] = field(default_factory=dict, repr=False)
     """Environment variables and libraries' versions. They may be secret: store only a digest."""
     files: set[str] = field(default_factory=set)
     """The local paths and globs that its plan scans."""
     unseen: str | None = None
-    """The first thing that no fingerprint can cover, as in "uses time.time". It holds no value."""
+    """The first dependency that cannot be fingerprinted, as in "uses time.time". Never a value."""
 
     def cannot_see(self, what: str) -> None:
         self.unseen = self.unseen or what
 
     def uses(self, name: str) -> bool:
-        """Notes one of a library's names, and says whether it is pure."""
+        """Record the use of a library's name, and return whether it is pure."""
         if not is_pure(name):
             shown = name.lstrip("_").removeprefix("builtins.")
             self.cannot_see(f"uses {_PLAINLY.get(shown, shown)}")

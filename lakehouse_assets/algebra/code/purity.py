@@ -1,4 +1,4 @@
-"""Which of a library's names are known to give the same result for the same arguments.
+"""The library functions that are known to be pure.
 
 A name that is not listed may read the clock, a file, the network or anything else.
 """
@@ -45,7 +45,7 @@ _PURE_EXCEPT = {
 
 
 def is_pure(name: str) -> bool:
-    """`name` starts with its module, as in `datetime.date.fromisoformat`."""
+    """Whether a qualified name, such as `datetime.date.fromisoformat`, is known to be pure."""
     parts = name.lstrip("_").split(".")
     if exceptions := _PURE_EXCEPT.get(parts[0]):
         # Through the bare module, code can reach any of its names.

@@ -1,4 +1,4 @@
-"""The values that a function's names stand for."""
+"""Resolves a function's names to their values: globals, closures, defaults and imports."""
 
 import builtins
 import re
@@ -26,12 +26,12 @@ class Use:
     reference: Reference
     value: Any
     key: str | None
-    """The reference's key, where that is known to be a text."""
+    """The reference's subscript or first argument, if it is a known string."""
 
 
 @dataclass(frozen=True)
 class Unimported:
-    """A library that a function imports when it runs. Only one that may be pure is imported."""
+    """A library that the function imports when it runs, and that analysis must not import."""
 
     name: str
 
@@ -101,7 +101,7 @@ def uses(function: FunctionType, own: Ownership) -> Iterator[Use]:
 
 @lru_cache(maxsize=4096)
 def _is_installed(top: str, file: str) -> bool:
-    """Also in a folder of any name, as after `pip install --target`."""
+    """Whether the file belongs to an installed package, also under `pip install --target`."""
     if "site-packages" in file or "dist-packages" in file:
         return True
     path = Path(file)

@@ -1,4 +1,4 @@
-"""Reading group_by and whole-frame aggregates."""
+"""Parses group_by and whole-frame aggregates into nodes."""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -149,7 +149,7 @@ def read_totals(
     produced: pl.Schema,
     having: Sequence[Raw] = (),
 ) -> Totals | None:
-    """None unless every aggregate is built, value by value, from adjustable measures."""
+    """The aggregates as running totals, or None if any cannot be updated from a change alone."""
     measures: dict[str, Measure] = {}
     dependence = Dependence(schema)
 

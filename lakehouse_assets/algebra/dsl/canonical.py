@@ -1,4 +1,4 @@
-"""Digests of plans. Polars' own bytes vary between processes, and leave out a UDF's body."""
+"""Fingerprints of plans. Polars' own bytes vary between processes, and leave out a UDF's body."""
 
 import pickle
 import re
@@ -34,12 +34,12 @@ _UDF = re.compile(r"udf|map|fold|reduce|rename")
 
 
 class Digests:
-    """With `normalized`, orders that mean nothing do not count."""
+    """Hashes plans and values. With `normalized`, orders without effect are ignored."""
 
     def __init__(self, own_package: str, *, normalized: bool = False) -> None:
         self.outside = Outside()
         self.holds_input = False
-        """Whether Python code holds one of the placeholders, which it can only collect."""
+        """Whether a UDF closes over an input's placeholder, which means that it collects it."""
         self.is_revised = False
         """Whether a digest differs from the one that the first release made."""
         self.has_reordered = False
@@ -153,7 +153,7 @@ class Digests:
                 self.outside.cannot_see("reads a file or the clock in SQL")
 
     def _of_members(self, raw: Raw) -> Raw:
-        """A Python set comes in another order in each process."""
+        """Hash the values of `is_in` without their order, which for a set varies by process."""
         if (values := members_of(raw)) is None:
             self.is_revised |= "Column" not in raw
             return self._rewritten(raw)
@@ -178,7 +178,7 @@ class Digests:
         return digest_of(data)
 
     def _of_callback(self, data: bytes) -> object:
-        """Polars pickled these bytes in this process, just now."""
+        """Hash a pickled UDF. Loading it is safe: Polars has just pickled it in this process."""
         self.is_revised = True
         for start in _PICKLE.finditer(data):
             try:

@@ -1,4 +1,4 @@
-"""Plans and expressions, to and from plain Python data."""
+"""Converts Polars' serialized plans and expressions to plain Python data, and back."""
 
 import io
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -12,7 +12,7 @@ import polars as pl
 from lakehouse_assets.algebra.dsl.drift import reading
 
 Raw = Any
-"""A piece of Polars' format: a name alone, or a dict with one name and its body."""
+"""A part of a serialized plan: a variant's name, or a dict from one name to its body."""
 
 PLACEHOLDER = "lakehouse-placeholder-"
 _HEADER_BYTES = 79
@@ -47,7 +47,7 @@ def split(raw: Raw) -> tuple[str, Any]:
 
 
 def walk(raw: Raw) -> Iterator[Raw]:
-    """Every dict, name and subplan inside, without entering the subplans."""
+    """Yield every nested dict, name and subplan, without entering the subplans."""
     yield raw
     if isinstance(raw, dict):
         for value in raw.values():
@@ -58,7 +58,7 @@ def walk(raw: Raw) -> Iterator[Raw]:
 
 
 def rewrite(raw: Raw, replace: Callable[[Raw], Raw | None]) -> Raw:
-    """A copy, in which each outermost piece that `replace` answers for is replaced."""
+    """Copy `raw`, substituting each outermost part for which `replace` does not return None."""
     if (replacement := replace(raw)) is not None:
         return replacement
     if isinstance(raw, dict):
@@ -69,7 +69,7 @@ def rewrite(raw: Raw, replace: Callable[[Raw], Raw | None]) -> Raw:
 
 
 def is_bytes(raw: Raw) -> bool:
-    """Polars writes some byte strings as lists of numbers."""
+    """Whether this is a byte string that Polars wrote as a list of numbers."""
     return isinstance(raw, list) and len(raw) > 16 and all(type(item) is int for item in raw)
 
 
@@ -135,7 +135,7 @@ def inputs_of(plan: Subplan) -> list[Subplan]:
 
 
 def on_inputs(plan: Subplan, frames: Sequence[pl.LazyFrame]) -> pl.LazyFrame:
-    """The plan's last step, over these frames in place of its inputs."""
+    """Rebuild the plan's last step with these frames as its inputs."""
     given = map(decode_plan, frames)
     return encode_plan(
         Subplan(rewrite(plan.raw, lambda it: next(given) if isinstance(it, Subplan) else None))
@@ -169,7 +169,7 @@ def walk_plan(plan: Subplan) -> Iterator[Raw]:
 
 
 def folded_into_scan(plan: Subplan) -> dict[str, Raw]:
-    """The options by which a placeholder differs from a fresh one: Polars folds steps into it."""
+    """The scan options that Polars changed by folding later steps into a placeholder."""
     fresh, given = (each.raw["Scan"]["unified_scan_args"] for each in (_fresh_placeholder(), plan))
     return {name: value for name, value in given.items() if fresh.get(name) != value}
 

@@ -1,4 +1,4 @@
-"""A filter, read far enough to skip files by their statistics."""
+"""Parses a Polars filter into tests on single columns, for file skipping."""
 
 from contextlib import suppress
 from dataclasses import dataclass
@@ -48,9 +48,9 @@ Test = Comparison | OneOf | IsNull
 class Condition:
     expression: pl.Expr
     columns: frozenset[str] = frozenset()
-    """What it reads; empty unless it is known to work row by row."""
+    """The columns that it reads. Empty unless it is known to be row-wise."""
     test: Test | AllOf | AnyOf | None = None
-    """Something that holds wherever the expression is true."""
+    """A test that every row passes for which the expression is true."""
 
 
 _OPERATORS = {"Lt": "<", "LtEq": "<=", "Gt": ">", "GtEq": ">=", "Eq": "=="}

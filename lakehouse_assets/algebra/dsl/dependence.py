@@ -1,4 +1,4 @@
-"""How an expression depends on other rows, and on their order."""
+"""Analyses whether an expression depends on other rows, and on their order."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -90,16 +90,16 @@ _NAMESPACES = (
 
 @dataclass
 class Dependence:
-    """Visits resolved expressions over one frame, and gathers what they need of it."""
+    """Visits resolved expressions over one frame, and records their windows and use of order."""
 
     schema: pl.Schema
     is_sorted: bool = False
     allows_inferred_formats: bool = False
     windows: list[list[Raw]] = field(default_factory=list)
-    """The partition of each part that looks at other rows; empty where it looks at all."""
+    """The partition keys of each subexpression that reads other rows; empty if it reads all."""
     uses_order: bool = False
     is_stable: bool = False
-    """It asks for ties to stay in the order that they have."""
+    """An expression needs tied rows to keep their input order."""
     _depth: int = 0
 
     @classmethod
@@ -144,7 +144,7 @@ class Dependence:
         return self._across_rows(raw, name, shapes)
 
     def combined(self, shapes: Iterable[Shape], name: str) -> Shape:
-        """The shape of values that are put side by side."""
+        """The shape that results from combining values of these shapes element by element."""
         varying = [shape for shape in shapes if shape is not Shape.SCALAR]
         if len(set(varying)) > 1 or varying.count(Shape.BAG) > 1:
             self.need_order(name)
@@ -295,7 +295,7 @@ class Dependence:
 
 
 def keeps_rows_apart(expression: pl.Expr, **known: Mapping[str, pl.DataType]) -> bool:
-    """Polars' own answer to whether an expression maps each row to one value, given `schema`."""
+    """Ask Polars whether an expression is elementwise. `known` may hold its `schema`."""
     meta = expression.meta
     keeps_length = meta.is_length_preserving(**known) or meta.is_scalar(**known)
     return keeps_length and meta.is_row_separable(**known)
@@ -329,7 +329,7 @@ def operation_name(raw: Raw) -> str:
 
 
 def spoken(name: str) -> str:
-    """About as the Python API spells it."""
+    """An operation's name for messages, roughly as the Python API spells it."""
     if name.startswith("FillNullWithStrategy."):
         return f"a {name.split('.')[-1].lower()} fill"
     return re.sub("(?<=[a-z])(?=[A-Z])", "_", name.split(".")[-1]).lower()

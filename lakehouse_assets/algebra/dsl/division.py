@@ -30,7 +30,7 @@ def divides(raw: Raw) -> bool:
 
 
 def is_constant(raw: Raw, schema: pl.Schema, constants: Collection[str] = ()) -> bool:
-    """Whether it is one value that follows from literals, or from columns among `constants`."""
+    """Whether the expression is a scalar computed from literals and `constants` columns alone."""
     for name in constants:
         raw = _swapped(raw, [({"Column": name}, decode_expression(pl.lit(None, schema[name])))])
     names = (key for it in walk(raw) for key in (it if isinstance(it, dict) else [it]))
@@ -40,7 +40,10 @@ def is_constant(raw: Raw, schema: pl.Schema, constants: Collection[str] = ()) ->
 def with_steady_division(
     raw: Raw, schema: pl.Schema, constants: Collection[str] = (), *, in_groups: bool = False
 ) -> Raw:
-    """Outside groups an aggregate is one value, which Polars always divides."""
+    """Rewrite float divisions so that their results do not depend on the batch.
+
+    Outside groups an aggregate is one value, which Polars always divides.
+    """
 
     def steady(piece: Raw) -> Raw | None:
         match piece:
@@ -72,7 +75,7 @@ def with_steady_division(
 
 
 def _gives_floats(division: Raw, schema: pl.Schema) -> bool:
-    """From numbers. Two durations give a float too, but may differ in their units."""
+    """Whether numbers are divided into floats. Durations are left out: their units may differ."""
     leaf = _leaf(_dtype(division, schema))
     divisors = result_schema(division["BinaryExpr"]["right"], schema).dtypes()
     return leaf is not None and leaf.is_float() and pl.Duration not in divisors
@@ -83,7 +86,7 @@ def _chooses(raw: Raw) -> bool:
 
 
 def _divided(division: Raw, dividend: Raw, schema: pl.Schema) -> Raw:
-    """The divisor is written out for each value of the dividend, by multiplying it by ones."""
+    """Force a true division, by broadcasting the divisor to the dividend's length."""
     body, dtype = division["BinaryExpr"], _dtype(division, schema)
     if any(each.is_nested() for each in result_schema(body["right"], schema).dtypes()):
         return division
@@ -106,7 +109,7 @@ def _multiplied(division: Raw, schema: pl.Schema) -> Raw:
 
 
 def _in_evaluation(evaluation: Raw, holder: Any, schema: pl.Schema) -> Raw:
-    """A list's element, or a struct's fields, stand in as columns meanwhile."""
+    """Rewrite the body of `list.eval` or `with_fields`, treating elements and fields as columns."""
     own: list[tuple[Raw, str, Any]]
     if isinstance(holder, pl.Struct):
         own = [({"Field": [it.name]}, _FIELD + it.name, it.dtype) for it in holder.fields]
@@ -138,5 +141,5 @@ def _leaf(dtype: Any) -> Any:
 
 
 def _shared(dtypes: list[Any]) -> Any:
-    """None unless they are all the same."""
+    """The type that all of them have, or None."""
     return dtypes[0] if dtypes and dtypes.count(dtypes[0]) == len(dtypes) else None

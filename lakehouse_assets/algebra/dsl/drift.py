@@ -1,4 +1,4 @@
-"""Whatever goes wrong while Polars' format is read means that it is not the one that we know."""
+"""Turns any failure to parse a plan into `Unreadable`, since Polars' format may have changed."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -1,4 +1,4 @@
-"""Which columns an expression reads, and which it gives."""
+"""Resolves an expression's selectors, and finds its input and output columns."""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -38,7 +38,7 @@ def is_row_wise(expression: pl.Expr, schema: pl.Schema) -> bool:
 
 
 def without_selectors(expression: pl.Expr, schema: pl.Schema) -> pl.Expr:
-    """The same expression, blind to any columns that are added to `schema` later."""
+    """Pin selectors to the columns of `schema`, so that columns added later are not selected."""
     if not expression.meta.has_multiple_outputs():  # That is true of any selector.
         return expression
     with suppress(Unreadable), reading("an expression"):
@@ -56,7 +56,7 @@ def without_selectors(expression: pl.Expr, schema: pl.Schema) -> pl.Expr:
 
 
 def steadied(expression: pl.Expr, schema: pl.Schema) -> pl.Expr:
-    """As `without_selectors`, and with a result for each row that is the same in any batch."""
+    """Pin the selectors, and make float divisions independent of the batch."""
     named = without_selectors(expression, schema)
     with suppress(Unreadable), reading("an expression"):
         if divides(raw := decode_expression(named)):
@@ -77,7 +77,7 @@ def columns_of(expression: pl.Expr, schema: pl.Schema) -> set[str]:
 def resolved(
     raw: Raw, schema: pl.Schema, names_of: Callable[[Raw], list[str]] | None = None
 ) -> Raw:
-    """Each selector replaced by the names that it selects, and no claim of being sorted."""
+    """Replace each selector with the names that it selects, and drop `set_sorted`."""
 
     def replace(piece: Raw) -> Raw | None:
         match piece:
@@ -93,7 +93,7 @@ def resolved(
         return None
 
     def in_evaluation(piece: Raw) -> Raw | None:
-        """There `pl.first()` is the list's element. Other selectors are of the frame."""
+        """Inside `list.eval`, `pl.first()` is the element. Other selectors refer to the frame."""
         if piece == _FIRST:
             return "Element"
         return replace(piece) if isinstance(piece, dict) and "Selector" in piece else None
@@ -113,7 +113,7 @@ def outputs(raw: Raw, schema: pl.Schema) -> pl.Schema:
 
 
 def columns_read(raw: Raw, schema: pl.Schema) -> set[str]:
-    """For a resolved expression."""
+    """The columns that a resolved expression reads."""
     names = set()
     for piece in walk(raw):
         match piece:
@@ -125,7 +125,7 @@ def columns_read(raw: Raw, schema: pl.Schema) -> set[str]:
 
 
 def plain_column(raw: Raw) -> str | None:
-    """The column, if the expression only hands one on."""
+    """The column's name, if the expression only selects or renames one."""
     match raw:
         case {"Column": str(name)} | {"Selector": {"ByName": {"names": [str(name)]}}}:
             return name
@@ -135,7 +135,7 @@ def plain_column(raw: Raw) -> str | None:
 
 
 def one_by_one(raws: Sequence[Raw], schema: pl.Schema) -> list[Raw]:
-    """Resolved expressions, where each that maps over a selector is written out per column."""
+    """Expand each resolved expression that maps over a selector into one for each column."""
     return [each for raw in raws for each in _per_column(raw, schema)]
 
 
@@ -162,5 +162,5 @@ def _per_column(raw: Raw, schema: pl.Schema) -> list[Raw]:
 
 
 def _expanded(raws: Sequence[Raw], schema: pl.Schema) -> str:
-    """Polars' own text of the expressions, once it has written their selectors out."""
+    """Polars' own text for the expressions, with their selectors expanded."""
     return placeholder(schema).select(map(encode_expression, raws)).explain(optimized=False)

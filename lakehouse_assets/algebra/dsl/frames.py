@@ -1,4 +1,4 @@
-"""Reading the operators that take whole columns or rows and no expressions."""
+"""Parses concat, sort, slice, unique, rename, explode, unnest, unpivot and row index into nodes."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -206,7 +206,7 @@ def read_row_index(body: Raw, child: Node) -> Node:
 def _row_wise(
     label: str, child: Node, apply: Apply, kept: Mapping[str, str], consumed: Sequence[str] = ()
 ) -> RowWise:
-    """`kept` maps the columns that come through to their old names; others come of `consumed`."""
+    """Build a row-wise node. `kept` maps new names to old; other columns come from `consumed`."""
     schema = apply(placeholder(child.schema), ()).collect_schema()
     passes = {name: (0, old) for name, old in kept.items()}
     return RowWise(

@@ -1,4 +1,4 @@
-"""Dates that are parsed with no format, which Polars guesses from each batch's first text."""
+"""Guards date parsing without a format, which Polars infers from each batch's first value."""
 
 import polars as pl
 
@@ -11,7 +11,7 @@ _SHORT_YEAR = r"^\s*\d{1,2}[-/.]\d{1,2}[-/.]\d{1,2}(\D|$)"
 
 
 def without_ambiguous_dates(raw: Raw) -> Raw:
-    """The same expression, but it fails on a text whose date depends on the guess."""
+    """Make the expression fail on a string whose date depends on the inferred format."""
 
     def guarded(piece: Raw) -> Raw | None:
         match piece:

@@ -1,4 +1,4 @@
-"""Reading joins."""
+"""Parses joins into nodes."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -107,7 +107,7 @@ def read_join(body: Raw, left: Node, right: Node) -> Join:
 
 
 def with_filter(join: Join, condition: pl.Expr, columns: set[str]) -> Join:
-    """A cross join and its filter as one operator, so that Polars never builds the product."""
+    """Fuse a cross join with its filter, so that Polars never builds the product."""
     return replace(
         join,
         uses=join.uses.union(*(join.lineage[name] for name in columns)),
@@ -158,7 +158,7 @@ def _as_of(raw: Raw, left: pl.Expr, right: pl.Expr, suffix: str, coalesce: bool 
 
 
 def _traced(apply: _Apply, sides: tuple[Node, Node], used: list[set[str]]) -> dict[str, Origin]:
-    """Where Polars takes each column from: every free column gets a type that names it."""
+    """Find each output column's input, by giving every column that is not a key a unique type."""
     marks: dict[str, Origin] = {}
     probes = []
     for number, side in enumerate(sides):

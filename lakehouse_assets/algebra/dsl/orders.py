@@ -1,4 +1,4 @@
-"""Orders in a plan that mean nothing. Out of a set or a hash map, they differ in each process."""
+"""Normalizes orders in a plan that come from a set or a hash map, and so vary by process."""
 
 from collections.abc import Callable
 
@@ -17,7 +17,7 @@ ARROW_STREAM = b"\xff\xff\xff\xff"
 
 
 def in_one_order(raw: Raw, canonical: Callable[[Raw], Raw]) -> Raw | None:
-    """The piece with such an order settled, or None if it has none."""
+    """Sort the order-insensitive lists of this part of a plan. None if it has none."""
 
     def ordered(pieces: list[Raw]) -> list[Raw]:
         return sorted(map(canonical, pieces), key=repr)
@@ -49,7 +49,7 @@ def in_one_order(raw: Raw, canonical: Callable[[Raw], Raw]) -> Raw | None:
 
 
 def members_of(raw: Raw) -> pl.Series | None:
-    """The values of a literal that is one collection for all rows."""
+    """The values of a literal list or series, or None for any other expression."""
     match raw:
         case {"Literal": {"Series": bytes(data)}} if data.startswith(ARROW_STREAM):
             series = decode_frame(data).to_series()
@@ -64,7 +64,7 @@ def unordered(values: pl.Series) -> list[str]:
 
 
 def _exact(values: pl.Series) -> list[object]:
-    """Python's times end at microseconds."""
+    """The values as Python objects, with nanoseconds as integers, which datetime would round."""
     has_nanoseconds = getattr(values.dtype, "time_unit", None) == "ns"
     return (values.to_physical() if has_nanoseconds else values).to_list()
 
@@ -85,12 +85,12 @@ def _names_in_order(test: Raw) -> Raw:
 
 
 def _is_update(join: Raw) -> bool:
-    """`LazyFrame.update` takes the other side's columns from a set, and drops them afterwards."""
+    """Whether the join comes from `LazyFrame.update`, which takes its columns from a set."""
     return "__POLARS_RIGHT" in walk(join["options"])
 
 
 def _is_in_place(raw: Raw) -> bool:
-    """Whether it replaces a column, and so adds none whose place would depend on the order."""
+    """Whether the expression overwrites a column, so that its position cannot matter."""
     match raw:
         case {"Cast": {"expr": inner}} if split(inner)[0] in ("Column", "Selector"):
             return True

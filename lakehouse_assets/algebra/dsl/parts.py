@@ -1,4 +1,4 @@
-"""Pieces that several kinds of plan node have."""
+"""Parses what several operators share: options, keys, sort orders and durations."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -29,7 +29,7 @@ def origins(columns: Iterable[str], number: int = 0) -> frozenset[Origin]:
 
 
 def order_uses(label: str, order: Order, *, stable: bool = False) -> set[str]:
-    """The columns that an operator needs in order to break ties. `stable` ones follow layout."""
+    """The sort columns that an operator depends on. Raises if columns do not define the order."""
     if order.lost or (stable and order.is_laid_out):
         advice = order.lost or _AFTER_LAYOUT
         raise Unprovable(f"{label} depends on an order of the rows that no column shows; {advice}")
@@ -45,7 +45,7 @@ def sorted_order(keys: Sequence[SortKey], before: Order, *, stable: bool) -> Ord
 
 
 def kept_order(before: Order, passes: Mapping[str, Origin]) -> Order:
-    """The input's order, as far as the columns that define it come through."""
+    """The input's order after a step, provided that its sort columns pass through."""
     renamed = {origin: name for name, (_, origin) in passes.items()}
     keys = []
     for key in before.keys:
@@ -59,7 +59,7 @@ def kept_order(before: Order, passes: Mapping[str, Origin]) -> Order:
 
 
 def after_ties(order: Order) -> Order:
-    """Values that follow from one way of breaking ties must not meet another way."""
+    """Mark the order as lost, so that a later step cannot break the same ties differently."""
     return replace(order, lost=order.lost or "compute both in one step, or sort again between them")
 
 

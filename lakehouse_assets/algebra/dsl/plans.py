@@ -1,4 +1,4 @@
-"""Reading a Polars plan into the algebra."""
+"""Parses a Polars plan into a graph of nodes, choosing a reader for each step."""
 
 from dataclasses import replace
 from functools import partial
@@ -59,9 +59,9 @@ _STATISTICS = ("Sum", "Mean", "Min", "Max", "Median")
 
 
 class PlanReader:
-    """Parts of a plan that are written twice become one node.
+    """Converts subplans to nodes. Identical subplans become one node.
 
-    With `lookups`, whatever does not read a placeholder is taken as it is, unexamined.
+    With `lookups`, a subplan that reads no placeholder becomes a constant, and is not parsed.
     """
 
     def __init__(self, schemas: list[pl.Schema], *, lookups: bool) -> None:
@@ -88,7 +88,7 @@ class PlanReader:
         return replace(node, original=original, divides=node.divides or divides(plan.raw))
 
     def _identity(self, plan: Subplan) -> str:
-        """Equal only for plans of equal bytes: a fingerprint may miss what a UDF can reach."""
+        """A hash of the plan's exact bytes. A fingerprint could miss what a UDF can reach."""
 
         def inlined(piece: Raw) -> Raw | None:
             if isinstance(piece, Subplan):
@@ -167,7 +167,7 @@ def _constant(plan: Subplan) -> Node:
 
 
 def _statistics(method: str, child: Node) -> list[Raw]:
-    """`frame.sum()` and its like, as a select."""
+    """Rewrite `frame.sum()`, `frame.mean()` and similar calls as the expressions of a select."""
     values = []
     for name, dtype in child.schema.items():
         if dtype == pl.Struct([]):  # Polars' own column, which holds the frame's height.

@@ -1,4 +1,4 @@
-"""Reading select, with_columns and filter: row by row, or windows and aggregates."""
+"""Parses select, with_columns and filter into row-wise, window or aggregate nodes."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -31,7 +31,7 @@ from lakehouse_assets.algebra.nodes import Join, Keyed, Node, Order, RowWise
 def read_projection(
     method: str, raws: list[Raw], child: Node, *, keeps_height: bool, lenient: bool
 ) -> Node:
-    """`method` is "select", "with_columns" or "filter"."""
+    """Parse one step, whose `method` is "select", "with_columns" or "filter"."""
     schema = child.schema
     raws = resolved(raws, schema)
     if method != "filter":

@@ -1,4 +1,4 @@
-"""When the window of group_by_dynamic follows from a row's own time."""
+"""Turns the tumbling windows of group_by_dynamic into ordinary group keys."""
 
 from datetime import date
 from functools import lru_cache
@@ -16,7 +16,7 @@ _RECENT_YEAR = 2015
 
 
 def fixed_windows(window: Raw, dtype: pl.DataType) -> tuple[Key, Premise | None] | None:
-    """The window of each row, where windows neither overlap nor depend on the first row."""
+    """A key for each row's window, or None if windows overlap or depend on the first row."""
     if not window or not dtype.is_temporal() or not _is_tumbling(window):
         return None
     every, index = window["every"], pl.col(window["index_column"])

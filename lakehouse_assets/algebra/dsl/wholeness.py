@@ -1,4 +1,4 @@
-"""Checks that decoding lost no part of a plan. They assume little of Polars' format."""
+"""Checks that decoding lost no part of a plan, assuming little about Polars' format."""
 
 import re
 
@@ -20,7 +20,7 @@ _INPUT = re.compile(re.escape(PLACEHOLDER).encode() + rb"(\d+)/")
 
 
 def inputs_in(frame: pl.LazyFrame) -> set[int]:
-    """The numbers of the placeholders that its bytes mention."""
+    """The numbers of the placeholders that occur in the frame's serialized bytes."""
     try:
         return {int(number) for number in _INPUT.findall(frame.serialize())}
     except Exception as error:
@@ -33,7 +33,7 @@ def inputs_in(frame: pl.LazyFrame) -> set[int]:
 
 
 def decoded(frame: pl.LazyFrame) -> Subplan:
-    """Raises unless all its inputs are found: one that is missed would never be followed."""
+    """Decode a plan, and raise if an input is missing from it: its changes would be ignored."""
     missing, plan = inputs_in(frame), decode_plan(frame)
     for piece in walk_plan(plan):
         if isinstance(piece, dict) and "Scan" in piece:
@@ -46,6 +46,6 @@ def decoded(frame: pl.LazyFrame) -> Subplan:
 
 
 def check_whole(plan: Subplan, frame: pl.LazyFrame) -> None:
-    """For a plan that no reader has vouched for: Polars must take it back as it was decoded."""
+    """Raise unless the decoded plan encodes back into a frame with the same schema."""
     if encode_plan(plan).collect_schema() != frame.collect_schema():
         raise unknown("its steps")
