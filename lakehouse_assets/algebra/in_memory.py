@@ -11,7 +11,7 @@ from lakehouse_assets.algebra.propagation import Outcome
 from lakehouse_assets.algebra.unprovable import Unprovable
 
 
-class InMemory:
+class InMemoryTables:
     """`Tables` over two versions of the inputs, with the operator state of the earlier one."""
 
     def __init__(
@@ -32,11 +32,13 @@ class InMemory:
         return _narrowed(self._states[node], keys)
 
     def states_after(self, outcome: Outcome) -> dict[Keyed, pl.DataFrame]:
-        changed = {node: applied(self._states[node], it) for node, it in outcome.states.items()}
+        changed = {
+            node: apply_change(self._states[node], it) for node, it in outcome.states.items()
+        }
         return self._states | changed
 
 
-def applied(rows: pl.DataFrame, change: Change | Replacement) -> pl.DataFrame:
+def apply_change(rows: pl.DataFrame, change: Change | Replacement) -> pl.DataFrame:
     if isinstance(change, Replacement):
         kept = rows.clear() if change.keys is None else lacking_keys(rows, change.keys)
         return pl.concat([kept, change.rows])

@@ -5,7 +5,7 @@ import polars as pl
 from lakehouse_assets.algebra.evaluation import run
 from lakehouse_assets.algebra.flow import Flow
 from lakehouse_assets.algebra.multisets import Change, collect_small, having_keys, net
-from lakehouse_assets.algebra.nodes import Join, Key, pushed
+from lakehouse_assets.algebra.nodes import Join, Key, push_keys
 from lakehouse_assets.algebra.unprovable import Unprovable
 
 
@@ -20,7 +20,7 @@ def rows(flow: Flow, node: Join, keys: pl.DataFrame | None) -> pl.LazyFrame:
     """The join's current rows for `keys`. Extra rows may come too, and may be wrong."""
     options = {}
     for side in (0, 1):
-        narrowing = pushed(node, keys, side)
+        narrowing = push_keys(node, keys, side)
         if narrowing is None or not node.linear_sides:
             continue
         # A value that is not null on the optional side can only come from a match.

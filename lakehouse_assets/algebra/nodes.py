@@ -193,7 +193,7 @@ def conformed(rows: pl.LazyFrame, schema: Mapping[str, pl.DataType]) -> pl.LazyF
     return (rows.cast(casts) if casts else rows).select(*schema, *extra)  # type: ignore[arg-type]
 
 
-def pushed(node: Node, keys: pl.DataFrame | None, number: int) -> pl.DataFrame | None:
+def push_keys(node: Node, keys: pl.DataFrame | None, number: int) -> pl.DataFrame | None:
     """Translate keys on a node's columns into keys on the input with that number."""
     if keys is None:
         return None

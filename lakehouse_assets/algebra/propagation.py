@@ -14,7 +14,7 @@ from lakehouse_assets.algebra.evaluation import rows_of, run
 from lakehouse_assets.algebra.flow import Tables
 from lakehouse_assets.algebra.keyed_rules import Replacement
 from lakehouse_assets.algebra.multisets import Change, collect_small, having_keys, lacking_keys, net
-from lakehouse_assets.algebra.nodes import Constant, Join, Keyed, Node, Source, Union, pushed
+from lakehouse_assets.algebra.nodes import Constant, Join, Keyed, Node, Source, Union, push_keys
 from lakehouse_assets.algebra.view_plan import ViewPlan
 
 
@@ -75,7 +75,7 @@ class Propagation:
                 parts = [self.rows(child, _shared(keys, child.schema)) for child in node.inputs]
                 rows = run(self.plan, node, parts)
             case _:
-                rows = run(self.plan, node, [self.rows(node.inputs[0], pushed(node, keys, 0))])
+                rows = run(self.plan, node, [self.rows(node.inputs[0], push_keys(node, keys, 0))])
         return rows if keys is None else having_keys(rows, keys)
 
     def _change(self, node: Node) -> Change:

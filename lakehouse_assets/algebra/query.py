@@ -9,9 +9,9 @@ import polars as pl
 from lakehouse_assets.algebra.code.outside import Outside
 from lakehouse_assets.algebra.dsl.canonical import Digests
 from lakehouse_assets.algebra.dsl.codec import Subplan, calls_python
-from lakehouse_assets.algebra.dsl.drift import reading, unknown
+from lakehouse_assets.algebra.dsl.drift import reading, unreadable
 from lakehouse_assets.algebra.dsl.plans import PlanReader
-from lakehouse_assets.algebra.dsl.wholeness import check_whole, decoded
+from lakehouse_assets.algebra.dsl.wholeness import check_round_trip, decode_checked
 from lakehouse_assets.algebra.nodes import Node
 from lakehouse_assets.algebra.tracing import COLLECTS, Function, Then, call, trace
 from lakehouse_assets.algebra.unprovable import Unprovable, Unreadable
@@ -76,14 +76,14 @@ def read_with_lookups(
     """Parse a streaming table's function, with its lookups as constants. May raise `Unprovable`."""
     frame, schema = trace(function, [first], lookups)
     with reading("its steps"):
-        return _read(PlanReader([first], lookups=True), decoded(frame), schema)
+        return _read(PlanReader([first], lookups=True), decode_checked(frame), schema)
 
 
 def _by_plan(
     function: Function, frame: pl.LazyFrame, schemas: Sequence[pl.Schema], schema: pl.Schema
 ) -> Query:
     """Fingerprint by the plan. Raises `Unprovable` if it hides part of what the function does."""
-    plan, digests = decoded(frame), digests_for(function, normalized=True)
+    plan, digests = decode_checked(frame), digests_for(function, normalized=True)
     fingerprint = digests.of_plan(plan)
     if digests.holds_input:
         raise Unprovable(COLLECTS)
@@ -91,7 +91,7 @@ def _by_plan(
     try:
         root = _read(PlanReader(list(schemas), lookups=False), plan, schema)
     except Unprovable as error:
-        check_whole(plan, frame)
+        check_round_trip(plan, frame)
         obstacle = error
     has_other = digests.has_reordered and not digests.is_revised
     return Query(
@@ -109,5 +109,5 @@ def _by_plan(
 def _read(reader: PlanReader, plan: Subplan, schema: pl.Schema) -> Node:
     root = reader.read(plan)
     if list(root.schema.items()) != list(schema.items()):
-        raise unknown("its columns")
+        raise unreadable("its columns")
     return root

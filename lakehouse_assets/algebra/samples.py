@@ -23,7 +23,7 @@ _ONE_COMES, _ONE_GOES = "00111", "11000"
 _LIVES = ("11110", "01111", "11111", "10000", "00010", "11110", "10000", "01110", "00011")
 
 
-class Liberty(IntEnum):
+class Variation(IntEnum):
     """How far a sample departs from the real rows. A function may raise on any but `NONE`."""
 
     NEW_VALUES = 3
@@ -48,14 +48,14 @@ def real_rows(
     return chosen
 
 
-def draw(plan: ViewPlan, real: Version, liberty: Liberty, seed: int) -> list[Version]:
+def draw_versions(plan: ViewPlan, real: Version, variation: Variation, seed: int) -> list[Version]:
     """Build successive versions of the inputs, in which rows are added and removed."""
     chance = random.Random(seed)
-    frames = _with_matching_keys(plan, real) if liberty >= Liberty.MATCHING_KEYS else real
+    frames = _with_matching_keys(plan, real) if variation >= Variation.MATCHING_KEYS else real
     versions: list[list[pl.DataFrame]] = [[] for _ in _LIVES[0]]
     for rows in frames:
-        if liberty >= Liberty.COPIES and rows.height:
-            rows = pl.concat([rows, _copies(rows, liberty, chance)])
+        if variation >= Variation.COPIES and rows.height:
+            rows = pl.concat([rows, _copies(rows, variation, chance)])
         places = [*islice(chain(_LIVES[:2], (_ONE_COMES, _ONE_GOES), cycle(_LIVES)), rows.height)]
         chance.shuffle(places)
         for step, version in enumerate(versions):
@@ -121,12 +121,12 @@ def _with_matching_keys(plan: ViewPlan, real: Version) -> list[pl.DataFrame]:
     return frames
 
 
-def _copies(rows: pl.DataFrame, liberty: Liberty, chance: random.Random) -> pl.DataFrame:
+def _copies(rows: pl.DataFrame, variation: Variation, chance: random.Random) -> pl.DataFrame:
     """Make extra rows: a few exact duplicates, then copies with some values replaced."""
     originals = [chance.randrange(rows.height) for _ in range(_COPIES)]
     columns = []
     for values in rows.iter_columns():
-        is_bold = liberty >= Liberty.NEW_VALUES
+        is_bold = variation >= Variation.NEW_VALUES
         pool, varied = _with_new_values(values) if is_bold else values, range(_DUPLICATES, _COPIES)
         places: list[int | None] = [*originals]
         for number in chance.sample(varied, len(varied) // 3):

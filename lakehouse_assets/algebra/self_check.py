@@ -7,13 +7,13 @@ from itertools import pairwise
 import polars as pl
 
 from lakehouse_assets.algebra.evaluation import Scan, broken_premise, each_operator
-from lakehouse_assets.algebra.in_memory import InMemory, applied
+from lakehouse_assets.algebra.in_memory import InMemoryTables, apply_change
 from lakehouse_assets.algebra.multisets import collect_small, net
 from lakehouse_assets.algebra.nodes import Join, Keyed, Node
 from lakehouse_assets.algebra.originals import OutOfOrderError, run_originals
 from lakehouse_assets.algebra.propagation import Propagation, propagate
 from lakehouse_assets.algebra.rounding import beyond_rounding
-from lakehouse_assets.algebra.samples import Liberty, Version, draw, real_rows
+from lakehouse_assets.algebra.samples import Variation, Version, draw_versions, real_rows
 from lakehouse_assets.algebra.view_plan import ViewPlan
 
 Plain = Callable[[Sequence[pl.LazyFrame]], pl.LazyFrame]
@@ -43,11 +43,11 @@ def misreading(
     trial, fault = _Trial(plan, plain, calls_python), None
     # Rounding can tip a comparison of floats either way, but not in one sample after another.
     seeds = range(_SAMPLES_WITH_FLOATS if _combines_floats(plan) else 1)
-    for liberty in Liberty:
+    for variation in Variation:
         with suppress(_UnfitSampleError):
             for seed in seeds:
                 try:
-                    trial.run(draw(plan, real, liberty, seed))
+                    trial.run(draw_versions(plan, real, variation, seed))
                     return None
                 except _MisreadError as found:
                     fault = found
@@ -68,10 +68,10 @@ class _Trial:
         frames = self._built(versions[0], states)
         rows = self._checked(versions[0], frames)
         for before, now in pairwise(versions):
-            tables, expected = InMemory(before, now, states), self._expected(now)
+            tables, expected = InMemoryTables(before, now, states), self._expected(now)
             with suppress(*_FAILURES):
                 outcome = propagate(plan, tables)
-                rows, states = applied(rows, outcome.result), tables.states_after(outcome)
+                rows, states = apply_change(rows, outcome.result), tables.states_after(outcome)
                 if expected is not None and _same(rows, expected):
                     continue
                 if _same(rows, self._checked(now, self._built(now, {}))):
@@ -125,7 +125,7 @@ class _Trial:
             return rows
         raise _UnfitSampleError if expected is None else _MisreadError(plan.root, how)
 
-    def _wrong_change(self, tables: InMemory, before: Version, now: Version) -> _MisreadError:
+    def _wrong_change(self, tables: InMemoryTables, before: Version, now: Version) -> _MisreadError:
         """Find the first operator whose change does not turn its old rows into its new ones."""
         plan, old, new = self._plan, self._built(before, {}), self._built(now, {})
         self._checked(now, new)

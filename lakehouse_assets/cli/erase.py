@@ -7,7 +7,7 @@ import click
 import polars as pl
 
 from lakehouse_assets.cli import options
-from lakehouse_assets.cli.output import print_aligned, print_aside, print_records
+from lakehouse_assets.cli.output import print_aligned, print_records, print_stderr
 from lakehouse_assets.cli.project import open_project
 from lakehouse_assets.errors import DeclarationError
 
@@ -74,7 +74,7 @@ def erase(
         records += [{"kind": "file", "name": name, "rows": None} for name in done.files]
         print_records(records, output)
     for warning in done.warnings:
-        print_aside(f"Warning: {warning}")
+        print_stderr(f"Warning: {warning}")
 
 
 def _parsed(text: str) -> pl.Expr:

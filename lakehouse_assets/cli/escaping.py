@@ -17,13 +17,13 @@ def printable(text: str, keep: str = "") -> str:
     return "".join(c if c.isprintable() or c in keep else repr(c)[1:-1] for c in text)
 
 
-def inert(text: str) -> str:
+def escape_formula(text: str) -> str:
     """Put an apostrophe before text that a spreadsheet would run as a formula."""
     return f"'{text}" if _FORMULA.match(text) else text
 
 
 def print_csv(rows: Iterable[Iterable[object]]) -> None:
-    """Print CSV. The caller applies `inert`, since only it can tell text from a number."""
+    """Print CSV. The caller applies `escape_formula`, since only it can tell text from a number."""
     # Only with both in the line's end does the writer quote a cell that has either.
     writer = csv.writer(line := io.StringIO(), lineterminator="\r\n")
     is_terminal = sys.stdout.isatty()
@@ -35,6 +35,6 @@ def print_csv(rows: Iterable[Iterable[object]]) -> None:
         line.truncate()
 
 
-def inert_json(text: str) -> str:
+def escape_json(text: str) -> str:
     """Escape the control characters that JSON allows and terminals obey."""
     return re.sub(r"[\x7f-\x9f]", lambda found: f"\\u{ord(found[0]):04x}", text)

@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from lakehouse_assets.cli.escaping import inert, print_csv, printable
+from lakehouse_assets.cli.escaping import escape_formula, print_csv, printable
 from lakehouse_assets.model.report import Report
 
 Row = Mapping[str, Any]
@@ -73,10 +73,10 @@ def print_reports(reports: Mapping[str, Report], output: str = "table") -> None:
 def print_warnings(reports: Mapping[str, Report]) -> None:
     for name, report in reports.items():
         for warning in report.warnings:
-            print_aside(f"Warning: {name}: {warning.removeprefix(f'{name}: ')}")
+            print_stderr(f"Warning: {name}: {warning.removeprefix(f'{name}: ')}")
 
 
-def print_aside(message: str) -> None:
+def print_stderr(message: str) -> None:
     """Print to standard error, escaped, since a message may quote cells and file names."""
     click.echo(printable(message, keep="\n"), err=True)
 
@@ -101,4 +101,4 @@ def _record(name: str, report: Report) -> Row:
 def _cell(value: object) -> object:
     if isinstance(value, dict | list):
         return json.dumps(value, default=str)
-    return inert(value) if isinstance(value, str) else value
+    return escape_formula(value) if isinstance(value, str) else value

@@ -8,8 +8,8 @@ from typing import Any
 import click
 import polars as pl
 
-from lakehouse_assets.cli.escaping import inert, inert_json, print_csv, printable
-from lakehouse_assets.cli.output import print_aside
+from lakehouse_assets.cli.escaping import escape_formula, escape_json, print_csv, printable
+from lakehouse_assets.cli.output import print_stderr
 from lakehouse_assets.model.samples import sql_json, sql_text, within_python_range
 from lakehouse_assets.sql.session import Session
 
@@ -28,10 +28,10 @@ def run_script(session: Session, script: str, output: str) -> int:
             is_first = False
         for note in result.notes:
             if output != "table" or "note" not in last.columns:
-                print_aside(f"Note: {note}")
+                print_stderr(f"Note: {note}")
     if last is not None and output == "json":
         records = ",\n".join(f"  {sql_json(row)}" for row in last.iter_rows(named=True))
-        click.echo(f"[\n{inert_json(records)}\n]" if records else "[]")
+        click.echo(f"[\n{escape_json(records)}\n]" if records else "[]")
     elif last is not None and output == "csv" and last.width:
         print_csv(map(_csv_cell, row) for row in chain([last.columns], last.iter_rows()))
     return count
@@ -58,7 +58,7 @@ def _csv_cell(value: Any) -> str | None:
     if value is None:
         return None
     # Base64 can start with a plus.
-    return inert(sql_text(value)) if isinstance(value, str | bytes) else sql_text(value)
+    return escape_formula(sql_text(value)) if isinstance(value, str | bytes) else sql_text(value)
 
 
 def _width(text: str) -> int:

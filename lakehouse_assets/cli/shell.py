@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from lakehouse_assets.cli.output import print_aside
+from lakehouse_assets.cli.output import print_stderr
 from lakehouse_assets.cli.results import run_script
 from lakehouse_assets.delta.masking import mask_sql
 from lakehouse_assets.errors import LakehouseError
@@ -41,7 +41,7 @@ class Shell:
             except KeyboardInterrupt:
                 click.echo("\nInterrupted.", err=True)
             except LakehouseError as error:
-                print_aside(f"Error: {error}")
+                print_stderr(f"Error: {error}")
 
     def _read(self) -> str | None:
         """Read lines until a statement ends. None at the end of the session."""

@@ -17,13 +17,13 @@ from lakehouse_assets.model.locations import absolute
 def contents(catalog: Catalog, table: str | None = None) -> Json:
     secrets = storage_secrets(catalog.options)
     try:
-        found = _of_lakehouse(catalog) if table is None else _of_table(catalog, table)
+        found = _lakehouse_page(catalog) if table is None else _table_page(catalog, table)
     except LakehouseError as error:
         raise type(error)(without(secrets, log_text(str(error), 2_000))) from None
     return dict(without(secrets, found) if secrets else found) | {"written": clock.now_ms()}
 
 
-def _of_table(catalog: Catalog, name: str) -> Json:
+def _table_page(catalog: Catalog, name: str) -> Json:
     with explained(name):
         log = one_table(catalog, name)
     table = describe_table(log, Limits())
@@ -32,7 +32,7 @@ def _of_table(catalog: Catalog, name: str) -> Json:
     return {"tables": [table]}
 
 
-def _of_lakehouse(catalog: Catalog) -> Json:
+def _lakehouse_page(catalog: Catalog) -> Json:
     if not (logs := all_tables(catalog)):
         raise TableNotFoundError(
             f"There are no tables under {catalog.root}. Pass another --root, name a table by its "

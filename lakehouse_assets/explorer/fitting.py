@@ -9,7 +9,7 @@ from lakehouse_assets.explorer.limits import Limits
 _DETAILS = ("log", "sample", "changes")
 
 
-def tightened(limits: Limits, table: Json, most_bytes: int) -> Limits:
+def lower_limits(limits: Limits, table: Json, most_bytes: int) -> Limits:
     """Lower the limit of the largest part. Once each part has one item, halve all limits."""
     parts = {name: part for name, part in _parts(table, limits).items() if part[1] > 1}
     if not parts:

@@ -16,15 +16,15 @@ _REQUESTS_AT_ONCE = 16
 
 @dataclass(frozen=True)
 class PinnedLog(Log):
-    _commits: dict[int, Commit] = field(default_factory=dict, compare=False, repr=False)
+    _read_commits: dict[int, Commit] = field(default_factory=dict, compare=False, repr=False)
 
     def listing(self, start: int = 0) -> Listing:
         return self._listing
 
     def commit(self, version: int) -> Commit:
-        if version not in self._commits:
-            self._commits[version] = super().commit(version)
-        return self._commits[version]
+        if version not in self._read_commits:
+            self._read_commits[version] = super().commit(version)
+        return self._read_commits[version]
 
     def commit_time_ms(self, commit: Commit) -> int:
         listed = self._modified.get(commit_path(commit.version))

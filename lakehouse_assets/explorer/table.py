@@ -12,7 +12,7 @@ from lakehouse_assets.explorer.commits import describe_version, raw_actions
 from lakehouse_assets.explorer.definitions import describe_definition
 from lakehouse_assets.explorer.document import encoded
 from lakehouse_assets.explorer.faults import or_fault
-from lakehouse_assets.explorer.fitting import tightened
+from lakehouse_assets.explorer.fitting import lower_limits
 from lakehouse_assets.explorer.limits import PAGE_BYTES, Limits
 from lakehouse_assets.explorer.pinned import PinnedLog
 from lakehouse_assets.explorer.ranges import describe_ranges
@@ -38,7 +38,7 @@ def _fitted(log: Log, limits: Limits, most_bytes: int) -> Json:
         "consumers": or_fault(log.name, partial(describe_consumers, past)),
     }
     while len(encoded(table := _described(past, limits) | upkeep)) > most_bytes:
-        if limits == (limits := tightened(limits, table, most_bytes)):
+        if limits == (limits := lower_limits(limits, table, most_bytes)):
             raise DeclarationError(
                 f"{log.name}: not even its latest version fits its share of the page. Explore it "
                 "alone, or read its history with lakehouse sql."
@@ -110,8 +110,8 @@ def _describe_file(log: PinnedLog, life: Life, number: int) -> Json:
         "start": life.start,
         "end": life.end,
     }
-    marks = {"hidden": file.dead_rows, "isGone": not all(map(log.has, paths_of(file)))}
-    return record | {key: value for key, value in marks.items() if value}
+    flags = {"hidden": file.dead_rows, "isGone": not all(map(log.has, paths_of(file)))}
+    return record | {key: value for key, value in flags.items() if value}
 
 
 def _left_out(

@@ -9,10 +9,10 @@ from lakehouse_assets.expressions import types
 from lakehouse_assets.expressions.arithmetic import divide_decimals
 from lakehouse_assets.expressions.casts import cast, implicitly
 from lakehouse_assets.expressions.faults import SqlError
-from lakehouse_assets.expressions.functions import truth
+from lakehouse_assets.expressions.functions import boolean
 from lakehouse_assets.expressions.number_functions import numeric
-from lakehouse_assets.expressions.ordering import rank
-from lakehouse_assets.expressions.signatures import Function, written
+from lakehouse_assets.expressions.ordering import sortable
+from lakehouse_assets.expressions.signatures import Function, literal_of
 from lakehouse_assets.expressions.types import BIGINT, BOOLEAN, DOUBLE, INT, Type
 from lakehouse_assets.expressions.values import NULL, Value, number, typed
 
@@ -70,7 +70,7 @@ def _avg(over: Over, value: Value) -> Value:
     return typed(over.call("avg", value), DOUBLE)
 
 
-def _same(name: str, over: Over, value: Value) -> Value:
+def _same_type(name: str, over: Over, value: Value) -> Value:
     return typed(over.call(name, value), value.dtype)
 
 
@@ -78,20 +78,22 @@ def _statistic(name: str, over: Over, value: Value) -> Value:
     return typed(over.call(name, implicitly(value, DOUBLE)), DOUBLE)
 
 
-def _of_two(name: str, over: Over, one: Value, other: Value) -> Value:
+def _bivariate(name: str, over: Over, one: Value, other: Value) -> Value:
     return typed(over.call(name, implicitly(one, DOUBLE), implicitly(other, DOUBLE)), DOUBLE)
 
 
 def _corr(over: Over, one: Value, other: Value) -> Value:
     """The correlation, or null if a side is constant, where DuckDB gives NaN."""
-    found, *spreads = (_of_two(n, over, one, other).sql for n in ("corr", "regr_sxx", "regr_syy"))
+    found, *spreads = (
+        _bivariate(n, over, one, other).sql for n in ("corr", "regr_sxx", "regr_syy")
+    )
     return Value(f"CASE WHEN {spreads[0]} <> 0 AND {spreads[1]} <> 0 THEN {found} END", DOUBLE)
 
 
-def _edge(name: str, over: Over, value: Value, skips_nulls: Value | None = None) -> Value:
-    skips = over.skips_nulls or (skips_nulls and written(skips_nulls, bool, "true or false"))
+def _first_or_last(name: str, over: Over, value: Value, skips_nulls: Value | None = None) -> Value:
+    skips = over.skips_nulls or (skips_nulls and literal_of(skips_nulls, bool, "true or false"))
     if over.window is None or over.filters or over.is_distinct:
-        return _same(name, over.without_nulls(value) if skips else over, value)
+        return _same_type(name, over.without_nulls(value) if skips else over, value)
     inside = " IGNORE NULLS" if skips else ""
     return typed(over.call(f"{name}_value", value, inside=inside), value.dtype)
 
@@ -101,7 +103,7 @@ def _collect(over: Over, value: Value, *, distinct: bool) -> Value:
     return typed(f"coalesce({over.call('list', value)}, [])", pl.List(value.dtype))
 
 
-def _share(value: Value) -> Value:
+def _fraction(value: Value) -> Value:
     """Check a percentile's fraction. DuckDB would count a negative one from the top."""
     if value.literal is not None and str(value.literal).startswith("-"):
         raise SqlError("A percentile is from 0 to 1.")
@@ -109,38 +111,40 @@ def _share(value: Value) -> Value:
 
 
 def _percentile(over: Over, value: Value, share: Value) -> Value:
-    return _of_two("quantile_cont", over, value, _share(share))
+    return _bivariate("quantile_cont", over, value, _fraction(share))
 
 
 def _nearest_percentile(over: Over, value: Value, share: Value, _accuracy: Value = NULL) -> Value:
     """The exact percentile, which satisfies any requested accuracy."""
     value = numeric(value)
-    return typed(over.call("quantile_disc", value, _share(share)), value.dtype)
+    return typed(over.call("quantile_disc", value, _fraction(share)), value.dtype)
 
 
-def _by(name: str, over: Over, value: Value, key: Value) -> Value:
-    return typed(over.call(name, value, Value(rank(key), key.dtype)), value.dtype)
+def _arg_extreme(name: str, over: Over, value: Value, key: Value) -> Value:
+    return typed(over.call(name, value, Value(sortable(key), key.dtype)), value.dtype)
 
 
 def _extreme(name: str, over: Over, value: Value) -> Value:
     if value.dtype.is_nested():
-        return _by(f"arg_{name}_null", over, value, value)
-    return _same(name, over, value)
+        return _arg_extreme(f"arg_{name}_null", over, value, value)
+    return _same_type(name, over, value)
 
 
 def _logical(name: str, over: Over, value: Value) -> Value:
-    return typed(over.call(name, truth(value)), BOOLEAN)
+    return typed(over.call(name, boolean(value)), BOOLEAN)
 
 
-def _shifted(name: str, over: Over, value: Value, by: Value = _ONE, default: Value = NULL) -> Value:
-    written(by, int, "the offset")
+def _lag_or_lead(
+    name: str, over: Over, value: Value, by: Value = _ONE, default: Value = NULL
+) -> Value:
+    literal_of(by, int, "the offset")
     inside = " IGNORE NULLS" if over.skips_nulls else ""
     sql = over.call(name, value, by, implicitly(default, value.dtype), inside=inside)
     return typed(sql, value.dtype)
 
 
 def _nth(over: Over, value: Value, place: Value) -> Value:
-    if written(place, int, "the offset") < 1:
+    if literal_of(place, int, "the offset") < 1:
         raise SqlError("It counts from 1.")
     inside = " IGNORE NULLS" if over.skips_nulls else ""
     return typed(over.call("nth_value", value, place, inside=inside), value.dtype)
@@ -150,25 +154,25 @@ def _ranking(name: str, dtype: Type, over: Over) -> Value:
     return typed(over.call(name), dtype)
 
 
-EDGES = {"first": "first", "first_value": "first", "any_value": "first"}
-EDGES |= {"last": "last", "last_value": "last"}
+FIRST_OR_LAST = {"first": "first", "first_value": "first", "any_value": "first"}
+FIRST_OR_LAST |= {"last": "last", "last_value": "last"}
 _STATISTICS = {"std": "stddev_samp", "stddev": "stddev_samp", "variance": "var_samp"}
 _STATISTICS |= {n: n for n in ("stddev_samp", "stddev_pop", "var_samp", "var_pop", "median")}
 
 AGGREGATES: dict[str, Function] = {
     "count": _count,
     "count_if": lambda over, test: _count(
-        over, Value(f"nullif({truth(test).sql}, false)", BOOLEAN)
+        over, Value(f"nullif({boolean(test).sql}, false)", BOOLEAN)
     ),
     "approx_count_distinct": lambda over, value: _count(replace(over, is_distinct=True), value),
     "sum": _sum,
     **dict.fromkeys(("avg", "mean"), _avg),
     **{name: partial(_extreme, name) for name in ("min", "max")},
-    "min_by": partial(_by, "arg_min_null"),
-    "max_by": partial(_by, "arg_max_null"),
-    **{name: partial(_edge, ours) for name, ours in EDGES.items()},
+    "min_by": partial(_arg_extreme, "arg_min_null"),
+    "max_by": partial(_arg_extreme, "arg_max_null"),
+    **{name: partial(_first_or_last, ours) for name, ours in FIRST_OR_LAST.items()},
     **{name: partial(_statistic, ours) for name, ours in _STATISTICS.items()},
-    **{name: partial(_of_two, name) for name in ("covar_pop", "covar_samp")},
+    **{name: partial(_bivariate, name) for name in ("covar_pop", "covar_samp")},
     "corr": _corr,
     "percentile": _percentile,
     **dict.fromkeys(("percentile_approx", "approx_percentile"), _nearest_percentile),
@@ -181,7 +185,7 @@ AGGREGATES: dict[str, Function] = {
 WINDOW_FUNCTIONS: dict[str, Function] = {
     **{name: partial(_ranking, name, INT) for name in ("row_number", "rank", "dense_rank")},
     **{name: partial(_ranking, name, DOUBLE) for name in ("percent_rank", "cume_dist")},
-    **{name: partial(_shifted, name) for name in ("lag", "lead")},
+    **{name: partial(_lag_or_lead, name) for name in ("lag", "lead")},
     "ntile": lambda over, count: typed(over.call("ntile", implicitly(count, INT)), INT),
     "nth_value": _nth,
 }

@@ -8,16 +8,16 @@ from lakehouse_assets.expressions import types
 from lakehouse_assets.expressions.casts import cast, unified
 from lakehouse_assets.expressions.faults import SqlError
 from lakehouse_assets.expressions.types import Type, spark_name
-from lakehouse_assets.expressions.values import Value, decimal_type, failing, typed
+from lakehouse_assets.expressions.values import Value, decimal_type, error_sql, typed
 
-_BY_ZERO = failing("Division by zero. Use try_divide(), or nullif() on the divisor.")
+_BY_ZERO = error_sql("Division by zero. Use try_divide(), or nullif() on the divisor.")
 
 
 def calculate(operator: str, left: Value, right: Value) -> Value:
     """Apply an arithmetic `operator`: one of + - * / % and div."""
     kinds = (left.dtype, right.dtype)
     if any(each.is_temporal() for each in kinds):
-        return _in_time(operator, left, right)
+        return _temporal(operator, left, right)
     common = types.common_type([types.DOUBLE] if set(kinds) == {types.NULL} else kinds)
     if (operator == "div" and common.is_float()) or not common.is_numeric():
         raise _mismatch(operator, left, right)
@@ -116,7 +116,7 @@ def _renamed(struct: Type, like: Type) -> Type:
     return pl.Struct({n.name: f.dtype for f, n in zip(struct.fields, like.fields, strict=True)})
 
 
-def _in_time(operator: str, left: Value, right: Value) -> Value:
+def _temporal(operator: str, left: Value, right: Value) -> Value:
     if operator in ("+", "*") and (types.is_moment(right.dtype) or left.dtype.is_numeric()):
         left, right = right, left
     if left.dtype == types.STRING and right.dtype == pl.Duration and operator in ("+", "-"):

@@ -6,14 +6,19 @@ import polars as pl
 from sqlglot import exp
 
 from lakehouse_assets.expressions import types
-from lakehouse_assets.expressions.aggregates import AGGREGATES, EDGES, WINDOW_FUNCTIONS, Over
+from lakehouse_assets.expressions.aggregates import (
+    AGGREGATES,
+    FIRST_OR_LAST,
+    WINDOW_FUNCTIONS,
+    Over,
+)
 from lakehouse_assets.expressions.casts import cast
 from lakehouse_assets.expressions.collection_functions import element_type, struct
 from lakehouse_assets.expressions.compiler import ExpressionCompiler
-from lakehouse_assets.expressions.faults import SqlError, nearest, only, spelled, unsupported
+from lakehouse_assets.expressions.faults import SqlError, allow_only, excerpt, suggest, unsupported
 from lakehouse_assets.expressions.functions import FUNCTIONS
 from lakehouse_assets.expressions.scope import Field, Scope
-from lakehouse_assets.expressions.signatures import Function, called
+from lakehouse_assets.expressions.signatures import Function, checked_call
 from lakehouse_assets.expressions.time_functions import add_units, count_units
 from lakehouse_assets.expressions.values import Value, number
 from lakehouse_assets.expressions.windows import window_sql
@@ -24,7 +29,7 @@ _WITH_UNIT = {
     **dict.fromkeys(("timestampadd", "dateadd", "date_add"), add_units),
     **dict.fromkeys(("timestampdiff", "datediff", "date_diff"), count_units),
 }
-_SKIP_NULLS = {*EDGES, "lag", "lead", "nth_value"}
+_SKIP_NULLS = {*FIRST_OR_LAST, "lag", "lead", "nth_value"}
 KNOWN = {*FUNCTIONS, *AGGREGATES, *WINDOW_FUNCTIONS, *_NOW, *_WITH_UNIT}
 KNOWN |= {"struct", "transform", "filter", "explode"}
 
@@ -39,7 +44,7 @@ def is_aggregated(node: exp.Expr) -> bool:
     )
 
 
-def of_one_row(node: exp.Expr) -> exp.Expr:
+def refuse_aggregates(node: exp.Expr) -> exp.Expr:
     if is_aggregated(node):
         raise SqlError("An aggregate or a window cannot stand here. Put it in a subquery.", node)
     return node
@@ -53,29 +58,31 @@ def reads_the_clock(node: exp.Expr) -> bool:
 
 
 def call(compiler: "ExpressionCompiler", node: exp.Expr, scope: Scope) -> Value:
-    over, node = _unwrapped(compiler, node, scope)
+    over, node = _modifiers(compiler, node, scope)
     if isinstance(node, exp.Any):
         node = exp.Anonymous(this="any", expressions=[node.this])
     if not isinstance(node, exp.Anonymous):
-        raise unsupported(f"`{spelled(node)}` with OVER, FILTER or IGNORE NULLS", node)
-    only(node, "this", "expressions")
+        raise unsupported(f"`{excerpt(node)}` with OVER, FILTER or IGNORE NULLS", node)
+    allow_only(node, "this", "expressions")
     name, arguments = node.name.lower(), list(node.expressions)
     if arguments and isinstance(arguments[-1], exp.IgnoreNulls):
         over, arguments[-1] = replace(over, skips_nulls=True), arguments[-1].this
     if arguments and isinstance(arguments[0], exp.Distinct):
-        only(arguments[0], "expressions")
+        allow_only(arguments[0], "expressions")
         over, arguments[:1] = replace(over, is_distinct=True), arguments[0].expressions
     if name not in KNOWN:
-        raise unsupported(f"The function {name}()", node, nearest(name, sorted(KNOWN), "functions"))
+        raise unsupported(f"The function {name}()", node, suggest(name, sorted(KNOWN), "functions"))
     if over.skips_nulls and name not in _SKIP_NULLS:
         raise unsupported(f"IGNORE NULLS on {name}()", node)
     if name in WINDOW_FUNCTIONS and "ORDER BY" not in (over.window or ""):
         raise SqlError(f"{name}() needs OVER (ORDER BY ...).", node)
     if function := AGGREGATES.get(name) or WINDOW_FUNCTIONS.get(name):
         if name == "count" and arguments == [exp.Star()]:
-            return called(function, over, number("1"))
+            return checked_call(function, over, number("1"))
         rows = scope.rows or scope
-        return _applied(name, function, over, *(compiler.value(each, rows) for each in arguments))
+        return _call_named(
+            name, function, over, *(compiler.value(each, rows) for each in arguments)
+        )
     if over != Over():
         raise SqlError(f"{name}() is not an aggregate or a window function.", node)
     return _plain_call(compiler, name, arguments, scope)
@@ -100,7 +107,7 @@ def _plain_call(
         return struct_call(compiler, arguments, scope)
     if name in _WITH_UNIT and len(arguments) == 3 and isinstance(arguments[0], exp.Column):
         values = (compiler.value(each, scope) for each in arguments[1:])
-        return _applied(name, _WITH_UNIT[name], arguments[0].name, *values)
+        return _call_named(name, _WITH_UNIT[name], arguments[0].name, *values)
     if name in ("transform", "filter") and len(arguments) == 2:
         return _with_lambda(
             compiler, name, compiler.value(arguments[0], scope), arguments[1], scope
@@ -109,12 +116,12 @@ def _plain_call(
         raise SqlError("explode() stands alone as a column, in FROM, or in LATERAL VIEW.")
     if name not in FUNCTIONS:
         raise SqlError(f"{name}(): It does not take these arguments.")
-    return _applied(name, FUNCTIONS[name], *(compiler.value(each, scope) for each in arguments))
+    return _call_named(name, FUNCTIONS[name], *(compiler.value(each, scope) for each in arguments))
 
 
-def _applied(name: str, function: Function, *arguments: object) -> Value:
+def _call_named(name: str, function: Function, *arguments: object) -> Value:
     try:
-        return called(function, *arguments)
+        return checked_call(function, *arguments)
     except SqlError as error:
         raise SqlError(f"{name}(): {error}") from None
 
@@ -133,7 +140,7 @@ def _with_lambda(
     return Value(f"list_{name}({array.sql}, lambda {depth}, {depth}i: {body.sql})", dtype)
 
 
-def _unwrapped(
+def _modifiers(
     compiler: "ExpressionCompiler", node: exp.Expr, scope: Scope
 ) -> tuple[Over, exp.Expr]:
     over = Over()

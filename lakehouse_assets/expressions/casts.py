@@ -7,7 +7,7 @@ import polars as pl
 from lakehouse_assets.expressions import types
 from lakehouse_assets.expressions.faults import SqlError
 from lakehouse_assets.expressions.types import Type, engine_name, quoted, spark_name
-from lakehouse_assets.expressions.values import Value, failing, once, text_sql, typed
+from lakehouse_assets.expressions.values import Value, bind_once, error_sql, text_sql, typed
 
 UNREADABLE = "\ue000"
 """A prefix for text that Spark would not parse, so that DuckDB's cast fails too."""
@@ -49,7 +49,7 @@ def cast(value: Value, target: Type, *, safe: bool = False) -> Value:
         if safe:
             raise SqlError("TRY_CAST of an array, a map or a struct is not supported. Use CAST.")
         return Value(_nested(value, target), target)
-    prepared = _prepared(value, target)
+    prepared = _castable_sql(value, target)
     if prepared is None:
         raise SqlError(f"{spark_name(source)} cannot be cast to {spark_name(target)}.")
     if source == types.STRING and target == types.TIMESTAMP_NTZ:
@@ -100,7 +100,7 @@ def map_lists(value: Value) -> tuple[Value, Value]:
     return keys, Value(f"map_values({value.sql})", pl.List(value.dtype.value))
 
 
-def _prepared(value: Value, target: Type) -> str | None:
+def _castable_sql(value: Value, target: Type) -> str | None:
     """SQL on which DuckDB's cast agrees with Spark's. None if Spark has no such cast."""
     source, sql = value.dtype, value.sql
     if source == types.NULL or (source, target) == (types.DAYS, types.SECONDS):
@@ -110,9 +110,9 @@ def _prepared(value: Value, target: Type) -> str | None:
     if any(each.is_nested() or each == pl.Duration for each in (source, target)):
         return None
     if source == types.STRING:
-        return _read(value, target)
+        return _from_text(value, target)
     if target == types.STRING:
-        return _written(value)
+        return _to_text(value)
     if source.is_numeric() or source == types.BOOLEAN:
         if target.is_integer() and (source.is_float() or source.is_decimal()):
             return f"trunc({sql})"
@@ -127,7 +127,7 @@ def _prepared(value: Value, target: Type) -> str | None:
     return sql if types.is_moment(source) and types.is_moment(target) else None
 
 
-def _read(value: Value, target: Type) -> str:
+def _from_text(value: Value, target: Type) -> str:
     if target == types.BINARY:
         return f"encode({value.sql})"
     if target == types.BOOLEAN:
@@ -148,20 +148,20 @@ def _read(value: Value, target: Type) -> str:
     checked = f"if(regexp_full_match(v, {text_sql(pattern)}), {whole}, '{UNREADABLE}' || v)"
     if isinstance(target, pl.Datetime):
         # Spark reads these, so TRY_CAST must not make them null.
-        refusal = failing("A zone's name is not read in a timestamp. Use to_utc_timestamp()")
+        refusal = error_sql("A zone's name is not read in a timestamp. Use to_utc_timestamp()")
         checked = f"if(regexp_full_match(v, {_NAMED_ZONE}), {refusal}, {checked})"
     bare = f"trim({value.sql}, {_SPACE})"
     for theirs, ours in _RESPELLED if isinstance(target, pl.Datetime) else ():
         bare = f"regexp_replace({bare}, {text_sql(theirs)}, {text_sql(ours)})"
     if target.is_float():
         bare = rf"regexp_replace({bare}, '([\d.])[dDfF]$', '\1')"
-    return once(bare, checked)
+    return bind_once(bare, checked)
 
 
-def _written(value: Value) -> str:
+def _to_text(value: Value) -> str:
     source, sql = value.dtype, value.sql
     if source.is_float():
-        return once(sql, _JAVA_FLOAT)
+        return bind_once(sql, _JAVA_FLOAT)
     if source.is_decimal() and source.precision == source.scale:
         return f"regexp_replace(CAST({sql} AS VARCHAR), '^(-?)\\.', '\\10.')"
     if source == types.BINARY:

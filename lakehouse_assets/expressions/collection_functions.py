@@ -10,10 +10,10 @@ from lakehouse_assets.expressions.casts import cast, implicitly, map_lists, stru
 from lakehouse_assets.expressions.faults import SqlError
 from lakehouse_assets.expressions.ordering import extreme, sorted_list
 from lakehouse_assets.expressions.scope import member
-from lakehouse_assets.expressions.signatures import Function, written
+from lakehouse_assets.expressions.signatures import Function, literal_of
 from lakehouse_assets.expressions.text_functions import joined_text
 from lakehouse_assets.expressions.types import BIGINT, BOOLEAN, INT, STRING, Type
-from lakehouse_assets.expressions.values import Value, failing, typed
+from lakehouse_assets.expressions.values import Value, error_sql, typed
 
 _TRUE = Value("true", BOOLEAN, True)
 
@@ -34,7 +34,7 @@ def item(container: Value, key: Value, *, first: int, safe: bool = False) -> Val
     """An array's element, counted from `first`, or a map's value."""
     dtype, sql = container.dtype, container.sql
     if isinstance(dtype, pl.Struct):
-        return member(container, written(key, str, "the field's name"))
+        return member(container, literal_of(key, str, "the field's name"))
     if isinstance(dtype, pl.Map):
         common = types.common_type([dtype.key, key.dtype])
         wider = cast(container, pl.Map(common, dtype.value))
@@ -46,9 +46,9 @@ def item(container: Value, key: Value, *, first: int, safe: bool = False) -> Val
     outside = f"{index} < 0 OR {index} >= len({sql})"
     if first:
         outside = f"{index} = 0 OR abs({index}) > len({sql})"
-    otherwise = "NULL" if safe else failing("The array has no element at index ", index)
+    otherwise = "NULL" if safe else error_sql("The array has no element at index ", index)
     if first and safe:
-        otherwise = f"CASE WHEN {index} = 0 THEN {failing('element_at counts from 1.')} END"
+        otherwise = f"CASE WHEN {index} = 0 THEN {error_sql('element_at counts from 1.')} END"
     found = f"list_extract({sql}, {index} + {1 - first})"
     return typed(
         f"CASE WHEN {sql} IS NOT NULL AND ({outside}) THEN {otherwise} ELSE {found} END", inner
@@ -75,7 +75,7 @@ def _map(*values: Value) -> Value:
 
 def _named_struct(*values: Value) -> Value:
     names, fields = _in_pairs(values)
-    return struct([written(name, str, "each field's name") for name in names], fields)
+    return struct([literal_of(name, str, "each field's name") for name in names], fields)
 
 
 def _size(value: Value) -> Value:
@@ -100,7 +100,9 @@ def _extreme(which: str, array: Value) -> Value:
 def _sort(array: Value, ascending: Value = _TRUE) -> Value:
     dtype = pl.List(element_type(array))
     order = (
-        "'ASC', 'NULLS FIRST'" if written(ascending, bool, "the order") else "'DESC', 'NULLS LAST'"
+        "'ASC', 'NULLS FIRST'"
+        if literal_of(ascending, bool, "the order")
+        else "'DESC', 'NULLS LAST'"
     )
     return Value(sorted_list(array, order), dtype)
 
@@ -117,7 +119,7 @@ def _sequence(start: Value, stop: Value, step: Value | None = None) -> Value:
     by = implicitly(step, BIGINT).sql if step else f"if({first.sql} <= {last.sql}, 1, -1)"
     wrong = f"{first.sql} <> {last.sql} AND sign({last.sql} - {first.sql}) <> sign({by})"
     numbers = f"generate_series({first.sql}, {last.sql}, {by})"
-    never = failing("The sequence's step does not lead to its end.")
+    never = error_sql("The sequence's step does not lead to its end.")
     return typed(f"CASE WHEN {wrong} THEN {never} ELSE {numbers} END", pl.List(first.dtype))
 
 

@@ -13,8 +13,8 @@ from sqlglot import exp
 
 from lakehouse_assets.expressions import types
 from lakehouse_assets.expressions.engine import Engine
-from lakehouse_assets.expressions.faults import SqlError, place_of, unsupported
-from lakehouse_assets.expressions.functions import truth
+from lakehouse_assets.expressions.faults import SqlError, offset_of, unsupported
+from lakehouse_assets.expressions.functions import boolean
 from lakehouse_assets.expressions.scope import Field, Relation, Scope
 from lakehouse_assets.expressions.types import Type
 from lakehouse_assets.expressions.values import Value, typed
@@ -37,9 +37,9 @@ class ExpressionCompiler(ABC):
     def condition(self, node: exp.Expr, scope: Scope) -> Value:
         value = self.value(node, scope)
         try:
-            return truth(value)
+            return boolean(value)
         except SqlError as error:
-            raise SqlError(str(error), place_of(node)) from None
+            raise SqlError(str(error), offset_of(node)) from None
 
     def query(self, node: exp.Expr, scope: Scope) -> Relation:
         raise unsupported("A subquery here", node)
@@ -48,4 +48,4 @@ class ExpressionCompiler(ABC):
         raise unsupported("A parameter here")
 
     def new_field(self, name: str, dtype: Type, origin: tuple[Any, str] | None = None) -> Field:
-        return Field(name, Value(self.engine.new_name(name), types.in_utc(dtype), origin=origin))
+        return Field(name, Value(self.engine.new_name(name), types.sql_type(dtype), origin=origin))

@@ -7,7 +7,7 @@ import polars as pl
 from sqlglot.tokenizer_core import TokenType
 
 from lakehouse_assets.expressions import types
-from lakehouse_assets.expressions.calls import of_one_row
+from lakehouse_assets.expressions.calls import refuse_aggregates
 from lakehouse_assets.expressions.dialect import tokens_of
 from lakehouse_assets.expressions.engine import Database, Engine, for_engine
 from lakehouse_assets.expressions.operations import ScalarCompiler
@@ -27,7 +27,7 @@ _database = Database()
 def evaluate(condition: str, rows: pl.DataFrame, now_ms: Callable[[], int]) -> pl.Series:
     """Evaluate the condition to true, false or null for each row."""
     words = Words(_in_spark_spelling(condition, rows.columns))
-    node = of_one_row(words.value())
+    node = refuse_aggregates(words.value())
     words.end()
     with closing(Engine(_database)) as engine:
         compiler = ScalarCompiler(engine, now_ms)

@@ -14,7 +14,7 @@ import polars as pl
 from lakehouse_assets.errors import DataError, LakehouseError
 from lakehouse_assets.expressions.casts import UNREADABLE
 from lakehouse_assets.expressions.faults import SqlError
-from lakehouse_assets.expressions.types import in_utc
+from lakehouse_assets.expressions.types import sql_type
 
 _SANDBOX: dict[str, Any] = {
     "autoinstall_known_extensions": False,
@@ -115,7 +115,7 @@ def for_engine(rows: pl.LazyFrame, names: Mapping[str, str]) -> pl.LazyFrame:
     schema = rows.collect_schema()
 
     def column(name: str) -> pl.Expr:
-        dtype = in_utc(schema[name])
+        dtype = sql_type(schema[name])
         return pl.col(name) if dtype == schema[name] else pl.col(name).cast(dtype)
 
     return rows.select(column(name).alias(ours) for name, ours in names.items())

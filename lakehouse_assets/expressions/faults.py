@@ -16,7 +16,7 @@ class SqlError(DeclarationError):
 
     def __init__(self, message: str, at: exp.Expr | int | None = None) -> None:
         super().__init__(message)
-        self.at = place_of(at) if isinstance(at, exp.Expr) else at
+        self.at = offset_of(at) if isinstance(at, exp.Expr) else at
         """The offset in the statement's text."""
 
 
@@ -24,26 +24,26 @@ def unsupported(what: str, at: exp.Expr | int | None = None, advice: str = "") -
     return SqlError(f"{what} is not supported. {advice}".rstrip(), at)
 
 
-def only(node: exp.Expr, *known: str) -> None:
+def allow_only(node: exp.Expr, *known: str) -> None:
     """Refuse a node that has arguments other than `known`, so that no clause is ever ignored."""
     for key, part in node.args.items():
         if key not in known and part is not None and part is not False and part != []:
             first = part[0] if isinstance(part, list) else part
             if isinstance(first, exp.Expr):
-                raise unsupported(f"`{spelled(first)}`", place_of(first) or node)
-            raise unsupported(f"{key.strip('_').upper()} in `{spelled(node)}`", node)
+                raise unsupported(f"`{excerpt(first)}`", offset_of(first) or node)
+            raise unsupported(f"{key.strip('_').upper()} in `{excerpt(node)}`", node)
 
 
-def spelled(node: exp.Expr) -> str:
+def excerpt(node: exp.Expr) -> str:
     text = " ".join(node.sql("databricks", comments=False).split())
     return text if len(text) <= 60 else text[:57] + "..."
 
 
-def place_of(node: exp.Expr) -> int | None:
+def offset_of(node: exp.Expr) -> int | None:
     return min((each.meta["start"] for each in node.walk() if "start" in each.meta), default=None)
 
 
-def nearest(name: str, known: Iterable[str], kind: str) -> str:
+def suggest(name: str, known: Iterable[str], kind: str) -> str:
     """A sentence that suggests one of `known`, or lists them."""
     names = {each.lower(): each for each in known}
     if close := difflib.get_close_matches(name.lower(), names, 1):
@@ -52,7 +52,7 @@ def nearest(name: str, known: Iterable[str], kind: str) -> str:
     return f"The {kind} are {listed}." if names else f"There are no {kind}."
 
 
-def pointing_at(text: str, offset: int) -> str:
+def caret_at(text: str, offset: int) -> str:
     """The line and column, then the line with a caret under that place."""
     start = text.rfind("\n", 0, offset) + 1
     number, column = text.count("\n", 0, start) + 1, offset - start

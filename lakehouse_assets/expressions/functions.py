@@ -10,7 +10,7 @@ from lakehouse_assets.expressions.casts import cast, unified
 from lakehouse_assets.expressions.collection_functions import COLLECTION_FUNCTIONS
 from lakehouse_assets.expressions.faults import SqlError
 from lakehouse_assets.expressions.number_functions import NUMBER_FUNCTIONS
-from lakehouse_assets.expressions.signatures import Function, fixed
+from lakehouse_assets.expressions.signatures import Function, templated
 from lakehouse_assets.expressions.text_functions import TEXT_FUNCTIONS
 from lakehouse_assets.expressions.time_functions import TIME_FUNCTIONS
 from lakehouse_assets.expressions.types import BOOLEAN, DOUBLE, STRING
@@ -24,7 +24,7 @@ def is_random(node: exp.Expr) -> bool:
     return any(call.name.lower() in _RANDOM for call in node.find_all(exp.Anonymous))
 
 
-def truth(value: Value) -> Value:
+def boolean(value: Value) -> Value:
     if value.dtype not in (BOOLEAN, types.NULL):
         raise SqlError(
             f"A condition is true or false, and this is {types.spark_name(value.dtype)}."
@@ -35,7 +35,7 @@ def truth(value: Value) -> Value:
 def case(conditions: list[Value], results: list[Value], otherwise: Value = NULL) -> Value:
     *chosen, last = unified([*results, otherwise])
     pairs = zip(conditions, chosen, strict=True)
-    branches = " ".join(f"WHEN {truth(when).sql} THEN {then.sql}" for when, then in pairs)
+    branches = " ".join(f"WHEN {boolean(when).sql} THEN {then.sql}" for when, then in pairs)
     return Value(f"CASE {branches} ELSE {last.sql} END", last.dtype)
 
 
@@ -43,7 +43,7 @@ def is_null(value: Value) -> Value:
     return Value(f"({value.sql} IS NULL)", BOOLEAN)
 
 
-def _among(name: str, first: Value, *rest: Value) -> Value:
+def _variadic(name: str, first: Value, *rest: Value) -> Value:
     values = unified([first, *rest], reading_text=name == "coalesce")
     if name != "coalesce" and values[0].dtype.is_nested():
         return FUNCTIONS["array_min" if name == "least" else "array_max"](
@@ -67,11 +67,11 @@ FUNCTIONS: dict[str, Function] = {
     **TIME_FUNCTIONS,
     **COLLECTION_FUNCTIONS,
     **{name: _casting(types.type_named(name)) for name in (*_CASTS, "date", "timestamp")},
-    **{name: partial(_among, name) for name in ("coalesce", "greatest", "least")},
-    **dict.fromkeys(("nvl", "ifnull"), lambda value, other: _among("coalesce", value, other)),
+    **{name: partial(_variadic, name) for name in ("coalesce", "greatest", "least")},
+    **dict.fromkeys(("nvl", "ifnull"), lambda value, other: _variadic("coalesce", value, other)),
     **dict.fromkeys(("if", "iff"), lambda when, then, otherwise: case([when], [then], otherwise)),
-    **dict.fromkeys(("rand", "random"), fixed("random()", [], DOUBLE)),
-    "uuid": fixed("uuid()", [], STRING),
+    **dict.fromkeys(("rand", "random"), templated("random()", [], DOUBLE)),
+    "uuid": templated("uuid()", [], STRING),
     "nvl2": lambda value, then, otherwise: case([is_null(value)], [otherwise], then),
     "nullif": _nullif,
     "isnull": is_null,

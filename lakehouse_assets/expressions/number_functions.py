@@ -7,9 +7,9 @@ import polars as pl
 from lakehouse_assets.expressions import types
 from lakehouse_assets.expressions.arithmetic import calculate, comparable
 from lakehouse_assets.expressions.casts import cast, implicitly
-from lakehouse_assets.expressions.signatures import Function, fixed, written
+from lakehouse_assets.expressions.signatures import Function, literal_of, templated
 from lakehouse_assets.expressions.types import BIGINT, BOOLEAN, DOUBLE
-from lakehouse_assets.expressions.values import Value, number, once, typed
+from lakehouse_assets.expressions.values import Value, bind_once, number, typed
 
 _ZERO = number("0")
 
@@ -20,7 +20,7 @@ def numeric(value: Value) -> Value:
 
 
 def _round(value: Value, places: Value = _ZERO) -> Value:
-    value, digits = numeric(value), written(places, int, "the number of places")
+    value, digits = numeric(value), literal_of(places, int, "the number of places")
     dtype = value.dtype
     if dtype.is_decimal():
         whole = dtype.precision - dtype.scale + 1
@@ -36,11 +36,11 @@ def _round(value: Value, places: Value = _ZERO) -> Value:
         exact = f"CAST(round(TRY_CAST({shortest} AS decimal(38,{scale})), {digits}) AS VARCHAR)"
         otherwise = f"round(v, {digits})"
         body = otherwise if digits > 20 else f"coalesce(CAST({exact} AS DOUBLE), {otherwise})"
-        return typed(once(value.sql, body), dtype)
+        return typed(bind_once(value.sql, body), dtype)
     return typed(f"round(CAST({value.sql} AS decimal(38,0)), {digits})", dtype)
 
 
-def _whole(name: str, value: Value) -> Value:
+def _floor_or_ceil(name: str, value: Value) -> Value:
     value = numeric(value)
     dtype = value.dtype
     if dtype.is_decimal():
@@ -68,29 +68,31 @@ def _log(first: Value, second: Value | None = None) -> Value:
 
 
 def _of_double(template: str) -> Function:
-    return fixed(template, [DOUBLE], DOUBLE)
+    return templated(template, [DOUBLE], DOUBLE)
 
 
 # Outside a function's domain the engine raises, and Spark gives null or NaN.
 NUMBER_FUNCTIONS: dict[str, Function] = {
     "abs": lambda value: typed(f"abs({numeric(value).sql})", numeric(value).dtype),
     "round": _round,
-    "floor": partial(_whole, "floor"),
-    **dict.fromkeys(("ceil", "ceiling"), partial(_whole, "ceil")),
+    "floor": partial(_floor_or_ceil, "floor"),
+    **dict.fromkeys(("ceil", "ceiling"), partial(_floor_or_ceil, "ceil")),
     "mod": partial(calculate, "%"),
     "pmod": _pmod,
     "try_divide": _try_divide,
     "log": _log,
     **{
-        n: _of_double(once("{0}", f"CASE WHEN v > 0 THEN {n}(v) END"))
+        n: _of_double(bind_once("{0}", f"CASE WHEN v > 0 THEN {n}(v) END"))
         for n in ("ln", "log2", "log10")
     },
     **{name: _of_double(name + "({0})") for name in ("exp", "cbrt", "sin", "cos", "tan", "atan")},
     **{name: _of_double(name + "({0})") for name in ("degrees", "radians")},
-    **dict.fromkeys(("sign", "signum"), _of_double(once("{0}", "if(isnan(v), v, sign(v))"))),
-    **dict.fromkeys(("pow", "power"), fixed("pow({0}, {1})", [DOUBLE, DOUBLE], DOUBLE)),
-    "sqrt": _of_double(once("{0}", "CASE WHEN v < 0 THEN CAST('NaN' AS DOUBLE) ELSE sqrt(v) END")),
-    "atan2": fixed("atan2({0}, {1})", [DOUBLE, DOUBLE], DOUBLE),
-    "pi": fixed("pi()", [], DOUBLE),
-    "isnan": fixed("coalesce(isnan({0}), false)", [DOUBLE], BOOLEAN),
+    **dict.fromkeys(("sign", "signum"), _of_double(bind_once("{0}", "if(isnan(v), v, sign(v))"))),
+    **dict.fromkeys(("pow", "power"), templated("pow({0}, {1})", [DOUBLE, DOUBLE], DOUBLE)),
+    "sqrt": _of_double(
+        bind_once("{0}", "CASE WHEN v < 0 THEN CAST('NaN' AS DOUBLE) ELSE sqrt(v) END")
+    ),
+    "atan2": templated("atan2({0}, {1})", [DOUBLE, DOUBLE], DOUBLE),
+    "pi": templated("pi()", [], DOUBLE),
+    "isnan": templated("coalesce(isnan({0}), false)", [DOUBLE], BOOLEAN),
 }

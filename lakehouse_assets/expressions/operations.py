@@ -12,7 +12,13 @@ from lakehouse_assets.expressions.calls import call, struct_call
 from lakehouse_assets.expressions.casts import cast, unified
 from lakehouse_assets.expressions.collection_functions import item
 from lakehouse_assets.expressions.compiler import ExpressionCompiler
-from lakehouse_assets.expressions.faults import SqlError, only, place_of, spelled, unsupported
+from lakehouse_assets.expressions.faults import (
+    SqlError,
+    allow_only,
+    excerpt,
+    offset_of,
+    unsupported,
+)
 from lakehouse_assets.expressions.functions import FUNCTIONS, case
 from lakehouse_assets.expressions.number_functions import numeric
 from lakehouse_assets.expressions.scope import Scope, member
@@ -35,10 +41,10 @@ class ScalarCompiler(ExpressionCompiler):
             found = _leaf(self, node, scope) or _operation(self, node, scope)
             found = found or predicates.predicate(self, node, scope)
         except SqlError as error:
-            error.at = place_of(node) if error.at is None else error.at
+            error.at = offset_of(node) if error.at is None else error.at
             raise
         if found is None:
-            raise unsupported(f"`{spelled(node)}`", node)
+            raise unsupported(f"`{excerpt(node)}`", node)
         return found
 
 
@@ -63,14 +69,14 @@ def _leaf(compiler: "ExpressionCompiler", node: exp.Expr, scope: Scope) -> Value
                 raise SqlError("Name each parameter, as in :id, and pass params={'id': ...}.")
             return compiler.parameter(node.name)
         case exp.Column() if not node.is_star:
-            only(node, "this", "table", "db", "catalog")
+            allow_only(node, "this", "table", "db", "catalog")
             return scope.resolve([part.name for part in node.parts], node)
         case exp.Identifier():
             return scope.resolve([node.name], node)  # A lambda's variable.
         case exp.Interval(this=exp.Literal(), unit=exp.Var()):
             return interval(node.this.name, node.text("unit"))
         case exp.CurrentDate() | exp.CurrentTimestamp():
-            only(node)
+            allow_only(node)
             return cast(compiler.now, types.DATE) if type(node) is exp.CurrentDate else compiler.now
     return None
 
@@ -106,7 +112,7 @@ def _operation(compiler: "ExpressionCompiler", node: exp.Expr, scope: Scope) -> 
                 raise SqlError("|| and + or - meet here. Add parentheses.")
             return concat(*parts("this", "expression"))
         case exp.Cast():
-            only(node, "this", "to", "safe")
+            allow_only(node, "this", "to", "safe")
             target = types.parsed_type(node.to)
             return cast(of(node.this), target, safe=isinstance(node, exp.TryCast))
         case exp.Case():
@@ -122,10 +128,10 @@ def _operation(compiler: "ExpressionCompiler", node: exp.Expr, scope: Scope) -> 
         case exp.Substring():
             return FUNCTIONS["substring"](*parts("this", "start", "length"))
         case exp.StrPosition():
-            only(node, "this", "substr")
+            allow_only(node, "this", "substr")
             return FUNCTIONS["instr"](*parts("this", "substr"))
         case exp.Trim():
-            only(node, "this", "expression", "position")
+            allow_only(node, "this", "expression", "position")
             name = _TRIMS.get(node.text("position").upper(), "trim")
             return FUNCTIONS[name](*parts("expression", "this"))
         case exp.Query():

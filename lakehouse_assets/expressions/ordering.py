@@ -6,13 +6,13 @@ from lakehouse_assets.expressions.casts import field_of, struct_of
 from lakehouse_assets.expressions.values import Value
 
 
-def rank(value: Value) -> str:
+def sortable(value: Value) -> str:
     """SQL that DuckDB sorts as Spark sorts the value. It is null where the value is."""
     dtype = value.dtype
     if isinstance(dtype, pl.List):
-        return f"list_transform({value.sql}, lambda e: {_marked(Value('e', dtype.inner))})"
+        return f"list_transform({value.sql}, lambda e: {_with_null_flag(Value('e', dtype.inner))})"
     if isinstance(dtype, pl.Struct):
-        fields = (_marked(field_of(value, field.name)) for field in dtype.fields)
+        fields = (_with_null_flag(field_of(value, field.name)) for field in dtype.fields)
         return struct_of({f"f{place}": sql for place, sql in enumerate(fields)}, value.sql)
     return value.sql
 
@@ -21,7 +21,9 @@ def sorted_list(elements: Value, order: str) -> str:
     """SQL that sorts an array. `order` is the remaining arguments of DuckDB's list_sort."""
     if not elements.dtype.inner.is_nested():
         return f"list_sort({elements.sql}, {order})"
-    ranks = f"list_transform({elements.sql}, lambda e: {rank(Value('e', elements.dtype.inner))})"
+    ranks = (
+        f"list_transform({elements.sql}, lambda e: {sortable(Value('e', elements.dtype.inner))})"
+    )
     return f"list_select({elements.sql}, list_grade_up({ranks}, {order}))"
 
 
@@ -33,5 +35,5 @@ def extreme(elements: Value, which: str) -> str:
     return sorted_list(elements, f"'{direction}', 'NULLS LAST'") + "[1]"
 
 
-def _marked(value: Value) -> str:
-    return struct_of({"known": f"{value.sql} IS NOT NULL", "value": rank(value)})
+def _with_null_flag(value: Value) -> str:
+    return struct_of({"known": f"{value.sql} IS NOT NULL", "value": sortable(value)})

@@ -8,9 +8,9 @@ from lakehouse_assets.expressions import types
 from lakehouse_assets.expressions.arithmetic import comparable
 from lakehouse_assets.expressions.casts import cast
 from lakehouse_assets.expressions.compiler import ExpressionCompiler
-from lakehouse_assets.expressions.faults import SqlError, only
-from lakehouse_assets.expressions.functions import FUNCTIONS, truth
-from lakehouse_assets.expressions.ordering import rank
+from lakehouse_assets.expressions.faults import SqlError, allow_only
+from lakehouse_assets.expressions.functions import FUNCTIONS, boolean
+from lakehouse_assets.expressions.ordering import sortable
 from lakehouse_assets.expressions.scope import Scope
 from lakehouse_assets.expressions.text_functions import like
 from lakehouse_assets.expressions.values import Value
@@ -39,7 +39,7 @@ def _sql(compiler: "ExpressionCompiler", node: exp.Expr, scope: Scope) -> str | 
         return compiler.value(part, scope)
 
     def compared(*parts: exp.Expr) -> list[str]:
-        return [rank(value) for value in comparable([of(part) for part in parts])]
+        return [sortable(value) for value in comparable([of(part) for part in parts])]
 
     kind: Any = type(node)
     if kind in _COMPARISONS:
@@ -51,28 +51,28 @@ def _sql(compiler: "ExpressionCompiler", node: exp.Expr, scope: Scope) -> str | 
             parts = (compiler.condition(part, scope).sql for part in node.flatten(unnest=False))
             return f" {node.key.upper()} ".join(parts)
         case exp.Not():
-            return f"NOT {truth(of(node.this)).sql}"
+            return f"NOT {boolean(of(node.this)).sql}"
         case exp.Is(expression=exp.Null()):
             return f"{of(node.this).sql} IS NULL"
         case exp.Is(expression=exp.Boolean()):
-            return f"{truth(of(node.this)).sql} IS NOT DISTINCT FROM {of(node.expression).sql}"
+            return f"{boolean(of(node.this)).sql} IS NOT DISTINCT FROM {of(node.expression).sql}"
         case exp.Between():
-            only(node, "this", "low", "high")
+            allow_only(node, "this", "low", "high")
             low, high = (compared(node.this, node.args[side]) for side in ("low", "high"))
             return f"{' >= '.join(low)} AND {' <= '.join(high)}"
         case exp.In() if node.args.get("query"):
             return _in_query(compiler, node, scope)
         case exp.In():
-            only(node, "this", "expressions")
+            allow_only(node, "this", "expressions")
             if not node.expressions:
                 raise SqlError("Syntax error: IN needs at least one value.")
             subject, *listed = compared(node.this, *node.expressions)
             return f"{subject} IN ({', '.join(listed)})"
         case exp.Exists():
-            only(node, "this")
+            allow_only(node, "this")
             return f"EXISTS ({compiler.query(node.this, scope).sql})"
         case exp.RegexpLike():
-            only(node, "this", "expression")
+            allow_only(node, "this", "expression")
             return FUNCTIONS["rlike"](of(node.this), of(node.expression)).sql
         case exp.Like() | exp.ILike():
             return _like(compiler, node, scope, "\\")
@@ -100,7 +100,7 @@ def _like(compiler: "ExpressionCompiler", node: exp.Expr, scope: Scope, escape: 
 
 
 def _in_query(compiler: "ExpressionCompiler", node: exp.Expr, scope: Scope) -> str:
-    only(node, "this", "query")
+    allow_only(node, "this", "query")
     given = node.this.expressions if isinstance(node.this, exp.Tuple) else [node.this]
     relation = compiler.query(node.args["query"], scope)
     if len(given) != len(relation.fields):

@@ -7,7 +7,7 @@ import polars as pl
 from sqlglot import exp
 
 from lakehouse_assets.expressions.casts import field_of
-from lakehouse_assets.expressions.faults import SqlError, nearest
+from lakehouse_assets.expressions.faults import SqlError, suggest
 from lakehouse_assets.expressions.types import spark_name
 from lakehouse_assets.expressions.values import Value, text_sql, typed
 
@@ -81,7 +81,7 @@ class Scope:
         names = [".".join([*f.table[-1:], f.name]) if parts[1:] else f.name for f in fields]
         tables = dict.fromkeys(".".join(each.table) for each in fields if each.table)
         place, name = f" in {' or '.join(tables)}" if tables else "", ".".join(parts)
-        raise SqlError(f'There is no column "{name}"{place}. {nearest(name, names, "columns")}', at)
+        raise SqlError(f'There is no column "{name}"{place}. {suggest(name, names, "columns")}', at)
 
     def _visible(self) -> list[Field]:
         return [*self.fields, *(self.outer._visible() if self.outer else ())]
@@ -96,12 +96,12 @@ def member(value: Value, name: str, at: exp.Expr | int | None = None) -> Value:
         return typed(f"map_extract_value({value.sql}, {text_sql(name)})", dtype.value)
     if not isinstance(dtype, pl.Struct):
         raise SqlError(f'{spark_name(dtype)} is not a struct, so it has no field "{name}".', at)
-    return field_of(value, named(name, list(dtype.to_schema()), "field", at))
+    return field_of(value, match_name(name, list(dtype.to_schema()), "field", at))
 
 
-def named(name: str, known: Sequence[str], kind: str, at: exp.Expr | int | None = None) -> str:
+def match_name(name: str, known: Sequence[str], kind: str, at: exp.Expr | int | None = None) -> str:
     """Find `name` among `known`, ignoring case, or raise with a suggestion."""
     for each in known:
         if each.lower() == name.lower():
             return each
-    raise SqlError(f'There is no {kind} "{name}". {nearest(name, known, kind + "s")}', at)
+    raise SqlError(f'There is no {kind} "{name}". {suggest(name, known, kind + "s")}', at)

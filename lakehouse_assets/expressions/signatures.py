@@ -12,7 +12,7 @@ from lakehouse_assets.expressions.values import Value, typed
 Function = Callable[..., Value]
 
 
-def fixed(template: str, takes: Sequence[Type], gives: Type, *defaults: Value) -> Function:
+def templated(template: str, takes: Sequence[Type], gives: Type, *defaults: Value) -> Function:
     """Define a function by a DuckDB SQL template, its argument types and its result type.
 
     `defaults` are for the last parameters. A null argument gives null, if the template does.
@@ -30,7 +30,7 @@ def fixed(template: str, takes: Sequence[Type], gives: Type, *defaults: Value) -
     return function
 
 
-def called(function: Function, *arguments: Any) -> Value:
+def checked_call(function: Function, *arguments: Any) -> Value:
     try:
         inspect.signature(function).bind(*arguments)
     except TypeError:
@@ -38,7 +38,7 @@ def called(function: Function, *arguments: Any) -> Value:
     return function(*arguments)
 
 
-def written(value: Value, kind: type, what: str) -> Any:
+def literal_of(value: Value, kind: type, what: str) -> Any:
     """The Python value of an argument that must be a literal or a parameter."""
     if type(value.literal) is not kind:
         raise SqlError(f"Write out {what}, or pass it as a parameter.")

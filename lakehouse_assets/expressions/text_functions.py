@@ -8,9 +8,9 @@ import polars as pl
 from lakehouse_assets.expressions import types
 from lakehouse_assets.expressions.casts import cast, implicitly, unified
 from lakehouse_assets.expressions.faults import SqlError
-from lakehouse_assets.expressions.signatures import Function, fixed, written
+from lakehouse_assets.expressions.signatures import Function, literal_of, templated
 from lakehouse_assets.expressions.types import BINARY, BOOLEAN, INT, STRING
-from lakehouse_assets.expressions.values import Value, failing, number, once, text, typed
+from lakehouse_assets.expressions.values import Value, bind_once, error_sql, number, text, typed
 
 _SPACE, _ONE, _ALL = text(" "), number("1"), number(str(2**31 - 1))
 _TEXTS = pl.List(STRING)
@@ -57,18 +57,20 @@ def _length(value: Value) -> Value:
 def _trim(name: str, first: Value, second: Value | None = None) -> Value:
     """Trim a string. With two arguments, the characters to remove come first."""
     given = (first, _SPACE) if second is None else (second, first)
-    return fixed(name + "({0}, {1})", [STRING, STRING], STRING)(*given)
+    return templated(name + "({0}, {1})", [STRING, STRING], STRING)(*given)
 
 
 def _regexp_replace(value: Value, pattern: Value, replacement: Value) -> Value:
     def in_re2(match: re.Match[str]) -> str:
         return f"\\{match[1]}" if match[1] else match[2].replace("\\", "\\\\")
 
-    java = written(replacement, str, "the replacement")
+    java = literal_of(replacement, str, "the replacement")
     if re.search(r"(?<!\\)\$(\D|$)", java):
         raise SqlError(r"In the replacement, write $1 for a group and \\$ for a dollar sign.")
     ours = text(re.sub(r"\$(\d)|\\(.)", in_re2, java))
-    return fixed("regexp_replace({0}, {1}, {2}, 'g')", [STRING] * 3, STRING)(value, pattern, ours)
+    return templated("regexp_replace({0}, {1}, {2}, 'g')", [STRING] * 3, STRING)(
+        value, pattern, ours
+    )
 
 
 def _regexp_extract(value: Value, pattern: Value, group: Value = _ONE) -> Value:
@@ -77,7 +79,7 @@ def _regexp_extract(value: Value, pattern: Value, group: Value = _ONE) -> Value:
         bare = re.sub(r"\\.|\[(\\.|[^]])*]", "", pattern.literal)
         if group.literal > (count := len(re.findall(r"\((?!\?[^<P])", bare))):
             raise SqlError(f"The pattern has {count} group(s). For the whole match, pass 0.")
-    extract = fixed("regexp_extract({0}, {1}, {2})", [STRING, STRING, INT], STRING)
+    extract = templated("regexp_extract({0}, {1}, {2})", [STRING, STRING, INT], STRING)
     return extract(value, pattern, group)
 
 
@@ -93,7 +95,7 @@ def _digest(name: str, value: Value) -> Value:
 
 
 def _sha2(value: Value, bits: Value) -> Value:
-    if written(bits, int, "the number of bits") not in (0, 256):
+    if literal_of(bits, int, "the number of bits") not in (0, 256):
         raise SqlError("Only 256 bits are supported.")
     return _digest("sha256", value)
 
@@ -106,12 +108,12 @@ def like(value: Value, pattern: Value, *, escape: str = "\\", any_case: bool = F
 
 
 def _of_text(template: str, gives: types.Type = STRING, count: int = 1) -> Function:
-    return fixed(template, [STRING] * count, gives)
+    return templated(template, [STRING] * count, gives)
 
 
 _NOT_NEGATIVE = "if({1} < 0, 0, {1})"
 _PAD = "({0}, if({2} = '' AND {1} > length({0}), CAST(length({0}) AS INTEGER), {1}), {2})"
-_NO_PART = failing("split_part counts from 1, or back from -1.")
+_NO_PART = error_sql("split_part counts from 1, or back from -1.")
 _PART = "if({1} = '', if(abs({2}) = 1, {0}, ''), split_part({0}, {1}, {2}))"
 
 TEXT_FUNCTIONS: dict[str, Function] = {
@@ -121,20 +123,22 @@ TEXT_FUNCTIONS: dict[str, Function] = {
     **dict.fromkeys(("upper", "ucase"), _of_text("upper(replace({0}, 'ß', 'SS'))")),
     **dict.fromkeys(("lower", "lcase"), _of_text("lower({0})")),
     "initcap": _of_text(
-        once(
+        bind_once(
             "string_split(lower({0}), ' ')",
             "array_to_string(list_transform(v, lambda e: upper(left(e, 1)) || substr(e, 2)), ' ')",
         )
     ),
     **{name: partial(_trim, name) for name in ("trim", "ltrim", "rtrim")},
-    "btrim": fixed("trim({0}, {1})", [STRING, STRING], STRING, _SPACE),
-    **dict.fromkeys(("substring", "substr"), fixed(_SUBSTRING, [STRING, INT, INT], STRING, _ALL)),
+    "btrim": templated("trim({0}, {1})", [STRING, STRING], STRING, _SPACE),
+    **dict.fromkeys(
+        ("substring", "substr"), templated(_SUBSTRING, [STRING, INT, INT], STRING, _ALL)
+    ),
     **{
-        name: fixed(f"{name}({{0}}, {_NOT_NEGATIVE})", [STRING, INT], STRING)
+        name: templated(f"{name}({{0}}, {_NOT_NEGATIVE})", [STRING, INT], STRING)
         for name in ("left", "right", "repeat")
     },
-    **{n: fixed(n + _PAD, [STRING, INT, STRING], STRING, _SPACE) for n in ("lpad", "rpad")},
-    "replace": fixed("replace({0}, {1}, {2})", [STRING] * 3, STRING, text("")),
+    **{n: templated(n + _PAD, [STRING, INT, STRING], STRING, _SPACE) for n in ("lpad", "rpad")},
+    "replace": templated("replace({0}, {1}, {2})", [STRING] * 3, STRING, text("")),
     "translate": _of_text("translate({0}, {1}, {2})", count=3),
     "reverse": _reverse,
     "ascii": _of_text("ascii({0})", INT),
@@ -144,7 +148,7 @@ TEXT_FUNCTIONS: dict[str, Function] = {
     "startswith": _of_text("starts_with({0}, {1})", BOOLEAN, 2),
     "endswith": _of_text("ends_with({0}, {1})", BOOLEAN, 2),
     "split": _of_text("if({1} IS NULL, NULL, regexp_split_to_array({0}, {1}))", _TEXTS, 2),
-    "split_part": fixed(
+    "split_part": templated(
         f"CASE WHEN {{2}} = 0 THEN {_NO_PART} WHEN {{0}} || {{1}} || {{2}} IS NOT NULL "
         f"THEN {_PART} END",
         [STRING, STRING, INT],

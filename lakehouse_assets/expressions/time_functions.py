@@ -10,7 +10,7 @@ from lakehouse_assets.expressions import types
 from lakehouse_assets.expressions.arithmetic import calculate
 from lakehouse_assets.expressions.casts import cast, implicitly
 from lakehouse_assets.expressions.faults import SqlError, unsupported
-from lakehouse_assets.expressions.signatures import Function, fixed, written
+from lakehouse_assets.expressions.signatures import Function, literal_of, templated
 from lakehouse_assets.expressions.time_patterns import formatted, parsed
 from lakehouse_assets.expressions.types import (
     BIGINT,
@@ -22,7 +22,7 @@ from lakehouse_assets.expressions.types import (
     TIMESTAMP_NTZ,
     Type,
 )
-from lakehouse_assets.expressions.values import Value, once, text, typed
+from lakehouse_assets.expressions.values import Value, bind_once, text, typed
 
 _UNITS = {
     "year": (12, types.MONTHS),
@@ -37,7 +37,7 @@ _UNITS = {
     "microsecond": (1, types.SECONDS),
 }
 _SPELLINGS = {"yyyy": "year", "yy": "year", "mm": "month", "mon": "month", "dd": "day"}
-_USUAL = text("yyyy-MM-dd HH:mm:ss")
+_DEFAULT_PATTERN = text("yyyy-MM-dd HH:mm:ss")
 
 
 def interval(amount: str, unit: str) -> Value:
@@ -51,7 +51,7 @@ def extract(part: str, value: Value) -> Value:
     names = {"dow": "dayofweek", "doy": "dayofyear", "week": "weekofyear"}
     name = part.lower() if part.lower() in ("dow", "doy", "dayofweek") else _unit(part)
     if name == "second":
-        moment = _clock(value)
+        moment = _utc_time(value)
         return typed(f"CAST(microsecond({moment}) AS INTEGER) * 0.000001", pl.Decimal(8, 6))
     if name.endswith("second"):
         raise unsupported(f"The field {part}")
@@ -67,7 +67,7 @@ def add_units(unit: str, count: Value, moment: Value) -> Value:
 
 def count_units(unit: str, start: Value, end: Value) -> Value:
     size, dtype = _UNITS[_unit(unit)]
-    first, last = _clock(start), _clock(end)
+    first, last = _utc_time(start), _utc_time(end)
     if dtype != types.MONTHS:
         return typed(f"(epoch_us({last}) - epoch_us({first})) // {size}", BIGINT)
     months = f"date_diff('month', {first}, {last})"
@@ -84,14 +84,14 @@ def _unit(name: str) -> str:
     return unit
 
 
-def _clock(value: Value) -> str:
+def _utc_time(value: Value) -> str:
     """SQL for the time in UTC. Text can name a zone, which a cast to TIMESTAMP_NTZ would drop."""
     moment = cast(value, TIMESTAMP) if value.dtype == STRING else value
     return implicitly(moment, TIMESTAMP_NTZ).sql
 
 
-def _of_clock(name: str, value: Value) -> Value:
-    return typed(f"{name}({_clock(value)})", INT)
+def _time_part(name: str, value: Value) -> Value:
+    return typed(f"{name}({_utc_time(value)})", INT)
 
 
 def _parsed(dtype: Type, value: Value, pattern: Value | None = None) -> Value:
@@ -101,13 +101,13 @@ def _parsed(dtype: Type, value: Value, pattern: Value | None = None) -> Value:
 
 
 def _date_format(value: Value, pattern: Value) -> Value:
-    return typed(formatted(_clock(value), pattern), STRING)
+    return typed(formatted(_utc_time(value), pattern), STRING)
 
 
-def _days_on(operator: str, day: Value, days: Value) -> Value:
+def _add_days(operator: str, day: Value, days: Value) -> Value:
     if days.dtype.is_float() or days.dtype.is_decimal():
         raise SqlError("The number of days is a whole number.")
-    return fixed(f"{{0}} {operator} {{1}}", [DATE, INT], DATE)(day, days)
+    return templated(f"{{0}} {operator} {{1}}", [DATE, INT], DATE)(day, days)
 
 
 def _months_between(end: Value, start: Value) -> Value:
@@ -116,55 +116,57 @@ def _months_between(end: Value, start: Value) -> Value:
     ends = " AND ".join(f"day(v[{n}]) = day(last_day(v[{n}]))" for n in (1, 2))
     late, early = (f"floor(epoch(v[{n}])) - epoch(date_trunc('month', v[{n}]))" for n in (1, 2))
     part = f"if(day(v[1]) = day(v[2]) OR ({ends}), 0, (({late}) - ({early})) / {31 * 86_400})"
-    return typed(once(f"[{_clock(end)}, {_clock(start)}]", f"round({months} + {part}, 8)"), DOUBLE)
+    return typed(
+        bind_once(f"[{_utc_time(end)}, {_utc_time(start)}]", f"round({months} + {part}, 8)"), DOUBLE
+    )
 
 
 def _truncated(dtype: Type, unit: Value, value: Value) -> Value:
-    name = _unit(written(unit, str, "the unit"))
+    name = _unit(literal_of(unit, str, "the unit"))
     if dtype == DATE and name not in ("year", "quarter", "month", "week"):
         raise SqlError("A date is cut to a year, quarter, month or week. Use date_trunc().")
-    return typed(f"date_trunc('{name}', {_clock(implicitly(value, dtype))})", dtype)
+    return typed(f"date_trunc('{name}', {_utc_time(implicitly(value, dtype))})", dtype)
 
 
 # Of a time that the clocks show twice, the engine takes the later and Spark the earlier.
 _BY_LAST_OFFSET = "(timezone({1}, v - to_hours(24)) + to_hours(24))"
-_ZONED = once(
+_ZONED = bind_once(
     "CAST({0} AS TIMESTAMP)",
     f"if(timezone({{1}}, {_BY_LAST_OFFSET}) = v, {_BY_LAST_OFFSET}, timezone({{1}}, v))",
 )
 
 TIME_FUNCTIONS: dict[str, Function] = {
     **{
-        name: fixed(name + "({0})", [DATE], INT)
+        name: templated(name + "({0})", [DATE], INT)
         for name in ("year", "quarter", "month", "day", "dayofmonth", "dayofyear", "weekofyear")
     },
-    **{name: partial(_of_clock, name) for name in ("hour", "minute", "second")},
-    "dayofweek": fixed("dayofweek({0}) + 1", [DATE], INT),
-    "weekday": fixed("isodow({0}) - 1", [DATE], INT),
-    "date_part": lambda part, value: extract(written(part, str, "the field"), value),
-    **dict.fromkeys(("date_add", "dateadd"), partial(_days_on, "+")),
-    "date_sub": partial(_days_on, "-"),
-    **dict.fromkeys(("datediff", "date_diff"), fixed("{0} - {1}", [DATE, DATE], INT)),
-    "add_months": fixed("{0} + to_months({1})", [DATE, INT], DATE),
+    **{name: partial(_time_part, name) for name in ("hour", "minute", "second")},
+    "dayofweek": templated("dayofweek({0}) + 1", [DATE], INT),
+    "weekday": templated("isodow({0}) - 1", [DATE], INT),
+    "date_part": lambda part, value: extract(literal_of(part, str, "the field"), value),
+    **dict.fromkeys(("date_add", "dateadd"), partial(_add_days, "+")),
+    "date_sub": partial(_add_days, "-"),
+    **dict.fromkeys(("datediff", "date_diff"), templated("{0} - {1}", [DATE, DATE], INT)),
+    "add_months": templated("{0} + to_months({1})", [DATE, INT], DATE),
     "months_between": _months_between,
-    "last_day": fixed("last_day({0})", [DATE], DATE),
-    "make_date": fixed("make_date({0}, {1}, {2})", [INT] * 3, DATE),
+    "last_day": templated("last_day({0})", [DATE], DATE),
+    "make_date": templated("make_date({0}, {1}, {2})", [INT] * 3, DATE),
     "to_date": partial(_parsed, DATE),
     "to_timestamp": partial(_parsed, TIMESTAMP),
     "to_timestamp_ntz": partial(_parsed, TIMESTAMP_NTZ),
     "date_format": _date_format,
     "date_trunc": partial(_truncated, TIMESTAMP),
     "trunc": lambda value, unit: _truncated(DATE, unit, value),
-    "unix_timestamp": lambda value, pattern=_USUAL: cast(
+    "unix_timestamp": lambda value, pattern=_DEFAULT_PATTERN: cast(
         implicitly(_parsed(TIMESTAMP, value, pattern), TIMESTAMP), BIGINT
     ),
-    "from_unixtime": lambda seconds, pattern=_USUAL: _date_format(
+    "from_unixtime": lambda seconds, pattern=_DEFAULT_PATTERN: _date_format(
         cast(implicitly(seconds, BIGINT), TIMESTAMP), pattern
     ),
     "timestamp_seconds": lambda seconds: cast(seconds, TIMESTAMP),
-    "timestamp_millis": fixed("make_timestamp({0} * 1000)", [BIGINT], TIMESTAMP),
-    "timestamp_micros": fixed("make_timestamp({0})", [BIGINT], TIMESTAMP),
-    "unix_micros": fixed("epoch_us({0})", [TIMESTAMP], BIGINT),
-    "from_utc_timestamp": fixed("timezone({1}, {0})", [TIMESTAMP, STRING], TIMESTAMP),
-    "to_utc_timestamp": fixed(_ZONED, [TIMESTAMP, STRING], TIMESTAMP),
+    "timestamp_millis": templated("make_timestamp({0} * 1000)", [BIGINT], TIMESTAMP),
+    "timestamp_micros": templated("make_timestamp({0})", [BIGINT], TIMESTAMP),
+    "unix_micros": templated("epoch_us({0})", [TIMESTAMP], BIGINT),
+    "from_utc_timestamp": templated("timezone({1}, {0})", [TIMESTAMP, STRING], TIMESTAMP),
+    "to_utc_timestamp": templated(_ZONED, [TIMESTAMP, STRING], TIMESTAMP),
 }

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from lakehouse_assets.expressions.casts import UNREADABLE
 from lakehouse_assets.expressions.faults import unsupported
-from lakehouse_assets.expressions.signatures import written
-from lakehouse_assets.expressions.values import Value, once, text_sql
+from lakehouse_assets.expressions.signatures import literal_of
+from lakehouse_assets.expressions.values import Value, bind_once, text_sql
 
 _PATTERNS = {
     "yyyy": "%Y",
@@ -56,13 +56,13 @@ def parsed(text: str, pattern: Value) -> str:
     shape = text_sql(
         "".join(_shape(field) if field else re.escape(plain) for field, plain in parts)
     )
-    checked = once(text, f"if(regexp_full_match(v, {shape}), v, '{UNREADABLE}' || v)")
+    checked = bind_once(text, f"if(regexp_full_match(v, {shape}), v, '{UNREADABLE}' || v)")
     return f"strptime({checked} || '{defaults}', {text_sql(_for_engine(parts) + codes)})"
 
 
 def _parts(pattern: Value) -> Iterator[tuple[str, str]]:
     """Split a pattern into pairs, of which one side is set: a field's letters, or literal text."""
-    java = written(pattern, str, "the pattern")
+    java = literal_of(pattern, str, "the pattern")
     for match in re.finditer(r"([A-Za-z])\1*|'((?:[^']|'')*)'|.", java, re.DOTALL):
         if match[2] is not None:
             yield "", match[2].replace("''", "'") or "'"

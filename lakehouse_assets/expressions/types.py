@@ -7,7 +7,7 @@ from typing import Any
 import polars as pl
 from sqlglot import exp
 
-from lakehouse_assets.expressions.faults import SqlError, only, spelled, unsupported
+from lakehouse_assets.expressions.faults import SqlError, allow_only, excerpt, unsupported
 
 Type = Any
 """A Polars type. Its classes have no common attributes to check."""
@@ -54,7 +54,7 @@ def spark_name(dtype: Type) -> str:
         return f"map<{spark_name(dtype.key)},{spark_name(dtype.value)}>"
     if isinstance(dtype, pl.Struct):
         return f"struct<{','.join(f'{f.name}:{spark_name(f.dtype)}' for f in dtype.fields)}>"
-    return _SPARK[in_utc(dtype)]
+    return _SPARK[sql_type(dtype)]
 
 
 def type_named(name: str) -> Type:
@@ -78,21 +78,21 @@ def quoted(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
 
 
-def in_utc(dtype: Type) -> Type:
+def sql_type(dtype: Type) -> Type:
     """The type as SQL sees it: a timestamp is an instant, whatever zone Polars shows it in."""
     if isinstance(dtype, pl.Datetime):
         return TIMESTAMP if dtype.time_zone else TIMESTAMP_NTZ
     if isinstance(dtype, pl.List):
-        return pl.List(in_utc(dtype.inner))
+        return pl.List(sql_type(dtype.inner))
     if isinstance(dtype, pl.Map):
-        return pl.Map(in_utc(dtype.key), in_utc(dtype.value))
+        return pl.Map(sql_type(dtype.key), sql_type(dtype.value))
     if isinstance(dtype, pl.Struct):
-        return pl.Struct({field.name: in_utc(field.dtype) for field in dtype.fields})
+        return pl.Struct({field.name: sql_type(field.dtype) for field in dtype.fields})
     return dtype
 
 
 def parsed_type(node: exp.Expr) -> Type:
-    only(node, "this", "expressions", "nested")
+    allow_only(node, "this", "expressions", "nested")
     kind, parts = node.this, node.expressions
     if kind == _KIND.DECIMAL and len(parts) <= 2 and all(each.name.isdigit() for each in parts):
         precision, scale = [*(int(each.name) for each in parts), *(10, 0)[len(parts) :]]
@@ -105,14 +105,14 @@ def parsed_type(node: exp.Expr) -> Type:
         return pl.Map(parsed_type(parts[0]), parsed_type(parts[1]))
     if kind == _KIND.STRUCT and parts and all(isinstance(each, exp.ColumnDef) for each in parts):
         for field in parts:
-            only(field, "this", "kind")
+            allow_only(field, "this", "kind")
         if len({field.name.lower() for field in parts}) < len(parts):
             raise SqlError("The struct names a field twice.", node)
         return pl.Struct({field.name: parsed_type(field.args["kind"]) for field in parts})
     if kind in _PARSED and not parts:
         return _PARSED[kind]
     advice = "Use STRING." if kind in (_KIND.CHAR, _KIND.VARCHAR) else ""
-    raise unsupported(f"The type {spelled(node)}", node, advice)
+    raise unsupported(f"The type {excerpt(node)}", node, advice)
 
 
 def is_moment(dtype: Type) -> bool:

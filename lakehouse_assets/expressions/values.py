@@ -67,11 +67,11 @@ def decimal_type(value: Decimal) -> Type:
     return pl.Decimal(max(len(digits) + max(exponent, 0), -exponent), max(-exponent, 0))
 
 
-def failing(message: str, *details: str) -> str:
+def error_sql(message: str, *details: str) -> str:
     """SQL that raises `message` when evaluated, followed by the SQL expressions in `details`."""
     return f"error(concat({', '.join([text_sql(message), *details])}))"
 
 
-def once(sql: str, body: str) -> str:
+def bind_once(sql: str, body: str) -> str:
     """SQL for `body` with `v` bound to `sql`. Repeating `sql` would bloat it, and redraw rand()."""
     return f"list_transform([{sql}], lambda v: {body})[1]"

@@ -6,28 +6,28 @@ from sqlglot import exp
 
 from lakehouse_assets.expressions import types
 from lakehouse_assets.expressions.compiler import ExpressionCompiler
-from lakehouse_assets.expressions.faults import SqlError, only
-from lakehouse_assets.expressions.ordering import rank
-from lakehouse_assets.expressions.scope import Scope, named
+from lakehouse_assets.expressions.faults import SqlError, allow_only
+from lakehouse_assets.expressions.ordering import sortable
+from lakehouse_assets.expressions.scope import Scope, match_name
 from lakehouse_assets.expressions.values import Value
 
 
 def window_sql(compiler: "ExpressionCompiler", window: exp.Expr, scope: Scope) -> str:
     if (name := window.args.get("alias")) is not None:
-        only(window, "this", "alias", "over")
-        known = named(name.name, list(scope.windows), "window", name)
+        allow_only(window, "this", "alias", "over")
+        known = match_name(name.name, list(scope.windows), "window", name)
         others = {key: each for key, each in scope.windows.items() if key != known}
         return window_sql(compiler, scope.windows[known], replace(scope, windows=others))
-    only(window, "this", "partition_by", "order", "spec", "over")
+    allow_only(window, "this", "partition_by", "order", "spec", "over")
     parts = []
     if keys := window.args.get("partition_by"):
         parts.append("PARTITION BY " + ", ".join(compiler.value(key, scope).sql for key in keys))
     if order := window.args.get("order"):
-        only(order, "expressions")
+        allow_only(order, "expressions")
         ordered = (sort_key(compiler.value(key.this, scope), key) for key in order.expressions)
         parts.append("ORDER BY " + ", ".join(ordered))
     if frame := window.args.get("spec"):
-        only(frame, "kind", "start", "start_side", "end", "end_side")
+        allow_only(frame, "kind", "start", "start_side", "end", "end_side")
         if (kind := frame.text("kind").upper()) not in ("ROWS", "RANGE"):
             raise SqlError("A window's frame is ROWS or RANGE.", window)
         start, end = (_bound(compiler, frame, side, scope) for side in ("start", "end"))
@@ -37,9 +37,9 @@ def window_sql(compiler: "ExpressionCompiler", window: exp.Expr, scope: Scope) -
 
 def sort_key(value: Value, key: exp.Expr) -> str:
     """SQL for one ORDER BY key. sqlglot has filled in Spark's default: nulls are lowest."""
-    only(key, "this", "desc", "nulls_first")
+    allow_only(key, "this", "desc", "nulls_first")
     direction = "DESC" if key.args.get("desc") else "ASC"
-    sql = "CAST(NULL AS INTEGER)" if value.sql == "NULL" else rank(value)
+    sql = "CAST(NULL AS INTEGER)" if value.sql == "NULL" else sortable(value)
     return f"{sql} {direction} NULLS {'FIRST' if key.args.get('nulls_first') else 'LAST'}"
 
 

@@ -10,13 +10,13 @@ from lakehouse_assets.delta.metadata import Metadata
 from lakehouse_assets.delta.snapshot import Snapshot, load_snapshot
 from lakehouse_assets.delta.state import standing
 from lakehouse_assets.delta.table import Table
-from lakehouse_assets.expressions.faults import SqlError, nearest
-from lakehouse_assets.expressions.scope import named
+from lakehouse_assets.expressions.faults import SqlError, suggest
+from lakehouse_assets.expressions.scope import match_name
 from lakehouse_assets.expressions.words import Name, Words
 from lakehouse_assets.model import properties
 from lakehouse_assets.sql import column_changes, definitions
-from lakehouse_assets.sql.context import Context, about, record
-from lakehouse_assets.sql.creates import spelled
+from lakehouse_assets.sql.context import Context, naming_table, one_row
+from lakehouse_assets.sql.creates import match_columns
 
 # These cannot be rebuilt, and their next refresh carries the helper state along.
 _RESHAPED_IN_PLACE = ("accumulating", "quarantine")
@@ -51,14 +51,14 @@ def _altered(
     context: Context, name: Name, operation: str, clause: str, change: _Change
 ) -> pl.DataFrame:
     log = context.table(name)
-    with about(log):
+    with naming_table(log):
         done = altering.alter(log, operation, {"clause": mask_sql(clause)}, change)
     note = definitions.note_upgrade(context, log.name, done.protocol_before, done.protocol)
     return _result(done.version, note)
 
 
 def _result(version: int, note: str | None) -> pl.DataFrame:
-    return record(version=version, note=note) if note else record(version=version)
+    return one_row(version=version, note=note) if note else one_row(version=version)
 
 
 def _cluster_by(words: Words, context: Context, name: Name) -> pl.DataFrame:
@@ -66,9 +66,9 @@ def _cluster_by(words: Words, context: Context, name: Name) -> pl.DataFrame:
     columns = [] if words.accept("NONE") else words.enclosed(words.name)
     words.end()
     log = context.table(name)
-    with about(log):
+    with naming_table(log):
         before = load_snapshot(log)
-        version = Table(log).cluster_by(spelled(columns, before.metadata.schema.names()))
+        version = Table(log).cluster_by(match_columns(columns, before.metadata.schema.names()))
         after = load_snapshot(log, version)
     note = definitions.note_upgrade(context, log.name, before.protocol, after.protocol)
     return _result(version, note)
@@ -81,7 +81,7 @@ def _set_properties(words: Words, _: Context) -> _Change:
         stored = definitions.stored_properties(snapshot.name, given)
         metadata = altering.with_settings(snapshot.metadata, stored)
         definitions.check_protocol(given, metadata, snapshot.protocol)
-        return _still_followable(snapshot, metadata)
+        return _check_needed_properties(snapshot, metadata)
 
     return change
 
@@ -94,13 +94,15 @@ def _unset_properties(words: Words, _: Context) -> _Change:
         known = snapshot.metadata.properties
         for key in () if may_lack else keys:
             if key not in known:
-                raise SqlError(f"It has no property {key}. {nearest(key, known, 'properties')}", at)
-        return _still_followable(snapshot, altering.with_settings(snapshot.metadata, {}, keys))
+                raise SqlError(f"It has no property {key}. {suggest(key, known, 'properties')}", at)
+        return _check_needed_properties(
+            snapshot, altering.with_settings(snapshot.metadata, {}, keys)
+        )
 
     return change
 
 
-def _still_followable(snapshot: Snapshot, metadata: Metadata) -> Metadata:
+def _check_needed_properties(snapshot: Snapshot, metadata: Metadata) -> Metadata:
     for needed in (properties.CHANGE_FEED, properties.COMMIT_TIMESTAMPS):
         if snapshot.metadata.is_on(needed) and not metadata.is_on(needed):
             definitions.check_not_a_dataset(snapshot, needed)
@@ -121,7 +123,7 @@ def _drop_constraint(words: Words, _: Context) -> _Change:
         known = [key.removeprefix(prefix) for key in metadata.properties if key.startswith(prefix)]
         if may_lack and name.lower() not in map(str.lower, known):
             return metadata
-        return metadata.without_properties([prefix + named(name, known, "constraint", at)])
+        return metadata.without_properties([prefix + match_name(name, known, "constraint", at)])
 
     return change
 

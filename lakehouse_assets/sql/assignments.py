@@ -12,9 +12,9 @@ from lakehouse_assets.errors import DataError
 from lakehouse_assets.expressions import types
 from lakehouse_assets.expressions.casts import DAY, ZONE, cast, field_of, map_lists, struct_value
 from lakehouse_assets.expressions.faults import SqlError
-from lakehouse_assets.expressions.scope import named
+from lakehouse_assets.expressions.scope import match_name
 from lakehouse_assets.expressions.types import Type, engine_name, spark_name
-from lakehouse_assets.expressions.values import NULL, Value, failing, once, text_sql, typed
+from lakehouse_assets.expressions.values import NULL, Value, bind_once, error_sql, text_sql, typed
 
 _CLOCK = r"([ T]([01]?\d|2[0-3]):\d\d?(:\d\d?(\.\d{1,6}0*)?"
 _EXACT_TEXT = {
@@ -25,7 +25,7 @@ _EXACT_TEXT = {
 
 
 def assignable(value: Value, target: Type, column: str) -> Value:
-    source, target = value.dtype, types.in_utc(target)
+    source, target = value.dtype, types.sql_type(target)
     if source in (target, types.NULL):
         return cast(value, target)
     if source.is_decimal() and target.is_float():
@@ -63,7 +63,7 @@ def with_field(whole: Value, target: Type, path: Sequence[str], value: Value, co
     present = whole.dtype.to_schema() if isinstance(whole.dtype, pl.Struct) else {}
     fields = {name: field_of(whole, name) for name in present}
     wanted = target.to_schema()
-    name = named(path[0], list(wanted), "field")
+    name = match_name(path[0], list(wanted), "field")
     if path[1:]:
         value = with_field(
             fields.get(name, NULL), wanted[name], path[1:], value, f"{column}.{name}"
@@ -72,12 +72,14 @@ def with_field(whole: Value, target: Type, path: Sequence[str], value: Value, co
 
 
 def _checked(value: Value, target: Type, column: str, exact: str, converted: str) -> Value:
-    refusal = failing(
+    refusal = error_sql(
         f'column "{column}" is {spark_name(target)}, which cannot hold ',
         cast(Value("v", value.dtype), types.STRING).sql,
         text_sql(" exactly. Convert the value yourself, with CAST"),
     )
-    return typed(once(value.sql, f"if(v IS NULL OR ({exact}), {converted}, {refusal})"), target)
+    return typed(
+        bind_once(value.sql, f"if(v IS NULL OR ({exact}), {converted}, {refusal})"), target
+    )
 
 
 def _struct(value: Value, target: Type, column: str) -> Value:
@@ -85,7 +87,7 @@ def _struct(value: Value, target: Type, column: str) -> Value:
     given, wanted = list(value.dtype.to_schema()), target.to_schema()
     names = list(wanted)
     if given != [f"col{place}" for place in range(1, len(names) + 1)] or "col1" in names:
-        names = [named(name, names, "field") for name in given]
+        names = [match_name(name, names, "field") for name in given]
     fields = {
         new: assignable(field_of(value, old), wanted[new], f"{column}.{new}")
         for old, new in zip(given, names, strict=True)

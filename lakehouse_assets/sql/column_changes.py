@@ -6,7 +6,7 @@ from lakehouse_assets.delta import altering
 from lakehouse_assets.delta.actions import Json
 from lakehouse_assets.delta.metadata import Metadata
 from lakehouse_assets.expressions.faults import SqlError, unsupported
-from lakehouse_assets.expressions.scope import named
+from lakehouse_assets.expressions.scope import match_name
 from lakehouse_assets.expressions.words import Name, Words
 from lakehouse_assets.sql.definitions import ColumnDefinition, read_column
 
@@ -26,7 +26,7 @@ def add(words: Words) -> Change:
             place = 0 if is_first else None
             if after is not None:
                 names = _names(metadata, parent)
-                place = names.index(named(str(after), names, "column", after.at)) + 1
+                place = names.index(match_name(str(after), names, "column", after.at)) + 1
             metadata = altering.with_column(metadata, parent, column.field(metadata.table), place)
         return metadata
 
@@ -83,5 +83,5 @@ def _names(metadata: Metadata, parent: Sequence[str]) -> list[str]:
 def _path(metadata: Metadata, parts: Sequence[str], at: int | None) -> list[str]:
     path: list[str] = []
     for part in parts:
-        path.append(named(part, _names(metadata, path), "field" if path else "column", at))
+        path.append(match_name(part, _names(metadata, path), "field" if path else "column", at))
     return path

@@ -16,14 +16,14 @@ from lakehouse_assets.delta.snapshot import Snapshot, load_snapshot
 from lakehouse_assets.expressions import types
 from lakehouse_assets.expressions.casts import cast
 from lakehouse_assets.expressions.engine import for_engine
-from lakehouse_assets.expressions.faults import SqlError, nearest, unsupported
+from lakehouse_assets.expressions.faults import SqlError, suggest, unsupported
 from lakehouse_assets.expressions.operations import ScalarCompiler
 from lakehouse_assets.expressions.scope import CommonTable, Field, Relation, Scope
 from lakehouse_assets.expressions.types import Type
 from lakehouse_assets.expressions.values import Value
 from lakehouse_assets.sql.context import Context
 from lakehouse_assets.sql.labels import distinct_labels
-from lakehouse_assets.sql.parameters import bound
+from lakehouse_assets.sql.parameters import bind_parameter
 from lakehouse_assets.sql.scans import Scan
 
 
@@ -49,9 +49,9 @@ class Compiler(ScalarCompiler):
         if name not in self._parameters:
             given = self.context.params
             if name not in given:
-                advice = nearest(name, given, "parameters")
+                advice = suggest(name, given, "parameters")
                 raise SqlError(f"No value was passed for :{name}. {advice}")
-            self._parameters[name] = bound(self.engine, name, given[name])
+            self._parameters[name] = bind_parameter(self.engine, name, given[name])
         return self._parameters[name]
 
     def latest(self, log: Log) -> Snapshot:
@@ -99,7 +99,7 @@ class Compiler(ScalarCompiler):
     def rows(self, relation: Relation) -> pl.DataFrame:
         return self.engine.rows(relation.sql, self._ready(relation))
 
-    def whole(self, relation: Relation) -> pl.DataFrame:
+    def engine_rows(self, relation: Relation) -> pl.DataFrame:
         """Collect a relation under its generated column names. A plain table bypasses DuckDB."""
         for name, scan, names in self._waiting:
             if relation.sql == f"SELECT * FROM {name}":

@@ -62,7 +62,7 @@ class Context:
 
 
 @contextmanager
-def about(log: Log) -> Iterator[None]:
+def naming_table(log: Log) -> Iterator[None]:
     """Prefix errors raised in the block with the table's name."""
     try:
         with explained(log.name):
@@ -73,5 +73,5 @@ def about(log: Log) -> Iterator[None]:
         raise
 
 
-def record(**cells: Any) -> pl.DataFrame:
+def one_row(**cells: Any) -> pl.DataFrame:
     return pl.DataFrame([cells])

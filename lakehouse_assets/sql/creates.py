@@ -17,12 +17,12 @@ from lakehouse_assets.delta.snapshot import Snapshot, load_snapshot
 from lakehouse_assets.delta.transaction import Transaction
 from lakehouse_assets.errors import ConflictError, DeclarationError
 from lakehouse_assets.expressions.faults import SqlError, unsupported
-from lakehouse_assets.expressions.scope import Field, Relation, named
+from lakehouse_assets.expressions.scope import Field, Relation, match_name
 from lakehouse_assets.expressions.words import Name, Words
 from lakehouse_assets.sql import definitions
 from lakehouse_assets.sql.assignments import assignable
 from lakehouse_assets.sql.compiler import Compiler
-from lakehouse_assets.sql.context import Context, about, record
+from lakehouse_assets.sql.context import Context, naming_table, one_row
 from lakehouse_assets.sql.definitions import Check, ColumnDefinition, read_column
 from lakehouse_assets.sql.queries import StatementCompiler
 from lakehouse_assets.sql.sources import renamed
@@ -52,19 +52,19 @@ def create_table(words: Words, context: Context, *, verb: str = "CREATE") -> pl.
         "clusterBy": json.dumps([*map(str, table.cluster_by)]),
     }
     creating = _Creating(context, table, log)
-    with about(log):
+    with naming_table(log):
         if not exists(log):
             converting.check_vacant(log)
             try:
                 with Transaction(log, None, creating.define(None)) as transaction:
                     creating.fill(transaction, None)
                     version = transaction.commit(operation, parameters).version
-                return record(num_affected_rows=creating.count, version=version)
+                return one_row(num_affected_rows=creating.count, version=version)
             except ConflictError:
                 if verb == "CREATE" and not may_exist:
                     raise
         if may_exist:
-            return record(num_affected_rows=0, version=log.listing().latest)
+            return one_row(num_affected_rows=0, version=log.listing().latest)
         if verb == "CREATE":
             raise DeclarationError(
                 "the table exists already. Use IF NOT EXISTS, OR REPLACE, or another name."
@@ -74,7 +74,7 @@ def create_table(words: Words, context: Context, *, verb: str = "CREATE") -> pl.
             log, operation, parameters, creating.fill, define=creating.define, reads=everything
         )
         definitions.note_upgrade(context, log.name, before, load_snapshot(log).protocol)
-    return record(num_affected_rows=creating.count, version=version)
+    return one_row(num_affected_rows=creating.count, version=version)
 
 
 def convert(words: Words, context: Context) -> pl.DataFrame:
@@ -82,14 +82,14 @@ def convert(words: Words, context: Context) -> pl.DataFrame:
     with_statistics = not words.accept("NO STATISTICS")
     columns = words.enclosed(lambda: read_column(words)) if words.accept("PARTITIONED BY") else []
     words.end()
-    if any(column.marks or not column.is_nullable for column in columns):
+    if any(column.metadata or not column.is_nullable for column in columns):
         raise unsupported("More than a name and a plain type for a partition column", name.at)
     log = context.tables.located(name, "parquet" if name.parts[0].lower() == "parquet" else "delta")
-    with about(log):
+    with naming_table(log):
         types = {str(column.name): column.dtype for column in columns}
         properties = definitions.stored_properties(log.name, context.default_properties(log))
         version = converting.convert(log, types, properties, with_statistics=with_statistics)
-    return record(version=version)
+    return one_row(version=version)
 
 
 def _read(words: Words) -> _Table:
@@ -158,7 +158,7 @@ class _Creating:
         given = {**context.default_properties(self._log), **table.properties}
         metadata = Metadata.blank(name, definitions.stored_properties(name, given))
         metadata = metadata.with_fields([column.field(name) for column in columns])
-        metadata = metadata.partitioned_by(spelled(table.partition_by, names))
+        metadata = metadata.partitioned_by(match_columns(table.partition_by, names))
         for check in table.checks:
             metadata = metadata.with_properties(check.property_for(context, metadata))
         metadata = metadata.with_description(table.comment)
@@ -171,7 +171,9 @@ class _Creating:
         return metadata
 
     def fill(self, transaction: Transaction, snapshot: Snapshot | None) -> None:
-        transaction.cluster_by(spelled(self._table.cluster_by, transaction.metadata.schema.names()))
+        transaction.cluster_by(
+            match_columns(self._table.cluster_by, transaction.metadata.schema.names())
+        )
         self.count = 0
         for rows in self._rows[0].batches(self._rows[1]) if self._rows else ():
             transaction.insert(rows)
@@ -197,9 +199,9 @@ class _Creating:
         ]
 
 
-def spelled(given: Sequence[Name], columns: Sequence[str]) -> list[str]:
+def match_columns(given: Sequence[Name], columns: Sequence[str]) -> list[str]:
     """Resolve names to the table's spelling of its columns, and refuse repeats."""
-    names = [named(str(name), columns, "column", name.at) for name in given]
+    names = [match_name(str(name), columns, "column", name.at) for name in given]
     if len(set(names)) < len(names):
         raise SqlError("The list names a column twice.", given[0].at)
     return names

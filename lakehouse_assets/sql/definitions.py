@@ -32,11 +32,11 @@ class ColumnDefinition:
     name: Name
     dtype: types.Type
     is_nullable: bool
-    marks: Json
+    metadata: Json
 
     def field(self, table: str) -> Json:
         (field,) = new_fields(table, {self.name.parts[-1]: self.dtype})
-        return field | {"nullable": self.is_nullable, "metadata": field["metadata"] | self.marks}
+        return field | {"nullable": self.is_nullable, "metadata": field["metadata"] | self.metadata}
 
 
 @dataclass(frozen=True)
@@ -59,21 +59,21 @@ class Check:
 
 def read_column(words: Words, name: Name | None = None) -> ColumnDefinition:
     name, written = name or words.name(), words.data_type()
-    marks: Json = {}
+    metadata: Json = {}
     length = "".join(each.name for each in written.expressions[:1] if not written.expressions[1:])
     if written.this == exp.DataType.Type.VARCHAR and length.isdigit():
-        dtype, marks[BOUNDED_TEXT] = pl.String(), f"varchar({int(length)})"
+        dtype, metadata[BOUNDED_TEXT] = pl.String(), f"varchar({int(length)})"
     else:
         dtype = types.parsed_type(written)
     is_nullable = True
     while words.sees("NOT NULL", "COMMENT"):
         if words.expect("NOT NULL", "COMMENT") == "COMMENT":
-            marks["comment"] = words.text()
+            metadata["comment"] = words.text()
         else:
             is_nullable = False
     words.refuse("GENERATED", "DEFAULT", "PRIMARY KEY", "REFERENCES", "UNIQUE", "COLLATE", "MASK")
     words.refuse("CHECK", "CONSTRAINT", advice="Use ALTER TABLE ... ADD CONSTRAINT.")
-    return ColumnDefinition(name, dtype, is_nullable, marks)
+    return ColumnDefinition(name, dtype, is_nullable, metadata)
 
 
 def read_check(words: Words) -> Check:

@@ -8,7 +8,7 @@ import polars as pl
 from lakehouse_assets.delta.failures import explained
 from lakehouse_assets.delta.schema import BOUNDED_TEXT
 from lakehouse_assets.delta.snapshot import Snapshot, load_snapshot
-from lakehouse_assets.expressions.faults import SqlError, nearest
+from lakehouse_assets.expressions.faults import SqlError, suggest
 from lakehouse_assets.expressions.types import spark_name
 from lakehouse_assets.expressions.words import Name, Words
 from lakehouse_assets.model import properties
@@ -79,7 +79,7 @@ def show_properties(words: Words, context: Context) -> pl.DataFrame:
     known = {**snapshot.metadata.properties, **versions}
     for key in keys:
         if key not in known:
-            advice = nearest(key, known, "properties")
+            advice = suggest(key, known, "properties")
             raise SqlError(f"{snapshot.name} has no property {key}. {advice}", at)
     return _texts(["key", "value"], [(key, known[key]) for key in keys or sorted(known)])
 
@@ -125,8 +125,8 @@ def _columns(snapshot: Snapshot, names: Sequence[str]) -> list[_Row]:
     def row(name: str) -> _Row:
         if (column := snapshot.metadata.columns.get(name)) is None:
             return name, None, None  # Another engine clusters by a struct's field.
-        marks = column.field.get("metadata") or {}
-        return name, marks.get(BOUNDED_TEXT) or spark_name(column.dtype), marks.get("comment")
+        metadata = column.field.get("metadata") or {}
+        return name, metadata.get(BOUNDED_TEXT) or spark_name(column.dtype), metadata.get("comment")
 
     return [row(name) for name in names]
 

@@ -6,7 +6,7 @@ from typing import Any
 import polars as pl
 
 from lakehouse_assets.delta.metadata import Metadata
-from lakehouse_assets.expressions.faults import SqlError, nearest
+from lakehouse_assets.expressions.faults import SqlError, suggest
 from lakehouse_assets.sql.context import AUTO_MERGE, Context
 
 ADVICE = f"To add it, use WITH SCHEMA EVOLUTION, or SET {AUTO_MERGE} = true."
@@ -27,7 +27,7 @@ def column_named(metadata: Metadata, name: str, at: int | None) -> str:
     for known in metadata.schema:
         if known.lower() == name.lower():
             return known
-    advice = nearest(name, metadata.schema, "columns")
+    advice = suggest(name, metadata.schema, "columns")
     raise SqlError(f'column "{name}" is not in the table. {advice} {ADVICE}', at)
 
 

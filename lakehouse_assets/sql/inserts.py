@@ -17,15 +17,15 @@ from lakehouse_assets.delta.snapshot import Snapshot
 from lakehouse_assets.delta.transaction import Transaction
 from lakehouse_assets.errors import DataError
 from lakehouse_assets.expressions import types
-from lakehouse_assets.expressions.faults import SqlError, only
-from lakehouse_assets.expressions.scope import Field, Relation, Scope, named
+from lakehouse_assets.expressions.faults import SqlError, allow_only
+from lakehouse_assets.expressions.scope import Field, Relation, Scope, match_name
 from lakehouse_assets.expressions.values import Value
 from lakehouse_assets.expressions.words import Name, Words
 from lakehouse_assets.sql import evolution
 from lakehouse_assets.sql.assignments import assignable
-from lakehouse_assets.sql.context import Context, about, record
+from lakehouse_assets.sql.context import Context, naming_table, one_row
 from lakehouse_assets.sql.queries import values_rows
-from lakehouse_assets.sql.selects import ENDINGS
+from lakehouse_assets.sql.selects import ORDER_AND_LIMIT
 from lakehouse_assets.sql.targets import Assignment, Target
 from lakehouse_assets.sql.updates import delete_rows
 
@@ -63,17 +63,17 @@ def insert(words: Words, context: Context) -> pl.DataFrame:
             else changes.clear()
         )
 
-    with about(log):
+    with naming_table(log):
         version = write(
             log,
             "WRITE",
             parameters,
-            lambda transaction, _: tried[-1].carry_out(transaction),
+            lambda transaction, _: tried[-1].execute(transaction),
             define=define,
             reads=everything if statement.overwrites and statement.where is None else reads,
         )
     count = tried[-1].count
-    return record(num_affected_rows=count, num_inserted_rows=count, version=version)
+    return one_row(num_affected_rows=count, num_inserted_rows=count, version=version)
 
 
 def _read(words: Words) -> tuple[_Insert, dict[str, str]]:
@@ -118,11 +118,11 @@ class _Inserting:
         self._statement, self._compiler, self.count = statement, target.compiler, 0
         query, metadata = statement.query, snapshot.metadata
         for name in statement.partition:
-            named(str(name), metadata.partition_by, "partition column", name.at)
+            match_name(str(name), metadata.partition_by, "partition column", name.at)
         fixed = [self._compiler.value(each.value, Scope()) for each in statement.fixed]
         self._relation: Relation | None = None
-        if isinstance(query, exp.Values) and not any(map(query.args.get, ENDINGS)):
-            only(query, "expressions")
+        if isinstance(query, exp.Values) and not any(map(query.args.get, ORDER_AND_LIMIT)):
+            allow_only(query, "expressions")
             rows = values_rows(self._compiler, query, context.scope)
             labels = [f"col{place + 1}" for place in range(len(rows[0]))]
         else:
@@ -151,7 +151,7 @@ class _Inserting:
             ]
         target.where(statement.where)
 
-    def carry_out(self, transaction: Transaction) -> None:
+    def execute(self, transaction: Transaction) -> None:
         if self._statement.where is not None:
             self._replace_some(transaction)
             return
@@ -207,7 +207,7 @@ class _Inserting:
         nothing = pl.DataFrame(schema=self.metadata.schema)
         new = pl.concat([nothing, *map(transaction.fit, self._rows())])
         self.count, numbered = new.height, new.with_row_index(PLACE[1])
-        outside = numbered.join(self.target.picked(numbered), on=PLACE[1], how="anti").drop(
+        outside = numbered.join(self.target.filtered(numbered), on=PLACE[1], how="anti").drop(
             PLACE[1]
         )
         if outside.height:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from sqlglot import exp
 
 from lakehouse_assets.expressions.arithmetic import comparable
-from lakehouse_assets.expressions.faults import SqlError, only, spelled, unsupported
+from lakehouse_assets.expressions.faults import SqlError, allow_only, excerpt, unsupported
 from lakehouse_assets.expressions.functions import FUNCTIONS
 from lakehouse_assets.expressions.scope import Field, Relation, Scope
 from lakehouse_assets.sql.compiler import Compiler
@@ -26,9 +26,9 @@ def from_clause(compiler: "Compiler", select: exp.Expr, outer: Scope) -> Relatio
     if clause := select.args.get("from_"):
         found = _joined(compiler, clause.this, select.args.get("joins") or (), outer)
     for view in select.args.get("laterals") or ():
-        only(view, "this", "view", "outer", "alias")
+        allow_only(view, "this", "view", "outer", "alias")
         if not is_explode(view.this):
-            raise unsupported(f"LATERAL VIEW {spelled(view.this)}", view)
+            raise unsupported(f"LATERAL VIEW {excerpt(view.this)}", view)
         rows = aliased(table_function(compiler, view.this, outer.within(found.fields)), view)
         kind = "LEFT" if view.args.get("outer") else "INNER"
         sql = f"{found.sql or '(SELECT 1)'} {kind} JOIN LATERAL ({rows.sql}) ON true"
@@ -41,10 +41,10 @@ def _joined(
 ) -> Relation:
     found = _side(compiler, first, outer)
     for join in joins:
-        only(join, "this", "side", "kind", "method", "on", "using")
+        allow_only(join, "this", "side", "kind", "method", "on", "using")
         kind = _KINDS.get((join.text("side").upper(), join.text("kind").upper()))
         if kind is None or join.text("method").upper() not in ("", "NATURAL"):
-            raise unsupported(f"`{spelled(join)}`", join)
+            raise unsupported(f"`{excerpt(join)}`", join)
         is_lateral = isinstance(join.this, exp.Lateral)
         right = _side(compiler, join.this, outer.within(found.fields) if is_lateral else outer)
         found = _join(compiler, join, kind, found, right, outer)
@@ -53,11 +53,11 @@ def _joined(
 
 def _side(compiler: "Compiler", node: exp.Expr, scope: Scope) -> Relation:
     if isinstance(node, exp.Lateral):
-        only(node, "this", "alias")
+        allow_only(node, "this", "alias")
         rows = aliased(source_of(compiler, node.this, scope), node)
         return Relation(f"LATERAL ({rows.sql})", rows.fields)
     if isinstance(node, exp.Subquery) and isinstance(node.this, exp.Table):
-        only(node, "this")
+        allow_only(node, "this")
         first = node.this.copy()
         joins = first.args.pop("joins", None)
         inner = _joined(compiler, first, joins or (), scope)

@@ -6,7 +6,7 @@ from typing import Literal
 
 from sqlglot import exp
 
-from lakehouse_assets.expressions.calls import of_one_row
+from lakehouse_assets.expressions.calls import refuse_aggregates
 from lakehouse_assets.expressions.faults import SqlError
 from lakehouse_assets.expressions.words import Name, Words
 from lakehouse_assets.sql.targets import Assignment, read_assignments
@@ -69,7 +69,7 @@ def _clause(words: Words) -> Clause:
         and words.expect("SOURCE", "TARGET") == "SOURCE"
     ):
         when = "NOT MATCHED BY SOURCE"
-    condition = of_one_row(words.value()) if words.accept("AND") else None
+    condition = refuse_aggregates(words.value()) if words.accept("AND") else None
     words.expect("THEN")
     action = words.expect("INSERT") if when == "NOT MATCHED" else words.expect("UPDATE", "DELETE")
     if action == "DELETE":
@@ -85,7 +85,7 @@ def _clause(words: Words) -> Clause:
 def _inserted(words: Words) -> list[Assignment]:
     columns = words.enclosed(words.name)
     words.expect("VALUES")
-    at, values = words.at, words.enclosed(lambda: of_one_row(words.value()))
+    at, values = words.at, words.enclosed(lambda: refuse_aggregates(words.value()))
     if len(columns) != len(values):
         raise SqlError(f"INSERT has {len(columns)} column(s) and {len(values)} value(s).", at)
     return [Assignment(*pair) for pair in zip(columns, values, strict=True)]

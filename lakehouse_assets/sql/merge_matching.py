@@ -12,7 +12,7 @@ from lakehouse_assets.delta.skipping import files_with_values
 from lakehouse_assets.delta.wanted import wanted_values
 from lakehouse_assets.expressions.scope import Relation
 from lakehouse_assets.sql.merge_plan import MergePlan
-from lakehouse_assets.sql.pruning import exactly
+from lakehouse_assets.sql.pruning import cast_exactly
 from lakehouse_assets.sql.targets import number_field
 
 ROW, SOURCE_ROW = "__lh_row", "__lh_source_row"
@@ -33,7 +33,7 @@ class Matcher:
         if self._columns:
             files = target.scan.chosen(snapshot.files)
             parts = find_keys(snapshot, self._keys.select(self._columns), among=files)
-        return _gathered(parts, max(self._source.height, _LEAST_ROWS_AT_ONCE))
+        return _coalesced(parts, max(self._source.height, _LEAST_ROWS_AT_ONCE))
 
     def concerned(self, files: Sequence[DataFile]) -> Sequence[DataFile]:
         wanted = wanted_values(self._keys.select(self._columns)) if self._columns else {}
@@ -53,7 +53,10 @@ class Matcher:
                 self._keys, self._columns, nulls_equal=True, maintain_order="left"
             )
             return found.select(ROW, SOURCE_ROW).cast(pl.Int64)
-        shown, (source, index) = target.shown(target.in_engine(stored)), self._source_in_engine
+        shown, (source, index) = (
+            target.register(target.engine_columns(stored)),
+            self._source_in_engine,
+        )
         sql = f"SELECT {target.index}, {index} FROM {shown} JOIN {source} ON {self._plan.on.sql}"
         fields = [number_field(ROW), number_field(SOURCE_ROW)]
         return target.compiler.rows(Relation(sql, fields)).sort(ROW)
@@ -63,7 +66,9 @@ class Matcher:
         """The number of each source row that can match, and its key in the target's types."""
         keys, schema = self._plan.keys, self._target.snapshot.metadata.schema
         given = pl.DataFrame(self._target.computed(self._source, {k.column: k.value for k in keys}))
-        found = pl.DataFrame([exactly(each, schema[each.name]) for each in given.get_columns()])
+        found = pl.DataFrame(
+            [cast_exactly(each, schema[each.name]) for each in given.get_columns()]
+        )
         can_match = [
             found[key.column].is_not_null() | (given[key.column].is_null() & key.nulls_match)
             for key in keys
@@ -78,7 +83,7 @@ class Matcher:
         return name, index
 
 
-def _gathered(parts: Iterable[pl.DataFrame], least: int) -> Iterator[pl.DataFrame]:
+def _coalesced(parts: Iterable[pl.DataFrame], least: int) -> Iterator[pl.DataFrame]:
     """Combine small batches, since each batch costs a pass over the source."""
     waiting: list[pl.DataFrame] = []
     for part in parts:

@@ -13,7 +13,7 @@ from lakehouse_assets.errors import DataError
 from lakehouse_assets.expressions.scope import Relation
 from lakehouse_assets.expressions.words import Words
 from lakehouse_assets.sql import targets
-from lakehouse_assets.sql.context import Context, about, record
+from lakehouse_assets.sql.context import Context, naming_table, one_row
 from lakehouse_assets.sql.merge_clauses import read_merge
 from lakehouse_assets.sql.merge_matching import ROW, SOURCE_ROW, Matcher
 from lakehouse_assets.sql.merge_plan import MergePlan, Step
@@ -29,17 +29,17 @@ def merge(words: Words, context: Context) -> pl.DataFrame:
         tried.append(_Merging(MergePlan(context, statement, snapshot)))
         return tried[-1].plan.metadata
 
-    with about(log):
+    with naming_table(log):
         version = write(
             log,
             "MERGE",
             {"predicate": statement.on_text},
-            lambda transaction, _: tried[-1].carry_out(transaction),
+            lambda transaction, _: tried[-1].execute(transaction),
             define=define,
             reads=lambda changes: tried[-1].depends_on(changes),
         )
     counts = tried[-1].counts
-    return record(
+    return one_row(
         num_affected_rows=counts.total(),
         num_updated_rows=counts["UPDATE"],
         num_deleted_rows=counts["DELETE"],
@@ -52,14 +52,14 @@ class _Merging:
     def __init__(self, plan: MergePlan) -> None:
         self.plan, self.counts = plan, Counter[str]()
         self._target, self._compiler = plan.target, plan.target.compiler
-        self._source = self._compiler.whole(plan.source)
+        self._source = self._compiler.engine_rows(plan.source)
         self._matcher = Matcher(plan, self._source)
 
-    def carry_out(self, transaction: Transaction) -> None:
+    def execute(self, transaction: Transaction) -> None:
         target = self._target
         transaction.concerns = list if target.is_read_whole else self._matcher.concerned
-        matched = [self._meet(transaction, rows) for rows in self._matcher.candidates()]
-        new = self._source.filter(_left_out(self._source, matched))
+        matched = [self._apply_to_batch(transaction, rows) for rows in self._matcher.candidates()]
+        new = self._source.filter(_unmatched(self._source, matched))
         for step, chosen in self._choices(self.plan.of("NOT MATCHED"), new):
             transaction.insert(pl.DataFrame(target.computed(new[chosen], step.values)))
             self.counts["INSERT"] += len(chosen)
@@ -69,9 +69,9 @@ class _Merging:
             return changes
         return self._matcher.narrowed(changes)
 
-    def _meet(self, transaction: Transaction, stored: pl.DataFrame) -> pl.Series:
+    def _apply_to_batch(self, transaction: Transaction, stored: pl.DataFrame) -> pl.Series:
         """Apply the clauses to one batch of target rows. Returns the source rows that matched."""
-        rows, steps = self._target.in_engine(stored), self.plan.of("MATCHED")
+        rows, steps = self._target.engine_columns(stored), self.plan.of("MATCHED")
         pairs = self._matcher.pairs(stored)
         if [(step.condition, step.action) for step in steps] == [("true", "DELETE")]:
             # Delta's one exception: here several source rows may meet one stored row.
@@ -83,7 +83,7 @@ class _Merging:
             for step, chosen in choices:
                 self._apply(transaction, step, stored[pairs[ROW].gather(chosen)], both[chosen])
         if others := self.plan.of("NOT MATCHED BY SOURCE"):
-            is_alone = _left_out(rows, [pairs[ROW]])
+            is_alone = _unmatched(rows, [pairs[ROW]])
             stored, rows = stored.filter(is_alone), rows.filter(is_alone)
             for step, chosen in self._choices(others, rows):
                 self._apply(transaction, step, stored[chosen], rows[chosen])
@@ -107,7 +107,7 @@ class _Merging:
         if steps[0].condition == "true":
             return [(steps[0], pl.int_range(rows.height, eager=True))]
         branches = " ".join(f"WHEN {step.condition} THEN {n}" for n, step in enumerate(steps))
-        sql = f"SELECT {self._target.index}, CASE {branches} END FROM {self._target.shown(rows)}"
+        sql = f"SELECT {self._target.index}, CASE {branches} END FROM {self._target.register(rows)}"
         found = self._compiler.rows(Relation(sql, [number_field(ROW), number_field("step")]))
         chosen = (found.filter(step=number)[ROW].sort() for number in range(len(steps)))
         return [(step, each) for step, each in zip(steps, chosen, strict=True) if len(each)]
@@ -123,6 +123,6 @@ class _Merging:
             self.counts["UPDATE"] += targets.update(transaction, stored, values)
 
 
-def _left_out(rows: pl.DataFrame, numbers: Sequence[pl.Series]) -> pl.Series:
+def _unmatched(rows: pl.DataFrame, numbers: Sequence[pl.Series]) -> pl.Series:
     taken = pl.concat([pl.Series(dtype=pl.Int64), *numbers])
     return ~pl.int_range(rows.height, eager=True).is_in(taken.implode())

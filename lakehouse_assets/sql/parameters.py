@@ -12,7 +12,7 @@ from lakehouse_assets.expressions.faults import SqlError
 from lakehouse_assets.expressions.values import NULL, Value, decimal_type, integer_type
 
 
-def bound(engine: Engine, name: str, given: Any) -> Value:
+def bind_parameter(engine: Engine, name: str, given: Any) -> Value:
     if given is None:
         return NULL
     if isinstance(given, timedelta):
@@ -40,4 +40,4 @@ def _type_of(given: Any) -> types.Type:
         return integer_type(given)
     if isinstance(given, pl.DataFrame | pl.Series | pl.Expr):
         raise TypeError
-    return types.in_utc(pl.Series([given]).dtype)
+    return types.sql_type(pl.Series([given]).dtype)

@@ -11,7 +11,7 @@ from lakehouse_assets.delta.fitting import fit
 from lakehouse_assets.delta.snapshot import Snapshot
 from lakehouse_assets.expressions.faults import SqlError
 from lakehouse_assets.sql.context import Context
-from lakehouse_assets.sql.scans import balanced
+from lakehouse_assets.sql.scans import balanced_tree
 from lakehouse_assets.sql.targets import Target
 
 
@@ -41,7 +41,7 @@ def partition_filter(context: Context, snapshot: Snapshot, where: exp.Expr) -> p
     rows = fit(snapshot.name, values.unique(), metadata.schema)
     tests = (
         reduce(and_, (pl.col(c.name).eq_missing(pl.lit(row[c.name], c.dtype)) for c in columns))
-        for row in target.picked(rows).iter_rows(named=True)
+        for row in target.filtered(rows).iter_rows(named=True)
     )
     never = pl.col(used[0]).is_null() & pl.col(used[0]).is_not_null()
-    return balanced(or_, [never, *tests])
+    return balanced_tree(or_, [never, *tests])

@@ -14,7 +14,7 @@ from lakehouse_assets.expressions.arithmetic import comparable
 from lakehouse_assets.expressions.functions import is_random
 from lakehouse_assets.expressions.scope import Scope
 from lakehouse_assets.sql.compiler import Compiler
-from lakehouse_assets.sql.scans import Scan, balanced
+from lakehouse_assets.sql.scans import Scan, balanced_tree
 
 _Compare = Callable[[Any, Any], Any]
 _OPERATORS: dict[type, tuple[_Compare, _Compare]] = {
@@ -60,10 +60,10 @@ def keeps_order(column: types.Type, compared_as: types.Type) -> bool:
     """Whether comparing in the wider type is the same as comparing in the column's own."""
     if column.is_integer() or column.is_decimal():
         return bool(compared_as.is_integer() or compared_as.is_decimal())
-    return bool(types.in_utc(column) == compared_as and not column.is_nested())
+    return bool(types.sql_type(column) == compared_as and not column.is_nested())
 
 
-def exactly(values: pl.Series, dtype: types.Type) -> pl.Series:
+def cast_exactly(values: pl.Series, dtype: types.Type) -> pl.Series:
     """Cast values to a column's type, with null for those that it cannot hold exactly."""
     narrowed = values.cast(dtype, strict=False)
     same = narrowed.cast(values.dtype, strict=False) == values
@@ -122,7 +122,7 @@ class _Filters:
         if not keeps_order(dtype, constants[0].dtype):
             return None
         try:
-            values = exactly(compiler.constants(constants), dtype)
+            values = cast_exactly(compiler.constants(constants), dtype)
         except LakehouseError:
             return None  # The engine will report it, if a row is concerned.
         if values.has_nulls():
@@ -138,4 +138,4 @@ def _joined(join: _Compare, parts: list[Filter | None]) -> Filter | None:
     found = [part for part in parts if part]
     if len(found) < len(parts) or any(part.scan is not found[0].scan for part in found):
         return None
-    return Filter(found[0].scan, balanced(join, [part.where for part in found]))
+    return Filter(found[0].scan, balanced_tree(join, [part.where for part in found]))

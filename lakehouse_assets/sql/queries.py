@@ -7,12 +7,18 @@ from sqlglot import exp
 
 from lakehouse_assets.expressions import types
 from lakehouse_assets.expressions.casts import cast, unified
-from lakehouse_assets.expressions.faults import SqlError, only, place_of, spelled, unsupported
+from lakehouse_assets.expressions.faults import (
+    SqlError,
+    allow_only,
+    excerpt,
+    offset_of,
+    unsupported,
+)
 from lakehouse_assets.expressions.scope import CommonTable, Field, Relation, Scope
 from lakehouse_assets.expressions.values import Value
 from lakehouse_assets.expressions.words import Name
 from lakehouse_assets.sql.compiler import Compiler
-from lakehouse_assets.sql.selects import ENDINGS, ending, select
+from lakehouse_assets.sql.selects import ORDER_AND_LIMIT, order_and_limit, select
 from lakehouse_assets.sql.summaries import commits, detail
 
 
@@ -25,36 +31,36 @@ class StatementCompiler(Compiler):
             case exp.Select():
                 return select(self, node, scope)
             case exp.SetOperation():
-                only(node, "this", "expression", "distinct", "with_", *ENDINGS)
+                allow_only(node, "this", "expression", "distinct", "with_", *ORDER_AND_LIMIT)
                 relation = _combined(self, node, scope)
             case exp.Subquery():
-                only(node, "this", "with_", *ENDINGS)
+                allow_only(node, "this", "with_", *ORDER_AND_LIMIT)
                 relation = self.query(node.this, scope)
             case exp.Values():
-                only(node, "expressions", *ENDINGS)
+                allow_only(node, "expressions", *ORDER_AND_LIMIT)
                 relation = inline_table(self, values_rows(self, node, scope))
             case exp.Describe():
-                name = Name(tuple(part.name for part in node.this.parts), place_of(node))
+                name = Name(tuple(part.name for part in node.this.parts), offset_of(node))
                 log = self.context.table(name)
                 return self.frame(
                     (detail if node.text("style") == "DETAIL" else commits)(log).lazy()
                 )
             case _:
-                raise unsupported(f"`{spelled(node)}` as a query", node)
-        if not any(node.args.get(key) for key in ENDINGS):
+                raise unsupported(f"`{excerpt(node)}` as a query", node)
+        if not any(node.args.get(key) for key in ORDER_AND_LIMIT):
             return relation
         fields = [Field(each.name, replace(each.value, origin=None)) for each in relation.fields]
-        tail = ending(self, node, fields, scope.within(fields))
+        tail = order_and_limit(self, node, fields, scope.within(fields))
         return Relation(f"SELECT * FROM ({relation.sql}){tail}", fields)
 
 
 def with_common_tables(clause: exp.Expr | None, scope: Scope) -> Scope:
     if clause is None:
         return scope
-    only(clause, "expressions")
+    allow_only(clause, "expressions")
     names = [table.alias.lower() for table in clause.expressions]
     for name, table in zip(names, clause.expressions, strict=True):
-        only(table, "this", "alias")
+        allow_only(table, "this", "alias")
         if names.count(name) > 1:
             raise SqlError(f'WITH defines "{table.alias}" twice.', table)
         common = CommonTable(table.this, table.alias_column_names, scope)

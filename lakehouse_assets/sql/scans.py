@@ -22,7 +22,7 @@ class Scan:
 
     @property
     def where(self) -> pl.Expr:
-        return balanced(and_, self.filters) if self.filters else pl.lit(True)
+        return balanced_tree(and_, self.filters) if self.filters else pl.lit(True)
 
     def chosen(self, files: Sequence[DataFile]) -> Sequence[DataFile]:
         return files_matching(self.snapshot.metadata, files, self.where) if self.filters else files
@@ -31,7 +31,11 @@ class Scan:
         return reader(self.snapshot).scan(self.chosen(self.snapshot.files))
 
 
-def balanced(join: Callable[[pl.Expr, pl.Expr], pl.Expr], parts: Sequence[pl.Expr]) -> pl.Expr:
+def balanced_tree(join: Callable[[pl.Expr, pl.Expr], pl.Expr], parts: Sequence[pl.Expr]) -> pl.Expr:
     """Combine expressions as a balanced tree. A chain of a thousand ORs is too deep to decode."""
     half = len(parts) // 2
-    return join(balanced(join, parts[:half]), balanced(join, parts[half:])) if half else parts[0]
+    return (
+        join(balanced_tree(join, parts[:half]), balanced_tree(join, parts[half:]))
+        if half
+        else parts[0]
+    )

@@ -8,7 +8,7 @@ from sqlglot import exp
 
 from lakehouse_assets.expressions import types
 from lakehouse_assets.expressions.calls import is_aggregated
-from lakehouse_assets.expressions.faults import SqlError, nearest, only, unsupported
+from lakehouse_assets.expressions.faults import SqlError, allow_only, suggest, unsupported
 from lakehouse_assets.expressions.scope import Field, Relation, Scope, member
 from lakehouse_assets.expressions.values import Value
 from lakehouse_assets.expressions.windows import sort_key
@@ -18,7 +18,7 @@ from lakehouse_assets.sql.labels import label
 from lakehouse_assets.sql.pruning import prune
 from lakehouse_assets.sql.table_functions import exploded, is_explode
 
-ENDINGS = ("order", "limit", "offset")
+ORDER_AND_LIMIT = ("order", "limit", "offset")
 _CLAUSES = ("with_", "expressions", "distinct", "from_", "joins", "laterals", "where", "windows")
 _OF_MANY_ROWS = ("group", "having", "qualify", "limit", "offset")
 
@@ -30,7 +30,7 @@ class _Column:
 
 
 def select(compiler: "Compiler", node: exp.Expr, outer: Scope) -> Relation:
-    only(node, *_CLAUSES, *_OF_MANY_ROWS, "order")
+    allow_only(node, *_CLAUSES, *_OF_MANY_ROWS, "order")
     source = from_clause(compiler, node, outer)
     windows = {window.name: window for window in node.args.get("windows") or ()}
     scope = replace(outer.within(source.fields), windows=windows, rows=None)
@@ -41,10 +41,10 @@ def select(compiler: "Compiler", node: exp.Expr, outer: Scope) -> Relation:
     columns = _columns(compiler, node, scope)
     chosen = [column.field for column in columns]
     # Outside an aggregate's arguments, the later clauses see the result's names too.
-    result_first = replace(scope.within(chosen), rows=_then(scope, chosen))
+    result_first = replace(scope.within(chosen), rows=_with_aliases(scope, chosen))
     keys: list[Value] = []
     if group := node.args.get("group"):
-        sql += _group_by(compiler, group, columns, _then(scope, chosen), keys)
+        sql += _group_by(compiler, group, columns, _with_aliases(scope, chosen), keys)
     # Of no rows, the engine still makes a ROLLUP's total, or a group whose key is a constant.
     tests = ["count(*) > 0"] if keys else []
     if having := node.args.get("having"):
@@ -53,7 +53,7 @@ def select(compiler: "Compiler", node: exp.Expr, outer: Scope) -> Relation:
     if tests:
         sql += f" HAVING {' AND '.join(tests)}"
     if qualify := node.args.get("qualify"):
-        sql += f" QUALIFY {compiler.condition(qualify.this, _then(scope, chosen)).sql}"
+        sql += f" QUALIFY {compiler.condition(qualify.this, _with_aliases(scope, chosen)).sql}"
     # A filter further out may skip files only if each row here stands for itself.
     is_plain = not any(node.args.get(key) for key in _OF_MANY_ROWS)
     is_plain = is_plain and not any(column.is_aggregated for column in columns)
@@ -63,15 +63,15 @@ def select(compiler: "Compiler", node: exp.Expr, outer: Scope) -> Relation:
     ]
     names = {old.value.sql: new.value.sql for old, new in zip(chosen, fields, strict=True)}
     if distinct := node.args.get("distinct"):
-        only(distinct)
-    sql += ending(compiler, node, chosen, result_first, names)
+        allow_only(distinct)
+    sql += order_and_limit(compiler, node, chosen, result_first, names)
     listed = (
         f"{old.value.sql} AS {new.value.sql}" for old, new in zip(chosen, fields, strict=True)
     )
     return Relation(f"SELECT {'DISTINCT ' if distinct else ''}{', '.join(listed)}{sql}", fields)
 
 
-def ending(
+def order_and_limit(
     compiler: "Compiler",
     node: exp.Expr,
     result: Sequence[Field],
@@ -81,12 +81,12 @@ def ending(
     """Compile ORDER BY, LIMIT and OFFSET. `names` maps expressions to the result's columns."""
     sql, keys = "", []
     if order := node.args.get("order"):
-        only(order, "expressions")
+        allow_only(order, "expressions")
         for key in order.expressions:
             if _is_all(key.this):
                 values = [field.value for field in result]
             else:
-                values = [_by_place(key.this, result) or compiler.value(key.this, scope)]
+                values = [_by_ordinal(key.this, result) or compiler.value(key.this, scope)]
             if node.args.get("distinct") and names and values[0].sql not in names:
                 raise unsupported("With DISTINCT, ordering by what is not in the result", key)
             values = [Value((names or {}).get(each.sql, each.sql), each.dtype) for each in values]
@@ -95,7 +95,7 @@ def ending(
     for word in ("limit", "offset"):
         if (clause := node.args.get(word)) is None:
             continue
-        only(clause, "expression")
+        allow_only(clause, "expression")
         if not _is_all(clause.expression):
             count = compiler.constant(clause.expression)
             if type(count) is not int or count < 0:
@@ -108,12 +108,12 @@ def _is_all(node: exp.Expr) -> bool:
     return isinstance(node, exp.Var) and node.name.upper() == "ALL"
 
 
-def _then(scope: Scope, aliases: Sequence[Field]) -> Scope:
+def _with_aliases(scope: Scope, aliases: Sequence[Field]) -> Scope:
     """A scope that looks in the source's columns, then in `aliases`, then in outer queries."""
     return replace(scope, outer=(scope.outer or Scope()).within(aliases))
 
 
-def _by_place(node: exp.Expr, result: Sequence[Field]) -> Value | None:
+def _by_ordinal(node: exp.Expr, result: Sequence[Field]) -> Value | None:
     if not (isinstance(node, exp.Literal) and node.is_int):
         return None
     if not 1 <= int(node.name) <= len(result):
@@ -127,7 +127,7 @@ def _columns(compiler: "Compiler", node: exp.Expr, scope: Scope) -> list[_Column
     if sum(is_explode(each.unalias()) for each in node.expressions) > 1:
         raise unsupported("A second explode() in one SELECT", node, "Use LATERAL VIEW.")
     for each in node.expressions:
-        inner, visible = each.unalias(), _then(scope, list(aliases))
+        inner, visible = each.unalias(), _with_aliases(scope, list(aliases))
         if isinstance(each, exp.Star) or (isinstance(each, exp.Column) and each.is_star):
             columns += [_Column(Field(field.name, field.value)) for field in _star(each, scope)]
         elif is_explode(inner):
@@ -146,14 +146,14 @@ def _star(node: exp.Expr, scope: Scope) -> Iterator[Field]:
     star, qualifier = node, []
     if isinstance(node, exp.Column):
         star, qualifier = node.this, [part.name for part in node.parts[:-1]]
-    only(star, "except_")
+    allow_only(star, "except_")
     fields = [field for field in scope.fields if field.is_in(qualifier)]
     if not fields and qualifier and (value := scope.find(qualifier, node)):
         names = value.dtype.to_schema() if isinstance(value.dtype, pl.Struct) else ()
         fields = [Field(name, member(value, name)) for name in names]
     if not fields:
         tables = {field.table[-1] for field in scope.fields if field.table}
-        advice = nearest(".".join(qualifier), sorted(tables), "tables")
+        advice = suggest(".".join(qualifier), sorted(tables), "tables")
         raise SqlError(f"This * stands for no columns. {advice}", node)
     columns = star.args.get("except_") or ()
     if other := next((each for each in columns if not isinstance(each, exp.Column)), None):
@@ -168,7 +168,7 @@ def _group_by(
     compiler: "Compiler", group: exp.Expr, columns: list[_Column], scope: Scope, keys: list[Value]
 ) -> str:
     """Compile GROUP BY, and append each key to `keys`."""
-    only(group, "expressions", "all", "cube", "rollup", "grouping_sets")
+    allow_only(group, "expressions", "all", "cube", "rollup", "grouping_sets")
 
     def listed(nodes: Sequence[exp.Expr]) -> str:
         return ", ".join(map(item, nodes))
@@ -180,7 +180,7 @@ def _group_by(
             return f"GROUPING SETS ({listed(node.expressions)})"
         if isinstance(node, exp.Tuple):
             return f"({listed(node.expressions)})"
-        place = _by_place(node, [column.field for column in columns])
+        place = _by_ordinal(node, [column.field for column in columns])
         keys.append(place or compiler.value(node, scope))
         return keys[-1].sql if keys[-1].dtype != types.NULL else "CAST(NULL AS INTEGER)"
 
@@ -195,6 +195,6 @@ def _group_by(
         raise SqlError("Syntax error: GROUP BY needs a column or an expression.", group.parent)
     for word in ("rollup", "cube"):
         if group.args.get(word):
-            only(group.args[word][0])
+            allow_only(group.args[word][0])
             return f" GROUP BY {word.upper()} ({listed(group.expressions)})"
     return f" GROUP BY {listed(group.expressions)}"

@@ -15,7 +15,7 @@ from lakehouse_assets.delta.failures import summary
 from lakehouse_assets.delta.scratch import scratch_folder
 from lakehouse_assets.errors import DataError, DeclarationError, LakehouseError
 from lakehouse_assets.expressions.engine import Database, Engine
-from lakehouse_assets.expressions.faults import SqlError, pointing_at
+from lakehouse_assets.expressions.faults import SqlError, caret_at
 from lakehouse_assets.expressions.scope import CommonTable
 from lakehouse_assets.model.dataset import RetentionPolicy
 from lakehouse_assets.sql import settings
@@ -66,7 +66,7 @@ class Session:
             except LakehouseError as error:
                 lines = [str(error)]
                 if isinstance(error, SqlError) and error.at is not None:
-                    lines.append(pointing_at(script, statement.offset + error.at))
+                    lines.append(caret_at(script, statement.offset + error.at))
                 if len(found) > 1:
                     line = script.count("\n", 0, statement.offset) + 1
                     lines.append(_progress(number, len(found), line))

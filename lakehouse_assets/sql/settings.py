@@ -2,10 +2,10 @@
 
 import polars as pl
 
-from lakehouse_assets.expressions.faults import SqlError, nearest, unsupported
+from lakehouse_assets.expressions.faults import SqlError, suggest, unsupported
 from lakehouse_assets.expressions.words import Words
 from lakehouse_assets.model import properties
-from lakehouse_assets.sql.context import AUTO_MERGE, NEW_TABLES, Context, record
+from lakehouse_assets.sql.context import AUTO_MERGE, NEW_TABLES, Context, one_row
 
 RETENTION_CHECK = "spark.databricks.delta.retentionDurationCheck.enabled"
 _ZONE = "spark.sql.session.timeZone"
@@ -35,7 +35,7 @@ def set_(words: Words, context: Context) -> pl.DataFrame:
         words.end()
         context.settings[key] = chosen
     words.end()
-    return record(key=key, value=context.settings[key])
+    return one_row(key=key, value=context.settings[key])
 
 
 def reset(words: Words, context: Context) -> pl.DataFrame:
@@ -62,7 +62,7 @@ def _set_for_new_tables(words: Words, context: Context, key: str) -> pl.DataFram
         properties.check_properties("New tables", {key.replace(NEW_TABLES, "delta."): value})
         context.settings[key] = value
     words.end()
-    return record(key=key, value=context.settings.get(key))
+    return one_row(key=key, value=context.settings.get(key))
 
 
 def _key(words: Words) -> str:
@@ -74,4 +74,4 @@ def _key(words: Words) -> str:
     for key in DEFAULTS:
         if key.lower() == str(name).lower():
             return key
-    raise unsupported(f"The setting {name}", name.at, nearest(str(name), DEFAULTS, "settings"))
+    raise unsupported(f"The setting {name}", name.at, suggest(str(name), DEFAULTS, "settings"))

@@ -10,7 +10,7 @@ from lakehouse_assets.delta.failures import explained
 from lakehouse_assets.delta.history import past_snapshot
 from lakehouse_assets.expressions import types
 from lakehouse_assets.expressions.dialect import as_of_clause
-from lakehouse_assets.expressions.faults import SqlError, only, place_of
+from lakehouse_assets.expressions.faults import SqlError, allow_only, offset_of
 from lakehouse_assets.expressions.functions import is_random
 from lakehouse_assets.expressions.scope import CommonTable, Relation, Scope
 from lakehouse_assets.expressions.words import Name, Words
@@ -25,10 +25,10 @@ def source_of(compiler: "Compiler", node: exp.Expr, scope: Scope) -> Relation:
         bare = type(node)(**{key: part for key, part in node.copy().args.items() if key != "alias"})
         return aliased(compiler.query(bare, scope), node)
     if isinstance(node.this, exp.Anonymous):
-        only(node, "this", "alias")
+        allow_only(node, "this", "alias")
         return aliased(table_function(compiler, node.this, scope), node)
-    only(node, "this", "db", "catalog", "alias", "version")
-    name = Name(tuple(part.name for part in node.parts), place_of(node))
+    allow_only(node, "this", "db", "catalog", "alias", "version")
+    name = Name(tuple(part.name for part in node.parts), offset_of(node))
     version, last = node.args.get("version"), name.parts[-1].lower()
     common = scope.tables.get(last) or compiler.context.views.get(last)
     if common and len(name.parts) == 1:
@@ -105,7 +105,7 @@ def _table_rows(compiler: "Compiler", name: Name, version: exp.Expr | None) -> R
         if version is None:
             snapshot = compiler.latest(log)
         else:
-            only(version, "this", "expression", "kind")
+            allow_only(version, "this", "expression", "kind")
             if version.text("kind") != "AS OF" or version.expression is None:
                 raise SqlError("Syntax error: expected AS OF, and a version or time.", name.at)
             when = point_in_time(compiler, version.name, version.expression)

@@ -5,7 +5,7 @@ from functools import partial
 
 import polars as pl
 
-from lakehouse_assets.expressions.faults import SqlError, nearest
+from lakehouse_assets.expressions.faults import SqlError, suggest
 from lakehouse_assets.expressions.words import Words
 from lakehouse_assets.sql import alters, creates, describes, schemas, settings, updates, upkeep
 from lakehouse_assets.sql.context import Context
@@ -16,7 +16,7 @@ from lakehouse_assets.sql.queries import StatementCompiler, with_common_tables
 _Statement = Callable[[Words, Context], pl.DataFrame]
 
 
-def _spelled(start: str, spellings: str, statement: _Statement) -> dict[str, _Statement]:
+def _synonyms(start: str, spellings: str, statement: _Statement) -> dict[str, _Statement]:
     return {f"{start} {each}": statement for each in spellings.split("|")}
 
 
@@ -33,17 +33,17 @@ STATEMENTS: dict[str, _Statement] = {
     "ALTER TABLE": alters.alter_table,
     "COMMENT ON TABLE": alters.comment_on_table,
     "DROP TABLE": schemas.drop_table,
-    **_spelled("CREATE", "SCHEMA|DATABASE", schemas.create_schema),
-    **_spelled("DROP", "SCHEMA|DATABASE", schemas.drop_schema),
-    **_spelled("CREATE", "TEMPORARY VIEW|TEMP VIEW", schemas.create_view),
-    **_spelled(
+    **_synonyms("CREATE", "SCHEMA|DATABASE", schemas.create_schema),
+    **_synonyms("DROP", "SCHEMA|DATABASE", schemas.drop_schema),
+    **_synonyms("CREATE", "TEMPORARY VIEW|TEMP VIEW", schemas.create_view),
+    **_synonyms(
         "CREATE OR REPLACE", "TEMPORARY VIEW|TEMP VIEW", partial(schemas.create_view, replaces=True)
     ),
     "DROP VIEW": schemas.drop_view,
     "DESCRIBE": describes.describe,
     "DESC": describes.describe,
     "SHOW TABLES": describes.show_tables,
-    **_spelled("SHOW", "SCHEMAS|DATABASES", describes.show_schemas),
+    **_synonyms("SHOW", "SCHEMAS|DATABASES", describes.show_schemas),
     "SHOW COLUMNS": describes.show_columns,
     "SHOW TBLPROPERTIES": describes.show_properties,
     "RESTORE": upkeep.restore,
@@ -72,7 +72,7 @@ def run_statement(text: str, context: Context) -> pl.DataFrame:
     first = words.token().upper()
     known = ["SELECT", *STATEMENTS]
     alike = [each for each in known if each.split()[0] == first]
-    advice = f"There are {', '.join(alike)}." if alike else nearest(first, known, "statements")
+    advice = f"There are {', '.join(alike)}." if alike else suggest(first, known, "statements")
     raise SqlError(
         f"Syntax error, or a statement that is not supported. {advice}", words.at if alike else 0
     )

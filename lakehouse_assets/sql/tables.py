@@ -8,7 +8,7 @@ from lakehouse_assets.delta.failures import explained
 from lakehouse_assets.delta.log import Log
 from lakehouse_assets.delta.masking import mask_sql
 from lakehouse_assets.errors import TableNotFoundError
-from lakehouse_assets.expressions.faults import SqlError, nearest
+from lakehouse_assets.expressions.faults import SqlError, suggest
 from lakehouse_assets.expressions.words import Name
 from lakehouse_assets.model.names import is_table_name
 
@@ -52,7 +52,7 @@ class Tables:
             raise UnknownTableError(f"There is no Delta table at {log.store.uri}.", name.at)
         known = self.names()
         elsewhere = [each for each in known if each.lower().endswith(f".{name.parts[-1].lower()}")]
-        advice = nearest(elsewhere[0] if elsewhere else log.name, known, "tables")
+        advice = suggest(elsewhere[0] if elsewhere else log.name, known, "tables")
         where = f" under {self.catalog.root}" * (not known)
         raise UnknownTableError(f'There is no table "{log.name}"{where}. {advice}', name.at)
 
@@ -67,7 +67,7 @@ class Tables:
 
     def existing_schema(self, name: Name) -> str:
         if (schema := self.schema_named(name)) not in (known := self.schemas()):
-            advice = nearest(schema, known, "schemas")
+            advice = suggest(schema, known, "schemas")
             raise SqlError(f'There is no schema "{schema}". {advice}', name.at)
         return schema
 

@@ -13,7 +13,7 @@ from lakehouse_assets.delta.schema import CHANGE_TYPE
 from lakehouse_assets.delta.snapshot import Snapshot
 from lakehouse_assets.delta.transaction import Transaction
 from lakehouse_assets.expressions import types
-from lakehouse_assets.expressions.calls import of_one_row
+from lakehouse_assets.expressions.calls import refuse_aggregates
 from lakehouse_assets.expressions.engine import for_engine
 from lakehouse_assets.expressions.faults import SqlError
 from lakehouse_assets.expressions.scope import Field, Relation
@@ -38,7 +38,7 @@ def read_assignments(words: Words) -> list[Assignment]:
         column = words.name()
         words.expect("=")
         words.refuse("DEFAULT")
-        return Assignment(column, of_one_row(words.value()))
+        return Assignment(column, refuse_aggregates(words.value()))
 
     return words.separated(one)
 
@@ -53,11 +53,11 @@ class Target:
         self.fields = [replace(f, table=self.table) for f in self.compiler.fields_of(self.scan)]
         self.scope = context.scope.within(self.fields)
         self.index = context.engine.new_name()
-        """The name of the row number column that `shown` adds."""
+        """The name of the row number column that `register` adds."""
         self.condition: Value | None = None
         self.is_filtered_exactly = True
         """The scan's filters are the whole condition."""
-        self._shown = context.engine.new_name()
+        self._registered = context.engine.new_name()
 
     @property
     def is_read_whole(self) -> bool:
@@ -76,12 +76,12 @@ class Target:
 
     def matching(self, transaction: Transaction) -> Iterator[pl.DataFrame]:
         transaction.concerns = list if self.is_read_whole else self.scan.chosen
-        return (found for rows in self.candidates() if (found := self.picked(rows)).height)
+        return (found for rows in self.candidates() if (found := self.filtered(rows)).height)
 
-    def picked(self, rows: pl.DataFrame) -> pl.DataFrame:
+    def filtered(self, rows: pl.DataFrame) -> pl.DataFrame:
         if self.is_filtered_exactly or self.condition is None:
             return rows.filter(self.scan.where)
-        shown = self.shown(self.in_engine(rows))
+        shown = self.register(self.engine_columns(rows))
         sql = f"SELECT {self.index} FROM {shown} WHERE {self.condition.sql}"
         return rows[self.compiler.rows(Relation(sql, [number_field("index")])).to_series().sort()]
 
@@ -89,19 +89,19 @@ class Target:
         """Keep those of a concurrent commit's change rows that match the statement's condition."""
         if self.is_read_whole or not self.has_columns_of(changes):
             return changes
-        return self.picked(changes.collect()).lazy()
+        return self.filtered(changes.collect()).lazy()
 
     def has_columns_of(self, changes: pl.LazyFrame) -> bool:
         now = changes.drop(CHANGE_TYPE).collect_schema()
         return self.snapshot.metadata.schema.items() <= now.items()
 
-    def in_engine(self, rows: pl.DataFrame) -> pl.DataFrame:
+    def engine_columns(self, rows: pl.DataFrame) -> pl.DataFrame:
         return for_engine(rows.lazy(), {f.name: f.value.sql for f in self.fields}).collect()
 
-    def shown(self, rows: pl.DataFrame) -> str:
+    def register(self, rows: pl.DataFrame) -> str:
         """Register numbered rows with DuckDB, and return their table's name."""
-        self.compiler.engine.register(self._shown, rows.with_row_index(self.index).lazy())
-        return self._shown
+        self.compiler.engine.register(self._registered, rows.with_row_index(self.index).lazy())
+        return self._registered
 
     def column_path(self, column: Name) -> Sequence[str]:
         """The parts of a column's name, without the table's qualifier."""
@@ -138,7 +138,7 @@ class Target:
         found = [rows[v.sql].alias(name) for name, v in values.items() if v.sql in rows.columns]
         if fields := [Field(name, v) for name, v in values.items() if v.sql not in rows.columns]:
             listed = ", ".join(field.value.sql for field in fields)
-            sql = f"SELECT {listed} FROM {self.shown(rows)} ORDER BY {self.index}"
+            sql = f"SELECT {listed} FROM {self.register(rows)} ORDER BY {self.index}"
             found += self.compiler.rows(Relation(sql, fields)).get_columns()
         return found
 

@@ -11,7 +11,7 @@ from lakehouse_assets.delta.snapshot import Snapshot
 from lakehouse_assets.delta.transaction import Transaction
 from lakehouse_assets.expressions.words import Name, Words
 from lakehouse_assets.sql import targets
-from lakehouse_assets.sql.context import Context, about, record
+from lakehouse_assets.sql.context import Context, naming_table, one_row
 from lakehouse_assets.sql.targets import Target, read_assignments
 
 _Where = tuple[exp.Expr | None, dict[str, str]]
@@ -27,7 +27,7 @@ def update(words: Words, context: Context) -> pl.DataFrame:
         given = [(each.column, compiler.value(each.value, target.scope)) for each in assignments]
         values = target.assigned(transaction.metadata, given)
         return sum(
-            targets.update(transaction, rows, target.computed(target.in_engine(rows), values))
+            targets.update(transaction, rows, target.computed(target.engine_columns(rows), values))
             for rows in target.matching(transaction)
         )
 
@@ -85,6 +85,6 @@ def _run(
         target.where(condition)
         counts.append(change(transaction, target))
 
-    with about(log):
+    with naming_table(log):
         version = write(log, operation, parameters, work, reads=lambda it: tried[-1].depends_on(it))
-    return record(num_affected_rows=counts[-1], version=version)
+    return one_row(num_affected_rows=counts[-1], version=version)

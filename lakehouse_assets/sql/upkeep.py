@@ -14,8 +14,8 @@ from lakehouse_assets.delta.table import Table
 from lakehouse_assets.errors import DeclarationError
 from lakehouse_assets.expressions.faults import SqlError
 from lakehouse_assets.expressions.words import Words
-from lakehouse_assets.sql.context import Context, about, record
-from lakehouse_assets.sql.creates import spelled
+from lakehouse_assets.sql.context import Context, naming_table, one_row
+from lakehouse_assets.sql.creates import match_columns
 from lakehouse_assets.sql.partition_filters import partition_filter
 from lakehouse_assets.sql.queries import StatementCompiler
 from lakehouse_assets.sql.settings import RETENTION_CHECK
@@ -30,13 +30,13 @@ def restore(words: Words, context: Context) -> pl.DataFrame:
     when = words.value()
     words.end()
     log = context.table(name)
-    with about(log):
+    with naming_table(log):
         before = load_snapshot(log)
         after = load_snapshot(
             log, Table(log).restore(*point_in_time(StatementCompiler(context), kind, when))
         )
     removed, restored = _lacking(before, after), _lacking(after, before)
-    return record(
+    return one_row(
         table_size_after_restore=_size(after.files),
         num_of_files_after_restore=len(after.files),
         num_removed_files=len(removed),
@@ -53,9 +53,9 @@ def optimize(words: Words, context: Context) -> pl.DataFrame:
     columns = words.listed(words.name) if words.accept("ZORDER BY") else []
     words.end()
     log = context.table(name)
-    with about(log):
+    with naming_table(log):
         snapshot = load_snapshot(log)
-        by = spelled(columns, snapshot.metadata.schema.names())
+        by = match_columns(columns, snapshot.metadata.schema.names())
         picked = None if where is None else partition_filter(context, snapshot, where)
         return _rewritten(log, optimizing.optimize(log, zorder_by=by, where=picked, full=full))
 
@@ -69,7 +69,7 @@ def reorg(words: Words, context: Context) -> pl.DataFrame:
     words.expect("PURGE )")
     words.end()
     log = context.table(name)
-    with about(log):
+    with naming_table(log):
         picked = None if where is None else partition_filter(context, load_snapshot(log), where)
         return _rewritten(log, optimizing.purge(log, where=picked))
 
@@ -110,7 +110,7 @@ def _rewritten(log: Log, done: optimizing.Optimized) -> pl.DataFrame:
         "numBytesAdded": _size(done.added),
         "numBytesRemoved": _size(done.removed),
     }
-    return record(path=log.store.uri, metrics=metrics, version=done.version)
+    return one_row(path=log.store.uri, metrics=metrics, version=done.version)
 
 
 def _lacking(snapshot: Snapshot, other: Snapshot) -> list[DataFile]:

@@ -74,7 +74,7 @@ def daily(**options):
 
 READERS = {
     "a selector inside a function of several columns is written out": Mutation(
-        expressions.one_by_one,
+        expressions.expanded,
         "_per_column(raw, schema)",
         "[rewrite(raw, lambda it: {'Column': n} if str(it).startswith(\"{'Sel\") else None)"
         " for n in sorted(columns_read(raw, schema))]",
@@ -262,7 +262,7 @@ RULES = {
         join_rules._undone, "[kept.added, removed]", "[kept.added]", joined("full"), "full join"
     ),
     "keys are pushed to the wrong side": Mutation(
-        nodes.pushed,
+        nodes.push_keys,
         "origin[0] == number",
         "origin[0] != number",
         lambda orders, _: (

@@ -17,7 +17,7 @@ from lakehouse_assets.algebra.dsl.codec import (
 )
 from lakehouse_assets.algebra.dsl.dependence import Dependence, Shape, children, operation_name
 from lakehouse_assets.algebra.dsl.division import with_steady_division
-from lakehouse_assets.algebra.dsl.expressions import columns_read, one_by_one, outputs, resolved
+from lakehouse_assets.algebra.dsl.expressions import columns_read, expanded, outputs, resolved
 from lakehouse_assets.algebra.dsl.parts import (
     check_fields,
     duration,
@@ -50,7 +50,7 @@ def read_group_by(body: Raw, child: Node) -> Node:
     check_fields("group_by", body["options"], "dynamic rolling", slice=None)
     schema = child.schema
     steady = partial(with_steady_division, schema=schema, constants=child.constants, in_groups=True)
-    raw_keys = steady(one_by_one(resolved(body["keys"], schema), schema))
+    raw_keys = steady(expanded(resolved(body["keys"], schema), schema))
     by = [encode_expression(raw) for raw in raw_keys]
     names = placeholder(schema).select(by).collect_schema().names()
     keys = dict(zip(names, read_keys("group_by", raw_keys, schema), strict=True))
@@ -69,7 +69,7 @@ def read_group_by(body: Raw, child: Node) -> Node:
         probe = result(encode_expression(selector).name.prefix("__lh_")).names()[len(leading) :]
         return [name.removeprefix("__lh_") for name in probe]
 
-    aggs = steady(one_by_one(resolved(body["aggs"], schema, selected), schema))
+    aggs = steady(expanded(resolved(body["aggs"], schema, selected), schema))
     having = steady(resolved(body["predicates"], schema, selected))
     dependence = Dependence(schema, is_sorted=bool(child.order.keys) or index is not None)
     for raw in [*aggs, *having]:

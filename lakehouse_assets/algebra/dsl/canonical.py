@@ -21,9 +21,9 @@ from lakehouse_assets.algebra.dsl.codec import (
     placeholder_number,
     rewrite,
 )
-from lakehouse_assets.algebra.dsl.drift import unknown
-from lakehouse_assets.algebra.dsl.orders import ARROW_STREAM, in_one_order, members_of, unordered
-from lakehouse_assets.algebra.dsl.wholeness import check_whole, inputs_in
+from lakehouse_assets.algebra.dsl.drift import unreadable
+from lakehouse_assets.algebra.dsl.orders import ARROW_STREAM, members_of, normalize_order, unordered
+from lakehouse_assets.algebra.dsl.wholeness import check_round_trip, inputs_in
 from lakehouse_assets.algebra.unprovable import Unprovable
 
 _CALLBACKS = ("function", "callback", "Map", "scan_fn", "Python")
@@ -62,7 +62,7 @@ class Digests:
         try:
             if isinstance(value, pl.LazyFrame):
                 self.holds_input |= bool(inputs_in(value))
-                check_whole(plan := decode_plan(value), value)
+                check_round_trip(plan := decode_plan(value), value)
                 return self.of_plan(plan)
             return self._rewritten(decode_expression(value))
         except Exception:
@@ -85,7 +85,7 @@ class Digests:
     def _canonical(self, raw: Raw) -> Raw | None:
         if isinstance(raw, dict):
             self._note_sources(raw)
-            if self._normalized and (settled := in_one_order(raw, self._rewritten)) is not None:
+            if self._normalized and (settled := normalize_order(raw, self._rewritten)) is not None:
                 self.has_reordered = True
                 return settled
         match raw:
@@ -96,7 +96,7 @@ class Digests:
             case list() if is_bytes(raw) and raw[:4] == list(ARROW_STREAM):
                 return self._of_bytes(bytes(raw))
             case list() if is_bytes(raw) and raw[3:6] in ([128, 4, 149], [128, 5, 149]):
-                raise unknown("its Python functions")
+                raise unreadable("its Python functions")
             case bytes():
                 return self._of_bytes(raw)
             case {"Binary": bytes(data)} if len(raw) == 1:
@@ -174,7 +174,7 @@ class Digests:
             except (pl.exceptions.PolarsError, OSError):
                 return digest_of(data)
         if data.startswith(b"PLPYFN") or _ANY_PICKLE.search(data[:8]):
-            raise unknown("its Python functions")
+            raise unreadable("its Python functions")
         return digest_of(data)
 
     def _of_callback(self, data: bytes) -> object:

@@ -15,7 +15,7 @@ from lakehouse_assets.algebra.dsl.codec import (
     split,
     walk,
 )
-from lakehouse_assets.algebra.dsl.drift import unknown
+from lakehouse_assets.algebra.dsl.drift import unreadable
 from lakehouse_assets.algebra.unprovable import Unprovable
 
 
@@ -154,7 +154,7 @@ class Dependence:
     def need_order(self, name: str) -> None:
         if not self.is_sorted:
             raise Unprovable(
-                f"{spoken(name)} depends on the order of the rows; sort them just before, or use "
+                f"{api_name(name)} depends on the order of the rows; sort them just before, or use "
                 "sort_by or over(order_by=...)"
             )
         self.uses_order = True
@@ -234,8 +234,8 @@ class Dependence:
         self.is_sorted |= order_by is not None
         self._depth += 1
         inner = self.shape(body["function"])
-        fitting = Shape.ALIGNED if mapping == "GroupsToRows" else Shape.SORTED
-        if inner not in (Shape.SCALAR, fitting):
+        expected = Shape.ALIGNED if mapping == "GroupsToRows" else Shape.SORTED
+        if inner not in (Shape.SCALAR, expected):
             self.need_order(operation_name(body["function"]))
         self._depth -= 1
         self.is_sorted = was_sorted
@@ -313,7 +313,7 @@ def children(raw: Raw) -> list[Raw]:
             return inner[:1]
         return [inner["input"] if isinstance(inner, dict) and "input" in inner else inner]
     if kind not in _CHILDREN:
-        raise unknown(f"the expression {spoken(kind)}")
+        raise unreadable(f"the expression {api_name(kind)}")
     parts = [body[name] for name in _CHILDREN[kind]]
     return [each for part in parts for each in (part if isinstance(part, list) else [part])]
 
@@ -328,7 +328,7 @@ def operation_name(raw: Raw) -> str:
     return f"{name}.{split(detail)[0]}" if name in _NAMESPACES else name
 
 
-def spoken(name: str) -> str:
+def api_name(name: str) -> str:
     """An operation's name for messages, roughly as the Python API spells it."""
     if name.startswith("FillNullWithStrategy."):
         return f"a {name.split('.')[-1].lower()} fill"

@@ -34,7 +34,9 @@ def is_constant(raw: Raw, schema: pl.Schema, constants: Collection[str] = ()) ->
     for name in constants:
         raw = _swapped(raw, [({"Column": name}, decode_expression(pl.lit(None, schema[name])))])
     names = (key for it in walk(raw) for key in (it if isinstance(it, dict) else [it]))
-    return not any(name in ("Column", "Selector", "Len") for name in names) and _is_one(raw, schema)
+    return not any(name in ("Column", "Selector", "Len") for name in names) and _is_scalar(
+        raw, schema
+    )
 
 
 def with_steady_division(
@@ -53,13 +55,13 @@ def with_steady_division(
                 with suppress(pl.exceptions.PolarsError):
                     if not _gives_floats(plain, schema):
                         return plain
-                    is_one = _is_one(left, schema)
+                    is_one = _is_scalar(left, schema)
                     # Polars' floor division does not take a column for a constant.
                     if is_constant(right, schema, () if op == "FloorDivide" else constants):
                         return _multiplied(plain, schema) if in_groups or not is_one else plain
-                    if not (is_one or _is_one(right, schema)):
+                    if not (is_one or _is_scalar(right, schema)):
                         return _divided(plain, given, schema)
-                    if in_groups and is_one and _is_one(right, schema) and _chooses(right):
+                    if in_groups and is_one and _is_scalar(right, schema) and _has_ternary(right):
                         # Not `given`, whose aggregates would be kept as helper state as well.
                         return _divided(plain, left, schema)
                 return plain
@@ -81,7 +83,7 @@ def _gives_floats(division: Raw, schema: pl.Schema) -> bool:
     return leaf is not None and leaf.is_float() and pl.Duration not in divisors
 
 
-def _chooses(raw: Raw) -> bool:
+def _has_ternary(raw: Raw) -> bool:
     return any(isinstance(it, dict) and "Ternary" in it for it in walk(raw))
 
 
@@ -126,7 +128,7 @@ def _swapped(raw: Raw, pairs: list[tuple[Raw, Raw]]) -> Raw:
     return rewrite(raw, lambda it: next((new for old, new in pairs if it == old), None))
 
 
-def _is_one(raw: Raw, schema: pl.Schema) -> bool:
+def _is_scalar(raw: Raw, schema: pl.Schema) -> bool:
     return encode_expression(raw).meta.is_scalar(schema=schema)
 
 

@@ -8,7 +8,7 @@ import polars as pl
 from lakehouse_assets.algebra.unprovable import Unprovable, Unreadable
 
 
-def unknown(what: str, advice: str = "") -> Unreadable:
+def unreadable(what: str, advice: str = "") -> Unreadable:
     return Unreadable(f"we cannot read {what} in the plans of Polars {pl.__version__}{advice}")
 
 
@@ -19,4 +19,4 @@ def reading(what: str) -> Iterator[None]:
     except Unprovable:
         raise
     except (Exception, pl.exceptions.PanicException) as error:
-        raise unknown(what) from error
+        raise unreadable(what) from error

@@ -134,7 +134,7 @@ def plain_column(raw: Raw) -> str | None:
     return None
 
 
-def one_by_one(raws: Sequence[Raw], schema: pl.Schema) -> list[Raw]:
+def expanded(raws: Sequence[Raw], schema: pl.Schema) -> list[Raw]:
     """Expand each resolved expression that maps over a selector into one for each column."""
     return [each for raw in raws for each in _per_column(raw, schema)]
 

@@ -11,7 +11,7 @@ from lakehouse_assets.algebra.dsl.dependence import Dependence
 from lakehouse_assets.algebra.dsl.division import with_steady_division
 from lakehouse_assets.algebra.dsl.expressions import (
     columns_read,
-    one_by_one,
+    expanded,
     outputs,
     plain_column,
     resolved,
@@ -56,7 +56,7 @@ def read_sort(body: Raw, child: Node) -> Node:
     options, schema = body["sort_options"], child.schema
     check_fields("sort", options, "descending nulls_last multithreaded maintain_order", limit=None)
     given = with_steady_division(resolved(body["by_column"], schema), schema)
-    groups = [one_by_one([raw], schema) for raw in given]
+    groups = [expanded([raw], schema) for raw in given]
     by = [raw for group in groups for raw in group]
 
     def flags(name: str) -> list[bool]:
@@ -112,7 +112,7 @@ def read_unique(body: Raw, child: Node) -> Node:
     options, schema = body["options"], child.schema
     check_fields("unique", options, "subset maintain_order keep_strategy")
     subset = resolved(options["subset"] or [{"Column": name} for name in schema], schema)
-    subset = with_steady_division(one_by_one(subset, schema), schema)
+    subset = with_steady_division(expanded(subset, schema), schema)
     keys = read_keys("unique", subset, schema)
     keep: Any = options["keep_strategy"].lower()
     picks = keep != "none" and {key.column for key in keys} != set(schema)

@@ -9,8 +9,8 @@ import polars as pl
 from lakehouse_assets.algebra.dsl.codec import Raw, encode_expression, placeholder, split
 from lakehouse_assets.algebra.dsl.dependence import Dependence
 from lakehouse_assets.algebra.dsl.division import with_steady_division
-from lakehouse_assets.algebra.dsl.drift import unknown
-from lakehouse_assets.algebra.dsl.expressions import columns_read, one_by_one, resolved
+from lakehouse_assets.algebra.dsl.drift import unreadable
+from lakehouse_assets.algebra.dsl.expressions import columns_read, expanded, resolved
 from lakehouse_assets.algebra.dsl.parts import (
     check_fields,
     kept_order,
@@ -40,7 +40,7 @@ def read_join(body: Raw, left: Node, right: Node) -> Join:
     kind, detail = split(arguments["how"])
     how, sides = kind.lower(), (left, right)
     if how not in ("inner", "left", "right", "full", "semi", "anti", "cross", "asof"):
-        raise unknown(f"the join {kind}")
+        raise unreadable(f"the join {kind}")
     form, condition = split(body["condition"])
     suffix = arguments["suffix"] or "_right"
     validate, unique_sides = _VALIDATION[arguments["validation"]]
@@ -50,7 +50,7 @@ def read_join(body: Raw, left: Node, right: Node) -> Join:
             _on(condition[f"{name}_on"], side) for name, side in (("left", left), ("right", right))
         ]
     elif form != "NonEqui":
-        raise unknown(f"the join condition {form}")
+        raise unreadable(f"the join condition {form}")
     used = [columns_read(raws, side.schema) for raws, side in zip(on, sides, strict=True)]
     keys = [read_keys("a join", raws, side.schema) for raws, side in zip(on, sides, strict=True)]
     left_on, right_on = ([key.value for key in side] for side in keys)
@@ -116,7 +116,7 @@ def with_filter(join: Join, condition: pl.Expr, columns: set[str]) -> Join:
 
 
 def _on(raws: list[Raw], side: Node) -> list[Raw]:
-    keys = one_by_one(resolved(raws, side.schema), side.schema)
+    keys = expanded(resolved(raws, side.schema), side.schema)
     return [with_steady_division(key, side.schema) for key in keys]
 
 
@@ -159,16 +159,16 @@ def _as_of(raw: Raw, left: pl.Expr, right: pl.Expr, suffix: str, coalesce: bool 
 
 def _traced(apply: _Apply, sides: tuple[Node, Node], used: list[set[str]]) -> dict[str, Origin]:
     """Find each output column's input, by giving every column that is not a key a unique type."""
-    marks: dict[str, Origin] = {}
+    tags: dict[str, Origin] = {}
     probes = []
     for number, side in enumerate(sides):
         schema = dict(side.schema)
         for name in set(schema) - used[number]:
-            marks[mark := f"__lh_{len(marks)}"] = (number, name)
-            schema[name] = pl.Struct({mark: pl.Int8})
+            tags[tag := f"__lh_{len(tags)}"] = (number, name)
+            schema[name] = pl.Struct({tag: pl.Int8})
         probes.append(placeholder(schema))
     return {
-        name: marks[dtype.fields[0].name]
+        name: tags[dtype.fields[0].name]
         for name, dtype in apply(*probes).collect_schema().items()
-        if isinstance(dtype, pl.Struct) and dtype.fields and dtype.fields[0].name in marks
+        if isinstance(dtype, pl.Struct) and dtype.fields and dtype.fields[0].name in tags
     }

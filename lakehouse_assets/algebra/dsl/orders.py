@@ -16,7 +16,7 @@ from lakehouse_assets.algebra.dsl.codec import (
 ARROW_STREAM = b"\xff\xff\xff\xff"
 
 
-def in_one_order(raw: Raw, canonical: Callable[[Raw], Raw]) -> Raw | None:
+def normalize_order(raw: Raw, canonical: Callable[[Raw], Raw]) -> Raw | None:
     """Sort the order-insensitive lists of this part of a plan. None if it has none."""
 
     def ordered(pieces: list[Raw]) -> list[Raw]:

@@ -7,7 +7,7 @@ import polars as pl
 
 from lakehouse_assets.algebra.dsl.codec import Raw, encode_expression
 from lakehouse_assets.algebra.dsl.dependence import Dependence
-from lakehouse_assets.algebra.dsl.drift import unknown
+from lakehouse_assets.algebra.dsl.drift import unreadable
 from lakehouse_assets.algebra.dsl.expressions import outputs, plain_column
 from lakehouse_assets.algebra.nodes import Key, Order, Origin, SortKey
 from lakehouse_assets.algebra.unprovable import Unprovable
@@ -21,7 +21,7 @@ def check_fields(label: str, body: Raw, understood: str, **expected: object) -> 
         if name not in understood.split() and (name not in expected or expected[name] != value):
             if name == "apply":
                 raise Unprovable("map_groups is an opaque function; use agg with expressions")
-            raise unknown(f"the option {name} of {label}")
+            raise unreadable(f"the option {name} of {label}")
 
 
 def origins(columns: Iterable[str], number: int = 0) -> frozenset[Origin]:

@@ -24,9 +24,9 @@ from lakehouse_assets.algebra.dsl.codec import (
     split,
     walk,
 )
-from lakehouse_assets.algebra.dsl.dependence import spoken
+from lakehouse_assets.algebra.dsl.dependence import api_name
 from lakehouse_assets.algebra.dsl.division import divides
-from lakehouse_assets.algebra.dsl.drift import reading, unknown
+from lakehouse_assets.algebra.dsl.drift import reading, unreadable
 from lakehouse_assets.algebra.dsl.joins import read_join
 from lakehouse_assets.algebra.dsl.parts import check_fields
 from lakehouse_assets.algebra.dsl.projections import read_projection
@@ -76,7 +76,7 @@ class PlanReader:
             return _constant(plan)
         identity = plan if self._lookups else self._identity(plan)
         if identity not in self._nodes:
-            with reading(f"a {spoken(split(plan.raw)[0])} step"):
+            with reading(f"a {api_name(split(plan.raw)[0])} step"):
                 self._nodes[identity] = self._with_original(self._node(plan), plan)
         return self._nodes[identity]
 
@@ -117,7 +117,7 @@ class PlanReader:
         if kind in _OPAQUE:
             raise Unprovable(_OPAQUE[kind])
         if not isinstance(source, Subplan):
-            raise unknown(f"the step {spoken(kind)}")
+            raise unreadable(f"the step {api_name(kind)}")
         return self._over(self.read(source), kind, body)
 
     def _over(self, child: Node, kind: str, body: Raw) -> Node:
@@ -145,10 +145,10 @@ class PlanReader:
             case "Stats" if body in _STATISTICS:
                 method, raws, keeps_height = "select", _statistics(body.lower(), child), False
             case "Stats":
-                name = spoken(split(body)[0])
+                name = api_name(split(body)[0])
                 raise Unprovable(f"LazyFrame.{name} is not known; use select(pl.all().{name}(...))")
             case _:
-                raise unknown(f"the step {spoken(kind)}")
+                raise unreadable(f"the step {api_name(kind)}")
         return read_projection(
             method, raws, child, keeps_height=keeps_height, lenient=self._lookups
         )

@@ -11,7 +11,7 @@ from lakehouse_assets.algebra.dsl.dependence import Dependence, Shape
 from lakehouse_assets.algebra.dsl.division import is_constant, with_steady_division
 from lakehouse_assets.algebra.dsl.expressions import (
     columns_read,
-    one_by_one,
+    expanded,
     outputs,
     plain_column,
     resolved,
@@ -35,7 +35,7 @@ def read_projection(
     schema = child.schema
     raws = resolved(raws, schema)
     if method != "filter":
-        raws = one_by_one(raws, schema)
+        raws = expanded(raws, schema)
     constants = child.constants
     if not child.is_one_row:
         raws = with_steady_division(raws, schema, constants)
@@ -75,7 +75,7 @@ def read_projection(
         return RowWise(label=method, uses=origins(used), apply=apply, condition=condition, **common)
     windows = dependence.windows or [[]]
     shared = [part for part in windows[0] if all(part in window for window in windows)]
-    shared = one_by_one(shared, schema)
+    shared = expanded(shared, schema)
     keys = {f"__lh_key{n}": key for n, key in enumerate(read_keys("over", shared, schema))}
     used |= columns_read(shared, schema)
     if dependence.uses_order:

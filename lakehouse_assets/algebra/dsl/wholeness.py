@@ -12,7 +12,7 @@ from lakehouse_assets.algebra.dsl.codec import (
     placeholder_number,
     walk_plan,
 )
-from lakehouse_assets.algebra.dsl.drift import unknown
+from lakehouse_assets.algebra.dsl.drift import unreadable
 from lakehouse_assets.algebra.tracing import COLLECTS
 from lakehouse_assets.algebra.unprovable import Unprovable
 
@@ -32,7 +32,7 @@ def inputs_in(frame: pl.LazyFrame) -> set[int]:
         ) from error
 
 
-def decoded(frame: pl.LazyFrame) -> Subplan:
+def decode_checked(frame: pl.LazyFrame) -> Subplan:
     """Decode a plan, and raise if an input is missing from it: its changes would be ignored."""
     missing, plan = inputs_in(frame), decode_plan(frame)
     for piece in walk_plan(plan):
@@ -41,11 +41,11 @@ def decoded(frame: pl.LazyFrame) -> Subplan:
         elif isinstance(piece, bytes) and piece.startswith(b"PLPYFN") and _INPUT.search(piece):
             raise Unprovable(COLLECTS)
     if missing:
-        raise unknown("its inputs")
+        raise unreadable("its inputs")
     return plan
 
 
-def check_whole(plan: Subplan, frame: pl.LazyFrame) -> None:
+def check_round_trip(plan: Subplan, frame: pl.LazyFrame) -> None:
     """Raise unless the decoded plan encodes back into a frame with the same schema."""
     if encode_plan(plan).collect_schema() != frame.collect_schema():
-        raise unknown("its steps")
+        raise unreadable("its steps")
