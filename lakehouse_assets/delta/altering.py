@@ -8,7 +8,6 @@ import polars as pl
 
 from lakehouse_assets.delta.actions import Json
 from lakehouse_assets.delta.constraints import check_rows, conditions
-from lakehouse_assets.delta.features import protocol_for
 from lakehouse_assets.delta.log import Log
 from lakehouse_assets.delta.metadata import MAX_COLUMN_ID, Metadata
 from lakehouse_assets.delta.retrying import write
@@ -44,9 +43,7 @@ def alter(
 
     def work(transaction: Transaction, snapshot: Snapshot) -> None:
         before, after = snapshot.metadata, transaction.metadata
-        same = before.action == after.action
-        upgraded = snapshot.protocol if same else protocol_for(after, snapshot.protocol)
-        protocols[:] = snapshot.protocol, upgraded
+        protocols[:] = snapshot.protocol, transaction.protocol
         if _rules(after) - _rules(before):
             check_rows(after, pl.DataFrame(schema=after.schema))
             for rows in batches(scan(snapshot)):

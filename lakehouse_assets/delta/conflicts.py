@@ -1,26 +1,27 @@
-"""Whether a write may commit after one that it did not see."""
+"""The conflict check: whether a write may commit after a concurrent commit."""
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
 from lakehouse_assets.delta.actions import Commit, DataFile
 
-Concerns = Callable[[Sequence[DataFile]], Sequence[DataFile]]
-"""Picks the files that can hold rows which a write depends on."""
+ReadPredicate = Callable[[Sequence[DataFile]], Sequence[DataFile]]
+"""Of some files, those that can hold rows which a write read. `list` stands for the whole table."""
 
 
 @dataclass(frozen=True)
 class Footprint:
-    """What a write read and changes. `concerns` is None if it is blind."""
+    """What a write read and what it changes. A blind append has no `read_predicate`."""
 
     files_seen: Sequence[DataFile]
-    concerns: Concerns | None
+    read_predicate: ReadPredicate | None
     removed: Sequence[DataFile]
     applications: Collection[str]
     has_state: bool
     redefines: bool
 
     def objection(self, winner: Commit) -> str | None:
+        """Why this write cannot follow the concurrent commit `winner`. None if it can."""
         taken = {file.path for file in winner.files("remove")}
         if any(file.path in taken for file in self.removed):
             return "changed a file that this write changes too"
@@ -34,12 +35,12 @@ class Footprint:
             return "has the same writer's idempotency key"
         if self.redefines:
             return "came before this change to the table's definition"
-        if self.concerns is not None:
-            if winner.changes_data and self.concerns(
+        if self.read_predicate is not None:
+            if winner.changes_data and self.read_predicate(
                 [file for file in self.files_seen if file.path in taken]
             ):
                 return "changed rows that this write read"
             fresh = [file for file in winner.files("add") if file.changes_data or taken]
-            if self.concerns(fresh):
+            if self.read_predicate(fresh):
                 return "added rows that this write would have read"
         return None

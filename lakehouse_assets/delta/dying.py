@@ -1,4 +1,4 @@
-"""Rows that a commit takes out of their files, by a deletion vector or by a rewrite."""
+"""Deleting rows from their files at commit, by deletion vectors or by rewriting the files."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -17,8 +17,11 @@ _ROWS_WORTH_REWRITING = 10_000
 _BYTES_WORTH_STREAMING = 256 << 10
 
 
-class DyingRows:
-    """With `may_rewrite`, a file that is mostly dead is rewritten instead of getting a vector."""
+class PendingDeletes:
+    """The positions of the rows that a transaction has deleted, by file.
+
+    With `may_rewrite`, a mostly deleted file is rewritten instead of getting a deletion vector.
+    """
 
     def __init__(self, log: Log, files: Sequence[DataFile], *, may_rewrite: bool) -> None:
         self._log, self._files, self._may_rewrite = log, files, may_rewrite
@@ -32,11 +35,11 @@ class DyingRows:
         for (number,), rows in located.select(PLACE).partition_by(FILE, as_dict=True).items():
             self._positions[self._files[number]] |= vectors.from_series(rows[POSITION])
 
-    def fates(self, *, use_vectors: bool) -> tuple[dict[DataFile, BitMap64], list[DataFile]]:
+    def plan(self, *, use_vectors: bool) -> tuple[dict[DataFile, BitMap64], list[DataFile]]:
         """The files that get a vector, with it, and those to rewrite. The rest have no row left."""
         marked, rewritten = {}, []
-        for file, dying in self._positions.items():
-            dead = dying | vectors.dead_positions(self._log, file)
+        for file, deleted in self._positions.items():
+            dead = deleted | vectors.dead_positions(self._log, file)
             total = stored_rows(self._log, file)
             sparse = total >= _ROWS_WORTH_REWRITING and len(dead) * 2 > total
             if len(dead) == total:
@@ -48,8 +51,8 @@ class DyingRows:
         return marked, rewritten
 
     def survivors(self, reader: Reader, file: DataFile) -> Iterator[pl.DataFrame]:
-        dying = vectors.to_series(self._positions[file]).implode()
-        rows = reader.positioned(file).filter(~pl.col(POSITION).is_in(dying)).drop(POSITION)
+        deleted = vectors.to_series(self._positions[file]).implode()
+        rows = reader.positioned(file).filter(~pl.col(POSITION).is_in(deleted)).drop(POSITION)
         yield from (
             [rows.collect()] if file.size < _BYTES_WORTH_STREAMING else rows.collect_batches()
         )
@@ -58,7 +61,7 @@ class DyingRows:
 def with_vectors(
     log: Log, marked: dict[DataFile, BitMap64], put: Callable[[str, bytes], None]
 ) -> list[DataFile]:
-    """Stage the vectors, and give the files as they are added again."""
+    """Stage one file of deletion vectors, and return the data files' new `add` actions."""
     if not marked:
         return []
     path, content, descriptors = vectors.encode_vectors(list(marked.values()))

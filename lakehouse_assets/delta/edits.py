@@ -1,6 +1,6 @@
 """Changing the rows that a Polars expression picks."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 import polars as pl
 
@@ -21,7 +21,7 @@ def delete_where(transaction: Transaction, snapshot: Snapshot, where: pl.Expr) -
     metadata = snapshot.metadata
     _check_condition(snapshot, where)
     if (whole := partitions_matching(metadata, snapshot.files, where)) is not None:
-        transaction.concerns = lambda files: files_matching(metadata, files, where)
+        transaction.read_predicate = lambda files: files_matching(metadata, files, where)
         transaction.swap_files(whole)
         return
     for rows in _matching(transaction, snapshot, where, {}):
@@ -47,15 +47,38 @@ def overwrite_where(
     _check_condition(snapshot, where)
     if not is_row_wise(where, snapshot.metadata.schema):
         raise DeclarationError(f"{snapshot.name}: overwrite's where must look at each row alone.")
+    replace_where(
+        transaction,
+        rows,
+        matching=lambda: _matching(transaction, snapshot, where, {}),
+        delete=lambda: delete_where(transaction, snapshot, where),
+        checked=lambda new: _inside(transaction, new, where),
+    )
+
+
+def replace_where(
+    transaction: Transaction,
+    rows: Rows,
+    *,
+    matching: Callable[[], Iterable[pl.DataFrame]],
+    delete: Callable[[], object],
+    checked: Callable[[pl.DataFrame], pl.DataFrame] = lambda new: new,
+) -> None:
+    """Replace the stored rows that a Polars or SQL condition picks by `rows`.
+
+    `matching` reads those stored rows with their places, and `delete` deletes them. `checked`
+    gives new rows in the table's schema, and raises for one that fails the condition.
+    """
     if not transaction.has_feed:
-        delete_where(transaction, snapshot, where)
+        delete()
         for batch in batches(rows):
-            transaction.insert(_inside(transaction, batch, where))
+            transaction.insert(checked(batch))
         return
     # Both sides are held in memory, so that the feed leaves out the rows that stay.
-    new = _inside(transaction, rows.lazy().collect(), where)
-    if old := list(_matching(transaction, snapshot, where, {})):
-        exchange(transaction, _widened(transaction, pl.concat(old)), new)
+    new = checked(rows.lazy().collect())
+    if found := list(matching()):
+        old = pl.concat(found)
+        exchange(transaction, transaction.fit(old.drop(PLACE)).hstack(old.select(PLACE)), new)
     else:
         transaction.insert(new)
 
@@ -63,10 +86,6 @@ def overwrite_where(
 def _check_condition(snapshot: Snapshot, where: pl.Expr) -> None:
     """Polars raises here for an unknown column, or for values that are not true or false."""
     pl.DataFrame(schema=snapshot.metadata.schema).filter(where)
-
-
-def _widened(transaction: Transaction, located: pl.DataFrame) -> pl.DataFrame:
-    return transaction.fit(located.drop(PLACE)).hstack(located.select(PLACE))
 
 
 def _inside(transaction: Transaction, rows: pl.DataFrame, where: pl.Expr) -> pl.DataFrame:
@@ -88,11 +107,11 @@ def _matching(
     condition = without_selectors(where, schema)
     new = [without_selectors(value, schema).alias(_NEW + name) for name, value in values.items()]
     if all(is_row_wise(each, schema) for each in (where, *values.values())):
-        transaction.concerns = lambda files: files_matching(metadata, files, where)
-        for rows in located(snapshot, transaction.concerns(snapshot.files)):
+        transaction.read_predicate = lambda files: files_matching(metadata, files, where)
+        for rows in located(snapshot, transaction.read_predicate(snapshot.files)):
             yield rows.filter(condition).with_columns(new).collect()
     else:
         # An aggregate or a window must see the whole table, not a file at a time.
-        transaction.concerns = list
+        transaction.read_predicate = list
         for rows in located(snapshot, snapshot.files, at_once=True):
             yield rows.with_columns(new).filter(condition).collect()

@@ -1,6 +1,7 @@
-"""The protocol: which tables we may read or write, and what a table's settings need."""
+"""Table features: which tables we can read and write, and the protocol that a table needs."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 
 from lakehouse_assets.delta.actions import Json
 from lakehouse_assets.delta.metadata import Metadata
@@ -8,49 +9,71 @@ from lakehouse_assets.delta.schema import mentions_type, nested_fields
 from lakehouse_assets.errors import UnsupportedTableError
 from lakehouse_assets.model import properties
 
-_READABLE = {
-    "columnMapping",
-    "deletionVectors",
-    "timestampNtz",
-    "typeWidening",
-    "typeWidening-preview",
-    "v2Checkpoint",
-    "vacuumProtocolCheck",
+
+@dataclass(frozen=True, kw_only=True)
+class Feature:
+    """What a table feature asks of readers and writers, and what makes a table need it."""
+
+    for_readers: bool = False
+    """Readers must know it too. Otherwise it binds only writers."""
+    implied_from: int | None = None
+    """The legacy writer version from which a table has it without listing it."""
+    switch: str | None = None
+    """The table property that turns it on."""
+    needed_by: Callable[[Metadata], bool] | None = None
+    """For a feature with no switch: whether a table's schema or properties need it."""
+    unwritable_key: str | None = None
+    """We cannot write a table in which a column's metadata has this key."""
+
+    def is_needed(self, metadata: Metadata) -> bool:
+        if self.switch:
+            return metadata.is_on(self.switch)
+        return bool(self.needed_by and self.needed_by(metadata))
+
+
+def _has_check_constraint(metadata: Metadata) -> bool:
+    return any(key.startswith(properties.CONSTRAINT_PREFIX) for key in metadata.properties)
+
+
+def _has_not_null(metadata: Metadata) -> bool:
+    return any(not field.get("nullable", True) for field in nested_fields(metadata.struct))
+
+
+FEATURES = {
+    "allowColumnDefaults": Feature(unwritable_key="CURRENT_DEFAULT"),
+    "appendOnly": Feature(implied_from=2, switch=properties.APPEND_ONLY),
+    "changeDataFeed": Feature(implied_from=4, switch=properties.CHANGE_FEED),
+    "checkConstraints": Feature(implied_from=3, needed_by=_has_check_constraint),
+    "clustering": Feature(),
+    "columnMapping": Feature(
+        for_readers=True, implied_from=5, needed_by=lambda it: it.mapping != "none"
+    ),
+    "deletionVectors": Feature(for_readers=True, switch=properties.DELETION_VECTORS),
+    "domainMetadata": Feature(),
+    "generatedColumns": Feature(implied_from=4, unwritable_key="delta.generationExpression"),
+    "identityColumns": Feature(implied_from=6, unwritable_key="delta.identity.start"),
+    "inCommitTimestamp": Feature(switch=properties.COMMIT_TIMESTAMPS),
+    "invariants": Feature(implied_from=2, needed_by=_has_not_null),
+    "timestampNtz": Feature(
+        for_readers=True, needed_by=lambda it: mentions_type(it.struct, "timestamp_ntz")
+    ),
+    "typeWidening": Feature(for_readers=True),
+    "typeWidening-preview": Feature(for_readers=True),
+    "v2Checkpoint": Feature(for_readers=True),
+    "vacuumProtocolCheck": Feature(for_readers=True),
     # A column of this type is refused when the schema is read.
-    "variantShredding",
-    "variantShredding-preview",
-    "variantType",
-    "variantType-preview",
+    "variantShredding": Feature(for_readers=True),
+    "variantShredding-preview": Feature(for_readers=True),
+    "variantType": Feature(for_readers=True),
+    "variantType-preview": Feature(for_readers=True),
 }
-_WRITABLE = _READABLE | {
-    "appendOnly",
-    "changeDataFeed",
-    "checkConstraints",
-    "clustering",
-    "domainMetadata",
-    "inCommitTimestamp",
-    "invariants",
-}
-# Old protocol versions imply these, but they bind a writer only where a column uses them.
-_COLUMN_FEATURES = {
-    "generatedColumns": "delta.generationExpression",
-    "identityColumns": "delta.identity.start",
-    "allowColumnDefaults": "CURRENT_DEFAULT",
-}
-_IMPLIED_FROM_WRITER_VERSION = {
-    "appendOnly": 2,
-    "invariants": 2,
-    "checkConstraints": 3,
-    "changeDataFeed": 4,
-    "generatedColumns": 4,
-    "columnMapping": 5,
-    "identityColumns": 6,
-}
+"""Every feature that we support. A table that needs another is refused."""
+_READER_FEATURES = {name for name, feature in FEATURES.items() if feature.for_readers}
 
 
 def check_readable(table: str, protocol: Json) -> None:
     version = protocol["minReaderVersion"]
-    unknown = sorted(set(protocol.get("readerFeatures") or ()) - _READABLE)
+    unknown = sorted(set(protocol.get("readerFeatures") or ()) - _READER_FEATURES)
     if version > 3 or unknown:
         needs = f"the feature {', '.join(unknown)}" if unknown else f"reader version {version}"
         raise UnsupportedTableError(
@@ -60,10 +83,10 @@ def check_readable(table: str, protocol: Json) -> None:
 
 
 def check_writable(protocol: Json, metadata: Metadata) -> None:
-    unknown = writer_features(protocol) - _WRITABLE - set(_COLUMN_FEATURES)
+    unknown = writer_features(protocol) - set(FEATURES)
     for field in nested_fields(metadata.struct):
         marks = field.get("metadata") or {}
-        unknown |= {feature for feature, mark in _COLUMN_FEATURES.items() if mark in marks}
+        unknown |= {name for name, feature in FEATURES.items() if feature.unwritable_key in marks}
     version = protocol["minWriterVersion"]
     if version > 7 or unknown:
         needs = f"the feature {', '.join(sorted(unknown))}" if unknown else f"version {version}"
@@ -83,33 +106,25 @@ def writer_features(protocol: Json) -> set[str]:
     version = protocol["minWriterVersion"]
     if version >= 7:
         return set(protocol.get("writerFeatures") or ())
-    return {name for name, since in _IMPLIED_FROM_WRITER_VERSION.items() if version >= since}
+    return {name for name, it in FEATURES.items() if it.implied_from and version >= it.implied_from}
 
 
 def reader_features(protocol: Json) -> set[str]:
-    return writer_features(protocol) & _READABLE
+    return writer_features(protocol) & _READER_FEATURES
+
+
+def is_enabled(feature: str, protocol: Json, metadata: Metadata) -> bool:
+    """Whether the table turns a feature on and its protocol grants it."""
+    return FEATURES[feature].is_needed(metadata) and feature in writer_features(protocol)
 
 
 def protocol_for(metadata: Metadata, current: Json | None, also: Iterable[str] = ()) -> Json:
     """The current protocol if it is enough for `metadata`, else the least upgrade of it."""
-    fields = nested_fields(metadata.struct)
-    wanted = {
-        "appendOnly": metadata.is_on(properties.APPEND_ONLY),
-        "changeDataFeed": metadata.is_on(properties.CHANGE_FEED),
-        "columnMapping": metadata.mapping != "none",
-        "deletionVectors": metadata.is_on(properties.DELETION_VECTORS),
-        "inCommitTimestamp": metadata.is_on(properties.COMMIT_TIMESTAMPS),
-        "timestampNtz": mentions_type(metadata.struct, "timestamp_ntz"),
-        "invariants": any(not field.get("nullable", True) for field in fields),
-        "checkConstraints": any(
-            key.startswith(properties.CONSTRAINT_PREFIX) for key in metadata.properties
-        ),
-    }
     had = writer_features(current) if current else set()
-    features = had | set(also) | {name for name, needed in wanted.items() if needed}
+    features = had | set(also) | {name for name, it in FEATURES.items() if it.is_needed(metadata)}
     if current and features == had:
         return current
-    for_readers = sorted(features & _READABLE)
+    for_readers = sorted(features & _READER_FEATURES)
     protocol = {"minReaderVersion": 1, "minWriterVersion": 7, "writerFeatures": sorted(features)}
     if for_readers or (current and current["minReaderVersion"] == 3):
         return protocol | {"minReaderVersion": 3, "readerFeatures": for_readers}

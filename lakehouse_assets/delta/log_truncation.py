@@ -50,7 +50,7 @@ def truncate_log(
 def _commit_nothing(snapshot: Snapshot) -> Snapshot:
     """The commit beside the oldest checkpoint must stay, so it must be one that says nothing."""
     with Transaction(snapshot.log, snapshot, snapshot.metadata) as transaction:
-        transaction.concerns = list
+        transaction.read_predicate = list
         transaction.state = carried_over(snapshot)
         transaction.applications[_APP] = snapshot.version + 1
         return transaction.commit("TRUNCATE LOG")

@@ -68,7 +68,7 @@ def merge(
                 f'{snapshot.name}: the key column "{new_keys[0]}" is not in the table yet, so no '
                 "stored row has a key. Add the column with an append first."
             )
-        transaction.concerns = lambda files: files_with_values(
+        transaction.read_predicate = lambda files: files_with_values(
             metadata, files, wanted_values(wanted)
         )
         numbered = wanted.with_row_index(_INDEX)

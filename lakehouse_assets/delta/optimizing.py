@@ -1,40 +1,19 @@
 """Compaction, Z-order, clustering and purge: new files for the same rows, beside other writers."""
 
 import json
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
+from collections.abc import Sequence
 
 import polars as pl
 
 from lakehouse_assets.delta import clustering
 from lakehouse_assets.delta.actions import DataFile
-from lakehouse_assets.delta.backoff import attempts
-from lakehouse_assets.delta.failures import explained
-from lakehouse_assets.delta.features import check_writable
 from lakehouse_assets.delta.log import Log
-from lakehouse_assets.delta.packing import Batch, plan_compaction, plan_purge, plan_zorder
-from lakehouse_assets.delta.rewriting import rewrite
+from lakehouse_assets.delta.packing import plan_compaction, plan_zorder
+from lakehouse_assets.delta.rearranging import PURGE, Optimized, rearrange
+from lakehouse_assets.delta.rewriting import Batch, plan_purge
 from lakehouse_assets.delta.skipping import partitions_matching
-from lakehouse_assets.delta.snapshot import Snapshot, load_snapshot
-from lakehouse_assets.delta.state import carried_over
-from lakehouse_assets.delta.transaction import Transaction
-from lakehouse_assets.errors import ConflictError, DeclarationError
-
-_ROUNDS = 8
-_COMMIT_ATTEMPTS = 25
-
-
-@dataclass(frozen=True)
-class Optimized:
-    snapshot: Snapshot
-    """The table afterwards."""
-    removed: Sequence[DataFile]
-    added: Sequence[DataFile]
-
-    @property
-    def version(self) -> int:
-        return self.snapshot.version
+from lakehouse_assets.delta.snapshot import Snapshot
+from lakehouse_assets.errors import DeclarationError
 
 
 def optimize(
@@ -62,97 +41,8 @@ def optimize(
 
 
 def purge(log: Log, *, where: pl.Expr | None = None) -> Optimized:
-    parameters = {"applyPurge": "true", **_predicate(where)}
+    parameters = PURGE | _predicate(where)
     return rearrange(log, lambda now: plan_purge(_picked(now, where)), "REORG", parameters)
-
-
-def rearrange(
-    log: Log,
-    plan: Callable[[Snapshot], Sequence[Batch]],
-    operation: str,
-    parameters: Mapping[str, str],
-) -> Optimized:
-    """One commit, unless another writer changes some of the files: those take another round."""
-    removed: list[DataFile] = []
-    added: list[DataFile] = []
-    with explained(log.name):
-        for _ in attempts(_ROUNDS):
-            snapshot = load_snapshot(log)
-            check_writable(snapshot.protocol, snapshot.metadata)
-            keys = clustering.stored_keys(snapshot.domains)
-            clustering.check_table(snapshot.metadata, snapshot.protocol, keys)
-            if not (batches := plan(snapshot)):
-                return Optimized(snapshot, removed, added)
-            written = _write(snapshot, batches)
-            snapshot, landed = _commit(snapshot, written, operation, parameters)
-            for batch, files in written.items():
-                if batch in landed:
-                    removed += batch.files
-                    added += files
-                else:
-                    _discard(log, [file.path for file in files])
-            if len(landed) == len(batches):
-                return Optimized(snapshot, removed, added)
-    raise ConflictError(
-        f"{log.name}: other writers changed the files that were being rewritten, {_ROUNDS} times "
-        "over. The rows are unharmed. Try again when the table is quieter."
-    )
-
-
-def _write(snapshot: Snapshot, batches: Sequence[Batch]) -> dict[Batch, list[DataFile]]:
-    staged: list[str] = []
-
-    def put(path: str, content: memoryview) -> None:
-        staged.append(path)
-        snapshot.log.store.write(path, content)
-        snapshot.log.store.sync(path)
-
-    try:
-        return {batch: rewrite(snapshot, batch, put) for batch in batches}
-    except BaseException:
-        _discard(snapshot.log, staged)
-        raise
-
-
-def _commit(
-    read: Snapshot,
-    written: Mapping[Batch, Sequence[DataFile]],
-    operation: str,
-    parameters: Mapping[str, str],
-) -> tuple[Snapshot, set[Batch]]:
-    """Commit the batches whose files are still as they were read."""
-    for _ in attempts(_COMMIT_ATTEMPTS):
-        now = load_snapshot(read.log)
-        if _shape(now) != _shape(read):
-            break
-        live = {file.identity for file in now.files}
-        intact = [batch for batch in written if all(it.identity in live for it in batch.files)]
-        if not intact:
-            break
-        with suppress(ConflictError), Transaction(now.log, now, now.metadata) as transaction:
-            for batch in intact:
-                transaction.rearrange(batch.files, written[batch])
-            transaction.state = carried_over(now)
-            return transaction.commit(operation, parameters), set(intact)
-    return now, set()
-
-
-def _shape(snapshot: Snapshot) -> object:
-    metadata = snapshot.metadata
-    # An erasure changes a property before it removes the files that no commit names.
-    return (
-        metadata.id,
-        metadata.struct,
-        metadata.partition_by,
-        metadata.properties,
-        snapshot.domains,
-    )
-
-
-def _discard(log: Log, paths: Sequence[str]) -> None:
-    for path in paths:
-        with suppress(OSError):
-            log.store.delete(path)
 
 
 def _picked(snapshot: Snapshot, where: pl.Expr | None) -> Sequence[DataFile]:

@@ -2,10 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 
 from lakehouse_assets.delta.actions import DataFile
 from lakehouse_assets.delta.layout import FILLED_FOR, PROVIDER, Layout, key_order
+from lakehouse_assets.delta.rewriting import Batch, dead_share, plan_purge
 from lakehouse_assets.delta.snapshot import Snapshot
 from lakehouse_assets.delta.writing import target_bytes
 
@@ -16,24 +16,11 @@ _MOST_BYTES = 8 << 30
 _SMALL_CLUSTERED_FILES = 8
 
 
-@dataclass(frozen=True, eq=False)
-class Batch:
-    """Files of one partition that become new files together."""
-
-    files: Sequence[DataFile]
-    layout: Layout | None
-    """None for one file that only loses its dead rows, and stays as it is otherwise."""
-
-
 def is_small(file: DataFile, target: int) -> bool:
     filled_for = file.tags.get(FILLED_FOR, "")
     if filled_for.isdigit() and int(filled_for) >= target and dead_share(file) < 0.5:
         return False
     return file.size * (1 - dead_share(file)) < target / 2
-
-
-def dead_share(file: DataFile) -> float:
-    return file.dead_rows / (file.stored_rows or file.dead_rows) if file.dead_rows else 0
 
 
 def is_unclustered(file: DataFile) -> bool:
@@ -46,10 +33,6 @@ def by_partition(files: Iterable[DataFile]) -> list[list[DataFile]]:
         values = frozenset((name, text) for name, text in file.partition_values.items() if text)
         partitions[values].append(file)
     return list(partitions.values())
-
-
-def plan_purge(files: Iterable[DataFile], least_dead: float = 0) -> list[Batch]:
-    return [Batch([file], None) for file in files if file.vector and dead_share(file) >= least_dead]
 
 
 def plan_compaction(

@@ -54,7 +54,7 @@ def restored_metadata(current: Snapshot, target: Snapshot) -> Metadata:
 
 def restore(transaction: Transaction, current: Snapshot, target: Snapshot, *, replay: bool) -> None:
     now, then = ({file.identity for file in each.files} for each in (current, target))
-    transaction.concerns = list
+    transaction.read_predicate = list
     transaction.cluster_by(target.cluster_by)
     transaction.swap_files(
         (file for file in current.files if file.identity not in then),
@@ -94,7 +94,7 @@ def resume(transaction: Transaction, current: Snapshot, restored_to: int | None)
             )
         if state is not newest:
             content, undone = state.content if state else {}, undone or newest.id
-    transaction.concerns = list
+    transaction.read_predicate = list
     transaction.state = StateDraft(content, found.edited, undone)
 
 

@@ -11,6 +11,7 @@ from lakehouse_assets.delta.actions import Commit, Json
 from lakehouse_assets.delta.constraints import check_rows
 from lakehouse_assets.delta.layout import key_order
 from lakehouse_assets.delta.metadata import Metadata
+from lakehouse_assets.delta.replacing import declare_change
 from lakehouse_assets.delta.scanning import PLACE, located
 from lakehouse_assets.delta.schema import TIME_ZONE, TYPE_CHANGES, new_fields, widens
 from lakehouse_assets.delta.transaction import Transaction, batches
@@ -82,10 +83,10 @@ def rewrite(
                 was = transaction.fit(widened(metadata.table, old.filter(differs), after))
                 if was.height:
                     change = Change(added=new.filter(differs), removed=was)
-                    transaction.declare_change(change, ["_delivery", "_row"])
+                    declare_change(transaction, change, ["_delivery", "_row"])
                     is_same = False
     if is_same:
-        transaction.rearrange(snapshot.files, writer.close())
+        transaction.files.move(snapshot.files, writer.close())
     else:
         transaction.swap_files(snapshot.files, writer.close())
     return {_RETYPED: described(before, after) or "the fields of a struct"}

@@ -3,7 +3,8 @@
 import math
 from bisect import bisect_left, bisect_right
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from itertools import accumulate
 
 import polars as pl
@@ -11,7 +12,6 @@ import polars as pl
 from lakehouse_assets.delta.actions import DataFile, Json
 from lakehouse_assets.delta.encoding import ROW_GROUP_ROWS
 from lakehouse_assets.delta.layout import PROVIDER, Layout, even_parts
-from lakehouse_assets.delta.packing import Batch
 from lakehouse_assets.delta.reading import Reader, stored_rows
 from lakehouse_assets.delta.scanning import reader
 from lakehouse_assets.delta.snapshot import Snapshot
@@ -25,6 +25,23 @@ _TELLING_ROWS = 1000
 _SAMPLE_BYTES = 16 << 20
 _PROBES = 8
 _RANK = "__lh_rank"
+
+
+@dataclass(frozen=True, eq=False)
+class Batch:
+    """Files of one partition that become new files together."""
+
+    files: Sequence[DataFile]
+    layout: Layout | None
+    """None for one file that only loses its dead rows, and stays as it is otherwise."""
+
+
+def dead_share(file: DataFile) -> float:
+    return file.dead_rows / (file.stored_rows or file.dead_rows) if file.dead_rows else 0
+
+
+def plan_purge(files: Iterable[DataFile], least_dead: float = 0) -> list[Batch]:
+    return [Batch([file], None) for file in files if file.vector and dead_share(file) >= least_dead]
 
 
 def rewrite(

@@ -1,4 +1,4 @@
-"""The files that a commit will name. They reach the store while the next ones are made."""
+"""Uploading a commit's files in the background, and deleting them if it does not land."""
 
 import threading
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
@@ -14,17 +14,18 @@ _MOST_BYTES_UNDER_WAY = 128 << 20
 class Staging:
     def __init__(self, store: Store) -> None:
         self._store, self._pool = store, ThreadPoolExecutor(_FILES_AT_ONCE)
-        self._sizes: dict[str, int] = {}
+        self.sizes: dict[str, int] = {}
+        """The bytes of each file that was put here, by path."""
+        self.adopted: dict[str, int] = {}
+        """The same for files that other processes staged for this commit."""
+        self.may_be_committed = False
+        """If so, closing keeps the files."""
         self._syncs: dict[str, Future[None]] = {}
         self._under_way: dict[Future[None], int] = {}
         self._lock = threading.Lock()
 
-    @property
-    def size(self) -> int:
-        return sum(self._sizes.values())
-
     def put(self, path: str, content: bytes | memoryview) -> None:
-        self._sizes[path] = len(content)
+        self.sizes[path] = len(content)
         self._syncs[path] = self._store.stage(path, content, self._pool)
         with self._lock:
             self._under_way[self._syncs[path]] = len(content)
@@ -34,16 +35,17 @@ class Staging:
                     del self._under_way[done]
 
     def drop(self, path: str) -> None:
-        wait([self._syncs.pop(path)])
+        if path in self.sizes:
+            wait([self._syncs.pop(path)])
         self._store.delete(path)
-        del self._sizes[path]
+        self.sizes.pop(path, None)
 
     def make_durable(self) -> None:
         for sync in self._syncs.values():
             sync.result()
 
-    def close(self, *, keep: bool) -> None:
+    def close(self) -> None:
         self._pool.shutdown()
-        for path in () if keep else self._sizes:
+        for path in () if self.may_be_committed else (*self.sizes, *self.adopted):
             with suppress(OSError):
                 self._store.delete(path)

@@ -7,10 +7,10 @@ import pyarrow as pa
 from lakehouse_assets.delta.actions import DataFile
 from lakehouse_assets.delta.log import Log
 from lakehouse_assets.delta.metadata import Metadata
-from lakehouse_assets.delta.optimizing import rearrange
-from lakehouse_assets.delta.packing import Batch
 from lakehouse_assets.delta.past import Past
 from lakehouse_assets.delta.reading import read_footers
+from lakehouse_assets.delta.rearranging import rearrange
+from lakehouse_assets.delta.rewriting import Batch
 from lakehouse_assets.delta.schema import nested_fields, physical_name
 from lakehouse_assets.delta.snapshot import Snapshot, load_snapshot
 

@@ -8,7 +8,7 @@ from datetime import timedelta
 from lakehouse_assets.delta import retention
 from lakehouse_assets.delta.failures import explained
 from lakehouse_assets.delta.log_cleaning import clean_log
-from lakehouse_assets.delta.optimizing import rearrange
+from lakehouse_assets.delta.rearranging import rearrange
 from lakehouse_assets.delta.snapshot import Snapshot, find_snapshot
 from lakehouse_assets.delta.vacuuming import vacuum
 from lakehouse_assets.errors import LakehouseError

@@ -89,7 +89,7 @@ def distributed(
     jobs: Jobs, plan: ViewPlan, inputs: Sequence[Snapshot], *, is_pure: bool
 ) -> Iterator[Distribution]:
     # It is never committed, so its files go when the block ends.
-    with jobs.cluster.kept(), jobs.transaction.branching()() as scratch:
+    with jobs.cluster.kept(), jobs.begin() as scratch:
         yield Distribution(plan, inputs, jobs, Jobs(jobs.cluster, scratch), is_pure=is_pure)
 
 

@@ -14,8 +14,8 @@ from lakehouse_assets.algebra.code_digest import digest_of
 from lakehouse_assets.delta.backoff import attempts
 from lakehouse_assets.delta.catalog import Catalog
 from lakehouse_assets.delta.failures import explained, summary
-from lakehouse_assets.delta.iceberg.publishing import follow
 from lakehouse_assets.delta.log import Log
+from lakehouse_assets.delta.rearranging import sync_iceberg
 from lakehouse_assets.delta.snapshot import Snapshot, find_snapshot, load_snapshot
 from lakehouse_assets.errors import (
     ConflictError,
@@ -110,7 +110,7 @@ class Runner:
                         raise
             if dataset.kind != "bronze" and done.snapshot is not target.snapshot:
                 publish(replace(target, snapshot=done.snapshot))
-        step.warnings += follow(done.snapshot) if done.snapshot else []
+        step.warnings += sync_iceberg(done.snapshot) if done.snapshot else []
         step.warnings += retyping.warnings if retyping else []
         done = replace(done, decision=announced(done.decision, retyping))
         for warning in step.warnings:

@@ -1,12 +1,15 @@
 """Two sets of a table's rows, compared a bucket at a time."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import polars as pl
 
 from lakehouse_assets.algebra.multisets import Change, by_sign, weigh
+from lakehouse_assets.delta import replacing
 from lakehouse_assets.delta.actions import DataFile
 from lakehouse_assets.delta.merging import UNIQUE_KEYS_ADVICE, check_unique
+from lakehouse_assets.delta.snapshot import Snapshot
 from lakehouse_assets.delta.transaction import Transaction
 from lakehouse_assets.spark.buckets import columns_as_keys, hash_of
 from lakehouse_assets.spark.jobs import Jobs
@@ -27,29 +30,32 @@ def change_between(new: pl.LazyFrame, old: pl.LazyFrame) -> Change:
 
 
 def supersede(jobs: Jobs, written: Sequence[DataFile], keys: Sequence[str], *, check: bool) -> None:
-    """Make the files that tasks have written the table's only ones, as `replacing` does locally.
+    """Make the files that tasks have written the table's only ones, comparing them on Spark."""
+    replacing.supersede(
+        jobs.transaction, keys, check=check, compare=partial(_compare, jobs, written)
+    )
 
-    With `check`, the keys are not yet known to be unique.
-    """
-    transaction = jobs.transaction
-    stored, metadata = transaction.snapshot, transaction.metadata
-    transaction.concerns = list
-    transaction.swap_files(stored.files if stored else ())
 
-    def compare(own: Transaction, new: pl.LazyFrame, old: pl.LazyFrame | None = None) -> None:
-        if keys and check:
-            check_unique(metadata.table, new.select(keys).collect(), UNIQUE_KEYS_ADVICE)
+def _compare(
+    jobs: Jobs,
+    written: Sequence[DataFile],
+    transaction: Transaction,
+    stored: Snapshot | None,
+    keys: Sequence[str],
+    check: bool,
+) -> bool:
+    table, columns = transaction.metadata.table, transaction.metadata.schema.names()
+
+    def task(own: Transaction, new: pl.LazyFrame, old: pl.LazyFrame | None = None) -> None:
+        if check:
+            check_unique(table, new.select(keys).collect(), UNIQUE_KEYS_ADVICE)
         if old is not None:
-            own.declare_change(change_between(new, old), keys)
+            replacing.declare_change(own, change_between(new, old), keys)
 
-    has_old_rows = stored and stored.files and transaction.has_feed
-    shape = metadata.struct, metadata.partition_by
-    if stored and has_old_rows and (stored.metadata.struct, stored.metadata.partition_by) == shape:
-        columns = metadata.schema.names()
+    if stored:
         sides = [jobs.scan_written(written, columns), jobs.scan(stored)]
-        transaction.forget_change()
-        jobs.run(by_columns(jobs, sides, keys or columns), compare)
-        if not (transaction.rows_added or transaction.rows_removed):
-            transaction.keep_files()
-    elif keys and check:
-        jobs.run(by_columns(jobs, [jobs.scan_written(written, keys)], keys), compare)
+        replacing.forget_change(transaction)
+        jobs.run(by_columns(jobs, sides, keys or columns), task)
+    elif check:
+        jobs.run(by_columns(jobs, [jobs.scan_written(written, keys)], keys), task)
+    return stored is not None

@@ -1,18 +1,20 @@
 """Tasks that each stage files for one table, and the driver's transaction that takes them over."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import TypeVar
 
 import polars as pl
 
+from lakehouse_assets.delta import clustering
 from lakehouse_assets.delta.actions import DataFile, Json
 from lakehouse_assets.delta.backoff import attempts
 from lakehouse_assets.delta.keyed import KeyedRows, as_one_part
 from lakehouse_assets.delta.snapshot import Snapshot
 from lakehouse_assets.delta.store import fetch_each
 from lakehouse_assets.delta.store_protocol import Store
-from lakehouse_assets.delta.transaction import Share, Transaction
+from lakehouse_assets.delta.transaction import Transaction
 from lakehouse_assets.errors import ClusterError, DataError
 from lakehouse_assets.spark.buckets import columns_as_keys, has_plain_order, hash_of, range_of
 from lakehouse_assets.spark.cluster import Cluster
@@ -26,10 +28,37 @@ _ATTEMPTS = 3
 _SAMPLE_KEYS = 100
 
 
+@dataclass(frozen=True)
+class Share:
+    """What one task has staged for the driver's commit."""
+
+    files: Sequence[DataFile]
+    change_files: Sequence[DataFile]
+    sizes: Mapping[str, int]
+    """The bytes of those files and of its state files, by path."""
+    rows_added: int
+    rows_removed: int
+
+
 class Jobs:
+    """Runs Spark jobs whose tasks stage files for one transaction."""
+
     def __init__(self, cluster: Cluster, transaction: Transaction) -> None:
         self.cluster, self.transaction = cluster, transaction
         self._task_bytes = cluster.task_bytes
+
+    @property
+    def begin(self) -> Callable[[], Transaction]:
+        """A picklable function that begins a transaction which stages files like the driver's."""
+        log, metadata = self.transaction.log, self.transaction.metadata
+        order_by, keys = self.transaction.order_by, self.transaction.clustering_keys
+
+        def begin() -> Transaction:
+            transaction = Transaction(log, None, metadata, order_by=order_by)
+            transaction.cluster_by(clustering.logical_names(metadata, keys))
+            return transaction
+
+        return begin
 
     def tasks_for(self, *spreads: Spread) -> int:
         """How many tasks should share these rows after an exchange."""
@@ -52,11 +81,11 @@ class Jobs:
 
         Spark gives one attempt's result for each task. The files of the others are never named.
         """
-        begin = self.transaction.branching()
+        begin = self.begin
 
         def staged(*frames: pl.LazyFrame) -> tuple[Value, Share]:
             with begin() as transaction:
-                return work(transaction, *frames), transaction.hand_over()
+                return work(transaction, *frames), _hand_over(transaction)
 
         for _ in attempts(_ATTEMPTS):
             outcomes = self.cluster.run(final_stage(spreads, staged))
@@ -66,7 +95,7 @@ class Jobs:
             # Leaving a transaction that has not been committed removes what it took over.
             with begin() as refuse:
                 for _, share in results:
-                    (self.transaction if is_sound and not error else refuse).take_over(share)
+                    _take_over(self.transaction if is_sound and not error else refuse, share)
             if is_sound and error:
                 raise error
             if is_sound:
@@ -113,6 +142,25 @@ class Jobs:
         sized = [(piece, share.sizes[piece["path"]]) for own, share in results for piece in own]
         read = spread_parts(self.transaction.log, spread.schema, sized, self._task_bytes)
         return read, [piece for piece, _ in sized]
+
+
+def _hand_over(task: Transaction) -> Share:
+    """End a task's transaction without a commit. Its files are durable, and stay."""
+    task.finish_files()
+    change_files = task.change_writer.close()
+    task.staging.make_durable()
+    task.staging.may_be_committed = True
+    return Share(
+        task.files.added, change_files, task.staging.sizes, task.rows_added, task.rows_removed
+    )
+
+
+def _take_over(transaction: Transaction, share: Share) -> None:
+    transaction.staging.adopted |= share.sizes
+    transaction.files.added += share.files
+    transaction.files.change_files += share.change_files
+    transaction.rows_added += share.rows_added
+    transaction.rows_removed += share.rows_removed
 
 
 def _check_arrived(store: Store, shares: Sequence[Share]) -> None:

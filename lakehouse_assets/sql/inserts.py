@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import polars as pl
 from sqlglot import exp
 
+from lakehouse_assets.delta.edits import replace_where
 from lakehouse_assets.delta.fitting import fit_column
-from lakehouse_assets.delta.merging import exchange
 from lakehouse_assets.delta.metadata import Metadata
 from lakehouse_assets.delta.replacing import supersede
 from lakehouse_assets.delta.retrying import everything, write
@@ -161,7 +161,7 @@ class _Inserting:
         if self._statement.overwrites:
             supersede(transaction)
         elif self.target.is_read_whole:
-            transaction.concerns = list
+            transaction.read_predicate = list
 
     def _names(self, labels: Sequence[str], evolves: bool) -> Sequence[Name]:
         """The target column for each column of the query."""
@@ -215,14 +215,9 @@ class _Inserting:
                 f"a new row lies outside REPLACE WHERE: {outside.row(0, named=True)}. "
                 "Filter the rows, or widen the condition."
             )
-        if not transaction.has_feed:
-            delete_rows(transaction, self.target)
-            transaction.insert(new)
-        elif old := list(self.target.matching(transaction)):
-            # So that the feed leaves out the rows that stay.
-            stored = pl.concat(old)
-            exchange(
-                transaction, transaction.fit(stored.drop(PLACE)).hstack(stored.select(PLACE)), new
-            )
-        else:
-            transaction.insert(new)
+        replace_where(
+            transaction,
+            new,
+            matching=lambda: self.target.matching(transaction),
+            delete=lambda: delete_rows(transaction, self.target),
+        )

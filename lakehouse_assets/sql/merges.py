@@ -57,7 +57,7 @@ class _Merging:
 
     def execute(self, transaction: Transaction) -> None:
         target = self._target
-        transaction.concerns = list if target.is_read_whole else self._matcher.concerned
+        transaction.read_predicate = list if target.is_read_whole else self._matcher.concerned
         matched = [self._apply_to_batch(transaction, rows) for rows in self._matcher.candidates()]
         new = self._source.filter(_unmatched(self._source, matched))
         for step, chosen in self._choices(self.plan.of("NOT MATCHED"), new):

@@ -75,7 +75,7 @@ class Target:
             yield rows.filter(self.scan.where).collect()
 
     def matching(self, transaction: Transaction) -> Iterator[pl.DataFrame]:
-        transaction.concerns = list if self.is_read_whole else self.scan.chosen
+        transaction.read_predicate = list if self.is_read_whole else self.scan.chosen
         return (found for rows in self.candidates() if (found := self.filtered(rows)).height)
 
     def filtered(self, rows: pl.DataFrame) -> pl.DataFrame:

@@ -48,7 +48,7 @@ def truncate(words: Words, context: Context) -> pl.DataFrame:
 
 def delete_rows(transaction: Transaction, target: Target) -> int:
     if target.condition is None:
-        transaction.concerns = list
+        transaction.read_predicate = list
         transaction.swap_files(target.snapshot.files)
     elif target.is_filtered_exactly:
         # This way whole partitions are dropped unread.

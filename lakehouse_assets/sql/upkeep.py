@@ -9,6 +9,7 @@ import polars as pl
 from lakehouse_assets.delta import optimizing, retention, vacuuming
 from lakehouse_assets.delta.actions import DataFile
 from lakehouse_assets.delta.log import Log
+from lakehouse_assets.delta.rearranging import Optimized
 from lakehouse_assets.delta.snapshot import Snapshot, load_snapshot
 from lakehouse_assets.delta.table import Table
 from lakehouse_assets.errors import DeclarationError
@@ -103,7 +104,7 @@ def _hours(words: Words, context: Context) -> timedelta:
     return timedelta(hours=float(hours))
 
 
-def _rewritten(log: Log, done: optimizing.Optimized) -> pl.DataFrame:
+def _rewritten(log: Log, done: Optimized) -> pl.DataFrame:
     metrics = {
         "numFilesAdded": len(done.added),
         "numFilesRemoved": len(done.removed),

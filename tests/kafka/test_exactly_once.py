@@ -14,7 +14,7 @@ KILLS = [
     ("delta.committing.put_commit", "before", 1),
     ("delta.committing.put_commit", "after", 1),
     ("refresh.staging:Staging.insert", "before", 2),
-    ("delta.transaction:Transaction.put", "after", 5),
+    ("delta.staging:Staging.put", "after", 5),
     ("delta.committing.put_commit", "before", 2),
     ("delta.committing.put_commit", "after", 2),
 ]

@@ -4,7 +4,6 @@ import json
 from contextlib import suppress
 
 from lakehouse_assets.delta.actions import Json
-from lakehouse_assets.delta.failures import summary
 from lakehouse_assets.delta.iceberg.document import stage_document
 from lakehouse_assets.delta.iceberg.fitness import UnfitError, check_table
 from lakehouse_assets.delta.iceberg.folder import (
@@ -18,26 +17,6 @@ from lakehouse_assets.delta.iceberg.folder import (
 )
 from lakehouse_assets.delta.snapshot import Snapshot, load_snapshot
 from lakehouse_assets.model.properties import ICEBERG
-
-
-def follow(snapshot: Snapshot, before: Snapshot | None = None) -> list[str]:
-    """Gives a warning if it fails, since the commit stands and the next refresh tries again."""
-    if not any(each and ICEBERG in each.metadata.properties for each in (snapshot, before)):
-        return []
-    try:
-        check_table(snapshot.metadata)
-        if snapshot.metadata.is_on(ICEBERG) and any(file.vector for file in snapshot.files):
-            from lakehouse_assets.delta.optimizing import purge  # It commits, and so imports this.
-
-            snapshot = purge(snapshot.log).snapshot
-        publish(snapshot)
-    except Exception as error:
-        warning = (
-            f"{snapshot.name}: its Iceberg metadata does not follow version {snapshot.version} "
-            f"({summary(error)}). The next write or refresh tries again."
-        )
-        return [warning]
-    return []
 
 
 def publish(snapshot: Snapshot) -> None:
