@@ -1,4 +1,4 @@
-"""The fields of a log's actions that we rely on, checked once, where a commit is read."""
+"""Validating the fields that we rely on in a commit's actions, once, when it is read."""
 
 import json
 
@@ -18,6 +18,7 @@ _REQUIRED = {"path", "minReaderVersion", "appId", "version"}
 
 
 def flaw(action: Json) -> str | None:
+    """What is wrong with an action, in words for an error. None if it is valid."""
     for kind, body in action.items():
         if body is None or kind not in _TYPES:
             continue

@@ -1,4 +1,4 @@
-"""The entries of a Delta log, as values."""
+"""The actions of a Delta log: data files and commits, as immutable values."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -81,12 +81,12 @@ class DataFile:
         return {"add": {"partitionValues": {}, **kept, "dataChange": changes_data}}
 
     def removed(self, timestamp: int, *, changes_data: bool = True) -> Json:
-        marks = {
+        extras = {
             "deletionTimestamp": timestamp,
             "dataChange": changes_data,
             "extendedFileMetadata": True,
         }
-        return {"remove": {"partitionValues": {}, **self._fields(*_FILE_FIELDS), **marks}}
+        return {"remove": {"partitionValues": {}, **self._fields(*_FILE_FIELDS), **extras}}
 
     def _fields(self, *names: str) -> Json:
         return {name: self.action[name] for name in names if self.action.get(name) is not None}
@@ -122,7 +122,7 @@ class Commit:
 
     @property
     def is_compaction(self) -> bool:
-        """It moves rows into other files, and leaves the rows and the definition as they were."""
+        """Whether it only moves rows into other files, with no change of data or metadata."""
         redefines = any(self.of_kind(kind) for kind in ("metaData", "protocol", "domainMetadata"))
         return bool(self.of_kind("remove")) and not (redefines or self.changes_data)
 

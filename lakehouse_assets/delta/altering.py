@@ -1,4 +1,4 @@
-"""Changing a table's definition. No data file is rewritten."""
+"""ALTER TABLE: changing properties, columns and constraints without rewriting data files."""
 
 import copy
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -22,7 +22,7 @@ _ENABLEMENT = (
     "delta.inCommitTimestampEnablementVersion",
     "delta.inCommitTimestampEnablementTimestamp",
 )
-_FOR_GOOD = (COLUMN_MAPPING, MAX_COLUMN_ID, *_ENABLEMENT)
+_PERMANENT = (COLUMN_MAPPING, MAX_COLUMN_ID, *_ENABLEMENT)
 
 Path = Sequence[str]
 """A column and the struct fields within it, spelled as the table spells them."""
@@ -38,7 +38,7 @@ class Altered:
 def alter(
     log: Log, operation: str, parameters: Mapping[str, str], change: Callable[[Snapshot], Metadata]
 ) -> Altered:
-    """The stored rows must satisfy any rule that is new."""
+    """Commit the metadata that `change` returns. Stored rows must satisfy any new constraint."""
     protocols: list[Json] = []
 
     def work(transaction: Transaction, snapshot: Snapshot) -> None:
@@ -56,7 +56,7 @@ def with_settings(
     metadata: Metadata, values: Mapping[str, str], removed: Collection[str] = ()
 ) -> Metadata:
     for key in removed:
-        if key in _FOR_GOOD and (metadata.mapping != "none" or key in _ENABLEMENT):
+        if key in _PERMANENT and (metadata.mapping != "none" or key in _ENABLEMENT):
             raise DeclarationError(
                 f"{metadata.table}: {key} cannot be unset, since the table is read by it."
             )
@@ -65,8 +65,8 @@ def with_settings(
 
 
 def replaced(current: Metadata, wanted: Metadata) -> Metadata:
-    """`wanted`, as the next definition of a table that keeps its identity and its history."""
-    kept = {key: value for key, value in current.properties.items() if key in _FOR_GOOD}
+    """The metadata for CREATE OR REPLACE: `wanted`, with the current table's id."""
+    kept = {key: value for key, value in current.properties.items() if key in _PERMANENT}
     stated = {key: value for key, value in wanted.properties.items() if key != MAX_COLUMN_ID}
     metadata = with_settings(current, kept | stated, set(current.properties) - {*kept, *stated})
     fields = []
@@ -75,15 +75,15 @@ def replaced(current: Metadata, wanted: Metadata) -> Metadata:
         # A column that stays keeps its name in the files, so that the change feed can span this.
         old = metadata.columns.get(name)
         if old and metadata.mapping != "none" and _unmapped(old.field)["type"] == field["type"]:
-            marks = {k: v for k, v in old.field["metadata"].items() if _is_mapping(k)}
-            field |= {"type": old.field["type"], "metadata": field["metadata"] | marks}
+            meta = {k: v for k, v in old.field["metadata"].items() if _is_mapping(k)}
+            field |= {"type": old.field["type"], "metadata": field["metadata"] | meta}
         fields.append(field)
     metadata = metadata.with_fields(fields).partitioned_by(wanted.partition_by)
     return metadata.with_description(wanted.action.get("description"))
 
 
 def with_column(metadata: Metadata, parent: Path, field: Json, place: int | None) -> Metadata:
-    """A new column or struct field, at `place` among its neighbours or else last."""
+    """Add a column or struct field, at index `place` among its siblings or else last."""
     if not field["nullable"]:
         raise DeclarationError(
             f'{metadata.table}: the new column "{field["name"]}" cannot be NOT NULL, since stored '
@@ -103,7 +103,7 @@ def with_changed_column(metadata: Metadata, path: Path, change: Callable[[Json],
 
 
 def with_renamed_column(metadata: Metadata, path: Path, name: str) -> Metadata:
-    _check_free(metadata, path, "renamed")
+    _check_unconstrained(metadata, path, "renamed")
     new_fields(metadata.table, {name: pl.String})
     neighbours = fields_within(metadata.table, metadata.struct["fields"], path[:-1])
     _check_unused(metadata, [field for field in neighbours if field["name"] != path[-1]], name)
@@ -114,7 +114,7 @@ def with_renamed_column(metadata: Metadata, path: Path, name: str) -> Metadata:
 
 
 def without_column(metadata: Metadata, path: Path) -> Metadata:
-    _check_free(metadata, path, "dropped")
+    _check_unconstrained(metadata, path, "dropped")
     if path[0] in metadata.partition_by:
         raise DeclarationError(
             f'{metadata.table}: it is partitioned by "{path[0]}", which therefore cannot be '
@@ -156,7 +156,7 @@ def _check_unused(metadata: Metadata, neighbours: Sequence[Json], name: str) -> 
         raise DeclarationError(f'{metadata.table}: there is a column "{name}" already.')
 
 
-def _check_free(metadata: Metadata, path: Path, done: str) -> None:
+def _check_unconstrained(metadata: Metadata, path: Path, done: str) -> None:
     from lakehouse_assets.expressions.conditions import columns_named
 
     column = ".".join(path)
@@ -169,7 +169,7 @@ def _check_free(metadata: Metadata, path: Path, done: str) -> None:
 
 
 def _check_mapped(metadata: Metadata, path: Path, done: str) -> None:
-    """Call it last, so that nobody takes this one-way step for a change that then fails."""
+    """Require column mapping. Call it last, so that nobody turns that on for a failing change."""
     column = ".".join(path)
     if metadata.mapping == "none":
         raise DeclarationError(

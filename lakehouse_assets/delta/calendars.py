@@ -1,4 +1,4 @@
-"""Spark's LEGACY calendar, which is the Julian one before 15 October 1582."""
+"""Converting dates and timestamps from Spark's LEGACY calendar, Julian before 15 October 1582."""
 
 from dataclasses import dataclass
 
@@ -16,7 +16,7 @@ _UTC = ("UTC", "Etc/UTC", "GMT", "Etc/GMT", "Z")
 
 @dataclass(frozen=True)
 class LegacyCalendar:
-    """What of a file is in it."""
+    """Which of a file's types are in the legacy calendar, and the writer's time zone."""
 
     dates: bool
     timestamps: bool
@@ -41,16 +41,16 @@ class LegacyCalendar:
 
 
 def legacy_calendar(footer: pq.FileMetaData) -> LegacyCalendar | None:
-    """None unless Spark wrote the file so, and it may hold a value that is read otherwise."""
-    marks = footer.metadata or {}
-    if (version := marks.get(b"org.apache.spark.version")) is None:
+    """The file's legacy calendar, if Spark used one and a value may be old enough to differ."""
+    meta = footer.metadata or {}
+    if (version := meta.get(b"org.apache.spark.version")) is None:
         return None
     leaves = [footer.schema.column(index) for index in range(footer.num_columns)]
-    dates = timestamps = version < b"3.0.0" or b"org.apache.spark.legacyDateTime" in marks
+    dates = timestamps = version < b"3.0.0" or b"org.apache.spark.legacyDateTime" in meta
     if has_int96 := any(leaf.physical_type == "INT96" for leaf in leaves):
-        timestamps = version < b"3.1.0" or b"org.apache.spark.legacyINT96" in marks
+        timestamps = version < b"3.1.0" or b"org.apache.spark.legacyINT96" in meta
     if (timestamps and has_int96) or (dates and _may_be_early(footer)):
-        zone = marks.get(b"org.apache.spark.timeZone", b"UTC").decode(errors="replace")
+        zone = meta.get(b"org.apache.spark.timeZone", b"UTC").decode(errors="replace")
         return LegacyCalendar(dates, timestamps, zone)
     return None
 

@@ -1,4 +1,4 @@
-"""Whether a commit's change files hold all of its changes, and the changes where they may not.
+"""Detecting incomplete change data files, and computing the true changes from the data files.
 
 delta-rs' UPDATE writes them as a set difference. A row is left out if any row on the other side
 equals it, and if that leaves none, there is no change file at all.
@@ -33,7 +33,7 @@ def recorded_rows(log: Log, commit: Commit) -> int:
 
 
 def is_in_doubt(log: Log, commit: Commit) -> bool:
-    """True unless the writer, or the commit's own row counts, vouch for its change files."""
+    """Whether the change files may be incomplete, going by the engine and the metrics."""
     if str(commit.info.get("engineInfo")).startswith(_EXACT_ENGINES):
         return False
     if not commit.of_kind("cdc") and commit.operation != "UPDATE":
@@ -47,14 +47,14 @@ def is_in_doubt(log: Log, commit: Commit) -> bool:
 
 
 def difference(added: pl.LazyFrame, removed: pl.LazyFrame, height: int) -> Change:
-    """The rows that do not cancel out, in their order. `height` counts both sides."""
+    """The multiset difference of two frames, in row order. `height` counts both sides."""
     parts = [(part.added, part.removed) for part in uncancelled(added, removed, height)]
     sides = zip(*parts, strict=True)
     return Change(*(pl.concat(side).sort(POSITION).drop(POSITION) for side in sides))
 
 
 def uncancelled(added: pl.LazyFrame, removed: pl.LazyFrame, height: int) -> Iterator[Change]:
-    """The same with each row's position, in as many parts as memory asks for."""
+    """As `difference`, with each row's position, in slices that fit in memory."""
     columns = added.collect_schema().names()
     for chosen in slices(removed, height // 2, height * len(columns), columns).filters:
         new, old = pl.collect_all(

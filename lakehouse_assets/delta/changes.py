@@ -1,4 +1,4 @@
-"""The one change reader. It needs no change feed: without one, it reads the changed files.
+"""Reading a table's changes, from its change data feed or else from its data files.
 
 delta-rs' reader refuses column mapping and tables without the feed, and fails on a vacuumed
 file only halfway through.
@@ -41,14 +41,14 @@ CHANGE_TYPE_COLUMN = Column(CHANGE_TYPE, pl.String(), CHANGE_TYPE, _FIELD)
 
 @dataclass(frozen=True, eq=False)
 class Changes:
-    """The commits from `start` to `end`, both included, read in the snapshot's shape."""
+    """The changes of versions `start` to `end`, both included, in the snapshot's schema."""
 
     snapshot: Snapshot
     start: int
     end: int | None = None
     as_feed: bool = field(default=False, kw_only=True)
     """Also give, as Spark does, the change files of a commit that changed no data file."""
-    _mended: dict[object, pl.DataFrame] = field(default_factory=dict, init=False, repr=False)
+    _reconstructed: dict[object, pl.DataFrame] = field(default_factory=dict, init=False, repr=False)
 
     @cached_property
     def commits(self) -> list[Commit]:
@@ -96,7 +96,7 @@ class Changes:
                     )
 
     def size(self) -> int:
-        """How many rows must be read."""
+        """How many change rows there are to read."""
         return sum(
             change_files.recorded_rows(self.snapshot.log, commit)
             if commit.of_kind("cdc") and not self.is_in_doubt(commit)
@@ -107,7 +107,7 @@ class Changes:
     def scan(self, columns: Iterable[str] | None = None) -> pl.LazyFrame:
         """The change rows, oldest commit first. Call `check` before."""
         source = reader(self.snapshot, columns)
-        marks = {CHANGE_TYPE: pl.String(), COMMIT_VERSION: pl.Int64(), COMMIT_TIMESTAMP: _INSTANT}
+        extras = {CHANGE_TYPE: pl.String(), COMMIT_VERSION: pl.Int64(), COMMIT_TIMESTAMP: _INSTANT}
         frames = [
             rows.with_columns(
                 pl.lit(commit.version, pl.Int64).alias(COMMIT_VERSION),
@@ -118,7 +118,7 @@ class Changes:
             for commit in self.data_commits
             for rows in self._rows(commit, source)
         ]
-        return pl.concat(frames) if frames else pl.LazyFrame(schema={**source.schema, **marks})
+        return pl.concat(frames) if frames else pl.LazyFrame(schema={**source.schema, **extras})
 
     def netted(self, columns: Sequence[str]) -> Change:
         source = reader(self.snapshot, columns)
@@ -136,20 +136,20 @@ class Changes:
         return not any(it.changes_data for each in self.data_commits for it in each.files("remove"))
 
     def is_in_doubt(self, commit: Commit) -> bool:
-        """If so, its changes are worked out from its data files."""
+        """Whether a commit's change files may be incomplete, so that its data files are read."""
         has_feed = bool(commit.of_kind("cdc")) or self.snapshot.metadata.is_on(CHANGE_FEED)
         log = self.snapshot.log
         return has_feed and commit.changes_data and change_files.is_in_doubt(log, commit)
 
     def missing_file(self, commit: Commit) -> str | None:
-        """A vacuumed file that reading its changes takes."""
+        """The path of a vacuumed file that is needed to read a commit's changes, if any."""
         log, recorded = self.snapshot.log, commit.files("cdc")
         if recorded and ((missing := missing_file(log, recorded)) or not self.is_in_doubt(commit)):
             return missing
         return missing_file(log, (file for pair in _pairs(commit) for file in pair if file))
 
     def _stored_type(self, column: Column) -> pl.DataType:
-        """With its fields named as in the files: one that was dropped and added is another."""
+        """The column's type with physical field names, so that a re-added field is a new one."""
         mapping = self.snapshot.metadata.mapping
         if mapping == "none" or not column.dtype.is_nested():
             return column.dtype
@@ -166,15 +166,15 @@ class Changes:
 
     def _rows(self, commit: Commit, source: Reader) -> Iterable[pl.LazyFrame]:
         if self.is_in_doubt(commit):
-            if (key := (commit.version, *source.schema)) not in self._mended:
-                self._mended[key] = self._mend(commit, source)
-            return [self._mended[key].lazy()]
+            if (key := (commit.version, *source.schema)) not in self._reconstructed:
+                self._reconstructed[key] = self._reconstruct(commit, source)
+            return [self._reconstructed[key].lazy()]
         if commit.of_kind("cdc"):
             return [_recorded(commit, source)]
         return self._from_files(commit, source)
 
-    def _mend(self, commit: Commit, source: Reader) -> pl.DataFrame:
-        """The data files say which rows changed, and the change files, where they can, how."""
+    def _reconstruct(self, commit: Commit, source: Reader) -> pl.DataFrame:
+        """A commit's changed rows from its data files, typed by its change files where possible."""
         recorded = _recorded(commit, source).collect()
         swapped = pl.concat([recorded.clear().lazy(), *self._from_files(commit, source)])
         added, removed = (swapped.filter(it).drop(CHANGE_TYPE) for it in (IS_ADDED, ~IS_ADDED))
@@ -205,7 +205,7 @@ class Changes:
                         yield _marked(source.positioned(new, only=positions).drop(POSITION), kind)
 
     def _with_partition(self, commit: Commit, removed: DataFile) -> DataFile:
-        """Old writers leave the partition values out of a `remove`."""
+        """The `remove` action with its partition values, which old writers leave out."""
         if removed.partition_values or not self.snapshot.metadata.partition_by:
             return removed
         before = load_snapshot(self.snapshot.log, commit.version - 1)

@@ -1,4 +1,4 @@
-"""Keeping a restore and a vacuum apart.
+"""Claim files that keep a restore and a vacuum of one table from running into each other.
 
 A restore brings dead files back, which a vacuum may be about to delete. Each first leaves a claim
 and then looks for the other's, so at least one of them sees the other.
@@ -36,7 +36,7 @@ def vacuuming(log: Log, oldest_kept: int) -> Iterator[None]:
 
 
 def restore_holds(log: Log) -> list[Hold]:
-    """Read these before the log: a restore gives up its claim only once it has committed."""
+    """A hold for each running restore. Read them before the log: a claim ends after its commit."""
     return [
         Hold("a restore", version, f"A restore to version {version} is under way ({path}).")
         for path, version in _claims(log, "restore")
@@ -56,7 +56,7 @@ def _claimed(log: Log, kind: str, version: int) -> Iterator[None]:
 
 
 def _claims(log: Log, kind: str) -> Iterator[tuple[str, int]]:
-    """Those of a killed process lapse."""
+    """The path and version of each claim of a kind. Those of a killed process expire."""
     since = clock.now_ms() - retention.in_ms(retention.GRACE)
     for name in log.store.names(CLAIMS):
         match name.split("-"):

@@ -1,4 +1,4 @@
-"""Shallow clones, which other engines make: tables that name another table's files."""
+"""Finding shallow clones: tables, made by other engines, that reference another table's files."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -12,7 +12,7 @@ from lakehouse_assets.model.names import is_table_name
 
 
 def clones_of(log: Log) -> list[Snapshot]:
-    """Those under its root. A table that is known only by its location has no root."""
+    """The table's shallow clones in its catalog. A table opened by location has no catalog."""
     uri, place = log.store.uri.replace("\\", "/"), "/" + log.name.replace(".", "/")
     if not (is_table_name(log.name) and uri.endswith(place)):
         return []
@@ -29,7 +29,7 @@ def tables_under(catalog: Catalog) -> Iterator[Snapshot]:
 
 
 def shares_files(table: Snapshot, log: Log) -> bool:
-    """A shallow clone names its source's files by their full addresses."""
+    """Whether `table` references data files in the folder of `log`."""
     paths = (file.path for file in table.files)
     folders = {it.rpartition("/")[0] for it in paths if is_url(it) or it.startswith(("/", ".."))}
     inside = f"{_without_scheme(log.store.uri)}/"
@@ -38,5 +38,5 @@ def shares_files(table: Snapshot, log: Log) -> bool:
 
 
 def _without_scheme(location: str) -> str:
-    """Spark writes s3a where we write s3."""
+    """The location without its URL scheme, since Spark writes s3a where we write s3."""
     return location.replace("\\", "/").rpartition("://")[2]

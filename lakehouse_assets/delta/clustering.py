@@ -1,4 +1,4 @@
-"""The clustered-table feature: which columns a table is clustered by."""
+"""Liquid clustering: reading, validating and storing a table's clustering columns."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -62,7 +62,7 @@ def check_orderable(metadata: Metadata, columns: Sequence[str], option: str) -> 
 
 
 def check_table(metadata: Metadata, protocol: Json, keys: Keys) -> None:
-    """Raise unless a commit may leave the table so."""
+    """Raise if the partitioning or the columns are at odds with the clustering columns."""
     table = metadata.table
     if metadata.partition_by and "clustering" in writer_features(protocol):
         raise DeclarationError(

@@ -1,4 +1,4 @@
-"""Keeping the columns' comments when a table is given other columns."""
+"""Carrying column comments over to a table's new schema."""
 
 import copy
 from typing import Any
@@ -7,7 +7,7 @@ from lakehouse_assets.delta.metadata import Metadata
 
 
 def with_comments_of(old: Metadata, new: Metadata) -> Metadata:
-    """Each column or struct field that keeps its name keeps its comment, whatever its type."""
+    """`new`, with the comment that `old` has for each column or struct field of the same name."""
     struct = copy.deepcopy(new.struct)
     _copy_comments(old.struct, struct)
     return new.with_fields(struct["fields"])
@@ -19,8 +19,8 @@ def _copy_comments(old: Any, new: Any) -> None:
     known = {field["name"].lower(): field for field in old.get("fields", ())}
     for field in new.get("fields", ()):
         if before := known.get(field["name"].lower()):
-            if "comment" in (marks := before.get("metadata") or {}):
-                field["metadata"]["comment"] = marks["comment"]
+            if "comment" in (meta := before.get("metadata") or {}):
+                field["metadata"]["comment"] = meta["comment"]
             _copy_comments(before["type"], field["type"])
     for part in ("elementType", "keyType", "valueType"):
         _copy_comments(old.get(part), new.get(part))

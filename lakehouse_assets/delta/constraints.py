@@ -1,4 +1,4 @@
-"""NOT NULL, CHECK constraints and column invariants, held on the rows that we write."""
+"""Enforcing NOT NULL, CHECK constraints and column invariants on the rows that are written."""
 
 import json
 import re

@@ -1,4 +1,4 @@
-"""The tables that read a table, and how much of its past they still need."""
+"""Consumers: the tables that read a table, and the versions that its vacuum must keep for them."""
 
 import json
 from collections.abc import Collection
@@ -23,19 +23,19 @@ CONSUMERS = f"{HELPER_FOLDER}/consumers"
 
 @dataclass(frozen=True)
 class Hold:
-    """Someone needs this version and all that follows it."""
+    """A consumer, restore or clone that needs this version and all later ones kept."""
 
     who: str
     version: int
     reason: str
     is_lapsed: bool = False
-    """It is so far behind that nothing is kept for it any more."""
+    """It is past the maximum lag, so nothing is kept for it any more."""
 
 
 def consumer_holds(
     snapshot: Snapshot, declared: Collection[str] = (), max_lag: timedelta | None = None
 ) -> list[Hold]:
-    """One for each consumer that has changes to read. `declared` may not have left a record."""
+    """A hold for each consumer with unread changes. `declared` names some that have no record."""
     log, holds = snapshot.log, []
     limit = retention.stated(snapshot.metadata, MAX_LAG) if max_lag is None else max_lag
     recorded = recorded_positions(log)
@@ -63,7 +63,7 @@ def consumer_holds(
 def position_of(source: Snapshot, name: str, recorded: int | None) -> tuple[int, str | None] | None:
     """The version that a consumer has read, and the digest of that version's files.
 
-    Its own state knows best: a restore takes that back, and leaves the record ahead.
+    The consumer's state comes before its record, which a restore leaves too far ahead.
     """
     with suppress(LakehouseError, OSError):
         if consumer := find_consumer(source.log, name):
@@ -78,7 +78,7 @@ def position_of(source: Snapshot, name: str, recorded: int | None) -> tuple[int,
 
 
 def find_consumer(source: Log, name: str) -> Snapshot | None:
-    """By the name in its record. None too on another store, for which we have no credentials."""
+    """Open a consumer by name or location. None also in another bucket: we lack its credentials."""
     store = source.store
     if "/" in name.replace("\\", "/") and _bucket(name) != _bucket(store.uri):
         return None
@@ -91,7 +91,7 @@ def is_beside(source: Log, consumer: Log) -> bool:
 
 
 def is_ours(snapshot: Snapshot) -> bool:
-    """Whether we made the table or keep it. The folder of any other is never written to."""
+    """Whether we created or refresh the table. We never write into another table's folder."""
     if STATE_APP in snapshot.transactions or snapshot.log.store.names(HELPER_FOLDER):
         return True
     with suppress(FileNotFoundError):
@@ -100,7 +100,7 @@ def is_ours(snapshot: Snapshot) -> bool:
 
 
 def record_position(source: Snapshot, consumer: Snapshot, version: int | None) -> None:
-    """Tell the input's vacuum how far a consumer has read. An older record only holds more back.
+    """Record in an input's folder how far a consumer has read. A stale record only keeps more.
 
     A lookup has no version, since it needs no history.
     """
@@ -129,7 +129,7 @@ def recorded_positions(log: Log) -> dict[str, int]:
 
 
 def recorded_readers(log: Log) -> set[str]:
-    """Consumers under this root by name, and others by location. Lookups count too."""
+    """All recorded consumers, lookups too: by name in this catalog, and else by location."""
     return {who for who, _ in _records(log, (".json", ".lookup"))}
 
 
@@ -142,7 +142,7 @@ def _records(log: Log, suffixes: tuple[str, ...]) -> list[tuple[str, int | None]
 
 
 def _prefix(source: Log, consumer: Snapshot) -> str:
-    """A copy of a consumer has the same id, and a position of its own."""
+    """The prefix of a consumer's records. A copy elsewhere has the same id but its own record."""
     place = "" if is_beside(source, consumer.log) else f"-{digest_of(consumer.log.store.uri)}"
     return f"{consumer.metadata.id}{place}@"
 

@@ -1,4 +1,4 @@
-"""Making a Delta table of a folder of Parquet files, where they lie."""
+"""CONVERT TO DELTA: making a Delta table of a folder of Parquet files, in place."""
 
 import json
 import re
@@ -29,7 +29,7 @@ def convert(
     *,
     with_statistics: bool,
 ) -> int:
-    """Gives the table's version. A folder that is a Delta table already is left as it is."""
+    """Return the table's version. A folder that is a Delta table already is left as it is."""
     if (latest := log.listing().latest) >= 0:
         return latest
     stored = sorted(file for file in log.store.walk() if not _is_hidden(file.path))
@@ -54,7 +54,7 @@ def convert(
 
 
 def check_vacant(log: Log) -> None:
-    """A new table's vacuum would delete the files that lie in its folder."""
+    """Refuse to create a table in a folder with other files, which its vacuum would delete."""
     names = [name for name in log.store.names("") if not _is_hidden(name)]
     if all("=" in name or _STAGED_BY_US.fullmatch(name) for name in names):
         names = [file.path for file in log.store.walk() if not _is_hidden(file.path)]
@@ -110,7 +110,7 @@ def _is_written_as(text: str, value: Any, dtype: Any) -> bool:
 
 
 def _columns(log: Log, files: list[DataFile], left_out: Mapping[str, Any]) -> dict[str, Any]:
-    """Those of all files together. Where two files have a column, it has one type."""
+    """The union of the files' columns, each of which must have one type in all of them."""
     found: dict[str, Any] = {}
     partition_names = {name.lower() for name in left_out}
     for file in files:

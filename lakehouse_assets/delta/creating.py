@@ -1,4 +1,4 @@
-"""Creating a table."""
+"""Creating a table from a Polars frame or schema."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any

@@ -36,7 +36,7 @@ def note_read(log: Log, files: Iterable[DataFile]) -> None:
 
 @contextmanager
 def noting_reads() -> Iterator[FilesRead]:
-    """Gives the files that are read meanwhile. An enclosing block learns of them too."""
+    """Collect the data files that are read inside the block, also for any enclosing block."""
     outer = _files_read.get()
     token = _files_read.set(noted := {} if outer is None else outer)
     try:

@@ -1,4 +1,4 @@
-"""Removing a table: its rows, its history and its helper state."""
+"""DROP TABLE: deleting a table's data files, log and state."""
 
 import shutil
 from collections.abc import Sequence
@@ -65,7 +65,7 @@ def drop_table(catalog: Catalog, log: Log) -> None:
 
 
 def _release_inputs(catalog: Catalog, log: Log) -> None:
-    """Otherwise their vacuums would keep history for a consumer that is gone."""
+    """Remove the table's consumer records, so that its inputs stop keeping history for it."""
     snapshot = load_snapshot(log)
     for read in objects_in(standing(snapshot).content):
         if {"name", "id"} <= read.keys():
@@ -74,7 +74,7 @@ def _release_inputs(catalog: Catalog, log: Log) -> None:
 
 
 def _readers(log: Log, staying: Sequence[Snapshot], going: set[str]) -> set[str]:
-    """Under the root, by their own state, since another engine's table has no records."""
+    """The remaining tables that read this one. Their state is asked too: records may be absent."""
     try:
         identifier = load_snapshot(log).metadata.id
     except LakehouseError:
@@ -96,7 +96,7 @@ def _may_read(source: Log, location: str) -> bool:
 
 
 def _reads(table: Snapshot, identifier: str | None) -> bool | None:
-    """None if either table is too damaged to tell."""
+    """Whether the table's state names the input with this id. None if either is too damaged."""
     with suppress(LakehouseError):
         read = {each.get("id") for each in objects_in(standing(table).content) if "name" in each}
         return identifier in read if identifier else None

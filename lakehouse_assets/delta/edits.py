@@ -1,4 +1,4 @@
-"""Changing the rows that a Polars expression picks."""
+"""DELETE, UPDATE and replace-where, of the rows that match a Polars expression."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
@@ -84,7 +84,7 @@ def replace_where(
 
 
 def _check_condition(snapshot: Snapshot, where: pl.Expr) -> None:
-    """Polars raises here for an unknown column, or for values that are not true or false."""
+    """Let Polars raise if `where` names an unknown column or is not boolean."""
     pl.DataFrame(schema=snapshot.metadata.schema).filter(where)
 
 
@@ -101,7 +101,7 @@ def _inside(transaction: Transaction, rows: pl.DataFrame, where: pl.Expr) -> pl.
 def _matching(
     transaction: Transaction, snapshot: Snapshot, where: pl.Expr, values: Mapping[str, pl.Expr]
 ) -> Iterator[pl.DataFrame]:
-    """The located rows that `where` picks, with their new values beside them."""
+    """The rows that match `where`, with their places and their new values."""
     metadata, schema = snapshot.metadata, snapshot.metadata.schema
     _check_condition(snapshot, where)
     condition = without_selectors(where, schema)

@@ -1,4 +1,4 @@
-"""Rows as the bytes of one Parquet file."""
+"""Encoding rows as one Parquet file."""
 
 import base64
 import io
@@ -32,7 +32,7 @@ def parquet_bytes(rows: pl.DataFrame, footer: dict[str, str] | None = None) -> m
 def table_bytes(
     rows: pl.DataFrame, columns: Sequence[Column], mapping: str, *, may_pack: bool
 ) -> memoryview:
-    """A data or change file. With `may_pack`, a large one stores whole numbers as differences.
+    """Encode a data or change file. With `may_pack`, a large one's integers are delta-encoded.
 
     That halves a typical file, and the time to find keys in it, but old readers lack it.
     """
@@ -88,7 +88,7 @@ def _has_nan(values: pl.Series) -> bool:
 
 
 def _is_worth_packing(values: pl.Series) -> bool:
-    """A few distinct values are better off in a dictionary."""
+    """Whether delta encoding suits a column. One with few values is better off in a dictionary."""
     dtype = values.dtype
     fits = isinstance(dtype, pl.Decimal) and (dtype.precision or 38) <= _DIGITS_IN_64_BITS
     if not (fits or dtype.is_integer() or dtype.is_temporal()):
@@ -102,7 +102,7 @@ def _row_group_rows(rows: pl.DataFrame) -> int:
 
 
 def _in_utc(dtype: Any) -> Any:
-    """Other readers expect Delta's timestamps in UTC; the zone is in the table's schema."""
+    """The type with its timestamps in UTC, as other readers expect. The schema keeps the zone."""
     if isinstance(dtype, pl.Datetime) and dtype.time_zone:
         return pl.Datetime("us", "UTC")
     if isinstance(dtype, pl.List):

@@ -1,4 +1,4 @@
-"""What is remembered of the commits that log clean-up removed: since when the rows stood still.
+"""A note, left by log clean-up, of the last expired version that changed the table's rows.
 
 With it, a consumer that had only compactions to pass keeps its place without holding the log.
 """
@@ -20,11 +20,11 @@ class _Note:
     changed: int
     """The last version up to that one which changed the rows."""
     files: list[str]
-    """The digests that the table's files had from the one to the other."""
+    """The digests of the table's files at the versions from `changed` to `version`."""
 
 
 def first_unread(snapshot: Snapshot, consumed: int, files: str | None) -> int:
-    """Where to go on reading after the version `consumed`, whose files had this digest."""
+    """The next version for a consumer that has read `consumed`, whose files had this digest."""
     if consumed < snapshot.version:
         try:
             snapshot.log.stamp(consumed + 1)
@@ -50,7 +50,7 @@ def last_data_version(snapshot: Snapshot) -> int:
 
 
 def note_expiry(kept: Snapshot) -> None:
-    """Call it before the commits below `kept` are removed."""
+    """Write the note. Call it before the commits below `kept` are removed."""
     log, changed, earlier = kept.log, last_data_version(kept), _read(kept)
     digests = set(earlier.files) if earlier and earlier.changed == changed else set()
     snapshot = load_snapshot(log, min(max(changed, log.listing().oldest_snapshot), kept.version))

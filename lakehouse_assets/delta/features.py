@@ -85,8 +85,8 @@ def check_readable(table: str, protocol: Json) -> None:
 def check_writable(protocol: Json, metadata: Metadata) -> None:
     unknown = writer_features(protocol) - set(FEATURES)
     for field in nested_fields(metadata.struct):
-        marks = field.get("metadata") or {}
-        unknown |= {name for name, feature in FEATURES.items() if feature.unwritable_key in marks}
+        meta = field.get("metadata") or {}
+        unknown |= {name for name, feature in FEATURES.items() if feature.unwritable_key in meta}
     version = protocol["minWriterVersion"]
     if version > 7 or unknown:
         needs = f"the feature {', '.join(sorted(unknown))}" if unknown else f"version {version}"

@@ -1,4 +1,4 @@
-"""Rows brought to a table's types: every value exactly, or not at all."""
+"""Schema enforcement: casting rows to a table's schema, and refusing any cast that loses data."""
 
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any

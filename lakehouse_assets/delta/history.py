@@ -1,4 +1,4 @@
-"""A table's past: its commits, and its versions by number or by time."""
+"""Table history and time travel, by version or by timestamp."""
 
 import json
 from bisect import bisect_left, bisect_right
@@ -50,7 +50,7 @@ def history(log: Log) -> pl.DataFrame:
 
 
 def _as_text(values: Any) -> dict[str, str]:
-    """The protocol lets a writer put any JSON into `commitInfo`."""
+    """A `commitInfo` object as a map of strings. The protocol allows any JSON there."""
     pairs = values.items() if isinstance(values, dict) else ()
     return {k: v if isinstance(v, str) else json.dumps(v) for k, v in pairs}
 
@@ -60,7 +60,7 @@ def _text(value: Any) -> str | None:
 
 
 def past_snapshot(log: Log, version: int | None, timestamp: datetime | str | None) -> Snapshot:
-    """A version whose files are all still there."""
+    """The snapshot at a version or a timestamp. Raises if one of its files was vacuumed."""
     if version is not None and timestamp is not None:
         raise DeclarationError(f"{log.name}: give a version or a timestamp, not both.")
     snapshot = load_snapshot(log, version if timestamp is None else _version_at(log, timestamp))
@@ -84,7 +84,7 @@ def check_whole(snapshot: Snapshot) -> None:
 
 
 def paths_of(file: DataFile) -> list[str]:
-    """The data file, and its vector's if that has one."""
+    """The paths of a data file and of its deletion vector's file, if it has one."""
     return list(filter(None, (file.path, vector_path(file.vector) if file.vector else None)))
 
 

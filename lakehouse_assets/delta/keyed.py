@@ -1,4 +1,4 @@
-"""Helper rows, looked up and replaced by key at a cost that follows the change.
+"""State rows that are looked up and replaced by key, at a cost that follows the change.
 
 They lie in a few immutable Parquet parts, oldest first. A key's rows are those of the newest
 part that mentions it. A part is merged into the one before once it nears its size.
@@ -32,14 +32,14 @@ class KeyedRows:
     """Set where older parts may lack columns."""
 
     def scan(self, wanted: pl.DataFrame | None = None) -> pl.LazyFrame:
-        """The rows, or those that agree with a row of `wanted`. There must be a part."""
+        """All rows, or those with the keys in `wanted`. There must be at least one part."""
         rows = self._newest(self.parts, wanted).filter(~pl.col(_GONE)).drop(_GONE)
         return rows if wanted is None else having_keys(rows, wanted)
 
     def replacing(
         self, transaction: Transaction, rows: pl.DataFrame, gone: pl.DataFrame | None = None
     ) -> Self:
-        """Give the keys of `rows` those rows, and the other keys in `gone` none."""
+        """Stage a part that upserts `rows` by key and deletes the other keys in `gone`."""
         marked = rows.with_columns(pl.lit(False).alias(_GONE))
         parts = list(self.parts) if self.keys else []
         if parts and gone is not None:
@@ -88,7 +88,7 @@ def put_part(transaction: Transaction, rows: pl.DataFrame) -> Json:
 
 
 def as_one_part(pieces: Sequence[Json]) -> list[Json]:
-    """Parts that share no key, as the single part of a `KeyedRows`, or as none."""
+    """Combine parts that share no key into one part of a `KeyedRows`, or none if there are none."""
     return [{"rows": _count(pieces), "pieces": list(pieces)}] if len(pieces) > 1 else list(pieces)
 
 

@@ -1,4 +1,4 @@
-"""The order of the rows in a table's files, and the tags that remember it."""
+"""Sorted, Z-ordered and clustered file layouts, and the file tags that record them."""
 
 import json
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ from lakehouse_assets.delta.metadata import Metadata
 
 PROVIDER = "lakehouse-assets"
 FILLED_FOR = "lakehouse.filledFor"
-"""The target size at which a file is as large as we make it, whatever its bytes."""
+"""A tag: the target size for which the file was filled, so that it never counts as small."""
 
 _ROW = "__lh_row"
 Kind = Literal["sortedBy", "zOrderedBy", "clusteredBy"]
@@ -21,13 +21,13 @@ Kind = Literal["sortedBy", "zOrderedBy", "clusteredBy"]
 
 @dataclass(frozen=True)
 class Layout:
-    """With no columns, rows stay in the order that they were written in."""
+    """How rows are ordered across files. With no columns, they stay in the order written."""
 
     kind: Kind = "sortedBy"
     columns: tuple[str, ...] = ()
 
-    def marks(self, metadata: Metadata, filled_for: int | None = None) -> Json:
-        """What the action of a file in this layout says."""
+    def action_fields(self, metadata: Metadata, filled_for: int | None = None) -> Json:
+        """The tags and the clustering provider for the `add` action of a file in this layout."""
         tags = {FILLED_FOR: str(filled_for)} if filled_for else {}
         if not self.columns:
             return {"tags": tags} if tags else {}
@@ -47,7 +47,7 @@ class Layout:
 
 
 def key_order(metadata: Metadata, files: Sequence[DataFile]) -> Layout:
-    """By the keys of the last write that had any, else by delivery, else as written."""
+    """The sort order for compaction: the last write's keys, else delivery order, else none."""
     for file in reversed(files):
         if columns := _tagged(metadata, file, "sortedBy"):
             return Layout("sortedBy", columns)
@@ -73,9 +73,9 @@ def _tagged(metadata: Metadata, file: DataFile, kind: Kind) -> tuple[str, ...]:
 
 
 def _tiles(rows: pl.DataFrame, columns: Sequence[str], count: int) -> list[pl.DataFrame]:
-    """Slabs by the first column, each cut up by the others.
+    """Cut rows into `count` boxes: slabs by the first column, each cut up by the others.
 
-    Files cut from a Z-curve overlap wherever the curve jumps. These are boxes that do not.
+    Files cut from a Z-curve overlap wherever the curve jumps. These boxes do not.
     """
     if rows.is_empty():
         return []

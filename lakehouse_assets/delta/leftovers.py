@@ -1,4 +1,4 @@
-"""Which of the files in a table's folder may go. Nothing here does I/O."""
+"""Choosing the files in a table's folder that a vacuum may delete. Nothing here does I/O."""
 
 import re
 from collections.abc import Collection, Iterable, Sequence
@@ -26,9 +26,9 @@ def removable(
     partition_columns: Collection[str],
     knows_state: bool,
 ) -> list[StoredFile]:
-    """The dead files, and the strays, which no commit is known to have `named`, if they are old.
+    """The files that are `named` by a commit but not `needed`, and old ones that none names.
 
-    Without `knows_state`, there is no telling which helper files are needed.
+    Without `knows_state`, no state file is removed.
     """
     present = {file.path for file in stored}
     # The log may spell a path otherwise: absolutely, say, or through a link.
@@ -36,7 +36,7 @@ def removable(
     nested = tuple({p.partition(f"/{FOLDER}/")[0] + "/" for p in present if f"/{FOLDER}/" in p})
     used = {path.rpartition("/")[0] for path in named}
 
-    def may_go(file: StoredFile) -> bool:
+    def is_removable(file: StoredFile) -> bool:
         folder, _, name = file.path.rpartition("/")
         parts = folder.split("/") if folder else []
         if file.path in needed or bare_name(name) in unplaced or file.path.startswith(nested):
@@ -56,7 +56,7 @@ def removable(
         is_ours = folder in used or all("=" in part for part in inner)
         return is_old and is_ours and (is_draft or bool(_DATA.fullmatch(name)))
 
-    return [file for file in stored if may_go(file)]
+    return [file for file in stored if is_removable(file)]
 
 
 def _is_hidden(folder: str, partition_columns: Iterable[str]) -> bool:

@@ -36,7 +36,7 @@ class Cleaning:
     oldest_kept: int
     files: Sequence[StoredFile] = ()
     holds: Sequence[Hold] = ()
-    """Those who need more than the log's retention keeps."""
+    """The consumers and restores that need more than the log's retention keeps."""
 
 
 def clean_log(
@@ -47,9 +47,9 @@ def clean_log(
     consumers: Collection[str] = (),
     declared: Mapping[str, str] | None = None,
 ) -> Cleaning:
-    """Remove what is older than the table's log retention, and that no consumer needs.
+    """Remove the log entries that are past the log retention and that no consumer needs.
 
-    `retain` stands in for the retention of its files.
+    `retain` overrides the table's retention of deleted files.
     """
     with explained(log.name):
         restores, snapshot = claims.restore_holds(log), load_snapshot(log)
@@ -65,16 +65,18 @@ def clean_log(
         needed = (hold.version for hold in holds if not hold.is_lapsed)
         limit = min(by_age, _state_version(snapshot), *needed)
         sound = _sound_checkpoints(log, listing, limit)
-        if (kept := next((at for at in sound if _leaves_no_doubt(snapshot, at)), None)) is None:
+        if (
+            kept := next((at for at in sound if _keeps_states_traceable(snapshot, at)), None)
+        ) is None:
             return Cleaning(listing.oldest_snapshot, (), holds)
         return Cleaning(kept, remove_before(log, kept, dry_run=dry_run), holds)
 
 
 def remove_before(log: Log, kept: int, *, dry_run: bool = False) -> list[StoredFile]:
-    """`kept` has a checkpoint. Its commit stays too, for its time."""
+    """Remove the entries before the checkpoint at `kept`, whose commit stays for its timestamp."""
     stored = sorted(log.store.walk(FOLDER))
     entries = [file for file in stored if _is_before(file.path.removeprefix(f"{FOLDER}/"), kept)]
-    files = [*entries, *_loose_sidecars(log, stored, set(entries))]
+    files = [*entries, *_unused_sidecars(log, stored, set(entries))]
     if entries and not dry_run:
         note_expiry(load_snapshot(log, kept))
         with suppress(FileNotFoundError, ValueError, LookupError):
@@ -98,13 +100,13 @@ def _last_commit_by(log: Log, listing: Listing, time_ms: int, latest: int) -> in
 
 
 def _state_version(snapshot: Snapshot) -> int:
-    """The commits since the table's own state say whether anyone else has changed its rows."""
+    """The version of the newest state. Later commits must stay, to show other writers' changes."""
     with suppress(KeyError, MissingStateError):
         return read_state(snapshot.log, snapshot.transactions[STATE_APP]).version
     return snapshot.version
 
 
-def _leaves_no_doubt(snapshot: Snapshot, kept: int) -> bool:
+def _keeps_states_traceable(snapshot: Snapshot, kept: int) -> bool:
     """Whether each version from `kept` on can find its state without the commits before that."""
     if STATE_APP not in snapshot.transactions:
         return True
@@ -122,7 +124,7 @@ def _leaves_no_doubt(snapshot: Snapshot, kept: int) -> bool:
 
 
 def _sound_checkpoints(log: Log, listing: Listing, limit: int) -> Iterator[int]:
-    """It becomes the only record of what came before, so it must not be torn."""
+    """The undamaged checkpoints up to `limit`, newest first. Only such a one can start the log."""
     for at in sorted(listing.checkpoints, reverse=True):
         if listing.oldest_commit <= at <= limit:
             with suppress(DamagedCheckpointError, FileNotFoundError):
@@ -137,10 +139,10 @@ def _is_before(name: str, kept: int) -> bool:
     return bool((match := _ENTRY.fullmatch(name)) and int(match[1]) < kept)
 
 
-def _loose_sidecars(
+def _unused_sidecars(
     log: Log, stored: Sequence[StoredFile], going: Collection[StoredFile]
 ) -> Iterator[StoredFile]:
-    """A young one may belong to a checkpoint that is being written."""
+    """Sidecars that no remaining checkpoint uses, if too old for one that is being written."""
     until = _cutoff_ms(timedelta(days=1))
     old = [it for it in stored if it.path.startswith(f"{SIDECARS}/") and it.modified_ms < until]
     names = (file.path.removeprefix(f"{FOLDER}/") for file in stored if file not in going)

@@ -1,4 +1,4 @@
-"""Dropping all of a log's past, whose statistics and predicates quote the rows' values."""
+"""Truncating a log for erasure, since old commits' statistics and predicates quote row values."""
 
 import io
 import json
@@ -27,7 +27,7 @@ _APP = "lakehouse.truncation"
 def truncate_log(
     log: Log, *, consumers: Collection[str] = (), max_lag: timedelta | None = None
 ) -> Cleaning:
-    """Leave one empty commit and its checkpoint. Vacuum first: afterwards, dead files are strays.
+    """Leave one empty commit and its checkpoint. Vacuum first: no commit names dead files later.
 
     While a consumer has changes to read, nothing is removed, and the result has its hold.
     """
@@ -38,7 +38,7 @@ def truncate_log(
             if any(not hold.is_lapsed for hold in holds):
                 return Cleaning(log.listing().oldest_snapshot, (), holds)
             try:
-                kept = _commit_nothing(snapshot)
+                kept = _empty_commit(snapshot)
                 break
             except ConflictError:
                 if is_last:
@@ -47,8 +47,8 @@ def truncate_log(
         return Cleaning(kept.version, remove_before(log, kept.version), holds)
 
 
-def _commit_nothing(snapshot: Snapshot) -> Snapshot:
-    """The commit beside the oldest checkpoint must stay, so it must be one that says nothing."""
+def _empty_commit(snapshot: Snapshot) -> Snapshot:
+    """Make an empty commit, since the commit of the oldest checkpoint has to stay in the log."""
     with Transaction(snapshot.log, snapshot, snapshot.metadata) as transaction:
         transaction.read_predicate = list
         transaction.state = carried_over(snapshot)
@@ -57,7 +57,7 @@ def _commit_nothing(snapshot: Snapshot) -> Snapshot:
 
 
 def _checkpoint(snapshot: Snapshot) -> None:
-    """Without the tombstones of vacuumed files, which have their statistics."""
+    """Write a checkpoint without the `remove` actions of vacuumed files, which hold statistics."""
     store, path = snapshot.log.store, f"{FOLDER}/{snapshot.version:020}.checkpoint.parquet"
     try:
         write_checkpoint(snapshot)

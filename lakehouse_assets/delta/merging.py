@@ -1,4 +1,4 @@
-"""Changing rows by key or by value. A row that would stay the same is left alone."""
+"""MERGE: upserting and deleting rows by key or by value. Unchanged rows are not rewritten."""
 
 from collections.abc import Callable, Sequence
 
@@ -25,7 +25,7 @@ _INDEX = "__lh_index"
 
 
 def check_keys(table: str, rows: pl.DataFrame, keys: Sequence[str]) -> None:
-    """Every key column is there, and none is null."""
+    """Raise if a key column is missing or has a null."""
     for key in keys:
         if key not in rows.columns:
             raise DataError(
@@ -103,7 +103,7 @@ def is_before(rows: pl.DataFrame, others: pl.DataFrame, columns: Sequence[str]) 
 
 
 def exchange(transaction: Transaction, located: pl.DataFrame, rows: pl.DataFrame) -> None:
-    """Put `rows` in the place of `located`, leaving alone those that are in both."""
+    """Replace the stored rows `located` by `rows`, leaving alone those that are in both."""
     change = net(rows, located.drop(PLACE))
     if change.removed.height < located.height:
         located = take_matching(located, change.removed)
@@ -113,7 +113,7 @@ def exchange(transaction: Transaction, located: pl.DataFrame, rows: pl.DataFrame
 def put_in_place(
     transaction: Transaction, located: pl.DataFrame, rows: pl.DataFrame, keys: Sequence[str]
 ) -> None:
-    """With unique `keys`, the feed shows a row that keeps its key as an update."""
+    """Replace `located` by `rows`. With unique `keys`, a row that keeps its key is an update."""
     if keys and located.height and rows.height:
         old_keys, new_keys = located.select(keys), rows.select(keys)
         transaction.update(having_keys(located, new_keys), having_keys(rows, old_keys))

@@ -1,4 +1,4 @@
-"""A table's identity, columns, partitioning and properties."""
+"""The `metaData` action: a table's id, schema, partition columns and properties."""
 
 import copy
 import json
@@ -45,7 +45,7 @@ class Metadata:
 
     @classmethod
     def blank(cls, table: str, properties: Mapping[str, str]) -> Self:
-        """A new table that has yet to be given its columns."""
+        """The metadata of a new table, with no schema yet."""
         action = {
             "id": str(uuid.uuid4()),
             "format": {"provider": "parquet", "options": {}},
@@ -68,7 +68,7 @@ class Metadata:
 
     @cached_property
     def mapping(self) -> str:
-        """A writer that lacks column mapping can store the property, which then means nothing."""
+        """The column mapping mode. The property counts only if the columns have physical names."""
         fields = self.struct["fields"] if "schemaString" in self.action else ()
         is_mapped = all(PHYSICAL_NAME in (field.get("metadata") or {}) for field in fields)
         return self.properties.get(COLUMN_MAPPING, "none").lower() if is_mapped else "none"
@@ -127,7 +127,7 @@ class Metadata:
         return self if fields == self.struct["fields"] else self.with_fields(fields)
 
     def with_fields(self, fields: Sequence[Json]) -> Self:
-        """With column mapping, a new field gets a name in the files that none has ever had."""
+        """Replace the schema. With column mapping, each new field gets a fresh physical name."""
         if self.mapping == "none":
             return self._with(schemaString=json.dumps({"type": "struct", "fields": list(fields)}))
         return self._mapped(fields, lambda _: f"col-{uuid.uuid4()}")
@@ -136,10 +136,10 @@ class Metadata:
         struct = {"type": "struct", "fields": copy.deepcopy(list(fields))}
         last_id = int(self.properties.get(MAX_COLUMN_ID, 0))
         for field in nested_fields(struct):
-            marks = field["metadata"] = field.get("metadata") or {}
-            if FIELD_ID not in marks:
+            meta = field["metadata"] = field.get("metadata") or {}
+            if FIELD_ID not in meta:
                 last_id += 1
-                marks |= {FIELD_ID: last_id, PHYSICAL_NAME: physical_name(field)}
+                meta |= {FIELD_ID: last_id, PHYSICAL_NAME: physical_name(field)}
         mapped = self._with(schemaString=json.dumps(struct))
         return mapped.with_properties({MAX_COLUMN_ID: str(last_id)})
 

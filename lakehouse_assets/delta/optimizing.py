@@ -1,4 +1,4 @@
-"""Compaction, Z-order, clustering and purge: new files for the same rows, beside other writers."""
+"""OPTIMIZE and REORG: compaction, Z-ordering, clustering, and purging deletion vectors."""
 
 import json
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""Which files to rewrite together. Nothing here does I/O."""
+"""Planning which files OPTIMIZE rewrites together. Nothing here does I/O."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -38,7 +38,7 @@ def by_partition(files: Iterable[DataFile]) -> list[list[DataFile]]:
 def plan_compaction(
     snapshot: Snapshot, files: Sequence[DataFile], *, full: bool = False
 ) -> list[Batch]:
-    """A file that is not merged is rewritten alone if it has dead rows."""
+    """Batch the small or unclustered files. Any other with a deletion vector is purged alone."""
     metadata, target = snapshot.metadata, target_bytes(snapshot.metadata)
     if keys := snapshot.cluster_by:
         layout = Layout("clusteredBy", keys)

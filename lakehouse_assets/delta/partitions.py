@@ -1,4 +1,4 @@
-"""Partition values, to and from the text that the log holds."""
+"""Converting partition values to and from their text in the log."""
 
 from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, date, datetime
@@ -32,7 +32,7 @@ def check_partitioning(table: str, schema: pl.Schema, partition_by: Sequence[str
 
 
 def check_values(table: str, values: pl.Series) -> None:
-    """The log spells a year with four digits, in UTC. Python does so in the column's own zone."""
+    """Refuse years outside 1 to 9999, in UTC as the log has them or in the column's own zone."""
     if not values.dtype.is_temporal():
         return
     distinct = values.unique().drop_nulls()
@@ -99,7 +99,7 @@ def _instant(text: str) -> datetime:
 
 
 def folder(values: Mapping[str, str | None]) -> str:
-    """The log holds the true values, so a folder's name may be cut short."""
+    """A partition's folder. The log holds the true values, so long ones are cut short here."""
     return "".join(
         f"{_safe(name)}={_NULL_FOLDER if value is None else _safe(value)}/"
         for name, value in values.items()

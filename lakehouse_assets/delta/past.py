@@ -1,4 +1,4 @@
-"""What the versions of a table need: data files, vectors, change files and helper state."""
+"""The files that a table's retained versions need: data, deletion vectors, changes and state."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -26,7 +26,7 @@ from lakehouse_assets.errors import HistoryError
 
 @dataclass(frozen=True, eq=False)
 class Past:
-    """All that the log says, up to a snapshot."""
+    """The commits and states that the log still has, up to a snapshot."""
 
     snapshot: Snapshot
 
@@ -41,7 +41,7 @@ class Past:
 
     @cached_property
     def tombstones(self) -> list[DataFile]:
-        """The removals that a checkpoint remembers of the commits which have expired."""
+        """The `remove` actions of expired commits, from the oldest checkpoint."""
         oldest, log = self.listing.oldest_snapshot, self.snapshot.log
         if self.listing.oldest_commit > 0:
             for at in sorted(at for at in self.listing.checkpoints if at >= oldest):
@@ -54,7 +54,7 @@ class Past:
 
     @cached_property
     def states(self) -> list[State] | None:
-        """Newest first. None if the newest is missing."""
+        """The table's states, newest first. None if the newest is missing."""
         if (newest := self.snapshot.transactions.get(STATE_APP)) is None:
             return []
         try:
@@ -63,7 +63,7 @@ class Past:
             return None
 
     def version_at(self, time_ms: float) -> int:
-        """The version that was current then, or the last whose commit has expired."""
+        """The version that was current at a time, or the last whose commit has expired."""
         time_of = self.snapshot.log.commit_time_ms
         later = (commit.version for commit in self.commits if time_of(commit) > time_ms)
         return next(later, self.snapshot.version + 1) - 1
@@ -74,7 +74,7 @@ class Past:
         return min(max(removals, default=self.listing.oldest_snapshot), oldest)
 
     def data_paths(self, oldest: int = -1, died_after_ms: float = -1) -> set[str]:
-        """Of the versions from `oldest` on, and of the changes between them."""
+        """The data, deletion vector and change files of the versions from `oldest` on."""
         later = [commit for commit in self.commits if commit.version > oldest]
         files = [
             *self.snapshot.files,
@@ -88,7 +88,7 @@ class Past:
         return {path for file in files for path in paths_of(file)}
 
     def helper_paths(self, oldest: int = -1) -> set[str]:
-        """Of the versions from `oldest` on."""
+        """The state files of the versions from `oldest` on."""
         return set(self._paths_of(self._states_since(oldest)))
 
     def _states_since(self, oldest: int) -> Iterator[State]:
@@ -119,7 +119,7 @@ class Past:
 
 
 def _version_in_force(snapshot: Snapshot) -> int:
-    """That of the state which the rows go with, or -1 if it may be any."""
+    """The version of the state that matches the table's rows, or -1 if that is unknown."""
     with suppress(MissingStateError):
         found = trace(snapshot)
         if found.state and (found.is_certain or not standing(snapshot).doubt):

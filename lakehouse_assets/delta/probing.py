@@ -1,4 +1,4 @@
-"""Finding integer keys in a local file. Where it is sorted, that beats a Polars scan."""
+"""Looking up integer keys in a local Parquet file. If it is sorted, that beats a Polars scan."""
 
 from collections.abc import Sequence
 from itertools import accumulate
@@ -67,7 +67,7 @@ def _matching(stored: pl.Series, values: Values) -> pl.Series:
 
 
 def _positions(footer: pq.FileMetaData, groups: Sequence[int], indices: pl.Series) -> pl.Series:
-    """From indices among the rows of these row groups, to positions in the file."""
+    """Convert indices among the rows of these row groups to positions in the file."""
     sizes = [footer.row_group(number).num_rows for number in range(footer.num_row_groups)]
     in_file = [0, *accumulate(sizes)]
     starts = [0, *accumulate(sizes[number] for number in groups)][:-1]

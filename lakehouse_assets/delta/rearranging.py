@@ -32,7 +32,7 @@ _logger = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class Optimized:
     snapshot: Snapshot
-    """The table afterwards."""
+    """The table after the rewrite."""
     removed: Sequence[DataFile]
     added: Sequence[DataFile]
 

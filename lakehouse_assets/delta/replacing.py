@@ -1,4 +1,4 @@
-"""Replacing all of a table's rows, so that its change feed shows only those that differ."""
+"""Overwriting a whole table, so that its change feed shows only the rows that differ."""
 
 from collections.abc import Callable, Iterator, Sequence
 
@@ -106,20 +106,20 @@ def _compare(
 def differences(
     new: pl.LazyFrame, old: pl.LazyFrame, rows: int, keys: Sequence[str] = ()
 ) -> Iterator[Change]:
-    """The change from `old` to `new`, in as many parts as memory asks for. `rows` counts both."""
+    """The change from `old` to `new`, in slices that fit in memory. `rows` counts both sides."""
     columns = new.collect_schema().names()
     cut = slices(old, rows // 2, rows * len(columns), keys or columns)
     for chosen in cut.filters:
         sides = new.filter(chosen), old.filter(chosen)
         if cut.column is not None:
-            sides = _less_equal_pairs(cut.column, *pl.collect_all(sides))
+            sides = _without_equal_pairs(cut.column, *pl.collect_all(sides))
         yield by_sign(weigh(*sides).collect())
 
 
-def _less_equal_pairs(
+def _without_equal_pairs(
     column: str, new: pl.DataFrame, old: pl.DataFrame
 ) -> tuple[pl.LazyFrame, pl.LazyFrame]:
-    """Comparing rows side by side is many times cheaper than grouping them."""
+    """Drop the rows that are equal side by side, which is many times cheaper than grouping."""
     if new.height == old.height:
         new, old = (it if it[column].is_sorted() else it.sort(column) for it in (new, old))
         unequal = differs(new, old.select(new.columns))

@@ -1,4 +1,4 @@
-"""Arrow columns, between a table's logical shape and the physical shape in its files.
+"""Converting Arrow columns between a table's logical schema and the physical one in its files.
 
 This is the slow way, for what Polars misreads or cannot express: INT96 timestamps, and column
 mapping or schema changes inside nested types.
@@ -32,12 +32,12 @@ _ARROW_TYPES = {
 
 
 def arrow_field(field: Json, mapping: str = "none") -> pa.Field:
-    """The field under its logical name or, given a mapping, as the files have it."""
+    """A Delta field as an Arrow field: with physical names, given a column mapping mode."""
     mapped = mapping != "none"
     number = field["metadata"].get(FIELD_ID) if mapped else None
-    marks = None if number is None else {_PARQUET_ID: str(number)}
+    meta = None if number is None else {_PARQUET_ID: str(number)}
     name = physical_name(field, mapped=mapped)
-    return pa.field(name, _arrow_type(field["type"], mapping), metadata=marks)
+    return pa.field(name, _arrow_type(field["type"], mapping), metadata=meta)
 
 
 def _arrow_type(kind: Any, mapping: str) -> pa.DataType:

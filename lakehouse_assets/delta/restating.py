@@ -1,4 +1,4 @@
-"""Statistics for files that were written without them."""
+"""Adding column statistics to the action of a file that was written without them."""
 
 from collections.abc import Sequence
 
@@ -12,7 +12,7 @@ from lakehouse_assets.delta.reading import Reader
 def with_statistics(
     log: Log, metadata: Metadata, file: DataFile, names: Sequence[str]
 ) -> DataFile | None:
-    """The file's action with statistics of these columns. None if it has them."""
+    """The file's action with statistics of these columns. None if it has them already."""
     columns = [metadata.columns[name] for name in names]
     if not (lacking := [column for column in columns if not statistics.covers(file, column)]):
         return None

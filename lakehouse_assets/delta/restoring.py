@@ -1,4 +1,4 @@
-"""Bringing back an earlier version as a new commit."""
+"""RESTORE: committing an earlier version's files, schema and state as a new version."""
 
 from lakehouse_assets.delta import statistics
 from lakehouse_assets.delta.actions import DataFile, Json
@@ -78,7 +78,7 @@ def restore(transaction: Transaction, current: Snapshot, target: Snapshot, *, re
 
 
 def resume(transaction: Transaction, current: Snapshot, restored_to: int | None) -> None:
-    """Settle which state goes with the rows, where the log no longer says."""
+    """Choose the state that matches the rows, where expired commits have left that in doubt."""
     found, log = standing(current), current.log
     if not found.doubt:
         return
@@ -99,7 +99,7 @@ def resume(transaction: Transaction, current: Snapshot, restored_to: int | None)
 
 
 def _counted(target: Snapshot, file: DataFile) -> DataFile:
-    """A file with a vector must state its rows, which a checkpoint may hold only parsed."""
+    """The file with `numRecords`, which a deletion vector needs and a checkpoint may leave out."""
     if not file.vector or file.stored_rows is not None:
         return file
     stats = statistics.widened(file, stored_rows(target.log, file))

@@ -1,4 +1,4 @@
-"""How long a table keeps what it no longer needs."""
+"""Retention periods: of deleted files, of the log, and of history for slow consumers."""
 
 import re
 from datetime import timedelta
@@ -28,7 +28,7 @@ def parse_duration(text: str) -> timedelta | None:
 
 
 def stated(metadata: Metadata, name: str) -> timedelta:
-    """One of the three durations, as the table's properties have it."""
+    """A retention property's duration, or its default."""
     if (text := metadata.properties.get(name)) is None:
         return _DEFAULTS[name]
     if (duration := parse_duration(text)) is None:
@@ -40,7 +40,7 @@ def stated(metadata: Metadata, name: str) -> timedelta:
 
 
 def of_log(metadata: Metadata, retain: timedelta | None) -> timedelta:
-    """Unless it is stated, as long as the files too: without the log, they make no version."""
+    """The log's retention. By default it is at least the files', which are no use without it."""
     keep = stated(metadata, LOG_RETENTION)
     if LOG_RETENTION in metadata.properties:
         return keep

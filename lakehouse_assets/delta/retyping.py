@@ -1,4 +1,4 @@
-"""Changing columns' types by rewriting the files. Type widening would lock delta-rs out."""
+"""Changing column types by rewriting the data files. Type widening would lock delta-rs out."""
 
 import copy
 from collections.abc import Callable, Mapping
@@ -23,7 +23,7 @@ _RETYPED = "retyped"
 
 
 def with_types(metadata: Metadata, types: Mapping[str, Any]) -> Metadata:
-    """Columns and struct fields keep their comments, and their names in the files."""
+    """The metadata with these column types. Comments and physical names stay."""
     fields = _changed(metadata.struct["fields"], new_fields(metadata.table, types))
     return metadata.with_fields(fields).partitioned_by(metadata.partition_by)
 
@@ -38,7 +38,7 @@ def is_retyping(commit: Commit) -> bool:
 
 
 def changed_values(commit: Commit) -> str | None:
-    """What a commit retyped, if that did more than cast values up."""
+    """A description of the columns that a commit retyped, if it changed their values too."""
     is_change = is_retyping(commit) and any(it.changes_data for it in commit.files("remove"))
     return str(commit.info["operationParameters"][_RETYPED]) if is_change else None
 
@@ -49,7 +49,7 @@ def is_readable_as(before: Mapping[str, Any], after: Mapping[str, Any]) -> bool:
 
 
 def widened(table: str, rows: pl.DataFrame, schema: Mapping[str, pl.DataType]) -> pl.DataFrame:
-    """The columns that `schema` has, exactly, in its types."""
+    """`rows`, with the columns that `schema` has cast exactly to its types."""
     names = [name for name, dtype in rows.schema.items() if schema.get(name, dtype) != dtype]
     return rows.with_columns(exactly(table, rows[name], schema[name]) for name in names)
 
@@ -60,7 +60,7 @@ def rewrite(
     *,
     telltale: str | None = None,
 ) -> dict[str, str]:
-    """Stage the stored rows in the transaction's types, and give what its commit must state.
+    """Stage the stored rows in the transaction's types, and return the commit's parameters.
 
     Without `convert`, each value stays exactly what it is. With it, a row whose types only widen
     has changed if its `telltale` column has.
@@ -93,12 +93,12 @@ def rewrite(
 
 
 def _changed(old: list[Json], new: list[Json]) -> list[Json]:
-    """The `old` fields in the types of the `new`, and then the rest of those."""
+    """The `old` fields with the types of the `new`, followed by the fields that only `new` has."""
     fields, wanted = copy.deepcopy(old), {it["name"]: it for it in new}
     for field in fields:
         if (other := wanted.pop(field["name"], None)) is not None:
-            marks = field.get("metadata") or {}
-            kept = {k: v for k, v in marks.items() if k not in (TIME_ZONE, TYPE_CHANGES)}
+            meta = field.get("metadata") or {}
+            kept = {k: v for k, v in meta.items() if k not in (TIME_ZONE, TYPE_CHANGES)}
             field["metadata"] = kept | other["metadata"]
             field["type"] = _changed_type(field["type"], other["type"])
     return fields + list(wanted.values())

@@ -1,4 +1,4 @@
-"""A batch of files, written again in a new layout, with bounded memory."""
+"""Rewriting a batch of data files in a new layout, with bounded memory."""
 
 import math
 from bisect import bisect_left, bisect_right
@@ -21,7 +21,7 @@ from lakehouse_assets.errors import StorageError
 _MOST_BYTES_IN_MEMORY = 768 << 20
 _MOST_BYTES_A_FILE = 256 << 20
 # In a file of fewer rows, most of the bytes are Parquet's own.
-_TELLING_ROWS = 1000
+_SAMPLE_ROWS = 1000
 _SAMPLE_BYTES = 16 << 20
 _PROBES = 8
 _RANK = "__lh_rank"
@@ -29,11 +29,11 @@ _RANK = "__lh_rank"
 
 @dataclass(frozen=True, eq=False)
 class Batch:
-    """Files of one partition that become new files together."""
+    """Files of one partition that are rewritten together."""
 
     files: Sequence[DataFile]
     layout: Layout | None
-    """None for one file that only loses its dead rows, and stays as it is otherwise."""
+    """None for a single file that is only purged of its deleted rows."""
 
 
 def dead_share(file: DataFile) -> float:
@@ -47,7 +47,7 @@ def plan_purge(files: Iterable[DataFile], least_dead: float = 0) -> list[Batch]:
 def rewrite(
     snapshot: Snapshot, batch: Batch, put: Callable[[str, memoryview], None]
 ) -> list[DataFile]:
-    """Gives the files that hold the batch's live rows."""
+    """Write the batch's live rows, and return the new files."""
     metadata, files, layout = snapshot.metadata, batch.files, batch.layout
     source = reader(snapshot, (it for it in metadata.schema if it not in metadata.partition_by))
     live = [stored_rows(snapshot.log, file) - file.dead_rows for file in files]
@@ -59,15 +59,15 @@ def rewrite(
     }
     writer, values = FileWriter(metadata, put, indexed=indexed), files[0].partition_values
     if layout is None:
-        writer.write_file(source.scan(files).collect(), values, _kept_marks(files[0]))
+        writer.write_file(source.scan(files).collect(), values, _kept_fields(files[0]))
     else:
         target = target_bytes(metadata)
         on_disk, in_memory = _sizes(source, writer, files, live)
         count = math.ceil(max(on_disk / target, in_memory / _MOST_BYTES_A_FILE))
-        marks = layout.marks(metadata, target if count > 1 else None)
+        extras = layout.action_fields(metadata, target if count > 1 else None)
         passes = math.ceil(in_memory / _MOST_BYTES_IN_MEMORY)
         for rows in _arranged(source, files, live, layout, count, passes):
-            writer.write_file(_in_row_groups(rows, layout), values, marks)
+            writer.write_file(_in_row_groups(rows, layout), values, extras)
     written = writer.close()
     if (found := sum(file.stored_rows or 0 for file in written)) != sum(live):
         raise StorageError(
@@ -83,7 +83,7 @@ def _described(snapshot: Snapshot, file: DataFile) -> list[str]:
     return [name for name, it in snapshot.metadata.columns.items() if it.physical_name in known]
 
 
-def _kept_marks(file: DataFile) -> Json:
+def _kept_fields(file: DataFile) -> Json:
     tags = {key: value for key, value in file.tags.items() if key.startswith("lakehouse.")}
     is_ours = file.action.get("clusteringProvider") == PROVIDER
     return {"tags": tags or None, "clusteringProvider": PROVIDER if is_ours else None}
@@ -95,7 +95,7 @@ def _sizes(
     """The bytes that the live rows will take, on disk and in memory."""
     rows, row_bytes = sum(live), _row_bytes(source, files, live)
     stored = rows + sum(file.dead_rows for file in files)
-    if stored < _TELLING_ROWS * len(files):
+    if stored < _SAMPLE_ROWS * len(files):
         wanted = min(ROW_GROUP_ROWS, math.ceil(_SAMPLE_BYTES / row_bytes))
         enough = bisect_left(list(accumulate(live)), wanted) + 1
         sample = source.scan(files[:enough]).head(wanted).collect()
@@ -106,12 +106,12 @@ def _sizes(
 
 
 def _row_bytes(source: Reader, files: Sequence[DataFile], live: Sequence[int]) -> float:
-    """In memory, at evenly spaced places, since later files may have wider rows."""
+    """A row's bytes in memory, sampled evenly, since later files may have wider rows."""
     ends = list(accumulate(live))
     places = (ends[-1] * (2 * number + 1) // (2 * _PROBES) for number in range(_PROBES))
     total = 0.0
     for file, times in Counter(files[bisect_right(ends, at)] for at in places).items():
-        probe = source.scan([file]).head(_TELLING_ROWS).collect()
+        probe = source.scan([file]).head(_SAMPLE_ROWS).collect()
         total += times * probe.estimated_size() / max(probe.height, 1)
     return max(total / _PROBES, 1)
 
@@ -167,7 +167,7 @@ def _ranked(
 
 
 def _in_row_groups(rows: pl.DataFrame, layout: Layout) -> pl.DataFrame:
-    """Tile a file too, so that a lookup skips row groups by any of the columns."""
+    """Cluster the rows within a file too, so that a lookup skips row groups by any column."""
     groups = math.ceil(rows.height / ROW_GROUP_ROWS)
     if layout.kind == "sortedBy" or len(layout.columns) < 2 or groups < 2:
         return rows

@@ -1,4 +1,4 @@
-"""Which row groups of a file can hold the rows that are wanted."""
+"""Skipping Parquet row groups by their statistics."""
 
 from collections.abc import Mapping, Sequence
 from itertools import accumulate

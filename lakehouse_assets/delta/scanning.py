@@ -1,4 +1,4 @@
-"""Reading a snapshot: all of it, what a filter leaves, or the rows of some keys."""
+"""Scanning a snapshot: whole, with a filter, or by key."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -23,7 +23,7 @@ from lakehouse_assets.model.locations import is_url
 
 FILE = "__lh_file"
 PLACE = (FILE, POSITION)
-"""Located rows carry these: the file's index in the snapshot, and the position in the file."""
+"""The columns that locate a stored row: its file's index in the snapshot, and its position."""
 
 # Polars maps the files of a query into memory, so this bounds the memory of a search.
 _BYTES_AT_ONCE = 64 << 20
@@ -37,12 +37,12 @@ def reader(snapshot: Snapshot, columns: Iterable[str] | None = None) -> Reader:
 
 
 def scan(snapshot: Snapshot, columns: Iterable[str] | None = None) -> pl.LazyFrame:
-    """Every row, as a plan that Polars runs by itself."""
+    """A native Polars scan of all of the snapshot's files."""
     return reader(snapshot, columns).scan(snapshot.files)
 
 
 def skipping_scan(snapshot: Snapshot) -> pl.LazyFrame:
-    """Every row. Files are opened only when the query runs, and only if its filter needs them."""
+    """A scan that opens files only when the query runs, skipping any that its filter excludes."""
 
     def batches(
         columns: list[str] | None, where: pl.Expr | None, limit: int | None, _size: int | None
@@ -63,7 +63,7 @@ def skipping_scan(snapshot: Snapshot) -> pl.LazyFrame:
 def located(
     snapshot: Snapshot, files: Sequence[DataFile], *, at_once: bool = False
 ) -> Iterator[pl.LazyFrame]:
-    """The files' rows with their places, a bounded amount at a time."""
+    """The files' rows with their `PLACE` columns, in batches of bounded size."""
     source, numbers = reader(snapshot), _numbers(snapshot)
     for batch in [files] if at_once and files else _bounded(files):
         read_footers(snapshot.log, batch)
@@ -76,22 +76,22 @@ def find_keys(
     columns: Iterable[str] | None = None,
     among: Sequence[DataFile] | None = None,
 ) -> Iterator[pl.DataFrame]:
-    """The rows that agree with a row of `keys`, null matching null, with their places."""
+    """The rows that have one of these keys, null matching null, with their `PLACE` columns."""
     if keys.is_empty():
         return
     wanted = wanted_values(keys)
-    sharpest = _sharpest(wanted)
-    for rows in _candidates(snapshot, wanted, sharpest, columns, among):
-        yield (rows if keys.columns == [sharpest] else having_keys(rows, keys)).collect()
+    selective = _most_selective(wanted)
+    for rows in _candidates(snapshot, wanted, selective, columns, among):
+        yield (rows if keys.columns == [selective] else having_keys(rows, keys)).collect()
 
 
 def place_known(snapshot: Snapshot, rows: pl.DataFrame) -> pl.DataFrame | None:
-    """The places of rows that are known to be stored, from one column that tells them apart.
+    """Add `PLACE` columns to rows that are known to be stored, by reading one unique column.
 
-    None if there is no such column.
+    None if no column tells the rows apart.
     """
     wanted = wanted_values(rows)
-    column = _sharpest(wanted)
+    column = _most_selective(wanted)
     if column is None or wanted[column].distinct < rows.height:
         return None
     found = [each.collect() for each in _candidates(snapshot, wanted, column, [column])]
@@ -104,14 +104,14 @@ def place_known(snapshot: Snapshot, rows: pl.DataFrame) -> pl.DataFrame | None:
 def _candidates(
     snapshot: Snapshot,
     wanted: Wanted,
-    sharpest: str | None,
+    selective: str | None,
     columns: Iterable[str] | None,
     among: Sequence[DataFile] | None = None,
 ) -> Iterator[pl.LazyFrame]:
-    """One filter is enough for Polars to decode the other columns of few rows."""
+    """Rows that may match, filtered by one column: enough for Polars to decode few of the rest."""
     metadata, source, numbers = snapshot.metadata, reader(snapshot, columns), _numbers(snapshot)
-    if sharpest is not None:
-        wanted = {sharpest: wanted[sharpest], **wanted}
+    if selective is not None:
+        wanted = {selective: wanted[selective], **wanted}
     files = _files_to_search(snapshot, wanted, snapshot.files if among is None else among)
     footers = {file: it.parquet for file, it in read_footers(snapshot.log, files).items()}
     groups = {file: groups_with_values(footers[file], metadata.columns, wanted) for file in files}
@@ -122,21 +122,21 @@ def _candidates(
         return _numbered(source.positioned(file, ranges=None if is_whole else spans), numbers[file])
 
     def probed(file: DataFile) -> pl.DataFrame:
-        assert sharpest is not None
-        rows = probe(source, file, groups[file], wanted[sharpest])
+        assert selective is not None
+        rows = probe(source, file, groups[file], wanted[selective])
         number = pl.Series(FILE, [numbers[file]], pl.UInt32)
         return rows.hstack([number.new_from_index(0, rows.height)])
 
     for batch in _bounded([file for file in files if groups[file]]):
-        if sharpest is not None and all(can_probe(source, it, groups[it]) for it in batch):
+        if selective is not None and all(can_probe(source, it, groups[it]) for it in batch):
             with ThreadPoolExecutor(pl.thread_pool_size()) as pool:
                 found = list((pool.map if len(batch) > 1 else map)(probed, batch))
             yield pl.concat(found).lazy()
             continue
         rows = pl.concat(map(of_file, batch))
-        if sharpest is not None:
-            values = wanted[sharpest]
-            chosen = pl.col(sharpest).is_in(values.series.implode(), nulls_equal=values.has_null)
+        if selective is not None:
+            values = wanted[selective]
+            chosen = pl.col(selective).is_in(values.series.implode(), nulls_equal=values.has_null)
             rows = rows.filter(chosen)
         yield rows
 
@@ -144,7 +144,7 @@ def _candidates(
 def _files_to_search(
     snapshot: Snapshot, wanted: Wanted, files: Sequence[DataFile]
 ) -> Sequence[DataFile]:
-    """Of a few local files, the footers' bounds are had sooner than the log's."""
+    """Skip files by the log's statistics, until so few are left that local footers are quicker."""
     if is_url(snapshot.log.store.uri) or snapshot.metadata.partition_by:
         return files_with_values(snapshot.metadata, files, wanted)
     for name, values in wanted.items():
@@ -166,7 +166,7 @@ def collect_keys(
     return pl.concat([nothing, *(rows.select(nothing.columns) for rows in found)])
 
 
-def _sharpest(wanted: Wanted) -> str | None:
+def _most_selective(wanted: Wanted) -> str | None:
     """The column with the most distinct values. Of those, integers are the cheapest to decode."""
     exact = {name: values for name, values in wanted.items() if not values.dtype.is_float()}
     for name, values in exact.items():

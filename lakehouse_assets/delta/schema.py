@@ -1,4 +1,4 @@
-"""Delta's schema, and the Polars types that it stands for."""
+"""Delta schemas, and their conversion to and from Polars types."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -122,8 +122,8 @@ def _is_widening(old: str, new: str) -> bool:
 
 
 def physical_name(field: Json, *, mapped: bool) -> str:
-    marks = field.get("metadata") or {} if mapped else {}
-    return str(marks.get(PHYSICAL_NAME, field["name"]))
+    meta = field.get("metadata") or {} if mapped else {}
+    return str(meta.get(PHYSICAL_NAME, field["name"]))
 
 
 def _field_dtype(field: Json) -> pl.DataType:

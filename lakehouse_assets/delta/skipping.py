@@ -1,4 +1,4 @@
-"""Which files can hold the rows that are wanted."""
+"""Data skipping: choosing files by their partition values and statistics."""
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache, reduce
@@ -25,7 +25,7 @@ from lakehouse_assets.delta.wanted import Values, Wanted, physical
 def files_with_values(
     metadata: Metadata, files: Sequence[DataFile], wanted: Wanted
 ) -> list[DataFile]:
-    """The columns are tried in their order. A lone file is set against the first alone."""
+    """The files that can hold the values. A lone file is checked against the first column only."""
     for number, (name, values) in enumerate(wanted.items()):
         if len(files) > 1 or (files and (number == 0 or name in metadata.partition_by)):
             files = _chosen(files, _can_hold(_bounds(metadata, files, name), values))

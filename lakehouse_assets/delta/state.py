@@ -1,4 +1,4 @@
-"""Helper state: written before a commit, immutably, and named by that commit's `txn` action."""
+"""Operator state: an immutable file, written before a commit and named by its `txn` action."""
 
 import json
 import secrets
@@ -27,9 +27,9 @@ class State:
     files: str
     """The digest of the table's files at that version."""
     edited: str | None
-    """Set if the rows were not, even then, what a refresh had left."""
+    """The commit, if any, by which another writer had changed the rows before this state."""
     undone: int | None
-    """The state that a restore set aside, until a refresh has made up for it."""
+    """The id of the state that a restore undid, until a refresh has made up for it."""
     content: Json
     witnesses: Sequence[str] = ()
     """See `evidence.witnesses_of`."""
@@ -48,7 +48,7 @@ class StateDraft:
         files: Sequence[DataFile],
         new_files: Sequence[DataFile],
     ) -> int:
-        """`new_files` are those of `files` that no earlier version had."""
+        """Stage the state and return its id. `new_files` are those that no earlier version had."""
         digest, witnesses = files_digest(files), evidence.witnesses_of(new_files)
         if base and not witnesses:
             with suppress(KeyError, MissingStateError):
@@ -72,7 +72,7 @@ class StateDraft:
 
 @dataclass(frozen=True)
 class Standing:
-    """What the helper state says of a version, once other writers' commits are allowed for."""
+    """The state in force at a version, allowing for other writers' edits and restores."""
 
     content: Json
     """Empty if no refresh has written the table."""
@@ -89,12 +89,12 @@ class Standing:
 
 @dataclass(frozen=True)
 class Trace:
-    """The way back through the log, from a version to the state in force at it."""
+    """The result of walking the log back from a version to the state in force at it."""
 
     state: State | None
     edited: str | None
     oldest: int
-    """The oldest version that it went by."""
+    """The oldest version that the walk read."""
     is_certain: bool = True
 
 
@@ -136,7 +136,7 @@ def trace(snapshot: Snapshot) -> Trace:
         except (FileNotFoundError, HistoryError):
             readable = log.listing().oldest_snapshot
             at = min((each for each in passed if each >= readable), default=snapshot.version)
-            return _past_the_log(load_snapshot(log, at), state, edited)
+            return _trace_past_expiry(load_snapshot(log, at), state, edited)
         if is_restore:
             # Other writers' restores keep the newest `txn`, so the cursor is taken back here.
             state = _in_force(log, state, version, commit)
@@ -144,7 +144,7 @@ def trace(snapshot: Snapshot) -> Trace:
 
 
 def shown_by_files(snapshot: Snapshot, newest: State) -> State | None:
-    """The state in force, where the list of the table's files says which that is."""
+    """The state in force, if the snapshot's files identify it."""
     digest = files_digest(snapshot.files)
     if newest.files == digest or evidence.has_witness(snapshot, newest.witnesses):
         return newest
@@ -152,8 +152,8 @@ def shown_by_files(snapshot: Snapshot, newest: State) -> State | None:
     return next((old for old in lineage(snapshot.log, newest) if old.files == digest), None)
 
 
-def _past_the_log(oldest: Snapshot, state: State, edited: str | None) -> Trace:
-    """The commits between `state` and `oldest` have expired."""
+def _trace_past_expiry(oldest: Snapshot, state: State, edited: str | None) -> Trace:
+    """Finish a trace where the commits between `state` and `oldest` have expired."""
     if state.files == files_digest(oldest.files):
         return Trace(state, edited, oldest.version)
     edited = edited or "a commit that has expired from the log"
@@ -191,7 +191,7 @@ def read_state(log: Log, identifier: int) -> State:
 
 
 class MissingStateError(StorageError):
-    """The table names helper state that is not there, or not known to go with its rows."""
+    """A table's state is missing, or is not known to match its rows."""
 
 
 def state_path(identifier: int) -> str:
@@ -199,7 +199,7 @@ def state_path(identifier: int) -> str:
 
 
 def carried_over(snapshot: Snapshot) -> StateDraft | None:
-    """For a commit that changes no row: the state again, so that it names the new files."""
+    """The current state as a draft, so that a commit which changes no row keeps it valid."""
     if STATE_APP not in snapshot.transactions:
         return None
     try:
@@ -211,7 +211,7 @@ def carried_over(snapshot: Snapshot) -> StateDraft | None:
 
 
 def named_paths(content: object) -> Iterator[str]:
-    """The helper files that a state's content needs."""
+    """The paths of the state files that a state's content refers to."""
     for entry in objects_in(content):
         if str(entry.get("path")).startswith(f"{HELPER_FOLDER}/"):
             yield entry["path"]

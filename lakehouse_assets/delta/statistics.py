@@ -1,4 +1,4 @@
-"""A data file's statistics: written so that no reader skips a row, and read with care."""
+"""Writing and reading data files' statistics, so that no reader skips a matching row."""
 
 import json
 import math
@@ -84,21 +84,21 @@ def _date_text(days: int) -> str:
 
 
 def _instant_text(microseconds: int, dtype: pl.Datetime) -> str:
-    """Exact, since not every reader allows for a maximum that is cut to milliseconds."""
+    """A timestamp bound in full, since not every reader allows for one cut to milliseconds."""
     instant = (clock.EPOCH + timedelta(microseconds=microseconds)).replace(tzinfo=None)
     text = instant.isoformat("T", "microseconds" if microseconds % 1000 else "milliseconds")
     return text + "Z" if dtype.time_zone else text
 
 
 def _to_json(value: Any) -> str:
-    """Unlike `json.dumps`, this writes a decimal as the exact number."""
+    """Like `json.dumps`, but a decimal is written as the exact number."""
     if isinstance(value, Mapping):
         return "{" + ",".join(f"{json.dumps(k)}:{_to_json(v)}" for k, v in value.items()) + "}"
     return f"{value:f}" if isinstance(value, Decimal) else json.dumps(value)
 
 
 def bounds(files: Sequence[DataFile], column: Column, *, partition: bool) -> pl.DataFrame:
-    """One row for each file. A null bound is unknown, and bounds on floats leave NaN out."""
+    """A column's bounds, a row for each file. Null is unknown, and float bounds leave NaN out."""
     name = column.physical_name
     if partition:
         texts = [file.partition_values.get(name) for file in files]

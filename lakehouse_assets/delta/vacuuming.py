@@ -1,4 +1,4 @@
-"""Deleting the files that nothing needs any more."""
+"""VACUUM: deleting the files that no retained version, consumer or clone needs."""
 
 import math
 from collections.abc import Collection, Mapping, Sequence
@@ -23,16 +23,18 @@ from lakehouse_assets.model.properties import FILE_RETENTION, MAX_LAG
 
 @dataclass(frozen=True)
 class Vacuum:
+    """What a vacuum deletes, or would delete in a dry run."""
+
     snapshot: Snapshot
-    """The version that it was decided on."""
+    """The snapshot that it was planned on."""
     retain: timedelta
     oldest_kept: int
     files: Sequence[StoredFile]
-    """What goes, in the order in which it is deleted."""
+    """The files to delete, in order."""
     holds: Sequence[Hold]
-    """Those who need more than the retention keeps, slowest first."""
+    """The consumers and others that need more than the retention keeps, slowest first."""
     stored: Sequence[StoredFile]
-    """Everything in the table's folder before."""
+    """Every file in the table's folder before the vacuum."""
 
 
 def vacuum(
@@ -46,7 +48,7 @@ def vacuum(
     declared: Mapping[str, str] | None = None,
     spares_clones: bool = True,
 ) -> Vacuum:
-    """It makes no commit.
+    """Delete the files that are past the retention, without making a commit.
 
     `consumers` names tables that may read this one, besides those that have left a record.
     `declared` has properties that count although no refresh may have set them yet.
@@ -76,7 +78,7 @@ def vacuum(
 
 
 def _sparing_clones(plan: Vacuum) -> Vacuum:
-    """A clone needs only the files that it names, and none of the history."""
+    """The plan without the files that shallow clones reference. They need no history."""
     # Finding one means opening every table.
     if all(file.path.startswith((f"{HELPER_FOLDER}/", "_change_data/")) for file in plan.files):
         return plan

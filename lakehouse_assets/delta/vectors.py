@@ -1,4 +1,4 @@
-"""Deletion vectors: the positions of a data file's dead rows."""
+"""Reading and writing deletion vectors: the positions of a data file's deleted rows."""
 
 import array
 import base64
@@ -27,7 +27,7 @@ _TO_B85 = str.maketrans(_Z85, _B85)
 
 
 def vector_path(descriptor: Json) -> str | None:
-    """None for a vector that lies in the log itself."""
+    """The path of a deletion vector's file. None for one that is inline in the log."""
     text = descriptor["pathOrInlineDv"]
     if descriptor["storageType"] == "u":
         name = _file_name(uuid.UUID(bytes=_from_z85(text[-20:])))

@@ -1,4 +1,4 @@
-"""The values that a search is after, set against the bounds of files or row groups."""
+"""The key values of a lookup, for testing against the bounds of files and row groups."""
 
 from bisect import bisect_left
 from collections.abc import Mapping
@@ -14,6 +14,8 @@ _MOST_SPANS = 65_536
 
 
 class Values:
+    """The values that are looked up in one column."""
+
     def __init__(self, values: pl.Series) -> None:
         self.series, self.dtype, self.has_null = values, values.dtype, values.has_nulls()
         self._present = values.drop_nulls() if self.has_null else values
@@ -29,7 +31,7 @@ class Values:
         return values.sort()
 
     def can_be_within(self, low: Any, high: Any) -> bool:
-        """The bounds are physical values; None is unknown."""
+        """Whether a value may lie within these physical bounds. None is an unknown bound."""
         if self._present.is_empty():
             return False
         least, most = self._extremes
@@ -44,7 +46,7 @@ class Values:
 
     @cached_property
     def _extremes(self) -> tuple[Any, Any]:
-        """They settle most bounds, which saves sorting the values."""
+        """The least and the greatest value. They settle most bounds without a sort."""
         values = physical(self._present)
         return values.min(), values.nan_max() if self.dtype.is_float() else values.max()
 
@@ -60,7 +62,7 @@ class Values:
 
 
 def physical(values: pl.Series) -> pl.Series:
-    """`to_physical` runs a query, which most types can do without."""
+    """The values in their physical type, avoiding the query that `to_physical` runs."""
     if values.dtype.is_temporal():
         return values.cast(pl.Int64)
     return values.to_physical() if values.dtype.is_decimal() else values

@@ -1,4 +1,4 @@
-"""Which type holds the values of two types, and bringing values to it exactly."""
+"""Widening column types to hold new values, and casting values exactly."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -15,7 +15,7 @@ _TIMESTAMP = pl.Datetime("us")
 
 
 def stored_type(dtype: Any) -> pl.DataType:
-    """A nested part with no type, as in lists that are all empty, is stored as text."""
+    """The type once stored. A nested part with no type, as in empty lists, becomes text."""
     return stored_schema("", {"value": with_typed_parts(dtype)})["value"]
 
 
@@ -34,7 +34,7 @@ def retyped(before: Mapping[str, Any], after: Mapping[str, Any]) -> list[str]:
 
 
 def wider(held: Any, given: Any) -> pl.DataType:
-    """`held`, with each part widened that can be, to take `given`. The values may yet object."""
+    """`held`, widened wherever it can be to take `given`. Some values may still not fit."""
     return _merged(held, given, lambda *leaves: _wider(*leaves, is_part=held.is_nested()))
 
 
@@ -81,7 +81,7 @@ def exactly(table: str, values: pl.Series, dtype: pl.DataType) -> pl.Series:
 
 
 def _checked(table: str, values: pl.Series, wanted: Any) -> Any:
-    """The values' type, with Null for each part that has none."""
+    """Raise unless the values fit `wanted`. Return their type, with Null for all-null parts."""
     given, column = values.dtype, values.name
     if given == wanted:
         return given
@@ -139,7 +139,7 @@ def _wider(held: pl.DataType, given: pl.DataType, *, is_part: bool) -> pl.DataTy
 
 
 def _digits(dtype: Any) -> tuple[int, int]:
-    """Before the point, and after it."""
+    """The digits that a type has before the decimal point, and after it."""
     if isinstance(dtype, pl.Decimal):
         return (dtype.precision or _MOST_DIGITS) - dtype.scale, dtype.scale
     return _DIGITS[dtype.base_type()], 0

@@ -1,4 +1,4 @@
-"""Rows into Parquet files of a sensible size, with bounded memory."""
+"""Writing rows into Parquet files of the target size, with bounded memory."""
 
 import uuid
 from collections import defaultdict
@@ -96,14 +96,14 @@ class FileWriter:
             rows = rows.sort(self._order_by)
         names = (self._metadata.columns[name].physical_name for name in self._metadata.partition_by)
         sorted_by = layout.Layout("sortedBy", tuple(self._order_by))
-        marks = sorted_by.marks(self._metadata, self._target if is_full else None)
-        file = self.write_file(rows, dict(zip(names, key, strict=True)), marks)
+        extras = sorted_by.action_fields(self._metadata, self._target if is_full else None)
+        file = self.write_file(rows, dict(zip(names, key, strict=True)), extras)
         self._compression_ratio = max(in_memory / file.size, 1)
 
     def write_file(
-        self, rows: pl.DataFrame, values: Mapping[str, str | None], marks: Json
+        self, rows: pl.DataFrame, values: Mapping[str, str | None], extras: Json
     ) -> DataFile:
-        """Write exactly these rows as one file of a partition. `marks` go into its action."""
+        """Write exactly these rows as one file of a partition. `extras` go into its action."""
         folder = "_change_data/" * self._changes + partitions.folder(values)
         kind = "cdc" if self._changes else "part"
         path = f"{folder}{kind}-{len(self._files):05}-{self._name}.{COMPRESSION}.parquet"
@@ -112,7 +112,7 @@ class FileWriter:
         action = {"path": quote(path, safe="/="), "partitionValues": values, "size": len(content)}
         if not self._changes:
             stats = statistics.describe(rows, self._indexed)
-            action |= {"modificationTime": clock.now_ms(), "stats": stats, **marks}
+            action |= {"modificationTime": clock.now_ms(), "stats": stats, **extras}
         self._files.append(DataFile(action))
         return self._files[-1]
 

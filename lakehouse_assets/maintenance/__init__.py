@@ -1,1 +1,1 @@
-"""Deciding what a table needs, and carrying that out."""
+"""Table maintenance: deciding when to compact, cluster, purge and vacuum, and doing it."""

@@ -15,15 +15,15 @@ _TRIFLING_BYTES = 256 << 10
 
 @dataclass(frozen=True)
 class Limits:
-    """A table is healthy below all of these."""
+    """Thresholds for maintenance. A table is healthy below all of them."""
 
     small_files: int
-    """In one partition."""
+    """The number of small files in one partition."""
     unclustered_files: int
     dead_share: float
-    """Of one file's rows."""
+    """The share of one file's rows that its deletion vector hides."""
     dead_rows: int
-    """In that file."""
+    """The number of those rows. A purge needs both limits to be reached."""
 
 
 ROUTINE = Limits(small_files=8, unclustered_files=1, dead_share=0.1, dead_rows=1)
@@ -46,7 +46,7 @@ def diagnose(snapshot: Snapshot, limits: Limits = ROUTINE) -> Diagnosis:
         )
 
     pools = (batch for batch in plan_compaction(snapshot, snapshot.files) if batch.layout)
-    merges = list(filter(is_due, pools if snapshot.cluster_by else map(_among_peers, pools)))
+    merges = list(filter(is_due, pools if snapshot.cluster_by else map(_without_outsized, pools)))
     merged = {file for batch in merges for file in batch.files}
     others = (it for it in snapshot.files if it not in merged and it.dead_rows >= limits.dead_rows)
     purges = plan_purge(others, limits.dead_share)
@@ -65,8 +65,8 @@ def diagnose(snapshot: Snapshot, limits: Limits = ROUTINE) -> Diagnosis:
     return Diagnosis([*merges, *purges], findings)
 
 
-def _among_peers(batch: Batch) -> Batch:
-    """Without the files that dwarf the rest: each night would leave one more dead copy of them."""
+def _without_outsized(batch: Batch) -> Batch:
+    """The batch without files that dwarf the rest, which would be copied again each night."""
     by_size = sorted(batch.files, key=lambda file: file.size)
     rest = sum(file.size for file in by_size)
     while by_size and by_size[-1].size > max(

@@ -15,7 +15,7 @@ class Maintenance:
 
     reason: str
     actions: tuple[Action, ...] = ()
-    """None for a table that was left alone."""
+    """Empty for a table that was left alone."""
     failed: bool = False
     version: int | None = None
     files_before: int = 0
@@ -24,10 +24,10 @@ class Maintenance:
     bytes_before: int = 0
     bytes_after: int = 0
     files_deleted: int = 0
-    """From the disk, by the vacuum and the log's clean-up."""
+    """The files that the vacuum and the log's clean-up deleted from storage."""
     bytes_deleted: int = 0
     disk_bytes: int | None = None
-    """The table's whole folder after the vacuum."""
+    """The size of the table's whole folder after the vacuum."""
     held_by: tuple[str, ...] = ()
     """The consumers for which more is kept than the retention asks."""
 

@@ -1,4 +1,4 @@
-"""Maintaining tables, one at a time. One that fails holds back no other."""
+"""Maintaining tables one at a time. A failure of one does not stop the others."""
 
 import logging
 from collections.abc import Sequence
@@ -39,7 +39,7 @@ def maintain(
     force: bool = False,
     dry_run: bool = False,
 ) -> Maintenance:
-    """`rewrite` compacts, clusters and purges. `delete` vacuums, and cleans the log."""
+    """Maintain a table. `rewrite` compacts, clusters and purges; `delete` vacuums files and log."""
     _logger.info("Maintaining %s", table.name)
     report = Maintenance(reason="")
     try:

@@ -1,4 +1,4 @@
-"""The tables of a pipeline that are ours to maintain."""
+"""Listing the tables of a pipeline that maintenance covers."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from lakehouse_assets.refresh.quarantine import quarantine_of
 class OwnTable:
     log: Log
     properties: Mapping[str, str]
-    """As declared. A longer retention must count before a refresh has stored it."""
+    """The declared properties: a longer retention counts before a refresh has stored it."""
     consumers: Sequence[str]
     project: str | None
     owner: Log
@@ -31,7 +31,7 @@ def own_tables(
     retention: RetentionPolicy | None,
     project: str | None = None,
 ) -> list[OwnTable]:
-    """Each dataset's table and quarantine, whether or not they exist yet. None that is external."""
+    """The table and quarantine of each dataset that is not external, built yet or not."""
 
     def own(dataset: Dataset, owner: Dataset) -> OwnTable:
         name = dataset.name

@@ -1,1 +1,1 @@
-"""Running the algebra on a Spark cluster: Spark moves opaque blocks, and Polars evaluates."""
+"""Running refreshes on a Spark cluster: Spark moves opaque blocks, and Polars evaluates."""

@@ -1,4 +1,4 @@
-"""Numbers that pick a row's task, and agree wherever Polars takes two keys for equal."""
+"""Hash and range partitioning of rows over tasks. Keys that Polars finds equal share a task."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""Where stages run, and with which settings."""
+"""The Spark cluster that runs stages, and its settings."""
 
 import logging
 import re
@@ -25,7 +25,7 @@ SparkSettings = Mapping[str, Any] | SparkResource
 
 
 class Cluster:
-    """Nothing is imported or started before the first stage."""
+    """Runs stages on Spark, which is not imported or started before the first."""
 
     def __init__(self, settings: SparkSettings | None = None) -> None:
         if settings is not None and not hasattr(settings, "resolved"):
@@ -41,7 +41,7 @@ class Cluster:
         return self._own("broadcastBytes")
 
     def kept(self) -> AbstractContextManager[None]:
-        """If a stage starts Spark, it runs until the outermost of these blocks ends."""
+        """A block in which Spark, once started, keeps running. Blocks can be nested."""
         return context.held()
 
     def run(self, stage: Stage) -> list[Outcome]:
@@ -62,7 +62,7 @@ class Cluster:
 
 
 def checked_settings(owner: str, given: object) -> dict[str, str]:
-    """No value is shown, since any may be a secret."""
+    """Validate Spark settings. No error shows a value, since any may be a secret."""
     if not isinstance(given, Mapping):
         raise DeclarationError(
             f'{owner} takes a dict of Spark\'s settings, such as {{"spark.master": "local[4]"}}.'
@@ -88,7 +88,7 @@ def _carries_secret(stage: Stage) -> bool:
 
 
 def _check_encrypted(master: str, in_force: Mapping[str, str]) -> None:
-    """Spark's own default is plain text. To turn encryption off by name is to trust the network."""
+    """Refuse to send secrets in plain text, Spark's default, unless encryption is off by name."""
     authenticates, encrypts, has_tls = (
         in_force.get(f"spark.{name}", "").lower()
         for name in ("authenticate", "network.crypto.enabled", "ssl.rpc.enabled")

@@ -1,4 +1,4 @@
-"""Two sets of a table's rows, compared a bucket at a time."""
+"""Comparing a table's new rows with its old ones on Spark, a hash bucket at a time."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -17,7 +17,7 @@ from lakehouse_assets.spark.spread import Spread
 
 
 def by_columns(jobs: Jobs, spreads: Sequence[Spread], names: Sequence[str]) -> list[Spread]:
-    """Rows that agree in these columns meet in one task."""
+    """Shuffle the frames so that rows which agree in these columns meet in one task."""
     if not names:
         return [each.shuffled(None, 1) for each in spreads]
     tasks = jobs.tasks_for(*spreads)
@@ -25,7 +25,7 @@ def by_columns(jobs: Jobs, spreads: Sequence[Spread], names: Sequence[str]) -> l
 
 
 def change_between(new: pl.LazyFrame, old: pl.LazyFrame) -> Change:
-    """A bucket fits in memory, so it is compared at once."""
+    """The change from `old` to `new`, in one go, since a bucket fits in memory."""
     return by_sign(weigh(new, old).collect())
 
 

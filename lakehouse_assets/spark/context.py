@@ -41,7 +41,7 @@ def held() -> Iterator[None]:
 
 
 def connect(settings: Mapping[str, str], wait_seconds: int) -> Any:
-    """Call it inside `held`."""
+    """The running SparkContext, or a new one. Call it inside `held`."""
     try:
         from pyspark import SparkContext
     except ImportError:
@@ -65,7 +65,7 @@ def connect(settings: Mapping[str, str], wait_seconds: int) -> Any:
 
 @contextmanager
 def explained(settings: Mapping[str, str]) -> Iterator[None]:
-    """Spark's failures come out as ours: short, and with no secret."""
+    """Raise Spark's failures as a short `ClusterError` with no secret in it."""
     try:
         yield
     except LakehouseError:
@@ -114,7 +114,7 @@ def _defaults(given: Mapping[str, str]) -> dict[str, str]:
 
 
 def _import_folders() -> list[str]:
-    """Not only `sys.path`: Dagster has a pipeline's folder on that just while it loads it."""
+    """The executors' Python path: `sys.path`, plus loaded modules' folders, which Dagster drops."""
     folders = [Path(entry).absolute() for entry in sys.path]
     for name, module in list(sys.modules.items()):
         if "." not in name and (file := getattr(module, "__file__", None)):
@@ -164,7 +164,7 @@ def _check_java() -> None:
 
 
 def _check_master(master: str) -> None:
-    """Spark itself takes a minute to give up."""
+    """Fail at once if the master is unreachable. Spark itself takes a minute to give up."""
     if not master.startswith("spark://"):
         return
     for address in master.removeprefix("spark://").split(","):
@@ -184,7 +184,7 @@ def _check_master(master: str) -> None:
 
 
 def _await_executor(spark: Any, seconds: int) -> None:
-    """Spark itself waits for ever."""
+    """Fail if no executor comes in time. Spark itself waits for ever."""
     is_late, is_over = threading.Event(), threading.Event()
 
     def watch() -> None:

@@ -1,4 +1,4 @@
-"""Tasks that each stage files for one table, and the driver's transaction that takes them over."""
+"""Spark jobs whose tasks stage files, which the driver's transaction then commits."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -107,8 +107,9 @@ class Jobs:
         )
 
     def in_ranges(self, spread: Spread, keys: Sequence[str]) -> Spread:
-        """Rows with equal keys meet in one task. If the keys have an order, each task gets a range,
-        so that a later search for a key opens one file. That takes a pass over the keys.
+        """Shuffle rows by key: by range if the keys have an order, and else by hash.
+
+        Ranges take a pass over the keys, but let a later lookup open one file.
         """
         tasks = self.tasks_for(spread)
         if tasks == 1 or not all(has_plain_order(spread.schema[name]) for name in keys):
@@ -122,7 +123,7 @@ class Jobs:
         return spread.shuffled(range_of(samples, tasks), tasks)
 
     def keep(self, spread: Spread, keys: Sequence[str] = ()) -> tuple[Spread, list[Json]]:
-        """Write the rows as helper state. Gives them as read from there, and the state's parts."""
+        """Write the rows as state. Returns a scan of what was written, and the state's parts."""
         kept, pieces = self._write_pieces(spread, keys)
         if kept.tasks > 1 and keys and all(has_plain_order(kept.schema[name]) for name in keys):
             scattered = pieces
@@ -164,7 +165,7 @@ def _take_over(transaction: Transaction, share: Share) -> None:
 
 
 def _check_arrived(store: Store, shares: Sequence[Share]) -> None:
-    """On another machine, the same path or URL may be another place. One file of a task tells."""
+    """Check that the driver sees a file of each task: a path may differ between machines."""
     paths = [min(share.sizes) for share in shares if share.sizes]
     for path, is_there in zip(paths, fetch_each(store, store.can_read, paths), strict=True):
         if not is_there:

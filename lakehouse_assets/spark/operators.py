@@ -1,4 +1,4 @@
-"""A view's plan over spreads: which rows must meet in one task, and which need not move."""
+"""Distributing a view's plan over Spark tasks, with a shuffle only where an operator needs one."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -18,11 +18,11 @@ from lakehouse_assets.spark.spread import Spread, chained, combined, constant
 
 
 class Distribution:
-    """Making it runs a job for each keyed operator. The last stage, `rows`, is left to run.
+    """A view's plan on Spark. Each keyed operator's job runs at once; `rows` is left to run.
 
-    An operator's helper state is written once and read back, so that all that follows agrees with
-    it, also in a float's last digit and whatever Spark repeats. `scratch` takes the other rows
-    that must be worked out only once. `is_pure` says that the plan calls no Python.
+    An operator's state is written once and read back, so that all that follows agrees with it,
+    also in a float's last digit and whatever Spark repeats. `scratch` takes the other rows that
+    must be computed only once. `is_pure` says that the plan calls no Python.
     """
 
     def __init__(
@@ -37,7 +37,7 @@ class Distribution:
         self._plan, self._inputs, self._jobs, self._is_pure = plan, inputs, jobs, is_pure
         self.states: dict[Keyed, list[Json]] = {}
         self.gathering: list[str] = []
-        """The operators that took into one task what several had held."""
+        """The operators that had to gather the rows of several tasks into one."""
         readers = Counter(child for node in plan.nodes for child in node.inputs)
         spreads: dict[Node, Spread] = {}
         for node in plan.nodes:

@@ -1,4 +1,4 @@
-"""A table's files, dealt out to tasks."""
+"""Splitting a scan of a table's files among Spark tasks."""
 
 import math
 from collections.abc import Callable, Iterable, Sequence
@@ -48,7 +48,7 @@ def spread_files(
 def spread_parts(
     log: Log, schema: pl.Schema, parts: Sequence[tuple[Json, int]], task_bytes: int
 ) -> Spread:
-    """Helper parts, each with its size."""
+    """A distributed scan of state parts, each given with its size in bytes."""
 
     def scan(own: Sequence[Json]) -> pl.LazyFrame:
         frames = [KeyedRows(log, (), [part]).scan() for part in own]

@@ -1,4 +1,4 @@
-"""A frame that is spread over tasks, and the exchanges by which its rows change tasks."""
+"""A distributed frame, and the shuffles that move its rows between tasks."""
 
 import uuid
 from bisect import bisect_right
@@ -23,7 +23,7 @@ class Exchange:
 
 @dataclass(frozen=True, eq=False)
 class Spread:
-    """`rows` goes to the executors, so it must not hold on to a spread."""
+    """A frame split among tasks. `rows` is sent to executors, so it must not capture a spread."""
 
     schema: pl.Schema
     tasks: int
@@ -49,7 +49,7 @@ class Spread:
         return Spread(schema, tasks, self.size, rows, (exchange,))
 
     def repeated(self, tasks: int) -> "Spread":
-        """Every task works out all the rows for itself. There must be no exchange."""
+        """The frame computed whole in each of `tasks` tasks. It must have no exchange."""
         assert not self.exchanges
         own, count = self.rows, self.tasks
         return replace(
@@ -62,7 +62,7 @@ def constant(frame: pl.LazyFrame) -> Spread:
 
 
 def combined(spreads: Sequence[Spread], combine: Callable[..., pl.LazyFrame]) -> Spread:
-    """Task by task, of spreads that have equally many."""
+    """Combine frames that have equally many tasks, task by task."""
     (tasks,), parts = {each.tasks for each in spreads}, [each.rows for each in spreads]
     return Spread(
         combine(*(pl.LazyFrame(schema=each.schema) for each in spreads)).collect_schema(),
@@ -74,7 +74,7 @@ def combined(spreads: Sequence[Spread], combine: Callable[..., pl.LazyFrame]) ->
 
 
 def chained(spreads: Sequence[Spread]) -> Spread:
-    """The tasks of one after those of the other. They have the same columns."""
+    """The union of frames with the same columns: the tasks of one after those of the other."""
     *starts, tasks = accumulate((each.tasks for each in spreads), initial=0)
     parts = [each.rows for each in spreads]
 

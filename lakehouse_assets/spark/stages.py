@@ -1,4 +1,4 @@
-"""Spreads as stages of tasks that pass each other blocks of Arrow. Spark is not needed here."""
+"""Compiling distributed frames into stages that exchange Arrow blocks. It needs no Spark."""
 
 import io
 from collections import defaultdict
@@ -34,13 +34,13 @@ class Stage:
 
 @dataclass
 class Outcome:
-    """How a task ended, and the tasks before it."""
+    """A task's result, or the error of it or of a task before it."""
 
     value: Any = None
     error: LakehouseError | None = None
-    """A fault of the function or the data is handed on: another attempt would only repeat it."""
+    """An error of the function or the data. It is returned, since a retry would repeat it."""
     digests: set[tuple[str, int]] = field(default_factory=set)
-    """Of all that each exchange carried, as these tasks were told by its senders."""
+    """For each exchange, a digest of its rows as its senders reported them to these tasks."""
 
 
 @dataclass(frozen=True)
@@ -52,19 +52,19 @@ class _Block:
 
 @dataclass(frozen=True)
 class _Receipt:
-    """Each sender gives one to each of its targets. Its value is a digest of all that it sent."""
+    """A sender's message to each of its targets, with a digest of all that it sent."""
 
     exchange: str
     outcome: Outcome
 
 
 def final_stage(spreads: Sequence[Spread], work: Callable[..., Any]) -> Stage:
-    """Each task gives one `Outcome`: of `work` on its rows of each spread."""
+    """The stage whose tasks each call `work` on their rows and return an `Outcome`."""
     return _stage(spreads, partial(_finish, [each.rows for each in spreads], work))
 
 
 def agree(outcomes: Iterable[Outcome]) -> bool:
-    """False if a sender ran twice, gave other rows the second time, and both were taken."""
+    """False if a retried task sent different rows, and rows of both attempts were used."""
     digests = {digest for outcome in outcomes for digest in outcome.digests}
     return len(digests) == len(dict(digests))
 
@@ -90,7 +90,7 @@ def _finish(
         if outcome.error is None:
             outcome.value = work(*(rows(number, received) for rows in parts))
     except (Exception, pl.exceptions.PanicException) as error:
-        outcome.error = _lasting(error)
+        outcome.error = _permanent_error(error)
     yield outcome
 
 
@@ -114,7 +114,7 @@ def _send(
                 block = _Block(exchange, (number, turn), content.getvalue())
                 yield from ((target, block) for target in chosen)
     except (Exception, pl.exceptions.PanicException) as error:
-        outcome.error = _lasting(error)
+        outcome.error = _permanent_error(error)
     yield from ((target, _Receipt(exchange, outcome)) for target in targets)
 
 
@@ -139,7 +139,7 @@ def _receive(messages: Iterable[_Block | _Receipt]) -> tuple[Received, Outcome]:
 
 
 def _batches(rows: pl.LazyFrame) -> Iterator[pl.DataFrame]:
-    """Large ones, since each is cut into a block for every target."""
+    """The rows in large batches, since each is cut into a block for every target."""
     waiting, size = [], 0.0
     for batch in rows.collect_batches():
         waiting.append(batch)
@@ -163,14 +163,14 @@ def _addressed(
 
 
 def _digest(rows: pl.DataFrame) -> int:
-    """Floats count only as keys: a sum may well differ in its last digit between two attempts."""
+    """A hash of the rows without their floats, whose last digit may differ between attempts."""
     exact = pl.selectors.by_dtype(pl.String, pl.Binary, pl.Boolean)
     exact |= pl.selectors.integer() | pl.selectors.decimal() | pl.selectors.temporal()
     return int(rows.select(exact).hash_rows().sum())
 
 
-def _lasting(error: BaseException) -> LakehouseError:
-    """Raises those that Spark should try again."""
+def _permanent_error(error: BaseException) -> LakehouseError:
+    """The error to report for a task. One that Spark should retry is raised instead."""
     if isinstance(error, OSError | MemoryError | StorageError):
         raise error
     if isinstance(error, ImportError):  # Polars loads a UDF only when it runs it.

@@ -1,4 +1,4 @@
-"""Stages as Spark's RDDs, whose items Spark does not look into."""
+"""Running stages as Spark RDDs of opaque messages."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -17,7 +17,7 @@ def run(spark: Any, stage: Stage) -> list[Outcome]:
 
 
 def collected(spark: Any, rdd: Any) -> list[Any]:
-    """In another thread, so that after a signal this one's connection to Java is free."""
+    """Collect an RDD in another thread, so that this one can cancel the job after a signal."""
     beside = ThreadPoolExecutor(1)
     job = beside.submit(rdd.collect)
     beside.shutdown(wait=False)
@@ -46,7 +46,7 @@ def _rdd(spark: Any, stage: Stage) -> Any:
 
 
 def _describer() -> Callable[[], str]:
-    """This and the task are inner functions, which travel whole: an executor may lack us."""
+    """A function that names the installed versions. Inner, so that it is pickled by value."""
 
     def describe() -> str:
         from importlib.metadata import PackageNotFoundError, version

@@ -1,4 +1,4 @@
-"""One Delta version as an Iceberg metadata file, which stands alone and has one snapshot."""
+"""Building the Iceberg metadata file of one Delta version. It stands alone, with one snapshot."""
 
 import json
 import secrets
@@ -20,7 +20,7 @@ _PROPERTIES = {
 
 
 def stage_document(snapshot: Snapshot, earlier: Json | None) -> Json:
-    """Write the manifests, and give the document that names them."""
+    """Write the manifests, and return the table metadata that names them."""
     from lakehouse_assets.delta.iceberg.manifests import write_manifests
 
     log, shape = snapshot.log, shape_of(snapshot.metadata, earlier)

@@ -1,4 +1,4 @@
-"""The Iceberg files that a vacuum deletes, before any data file that they name."""
+"""Expiring Iceberg metadata in a vacuum, before any data file that it names is deleted."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -12,7 +12,7 @@ from lakehouse_assets.model.properties import ICEBERG
 
 
 def is_expirable(file: StoredFile) -> bool:
-    """A killed publisher's draft is a stray like any other."""
+    """Whether it is an Iceberg file. A killed publisher's temporary file is left to the vacuum."""
     return file.path.startswith(f"{FOLDER}/") and not file.path.endswith(".tmp")
 
 
@@ -27,7 +27,7 @@ def expired(snapshot: Snapshot, oldest_kept: int, stored: Sequence[StoredFile]) 
 
 
 def expire(snapshot: Snapshot, oldest_kept: int, stored: Sequence[StoredFile]) -> None:
-    """Afterwards no metadata names a file that only versions before `oldest_kept` have."""
+    """Delete the Iceberg metadata of the versions before `oldest_kept`."""
     if not (snapshot.metadata.is_on(ICEBERG) or any(map(is_expirable, stored))):
         return
     # Published first and listed second: a publisher that is missed here sees that it is too late.

@@ -1,4 +1,4 @@
-"""Which tables and files an Iceberg reader would read rightly."""
+"""Refusing the tables and files that Iceberg readers would misread."""
 
 import re
 from collections import Counter
@@ -34,11 +34,11 @@ def check_table(metadata: Metadata) -> None:
             f"{metadata.table}: {ICEBERG} excludes deletion vectors, since Iceberg readers would "
             f"see the deleted rows. Set it or {DELETION_VECTORS} to false."
         )
-    marks = (field.get("metadata") or {} for field in nested_fields(metadata.struct))
+    meta = (field.get("metadata") or {} for field in nested_fields(metadata.struct))
     obstacles = {
         "column mapping": metadata.mapping != "none",
         "a column of the type void": mentions_type(metadata.struct, "void"),
-        "a column whose type was widened": any("delta.typeChanges" in each for each in marks),
+        "a column whose type was widened": any("delta.typeChanges" in each for each in meta),
     }
     for obstacle in filter(obstacles.get, obstacles):
         raise UnfitError(
@@ -54,7 +54,7 @@ def check_table(metadata: Metadata) -> None:
 
 
 def check_files(snapshot: Snapshot, files: Iterable[DataFile]) -> None:
-    """Readers find a column by its exact name, unless the file numbers its columns."""
+    """Refuse files with field ids or with names in another case: readers map by exact name."""
     names = set(snapshot.metadata.schema)
     folded = {name.lower() for name in names}
     for file in files:

@@ -38,7 +38,7 @@ def location(log: Log) -> str:
 
 
 def content_digest(snapshot: Snapshot) -> str:
-    """Tells apart two versions with one number, as after a log is restored from a backup."""
+    """A digest that tells apart two versions with one number, as after restoring a backup."""
     metadata = snapshot.metadata
     content = [metadata.id, metadata.struct, metadata.partition_by, files_digest(snapshot.files)]
     return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:32]
@@ -50,7 +50,7 @@ def avro_names(document: Json) -> list[str]:
 
 @dataclass(frozen=True)
 class Folder:
-    """As it was listed."""
+    """One listing of a table's Iceberg metadata folder."""
 
     log: Log
     names: frozenset[str]
@@ -65,7 +65,7 @@ class Folder:
 
     @property
     def newest(self) -> int:
-        """-1 if nothing is published."""
+        """The latest published version, or -1."""
         return max(self.versions, default=-1)
 
     def avro_until(self, version: float) -> list[str]:
@@ -73,7 +73,7 @@ class Folder:
         return [match[0] for match in matches if match and int(match[1]) <= version]
 
     def everything(self) -> list[str]:
-        """Each before what it names, so that a deletion can stop anywhere."""
+        """All files, each before those that it names, so that deleting them can stop anywhere."""
         documents = map(document_name, self.versions)
         return [*({HINT} & self.names), *documents, *self.avro_until(float("inf"))]
 
@@ -83,7 +83,7 @@ class Folder:
         return None
 
     def document(self, version: int, table: Snapshot) -> Json | None:
-        """None if it is damaged, or was written for another table or another place."""
+        """A version's metadata. None if it is damaged, or is another table's or location's."""
         content = self.log.store.read(f"{FOLDER}/{document_name(version)}")
         try:
             document = dict(json.loads(content))

@@ -1,4 +1,4 @@
-"""A version's files as Avro manifests. This is the only importer of pyiceberg."""
+"""Writing a snapshot's Avro manifests. This is the only importer of pyiceberg."""
 
 import io
 import secrets
@@ -28,7 +28,7 @@ _FILES_A_MANIFEST = 64
 def write_manifests(
     snapshot: Snapshot, shape: Shape, snapshot_id: int, earlier_list: str | None
 ) -> list[str]:
-    """Gives the names of the manifest list and its manifests, some of them `earlier_list`'s."""
+    """Return the names of the manifest list and its manifests, reusing `earlier_list`'s."""
     store = snapshot.log.store
     earlier: Any = earlier_list and _AvroFile(store, earlier_list)
     reusable = {
@@ -51,7 +51,7 @@ def write_manifests(
 
 
 def _runs(files: Sequence[DataFile]) -> Iterator[Sequence[DataFile]]:
-    """A file's own path says whether a run ends with it, so a change leaves the other runs be."""
+    """Group files into manifests, cut by the paths' hashes, so that a change alters few groups."""
     start = 0
     for end, file in enumerate(files, 1):
         if end == len(files) or not xxhash.xxh32_intdigest(file.path.encode()) % _FILES_A_MANIFEST:
@@ -120,14 +120,14 @@ def _entries(
 
 
 def _plain(values: pl.Series, zero: float | None = None) -> list[Any]:
-    """`zero` is for bounds: to Iceberg, -0.0 is less than 0.0, and NaN is no bound."""
+    """Values for pyiceberg. `zero` is for bounds: to Iceberg, -0.0 < 0.0, and NaN is no bound."""
     if zero is not None and values.dtype.is_float():
         return [zero if value == 0 else value for value in values.fill_nan(None)]
     return (values.to_physical() if values.dtype.is_temporal() else values).to_list()
 
 
 class _AvroFile:
-    """What pyiceberg uses of a file and of its stream, over our store and its credentials."""
+    """pyiceberg's file and stream interfaces, over our store and its credentials."""
 
     def __init__(self, store: Store, name: str) -> None:
         self._store, self._path, self._written = store, f"{FOLDER}/{name}", bytearray()

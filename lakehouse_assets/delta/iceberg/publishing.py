@@ -1,4 +1,4 @@
-"""Bringing the Iceberg metadata up to the Delta table, beside other publishers and vacuums."""
+"""Publishing a snapshot as Iceberg metadata, safely beside other publishers and vacuums."""
 
 import json
 from contextlib import suppress
@@ -20,13 +20,13 @@ from lakehouse_assets.model.properties import ICEBERG
 
 
 def publish(snapshot: Snapshot) -> None:
-    """Afterwards Iceberg readers get this version or a later one, or nothing if it is off."""
+    """Make Iceberg readers get this version or a later one, or no table if Iceberg is off."""
     while (outrun_by := _publish(snapshot)) is not None:
         snapshot = outrun_by
 
 
 def _publish(snapshot: Snapshot) -> Snapshot | None:
-    """Gives the table as it stands if that has to be published in this one's place."""
+    """Try once. Returns a snapshot if that one must be published instead."""
     log, folder = snapshot.log, Folder.of(snapshot.log)
     is_on, earlier = snapshot.metadata.is_on(ICEBERG), _newest_document(folder, snapshot)
     if folder.everything() and not (is_on and earlier and folder.newest <= snapshot.version):
@@ -55,7 +55,7 @@ def _publish(snapshot: Snapshot) -> Snapshot | None:
 
 
 def _newest_document(folder: Folder, snapshot: Snapshot) -> Json | None:
-    """None unless it is this table's, and whole, and not of a commit that the log has given up."""
+    """The newest metadata, if it is this table's, is complete, and agrees with the Delta log."""
     with suppress(FileNotFoundError):
         document = folder.document(folder.newest, snapshot) if folder.versions else None
         if document and folder.names.issuperset(avro_names(document)):

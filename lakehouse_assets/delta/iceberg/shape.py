@@ -1,4 +1,4 @@
-"""A table's columns and partitioning in Iceberg's terms. Nothing here does I/O."""
+"""Converting a Delta schema and its partitioning to Iceberg's. Nothing here does I/O."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -30,12 +30,12 @@ class Shape:
 
     @property
     def name_mapping(self) -> list[Json]:
-        """The files have no field ids, so this is how readers find the columns."""
+        """The name mapping by which readers find columns, since the files have no field ids."""
         return [*_mapped(self.schema), _IGNORED]
 
 
 def shape_of(metadata: Metadata, earlier: Json | None) -> Shape:
-    """A field keeps the id that the `earlier` document gave it for as long as it keeps its type."""
+    """The Iceberg schema and spec. A field keeps its `earlier` id while it keeps its type."""
     old_schema: Json = earlier["schemas"][0] if earlier else {"schema-id": -1}
     old_spec: Json = earlier["partition-specs"][0] if earlier else {"spec-id": -1}
     column_ids = count((earlier["last-column-id"] if earlier else 0) + 1)
@@ -71,7 +71,7 @@ def _numbered(new: Json, old: Json, key: str) -> Json:
 
 
 def _type(kind: Any, old: Any, ids: Iterator[int]) -> Any:
-    """All is optional: pyiceberg cannot fill a required column from a file's partition."""
+    """The Iceberg type, all optional: pyiceberg cannot fill a required column from a partition."""
     known = {name: (number, inner) for name, number, inner in _children(old)}
 
     def child(name: str, inner: Any) -> tuple[int, Any]:
