@@ -84,10 +84,8 @@ def _bivariate(name: str, over: Over, one: Value, other: Value) -> Value:
 
 def _corr(over: Over, one: Value, other: Value) -> Value:
     """The correlation, or null if a side is constant, where DuckDB gives NaN."""
-    found, *spreads = (
-        _bivariate(n, over, one, other).sql for n in ("corr", "regr_sxx", "regr_syy")
-    )
-    return Value(f"CASE WHEN {spreads[0]} <> 0 AND {spreads[1]} <> 0 THEN {found} END", DOUBLE)
+    found, x, y = (_bivariate(n, over, one, other).sql for n in ("corr", "regr_sxx", "regr_syy"))
+    return Value(f"CASE WHEN {x} <> 0 AND {y} <> 0 THEN {found} END", DOUBLE)
 
 
 def _first_or_last(name: str, over: Over, value: Value, skips_nulls: Value | None = None) -> Value:
@@ -134,9 +132,7 @@ def _logical(name: str, over: Over, value: Value) -> Value:
     return typed(over.call(name, boolean(value)), BOOLEAN)
 
 
-def _lag_or_lead(
-    name: str, over: Over, value: Value, by: Value = _ONE, default: Value = NULL
-) -> Value:
+def _offset(name: str, over: Over, value: Value, by: Value = _ONE, default: Value = NULL) -> Value:
     literal_of(by, int, "the offset")
     inside = " IGNORE NULLS" if over.skips_nulls else ""
     sql = over.call(name, value, by, implicitly(default, value.dtype), inside=inside)
@@ -154,8 +150,8 @@ def _ranking(name: str, dtype: Type, over: Over) -> Value:
     return typed(over.call(name), dtype)
 
 
-FIRST_OR_LAST = {"first": "first", "first_value": "first", "any_value": "first"}
-FIRST_OR_LAST |= {"last": "last", "last_value": "last"}
+FIRST_LAST = {"first": "first", "first_value": "first", "any_value": "first"}
+FIRST_LAST |= {"last": "last", "last_value": "last"}
 _STATISTICS = {"std": "stddev_samp", "stddev": "stddev_samp", "variance": "var_samp"}
 _STATISTICS |= {n: n for n in ("stddev_samp", "stddev_pop", "var_samp", "var_pop", "median")}
 
@@ -170,7 +166,7 @@ AGGREGATES: dict[str, Function] = {
     **{name: partial(_extreme, name) for name in ("min", "max")},
     "min_by": partial(_arg_extreme, "arg_min_null"),
     "max_by": partial(_arg_extreme, "arg_max_null"),
-    **{name: partial(_first_or_last, ours) for name, ours in FIRST_OR_LAST.items()},
+    **{name: partial(_first_or_last, ours) for name, ours in FIRST_LAST.items()},
     **{name: partial(_statistic, ours) for name, ours in _STATISTICS.items()},
     **{name: partial(_bivariate, name) for name in ("covar_pop", "covar_samp")},
     "corr": _corr,
@@ -185,7 +181,7 @@ AGGREGATES: dict[str, Function] = {
 WINDOW_FUNCTIONS: dict[str, Function] = {
     **{name: partial(_ranking, name, INT) for name in ("row_number", "rank", "dense_rank")},
     **{name: partial(_ranking, name, DOUBLE) for name in ("percent_rank", "cume_dist")},
-    **{name: partial(_lag_or_lead, name) for name in ("lag", "lead")},
+    **{name: partial(_offset, name) for name in ("lag", "lead")},
     "ntile": lambda over, count: typed(over.call("ntile", implicitly(count, INT)), INT),
     "nth_value": _nth,
 }

@@ -6,12 +6,7 @@ import polars as pl
 from sqlglot import exp
 
 from lakehouse_assets.expressions import types
-from lakehouse_assets.expressions.aggregates import (
-    AGGREGATES,
-    FIRST_OR_LAST,
-    WINDOW_FUNCTIONS,
-    Over,
-)
+from lakehouse_assets.expressions.aggregates import AGGREGATES, FIRST_LAST, WINDOW_FUNCTIONS, Over
 from lakehouse_assets.expressions.casts import cast
 from lakehouse_assets.expressions.collection_functions import element_type, struct
 from lakehouse_assets.expressions.compiler import ExpressionCompiler
@@ -29,7 +24,7 @@ _WITH_UNIT = {
     **dict.fromkeys(("timestampadd", "dateadd", "date_add"), add_units),
     **dict.fromkeys(("timestampdiff", "datediff", "date_diff"), count_units),
 }
-_SKIP_NULLS = {*FIRST_OR_LAST, "lag", "lead", "nth_value"}
+_SKIP_NULLS = {*FIRST_LAST, "lag", "lead", "nth_value"}
 KNOWN = {*FUNCTIONS, *AGGREGATES, *WINDOW_FUNCTIONS, *_NOW, *_WITH_UNIT}
 KNOWN |= {"struct", "transform", "filter", "explode"}
 
@@ -80,9 +75,7 @@ def call(compiler: "ExpressionCompiler", node: exp.Expr, scope: Scope) -> Value:
         if name == "count" and arguments == [exp.Star()]:
             return checked_call(function, over, number("1"))
         rows = scope.rows or scope
-        return _call_named(
-            name, function, over, *(compiler.value(each, rows) for each in arguments)
-        )
+        return _invoke(name, function, over, *(compiler.value(each, rows) for each in arguments))
     if over != Over():
         raise SqlError(f"{name}() is not an aggregate or a window function.", node)
     return _plain_call(compiler, name, arguments, scope)
@@ -107,19 +100,18 @@ def _plain_call(
         return struct_call(compiler, arguments, scope)
     if name in _WITH_UNIT and len(arguments) == 3 and isinstance(arguments[0], exp.Column):
         values = (compiler.value(each, scope) for each in arguments[1:])
-        return _call_named(name, _WITH_UNIT[name], arguments[0].name, *values)
+        return _invoke(name, _WITH_UNIT[name], arguments[0].name, *values)
     if name in ("transform", "filter") and len(arguments) == 2:
-        return _with_lambda(
-            compiler, name, compiler.value(arguments[0], scope), arguments[1], scope
-        )
+        array = compiler.value(arguments[0], scope)
+        return _with_lambda(compiler, name, array, arguments[1], scope)
     if name == "explode":
         raise SqlError("explode() stands alone as a column, in FROM, or in LATERAL VIEW.")
     if name not in FUNCTIONS:
         raise SqlError(f"{name}(): It does not take these arguments.")
-    return _call_named(name, FUNCTIONS[name], *(compiler.value(each, scope) for each in arguments))
+    return _invoke(name, FUNCTIONS[name], *(compiler.value(each, scope) for each in arguments))
 
 
-def _call_named(name: str, function: Function, *arguments: object) -> Value:
+def _invoke(name: str, function: Function, *arguments: object) -> Value:
     try:
         return checked_call(function, *arguments)
     except SqlError as error:

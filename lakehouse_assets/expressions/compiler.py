@@ -13,7 +13,7 @@ from sqlglot import exp
 
 from lakehouse_assets.expressions import types
 from lakehouse_assets.expressions.engine import Engine
-from lakehouse_assets.expressions.faults import SqlError, offset_of, unsupported
+from lakehouse_assets.expressions.faults import SqlError, start_of, unsupported
 from lakehouse_assets.expressions.functions import boolean
 from lakehouse_assets.expressions.scope import Field, Relation, Scope
 from lakehouse_assets.expressions.types import Type
@@ -39,7 +39,7 @@ class ExpressionCompiler(ABC):
         try:
             return boolean(value)
         except SqlError as error:
-            raise SqlError(str(error), offset_of(node)) from None
+            raise SqlError(str(error), start_of(node)) from None
 
     def query(self, node: exp.Expr, scope: Scope) -> Relation:
         raise unsupported("A subquery here", node)

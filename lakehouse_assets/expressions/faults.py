@@ -16,7 +16,7 @@ class SqlError(DeclarationError):
 
     def __init__(self, message: str, at: exp.Expr | int | None = None) -> None:
         super().__init__(message)
-        self.at = offset_of(at) if isinstance(at, exp.Expr) else at
+        self.at = start_of(at) if isinstance(at, exp.Expr) else at
         """The offset in the statement's text."""
 
 
@@ -30,7 +30,7 @@ def allow_only(node: exp.Expr, *known: str) -> None:
         if key not in known and part is not None and part is not False and part != []:
             first = part[0] if isinstance(part, list) else part
             if isinstance(first, exp.Expr):
-                raise unsupported(f"`{excerpt(first)}`", offset_of(first) or node)
+                raise unsupported(f"`{excerpt(first)}`", start_of(first) or node)
             raise unsupported(f"{key.strip('_').upper()} in `{excerpt(node)}`", node)
 
 
@@ -39,7 +39,7 @@ def excerpt(node: exp.Expr) -> str:
     return text if len(text) <= 60 else text[:57] + "..."
 
 
-def offset_of(node: exp.Expr) -> int | None:
+def start_of(node: exp.Expr) -> int | None:
     return min((each.meta["start"] for each in node.walk() if "start" in each.meta), default=None)
 
 

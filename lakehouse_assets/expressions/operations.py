@@ -12,13 +12,7 @@ from lakehouse_assets.expressions.calls import call, struct_call
 from lakehouse_assets.expressions.casts import cast, unified
 from lakehouse_assets.expressions.collection_functions import item
 from lakehouse_assets.expressions.compiler import ExpressionCompiler
-from lakehouse_assets.expressions.faults import (
-    SqlError,
-    allow_only,
-    excerpt,
-    offset_of,
-    unsupported,
-)
+from lakehouse_assets.expressions.faults import SqlError, allow_only, excerpt, start_of, unsupported
 from lakehouse_assets.expressions.functions import FUNCTIONS, case
 from lakehouse_assets.expressions.number_functions import numeric
 from lakehouse_assets.expressions.scope import Scope, member
@@ -41,7 +35,7 @@ class ScalarCompiler(ExpressionCompiler):
             found = _leaf(self, node, scope) or _operation(self, node, scope)
             found = found or predicates.predicate(self, node, scope)
         except SqlError as error:
-            error.at = offset_of(node) if error.at is None else error.at
+            error.at = start_of(node) if error.at is None else error.at
             raise
         if found is None:
             raise unsupported(f"`{excerpt(node)}`", node)

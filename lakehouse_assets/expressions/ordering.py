@@ -21,9 +21,8 @@ def sorted_list(elements: Value, order: str) -> str:
     """SQL that sorts an array. `order` is the remaining arguments of DuckDB's list_sort."""
     if not elements.dtype.inner.is_nested():
         return f"list_sort({elements.sql}, {order})"
-    ranks = (
-        f"list_transform({elements.sql}, lambda e: {sortable(Value('e', elements.dtype.inner))})"
-    )
+    key = sortable(Value("e", elements.dtype.inner))
+    ranks = f"list_transform({elements.sql}, lambda e: {key})"
     return f"list_select({elements.sql}, list_grade_up({ranks}, {order}))"
 
 

@@ -68,9 +68,8 @@ def _regexp_replace(value: Value, pattern: Value, replacement: Value) -> Value:
     if re.search(r"(?<!\\)\$(\D|$)", java):
         raise SqlError(r"In the replacement, write $1 for a group and \\$ for a dollar sign.")
     ours = text(re.sub(r"\$(\d)|\\(.)", in_re2, java))
-    return templated("regexp_replace({0}, {1}, {2}, 'g')", [STRING] * 3, STRING)(
-        value, pattern, ours
-    )
+    replace = templated("regexp_replace({0}, {1}, {2}, 'g')", [STRING] * 3, STRING)
+    return replace(value, pattern, ours)
 
 
 def _regexp_extract(value: Value, pattern: Value, group: Value = _ONE) -> Value:

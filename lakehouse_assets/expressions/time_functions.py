@@ -116,9 +116,8 @@ def _months_between(end: Value, start: Value) -> Value:
     ends = " AND ".join(f"day(v[{n}]) = day(last_day(v[{n}]))" for n in (1, 2))
     late, early = (f"floor(epoch(v[{n}])) - epoch(date_trunc('month', v[{n}]))" for n in (1, 2))
     part = f"if(day(v[1]) = day(v[2]) OR ({ends}), 0, (({late}) - ({early})) / {31 * 86_400})"
-    return typed(
-        bind_once(f"[{_utc_time(end)}, {_utc_time(start)}]", f"round({months} + {part}, 8)"), DOUBLE
-    )
+    times = f"[{_utc_time(end)}, {_utc_time(start)}]"
+    return typed(bind_once(times, f"round({months} + {part}, 8)"), DOUBLE)
 
 
 def _truncated(dtype: Type, unit: Value, value: Value) -> Value:

@@ -27,9 +27,9 @@ NULL = Value("NULL", types.NULL)
 
 def typed(sql: str, dtype: Type) -> Value:
     """Cast SQL to Spark's result type, which often differs from DuckDB's."""
-    return (
-        NULL if dtype == types.NULL else Value(f"CAST({sql} AS {types.engine_name(dtype)})", dtype)
-    )
+    if dtype == types.NULL:
+        return NULL
+    return Value(f"CAST({sql} AS {types.engine_name(dtype)})", dtype)
 
 
 def text_sql(text: str) -> str:

@@ -81,7 +81,7 @@ def _set_properties(words: Words, _: Context) -> _Change:
         stored = definitions.stored_properties(snapshot.name, given)
         metadata = altering.with_settings(snapshot.metadata, stored)
         definitions.check_protocol(given, metadata, snapshot.protocol)
-        return _check_needed_properties(snapshot, metadata)
+        return _check_required(snapshot, metadata)
 
     return change
 
@@ -95,14 +95,12 @@ def _unset_properties(words: Words, _: Context) -> _Change:
         for key in () if may_lack else keys:
             if key not in known:
                 raise SqlError(f"It has no property {key}. {suggest(key, known, 'properties')}", at)
-        return _check_needed_properties(
-            snapshot, altering.with_settings(snapshot.metadata, {}, keys)
-        )
+        return _check_required(snapshot, altering.with_settings(snapshot.metadata, {}, keys))
 
     return change
 
 
-def _check_needed_properties(snapshot: Snapshot, metadata: Metadata) -> Metadata:
+def _check_required(snapshot: Snapshot, metadata: Metadata) -> Metadata:
     for needed in (properties.CHANGE_FEED, properties.COMMIT_TIMESTAMPS):
         if snapshot.metadata.is_on(needed) and not metadata.is_on(needed):
             definitions.check_not_a_dataset(snapshot, needed)

@@ -77,9 +77,8 @@ def _checked(value: Value, target: Type, column: str, exact: str, converted: str
         cast(Value("v", value.dtype), types.STRING).sql,
         text_sql(" exactly. Convert the value yourself, with CAST"),
     )
-    return typed(
-        bind_once(value.sql, f"if(v IS NULL OR ({exact}), {converted}, {refusal})"), target
-    )
+    checked = f"if(v IS NULL OR ({exact}), {converted}, {refusal})"
+    return typed(bind_once(value.sql, checked), target)
 
 
 def _struct(value: Value, target: Type, column: str) -> Value:

@@ -171,9 +171,8 @@ class _Creating:
         return metadata
 
     def fill(self, transaction: Transaction, snapshot: Snapshot | None) -> None:
-        transaction.cluster_by(
-            match_columns(self._table.cluster_by, transaction.metadata.schema.names())
-        )
+        columns = transaction.metadata.schema.names()
+        transaction.cluster_by(match_columns(self._table.cluster_by, columns))
         self.count = 0
         for rows in self._rows[0].batches(self._rows[1]) if self._rows else ():
             transaction.insert(rows)

@@ -53,10 +53,8 @@ class Matcher:
                 self._keys, self._columns, nulls_equal=True, maintain_order="left"
             )
             return found.select(ROW, SOURCE_ROW).cast(pl.Int64)
-        shown, (source, index) = (
-            target.register(target.engine_columns(stored)),
-            self._source_in_engine,
-        )
+        shown = target.register(target.engine_columns(stored))
+        source, index = self._source_in_engine
         sql = f"SELECT {target.index}, {index} FROM {shown} JOIN {source} ON {self._plan.on.sql}"
         fields = [number_field(ROW), number_field(SOURCE_ROW)]
         return target.compiler.rows(Relation(sql, fields)).sort(ROW)
@@ -66,9 +64,7 @@ class Matcher:
         """The number of each source row that can match, and its key in the target's types."""
         keys, schema = self._plan.keys, self._target.snapshot.metadata.schema
         given = pl.DataFrame(self._target.computed(self._source, {k.column: k.value for k in keys}))
-        found = pl.DataFrame(
-            [cast_exactly(each, schema[each.name]) for each in given.get_columns()]
-        )
+        found = pl.DataFrame([cast_exactly(each, schema[each.name]) for each in given])
         can_match = [
             found[key.column].is_not_null() | (given[key.column].is_null() & key.nulls_match)
             for key in keys

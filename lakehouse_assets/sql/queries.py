@@ -7,13 +7,7 @@ from sqlglot import exp
 
 from lakehouse_assets.expressions import types
 from lakehouse_assets.expressions.casts import cast, unified
-from lakehouse_assets.expressions.faults import (
-    SqlError,
-    allow_only,
-    excerpt,
-    offset_of,
-    unsupported,
-)
+from lakehouse_assets.expressions.faults import SqlError, allow_only, excerpt, start_of, unsupported
 from lakehouse_assets.expressions.scope import CommonTable, Field, Relation, Scope
 from lakehouse_assets.expressions.values import Value
 from lakehouse_assets.expressions.words import Name
@@ -40,7 +34,7 @@ class StatementCompiler(Compiler):
                 allow_only(node, "expressions", *ORDER_AND_LIMIT)
                 relation = inline_table(self, values_rows(self, node, scope))
             case exp.Describe():
-                name = Name(tuple(part.name for part in node.this.parts), offset_of(node))
+                name = Name(tuple(part.name for part in node.this.parts), start_of(node))
                 log = self.context.table(name)
                 return self.frame(
                     (detail if node.text("style") == "DETAIL" else commits)(log).lazy()

@@ -34,8 +34,6 @@ class Scan:
 def balanced_tree(join: Callable[[pl.Expr, pl.Expr], pl.Expr], parts: Sequence[pl.Expr]) -> pl.Expr:
     """Combine expressions as a balanced tree. A chain of a thousand ORs is too deep to decode."""
     half = len(parts) // 2
-    return (
-        join(balanced_tree(join, parts[:half]), balanced_tree(join, parts[half:]))
-        if half
-        else parts[0]
-    )
+    if not half:
+        return parts[0]
+    return join(balanced_tree(join, parts[:half]), balanced_tree(join, parts[half:]))

@@ -6,7 +6,7 @@ from sqlglot import exp
 from lakehouse_assets.delta import dropping
 from lakehouse_assets.delta.failures import explained
 from lakehouse_assets.delta.store import open_store
-from lakehouse_assets.expressions.faults import SqlError, offset_of, unsupported
+from lakehouse_assets.expressions.faults import SqlError, start_of, unsupported
 from lakehouse_assets.expressions.scope import CommonTable, Scope, match_name
 from lakehouse_assets.expressions.words import Words
 from lakehouse_assets.model.names import is_table_name
@@ -94,7 +94,7 @@ def create_view(words: Words, context: Context, *, replaces: bool = False) -> pl
     if name in context.views and not replaces:
         raise SqlError(f'The view "{name}" exists already. Use OR REPLACE.', at)
     if (parameter := query.find(exp.Placeholder)) is not None:
-        raise unsupported("A parameter in a view", offset_of(parameter) or at)
+        raise unsupported("A parameter in a view", start_of(parameter) or at)
     scope = Scope(schema=context.tables.schema)
     renamed(StatementCompiler(context).query(query, scope), columns, at)
     context.views[name] = CommonTable(query, columns, scope)

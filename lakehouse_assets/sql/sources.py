@@ -10,7 +10,7 @@ from lakehouse_assets.delta.failures import explained
 from lakehouse_assets.delta.history import past_snapshot
 from lakehouse_assets.expressions import types
 from lakehouse_assets.expressions.dialect import as_of_clause
-from lakehouse_assets.expressions.faults import SqlError, allow_only, offset_of
+from lakehouse_assets.expressions.faults import SqlError, allow_only, start_of
 from lakehouse_assets.expressions.functions import is_random
 from lakehouse_assets.expressions.scope import CommonTable, Relation, Scope
 from lakehouse_assets.expressions.words import Name, Words
@@ -28,7 +28,7 @@ def source_of(compiler: "Compiler", node: exp.Expr, scope: Scope) -> Relation:
         allow_only(node, "this", "alias")
         return aliased(table_function(compiler, node.this, scope), node)
     allow_only(node, "this", "db", "catalog", "alias", "version")
-    name = Name(tuple(part.name for part in node.parts), offset_of(node))
+    name = Name(tuple(part.name for part in node.parts), start_of(node))
     version, last = node.args.get("version"), name.parts[-1].lower()
     common = scope.tables.get(last) or compiler.context.views.get(last)
     if common and len(name.parts) == 1:
