@@ -1,6 +1,7 @@
 """The actions of a Delta log: data files and commits, as immutable values."""
 
 import json
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
@@ -9,6 +10,8 @@ from typing import Any
 from urllib.parse import unquote
 
 Json = dict[str, Any]
+OUR_DATA_FILE = re.compile(r"(.*/)?part-\d{5}-[0-9a-f-]{36}\.\w+\.parquet")
+"""Matches the path of a data file that we wrote."""
 
 _FILE_FIELDS = (
     "path",

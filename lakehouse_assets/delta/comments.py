@@ -4,6 +4,7 @@ import copy
 from typing import Any
 
 from lakehouse_assets.delta.metadata import Metadata
+from lakehouse_assets.delta.schema import INNER_TYPES
 
 
 def with_comments_of(old: Metadata, new: Metadata) -> Metadata:
@@ -22,5 +23,5 @@ def _copy_comments(old: Any, new: Any) -> None:
             if "comment" in (meta := before.get("metadata") or {}):
                 field["metadata"]["comment"] = meta["comment"]
             _copy_comments(before["type"], field["type"])
-    for part in ("elementType", "keyType", "valueType"):
+    for part in INNER_TYPES:
         _copy_comments(old.get(part), new.get(part))

@@ -9,7 +9,7 @@ from urllib.parse import quote, unquote
 import polars as pl
 
 from lakehouse_assets.delta import partitions, statistics
-from lakehouse_assets.delta.actions import DataFile
+from lakehouse_assets.delta.actions import OUR_DATA_FILE, DataFile
 from lakehouse_assets.delta.log import Log
 from lakehouse_assets.delta.metadata import Metadata
 from lakehouse_assets.delta.reading import Reader, read_footer
@@ -19,7 +19,6 @@ from lakehouse_assets.delta.transaction import Transaction
 from lakehouse_assets.errors import DataError, DeclarationError, StorageError
 
 _INDEXED = 32
-_STAGED_BY_US = re.compile(r"(.*/)?part-\d{5}-[0-9a-f-]{36}\.\w+\.parquet")
 
 
 def convert(
@@ -56,10 +55,10 @@ def convert(
 def check_vacant(log: Log) -> None:
     """Refuse to create a table in a folder with other files, which its vacuum would delete."""
     names = [name for name in log.store.names("") if not _is_hidden(name)]
-    if all("=" in name or _STAGED_BY_US.fullmatch(name) for name in names):
+    if all("=" in name or OUR_DATA_FILE.fullmatch(name) for name in names):
         names = [file.path for file in log.store.walk() if not _is_hidden(file.path)]
     for name in names:
-        if not _STAGED_BY_US.fullmatch(name):
+        if not OUR_DATA_FILE.fullmatch(name):
             raise DeclarationError(
                 f"{log.name}: its folder holds {name}, and is not a Delta table. Use an empty "
                 "folder, or CONVERT TO DELTA."
@@ -81,7 +80,7 @@ def _action(log: Log, file: StoredFile, types: Mapping[str, Any]) -> DataFile:
         )
     values = {}
     for (name, dtype), (_, _, written) in zip(types.items(), folders, strict=True):
-        text = None if written == "__HIVE_DEFAULT_PARTITION__" else unquote(written)
+        text = None if written == partitions.NULL_FOLDER else unquote(written)
         try:
             value = partitions.from_text([text], dtype).item()
             is_exact = not text or _is_written_as(text, value, dtype)

@@ -12,7 +12,14 @@ from lakehouse_assets.delta.consumers import Hold, consumer_holds
 from lakehouse_assets.delta.expiry import note_expiry
 from lakehouse_assets.delta.failures import explained
 from lakehouse_assets.delta.features import check_writable
-from lakehouse_assets.delta.log import FOLDER, SIDECARS, DamagedCheckpointError, Listing, Log
+from lakehouse_assets.delta.log import (
+    FOLDER,
+    LAST_CHECKPOINT,
+    SIDECARS,
+    DamagedCheckpointError,
+    Listing,
+    Log,
+)
 from lakehouse_assets.delta.snapshot import Snapshot, load_snapshot
 from lakehouse_assets.delta.state import (
     STATE_APP,
@@ -24,7 +31,6 @@ from lakehouse_assets.delta.state import (
 from lakehouse_assets.delta.store_protocol import StoredFile
 from lakehouse_assets.model.properties import MAX_LAG
 
-LAST_CHECKPOINT = f"{FOLDER}/_last_checkpoint"
 _ENABLED = "delta.enableExpiredLogCleanup"
 _DAY_MS = 24 * 3600 * 1000
 _ENTRY = re.compile(r"(\d{20})\.(json|crc|checkpoint\.([\w.-]+\.)?(parquet|json))")

@@ -14,8 +14,8 @@ from lakehouse_assets.delta.backoff import attempts
 from lakehouse_assets.delta.committing import write_checkpoint
 from lakehouse_assets.delta.consumers import consumer_holds
 from lakehouse_assets.delta.failures import explained, summary
-from lakehouse_assets.delta.log import FOLDER, Log
-from lakehouse_assets.delta.log_cleaning import LAST_CHECKPOINT, Cleaning, remove_before
+from lakehouse_assets.delta.log import FOLDER, LAST_CHECKPOINT, Log
+from lakehouse_assets.delta.log_cleaning import Cleaning, remove_before
 from lakehouse_assets.delta.snapshot import Snapshot, load_snapshot
 from lakehouse_assets.delta.state import carried_over
 from lakehouse_assets.delta.transaction import Transaction

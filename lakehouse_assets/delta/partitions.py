@@ -10,7 +10,7 @@ import polars as pl
 
 from lakehouse_assets.errors import DataError, StorageError
 
-_NULL_FOLDER = "__HIVE_DEFAULT_PARTITION__"
+NULL_FOLDER = "__HIVE_DEFAULT_PARTITION__"
 _LONGEST_FOLDER_VALUE = 120
 _TRUTHS = {"true": True, "false": False}
 
@@ -80,7 +80,7 @@ def from_text(texts: Sequence[str | None], dtype: pl.DataType) -> pl.Series:
 
     try:
         if isinstance(dtype, pl.Datetime):
-            return pl.Series(parsed(_instant), dtype=pl.Datetime("us")).cast(dtype)
+            return pl.Series(parsed(naive_utc), dtype=pl.Datetime("us")).cast(dtype)
         if dtype == pl.Boolean:
             return pl.Series(parsed(lambda text: _TRUTHS[text.lower()]), dtype=dtype)
         if dtype == pl.Date:
@@ -93,7 +93,8 @@ def from_text(texts: Sequence[str | None], dtype: pl.DataType) -> pl.Series:
         ) from None
 
 
-def _instant(text: str) -> datetime:
+def naive_utc(text: str) -> datetime:
+    """Parse an ISO timestamp, converting one that has an offset to UTC."""
     parsed = datetime.fromisoformat(text)
     return parsed.astimezone(UTC).replace(tzinfo=None) if parsed.tzinfo else parsed
 
@@ -101,7 +102,7 @@ def _instant(text: str) -> datetime:
 def folder(values: Mapping[str, str | None]) -> str:
     """A partition's folder. The log holds the true values, so long ones are cut short here."""
     return "".join(
-        f"{_safe(name)}={_NULL_FOLDER if value is None else _safe(value)}/"
+        f"{_safe(name)}={NULL_FOLDER if value is None else _safe(value)}/"
         for name, value in values.items()
     )
 

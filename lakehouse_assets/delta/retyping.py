@@ -13,7 +13,7 @@ from lakehouse_assets.delta.layout import key_order
 from lakehouse_assets.delta.metadata import Metadata
 from lakehouse_assets.delta.replacing import declare_change
 from lakehouse_assets.delta.scanning import PLACE, located
-from lakehouse_assets.delta.schema import TIME_ZONE, TYPE_CHANGES, new_fields, widens
+from lakehouse_assets.delta.schema import INNER_TYPES, TIME_ZONE, TYPE_CHANGES, new_fields, widens
 from lakehouse_assets.delta.transaction import Transaction, batches
 from lakehouse_assets.delta.widening import exactly, retyped
 from lakehouse_assets.delta.writing import FileWriter
@@ -109,5 +109,5 @@ def _changed_type(old: Any, new: Any) -> Any:
         return new
     if new["type"] == "struct":
         return {**new, "fields": _changed(old["fields"], new["fields"])}
-    parts = [part for part in ("elementType", "keyType", "valueType") if part in new]
+    parts = [part for part in INNER_TYPES if part in new]
     return new | {part: _changed_type(old[part], new[part]) for part in parts}

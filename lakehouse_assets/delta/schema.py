@@ -19,6 +19,8 @@ TYPE_CHANGES = "delta.typeChanges"
 TIME_ZONE = "lakehouse.timeZone"
 BOUNDED_TEXT = "__CHAR_VARCHAR_TYPE_STRING"
 """Where Spark notes that a string column was declared as, say, varchar(20)."""
+INNER_TYPES = ("elementType", "keyType", "valueType")
+"""The keys under which an array or a map type has the types inside it."""
 
 _DECIMAL = re.compile(r"decimal\((\d+), *(\d+)\)")
 _TEXT = re.compile(r"string|(var)?char\(\d+\)")
@@ -241,7 +243,7 @@ def nested_fields(kind: Any) -> list[Json]:
     found = []
     for field in kind.get("fields", ()):
         found += [field, *nested_fields(field["type"])]
-    for part in ("elementType", "keyType", "valueType"):
+    for part in INNER_TYPES:
         found += nested_fields(kind.get(part))
     return found
 
@@ -249,6 +251,6 @@ def nested_fields(kind: Any) -> list[Json]:
 def mentions_type(kind: Any, primitive: str) -> bool:
     if not isinstance(kind, dict):
         return bool(kind == primitive)
-    parts = [kind.get(part) for part in ("elementType", "keyType", "valueType")]
+    parts = [kind.get(part) for part in INNER_TYPES]
     parts += [field["type"] for field in kind.get("fields", ())]
     return any(mentions_type(part, primitive) for part in parts)

@@ -3,7 +3,7 @@
 import json
 import math
 from collections.abc import Mapping, Sequence
-from datetime import UTC, date, datetime, timedelta
+from datetime import date, timedelta
 from decimal import Decimal
 from typing import Any
 
@@ -145,9 +145,7 @@ def _parse(value: Any, dtype: pl.DataType, *, high: bool) -> Any:
         if dtype == pl.Date:
             return date.fromisoformat(value)
         if dtype == pl.Datetime:
-            instant = datetime.fromisoformat(value)
-            instant = instant.astimezone(UTC).replace(tzinfo=None) if instant.tzinfo else instant
-            return instant + timedelta(milliseconds=1 if high else -1)
+            return partitions.naive_utc(value) + timedelta(milliseconds=1 if high else -1)
         if isinstance(dtype, pl.Decimal):
             # delta-rs writes decimals as floats, so the last digits may be off.
             number = Decimal(value)

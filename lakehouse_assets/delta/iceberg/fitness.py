@@ -1,11 +1,10 @@
 """Refusing the tables and files that Iceberg readers would misread."""
 
-import re
 from collections import Counter
 from collections.abc import Iterable
 from importlib.util import find_spec
 
-from lakehouse_assets.delta.actions import DataFile
+from lakehouse_assets.delta.actions import OUR_DATA_FILE, DataFile
 from lakehouse_assets.delta.iceberg.shape import full_names, shape_of
 from lakehouse_assets.delta.metadata import Metadata
 from lakehouse_assets.delta.reading import read_footer
@@ -13,8 +12,6 @@ from lakehouse_assets.delta.schema import mentions_type, nested_fields
 from lakehouse_assets.delta.snapshot import Snapshot
 from lakehouse_assets.errors import DeclarationError
 from lakehouse_assets.model.properties import DELETION_VECTORS, ICEBERG
-
-_WRITTEN_BY_US = re.compile(r"(.*/)?part-\d{5}-[0-9a-f-]{36}\.\w+\.parquet")
 
 
 class UnfitError(DeclarationError):
@@ -58,7 +55,7 @@ def check_files(snapshot: Snapshot, files: Iterable[DataFile]) -> None:
     names = set(snapshot.metadata.schema)
     folded = {name.lower() for name in names}
     for file in files:
-        if _WRITTEN_BY_US.fullmatch(file.path):
+        if OUR_DATA_FILE.fullmatch(file.path):
             continue
         for field in read_footer(snapshot.log, file).arrow:
             is_numbered = b"PARQUET:field_id" in (field.metadata or {})
