@@ -18,6 +18,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from lakehouse_assets.cli import options
+from lakehouse_assets.delta.catalog import Catalog
 from lakehouse_assets.errors import DeclarationError, LakehouseError
 from lakehouse_assets.lakehouse import Lakehouse
 from lakehouse_assets.model.dataset import Dataset
@@ -154,7 +155,8 @@ def load_project(file: str | None) -> Project:
 
 
 def _is_built(project: Project, root: str) -> bool:
-    return all(Path(absolute(root), *it.name.split(".")).is_dir() for it in project.datasets)
+    catalog = Catalog(absolute(root))
+    return all(Path(catalog.location(it.name)).is_dir() for it in project.datasets)
 
 
 def _check_shop_is_meant(landing: str) -> None:

@@ -1,36 +1,105 @@
-"""Where tables lie."""
+"""The catalog: the one place where table names become locations, and tables are listed."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import Self
 
-from lakehouse_assets.delta.log import Log
+from lakehouse_assets.delta.log import FOLDER, Log
+from lakehouse_assets.delta.snapshot import Snapshot, load_snapshot
 from lakehouse_assets.delta.store import open_store
+from lakehouse_assets.delta.store_protocol import Store
+from lakehouse_assets.errors import LakehouseError
 from lakehouse_assets.model.locations import absolute, is_url
 from lakehouse_assets.model.names import is_table_name, qualified_name
+
+# An object store has no empty folders.
+_SCHEMA_MARKER = "_schema.json"
 
 
 @dataclass(frozen=True)
 class Catalog:
+    """The tables under a root, each in the folder `<schema>/<table>`."""
+
     root: str
     options: Mapping[str, str] | None = field(default=None, repr=False)
 
+    @classmethod
+    def around(cls, log: Log) -> Self:
+        """The catalog whose root is two folders above a table."""
+        return cls(_slashed(log.store.uri).rsplit("/", 2)[0], log.store.options)
+
+    def location(self, name: str) -> str:
+        return "/".join([self.root, *name.split(".")])
+
     def named(self, name: str, uri: str | None = None, *, briefly: bool = False) -> Log:
+        """A table's log, whether or not it exists. An external table's `uri` overrides its name."""
         name = qualified_name(name)
-        location = uri or "/".join([self.root, *name.split(".")])
-        return Log(name, open_store(location, self.options, briefly=briefly))
-
-    def folders(self, schema: str = "") -> list[str]:
-        """What could be the root's schemas, or a schema's tables."""
-        names = open_store(self.root, self.options).names(schema)
-        return sorted(name for name in names if "." not in name and is_table_name(name))
-
-    def tables(self, schema: str) -> list[str]:
-        logs = {name: self.named(f"{schema}.{name}") for name in self.folders(schema)}
-        return [name for name, log in logs.items() if log.listing().latest >= 0]
+        return Log(name, open_store(uri or self.location(name), self.options, briefly=briefly))
 
     def named_or_at(self, name: str | os.PathLike[str]) -> Log:
-        """Text with a slash in it, or a path object, is a location."""
+        """A table by name, or by location: text with a slash in it, or a path object."""
         if isinstance(name, str) and not (is_url(name) or "/" in name or os.sep in name):
             return self.named(name)
         return Log(absolute(name), open_store(absolute(name), self.options))
+
+    def contains(self, log: Log) -> bool:
+        """Whether a table lies anywhere under the root, with symbolic links resolved."""
+        root, uri = _slashed(absolute(self.root)), _slashed(log.store.uri)
+        return uri.startswith(root.rstrip("/") + "/") and ".." not in uri.split("/")
+
+    def folders(self, schema: str = "") -> list[str]:
+        """The names that could be the root's schemas, or a schema's tables."""
+        names = self._store().names(schema)
+        return sorted(name for name in names if "." not in name and is_table_name(name))
+
+    def tables(self, schema: str) -> list[Log]:
+        """A schema's tables that have a commit or a checkpoint."""
+        logs = (self.named(f"{schema}.{name}") for name in self.folders(schema))
+        return [log for log in logs if log.listing().latest >= 0]
+
+    def possible_tables(self, schema: str) -> Iterator[Log]:
+        """A schema's folders that have a log folder, even a damaged one, or cannot be listed."""
+        store = self._store()
+        for name in self.folders(schema):
+            with suppress(OSError):
+                if FOLDER not in store.names(f"{schema}/{name}"):
+                    continue
+            yield self.named(f"{schema}.{name}")
+
+    def snapshots(self) -> Iterator[Snapshot]:
+        """The latest snapshot of each table that can be opened."""
+        for schema in self.folders():
+            for name in self.folders(schema):
+                with suppress(LakehouseError):
+                    yield load_snapshot(self.named(f"{schema}.{name}"))
+
+    def create_schema(self, schema: str) -> None:
+        self._store().write(f"{schema}/{_SCHEMA_MARKER}", b"{}")
+
+    def drop_schema(self, schema: str) -> bool:
+        """Remove a schema whose tables are dropped. False if other files keep its folder."""
+        store = self._store()
+        store.delete(f"{schema}/{_SCHEMA_MARKER}")
+        store.prune(schema)
+        return not store.names(schema)
+
+    def _store(self) -> Store:
+        return open_store(self.root, self.options)
+
+
+def catalog_of(log: Log) -> Catalog | None:
+    """The catalog in which a table's name gives its location. None for one opened by location."""
+    catalog = Catalog.around(log)
+    is_named = is_table_name(log.name) and catalog.location(log.name) == _slashed(log.store.uri)
+    return catalog if is_named else None
+
+
+def sibling(log: Log, suffix: str) -> Log:
+    """The table whose name and folder are this one's plus a suffix, such as its quarantine."""
+    return Log(log.name + suffix, open_store(log.store.uri + suffix, log.store.options))
+
+
+def _slashed(location: str) -> str:
+    return location.replace("\\", "/")

@@ -1,31 +1,15 @@
 """Finding shallow clones: tables, made by other engines, that reference another table's files."""
 
-from collections.abc import Iterator
-from contextlib import suppress
-
-from lakehouse_assets.delta.catalog import Catalog
+from lakehouse_assets.delta.catalog import catalog_of
 from lakehouse_assets.delta.log import Log
-from lakehouse_assets.delta.snapshot import Snapshot, load_snapshot
-from lakehouse_assets.errors import LakehouseError
+from lakehouse_assets.delta.snapshot import Snapshot
 from lakehouse_assets.model.locations import absolute, is_url
-from lakehouse_assets.model.names import is_table_name
 
 
 def clones_of(log: Log) -> list[Snapshot]:
     """The table's shallow clones in its catalog. A table opened by location has no catalog."""
-    uri, place = log.store.uri.replace("\\", "/"), "/" + log.name.replace(".", "/")
-    if not (is_table_name(log.name) and uri.endswith(place)):
-        return []
-    tables = tables_under(Catalog(uri.removesuffix(place), log.store.options))
+    tables = catalog.snapshots() if (catalog := catalog_of(log)) else ()
     return [it for it in tables if it.log.store.uri != log.store.uri and shares_files(it, log)]
-
-
-def tables_under(catalog: Catalog) -> Iterator[Snapshot]:
-    """Those under the root that can be opened."""
-    for schema in catalog.folders():
-        for table in catalog.folders(schema):
-            with suppress(LakehouseError):
-                yield load_snapshot(catalog.named(f"{schema}.{table}"))
 
 
 def shares_files(table: Snapshot, log: Log) -> bool:

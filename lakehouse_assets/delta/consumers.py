@@ -82,12 +82,12 @@ def find_consumer(source: Log, name: str) -> Snapshot | None:
     store = source.store
     if "/" in name.replace("\\", "/") and _bucket(name) != _bucket(store.uri):
         return None
-    return find_snapshot(Catalog(_root(source), store.options).named_or_at(name))
+    return find_snapshot(Catalog.around(source).named_or_at(name))
 
 
 def is_beside(source: Log, consumer: Log) -> bool:
-    """Under one root, tables know each other by name, so that the root can be moved."""
-    return _root(source) == _root(consumer)
+    """Whether both are in one catalog. Such tables refer to each other by name, so it can move."""
+    return Catalog.around(source).root == Catalog.around(consumer).root
 
 
 def is_ours(snapshot: Snapshot) -> bool:
@@ -145,10 +145,6 @@ def _prefix(source: Log, consumer: Snapshot) -> str:
     """The prefix of a consumer's records. A copy elsewhere has the same id but its own record."""
     place = "" if is_beside(source, consumer.log) else f"-{digest_of(consumer.log.store.uri)}"
     return f"{consumer.metadata.id}{place}@"
-
-
-def _root(log: Log) -> str:
-    return log.store.uri.replace("\\", "/").rsplit("/", 2)[0]
 
 
 def _bucket(location: str) -> list[str]:

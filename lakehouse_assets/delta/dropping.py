@@ -6,20 +6,19 @@ from contextlib import suppress
 
 from lakehouse_assets.delta import consumers
 from lakehouse_assets.delta.catalog import Catalog
-from lakehouse_assets.delta.clones import shares_files, tables_under
+from lakehouse_assets.delta.clones import shares_files
 from lakehouse_assets.delta.failures import explained
 from lakehouse_assets.delta.log import FOLDER, Log
 from lakehouse_assets.delta.snapshot import Snapshot, existing, load_snapshot
 from lakehouse_assets.delta.state import objects_in, standing
 from lakehouse_assets.errors import DeclarationError, LakehouseError
-from lakehouse_assets.model.locations import absolute, is_url
+from lakehouse_assets.model.locations import is_url
 from lakehouse_assets.model.names import is_table_name
 
 
 def check_droppable(catalog: Catalog, log: Log) -> None:
-    # A store's address has its symbolic links resolved.
-    root, uri = (each.replace("\\", "/") for each in (absolute(catalog.root), log.store.uri))
-    if not uri.startswith(root.rstrip("/") + "/") or ".." in uri.split("/"):
+    if not catalog.contains(log):
+        uri = log.store.uri.replace("\\", "/")
         raise DeclarationError(
             f"{log.name}: it lies at {uri}, which is not under the root, so it is not dropped. "
             "Remove that folder yourself if you mean to."
@@ -37,7 +36,7 @@ def check_droppable(catalog: Catalog, log: Log) -> None:
 def check_unneeded(catalog: Catalog, logs: Sequence[Log], statement: str) -> None:
     """Refuse if a table that stays reads one of these, or shares its files."""
     going = {log.store.uri for log in logs}
-    staying = [each for each in tables_under(catalog) if each.log.store.uri not in going]
+    staying = [each for each in catalog.snapshots() if each.log.store.uri not in going]
     for log in logs:
         with explained(log.name):
             needs = [f"{name} reads it" for name in sorted(_readers(log, staying, going))]

@@ -8,7 +8,6 @@ from lakehouse_assets.delta.catalog import Catalog
 from lakehouse_assets.delta.failures import explained
 from lakehouse_assets.delta.log import FOLDER, Log
 from lakehouse_assets.delta.snapshot import existing
-from lakehouse_assets.delta.store import open_store
 from lakehouse_assets.errors import TableNotFoundError
 from lakehouse_assets.model.names import is_table_name
 
@@ -18,16 +17,11 @@ _LAYERS = ("bronze", "silver", "gold")
 def all_tables(catalog: Catalog) -> list[Log]:
     """Every table, by layer. One that cannot be listed is kept, so that its error is shown."""
     with explained(catalog.root):
-        store = open_store(catalog.root, catalog.options)
-        schemas = [name for name in store.names("") if _is_part(name)]
-    found = []
+        schemas = catalog.folders()
+    found: list[Log] = []
     for schema in sorted(schemas, key=lambda it: (_LAYERS.index(it) if it in _LAYERS else -1, it)):
         with explained(catalog.root), suppress(PermissionError):
-            for name in sorted(filter(_is_part, store.names(schema))):
-                with suppress(OSError):
-                    if FOLDER not in store.names(f"{schema}/{name}"):
-                        continue
-                found.append(catalog.named(f"{schema}.{name}"))
+            found.extend(catalog.possible_tables(schema))
     return found
 
 
@@ -48,7 +42,3 @@ def one_table(catalog: Catalog, name: str) -> Log:
     else:
         advice = "There are no tables there at all: check --root."
     raise TableNotFoundError(f"{name}: there is no such table under {catalog.root}. {advice}")
-
-
-def _is_part(name: str) -> bool:
-    return "." not in name and is_table_name(name)

@@ -17,9 +17,9 @@ from lakehouse_assets.algebra.multisets import take_matching
 from lakehouse_assets.delta import claims
 from lakehouse_assets.delta.actions import Json
 from lakehouse_assets.delta.backoff import attempts
+from lakehouse_assets.delta.catalog import sibling
 from lakehouse_assets.delta.history import past_snapshot
 from lakehouse_assets.delta.keyed import scan_part
-from lakehouse_assets.delta.log import Log
 from lakehouse_assets.delta.replacing import replace_rows
 from lakehouse_assets.delta.restoring import restore, restored_metadata
 from lakehouse_assets.delta.scanning import collect_keys
@@ -33,7 +33,6 @@ from lakehouse_assets.delta.state import (
     read_state,
     standing,
 )
-from lakehouse_assets.delta.store import open_store
 from lakehouse_assets.delta.transaction import Transaction
 from lakehouse_assets.errors import ConflictError, DeclarationError, HistoryError
 from lakehouse_assets.model.dataset import QUARANTINE, Dataset
@@ -72,8 +71,7 @@ class Quarantine:
 
     @classmethod
     def of(cls, owner: Target) -> Self:
-        dataset, store = quarantine_of(owner.dataset), owner.log.store
-        log = Log(dataset.name, open_store(store.uri + QUARANTINE, store.options))
+        dataset, log = quarantine_of(owner.dataset), sibling(owner.log, QUARANTINE)
         return cls(owner, Target(dataset, log, find_snapshot(log), owner.retention))
 
     @property

@@ -5,7 +5,6 @@ from sqlglot import exp
 
 from lakehouse_assets.delta import dropping
 from lakehouse_assets.delta.failures import explained
-from lakehouse_assets.delta.store import open_store
 from lakehouse_assets.expressions.faults import SqlError, start_of, unsupported
 from lakehouse_assets.expressions.scope import CommonTable, Scope, match_name
 from lakehouse_assets.expressions.words import Words
@@ -15,9 +14,6 @@ from lakehouse_assets.sql.queries import StatementCompiler
 from lakehouse_assets.sql.sources import renamed
 from lakehouse_assets.sql.tables import exists
 
-# An object store has no empty folders.
-_MARKER = "_schema.json"
-
 
 def create_schema(words: Words, context: Context) -> pl.DataFrame:
     may_exist, name = words.accept("IF NOT EXISTS"), words.name()
@@ -26,9 +22,7 @@ def create_schema(words: Words, context: Context) -> pl.DataFrame:
     tables = context.tables
     if (schema := tables.schema_named(name)) not in tables.schemas():
         with explained(schema):
-            open_store(tables.catalog.root, tables.catalog.options).write(
-                f"{schema}/{_MARKER}", b"{}"
-            )
+            tables.catalog.create_schema(schema)
     elif not may_exist:
         raise SqlError(f'The schema "{schema}" exists already. Use IF NOT EXISTS.', name.at)
     return pl.DataFrame()
@@ -44,7 +38,7 @@ def drop_schema(words: Words, context: Context) -> pl.DataFrame:
         return pl.DataFrame()
     schema = tables.existing_schema(name)
     with explained(schema):
-        logs = [catalog.named(f"{schema}.{table}") for table in catalog.tables(schema)]
+        logs = catalog.tables(schema)
         if logs and not cascades:
             raise SqlError(
                 f'The schema "{schema}" has {len(logs)} table(s). Drop them, or add CASCADE.',
@@ -56,10 +50,7 @@ def drop_schema(words: Words, context: Context) -> pl.DataFrame:
             dropping.check_unneeded(catalog, logs, f"DROP SCHEMA {schema} CASCADE")
         for log in logs:
             dropping.drop_table(catalog, log)
-        root = open_store(catalog.root, catalog.options)
-        root.delete(f"{schema}/{_MARKER}")
-        root.prune(schema)
-        if root.names(schema):
+        if not catalog.drop_schema(schema):
             context.notes.append(f"{schema}: its folder stays, since it holds more than tables.")
     return pl.DataFrame()
 

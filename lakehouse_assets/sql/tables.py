@@ -77,9 +77,7 @@ class Tables:
 
     def names(self) -> list[str]:
         with explained(self.catalog.root):
-            return [
-                f"{each}.{name}" for each in self.schemas() for name in self.catalog.tables(each)
-            ]
+            return [log.name for each in self.schemas() for log in self.catalog.tables(each)]
 
     def _folder(self, parent: str, wanted: str, name: Name) -> str:
         alike = [each for each in self.catalog.folders(parent) if each.lower() == wanted.lower()]
