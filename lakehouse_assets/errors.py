@@ -1,12 +1,9 @@
 """The package's errors. Those that carry a report are defined beside that report."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-if TYPE_CHECKING:
-    import polars as pl
+import polars as pl
 
 
 class LakehouseError(Exception):

@@ -25,7 +25,7 @@ def open_runner(resources: Any) -> Runner:
     return Runner(
         storage.root,
         storage.landing,
-        resolved_options(storage) or None,
+        resolved_options(storage),
         getattr(resources, RETENTION_KEY),
         getattr(resources, SPARK_KEY, None),
         project=getattr(resources, PROJECT_KEY),
@@ -37,8 +37,7 @@ def open_tables(resources: Any, datasets: Sequence[Dataset]) -> list[OwnTable]:
     return own_tables(runner.catalog, datasets, getattr(resources, RETENTION_KEY), runner.project)
 
 
-def resolved_options(storage: Storage) -> dict[str, str]:
+def resolved_options(storage: Storage) -> dict[str, str] | None:
+    """The storage options with their variables read, or None if there are none."""
     given = (storage.storage_options or {}).items()
-    return {
-        name: from_environment(value, f'lh.Storage: the option "{name}"') for name, value in given
-    }
+    return {k: from_environment(v, f'lh.Storage: the option "{k}"') for k, v in given} or None

@@ -47,7 +47,7 @@ class _TableIOManager(dg.IOManager):
         return Lakehouse(
             storage.root,
             storage.landing,
-            resolved_options(storage) or None,
+            resolved_options(storage),
             retention=getattr(self._resources, RETENTION_KEY),
             project=getattr(self._resources, PROJECT_KEY),
         )

@@ -1,7 +1,6 @@
 """The compaction job and the vacuum job."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
 
 import dagster as dg
 from pydantic import Field
@@ -23,28 +22,19 @@ class Settings(dg.Config):
 
 
 def build_compact_job(datasets: Sequence[Dataset]) -> dg.JobDefinition:
+    def compact(context: dg.OpExecutionContext, config: Settings) -> None:
+        _maintain_tables(context, config, datasets, rewrite=True)
+
     description = "Compacts, clusters and purges the tables that need it."
-    return _build("lakehouse_compact", COMPACT_OP, description, datasets, rewrite=True)
+    return single_op_job("lakehouse_compact", COMPACT_OP, description, compact)
 
 
 def build_vacuum_job(datasets: Sequence[Dataset]) -> dg.JobDefinition:
+    def vacuum(context: dg.OpExecutionContext, config: Settings) -> None:
+        _maintain_tables(context, config, datasets, rewrite=False)
+
     description = "Deletes the files and log entries that no version and no consumer needs."
-    return _build(
-        "lakehouse_vacuum", "lakehouse_vacuum_tables", description, datasets, rewrite=False
-    )
-
-
-def _build(
-    name: str, op_name: str, description: str, datasets: Sequence[Dataset], *, rewrite: bool
-) -> dg.JobDefinition:
-    def maintain_tables(context: dg.OpExecutionContext, config: Settings) -> None:
-        redactor = Redactor(context.resources, "run `lakehouse maintain`")
-        with redactor.guarding():
-            tables = open_tables(context.resources, datasets)
-            act = partial(maintain, rewrite=rewrite, delete=not rewrite, dry_run=config.dry_run)
-            _maintain_each(context, config, tables, act, redactor)
-
-    return single_op_job(name, op_name, description, maintain_tables)
+    return single_op_job("lakehouse_vacuum", "lakehouse_vacuum_tables", description, vacuum)
 
 
 def single_op_job(
@@ -65,29 +55,33 @@ def single_op_job(
     return job
 
 
-def _maintain_each(
-    context: dg.OpExecutionContext,
-    config: Settings,
-    tables: Sequence[OwnTable],
-    act: Callable[[OwnTable], Maintenance],
-    redactor: Redactor,
-) -> None:
-    known = {table.name: table for table in tables}
-    if unknown := [name for name in config.tables if name not in known]:
+def chosen_tables(
+    context: dg.OpExecutionContext, datasets: Sequence[Dataset], names: Sequence[str]
+) -> list[OwnTable]:
+    """The tables that an op's config names, or all if it names none."""
+    known = {table.name: table for table in open_tables(context.resources, datasets)}
+    if unknown := [name for name in names if name not in known]:
         raise dg.Failure(f"{unknown[0]} is not among the tables: {', '.join(known)}.")
-    failures = []
-    for name in config.tables or known:
-        report = act(known[name])
-        reason = redactor.text(report.reason)
-        context.log.info("%s: %s", name, reason)
-        if report.failed:
-            failures.append(reason)
-        if report.failed or report.version is not None:
-            # An observation, since a materialisation would tell the table's children of news.
-            metadata = {**_metadata(report), "reason": reason, "dry_run": config.dry_run}
-            context.log_event(dg.AssetObservation(asset_key(name), metadata=metadata))
-    if failures:
-        raise dg.Failure(redactor.with_way_to_see("\n".join(failures)))
+    return [known[name] for name in names or known]
+
+
+def _maintain_tables(
+    context: dg.OpExecutionContext, config: Settings, datasets: Sequence[Dataset], *, rewrite: bool
+) -> None:
+    redactor, failures = Redactor(context.resources, "run `lakehouse maintain`"), []
+    with redactor.guarding():
+        for table in chosen_tables(context, datasets, config.tables):
+            report = maintain(table, rewrite=rewrite, delete=not rewrite, dry_run=config.dry_run)
+            reason = redactor.text(report.reason)
+            context.log.info("%s: %s", table.name, reason)
+            if report.failed:
+                failures.append(reason)
+            if report.failed or report.version is not None:
+                # An observation, since a materialisation would make the table's children stale.
+                metadata = {**_metadata(report), "reason": reason, "dry_run": config.dry_run}
+                context.log_event(dg.AssetObservation(asset_key(table.name), metadata=metadata))
+        if failures:
+            raise dg.Failure(redactor.with_way_to_see("\n".join(failures)))
 
 
 def _metadata(report: Maintenance) -> dict[str, str | int]:

@@ -8,11 +8,10 @@ from pydantic import Field
 from lakehouse_assets.delta.snapshot import load_snapshot
 from lakehouse_assets.delta.table import Table
 from lakehouse_assets.model.dataset import Dataset
-from lakehouse_assets.resources.binding import open_tables
 from lakehouse_assets.resources.portrait import DATA_VERSION_TAG, data_version, table_metadata
 from lakehouse_assets.resources.redaction import Redactor
 from lakehouse_assets.schedules.history import asset_key
-from lakehouse_assets.schedules.maintenance_jobs import single_op_job
+from lakehouse_assets.schedules.maintenance_jobs import chosen_tables, single_op_job
 
 
 class Restore(dg.Config):
@@ -30,9 +29,7 @@ def build_restore_job(datasets: Sequence[Dataset]) -> dg.JobDefinition:
     def restore(context: dg.OpExecutionContext, config: Restore) -> None:
         redactor = Redactor(context.resources, "run the RESTORE in `lakehouse sql`")
         with redactor.guarding():
-            logs = {it.name: it.log for it in open_tables(context.resources, datasets)}
-            if (log := logs.get(config.table)) is None:
-                raise dg.Failure(f"{config.table} is not among the tables: {', '.join(logs)}.")
+            log = chosen_tables(context, datasets, [config.table])[0].log
             version = Table(log).restore(config.version, config.timestamp, config.replay)
             snapshot = load_snapshot(log, version)
             past = config.timestamp or f"version {config.version}"

@@ -28,7 +28,7 @@ def find_pipeline(module: ModuleType) -> tuple[dg.Definitions | None, tuple[Data
 def declared_settings(defs: dg.Definitions) -> tuple[dict[str, str] | None, Retention]:
     """The pipeline's storage options, and its retention."""
     resources = defs.resources or {}
-    return resolved_options(resources[STORAGE_KEY]) or None, resources[RETENTION_KEY]
+    return resolved_options(resources[STORAGE_KEY]), resources[RETENTION_KEY]
 
 
 def declared_spark(defs: dg.Definitions) -> Spark | None:
