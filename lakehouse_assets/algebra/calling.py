@@ -86,22 +86,22 @@ class Called:
             for half in piece.iter_slices((piece.height + 1) // 2):
                 yield from settle(half, self._run(half))
 
-        parts = [_with_arrival(pl.DataFrame(schema=self.schema), 0, 0, 0)]
+        parts = [_stamped(pl.DataFrame(schema=self.schema), 0, 0, 0)]
         for piece, batch, lane in _pieces(rows):
             given, is_in_order = self._checked(piece)
             for part in [given] if is_in_order and lane is not None else settle(piece, given):
-                parts.append(_with_arrival(part, batch, len(parts), lane))
+                parts.append(_stamped(part, batch, len(parts), lane))
         return pl.concat(parts).lazy()
 
     def in_order(self, rows: pl.LazyFrame) -> Iterator[pl.LazyFrame]:
-        yield _with_arrival(pl.DataFrame(schema=self.schema), 0, 0, 0).lazy().drop(ROW)
+        yield _stamped(pl.DataFrame(schema=self.schema), 0, 0, 0).lazy().drop(ROW)
         for piece, batch, lane in _pieces(rows):
             given, is_in_order = self._checked(piece)
             if (is_in_order and lane is not None) or piece.height > _MOST_CALLED_ALONE:
-                given = _with_arrival(given, batch, 0, lane if is_in_order else None)
+                given = _stamped(given, batch, 0, lane if is_in_order else None)
             else:
                 given = pl.concat(
-                    _with_arrival(self._run(row), batch, row[ROW][0], lane)
+                    _stamped(self._run(row), batch, row[ROW][0], lane)
                     for row in piece.iter_slices(1)
                 ).with_columns(OWN_LANE)
             yield given.lazy().drop(ROW)
@@ -132,9 +132,7 @@ class Called:
         )
 
 
-def _with_arrival(
-    rows: pl.DataFrame, batch: int | None, row: int, lane: int | None
-) -> pl.DataFrame:
+def _stamped(rows: pl.DataFrame, batch: int | None, row: int, lane: int | None) -> pl.DataFrame:
     values = pl.lit(batch, pl.Int64), pl.lit(row, pl.Int64), pl.lit(lane, pl.UInt64)
     return rows.with_columns(map(pl.Expr.alias, values, ARRIVAL))
 

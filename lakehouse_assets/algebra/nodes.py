@@ -199,8 +199,6 @@ def push_keys(node: Node, keys: pl.DataFrame | None, number: int) -> pl.DataFram
         return None
     origins = ((name, node.passes.get(name)) for name in keys.columns)
     names = {origin[1]: name for name, origin in origins if origin and origin[0] == number}
-    return (
-        keys.select(pl.col(own).alias(name) for name, own in names.items()).unique()
-        if names
-        else None
-    )
+    if not names:
+        return None
+    return keys.select(pl.col(own).alias(name) for name, own in names.items()).unique()

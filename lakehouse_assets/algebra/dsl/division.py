@@ -34,9 +34,8 @@ def is_constant(raw: Raw, schema: pl.Schema, constants: Collection[str] = ()) ->
     for name in constants:
         raw = _swapped(raw, [({"Column": name}, decode_expression(pl.lit(None, schema[name])))])
     names = (key for it in walk(raw) for key in (it if isinstance(it, dict) else [it]))
-    return not any(name in ("Column", "Selector", "Len") for name in names) and _is_scalar(
-        raw, schema
-    )
+    reads_rows = any(name in ("Column", "Selector", "Len") for name in names)
+    return not reads_rows and _is_scalar(raw, schema)
 
 
 def with_steady_division(

@@ -36,9 +36,8 @@ def read_union(body: Raw, children: Sequence[Node]) -> Node:
     arguments = body["args"]
     understood = "parallel rechunk to_supertypes diagonal strict maintain_order"
     check_fields("concat", arguments, understood, from_partitioned_ds=False)
-    how: Any = ("vertical", "diagonal")[arguments["diagonal"]] + "_relaxed" * arguments[
-        "to_supertypes"
-    ]
+    how: Any = "diagonal" if arguments["diagonal"] else "vertical"
+    how += "_relaxed" * arguments["to_supertypes"]
     schema = pl.concat([placeholder(child.schema) for child in children], how=how).collect_schema()
     lineage = {
         name: frozenset((n, name) for n, child in enumerate(children) if name in child.schema)

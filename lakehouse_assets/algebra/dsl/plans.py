@@ -131,9 +131,8 @@ class PlanReader:
                 check_fields("filter", body, "input predicate")
                 method, raws = "filter", [body["predicate"]]
             case "HStack" | "Select":
-                method, field = (
-                    ("select", "expr") if kind == "Select" else ("with_columns", "exprs")
-                )
+                method = "select" if kind == "Select" else "with_columns"
+                field = "expr" if kind == "Select" else "exprs"
                 check_fields(method, body, f"input options {field}")
                 understood = "run_parallel duplicate_check maintain_dataframe_height"
                 check_fields(method, body["options"], understood, should_broadcast=True)

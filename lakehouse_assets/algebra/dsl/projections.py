@@ -47,11 +47,9 @@ def read_projection(
     def apply(rows: pl.LazyFrame, hidden: Sequence[str]) -> pl.LazyFrame:
         if method == "filter":
             return rows.filter(expressions)
-        return (
-            rows.select(*expressions, *hidden)
-            if method == "select"
-            else rows.with_columns(expressions)
-        )
+        if method == "select":
+            return rows.select(*expressions, *hidden)
+        return rows.with_columns(expressions)
 
     produced = apply(placeholder(schema), ()).collect_schema()
     passes = {} if method == "select" else {name: (0, name) for name in schema}

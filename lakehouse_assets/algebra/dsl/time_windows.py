@@ -25,9 +25,8 @@ def fixed_windows(window: Raw, dtype: pl.DataType) -> tuple[Key, Premise | None]
     zone = getattr(dtype, "time_zone", None)
     if every["nsecs"]:
         divides_day = not any(amounts) and _DAY_NS % every["nsecs"] == 0
-        return (
-            (key, None) if divides_day and dtype == pl.Datetime and zone in (None, "UTC") else None
-        )
+        is_utc = dtype == pl.Datetime and zone in (None, "UTC")
+        return (key, None) if divides_day and is_utc else None
     if amounts not in _CALENDAR:
         return None
     # Polars steps from one window to the next, and a midnight that is skipped or repeated shifts
