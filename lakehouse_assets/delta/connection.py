@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import timedelta
-from functools import cached_property, lru_cache, partial
+from functools import lru_cache, partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -121,11 +121,12 @@ class Connection:
         make = partial(
             make, config=config or None, credential_provider=keys.for_obstore if keys else None
         )
-        self._make_patient = partial(
+        patient = partial(
             make,
             client_options=client or None,
             retry_config=retrying | {"retry_timeout": timedelta(minutes=3)},
         )
+        self._patient = lru_cache(maxsize=1)(patient)
         self._impatient = make(
             client_options={"read_timeout": client.get("timeout", _FIRST_SILENCE)} | client,
             retry_config=retrying | {"retry_timeout": _FIRST_RETRYING},
@@ -147,11 +148,7 @@ class Connection:
 
         Its timeouts are short until the endpoint has answered, which is before any large upload.
         """
-        return self._patient if self._has_answered else self._impatient
-
-    @cached_property
-    def _patient(self) -> Any:
-        return self._make_patient()
+        return self._patient() if self._has_answered else self._impatient
 
     def keys_under(self, prefix: str) -> list[tuple[str, int]] | None:
         """List keys and sizes with Arrow's client, which accepts any key. None unless on S3."""
