@@ -28,7 +28,7 @@ def domain_action(keys: Keys) -> Json:
 
 
 def logical_names(metadata: Metadata, keys: Keys) -> tuple[str, ...]:
-    names = {column.physical_name: name for name, column in metadata.columns.items()}
+    names = metadata.logical_names
     return tuple(".".join([names.get(top, top), *inner]) for top, *inner in keys)
 
 
@@ -69,7 +69,7 @@ def check_table(metadata: Metadata, protocol: Json, keys: Keys) -> None:
             f"{table}: a table that has been clustered cannot be partitioned. Use cluster_by, or "
             "make a new table."
         )
-    present = {column.physical_name for column in metadata.columns.values()}
+    present = metadata.logical_names
     for key, name in zip(keys, logical_names(metadata, keys), strict=True):
         if len(key) > 1:
             raise UnsupportedTableError(

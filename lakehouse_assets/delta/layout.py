@@ -65,10 +65,7 @@ def even_parts(rows: pl.Series, count: int) -> list[pl.Series]:
 def _tagged(metadata: Metadata, file: DataFile, kind: Kind) -> tuple[str, ...]:
     if (tag := file.tags.get(f"lakehouse.{kind}")) is None:
         return ()
-    names, physical = (
-        {it.physical_name: it.name for it in metadata.columns.values()},
-        json.loads(tag),
-    )
+    names, physical = metadata.logical_names, json.loads(tag)
     return tuple(names[each] for each in physical) if set(physical) <= set(names) else ()
 
 

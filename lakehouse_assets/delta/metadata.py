@@ -90,6 +90,11 @@ class Metadata:
     def schema(self) -> pl.Schema:
         return pl.Schema({name: column.dtype for name, column in self.columns.items()})
 
+    @cached_property
+    def logical_names(self) -> dict[str, str]:
+        """Each column's name, by its physical name."""
+        return {column.physical_name: name for name, column in self.columns.items()}
+
     def is_on(self, switch: str) -> bool:
         return self.properties.get(switch, "").lower() == "true"
 

@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 from lakehouse_assets.delta.actions import DataFile
 from lakehouse_assets.delta.damage import damaged
 from lakehouse_assets.delta.reading import POSITION, Reader, read_footer
+from lakehouse_assets.delta.row_groups import row_starts
 from lakehouse_assets.delta.vectors import dead_positions, to_series
 from lakehouse_assets.delta.wanted import Values
 from lakehouse_assets.model.locations import is_url
@@ -68,9 +69,8 @@ def _matching(stored: pl.Series, values: Values) -> pl.Series:
 
 def _positions(footer: pq.FileMetaData, groups: Sequence[int], indices: pl.Series) -> pl.Series:
     """Convert indices among the rows of these row groups to positions in the file."""
-    sizes = [footer.row_group(number).num_rows for number in range(footer.num_row_groups)]
-    in_file = [0, *accumulate(sizes)]
-    starts = [0, *accumulate(sizes[number] for number in groups)][:-1]
+    in_file = row_starts(footer)
+    starts = [0, *accumulate(in_file[number + 1] - in_file[number] for number in groups)][:-1]
     skipped = [in_file[number] - start for number, start in zip(groups, starts, strict=True)]
     if len(set(skipped)) == 1:
         return indices + skipped[0]

@@ -136,11 +136,8 @@ def _arranged(
     if rows is not None:
         yield from (rows[part] for part in parts)
         return
-    ranks, start, at_once = (
-        pl.concat(parts).arg_sort().alias(_RANK),
-        0,
-        max(len(parts) // passes, 1),
-    )
+    ranks = pl.concat(parts).arg_sort().alias(_RANK)
+    start, at_once = 0, max(len(parts) // passes, 1)
     for first in range(0, len(parts), at_once):
         heights = [len(part) for part in parts[first : first + at_once]]
         found = pl.concat(_ranked(source, files, live, ranks, start, start + sum(heights)))

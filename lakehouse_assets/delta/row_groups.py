@@ -32,10 +32,14 @@ def groups_with_values(
     return left
 
 
+def row_starts(footer: pq.FileMetaData) -> list[int]:
+    """The position of each row group's first row, and then the number of rows."""
+    return [0, *accumulate(footer.row_group(at).num_rows for at in range(footer.num_row_groups))]
+
+
 def row_ranges(footer: pq.FileMetaData, groups: Sequence[int]) -> list[tuple[int, int]]:
     """The first and last position of each run of these row groups."""
-    sizes = (footer.row_group(number).num_rows for number in range(footer.num_row_groups))
-    starts = [0, *accumulate(sizes)]
+    starts = row_starts(footer)
     ranges: list[tuple[int, int]] = []
     for number in groups:
         start = starts[number]

@@ -7,7 +7,7 @@ from typing import Self
 
 import polars as pl
 
-from lakehouse_assets.delta import changes, clustering
+from lakehouse_assets.delta import changes, clustering, statistics
 from lakehouse_assets.delta.actions import DataFile
 from lakehouse_assets.delta.conflicts import ReadPredicate
 from lakehouse_assets.delta.constraints import check_rows
@@ -20,7 +20,6 @@ from lakehouse_assets.delta.log import Log
 from lakehouse_assets.delta.metadata import Metadata
 from lakehouse_assets.delta.reading import Reader, stored_rows
 from lakehouse_assets.delta.rearranging import commit_and_publish
-from lakehouse_assets.delta.restating import with_statistics
 from lakehouse_assets.delta.scanning import PLACE
 from lakehouse_assets.delta.schema import CHANGE_TYPE
 from lakehouse_assets.delta.snapshot import Snapshot
@@ -184,7 +183,7 @@ class Transaction:
         if reclusters:
             # The protocol wants statistics of the clustering columns for every file.
             names = clustering.logical_names(self.metadata, keys)
-            described = partial(with_statistics, self.log, self.metadata, names=names)
+            described = partial(_with_statistics, self.log, self.metadata, names=names)
             files.restored = [described(it) or it for it in files.restored]
             files.added = [described(it) or it for it in files.added]
             files.restated = list(filter(None, map(described, files.staying(base))))
@@ -240,3 +239,15 @@ class Transaction:
         self.finish_files()
         self.files.added += with_vectors(self.log, marked, self.put)
         self.files.removed += self._deletes.touched
+
+
+def _with_statistics(
+    log: Log, metadata: Metadata, file: DataFile, names: Sequence[str]
+) -> DataFile | None:
+    """The file's action with statistics of these columns. None if it has them already."""
+    columns = [metadata.columns[name] for name in names]
+    if not (lacking := [column for column in columns if not statistics.covers(file, column)]):
+        return None
+    whole = DataFile({**file.action, "deletionVector": None})
+    rows = Reader(log, lacking, metadata.mapping).scan([whole]).collect()
+    return DataFile({**file.action, "stats": statistics.extended(file, rows, lacking)})

@@ -8,7 +8,7 @@ from lakehouse_assets.delta.actions import OUR_DATA_FILE, DataFile
 from lakehouse_assets.delta.iceberg.shape import full_names, shape_of
 from lakehouse_assets.delta.metadata import Metadata
 from lakehouse_assets.delta.reading import read_footer
-from lakehouse_assets.delta.schema import mentions_type, nested_fields
+from lakehouse_assets.delta.schema import TYPE_CHANGES, mentions_type, nested_fields
 from lakehouse_assets.delta.snapshot import Snapshot
 from lakehouse_assets.errors import DeclarationError
 from lakehouse_assets.model.properties import DELETION_VECTORS, ICEBERG
@@ -35,7 +35,7 @@ def check_table(metadata: Metadata) -> None:
     obstacles = {
         "column mapping": metadata.mapping != "none",
         "a column of the type void": mentions_type(metadata.struct, "void"),
-        "a column whose type was widened": any("delta.typeChanges" in each for each in meta),
+        "a column whose type was widened": any(TYPE_CHANGES in each for each in meta),
     }
     for obstacle in filter(obstacles.get, obstacles):
         raise UnfitError(
