@@ -184,24 +184,25 @@ class Log:
     def _read_parquet(self, path: str, kinds: Sequence[str]) -> list[Json]:
         data = self.store.read(path)
         try:
-            file = pq.ParquetFile(pa.BufferReader(data))
-            leaves = [file.schema.column(index).path for index in range(len(file.schema))]
-            parts = dict.fromkeys(".".join(leaf.split(".")[:2]) for leaf in leaves)
-            wanted = [
-                it for it in parts if it.split(".")[0] in kinds and not it.endswith("_parsed")
-            ]
-            table = file.read(wanted, use_threads=False)
-            return [
-                {kind: action}
-                for kind in table.column_names
-                for chunk in table[kind].chunks
-                for action in chunk.to_pylist(maps_as_pydicts="lossy")
-                if action is not None
-            ]
+            return self._parse_parquet(data, kinds)
         except (pa.ArrowException, OSError, UnicodeError) as error:
             raise DamagedCheckpointError(
                 f"{self.name}: {path} is damaged ({foreign(error)}). Restore it from a backup."
             ) from None
+
+    def _parse_parquet(self, data: bytes, kinds: Sequence[str]) -> list[Json]:
+        file = pq.ParquetFile(pa.BufferReader(data))
+        leaves = [file.schema.column(index).path for index in range(len(file.schema))]
+        parts = dict.fromkeys(".".join(leaf.split(".")[:2]) for leaf in leaves)
+        wanted = [it for it in parts if it.split(".")[0] in kinds and not it.endswith("_parsed")]
+        table = file.read(wanted, use_threads=False)
+        return [
+            {kind: action}
+            for kind in table.column_names
+            for chunk in table[kind].chunks
+            for action in chunk.to_pylist(maps_as_pydicts="lossy")
+            if action is not None
+        ]
 
 
 def _stamp(data: bytes, tag: str) -> str:
