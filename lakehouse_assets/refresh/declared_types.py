@@ -15,6 +15,7 @@ from lakehouse_assets.delta.transaction import batches
 from lakehouse_assets.delta.widening import exactly, stored_type
 from lakehouse_assets.errors import BadFileError
 from lakehouse_assets.ingest.reparsing import Reparser
+from lakehouse_assets.refresh.event_order import EventOrder
 from lakehouse_assets.refresh.layouts import Layouts
 from lakehouse_assets.refresh.rescued import Tally
 from lakehouse_assets.refresh.staging import retyping_transaction
@@ -65,7 +66,8 @@ class DeclaredTypes:
             if state := carried_over(self._snapshot):
                 were_text = [name for name in self.types if held[name] == pl.String]
                 layouts = self._layouts.declaring(self._source.schema or (), were_text)
-                content = {**state.content, **layouts.stored, "latest": tally.stored}
+                events = EventOrder(target).retyped(self.types)
+                content = {**state.content, **layouts.stored, **events, "latest": tally.stored}
                 transaction.state = replace(state, content=content)
             snapshot = transaction.commit(CHANGE_COLUMN, stated)
         if parser.rescued:
