@@ -26,7 +26,7 @@ from lakehouse_assets.model.writes import VALID_FROM, Append, ByKey, Scd2
 from lakehouse_assets.refresh import new_rows
 from lakehouse_assets.refresh.erasing import REDACTED
 from lakehouse_assets.refresh.event_flags import LEFT_OUT, NEEDS_VALUE
-from lakehouse_assets.refresh.event_function import EventFunction, computed_with
+from lakehouse_assets.refresh.event_function import EventFunction, Reads
 from lakehouse_assets.refresh.intake import added_columns
 from lakehouse_assets.refresh.placeholders import without_placeholders
 from lakehouse_assets.refresh.quarantine import quarantine_of
@@ -226,7 +226,7 @@ class Tracer:
             events = EventFunction(rules, write, function, stored).flagged()
             return events.drop(LEFT_OUT, NEEDS_VALUE, strict=False)
         if isinstance(write, ByKey):
-            rows = without_placeholders(rows, only=computed_with(function, schema))
+            rows = without_placeholders(rows, only=Reads(function, schema).computed_with)
         unknown = pl.lit(None, pl.Int64)
         given = function.plain(rows).with_columns(unknown.alias(BATCH), unknown.alias(ROW))
         return given.with_columns(added)

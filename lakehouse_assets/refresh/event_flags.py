@@ -38,24 +38,31 @@ def event_flags(
     left_out = {k: it for k, v in schema.items() if (it := is_placeholder(k, v)) is not None}
     for name, where in (traced or {}).items():
         left_out[name] = where | left_out.get(name, False)
-    needs, flags = dict(needs or {}), [deletes.alias(IS_DELETE)]
-    breaches = rules.for_new_rows(schema, deletes, write.keys)
-    for rule, breach in zip(rules.all, breaches, strict=True):
-        read = sorted(columns_of(rule.expr, schema) - {*write.keys})
-        excuses = [] if write.truncate_when is None else [truncates]
-        if write.ignore_nulls and read:
+    needs = dict(needs or {})
+
+    def unless_left_out(outcome: pl.Expr, test: pl.Expr, cause: str | None) -> pl.Expr:
+        """A value was tested when it came. Beside others, it would have to be tested again."""
+        read = sorted(columns_of(test, schema) - {*write.keys})
+        if left_out.keys().isdisjoint(read) or mentions(str(test)):
+            return outcome
+        lacks = [left_out.get(name, pl.lit(False)) for name in read]
+        if cause and len(read) > 1:
+            needs[cause] = outcome & pl.any_horizontal(lacks) & ~pl.all_horizontal(lacks)
+        return outcome & ~pl.any_horizontal(lacks)
+
+    if write.delete_when is not None:
+        deletes = unless_left_out(deletes, write.delete_when, "delete_when")
+    flags = [deletes.alias(IS_DELETE)]
+    for rule, breach in zip(
+        rules.all, rules.for_new_rows(schema, deletes, write.keys), strict=True
+    ):
+        excuses = [truncates]
+        if write.ignore_nulls and (read := sorted(columns_of(rule.expr, schema) - {*write.keys})):
             is_partial = pl.any_horizontal(pl.col(it).is_null() for it in read)
             excuses.append(is_partial & steadied(rule.expr, schema).is_null())
-        lacking = [left_out[it] for it in read if it in left_out]
-        if lacking and not mentions(str(rule.expr)):
-            # The value was judged when it came. Beside others, it would have to be judged again.
-            excuses.append(pl.any_horizontal(lacking))
-            if len(read) > 1 and rule.action != "warn":
-                is_whole = pl.all_horizontal(left_out.get(it, pl.lit(False)) for it in read)
-                needs[f'the rule "{rule.name}"'] = breach & excuses[-1] & ~is_whole
-        flags.append(
-            (breach & ~pl.any_horizontal(excuses) if excuses else breach).alias(flag(rule))
-        )
+        cause = None if rule.action == "warn" else f'the rule "{rule.name}"'
+        broken = unless_left_out(breach & ~pl.any_horizontal(excuses), rule.expr, cause)
+        flags.append(broken.alias(flag(rule)))
     if write.truncate_when is not None:
         flags.append(truncates.alias(IS_TRUNCATE))
     if traced:

@@ -31,14 +31,9 @@ _RESCUED = "_rescued"
 _TRUNCATE, _MESSAGE = "__lh_truncate", "__lh_message"
 
 
-def computed_with(function: RowFunction, schema: pl.Schema) -> set[str]:
-    """The input's columns that the function does more with than hand them on."""
-    return _Reads(function, schema).computed_with
-
-
 def probes(function: RowFunction, schema: pl.Schema) -> dict[str, pl.Expr]:
     """Tests for the input rows that take more than running the function, by what they find."""
-    read = computed_with(function, schema)
+    read = Reads(function, schema).computed_with
     tests = {
         k: it for k in schema if k in read and (it := is_placeholder(k, schema[k])) is not None
     }
@@ -62,7 +57,7 @@ class EventFunction:
     def __init__(self, rules: Rules, write: ByKey, function: RowFunction, rows: pl.LazyFrame):
         self._rules, self._write, self._function, self._rows = rules, write, function, rows
         self._schema = rows.drop(ARRIVAL).collect_schema()
-        self._reads = _Reads(function, self._schema)
+        self._reads = Reads(function, self._schema)
         self._tests = probes(function, self._schema)
         self._found = found_by(self._tests, rows)
 
@@ -85,10 +80,10 @@ class EventFunction:
         """The function's rows, with `ARRIVAL` and `event_flags`."""
         function, write = self._function, self._write
         hidden = [_LACKS + name for name in self._lacking] if self._traced else []
-        if isinstance(function, Planned):
+        if isinstance(function, Planned) and hidden:
             kept = [*ARRIVAL, *hidden]
             rows = run_with(function.root, self.given, kept, sorts_joins=function.sorts_joins)
-        elif write.truncate_when is None:
+        elif isinstance(function, Planned) or write.truncate_when is None:
             rows = function.marked(self.given, [*write.keys, *write.sequence_by])
         else:  # A truncate has its place among the events of all keys.
             rows = pl.concat(function.in_order(self.given))
@@ -179,7 +174,7 @@ class EventFunction:
             return
         if given.height:
             cause = "no truncate_when takes it for one"
-        elif not self._reads.is_passed_over(truncate):
+        elif not self._is_passed_over(truncate):
             cause = "its function filters it out, as its columns are null"
         else:
             return
@@ -190,8 +185,14 @@ class EventFunction:
             'the function with .filter(pl.col("_op") != "t").'
         )
 
+    def _is_passed_over(self, truncate: pl.LazyFrame) -> bool:
+        """Whether the function means to leave it out, as for its `_op` or its `_topic`."""
+        if self._reads.root is None:
+            return '"t"' in self._function.plain(self._rows.clear()).explain()
+        return any(_refusals(self._reads.root, truncate))
 
-class _Reads:
+
+class Reads:
     """What the function does with its first input's columns. With no plan, it may do anything."""
 
     def __init__(self, function: RowFunction, schema: pl.Schema) -> None:
@@ -209,19 +210,16 @@ class _Reads:
         computed = {it for k, origins in self.origins.items() if k not in passed for it in origins}
         self.computed_with = computed | self.deciding
 
-    def is_passed_over(self, event: pl.LazyFrame) -> bool:
-        """Whether a filter turns it away for what bronze says of it, such as `_op` or `_topic`."""
-        return self.root is None or any(self._refusals(self.root, event))
 
-    @staticmethod
-    def _refusals(root: Node, event: pl.LazyFrame) -> Iterator[bool]:
-        for node in bottom_up(root):
-            if isinstance(node, RowWise) and node.condition is not None:
-                before = node.inputs[0]
-                origins = _origins(before)
-                read = {it for k in columns_of(node.condition, before.schema) for it in origins[k]}
-                refused = run_with(before, event.drop(ARRIVAL), ()).filter(~node.condition)
-                yield any(it.startswith("_") for it in read) and refused.collect().height > 0
+def _refusals(root: Node, event: pl.LazyFrame) -> Iterator[bool]:
+    """For each filter, whether it turns the event away by bronze's own columns alone."""
+    for node in bottom_up(root):
+        if isinstance(node, RowWise) and node.condition is not None:
+            before = node.inputs[0]
+            origins = _origins(before)
+            read = {it for k in columns_of(node.condition, before.schema) for it in origins[k]}
+            refused = run_with(before, event.drop(ARRIVAL), ()).filter(~node.condition)
+            yield all(it.startswith("_") for it in read) and refused.collect().height > 0
 
 
 def _origins(node: Node) -> dict[str, set[str]]:

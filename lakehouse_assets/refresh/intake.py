@@ -23,8 +23,9 @@ from lakehouse_assets.refresh.event_function import EventFunction
 from lakehouse_assets.refresh.events import Events
 from lakehouse_assets.refresh.increments import Increments
 from lakehouse_assets.refresh.landed import Landed, Sequencing
-from lakehouse_assets.refresh.new_rows import NewRows, from_feed
+from lakehouse_assets.refresh.new_rows import NewRows, from_feed, from_snapshot
 from lakehouse_assets.refresh.order import OrderRecord, has_deliveries, history
+from lakehouse_assets.refresh.recalling import Recall
 from lakehouse_assets.refresh.renames import Alteration
 from lakehouse_assets.refresh.scd2 import History
 from lakehouse_assets.refresh.screen import Screen
@@ -170,7 +171,9 @@ class Intake:
 
     def _flagged(self, write: ByKey, new: NewRows, *, in_slices: bool) -> Iterator[pl.DataFrame]:
         function, name = self._function, self._target.name
-        given = EventFunction(self._rules, write, function, new.rows)
+        recall = Recall(self._rules, write, function, new.rows.collect_schema())
+        recalled = recall.applied(new.rows, lambda: from_snapshot(self._source).rows, checks=True)
+        given = EventFunction(self._rules, write, function, recalled)
         given.check()
         flagged = given.flagged()
         if new.lasting is not None:

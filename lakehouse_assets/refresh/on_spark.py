@@ -10,6 +10,7 @@ import polars as pl
 
 from lakehouse_assets.algebra.arrival import ARRIVAL, BATCH, ROW, Planned, has_joins, run_with
 from lakehouse_assets.algebra.query import read_with_lookups
+from lakehouse_assets.algebra.rules import Rules
 from lakehouse_assets.algebra.view_plan import ViewPlan
 from lakehouse_assets.delta.actions import DataFile, Json
 from lakehouse_assets.delta.keyed import as_one_part
@@ -24,6 +25,7 @@ from lakehouse_assets.refresh.erased_events import ErasedEvents
 from lakehouse_assets.refresh.event_function import found_by, probes
 from lakehouse_assets.refresh.events import Events
 from lakehouse_assets.refresh.intake import added_columns
+from lakehouse_assets.refresh.recalling import Recall
 from lakehouse_assets.refresh.scd2 import History
 from lakehouse_assets.refresh.screen import Screen, Screened
 from lakehouse_assets.refresh.set_aside import SetAside
@@ -129,11 +131,14 @@ def first_load(
             return _TIES
         return mode(events).load(transaction)
 
+    tests = probes(Planned(root), schema)
+    recall = Recall(Rules(name, target.dataset.expect), write, Planned(root), schema)
+    tests |= {} if recall.asks is None else {"__lh_asks": recall.asks}
     nothing = pl.DataFrame(schema=flagged(pl.LazyFrame(schema=schema)).collect_schema())
     shape = mode(Events(name, write, screen.admit(nothing)))
     with cluster.kept(), target.replacing(shape.schema, write.keys) as transaction:
         jobs = Jobs(cluster, transaction)
-        if _has_any(jobs, source, probes(Planned(root), schema)):
+        if _has_any(jobs, source, tests):
             raise OneMachineError(_ODD_EVENTS)
         events = jobs.in_ranges(jobs.scan(source).map(flagged), write.keys)
         states, written = _screened(jobs, target, screen, events, load)

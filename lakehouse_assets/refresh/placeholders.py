@@ -38,9 +38,13 @@ def without_placeholders(rows: pl.LazyFrame, only: Collection[str] | None = None
 
 def is_rescued_placeholder(name: str) -> pl.Expr:
     """Whether bronze has put this column's placeholder in `_rescued`, as not of its type."""
+    return pl.col("_rescued").str.contains_any(_members(name)).fill_null(False)
+
+
+def unrescued(name: str) -> pl.Expr:
+    """`_rescued` with a null for this column's placeholder."""
     member = json.dumps(name, ensure_ascii=False)
-    members = [f"{member}:{json.dumps(text)}" for text in _TEXTS]
-    return pl.col("_rescued").str.contains_any(members).fill_null(False)
+    return pl.col("_rescued").str.replace_many(_members(name), [f"{member}:null"])
 
 
 def has_rescued_placeholder() -> pl.Expr:
@@ -52,6 +56,10 @@ def mentions(code: str) -> int:
     """How often an expression or a plan, as Polars prints it, spells a placeholder."""
     # Polars cuts a long text short.
     return sum(code.count(it[:24]) for it in _SCALARS)
+
+
+def _members(name: str) -> list[str]:
+    return [f"{json.dumps(name, ensure_ascii=False)}:{json.dumps(text)}" for text in _TEXTS]
 
 
 def _matches(value: pl.Expr, dtype: object) -> pl.Expr | None:

@@ -19,6 +19,7 @@ from lakehouse_assets.model.writes import ByKey
 from lakehouse_assets.refresh.event_flags import IS_TRUNCATE
 from lakehouse_assets.refresh.event_function import EventFunction
 from lakehouse_assets.refresh.intake import added_columns
+from lakehouse_assets.refresh.recalling import Recall
 from lakehouse_assets.refresh.replay_input import Consumed
 from lakehouse_assets.refresh.row_function import Reading
 from lakehouse_assets.refresh.target import Target
@@ -107,6 +108,8 @@ class Replay:
         if not isinstance(write := self.target.dataset.write, ByKey):
             return None
         rules = Rules(self.target.name, self.target.dataset.expect)
+        recall = Recall(rules, write, self.function, self.consumed.schema)
+        rows = recall.applied(rows, lambda: self.consumed.rows(Slice()), checks=False)
         return EventFunction(rules, write, self.function, rows)
 
     def batches_with(self, keys: Sequence[str]) -> pl.Series:

@@ -105,7 +105,8 @@ class LatestRows:
         self, transaction: Transaction, stored: Json, altered: Alteration, marks: KeyedRows
     ) -> tuple[pl.DataFrame, Json]:
         """The last event of each key, whole and in the types that are stored, and new state."""
-        events, state = self._events, {}
+        events = self._events
+        state: Json = {}
         types = self._types(transaction.metadata.schema, marks)
         if events.truncates.height or stored.get(TRUNCATES):
             events, state = self._truncated(transaction, stored, altered, types)

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import random
 from itertools import count
 
 import polars as pl
@@ -34,7 +35,8 @@ def send(tmp_path):
 
 def mirror(function=lambda it: it, *, mode=lh.Upsert, types=(), expect=(), **options):
     files = lh.Files("*.jsonl", format="debezium", schema={"id": pl.Int64, **dict(types)})
-    write = mode("id", sequence_by="at", delete_when=OP == "d", exclude=["_op", "at"], **options)
+    options = {"delete_when": OP == "d", **options}
+    write = mode("id", sequence_by="at", exclude=["_op", "at"], **options)
     at = pl.col("_event").str.json_path_match("$.source.lsn").cast(pl.Int64)
 
     @lh.silver(lh.bronze("raw", files), write=write, expect=expect)
@@ -128,6 +130,13 @@ def test_a_plan_that_cannot_be_read_may_only_hand_a_placeholder_on(lake, send, m
     assert rows_of(lake, "silver.t") == [(1, '{"a":5}', "2")]
 
 
+@slow
+def test_a_left_out_value_does_not_delete_its_row(lake, send):
+    send(("c", 1, row("a")), ("u", 2, row(LEFT_OUT, "2")))
+    lake.refresh(mirror(lambda it: it.with_columns(V.str.len_chars()), delete_when=V.is_null()))
+    assert rows_of(lake, "silver.t") == [(1, 1, "2")]
+
+
 def test_a_rule_does_not_judge_a_value_that_an_event_lacks(lake, send):
     rules = [lh.drop("short", V.str.len_chars() < 5), lh.drop("set", pl.col("n") != "")]
     table = mirror(expect=rules, ignore_nulls=True)
@@ -145,12 +154,71 @@ def test_a_rule_does_not_judge_a_value_that_an_event_lacks(lake, send):
         ({"expect": lh.quarantine("whole", V != LEFT_OUT)}, []),
     ],
 )
-def test_a_changed_key_whose_value_is_left_out_stops(lake, send, way_out, rows):
-    send(("c", 1, row("a")), ("d", 2, {"id": 1}), ("c", 2, row(LEFT_OUT, key=2)))
-    with pytest.raises(lh.RefreshError, match=r'silver\.t: .*"v".*primary key'):
+def test_a_value_that_no_event_gave_stops_the_table(lake, send, way_out, rows):
+    send(("c", 1, row("a")), ("d", 2, {"id": 1}), ("c", 3, row(LEFT_OUT, key=2)))
+    with pytest.raises(lh.RefreshError, match=r'silver\.t: .*"v".*no earlier event'):
         lake.refresh(mirror())
     lake.refresh(mirror(**way_out))
     assert rows_of(lake, "silver.t") == rows
+
+
+@pytest.mark.parametrize("dtype", [pl.String, pytest.param(pl.Int64, marks=slow)])
+def test_a_row_keeps_a_left_out_value_when_its_key_changes(lake, send, dtype):
+    table = mirror(lambda it: it.with_columns(V.cast(pl.Int64)), types={"v": dtype})
+    send(("c", 1, row("7")), ("u", 2, row("8")), ("u", 3, row(LEFT_OUT)))
+    lake.refresh(table)
+    send(("c", 4, row(LEFT_OUT, key=2)), ("d", 4, {"id": 1}), ("u", 5, row(LEFT_OUT, "5", 2)))
+    lake.refresh(table)
+    assert rows_of(lake, "silver.t") == [(2, 8, "5")]
+    send(("d", 6, {"id": 2}), ("c", 6, row(LEFT_OUT, "6", 3)))
+    lake.refresh(table)
+    assert rows_of(lake, "silver.t") == [(3, 8, "6")]
+    lake.verify(table)
+
+
+@slow
+@pytest.mark.parametrize(("seed", "mode"), [(1, lh.Upsert), (2, lh.Scd2)])
+def test_rows_follow_their_source_through_key_changes_and_a_quarantine(lake, send, seed, mode):
+    draw, source, good, places = random.Random(seed), {}, {}, count(1)
+    rule = lh.quarantine("is_good", pl.col("n") != "bad")
+    table = mirror(lambda it: it.with_columns(V.str.to_uppercase()), mode=mode, expect=rule)
+
+    def put(op, lsn, key, value, sent):
+        source[key], n = value, draw.choice(["bad", "a", "b"])
+        good.update({} if n == "bad" else {key: (key, value.upper(), n)})
+        return op, lsn, row(sent, n, key)
+
+    def change(lsn):
+        key, kind = draw.randrange(3), draw.choice(["set", "keep", "move"])
+        if key not in source or kind == "set":
+            return [put("u" if key in source else "c", lsn, key, f"v{lsn}", f"v{lsn}")]
+        if kind == "keep":
+            return [put("u", lsn, key, source[key], LEFT_OUT)]
+        free = min({*range(len(source) + 1)} - {*source})
+        good.pop(key, None)
+        return [("d", lsn, {"id": key}), put("c", lsn, free, source.pop(key), LEFT_OUT)]
+
+    for _ in range(4):
+        send(*(event for _ in range(9) for event in change(next(places))))
+        lake.refresh(table)
+        current = [it[:3] for it in rows_of(lake, "silver.t") if it[3:] == () or it[-1] is None]
+        assert current == sorted(good.values())
+    lake.verify(table)
+
+
+@slow
+def test_an_event_that_was_removed_still_sets_a_left_out_value(lake, send):
+    is_good = pl.col("n") != "bad"
+    send(("c", 1, row("old")), ("u", 2, row("new", "bad")))
+    lake.refresh(filtered := mirror(lambda it: it.filter(is_good)))
+    send(("u", 3, row(LEFT_OUT, "3")))
+    with pytest.raises(lh.RefreshError, match=r"filters out the event .* lh\.drop"):
+        lake.refresh(filtered)
+    lake.refresh(table := mirror(expect=lh.drop("is_good", is_good)))
+    assert rows_of(lake, "silver.t") == [(1, "new", "3")]
+    lake.refresh(table, reset=[table])
+    assert rows_of(lake, "silver.t") == [(1, "new", "3")]
+    lake.verify(table)
 
 
 @pytest.mark.parametrize(
@@ -158,7 +226,7 @@ def test_a_changed_key_whose_value_is_left_out_stops(lake, send, way_out, rows):
     [
         {"expect": lh.drop("has_key", pl.col("id").is_not_null())},
         pytest.param({}, marks=slow),
-        pytest.param({"function": lambda it: it.drop_nulls("id")}, marks=slow),
+        pytest.param({"function": lambda it: it.filter(OP != "r", V.is_not_null())}, marks=slow),
         pytest.param(
             {"function": lambda it: it.filter(OP != "r", V != "z"), "truncate_when": OP == "t"},
             marks=slow,

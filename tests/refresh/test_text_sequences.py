@@ -28,6 +28,17 @@ def deliver(folder, number, *lines):
     land(folder, f"{number}.csv", "\n".join(["id,v,day,at", *lines]))
 
 
+@pytest.mark.parametrize("mode", [lh.Upsert, lh.Scd2])
+@pytest.mark.parametrize("lines", [["1,a,1,9", ",t,1,10"], [",t,1,10", "1,a,1,9"]])
+def test_a_truncate_that_sorts_against_its_meaning_stops(lake, tmp_path, mode, lines):
+    table = declared(mode("id", sequence_by=["day", "at"], truncate_when=pl.col("v") == "t"))
+    deliver(tmp_path, 1, lines[0])
+    lake.refresh(table)
+    deliver(tmp_path, 2, lines[1])
+    with pytest.raises(lh.RefreshError, match='"at" is text'):
+        lake.refresh(table)
+
+
 def check(*texts):
     check_text_order("t", *(pl.DataFrame({"at": it}) for it in (texts, texts[::-1])), ["at"])
 

@@ -58,6 +58,32 @@ def test_a_first_load_and_what_follows_equal_the_local_ones(spread, scheduler, t
     assert len(actions(spread.table(tables[1]), "add", 0)) > 1
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("mode", [lh.Upsert, lh.Scd2])
+@pytest.mark.parametrize("has_truncate", [False, True])
+def test_partial_events_load_on_spark_unless_one_is_a_truncate(
+    spread, tmp_path, mode, has_truncate
+):
+    write = mode(
+        "id", sequence_by="at", truncate_when=pl.col("op") == "t", ignore_nulls=True, exclude="op"
+    )
+    table = lh.silver(RAW, name="t", write=write, engine="spark")(
+        lambda raw: raw.select("id", "at", "n", "op")
+    )
+    lines = [f"{key},{at},{n},u" for key in range(20) for at, n in ((1, 1), (5, ""))]
+    land(tmp_path, "1.csv", "\n".join(["id,at,n,op", *lines, *[",2,,t"] * has_truncate]))
+    report = spread.refresh(table)["silver.t"]
+    assert ("on Spark" in report.reason) != has_truncate
+    assert any("has a truncate" in it for it in report.warnings) == has_truncate
+    land(tmp_path, "2.csv", "id,at,n,op\n0,3,3,u")
+    spread.refresh(table)
+    latest = [it[:3] for it in rows_of(spread, "silver.t") if it[1] == 5]
+    assert sorted(latest) == [
+        (0, 5, 3),
+        *((k, 5, None if has_truncate else 1) for k in range(1, 20)),
+    ]
+
+
 @pytest.mark.parametrize("keys", [["id"], ["shop", "day", "id"]])
 def test_each_file_holds_a_range_of_the_keys(spread, keys):
     rows = pl.select(id=pl.int_range(500).shuffle(0)).with_columns(
