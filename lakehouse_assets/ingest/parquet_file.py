@@ -17,6 +17,9 @@ from lakehouse_assets.ingest.chunk import Chunk
 from lakehouse_assets.ingest.columns import Columns
 from lakehouse_assets.model.quoting import foreign
 
+_FARTHEST_SECONDS = 8 * 10**12
+_A_SECOND = {"ms": 10**3, "us": 10**6, "ns": 10**9}
+
 
 def read_parquet(
     stream: IO[bytes], schema: Mapping[str, pl.DataType], columns: Columns
@@ -82,6 +85,8 @@ def arrow_chunk(
         column = pl.Series(name, _convertible(array))
         wanted = schema.get(name)
         if wanted is None:
+            if isinstance(column.dtype, pl.Datetime) and column.dtype.time_unit == "ms":
+                _check_range(column, before)
             column = _storable(column)
         elif wanted != column.dtype or (wanted == pl.UInt64 and (column >= 2**63).any()):
             numbers = column.dtype.is_numeric() and wanted.is_numeric()
@@ -118,13 +123,35 @@ def _storable(column: pl.Series) -> pl.Series:
     return column
 
 
+def _is_far(times: pl.Series) -> pl.Series:
+    """Polars panics on spelling these, such as the largest long, which can stand for "never"."""
+    assert isinstance(times.dtype, pl.Datetime)
+    most = min(_FARTHEST_SECONDS * _A_SECOND[times.dtype.time_unit], 2**63 - 1)
+    return ~times.to_physical().is_between(-most, most).fill_null(True)
+
+
+def _check_range(times: pl.Series, before: int) -> None:
+    if (far := _is_far(times)).any():
+        raise BadFileError(
+            f'row {before + far.arg_true()[0] + 1}: column "{times.name}" holds a time that is '
+            "out of range. Give the column a type in schema, and such values go to _rescued."
+        )
+
+
 def _as_text(column: pl.Series, before: int) -> pl.Series:
     dtype = column.dtype
     if isinstance(dtype, pl.Datetime) and dtype.time_zone:
         # An old local time's offset can have seconds, which ISO 8601 would cut off.
         column = column.dt.convert_time_zone("UTC")
+    if isinstance(dtype, pl.Datetime):
+        far = _is_far(column)
+        text = column.set(far, None).dt.to_string("iso:strict")
+        if not far.any():
+            return text
+        counts = column.to_physical().cast(pl.String) + f" {dtype.time_unit}"
+        return text.zip_with(~far, counts)
     if dtype.is_temporal():
-        return column.dt.to_string("iso:strict" if isinstance(dtype, pl.Datetime) else "iso")
+        return column.dt.to_string("iso")
     try:
         if not dtype.is_nested():
             return column.cast(pl.String)

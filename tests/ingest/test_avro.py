@@ -164,3 +164,15 @@ def test_missing_extra_says_how_to_get_it(read, monkeypatch):
     monkeypatch.setitem(sys.modules, "fastavro", None)
     with pytest.raises(LakehouseError, match=r"pip install 'lakehouse-assets\[avro\]'"):
         read(content, "x.avro")
+
+
+@pytest.mark.parametrize("kind", ["timestamp-millis", "local-timestamp-millis"])
+def test_time_out_of_range_is_named_and_then_rescued(load, refusal, kind):
+    content = avro(record(t=logical("long", kind)), [{"t": 0}, {"t": 2**63 - 1}])
+    assert 'row 2: column "t" holds a time that is out of range' in refusal(content, name="x.avro")
+    zone = None if "local" in kind else UTC
+    rows = load(content, name="x.avro", schema={"t": pl.Datetime("us", zone)})
+    assert rows.rows() == [
+        (datetime(1970, 1, 1, tzinfo=zone), None),
+        (None, f'{{"t":"{2**63 - 1} ms"}}'),
+    ]
