@@ -160,10 +160,10 @@ def _map(item: Layout) -> Layout:
 
 def _logical(schema: dict[str, Any], plain: Layout) -> Layout:
     """As Avro specifies, an unknown or invalid logical type leaves the plain one."""
-    kind, logical = schema["type"], schema.get("logicalType")
+    kind, logical = schema["type"], schema.get("logicalType", "")
     if (kind, logical) in _COUNTS:
         return Layout(plain.wire, _COUNTS[kind, logical])
-    precision, scale = schema.get("precision"), schema.get("scale", 0)
+    precision, scale = schema.get("precision", 0), schema.get("scale", 0)
     is_valid = type(precision) is type(scale) is int and 0 <= scale <= precision > 0
     if kind in ("bytes", "fixed") and logical == "decimal" and is_valid and not plain.is_empty:
         if precision > 38:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
+from pathlib import Path
 from typing import IO, NamedTuple
 
 import polars as pl
@@ -55,13 +56,13 @@ def read_file(
     ]
     with _naming(f"{file.name}: "), _parts(source, file, folders, expansion) as (first, parts):
         for part in parts:
-            count, added = 0, {}
+            count, held = 0, dict.fromkeys(names)
             with _naming(part.place), ExitStack() as stack:
                 stream = first or stack.enter_context(part.open())
                 for rows in _rows(source, part, stream, names, expansion, on_chunk, as_sent):
-                    count, added = count + rows.height, added | dict.fromkeys(rows.columns)
+                    count, held = count + rows.height, held | dict.fromkeys(rows.columns)
                     yield rows.with_columns(pl.col("_row") + before) if before else rows
-            names, before = list(dict.fromkeys([*names, *added])), before + count
+            names, before = list(held), before + count
 
 
 @contextmanager
@@ -82,7 +83,7 @@ def _parts(
         ):
             parts = []
             for name, path in copies:
-                place, opened = f'member "{name}": ', partial(path.open, "rb")
+                place, opened = f'member "{name}": ', partial(_open, path)
                 with _naming(place), opened() as member:
                     if not (start := first_bytes(member)):
                         continue
@@ -93,6 +94,10 @@ def _parts(
                     )
                 parts.append(_Part(name, kind, opened, folders + folder_values(name), place))
             yield None, parts
+
+
+def _open(path: Path) -> IO[bytes]:
+    return path.open("rb")
 
 
 def _rows(

@@ -91,8 +91,8 @@ def format_of(name: str, declared: Format | None, start: bytes) -> Format:
         raise _mistaken(chosen, "a tar archive")
     if any(it.signature.match(start) for it in compression.CODECS.values()):
         raise _mistaken(chosen, "compressed twice")
-    if chosen == "xls" and (kind := _posing_as_xls(start)):
-        raise _mistaken(chosen, kind)
+    if chosen == "xls" and (actual := _posing_as_xls(start)):
+        raise _mistaken(chosen, actual)
     return chosen
 
 

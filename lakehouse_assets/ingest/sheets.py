@@ -26,7 +26,7 @@ class Sheet(NamedTuple):
         for number, cells in self.rows():
             texts: list[str | None] = [None] * max((it[0] + 1 for it in cells), default=0)
             # Gaps and shared strings take no room in the file.
-            size = 8 * (len(texts) - len(cells))
+            size = 32 * (len(texts) - len(cells))
             for column, value, shown in cells:
                 if value is ... and is_chosen:
                     raise _uncalculated(self.title, number, column)

@@ -73,7 +73,7 @@ class _Workbook:
                 self.sheets.append(Sheet(title, is_visible, rows))
 
     def _rows(self, title: str, part: str) -> Rows:
-        from openpyxl.worksheet._reader import WorkSheetParser  # type: ignore[import-not-found]
+        from openpyxl.worksheet._reader import WorkSheetParser
 
         number, first_zero, has_results = 0, None, False
         with parsing("xlsx", f'sheet "{title}"'), self._archive.open(part) as xml:
@@ -170,7 +170,8 @@ def _related(archive: zipfile.ZipFile, part: str) -> dict[str, tuple[str, str]]:
     """Give the kind and the name of each part that this one refers to, by id."""
     from openpyxl.packaging.relationship import get_dependents, get_rels_path
 
-    _whole(archive, path := get_rels_path(part))
+    path = get_rels_path(part)  # type: ignore[no-untyped-call]
+    _whole(archive, path)  # Checks its size, since openpyxl reads it whole.
     return {it.id: (it.Type.rpartition("/")[2], it.Target) for it in get_dependents(archive, path)}
 
 

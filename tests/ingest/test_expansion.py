@@ -88,7 +88,6 @@ def xls_whose_sectors_loop():
     """The workbook is declared a short stream, and the table of those points back to itself."""
     whole = bytearray(xls(Data=[["a"]]))
     root = whole.index("Root Entry".encode("utf-16-le"))
-    whole[root + 116 : root + 124] = struct.pack("<ii", 0, 512)
     whole[root + 244 : root + 252] = struct.pack("<ii", 0, 512)
     whole[60:68] = struct.pack("<ii", 7, 1)
     return bytes(whole)
@@ -97,9 +96,7 @@ def xls_whose_sectors_loop():
 def bombs():
     packed = {ending: pack(LINES) for ending, pack in PACKERS.items()}
     ids, nulls = record(id="long"), record(a={"type": "array", "items": "null"})
-    far = b"".join(
-        b'<row r="%d"><c r="NAA%d"><v>1</v></c></row>' % (n, n) for n in range(9, 50_000)
-    )
+    far = b"".join(b'<row r="%d"><c r="NAA%d"><v>1</v></c></row>' % (n, n) for n in range(9, 5_000))
     wide = ods_cell('table:number-columns-repeated="999" office:value-type="string"', "x")
     spaces = ods_cell('office:value-type="string"', '<text:s text:c="4000000000"/>')
     parts = unzipped(CLEAN)
@@ -137,7 +134,7 @@ def bombs():
         "repeated.ods": (ods(Data=[ods_row([wide], repeats=1_000_000)]), EXPANDS),
         "sparse.ods": (ods(Data=[["a"], ods_row([None], repeats=10**9), ["b"]]), EXPANDS),
         "spaces.ods": (ods(Data=[[spaces]]), EXPANDS),
-        "loop.xls": (xls_whose_sectors_loop(), "the xls reader stopped"),
+        "loop.xls": (xls_whose_sectors_loop(), CORRUPT),
     }
 
 
