@@ -97,6 +97,17 @@ def stems(name: str) -> tuple[tuple[str, ...], ...]:
     return tuple(words[at : at + n] for n in lengths for at in range(len(words) - n + 1))
 
 
+def may_be_archive(name: str) -> bool:
+    """If not, it is the archive only of a file in an inbox, or of one in a folder above it."""
+    path = _parsed(name)
+    is_marked = _FINISHED.search(path.shape) or _ROTATED.search(path.base)
+    return bool(is_marked or path.download or is_packed(name))
+
+
+def is_in_inbox(name: str) -> bool:
+    return not _INBOXES.isdisjoint(_parsed(name).folder.split("/"))
+
+
 def is_packed(name: str) -> bool:
     return bool(_PACKED.search(name))
 

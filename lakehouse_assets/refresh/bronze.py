@@ -54,7 +54,8 @@ class BronzeStep:
         self._found = len(files)
         self._skipped = {file.name: fault for file, fault in faults.items() if fault}
         self._waiting, self._tally = set(faults), Tally()
-        self._mended: dict[Task, int] = {}
+        self._mended: set[Task] = set()
+        self._removed = 0
         self._news = self._other_news()
         if self._pending or self._news:
             reason = _count(self._pending) if self._pending else self._news
@@ -111,7 +112,7 @@ class BronzeStep:
         self.save_hints()
         vars(self).pop("checks", None)
         self.warnings += self._tally.warnings(self._target, self.checks, before)
-        decision, removed = Decision("skip", self._news), sum(self._mended.values())
+        decision, removed = Decision("skip", self._news), self._removed
         if loaded or removed:
             note = f" It deleted {removed:,} row(s) that were read half written." * bool(removed)
             decision = Decision("incremental", ((_count(loaded) if loaded else "") + note).strip())
@@ -175,9 +176,10 @@ class BronzeStep:
         """The task is the first of the queue, and is tried again."""
         done = mend(self._target, half)
         self._target = replace(self._target, snapshot=done.snapshot)
-        self._mended[half.task] = done.rows_removed
-        if half.former:
-            queue[0] = half.task._replace(base=half.former)
+        self._removed += done.rows_removed
+        queue[0] = half.task._replace(base=half.base)
+        if not half.is_void:
+            self._mended.add(queue[0])
 
     def _leave_out(self, task: Task, left_out: LeftOutError) -> None:
         if left_out.warning not in self.warnings:

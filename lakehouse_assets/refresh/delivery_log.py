@@ -145,7 +145,7 @@ class DeliveryLog:
         """Gives its part of the next state, which has none of the former names."""
         rows = self._all().with_columns(pl.col("name").replace(names))
         emptied = replace(self, content={})
-        marked = {"markers": []} | emptied.marking(transaction, self.markers - names.keys())
+        marked: Json = {"markers": []} | emptied.marking(transaction, self.markers - names.keys())
         return {_KEY: emptied._rows.replacing(transaction, rows).parts, **marked}
 
     def _all(self) -> pl.DataFrame:

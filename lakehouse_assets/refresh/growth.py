@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from itertools import chain, islice
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import polars as pl
 import xxhash
@@ -17,6 +17,7 @@ from lakehouse_assets.errors import BadFileError
 from lakehouse_assets.ingest.compression import codec_of, first_bytes
 from lakehouse_assets.ingest.formats import format_of
 from lakehouse_assets.ingest.landing import LandedFile, content, digest, open_file, stand_in
+from lakehouse_assets.model.source_schema import DateOrder
 from lakehouse_assets.model.sources import Files
 from lakehouse_assets.refresh.ledger import Entry
 
@@ -25,18 +26,26 @@ Read = Callable[[Files, LandedFile], Iterator[pl.DataFrame]]
 _HEAD_BYTES = 512 << 10
 """More than a reader looks at to find the header and the separator."""
 _SEARCHED_BYTES = 1 << 20
+_READINGS: tuple[tuple[Literal[".", ","], DateOrder], ...] = (
+    (".", "dmy"),
+    (",", "mdy"),
+    (".", "ymd"),
+)
 _ROW = pl.col("_row")
 
 
 class Growth(NamedTuple):
     kept: int
     """How many of the loaded rows are right."""
-    is_cut: bool
-    """Whether more were loaded."""
+    loaded: int
     file: LandedFile
     """What to read for the rows that follow those."""
     shift: int
     """What to add to their `_row`."""
+
+    @property
+    def is_cut(self) -> bool:
+        return self.kept < self.loaded
 
     def new_rows(self, chunks: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
         for rows in chunks:
@@ -60,11 +69,12 @@ def growth_of(
                 raise
             # The declaration has changed since, so only the last line break can tell.
             kept = max(loaded - (not ends_a_line(earlier)), 0)
-            return Growth(kept, kept < loaded, file, 0)
-    same, shift = _agreeing(before, read(source, file)), 0
-    if base.rows is not None:
-        shift = base.rows - len(before)
-    return Growth(max(same + shift, 0), same < len(before), file, shift)
+            return Growth(kept, loaded, file, 0)
+    # The bytes gave more or fewer rows if they were read by other rules. A count that comes from
+    # the table is too low if its last rows were deleted.
+    same, shift = _agreeing(before, read(source, file)), (loaded or 0) - len(before)
+    shift = max(shift, 0) if base.rows is None else shift
+    return Growth(max(same + shift, 0), len(before) + shift, file, shift)
 
 
 def ends_a_line(file: LandedFile) -> bool:
@@ -117,14 +127,14 @@ def _by_its_tail(
         replace(
             source, decimal_mark=source.decimal_mark or mark, date_order=source.date_order or it
         )
-        for mark, it in ((".", "dmy"), (",", "mdy"), (".", "ymd"))
+        for mark, it in _READINGS
     ]
     with suppress(BadFileError), stand_in(file, [head]) as start:
         before, after = _hashes(read(source, start)), _hashes(read(source, short))
         others = (_hashes(read(it, short)) for it in (readings if source.schema else ()))
         is_sure = all(it[len(before) :].equals(after[len(before) :]) for it in others)
         if is_sure and after.head(len(before)).equals(before):
-            return Growth(loaded, False, short, loaded - len(before))
+            return Growth(loaded, loaded, short, loaded - len(before))
     return None
 
 
@@ -159,5 +169,5 @@ def _hashes(chunks: Iterable[pl.DataFrame]) -> pl.Series:
             for name, dtype in rows.schema.items()
             if name != "_row" and dtype != pl.Null
         )
-        hashes.append(rows.select(pl.reduce(pl.Series.__xor__, values)).to_series())
+        hashes.append(rows.select(pl.reduce(pl.Series.__xor__, [*values])).to_series())
     return hashes

@@ -83,23 +83,23 @@ class Ledger:
 
     def unknown(self, files: Sequence[LandedFile]) -> list[LandedFile]:
         """Those that do not have the stamp with which their path was last loaded."""
-        names, stamps, times = (self.entries[it].to_list() for it in ("name", "stamp", "modified"))
-        known = dict(zip(names, stamps, strict=True))
+        names = self.entries["name"].to_list()
+        known = dict(zip(names, self.entries["stamp"].to_list(), strict=True))
         if files and files[0].bucket:
             # An object that is put again keeps its stamp, and may be another that moved here.
-            put = dict(zip(names, times, strict=True))
+            put = dict(zip(names, self.entries["modified"].to_list(), strict=True))
             known |= {it.name: None for it in files if put.get(it.name) not in (None, it.modified)}
         return [file for file in files if known.get(file.name) != file.stamp]
 
-    def read(self, names: Collection[str] | None = None) -> list[Entry]:
-        rows = self.entries
-        rows = rows if names is None else rows.filter(pl.col("name").is_in(list(names)))
+    def read(self, where: pl.Expr | None = None) -> list[Entry]:
+        """In the order of their deliveries."""
         # The stamp of a file on a disk has what an older entry lacks.
         stamped = pl.col("stamp").str.extract_groups(r"^([0-9]+):(-?[0-9]+):-?[0-9]+$")
         size, modified = (stamped.struct[at].cast(pl.Int64, strict=False) for at in (0, 1))
         filled = {"first": pl.col("delivery"), "size": size, "modified": modified, "is_gone": False}
-        rows = rows.with_columns(pl.col(name).fill_null(it) for name, it in filled.items())
-        return [Entry(*row) for row in rows.sort("delivery").iter_rows()]
+        rows = self.entries.with_columns(pl.col(name).fill_null(it) for name, it in filled.items())
+        rows = rows.sort("delivery")
+        return [Entry(*row) for row in (rows if where is None else rows.filter(where)).iter_rows()]
 
     def with_entries(
         self, transaction: Transaction, entries: Iterable[Entry], without: Collection[str] = ()

@@ -136,12 +136,14 @@ class Load:
         file = task.file
         if (local := self._steady_copy(stack, task, base)) is None:
             return None
-        loaded = last_row(self._target, base.delivery) if base.rows is None else base.rows
+        loaded = self._rows_of(base)
         growth = growth_of(stack, self._source, self._read, local, base, loaded)
         if former := rewritten_halfway(self._log, local, base, is_cut=growth.is_cut):
             raise HalfRowsError(task, base.first, 0, former)
         if growth.is_cut and not is_mended:
-            raise HalfRowsError(task, base.first, growth.kept)
+            # The count goes on record, since the table will no longer show it.
+            counted = base._replace(rows=growth.loaded)
+            raise HalfRowsError(task, base.first, growth.kept, counted)
         notice = partial(self._staging.notice, task.delivery)
         chunks = growth.new_rows(self._read(self._source, growth.file, notice))
         added = self._stage(chunks, task, on_rows)
@@ -149,6 +151,15 @@ class Load:
         if local.size >= ((base.replaced and base.replaced.size) or 0):
             entry = entry._replace(former=None)
         return _placed(entry._replace(delivery=task.delivery) if added else entry, file, local)
+
+    def _rows_of(self, base: Entry) -> int | None:
+        """Where the ledger has no count, the table has, unless the file is an unfinished copy."""
+        if base.rows is not None:
+            return base.rows
+        digests = {
+            it.digest for it in self._log.of_file(base.first) if it.delivery == base.delivery
+        }
+        return last_row(self._target, base.delivery) if digests <= {None, base.digest} else None
 
     def _steady_copy(self, stack: ExitStack, task: Task, base: Entry) -> LandedFile | None:
         """A busy log never holds still, so of one that is being written whole lines are taken."""

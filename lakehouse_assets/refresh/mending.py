@@ -20,11 +20,12 @@ _ONE_WRITE_NS = 60 * 10**9
 class HalfRowsError(Exception):
     """Of the file whose first delivery is `first`, only the first `kept` rows are right.
 
-    With `former`, what was loaded of it is the start of that earlier file, being written again.
+    The task goes on from `base`, which is an earlier file if this one was only its start.
     """
 
-    def __init__(self, task: Task, first: int, kept: int, former: Entry | None = None) -> None:
-        self.task, self.first, self.kept, self.former = task, first, kept, former
+    def __init__(self, task: Task, first: int, kept: int, base: Entry) -> None:
+        self.task, self.first, self.kept, self.base = task, first, kept, base
+        self.is_void = base.first != first
 
 
 def rewritten_halfway(
@@ -58,17 +59,17 @@ def mend(target: Target, half: HalfRowsError) -> Done:
         for it in deliveries
     ]
     reason = f"{sum(lost.values()):,} row(s) had been read from half of a file."
-    if not (lost or half.former):
+    if not (lost or half.is_void):
         return Done(Decision("incremental", reason), snapshot)
     with target.extending({}) as transaction:
         if lost:
             delete_where(transaction, snapshot, where)
         undone = UndoneLoads.of(target.log, target.standing)
         content = content | undone.stored | {"delivery": max(undone.last, number)}
-        if half.former:
+        if half.is_void:
             deliveries = [it._replace(is_void=True) for it in deliveries]
-            ledger = Ledger(target.log, content["ledger"])
-            content["ledger"] = ledger.with_entries(transaction, [half.former])
+        ledger = Ledger(target.log, content["ledger"])
+        content["ledger"] = ledger.with_entries(transaction, [half.base])
         transaction.state = StateDraft(content | log.extended(transaction, deliveries, log.order))
         after = transaction.commit("DELETE", {"reason": reason, MEND: str(number)})
     return Done(Decision("incremental", reason), after, 0, transaction.rows_removed)

@@ -5,15 +5,29 @@ inodes pick the few entries that a file could be, and only then is it read.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import chain
 from typing import Generic, NamedTuple, TypeVar
 
+import polars as pl
+
 from lakehouse_assets.ingest.landing import LandedFile, other_name
-from lakehouse_assets.ingest.moved_names import download_number, is_packed, relation, stem, stems
+from lakehouse_assets.ingest.moved_names import (
+    download_number,
+    is_in_inbox,
+    is_packed,
+    may_be_archive,
+    relation,
+    stem,
+    stems,
+)
 from lakehouse_assets.refresh.ledger import Entry, Hints
 
 _MOST_CANDIDATES = 50
+_FEW_FILES = 200
+_MOST_ALIKE = 1000
 _SECOND = 10**9
 
 _Item = TypeVar("_Item", Entry, LandedFile)
@@ -55,6 +69,8 @@ class _Index(Generic[_Item]):
             self._items[key].append(item)
 
     def named_like(self, file: LandedFile) -> Iterator[_Item]:
+        if not self._items:
+            return
         parts = file.name.split("/")
         yield from self._under("/".join(parts[at:]) for at in range(1, len(parts)))
         yield from self._under((name, file.size) for name in stems(file.name))
@@ -97,11 +113,11 @@ class Recognition:
                 self._found.vacated.add(other)
         self._taken: set[str] = set()
         self._displaced: set[str] = set()
-        self._loaded = _Index(self._entries.values())
-        self._absent = _Index(it for it in self._entries.values() if self._may_have_left(it))
 
     def findings(self) -> Findings:
         found, grown = self._found, {}
+        if self._are_only_touched():
+            return found
         unknown = sorted(self._unknown, key=lambda file: download_number(file.name))
         rest = [file for file in unknown if not self._is_moved(file)]
         rest = [file for file in rest if not (self._is_touched(file) or self._is_copy(file))]
@@ -120,8 +136,27 @@ class Recognition:
             found.arrivals.append(Arrival(file, base, None if base else own))
         return found
 
+    @cached_property
+    def _loaded(self) -> _Index[Entry]:
+        return _Index(self._entries.values())
+
+    @cached_property
+    def _absent(self) -> _Index[Entry]:
+        return _Index(it for it in self._entries.values() if self._may_have_left(it))
+
     def _own(self, file: LandedFile) -> Entry | None:
         return None if file.name in self._taken else self._entries.get(file.name)
+
+    def _are_only_touched(self) -> bool:
+        """As after a copy of the whole folder. That is not recorded, so it has to be quick."""
+        left = (it for it in self._entries.values() if it.name not in self._files)
+        digests = {it.digest for it in left if not it.is_gone}
+        owns = (self._own(file) for file in self._unknown)
+        if not all(own and own.digest not in digests for own in owns):
+            return False
+        if not all(self._equals(self._entries[file.name], file) for file in self._unknown):
+            return False
+        return all(map(self._is_touched, self._unknown))
 
     def _is_moved(self, file: LandedFile) -> bool:
         for entry in self._candidates(file):
@@ -171,12 +206,23 @@ class Recognition:
 
     def _originals(self, files: Sequence[LandedFile]) -> set[str]:
         """Without the copies of other new files, which the next refresh knows for what they are."""
-        originals, copies = _Index[LandedFile](), set()
+        earlier: dict[str, LandedFile] = {}
+        anywhere, inboxes, copies = _Index[LandedFile](), _Index[LandedFile](), set()
         for file in sorted(files, key=lambda f: (download_number(f.name), f.modified, len(f.name))):
-            likely = (it for it in originals.named_like(file) if _may_be_copy(it, file))
+            *folders, base = file.name.split("/")
+            above = ("/".join([*folders[:at], base]) for at in range(len(folders)))
+            near = chain(
+                filter(None, map(earlier.get, above)),
+                anywhere.named_like(file) if may_be_archive(file.name) else (),
+                () if is_in_inbox(file.name) else inboxes.named_like(file),
+            )
+            likely = (it for it in near if _may_be_copy(it, file))
             if file.name not in self._found.moved and any(self._starts(file, it) for it in likely):
                 copies.add(file.name)
-            originals.add(file)
+            earlier[file.name] = file
+            anywhere.add(file)
+            if is_in_inbox(file.name):
+                inboxes.add(file)
         return {file.name for file in files} - copies
 
     def _vanished_twin(self, file: LandedFile) -> Entry | None:
@@ -280,8 +326,18 @@ def _may_be_copy(original: Entry | LandedFile, file: LandedFile) -> bool:
     return related == "archived" and file.modified >= (original.modified or 0)
 
 
-def absences(entries: Iterable[Entry], files: Mapping[str, LandedFile]) -> Iterator[Entry]:
-    """The entries that are wrong about whether their paths are empty, put right."""
-    for entry in entries:
-        if entry.is_gone == (entry.name in files):
-            yield entry._replace(is_gone=not entry.is_gone)
+def may_bear_on(unknown: Sequence[LandedFile], listed: pl.Expr, landing: str) -> pl.Expr | None:
+    """Picks the entries that these files could be, so that a long ledger costs little more."""
+    if len(unknown) > _FEW_FILES:
+        return None
+    name, paths = pl.col("name"), [file.name.split("/") for file in unknown]
+    ends = ["/".join(parts[at:]) for parts in paths for at in range(len(parts))]
+    is_close = name.is_in([*ends, *(other_name(file.name, landing) for file in unknown)])
+    is_close |= pl.col("inode").is_in([file.inode for file in unknown if file.inode])
+    start = name.str.extract(r"([^/.]*)[^/]*$").str.to_lowercase()
+    is_alike = pl.lit("/".join(parts[-1] for parts in paths).lower()).str.contains(
+        start, literal=True
+    )
+    is_alike |= pl.col("size").is_in([file.size for file in unknown]).fill_null(True)
+    is_recent = is_alike & (is_alike.cum_sum(reverse=True) <= _MOST_ALIKE)
+    return is_close | is_recent | ~(listed | pl.col("is_gone"))

@@ -15,7 +15,7 @@ from lakehouse_assets.model.sources import Files
 from lakehouse_assets.refresh.delivery_log import DeliveryLog
 from lakehouse_assets.refresh.growth import size_of
 from lakehouse_assets.refresh.ledger import Entry, Hints, Ledger
-from lakehouse_assets.refresh.recognition import Arrival, Findings, Recognition, absences
+from lakehouse_assets.refresh.recognition import Arrival, Findings, Recognition, may_bear_on
 from lakehouse_assets.refresh.target import Target
 from lakehouse_assets.refresh.undone_loads import Piece, UndoneLoads
 
@@ -43,7 +43,10 @@ class Survey:
         self._content = target.standing.content
         self._ledger = Ledger(target.log, self._content.get("ledger", ()))
         unknown = self._ledger.unknown(self.files)
-        self.findings = self._recognised(self._entries, unknown) if unknown else Findings()
+        self.findings = Findings()
+        if unknown:
+            entries = self._ledger.read(may_bear_on(unknown, self._is_listed, landing))
+            self.findings = self._recognised(entries, unknown)
 
     def check_clear(self) -> None:
         for entry, file in self.findings.doubts:
@@ -86,9 +89,11 @@ class Survey:
 
     def corrections(self) -> tuple[list[Entry], set[str]]:
         """The entries to write and the paths to forget, for the ledger to say where files are."""
-        found, listed = self.findings, {file.name: file for file in self.files}
-        stays = (entry for entry in self._entries if entry.name not in found.vacated)
-        entries = {it.name: it for it in absences(stays, listed)} | found.touched | found.moved
+        found, wrong = self.findings, self._ledger.read(pl.col("is_gone") == self._is_listed)
+        stays = (
+            it._replace(is_gone=not it.is_gone) for it in wrong if it.name not in found.vacated
+        )
+        entries = {it.name: it for it in stays} | found.touched | found.moved
         return list(entries.values()), found.vacated
 
     @cached_property
@@ -115,8 +120,9 @@ class Survey:
         return self._marked_above_files - DeliveryLog(self._target.log, self._content).markers
 
     @cached_property
-    def _entries(self) -> list[Entry]:
-        return self._ledger.read()
+    def _is_listed(self) -> pl.Expr:
+        names = pl.Series([file.name for file in self.files], dtype=pl.String)
+        return pl.col("name").is_in(names.implode())
 
     def _recognised(self, entries: Sequence[Entry], unknown: Sequence[LandedFile]) -> Findings:
         files, hints = self.files, self.hints

@@ -20,6 +20,7 @@ FILES = {
     "latin.csv": "id,name\n6,café\n".encode("cp1252"),
     "lines.jsonl": b'{"id": 7, "name": "g"}\n',
     "empty.csv": b"",
+    "joined.csv": b"id,name\n" + b"20,t\n" * 60 + b"id,name\n21,u\n22,",
 }
 
 

@@ -10,6 +10,7 @@ from tests.compatibility.test_stored import unpacked
 from tests.refresh.deliveries.zones import Disk
 
 LOADED = [(1, "a"), (2, "b"), (3, "c"), (4, "d"), (5, "ha"), (6, "café"), (7, "g")]
+JOINED = [(20, "t"), (21, "u"), (22, None), (None, "name")]
 
 
 @pytest.fixture(params=["stamped", "tagged"])
@@ -28,7 +29,7 @@ def refreshed(zone, name, **options):
     raw, table = tables(name, **options)
     zone.lake.refresh(table)
     assert zone.rows(raw, "id", "name") == zone.rows(table, "id", "name")
-    return sorted(zone.rows(table, "id", "name"))
+    return sorted(it for it in zone.rows(table, "id", "name") if it not in JOINED)
 
 
 def test_files_that_are_as_they_were_or_only_touched_are_not_loaded(zone, name):
@@ -37,7 +38,7 @@ def test_files_that_are_as_they_were_or_only_touched_are_not_loaded(zone, name):
     assert [zone.lake.table(it).version for it in tables(name)] == [0, 0]
 
 
-@pytest.mark.parametrize("has_loaded_since", [False, True])
+@pytest.mark.parametrize("has_loaded_since", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_files_may_move_grow_and_be_rewritten(zone, name, has_loaded_since):
     zone.put("new.csv", "id,name\n8,h\n")
     if has_loaded_since:
@@ -62,7 +63,16 @@ def test_half_row_is_replaced_once_its_file_is_whole(zone, name):
         zone.lake.refresh(table)
     zone.lake.refresh(table, reset=[table])
     assert refreshed(zone, name) == [(5, "half") if it[0] == 5 else it for it in LOADED]
-    assert zone.rows(raw, "id", "_row")[4] == (5, 2)
+    assert (5, 2) in zone.rows(raw, "id", "_row")
+
+
+def test_rows_count_on_although_a_repeated_header_is_no_row_any_more(zone, name):
+    raw, _ = tables(name)
+    zone.put("joined.csv", FILES["joined.csv"] + b"v\n23,w\n")
+    zone.lake.refresh(raw)
+    rows = zone.lake.table(raw).scan().filter(_file="joined.csv").sort("_row").collect()
+    assert rows["name"].to_list() == ["t"] * 60 + ["name", "u", "v", "w"]
+    assert rows["_row"].to_list() == [*range(1, 65)]
 
 
 def test_file_in_a_guessed_code_page_grows_once_that_is_declared(zone, name):

@@ -114,6 +114,7 @@ def test_table_that_took_a_half_row_is_put_right(zone, write, mode):
     assert zone.lake.refresh(table, reset=[table])["silver.t"].rows == 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("snapshot", [False, True])
 def test_history_keeps_no_version_of_a_half_row(zone, snapshot):
     write = lh.Scd2("id", sequence_by="_delivery", snapshot=snapshot)
@@ -172,6 +173,7 @@ def test_crash_between_the_delete_and_the_load_loses_nothing(zone, monkeypatch):
     assert zone.rows(APPENDED, "id", "n") == WHOLE
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("version", [0, 1])
 @pytest.mark.parametrize("taken", [2, 3])
 def test_restored_log_is_loaded_again_in_the_same_deliveries(zone, taken, version):
@@ -227,3 +229,15 @@ def test_only_the_tail_is_parsed_unless_earlier_lines_say_how_to_read_it(zone, m
     last = zone.lake.table(raw).scan().filter(_delivery=2).select("n", "_row").collect().rows()
     assert last == [(700 if added == "7,700" else 1234, 52)]
     assert (max(sizes) < 120) == (added == "7,700")
+
+
+@pytest.mark.parametrize("seen", ["", csv(1)])
+@pytest.mark.parametrize("write", [lh.Append(), lh.Upsert("id", snapshot=True)])
+def test_same_file_written_again_and_met_halfway_changes_nothing(zone, write, seen):
+    table = silver(write)
+    for content in (csv(1, 2), seen):
+        zone.put("a.csv", content)
+        with suppress(lh.RefreshError):  # An empty snapshot is refused.
+            zone.lake.refresh(table)
+    zone.put("a.csv", csv(1, 2), seconds_later=1)
+    assert zone.ids(table) == zone.ids(RAW) == [1, 2]
