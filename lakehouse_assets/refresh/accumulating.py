@@ -28,7 +28,7 @@ from lakehouse_assets.refresh.erased_events import ERASED, ErasedEvents
 from lakehouse_assets.refresh.half_rows import repair_for
 from lakehouse_assets.refresh.increments import Increments
 from lakehouse_assets.refresh.intake import Intake, added_columns
-from lakehouse_assets.refresh.landed import Landed
+from lakehouse_assets.refresh.landed import Landed, Sequencing
 from lakehouse_assets.refresh.late_columns import check_same_outcome
 from lakehouse_assets.refresh.order import ORDER, is_derived
 from lakehouse_assets.refresh.origins import ORIGINS
@@ -161,17 +161,25 @@ class AccumulatingStep:
     def _load_on_spark(self, cluster: Cluster) -> Done | None:
         target, source = self._target, self._first.snapshot
         rows = self._set_aside.without(new_rows.from_snapshot(source).rows)
-        if not isinstance(self._checked_function(rows), Planned):
+        function, landed = self._checked_function(rows), Landed.of(target.dataset, source, {})
+        is_plain = landed is None or Increments(landed, landed.deliveries).is_as_numbered
+        if not isinstance(function, Planned):
             obstacle = "Spark runs a function by its plan."
         elif self._history_to_replay:
             obstacle = f"only the change feed of {source.name} has its rows' earlier images."
-        elif self._has_unsettled_files:
+        elif landed and not is_plain and Sequencing.of(landed.write, function).arrival:
             obstacle = f"the names of the files of {source.name} do not plainly give their order."
         else:
             screen, lookups = Screen(target, {}), [*map(scan, self._lookups)]
             try:
                 with on_spark.first_load(
-                    cluster, target, screen, source, lookups, is_bronze=self._by_delivery
+                    cluster,
+                    target,
+                    screen,
+                    source,
+                    lookups,
+                    is_bronze=self._by_delivery,
+                    is_ordered=self._by_delivery and is_plain,
                 ) as (transaction, own):
                     return self._commit(transaction, own, screen)
             except on_spark.OneMachineError as error:
@@ -179,11 +187,6 @@ class AccumulatingStep:
         self.decision = on_spark.unannounced(self.decision)
         self.warnings.append(f"{target.name}: it was loaded without Spark, since {obstacle}")
         return None
-
-    @property
-    def _has_unsettled_files(self) -> bool:
-        landed = Landed.of(self._target.dataset, self._first.snapshot, {})
-        return landed is not None and not Increments(landed).is_as_numbered
 
     def _commit(self, transaction: Transaction, own: Json, screen: Screen) -> Done:
         dataset, first = self._target.dataset, self._first

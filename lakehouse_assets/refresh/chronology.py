@@ -8,12 +8,14 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 
+import polars as pl
+
 from lakehouse_assets.errors import DataError
 from lakehouse_assets.ingest.dms_names import dms_order
 from lakehouse_assets.ingest.file_order import clues, name_key, orders_by_name
 from lakehouse_assets.refresh.delivery_log import Delivery
 
-_Place = tuple[int, ...] | tuple[str, ...] | tuple[int, str]
+_Place = tuple[int | str, ...]
 
 
 class Chronology:
@@ -116,6 +118,33 @@ class Chronology:
             places[each.delivery], of_path[each.name] = place, place[0]
             newest = max(newest, place[0])
         return sorted(self._deliveries, key=lambda it: places[it.delivery])
+
+
+def all_precede(old: pl.DataFrame, new: Sequence[Delivery], order: str | None) -> bool:
+    """A quick proof that each of the log's rows `old` is older than each of `new`, beyond doubt."""
+    names, found = old["name"], [clues(it.name) for it in new]
+    if old.is_empty() or names.is_in([it.name for it in new]).any():
+        return False
+    latest = old.select(pl.max("modified").fill_null(0)).item()
+    if order != "name" and any((it.modified or 0) <= latest for it in new):
+        return False
+    if order is None and any(it.readings for it in found):
+        return False
+    if order == "modified" or (order is None and all(it.ids and not it.date for it in found)):
+        return True
+    # Names that differ only in their digits sort as text, so the last stands for them all.
+    name, digit = pl.col("name"), "[0-9a-f]" if order is None and found[0].ids else "[0-9]"
+    forms = old.group_by(form=name.str.replace_all(digit, "0"))
+    ends = forms.agg(low=name.min(), high=name.max()).select("low", "high").rows()
+    if len(ends) * len(new) > len(names):
+        return False
+    if order == "name":
+        return max(name_key(high) for _, high in ends) < min(name_key(it.name) for it in new)
+    return all(
+        low.startswith(clues(high).before_date) and orders_by_name(high, it.name) != {False}
+        for low, high in ends
+        for it in new
+    )
 
 
 def _measures(delivery: Delivery) -> Iterator[tuple[object, _Place]]:

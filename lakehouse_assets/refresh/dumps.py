@@ -38,18 +38,25 @@ class Dump(NamedTuple):
 
 
 def by_file(deliveries: Sequence[Delivery]) -> list[Dump]:
-    """A file that is written again is a new dump, unless its name says which dump it is."""
+    """A file that is written again is a new dump, unless it corrects one of an earlier date.
+
+    So is a file that grew, unless its name has a number, and so says which dump it completes.
+    """
     dumps: list[Dump] = []
     latest: dict[str, int] = {}
     of_file: dict[int, int] = {}
+    newest: tuple[int, ...] = ()
     for each in deliveries:
         found, index = clues(each.name), of_file.get(each.first)
         if index is None:
             parts: tuple[int, ...] = (each.delivery,)
-            index = latest.get(each.name) if found.date and each.found else None
+            is_superseded = each.found and found.date and found.date < newest
+            index = latest.get(each.name) if is_superseded else None
         else:
             parts = (*dumps[index].parts, each.delivery)
-            index = index if found.numbers or found.readings else None
+            own = clues("/".join(each.name.split("/")[-2:]))
+            index = index if own.numbers or own.readings else None
+        newest = max(newest, found.date)
         if index is None:
             index = len(dumps)
             dumps.append(Dump(each, parts))
@@ -85,11 +92,12 @@ def by_folder(
     marked = {_as_landed(it + "/", moves).removesuffix("/") for it in markers}
     names = {it.first: _as_landed(it.name, moves) for it in reversed(deliveries)}
     together = Counter((it.found, names[it.first].rpartition("/")[0]) for it in deliveries)
+    paths = {directory: folder_of(directory + "/", marked) for _, directory in together}
     folders: list[_Folder] = []
     latest: dict[str, _Folder] = {}
     for each in deliveries:
         name = names[each.first]
-        path, directory = folder_of(name, marked), name.rpartition("/")[0]
+        path = paths[directory := name.rpartition("/")[0]]
         head = each._replace(name=path, first=each.delivery)
         if (folder := latest.get(path)) is None:
             folders.append(folder := latest.setdefault(path, _Folder(head)))
@@ -98,7 +106,9 @@ def by_folder(
             continue
         # Nothing else lay in its directory, so the parts that came earlier are gone.
         gone = set()
-        if each.beside == together[each.found, directory]:
+        if each.beside == together[each.found, directory] and (
+            each.found != folder.head.found or folder.files.keys() - folder.written
+        ):
             inside = (it for it in folder.files if it.rpartition("/")[0] == directory)
             gone = {it for it in inside if folder.files[it][-1].found != each.found}
         is_rerun = any(_is_same_part(name, it) for it in gone - {name})
@@ -146,7 +156,7 @@ def are_numbered_parts(one: str, other: str) -> bool:
 
 
 def may_be_parts(one: Delivery, other: Delivery, markers: Collection[str]) -> bool:
-    """Whether two files lie together, with nothing in their names to make one the newer dump."""
+    """Whether two dumps lie together, with nothing in their names to make one the newer dump."""
     folder, dates = folder_of(one.name), (clues(one.name).date, clues(other.name).date)
     if one.name == other.name or folder != folder_of(other.name) or dates[0] != dates[1]:
         return False

@@ -21,15 +21,19 @@ _PLACE, _OTHER = "__lh_place", "__lh_other"
 
 
 class Increments:
-    def __init__(self, landed: Landed, deliveries: Sequence[Delivery] | None = None) -> None:
+    def __init__(self, landed: Landed, deliveries: Sequence[Delivery]) -> None:
         self._landed, self._write, self._table = landed, landed.write, landed.dataset.name
-        self._deliveries = landed.deliveries if deliveries is None else deliveries
+        self._deliveries = deliveries
         self._chronology = Chronology(self._deliveries, landed.log.order, landed.format)
 
     @property
     def is_as_numbered(self) -> bool:
         """Whether `_delivery` gives the order, and nothing speaks against it."""
-        return not self._moved and self._chronology.is_one_series(self._ranked)
+        return not self.is_reordered and self._chronology.is_one_series(self._ranked)
+
+    @property
+    def is_reordered(self) -> bool:
+        return bool(self._moved)
 
     @property
     def rank(self) -> pl.Expr:
@@ -125,7 +129,9 @@ class Increments:
                 is_open = len(pair) == 2 and any(it in new for it in numbers)
                 if is_open and self._chronology.is_in_doubt(*pair):
                     stake = f"the row of the key {quoted(row)}"
-                    raise order_error(self._table, self._landed.source.name, stake, *pair)
+                    raise order_error(
+                        self._table, self._landed.source.name, stake, pair[0], pair[1]
+                    )
 
     def _contests(self, events: pl.DataFrame, sequencing: Sequencing) -> Iterator[pl.DataFrame]:
         """Keys, each beside two deliveries whose order decides its row."""

@@ -136,7 +136,9 @@ class Intake:
         """For each slice of the keys, its events in their write mode, and the snapshots' state."""
         name, sequencing = self._target.name, Sequencing.of(write, self._function)
         landed = Landed.of(self._target.dataset, self._source, self._stored)
-        increments = Increments(landed) if landed and not snapshots else None
+        increments = None
+        if landed and new.deliveries and not snapshots:
+            increments = Increments(landed, landed.contenders(new.deliveries))
         reread = partial(self._reread, landed)
         for rows in self._flagged(write, new, in_slices=not self._stored and snapshots is None):
             admitted = self.screen.admit(rows)

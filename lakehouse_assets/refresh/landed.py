@@ -17,6 +17,7 @@ from lakehouse_assets.model.dataset import Dataset
 from lakehouse_assets.model.source_schema import RESERVED_START
 from lakehouse_assets.model.sources import Files
 from lakehouse_assets.model.writes import ByKey
+from lakehouse_assets.refresh.chronology import all_precede
 from lakehouse_assets.refresh.cursors import Input
 from lakehouse_assets.refresh.delivery_log import Delivery, DeliveryLog
 from lakehouse_assets.refresh.new_rows import as_stored, deliveries_in
@@ -43,7 +44,7 @@ class Landed:
         """None unless the table is kept by key, and reads a bronze table of files."""
         if not isinstance(dataset.write, ByKey) or dataset.reads_feed:
             return None
-        is_of_files = "ledger" in standing(source).content
+        is_of_files = "ledger" in (content := standing(source).content) and "topic" not in content
         return cls(dataset, dataset.write, source, stored) if is_of_files else None
 
     @cached_property
@@ -53,6 +54,18 @@ class Landed:
     @cached_property
     def deliveries(self) -> list[Delivery]:
         return self.log.deliveries()
+
+    def contenders(self, consumed: Json) -> list[Delivery]:
+        """The deliveries that must be ranked to take those up to `consumed`, the next cursor.
+
+        Mostly that is the new ones alone, which saves reading every name that ever landed.
+        """
+        new = self.log.deliveries(self.last)
+        if not (self.last and new and self._gaps <= {*consumed["gaps"]}):
+            return self.deliveries
+        old = self.log.frame().filter(pl.col("delivery") <= self.last)
+        is_apart = all_precede(old, new, self.log.order) and self.format != "dms"
+        return new if is_apart else self.deliveries
 
     @property
     def format(self) -> str | None:

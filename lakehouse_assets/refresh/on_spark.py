@@ -103,6 +103,7 @@ def first_load(
     lookups: Sequence[pl.LazyFrame],
     *,
     is_bronze: bool,
+    is_ordered: bool,
 ) -> Iterator[tuple[Transaction, Json]]:
     """Each task loads a share of the keys as one machine would load them all.
 
@@ -127,7 +128,7 @@ def first_load(
         events = Events(name, write, own.admit(rows.collect()))
         if events.truncates.height:
             return _TRUNCATES
-        if (not is_bronze and events.has_ties()) or (joins and events.has_ties(BATCH, ROW)):
+        if (not is_ordered and events.has_ties()) or (joins and events.has_ties(BATCH, ROW)):
             return _TIES
         return mode(events).load(transaction)
 

@@ -27,7 +27,7 @@ class ReplayedFiles:
 
     def in_rank(self, events: pl.DataFrame) -> pl.DataFrame:
         """Of increments. A rank says nothing of when an event was taken, so that is noted first."""
-        if self._increments.is_as_numbered:
+        if not self._increments.is_reordered:
             return events
         broken = max(self.replay.consumed.basis.breaks.values(), default=-1)
         is_sure = pl.when(pl.col(BATCH) > broken).then(WAS_TAKEN).otherwise(0).alias(WAS_TAKEN)

@@ -153,9 +153,8 @@ class SnapshotIntake:
     def _check(self) -> None:
         newest, chronology = self._dumps[-1], self._series.chronology
         neighbours = [*pairwise(self._dumps)][None if isinstance(self._write, Scd2) else -1 :]
-        if self._write.snapshot != "folder":
-            for one, other in self._open(neighbours):
-                self._check_apart(one, other)
+        for one, other in self._open(neighbours):
+            self._check_apart(one, other)
         if newest.stale:
             raise DataError(
                 f"{self._table}: parts of the snapshot in {newest.head.name}/ were written again "
@@ -184,21 +183,23 @@ class SnapshotIntake:
 
     def _check_apart(self, one: Dump, other: Dump) -> None:
         """Whole snapshots of one table share keys. The parts of one share none."""
-        way_out = ""
-        if not are_numbered_parts(one.head.name, other.head.name):
-            markers = self._snapshots.markers
+        by_file, markers = self._write.snapshot != "folder", self._snapshots.markers
+        way_out = (
+            f'Give {self._write.label} snapshot="folder".'
+            if by_file
+            else "Put a _SUCCESS file in the dated or numbered folder that holds them both."
+        )
+        if not (by_file and are_numbered_parts(one.head.name, other.head.name)):
             if self._series.chronology.order or not may_be_parts(one.head, other.head, markers):
                 return
             if self._keys_of(one).is_empty() or self._keys_of(other).is_empty():
                 return
-            way_out = (
-                " If each is a whole snapshot, say which is the newer with order= in lh.Files."
-            )
+            way_out += " If each is a whole snapshot, say which is newer with order= in lh.Files."
         if having_keys(self._keys_of(one), self._keys_of(other)).is_empty():
             raise DataError(
                 f"{self._table}: {one.head.name} and {other.head.name} share no key, and look like "
-                "parts of one snapshot. With snapshot=True each file is the full set, so one would "
-                f'delete the other\'s rows. Give {self._write.label} snapshot="folder".{way_out}'
+                "parts of one snapshot. Taken each for the full set, one would delete the other's "
+                f"rows. {way_out}"
             )
 
     def _differ(self, one: Dump, other: Dump) -> bool:

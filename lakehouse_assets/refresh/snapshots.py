@@ -77,12 +77,17 @@ class Snapshots:
         """Whether the dumps have changed, which takes no new row: a marker will do."""
         if self._own and self._own["last"] < self.landed.last:
             return False  # A restore holds until the next snapshot.
+        landed = self.landed
+        is_idle = landed.stored["input"]["version"] == landed.source.version
+        if is_idle and self._own.get("by") == landed.write.snapshot:
+            return False
         taken = self.taken()
         now = self.current(by_arrival=self._own.get("by_arrival", False))
         return taken is None or taken.digest != now.digest
 
     def state(self, series: Series, *, by_arrival: bool, is_stepwise: bool) -> Json:
         own = {
+            "by": self.landed.write.snapshot,
             "last": max([self.last, *(it.delivery for it in self.landed.deliveries[-1:])]),
             "waiting": [it.head.delivery for it in series.waiting],
             "digest": series.digest,

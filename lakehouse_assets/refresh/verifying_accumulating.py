@@ -244,7 +244,7 @@ class _Check:
     def _files(self) -> ReplayedFiles | None:
         target = self.replay.target
         landed = Landed.of(target.dataset, self.source, target.standing.content)
-        return landed and ReplayedFiles(self.replay, landed)
+        return ReplayedFiles(self.replay, landed) if landed else None
 
     def _set_aside(self, held: Snapshot, run: Run) -> tuple[Mode, pl.DataFrame]:
         renamed = {name: f"_input{name}" for name in FEED_COLUMNS}

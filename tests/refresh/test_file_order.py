@@ -58,7 +58,7 @@ def test_names_that_can_be_read_either_way(names):
 
 def test_dms_s_full_load_sorts_before_its_changes():
     names = ["LOAD00000009.csv", "LOAD0000000A.csv", "2026/20260301-101500123.csv"]
-    assert sorted(reversed(names), key=lambda it: name_key(it, "dms")) == names
+    assert sorted({*names}, key=lambda it: name_key(it, "dms")) == names
 
 
 @pytest.mark.parametrize(
@@ -191,7 +191,7 @@ def test_a_late_file_waits_if_bronze_has_lost_the_newer_rows(lake, tmp_path):
     lake.refresh(table)
     lake.sql("DELETE FROM bronze.raw")
     put(tmp_path, "export_9", 0, "1,old,0")
-    with pytest.raises(lh.RefreshError, match="DELETE FROM bronze.raw WHERE _delivery = 2"):
+    with pytest.raises(lh.RefreshError, match=r"DELETE FROM bronze\.raw WHERE _delivery = 2"):
         lake.refresh(table)
     lake.sql("DELETE FROM bronze.raw WHERE _delivery = 2")
     lake.refresh(table)
@@ -208,12 +208,12 @@ def test_increments_in_any_order_equal_them_in_the_order_of_their_names(lake, tm
     ]
     raw = declared(lh.Append(), "name").inputs[0]
     tables = [
-        lh.silver(raw, name=f"t{number}", write=lh.Upsert("id", delete_when=gone, **options))(
-            lambda it, extra=options.get("exclude", ()): it.select("id", "v", *extra)
-        )
-        for number, options in enumerate(
-            [{}, {"sequence_by": ["_delivery"], "exclude": ["_delivery"]}, {"ignore_nulls": True}]
-        )
+        lh.silver(
+            raw,
+            name=f"t{number}",
+            write=lh.Upsert("id", delete_when=gone, exclude="_delivery", **options),
+        )(lambda it: it.select("id", "v", "_delivery"))
+        for number, options in enumerate([{}, {"sequence_by": "_delivery"}, {"ignore_nulls": True}])
     ]
     for number in chance.sample(range(6), 6):
         put(tmp_path, f"export_{number + 7}", 0, *(f"{k},{v},{number}" for k, v in files[number]))
@@ -225,3 +225,14 @@ def test_increments_in_any_order_equal_them_in_the_order_of_their_names(lake, tm
             kept = state.get(key) if table.write.ignore_nulls and state.get(key) != "gone" else None
             state[key] = value or kept
         assert verified(lake, table) == sorted(it for it in state.items() if it[1] != "gone")
+
+
+@slow
+def test_a_late_file_is_noticed_among_several_series(lake, tmp_path):
+    table = declared(lh.Upsert("id"))
+    put(tmp_path, "shop1_2026-03-05", 0, "1,new,0")
+    put(tmp_path, "shop2_2026-03-01", 1, "2,new,0")
+    lake.refresh(table)
+    put(tmp_path, "shop1_2026-03-03", 2, "1,old,0")
+    with pytest.raises(lh.RefreshError, match=r"shop1_2026-03-03.*shop1_2026-03-05.*order="):
+        lake.refresh(table)

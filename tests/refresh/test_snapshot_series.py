@@ -213,7 +213,7 @@ def test_a_sequence_with_no_next_value_asks_for_a_type(lake, tmp_path):
 
     land(tmp_path, "1.csv", "id,v,at\n1,a,2026-03-01\n2,a,2026-03-05\n")
     land(tmp_path, "2.csv", "id,v,at\n1,a,2026-03-01\n")
-    with pytest.raises(lh.RefreshError, match="no next value.*schema"):
+    with pytest.raises(lh.RefreshError, match=r"no next value.*schema"):
         lake.refresh(table())
     assert refreshed(lake, table(schema={"at": pl.Date})) == [
         ("1", "a", date(2026, 3, 1), None),
@@ -284,3 +284,22 @@ def test_folders_equal_the_source_however_their_parts_come(lake, put, seed):
     assert refreshed(lake, latest) == sorted(dumps[-1].items())
     expected = [row for key in range(5) for row in spans(dumps, key)]
     assert refreshed(lake, dated) == sorted(expected, key=repr)
+
+
+@slow
+def test_folders_that_may_be_parts_stop_until_a_marker_joins_them(lake, put):
+    put("export_9/eu/all", "1,a")
+    put("export_9/us/all", "2,a")
+    with pytest.raises(lh.RefreshError, match=r"share no key.*_SUCCESS"):
+        lake.refresh(declared(BY_FOLDER))
+    put("export_9/_SUCCESS")
+    assert refreshed(lake, declared(BY_FOLDER)) == [(1, "a"), (2, "a")]
+
+
+@slow
+def test_a_corrected_snapshot_of_an_earlier_date_does_not_become_the_newest(lake, put):
+    put("2026-03-01", "1,a,1", "2,a,1")
+    put("2026-03-02", "1,b,2")
+    lake.refresh(history("at"))
+    put("2026-03-01", "1,c,1")
+    assert refreshed(lake, history("at")) == [(1, "b", 2, None), (1, "c", 1, 2)]
