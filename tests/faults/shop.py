@@ -127,7 +127,7 @@ def _land_days(stage):
         shutil.copytree(files, stage / "landing" / str(day), copy_function=os.symlink)
         # One that is loaded already is copied in again, which must not load it again.
         (touched := stage / "landing" / str(day) / "products" / "day-00001.parquet").unlink()
-        shutil.copy(files / "products" / touched.name, touched)
+        shutil.copy2(files / "products" / touched.name, touched)
 
 
 def _add_row(path, text):
