@@ -1,10 +1,12 @@
 """The landed files that still hold the rows."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 import polars as pl
 
 from lakehouse_assets.algebra.nodes import conformed
+from lakehouse_assets.delta.snapshot import Snapshot
+from lakehouse_assets.delta.state import standing
 from lakehouse_assets.erasure.copies import Search
 from lakehouse_assets.erasure.rows import is_named_after_them
 from lakehouse_assets.errors import BadFileError
@@ -12,17 +14,21 @@ from lakehouse_assets.ingest.files import read_file
 from lakehouse_assets.ingest.landing import LandedFile
 from lakehouse_assets.model.source_schema import is_reserved
 from lakehouse_assets.model.sources import Files
+from lakehouse_assets.refresh.layouts import Layouts
 
 
 def files_holding(
-    source: Files, files: list[LandedFile], schema: Mapping[str, pl.DataType], search: Search
+    source: Files, files: list[LandedFile], table: Snapshot | None, search: Search
 ) -> Iterator[str]:
     """Each is read, since bronze forgets a pruned row's file. One that cannot be read counts."""
+    schema = table.metadata.schema if table else pl.Schema()
+    twins = Layouts.of(standing(table).content).twins_for(source, schema)
     known = {name: dtype for name, dtype in schema.items() if not is_reserved(name)}
     by_name = is_named_after_them(pl.Series([it.name for it in files], dtype=pl.String), search)
     for file, is_theirs in zip(files, by_name, strict=True):
         named = pl.lit(file.name).alias("_file")
-        chunks = (rows.lazy().with_columns(named) for rows in read_file(source, file, known))
+        read = read_file(source, file, known, twins=twins)
+        chunks = (rows.lazy().with_columns(named) for rows in read)
         try:
             if is_theirs or any(any(search.count(conformed(it, schema))) for it in chunks):
                 yield file.name

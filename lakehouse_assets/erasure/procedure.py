@@ -131,8 +131,8 @@ def erase(
             warnings.append(f"{name} still has {left:,} such row(s). {why}.")
         if isinstance(source := tables[name].source, Files) and search.where is not None:
             landed = find_files(source, runner.landing, runner.catalog.options)
-            schema = runner.schema(tables[name]) or pl.Schema()
-            files |= dict.fromkeys(files_holding(source, landed, schema, search))
+            snapshot = runner.snapshot(tables[name])
+            files |= dict.fromkeys(files_holding(source, landed, snapshot, search))
         elif source is not None:
             warnings.append(f"{name}: what it was loaded from may still hold the data.")
     return Erasure(rows, list(files), warnings, redacted)

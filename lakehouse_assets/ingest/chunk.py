@@ -20,6 +20,10 @@ class Chunk:
     """The plain spelling of values whose meaning the format fixes, such as JSON's numbers."""
     semicolons: bool = False
     """Spreadsheets separate by semicolons where the decimal mark is a comma."""
+    headers: Mapping[str, str] = field(default_factory=dict)
+    """In a CSV file or a sheet, each column's header as it is written."""
+    left_out: tuple[str, ...] = ()
+    """The places of rows that were not data, each with what it was."""
 
     def slice(self, start: int, length: int) -> "Chunk":
         return Chunk(
@@ -27,6 +31,7 @@ class Chunk:
             lambda at: self.place(start + at),
             {name: column.slice(start, length) for name, column in self.exact.items()},
             self.semicolons,
+            self.headers,
         )
 
 

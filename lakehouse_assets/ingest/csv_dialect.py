@@ -78,7 +78,21 @@ class Dialect:
         if len(fitting) < 2:
             return False
         has_values = any(all(map(is_value, it)) for it in zip(*fitting, strict=False))
-        return not self.quotes_as_a_rule or (has_values and len(fitting) == len(rows))
+        all_fit = len(fitting) == len(rows)
+        if not self.quotes_as_a_rule:
+            return has_values or all_fit
+        return (
+            has_values and all_fit and any(map(self._may_hold_rows, self._quoted.findall(record)))
+        )
+
+    def _may_hold_rows(self, field: str) -> bool:
+        """A separator with a space after it is punctuation, as in an address."""
+        is_prose = not self.spaced and f"{self.separator} " in field
+        return self.separator in field and not is_prose and bool(_LINE_END.search(field))
+
+    @cached_property
+    def _quoted(self) -> re.Pattern[str]:
+        return re.compile(r'"[^"]*+(?:""[^"]*+)*+"')
 
     @cached_property
     def _escapes(self) -> re.Pattern[str]:

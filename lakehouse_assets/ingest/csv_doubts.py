@@ -1,8 +1,6 @@
 """Signs, over a whole delimited file, that it has another quote or escape than it is read with."""
 
-from collections.abc import Set
-
-import polars as pl
+import re
 
 from lakehouse_assets.errors import BadFileError
 from lakehouse_assets.ingest.chunk import Chunk
@@ -10,6 +8,14 @@ from lakehouse_assets.ingest.csv_dialect import NAME_THE_ESCAPE, Dialect
 from lakehouse_assets.ingest.csv_records import NAME_THE_QUOTE
 
 _NAME_EITHER = f"{NAME_THE_QUOTE} If they surround fields, pass quote='\"'."
+# A writer that escapes would have doubled this backslash.
+_PATH = re.compile(rb'[\n\t,;|"][A-Za-z]:\\\w')
+_ESCAPE = r"""\\[\\bfnrtvZ0"',;|]"""
+# Each of its backslashes is an escape, and it is no path such as C:\temp.
+_ESCAPED = (
+    rf"^(?:[^\\]?|[^\\][^:\\]|[^\\]{{3,}}){_ESCAPE}(?:[^\\]|{_ESCAPE})*$"
+    rf"|^[^\\]:\\\\(?:[^\\]|{_ESCAPE})*$"
+)
 
 
 def swallowed_rows(line: int) -> BadFileError:
@@ -20,10 +26,9 @@ def swallowed_rows(line: int) -> BadFileError:
 
 
 class Doubts:
-    def __init__(self, dialect: Dialect, typed: Set[str]) -> None:
-        """`typed` are the columns in which `\\N` is null anyway."""
-        self._dialect, self._typed = dialect, typed
-        self._has_quoted = self._has_escapes = False
+    def __init__(self, dialect: Dialect) -> None:
+        self._dialect = dialect
+        self._has_quoted = self._has_escapes = self._has_paths = False
         self._stray: int | None = None
         self._null: str | None = None
 
@@ -36,19 +41,21 @@ class Doubts:
                 f"fields of the file. {_NAME_EITHER}"
             )
 
+    def may_escape(self, lines: bytes) -> bool:
+        """Whether the rows of these lines need `check_backslashes`."""
+        if self._dialect.declared_escape is not None or (at := lines.find(b"\\")) < 0:
+            return False
+        self._has_paths |= bool(_PATH.search(lines, max(at - 3, 0), at + 4096))
+        return not self._has_paths
+
     def check_backslashes(self, chunk: Chunk) -> None:
-        """Only a writer that escapes writes `\\N`."""
-        if self._dialect.declared_escape is not None:
-            return
+        """`\\N` alone is text, or null in a typed column. Beside `a\\tb`, it shows escapes."""
         for column in chunk.frame.iter_columns():
-            if (at := column.index_of("\\N")) is not None:
-                is_text = column.name not in self._typed
-                self._null = chunk.place(at) if is_text or not self._null else self._null
-                self._has_escapes |= is_text
-        escaped = pl.any_horizontal(pl.all().str.contains(r"\\[\\bfnrtvZ0]").any())
-        self._has_escapes = self._has_escapes or chunk.frame.select(escaped).item()
+            if not self._null and (at := column.index_of("\\N")) is not None:
+                self._null = chunk.place(at)
+            self._has_escapes = self._has_escapes or column.str.contains(_ESCAPED).any()
         if self._null and self._has_escapes:
             raise BadFileError(
-                f"{self._null}: \\N is how a file with escapes writes null. {NAME_THE_ESCAPE} "
-                'If they are plain text, pass escape="".'
+                f"{self._null}: \\N is how a file with escapes writes null, and other values seem "
+                f'to have escapes too. {NAME_THE_ESCAPE} If they are plain text, pass escape="".'
             )

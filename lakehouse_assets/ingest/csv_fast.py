@@ -16,7 +16,8 @@ def read_block(block: bytes, dialect: Dialect, widths: range, lines: int) -> pl.
     escapes = block.count(escape.encode()) if escape else 0
     if escapes and not _has_only_nulls(block, dialect, escapes):
         return None
-    if not _is_regular(block, dialect, quoted):
+    is_plain = _is_regular(block, dialect, quoted, beyond_doubt=True)
+    if not (is_plain or (quoted and _is_regular(block, dialect, quoted, beyond_doubt=False))):
         return None
     try:
         frame = pl.read_csv(
@@ -32,7 +33,7 @@ def read_block(block: bytes, dialect: Dialect, widths: range, lines: int) -> pl.
         return None
     if frame[:, -1].has_nulls() and not _is_rectangular(frame, block, separator, quoted):
         return None
-    if frame.height < lines and _may_swallow_rows(frame, block, dialect, widths):
+    if not is_plain and frame.height < lines and _may_swallow_rows(frame, block, dialect, widths):
         return None
     return _with_nulls(frame, f"{escape}N", escapes) if escapes else frame
 
@@ -61,15 +62,26 @@ def _with_nulls(frame: pl.DataFrame, null: str, count: int) -> pl.DataFrame | No
     return nulled if empty_rows(nulled).sum() == empty_rows(frame).sum() else None
 
 
-def _is_regular(block: bytes, dialect: Dialect, quoted: bool) -> bool:
-    """Whether quotes only surround fields and lines end in LF or CRLF, as Polars assumes."""
+def _is_regular(block: bytes, dialect: Dialect, quoted: bool, *, beyond_doubt: bool) -> bool:
+    """Whether quotes only surround fields and lines end in LF or CRLF, as Polars assumes.
+
+    `beyond_doubt` also asks that no field of several lines could hold rows.
+    """
     if not quoted and b"\r" not in block:
         return True
     text = pl.Series([block], dtype=pl.Binary).cast(pl.String)
     if not quoted:
         return not text.str.contains(r"\r(?:[^\n]|\z)").item()
     mark, quote = (rf"\x{ord(it):02x}" for it in (dialect.separator, dialect.quote))
-    field = rf"(?:{quote}(?:[^{quote}]|{quote}{quote})*{quote}|[^{quote}{mark}\r\n]*)"
+
+    def without(characters: str) -> str:
+        return f"(?:[^{quote}{characters}]|{quote}{quote})*"
+
+    inside = without("")
+    if beyond_doubt and dialect.declared_quote is None:
+        harmless = f"|{without(mark)}|{inside}{mark} {inside}" if dialect.quotes_as_a_rule else ""
+        inside = without(r"\r\n") + harmless
+    field = rf"(?:{quote}(?:{inside}){quote}|[^{quote}{mark}\r\n]*)"
     return bool(text.str.contains(rf"\A(?:{field}(?:{mark}|\r?\n))*\z").item())
 
 
@@ -84,8 +96,6 @@ def _is_rectangular(frame: pl.DataFrame, block: bytes, separator: str, quoted: b
 
 def _may_swallow_rows(frame: pl.DataFrame, block: bytes, dialect: Dialect, widths: range) -> bool:
     """Whether a record of several lines could be several rows, with stray quotes."""
-    if dialect.declared_quote is not None:
-        return False
     text = pl.Series([block], dtype=pl.Binary).cast(pl.String)
     lines = text.str.replace_all(r"\r\n?", "\n").str.split("\n").explode()
     fits = (lines.str.count_matches(dialect.separator, literal=True) + 1).is_in(list(widths))

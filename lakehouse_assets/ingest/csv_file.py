@@ -16,7 +16,6 @@ from lakehouse_assets.ingest.csv_doubts import Doubts, swallowed_rows
 from lakehouse_assets.ingest.csv_fast import empty_rows, read_block
 from lakehouse_assets.ingest.csv_layout import Layout, find_layout
 from lakehouse_assets.ingest.csv_records import NAME_THE_QUOTE, Records
-from lakehouse_assets.ingest.csv_repeats import without_headers
 from lakehouse_assets.ingest.decoding import count_lines
 from lakehouse_assets.ingest.header import Record
 from lakehouse_assets.model.sources import Files
@@ -68,18 +67,16 @@ def read_csv(
     if layout is None:
         return
     names = columns.names_for(layout.headers, f"line {layout.line - layout.has_header}")
-    nameless = [
-        name for name, it in zip(names, layout.headers, strict=True) if not (it or "").strip()
-    ]
+    headers = {
+        name: it for name, it in zip(names, layout.headers, strict=True) if it and it.strip()
+    }
+    nameless = [name for name in names if name not in headers]
     no_rows = Chunk(pl.DataFrame(schema=dict.fromkeys(names, pl.String)), str)
-    typed = {name for name, dtype in (source.schema or {}).items() if dtype != pl.String}
-    chunks = _read_rows(text, layout, names, Doubts(layout.dialect, typed))
-    is_typed = typed.issuperset(names)
-    rows = (without_headers(it, layout.headers, is_typed=is_typed) for it in chunks)
-    for chunk in chain([no_rows], rows):
+    semicolons = layout.dialect.separator == ";"
+    for chunk in chain([no_rows], _read_rows(text, layout, names, Doubts(layout.dialect))):
         unused = [name for name in nameless if not chunk.frame[name].str.len_bytes().sum()]
         frame = chunk.frame.drop(unused) if unused else chunk.frame
-        yield replace(chunk, frame=frame, semicolons=layout.dialect.separator == ";")
+        yield replace(chunk, frame=frame, semicolons=semicolons, headers=headers)
 
 
 def _read_header(text: _Text, source: Files, columns: Columns, tabs: bool) -> Layout | None:
@@ -132,9 +129,9 @@ def _read_rows(
     text: _Text, layout: Layout, names: tuple[str, ...], doubts: Doubts
 ) -> Iterator[Chunk]:
     while True:
-        has_backslash = b"\\" in text.lines
+        may_escape = doubts.may_escape(text.lines)
         for chunk in _read_lines(text, layout, names, doubts):
-            if has_backslash:
+            if may_escape:
                 doubts.check_backslashes(chunk)
             yield chunk
         if not text.extend():
@@ -167,9 +164,14 @@ def _read_fast(text: _Text, layout: Layout, names: Sequence[str], doubts: Doubts
     frame.columns = list(names)
     empty = empty_rows(frame)
 
+    numbers: list[int] = []
+    records = (it for text in [block] for it in Records(text.decode(), dialect, line, final=True))
+
     def place(at: int) -> str:
-        records = Records(block.decode(), dialect, line, final=True)
-        return f"line {next(islice(records, at, None)).number}"
+        if frame.height == lines and not empty.any():
+            return f"line {line + at}"
+        numbers.extend(it.number for it in islice(records, max(at + 1 - len(numbers), 0)))
+        return f"line {numbers[at]}"
 
     return Chunk(frame.filter(~empty) if empty.any() else frame, place)
 

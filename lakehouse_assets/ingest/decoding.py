@@ -32,8 +32,11 @@ def utf8_blocks(blocks: Iterator[bytes], encoding: str | None) -> Iterator[bytes
     line, at_start = 1, True
     for block in blocks:
         try:
-            text = decoder.decode(block, final=not block)
-            recoded = (text.lstrip("\ufeff") if at_start else text).encode()
+            if encoding == "utf-8" and block and block.isascii() and not decoder.getstate()[0]:
+                recoded = block  # It would only be copied twice.
+            else:
+                text = decoder.decode(block, final=not block)
+                recoded = (text.lstrip("\ufeff") if at_start else text).encode()
         except UnicodeError as error:
             if isinstance(error, UnicodeDecodeError):
                 line += count_lines(

@@ -19,8 +19,12 @@ from lakehouse_assets.ingest.folders import FolderValue, folder_values, with_fol
 from lakehouse_assets.ingest.formats import archive_kind, format_of, tells_format
 from lakehouse_assets.ingest.landing import LandedFile, open_file
 from lakehouse_assets.ingest.readers import READERS, Reading
+from lakehouse_assets.ingest.summary_rows import data_rows
+from lakehouse_assets.ingest.twins import Twins, possible_twins
 from lakehouse_assets.ingest.typed import Typer
-from lakehouse_assets.model.sources import Files, Format
+from lakehouse_assets.model.sources import WORKBOOKS, Files, Format
+
+_TABLES = ("csv", "tsv", *WORKBOOKS)
 
 
 class _Part(NamedTuple):
@@ -40,16 +44,18 @@ def read_file(
     on_chunk: Callable[[str, Chunk], None] | None = None,
     withheld: Collection[str] = (),
     as_sent: Collection[str] = (),
+    twins: Twins | None = None,
 ) -> Iterator[pl.DataFrame]:
     """Give the file's rows in chunks: its data columns, then `_row` and `_rescued`.
 
     `known` has the table's data columns, to which headers in another spelling are mapped. Chunks
     may differ in their columns. A `BadFileError` can come after some have been given. `on_chunk`
     sees each chunk and its format before it is typed. `withheld` are folder columns to leave out,
-    and the columns in `as_sent` keep Debezium's encoding.
+    and the columns in `as_sent` keep Debezium's encoding. `twins` learns from the file.
     """
     if not file.size:
         return
+    twins = twins or Twins(source, possible_twins(known))
     expansion, names, before = limits.Expansion(file.size), [*(source.schema or ()), *known], 0
     folders = [
         it for it in folder_values(file.name, source.pattern, names) if it[0] not in withheld
@@ -59,7 +65,7 @@ def read_file(
             count, held = 0, dict.fromkeys(names)
             with _naming(part.place), ExitStack() as stack:
                 stream = first or stack.enter_context(part.open())
-                for rows in _rows(source, part, stream, names, expansion, on_chunk, as_sent):
+                for rows in _rows(source, part, stream, names, expansion, on_chunk, as_sent, twins):
                     count, held = count + rows.height, held | dict.fromkeys(rows.columns)
                     yield rows.with_columns(pl.col("_row") + before) if before else rows
             names, before = list(held), before + count
@@ -87,11 +93,11 @@ def _parts(
                 with _naming(place), opened() as member:
                     if not (start := first_bytes(member)):
                         continue
-                    if archive_kind(name, source.format, start):
+                    # pandas gives the member of a tar archive the archive's own name.
+                    told = name if tells_format(name) else ""
+                    if archive_kind(told, source.format, start):
                         raise BadFileError("it is an archive too. Deliver it on its own.")
-                    kind = format_of(
-                        name if tells_format(name) else file.name, source.format, start
-                    )
+                    kind = format_of(told or file.name, source.format, start)
                 parts.append(_Part(name, kind, opened, folders + folder_values(name), place))
             yield None, parts
 
@@ -108,14 +114,26 @@ def _rows(
     expansion: limits.Expansion,
     on_chunk: Callable[[str, Chunk], None] | None,
     as_sent: Collection[str],
+    twins: Twins,
 ) -> Iterator[pl.DataFrame]:
-    def chunks(stream: IO[bytes], expansion: limits.Expansion) -> Iterator[Chunk]:
-        columns = Columns(names, EVENT_COLUMNS if source.format in ("debezium", "dms") else ())
+    is_events = source.format in ("debezium", "dms")
+    typed = {name for name, dtype in (source.schema or {}).items() if dtype != pl.String}
+
+    def opened(stream: IO[bytes], expansion: limits.Expansion) -> Reading:
+        columns = Columns(names, EVENT_COLUMNS if is_events else (), twins)
         # A header in another spelling finds them.
         columns.names_for(source.columns or (), "columns")
-        reading = Reading(part.name, stream, source, columns, expansion, as_sent)
-        for chunk in READERS[part.kind](reading):
-            yield with_folder_values(chunk, part.folders, columns)
+        return Reading(part.name, stream, source, columns, expansion, as_sent)
+
+    def as_written() -> Iterator[Chunk]:
+        with part.open() as again:
+            yield from READERS[part.kind](opened(again, expansion.anew()))
+
+    def chunks(stream: IO[bytes], expansion: limits.Expansion) -> Iterator[Chunk]:
+        reading = opened(stream, expansion)
+        read = READERS[part.kind](reading)
+        for chunk in data_rows(read, as_written, typed) if part.kind in _TABLES else read:
+            yield with_folder_values(chunk, part.folders, reading.columns)
 
     def reread() -> Iterator[Chunk]:
         with part.open() as again:

@@ -42,6 +42,7 @@ _SIGNATURES = {
 }
 _OWN_SIGNATURE = {"parquet": b"PAR1\x15", "dms": b"PAR1\x15", "avro": b"Obj\x01"}
 _ROTATION = re.compile(r"(?<=[a-z])[.-][0-9][0-9_.-]*\Z")
+_PACKED = re.compile(r"\.(?:zip|tgz|tar(?:\.\w+)?)\Z")
 _MARKUP = re.compile(rb"\s*<(\?xml|[!a-zA-Z])")
 _TAR = re.compile(rb".{257}ustar(\x0000|  \0)", re.DOTALL)
 
@@ -70,7 +71,7 @@ def archive_kind(name: str, declared: Format | None, start: bytes) -> str | None
 
 def format_of(name: str, declared: Format | None, start: bytes) -> Format:
     """Go by the declaration, or else the name, and refuse content that is plainly another kind."""
-    chosen = declared or _BY_ENDING.get(ending_of(name.lower().removesuffix(".zip")))
+    chosen = declared or _BY_ENDING.get(ending_of(_PACKED.sub("", name.lower())))
     if chosen is None:
         raise BadFileError(
             'its name does not tell its format. Pass one, as in lh.Files(..., format="csv"), or '

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from lakehouse_assets.errors import BadFileError
 from lakehouse_assets.ingest.columns import loose
+from lakehouse_assets.ingest.header_words import share_of_names, stands_for_a_value
 from lakehouse_assets.ingest.spellings import MISSING
 from lakehouse_assets.model.quoting import quoted
 
@@ -59,6 +60,7 @@ def find_header(
     `declared` are those of the `expected` names that no file need have shown yet.
     """
     if (at := _by_names(rows, expected)) is not None:
+        _check_no_rows_above(rows, at, unit)
         # A note such as "Date,2026-03-04" may hold one of the names too.
         rival = _above_values(rows, at)
         if not rival or rows[rival].matches(expected) < rows[at].matches(expected):
@@ -96,6 +98,18 @@ def has_header(rows: Sequence[Record], names: Sequence[str], unit: str) -> bool:
     return header is not None
 
 
+def _check_no_rows_above(rows: Sequence[Record], at: int, unit: str) -> None:
+    """Sorting a file's lines, or joining it to one with no header, puts rows above the header."""
+    full = [it for it in rows[:at] if it.reach == rows[at].reach]
+    kinds = {_kind(it.filled[0]) for it in (*full, *rows[at + 1 : at + 2])}
+    if full and None not in kinds:
+        raise BadFileError(
+            f"{unit} {rows[at].number}: this is the header, yet {unit} {full[0].number} above it "
+            "looks like a row of data. Deliver the file with its header first, or pass "
+            f"header_row={rows[at].number} to lh.Files to skip what lies above."
+        )
+
+
 def _why_data(row: Record, below: Sequence[Record], expected: Set[str]) -> str | None:
     """A file with no header would lose its first row to the columns' names."""
     values = {at: cell for at, cell in enumerate(row.cells) if cell and _VALUE.fullmatch(cell)}
@@ -121,8 +135,10 @@ def _why_words(
     columns = [(cell.strip(), _column(below, at)) for at, cell in enumerate(row.cells) if cell]
     if any(not is_value(cell) and any(map(is_value, cells)) for cell, cells in columns):
         return None
+    share = share_of_names(row.filled)
     for cell, cells in columns:
-        if _DATUM.fullmatch(cell) or (_recurs(cell, cells) and not is_value(cell)):
+        is_datum = _DATUM.fullmatch(cell) and (len(cell) > 5 or not share)
+        if is_datum or (share <= 0.5 and _recurs(cell, cells) and not is_value(cell)):
             return f"{quoted(cell[:40])} looks like a value, not a column's name"
     if expected and not row.matches(expected) and (len(columns) > 1 or expected - declared):
         return "it has none of the table's column names, so it may be a row of data"
@@ -156,7 +172,9 @@ def _by_names(rows: Sequence[Record], expected: Set[str]) -> int | None:
     for at, row in enumerate(rows):
         # A row below one just as full is data, even if it holds a column's name.
         matches = row.matches(expected) if len(row.filled) >= widest else 0
-        if matches >= max(most, 1) and (len(row.filled) > widest or matches == widest > 1):
+        # The same names further down are a header that comes again.
+        is_better = len(row.filled) > widest or most < matches == widest > 1
+        if matches >= max(most, 1) and is_better:
             best, most = at, matches
         widest = max(widest, len(row.filled))
     return best
@@ -213,7 +231,8 @@ def _above_values(rows: Sequence[Record], at: int) -> int | None:
             continue
         for column in range(row.reach):
             kinds = set(map(_kind, _column(below, column)))
-            starts = kinds and None not in kinds and _column([row], column)
+            heading = [it for it in _column([row], column) if not stands_for_a_value(it)]
+            starts = kinds and None not in kinds and heading
             if starts and not kinds & set(map(_kind, _column(above, column))):
                 return other
     return None
@@ -233,7 +252,9 @@ def _below_notes(rows: Sequence[Record], at: int) -> int | None:
 def _could_head(row: Record, first: Record) -> bool:
     names = row.filled
     is_full = len(set(names)) == len(names) >= len(first.filled)
-    return is_full and not _is_repeat(row, first) and not _has_values(row)
+    # A first row of names is no note, unless this one reads as much like names.
+    is_outdone = share_of_names(first.filled) > max(0.5, share_of_names(names))
+    return is_full and not is_outdone and not _is_repeat(row, first) and not _has_values(row)
 
 
 def _is_repeat(row: Record, header: Record) -> bool:

@@ -76,7 +76,7 @@ def read_json(
     if ahead and not records and line == 1:
         check_no_envelope(*ahead[0][:2], columns.expected)
     shapes = {tuple(key for key, _ in it): at for at, it, _ in ahead if type(it) is Members}
-    keys.look_ahead((shape, f"line {at}") for shape, at in shapes.items())
+    keys.look_ahead([(shape, f"line {at}") for shape, at in shapes.items()])
     yield from chunks_of((maker.row(*item) for item in chain(ahead, items)), "line")
 
 

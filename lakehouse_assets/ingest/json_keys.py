@@ -1,6 +1,6 @@
 """Keeping each key of a JSON file in one column, from its first row to its last."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from lakehouse_assets.errors import BadFileError
 from lakehouse_assets.ingest.columns import Columns, loose
@@ -15,8 +15,10 @@ class Keys:
         self._given: dict[str, tuple[str, str]] = {}
         """Each key's column, and the place where it got it."""
 
-    def look_ahead(self, shapes: Iterable[tuple[tuple[str, ...], str]]) -> None:
+    def look_ahead(self, shapes: Sequence[tuple[tuple[str, ...], str]]) -> None:
         """Give columns to keys that stand side by side, before either is met alone."""
+        for keys, _ in shapes:
+            self._columns.twins.meet(keys)
         for keys, place in shapes:
             if len(set(map(loose, keys))) < len(set(keys)):
                 self._columns.names_for(keys, place)
@@ -28,7 +30,7 @@ class Keys:
             if before != name and keys.count(key) == 1:
                 raise BadFileError(
                     f"{place}: the key {quoted(key)} needs a column of its own, but in {where} it "
-                    f'was read as a spelling of "{before}". Name both columns, as in '
-                    f'lh.Files(..., schema={{"{before}": pl.String, "{name}": pl.String}}).'
+                    f'was read as a spelling of "{before}". Name both spellings, as in '
+                    f'lh.Files(..., schema={{"{before}": pl.String, "{key}": pl.String}}).'
                 )
         return names

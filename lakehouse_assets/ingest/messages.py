@@ -19,6 +19,7 @@ from lakehouse_assets.ingest.debezium import EVENT_COLUMNS, Events
 from lakehouse_assets.ingest.json_file import RowMaker, read_flat_lines
 from lakehouse_assets.ingest.json_values import Members, only_value
 from lakehouse_assets.ingest.topic import Message
+from lakehouse_assets.ingest.twins import Twins
 from lakehouse_assets.ingest.typed import Typer
 from lakehouse_assets.model.kafka import MESSAGE_COLUMNS, Kafka
 
@@ -33,9 +34,11 @@ def read_messages(
     messages: Sequence[Message],
     known: Mapping[str, pl.DataType],
     as_sent: Collection[str] = (),
+    twins: Twins | None = None,
 ) -> Iterator[pl.DataFrame]:
     """Give the rows in chunks: the data columns, the message's own, `_row` and `_rescued`."""
-    reader, typer, start = _Reader(source, messages, known, as_sent), Typer(source), 0
+    reader = _Reader(source, messages, known, as_sent, twins)
+    typer, start = Typer(source), 0
     for chunk in reader.chunks():
         span = range(start, start := start + chunk.frame.height)
         rows = typer.rows(chunk).with_columns(reader.envelopes(span))
@@ -52,10 +55,11 @@ class _Reader:
         messages: Sequence[Message],
         known: Mapping[str, pl.DataType],
         as_sent: Collection[str],
+        twins: Twins | None,
     ) -> None:
         self._format, self._schema, self._messages = source.format, source.schema or {}, messages
         self._added = EVENT_COLUMNS if source.format == "debezium" else ()
-        self._columns = Columns([*self._schema, *known], (*self._added, *MESSAGE_COLUMNS))
+        self._columns = Columns([*self._schema, *known], (*self._added, *MESSAGE_COLUMNS), twins)
         self._maker = (
             Events(source, self._columns, alone=True, as_sent=as_sent)
             if source.format == "debezium"

@@ -77,6 +77,9 @@ def _xls(path: Path) -> Sheets:
                     value = timedelta(milliseconds=round(value * 86_400_000))
                 else:
                     moment = xlrd.xldate_as_datetime(value, book.datemode)
+                    if value < 0 and not book.datemode:
+                        # Only LibreOffice writes these, and it counts from 30 December 1899.
+                        moment -= timedelta(days=1)
                     value = moment.time() if 0 <= value < 1 else moment
         return column, value, shown
 
@@ -154,6 +157,8 @@ def _correction(cell: Element, shown: str) -> tuple[Any, str] | None:
         return (... if cell.find(f"{_TEXT}p") is None else shown), ""
     if kind == "string" and ("\t" in shown or "\n" in shown):
         return shown, ""
+    if kind == "float" and shown in ("TRUE", "FALSE"):  # As LibreOffice saves some formulas.
+        return shown == "TRUE", ""
     if kind == "float" and re.fullmatch("0[0-9]+", shown):
         return float(cell.attrib[f"{_OFFICE}value"]), "0" * len(shown)
     if elapsed := _ELAPSED.fullmatch(cell.get(f"{_OFFICE}time-value", "")):

@@ -1,10 +1,7 @@
 """Workbooks: one sheet, one table."""
 
-import re
-from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from itertools import chain, dropwhile, islice
-from math import isclose
 
 import polars as pl
 
@@ -17,8 +14,6 @@ from lakehouse_assets.ingest.json_values import Number
 from lakehouse_assets.ingest.limits import Expansion
 from lakehouse_assets.ingest.sheets import Sheet
 from lakehouse_assets.model.sources import Files
-
-_TOTAL = re.compile(r"(?i)\s*((grand )?totals?|sum):?\s*")
 
 
 def read_workbook(
@@ -41,13 +36,13 @@ def read_workbook(
     at = 0 if is_first else find_header(sample, columns.expected, unit)
     header = sample[at]
     names = columns.names_for(header.cells[: header.reach], f"{unit} {header.number}")
-    named = [name for name, it in zip(names, header.cells, strict=False) if it and it.strip()]
+    named = {name: it for name, it in zip(names, header.cells, strict=False) if it and it.strip()}
     yield Chunk(pl.DataFrame(schema=dict.fromkeys(named, pl.String)), str)
-    below = _without_totals(chain(sample[at + 1 :], rows))
+    below = chain(sample[at + 1 :], rows)
     body = _rows(below, header, columns, source.schema or {}, unit)
     for chunk in chunks_of(body, unit):
         used = (it for it in chunk.frame.iter_columns() if it.name in named or it.count())
-        yield Chunk(pl.DataFrame(list(used)), chunk.place, chunk.exact)
+        yield Chunk(pl.DataFrame(list(used)), chunk.place, chunk.exact, headers=named)
 
 
 def _choose_sheet(
@@ -77,24 +72,6 @@ def _choose_sheet(
         return fitting[0]
     titles = ", ".join(f'"{it.title}"' for it in sheets)
     raise BadFileError(f"{cause}. Pass one of {titles} as sheet to lh.Files.")
-
-
-def _without_totals(body: Iterator[Record]) -> Iterator[Record]:
-    """A last row that is labelled as a total, and holds only the sums above it, is not data."""
-    sums: dict[int, float] = defaultdict(float)
-    last, count = next(body, None), 0
-    if last is None:
-        return
-    for record in body:
-        for at, cell in enumerate(last.cells):
-            if type(cell) is Number:
-                sums[at] += float(cell)
-        yield last
-        last, count = record, count + 1
-    label, *figures = ((at, cell) for at, cell in enumerate(last.cells) if cell and cell.strip())
-    adds_up = all(type(it) is Number and isclose(float(it), sums[at]) for at, it in figures)
-    if not (count > 1 and _TOTAL.fullmatch(label[1]) and figures and adds_up):
-        yield last
 
 
 def _rows(

@@ -6,7 +6,7 @@ from types import MappingProxyType
 from typing import Any
 
 from lakehouse_assets.errors import DeclarationError
-from lakehouse_assets.model.source_schema import CONVENTIONS, checked_schema
+from lakehouse_assets.model.source_schema import CONVENTIONS, checked_schema, with_twins
 
 
 class SourceOptions:
@@ -14,6 +14,8 @@ class SourceOptions:
 
     format: Any
     schema: Mapping[str, Any] | None
+    twins: tuple[str, ...] = ()
+    """The columns of the names that `schema` repeats in another case."""
 
     def _check_shared(
         self,
@@ -32,7 +34,10 @@ class SourceOptions:
         if not isinstance(getattr(self, flag), bool):
             raise self._wrong(flag, "True or False")
         if self.schema is not None:
-            object.__setattr__(self, "schema", MappingProxyType(checked_schema(self.schema, taken)))
+            schema, twins = with_twins(self.schema)
+            object.__setattr__(self, "schema", MappingProxyType(checked_schema(schema, taken)))
+            if twins:
+                object.__setattr__(self, "twins", twins)
 
     @contextmanager
     def _named(self, name: str) -> Iterator[None]:

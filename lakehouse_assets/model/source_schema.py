@@ -1,6 +1,7 @@
 """How a source's values are typed: what files and topics declare alike."""
 
 from collections.abc import Iterable, Mapping
+from itertools import count
 from typing import Any, Literal, get_args
 
 import polars as pl
@@ -37,6 +38,21 @@ def checked_schema(schema: object, taken: tuple[str, ...] = ()) -> dict[str, pl.
         raise DeclarationError('schema takes names and types, as in {"id": pl.Int64}.')
     check_names(schema, "schema", taken)
     return {name: _checked_type(name, given) for name, given in schema.items()}
+
+
+def with_twins(schema: object) -> tuple[object, tuple[str, ...]]:
+    """Delta ignores case, so `Id` after `id` stands for the column `Id_2`. Also give those."""
+    if not isinstance(schema, Mapping) or not all(isinstance(it, str) for it in schema):
+        return schema, ()
+    named: dict[str, object] = {}
+    taken, seen = {it.lower() for it in schema}, set()
+    for name, dtype in schema.items():
+        free = (it for number in count(2) if (it := f"{name}_{number}").lower() not in taken)
+        column = next(free) if name.lower() in seen else name
+        named[column] = dtype
+        taken.add(column.lower())
+        seen.add(name.lower())
+    return named, tuple(it for it in named if it not in schema)
 
 
 def check_names(names: Iterable[object], option: str, taken: tuple[str, ...] = ()) -> None:

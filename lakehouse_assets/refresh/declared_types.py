@@ -31,10 +31,9 @@ class DeclaredTypes:
         self._target, self._snapshot, self._source = target, target.snapshot, target.dataset.source
         self._layouts = Layouts.of(target.standing.content)
         held = self._snapshot.metadata.schema
-        wanted = dict.fromkeys(self._layouts.parsed, pl.String()) | dict(self._source.schema or {})
         self._declared = {
             name: _with_fields_of(held[name], dtype)
-            for name, dtype in wanted.items()
+            for name, dtype in (self._source.schema or {}).items()
             if name in held and _with_fields_of(held[name], stored_type(dtype)) != held[name]
         }
         self.types = {name: stored_type(dtype) for name, dtype in self._declared.items()}
@@ -64,10 +63,8 @@ class DeclaredTypes:
                     f"{target.name}: its columns keep their types for now, because of {error}"
                 ) from error
             if state := carried_over(self._snapshot):
-                were_text = [name for name in self.types if held[name] == pl.String]
-                layouts = self._layouts.declaring(self._source.schema or (), were_text)
                 events = EventOrder(target).retyped(self.types)
-                content = {**state.content, **layouts.stored, **events, "latest": tally.stored}
+                content = {**state.content, **events, "latest": tally.stored}
                 transaction.state = replace(state, content=content)
             snapshot = transaction.commit(CHANGE_COLUMN, stated)
         if parser.rescued:

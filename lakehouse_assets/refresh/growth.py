@@ -4,6 +4,7 @@ Its earlier bytes are read again on their own. Rows that they give, and that the
 not, came of a file that was half written, wherever the cut fell.
 """
 
+import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import replace
@@ -17,6 +18,7 @@ from lakehouse_assets.errors import BadFileError
 from lakehouse_assets.ingest.compression import codec_of, first_bytes
 from lakehouse_assets.ingest.formats import format_of
 from lakehouse_assets.ingest.landing import LandedFile, content, digest, open_file, stand_in
+from lakehouse_assets.ingest.summary_rows import TOTAL
 from lakehouse_assets.model.source_schema import DateOrder
 from lakehouse_assets.model.sources import Files
 from lakehouse_assets.refresh.ledger import Entry
@@ -32,6 +34,7 @@ _READINGS: tuple[tuple[Literal[".", ","], DateOrder], ...] = (
     (".", "ymd"),
 )
 _ROW = pl.col("_row")
+_TOTAL_LINE = re.compile(rf"(?im)^[^\w\n{{]*(?:{TOTAL})\b".encode())
 
 
 class Growth(NamedTuple):
@@ -120,6 +123,13 @@ def _by_its_tail(
         quotes = sum(block.count(quote) for block in content(file, base.size))
         if stream.read(1) != b"\n" or not head or b"\0" in head or quotes % 2:
             return None
+        # Whether a row is a total depends on all the rows above it.
+        stream.seek(base.size - _HEAD_BYTES // 8)
+        if any(
+            map(_TOTAL_LINE.search, iter(lambda: stream.read(1 << 20) + stream.readline(), b""))
+        ):
+            return None
+        stream.seek(base.size)
         tail = iter(lambda: stream.read(1 << 20), b"")
         short = stack.enter_context(stand_in(file, chain([head], tail)))
     # The lines between may show how numbers and dates are written, so that must not matter.

@@ -164,7 +164,7 @@ class KafkaStep:
         with Staging(target, self._tally) as staging:
             try:
                 for rows in read_messages(
-                    self._source, messages, staging.columns, staging.events.as_sent
+                    self._source, messages, staging.columns, staging.events.as_sent, staging.twins
                 ):
                     staging.insert(rows, delivery)
                     progress.add_rows(rows.height)

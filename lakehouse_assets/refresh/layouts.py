@@ -6,10 +6,11 @@ from typing import Self
 
 from lakehouse_assets.delta.actions import Json
 from lakehouse_assets.ingest.reparsing import UNKNOWN
+from lakehouse_assets.ingest.twins import Twins, possible_twins
 from lakehouse_assets.model.source_schema import is_reserved
+from lakehouse_assets.model.sources import Source
 
 _KEY = "layouts"
-_TYPED = ("parquet", "avro")
 _WITHOUT_HEADER = ("json", "jsonl", "debezium")
 
 
@@ -17,31 +18,30 @@ _WITHOUT_HEADER = ("json", "jsonl", "debezium")
 class Layouts:
     kinds: list[str] = field(default_factory=list)
     """The formats that were loaded."""
-    parsed: list[str] = field(default_factory=list)
-    """The columns that would be text if `schema` did not name them."""
     header: list[str] | None = None
     """That of the last file which had one."""
     renames: list[Json] = field(default_factory=list)
     """Each header that lacked columns (`went`) and brought new ones (`came`)."""
+    twins: dict[str, bool] | None = None
+    """The columns that hold a header in another case, and whether that is sure."""
 
     @classmethod
     def of(cls, content: Json) -> Self:
         """From a bronze table's state."""
         return cls(**content[_KEY]) if _KEY in content else cls([UNKNOWN] if content else [])
 
+    def twins_for(self, source: Source | None, columns: Collection[str]) -> Twins:
+        return Twins(source, possible_twins(columns) if self.twins is None else self.twins)
+
     @property
     def stored(self) -> Json:
         return {_KEY: asdict(self)}
-
-    def declaring(self, declared: Collection[str], parsed: Collection[str] = ()) -> Self:
-        return replace(self, parsed=sorted({*self.parsed, *parsed} & {*declared}))
 
     def after(
         self, kind: str, header: Sequence[str], known: Collection[str], declared: Collection[str]
     ) -> Self:
         """With a file of this `kind`. `known` are the columns that the table had before it."""
         layouts = replace(self, kinds=sorted({*self.kinds, kind}))
-        layouts = layouts.declaring(declared, () if kind in _TYPED else declared)
         if kind in _WITHOUT_HEADER:
             return layouts
         names = [it for it in header if not is_reserved(it)]

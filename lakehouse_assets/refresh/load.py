@@ -42,12 +42,14 @@ class Load:
         self._withheld = WithheldColumns(staging.target, source)
         self._log = DeliveryLog(self._target.log, self._target.standing.content)
         self._is_staged = False
+        self._not_data: list[str] = []
         self.entries: dict[str, Entry] = {}
         self.deliveries: dict[int, Delivery] = {}
 
     def add(self, task: Task, on_rows: Callable[[int], None], *, is_mended: bool) -> None:
         """Raises `HalfRowsError` if rows must first be deleted, unless it `is_mended`."""
         name, file, entry, self._is_staged = self._target.name, task.file, None, False
+        self._not_data = []
         try:
             with ExitStack() as stack:
                 if task.base:
@@ -69,6 +71,7 @@ class Load:
             warning = f"{name}: {file.name} changed while it was read; the next refresh loads it."
             raise LeftOutError(warning, is_staged=self._is_staged)
         self.entries[file.name] = entry
+        self._staging.tally = self._staging.tally.leaving_out(file.name, self._not_data)
         if entry.delivery == task.delivery:
             beside = self._beside[file.name.rpartition("/")[0]]
             place = (file.name, file.modified, entry.first, self._found, beside)
@@ -109,7 +112,7 @@ class Load:
         if file.bucket or task.upto:
             local = stack.enter_context(stand_in(file, self._start(task)))
         hashed = digest(local)
-        chunks = self._read(self._source, local, partial(self._staging.notice, task.delivery))
+        chunks = self._read(self._source, local, partial(self._notice, task.delivery))
         # Most files are one chunk, and can then be left out with nothing to undo.
         ahead = list(islice(chunks, 2))
         if len(ahead) < 2 and not is_unchanged(file):
@@ -144,7 +147,7 @@ class Load:
             # The count goes on record, since the table will no longer show it.
             counted = base._replace(rows=growth.loaded)
             raise HalfRowsError(task, base.first, growth.kept, counted)
-        notice = partial(self._staging.notice, task.delivery)
+        notice = partial(self._notice, task.delivery)
         chunks = growth.new_rows(self._read(self._source, growth.file, notice))
         added = self._stage(chunks, task, on_rows)
         entry = base._replace(digest=digest(local), rows=growth.kept + added)
@@ -187,11 +190,16 @@ class Load:
         kind = self._source.format or ending_of(file.name)[1:]
         return kind in ("csv", "tsv", "psv", "tab", "txt", "dms") and not ends_a_line(file)
 
+    def _notice(self, delivery: int, kind: str, chunk: Chunk) -> None:
+        self._not_data += chunk.left_out
+        self._staging.notice(delivery, kind, chunk)
+
     def _read(
         self, source: Files, file: LandedFile, notice: Callable[[str, Chunk], None] | None = None
     ) -> Iterator[pl.DataFrame]:
         known, withheld = self._staging.columns, self._withheld.of(file)
-        return read_file(source, file, known, notice, withheld, self._staging.events.as_sent)
+        as_sent, twins = self._staging.events.as_sent, self._staging.twins
+        return read_file(source, file, known, notice, withheld, as_sent, twins)
 
     def _stage(
         self, chunks: Iterator[pl.DataFrame], task: Task, on_rows: Callable[[int], None]

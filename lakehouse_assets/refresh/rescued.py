@@ -1,7 +1,7 @@
 """What a bronze table's latest load rescued. State keeps the counts, and the table the values."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import polars as pl
 
@@ -29,6 +29,10 @@ class Tally:
     """The first few that have a rescued row."""
     filled: frozenset[str] = frozenset()
     """The columns that have a value."""
+    left_out: int = 0
+    """The rows of files that were not data."""
+    places: tuple[str, ...] = ()
+    """Those of the first few of them."""
 
     def plus(self, rows: pl.DataFrame) -> "Tally":
         rescued, deliveries = rows["_rescued"].count(), self.deliveries
@@ -36,7 +40,12 @@ class Tally:
             found = rows["_delivery"].filter(rows["_rescued"].is_not_null()).drop_nulls().unique()
             deliveries = tuple(dict.fromkeys([*deliveries, *found.sort()]))[:_SAMPLE_ROWS]
         filled = self.filled | {column.name for column in rows if column.count()}
-        return Tally(self.rows + rows.height, self.rescued + rescued, deliveries, filled)
+        counts = self.rows + rows.height, self.rescued + rescued
+        return Tally(*counts, deliveries, filled, self.left_out, self.places)
+
+    def leaving_out(self, file: str, places: Sequence[str]) -> "Tally":
+        shown = (*self.places, *(f"{file}: {it}" for it in places[:_SAMPLE_ROWS]))
+        return replace(self, left_out=self.left_out + len(places), places=shown[:_SAMPLE_ROWS])
 
     @property
     def stored(self) -> Json:
@@ -47,6 +56,11 @@ class Tally:
     ) -> Iterator[str]:
         """`before` is the table as it stood before the refresh."""
         source = target.dataset.source
+        if self.left_out:
+            yield (
+                f"{target.name}: {self.left_out:,} row(s) are not data, and were left out: "
+                f"{'; '.join(self.places)}{'; and more' * (self.left_out > len(self.places))}."
+            )
         if self.rescued:
             examples = (
                 " As in " + ", ".join(f"{name} {quoted(str(it)[:200])}" for name, it in row.items())

@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Mapping
 from contextlib import ExitStack
+from dataclasses import replace
 
 import polars as pl
 
@@ -43,6 +44,7 @@ class Staging(ExitStack):
         self._transaction: Transaction | None = None
         self.events = EventOrder(target)
         self._layouts = Layouts.of(target.standing.content)
+        self.twins = self._layouts.twins_for(target.dataset.source, self.columns)
         self._noticed: dict[int, list[tuple[str, list[str], list[str]]]] = defaultdict(list)
 
     @property
@@ -99,8 +101,7 @@ class Staging(ExitStack):
         transaction, snapshot, stated = self.transaction, self.target.snapshot, {}
         if snapshot and retyped(snapshot.metadata.schema, transaction.metadata.schema):
             stated = rewrite(transaction)
-        parsed = self._declared if isinstance(self.target.dataset.source, Kafka) else ()
-        own = self._layouts.declaring(self._declared, parsed).stored | self.events.stored
+        own = replace(self._layouts, twins=dict(self.twins.listed)).stored | self.events.stored
         transaction.state = StateDraft({"kind": "bronze", **content, **own, "latest": latest})
         decision = Decision("incremental", reason)
         done = transaction.commit("REFRESH", {"mode": decision.mode, "reason": reason, **stated})

@@ -45,6 +45,11 @@ def test_damaged_later_stream_is_not_the_end_of_the_file(read, ending):
         read(first + b"?" + second[1:], f"x.csv.{ending}")
 
 
+def test_member_with_the_name_of_its_archive_loads_as_pandas_writes_it(read):
+    content = gzip.compress(tarred({"x.csv.tar.gz": FIRST}))
+    assert values(read(content, "x.csv.tar.gz")) == ["a", "b"]
+
+
 def test_skippable_zstd_frames_are_passed_over(read):
     skipped = struct.pack("<II", 0x184D2A50, 3) + b"abc"
     content = skipped + PACKERS["zst"](FIRST) + skipped + PACKERS["zst"](SECOND)

@@ -96,3 +96,33 @@ def test_header_that_comes_again_in_another_order_is_refused(read):
 def test_lone_column_of_words_may_hold_its_own_name(read):
     assert rows_of(read("word\nsaw\nword\n")) == [("saw",), ("word",)]
     assert rows_of(read("id\n1\nid\n2\n", schema={"id": pl.Int8})) == [(1,), (2,)]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "name,type\na,type\nb,class\n",
+        "User,Status\nUser,active\nAdmin,active\n",
+        "key,value\nhost,localhost\nport,5432\n",
+        "Artist,Album\nAdele,Hello\nSwift,1989\n",
+        "Ware,Preis\nTee,$5\nKuchen,6\n",
+        "Ort,Stand\nOslo,unknown\nRom,2026-03-01\n",
+        "Name:,City:\nAnn,Oslo\nBob,Rome\n",
+        "# name,city\nAnn,Oslo\nBob,Rome\n",
+        "question,true,false\na,x,y\n",
+    ],
+)
+def test_small_table_of_words_is_not_taken_for_notes_or_data(read, content):
+    assert rows_of(read(content)) == [tuple(it.split(",")) for it in content.splitlines()[1:]]
+
+
+def test_rows_above_a_repeated_header_load_when_the_names_are_known(load):
+    rows = load("id,name\n1,a\n", "id,name\n2,b\nid,name\n3,c\n")
+    assert rows["id"].to_list() == ["1", "2", "3"]
+
+
+@pytest.mark.parametrize("content", ["1,a\n2,b\nid,name\n", "1,a\nid,name\n2,b\n"])
+def test_rows_that_were_sorted_above_the_header_are_not_lost(read, content):
+    schema = {"id": pl.Int8, "name": pl.String}
+    with pytest.raises(BadFileError, match=r"line 1 above it .*header_row="):
+        read(content, schema=schema)

@@ -104,7 +104,7 @@ def test_escaped_file_names_the_options_that_read_it(rows, writer):
     assert [value for _, value in rows(content, escape="\\", **options)] == VALUES
 
 
-@pytest.mark.parametrize("field", ['"5\\""', '"a\\",b"', "a\\,b", "a\\\nb", "\\N", '"\\"\\""'])
+@pytest.mark.parametrize("field", ['"5\\""', '"a\\",b"', "a\\,b", "a\\\nb", '"\\"\\""'])
 def test_lone_escape_is_not_misread(rows, field):
     with pytest.raises(BadFileError, match="escape="):
         rows(f"id,v\n1,{field}\n2,x\n")
@@ -114,6 +114,23 @@ def test_backslashes_are_plain_text_where_nothing_says_otherwise(rows):
     assert rows('id,v\n1,C:\\temp\n2,"D:\\"\n') == [("1", "C:\\temp"), ("2", "D:\\")]
     assert rows("id,v\n\\N,x\n", schema={"id": pl.Int64}) == [(None, "x")]
     assert rows("id,v\n1,\\N\n", escape="") == [("1", "\\N")]
+
+
+@pytest.mark.parametrize("text", ["plain", "AC\\DC", "C:\\temp\\new", "\\\\srv\\share"])
+def test_null_marker_with_no_other_sign_of_escapes_stays_as_received(rows, text):
+    assert rows(f"id,v\n1,\\N\n2,{text}\n") == [("1", "\\N"), ("2", text)]
+
+
+@pytest.mark.parametrize("text", ["a\\tb", "\\n", "C:\\\\temp", "one\\ntwo"])
+def test_null_marker_beside_an_escape_is_refused(rows, text):
+    with pytest.raises(BadFileError, match=r"line 3: .*escape="):
+        rows(f"id,v\n1,{text}\n2,\\N\n")
+
+
+def test_addresses_and_code_of_several_lines_need_no_option(rows):
+    assert rows('id,v\n1,"Via Roma 1\n00100, Rome"\n') == [("1", "Via Roma 1\n00100, Rome")]
+    assert rows('v,zip\n"Main St, 12\nOslo",1234\n') == [("Main St, 12\nOslo", "1234")]
+    assert rows('id\tv\n1\t"if x:\n\ty\nend"\n', "a.tsv") == [("1", "if x:\n\ty\nend")]
 
 
 def test_typed_null_shows_that_text_far_away_is_escaped(rows, small_blocks):

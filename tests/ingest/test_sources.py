@@ -9,7 +9,7 @@ from lakehouse_assets.model.sources import Files
     ("options", "said"),
     [
         ({"pattern": ""}, "takes a glob"),
-        ({"format": "avro"}, "format is 'avro'"),
+        ({"format": "orc"}, "format is 'orc'"),
         ({"format": "parquet", "separator": ";"}, "separator does not apply to parquet"),
         ({"separator": "||"}, "one ASCII character"),
         ({"encoding": "hex"}, "a text encoding"),
@@ -23,7 +23,6 @@ from lakehouse_assets.model.sources import Files
         ({"schema": {"a": "int"}}, "cannot hold"),
         ({"schema": {"a": pl.List(pl.Time)}}, "cannot hold"),
         ({"schema": {"a": pl.Decimal}}, "a precision and a scale"),
-        ({"schema": {"a": pl.Int8, "A": pl.Int8}}, "twice"),
         ({"schema": {"_row": pl.Int8}}, "cannot name a column"),
     ],
 )

@@ -95,6 +95,12 @@ def test_cells_have_the_same_text_in_every_format(read):
         assert rows_of(read(content, name, header_row=1)) == [wanted], name
 
 
+def test_truth_values_and_early_days_as_libreoffice_saves_them(read):
+    truth = ods_cell('table:formula="of:=1" office:value-type="float" office:value="1"', "TRUE")
+    assert rows_of(read(ods(Data=[["v"], [truth]]), "x.ods")) == [("true",)]
+    assert rows_of(read(xls(Data=[["v"], [(-29, "yyyy-mm-dd")]]), "x.xls")) == [("1899-12-01",)]
+
+
 def test_repeated_and_covered_ods_cells_keep_their_places(read):
     twice = ods_cell('table:number-columns-repeated="2" office:value-type="float" office:value="7"')
     code = ods_cell('office:value-type="float" office:value="1"', "001")

@@ -89,7 +89,7 @@ STRUCT = pl.Struct({"a": pl.Int32})
         case("rescued values come back", ["id,v\n1,5\n2,2.5\n3,x\n"], {"v": pl.Int64}, NUMBER),
         case("narrower", ["id,v\n1,5\n2,300\n3,-1\n"], {"v": pl.Int64}, {"v": pl.UInt8}),
         case("wider", ["id,v\n1,5\n2,300\n3,x\n"], {"v": pl.Int8}, {"v": pl.Int32}),
-        case("taken back", ["id,v\n1,5\n2,x\n3,\n"], {"v": pl.Int64}, None, marks=()),
+        case("to text", ["id,v\n1,5\n2,x\n3,\n"], {"v": pl.Int64}, {"v": pl.String}),
         case(
             "other rescued values stay",
             ['"a.b ""c""",v\nx,y\n1,2\né,3\n'],
@@ -188,6 +188,14 @@ def test_delivery_is_judged_whole_although_it_lies_in_several_files(at):
     at.load(raw(table=layout), 'p,v\na,1.234\nb,"2,5"\n')
     at.load(raw(NUMBER, table=layout))
     assert at.read()["v"].to_list() == [1234, 2.5]
+
+
+def test_column_that_is_taken_out_of_schema_keeps_its_type(at):
+    at.load(raw({"n": pl.Int64}), "id,n\n1,007\n")
+    assert at.load(raw()).mode == "skip"
+    assert "Give the column a type in schema" in at.refusal(raw(), "id,n\n2,8\n")
+    at.load(raw({"n": pl.Int64}))
+    assert at.read()["n"].to_list() == [7, 8]
 
 
 @slow
