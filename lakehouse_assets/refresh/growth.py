@@ -4,11 +4,12 @@ Its earlier bytes are read again on their own. Rows that they give, and that the
 not, came of a file that was half written, wherever the cut fell.
 """
 
+import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from itertools import chain, islice
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import polars as pl
 import xxhash
@@ -17,6 +18,8 @@ from lakehouse_assets.errors import BadFileError
 from lakehouse_assets.ingest.compression import codec_of, first_bytes
 from lakehouse_assets.ingest.formats import format_of
 from lakehouse_assets.ingest.landing import LandedFile, content, digest, open_file, stand_in
+from lakehouse_assets.ingest.summary_rows import TOTAL
+from lakehouse_assets.model.source_schema import DateOrder
 from lakehouse_assets.model.sources import Files
 from lakehouse_assets.refresh.ledger import Entry
 
@@ -25,18 +28,27 @@ Read = Callable[[Files, LandedFile], Iterator[pl.DataFrame]]
 _HEAD_BYTES = 512 << 10
 """More than a reader looks at to find the header and the separator."""
 _SEARCHED_BYTES = 1 << 20
+_READINGS: tuple[tuple[Literal[".", ","], DateOrder], ...] = (
+    (".", "dmy"),
+    (",", "mdy"),
+    (".", "ymd"),
+)
 _ROW = pl.col("_row")
+_TOTAL_LINE = re.compile(rf"(?im)^[^\w\n{{]*(?:{TOTAL})\b".encode())
 
 
 class Growth(NamedTuple):
     kept: int
     """How many of the loaded rows are right."""
-    is_cut: bool
-    """Whether more were loaded."""
+    loaded: int
     file: LandedFile
     """What to read for the rows that follow those."""
     shift: int
     """What to add to their `_row`."""
+
+    @property
+    def is_cut(self) -> bool:
+        return self.kept < self.loaded
 
     def new_rows(self, chunks: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
         for rows in chunks:
@@ -60,11 +72,12 @@ def growth_of(
                 raise
             # The declaration has changed since, so only the last line break can tell.
             kept = max(loaded - (not ends_a_line(earlier)), 0)
-            return Growth(kept, kept < loaded, file, 0)
-    same, shift = _agreeing(before, read(source, file)), 0
-    if base.rows is not None:
-        shift = base.rows - len(before)
-    return Growth(max(same + shift, 0), same < len(before), file, shift)
+            return Growth(kept, loaded, file, 0)
+    # The bytes gave more or fewer rows if they were read by other rules. A count that comes from
+    # the table is too low if its last rows were deleted.
+    same, shift = _agreeing(before, read(source, file)), (loaded or 0) - len(before)
+    shift = max(shift, 0) if base.rows is None else shift
+    return Growth(max(same + shift, 0), len(before) + shift, file, shift)
 
 
 def ends_a_line(file: LandedFile) -> bool:
@@ -110,6 +123,13 @@ def _by_its_tail(
         quotes = sum(block.count(quote) for block in content(file, base.size))
         if stream.read(1) != b"\n" or not head or b"\0" in head or quotes % 2:
             return None
+        # Whether a row is a total depends on all the rows above it.
+        stream.seek(base.size - _HEAD_BYTES // 8)
+        if any(
+            map(_TOTAL_LINE.search, iter(lambda: stream.read(1 << 20) + stream.readline(), b""))
+        ):
+            return None
+        stream.seek(base.size)
         tail = iter(lambda: stream.read(1 << 20), b"")
         short = stack.enter_context(stand_in(file, chain([head], tail)))
     # The lines between may show how numbers and dates are written, so that must not matter.
@@ -117,14 +137,14 @@ def _by_its_tail(
         replace(
             source, decimal_mark=source.decimal_mark or mark, date_order=source.date_order or it
         )
-        for mark, it in ((".", "dmy"), (",", "mdy"), (".", "ymd"))
+        for mark, it in _READINGS
     ]
     with suppress(BadFileError), stand_in(file, [head]) as start:
         before, after = _hashes(read(source, start)), _hashes(read(source, short))
         others = (_hashes(read(it, short)) for it in (readings if source.schema else ()))
         is_sure = all(it[len(before) :].equals(after[len(before) :]) for it in others)
         if is_sure and after.head(len(before)).equals(before):
-            return Growth(loaded, False, short, loaded - len(before))
+            return Growth(loaded, loaded, short, loaded - len(before))
     return None
 
 
@@ -159,5 +179,5 @@ def _hashes(chunks: Iterable[pl.DataFrame]) -> pl.Series:
             for name, dtype in rows.schema.items()
             if name != "_row" and dtype != pl.Null
         )
-        hashes.append(rows.select(pl.reduce(pl.Series.__xor__, values)).to_series())
+        hashes.append(rows.select(pl.reduce(pl.Series.__xor__, [*values])).to_series())
     return hashes
