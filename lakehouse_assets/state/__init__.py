@@ -1,0 +1,1 @@
+"""What a refresh stores with its commit: frozen, versioned values that do no I/O."""

@@ -1,0 +1,45 @@
+"""The base of every stored record, and the Parquet parts that records name."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import astuple
+
+Json = dict[str, Any]
+STATE_FOLDER = "_lakehouse"
+
+
+class Record(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """Defaults are not stored, so changing one changes the format."""
+
+
+class Part(Record, frozen=True, kw_only=True):
+    """Rows of state in a Parquet file, or in `pieces` that share no key."""
+
+    path: str = ""
+    rows: int
+    pieces: tuple["Part", ...] = ()
+
+    @property
+    def paths(self) -> list[str]:
+        return [piece.path for piece in self.pieces or [self]]
+
+
+Parts = tuple[Part, ...]
+
+
+def paths_in(value: object) -> Iterator[str]:
+    """The files of all parts at any depth, also where they are still JSON."""
+    match value:
+        case Part():
+            yield from value.paths
+        case Struct():
+            yield from paths_in(astuple(value))
+        case {"path": str(path), "rows": int()} if path.startswith(f"{STATE_FOLDER}/"):
+            yield path
+        case dict():
+            yield from paths_in(list(value.values()))
+        case list() | tuple():
+            for item in value:
+                yield from paths_in(item)

@@ -1,0 +1,313 @@
+"""The state of each kind of table."""
+
+import json
+from collections.abc import Callable, Mapping
+from typing import Literal, Self, TypeVar
+
+import msgspec
+from msgspec.structs import replace
+
+from lakehouse_assets.errors import StorageError
+from lakehouse_assets.model.report import Check
+from lakehouse_assets.state.events import EventPositions
+from lakehouse_assets.state.inputs import (
+    Cursor,
+    Deliveries,
+    TableRef,
+    TableVersion,
+    TakenSnapshots,
+    UpstreamCursor,
+)
+from lakehouse_assets.state.records import STATE_FOLDER, Json, Part, Parts, Record, paths_in
+from lakehouse_assets.state.sources import SourceCursor
+
+C = TypeVar("C", bound=SourceCursor)
+
+
+class QuarantineBatch(Record, frozen=True, kw_only=True):
+    """Rows for the quarantine table, which stood at `on` and had the token `after`."""
+
+    token: str | None
+    after: str | None = None
+    on: TableVersion | None = None
+    replaces: bool = False
+    added: Parts = ()
+    removed: Parts = ()
+
+
+class TableState(Record, frozen=True, tag_field="kind"):
+    """What can be asked of a state without knowing its kind."""
+
+    @classmethod
+    def of(cls, state: "TableState") -> Self | None:
+        return state if isinstance(state, cls) else None
+
+    @property
+    def paths(self) -> list[str]:
+        """The files of all its parts, relative to the table."""
+        return list(paths_in(self))
+
+    @property
+    def cursors(self) -> tuple[Cursor, ...]:
+        """Of the inputs whose history it needs."""
+        return ()
+
+    @property
+    def tables_read(self) -> tuple[TableRef, ...]:
+        """All its inputs, lookups too."""
+        return (*self.cursors, *(it for cursor in self.cursors for it in cursor.lookups))
+
+    @property
+    def source(self) -> str | None:
+        return None
+
+    @property
+    def checks(self) -> Mapping[str, Check]:
+        return {}
+
+    @property
+    def quarantine(self) -> QuarantineBatch | None:
+        return None
+
+    def cursor_as(self, kind: type[C]) -> C:
+        """The cursor of that source, which is at its start if it did not load the table."""
+        return kind()
+
+
+class NoState(TableState, frozen=True, tag="none"):
+    """No refresh has written the table. Unlike every other state, it is false."""
+
+    def __bool__(self) -> bool:
+        return False
+
+
+class LoadCounts(Record, frozen=True, kw_only=True):
+    rows: int = 0
+    rescued: int = 0
+    deliveries: tuple[int, ...] = ()
+    """The first few that have a rescued row."""
+
+
+class HeaderChange(Record, frozen=True, kw_only=True):
+    went: tuple[str, ...]
+    came: tuple[str, ...]
+
+
+class Layouts(Record, frozen=True, kw_only=True):
+    """The layout of the loaded files, which the table's rows no longer show."""
+
+    kinds: tuple[str, ...] = ()
+    """The formats that were loaded."""
+    header: tuple[str, ...] | None = None
+    """That of the last file which had one."""
+    renames: tuple[HeaderChange, ...] = ()
+    """Each header that lacked columns and brought new ones."""
+    twins: Mapping[str, bool] | None = None
+    """The columns that hold a header in another case, and whether that is sure."""
+
+
+class StoredCursor(Json):
+    """A source's cursor as JSON, with the table and file that an error about it names."""
+
+    table = path = ""
+
+
+class BronzeState(TableState, frozen=True, kw_only=True, tag="bronze"):
+    source: str | None = None
+    cursor: Json = msgspec.field(default_factory=dict)
+    """Only the source knows its type: see `cursor_as` and `with_cursor`."""
+    last_delivery: int = 0
+    """The highest number ever given."""
+    has_undone_loads: bool = False
+    last_load: LoadCounts = LoadCounts()
+    layouts: Layouts = Layouts()
+    events: EventPositions | None = None
+    """None where they were not recorded, and a scan of the rows gives them."""
+
+    def cursor_as(self, kind: type[C]) -> C:
+        if self.source != kind.source:
+            return kind()
+        try:
+            return msgspec.convert(self.cursor, kind, str_keys=True)
+        except msgspec.ValidationError as error:
+            if not isinstance(self.cursor, StoredCursor):
+                raise
+            cause = f"in its {self.source} cursor: {error}"
+            raise damaged(self.cursor.table, self.cursor.path, cause) from None
+
+    def with_cursor(self, cursor: SourceCursor, last_delivery: int) -> Self:
+        return replace(
+            self,
+            source=cursor.source,
+            cursor=json.loads(msgspec.json.encode(cursor)),
+            last_delivery=last_delivery,
+            has_undone_loads=cursor.has_undone_loads(last_delivery),
+        )
+
+
+class DerivedState(TableState, frozen=True, kw_only=True):
+    """What views and streaming tables share."""
+
+    fingerprint: str = ""
+    """Of the function that built the table, or its `version`."""
+    fingerprinted_by: str | None = None
+    """The scheme, Python and Polars that made it. None if that was not recorded."""
+    checks: Mapping[str, Check] = {}
+    """By rule."""
+    quarantine: QuarantineBatch | None = None
+    """The latest batch."""
+
+
+class WriteSignature(Record, frozen=True, kw_only=True):
+    """The options of the write mode on which the stored rows depend."""
+
+    mode: str
+    keys: tuple[str, ...] = ()
+    sequence_by: tuple[str, ...] = ()
+    input: Literal["changes"] | None = None
+    ignore_nulls: bool = False
+    track: tuple[str, ...] | None = None
+    sequence_excluded: bool = False
+
+
+class PlanCheck(Record, frozen=True, kw_only=True):
+    """Whether our reading of a streaming table's plan gave other rows than Polars did."""
+
+    of: str = ""
+    """A digest of the function, the input's columns and the Polars that were checked."""
+    misread: bool = False
+
+
+class ReplayBasis(Record, frozen=True, kw_only=True):
+    """Why a replay of a streaming table's input may not give its rows.
+
+    A position is a delivery of a bronze input, and a version of any other.
+    """
+
+    function: str
+    rules: str
+    lookups: tuple[TableVersion, ...] = ()
+    """The last version that had changed each one's rows."""
+    start: int
+    """The position of the first load."""
+    position: int
+    breaks: Mapping[str, int] = {}
+    """For each cause that has occurred, the last position that it affects."""
+    took_images: bool = False
+    """The first load also took rows that its input had replaced by then."""
+    erased: tuple[int, ...] = ()
+    """Digests of the keys, or an append's rows, that differ from a replay through an erasure."""
+    erased_at: int = 0
+    """The position of the last erasure. Unlike a break, it affects only those."""
+
+    def broken(self, cause: str, position: int) -> Self:
+        last = max(position, self.breaks.get(cause, position))
+        return replace(self, breaks={**self.breaks, cause: last})
+
+
+class StreamingState(DerivedState, frozen=True, kw_only=True, tag="streaming"):
+    write: WriteSignature
+    input: Cursor
+    deliveries: Deliveries | None = None
+    """Set if the input is bronze, and is not read as a change feed."""
+    upstream: UpstreamCursor | None = None
+    snapshots: TakenSnapshots | None = None
+    latest_fingerprint: str | None = None
+    """Set if the function has changed since `fingerprint`."""
+    plan_check: PlanCheck = PlanCheck()
+    replay: ReplayBasis | None = None
+    columns: tuple[Json, ...] | None = None
+    """The table's Delta fields at that refresh. None if they were not recorded."""
+    unfilled: tuple[str, ...] = ()
+    """The columns that the function does not give."""
+    set_aside_after: int | None = None
+    """After this position, Kafka messages that hold no row were kept from the function."""
+    row_order: Part | None = None
+    """The order in which the rows of an appended table's commit arrived."""
+    tombstones: Parts = ()
+    """The sequence of each key that an upserted table does not show."""
+    origins: Parts = ()
+    """The sequence of each upserted value that is older than its row."""
+    events: Parts = ()
+    """Every event of a history."""
+    truncates: Parts = ()
+    """The sequence of each truncate."""
+    erased: Parts = ()
+    """The key, sequence and arrival of erased events whose keys have others."""
+
+    @property
+    def cursors(self) -> tuple[Cursor, ...]:
+        return (self.input,)
+
+    @property
+    def position(self) -> int:
+        return self.deliveries.last if self.deliveries else self.input.version
+
+    def with_progress_of(self, later: Self) -> Self:
+        """For a restore that takes the rows back, but not what was consumed and quarantined."""
+        return replace(
+            self,
+            input=later.input,
+            deliveries=later.deliveries,
+            quarantine=later.quarantine or self.quarantine,
+            checks=later.checks or self.checks,
+        )
+
+    def with_parts(self, change: Callable[[Part], Part]) -> Self:
+        """Apply `change` to each file of the parts that have columns of the table."""
+
+        def changed(part: Part) -> Part:
+            pieces = tuple(map(change, part.pieces))
+            return replace(part, pieces=pieces) if pieces else change(part)
+
+        names = ("tombstones", "origins", "events", "truncates", "erased")
+        return replace(self, **{it: tuple(map(changed, getattr(self, it))) for it in names})
+
+
+class SelfCheck(Record, frozen=True, kw_only=True):
+    """The last comparison of our reading of a view's plan with Polars."""
+
+    plan: str
+    """A digest of the function's plan, and of the releases of Polars and of ours that read it."""
+    inputs: str
+    """A digest of the inputs' columns, and of which inputs have rows to sample."""
+    misread: str | None = None
+
+
+class ViewState(DerivedState, frozen=True, kw_only=True, tag="view"):
+    inputs: tuple[Cursor, ...] = ()
+    keys: tuple[str, ...] = ()
+    rules: str | None = None
+    """A digest of its expectations."""
+    outside: str | None = None
+    """A digest of the environment variables, scanned files and library versions that it uses."""
+    reads: str | None = None
+    """A digest of the input columns that it uses."""
+    gives: str | None = None
+    """A digest of its columns."""
+    operators: Mapping[str, Parts] = {}
+    """Each stateful operator's rows."""
+    operators_for: str | None = None
+    """A digest of the only plan that `operators` fit."""
+    self_check: SelfCheck | None = None
+    checked_at: int = 0
+    """When a view that no fingerprint covers last committed, in milliseconds."""
+
+    @property
+    def cursors(self) -> tuple[Cursor, ...]:
+        return self.inputs
+
+
+class QuarantineState(TableState, frozen=True, kw_only=True, tag="quarantine"):
+    token: str | None = None
+    """Of the last batch that the table took."""
+
+
+AnyState = NoState | BronzeState | StreamingState | ViewState | QuarantineState
+
+
+def damaged(table: str, path: str, cause: object) -> StorageError:
+    return StorageError(
+        f"{table}: its state {path} is damaged ({cause}). Copy the {STATE_FOLDER} folder along "
+        "with the table, or reset the table."
+    )
