@@ -2,7 +2,8 @@
 
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 
 import polars as pl
 
@@ -45,7 +46,12 @@ class Query:
     """The obstacle is this Polars' plan format, and not the function."""
     is_revised: bool = True
     """The first release gave this function another fingerprint."""
-    calls_python: bool = True
+    plan: Subplan | None = field(default=None, compare=False, repr=False)
+    """What `root` was read from."""
+
+    @cached_property
+    def calls_python(self) -> bool:
+        return self.plan is None or calls_python(self.plan)
 
 
 def digests_for(function: Function, *, normalized: bool = False) -> Digests:
@@ -103,7 +109,7 @@ def _by_plan(
         obstacle=None if obstacle is None else str(obstacle),
         is_unreadable=isinstance(obstacle, Unreadable),
         is_revised=digests.is_revised,
-        calls_python=root is None or calls_python(plan),
+        plan=None if root is None else plan,
     )
 
 

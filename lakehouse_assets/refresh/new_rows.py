@@ -22,6 +22,8 @@ from lakehouse_assets.refresh.decisions import Movement
 from lakehouse_assets.refresh.order import NO_LANE, ONE_LANE, has_deliveries, history, marked_feed
 
 _DELIVERY = pl.col("_delivery")
+_FEW_VALUES = 20_000
+"""So few are read once and kept, since a refresh makes several passes over them."""
 
 
 @dataclass(frozen=True)
@@ -61,6 +63,8 @@ def from_bronze(source: Input, seen: Json | None, *, whole: bool) -> NewRows:
     else:
         feed = source.changes.scan().remove(~unseen)
         rows = feed if source.changes.only_adds else _net(feed.collect(), snapshot)[1].lazy()
+        if source.changes.size() * len(snapshot.metadata.schema) <= _FEW_VALUES:
+            rows = rows.collect().lazy()
     marked = _marked(rows, snapshot.metadata.schema, _DELIVERY, pl.col("_row"))
     return NewRows(marked, deliveries=consumed(deliveries_in(rows), last, gaps))
 
