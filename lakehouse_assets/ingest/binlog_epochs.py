@@ -29,6 +29,8 @@ class Epoch:
     last_server: int = 0
     gtids: dict[str, int] = field(default_factory=dict)
     """The highest number of each server or domain."""
+    high_sent: int = 0
+    """When the event at `high` was first sent, or 0 if that is not known."""
 
     def knows(self, event: Origin) -> bool:
         """A snapshot's rows name no server."""
@@ -40,9 +42,12 @@ class Epoch:
             domain, number = _gtid(event)
             if number > self.gtids.get(domain, number):
                 return "new"
-        return self._of_known(event) if self.knows(event) else self._of_stranger(event)
+        verdict = self._of_known(event) if self.knows(event) else self._of_stranger(event)
+        return "same" if verdict == "unknown" and self._was_sent_in_order(event) else verdict
 
     def take(self, event: Origin) -> None:
+        if event.place > self.high:
+            self.high_sent = event.sent
         if event.place >= self.high:
             self.high, self.last_server = event.place, event.server
         self.low = min(self.low, event.place)
@@ -55,6 +60,14 @@ class Epoch:
             domain, number = _gtid(event)
             self.gtids[domain] = max(self.gtids.get(domain, 0), number)
 
+    def _was_sent_in_order(self, event: Origin) -> bool:
+        """Whether the connector's clock agrees with the position, whatever the database's says."""
+        if not self.high_sent or event.binlog not in self.binlogs:
+            return False
+        if event.place > self.high:
+            return event.sent > self.high_sent
+        return self.knows(event) and 0 < event.sent < self.high_sent
+
     def _of_known(self, event: Origin) -> Verdict:
         if event.place >= self.high:
             # Far ahead, yet sent before all that has come: from a log that came before.
@@ -62,8 +75,9 @@ class Epoch:
             return "unknown" if is_older else "same"
         wait, back = event.time - self.latest, self._files_back(event)
         if wait <= 0:
-            # Several binlog files are not filled within one second.
-            is_sudden = event.time and wait == 0 and back > 1 and event.place < self.low
+            # Only RESET MASTER, which goes back to the first file, takes less than a second.
+            is_first = _file(event.place) == 1 and event.place < self.low
+            is_sudden = event.time and wait == 0 and back > 1 and is_first
             return "unknown" if is_sudden else "same"
         has_moved = event.server and self.last_server not in (0, event.server)
         if has_moved or back > 1 or wait > _HOUR:
@@ -95,6 +109,7 @@ def place_in_binlog(epochs: list[Epoch], event: Origin) -> str | None:
         return None
     if verdict == "new":
         epochs.append(Epoch(event.place, event.place, event.time, event.time))
+        epochs[-1].high_sent = event.sent
     epochs[-1].take(event)
     return in_epoch(len(epochs) - 1, event.place)
 

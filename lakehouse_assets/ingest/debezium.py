@@ -1,6 +1,5 @@
 """Debezium change events: one event, one row."""
 
-import re
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -52,7 +51,8 @@ def with_event_types(chunk: Chunk) -> Chunk:
 class Events:
     """Turns events into rows. With `alone`, no event is read in the light of another.
 
-    The columns in `as_sent` keep Debezium's encoding, since they hold values in it.
+    The columns in `as_sent` keep Debezium's encoding, since they hold values in it. Those
+    of them that are numeric have had plain numbers.
     """
 
     def __init__(
@@ -67,8 +67,10 @@ class Events:
         self._maker = RowMaker(columns, self._schema)
         self._epoch_unit, self._alone = source.epoch_unit, alone
         typed = {name for name, it in self._schema.items() if it.is_numeric() or it.is_temporal()}
+        # A JSON number in any other column is what it says.
+        self._encodable = {name for name, it in self._schema.items() if not it.is_numeric()}
         self._as_sent = frozenset(as_sent) - typed
-        self._encoded = EncodedColumns(source, self._as_sent, alone=alone)
+        self._encoded = EncodedColumns(source, self._as_sent, typed & {*as_sent}, alone=alone)
         self._units: dict[tuple[str, str], str] = {}
         # A tombstone does not name its connector, and MongoDB's calls `_id` in a key "id".
         self._has_documents = "_id" in columns.expected and "id" not in columns.expected
@@ -85,7 +87,8 @@ class Events:
         event = members(value)
         if value is None or _is_notice(event):
             return None
-        if is_document := is_mongodb(event):
+        origin = members(event.get("source"))
+        if is_document := is_mongodb(origin):
             value, described = with_documents(value, line), None
             self._has_documents = True
             event = dict(value)
@@ -100,20 +103,20 @@ class Events:
             self.lacks = f"{what}. {WHOLE_DOCUMENTS}"
             if not self._alone:
                 raise BadFileError(f"line {line}: {self.lacks}")
-        return self._row(line, value, described, size)
+        return self._row(line, value, origin, described, size)
 
     def deletion(self, line: int, key: Any, size: int) -> Row | None:
         """The delete that a tombstone's key stands for. None if the key names no columns."""
         image, described = _key(key, line, self._has_documents)
         if image is None:
             return None
-        return self._row(line, Members([("op", "d"), ("before", image)]), described, size)
+        return self._row(line, Members([("op", "d"), ("before", image)]), {}, described, size)
 
     def finished(self, chunk: Chunk) -> Chunk:
         """Give a chunk of its rows the types that the events fix."""
         return with_event_types(self._encoded.read(chunk))
 
-    def _row(self, line: int, value: Any, described: Any, size: int) -> Row:
+    def _row(self, line: int, value: Any, origin: dict[str, Any], described: Any, size: int) -> Row:
         event = members(value)
         op = event.get("op")
         side = "before" if op == "d" else "after"
@@ -125,33 +128,32 @@ class Events:
                 'object in "after" or "before". For events that are already flat, use '
                 'format="jsonl".'
             )
-        image, origin = image or Members(), members(event.get("source"))
-        types = fields(fields(members(described)).get(side, {}))
-        is_document = is_mongodb(event)
+        image, is_document = image or Members(), is_mongodb(origin)
+        types = fields(fields(members(described)).get(side, {})) if described else {}
         image = image if is_document else self._plain(image, types, line)
         row = self._maker.row(line, image, size)
         exact = dict(row.exact)
         for name, (key, item) in zip(row.names, image, strict=True):
-            if name in self._schema and item is not None:
+            if item is not None and (
+                name in self._encodable if type(item) is Number else name in self._schema
+            ):
                 field = types.get(key, {})
                 if is_document:  # Its values are plain, and its bytes in base64.
                     field = {"type": "bytes" if self._schema[name] == pl.Binary else "string"}
                 if text := self._exact(name, item, field, str(origin.get("table")), line):
                     exact[name] = text
         # An erasure looks for a column's values in `before`, so they are spelled alike.
-        has_before = type(event.get("before")) is Members and not is_document
-        rest = Members(
-            (key, self._plain(it, types, line) if has_before and it is event["before"] else it)
-            for key, it in value
-            if key not in (side, "op")
-        )
+        rest = Members([it for it in value if it[0] != side and it[0] != "op"])
+        before = None if is_document or op == "d" else event.get("before")
+        if type(before) is Members and (decoded := self._plain(before, types, line)) is not before:
+            rest = Members((key, decoded if it is before else it) for key, it in rest)
         when = str(origin.get("ts_ms")).removesuffix(".0")
-        is_time = re.fullmatch("[0-9]{1,14}", when)
+        is_time = when.isascii() and when.isdigit() and len(when) <= 14
         added = [op, position(origin), when if is_time else None, as_text(rest, line)]
         return Row(line, (*row.names, *EVENT_COLUMNS), row.texts + added, exact, size)
 
     def _plain(self, image: Members, types: Mapping[str, Mapping[str, Any]], line: int) -> Members:
-        if not types and not any(type(item) is Members for _, item in image):
+        if not types and Members not in [type(item) for _, item in image]:
             return image
         decoded = Members()
         names = self._maker.row(line, Members((key, None) for key, _ in image), 0).names

@@ -5,6 +5,9 @@ import re
 _FULL_LOAD = re.compile(r"LOAD([0-9A-F]+)\b")
 _CHANGES = re.compile(r"([0-9]{8})-([0-9]{6,12})\b")
 
+BELOW_TABLE = r"(?:^|/)(?:(?:[0-9_-]+|[^/]*=[^/]*)/)*[^/]*$"
+"""What follows the table's folder in a path: date folders, and the file's own name."""
+
 
 def dms_order(name: str) -> tuple[int, str] | None:
     """Give (0, counter) for a part of the full load, and (1, time) for a file of changes."""

@@ -26,14 +26,17 @@ _SURELY_HEX = 16
 class EncodedColumns:
     """Reads the chunks of one file. With `alone`, no value is read in the light of another.
 
-    A chunk's `exact` has the texts that the event's schema vouches for.
+    A chunk's `exact` has the texts that the event's schema vouches for. The columns in `numbers`
+    have had plain numbers before.
     """
 
-    def __init__(self, source: Source, as_sent: Collection[str], *, alone: bool) -> None:
+    def __init__(
+        self, source: Source, as_sent: Collection[str], numbers: Collection[str], *, alone: bool
+    ) -> None:
         self._schema: Mapping[str, pl.DataType] = source.schema or {}
         self._as_sent, self._alone = as_sent, alone
         self._numbers_are_text = source.decimal_mark is not None
-        self._is_base64: dict[str, bool] = {}
+        self._is_base64: dict[str, bool] = dict.fromkeys(numbers, False)
 
     def read(self, chunk: Chunk) -> Chunk:
         exact = dict(chunk.exact)
@@ -72,10 +75,14 @@ class EncodedColumns:
         name, dtype = text.name, self._schema[text.name]
         is_base64, is_number = text.str.contains(_BASE64), text.str.contains(_NUMBER)
         if not self._alone:
-            if (is_base64 & ~is_number & ~text.str.contains(_NO_NUMBER) & ~_left_out(text)).any():
+            is_encoded = is_base64 & ~is_number & ~text.str.contains(_NO_NUMBER) & ~_left_out(text)
+            # A word such as "free" is valid base64 too, so it yields to a plain number.
+            if (is_encoded & text.str.ends_with("=")).any():
                 self._is_base64[name] = True
             elif (is_number & ~is_base64).any():
                 self._is_base64.setdefault(name, False)
+            elif is_encoded.any():
+                self._is_base64.setdefault(name, True)
         doubtful, known = (is_base64 & is_number).fill_null(False), self._is_base64.get(name)
         # As text, a decimal with a scale has a point. A whole number has none.
         is_whole = dtype.is_integer() or (isinstance(dtype, pl.Decimal) and not dtype.scale)

@@ -51,7 +51,19 @@ def _encoded(value: Any, line: int, depth: int) -> str:
     if depth > limits.NESTING:
         raise limits.too_deep(f"line {line}")
     if type(value) is Members:
-        pairs = (f"{encode_basestring(key)}:{_encoded(it, line, depth + 1)}" for key, it in value)
+        # Most members are texts and numbers, and a call for each would double the time.
+        pairs = [
+            encode_basestring(key)
+            + ":"
+            + (
+                encode_basestring(it)
+                if type(it) is str
+                else it
+                if type(it) is Number
+                else _encoded(it, line, depth + 1)
+            )
+            for key, it in value
+        ]
         return "{" + ",".join(pairs) + "}"
     return "[" + ",".join(_encoded(item, line, depth + 1) for item in value) + "]"
 

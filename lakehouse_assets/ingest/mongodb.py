@@ -18,8 +18,7 @@ _NUMBERS = ("$numberLong", "$numberInt", "$numberDouble", "$numberDecimal")
 _PARTS = ("before", "after", "patch", "filter", "updateDescription")
 
 
-def is_mongodb(event: dict[str, Any]) -> bool:
-    origin = members(event.get("source"))
+def is_mongodb(origin: dict[str, Any]) -> bool:
     return origin.get("connector") == "mongodb" or "ord" in origin
 
 

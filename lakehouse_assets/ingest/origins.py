@@ -2,21 +2,24 @@
 
 import polars as pl
 
+from lakehouse_assets.ingest.dms_names import BELOW_TABLE
 from lakehouse_assets.ingest.positions import Origin
 
 # Polars parses no JSON with such a number, which `before` may hold.
 _NO_FLOAT = r"([:,\[])-?(?:NaN|Infinity|[0-9.]+[eE]\+?[0-9]{3,}|[0-9]{300,})"
+_EVENT = pl.col("_event").str.replace_all(_NO_FLOAT, "${1}0").str
+# In Debezium's `source`, or DMS's `metadata`.
+_NAMES = ("db", "schema", "table", "collection", "schema-name", "table-name")
 
 
 def origins(events: pl.LazyFrame) -> pl.LazyFrame:
     """Give the fields of `Origin` for each row."""
-    event = pl.col("_event").str.replace_all(_NO_FLOAT, "${1}0").str
     parts = events.select(
         "_op",
         place="_position",
         time=pl.col("_source_ts").dt.epoch("ms").fill_null(0),
-        sent=_number(event.json_path_match("$.ts_ms")),
-        source=event.json_path_match("$.source"),
+        sent=_number(_EVENT.json_path_match("$.ts_ms")),
+        source=_EVENT.json_path_match("$.source"),
     )
     snapshot, time, sent = _member("snapshot"), pl.col("time"), pl.col("sent")
     is_snapshot = (pl.col("_op") == "r") | (snapshot != "false").fill_null(False)
@@ -36,7 +39,23 @@ def origins(events: pl.LazyFrame) -> pl.LazyFrame:
         previous_commit=_number(previous),
         commit=_number(_member("commit_scn")),
         is_commit_order=_member("commit_lsn").is_not_null() | _member("ord").is_not_null(),
+        table=_table(pl.col("source")),
     ).select(Origin._fields)
+
+
+def source_table(schema: pl.Schema) -> pl.Expr:
+    """The name of each event's table, or null. That of a file of DMS is its folder."""
+    about = pl.coalesce(_EVENT.json_path_match("$.source"), _EVENT.json_path_match("$.metadata"))
+    if "_file" not in schema:
+        return _table(about)
+    folder = pl.col("_file").str.replace(BELOW_TABLE, "")
+    return pl.when(pl.col("_event").is_null()).then(folder).otherwise(_table(about))
+
+
+def _table(about: pl.Expr) -> pl.Expr:
+    names = about.str.extract_all(rf'[{{,]"(?:{"|".join(_NAMES)})":"[^"]+')
+    name = names.list.join("").str.replace_all(r'[{,]"[a-z-]+":"', ".").str.slice(1)
+    return pl.when(name != "").then(name)
 
 
 def _member(name: str) -> pl.Expr:

@@ -36,6 +36,7 @@ class Origin(NamedTuple):
     """Oracle's."""
     is_commit_order: bool
     """Whether `place` follows the order of commits, and not that of writes."""
+    table: str | None
 
 
 def position(origin: Mapping[str, Any]) -> str | None:
@@ -49,9 +50,9 @@ def position(origin: Mapping[str, Any]) -> str | None:
         parts = [str(seconds * _CHANGES_A_SECOND + (whole(origin["ord"]) or 0))]
     else:  # PostgreSQL, whose incremental snapshots have only `sequence`; Oracle
         parts = [origin.get("lsn") or origin.get("scn") or sequence(origin.get("sequence"))[1]]
-    if all(part is None for part in parts):
+    if parts.count(None) == len(parts):
         return None
-    return ":".join(str(part or "").removesuffix(".0").zfill(20) for part in parts)
+    return ":".join([str(part or "").removesuffix(".0").zfill(20) for part in parts])
 
 
 def in_epoch(epoch: int, place: str) -> str:

@@ -139,6 +139,9 @@ class BronzeStep:
         batch = list(_one_commit(queue))
         with Staging(self._target, self._tally) as staging:
             load = self._load(staging)
+            staging.events.whole_files = {
+                it.file.name for it in queue if not (it.base and it.base.rows)
+            }
             for at, task in enumerate(batch):
                 try:
                     load.add(task, progress.add_rows, is_mended=task in self._mended)

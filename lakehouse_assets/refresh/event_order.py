@@ -6,14 +6,16 @@ from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 
 import polars as pl
+import xxhash
 
 from lakehouse_assets.delta.actions import Json
 from lakehouse_assets.delta.scanning import scan
 from lakehouse_assets.delta.snapshot import Snapshot
 from lakehouse_assets.ingest.binlog_epochs import Epoch, place_in_binlog
+from lakehouse_assets.ingest.dms_loads import FullLoad
 from lakehouse_assets.ingest.dms_names import dms_order
 from lakehouse_assets.ingest.log_snapshots import SNAPSHOTS_KEPT, LogSnapshots, Point
-from lakehouse_assets.ingest.origins import origins
+from lakehouse_assets.ingest.origins import origins, source_table
 from lakehouse_assets.ingest.positions import LOWEST, Origin
 from lakehouse_assets.model.kafka import Kafka
 from lakehouse_assets.model.source_schema import ADDED_COLUMNS
@@ -36,19 +38,24 @@ class _Connector:
 
 
 @dataclass
-class _FullLoad:
-    """DMS's current full load."""
-
-    at: str = LOWEST
-    parts: list[str] = field(default_factory=list)
-    last_change: str = LOWEST
-
-
-@dataclass
 class _Seen:
     connectors: dict[str, _Connector] = field(default_factory=dict)
     as_sent: list[str] = field(default_factory=list)
-    full_load: _FullLoad = field(default_factory=_FullLoad)
+    full_loads: dict[str, FullLoad] = field(default_factory=dict)
+    """DMS's, by a digest of the table's folder."""
+    last_change: str = LOWEST
+    """The time in the name of DMS's latest file of changes."""
+    tables: list[str] = field(default_factory=list)
+    """Digests of up to two source tables' names, which shows whether there are several."""
+
+    def note_tables(self, names: pl.Series) -> None:
+        digests = map(_digest, names.drop_nulls().unique())
+        self.tables = sorted({*self.tables, *digests})[:2]
+
+
+def has_several_tables(content: Json) -> bool:
+    """Of a bronze table's state."""
+    return len(content.get(_KEY, {}).get("tables", ())) > 1
 
 
 class EventOrder:
@@ -58,10 +65,15 @@ class EventOrder:
         self._target, source = target, target.dataset.source
         self._format = source.format if source else None
         self._is_topic = isinstance(source, Kafka)
+        self.whole_files: Collection[str] = ()
+        """The files that wait to be loaded from their start, which shows a reload of DMS."""
 
     @property
     def as_sent(self) -> list[str]:
-        """The columns that earlier releases filled, which keep Debezium's encoding."""
+        """The columns in which no base64 is looked for.
+
+        Earlier releases have filled them, or files have shown that they hold plain numbers.
+        """
         return self._seen.as_sent if self._format == "debezium" else []
 
     @property
@@ -80,7 +92,12 @@ class EventOrder:
             return rows
         if self._format == "dms":
             return self._of_dms(rows, delivery)
-        events = map(Origin._make, origins(rows.lazy()).collect().iter_rows())
+        found = origins(rows.lazy()).collect()
+        self._seen.note_tables(found["table"])
+        if not self._is_topic:  # A message is judged alone.
+            numbers = (it.name for it in rows if _has_fraction(it.dtype) and it.count())
+            self._seen.as_sent = sorted({*self._seen.as_sent, *numbers})
+        events = map(Origin._make, found.iter_rows())
         places = [self._place(event) if event.place else None for event in events]
         return rows.with_columns(_position=pl.Series(places, dtype=pl.String))
 
@@ -99,18 +116,25 @@ class EventOrder:
         return place_in_binlog(connector.epochs, event)
 
     def _of_dms(self, rows: pl.DataFrame, delivery: int) -> pl.DataFrame:
-        """A part of the full load that comes a second time begins a reload."""
-        load, order = self._seen.full_load, dms_order(rows["_file"][0])
-        if order is None:
+        """A reload begins with a truncate, since the source no longer has the rows it lacks."""
+        seen, name = self._seen, rows["_file"][0]
+        seen.note_tables(rows.select(source_table(rows.schema)).to_series())
+        if (order := dms_order(name)) is None:
             return rows
         if order[0]:
-            load.last_change = max(load.last_change, order[1])
+            seen.last_change = max(seen.last_change, order[1])
             return rows
-        if order[1] not in load.parts:
-            load.parts.append(order[1])
-        elif rows["_row"][0] == 1:  # Later rows only complete a file that was being copied.
-            load.at = f"{load.last_change}:{'9' * 20}:{delivery:020}"
-        return rows.with_columns(_position=pl.lit(load.at))
+        folder = name.rpartition("/")[0]
+        load = seen.full_loads.setdefault(_digest(folder), FullLoad())
+        if is_start := name in self.whole_files and rows["_row"][0] == 1:
+            beside = (dms_order(it) for it in self.whole_files if it.rpartition("/")[0] == folder)
+            coming = [it[1] for it in beside if it and not it[0]]
+            load.begin(order[1], delivery, coming, seen.last_change)
+        first, place = load.load_of(delivery)
+        if is_start and first == delivery:
+            truncate = {"_op": pl.lit("t"), "_row": pl.lit(0, rows["_row"].dtype)}
+            rows = pl.concat([rows.clear(1).with_columns(**truncate, _file=pl.lit(name)), rows])
+        return rows.with_columns(_position=pl.lit(place))
 
     @cached_property
     def _seen(self) -> _Seen:
@@ -134,7 +158,8 @@ def _from_state(content: Json) -> _Seen:
         )
         for name, it in stored["connectors"].items()
     }
-    return _Seen(connectors, stored["as_sent"], _FullLoad(**stored["full_load"]))
+    loads = {name: FullLoad(**it) for name, it in stored["full_loads"].items()}
+    return _Seen(**stored | {"connectors": connectors, "full_loads": loads})
 
 
 def _from_rows(snapshot: Snapshot) -> _Seen:
@@ -162,8 +187,20 @@ def _from_rows(snapshot: Snapshot) -> _Seen:
         str(name): _Connector(_epochs(part), _log(part))
         for (name,), part in groups.sort("connector", "high").group_by("connector")
     }
-    texts = (it for it, kind in snapshot.metadata.schema.items() if kind in _ENCODED)
-    return _Seen(connectors, [it for it in texts if it not in (*_READ, *ADDED_COLUMNS)])
+    schema = snapshot.metadata.schema
+    plain = (it for it, kind in schema.items() if kind in _ENCODED or _has_fraction(kind))
+    seen = _Seen(connectors, [it for it in plain if it not in (*_READ, *ADDED_COLUMNS)])
+    tables = scan(snapshot, _READ).select(source_table(pl.Schema()).unique())
+    seen.note_tables(tables.collect(engine="streaming").to_series())
+    return seen
+
+
+def _has_fraction(dtype: pl.DataType) -> bool:
+    return dtype.is_float() or dtype.is_decimal()
+
+
+def _digest(name: str) -> str:
+    return xxhash.xxh64_hexdigest(name.encode())
 
 
 def _epochs(groups: pl.DataFrame) -> list[Epoch]:

@@ -35,6 +35,7 @@ from lakehouse_assets.refresh.intake import added_columns
 from lakehouse_assets.refresh.late_columns import only_hands_on, outcome, padded
 from lakehouse_assets.refresh.new_rows import held_rows
 from lakehouse_assets.refresh.order import ORDER
+from lakehouse_assets.refresh.placeholders import without_placeholders
 from lakehouse_assets.refresh.quarantine import Quarantine
 from lakehouse_assets.refresh.renames import Alteration, listed
 from lakehouse_assets.refresh.signature import table_alteration
@@ -84,7 +85,7 @@ class InputTypes:
 
     def _called(self, rows: pl.LazyFrame) -> pl.LazyFrame:
         assert self._target.dataset.function is not None
-        return call(self._target.dataset.function, [rows, *self._lookups])
+        return call(self._target.dataset.function, [without_placeholders(rows), *self._lookups])
 
     def _earlier_columns(self) -> pl.Schema | None:
         """None if the function was rewritten for the new types, and applies to new rows only."""

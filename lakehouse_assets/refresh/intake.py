@@ -31,6 +31,7 @@ from lakehouse_assets.refresh.scd2 import History
 from lakehouse_assets.refresh.screen import Screen
 from lakehouse_assets.refresh.snapshot_intake import SnapshotIntake
 from lakehouse_assets.refresh.snapshots import Snapshots
+from lakehouse_assets.refresh.source_tables import check_unmixed, may_mix
 from lakehouse_assets.refresh.spilling import by_keys
 from lakehouse_assets.refresh.taking_back import check_overridden, deleted_error
 from lakehouse_assets.refresh.target import Target
@@ -173,8 +174,14 @@ class Intake:
 
     def _flagged(self, write: ByKey, new: NewRows, *, in_slices: bool) -> Iterator[pl.DataFrame]:
         function, name = self._function, self._target.name
+
+        def held() -> pl.LazyFrame:
+            return from_snapshot(self._source).rows
+
+        if not self._target.dataset.reads_feed and may_mix(self._source, write, function):
+            check_unmixed(name, write, function, new.rows, held)
         recall = Recall(self._rules, write, function, new.rows.collect_schema())
-        recalled = recall.applied(new.rows, lambda: from_snapshot(self._source).rows, checks=True)
+        recalled = recall.applied(new.rows, held, checks=True)
         given = EventFunction(self._rules, write, function, recalled)
         given.check()
         flagged = given.flagged()

@@ -29,6 +29,7 @@ from lakehouse_assets.refresh.recalling import Recall
 from lakehouse_assets.refresh.scd2 import History
 from lakehouse_assets.refresh.screen import Screen, Screened
 from lakehouse_assets.refresh.set_aside import SetAside
+from lakehouse_assets.refresh.source_tables import may_mix
 from lakehouse_assets.refresh.target import Target
 from lakehouse_assets.refresh.upsert import LatestRows
 from lakehouse_assets.spark.cluster import Cluster
@@ -44,6 +45,7 @@ _TIES = (
     "sequence_by that tells them apart lets Spark do it."
 )
 _TRUNCATES = "its input has a truncate, which is about every task's keys."
+_SEVERAL_TABLES = "its input has the events of several tables, and no filter names those it takes."
 _ODD_EVENTS = (
     "its input has truncates, logical messages or left-out values that must be followed through "
     "its function."
@@ -114,6 +116,8 @@ def first_load(
     assert isinstance(write, ByKey)
     schema = source.metadata.schema
     root = read_with_lookups(function, schema, lookups)
+    if may_mix(source, write, Planned(root)):
+        raise OneMachineError(_SEVERAL_TABLES)
     added, joins = added_columns(target, root.schema), has_joins(root)
     set_aside = SetAside.of(target.dataset, [source], {})
 

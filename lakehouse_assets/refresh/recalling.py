@@ -11,6 +11,7 @@ import polars as pl
 from lakehouse_assets.algebra.arrival import BATCH, ROW, Planned, RowFunction
 from lakehouse_assets.algebra.multisets import having_keys, lacking_keys
 from lakehouse_assets.algebra.rules import Rules, flag
+from lakehouse_assets.delta.merging import IS_DELETE
 from lakehouse_assets.delta.schema import CHANGE_TYPE
 from lakehouse_assets.errors import DataError
 from lakehouse_assets.model.quoting import quoted
@@ -22,19 +23,22 @@ from lakehouse_assets.refresh.placeholders import (
     is_rescued_placeholder,
     unrescued,
 )
+from lakehouse_assets.refresh.verification_slices import passed_on
 
 _ID, _POSITION = ["_delivery", "_row"], "_position"
 _OP = pl.col("_op")
 _ASKS, _LACKS, _IS_KEPT, _VALUE = "__lh_asks", "__lh_lacks", "__lh_is_kept", "__lh_value"
+_SEQUENCE = "__lh_sequence_"
 
 
 class Recall:
-    """For a first input with these columns. It is searched only if it has Debezium's events."""
+    """For a first input with these columns. It is searched only if it has bronze's own."""
 
     def __init__(self, rules: Rules, write: ByKey, function: RowFunction, schema: pl.Schema):
         self._rules, self._write, self._function = rules, write, function
         self._lacks: dict[str, pl.Expr] = {}
-        is_log = {"_op", _POSITION, "_rescued", *_ID} <= {*schema} and CHANGE_TYPE not in schema
+        self._is_flat = not {"_op", _POSITION} <= {*schema}
+        is_log = {"_rescued", *_ID} <= {*schema} and CHANGE_TYPE not in schema
         if not is_log or not isinstance(function, Planned) or write.snapshot:
             return
         reads = Reads(function, schema)
@@ -53,8 +57,10 @@ class Recall:
         """True for the rows that are worth a search. None if no row can be."""
         if not self._lacks:
             return None
-        ops = ["c", "u"] if self._removing or self._filters else ["c"]
-        return _OP.is_in(ops) & pl.any_horizontal(self._lacks.values())
+        lacks, removes = pl.any_horizontal(self._lacks.values()), self._removing or self._filters
+        if self._is_flat:
+            return lacks if removes else None
+        return _OP.is_in(["c", "u"] if removes else ["c"]) & lacks
 
     def applied(
         self, rows: pl.LazyFrame, held: Callable[[], pl.LazyFrame], *, checks: bool
@@ -64,7 +70,13 @@ class Recall:
             return rows
         lacks = {_LACKS + name: it for name, it in self._lacks.items()}
         places = [*self._keys, _POSITION, *_ID, "_op"]
-        asking = rows.filter(self.asks).select(*places, **lacks).collect()
+
+        def placed(events: pl.LazyFrame) -> pl.DataFrame:
+            if self._is_flat:  # Only the function says which are deletes, and in what order.
+                events = events.with_columns(_op=pl.lit("u"), _position=pl.lit(None, pl.String))
+            return events.select(*places, **lacks).collect()
+
+        asking = placed(rows.filter(self.asks))
         if asking.is_empty():
             return rows
         asked, creates = asking.filter(_OP == "u"), asking.filter(_OP == "c")
@@ -75,11 +87,15 @@ class Recall:
                 return rows
             keys = pl.concat([keys, moved.select(self._keys)]).unique()
             related = having_keys(held(), keys)
-            events = related.select(*places, **lacks).collect()
+            events = placed(related)
             creates = events.filter(_OP == "c", pl.any_horizontal(*lacks))
             if (creates := lacking_keys(creates, searched.select(_ID))).is_empty():
                 break
         fates = self._fates(related)
+        if self._is_flat:
+            events = self._as_logged(events, fates, related)
+            asked = events.join(asked, _ID, "semi").filter(_OP == "u")
+        fates = fates.select(*_ID, _IS_KEPT)
         events = events.join(fates, _ID, "left" if self._filters else "inner")
         asked = asked.join(fates, _ID, "semi").with_columns(pl.lit(True).alias(_ASKS))
         timeline = pl.concat([events, asked], how="diagonal")
@@ -90,6 +106,22 @@ class Recall:
             if asked[_LACKS + name].any():
                 rows = self._given(rows, name, self._donors(timeline, name, checks), related)
         return rows
+
+    def _as_logged(
+        self, events: pl.DataFrame, fates: pl.DataFrame, related: pl.LazyFrame
+    ) -> pl.DataFrame:
+        """Flattened events, with the `_op` and `_position` that the write mode gives them."""
+        assert isinstance(self._function, Planned)
+        passed, names = passed_on(self._function.root), self._write.sequence_by
+        own = {_SEQUENCE + it: passed[it][1] for it in names if passed.get(it, (1,))[0] == 0}
+        known = related.select(*_ID, **own).collect()
+        known = known.join(fates.drop(*own, _IS_KEPT), _ID, "left")
+        # A filtered event whose sequence is computed is taken to follow the one before it.
+        sequence = [pl.col(_SEQUENCE + it).forward_fill().over(self._keys) for it in names]
+        ordered = events.join(known, _ID).sort(_ID).with_columns(sequence)
+        ordered = ordered.sort(*(_SEQUENCE + it for it in names), *_ID)
+        op = pl.when(IS_DELETE).then(pl.lit("d")).otherwise(_OP)
+        return ordered.with_columns(_op=op, _position=pl.int_range(pl.len())).select(events.columns)
 
     def _under_old_keys(self, creates: pl.DataFrame, held: pl.LazyFrame) -> pl.DataFrame:
         """Debezium sends a changed primary key as a delete and a create at one position."""
@@ -105,10 +137,9 @@ class Recall:
         marked = related.with_columns(pl.col(_ID[0]).alias(BATCH), pl.col(_ID[1]).alias(ROW))
         given = EventFunction(self._rules, self._write, self._function, marked).flagged()
         is_kept = ~pl.any_horizontal(False, *self._removing)
-        fates = given.select(
-            pl.col(BATCH).alias(_ID[0]), pl.col(ROW).alias(_ID[1]), is_kept.alias(_IS_KEPT)
-        )
-        return fates.group_by(_ID).agg(pl.col(_IS_KEPT).all()).collect()
+        said = {_SEQUENCE + it: pl.col(it).max() for it in self._write.sequence_by}
+        fates = given.group_by(pl.col(BATCH).alias(_ID[0]), pl.col(ROW).alias(_ID[1]))
+        return fates.agg(is_kept.all().alias(_IS_KEPT), pl.col(IS_DELETE).all(), **said).collect()
 
     def _donors(self, timeline: pl.DataFrame, name: str, checks: bool) -> pl.DataFrame:
         """Each asking row's `_ID`, beside that of the row whose value the table cannot supply."""

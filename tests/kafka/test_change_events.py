@@ -50,3 +50,16 @@ def test_mongodb_delete_takes_its_id_from_the_key_and_a_partial_update_stops(lak
         lake.refresh(table)
     [cause] = by_delta_rs(lake.table("bronze.raw"))["_rescued"].drop_nulls()
     assert "capture.mode" in cause
+
+
+def test_tables_that_are_routed_to_one_topic_share_no_key(lake, topic):
+    table = mirror(topic, "id")
+    topic.send(json.dumps(mysql("c", 1, "a", 0, 1, 4, table="a")), key='{"id": 1}')
+    topic.send(json.dumps(mysql("d", 1, "a", 1, 1, 5, table="a")), key='{"id": 1}')
+    topic.send(None, key='{"id": 1}')
+    topic.send(json.dumps(mysql("c", 1, "b", 2, 1, 6, table="b")), key='{"id": 1}')
+    lake.refresh(table)
+    topic.send(json.dumps(mysql("c", 1, "c", 3, 1, 7, table="c")), key='{"id": 1}')
+    with pytest.raises(lh.RefreshError, match="both have the key"):
+        lake.refresh(table)
+    assert by_delta_rs(lake.table(table))["v"].to_list() == ["b"]

@@ -342,3 +342,61 @@ def test_a_value_that_the_input_set_to_null_does_not_linger(lake):
 def test_options_that_mean_nothing_are_refused(options):
     with pytest.raises(lh.LakehouseError, match=[*options][-1]):
         lh.Scd2("id", sequence_by="at", **options)
+
+
+@slow
+def test_a_function_that_fails_on_a_placeholder_allows_another_type_in_bronze(lake, send):
+    def table(**types):
+        decoded = V.str.json_decode(pl.List(pl.Int64))
+        return mirror(lambda it: it.with_columns(decoded, pl.col("n").cast(int)), types=types)
+
+    send(("c", 1, row("[5]")), ("u", 2, row(LEFT_OUT, "2")))
+    lake.refresh(table())
+    lake.refresh(table(n=pl.Int64))
+    assert rows_of(lake, "silver.t") == [(1, [5], 2)]
+
+
+def flattened(function=lambda it: it, mode=lh.Upsert, expect=()):
+    raw = lh.bronze("raw", lh.Files("*.csv", schema={"id": pl.Int64, "at": pl.Int64}))
+    write = mode("id", sequence_by="at", delete_when=pl.col("n") == "gone")
+    return lh.silver(raw, name="t", write=write, expect=expect)(
+        lambda it: function(it).select("id", "v", "n", "at")
+    )
+
+
+@slow
+@pytest.mark.parametrize("mode", [lh.Upsert, lh.Scd2])
+def test_a_flattened_event_that_was_removed_still_sets_a_left_out_value(lake, tmp_path, mode):
+    is_good = pl.col("n") != "bad"
+    land(tmp_path, "1.csv", "id,v,n,at\n1,new,bad,2\n1,old,a,1\n2,x,bad,1\n2,y,a,2\n")
+    lake.refresh(filtered := flattened(lambda it: it.filter(is_good), mode))
+    land(tmp_path, "2.csv", f"id,v,n,at\n1,{LEFT_OUT},b,3\n2,{LEFT_OUT},b,3\n")
+    with pytest.raises(lh.RefreshError, match=r"filters out the event .* lh\.drop"):
+        lake.refresh(filtered)
+    table = flattened(mode=mode, expect=lh.drop("is_good", is_good))
+    for reset in [], [table]:
+        lake.refresh(table, reset=reset)
+        assert [it[:2] for it in rows_of(lake, "silver.t") if it[2] == "b"] == [
+            (1, "new"),
+            (2, "y"),
+        ]
+    lake.verify(table)
+
+
+@slow
+def test_a_flattened_delete_ends_the_value_of_a_removed_event(lake, tmp_path):
+    land(tmp_path, "1.csv", f"id,v,n,at\n1,x,bad,1\n1,,gone,2\n1,{LEFT_OUT},b,3\n")
+    with pytest.raises(lh.RefreshError, match="no earlier event"):
+        lake.refresh(flattened(expect=lh.drop("is_good", pl.col("n") != "bad")))
+
+
+@slow
+def test_a_late_file_does_not_delete_what_followed_a_truncate(lake, tmp_path):
+    raw = lh.bronze("raw", lh.Files("*.csv", order="name"))
+    write = lh.Upsert("id", truncate_when=pl.col("op") == "t", exclude="op")
+    table = lh.silver(raw, name="t", write=write)(lambda it: it.select("id", "op"))
+    for name, rows in ("2.csv", "1,c\n,t\n2,c\n"), ("1.csv", "3,c\n"):
+        land(tmp_path, name, "id,op\n" + rows)
+        lake.refresh(table)
+        assert rows_of(lake, "silver.t") == [("2",)]
+    lake.verify(table)

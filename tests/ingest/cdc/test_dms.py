@@ -150,3 +150,58 @@ def test_real_messages_give_their_expected_rows(mirror, corpus):
     rows = mirror(files, "_position", schema={"id": pl.Int64, "weight": float, "age": pl.Int64})
     assert sorted(rows.columns) == sorted(expected["columns"])
     assert bag(rows.select(expected["columns"])) == bag([*it.values()] for it in expected["rows"])
+
+
+CHANGED = {"20260301-101500123.csv": "U,1,changed\nI,3,c\n"}
+ORDERS = ["_position", pytest.param((), marks=pytest.mark.slow)]
+
+
+@pytest.mark.parametrize("sequence_by", ORDERS)
+def test_reload_deletes_the_rows_that_it_lacks(lake, mirror, sequence_by):
+    options = {"columns": ["id", "v"], "sequence_by": sequence_by}
+    mirror({"LOAD00000001.csv": "1,a\n2,b\n", **CHANGED}, **options)
+    assert mirror({"LOAD00000001.csv": "1,x\n"}, **options).rows() == [(1, "x")]
+    rest = {"LOAD00000002.csv": "3,y\n", "20260302-101500123.csv": "I,4,z\n"}
+    assert mirror(rest, **options).rows() == [(1, "x"), (3, "y"), (4, "z")]
+    late = {"20260301-090000000.csv": "I,9,late\n"}
+    assert mirror(late, **options).rows() == [(1, "x"), (3, "y"), (4, "z")]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("sequence_by", ORDERS)
+def test_reload_in_parts_waits_for_all_of_them(mirror, sequence_by):
+    options = {"columns": ["id", "v"], "sequence_by": sequence_by}
+    mirror({"LOAD00000001.csv": "1,a\n", "LOAD00000002.csv": "2,b\n", **CHANGED}, **options)
+    with pytest.raises(lh.RefreshError, match="LOAD00000002 has not changed"):
+        mirror({"LOAD00000001.csv": "1,x\n"}, **options)
+    assert mirror({"LOAD00000002.csv": "4,y\n"}, **options).rows() == [(1, "x"), (4, "y")]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("sequence_by", ORDERS)
+def test_full_load_that_is_copied_again_deletes_nothing(mirror, sequence_by):
+    options, load = {"columns": ["id", "v"], "sequence_by": sequence_by}, "1,a\n2,b\n"
+    rows = mirror({"LOAD00000001.csv": load, **CHANGED}, **options).rows()
+    mirror({"LOAD00000001.csv": load[:6]}, **options)
+    assert mirror({"LOAD00000001.csv": load}, **options).rows() == rows
+
+
+@pytest.mark.slow
+def test_full_load_that_a_restore_has_undone_is_no_reload(lake, tmp_path):
+    raw = lh.bronze("raw", lh.Files("*.csv", format="dms", columns=["id", "v"]))
+    for name, text in (CHANGED | {"LOAD00000001.csv": "1,a\n"}).items():
+        (tmp_path / "landing").mkdir(exist_ok=True)
+        (tmp_path / "landing" / name).write_text(text)
+        lake.refresh(raw)
+    rows = by_delta_rs(lake.table(raw)).select("id", "_op", "_position")
+    lake.table(raw).restore(0)
+    lake.refresh(raw)
+    assert bag(by_delta_rs(lake.table(raw)).select(rows.columns)) == bag(rows)
+
+
+@pytest.mark.slow
+def test_folders_of_two_tables_do_not_share_keys(mirror):
+    files = {"hr/a/LOAD00000001.csv": "1,a\n", "hr/a/2026/03/01/20260301-1015001.csv": "U,1,b\n"}
+    assert mirror(files, columns=["id", "v"]).rows() == [(1, "b")]
+    with pytest.raises(lh.RefreshError, match=r"hr/a.* and .*hr/b.* both have the key"):
+        mirror({"hr/b/LOAD00000001.csv": "1,c\n"}, columns=["id", "v"])

@@ -274,3 +274,17 @@ def test_released_column_that_is_declared_binary_is_decoded_in_old_rows_and_new(
     mirror = Mirror(released, "encoded", old.BYTES | {"price": pl.Binary})
     mirror.after(old.encoded(2, "price"))
     assert mirror.read("bronze")["price"].to_list() == [(1999).to_bytes(2)] * 2
+
+
+@pytest.mark.parametrize(
+    ("events", "order"),
+    [
+        ([mysql("u", 1, "b", 0, 1, 900, sent=70), mysql("c", 1, "a", 60, 1, 4)], [1, 0]),
+        ([mysql("c", 1, "a", 60, 1, 4), mysql("u", 1, "b", 0, 1, 900, 2, sent=61)], [0, 1]),
+        ([mysql("u", 1, "b", 0, 10, 4), mysql("c", 1, "a", 0, 2, 4)], [1, 0]),
+    ],
+)
+def test_database_s_clock_alone_does_not_put_a_position_in_doubt(load, events, order):
+    positions = load(lines(events), format="debezium")["_position"]
+    assert not positions.has_nulls()
+    assert positions.arg_sort().to_list() == order

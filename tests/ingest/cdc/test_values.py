@@ -199,3 +199,14 @@ def test_mongodb_s_collection_is_mirrored_through_a_second_snapshot(tmp_path):
 def test_mongodb_event_that_lacks_its_row_names_the_setting(tmp_path, lacking):
     with pytest.raises(lh.RefreshError, match=r"line 1: .* capture.mode to change_streams_update"):
         Mirror(tmp_path, key="_id").after(lacking)
+
+
+def test_word_among_plain_numbers_does_not_make_them_base64(load):
+    rows = load(changes("1234", "free", "7"), format="debezium", schema={"v": MONEY})
+    assert rows["v"].to_list() == [1234, None, 7]
+
+
+def test_earlier_file_shows_that_decimals_are_plain(load):
+    files = changes("5.5"), changes("1234"), changes("1234", "B88=")
+    rows = load(*files, format="debezium", schema={"v": MONEY})
+    assert rows["v"].to_list() == [Decimal("5.5"), 1234, None, None]
