@@ -78,7 +78,7 @@ def _without(chunk: Chunk, notes: dict[int, str]) -> Chunk:
 
 def _repeats(chunk: Chunk, typed: Set[str]) -> list[int]:
     headers = {name: it.strip(_AROUND) for name, it in chunk.headers.items()}
-    if not headers:
+    if not headers or _has_only_figures(chunk.frame, headers):
         return []
     names = [loose(headers.get(it, "")) for it in chunk.frame.columns]
     first, repeats = chunk.frame[next(iter(headers))], []
@@ -97,6 +97,14 @@ def _repeats(chunk: Chunk, typed: Set[str]) -> list[int]:
                 "Deliver each export as a file of its own."
             )
     return repeats
+
+
+def _has_only_figures(frame: pl.DataFrame, headers: dict[str, str]) -> bool:
+    """Whether some column has no name in it, which its least and greatest values show quickly."""
+    if any(it.lstrip()[:1].isdigit() for it in headers.values()):
+        return False
+    column = next((frame[it] for it in headers if (frame[it][0] or "")[:1].isdigit()), None)
+    return column is not None and str(column.min()) >= "0" and str(column.max()) < ":"
 
 
 def _sieve(headers: tuple[str, ...]) -> str:

@@ -8,6 +8,7 @@ import re
 from collections.abc import Collection, Iterable, Mapping
 
 from lakehouse_assets.errors import BadFileError
+from lakehouse_assets.model.source_options import declared_twins
 from lakehouse_assets.model.sources import Source
 
 _NUMBERED = re.compile(r"(.+)_(?:[2-9]|[1-9][0-9]+)", re.DOTALL)
@@ -23,7 +24,7 @@ def possible_twins(columns: Collection[str]) -> dict[str, bool]:
 class Twins:
     def __init__(self, source: Source | None, listed: Mapping[str, bool]) -> None:
         self.declared = frozenset((source and source.schema) or ())
-        self.listed = {**listed, **dict.fromkeys(source.twins if source else (), True)}
+        self.listed = {**listed, **dict.fromkeys(declared_twins(source) if source else (), True)}
         """Each twin, and whether it is one for sure."""
 
     def meet(self, headers: Iterable[str]) -> None:

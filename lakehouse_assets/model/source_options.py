@@ -14,8 +14,7 @@ class SourceOptions:
 
     format: Any
     schema: Mapping[str, Any] | None
-    twins: tuple[str, ...] = ()
-    """The columns of the names that `schema` repeats in another case."""
+    _twins: tuple[str, ...] = ()
 
     def _check_shared(
         self,
@@ -37,7 +36,7 @@ class SourceOptions:
             schema, twins = with_twins(self.schema)
             object.__setattr__(self, "schema", MappingProxyType(checked_schema(schema, taken)))
             if twins:
-                object.__setattr__(self, "twins", twins)
+                object.__setattr__(self, "_twins", twins)
 
     @contextmanager
     def _named(self, name: str) -> Iterator[None]:
@@ -48,3 +47,8 @@ class SourceOptions:
 
     def _wrong(self, option: str, wanted: str) -> DeclarationError:
         return DeclarationError(f"{option} is {getattr(self, option)!r}. Give {wanted}.")
+
+
+def declared_twins(source: SourceOptions) -> tuple[str, ...]:
+    """Give the columns of the names that `schema` repeats in another case."""
+    return source._twins

@@ -17,4 +17,6 @@ def test_column_of_a_topic_changes_its_type_and_back_with_no_new_message(lake, t
     assert values(schema={"n": pl.Float64}) == typed
     topic.send('{"n": 7}')
     assert values(schema={"n": pl.Float64}) == [*typed, (7.0, None)]
-    assert values() == [("5.0", None), ("1,234", None), ("1500.0", None), ("7.0", None)]
+    assert values() == [*typed, (7.0, None)]
+    as_text = [("5.0", None), ("1,234", None), ("1500.0", None), ("7.0", None)]
+    assert values(schema={"n": pl.String}) == as_text
