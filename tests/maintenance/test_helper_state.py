@@ -53,7 +53,7 @@ def test_helper_state_lives_as_long_as_its_versions(lake, deliver, wait):
     lake.maintain(raw, **NOW)
 
     helpers = [path.parent.name for path in sorted(Path(table.uri).glob("_lakehouse/*/*"))]
-    assert helpers == ["parts", "state"]
+    assert helpers == ["parts", "parts", "state"]  # The ledger, and the log of deliveries.
     with pytest.raises(lh.LakehouseError, match="helper state of version 0 was vacuumed"):
         table.restore(0)
     assert modes(lake.refresh(raw)) == {"skip"}
