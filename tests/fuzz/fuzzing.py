@@ -1,14 +1,18 @@
-"""Seeded input. LAKEHOUSE_TEST_ROUNDS=250 tries some twenty times as much."""
+"""Seeded input. LAKEHOUSE_TEST_ROUNDS=250 tries some twenty times as much.
+
+LAKEHOUSE_TEST_SEED is the first round, so that a long run can go in batches.
+"""
 
 import os
 import random
 
 ROUNDS = int(os.environ.get("LAKEHOUSE_TEST_ROUNDS", "12"))
+FIRST_ROUND = int(os.environ.get("LAKEHOUSE_TEST_SEED", "0"))
 
 
 def randoms(each_round):
     """A generator for each case. More rounds only add cases, so a failure comes again."""
-    return map(random.Random, range(ROUNDS * each_round))
+    return map(random.Random, range(FIRST_ROUND * each_round, (FIRST_ROUND + ROUNDS) * each_round))
 
 
 def text_of(rng, pieces, longest):
