@@ -73,6 +73,8 @@ class KeyedRows:
         if self.schema is None:
             return rows
         have = rows.collect_schema()
+        if [*have.items()] == [*self.schema.items(), (_GONE, pl.Boolean)]:
+            return rows
         # Not strict, because only that cast fills a struct's missing fields.
         columns = (
             (pl.col(name) if name in have else pl.lit(None)).cast(dtype, strict=False).alias(name)

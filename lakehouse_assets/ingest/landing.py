@@ -40,6 +40,7 @@ class LandedFile(NamedTuple):
 
 class Listing(NamedTuple):
     files: list[LandedFile]
+    """In no order, since mostly only the few new ones need one."""
     marked: set[str]
     """The folders that have a `_SUCCESS` file, spelt as in the files' names."""
     odd: Sequence[str] = ()
@@ -50,7 +51,12 @@ def find_files(
     source: Files, landing: str, storage_options: Mapping[str, str] | None
 ) -> list[LandedFile]:
     """Give the files that match, in order. Hidden, temporary and lock files are left out."""
-    return list_files(source, landing, storage_options).files
+    return in_declared_order(source, list_files(source, landing, storage_options).files)
+
+
+def in_declared_order(source: Files, files: Iterable[LandedFile]) -> list[LandedFile]:
+    by_name = in_order(files, source.format)
+    return sorted(by_name, key=attrgetter("modified")) if source.order == "modified" else by_name
 
 
 def list_files(source: Files, landing: str, storage_options: Mapping[str, str] | None) -> Listing:
@@ -72,9 +78,6 @@ def list_files(source: Files, landing: str, storage_options: Mapping[str, str] |
             found, marked, odd = _on_disk(folder, shown, wild)
     if wild.count("**") > 1:
         found = list(set(found))
-    found = in_order(found, source.format)
-    if source.order == "modified":
-        found.sort(key=attrgetter("modified"))
     return Listing(found, marked, odd)
 
 

@@ -5,16 +5,19 @@ from collections import Counter
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
-Relation = Literal["series", "shifted", "copied", "archived", "renamed", "namesake", "unrelated"]
+Relation = Literal[
+    "series", "shifted", "copied", "archived", "rotated", "renamed", "namesake", "unrelated"
+]
 """
 - `series`: they differ in a number, date or id, as day1.csv and day3.csv do.
 - `shifted`: a rotated log went on down the line, from app.log.1 to app.log.2.
 - `copied`: the new name is what a browser calls the next download, as in "sales (1).csv".
-- `archived`: the new path is where a finished file is put, or a rotated log.
-- `renamed`: the new name has the old one in it.
+- `archived`: the new path is where a finished file is put, or a log that was just rotated.
+- `rotated`: a log was rotated more than once, from app.log to app.log.2, or a series counts so.
+- `renamed`: the new name is the old one with a date or another ending, or lies in an archive.
 - `namesake`: it has the same name in another folder, which says no more.
 """
-MOVES: tuple[Relation, ...] = ("shifted", "copied", "archived", "renamed", "namesake")
+MOVES: tuple[Relation, ...] = ("shifted", "copied", "archived", "rotated", "renamed", "namesake")
 
 _DAYS_AND_MONTHS = (
     "jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?|sept?(?:ember)?|"
@@ -25,9 +28,11 @@ _MARK = re.compile(
     r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|(?<![a-z0-9])[0-9a-f]{8,}(?![a-z0-9])|[0-9]+|"
     rf"(?<![a-z])(?:{_DAYS_AND_MONTHS})(?![a-z])"
 )
+# In a file's own name some words may say what it holds, as in orders_completed and old_town.
+_OF_DATA = "complete|completed|finished|history|imported|old"
 _FINISHED = re.compile(
-    r"(?<![a-z])(?:archives?|archived|backups?|bak|complete|completed|copy|done|finished|history|"
-    r"imported|ingested|loaded|old|processed|rotated)(?![a-z])"
+    r"(?<![a-z])(?:archives?|archived|backups?|bak|copy|done|ingested|loaded|processed|rotated|"
+    rf"(?:{_OF_DATA})(?=.*/)|(?<=\.)(?:{_OF_DATA})|old(?![-_ ][a-z]))(?![a-z])"
 )
 _INBOXES = frozenset(
     ["drop", "in", "inbound", "inbox", "incoming", "input", "new", "pending", "todo", "upload"]
@@ -36,6 +41,7 @@ _PACKED = re.compile(r"\.(?:gz|gzip|bz2|xz|zst|zstd)$", re.IGNORECASE)
 _ROTATED = re.compile(r"\.[0-9]{1,3}(?=(?:\.[a-z]+)?$)")
 _DOWNLOADED = re.compile(r" ?\(([0-9]{1,3})\)(?=\.[^/]*$)")
 _WORD = re.compile(r"[^\W_]+")
+_LETTER = re.compile(r"[^\W\d_tz]")  # A time may have a T and a Z.
 _MOST_WORDS = 12
 
 
@@ -61,23 +67,45 @@ def relation(old: str, new: str) -> Relation:
         return "shifted" if is_beside and len(bare) == 1 else "series"
     if before.marks - after.marks and after.marks - before.marks:
         return "series"
-    is_finished = len(_FINISHED.findall(after.shape)) > len(_FINISHED.findall(before.shape))
     if stem(old) not in stems(new):
-        return "renamed" if is_finished else "unrelated"
-    if is_finished or (is_beside and _ROTATED.sub("", after.base) == before.base):
-        return "archived"
+        return "renamed" if _is_more_finished(before.folder, after.folder) else "unrelated"
+    left, entered = _parted(before.folder, after.folder)
+    if _is_more_finished(before.shape, after.shape):
+        # west/done/ is not the archive of east/.
+        is_foreign = left - _INBOXES and any(map(_has_own_words, entered))
+        return "namesake" if is_foreign else "archived"
+    if is_beside and _ROTATED.sub("", after.base) == before.base:
+        turns = _ROTATED.findall(after.base)
+        return "rotated" if turns and int(turns[0][1:]) > 1 else "archived"
     if before.base == after.base:
-        return _of_folders(before.folder, after.folder)
-    added = "".join(Counter(after.words) - Counter(before.words))
-    # sales_2.csv is as likely the next of a series that began with sales.csv.
-    return "unrelated" if added.isdigit() and len(added) < 4 else "renamed"
+        return _of_folders(left, entered)
+    if after.base.startswith(before.base):
+        return "renamed"
+    added = " ".join(Counter(after.words) - Counter(before.words))
+    # sales_2.csv is as likely the next of a series, and sales_west.csv another's file.
+    is_counted = added.isdigit() and len(added) < 4
+    return "unrelated" if is_counted or _LETTER.search(_MARK.sub("", added)) else "renamed"
 
 
-def _of_folders(old: str, new: str) -> Relation:
-    left, entered = ({*a.split("/")} - {*b.split("/")} for a, b in ((old, new), (new, old)))
+def _is_more_finished(old: str, new: str) -> bool:
+    return len(_FINISHED.findall(new)) > len(_FINISHED.findall(old))
+
+
+def _has_own_words(folder: str) -> bool:
+    """Whether a folder's name says more than a time, or that its files are finished."""
+    return bool(_LETTER.search(_MARK.sub("", _FINISHED.sub("", folder + "/"))))
+
+
+def _parted(old: str, new: str) -> tuple[set[str], set[str]]:
+    """The folders that a file would have left, and those that it would have entered."""
+    before, after = {*old.split("/")}, {*new.split("/")}
+    return before - after, after - before
+
+
+def _of_folders(left: set[str], entered: set[str]) -> Relation:
     if any("=" in folder for folder in entered):
         return "series"  # Its rows have other values in the folders' columns.
-    if new.startswith(old) or left & _INBOXES:
+    if not (left or entered) or (left and left <= _INBOXES):
         return "archived"
     old_words, new_words = ({*_WORD.findall("/".join(it))} for it in (left, entered))
     return "unrelated" if old_words & new_words else "namesake"
@@ -98,7 +126,7 @@ def stems(name: str) -> tuple[tuple[str, ...], ...]:
 
 
 def may_be_archive(name: str) -> bool:
-    """If not, it is the archive only of a file in an inbox, or of one in a folder above it."""
+    """If not, it is the archive only of a file in an inbox."""
     path = _parsed(name)
     is_marked = _FINISHED.search(path.shape) or _ROTATED.search(path.base)
     return bool(is_marked or path.download or is_packed(name))

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple, Self
 
 import polars as pl
@@ -101,7 +102,7 @@ class DeliveryLog:
 
         A table that began with no such log has only the last of a path's deliveries from then.
         """
-        return self._all().filter(pl.col("is_void").is_null())
+        return self._all.filter(pl.col("is_void").is_null())
 
     def deliveries(self, after: int = 0) -> list[Delivery]:
         return [Delivery(*row) for row in self.frame().filter(pl.col("delivery") > after).rows()]
@@ -120,9 +121,7 @@ class DeliveryLog:
             return []
         number = pl.col("delivery")
         is_taken = (number <= taken["last"]) & ~number.is_in(taken["gaps"])
-        return [
-            Delivery(*row) for row in self._all().filter(pl.col("mend") > seen, is_taken).rows()
-        ]
+        return [Delivery(*row) for row in self._all.filter(pl.col("mend") > seen, is_taken).rows()]
 
     def extended(
         self, transaction: Transaction, new: Sequence[Delivery], order: str | None
@@ -130,24 +129,25 @@ class DeliveryLog:
         """Gives its part of the table's next state. A delivery that it has is replaced."""
         rows = pl.DataFrame(new, schema=_SCHEMA, orient="row")
         if not self._rows.parts:
-            rows = pl.concat([self._all(), rows]).unique("delivery", keep="last")
+            rows = pl.concat([self._all, rows]).unique("delivery", keep="last")
         return {
-            _KEY: self._rows.replacing(transaction, rows, rows.select("delivery")).parts,
+            _KEY: self._rows.replacing(transaction, rows).parts,
             "order": order,
             "last_mend": max([self.last_mend, *(each.mend or 0 for each in new)]),
         }
 
     def names(self) -> list[str]:
         """Of the files and the marked folders."""
-        return [*self._all()["name"].unique(), *self.markers]
+        return [*self._all["name"].unique(), *self.markers]
 
     def renamed(self, transaction: Transaction, names: Mapping[str, str]) -> Json:
         """Gives its part of the next state, which has none of the former names."""
-        rows = self._all().with_columns(pl.col("name").replace(names))
+        rows = self._all.with_columns(pl.col("name").replace(names))
         emptied = replace(self, content={})
         marked: Json = {"markers": []} | emptied.marking(transaction, self.markers - names.keys())
         return {_KEY: emptied._rows.replacing(transaction, rows).parts, **marked}
 
+    @cached_property
     def _all(self) -> pl.DataFrame:
         if self._rows.parts:
             return self._rows.scan().collect().sort("delivery")

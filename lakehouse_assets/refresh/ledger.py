@@ -93,13 +93,8 @@ class Ledger:
 
     def read(self, where: pl.Expr | None = None) -> list[Entry]:
         """In the order of their deliveries."""
-        # The stamp of a file on a disk has what an older entry lacks.
-        stamped = pl.col("stamp").str.extract_groups(r"^([0-9]+):(-?[0-9]+):-?[0-9]+$")
-        size, modified = (stamped.struct[at].cast(pl.Int64, strict=False) for at in (0, 1))
-        filled = {"first": pl.col("delivery"), "size": size, "modified": modified, "is_gone": False}
-        rows = self.entries.with_columns(pl.col(name).fill_null(it) for name, it in filled.items())
-        rows = rows.sort("delivery")
-        return [Entry(*row) for row in (rows if where is None else rows.filter(where)).iter_rows()]
+        rows = self._filled if where is None else self._filled.filter(where)
+        return [Entry(*row) for row in rows.iter_rows()]
 
     def with_entries(
         self, transaction: Transaction, entries: Iterable[Entry], without: Collection[str] = ()
@@ -107,6 +102,17 @@ class Ledger:
         rows = pl.DataFrame(list(entries), schema=_SCHEMA, orient="row")
         gone = pl.DataFrame({"name": list(without)}) if without else None
         return self._rows.replacing(transaction, rows, gone).parts
+
+    @cached_property
+    def _filled(self) -> pl.DataFrame:
+        """The stamp of a file on a disk has what an older entry lacks."""
+        rows = self.entries.sort("delivery")
+        if not any(rows[name].has_nulls() for name in ("first", "size", "modified", "is_gone")):
+            return rows
+        stamped = pl.col("stamp").str.extract_groups(r"^([0-9]+):(-?[0-9]+):-?[0-9]+$")
+        size, modified = (stamped.struct[at].cast(pl.Int64, strict=False) for at in (0, 1))
+        filled = {"first": pl.col("delivery"), "size": size, "modified": modified, "is_gone": False}
+        return rows.with_columns(pl.col(name).fill_null(it) for name, it in filled.items())
 
     @property
     def _rows(self) -> KeyedRows:

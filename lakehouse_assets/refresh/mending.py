@@ -15,6 +15,7 @@ from lakehouse_assets.refresh.target import Target
 from lakehouse_assets.refresh.undone_loads import UndoneLoads
 
 _ONE_WRITE_NS = 60 * 10**9
+_SMALLEST_BUFFER = 4096
 
 
 class HalfRowsError(Exception):
@@ -33,12 +34,14 @@ def rewritten_halfway(
 ) -> Entry | None:
     """The entry of the file that `base` replaced, if `base` was only its start, written again.
 
-    A dump can also lose its last rows and regain them, but not by half a row or within a minute.
+    A dump can also lose its last rows and regain them, but not by half a row, and hardly at once.
     """
     former = base.replaced
     if former is None or file.size < (former.size or 0):
         return None
-    is_soon = file.modified - (base.modified or 0) < _ONE_WRITE_NS
+    # A few whole rows, less than any writer's buffer, are a dump that then went back.
+    is_dump = base.rows != 0 and (base.size or 0) < _SMALLEST_BUFFER and file.size == former.size
+    is_soon = not is_dump and file.modified - (base.modified or 0) < _ONE_WRITE_NS
     was_cut = is_cut or base.size == 0 or any(it.mend for it in log.of_file(base.first))
     is_same = (is_soon or was_cut) and digest(file, former.size) == former.digest
     return former.starting(file) if is_same else None
@@ -51,7 +54,8 @@ def mend(target: Target, half: HalfRowsError) -> Done:
     log = DeliveryLog(target.log, content)
     deliveries = log.of_file(half.first)
     where = pl.col("_delivery").is_in([it.delivery for it in deliveries])
-    where &= pl.col("_row") > half.kept
+    if not half.is_void:  # Or else row 0 goes too: the truncate that begins a reload of DMS.
+        where &= pl.col("_row") > half.kept
     counted = skipping_scan(snapshot).filter(where).group_by("_delivery").len().collect()
     lost = dict(counted.iter_rows())
     deliveries = [

@@ -177,7 +177,8 @@ class Recognition:
         """A move may be a copy and then a delete, so both files are there for a while."""
         for entry in self._loaded.named_like(file):
             original = self._files.get(entry.name)
-            if not ((original or entry.name in self._taken) and _may_be_copy(entry, file)):
+            has_moved = entry.name in self._taken
+            if not ((original or has_moved) and _may_be_copy(entry, file, has_moved=has_moved)):
                 continue
             if self._equals(entry, file):
                 copy = entry.at(file)
@@ -206,20 +207,15 @@ class Recognition:
 
     def _originals(self, files: Sequence[LandedFile]) -> set[str]:
         """Without the copies of other new files, which the next refresh knows for what they are."""
-        earlier: dict[str, LandedFile] = {}
         anywhere, inboxes, copies = _Index[LandedFile](), _Index[LandedFile](), set()
         for file in sorted(files, key=lambda f: (download_number(f.name), f.modified, len(f.name))):
-            *folders, base = file.name.split("/")
-            above = ("/".join([*folders[:at], base]) for at in range(len(folders)))
             near = chain(
-                filter(None, map(earlier.get, above)),
                 anywhere.named_like(file) if may_be_archive(file.name) else (),
                 () if is_in_inbox(file.name) else inboxes.named_like(file),
             )
             likely = (it for it in near if _may_be_copy(it, file))
             if file.name not in self._found.moved and any(self._starts(file, it) for it in likely):
                 copies.add(file.name)
-            earlier[file.name] = file
             anywhere.add(file)
             if is_in_inbox(file.name):
                 inboxes.add(file)
@@ -258,7 +254,9 @@ class Recognition:
             return is_replaced or has_time
         if entry.is_gone:
             return has_time and related != "unrelated"
-        if related in ("copied", "renamed") or has_time or (file.bucket and related == "namesake"):
+        if related in ("copied", "rotated", "renamed") or has_time:
+            return True
+        if file.bucket and related == "namesake":
             return True
         if has_grown:
             return has_inode and entry.rows != 0 and file.size > (entry.size or 0)
@@ -317,13 +315,16 @@ class Recognition:
         return bool(hashed) and hashed == self._hints.digest(file, copy.size)
 
 
-def _may_be_copy(original: Entry | LandedFile, file: LandedFile) -> bool:
+def _may_be_copy(
+    original: Entry | LandedFile, file: LandedFile, *, has_moved: bool = False
+) -> bool:
     if original.name == file.name or is_packed(original.name) > is_packed(file.name):
         return False
     related = relation(original.name, file.name)
     if related == "copied":
         return original.size in (None, file.size)
-    return related == "archived" and file.modified >= (original.modified or 0)
+    is_archive = related == "archived" or (related == "rotated" and has_moved)
+    return is_archive and file.modified >= (original.modified or 0)
 
 
 def may_bear_on(unknown: Sequence[LandedFile], listed: pl.Expr, landing: str) -> pl.Expr | None:
@@ -338,6 +339,8 @@ def may_bear_on(unknown: Sequence[LandedFile], listed: pl.Expr, landing: str) ->
     is_alike = pl.lit("/".join(parts[-1] for parts in paths).lower()).str.contains(
         start, literal=True
     )
-    is_alike |= pl.col("size").is_in([file.size for file in unknown]).fill_null(True)
+    # Its size alone links a file only to one that has left.
+    has_size = pl.col("size").is_in([file.size for file in unknown]).fill_null(True)
+    is_alike |= has_size & pl.col("is_gone")
     is_recent = is_alike & (is_alike.cum_sum(reverse=True) <= _MOST_ALIKE)
     return is_close | is_recent | ~(listed | pl.col("is_gone"))

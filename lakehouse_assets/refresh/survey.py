@@ -10,7 +10,7 @@ import polars as pl
 from lakehouse_assets.algebra.code_digest import digest_of
 from lakehouse_assets.delta.scanning import skipping_scan
 from lakehouse_assets.errors import DataError, StorageError
-from lakehouse_assets.ingest.landing import LandedFile, is_unchanged, list_files
+from lakehouse_assets.ingest.landing import LandedFile, in_declared_order, is_unchanged, list_files
 from lakehouse_assets.model.sources import Files
 from lakehouse_assets.refresh.delivery_log import DeliveryLog
 from lakehouse_assets.refresh.growth import size_of
@@ -42,7 +42,7 @@ class Survey:
         self.hints = Hints(target.log)
         self._content = target.standing.content
         self._ledger = Ledger(target.log, self._content.get("ledger", ()))
-        unknown = self._ledger.unknown(self.files)
+        unknown = in_declared_order(source, self._ledger.unknown(self.files))
         self.findings = Findings()
         if unknown:
             entries = self._ledger.read(may_bear_on(unknown, self._is_listed, landing))
@@ -50,11 +50,12 @@ class Survey:
 
     def check_clear(self) -> None:
         for entry, file in self.findings.doubts:
+            folder, slash, name = entry.name.rpartition("/")
             raise DataError(
                 f"{self._target.name}: {file.name} has the very bytes of {entry.name}, which was "
                 "loaded and is gone, so it is either that file under another name or a new "
-                "delivery. If it is that file, give it back its name, move it into a folder "
-                "called archive or done, or delete it. If it is new, put a copy of it at "
+                "delivery. If it is that file, give it back its name, move it to "
+                f"{folder}{slash}done/{name}, or delete it. If it is new, put a copy of it at "
                 f"{entry.name} for one refresh. Names that differ only in a number or a date are "
                 "always new deliveries."
             )

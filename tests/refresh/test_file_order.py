@@ -42,6 +42,8 @@ def verified(lake, table):
         ("31-01-2026.csv", "01-02-2026.csv"),
         ("01-02-2026_10.csv", "01-03-2026_09.csv"),
         ("Dec2025.csv", "Jan2026.csv"),
+        ("01feb2026.csv", "02feb2026.csv"),
+        ("000009.csv", "00000a.csv"),
     ],
 )
 def test_names_that_give_an_order(older, newer):
@@ -50,7 +52,14 @@ def test_names_that_give_an_order(older, newer):
 
 @pytest.mark.parametrize(
     "names",
-    [UUIDS, ("9f86d081", "2c26b46b"), ("01-02-2026", "02-01-2026"), ("dec", "jan"), ("fri", "mon")],
+    [
+        UUIDS,
+        ("9f86d081", "2c26b46b"),
+        ("9f86d0", "2c26b4"),
+        ("01-02-2026", "02-01-2026"),
+        ("dec", "jan"),
+        ("fri", "mon"),
+    ],
 )
 def test_names_that_can_be_read_either_way(names):
     assert orders_by_name(*names) == {True, False}

@@ -1,6 +1,7 @@
 """What holds of files that move, on a disk and in a bucket alike."""
 
 import gzip
+import re
 
 import polars as pl
 import pytest
@@ -58,6 +59,7 @@ class MovedFiles:
             ("day1.csv", "day2.csv", "day3.csv", "day4.csv"),
             ("01/data.csv", "02/data.csv", "03/data.csv", "04/data.csv"),
             ("mon.csv", "tue.csv", "wed.csv", "thu.csv"),
+            ("all.csv", "all.1.csv", "all.2.csv", "all.3.csv"),
             ("all.csv", "all (1).csv", "all (2).csv", "all_3.csv"),
         ],
     )
@@ -74,6 +76,24 @@ class MovedFiles:
             zone.put(name, csv(1))
             zone.lake.refresh(RAW)
         assert zone.ids() == [1, 1, 1]
+
+    @pytest.mark.parametrize("is_split", [False, True])
+    @pytest.mark.parametrize(
+        "names",
+        [
+            ("sales.csv", "west/sales.csv"),
+            ("east/sales.csv", "west/done/sales.csv"),
+            ("east/in/sales.csv", "west/sales.csv"),
+            ("town.csv", "old_town.csv"),
+            ("orders.csv", "orders_completed.csv"),
+        ],
+    )
+    def test_equal_file_that_only_resembles_an_archive_loads(self, zone, names, is_split):
+        for name in names:
+            zone.put(name, csv(1))
+            if is_split:
+                zone.lake.refresh(RAW)
+        assert zone.ids() == [1, 1]
 
     @pytest.mark.parametrize("way", ["rename", "copy and truncate", "compress"])
     def test_rotated_log_gives_each_line_once(self, zone, way):
@@ -126,12 +146,12 @@ class MovedFiles:
         zone.ids()
         zone.copy(old, new)
         zone.delete(old)
-        with pytest.raises(lh.RefreshError, match=f"{new} has the very bytes of {old}"):
+        with pytest.raises(lh.RefreshError, match=f"{new} has the very bytes of {old}") as stop:
             zone.ids()
         if is_new:
             zone.copy(new, old)
             zone.ids()
             zone.delete(old)
         else:
-            zone.move(new, f"archive/{new}")
+            zone.move(new, re.findall(r"move it to (\S+),", str(stop.value))[0])
         assert zone.ids() == [1] * (1 + is_new)

@@ -79,9 +79,10 @@ def test_preallocated_file_loads_once_it_is_filled(zone):
     assert zone.ids() == [1, 2, 3]
 
 
-def test_dump_that_loses_its_last_row_and_regains_it_later_is_two_deliveries(zone):
+@pytest.mark.parametrize("seconds", [1, 3600])
+def test_dump_that_loses_its_last_row_and_regains_it_is_two_deliveries(zone, seconds):
     for content in (csv(1, 2), csv(1), csv(1, 2)):
-        zone.put("a.csv", content)
+        zone.put("a.csv", content, seconds)
         zone.lake.refresh(RAW)
     assert zone.rows(RAW, "_delivery", "id") == [(1, 1), (1, 2), (2, 1), (3, 2)]
 
@@ -231,13 +232,14 @@ def test_only_the_tail_is_parsed_unless_earlier_lines_say_how_to_read_it(zone, m
     assert (max(sizes) < 120) == (added == "7,700")
 
 
-@pytest.mark.parametrize("seen", ["", csv(1)])
+@pytest.mark.parametrize("seen", [None, 0, 600])
 @pytest.mark.parametrize("write", [lh.Append(), lh.Upsert("id", snapshot=True)])
 def test_same_file_written_again_and_met_halfway_changes_nothing(zone, write, seen):
     table = silver(write)
-    for content in (csv(1, 2), seen):
+    whole = csv(*range(700))
+    for content in (whole, "" if seen is None else csv(*range(seen))):
         zone.put("a.csv", content)
         with suppress(lh.RefreshError):  # An empty snapshot is refused.
             zone.lake.refresh(table)
-    zone.put("a.csv", csv(1, 2), seconds_later=1)
-    assert zone.ids(table) == zone.ids(RAW) == [1, 2]
+    zone.put("a.csv", whole, seconds_later=1)
+    assert zone.ids(table) == zone.ids(RAW) == [*range(700)]

@@ -35,6 +35,17 @@ def test_next_dump_of_a_series_is_new_although_it_is_the_same(zone, keeps_time):
     assert zone.ids() == [1, 1]
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("content", [csv(1), csv(1, 2)])
+@pytest.mark.parametrize("names", [("york", "new_york"), ("new_town", "old_town")])
+def test_next_file_in_an_emptied_inbox_is_new_although_its_name_is_alike(zone, names, content):
+    zone.put(f"{names[0]}.csv", csv(1))
+    zone.ids()
+    zone.put(f"{names[1]}.csv", content)
+    zone.delete(f"{names[0]}.csv")
+    assert zone.ids().count(1) == 2
+
+
 def test_part_that_snapshots_share_as_a_hard_link_is_new_in_each(zone):
     zone.put("1/part.csv", csv(1))
     for day in (2, 3):
