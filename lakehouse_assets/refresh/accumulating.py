@@ -49,6 +49,7 @@ from lakehouse_assets.refresh.signature import (
 from lakehouse_assets.refresh.snapshots import Snapshots
 from lakehouse_assets.refresh.step import Done
 from lakehouse_assets.refresh.target import Target
+from lakehouse_assets.refresh.upstream import Find, Upstream
 from lakehouse_assets.spark.cluster import Cluster
 
 
@@ -57,6 +58,7 @@ class AccumulatingStep:
         self,
         target: Target,
         inputs: Sequence[Snapshot],
+        find: Find,
         *,
         reset: bool,
         erased: pl.Expr | None,
@@ -77,6 +79,7 @@ class AccumulatingStep:
             self._stored, self._first = {}, replace(self._first, stored=None)
         self.inputs: Sequence[Input] = [self._first]
         self.warnings: list[str] = []
+        self._upstream = Upstream.of(target, self._stored, find)
         of_input = standing(inputs[0]).content
         is_bronze = of_input.get("kind") == "bronze"
         self._first.note(**DeliveryLog(inputs[0].log, of_input).note(cursor))
@@ -125,6 +128,7 @@ class AccumulatingStep:
             new = replace(new, rows=self._set_aside.without(new.rows))
             function = self._checked_function(new.rows)
             self._check_late_columns(function)
+            new, judged = self._upstream.checked(new, function) if self._upstream else (new, {})
             intake = Intake(
                 self._target, self._stored, self._first.snapshot, function, self._altered
             )
@@ -135,7 +139,7 @@ class AccumulatingStep:
             )
             with staged as (transaction, own):
                 self.warnings += intake.warnings
-                own = {"deliveries": new.deliveries, **own}
+                own = {"deliveries": new.deliveries, **judged, **own}
                 return self._commit(transaction, own, intake.screen)
 
     def _decide(self, *, reset: bool) -> Decision:
@@ -171,6 +175,8 @@ class AccumulatingStep:
             obstacle = f"the names of the files of {source.name} do not plainly give their order."
         else:
             screen, lookups = Screen(target, {}), [*map(scan, self._lookups)]
+            above = self._upstream
+            judged = above.checked(new_rows.NewRows(rows), function)[1] if above else {}
             try:
                 with on_spark.first_load(
                     cluster,
@@ -181,7 +187,7 @@ class AccumulatingStep:
                     is_bronze=self._by_delivery,
                     is_ordered=self._by_delivery and is_plain,
                 ) as (transaction, own):
-                    return self._commit(transaction, own, screen)
+                    return self._commit(transaction, judged | own, screen)
             except on_spark.OneMachineError as error:
                 obstacle = str(error)
         self.decision = on_spark.unannounced(self.decision)

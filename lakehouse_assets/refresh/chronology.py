@@ -36,6 +36,14 @@ class Chronology:
         self._deliveries = deliveries
         first_of = {it.name: it.first for it in reversed(deliveries)}
         self._again = {it.delivery for it in deliveries if it.first != first_of[it.name]}
+        if file_format == "dms":  # The new parts of a reload follow the changes so far, too.
+            parts = [it for it in deliveries if (at := dms_order(it.name)) and not at[0]]
+            begun: set[str] = set()
+            for part in parts:
+                folder = part.name.rpartition("/")[0]
+                if part.delivery in self._again or folder in begun:
+                    begun.add(folder)
+                    self._again.add(part.delivery)
 
     def ranked(self) -> list[Delivery]:
         """Oldest first. A later delivery never changes the order among the earlier ones."""
@@ -168,6 +176,26 @@ def order_error(
         f"and that decides {stake}.{cause} Nothing was committed. Say it in the lh.Files of "
         f'{bronze}, which need not be loaded again: order="name" takes {by_name.name} for the '
         f'newer, and order="modified" takes {by_time.name}.'
+    )
+
+
+def load_order_error(
+    table: str, bronze: str, stake: str, one: Delivery, other: Delivery
+) -> DataError:
+    """For a table that can take files only in the order in which they were loaded."""
+    first, last = sorted((one, other), key=lambda it: it.delivery)
+    names = name_key(first.name), name_key(last.name)
+    agrees = {
+        "name": names[0] < names[1],
+        "modified": (first.modified or 0, names[0]) < (last.modified or 0, names[1]),
+    }
+    orders = " or ".join(f'order="{order}"' for order, holds in agrees.items() if holds)
+    way_out = f"If it is the newer, give the lh.Files {orders}. If not, let" if orders else "Let"
+    return DataError(
+        f"{table}: {_described(last)} was loaded after {_described(first)} but may be the older, "
+        f"and that decides {stake}. Behind another table or lh.changes, rows come as they were "
+        f"loaded. Nothing was committed. {way_out} the table read {bronze} itself, where order= "
+        "says which file came last, or give it a sequence_by of its rows' own, and reset it."
     )
 
 

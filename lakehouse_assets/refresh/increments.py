@@ -55,11 +55,7 @@ class Increments:
         new = [it for it in self._ranked if it.delivery in numbers]
         if not new:
             return rows
-        taken = [it for it in self._ranked if self._landed.gave_rows(it.delivery)]
-        start = self._rank(new[0].delivery)
-        newer = {it.delivery for it in taken if self._rank(it.delivery) > start}
-        older = [it for it in taken if it.delivery not in newer]
-        rivals = newer | {it.delivery for it in self._chronology.rivals(older, new)}
+        newer, rivals = self._rivals(new)
         if rivals:
             if not sequencing.own and (lost := self._landed.lost(rivals)):
                 raise self._lost_error(new[0], self._by_number[max(lost)])
@@ -70,6 +66,25 @@ class Increments:
         if rivals - newer:
             rows = rows.remove(pl.col(BATCH).is_in(list(rivals - newer)))
         return self.in_rank(rows, sequencing)
+
+    def misloaded(
+        self, sequencing: Sequencing, events: Reread
+    ) -> tuple[str, Delivery, Delivery] | None:
+        """What is at stake between two files that may have been loaded in the wrong order."""
+        new = [it for it in self._ranked if it.delivery > self._landed.last]
+        if not new:
+            return None
+        rivals, numbers = self._rivals(new)[1], [it.delivery for it in new]
+        if not rivals and numbers == sorted(numbers) and self._chronology.is_one_series(new):
+            return None
+        rows = events(numbers)
+        if rivals:
+            earlier = self._about_keys_of(rows, events(rivals))
+            rows = pl.concat([rows, earlier], how="diagonal_relaxed")
+        for stake, older, newer in self._contested(rows, sequencing, set(numbers)):
+            if older.delivery > newer.delivery or self._chronology.is_in_doubt(older, newer):
+                return stake, older, newer
+        return None
 
     def in_rank(self, events: pl.DataFrame, sequencing: Sequencing) -> pl.DataFrame:
         """With ranks in `BATCH`, and with no sequence of arrival that contradicts them."""
@@ -109,6 +124,14 @@ class Increments:
     def _rank(self, number: int) -> int:
         return self._moved.get(number, number)
 
+    def _rivals(self, new: Sequence[Delivery]) -> tuple[set[int], set[int]]:
+        """Of the deliveries taken, those that are newer than one of `new`, and all that may be."""
+        taken = [it for it in self._ranked if self._landed.gave_rows(it.delivery)]
+        start = self._rank(new[0].delivery)
+        newer = {it.delivery for it in taken if self._rank(it.delivery) > start}
+        older = [it for it in taken if it.delivery not in newer]
+        return newer, newer | {it.delivery for it in self._chronology.rivals(older, new)}
+
     def _about_keys_of(self, rows: pl.DataFrame, earlier: pl.DataFrame) -> pl.DataFrame:
         keys = rows.select(self._write.keys)
         if IS_TRUNCATE not in rows.columns:
@@ -122,16 +145,20 @@ class Increments:
     def _check(self, events: pl.DataFrame, sequencing: Sequencing, new: Collection[int]) -> None:
         if self._chronology.order:
             return
+        for stake, older, newer in self._contested(events, sequencing, new):
+            if self._chronology.is_in_doubt(older, newer):
+                raise order_error(self._table, self._landed.source.name, stake, older, newer)
+
+    def _contested(
+        self, events: pl.DataFrame, sequencing: Sequencing, new: Collection[int]
+    ) -> Iterator[tuple[str, Delivery, Delivery]]:
+        """Two deliveries in their rank, one of them `new`, after what their order decides."""
         for contests in self._contests(events, sequencing):
             for row in contests.unique([BATCH, _OTHER], maintain_order=True).iter_rows(named=True):
                 numbers = sorted((row.pop(BATCH), row.pop(_OTHER)), key=self._rank)
                 pair = [self._by_number[it] for it in numbers if it in self._by_number]
-                is_open = len(pair) == 2 and any(it in new for it in numbers)
-                if is_open and self._chronology.is_in_doubt(*pair):
-                    stake = f"the row of the key {quoted(row)}"
-                    raise order_error(
-                        self._table, self._landed.source.name, stake, pair[0], pair[1]
-                    )
+                if len(pair) == 2 and any(it in new for it in numbers):
+                    yield f"the row of the key {quoted(row)}", pair[0], pair[1]
 
     def _contests(self, events: pl.DataFrame, sequencing: Sequencing) -> Iterator[pl.DataFrame]:
         """Keys, each beside two deliveries whose order decides its row."""

@@ -229,7 +229,7 @@ class Runner:
         else:
             forgiven = erased(target, inputs[0]) if erased else None
             step = AccumulatingStep(
-                target, inputs, reset=reset, erased=forgiven, cluster=self.cluster
+                target, inputs, self.snapshot, reset=reset, erased=forgiven, cluster=self.cluster
             )
         if reset or dataset.kind == "view":
             step.decision = guarded(
