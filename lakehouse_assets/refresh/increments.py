@@ -133,14 +133,10 @@ class Increments:
         return newer, newer | {it.delivery for it in self._chronology.rivals(older, new)}
 
     def _about_keys_of(self, rows: pl.DataFrame, earlier: pl.DataFrame) -> pl.DataFrame:
-        keys = rows.select(self._write.keys)
-        if IS_TRUNCATE not in rows.columns:
-            return having_keys(earlier, keys)
-        if rows[IS_TRUNCATE].any():
+        # A truncate that is taken again deletes every key, so all that followed it comes again too.
+        if IS_TRUNCATE in rows.columns and (rows[IS_TRUNCATE].any() or earlier[IS_TRUNCATE].any()):
             return earlier
-        return pl.concat(
-            [having_keys(earlier.remove(IS_TRUNCATE), keys), earlier.filter(IS_TRUNCATE)]
-        )
+        return having_keys(earlier, rows.select(self._write.keys))
 
     def _check(self, events: pl.DataFrame, sequencing: Sequencing, new: Collection[int]) -> None:
         if self._chronology.order:
