@@ -132,6 +132,13 @@ def test_damaged_text_reads_alike_by_either_parser_whatever_the_options(read, mo
     assert compared
 
 
+def unambiguous(members):
+    """Of two members with one name Python takes the last, where we may refuse the file."""
+    if len(dict(members)) < len(members):
+        raise ValueError
+    return dict(members)
+
+
 def test_damaged_envelope_gives_the_records_that_python_finds_or_is_refused(read):
     compared = 0
     for rng in randoms(15):
@@ -143,10 +150,15 @@ def test_damaged_envelope_gives_the_records_that_python_finds_or_is_refused(read
         text = mutated(rng, text, [*PIECES, *"{}[]:"]) if rng.random() < 0.7 else text
         found = read(text, "data.json", block=rng.choice([3, 16, 1 << 20]), records="a.b")
         try:
-            theirs = [it["x"] for it in json.loads(text, parse_int=str)["a"]["b"] if len(it) == 1]
-        except (ValueError, KeyError, TypeError):
+            read_by_python = json.loads(
+                text, parse_int=str, parse_float=str, object_pairs_hook=unambiguous
+            )
+            objects = read_by_python["a"]["b"]
+            theirs = [it["x"] if it.keys() else None for it in objects]
+        except (ValueError, KeyError, TypeError, AttributeError):
             continue
-        if len(theirs) == len(records):
+        if any(theirs) and all(isinstance(it, str | None) for it in theirs):
+            assert found is not None, text
             assert found["x"].to_list() == theirs, text
             compared += 1
     assert compared
