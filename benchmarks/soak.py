@@ -19,7 +19,7 @@ from deltalake import DeltaTable
 
 import lakehouse_assets as lh
 from benchmarks import harness
-from lakehouse_assets.delta import clock
+from lakehouse_assets.storage import clock
 
 DAY = 86_400
 ACCOUNTS = 20_000

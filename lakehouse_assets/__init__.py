@@ -9,9 +9,9 @@ from lakehouse_assets.lakehouse import Lakehouse
 from lakehouse_assets.model.dataset import Dataset
 from lakehouse_assets.model.declare import bronze, changes, external, gold, silver
 from lakehouse_assets.model.expectations import drop, fail, quarantine, warn
-from lakehouse_assets.model.kafka import Kafka
 from lakehouse_assets.model.report import RefreshError, Report
-from lakehouse_assets.model.sources import Files
+from lakehouse_assets.model.sources.files import Files
+from lakehouse_assets.model.sources.kafka import Kafka
 from lakehouse_assets.model.writes import Append, Scd2, Upsert
 
 if TYPE_CHECKING:

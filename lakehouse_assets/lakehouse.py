@@ -8,10 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
-from lakehouse_assets.delta.creating import create_table
 from lakehouse_assets.delta.failures import explained
-from lakehouse_assets.delta.snapshot import existing
-from lakehouse_assets.delta.store import caching_writes
+from lakehouse_assets.delta.log.snapshot import existing
+from lakehouse_assets.delta.operations.creating import create_table
 from lakehouse_assets.delta.table import Table
 from lakehouse_assets.erasure.procedure import Erasure, erase
 from lakehouse_assets.errors import DeclarationError
@@ -26,6 +25,7 @@ from lakehouse_assets.model.report import Report
 from lakehouse_assets.refresh import runs, verifying
 from lakehouse_assets.refresh.runner import Runner
 from lakehouse_assets.spark.cluster import SparkSettings
+from lakehouse_assets.storage.store import caching_writes
 
 if TYPE_CHECKING:
     from lakehouse_assets.sql.session import Session
@@ -107,7 +107,7 @@ class Lakehouse:
         force: bool = False,
         dry_run: bool = False,
     ) -> Erasure:
-        """Take rows out of every table, its helper state and its past. It cannot be undone."""
+        """Take rows out of every table, its state and its past. It cannot be undone."""
         named = {k.name if isinstance(k, Dataset) else k: v for k, v in (tables or {}).items()}
         with self._runner.cluster.kept():
             return erase(
@@ -164,7 +164,7 @@ def _checked(
         check_strategy(strategy)
     given = [reset] if isinstance(reset, Dataset | str) else reset
     names = {each.name if isinstance(each, Dataset) else each for each in given}
-    allowed = [dataset.name for dataset in datasets if dataset.kind in ("view", "accumulating")]
+    allowed = [dataset.name for dataset in datasets if dataset.kind in ("view", "streaming")]
     for name in sorted(names.difference(allowed)):
         raise DeclarationError(
             f"{name} cannot be reset: only this run's silver and gold tables can "

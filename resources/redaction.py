@@ -11,10 +11,10 @@ import dagster as dg
 import polars as pl
 
 from lakehouse_assets.delta.failures import summary
-from lakehouse_assets.delta.masking import mask_settings
 from lakehouse_assets.errors import LakehouseError
 from lakehouse_assets.model.quoting import HIDDEN, foreign, without_values
 from lakehouse_assets.resources.binding import SHOW_VALUES_KEY, STORAGE_KEY
+from lakehouse_assets.storage.redaction import mask_settings
 
 
 class Redactor:

@@ -6,11 +6,11 @@ from typing import Any, cast
 import dagster as dg
 from pydantic import Field
 
-from lakehouse_assets.delta.masking import MaskedDict
 from lakehouse_assets.errors import DeclarationError
 from lakehouse_assets.model.environment import from_environment
 from lakehouse_assets.spark.cluster import checked_settings
 from lakehouse_assets.spark.context import MASTER
+from lakehouse_assets.storage.redaction import MaskedDict
 
 
 class Spark(dg.ConfigurableResource[Any]):

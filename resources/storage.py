@@ -7,9 +7,9 @@ from typing import Any, cast
 import dagster as dg
 from pydantic import Field
 
-from lakehouse_assets.delta.masking import MaskedDict
 from lakehouse_assets.errors import DeclarationError
 from lakehouse_assets.model.locations import default_landing, default_root
+from lakehouse_assets.storage.redaction import MaskedDict
 
 
 class Storage(dg.ConfigurableResource[Any]):

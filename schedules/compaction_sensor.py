@@ -5,17 +5,17 @@ from time import time
 
 import dagster as dg
 
-from lakehouse_assets.algebra.code_digest import digest_of
 from lakehouse_assets.delta.failures import explained
-from lakehouse_assets.delta.snapshot import Snapshot, find_snapshot
+from lakehouse_assets.delta.log.snapshot import Snapshot, find_snapshot
+from lakehouse_assets.ivm.fingerprint.code_digest import digest_of
 from lakehouse_assets.maintenance.health import URGENT, diagnose
 from lakehouse_assets.maintenance.tables import OwnTable
 from lakehouse_assets.model.dataset import Dataset
+from lakehouse_assets.resources.asset_metadata import best_effort
 from lakehouse_assets.resources.binding import open_tables
-from lakehouse_assets.resources.portrait import if_possible
 from lakehouse_assets.schedules.health import evaluation, health_result
 from lakehouse_assets.schedules.history import unfinished_runs
-from lakehouse_assets.schedules.maintenance_jobs import COMPACT_OP
+from lakehouse_assets.schedules.jobs.maintenance import COMPACT_OP
 from lakehouse_assets.schedules.sensors import build_sensor
 
 INTERVAL_SECONDS = 60
@@ -52,7 +52,7 @@ def build_compaction_sensor(datasets: Sequence[Dataset], job_name: str) -> dg.Se
 
 
 def _is_due(table: Snapshot) -> bool:
-    with if_possible():
+    with best_effort():
         return bool(diagnose(table, URGENT).findings)
     return False
 

@@ -2,14 +2,15 @@
 
 import dagster as dg
 
-from lakehouse_assets.delta import clock, retention
-from lakehouse_assets.delta.consumers import consumer_holds
-from lakehouse_assets.delta.packing import plan_compaction
-from lakehouse_assets.delta.snapshot import Snapshot
+from lakehouse_assets.delta.log.snapshot import Snapshot
+from lakehouse_assets.delta.optimize.packing import plan_compaction
+from lakehouse_assets.delta.protocol import retention
+from lakehouse_assets.delta.state.consumers import consumer_holds
 from lakehouse_assets.maintenance.health import URGENT, diagnose
 from lakehouse_assets.model.properties import FILE_RETENTION
-from lakehouse_assets.resources.portrait import if_possible
+from lakehouse_assets.resources.asset_metadata import best_effort
 from lakehouse_assets.schedules.history import asset_key
+from lakehouse_assets.storage import clock
 
 HEALTH = "lakehouse_health"
 
@@ -26,7 +27,7 @@ def health_spec(table: str) -> dg.AssetCheckSpec:
 def health_result(snapshot: Snapshot) -> dg.AssetCheckResult:
     findings: list[str] = ["Its files or its consumers could not be examined."]
     figures: dict[str, float] = {}
-    with if_possible():
+    with best_effort():
         findings, figures = _examine(snapshot)
     return dg.AssetCheckResult(
         asset_key=asset_key(snapshot.name),

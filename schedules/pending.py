@@ -5,8 +5,8 @@ from concurrent.futures import wait
 from functools import partial
 from time import monotonic
 
-from lakehouse_assets.algebra.query import digests_for
-from lakehouse_assets.ingest.topic import UnreachableError
+from lakehouse_assets.ingest.kafka.topic import UnreachableError
+from lakehouse_assets.ivm.query import digests_for
 from lakehouse_assets.model.dataset import Dataset
 from lakehouse_assets.refresh.runner import Runner
 from lakehouse_assets.refresh.topic_probes import probing

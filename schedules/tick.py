@@ -9,16 +9,16 @@ import dagster as dg
 
 from lakehouse_assets.model.dataset import Dataset
 from lakehouse_assets.refresh.runner import Runner
-from lakehouse_assets.resources.portrait import data_version, if_possible
+from lakehouse_assets.resources.asset_metadata import best_effort, data_version
+from lakehouse_assets.schedules.blocking_checks import Checks, Gate
 from lakehouse_assets.schedules.choice import Attempt, choose, with_unreachable
-from lakehouse_assets.schedules.gates import Checks, Gate
 from lakehouse_assets.schedules.history import (
     asset_key,
     last_failure,
     running_tables,
     unfinished_runs,
 )
-from lakehouse_assets.schedules.mirror import arrivals, outside_writes
+from lakehouse_assets.schedules.outside_changes import arrivals, outside_writes
 from lakehouse_assets.schedules.pending import UNREACHABLE, pending_works
 
 
@@ -89,7 +89,7 @@ def tick(
 def _version(runner: Runner, datasets: Sequence[Dataset], key: dg.AssetKey) -> str:
     """The data version of an input, if it is a table that can be read."""
     for table in {each for it in datasets for each in it.inputs if asset_key(each.name) == key}:
-        with if_possible():
+        with best_effort():
             if snapshot := runner.snapshot(table):
                 return data_version(snapshot)
     return "unknown"

@@ -8,7 +8,7 @@ from pathlib import Path
 import lakehouse_assets as lh
 from benchmarks import harness
 from benchmarks.tpch import lake as tpch
-from lakehouse_assets.algebra.dsl.codec import PLACEHOLDER
+from lakehouse_assets.ivm.polars_plan.format.codec import PLACEHOLDER
 
 
 def build(folder, scale, share):

@@ -7,8 +7,8 @@ import dagster as dg
 
 from lakehouse_assets.model.dataset import Dataset
 from lakehouse_assets.model.report import Check
-from lakehouse_assets.model.source_schema import NOTHING_RESCUED
-from lakehouse_assets.resources.portrait import as_table, code_span
+from lakehouse_assets.model.sources.schema import NOTHING_RESCUED
+from lakehouse_assets.resources.asset_metadata import as_table, code_span
 from lakehouse_assets.resources.redaction import Redactor
 from lakehouse_assets.schedules.history import asset_key
 

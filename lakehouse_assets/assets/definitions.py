@@ -24,11 +24,11 @@ from lakehouse_assets.resources.spark import Spark
 from lakehouse_assets.resources.storage import Storage
 from lakehouse_assets.schedules.compaction_sensor import build_compaction_sensor
 from lakehouse_assets.schedules.history import parent_keys
-from lakehouse_assets.schedules.maintenance_jobs import build_compact_job, build_vacuum_job
-from lakehouse_assets.schedules.nightly import build_schedule
-from lakehouse_assets.schedules.restore_job import build_restore_job
+from lakehouse_assets.schedules.jobs.maintenance import build_compact_job, build_vacuum_job
+from lakehouse_assets.schedules.jobs.nightly import build_schedule
+from lakehouse_assets.schedules.jobs.restore import build_restore_job
+from lakehouse_assets.schedules.jobs.verifying import VERIFY, verify_checks
 from lakehouse_assets.schedules.sensors import build_sensors
-from lakehouse_assets.schedules.verifying import VERIFY, verify_checks
 
 REFRESH_JOB = "lakehouse_refresh"
 DATASETS_KEY = "lakehouse_datasets"

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 import dagster as dg
 
-from lakehouse_assets.refresh.progress import LOGGER
+from lakehouse_assets.refresh.steps.progress import LOGGER
 
 
 class _RunLogHandler(logging.Handler):

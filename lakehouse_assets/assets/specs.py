@@ -9,11 +9,11 @@ from typing import Any
 import dagster as dg
 
 from lakehouse_assets.errors import DeclarationError
-from lakehouse_assets.explorer.redaction import log_text
+from lakehouse_assets.explorer.text import log_text
 from lakehouse_assets.model.dataset import Dataset
-from lakehouse_assets.model.sources import Files
+from lakehouse_assets.model.sources.files import Files
+from lakehouse_assets.resources.asset_metadata import code_span, code_version
 from lakehouse_assets.resources.io import IO_KEY
-from lakehouse_assets.resources.portrait import code_span, code_version
 from lakehouse_assets.schedules.history import asset_key, landing_key, parent_keys
 
 _KINDS = {"tsv": "csv", "jsonl": "json", "ndjson": "json", "debezium": "json", "xlsx": "excel"}

@@ -6,29 +6,29 @@ from typing import Any
 import dagster as dg
 
 from lakehouse_assets.assets.checks import check_results, check_specs
-from lakehouse_assets.assets.metadata import report_metadata, written_metadata
 from lakehouse_assets.assets.progress import progress_in_log
+from lakehouse_assets.assets.reports import report_metadata, written_metadata
 from lakehouse_assets.assets.specs import table_specs
 from lakehouse_assets.delta.failures import explained
-from lakehouse_assets.delta.snapshot import Snapshot
+from lakehouse_assets.delta.log.snapshot import Snapshot
 from lakehouse_assets.errors import DeclarationError, LakehouseError
 from lakehouse_assets.model.dataset import Dataset
 from lakehouse_assets.model.report import ExpectationError, Report
-from lakehouse_assets.refresh.quarantine import quarantine_of
+from lakehouse_assets.refresh.expectations.quarantine import quarantine_of
 from lakehouse_assets.refresh.runner import Runner
+from lakehouse_assets.resources.asset_metadata import best_effort, data_version, table_metadata
 from lakehouse_assets.resources.binding import REQUIRED, SPARK_KEY, open_runner
-from lakehouse_assets.resources.portrait import data_version, if_possible, table_metadata
 from lakehouse_assets.resources.redaction import Redactor
 from lakehouse_assets.schedules.health import HEALTH, health_result, health_spec
 from lakehouse_assets.schedules.history import asset_key, failure_event
+from lakehouse_assets.schedules.jobs.verifying import VERIFY, verify_results, verify_specs
 from lakehouse_assets.schedules.pending import pending_work
-from lakehouse_assets.schedules.verifying import VERIFY, verify_results, verify_specs
 
 Result = dg.MaterializeResult[Any] | dg.AssetCheckResult
 
 _RESET_OPTIONS = {
     "view": ("rebuild", "Compute the view from its whole inputs, whether or not they changed."),
-    "accumulating": ("reset", "Start the table over, from the rows that its first input has now."),
+    "streaming": ("reset", "Start the table over, from the rows that its first input has now."),
 }
 _FORCE = "Start over even if rows are lost for good, or another project built the table."
 
@@ -159,9 +159,9 @@ def _materialised(
         context.log_event(dg.AssetObservation(key, metadata=metadata))
         return
     lineage = None
-    with if_possible():
+    with best_effort():
         lineage = runner.lineage(dataset)
-    with if_possible():
+    with best_effort():
         metadata |= written_metadata(before, now)
     metadata |= table_metadata(now, lineage, preview=redactor.shows_values)
     # Also when there was nothing to do: Dagster would skip the children, which may have news

@@ -51,7 +51,7 @@ def _materialise() -> None:
     import dagster as dg
 
     from lakehouse_assets.assets.definitions import REFRESH_JOB
-    from lakehouse_assets.assets.metadata import read_reports
+    from lakehouse_assets.assets.reports import read_reports
     from lakehouse_assets.definitions import defs
 
     quiet = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}

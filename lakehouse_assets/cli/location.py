@@ -5,7 +5,7 @@ import os
 import dagster as dg
 
 from lakehouse_assets.assets.definitions import build_definitions
-from lakehouse_assets.cli.dev import PIPELINE_VARIABLE
+from lakehouse_assets.cli.commands.dev import PIPELINE_VARIABLE
 from lakehouse_assets.cli.project import load_project
 
 

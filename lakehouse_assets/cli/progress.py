@@ -10,7 +10,7 @@ from rich import progress as bars
 from rich.console import Console
 
 from lakehouse_assets.cli.escaping import printable
-from lakehouse_assets.refresh.progress import LOGGER, Progress
+from lakehouse_assets.refresh.steps.progress import LOGGER, Progress
 
 
 class _Lines(logging.Handler):

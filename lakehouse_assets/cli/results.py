@@ -10,7 +10,7 @@ import polars as pl
 
 from lakehouse_assets.cli.escaping import escape_formula, escape_json, print_csv, printable
 from lakehouse_assets.cli.output import print_stderr
-from lakehouse_assets.model.samples import sql_json, sql_text, within_python_range
+from lakehouse_assets.model.cells import sql_json, sql_text, within_python_range
 from lakehouse_assets.sql.session import Session
 
 _MOST_ROWS_ON_A_TERMINAL = 1000

@@ -10,11 +10,11 @@ import click
 
 from lakehouse_assets.cli.output import print_stderr
 from lakehouse_assets.cli.results import run_script
-from lakehouse_assets.delta.masking import mask_sql
 from lakehouse_assets.errors import LakehouseError
 from lakehouse_assets.sql.script import statements
 from lakehouse_assets.sql.session import Session
-from lakehouse_assets.sql.statements import STATEMENTS
+from lakehouse_assets.sql.statements.dispatch import STATEMENTS
+from lakehouse_assets.storage.redaction import mask_sql
 
 _REMEMBERED = 1000
 _WORDS = sorted({"SELECT", "FROM", "WHERE", "HISTORY", "DETAIL", *" ".join(STATEMENTS).split()})

@@ -1,1 +1,1 @@
-"""Delta tables: the log, reading, writing and transactions."""
+"""Delta tables: the `Table` handle, the catalog that finds tables, and the rooms below them."""

@@ -6,13 +6,13 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Self
 
-from lakehouse_assets.delta.log import FOLDER, Log
-from lakehouse_assets.delta.snapshot import Snapshot, load_snapshot
-from lakehouse_assets.delta.store import open_store
-from lakehouse_assets.delta.store_protocol import Store
+from lakehouse_assets.delta.log.files import FOLDER, Log
+from lakehouse_assets.delta.log.snapshot import Snapshot, load_snapshot
 from lakehouse_assets.errors import LakehouseError
 from lakehouse_assets.model.locations import absolute, is_url
 from lakehouse_assets.model.names import is_table_name, qualified_name
+from lakehouse_assets.storage.store import open_store
+from lakehouse_assets.storage.store_protocol import Store
 
 # An object store has no empty folders.
 _SCHEMA_MARKER = "_schema.json"
@@ -33,10 +33,10 @@ class Catalog:
     def location(self, name: str) -> str:
         return "/".join([self.root, *name.split(".")])
 
-    def named(self, name: str, uri: str | None = None, *, briefly: bool = False) -> Log:
+    def named(self, name: str, uri: str | None = None, *, for_step: bool = False) -> Log:
         """A table's log, whether or not it exists. An external table's `uri` overrides its name."""
         name = qualified_name(name)
-        return Log(name, open_store(uri or self.location(name), self.options, briefly=briefly))
+        return Log(name, open_store(uri or self.location(name), self.options, for_step=for_step))
 
     def named_or_at(self, name: str | os.PathLike[str]) -> Log:
         """A table by name, or by location: text with a slash in it, or a path object."""

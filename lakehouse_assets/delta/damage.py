@@ -11,11 +11,11 @@ from contextvars import ContextVar
 
 import polars as pl
 
-from lakehouse_assets.delta.actions import DataFile
-from lakehouse_assets.delta.log import Log
-from lakehouse_assets.delta.store import fetch_each
+from lakehouse_assets.delta.log.files import Log
+from lakehouse_assets.delta.protocol.actions import DataFile
 from lakehouse_assets.errors import StorageError
 from lakehouse_assets.model.quoting import foreign
+from lakehouse_assets.storage.store import fetch_each
 
 FilesRead = dict[tuple[str, str], tuple[Log, DataFile]]
 

@@ -7,9 +7,9 @@ import polars as pl
 from polars.io.plugins import register_io_source
 
 from lakehouse_assets.delta.damage import FilesRead, naming_bad_files, noting_reads
-from lakehouse_assets.delta.masking import masked, masking
 from lakehouse_assets.errors import DataError, StorageError
 from lakehouse_assets.model.quoting import foreign
+from lakehouse_assets.storage.redaction import masked, masking
 
 
 @contextmanager

@@ -8,23 +8,31 @@ from typing import Any
 
 import polars as pl
 
-from lakehouse_assets.algebra.dsl.expressions import is_row_wise, without_selectors
-from lakehouse_assets.algebra.multisets import having_keys
-from lakehouse_assets.delta import claims, edits, merging, optimizing, restoring, vacuuming
-from lakehouse_assets.delta.changes import Changes
 from lakehouse_assets.delta.damage import noting_reads
 from lakehouse_assets.delta.failures import explained, explained_scan
-from lakehouse_assets.delta.fitting import fit, missing_parts
-from lakehouse_assets.delta.history import check_whole, history, past_snapshot
-from lakehouse_assets.delta.log import Log
-from lakehouse_assets.delta.metadata import Metadata
-from lakehouse_assets.delta.replacing import replace_rows
-from lakehouse_assets.delta.retrying import IdempotencyKey, Narrow, everything, write
-from lakehouse_assets.delta.scanning import skipping_scan
-from lakehouse_assets.delta.schema import CHANGE_TYPE
-from lakehouse_assets.delta.snapshot import Snapshot, check_version, existing, load_snapshot
-from lakehouse_assets.delta.transaction import Rows, Transaction
+from lakehouse_assets.delta.log.files import Log
+from lakehouse_assets.delta.log.history import check_whole, history, past_snapshot
+from lakehouse_assets.delta.log.snapshot import Snapshot, check_version, existing, load_snapshot
+from lakehouse_assets.delta.operations import delete_update, merging, restoring
+from lakehouse_assets.delta.operations.overwriting import replace_rows
+from lakehouse_assets.delta.optimize import optimizing
+from lakehouse_assets.delta.protocol.metadata import Metadata
+from lakehouse_assets.delta.protocol.schema import CHANGE_TYPE
+from lakehouse_assets.delta.protocol.schema_enforcement import fit, missing_parts
+from lakehouse_assets.delta.scan.changes import Changes
+from lakehouse_assets.delta.scan.scanning import skipping_scan
+from lakehouse_assets.delta.state import claims
+from lakehouse_assets.delta.transaction.retrying import (
+    IdempotencyKey,
+    ReadFilter,
+    everything,
+    write,
+)
+from lakehouse_assets.delta.transaction.transaction import Rows, Transaction
+from lakehouse_assets.delta.vacuum import vacuuming
 from lakehouse_assets.errors import DataError, DeclarationError, HistoryError
+from lakehouse_assets.ivm.algebra.multisets import having_keys
+from lakehouse_assets.ivm.polars_plan.expressions.columns import is_row_wise, without_selectors
 from lakehouse_assets.model.names import column_names
 
 _logger = logging.getLogger(__name__)
@@ -114,7 +122,7 @@ class Table:
             if where is None:
                 replace_rows(transaction, frame)
             else:
-                edits.overwrite_where(transaction, snapshot, frame, where)
+                delete_update.overwrite_where(transaction, snapshot, frame, where)
 
         return write(
             self._log,
@@ -187,7 +195,7 @@ class Table:
                     f'{snapshot.name}: set names the column "{unknown[0]}", which is not among '
                     f"the table's: {snapshot.metadata.schema.names()}."
                 )
-            edits.update_where(transaction, snapshot, where, values)
+            delete_update.update_where(transaction, snapshot, where, values)
 
         return write(
             self._log, "UPDATE", {"predicate": str(where)}, work, idempotency_key, reads=reads
@@ -199,7 +207,7 @@ class Table:
             self._log,
             "DELETE",
             {"predicate": str(where)},
-            lambda transaction, snapshot: edits.delete_where(transaction, snapshot, where),
+            lambda transaction, snapshot: delete_update.delete_where(transaction, snapshot, where),
             idempotency_key,
             reads=self._picked_by(where),
         )
@@ -297,7 +305,7 @@ class Table:
 
         return define
 
-    def _picked_by(self, where: pl.Expr, *values: pl.Expr) -> Narrow:
+    def _picked_by(self, where: pl.Expr, *values: pl.Expr) -> ReadFilter:
         if not isinstance(where, pl.Expr):
             raise DeclarationError(
                 f"{self._log.name}: where is {where!r}. Pass a Polars expression, such as "

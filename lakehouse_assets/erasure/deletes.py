@@ -1,20 +1,20 @@
-"""Telling the erasure's own deletes, which an accumulating table passes over, from any other."""
+"""Telling the erasure's own deletes, which a streaming table passes over, from any other."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import polars as pl
 
-from lakehouse_assets.delta.actions import Commit, Json
-from lakehouse_assets.delta.snapshot import Snapshot, load_snapshot
-from lakehouse_assets.delta.state import MissingStateError, standing
-from lakehouse_assets.erasure.scope import Scope
+from lakehouse_assets.delta.log.snapshot import Snapshot, load_snapshot
+from lakehouse_assets.delta.protocol.actions import Commit, Json
+from lakehouse_assets.delta.state.files import MissingStateError, standing
+from lakehouse_assets.erasure.search.scope import Scope
 from lakehouse_assets.errors import DataError, HistoryError
 from lakehouse_assets.model.dataset import Dataset
-from lakehouse_assets.refresh.cursors import Input
-from lakehouse_assets.refresh.erasing import ERASE
 from lakehouse_assets.refresh.runner import Runner
-from lakehouse_assets.refresh.target import Target
+from lakehouse_assets.refresh.steps.cursors import Input
+from lakehouse_assets.refresh.steps.erasing import ERASE
+from lakehouse_assets.refresh.steps.target import Target
 
 
 class OwnDeletes:
@@ -28,7 +28,7 @@ class OwnDeletes:
         """All, if nothing else has happened to the input. Else those that meet the condition."""
         source, cursor = target.dataset.inputs[0], target.standing.content.get("input")
         self._doubt = None
-        if source.kind in ("view", "accumulating") and source.name in self._scope and cursor:
+        if source.kind in ("view", "streaming") and source.name in self._scope and cursor:
             if (other := self._otherwise_changed(source, Input(pinned, cursor))) is None:
                 return pl.lit(True)
             self._doubt = (
@@ -58,7 +58,7 @@ class OwnDeletes:
                 return None
             if dataset.function is None or causes != {"REFRESH"}:
                 return dataset.name
-            if dataset.kind == "accumulating" and any(map(_is_rebuild, commits)):
+            if dataset.kind == "streaming" and any(map(_is_rebuild, commits)):
                 return dataset.name  # A reset also drops the rows that its input lost earlier.
             then = standing(load_snapshot(read.snapshot.log, read.last_unchanged)).content
         except (HistoryError, MissingStateError):

@@ -5,27 +5,27 @@ from collections.abc import Collection
 from datetime import timedelta
 from functools import partial
 
-from lakehouse_assets.delta import retrying
-from lakehouse_assets.delta.consumers import Hold
-from lakehouse_assets.delta.leftovers import removable
-from lakehouse_assets.delta.log import FOLDER, SIDECARS, Log
-from lakehouse_assets.delta.log_truncation import truncate_log
-from lakehouse_assets.delta.metadata import Metadata
-from lakehouse_assets.delta.optimizing import purge
-from lakehouse_assets.delta.past import Past
-from lakehouse_assets.delta.snapshot import Snapshot, load_snapshot
-from lakehouse_assets.delta.state import (
-    HELPER_FOLDER,
+from lakehouse_assets.delta.log.files import FOLDER, SIDECARS, Log
+from lakehouse_assets.delta.log.snapshot import Snapshot, load_snapshot
+from lakehouse_assets.delta.optimize.optimizing import purge
+from lakehouse_assets.delta.protocol.metadata import Metadata
+from lakehouse_assets.delta.state.consumers import Hold
+from lakehouse_assets.delta.state.files import (
     STATE_APP,
+    STATE_FOLDER,
     named_paths,
     standing,
     state_path,
 )
-from lakehouse_assets.delta.vacuuming import vacuum
+from lakehouse_assets.delta.transaction import retrying
+from lakehouse_assets.delta.vacuum.log_truncation import truncate_log
+from lakehouse_assets.delta.vacuum.removable_files import removable
+from lakehouse_assets.delta.vacuum.retained_files import Past
+from lakehouse_assets.delta.vacuum.vacuuming import vacuum
 from lakehouse_assets.erasure.waiting import keep_state
 
 _FENCE = "lakehouse.fencedAt"
-_HELPER_FILES = (f"{HELPER_FOLDER}/state/", f"{HELPER_FOLDER}/parts/")
+_HELPER_FILES = (f"{STATE_FOLDER}/state/", f"{STATE_FOLDER}/parts/")
 
 
 def drop_past(log: Log, consumers: Collection[str], *, force: bool) -> list[Hold]:
@@ -42,7 +42,7 @@ def drop_past(log: Log, consumers: Collection[str], *, force: bool) -> list[Hold
         for path in sidecars - _sidecars(log):  # A clean-up spares those of the last day.
             log.store.delete(path)
         sweep(spares_clones=not force)
-        log.store.delete(f"{HELPER_FOLDER}/hints.json")
+        log.store.delete(f"{STATE_FOLDER}/hints.json")
     return [hold for hold in holds if not hold.is_lapsed]
 
 
@@ -79,12 +79,12 @@ def _drop_abandoned(log: Log) -> None:
         return
     retrying.write(log, "SET TBLPROPERTIES", {}, keep_state, define=_fenced)
     stored, past = log.store.walk(), Past(load_snapshot(log))
-    named, metadata = past.data_paths() | past.helper_paths(), past.snapshot.metadata
+    named, metadata = past.data_paths() | past.state_paths(), past.snapshot.metadata
     for file in removable(
         stored,
         needed=named,
         named=named,
-        strays_until_ms=sys.maxsize,
+        orphans_until_ms=sys.maxsize,
         partition_columns=[metadata.columns[name].physical_name for name in metadata.partition_by],
         knows_state=past.states is not None,
     ):

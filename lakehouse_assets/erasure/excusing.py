@@ -6,20 +6,20 @@ differ. If that fails or is cut short, the doubt stays: it hides faults, but rep
 
 from dataclasses import asdict, replace
 
-from lakehouse_assets.delta import retrying
-from lakehouse_assets.delta.snapshot import Snapshot
-from lakehouse_assets.delta.state import carried_over
-from lakehouse_assets.delta.transaction import Transaction
-from lakehouse_assets.refresh import replay_basis
-from lakehouse_assets.refresh.erasing import ERASE
-from lakehouse_assets.refresh.quarantine import Quarantine
+from lakehouse_assets.delta.log.snapshot import Snapshot
+from lakehouse_assets.delta.state.files import carried_over
+from lakehouse_assets.delta.transaction import retrying
+from lakehouse_assets.delta.transaction.transaction import Transaction
+from lakehouse_assets.refresh.expectations.quarantine import Quarantine
 from lakehouse_assets.refresh.runner import Runner
-from lakehouse_assets.refresh.target import Target
-from lakehouse_assets.refresh.verifying_accumulating import doubtful
+from lakehouse_assets.refresh.steps.erasing import ERASE
+from lakehouse_assets.refresh.steps.target import Target
+from lakehouse_assets.refresh.streaming import replay_basis
+from lakehouse_assets.refresh.verify.streaming import doubtful
 
 
 class Excuses:
-    """Of one accumulating table. Make it before the table takes in the erasure."""
+    """Of one streaming table. Make it before the table takes in the erasure."""
 
     def __init__(self, runner: Runner, before: Target) -> None:
         self._runner, self._before, self._held = runner, before, _quarantine(before)

@@ -5,24 +5,24 @@ from contextlib import suppress
 
 import polars as pl
 
-from lakehouse_assets.algebra.arrival import BATCH
-from lakehouse_assets.algebra.multisets import having_keys, lacking_keys
-from lakehouse_assets.delta.actions import Json
-from lakehouse_assets.delta.changes import DELETE, Changes
-from lakehouse_assets.delta.keyed import KeyedRows, put_part
-from lakehouse_assets.delta.merging import IS_DELETE
-from lakehouse_assets.delta.scanning import skipping_scan
-from lakehouse_assets.delta.schema import CHANGE_TYPE, stored_schema
-from lakehouse_assets.delta.snapshot import Snapshot
-from lakehouse_assets.delta.transaction import Transaction
-from lakehouse_assets.erasure.copies import Search
-from lakehouse_assets.erasure.tracing import Traced
+from lakehouse_assets.delta.log.snapshot import Snapshot
+from lakehouse_assets.delta.operations.keyed_state import KeyedRows, put_part
+from lakehouse_assets.delta.operations.merging import IS_DELETE
+from lakehouse_assets.delta.protocol.actions import Json
+from lakehouse_assets.delta.protocol.schema import CHANGE_TYPE, stored_schema
+from lakehouse_assets.delta.scan.changes import DELETE, Changes
+from lakehouse_assets.delta.scan.scanning import skipping_scan
+from lakehouse_assets.delta.transaction.transaction import Transaction
+from lakehouse_assets.erasure.search.copies import Search
+from lakehouse_assets.erasure.search.tracing import Traced
 from lakehouse_assets.errors import HistoryError
+from lakehouse_assets.ivm.algebra.multisets import having_keys, lacking_keys
+from lakehouse_assets.ivm.streaming.arrival import BATCH
 from lakehouse_assets.model.writes import VALID_FROM, Scd2, Upsert
-from lakehouse_assets.refresh import scd2
-from lakehouse_assets.refresh.erased_events import ERASED, ErasedEvents
-from lakehouse_assets.refresh.origins import ORIGINS, without_origins
-from lakehouse_assets.refresh.target import Target
+from lakehouse_assets.refresh.steps.target import Target
+from lakehouse_assets.refresh.streaming.erased_events import ERASED, ErasedEvents
+from lakehouse_assets.refresh.streaming.modes import scd2
+from lakehouse_assets.refresh.streaming.modes.origins import ORIGINS, without_origins
 
 
 def with_keys_settled(transaction: Transaction, target: Target, traced: Traced) -> Json:

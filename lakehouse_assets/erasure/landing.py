@@ -4,17 +4,17 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from lakehouse_assets.algebra.nodes import conformed
-from lakehouse_assets.delta.snapshot import Snapshot
-from lakehouse_assets.delta.state import standing
-from lakehouse_assets.erasure.copies import Search
+from lakehouse_assets.delta.log.snapshot import Snapshot
+from lakehouse_assets.delta.state.files import standing
 from lakehouse_assets.erasure.rows import is_named_after_them
+from lakehouse_assets.erasure.search.copies import Search
 from lakehouse_assets.errors import BadFileError
-from lakehouse_assets.ingest.files import read_file
-from lakehouse_assets.ingest.landing import LandedFile
-from lakehouse_assets.model.source_schema import is_reserved
-from lakehouse_assets.model.sources import Files
-from lakehouse_assets.refresh.layouts import Layouts
+from lakehouse_assets.ingest.files.landing import LandedFile
+from lakehouse_assets.ingest.files.read import read_file
+from lakehouse_assets.ivm.algebra.nodes import conformed
+from lakehouse_assets.model.sources.files import Files
+from lakehouse_assets.model.sources.schema import is_reserved
+from lakehouse_assets.refresh.bronze.layouts import Layouts
 
 
 def files_holding(

@@ -5,31 +5,31 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from lakehouse_assets.delta.backoff import attempts
 from lakehouse_assets.delta.failures import explained
-from lakehouse_assets.delta.scanning import skipping_scan
-from lakehouse_assets.delta.snapshot import Snapshot
-from lakehouse_assets.erasure.copies import Search
+from lakehouse_assets.delta.log.snapshot import Snapshot
+from lakehouse_assets.delta.scan.scanning import skipping_scan
 from lakehouse_assets.erasure.deletes import OwnDeletes
 from lakehouse_assets.erasure.disk import drop_past, strays
 from lakehouse_assets.erasure.excusing import Excuses
-from lakehouse_assets.erasure.former_columns import may_have_had, purge_dropped
 from lakehouse_assets.erasure.landing import files_holding
 from lakehouse_assets.erasure.rows import erase_rows
-from lakehouse_assets.erasure.scope import decide_scope, doubts, searches
+from lakehouse_assets.erasure.search.copies import Search
+from lakehouse_assets.erasure.search.former_columns import may_have_had, purge_dropped
+from lakehouse_assets.erasure.search.scope import decide_scope, doubts, searches
+from lakehouse_assets.erasure.search.tracing import Tracer
 from lakehouse_assets.erasure.temporary import remove_temporary_copies
-from lakehouse_assets.erasure.tracing import Tracer
 from lakehouse_assets.erasure.waiting import Wait
 from lakehouse_assets.errors import ConflictError, DeclarationError, HistoryError, LakehouseError
-from lakehouse_assets.ingest.landing import find_files
+from lakehouse_assets.ingest.files.landing import find_files
 from lakehouse_assets.model.dataset import QUARANTINE, Dataset
 from lakehouse_assets.model.pipeline import gather
 from lakehouse_assets.model.properties import APPEND_ONLY
 from lakehouse_assets.model.report import RefreshError
-from lakehouse_assets.model.sources import Files
-from lakehouse_assets.refresh.quarantine import batch_of, quarantine_of
+from lakehouse_assets.model.sources.files import Files
+from lakehouse_assets.refresh.expectations.quarantine import batch_of, quarantine_of
 from lakehouse_assets.refresh.runner import Runner
 from lakehouse_assets.refresh.runs import refresh_all
+from lakehouse_assets.storage.backoff import attempts
 
 Searches = Mapping[str, Search]
 Count = tuple[int | None, int]
@@ -202,11 +202,11 @@ def _count(runner: Runner, dataset: Dataset, search: Search) -> Count:
 def _take_out(runner: Runner, dataset: Dataset, scope: Searches) -> None:
     deletes = OwnDeletes(runner, {name: search.where for name, search in scope.items()})
     if dataset.kind == "view":
-        # A rebuild's helper state comes of the inputs alone, with no dead rows in it.
+        # A rebuild's state comes of the inputs alone, with no dead rows in it.
         runner.refresh_table(dataset, reset=dataset.name in scope, erased=deletes.pick)
         return
     excuses = None
-    if dataset.kind == "accumulating":
+    if dataset.kind == "streaming":
         excuses = Excuses(runner, runner.target(dataset))
         with deletes.explained():
             runner.refresh_table(dataset, erased=deletes.pick)

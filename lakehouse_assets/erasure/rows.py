@@ -1,4 +1,4 @@
-"""Deleting the rows from a bronze or accumulating table, and from its helper state."""
+"""Deleting the rows from a bronze or streaming table, and from its state."""
 
 import uuid
 from collections.abc import Collection
@@ -6,26 +6,26 @@ from pathlib import PurePosixPath
 
 import polars as pl
 
-from lakehouse_assets.delta.actions import Json
-from lakehouse_assets.delta.edits import delete_where, update_where
-from lakehouse_assets.delta.scanning import skipping_scan
-from lakehouse_assets.delta.state import StateDraft
-from lakehouse_assets.delta.transaction import Transaction
-from lakehouse_assets.erasure.copies import Search
+from lakehouse_assets.delta.operations.delete_update import delete_where, update_where
+from lakehouse_assets.delta.protocol.actions import Json
+from lakehouse_assets.delta.scan.scanning import skipping_scan
+from lakehouse_assets.delta.state.files import StateDraft
+from lakehouse_assets.delta.transaction.transaction import Transaction
 from lakehouse_assets.erasure.keys import without_events, without_keys
-from lakehouse_assets.ingest.moved_names import MOVES, relation
+from lakehouse_assets.erasure.search.copies import Search
+from lakehouse_assets.ingest.names.moved_names import MOVES, relation
 from lakehouse_assets.model.writes import ByKey, Scd2
-from lakehouse_assets.refresh import replay_basis
-from lakehouse_assets.refresh.delivery_log import DeliveryLog
-from lakehouse_assets.refresh.erasing import ERASE
-from lakehouse_assets.refresh.ledger import Ledger
-from lakehouse_assets.refresh.outbox import Outbox
-from lakehouse_assets.refresh.quarantine import Quarantine
-from lakehouse_assets.refresh.target import Target
+from lakehouse_assets.refresh.bronze.files.delivery_log import DeliveryLog
+from lakehouse_assets.refresh.bronze.files.ledger import Ledger
+from lakehouse_assets.refresh.expectations.outbox import Outbox
+from lakehouse_assets.refresh.expectations.quarantine import Quarantine
+from lakehouse_assets.refresh.steps.erasing import ERASE
+from lakehouse_assets.refresh.steps.target import Target
+from lakehouse_assets.refresh.streaming import replay_basis
 
 
 def erase_rows(target: Target, search: Search, landed: Collection[str] | None) -> None:
-    """One commit, whose helper state names no file or sample that has the rows.
+    """One commit, whose state names no file or sample that has the rows.
 
     `landed` names the files that a bronze table's source still has.
     """

@@ -5,7 +5,7 @@ import shutil
 from collections.abc import Collection
 from contextlib import suppress
 
-from lakehouse_assets.delta.scratch import own_folders, remove_abandoned
+from lakehouse_assets.storage.scratch import own_folders, remove_abandoned
 
 
 def remove_temporary_copies(locations: Collection[str]) -> None:

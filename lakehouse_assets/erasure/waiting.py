@@ -6,15 +6,19 @@ from dataclasses import dataclass, field, replace
 
 import polars as pl
 
-from lakehouse_assets.delta import retrying
-from lakehouse_assets.delta.snapshot import Snapshot
-from lakehouse_assets.delta.state import carried_over
-from lakehouse_assets.delta.transaction import Transaction
+from lakehouse_assets.delta.log.snapshot import Snapshot
+from lakehouse_assets.delta.state.files import carried_over
+from lakehouse_assets.delta.transaction import retrying
+from lakehouse_assets.delta.transaction.transaction import Transaction
 from lakehouse_assets.erasure.keys import with_keys_settled
-from lakehouse_assets.erasure.tracing import Traced
+from lakehouse_assets.erasure.search.tracing import Traced
 from lakehouse_assets.model.dataset import Dataset
-from lakehouse_assets.refresh.erasing import ERASING, UnfinishedErasureError, unfinished_erasure
 from lakehouse_assets.refresh.runner import Runner
+from lakehouse_assets.refresh.steps.erasing import (
+    ERASING,
+    UnfinishedErasureError,
+    unfinished_erasure,
+)
 
 _OPERATION = "SET TBLPROPERTIES"
 # Enough to tell two erasures apart, and too few to single out a guessed value among millions.

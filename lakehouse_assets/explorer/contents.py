@@ -1,17 +1,17 @@
 """Collects the page's data, for one table or for the whole lakehouse."""
 
-from lakehouse_assets.delta import clock
-from lakehouse_assets.delta.actions import Json
 from lakehouse_assets.delta.catalog import Catalog
 from lakehouse_assets.delta.failures import explained
-from lakehouse_assets.delta.masking import storage_secrets
+from lakehouse_assets.delta.protocol.actions import Json
 from lakehouse_assets.errors import LakehouseError, StorageError, TableNotFoundError
 from lakehouse_assets.explorer.document import encoded
 from lakehouse_assets.explorer.finding import all_tables, one_table
 from lakehouse_assets.explorer.limits import MOST_TABLES, PAGE_BYTES, Limits, share
-from lakehouse_assets.explorer.redaction import log_text, without
-from lakehouse_assets.explorer.table import describe_table
+from lakehouse_assets.explorer.table.summary import describe_table
+from lakehouse_assets.explorer.text import log_text, without
 from lakehouse_assets.model.locations import absolute
+from lakehouse_assets.storage import clock
+from lakehouse_assets.storage.redaction import storage_secrets
 
 
 def contents(catalog: Catalog, table: str | None = None) -> Json:

@@ -6,7 +6,7 @@ import json
 from importlib.resources import files
 from string import Template
 
-from lakehouse_assets.delta.actions import Json
+from lakehouse_assets.delta.protocol.actions import Json
 
 _STYLES = ("theme", "layout", "timeline", "charts")
 _SCRIPTS = (

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from lakehouse_assets.delta.catalog import Catalog
 from lakehouse_assets.delta.failures import explained
-from lakehouse_assets.delta.log import FOLDER, Log
-from lakehouse_assets.delta.snapshot import existing
+from lakehouse_assets.delta.log.files import FOLDER, Log
+from lakehouse_assets.delta.log.snapshot import existing
 from lakehouse_assets.errors import TableNotFoundError
 from lakehouse_assets.model.names import is_table_name
 

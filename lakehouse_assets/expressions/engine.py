@@ -12,9 +12,9 @@ import duckdb
 import polars as pl
 
 from lakehouse_assets.errors import DataError, LakehouseError
-from lakehouse_assets.expressions.casts import UNREADABLE
-from lakehouse_assets.expressions.faults import SqlError
-from lakehouse_assets.expressions.types import sql_type
+from lakehouse_assets.expressions.errors import SqlError
+from lakehouse_assets.expressions.typing.casts import UNREADABLE
+from lakehouse_assets.expressions.typing.types import sql_type
 
 _SANDBOX: dict[str, Any] = {
     "autoinstall_known_extensions": False,

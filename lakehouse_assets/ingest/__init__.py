@@ -1,1 +1,1 @@
-"""Landed files into rows."""
+"""From landed files and Kafka messages to typed rows. Nothing here writes a table."""

@@ -10,14 +10,14 @@ from typing import Any
 import polars as pl
 
 from lakehouse_assets.errors import BadFileError
-from lakehouse_assets.ingest.casts import without_exponents
-from lakehouse_assets.ingest.chunk import Chunk, chunks_of
-from lakehouse_assets.ingest.columns import Columns
-from lakehouse_assets.ingest.debezium import EVENT_COLUMNS, Events
-from lakehouse_assets.ingest.json_values import Members, Number, only_value
-from lakehouse_assets.ingest.parquet_file import arrow_chunk
-from lakehouse_assets.ingest.typed import Typer
-from lakehouse_assets.model.sources import Files, Source
+from lakehouse_assets.ingest.change_events.debezium import EVENT_COLUMNS, Events
+from lakehouse_assets.ingest.formats.parquet import arrow_chunk
+from lakehouse_assets.ingest.schema.casts import without_exponents
+from lakehouse_assets.ingest.schema.chunk import Chunk, chunks_of
+from lakehouse_assets.ingest.schema.columns import Columns
+from lakehouse_assets.ingest.schema.json_values import Members, Number, only_value
+from lakehouse_assets.ingest.schema.typed import Typer
+from lakehouse_assets.model.sources.files import Files, Source
 
 SEMICOLONS, UNKNOWN = "csv;", "unknown"
 """Kinds of file, beside the formats."""

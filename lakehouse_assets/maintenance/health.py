@@ -3,10 +3,10 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from lakehouse_assets.delta.actions import DataFile
-from lakehouse_assets.delta.packing import is_unclustered, plan_compaction
-from lakehouse_assets.delta.rewriting import Batch, plan_purge
-from lakehouse_assets.delta.snapshot import Snapshot
+from lakehouse_assets.delta.log.snapshot import Snapshot
+from lakehouse_assets.delta.optimize.packing import is_unclustered, plan_compaction
+from lakehouse_assets.delta.protocol.actions import DataFile
+from lakehouse_assets.delta.transaction.rewriting import Batch, plan_purge
 from lakehouse_assets.maintenance.report import Action, in_bytes
 
 _DWARFING = 4

@@ -5,17 +5,17 @@ from collections.abc import Sequence
 from dataclasses import replace
 from datetime import timedelta
 
-from lakehouse_assets.delta import retention
 from lakehouse_assets.delta.failures import explained
-from lakehouse_assets.delta.log_cleaning import clean_log
-from lakehouse_assets.delta.rearranging import rearrange
-from lakehouse_assets.delta.snapshot import Snapshot, find_snapshot
-from lakehouse_assets.delta.vacuuming import vacuum
+from lakehouse_assets.delta.log.snapshot import Snapshot, find_snapshot
+from lakehouse_assets.delta.protocol import retention
+from lakehouse_assets.delta.transaction.rearranging import rearrange
+from lakehouse_assets.delta.vacuum.log_cleaning import clean_log
+from lakehouse_assets.delta.vacuum.vacuuming import vacuum
 from lakehouse_assets.errors import LakehouseError
 from lakehouse_assets.maintenance.health import diagnose
 from lakehouse_assets.maintenance.report import Action, Maintenance, MaintenanceError, in_bytes
 from lakehouse_assets.maintenance.tables import OwnTable
-from lakehouse_assets.refresh.ownership import check_owner
+from lakehouse_assets.refresh.steps.ownership import check_owner
 
 _logger = logging.getLogger(__name__)
 

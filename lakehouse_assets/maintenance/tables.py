@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from lakehouse_assets.delta.catalog import Catalog
-from lakehouse_assets.delta.log import Log
+from lakehouse_assets.delta.log.files import Log
 from lakehouse_assets.model.dataset import Dataset, RetentionPolicy
-from lakehouse_assets.refresh.ownership import project_of
-from lakehouse_assets.refresh.quarantine import quarantine_of
+from lakehouse_assets.refresh.expectations.quarantine import quarantine_of
+from lakehouse_assets.refresh.steps.ownership import project_of
 
 
 @dataclass(frozen=True)

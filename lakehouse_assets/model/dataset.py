@@ -9,11 +9,11 @@ from typing import Any, Literal, Protocol, get_args
 
 from lakehouse_assets.errors import DeclarationError
 from lakehouse_assets.model.expectations import Expectation
-from lakehouse_assets.model.sources import Source
+from lakehouse_assets.model.sources.files import Source
 from lakehouse_assets.model.writes import Write
 
 Layer = Literal["bronze", "silver", "gold", "external"]
-Kind = Literal["bronze", "view", "accumulating", "external"]
+Kind = Literal["bronze", "view", "streaming", "external"]
 Strategy = Literal["auto", "incremental", "rebuild"]
 Engine = Literal["polars", "spark"]
 
@@ -58,7 +58,7 @@ class Dataset:
     def kind(self) -> Kind:
         if self.layer in ("bronze", "external"):
             return "bronze" if self.layer == "bronze" else "external"
-        return "view" if self.write is None else "accumulating"
+        return "view" if self.write is None else "streaming"
 
     @property
     def quarantine(self) -> str | None:

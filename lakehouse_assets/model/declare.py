@@ -19,7 +19,7 @@ from lakehouse_assets.model.dataset import (
 from lakehouse_assets.model.expectations import Expectation, checked_expectations
 from lakehouse_assets.model.names import column_names, qualified_name
 from lakehouse_assets.model.properties import DELETION_VECTORS, ICEBERG, check_dataset_properties
-from lakehouse_assets.model.sources import Files, Source
+from lakehouse_assets.model.sources.files import Files, Source
 from lakehouse_assets.model.writes import ByKey, Write
 
 
@@ -64,7 +64,7 @@ def external(name: str, uri: str | os.PathLike[str] | None = None) -> Dataset:
 
 
 def changes(dataset: Dataset) -> ChangeFeed:
-    """A table's change feed, as the first input of an accumulating table."""
+    """A table's change feed, as the first input of a streaming table."""
     if not isinstance(dataset, Dataset):
         raise DeclarationError(
             f"lh.changes takes a dataset, not {dataset!r}. For a table that someone else writes, "

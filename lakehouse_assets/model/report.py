@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from lakehouse_assets.errors import DataError, LakehouseError
+from lakehouse_assets.model.cells import Sample
 from lakehouse_assets.model.expectations import Action
-from lakehouse_assets.model.samples import Sample
 
 Mode = Literal["skip", "incremental", "rebuild", "failed", "blocked"]
 

@@ -1,4 +1,4 @@
-"""How an accumulating table takes its function's rows."""
+"""How a streaming table takes its function's rows."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,1 +1,4 @@
-"""Bringing tables up to date: decide, then carry out."""
+"""Bringing tables up to date.
+
+Each table's step is decided from pinned snapshots, then carried out in one commit.
+"""

@@ -4,16 +4,16 @@ from collections.abc import Mapping
 
 import polars as pl
 
-from lakehouse_assets.algebra.query import call
-from lakehouse_assets.delta.schema import stored_schema
+from lakehouse_assets.delta.protocol.schema import stored_schema
 from lakehouse_assets.errors import LakehouseError
+from lakehouse_assets.ivm.query import call
 from lakehouse_assets.model.dataset import Dataset
 from lakehouse_assets.model.report import Report
 from lakehouse_assets.model.writes import VALID_FROM, VALID_TO, ByKey, Scd2
-from lakehouse_assets.refresh.declared_types import DeclaredTypes
-from lakehouse_assets.refresh.losses import LossError, advises_reset
-from lakehouse_assets.refresh.new_rows import feed_schema
+from lakehouse_assets.refresh.bronze.declared_types import DeclaredTypes
+from lakehouse_assets.refresh.resets.losses import LossError, advises_reset
 from lakehouse_assets.refresh.runner import Runner
+from lakehouse_assets.refresh.streaming.inputs.new_rows import feed_schema
 
 
 def may_pass(

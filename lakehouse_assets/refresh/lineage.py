@@ -5,14 +5,14 @@ from contextlib import suppress
 
 import polars as pl
 
-from lakehouse_assets.algebra.lineage import NO_INPUT, column_origins
-from lakehouse_assets.algebra.nodes import Origin
-from lakehouse_assets.algebra.query import Function, read_query, read_with_lookups
-from lakehouse_assets.delta.snapshot import Snapshot
+from lakehouse_assets.delta.log.snapshot import Snapshot
+from lakehouse_assets.ivm.algebra.lineage import NO_INPUT, column_origins
+from lakehouse_assets.ivm.algebra.nodes import Origin
+from lakehouse_assets.ivm.query import Function, read_query, read_with_lookups
 from lakehouse_assets.model.dataset import Dataset
-from lakehouse_assets.model.source_schema import FEED_COLUMNS
+from lakehouse_assets.model.sources.schema import FEED_COLUMNS
 from lakehouse_assets.model.writes import VALID_FROM, VALID_TO, ByKey, Scd2
-from lakehouse_assets.refresh.new_rows import feed_schema
+from lakehouse_assets.refresh.streaming.inputs.new_rows import feed_schema
 
 Lineage = dict[str, list[tuple[str, str]]]
 """For each column, tables and their columns."""

@@ -3,14 +3,14 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 
-from lakehouse_assets.delta.actions import Json
-from lakehouse_assets.delta.consumers import is_beside, is_ours, record_position
-from lakehouse_assets.delta.snapshot import Snapshot
+from lakehouse_assets.delta.log.snapshot import Snapshot
+from lakehouse_assets.delta.protocol.actions import Json
+from lakehouse_assets.delta.state.consumers import is_beside, is_ours, record_position
 from lakehouse_assets.errors import LakehouseError
 from lakehouse_assets.model.quoting import foreign
-from lakehouse_assets.refresh.cursors import Input
-from lakehouse_assets.refresh.retained import retained
-from lakehouse_assets.refresh.target import Target
+from lakehouse_assets.refresh.steps.cursors import Input
+from lakehouse_assets.refresh.steps.target import Target
+from lakehouse_assets.refresh.streaming.inputs.retained import retained
 
 
 def note_inputs(
@@ -19,7 +19,7 @@ def note_inputs(
     """Add to the cursors, before the commit. The inputs after those that are `read` are lookups."""
     for each, snapshot in zip(read, pinned, strict=False):
         each.note(**_place(target, snapshot))
-    if target.dataset.kind != "accumulating":
+    if target.dataset.kind != "streaming":
         return
     if lookups := pinned[len(read) :]:
         named = [{"name": it.name, "id": it.metadata.id, **_place(target, it)} for it in lookups]

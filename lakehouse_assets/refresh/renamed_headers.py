@@ -5,16 +5,16 @@ from contextlib import suppress
 
 import polars as pl
 
-from lakehouse_assets.algebra.query import call, read_query
-from lakehouse_assets.algebra.view_plan import ViewPlan
-from lakehouse_assets.delta.scanning import scan
-from lakehouse_assets.delta.snapshot import Snapshot
-from lakehouse_assets.delta.state import MissingStateError, standing
+from lakehouse_assets.delta.log.snapshot import Snapshot
+from lakehouse_assets.delta.scan.scanning import scan
+from lakehouse_assets.delta.state.files import MissingStateError, standing
 from lakehouse_assets.errors import DeclarationError
+from lakehouse_assets.ivm.algebra.view_plan import ViewPlan
+from lakehouse_assets.ivm.query import call, read_query
 from lakehouse_assets.model.dataset import Dataset
-from lakehouse_assets.refresh.layouts import Layouts
-from lakehouse_assets.refresh.new_rows import feed_schema
-from lakehouse_assets.refresh.renames import listed
+from lakehouse_assets.refresh.bronze.layouts import Layouts
+from lakehouse_assets.refresh.steps.renames import listed
+from lakehouse_assets.refresh.streaming.inputs.new_rows import feed_schema
 
 
 def check_headers(dataset: Dataset, inputs: Sequence[Snapshot]) -> None:

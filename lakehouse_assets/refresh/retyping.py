@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from lakehouse_assets.delta.snapshot import Snapshot
-from lakehouse_assets.refresh.cursors import Input
-from lakehouse_assets.refresh.decisions import Decision
-from lakehouse_assets.refresh.declared_types import DeclaredTypes
-from lakehouse_assets.refresh.input_types import InputTypes
-from lakehouse_assets.refresh.signature import since
-from lakehouse_assets.refresh.target import Target
+from lakehouse_assets.delta.log.snapshot import Snapshot
+from lakehouse_assets.refresh.bronze.declared_types import DeclaredTypes
+from lakehouse_assets.refresh.steps.cursors import Input
+from lakehouse_assets.refresh.steps.decisions import Decision
+from lakehouse_assets.refresh.steps.target import Target
+from lakehouse_assets.refresh.streaming.input_types import InputTypes
+from lakehouse_assets.refresh.streaming.signature import since
 
 Retyping = DeclaredTypes | InputTypes
 

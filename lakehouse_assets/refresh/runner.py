@@ -10,13 +10,11 @@ from dataclasses import replace
 
 import polars as pl
 
-from lakehouse_assets.algebra.code_digest import digest_of
-from lakehouse_assets.delta.backoff import attempts
 from lakehouse_assets.delta.catalog import Catalog
 from lakehouse_assets.delta.failures import explained, summary
-from lakehouse_assets.delta.log import Log
-from lakehouse_assets.delta.rearranging import sync_iceberg
-from lakehouse_assets.delta.snapshot import Snapshot, find_snapshot, load_snapshot
+from lakehouse_assets.delta.log.files import Log
+from lakehouse_assets.delta.log.snapshot import Snapshot, find_snapshot, load_snapshot
+from lakehouse_assets.delta.transaction.rearranging import sync_iceberg
 from lakehouse_assets.errors import (
     ConflictError,
     DataError,
@@ -24,27 +22,34 @@ from lakehouse_assets.errors import (
     LakehouseError,
     StorageError,
 )
+from lakehouse_assets.ivm.fingerprint.code_digest import digest_of
 from lakehouse_assets.model.dataset import Dataset, RetentionPolicy, Strategy
 from lakehouse_assets.model.locations import absolute, default_landing
 from lakehouse_assets.model.report import Report
-from lakehouse_assets.refresh.accumulating import AccumulatingStep
-from lakehouse_assets.refresh.bronze import BronzeStep, bronze_step
-from lakehouse_assets.refresh.erasing import check_not_erasing, unfinished_erasure
-from lakehouse_assets.refresh.kafka import KafkaStep
+from lakehouse_assets.refresh.bronze.files.step import BronzeStep, bronze_step
+from lakehouse_assets.refresh.bronze.kafka.step import KafkaStep
+from lakehouse_assets.refresh.expectations.quarantine import (
+    Quarantine,
+    QuarantineAheadError,
+    batch_of,
+    publish,
+)
 from lakehouse_assets.refresh.lineage import Lineage, column_lineage
-from lakehouse_assets.refresh.losses import advising, guarded
-from lakehouse_assets.refresh.ownership import check_owner, check_project, project_of
-from lakehouse_assets.refresh.quarantine import Quarantine, QuarantineAheadError, batch_of, publish
 from lakehouse_assets.refresh.readers import note_inputs, record_reads
 from lakehouse_assets.refresh.renamed_headers import check_headers
+from lakehouse_assets.refresh.resets.losses import advising, guarded
 from lakehouse_assets.refresh.retyping import announced, pending_retyping
-from lakehouse_assets.refresh.step import Done, Step
-from lakehouse_assets.refresh.target import Target
-from lakehouse_assets.refresh.view import ViewStep
+from lakehouse_assets.refresh.steps.erasing import check_not_erasing, unfinished_erasure
+from lakehouse_assets.refresh.steps.ownership import check_owner, check_project, project_of
+from lakehouse_assets.refresh.steps.step import Done, Step
+from lakehouse_assets.refresh.steps.target import Target
+from lakehouse_assets.refresh.streaming.step import StreamingStep
+from lakehouse_assets.refresh.view.step import ViewStep
 from lakehouse_assets.spark.cluster import Cluster, SparkSettings
+from lakehouse_assets.storage.backoff import attempts
 
 Erased = Callable[[Target, Snapshot], pl.Expr | None]
-"""Picks the deletes in an accumulating table's first input, as it is pinned, that are no error."""
+"""Picks the deletes in a streaming table's first input, as it is pinned, that are no error."""
 
 _logger = logging.getLogger(__name__)
 
@@ -183,7 +188,7 @@ class Runner:
             return find_snapshot(self.catalog.named(dataset.name, dataset.uri))
 
     def log(self, dataset: Dataset) -> Log:
-        return self.catalog.named(dataset.name, dataset.uri, briefly=True)
+        return self.catalog.named(dataset.name, dataset.uri, for_step=True)
 
     def target(self, dataset: Dataset, *, takes_over: bool = False) -> Target:
         """Refused if another project built it, unless this one `takes_over`."""
@@ -228,7 +233,7 @@ class Runner:
             )
         else:
             forgiven = erased(target, inputs[0]) if erased else None
-            step = AccumulatingStep(
+            step = StreamingStep(
                 target, inputs, self.snapshot, reset=reset, erased=forgiven, cluster=self.cluster
             )
         if reset or dataset.kind == "view":

@@ -5,12 +5,12 @@ from concurrent.futures import FIRST_COMPLETED, wait
 from dataclasses import replace
 
 from lakehouse_assets.errors import LakehouseError
-from lakehouse_assets.ingest.topic import UnreachableError
+from lakehouse_assets.ingest.kafka.topic import UnreachableError
 from lakehouse_assets.model.dataset import Dataset, Strategy
 from lakehouse_assets.model.report import ExpectationError, Mode, RefreshError, Report
-from lakehouse_assets.refresh.erasing import UnfinishedErasureError
 from lakehouse_assets.refresh.forecasts import may_pass
 from lakehouse_assets.refresh.runner import Runner
+from lakehouse_assets.refresh.steps.erasing import UnfinishedErasureError
 from lakehouse_assets.refresh.topic_probes import probing
 
 
@@ -54,14 +54,14 @@ def plan_all(
             if not (moving and may_pass(runner, dataset, earlier, error)):
                 raise
             stands = runner.snapshot(dataset)
-            is_kept = stands and dataset.kind == "accumulating" and not is_reset
+            is_kept = stands and dataset.kind == "streaming" and not is_reset
             return Report(
                 mode="incremental" if is_kept else "rebuild",
                 reason=f"Expected after the refresh of {', '.join(dict.fromkeys(moving))}; "
                 "it is not checked before.",
                 version=stands.version if stands else None,
             )
-        if dataset.kind == "accumulating" and report.version is not None:
+        if dataset.kind == "streaming" and report.version is not None:
             moving = [name for name in moving if name == dataset.inputs[0].name]
         if report.mode != "skip" or not moving:
             return report

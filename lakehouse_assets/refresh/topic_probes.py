@@ -6,9 +6,9 @@ from contextlib import contextmanager
 from contextvars import copy_context
 from threading import Event
 
-from lakehouse_assets.ingest.topic import GIVE_UP
+from lakehouse_assets.ingest.kafka.topic import GIVE_UP
 from lakehouse_assets.model.dataset import Dataset
-from lakehouse_assets.model.kafka import Kafka
+from lakehouse_assets.model.sources.kafka import Kafka
 from lakehouse_assets.refresh.runner import Runner
 
 Probes = dict[str, Future[str | None]]

@@ -6,20 +6,20 @@ from functools import partial
 
 import polars as pl
 
-from lakehouse_assets.delta.actions import Json
-from lakehouse_assets.delta.history import past_snapshot
-from lakehouse_assets.delta.snapshot import Snapshot
+from lakehouse_assets.delta.log.history import past_snapshot
+from lakehouse_assets.delta.log.snapshot import Snapshot
+from lakehouse_assets.delta.protocol.actions import Json
 from lakehouse_assets.errors import HistoryError, VerifyError
 from lakehouse_assets.model.dataset import Dataset
-from lakehouse_assets.refresh import verifying_accumulating
-from lakehouse_assets.refresh.cursors import Input
-from lakehouse_assets.refresh.erasing import unfinished_erasure
-from lakehouse_assets.refresh.quarantine import Quarantine
+from lakehouse_assets.refresh.expectations.quarantine import Quarantine
 from lakehouse_assets.refresh.runner import Runner, blamed_on
-from lakehouse_assets.refresh.target import Target
-from lakehouse_assets.refresh.verification import Verdict, not_compared
-from lakehouse_assets.refresh.verifying_views import ViewCheck
-from lakehouse_assets.refresh.view import ViewStep
+from lakehouse_assets.refresh.steps.comparison import Verdict, not_compared
+from lakehouse_assets.refresh.steps.cursors import Input
+from lakehouse_assets.refresh.steps.erasing import unfinished_erasure
+from lakehouse_assets.refresh.steps.target import Target
+from lakehouse_assets.refresh.verify import streaming
+from lakehouse_assets.refresh.verify.views import ViewCheck
+from lakehouse_assets.refresh.view.step import ViewStep
 
 _ROWS_SHOWN = 10
 
@@ -37,7 +37,7 @@ def verify_all(runner: Runner, datasets: Sequence[Dataset]) -> dict[str, str]:
 
 
 def verify_table(runner: Runner, dataset: Dataset, turn: int | None = None) -> dict[str, Verdict]:
-    """For a view or an accumulating table, and for its quarantine table if it has one.
+    """For a view or a streaming table, and for its quarantine table if it has one.
 
     With `turn`, only one slice of the keys is compared. Consecutive turns cover them all.
     """
@@ -61,7 +61,7 @@ def verify_table(runner: Runner, dataset: Dataset, turn: int | None = None) -> d
                 held = None
         if dataset.kind != "view":
             table = held.table.snapshot if held else None
-            return verifying_accumulating.verdicts(target, inputs, table, turn) | verdicts
+            return streaming.verdicts(target, inputs, table, turn) | verdicts
         return _of_view(runner, target, inputs, held, turn) | verdicts
 
 

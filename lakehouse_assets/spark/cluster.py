@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
-from lakehouse_assets.delta.masking import noted_secrets
 from lakehouse_assets.errors import ClusterError, DeclarationError
 from lakehouse_assets.spark import context, tasks
 from lakehouse_assets.spark.stages import Outcome, Stage
+from lakehouse_assets.storage.redaction import noted_secrets
 
 _OWN = "spark.lakehouse."
 _DEFAULTS = {"taskBytes": 64 << 20, "broadcastBytes": 16 << 20, "waitSeconds": 300}

@@ -5,18 +5,20 @@ from functools import partial
 
 import polars as pl
 
-from lakehouse_assets.algebra.multisets import Change, by_sign, weigh
-from lakehouse_assets.delta import replacing
-from lakehouse_assets.delta.actions import DataFile
-from lakehouse_assets.delta.merging import UNIQUE_KEYS_ADVICE, check_unique
-from lakehouse_assets.delta.snapshot import Snapshot
-from lakehouse_assets.delta.transaction import Transaction
-from lakehouse_assets.spark.buckets import columns_as_keys, hash_of
+from lakehouse_assets.delta.log.snapshot import Snapshot
+from lakehouse_assets.delta.operations import overwriting
+from lakehouse_assets.delta.operations.merging import UNIQUE_KEYS_ADVICE, check_unique
+from lakehouse_assets.delta.protocol.actions import DataFile
+from lakehouse_assets.delta.transaction.transaction import Transaction
+from lakehouse_assets.ivm.algebra.multisets import Change, by_sign, weigh
+from lakehouse_assets.spark.distributed_frame import DistributedFrame
 from lakehouse_assets.spark.jobs import Jobs
-from lakehouse_assets.spark.spread import Spread
+from lakehouse_assets.spark.partitioning import columns_as_keys, hash_of
 
 
-def by_columns(jobs: Jobs, spreads: Sequence[Spread], names: Sequence[str]) -> list[Spread]:
+def by_columns(
+    jobs: Jobs, spreads: Sequence[DistributedFrame], names: Sequence[str]
+) -> list[DistributedFrame]:
     """Shuffle the frames so that rows which agree in these columns meet in one task."""
     if not names:
         return [each.shuffled(None, 1) for each in spreads]
@@ -31,7 +33,7 @@ def change_between(new: pl.LazyFrame, old: pl.LazyFrame) -> Change:
 
 def supersede(jobs: Jobs, written: Sequence[DataFile], keys: Sequence[str], *, check: bool) -> None:
     """Make the files that tasks have written the table's only ones, comparing them on Spark."""
-    replacing.supersede(
+    overwriting.supersede(
         jobs.transaction, keys, check=check, compare=partial(_compare, jobs, written)
     )
 
@@ -50,11 +52,11 @@ def _compare(
         if check:
             check_unique(table, new.select(keys).collect(), UNIQUE_KEYS_ADVICE)
         if old is not None:
-            replacing.declare_change(own, change_between(new, old), keys)
+            overwriting.declare_change(own, change_between(new, old), keys)
 
     if stored:
         sides = [jobs.scan_written(written, columns), jobs.scan(stored)]
-        replacing.forget_change(transaction)
+        overwriting.forget_change(transaction)
         jobs.run(by_columns(jobs, sides, keys or columns), task)
     elif check:
         jobs.run(by_columns(jobs, [jobs.scan_written(written, keys)], keys), task)

@@ -12,10 +12,10 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from lakehouse_assets.delta.masking import SENSITIVE, mask_settings
 from lakehouse_assets.errors import ClusterError, LakehouseError
 from lakehouse_assets.model.quoting import foreign
 from lakehouse_assets.spark.tasks import cause_in, collected
+from lakehouse_assets.storage.redaction import SENSITIVE, mask_settings
 
 MASTER = "spark.master"
 

@@ -7,20 +7,20 @@ from typing import TypeVar
 
 import polars as pl
 
-from lakehouse_assets.delta import clustering
-from lakehouse_assets.delta.actions import DataFile, Json
-from lakehouse_assets.delta.backoff import attempts
-from lakehouse_assets.delta.keyed import KeyedRows, as_one_part
-from lakehouse_assets.delta.snapshot import Snapshot
-from lakehouse_assets.delta.store import fetch_each
-from lakehouse_assets.delta.store_protocol import Store
-from lakehouse_assets.delta.transaction import Transaction
+from lakehouse_assets.delta.features import clustering
+from lakehouse_assets.delta.log.snapshot import Snapshot
+from lakehouse_assets.delta.operations.keyed_state import KeyedRows, as_one_part
+from lakehouse_assets.delta.protocol.actions import DataFile, Json
+from lakehouse_assets.delta.transaction.transaction import Transaction
 from lakehouse_assets.errors import ClusterError, DataError
-from lakehouse_assets.spark.buckets import columns_as_keys, has_plain_order, hash_of, range_of
 from lakehouse_assets.spark.cluster import Cluster
+from lakehouse_assets.spark.distributed_frame import DistributedFrame
+from lakehouse_assets.spark.partitioning import columns_as_keys, has_plain_order, hash_of, range_of
 from lakehouse_assets.spark.scans import spread_files, spread_parts
-from lakehouse_assets.spark.spread import Spread
 from lakehouse_assets.spark.stages import agree, final_stage
+from lakehouse_assets.storage.backoff import attempts
+from lakehouse_assets.storage.store import fetch_each
+from lakehouse_assets.storage.store_protocol import Store
 
 Value = TypeVar("Value")
 
@@ -60,22 +60,22 @@ class Jobs:
 
         return begin
 
-    def tasks_for(self, *spreads: Spread) -> int:
+    def tasks_for(self, *spreads: DistributedFrame) -> int:
         """How many tasks should share these rows after an exchange."""
         by_size = math.ceil(sum(each.size for each in spreads) / self._task_bytes)
         return max(by_size, *(each.tasks for each in spreads))
 
-    def scan(self, snapshot: Snapshot, columns: Sequence[str] | None = None) -> Spread:
+    def scan(self, snapshot: Snapshot, columns: Sequence[str] | None = None) -> DistributedFrame:
         names = snapshot.metadata.schema.names() if columns is None else columns
         log, files = snapshot.log, snapshot.files
         return spread_files(log, snapshot.metadata, files, names, self._task_bytes)
 
-    def scan_written(self, files: Sequence[DataFile], columns: Sequence[str]) -> Spread:
+    def scan_written(self, files: Sequence[DataFile], columns: Sequence[str]) -> DistributedFrame:
         log, metadata = self.transaction.log, self.transaction.metadata
         return spread_files(log, metadata, files, columns, self._task_bytes)
 
     def run(
-        self, spreads: Sequence[Spread], work: Callable[..., Value]
+        self, spreads: Sequence[DistributedFrame], work: Callable[..., Value]
     ) -> list[tuple[Value, Share]]:
         """Each task calls `work` with a transaction of its own, and its rows of each spread.
 
@@ -106,7 +106,7 @@ class Jobs:
             f"of {_ATTEMPTS} attempts. Nothing was committed. Try again, or make it repeatable."
         )
 
-    def in_ranges(self, spread: Spread, keys: Sequence[str]) -> Spread:
+    def in_ranges(self, spread: DistributedFrame, keys: Sequence[str]) -> DistributedFrame:
         """Shuffle rows by key: by range if the keys have an order, and else by hash.
 
         Ranges take a pass over the keys, but let a later lookup open one file.
@@ -122,7 +122,9 @@ class Jobs:
         samples = [each for each, _ in self.run([spread], sample)]
         return spread.shuffled(range_of(samples, tasks), tasks)
 
-    def keep(self, spread: Spread, keys: Sequence[str] = ()) -> tuple[Spread, list[Json]]:
+    def keep(
+        self, spread: DistributedFrame, keys: Sequence[str] = ()
+    ) -> tuple[DistributedFrame, list[Json]]:
         """Write the rows as state. Returns a scan of what was written, and the state's parts."""
         kept, pieces = self._write_pieces(spread, keys)
         if kept.tasks > 1 and keys and all(has_plain_order(kept.schema[name]) for name in keys):
@@ -134,7 +136,9 @@ class Jobs:
             pieces = _put(self.transaction, keys, pl.DataFrame(schema=spread.schema))
         return kept, as_one_part(pieces)
 
-    def _write_pieces(self, spread: Spread, keys: Sequence[str]) -> tuple[Spread, list[Json]]:
+    def _write_pieces(
+        self, spread: DistributedFrame, keys: Sequence[str]
+    ) -> tuple[DistributedFrame, list[Json]]:
         def write(transaction: Transaction, rows: pl.LazyFrame) -> list[Json]:
             found = rows.collect()
             return _put(transaction, keys, found) if found.height else []

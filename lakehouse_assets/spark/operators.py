@@ -6,15 +6,15 @@ from functools import partial
 
 import polars as pl
 
-from lakehouse_assets.algebra.evaluation import rows_of, run, state_of, thinned
-from lakehouse_assets.algebra.nodes import Constant, Join, Key, Keyed, Node, Source, Union
-from lakehouse_assets.algebra.totals import STALE, Totals
-from lakehouse_assets.algebra.view_plan import ViewPlan
-from lakehouse_assets.delta.actions import Json
-from lakehouse_assets.delta.snapshot import Snapshot
-from lakehouse_assets.spark.buckets import columns_as_keys, comparable, hash_of
+from lakehouse_assets.delta.log.snapshot import Snapshot
+from lakehouse_assets.delta.protocol.actions import Json
+from lakehouse_assets.ivm.algebra.evaluation import prefiltered, rows_of, run, state_of
+from lakehouse_assets.ivm.algebra.nodes import Constant, Join, Key, Keyed, Node, Source, Union
+from lakehouse_assets.ivm.algebra.totals import STALE, Totals
+from lakehouse_assets.ivm.algebra.view_plan import ViewPlan
+from lakehouse_assets.spark.distributed_frame import DistributedFrame, chained, combined, constant
 from lakehouse_assets.spark.jobs import Jobs
-from lakehouse_assets.spark.spread import Spread, chained, combined, constant
+from lakehouse_assets.spark.partitioning import columns_as_keys, comparable, hash_of
 
 
 class Distribution:
@@ -39,7 +39,7 @@ class Distribution:
         self.gathering: list[str] = []
         """The operators that had to gather the rows of several tasks into one."""
         readers = Counter(child for node in plan.nodes for child in node.inputs)
-        spreads: dict[Node, Spread] = {}
+        spreads: dict[Node, DistributedFrame] = {}
         for node in plan.nodes:
             spread = self._spread(node, [spreads[child] for child in node.inputs])
             is_read = isinstance(node, Source | Constant) or node in self.states
@@ -48,7 +48,7 @@ class Distribution:
             spreads[node] = spread
         self.rows = spreads[plan.root]
 
-    def _spread(self, node: Node, inputs: Sequence[Spread]) -> Spread:
+    def _spread(self, node: Node, inputs: Sequence[DistributedFrame]) -> DistributedFrame:
         plan, needed = self._plan, self._plan.needed[node]
 
         def operator(*frames: pl.LazyFrame) -> pl.LazyFrame:
@@ -71,7 +71,7 @@ class Distribution:
                 return self._grouped(node, inputs[0]).map(operator)
         return inputs[0].map(operator)
 
-    def _state(self, node: Keyed, rows: Spread) -> Spread:
+    def _state(self, node: Keyed, rows: DistributedFrame) -> DistributedFrame:
         state = partial(state_of, self._plan, node)
         if node not in self._plan.totals or rows.tasks == 1:
             return self._grouped(node, rows).map(state)
@@ -79,21 +79,21 @@ class Distribution:
         keys = columns_as_keys(partials.schema, list(node.keys))
         return self._by_keys(partials, keys).map(partial(_added_up, self._plan.totals[node]))
 
-    def _grouped(self, node: Keyed, rows: Spread) -> Spread:
+    def _grouped(self, node: Keyed, rows: DistributedFrame) -> DistributedFrame:
         # By constants alone, Polars makes a group even of no rows, so an empty task would add one.
         keys = [key for key in node.keys.values() if key.value.meta.root_names()]
         if rows.tasks > 1 and node.thin:
-            rows = rows.map(partial(thinned, self._plan, node))
+            rows = rows.map(partial(prefiltered, self._plan, node))
         elif rows.tasks > 1 and not keys:
             self.gathering.append(node.label)
         return self._by_keys(rows, keys)
 
-    def _by_keys(self, rows: Spread, keys: Sequence[Key]) -> Spread:
+    def _by_keys(self, rows: DistributedFrame, keys: Sequence[Key]) -> DistributedFrame:
         if not keys:
             return rows.shuffled(None, 1)
         return rows.shuffled(hash_of(keys), self._jobs.tasks_for(rows))
 
-    def _aligned(self, node: Join, sides: Sequence[Spread]) -> list[Spread]:
+    def _aligned(self, node: Join, sides: Sequence[DistributedFrame]) -> list[DistributedFrame]:
         """The sides, so that every row is in a task with all of its partners."""
         keys, tasks = comparable(*node.keys), self._jobs.tasks_for(*sides)
         # A side whose keys are validated must have equal keys in one task.

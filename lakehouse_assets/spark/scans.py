@@ -7,12 +7,12 @@ from typing import TypeVar
 
 import polars as pl
 
-from lakehouse_assets.delta.actions import DataFile, Json
-from lakehouse_assets.delta.keyed import KeyedRows
-from lakehouse_assets.delta.log import Log
-from lakehouse_assets.delta.metadata import Metadata
-from lakehouse_assets.delta.reading import POSITION, Reader, stored_rows
-from lakehouse_assets.spark.spread import Received, Spread
+from lakehouse_assets.delta.log.files import Log
+from lakehouse_assets.delta.operations.keyed_state import KeyedRows
+from lakehouse_assets.delta.protocol.actions import DataFile, Json
+from lakehouse_assets.delta.protocol.metadata import Metadata
+from lakehouse_assets.delta.scan.reading import POSITION, Reader, stored_rows
+from lakehouse_assets.spark.distributed_frame import DistributedFrame, Received
 
 Item = TypeVar("Item")
 _Piece = tuple[DataFile, tuple[int, int] | None]
@@ -25,7 +25,7 @@ def spread_files(
     files: Sequence[DataFile],
     columns: Sequence[str],
     task_bytes: int,
-) -> Spread:
+) -> DistributedFrame:
     reader = Reader(log, [metadata.columns[name] for name in columns], metadata.mapping)
     pieces: list[tuple[_Piece, float]] = []
     for file in files:
@@ -47,7 +47,7 @@ def spread_files(
 
 def spread_parts(
     log: Log, schema: pl.Schema, parts: Sequence[tuple[Json, int]], task_bytes: int
-) -> Spread:
+) -> DistributedFrame:
     """A distributed scan of state parts, each given with its size in bytes."""
 
     def scan(own: Sequence[Json]) -> pl.LazyFrame:
@@ -63,7 +63,7 @@ def _dealt(
     scan: Callable[[Sequence[Item]], pl.LazyFrame],
     task_bytes: int,
     share: float,
-) -> Spread:
+) -> DistributedFrame:
     tasks: list[list[Item]] = [[]]
     total = filled = 0.0
     for item, size in items:
@@ -76,4 +76,4 @@ def _dealt(
     def rows(number: int, _: Received) -> pl.LazyFrame:
         return scan(tasks[number])
 
-    return Spread(schema, len(tasks), total * share, rows)
+    return DistributedFrame(schema, len(tasks), total * share, rows)

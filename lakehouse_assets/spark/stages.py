@@ -12,7 +12,7 @@ import polars as pl
 
 from lakehouse_assets.delta.failures import summary
 from lakehouse_assets.errors import ClusterError, DataError, LakehouseError, StorageError
-from lakehouse_assets.spark.spread import Received, Spread
+from lakehouse_assets.spark.distributed_frame import DistributedFrame, Received
 
 MODULES_ADVICE = "Install what it imports on every node, or name that in spark.submit.pyFiles."
 
@@ -58,7 +58,7 @@ class _Receipt:
     outcome: Outcome
 
 
-def final_stage(spreads: Sequence[Spread], work: Callable[..., Any]) -> Stage:
+def final_stage(spreads: Sequence[DistributedFrame], work: Callable[..., Any]) -> Stage:
     """The stage whose tasks each call `work` on their rows and return an `Outcome`."""
     return _stage(spreads, partial(_finish, [each.rows for each in spreads], work))
 
@@ -69,7 +69,7 @@ def agree(outcomes: Iterable[Outcome]) -> bool:
     return len(digests) == len(dict(digests))
 
 
-def _stage(spreads: Sequence[Spread], work: Callable[..., Any]) -> Stage:
+def _stage(spreads: Sequence[DistributedFrame], work: Callable[..., Any]) -> Stage:
     (tasks,) = {each.tasks for each in spreads}
     inputs = [
         _stage([it.source], partial(_send, it.source.rows, it.name, it.hashed, it.targets))

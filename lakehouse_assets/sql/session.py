@@ -12,17 +12,17 @@ import polars as pl
 from lakehouse_assets.delta.catalog import Catalog
 from lakehouse_assets.delta.damage import naming_bad_files, noting_reads
 from lakehouse_assets.delta.failures import summary
-from lakehouse_assets.delta.scratch import scratch_folder
 from lakehouse_assets.errors import DataError, DeclarationError, LakehouseError
 from lakehouse_assets.expressions.engine import Database, Engine
-from lakehouse_assets.expressions.faults import SqlError, caret_at
-from lakehouse_assets.expressions.scope import CommonTable
+from lakehouse_assets.expressions.errors import SqlError, caret_at
+from lakehouse_assets.expressions.typing.scope import CommonTable
 from lakehouse_assets.model.dataset import RetentionPolicy
-from lakehouse_assets.sql import settings
-from lakehouse_assets.sql.context import Context
+from lakehouse_assets.sql.analyzer.context import Context
+from lakehouse_assets.sql.analyzer.tables import Tables
 from lakehouse_assets.sql.script import Statement, statements
-from lakehouse_assets.sql.statements import run_statement
-from lakehouse_assets.sql.tables import Tables
+from lakehouse_assets.sql.statements import settings
+from lakehouse_assets.sql.statements.dispatch import run_statement
+from lakehouse_assets.storage.scratch import scratch_folder
 
 _logger = logging.getLogger(__name__)
 

@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 
 import lakehouse_assets as lh
-from lakehouse_assets.delta import clock
+from lakehouse_assets.storage import clock
 from tests.assets import two_branches
 from tests.assets.deployment import deploy, key, materialised
 from tests.assets.one_view import CITIES, RAW, view

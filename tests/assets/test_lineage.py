@@ -4,8 +4,8 @@ import polars as pl
 import pytest
 
 import lakehouse_assets as lh
-from lakehouse_assets.algebra.lineage import column_origins
-from lakehouse_assets.algebra.query import read_query
+from lakehouse_assets.ivm.algebra.lineage import column_origins
+from lakehouse_assets.ivm.query import read_query
 from tests.assets.deployment import deploy, materialised
 from tests.assets.test_display import lineage
 

@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 
 import lakehouse_assets as lh
-from lakehouse_assets.model.samples import page_texts
+from lakehouse_assets.model.cells import page_texts
 from tests.assets.deployment import deploy, materialised
 from tests.assets.staleness import stale
 from tests.assets.test_display import spec

@@ -9,7 +9,7 @@ from pathlib import Path
 import polars as pl
 
 import lakehouse_assets as lh
-from lakehouse_assets.ingest import landing
+from lakehouse_assets.ingest.files import landing
 
 TIME = 1_700_000_000_123_456_789
 FILES = {

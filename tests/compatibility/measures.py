@@ -1,6 +1,6 @@
 """The pipeline of the stored lakehouse `format-1-measures`, which commit f478752 wrote.
 
-Its views keep the kinds of helper state that `pipeline.py` lacks, float sums among them.
+Its views keep the kinds of state that `pipeline.py` lacks, float sums among them.
 """
 
 from datetime import UTC, datetime, timedelta

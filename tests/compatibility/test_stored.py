@@ -10,7 +10,7 @@ import pytest
 from deltalake import DeltaTable
 from polars.testing import assert_frame_equal
 
-from lakehouse_assets.delta import clock
+from lakehouse_assets.storage import clock
 from tests.compatibility import measures, pipeline
 from tests.compatibility.answers import answers
 from tests.compatibility.write_fixture import DAY, HEADER
@@ -110,7 +110,7 @@ def test_the_pipeline_carries_on_where_it_stopped(facts, lake, tmp_path):
         assert lake.verify(pipeline.ALL).keys() >= VIEWS
 
 
-def test_float_sums_and_other_helper_state_carry_on(lake, tmp_path):
+def test_float_sums_and_other_state_carry_on(lake, tmp_path):
     is_same_polars = unpacked("format-1-measures", tmp_path)["polars"] == pl.__version__
     modes = {it.mode for it in lake.refresh(measures.VIEWS).values()}
     assert modes == {"skip"} or not is_same_polars

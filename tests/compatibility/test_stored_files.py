@@ -7,7 +7,7 @@ import pytest
 import lakehouse_assets as lh
 from tests.compatibility.files import FILES, put_times, tables
 from tests.compatibility.test_stored import unpacked
-from tests.refresh.deliveries.zones import Disk
+from tests.refresh.bronze.files.zones import Disk
 
 LOADED = [(1, "a"), (2, "b"), (3, "c"), (4, "d"), (5, "ha"), (6, "café"), (7, "g")]
 JOINED = [(20, "t"), (21, "u"), (22, None), (None, "name")]

@@ -16,14 +16,14 @@ from pathlib import Path
 import polars as pl
 
 import lakehouse_assets as lh
-from lakehouse_assets.delta import clock
+from lakehouse_assets.storage import clock
 from tests.compatibility import files, measures, pipeline
 from tests.tables import files_under, land
 
 START, DAY = 1_700_000_000, 86_400
 HEADER = "id,seq,customer,amount,op"
 CUSTOMERS = ["ann", "bob", "cy", "di"]
-# Order 100 is deleted, and 101 is repeated unchanged. Only helper state remembers either.
+# Order 100 is deleted, and 101 is repeated unchanged. Only state remembers either.
 EARLY = {0: ["100,1,ann,7,u", "101,1,bob,8,u"], 1: ["100,50,ann,7,d", "101,3,bob,8,u"]}
 DAYS = [*range(11), 50, 51, 52]
 MAINTAINED_AFTER, RESTORED_AFTER = 10, 11

@@ -14,7 +14,7 @@ from click.testing import CliRunner
 
 import lakehouse_assets as lh
 from lakehouse_assets.cli.main import main
-from lakehouse_assets.delta.scratch import scratch_folder
+from lakehouse_assets.storage.scratch import scratch_folder
 from tests.erasure.searching import traces
 from tests.tables import bag, by_delta_rs, land
 

@@ -9,10 +9,10 @@ from deltalake import DeltaTable
 
 import lakehouse_assets as lh
 from lakehouse_assets.cli.main import main
-from lakehouse_assets.delta.log_cleaning import Cleaning
-from lakehouse_assets.delta.store import LocalStore
+from lakehouse_assets.delta.vacuum.log_cleaning import Cleaning
 from lakehouse_assets.erasure import disk
 from lakehouse_assets.shop import delivery, gold, silver
+from lakehouse_assets.storage.store import LocalStore
 from tests.tables import actions, bag, by_delta_rs, files_under, land, rows_of
 
 # It sorts after every other value, so that it is in the statistics too.

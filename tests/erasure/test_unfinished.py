@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 
 import lakehouse_assets as lh
-from lakehouse_assets.delta.store import LocalStore
+from lakehouse_assets.storage.store import LocalStore
 from tests.assets.deployment import deploy
 from tests.erasure.searching import traces
 from tests.tables import bag, by_delta_rs, land

@@ -4,7 +4,7 @@ import pytest
 from click.testing import CliRunner
 from playwright.sync_api import sync_playwright
 
-from lakehouse_assets.cli.explore import explore as command
+from lakehouse_assets.cli.commands.explore import explore as command
 
 
 @pytest.fixture

@@ -10,12 +10,12 @@ import polars as pl
 import pytest
 
 import lakehouse_assets as lh
-from lakehouse_assets.delta import clock
 from lakehouse_assets.delta.catalog import Catalog
-from lakehouse_assets.delta.snapshot import load_snapshot
+from lakehouse_assets.delta.log.snapshot import load_snapshot
 from lakehouse_assets.explorer.document import encoded
 from lakehouse_assets.explorer.limits import Limits
-from lakehouse_assets.explorer.table import describe_table
+from lakehouse_assets.explorer.table.summary import describe_table
+from lakehouse_assets.storage import clock
 from tests.explorer.pages import (
     commit_file,
     crowded,

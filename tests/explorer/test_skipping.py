@@ -9,9 +9,9 @@ import polars as pl
 import pytest
 
 from lakehouse_assets.delta.catalog import Catalog
-from lakehouse_assets.delta.skipping import files_matching
-from lakehouse_assets.delta.snapshot import load_snapshot
-from lakehouse_assets.model.samples import page_texts
+from lakehouse_assets.delta.log.snapshot import load_snapshot
+from lakehouse_assets.delta.scan.skipping import files_matching
+from lakehouse_assets.model.cells import page_texts
 
 pytestmark = pytest.mark.browser
 

@@ -6,7 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 import lakehouse_assets as lh
-from lakehouse_assets.explorer.story import STORY
+from lakehouse_assets.explorer.tour.story import STORY
 from tests.explorer.pages import data_of, explored
 
 TUTORIAL = Path(__file__).parents[2] / "docs" / "tutorial.md"

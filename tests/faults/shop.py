@@ -12,10 +12,10 @@ import polars as pl
 from deltalake import DeltaTable
 
 import lakehouse_assets as lh
-from lakehouse_assets.delta import clock
 from lakehouse_assets.model.pipeline import gather
 from lakehouse_assets.shop import gold, silver
 from lakehouse_assets.shop.delivery import deliver
+from lakehouse_assets.storage import clock
 
 CUSTOMER = 7
 """Moves every day, has an order in quarantine every day, and asks to be erased."""

@@ -1,9 +1,10 @@
 import pytest
 
-from lakehouse_assets.delta import committing
-from lakehouse_assets.delta.log import commit_path
+from lakehouse_assets.delta.log.files import commit_path
+from lakehouse_assets.delta.transaction import committing
 from lakehouse_assets.erasure import disk
-from lakehouse_assets.refresh import ledger, runner
+from lakehouse_assets.refresh import runner
+from lakehouse_assets.refresh.bronze.files import ledger
 from tests.faults import shop, trials
 from tests.faults.campaign import staged
 from tests.faults.injection import CHANGES, Fault, Injector, without_random_parts

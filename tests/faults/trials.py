@@ -94,7 +94,7 @@ def _carry_on(stage, scene, root, since):
         looks["on the disk"] = {"traces": ("", dict.fromkeys(shop.traces(root), 1))}
         since = shop.versions(root)
     reports = scene.run(scene.open_lake(stage, root, later=1), "refresh")
-    # A rebuild would hide helper state that is wrong.
+    # A rebuild would hide state that is wrong.
     modes = {(name, report.mode): 1 for name, report in reports.items()}
     looks["a day later"] = shop.contents(root, since) | {"modes": ("", modes)}
     return looks

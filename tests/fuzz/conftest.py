@@ -5,9 +5,11 @@ import pytest
 
 import lakehouse_assets as lh
 from lakehouse_assets.errors import BadFileError
-from lakehouse_assets.ingest import csv_file, json_file, limits
-from lakehouse_assets.ingest.files import read_file
-from lakehouse_assets.ingest.landing import find_files
+from lakehouse_assets.ingest.files.landing import find_files
+from lakehouse_assets.ingest.files.read import read_file
+from lakehouse_assets.ingest.formats.csv import reader as csv_reader
+from lakehouse_assets.ingest.formats.json import reader as json_reader
+from lakehouse_assets.ingest.schema import limits
 from tests.fuzz.fuzzing import ROUNDS
 
 
@@ -30,8 +32,8 @@ def read(tmp_path, monkeypatch):
 
     def read(content, name="data.csv", block=1 << 20, **options):
         monkeypatch.setattr(limits, "BLOCK_BYTES", block)
-        monkeypatch.setattr(json_file, "_WORTH_A_PATTERN", 1 if block < 1000 else block)
-        monkeypatch.setattr(csv_file, "_SAMPLE_BYTES", max(block, 64))
+        monkeypatch.setattr(json_reader, "_WORTH_A_PATTERN", 1 if block < 1000 else block)
+        monkeypatch.setattr(csv_reader, "_SAMPLE_BYTES", max(block, 64))
         (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
         source = lh.Files(name, **options)
         [file] = find_files(source, str(tmp_path), None)

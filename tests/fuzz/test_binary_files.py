@@ -5,8 +5,8 @@ import polars as pl
 import pytest
 
 from tests.fuzz.fuzzing import mutated, randoms
-from tests.ingest.samples import PACKERS, avro, ods, record, tarred, unzipped, xls, zipped
-from tests.ingest.test_xlsx import workbook
+from tests.ingest.formats.samples import PACKERS, avro, ods, record, tarred, unzipped, xls, zipped
+from tests.ingest.formats.test_xlsx import workbook
 
 BYTES = [bytes([it]) for it in (0, 1, 2, 8, 0x2E, 0x7F, 0x80, 0xFF)]
 BYTES += [b"\xff\xff\xff\x7f", b"\xfe" * 9 + b"\1", b"PK\1\2", b"PK\5\6", bytes(4)]

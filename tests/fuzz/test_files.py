@@ -8,9 +8,9 @@ from datetime import date
 import polars as pl
 import pytest
 
-from lakehouse_assets.ingest import csv_file
+from lakehouse_assets.ingest.formats.csv import reader
 from tests.fuzz.fuzzing import mutated, randoms, text_of
-from tests.ingest.test_xlsx import workbook
+from tests.ingest.formats.test_xlsx import workbook
 
 PIECES = [*'ab1,;|\t" \n\r', "\r\n", '""', "é", "漢", "2026-01-02", "1.5", "#", "\\", "'"]
 BYTES = [it.encode() for it in [*PIECES, *"{}[]:\0\x1a\ufeff", "\\u", "\\ud800", "1e999", "null"]]
@@ -61,7 +61,7 @@ def test_damaged_csv_reads_alike_in_any_blocks_and_as_python_reads_it(read, monk
         options = {"separator": separator, "header_row": 1}
         found = read(text, **options)
         with monkeypatch.context() as slowly:
-            slowly.setattr(csv_file, "read_block", lambda *_: None)
+            slowly.setattr(reader, "read_block", lambda *_: None)
             others = [read(text, **options)]
         if found is not None and found.width == len(names) + 2:
             others.append(read(text, block=rng.randint(4, 40), **options))
@@ -124,7 +124,7 @@ def test_damaged_text_reads_alike_by_either_parser_whatever_the_options(read, mo
         options = {"separator": separator, "quote": quote, "escape": escape, "header_row": 1}
         found = read(text, **options)
         with monkeypatch.context() as slowly:
-            slowly.setattr(csv_file, "read_block", lambda *_: None)
+            slowly.setattr(reader, "read_block", lambda *_: None)
             other = read(text, **options)
         assert (found is None) == (other is None), (text, options)
         assert found is None or found.rows() == other.rows(), (text, options)

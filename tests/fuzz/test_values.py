@@ -10,7 +10,7 @@ from zoneinfo import ZoneInfo
 import polars as pl
 import pytest
 
-from lakehouse_assets.ingest.spellings import is_missing
+from lakehouse_assets.ingest.schema.spellings import is_missing
 from tests.fuzz.fuzzing import mutated, randoms
 
 PIECES = [*"0123456789009.,-+eE:TZ /'()", *"٣\uff13²\u2212\u00a0", "24", "60", "9" * 20]

@@ -9,7 +9,7 @@ import pytest
 from pyroaring import BitMap64
 
 import lakehouse_assets as lh
-from lakehouse_assets.delta import vectors
+from lakehouse_assets.delta.log import deletion_vectors
 from lakehouse_assets.errors import StorageError
 from tests.fuzz.fuzzing import mutated, randoms
 from tests.tables import by_delta_rs
@@ -28,14 +28,16 @@ def positions(rng):
 
 
 def data_of(dead):
-    return vectors.encode_vectors([BitMap64(dead)])[1][5:-4]
+    return deletion_vectors.encode_vectors([BitMap64(dead)])[1][5:-4]
 
 
 def inline(data, cardinality):
     text = base64.b85encode(data, pad=True).decode()
     return {
         "storageType": "i",
-        "pathOrInlineDv": text.translate(str.maketrans(vectors._B85, vectors._Z85)),
+        "pathOrInlineDv": text.translate(
+            str.maketrans(deletion_vectors._B85, deletion_vectors._Z85)
+        ),
         "sizeInBytes": len(data),
         "cardinality": cardinality,
     }

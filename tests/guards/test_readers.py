@@ -11,9 +11,9 @@ import pytest
 from deltalake import write_deltalake
 
 import lakehouse_assets as lh
-from lakehouse_assets.delta import clock
-from lakehouse_assets.delta.log_cleaning import clean_log
-from lakehouse_assets.delta.store import LocalStore
+from lakehouse_assets.delta.vacuum.log_cleaning import clean_log
+from lakehouse_assets.storage import clock
+from lakehouse_assets.storage.store import LocalStore
 from tests.guards.pipeline import items, raw, table
 from tests.tables import files_under, land, rows_of
 

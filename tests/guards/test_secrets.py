@@ -7,27 +7,27 @@ import cloudpickle
 import pytest
 
 import lakehouse_assets as lh
-from lakehouse_assets.delta import masking
-from lakehouse_assets.delta.store import open_store
-from lakehouse_assets.explorer.redaction import without
+from lakehouse_assets.explorer.text import without
 from lakehouse_assets.spark import context, tasks
 from lakehouse_assets.spark.cluster import Cluster
 from lakehouse_assets.spark.stages import Stage
+from lakehouse_assets.storage import redaction
+from lakehouse_assets.storage.store import open_store
 
 KEYS = {"aws_access_key_id": "minio", "aws_secret_access_key": "hush"}
 
 
 @pytest.fixture(autouse=True)
 def _no_other_secrets(monkeypatch):
-    monkeypatch.setattr(masking, "_secrets", deque())
-    masking.note_secrets(KEYS.items())
+    monkeypatch.setattr(redaction, "_secrets", deque())
+    redaction.note_secrets(KEYS.items())
 
 
 def test_a_short_secret_is_masked_but_not_where_it_is_an_ordinary_word():
     said = "minio refused <Key>hush</Key> and key=hush, and hushed it up in hush.orders"
     expected = "minio refused <Key>***</Key> and key=***, and hushed it up in hush.orders"
-    assert masking.masked(said) == expected
-    assert without(masking.storage_secrets(KEYS), {"message": said}) == {"message": expected}
+    assert redaction.masked(said) == expected
+    assert without(redaction.storage_secrets(KEYS), {"message": said}) == {"message": expected}
     assert without(["hush5"], "it said hush5, not hush55") == "it said ***, not hush55"
 
 

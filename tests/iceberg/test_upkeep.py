@@ -13,11 +13,11 @@ import pytest
 from deltalake import DeltaTable, write_deltalake
 
 import lakehouse_assets as lh
-from lakehouse_assets.delta import clock
 from lakehouse_assets.delta.catalog import Catalog
-from lakehouse_assets.delta.store import LocalStore
 from lakehouse_assets.explorer.contents import contents
 from lakehouse_assets.explorer.document import document
+from lakehouse_assets.storage import clock
+from lakehouse_assets.storage.store import LocalStore
 from tests.iceberg.reading import (
     ON,
     assert_nothing_dangles,

@@ -3,9 +3,9 @@ import itertools
 import pytest
 
 import lakehouse_assets as lh
-from lakehouse_assets.ingest import limits
-from lakehouse_assets.ingest.files import read_file
-from lakehouse_assets.ingest.landing import find_files
+from lakehouse_assets.ingest.files.landing import find_files
+from lakehouse_assets.ingest.files.read import read_file
+from lakehouse_assets.ingest.schema import limits
 
 
 @pytest.fixture
@@ -67,5 +67,5 @@ def refusal(load):
 def small_blocks(monkeypatch):
     """Put block boundaries all through small files."""
     monkeypatch.setattr(limits, "BLOCK_BYTES", 64)
-    monkeypatch.setattr("lakehouse_assets.ingest.csv_file._SAMPLE_BYTES", 64)
-    monkeypatch.setattr("lakehouse_assets.ingest.json_file._WORTH_A_PATTERN", 1)
+    monkeypatch.setattr("lakehouse_assets.ingest.formats.csv.reader._SAMPLE_BYTES", 64)
+    monkeypatch.setattr("lakehouse_assets.ingest.formats.json.reader._WORTH_A_PATTERN", 1)

@@ -20,4 +20,4 @@ def topic(broker):
 
 @pytest.fixture
 def small_batches(monkeypatch):
-    monkeypatch.setattr("lakehouse_assets.ingest.batches._MESSAGES_A_BATCH", 4)
+    monkeypatch.setattr("lakehouse_assets.ingest.kafka.batches._MESSAGES_A_BATCH", 4)

@@ -6,7 +6,7 @@ import signal
 import sys
 
 import lakehouse_assets as lh
-from lakehouse_assets.ingest import batches
+from lakehouse_assets.ingest.kafka import batches
 
 
 def main(root, address, topic, target, moment, count):

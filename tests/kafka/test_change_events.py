@@ -4,7 +4,7 @@ import polars as pl
 import pytest
 
 import lakehouse_assets as lh
-from tests.ingest.cdc.feeds import event, mysql
+from tests.ingest.change_events.feeds import event, mysql
 from tests.tables import by_delta_rs
 
 pytestmark = pytest.mark.server

@@ -11,12 +11,12 @@ from tests.tables import bag
 pytestmark = pytest.mark.server
 
 KILLS = [
-    ("delta.committing.put_commit", "before", 1),
-    ("delta.committing.put_commit", "after", 1),
-    ("refresh.staging:Staging.insert", "before", 2),
-    ("delta.staging:Staging.put", "after", 5),
-    ("delta.committing.put_commit", "before", 2),
-    ("delta.committing.put_commit", "after", 2),
+    ("delta.transaction.committing.put_commit", "before", 1),
+    ("delta.transaction.committing.put_commit", "after", 1),
+    ("refresh.bronze.staging:Staging.insert", "before", 2),
+    ("delta.transaction.staging:Staging.put", "after", 5),
+    ("delta.transaction.committing.put_commit", "before", 2),
+    ("delta.transaction.committing.put_commit", "after", 2),
 ]
 
 

@@ -7,7 +7,7 @@ from confluent_kafka import Consumer, TopicPartition
 from deltalake import DeltaTable
 
 import lakehouse_assets as lh
-from lakehouse_assets.ingest.topic import Topic
+from lakehouse_assets.ingest.kafka.topic import Topic
 from tests.assets.deployment import deploy
 from tests.kafka.broker import running_broker, until
 from tests.tables import files_under, rows_of

@@ -5,7 +5,7 @@ import time
 import pytest
 
 import lakehouse_assets as lh
-from lakehouse_assets.ingest.topic import Topic
+from lakehouse_assets.ingest.kafka.topic import Topic
 from lakehouse_assets.refresh.runner import Runner
 from tests.assets.deployment import deploy
 from tests.tables import rows_of

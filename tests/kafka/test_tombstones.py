@@ -8,8 +8,8 @@ from confluent_kafka import KafkaError, KafkaException
 from confluent_kafka.admin import AdminClient
 
 import lakehouse_assets as lh
-from lakehouse_assets.delta import clock
-from lakehouse_assets.refresh.kafka import KafkaStep
+from lakehouse_assets.refresh.bronze.kafka.step import KafkaStep
+from lakehouse_assets.storage import clock
 from tests.kafka.broker import COMPACTED, until
 from tests.kafka.released import as_first_released
 from tests.tables import rows_of

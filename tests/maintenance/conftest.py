@@ -3,7 +3,7 @@ from datetime import timedelta
 
 import pytest
 
-from lakehouse_assets.delta import clock
+from lakehouse_assets.storage import clock
 from tests.tables import files_under, land
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import polars as pl
 from deltalake import DeltaTable
 
-from lakehouse_assets.delta.store import LocalStore
+from lakehouse_assets.storage.store import LocalStore
 from tests.tables import files_under
 
 FEED = {"delta.enableChangeDataFeed": "true"}
@@ -25,7 +25,7 @@ def live(table):
 
 
 def on_disk(table):
-    """Data, vector and change files, and anything else outside the log and the helper state."""
+    """Data, vector and change files, and anything else outside the log and the state."""
     paths = (path.relative_to(table.uri).as_posix() for path in files_under(table.uri))
     return {path for path in paths if not path.startswith(("_delta_log", "_lakehouse"))}
 

@@ -4,7 +4,7 @@ from threading import Event
 import polars as pl
 import pytest
 
-from lakehouse_assets.delta.store import LocalStore
+from lakehouse_assets.storage.store import LocalStore
 from tests.maintenance.pipeline import doubled, items, raw
 from tests.tables import by_delta_rs, land, rows_of
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
-from lakehouse_assets.cli.maintain import maintain
+from lakehouse_assets.cli.commands.maintain import maintain
 from lakehouse_assets.shop import bronze
 from lakehouse_assets.shop.delivery import deliver
 

@@ -6,9 +6,9 @@ import polars as pl
 import pytest
 
 from lakehouse_assets.delta.catalog import Catalog
-from lakehouse_assets.delta.log_cleaning import clean_log
-from lakehouse_assets.delta.log_truncation import truncate_log
-from tests.delta.test_corpus import writable_copy
+from lakehouse_assets.delta.vacuum.log_cleaning import clean_log
+from lakehouse_assets.delta.vacuum.log_truncation import truncate_log
+from tests.delta.log.test_corpus import writable_copy
 from tests.maintenance.looking import NOW
 from tests.tables import bag, by_delta_rs
 

@@ -10,7 +10,7 @@ from deltalake import DeltaTable
 
 import lakehouse_assets as lh
 from lakehouse_assets.delta.catalog import Catalog
-from lakehouse_assets.delta.log_truncation import truncate_log
+from lakehouse_assets.delta.vacuum.log_truncation import truncate_log
 from tests.maintenance.looking import (
     NOW,
     before_first,

@@ -3,7 +3,7 @@ import pytest
 from deltalake import DeltaTable
 
 import lakehouse_assets as lh
-from lakehouse_assets.delta import rewriting
+from lakehouse_assets.delta.transaction import rewriting
 from tests.maintenance.looking import FEED, NOW, VECTORS, before_first, live, numbered, on_disk
 from tests.tables import actions, bag, by_delta_rs
 

@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 
 import lakehouse_assets as lh
-from lakehouse_assets.delta.store import LocalStore
+from lakehouse_assets.storage.store import LocalStore
 from tests.tables import land, rows_of
 
 RAW = lh.bronze("raw", lh.Files("*.csv", schema={"id": pl.Int64, "seq": pl.Int64}))

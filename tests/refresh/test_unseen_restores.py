@@ -7,14 +7,14 @@ import pytest
 from deltalake import DeltaTable, write_deltalake
 
 import lakehouse_assets as lh
-from lakehouse_assets.delta import clock
+from lakehouse_assets.storage import clock
 from tests.tables import expire_log, land, vacuum_all
 
 RAW = lh.bronze("raw", lh.Files("*.csv", schema={"id": pl.Int64}))
 KEPT = lh.silver(RAW, name="kept", write=lh.Append(), properties={"delta.checkpointInterval": "1"})(
     lambda raw: raw.select("id")
 )
-EITHER = pytest.mark.parametrize("dataset", [KEPT, RAW], ids=["accumulating", "bronze"])
+EITHER = pytest.mark.parametrize("dataset", [KEPT, RAW], ids=["streaming", "bronze"])
 
 
 @pytest.fixture
@@ -48,7 +48,7 @@ def test_restore_hidden_by_a_compaction_is_refused_until_its_version_is_given(
     with pytest.raises(lh.LakehouseError, match=r"resume\(restored_to=N\)"):
         lake.refresh(dataset)
     table.vacuum(timedelta(0), force=True)
-    with pytest.raises(lh.LakehouseError, match="no helper state for version 99"):
+    with pytest.raises(lh.LakehouseError, match="no state for version 99"):
         table.resume(restored_to=99)
 
     table.resume(restored_to=1)

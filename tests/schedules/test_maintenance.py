@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 
 import lakehouse_assets as lh
-from lakehouse_assets.delta import clock
+from lakehouse_assets.storage import clock
 from tests.assets.deployment import QUIET, deploy, key, materialised
 from tests.assets.two_branches import land_first_files, raw_shops, sales, shops
 from tests.tables import land

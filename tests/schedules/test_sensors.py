@@ -196,5 +196,5 @@ def test_touched_file_is_read_by_one_tick_only(tmp_path, monkeypatch):
     deployment.settle()
     land(tmp_path, "a.csv", "id\n1\n")
     assert deployment.settle() == []
-    monkeypatch.delattr("lakehouse_assets.refresh.ledger.digest")
+    monkeypatch.delattr("lakehouse_assets.refresh.bronze.files.ledger.digest")
     assert deployment.settle() == []

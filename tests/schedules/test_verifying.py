@@ -56,7 +56,7 @@ def test_a_wrong_row_fails_the_check_on_the_same_slice_until_it_is_mended(deploy
 
 @pytest.mark.slow
 def test_no_run_that_refreshes_verifies(deployment, tmp_path, monkeypatch):
-    monkeypatch.delattr("lakehouse_assets.schedules.verifying.verify_table")
+    monkeypatch.delattr("lakehouse_assets.schedules.jobs.verifying.verify_table")
     land(tmp_path, "2.csv", "id,n\n3,3\n")
     assert deployment.tick("lakehouse_landing")
     everything = deployment.defs.resolve_implicit_global_asset_job_def()

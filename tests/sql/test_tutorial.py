@@ -4,7 +4,7 @@ from pathlib import Path
 import lakehouse_assets as lh
 from lakehouse_assets.cli.results import run_script
 from lakehouse_assets.delta.catalog import Catalog
-from lakehouse_assets.expressions.calls import KNOWN
+from lakehouse_assets.expressions.analyzer.calls import KNOWN
 from lakehouse_assets.sql.session import Session
 from tests.tables import bag, by_delta_rs
 

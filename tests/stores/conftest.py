@@ -17,7 +17,7 @@ def no_real_credentials(monkeypatch, tmp_path):
 @pytest.fixture
 def in_ranges(monkeypatch):
     """Polars itself fetches all but the tiniest files, as it does large ones."""
-    monkeypatch.setattr("lakehouse_assets.delta.object_store._SMALL_FILE_BYTES", 400)
+    monkeypatch.setattr("lakehouse_assets.storage.object_store._SMALL_FILE_BYTES", 400)
 
 
 @pytest.fixture(scope="session")

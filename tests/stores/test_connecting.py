@@ -10,7 +10,7 @@ from click.testing import CliRunner
 
 import lakehouse_assets as lh
 from lakehouse_assets.cli.main import main
-from lakehouse_assets.delta.store import open_store
+from lakehouse_assets.storage.store import open_store
 from tests.stores.proxy import refusal
 from tests.stores.servers import KEY, SECRET, free_ports
 from tests.tables import rows_of
@@ -181,9 +181,9 @@ def test_profile_gives_the_keys_and_the_endpoint(s3, monkeypatch, tmp_path):
 
 
 def test_silent_endpoint_is_named_and_waited_for_once(s3_proxy, monkeypatch):
-    monkeypatch.setattr("lakehouse_assets.delta.connection._FIRST_SILENCE", "300ms")
-    monkeypatch.setattr("lakehouse_assets.delta.connection._FIRST_RETRYING", timedelta(0))
-    monkeypatch.setattr("lakehouse_assets.delta.connection._SILENCE_STANDS_SECONDS", 600)
+    monkeypatch.setattr("lakehouse_assets.storage.connection._FIRST_SILENCE", "300ms")
+    monkeypatch.setattr("lakehouse_assets.storage.connection._FIRST_RETRYING", timedelta(0))
+    monkeypatch.setattr("lakehouse_assets.storage.connection._SILENCE_STANDS_SECONDS", 600)
     over, place = threading.Event(), s3_proxy.front.new_place()
     s3_proxy.handle = lambda request: over.wait(20) and None
     lake = lh.Lakehouse(f"{place}/lake", f"{place}/in", s3_proxy.front.options)
@@ -199,7 +199,7 @@ def test_endpoint_that_has_answered_is_given_longer(s3_proxy, monkeypatch):
             time.sleep(1.5)
         return request.forward()
 
-    monkeypatch.setattr("lakehouse_assets.delta.connection._FIRST_SILENCE", "1s")
+    monkeypatch.setattr("lakehouse_assets.storage.connection._FIRST_SILENCE", "1s")
     s3_proxy.handle = handle
     lake = lh.Lakehouse(s3_proxy.front.new_place(), None, s3_proxy.front.options)
     assert lake.create("t", ROWS).scan().collect().rows() == [(1,)]

@@ -1,9 +1,9 @@
 import pytest
 
 from lakehouse_assets.errors import StorageError
-from lakehouse_assets.ingest.files import read_file
-from lakehouse_assets.ingest.landing import find_files, is_unchanged
-from lakehouse_assets.model.sources import Files
+from lakehouse_assets.ingest.files.landing import find_files, is_unchanged
+from lakehouse_assets.ingest.files.read import read_file
+from lakehouse_assets.model.sources.files import Files
 
 pytestmark = pytest.mark.server
 

@@ -3,8 +3,8 @@ import time
 import pytest
 
 import lakehouse_assets as lh
-from tests.refresh.deliveries.anywhere import MovedFiles
-from tests.refresh.deliveries.zones import RAW, TYPES, InBucket, csv
+from tests.refresh.bronze.files.anywhere import MovedFiles
+from tests.refresh.bronze.files.zones import RAW, TYPES, InBucket, csv
 
 pytestmark = pytest.mark.server
 

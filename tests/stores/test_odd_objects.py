@@ -76,7 +76,7 @@ def test_key_that_is_no_path_is_named_and_the_rest_loads(landing, s3_proxy, odd)
 def test_large_object_comes_in_ranges_over_a_link_that_drops_long_answers(
     server, proxy, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("lakehouse_assets.ingest.bucket.RANGE_BYTES", 10_000)
+    monkeypatch.setattr("lakehouse_assets.ingest.files.bucket.RANGE_BYTES", 10_000)
     place = server.new_place()
     lines = ["id", *map(str, range(10_000))]
     server.client(place).put("big.csv", "\n".join(lines).encode())

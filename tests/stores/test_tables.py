@@ -10,11 +10,11 @@ import pytest
 from deltalake import DeltaTable
 
 import lakehouse_assets as lh
-from lakehouse_assets.delta import clock
-from lakehouse_assets.delta.committing import write_checkpoint
-from lakehouse_assets.delta.log import Log, commit_path
-from lakehouse_assets.delta.snapshot import load_snapshot
-from lakehouse_assets.delta.store import open_store
+from lakehouse_assets.delta.log.files import Log, commit_path
+from lakehouse_assets.delta.log.snapshot import load_snapshot
+from lakehouse_assets.delta.transaction.committing import write_checkpoint
+from lakehouse_assets.storage import clock
+from lakehouse_assets.storage.store import open_store
 from tests.tables import bag, rows_of
 
 pytestmark = pytest.mark.server

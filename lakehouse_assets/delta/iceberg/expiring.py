@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from contextlib import suppress
 
-from lakehouse_assets.delta.iceberg.fitness import UnfitError
+from lakehouse_assets.delta.iceberg.compatibility import UnfitError
 from lakehouse_assets.delta.iceberg.folder import FOLDER, HINT, Folder, avro_names, document_name
 from lakehouse_assets.delta.iceberg.publishing import publish
-from lakehouse_assets.delta.snapshot import Snapshot
-from lakehouse_assets.delta.store_protocol import StoredFile
+from lakehouse_assets.delta.log.snapshot import Snapshot
 from lakehouse_assets.model.properties import ICEBERG
+from lakehouse_assets.storage.store_protocol import StoredFile
 
 
 def is_expirable(file: StoredFile) -> bool:

@@ -10,9 +10,9 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 
-from lakehouse_assets.delta.actions import Json
-from lakehouse_assets.delta.log import Log
-from lakehouse_assets.delta.snapshot import Snapshot, files_digest
+from lakehouse_assets.delta.log.files import Log
+from lakehouse_assets.delta.log.snapshot import Snapshot, files_digest
+from lakehouse_assets.delta.protocol.actions import Json
 from lakehouse_assets.errors import UnsupportedTableError
 
 # Other engines' vacuums empty any folder whose name has no underscore in front.

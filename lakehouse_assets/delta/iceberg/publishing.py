@@ -3,9 +3,7 @@
 import json
 from contextlib import suppress
 
-from lakehouse_assets.delta.actions import Json
-from lakehouse_assets.delta.iceberg.document import stage_document
-from lakehouse_assets.delta.iceberg.fitness import UnfitError, check_table
+from lakehouse_assets.delta.iceberg.compatibility import UnfitError, check_table
 from lakehouse_assets.delta.iceberg.folder import (
     CONTENT_KEY,
     FOLDER,
@@ -15,7 +13,9 @@ from lakehouse_assets.delta.iceberg.folder import (
     content_digest,
     document_name,
 )
-from lakehouse_assets.delta.snapshot import Snapshot, load_snapshot
+from lakehouse_assets.delta.iceberg.table_metadata import stage_document
+from lakehouse_assets.delta.log.snapshot import Snapshot, load_snapshot
+from lakehouse_assets.delta.protocol.actions import Json
 from lakehouse_assets.model.properties import ICEBERG
 
 

@@ -6,8 +6,8 @@ import random
 import pytest
 
 import lakehouse_assets as lh
-from tests.algebra.random_changes import change
-from tests.algebra.random_plans import Plan, random_rows
+from tests.ivm.random_changes import change
+from tests.ivm.random_plans import Plan, random_rows
 from tests.tables import bag, replayed
 
 VIEWS = 8

@@ -9,8 +9,8 @@ import polars as pl
 import pytest
 
 import lakehouse_assets as lh
-from lakehouse_assets.delta import clock
 from lakehouse_assets.spark.cluster import Cluster
+from lakehouse_assets.storage import clock
 from tests.tables import actions, bag, by_delta_rs, files_under, rows_of
 
 pytestmark = pytest.mark.slow

@@ -17,8 +17,8 @@ from deltalake import DeltaTable
 from polars.testing import assert_frame_equal
 
 import lakehouse_assets as lh
-from tests.delta.foreign_logs import with_change_files_alone, with_inline_vector
-from tests.delta.test_large_files import awkward_rows
+from tests.delta.log.foreign_logs import with_change_files_alone, with_inline_vector
+from tests.delta.transaction.test_large_files import awkward_rows
 from tests.spark.reference.driver import JARS, Spark, SparkError
 from tests.spark.reference.histories import (
     COLUMNS,

@@ -1,1 +1,0 @@
-"""Static analysis of Python functions: what they read, import and mutate."""

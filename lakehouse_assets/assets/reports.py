@@ -1,0 +1,55 @@
+"""A refresh's report as materialisation metadata, and back."""
+
+from typing import Any
+
+import dagster as dg
+
+from lakehouse_assets.delta.log.deletion_vectors import vector_path
+from lakehouse_assets.delta.log.snapshot import Snapshot
+from lakehouse_assets.model.report import Report
+from lakehouse_assets.resources.redaction import Redactor
+
+
+def report_metadata(report: Report, redactor: Redactor) -> dict[str, Any]:
+    inputs = {name: now for name, (_, now) in report.inputs.items()}
+    metadata = {
+        "mode": report.mode,
+        "reason": redactor.text(report.reason),
+        "rows_added": report.rows_added,
+        "rows_removed": report.rows_removed,
+        "seconds": round(float(report.seconds), 3),
+        "inputs": inputs or None,
+        "warnings": " ".join(map(redactor.text, report.warnings)) or None,
+    }
+    return {key: value for key, value in metadata.items() if value is not None}
+
+
+def written_metadata(before: Snapshot | None, now: Snapshot) -> dict[str, int]:
+    """How many files and bytes the refreshes between two snapshots wrote."""
+    start = before.version + 1 if before and before.metadata.id == now.metadata.id else 0
+    known = {file.path for file in before.files} if before else set()
+    paths: set[str] = set()
+    size = 0
+    for commit in map(now.log.commit, range(start, now.version + 1)):
+        if commit.operation in ("REFRESH", "QUARANTINE"):
+            files = commit.files("add") + commit.files("cdc")
+            paths |= {file.path for file in files if file.path not in known}
+            paths |= set(filter(None, (vector_path(it.vector) for it in files if it.vector)))
+            size += int(commit.info["operationMetrics"]["numOutputBytes"])
+    return {"files_written": len(paths), "bytes_written": size}
+
+
+def read_reports(result: dg.ExecuteInProcessResult) -> dict[str, Report]:
+    """The reports of a run's steps, in the order that they ran."""
+    reports = {}
+    for event in result.all_events:
+        data = event.event_specific_data
+        found = getattr(data, "materialization", None) or getattr(data, "asset_observation", None)
+        if found is not None and "mode" in found.metadata:
+            values = {key: entry.value for key, entry in found.metadata.items()}
+            names = ("mode", "reason", "version", "rows_added", "rows_removed", "seconds")
+            reports[".".join(found.asset_key.path)] = Report(
+                rows=values.get("dagster/row_count"),
+                **{name: values[name] for name in names if name in values},
+            )
+    return reports

@@ -1,0 +1,57 @@
+"""`lakehouse explore`."""
+
+import tempfile
+import webbrowser
+from pathlib import Path
+
+import click
+
+from lakehouse_assets.cli import options
+from lakehouse_assets.delta.catalog import Catalog
+from lakehouse_assets.delta.log.files import FOLDER
+from lakehouse_assets.errors import DeclarationError
+from lakehouse_assets.explorer.contents import contents
+from lakehouse_assets.explorer.document import document
+from lakehouse_assets.explorer.tour.play import play
+from lakehouse_assets.model.locations import default_root
+
+
+@click.command(cls=options.Command, short_help="Step through a table's history in the browser.")
+@click.argument("table", required=False)
+@options.without_pipeline
+@click.option(
+    "--out",
+    metavar="FILE",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Write the page here, and do not open it.",
+)
+@click.option("--tour", is_flag=True, help="Play the tutorial's story on a scratch table.")
+def explore(table: str | None, root: str | None, out: Path | None, tour: bool) -> None:
+    """Show TABLE's transaction log as one self-contained page. Default: every table.
+
+    TABLE is a name, a path or a URL. Nothing is written to it.
+    """
+    if tour and table is not None:
+        raise click.UsageError("The tour makes its own table. Give TABLE or --tour, not both.")
+    if out is not None:
+        _check_destination(out)
+    data = play() if tour else contents(Catalog(root or default_root()), table)
+    for each in data["tables"]:
+        if "fault" in each:
+            click.echo(f"Warning: {each['fault']}", err=True)
+    path = out or Path(tempfile.mkdtemp(prefix="lakehouse-explore-")) / "page.html"
+    path.write_text(document(data), encoding="utf-8")
+    click.echo(path)
+    if out is None and not webbrowser.open(path.as_uri()):
+        click.echo("No browser could be started. Open that file in one.", err=True)
+
+
+def _check_destination(out: Path) -> None:
+    for folder in out.resolve().parents:
+        if (folder / FOLDER).is_dir():
+            raise DeclarationError(
+                f"{out} lies inside the Delta table {folder}, and exploring never writes to a "
+                "table. Give --out a path outside it."
+            )
+    if not out.parent.is_dir():
+        raise DeclarationError(f"There is no folder {out.parent}. Create it, or change --out.")

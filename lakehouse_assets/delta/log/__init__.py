@@ -1,0 +1,1 @@
+"""Reading the Delta log: its files, snapshots, history and deletion vectors."""

@@ -1,0 +1,102 @@
+"""State rows that are looked up and replaced by key, at a cost that follows the change.
+
+They lie in a few immutable Parquet parts, oldest first. A key's rows are those of the newest
+part that mentions it. A part is merged into the one before once it nears its size.
+"""
+
+import uuid
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import polars as pl
+
+from lakehouse_assets.delta.log.files import Log
+from lakehouse_assets.delta.protocol.actions import Json
+from lakehouse_assets.delta.state.files import STATE_FOLDER
+from lakehouse_assets.delta.transaction.encoding import parquet_bytes
+from lakehouse_assets.delta.transaction.transaction import Transaction
+from lakehouse_assets.ivm.algebra.multisets import having_keys, lacking_keys, roughly_having
+
+_GONE = "__lh_gone"
+_GROWTH = 4
+
+
+@dataclass(frozen=True)
+class KeyedRows:
+    log: Log
+    keys: Sequence[str]
+    parts: Sequence[Json] = ()
+    """What the table's state records: each part's `path` and `rows`."""
+    schema: Mapping[str, pl.DataType] | None = None
+    """Set where older parts may lack columns."""
+
+    def scan(self, wanted: pl.DataFrame | None = None) -> pl.LazyFrame:
+        """All rows, or those with the keys in `wanted`. There must be at least one part."""
+        rows = self._newest(self.parts, wanted).filter(~pl.col(_GONE)).drop(_GONE)
+        return rows if wanted is None else having_keys(rows, wanted)
+
+    def replacing(
+        self, transaction: Transaction, rows: pl.DataFrame, gone: pl.DataFrame | None = None
+    ) -> Self:
+        """Stage a part that upserts `rows` by key and deletes the other keys in `gone`."""
+        marked = rows.with_columns(pl.lit(False).alias(_GONE))
+        parts = list(self.parts) if self.keys else []
+        if parts and gone is not None:
+            emptied = lacking_keys(gone.lazy(), rows.select(self.keys)).collect()
+            emptied = emptied.with_columns(pl.lit(True).alias(_GONE))
+            marked = pl.concat([marked, emptied], how="diagonal")
+        if parts and marked.is_empty():
+            return self
+        older: list[Json] = []
+        while parts and parts[-1]["rows"] <= _GROWTH * (marked.height + _count(older)):
+            older.insert(0, parts.pop())
+        if older:
+            kept = lacking_keys(self._newest(older, None), marked.select(self.keys))
+            marked = pl.concat([kept.collect(), marked])
+        if not parts:
+            marked = marked.filter(~pl.col(_GONE))
+        part = put_part(transaction, marked.sort(self.keys) if self.keys else marked)
+        return replace(self, parts=[*parts, part])
+
+    def _newest(self, parts: Sequence[Json], wanted: pl.DataFrame | None) -> pl.LazyFrame:
+        scans = [self._widened(scan_part(self.log, part)) for part in parts]
+        frames = []
+        for index, rows in enumerate(scans):
+            current = rows if wanted is None else roughly_having(rows, wanted)
+            if later := [scan.select(self.keys) for scan in scans[index + 1 :]]:
+                current = current.join(pl.concat(later), self.keys, "anti", nulls_equal=True)
+            frames.append(current)
+        return pl.concat(frames)
+
+    def _widened(self, rows: pl.LazyFrame) -> pl.LazyFrame:
+        if self.schema is None:
+            return rows
+        have = rows.collect_schema()
+        if [*have.items()] == [*self.schema.items(), (_GONE, pl.Boolean)]:
+            return rows
+        # Not strict, because only that cast fills a struct's missing fields.
+        columns = (
+            (pl.col(name) if name in have else pl.lit(None)).cast(dtype, strict=False).alias(name)
+            for name, dtype in self.schema.items()
+        )
+        return rows.select(*columns, _GONE)
+
+
+def put_part(transaction: Transaction, rows: pl.DataFrame) -> Json:
+    path = f"{STATE_FOLDER}/parts/{uuid.uuid4().hex}.parquet"
+    transaction.put(path, parquet_bytes(rows))
+    return {"path": path, "rows": rows.height}
+
+
+def as_one_part(pieces: Sequence[Json]) -> list[Json]:
+    """Combine parts that share no key into one part of a `KeyedRows`, or none if there are none."""
+    return [{"rows": _count(pieces), "pieces": list(pieces)}] if len(pieces) > 1 else list(pieces)
+
+
+def scan_part(log: Log, part: Json) -> pl.LazyFrame:
+    return log.store.scan_parquet([piece["path"] for piece in part.get("pieces", [part])])
+
+
+def _count(parts: Sequence[Json]) -> int:
+    return sum(part["rows"] for part in parts)

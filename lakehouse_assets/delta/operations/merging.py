@@ -1,0 +1,122 @@
+"""MERGE: upserting and deleting rows by key or by value. Unchanged rows are not rewritten."""
+
+from collections.abc import Callable, Sequence
+
+import polars as pl
+
+from lakehouse_assets.delta.scan.lookup_values import wanted_values
+from lakehouse_assets.delta.scan.scanning import PLACE, find_keys
+from lakehouse_assets.delta.scan.skipping import files_with_values
+from lakehouse_assets.delta.transaction.transaction import Transaction
+from lakehouse_assets.errors import DataError
+from lakehouse_assets.ivm.algebra.multisets import (
+    consolidate,
+    differs,
+    has_repeats,
+    having_keys,
+    lacking_keys,
+    take_matching,
+)
+from lakehouse_assets.model.quoting import quoted
+
+IS_DELETE = "__lh_is_delete"
+UNIQUE_KEYS_ADVICE = "The table declares it unique in keys: mend the function, or drop keys."
+_INDEX = "__lh_index"
+
+
+def check_keys(table: str, rows: pl.DataFrame, keys: Sequence[str]) -> None:
+    """Raise if a key column is missing or has a null."""
+    for key in keys:
+        if key not in rows.columns:
+            raise DataError(
+                f'{table}: the key column "{key}" is not in the rows, which have {rows.columns}.'
+            )
+        if count := rows[key].null_count():
+            example = quoted(rows.filter(rows[key].is_null()).row(0, named=True))
+            raise DataError(
+                f'{table}: the key column "{key}" is null in {count} row(s), such as {example}. '
+                "Fill it in, or filter those rows out."
+            )
+
+
+def check_unique(table: str, keys: pl.DataFrame, advice: str) -> None:
+    if has_repeats(keys):
+        repeated = keys.filter(keys.is_duplicated()).row(0, named=True)
+        key = ", ".join(f"{name}={quoted(repr(value))}" for name, value in repeated.items())
+        raise DataError(f"{table}: the key {key} occurs more than once. {advice}")
+
+
+def merge(
+    transaction: Transaction,
+    events: pl.DataFrame,
+    keys: Sequence[str],
+    sequence_by: Sequence[str] = (),
+    check: Callable[[pl.DataFrame, pl.DataFrame], None] | None = None,
+) -> pl.DataFrame:
+    """Apply one event for each key: the table's columns, and `IS_DELETE`.
+
+    Gives the keys of the events that lost to a stored row with a higher sequence. `check` sees
+    the events beside the stored rows that they meet.
+    """
+    snapshot, columns = transaction.snapshot, events.drop(IS_DELETE).columns
+    wanted = events.select(keys)
+    stale, matched = [wanted.clear()], []
+    if snapshot is not None:
+        metadata = snapshot.metadata
+        if new_keys := [key for key in keys if key not in metadata.schema]:
+            raise DataError(
+                f'{snapshot.name}: the key column "{new_keys[0]}" is not in the table yet, so no '
+                "stored row has a key. Add the column with an append first."
+            )
+        transaction.read_predicate = lambda files: files_with_values(
+            metadata, files, wanted_values(wanted)
+        )
+        numbered = wanted.with_row_index(_INDEX)
+        for found in find_keys(snapshot, wanted):
+            located = found.join(numbered, on=keys, maintain_order="left")
+            matched.append(located[_INDEX])
+            new = events[located[_INDEX]]
+            old = transaction.fit(located.drop(*PLACE, _INDEX))
+            if check:
+                check(new, old)
+            wins = ~is_before(new, old, sequence_by)
+            stale.append(new.filter(~wins).select(keys))
+            located, deletes = located.drop(_INDEX), new[IS_DELETE]
+            updates = wins & ~deletes & differs(old, new.select(columns))
+            transaction.delete(located.filter(wins & deletes))
+            transaction.update(located.filter(updates), new.filter(updates).select(columns))
+    unmatched = ~pl.col(IS_DELETE)
+    if matched:
+        index = pl.int_range(pl.len(), dtype=pl.get_index_type())
+        unmatched &= ~index.is_in(pl.concat(matched).implode())
+    transaction.insert(events.filter(unmatched).select(columns))
+    return pl.concat(stale)
+
+
+def is_before(rows: pl.DataFrame, others: pl.DataFrame, columns: Sequence[str]) -> pl.Series:
+    """Row by row, whether `rows` sorts strictly before `others`. A null in `others` is lowest."""
+    before = pl.repeat(False, rows.height, eager=True)
+    for name in reversed(columns):
+        lower, equal = rows[name] < others[name], rows[name] == others[name]
+        before = (lower | (equal & before)).fill_null(False)
+    return before
+
+
+def exchange(transaction: Transaction, located: pl.DataFrame, rows: pl.DataFrame) -> None:
+    """Replace the stored rows `located` by `rows`, leaving alone those that are in both."""
+    change = consolidate(rows, located.drop(PLACE))
+    if change.removed.height < located.height:
+        located = take_matching(located, change.removed)
+    put_in_place(transaction, located, change.added, ())
+
+
+def put_in_place(
+    transaction: Transaction, located: pl.DataFrame, rows: pl.DataFrame, keys: Sequence[str]
+) -> None:
+    """Replace `located` by `rows`. With unique `keys`, a row that keeps its key is an update."""
+    if keys and located.height and rows.height:
+        old_keys, new_keys = located.select(keys), rows.select(keys)
+        transaction.update(having_keys(located, new_keys), having_keys(rows, old_keys))
+        located, rows = lacking_keys(located, new_keys), lacking_keys(rows, old_keys)
+    transaction.delete(located)
+    transaction.insert(rows)

@@ -1,0 +1,127 @@
+"""Overwriting a whole table, so that its change feed shows only the rows that differ."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+import polars as pl
+
+from lakehouse_assets.delta.log.snapshot import Snapshot
+from lakehouse_assets.delta.operations.merging import UNIQUE_KEYS_ADVICE, check_unique
+from lakehouse_assets.delta.scan.changes import AFTER_UPDATE, BEFORE_UPDATE, DELETE, INSERT
+from lakehouse_assets.delta.scan.scanning import scan
+from lakehouse_assets.delta.transaction.transaction import Rows, Transaction
+from lakehouse_assets.ivm.algebra.multisets import (
+    Change,
+    by_sign,
+    differs,
+    having_keys,
+    lacking_keys,
+    weigh,
+)
+from lakehouse_assets.ivm.algebra.slicing import slices
+
+Compare = Callable[[Transaction, Snapshot | None, Sequence[str], bool], bool]
+"""Checks the new rows' keys if asked to, and declares their change from a snapshot if given one.
+
+Returns whether it declared the change. It runs in this process, or on Spark.
+"""
+
+
+def replace_rows(transaction: Transaction, rows: Rows) -> None:
+    transaction.insert(rows)
+    supersede(transaction)
+
+
+def supersede(
+    transaction: Transaction,
+    keys: Sequence[str] = (),
+    *,
+    check: bool = True,
+    compare: Compare | None = None,
+) -> None:
+    """Make the rows that have been inserted the table's only ones.
+
+    Rows that keep their `keys` show as updates. With `check`, a key that occurs twice is refused.
+    """
+    old, metadata = transaction.snapshot, transaction.metadata
+    transaction.read_predicate = list
+    transaction.swap_files(old.files if old else ())
+    shape = metadata.struct, metadata.partition_by
+    has_changes = old and old.files and transaction.has_feed
+    if not (old and has_changes and (old.metadata.struct, old.metadata.partition_by) == shape):
+        old = None
+    is_declared = (compare or _compare)(transaction, old, keys, bool(keys) and check)
+    if is_declared and not (transaction.rows_added or transaction.rows_removed):
+        # The rows are as they were, so the old files stay.
+        transaction.finish_files()
+        for file in transaction.files.added:
+            transaction.staging.drop(file.path)
+        transaction.files.added.clear()
+        transaction.files.removed.clear()
+
+
+def forget_change(transaction: Transaction) -> None:
+    """Stop counting the swapped files as the change, so that `declare_change` can state it."""
+    transaction.rows_added = transaction.rows_removed = 0
+    transaction.has_unrecorded = False
+
+
+def declare_change(transaction: Transaction, change: Change, keys: Sequence[str]) -> None:
+    """Count a change and write it to the feed. Rows on both sides of a key are updates."""
+    sides = (
+        (change.removed, change.added, BEFORE_UPDATE, DELETE),
+        (change.added, change.removed, AFTER_UPDATE, INSERT),
+    )
+    for rows, others, if_paired, otherwise in sides:
+        if keys:
+            transaction.record(having_keys(rows, others.select(keys)), if_paired)
+        transaction.record(lacking_keys(rows, others.select(keys)) if keys else rows, otherwise)
+    transaction.rows_added += change.added.height
+    transaction.rows_removed += change.removed.height
+
+
+def _compare(
+    transaction: Transaction, old: Snapshot | None, keys: Sequence[str], check: bool
+) -> bool:
+    if check:
+        written, height = transaction.written_rows().select(keys), transaction.rows_added
+        # Telling values apart takes several times their own memory.
+        for chosen in slices(written, height, 4 * height * len(keys), keys).filters:
+            check_unique(
+                transaction.metadata.table, written.filter(chosen).collect(), UNIQUE_KEYS_ADVICE
+            )
+    if old is None:
+        return False
+    total = transaction.rows_added + transaction.rows_removed
+    for number, change in enumerate(
+        differences(transaction.written_rows(), scan(old), total, keys)
+    ):
+        if number == 0:
+            if not keys and change.added.height + change.removed.height == total:
+                return False  # No row stayed, so the files themselves are the change.
+            forget_change(transaction)
+        declare_change(transaction, change, keys)
+    return True
+
+
+def differences(
+    new: pl.LazyFrame, old: pl.LazyFrame, rows: int, keys: Sequence[str] = ()
+) -> Iterator[Change]:
+    """The change from `old` to `new`, in slices that fit in memory. `rows` counts both sides."""
+    columns = new.collect_schema().names()
+    cut = slices(old, rows // 2, rows * len(columns), keys or columns)
+    for chosen in cut.filters:
+        sides = new.filter(chosen), old.filter(chosen)
+        if cut.column is not None:
+            sides = _without_equal_pairs(cut.column, *pl.collect_all(sides))
+        yield by_sign(weigh(*sides).collect())
+
+
+def _without_equal_pairs(
+    column: str, new: pl.DataFrame, old: pl.DataFrame
+) -> tuple[pl.LazyFrame, pl.LazyFrame]:
+    """Drop the rows that are equal side by side, which is many times cheaper than grouping."""
+    if new.height == old.height:
+        new, old = (it if it[column].is_sorted() else it.sort(column) for it in (new, old))
+        unequal = differs(new, old.select(new.columns))
+        new, old = new.filter(unequal), old.filter(unequal)
+    return new.lazy(), old.lazy()

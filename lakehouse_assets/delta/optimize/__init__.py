@@ -1,0 +1,1 @@
+"""Compaction, Z-order and clustering: new files for the same rows."""

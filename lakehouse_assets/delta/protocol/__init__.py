@@ -1,0 +1,1 @@
+"""The Delta protocol as values: actions, schema, metadata, statistics and partition values."""

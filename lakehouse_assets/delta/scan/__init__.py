@@ -1,0 +1,1 @@
+"""Reading rows: file skipping, scans, key lookups and the change feed."""

@@ -1,0 +1,196 @@
+"""Scanning a snapshot: whole, with a filter, or by key."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+import polars as pl
+from polars.io.plugins import register_io_source
+
+from lakehouse_assets.delta.damage import files_read, naming_bad_files
+from lakehouse_assets.delta.log.snapshot import Snapshot
+from lakehouse_assets.delta.protocol.actions import DataFile
+from lakehouse_assets.delta.scan.key_probe import can_probe, probe
+from lakehouse_assets.delta.scan.lookup_values import Wanted, wanted_values
+from lakehouse_assets.delta.scan.reading import POSITION, Reader, read_footers
+from lakehouse_assets.delta.scan.row_groups import groups_with_values, row_ranges
+from lakehouse_assets.delta.scan.skipping import (
+    files_matching,
+    files_with_values,
+)
+from lakehouse_assets.ivm.algebra.multisets import having_keys
+from lakehouse_assets.model.locations import is_url
+from lakehouse_assets.storage.redaction import masking
+
+FILE = "__lh_file"
+PLACE = (FILE, POSITION)
+"""The columns that locate a stored row: its file's index in the snapshot, and its position."""
+
+# Polars maps the files of a query into memory, so this bounds the memory of a search.
+_BYTES_AT_ONCE = 64 << 20
+_FEW_FILES = 3
+
+
+def reader(snapshot: Snapshot, columns: Iterable[str] | None = None) -> Reader:
+    known = snapshot.metadata.columns
+    chosen = [known[name] for name in (known if columns is None else columns)]
+    return Reader(snapshot.log, chosen, snapshot.metadata.mapping)
+
+
+def scan(snapshot: Snapshot, columns: Iterable[str] | None = None) -> pl.LazyFrame:
+    """A native Polars scan of all of the snapshot's files."""
+    return reader(snapshot, columns).scan(snapshot.files)
+
+
+def skipping_scan(snapshot: Snapshot) -> pl.LazyFrame:
+    """A scan that opens files only when the query runs, skipping any that its filter excludes."""
+
+    def batches(
+        columns: list[str] | None, where: pl.Expr | None, limit: int | None, _size: int | None
+    ) -> Iterator[pl.DataFrame]:
+        files: Sequence[DataFile] = snapshot.files
+        # Where Polars pushes down both, the limit applies before the filter.
+        if where is not None and limit is None:
+            files = files_matching(snapshot.metadata, files, where)
+        with masking(), naming_bad_files(files_read(snapshot.log, files)):
+            rows = reader(snapshot).scan(files)
+            rows = rows if limit is None else rows.head(limit)
+            rows = rows if where is None else rows.filter(where)
+            yield from (rows.select(columns) if columns else rows).collect_batches()
+
+    return register_io_source(batches, schema=snapshot.metadata.schema, is_pure=True)
+
+
+def located(
+    snapshot: Snapshot, files: Sequence[DataFile], *, at_once: bool = False
+) -> Iterator[pl.LazyFrame]:
+    """The files' rows with their `PLACE` columns, in batches of bounded size."""
+    source, numbers = reader(snapshot), _numbers(snapshot)
+    for batch in [files] if at_once and files else _bounded(files):
+        read_footers(snapshot.log, batch)
+        yield pl.concat([_numbered(source.positioned(file), numbers[file]) for file in batch])
+
+
+def find_keys(
+    snapshot: Snapshot,
+    keys: pl.DataFrame,
+    columns: Iterable[str] | None = None,
+    among: Sequence[DataFile] | None = None,
+) -> Iterator[pl.DataFrame]:
+    """The rows that have one of these keys, null matching null, with their `PLACE` columns."""
+    if keys.is_empty():
+        return
+    wanted = wanted_values(keys)
+    selective = _most_selective(wanted)
+    for rows in _candidates(snapshot, wanted, selective, columns, among):
+        yield (rows if keys.columns == [selective] else having_keys(rows, keys)).collect()
+
+
+def place_known(snapshot: Snapshot, rows: pl.DataFrame) -> pl.DataFrame | None:
+    """Add `PLACE` columns to rows that are known to be stored, by reading one unique column.
+
+    None if no column tells the rows apart.
+    """
+    wanted = wanted_values(rows)
+    column = _most_selective(wanted)
+    if column is None or wanted[column].distinct < rows.height:
+        return None
+    found = [each.collect() for each in _candidates(snapshot, wanted, column, [column])]
+    if sum(each.height for each in found) != rows.height:
+        return None
+    places = pl.concat(found)
+    return places.join(rows, on=column) if places[column].n_unique() == rows.height else None
+
+
+def _candidates(
+    snapshot: Snapshot,
+    wanted: Wanted,
+    selective: str | None,
+    columns: Iterable[str] | None,
+    among: Sequence[DataFile] | None = None,
+) -> Iterator[pl.LazyFrame]:
+    """Rows that may match, filtered by one column: enough for Polars to decode few of the rest."""
+    metadata, source, numbers = snapshot.metadata, reader(snapshot, columns), _numbers(snapshot)
+    if selective is not None:
+        wanted = {selective: wanted[selective], **wanted}
+    files = _files_to_search(snapshot, wanted, snapshot.files if among is None else among)
+    footers = {file: it.parquet for file, it in read_footers(snapshot.log, files).items()}
+    groups = {file: groups_with_values(footers[file], metadata.columns, wanted) for file in files}
+
+    def of_file(file: DataFile) -> pl.LazyFrame:
+        spans = row_ranges(footers[file], groups[file])
+        is_whole = spans == [(0, footers[file].num_rows - 1)]
+        return _numbered(source.positioned(file, ranges=None if is_whole else spans), numbers[file])
+
+    def probed(file: DataFile) -> pl.DataFrame:
+        assert selective is not None
+        rows = probe(source, file, groups[file], wanted[selective])
+        number = pl.Series(FILE, [numbers[file]], pl.UInt32)
+        return rows.hstack([number.new_from_index(0, rows.height)])
+
+    for batch in _bounded([file for file in files if groups[file]]):
+        if selective is not None and all(can_probe(source, it, groups[it]) for it in batch):
+            with ThreadPoolExecutor(pl.thread_pool_size()) as pool:
+                found = list((pool.map if len(batch) > 1 else map)(probed, batch))
+            yield pl.concat(found).lazy()
+            continue
+        rows = pl.concat(map(of_file, batch))
+        if selective is not None:
+            values = wanted[selective]
+            chosen = pl.col(selective).is_in(values.series.implode(), nulls_equal=values.has_null)
+            rows = rows.filter(chosen)
+        yield rows
+
+
+def _files_to_search(
+    snapshot: Snapshot, wanted: Wanted, files: Sequence[DataFile]
+) -> Sequence[DataFile]:
+    """Skip files by the log's statistics, until so few are left that local footers are quicker."""
+    if is_url(snapshot.log.store.uri) or snapshot.metadata.partition_by:
+        return files_with_values(snapshot.metadata, files, wanted)
+    for name, values in wanted.items():
+        files = files_with_values(snapshot.metadata, files, {name: values})
+        if len(files) <= _FEW_FILES:
+            break
+    return files
+
+
+def collect_keys(
+    snapshot: Snapshot, keys: pl.DataFrame | None, columns: Iterable[str] | None = None
+) -> pl.DataFrame:
+    """As `find_keys`, in one frame. With no keys, every row."""
+    places = {FILE: pl.UInt32, POSITION: pl.get_index_type()}
+    names = None if columns is None else list(columns)
+    nothing = pl.DataFrame(schema={**reader(snapshot, names).schema, **places})
+    everything = (rows.collect() for rows in located(snapshot, snapshot.files))
+    found = everything if keys is None else find_keys(snapshot, keys, names)
+    return pl.concat([nothing, *(rows.select(nothing.columns) for rows in found)])
+
+
+def _most_selective(wanted: Wanted) -> str | None:
+    """The column with the most distinct values. Of those, integers are the cheapest to decode."""
+    exact = {name: values for name, values in wanted.items() if not values.dtype.is_float()}
+    for name, values in exact.items():
+        if values.dtype.is_integer() and values.distinct == len(values.series):
+            return name
+    return max(exact, key=lambda n: (exact[n].distinct, exact[n].dtype.is_integer()), default=None)
+
+
+def _numbers(snapshot: Snapshot) -> dict[DataFile, int]:
+    return {file: number for number, file in enumerate(snapshot.files)}
+
+
+def _numbered(rows: pl.LazyFrame, number: int) -> pl.LazyFrame:
+    return rows.with_columns(pl.lit(number, pl.UInt32).alias(FILE))
+
+
+def _bounded(files: Sequence[DataFile]) -> Iterator[list[DataFile]]:
+    batch: list[DataFile] = []
+    size = 0
+    for file in files:
+        if batch and size + file.size > _BYTES_AT_ONCE:
+            yield batch
+            batch, size = [], 0
+        batch.append(file)
+        size += file.size
+    if batch:
+        yield batch

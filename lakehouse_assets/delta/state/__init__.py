@@ -1,0 +1,1 @@
+"""The state files in a table's folder: which one is in force, and who consumes the table."""

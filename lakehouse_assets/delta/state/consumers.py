@@ -1,0 +1,163 @@
+"""Consumers: the tables that read a table, and the versions that its vacuum must keep for them."""
+
+import json
+from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import timedelta
+
+from lakehouse_assets.delta.catalog import Catalog
+from lakehouse_assets.delta.log.files import Log
+from lakehouse_assets.delta.log.snapshot import Snapshot, find_snapshot
+from lakehouse_assets.delta.protocol import retention
+from lakehouse_assets.delta.state.expiry_note import first_unread
+from lakehouse_assets.delta.state.files import FORMAT, STATE_APP, STATE_FOLDER, objects_in, standing
+from lakehouse_assets.errors import LakehouseError, StorageError
+from lakehouse_assets.ivm.fingerprint.code_digest import digest_of
+from lakehouse_assets.model.locations import is_url
+from lakehouse_assets.model.properties import MAX_LAG
+from lakehouse_assets.storage import clock
+from lakehouse_assets.storage.backoff import attempts
+
+CONSUMERS = f"{STATE_FOLDER}/consumers"
+
+
+@dataclass(frozen=True)
+class Hold:
+    """A consumer, restore or clone that needs this version and all later ones kept."""
+
+    who: str
+    version: int
+    reason: str
+    is_lapsed: bool = False
+    """It is past the maximum lag, so nothing is kept for it any more."""
+
+
+def consumer_holds(
+    snapshot: Snapshot, declared: Collection[str] = (), max_lag: timedelta | None = None
+) -> list[Hold]:
+    """A hold for each consumer with unread changes. `declared` names some that have no record."""
+    log, holds = snapshot.log, []
+    limit = retention.stated(snapshot.metadata, MAX_LAG) if max_lag is None else max_lag
+    recorded = recorded_positions(log)
+    for name in sorted({*recorded, *declared}):
+        if (position := position_of(snapshot, name, recorded.get(name))) is None:
+            continue
+        commits = map(log.commit, range(first_unread(snapshot, *position), snapshot.version + 1))
+        try:
+            unread = next((commit for commit in commits if commit.changes_data), None)
+        except FileNotFoundError:
+            continue  # Its place is lost already.
+        if unread is None:
+            continue
+        lag = timedelta(milliseconds=max(clock.now_ms() - log.commit_time_ms(unread), 0))
+        behind = f"{name} has not read version {unread.version}, {retention.in_words(lag)} old"
+        most = f"the maximum lag of {retention.in_words(limit)}"
+        if lag >= limit:
+            reason = f"{behind}. That is past {most}, so nothing is kept for it."
+        else:
+            reason = f"{behind}, so history is kept for it until it is refreshed or passes {most}."
+        holds.append(Hold(name, unread.version - 1, reason, is_lapsed=lag >= limit))
+    return holds
+
+
+def position_of(source: Snapshot, name: str, recorded: int | None) -> tuple[int, str | None] | None:
+    """The version that a consumer has read, and the digest of that version's files.
+
+    The consumer's state comes before its record, which a restore leaves too far ahead.
+    """
+    with suppress(LakehouseError, OSError):
+        if consumer := find_consumer(source.log, name):
+            # What it notes of a lookup has no name beside a version, and needs no history.
+            cursors = (
+                (each["version"], each.get("files"))
+                for each in objects_in(standing(consumer).content)
+                if each.get("id") == source.metadata.id and {"name", "version"} <= each.keys()
+            )
+            return min(cursors, key=lambda cursor: cursor[0], default=None)
+    return None if recorded is None else (recorded, None)
+
+
+def find_consumer(source: Log, name: str) -> Snapshot | None:
+    """Open a consumer by name or location. None also in another bucket: we lack its credentials."""
+    store = source.store
+    if "/" in name.replace("\\", "/") and _bucket(name) != _bucket(store.uri):
+        return None
+    return find_snapshot(Catalog.around(source).named_or_at(name))
+
+
+def is_beside(source: Log, consumer: Log) -> bool:
+    """Whether both are in one catalog. Such tables refer to each other by name, so it can move."""
+    return Catalog.around(source).root == Catalog.around(consumer).root
+
+
+def is_ours(snapshot: Snapshot) -> bool:
+    """Whether we created or refresh the table. We never write into another table's folder."""
+    if STATE_APP in snapshot.transactions or snapshot.log.store.names(STATE_FOLDER):
+        return True
+    with suppress(FileNotFoundError):
+        return snapshot.log.commit(0).info.get("engineInfo") == "lakehouse-assets"
+    return False
+
+
+def record_position(source: Snapshot, consumer: Snapshot, version: int | None) -> None:
+    """Record in an input's folder how far a consumer has read. A stale record only keeps more.
+
+    A lookup has no version, since it needs no history.
+    """
+    store, prefix = source.log.store, _prefix(source.log, consumer)
+    name = f"{prefix}{'latest.lookup' if version is None else f'{version}.json'}"
+    known = [each for each in store.names(CONSUMERS) if each.startswith(prefix)]
+    if name not in known:
+        who = consumer.name if is_beside(source.log, consumer.log) else consumer.log.store.uri
+        record = {"format": FORMAT, "consumer": who, "version": version, "at": clock.now_ms()}
+        with suppress(FileExistsError):
+            store.create(f"{CONSUMERS}/{name}", json.dumps(record).encode())
+    for other in known:
+        if other != name:
+            store.delete(f"{CONSUMERS}/{other}")
+
+
+def release(source: Log, consumer: Snapshot) -> None:
+    for name in source.store.names(CONSUMERS):
+        if name.startswith(_prefix(source, consumer)):
+            source.store.delete(f"{CONSUMERS}/{name}")
+
+
+def recorded_positions(log: Log) -> dict[str, int]:
+    records = [(who, at) for who, at in _records(log, (".json",)) if at is not None]
+    return dict(sorted(records, key=lambda it: -it[1]))
+
+
+def recorded_readers(log: Log) -> set[str]:
+    """All recorded consumers, lookups too: by name in this catalog, and else by location."""
+    return {who for who, _ in _records(log, (".json", ".lookup"))}
+
+
+def _records(log: Log, suffixes: tuple[str, ...]) -> list[tuple[str, int | None]]:
+    for _ in attempts(10):
+        names = [name for name in log.store.names(CONSUMERS) if name.endswith(suffixes)]
+        with suppress(FileNotFoundError):  # A consumer has just moved on.
+            return [_record(log, name) for name in names]
+    raise StorageError(f"{log.name}: the records in {CONSUMERS} keep changing. Try again.")
+
+
+def _prefix(source: Log, consumer: Snapshot) -> str:
+    """The prefix of a consumer's records. A copy elsewhere has the same id but its own record."""
+    place = "" if is_beside(source, consumer.log) else f"-{digest_of(consumer.log.store.uri)}"
+    return f"{consumer.metadata.id}{place}@"
+
+
+def _bucket(location: str) -> list[str]:
+    return location.split("/")[:3] if is_url(location) else []
+
+
+def _record(log: Log, name: str) -> tuple[str, int | None]:
+    try:
+        record = json.loads(log.store.read(f"{CONSUMERS}/{name}"))
+        return str(record["consumer"]), int(record["version"]) if name.endswith(".json") else None
+    except (ValueError, LookupError, TypeError):
+        raise StorageError(
+            f"{log.name}: {CONSUMERS}/{name} is damaged, so there is no telling what that consumer "
+            "needs. Delete the file, and refresh the table's consumers."
+        ) from None

@@ -1,0 +1,259 @@
+"""Operator state: an immutable file, written before a commit and named by its `txn` action."""
+
+import json
+import secrets
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+from lakehouse_assets.delta.log.files import Log
+from lakehouse_assets.delta.log.snapshot import Snapshot, files_digest, load_snapshot
+from lakehouse_assets.delta.protocol.actions import Commit, DataFile, Json
+from lakehouse_assets.delta.state import expired_commits
+from lakehouse_assets.errors import HistoryError, StorageError, UnsupportedTableError
+
+STATE_FOLDER = "_lakehouse"
+STATE_APP = "lakehouse.state"
+FORMAT = 1
+_NOT_REBUILT = ("accumulating", "bronze")
+
+
+@dataclass(frozen=True)
+class State:
+    id: int
+    version: int
+    """The commit that named it."""
+    previous: int | None
+    files: str
+    """The digest of the table's files at that version."""
+    edited: str | None
+    """The commit, if any, by which another writer had changed the rows before this state."""
+    undone: int | None
+    """The id of the state that a restore undid, until a refresh has made up for it."""
+    content: Json
+    witnesses: Sequence[str] = ()
+    """See `evidence.witnesses_of`."""
+
+
+@dataclass(frozen=True)
+class StateDraft:
+    content: Json
+    edited: str | None = None
+    undone: int | None = None
+
+    def stage(
+        self,
+        put: Callable[[str, bytes], None],
+        base: Snapshot | None,
+        files: Sequence[DataFile],
+        new_files: Sequence[DataFile],
+    ) -> int:
+        """Stage the state and return its id. `new_files` are those that no earlier version had."""
+        digest, witnesses = files_digest(files), expired_commits.witnesses_of(new_files)
+        if base and not witnesses:
+            with suppress(KeyError, MissingStateError):
+                previous = read_state(base.log, base.transactions[STATE_APP])
+                witnesses = list(previous.witnesses) if previous.files == digest else []
+        # Random, so that racing writers cannot take each other's file. It fits a JSON double.
+        identifier = secrets.randbits(52) + 1
+        stored = {
+            "format": FORMAT,
+            "version": base.version + 1 if base else 0,
+            "previous": base.transactions.get(STATE_APP) if base else None,
+            "files": digest,
+            "witnesses": witnesses,
+            "edited": self.edited,
+            "undone": self.undone,
+            "content": self.content,
+        }
+        put(state_path(identifier), json.dumps(stored).encode())
+        return identifier
+
+
+@dataclass(frozen=True)
+class Standing:
+    """The state in force at a version, allowing for other writers' edits and restores."""
+
+    content: Json
+    """Empty if no refresh has written the table."""
+    edited: str | None = None
+    """The commit, if any, by which something other than a refresh changed the rows."""
+    undone: State | None = None
+    doubt: str | None = None
+    """Set if a restore that has expired from the log may have taken `content` back."""
+
+    def check_certain(self) -> None:
+        if self.doubt:
+            raise MissingStateError(self.doubt)
+
+
+@dataclass(frozen=True)
+class Trace:
+    """The result of walking the log back from a version to the state in force at it."""
+
+    state: State | None
+    edited: str | None
+    oldest: int
+    """The oldest version that the walk read."""
+    is_certain: bool = True
+
+
+def standing(snapshot: Snapshot | None) -> Standing:
+    if snapshot is None or STATE_APP not in snapshot.transactions:
+        return Standing({})
+    log = snapshot.log
+    newest, found = read_state(log, snapshot.transactions[STATE_APP]), trace(snapshot)
+    state = found.state
+    undone = read_state(log, newest.undone) if newest.undone else None
+    if state is None or state.id != newest.id:
+        undone = undone or newest
+    if state is None:
+        return Standing({}, found.edited, undone)
+    doubt = None
+    if not found.is_certain and state.content.get("kind") in _NOT_REBUILT:
+        doubt = (
+            f"{log.name}: another writer changed it after the refresh of version {state.version}, "
+            "in commits that have expired from the log. If one was a restore, what it took out "
+            "must be taken in again, and the files no longer tell. If none was, call "
+            f'lake.table("{log.name}").resume(). If one went back to version N, call '
+            "resume(restored_to=N). Either keeps the rows as they are."
+        )
+    return Standing(state.content, found.edited or state.edited, undone, doubt)
+
+
+def trace(snapshot: Snapshot) -> Trace:
+    log = snapshot.log
+    state: State | None = read_state(log, snapshot.transactions[STATE_APP])
+    version, edited, passed = snapshot.version, None, []
+    while state is not None and version > state.version:
+        passed.append(version)
+        try:
+            commit = log.commit(version)
+            if commit.changes_data:
+                edited = edited or str(commit)
+            is_restore = commit.operation == "RESTORE"
+            version = restored_version(log, commit) if is_restore else version - 1
+        except (FileNotFoundError, HistoryError):
+            readable = log.listing().oldest_snapshot
+            at = min((each for each in passed if each >= readable), default=snapshot.version)
+            return _trace_past_expiry(load_snapshot(log, at), state, edited)
+        if is_restore:
+            # Other writers' restores keep the newest `txn`, so the cursor is taken back here.
+            state = _in_force(log, state, version, commit)
+    return Trace(state, edited, version)
+
+
+def shown_by_files(snapshot: Snapshot, newest: State) -> State | None:
+    """The state in force, if the snapshot's files identify it."""
+    digest = files_digest(snapshot.files)
+    if newest.files == digest or expired_commits.has_witness(snapshot, newest.witnesses):
+        return newest
+    # A restore still shows in the files that it brought back.
+    return next((old for old in lineage(snapshot.log, newest) if old.files == digest), None)
+
+
+def _trace_past_expiry(oldest: Snapshot, state: State, edited: str | None) -> Trace:
+    """Finish a trace where the commits between `state` and `oldest` have expired."""
+    if state.files == files_digest(oldest.files):
+        return Trace(state, edited, oldest.version)
+    edited = edited or "a commit that has expired from the log"
+    shown = shown_by_files(oldest, state)
+    is_certain = shown is not None or _shown_by_rows(oldest, state)
+    return Trace(shown or state, edited, oldest.version, is_certain)
+
+
+def _shown_by_rows(snapshot: Snapshot, state: State) -> bool:
+    content = state.content
+    if content.get("kind") not in _NOT_REBUILT:
+        return False
+    if content["kind"] == "bronze" and not content.get("set_aside"):
+        # No earlier version has the last delivery, unless that is being loaded for a second time.
+        last = content.get("delivery")
+        if content.get("loaded", last) == last == expired_commits.last_delivery(snapshot):
+            return True
+    return expired_commits.has_same_rows(snapshot, STATE_APP, state.files)
+
+
+def read_state(log: Log, identifier: int) -> State:
+    try:
+        stored = json.loads(log.read_immutable(state_path(identifier)))
+    except (FileNotFoundError, ValueError):
+        raise MissingStateError(
+            f"{log.name}: its state {state_path(identifier)} is missing or damaged. Copy "
+            f"the {STATE_FOLDER} folder along with the table, or reset the table."
+        ) from None
+    if (found := stored.pop("format", None)) != FORMAT:
+        raise UnsupportedTableError(
+            f"{log.name}: its state has format {found}, and this release knows format "
+            f"{FORMAT}. Upgrade lakehouse-assets."
+        )
+    return State(id=identifier, **stored)
+
+
+class MissingStateError(StorageError):
+    """A table's state is missing, or is not known to match its rows."""
+
+
+def state_path(identifier: int) -> str:
+    return f"{STATE_FOLDER}/state/{identifier}.json"
+
+
+def carried_over(snapshot: Snapshot) -> StateDraft | None:
+    """The current state as a draft, so that a commit which changes no row keeps it valid."""
+    if STATE_APP not in snapshot.transactions:
+        return None
+    try:
+        found = standing(snapshot)
+        found.check_certain()
+    except MissingStateError:
+        return None
+    return StateDraft(found.content, found.edited, found.undone.id if found.undone else None)
+
+
+def named_paths(content: object) -> Iterator[str]:
+    """The paths of the state files that a state's content refers to."""
+    for entry in objects_in(content):
+        if str(entry.get("path")).startswith(f"{STATE_FOLDER}/"):
+            yield entry["path"]
+
+
+def objects_in(content: object) -> Iterator[Json]:
+    if isinstance(content, dict):
+        yield content
+        content = list(content.values())
+    if isinstance(content, list):
+        for item in content:
+            yield from objects_in(item)
+
+
+def lineage(log: Log, state: State | None) -> Iterator[State]:
+    """The state and those before it, as far as a vacuum has left them."""
+    while state is not None:
+        yield state
+        try:
+            state = read_state(log, state.previous) if state.previous else None
+        except MissingStateError:
+            return
+
+
+def _in_force(log: Log, newest: State, version: int, restore: Commit) -> State | None:
+    for state in lineage(log, newest):
+        if state.version <= version:
+            return state
+    if state.previous:
+        raise MissingStateError(
+            f"{log.name}: {restore} went back to version {version}, whose state was "
+            f"vacuumed. Restore version {state.version} or a later one, or reset the table."
+        )
+    return None
+
+
+def restored_version(log: Log, restore: Commit) -> int:
+    stated = str((restore.info.get("operationParameters") or {}).get("version"))
+    if stated.isdigit() and int(stated) < restore.version:
+        return int(stated)
+    # Restored by time, and writers disagree on what time a commit has. The files do not.
+    digest = files_digest(load_snapshot(log, restore.version).files)
+    earlier = range(restore.version - 1, -1, -1)
+    same = (at for at in earlier if files_digest(load_snapshot(log, at).files) == digest)
+    return next(same, restore.version - 1)

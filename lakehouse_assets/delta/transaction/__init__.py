@@ -1,0 +1,1 @@
+"""The one way to change a table: stage files, check for conflicts, and commit."""

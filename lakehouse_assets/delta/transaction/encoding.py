@@ -1,0 +1,114 @@
+"""Encoding rows as one Parquet file."""
+
+import base64
+import io
+from collections.abc import Sequence
+from typing import Any, Final
+
+import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from lakehouse_assets.delta.protocol.reshaping import arrow_field, reshape
+from lakehouse_assets.delta.protocol.schema import Column
+
+# Small row groups let a search by key read little of a file.
+ROW_GROUP_ROWS = 32 * 1024
+_ROW_GROUP_BYTES = 16 << 20
+# Finding scattered keys is mostly decompression, which takes zstd a third longer.
+COMPRESSION: Final = "snappy"
+_DIGITS_IN_64_BITS = 18
+_SAMPLE_ROWS, _FEW_VALUES = 1024, 128
+
+
+def parquet_bytes(rows: pl.DataFrame, footer: dict[str, str] | None = None) -> memoryview:
+    buffer = io.BytesIO()
+    rows.write_parquet(
+        buffer, compression=COMPRESSION, row_group_size=_row_group_rows(rows), metadata=footer
+    )
+    return buffer.getbuffer()
+
+
+def table_bytes(
+    rows: pl.DataFrame, columns: Sequence[Column], mapping: str, *, may_pack: bool
+) -> memoryview:
+    """Encode a data or change file. With `may_pack`, a large one's integers are delta-encoded.
+
+    That halves a typical file, and the time to find keys in it, but old readers lack it.
+    """
+    rows = pl.DataFrame([rows[column.name] for column in columns])
+    if zoned := {
+        name: utc for name, dtype in rows.schema.items() if (utc := _in_utc(dtype)) != dtype
+    }:
+        rows = rows.cast(zoned)  # type: ignore[arg-type]
+    schema = pa.schema([arrow_field(column.field, mapping) for column in columns])
+    is_large = may_pack and rows.height >= ROW_GROUP_ROWS
+    packed = [
+        it.physical_name
+        for it in columns
+        # To pyarrow, a name with a dot can also be a struct's field.
+        if is_large and "." not in it.physical_name and _is_worth_packing(rows[it.name])
+    ]
+    # Parquet's bounds leave NaN out, and Spark, to which it is the highest number, skips by them.
+    bounded = [it.physical_name for it in columns if not _has_nan(rows[it.name])]
+    is_bounded = len(bounded) == len(columns)
+    if mapping == "none" and not packed and is_bounded:
+        if not any(dtype.is_nested() for dtype in rows.dtypes):
+            return parquet_bytes(rows)
+        # Polars would note 64-bit lists, in which delta-rs cannot add a struct field later.
+        return parquet_bytes(rows, {"ARROW:schema": base64.b64encode(schema.serialize()).decode()})
+    buffer = io.BytesIO()
+    with pq.ParquetWriter(
+        buffer,
+        schema,
+        compression=COMPRESSION,
+        use_dictionary=[name for name in schema.names if name not in packed] if packed else True,
+        column_encoding=dict.fromkeys(packed, "DELTA_BINARY_PACKED") or None,
+        store_decimal_as_integer=True,
+        write_statistics=is_bounded or bounded,
+    ) as writer:
+        for group in rows.iter_slices(_row_group_rows(rows)):
+            arrays = [
+                reshape(
+                    group[c.name].rechunk().to_arrow(),
+                    c.field["type"],
+                    source="none",
+                    target=mapping,
+                )
+                for c in columns
+            ]
+            writer.write_table(pa.Table.from_arrays(arrays, schema=schema))
+    return buffer.getbuffer()
+
+
+def _has_nan(values: pl.Series) -> bool:
+    if values.dtype == pl.Struct:
+        return any(map(_has_nan, values.struct.unnest()))
+    return values.dtype.is_float() and values.is_nan().any()
+
+
+def _is_worth_packing(values: pl.Series) -> bool:
+    """Whether delta encoding suits a column. One with few values is better off in a dictionary."""
+    dtype = values.dtype
+    fits = isinstance(dtype, pl.Decimal) and (dtype.precision or 38) <= _DIGITS_IN_64_BITS
+    if not (fits or dtype.is_integer() or dtype.is_temporal()):
+        return False
+    return values.gather_every(len(values) // _SAMPLE_ROWS).n_unique() > _FEW_VALUES
+
+
+def _row_group_rows(rows: pl.DataFrame) -> int:
+    by_size = _ROW_GROUP_BYTES * rows.height // max(int(rows.estimated_size()), 1)
+    return max(1, min(ROW_GROUP_ROWS, by_size))
+
+
+def _in_utc(dtype: Any) -> Any:
+    """The type with its timestamps in UTC, as other readers expect. The schema keeps the zone."""
+    if isinstance(dtype, pl.Datetime) and dtype.time_zone:
+        return pl.Datetime("us", "UTC")
+    if isinstance(dtype, pl.List):
+        return pl.List(_in_utc(dtype.inner))
+    if isinstance(dtype, pl.Map):
+        return pl.Map(dtype.key, _in_utc(dtype.value))
+    if isinstance(dtype, pl.Struct):
+        return pl.Struct({field.name: _in_utc(field.dtype) for field in dtype.fields})
+    return dtype

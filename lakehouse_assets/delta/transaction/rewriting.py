@@ -1,0 +1,171 @@
+"""Rewriting a batch of data files in a new layout, with bounded memory."""
+
+import math
+from bisect import bisect_left, bisect_right
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+
+import polars as pl
+
+from lakehouse_assets.delta.log.snapshot import Snapshot
+from lakehouse_assets.delta.protocol.actions import DataFile, Json
+from lakehouse_assets.delta.scan.reading import Reader, stored_rows
+from lakehouse_assets.delta.scan.scanning import reader
+from lakehouse_assets.delta.transaction.encoding import ROW_GROUP_ROWS
+from lakehouse_assets.delta.transaction.file_layout import PROVIDER, Layout, even_parts
+from lakehouse_assets.delta.transaction.writing import FileWriter, target_bytes
+from lakehouse_assets.errors import StorageError
+
+_MOST_BYTES_IN_MEMORY = 768 << 20
+_MOST_BYTES_A_FILE = 256 << 20
+# In a file of fewer rows, most of the bytes are Parquet's own.
+_SAMPLE_ROWS = 1000
+_SAMPLE_BYTES = 16 << 20
+_PROBES = 8
+_RANK = "__lh_rank"
+
+
+@dataclass(frozen=True, eq=False)
+class Batch:
+    """Files of one partition that are rewritten together."""
+
+    files: Sequence[DataFile]
+    layout: Layout | None
+    """None for a single file that is only purged of its deleted rows."""
+
+
+def dead_share(file: DataFile) -> float:
+    return file.dead_rows / (file.stored_rows or file.dead_rows) if file.dead_rows else 0
+
+
+def plan_purge(files: Iterable[DataFile], least_dead: float = 0) -> list[Batch]:
+    return [Batch([file], None) for file in files if file.vector and dead_share(file) >= least_dead]
+
+
+def rewrite(
+    snapshot: Snapshot, batch: Batch, put: Callable[[str, memoryview], None]
+) -> list[DataFile]:
+    """Write the batch's live rows, and return the new files."""
+    metadata, files, layout = snapshot.metadata, batch.files, batch.layout
+    source = reader(snapshot, (it for it in metadata.schema if it not in metadata.partition_by))
+    live = [stored_rows(snapshot.log, file) - file.dead_rows for file in files]
+    if not sum(live):
+        return []
+    indexed = {
+        *snapshot.cluster_by,
+        *(layout.columns if layout else _described(snapshot, files[0])),
+    }
+    writer, values = FileWriter(metadata, put, indexed=indexed), files[0].partition_values
+    if layout is None:
+        writer.write_file(source.scan(files).collect(), values, _kept_fields(files[0]))
+    else:
+        target = target_bytes(metadata)
+        on_disk, in_memory = _sizes(source, writer, files, live)
+        count = math.ceil(max(on_disk / target, in_memory / _MOST_BYTES_A_FILE))
+        extras = layout.action_fields(metadata, target if count > 1 else None)
+        passes = math.ceil(in_memory / _MOST_BYTES_IN_MEMORY)
+        for rows in _arranged(source, files, live, layout, count, passes):
+            writer.write_file(_in_row_groups(rows, layout), values, extras)
+    written = writer.close()
+    if (found := sum(file.stored_rows or 0 for file in written)) != sum(live):
+        raise StorageError(
+            f"{snapshot.name}: the log gives {files[0].path} and the files merged with it "
+            f"{sum(live):,} row(s), but they hold {found:,}. Nothing was changed. Restore the "
+            "files from a backup, or overwrite the table with a scan of itself."
+        )
+    return written
+
+
+def _described(snapshot: Snapshot, file: DataFile) -> list[str]:
+    known = file.statistics.get("nullCount") or {}
+    return [name for name, it in snapshot.metadata.columns.items() if it.physical_name in known]
+
+
+def _kept_fields(file: DataFile) -> Json:
+    tags = {key: value for key, value in file.tags.items() if key.startswith("lakehouse.")}
+    is_ours = file.action.get("clusteringProvider") == PROVIDER
+    return {"tags": tags or None, "clusteringProvider": PROVIDER if is_ours else None}
+
+
+def _sizes(
+    source: Reader, writer: FileWriter, files: Sequence[DataFile], live: Sequence[int]
+) -> tuple[float, float]:
+    """The bytes that the live rows will take, on disk and in memory."""
+    rows, row_bytes = sum(live), _row_bytes(source, files, live)
+    stored = rows + sum(file.dead_rows for file in files)
+    if stored < _SAMPLE_ROWS * len(files):
+        wanted = min(ROW_GROUP_ROWS, math.ceil(_SAMPLE_BYTES / row_bytes))
+        enough = bisect_left(list(accumulate(live)), wanted) + 1
+        sample = source.scan(files[:enough]).head(wanted).collect()
+        on_disk = len(writer.encode(sample)) * rows / max(sample.height, 1)
+    else:
+        on_disk = sum(file.size for file in files) * rows / stored
+    return on_disk, max(rows * row_bytes, on_disk)
+
+
+def _row_bytes(source: Reader, files: Sequence[DataFile], live: Sequence[int]) -> float:
+    """A row's bytes in memory, sampled evenly, since later files may have wider rows."""
+    ends = list(accumulate(live))
+    places = (ends[-1] * (2 * number + 1) // (2 * _PROBES) for number in range(_PROBES))
+    total = 0.0
+    for file, times in Counter(files[bisect_right(ends, at)] for at in places).items():
+        probe = source.scan([file]).head(_SAMPLE_ROWS).collect()
+        total += times * probe.estimated_size() / max(probe.height, 1)
+    return max(total / _PROBES, 1)
+
+
+def _arranged(
+    source: Reader,
+    files: Sequence[DataFile],
+    live: Sequence[int],
+    layout: Layout,
+    count: int,
+    passes: int,
+) -> Iterator[pl.DataFrame]:
+    """The rows of each new file."""
+    rows = source.scan(files).collect() if passes == 1 else None
+    if layout.columns:
+        keys = source.scan(files).select(layout.columns).collect() if rows is None else rows
+        parts = layout.split(keys, count)
+        del keys
+    else:
+        total = sum(live) if rows is None else rows.height
+        parts = even_parts(pl.int_range(total, dtype=pl.get_index_type(), eager=True), count)
+    if rows is not None:
+        yield from (rows[part] for part in parts)
+        return
+    ranks = pl.concat(parts).arg_sort().alias(_RANK)
+    start, at_once = 0, max(len(parts) // passes, 1)
+    for first in range(0, len(parts), at_once):
+        heights = [len(part) for part in parts[first : first + at_once]]
+        found = pl.concat(_ranked(source, files, live, ranks, start, start + sum(heights)))
+        for height in heights:
+            is_next = pl.col(_RANK).is_between(start, start + height, closed="left")
+            yield found.filter(is_next).sort(_RANK).drop(_RANK)
+            start += height
+
+
+def _ranked(
+    source: Reader,
+    files: Sequence[DataFile],
+    live: Sequence[int],
+    ranks: pl.Series,
+    start: int,
+    end: int,
+) -> Iterator[pl.DataFrame]:
+    """The rows whose rank is from `start` up to `end`, reading one file at a time."""
+    offset = 0
+    for file, height in zip(files, live, strict=True):
+        own, offset = ranks.slice(offset, height), offset + height
+        if (wanted := own.is_between(start, end, closed="left")).any():
+            yield source.scan([file]).collect().hstack([own]).filter(wanted)
+
+
+def _in_row_groups(rows: pl.DataFrame, layout: Layout) -> pl.DataFrame:
+    """Cluster the rows within a file too, so that a lookup skips row groups by any column."""
+    groups = math.ceil(rows.height / ROW_GROUP_ROWS)
+    if layout.kind == "sortedBy" or len(layout.columns) < 2 or groups < 2:
+        return rows
+    return rows[pl.concat(layout.split(rows, groups))]

@@ -1,0 +1,131 @@
+"""Writing rows into Parquet files of the target size, with bounded memory."""
+
+import uuid
+from collections import defaultdict
+from collections.abc import Callable, Collection, Mapping, Sequence
+from urllib.parse import quote
+
+import polars as pl
+
+from lakehouse_assets.delta.protocol import partitions, statistics
+from lakehouse_assets.delta.protocol.actions import DataFile, Json
+from lakehouse_assets.delta.protocol.metadata import Metadata
+from lakehouse_assets.delta.scan.changes import CHANGE_TYPE_COLUMN
+from lakehouse_assets.delta.transaction import file_layout
+from lakehouse_assets.delta.transaction.encoding import COMPRESSION, ROW_GROUP_ROWS, table_bytes
+from lakehouse_assets.model.properties import DELETION_VECTORS, INDEXED_COLUMNS, TARGET_FILE_SIZE
+from lakehouse_assets.storage import clock
+
+_TARGET_FILE_BYTES = 64 << 20
+_MOST_BYTES_IN_MEMORY = 128 << 20
+_SIZE_UNITS = {"k": 10, "m": 20, "g": 30}
+
+_Partition = tuple[str | None, ...]
+
+
+class FileWriter:
+    """Writes a table's data files or, with `changes`, its change files.
+
+    The columns in `order_by` and `indexed` get statistics wherever they stand.
+    """
+
+    def __init__(
+        self,
+        metadata: Metadata,
+        put: Callable[[str, memoryview], None],
+        *,
+        order_by: Sequence[str] = (),
+        indexed: Collection[str] = (),
+        changes: bool = False,
+    ) -> None:
+        self._metadata, self._put, self._changes = metadata, put, changes
+        self._order_by = [name for name in order_by if name not in metadata.partition_by]
+        stored = [c for c in metadata.columns.values() if c.name not in metadata.partition_by]
+        stored = [c for c in stored if c.dtype != pl.Null]  # No file may hold a void column.
+        self._columns = [*stored, CHANGE_TYPE_COLUMN] if changes else stored
+        count = int(metadata.properties.get(INDEXED_COLUMNS, 32))
+        self._indexed = [
+            column
+            for index, column in enumerate(stored)
+            if count < 0 or index < count or column.name in (*order_by, *indexed)
+        ]
+        self._target = target_bytes(metadata)
+        self._compression_ratio: float | None = None
+        self._waiting: dict[_Partition, list[pl.DataFrame]] = defaultdict(list)
+        self._sizes: dict[_Partition, float] = defaultdict(float)
+        self._name = uuid.uuid4()
+        self._files: list[DataFile] = []
+
+    def write(self, rows: pl.DataFrame) -> None:
+        if rows.is_empty():
+            return
+        table, by = self._metadata.table, self._metadata.partition_by
+        for values, part in (rows.partition_by(by, as_dict=True) if by else {(): rows}).items():
+            key = tuple(partitions.to_text(table, *pair) for pair in zip(by, values, strict=True))
+            self._take(key, part)
+        while sum(self._sizes.values()) > 2 * _MOST_BYTES_IN_MEMORY:
+            self._flush(max(self._sizes, key=self._sizes.__getitem__))
+
+    def close(self) -> list[DataFile]:
+        for key in list(self._waiting):
+            self._flush(key)
+        return self._files
+
+    def encode(self, rows: pl.DataFrame) -> memoryview:
+        # A table with deletion vectors needs a recent reader anyway, and is searched by key.
+        may_pack = self._metadata.is_on(DELETION_VECTORS)
+        return table_bytes(rows, self._columns, self._metadata.mapping, may_pack=may_pack)
+
+    def _take(self, key: _Partition, rows: pl.DataFrame) -> None:
+        row_bytes = max(rows.estimated_size() / rows.height, 1)
+        while rows.height:
+            limit = min(self._target * (self._compression_ratio or 1), _MOST_BYTES_IN_MEMORY)
+            room = max(1, int((limit - self._sizes[key]) / row_bytes) + 1)
+            self._waiting[key].append(rows.head(room))
+            self._sizes[key] += min(room, rows.height) * row_bytes
+            rows = rows.slice(room)
+            if self._sizes[key] >= limit and self._compression_ratio is None:
+                sample = pl.concat(self._waiting[key]).head(ROW_GROUP_ROWS)
+                self._compression_ratio = max(
+                    sample.height * row_bytes / len(self.encode(sample)), 1
+                )
+            elif self._sizes[key] >= limit:
+                self._flush(key, is_full=True)
+
+    def _flush(self, key: _Partition, *, is_full: bool = False) -> None:
+        rows, in_memory = pl.concat(self._waiting.pop(key)), self._sizes.pop(key)
+        if self._order_by and not _is_sorted(rows[self._order_by[0]]):
+            rows = rows.sort(self._order_by)
+        names = (self._metadata.columns[name].physical_name for name in self._metadata.partition_by)
+        sorted_by = file_layout.Layout("sortedBy", tuple(self._order_by))
+        extras = sorted_by.action_fields(self._metadata, self._target if is_full else None)
+        file = self.write_file(rows, dict(zip(names, key, strict=True)), extras)
+        self._compression_ratio = max(in_memory / file.size, 1)
+
+    def write_file(
+        self, rows: pl.DataFrame, values: Mapping[str, str | None], extras: Json
+    ) -> DataFile:
+        """Write exactly these rows as one file of a partition. `extras` go into its action."""
+        folder = "_change_data/" * self._changes + partitions.folder(values)
+        kind = "cdc" if self._changes else "part"
+        path = f"{folder}{kind}-{len(self._files):05}-{self._name}.{COMPRESSION}.parquet"
+        content = self.encode(rows)
+        self._put(path, content)
+        action = {"path": quote(path, safe="/="), "partitionValues": values, "size": len(content)}
+        if not self._changes:
+            stats = statistics.describe(rows, self._indexed)
+            action |= {"modificationTime": clock.now_ms(), "stats": stats, **extras}
+        self._files.append(DataFile(action))
+        return self._files[-1]
+
+
+def _is_sorted(values: pl.Series) -> bool:
+    return values.dtype.is_nested() or values.is_sorted()
+
+
+def target_bytes(metadata: Metadata) -> int:
+    text = metadata.properties.get(TARGET_FILE_SIZE, "").lower().rstrip("b")
+    number = text.rstrip("kmg")
+    if not number.isdigit():
+        return _TARGET_FILE_BYTES
+    return int(number) << _SIZE_UNITS.get(text[len(number) :], 0)

@@ -1,0 +1,241 @@
+"""Following the rows through the streaming tables' functions, before any is deleted.
+
+A tombstone has only a key, and a function may drop or reshape the column that shows whose a row is.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import polars as pl
+
+from lakehouse_assets.delta.log.snapshot import Snapshot
+from lakehouse_assets.delta.operations.keyed_state import KeyedRows
+from lakehouse_assets.delta.operations.merging import IS_DELETE
+from lakehouse_assets.delta.protocol.schema import CHANGE_TYPE, COMMIT_VERSION
+from lakehouse_assets.delta.scan.changes import INSERT
+from lakehouse_assets.delta.scan.scanning import scan
+from lakehouse_assets.erasure.search.copies import Search
+from lakehouse_assets.erasure.search.scope import hidden_copy, reshaped_copy, untraced
+from lakehouse_assets.errors import DataError
+from lakehouse_assets.ivm.algebra.multisets import consolidate, having_keys, lacking_keys
+from lakehouse_assets.ivm.algebra.nodes import conformed
+from lakehouse_assets.ivm.expectations import Rules
+from lakehouse_assets.ivm.streaming.arrival import BATCH, ROW
+from lakehouse_assets.model.dataset import QUARANTINE, Dataset
+from lakehouse_assets.model.writes import VALID_FROM, Append, ByKey, Scd2
+from lakehouse_assets.refresh.expectations.quarantine import quarantine_of
+from lakehouse_assets.refresh.runner import Runner, blamed_on
+from lakehouse_assets.refresh.steps.erasing import REDACTED
+from lakehouse_assets.refresh.streaming.events.flags import LEFT_OUT, NEEDS_VALUE
+from lakehouse_assets.refresh.streaming.events.function import EventFunction, Reads
+from lakehouse_assets.refresh.streaming.events.placeholders import without_placeholders
+from lakehouse_assets.refresh.streaming.inputs import new_rows
+from lakehouse_assets.refresh.streaming.inputs.row_function import read_function
+from lakehouse_assets.refresh.streaming.intake import added_columns
+from lakehouse_assets.refresh.streaming.signature import table_alteration
+
+
+@dataclass(frozen=True)
+class Traced:
+    """Of a table that is kept by key."""
+
+    keys: pl.DataFrame
+    """Those of the erased events."""
+    own_keys: pl.DataFrame
+    """The keys that have no row and no event but those which are erased, and deletes."""
+    erased: pl.DataFrame
+    """The erased events of keys that have others too."""
+
+
+class Tracer:
+    def __init__(self, runner: Runner, searches: Mapping[str, Search]) -> None:
+        self._runner, self._searches = runner, searches
+        self._former: dict[str, pl.DataFrame] = {}
+        """What each table made of the erased rows, whether or not it still has that."""
+        self.keys: dict[str, Traced] = {}
+        self.warnings: list[str] = []
+
+    def follow(self, datasets: Sequence[Dataset], named: Mapping[str, object]) -> None:
+        """Raises where a table has rows that are made of the data, and that nothing would find."""
+        for dataset in (it for it in datasets if it.kind == "streaming"):
+            if dataset.name in self._searches:
+                try:
+                    with blamed_on(dataset):
+                        if dataset.inputs[0].name in self._searches or self._held(dataset).height:
+                            self._follow(dataset, is_named=dataset.name in named)
+                        if dataset.name not in named:
+                            self._check_not_reshaped(dataset)
+                except DataError as error:  # It applies to new rows, and need not fit old ones.
+                    if dataset.name not in named:
+                        raise untraced(dataset.name, error) from None
+                    self.warnings.append(
+                        f"{dataset.name}: its function fails on the rows of its input, so only "
+                        f"what the condition finds in the table itself is erased. {error}"
+                    )
+
+    def _follow(self, dataset: Dataset, *, is_named: bool) -> None:
+        source = dataset.inputs[0]
+        rows = scan(self._snapshot(source))
+        search = self._searches.get(source.name, Search(None, ()))
+        if not is_named and (hidden := self._hidden(dataset, rows, search)).height:
+            raise hidden_copy(dataset.name, source.name, hidden)
+        where = _or_none(search.theirs(rows))
+        theirs = self._given(dataset, rows.filter(where)).collect()
+        also = [theirs]
+        if source.name in self._former:
+            former = conformed(self._former[source.name].lazy(), rows.collect_schema())
+            also.append(self._given(dataset, former).collect())
+        self._former[dataset.name] = given = pl.concat(also)
+        if not isinstance(write := dataset.write, ByKey):
+            return
+        keys, rules = list(write.keys), Rules(dataset.name, dataset.expect)
+        sequence, held = list(write.sequence_by), self._held(dataset)
+        touched = given.select(keys)
+        if held.height:
+            held = held.select(
+                pl.col(it).cast(given.schema[it], strict=False) for it in held.columns
+            )
+            touched = pl.concat([touched, held.select(keys)])
+        touched = touched.drop_nulls().unique()
+        others = rules.kept(
+            self._given(dataset, rows.remove(where) if touched.height else rows.clear())
+        )
+        left = having_keys(
+            others.select(*dict.fromkeys([*keys, *sequence]), IS_DELETE), touched
+        ).collect()
+        shared = left.remove(IS_DELETE).select(keys)
+        stays = scan(self._snapshot(dataset))
+        stays = stays.remove(_or_none(self._searches[dataset.name].theirs(stays)))
+        stays = stays.select(pl.col(it).cast(touched.schema[it], strict=False) for it in keys)
+        staying = having_keys(stays, touched).collect()
+        erased = rules.kept(theirs)
+        if held.height:  # Only the table knows of an event that its input has lost.
+            in_input = pl.concat(each.select(held.columns) for each in (erased, left))
+            erased = pl.concat([erased, lacking_keys(held, in_input)], how="diagonal")
+        erased = having_keys(erased, shared).drop_nulls(sequence)
+        is_log = source.kind == "bronze" or isinstance(source.write, Append)
+        if not is_log or dataset.reads_feed or getattr(write, "snapshot", False):
+            erased = erased.clear()  # What a reset reads there is not outdated.
+        elif source.kind != "bronze" and not write.sequence_by:
+            # Only the table knows whether the erased event came last.
+            counts = left.group_by(keys).agg(pl.len().cast(pl.Int64).alias(ROW))
+            erased = lacking_keys(erased.drop(ROW), staying).join(counts, keys)
+        own = lacking_keys(lacking_keys(touched, shared), staying)
+        self.keys[dataset.name] = Traced(touched, own, erased)
+
+    def _held(self, dataset: Dataset) -> pl.DataFrame:
+        """The key and sequence of each of the table's matching rows, if it goes by a sequence."""
+        if not isinstance(write := dataset.write, ByKey) or not write.sequence_by:
+            return pl.DataFrame()
+        keys, sequence = list(write.keys), list(write.sequence_by)
+        rows = scan(self._snapshot(dataset))
+        rows = rows.filter(_or_none(self._searches[dataset.name].theirs(rows)))
+        target = self._runner.target(dataset)
+        if isinstance(write, Scd2):
+            at = pl.col(VALID_FROM)
+            moment = at.alias(sequence[0]) if len(sequence) == 1 else at.struct.unnest()
+            rows = rows.with_columns(moment)
+        elif {*sequence} & {*write.exclude} and (marks := target.standing.content.get("marks")):
+            content = target.standing.content
+            known = KeyedRows(target.log, content["write"]["keys"], marks).scan()
+            known = known.rename(table_alteration(target, content).renamed)
+            rows = known.join(rows, keys, "semi")
+        columns = list(dict.fromkeys([*keys, *sequence]))
+        is_known = {*columns} <= {*rows.collect_schema()}
+        return rows.select(columns).collect() if is_known else pl.DataFrame()
+
+    def _hidden(self, dataset: Dataset, rows: pl.LazyFrame, search: Search) -> pl.DataFrame:
+        """Its rows that would come out otherwise without what its input's added columns hold."""
+        where, redaction = search.theirs(rows), search.redaction(rows)
+        if where is search.where and redaction is None:
+            return pl.DataFrame()
+        before, after = rows.filter(_or_none(where)).remove(_or_none(search.where)), rows.clear()
+        if redaction:
+            quoting = rows.remove(_or_none(where)).filter(redaction.where)
+            before, after = pl.concat([before, quoting]), quoting.with_columns(**redaction.values)
+        stored = scan(self._snapshot(dataset))
+        stored = stored.remove(_or_none(self._searches[dataset.name].theirs(stored)))
+        old, new = (self._given(dataset, each).collect() for each in (before, after))
+        types = stored.collect_schema()
+        columns = [name for name in old.columns if name in types and name not in REDACTED]
+        data = [name for name in columns if not name.startswith("_")]
+        if not data:
+            return pl.DataFrame()
+        gone = consolidate(new.select(columns), old.select(columns)).removed
+        gone = gone.remove(pl.all_horizontal(pl.col(data).is_null()))
+        gone = gone.select(pl.col(it).cast(types[it], strict=False) for it in columns)
+        return having_keys(stored.select(columns), gone).collect()
+
+    def _check_not_reshaped(self, dataset: Dataset) -> None:
+        """A function may keep a column's name and change its values, as to lower case."""
+        if (where := self._searches[dataset.name].where) is None:
+            return
+        read = where.meta.root_names()
+        keys = dataset.write.keys if isinstance(dataset.write, ByKey) else ()
+        holders = [dataset]
+        holders += [quarantine_of(dataset)] * (dataset.name + QUARANTINE in self._searches)
+        for source, made in self._made_of_them(dataset, list(dict.fromkeys([*keys, *read]))):
+            missed = made.remove(where).remove(pl.all_horizontal(pl.col(read).is_null()))
+            for holder in holders if missed.height else ():
+                stored = scan(self._snapshot(holder))
+                stored = stored.remove(_or_none(self._searches[holder.name].theirs(stored)))
+                stored = stored.select(
+                    pl.col(name).cast(dtype, strict=False) for name, dtype in missed.schema.items()
+                )
+                if (left := having_keys(stored, missed).head(1).collect()).height:
+                    raise reshaped_copy(dataset.name, source, left)
+
+    def _made_of_them(
+        self, dataset: Dataset, columns: list[str]
+    ) -> Iterator[tuple[str, pl.DataFrame]]:
+        """For each input, the values that the function makes of its matching rows."""
+        inputs = [scan(self._snapshot(each)) for each in dataset.inputs]
+        if not {*columns} <= {*self._given(dataset, inputs[0]).collect_schema()}:
+            return
+
+        def values(first: pl.LazyFrame, *lookups: pl.LazyFrame) -> pl.LazyFrame:
+            return self._given(dataset, first, lookups).select(columns).unique()
+
+        for at, source in enumerate(dataset.inputs):
+            where = self._searches[source.name].where if source.name in self._searches else None
+            if where is None or inputs[at].filter(where).head(1).collect().is_empty():
+                continue
+            if at == 0:
+                yield source.name, values(inputs[0].filter(where), *inputs[1:]).collect()
+            else:
+                without = values(*inputs[:at], inputs[at].remove(where), *inputs[at + 1 :])
+                made = values(*inputs).join(without, columns, "anti", nulls_equal=True)
+                yield source.name, made.collect()
+
+    def _given(
+        self, dataset: Dataset, rows: pl.LazyFrame, lookups: Sequence[pl.LazyFrame] = ()
+    ) -> pl.LazyFrame:
+        """The function's rows, with the rules' flags and their arrival."""
+        assert dataset.function is not None
+        first, *others = map(self._snapshot, dataset.inputs)
+        schema = first.metadata.schema
+        if dataset.reads_feed:
+            schema = new_rows.feed_schema(first)
+            marks = {CHANGE_TYPE: pl.lit(INSERT), COMMIT_VERSION: pl.lit(0, pl.Int64)}
+            rows = conformed(rows.with_columns(**marks), schema)
+        function = read_function(dataset.function, schema, lookups or [*map(scan, others)])
+        added = added_columns(self._runner.target(dataset), function.schema)
+        write, is_bronze = dataset.write, dataset.inputs[0].kind == "bronze"
+        if isinstance(write, ByKey) and is_bronze and not dataset.reads_feed:
+            rules, stored = Rules(dataset.name, dataset.expect), new_rows.as_stored(rows, schema)
+            events = EventFunction(rules, write, function, stored).flagged()
+            return events.drop(LEFT_OUT, NEEDS_VALUE, strict=False)
+        if isinstance(write, ByKey):
+            rows = without_placeholders(rows, only=Reads(function, schema).computed_with)
+        unknown = pl.lit(None, pl.Int64)
+        given = function.plain(rows).with_columns(unknown.alias(BATCH), unknown.alias(ROW))
+        return given.with_columns(added)
+
+    def _snapshot(self, dataset: Dataset) -> Snapshot:
+        snapshot = self._runner.snapshot(dataset)
+        assert snapshot is not None
+        return snapshot
+
+
+def _or_none(where: pl.Expr | None) -> pl.Expr:
+    return pl.lit(False) if where is None else where

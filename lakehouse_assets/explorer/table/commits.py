@@ -1,0 +1,66 @@
+"""The page's data for one version: its timeline entry and its commit's raw actions."""
+
+from collections import Counter
+
+from lakehouse_assets.delta.log.files import commit_path
+from lakehouse_assets.delta.protocol.actions import Commit, Json
+from lakehouse_assets.explorer.table.definitions import definition_changes
+from lakehouse_assets.explorer.table.pinned import PinnedLog
+from lakehouse_assets.explorer.table.replay import Step
+from lakehouse_assets.explorer.text import log_pairs, log_text
+
+_LONGEST_ACTION = 6_000
+
+
+def describe_version(log: PinnedLog, step: Step) -> Json:
+    record: Json = {
+        "version": step.version,
+        "files": step.files,
+        "size": step.size,
+        "rows": step.rows,
+    }
+    if names := log.listing().checkpoints.get(step.version):
+        record["checkpoint"] = sorted(names)[:10]
+    if step.before is not None and step.before is not step.definition:
+        record["redefined"] = definition_changes(step.before, step.definition)
+    if step.commit is not None:
+        record["commit"] = _describe_commit(log, step.commit, step.fates)
+    return record
+
+
+def _describe_commit(log: PinnedLog, commit: Commit, fates: Counter[str]) -> Json:
+    info = commit.info
+    stated_time = info.get("inCommitTimestamp") or info.get("timestamp")
+    stated = {
+        "user": info.get("userName") or info.get("userId"),
+        "engine": info.get("engineInfo") or info.get("clientVersion"),
+        "message": info.get("userMetadata"),
+    }
+    return {
+        "operation": log_text(commit.operation, 80),
+        "time": log.commit_time_ms(commit),
+        "statedTime": stated_time if isinstance(stated_time, int) else None,
+        **{key: log_text(value) for key, value in stated.items() if value},
+        "parameters": log_pairs(info.get("operationParameters"), 30),
+        "metrics": log_pairs(info.get("operationMetrics"), 30),
+        "actions": [list(it) for it in Counter(map(_kind, commit.actions)).items()],
+        **{fate: fates[fate] for fate in ("added", "removed", "marked", "restated")},
+        "changesData": commit.changes_data,
+    }
+
+
+def raw_actions(log: PinnedLog, commit: Commit, most_of_a_kind: int) -> Json:
+    """The commit's JSON lines as written, since parsing them would round their numbers."""
+    stored = log.store.read(commit_path(commit.version)).split(b"\n")
+    lines = [line for line in stored if line.strip()]
+    seen: Counter[str] = Counter()
+    kept = []
+    for line, kind in zip(lines, map(_kind, commit.actions), strict=True):
+        seen[kind] += 1
+        if seen[kind] <= most_of_a_kind:
+            kept.append([kind, log_text(line.decode(errors="replace").strip(), _LONGEST_ACTION)])
+    return {"lines": kept, "leftOut": len(lines) - len(kept)}
+
+
+def _kind(action: Json) -> str:
+    return log_text(next((kind for kind, it in action.items() if it is not None), "empty"), 80)

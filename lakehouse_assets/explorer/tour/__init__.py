@@ -1,0 +1,1 @@
+"""The guided tour, played for real in a scratch folder."""

@@ -1,0 +1,153 @@
+"""Compiles function calls, with their lambdas, DISTINCT, FILTER and windows."""
+
+from dataclasses import replace
+
+import polars as pl
+from sqlglot import exp
+
+from lakehouse_assets.expressions.analyzer.compiler import ExpressionCompiler
+from lakehouse_assets.expressions.analyzer.windows import window_sql
+from lakehouse_assets.expressions.errors import SqlError, allow_only, excerpt, suggest, unsupported
+from lakehouse_assets.expressions.functions.aggregates import (
+    AGGREGATES,
+    FIRST_LAST,
+    WINDOW_FUNCTIONS,
+    Over,
+)
+from lakehouse_assets.expressions.functions.collection_functions import element_type, struct
+from lakehouse_assets.expressions.functions.scalar import FUNCTIONS
+from lakehouse_assets.expressions.functions.time_functions import add_units, count_units
+from lakehouse_assets.expressions.typing import types
+from lakehouse_assets.expressions.typing.casts import cast
+from lakehouse_assets.expressions.typing.scope import Field, Scope
+from lakehouse_assets.expressions.typing.signatures import Function, checked_call
+from lakehouse_assets.expressions.typing.values import Value, number
+
+_NOW = {"current_timestamp": types.TIMESTAMP, "now": types.TIMESTAMP, "current_date": types.DATE}
+_NOW |= {"curdate": types.DATE, "localtimestamp": types.TIMESTAMP_NTZ}
+_WITH_UNIT = {
+    **dict.fromkeys(("timestampadd", "dateadd", "date_add"), add_units),
+    **dict.fromkeys(("timestampdiff", "datediff", "date_diff"), count_units),
+}
+_SKIP_NULLS = {*FIRST_LAST, "lag", "lead", "nth_value"}
+KNOWN = {*FUNCTIONS, *AGGREGATES, *WINDOW_FUNCTIONS, *_NOW, *_WITH_UNIT}
+KNOWN |= {"struct", "transform", "filter", "explode"}
+
+
+def is_aggregated(node: exp.Expr) -> bool:
+    """Whether it calls an aggregate or a window function outside its subqueries."""
+    return any(
+        isinstance(each, exp.Window)
+        or (isinstance(each, exp.Any) and not isinstance(each.parent, exp.Like | exp.ILike))
+        or (isinstance(each, exp.Anonymous) and each.name.lower() in AGGREGATES)
+        for each in node.walk(prune=lambda inner: isinstance(inner, exp.Query))
+    )
+
+
+def refuse_aggregates(node: exp.Expr) -> exp.Expr:
+    if is_aggregated(node):
+        raise SqlError("An aggregate or a window cannot stand here. Put it in a subquery.", node)
+    return node
+
+
+def reads_the_clock(node: exp.Expr) -> bool:
+    calls = {call.name.lower() for call in node.find_all(exp.Anonymous) if not call.expressions}
+    return bool(
+        node.find(exp.CurrentDate, exp.CurrentTimestamp) or calls & {*_NOW, "unix_timestamp"}
+    )
+
+
+def call(compiler: "ExpressionCompiler", node: exp.Expr, scope: Scope) -> Value:
+    over, node = _modifiers(compiler, node, scope)
+    if isinstance(node, exp.Any):
+        node = exp.Anonymous(this="any", expressions=[node.this])
+    if not isinstance(node, exp.Anonymous):
+        raise unsupported(f"`{excerpt(node)}` with OVER, FILTER or IGNORE NULLS", node)
+    allow_only(node, "this", "expressions")
+    name, arguments = node.name.lower(), list(node.expressions)
+    if arguments and isinstance(arguments[-1], exp.IgnoreNulls):
+        over, arguments[-1] = replace(over, skips_nulls=True), arguments[-1].this
+    if arguments and isinstance(arguments[0], exp.Distinct):
+        allow_only(arguments[0], "expressions")
+        over, arguments[:1] = replace(over, is_distinct=True), arguments[0].expressions
+    if name not in KNOWN:
+        raise unsupported(f"The function {name}()", node, suggest(name, sorted(KNOWN), "functions"))
+    if over.skips_nulls and name not in _SKIP_NULLS:
+        raise unsupported(f"IGNORE NULLS on {name}()", node)
+    if name in WINDOW_FUNCTIONS and "ORDER BY" not in (over.window or ""):
+        raise SqlError(f"{name}() needs OVER (ORDER BY ...).", node)
+    if function := AGGREGATES.get(name) or WINDOW_FUNCTIONS.get(name):
+        if name == "count" and arguments == [exp.Star()]:
+            return checked_call(function, over, number("1"))
+        rows = scope.rows or scope
+        return _invoke(name, function, over, *(compiler.value(each, rows) for each in arguments))
+    if over != Over():
+        raise SqlError(f"{name}() is not an aggregate or a window function.", node)
+    return _plain_call(compiler, name, arguments, scope)
+
+
+def struct_call(compiler: "ExpressionCompiler", arguments: list[exp.Expr], scope: Scope) -> Value:
+    names = [
+        each.alias_or_name if isinstance(each, exp.Alias | exp.Column) else f"col{place}"
+        for place, each in enumerate(arguments, 1)
+    ]
+    return struct(names, [compiler.value(each.unalias(), scope) for each in arguments])
+
+
+def _plain_call(
+    compiler: "ExpressionCompiler", name: str, arguments: list[exp.Expr], scope: Scope
+) -> Value:
+    if name in _NOW and not arguments:
+        return cast(compiler.now, _NOW[name])
+    if name == "unix_timestamp" and not arguments:
+        return cast(compiler.now, types.BIGINT)
+    if name == "struct":
+        return struct_call(compiler, arguments, scope)
+    if name in _WITH_UNIT and len(arguments) == 3 and isinstance(arguments[0], exp.Column):
+        values = (compiler.value(each, scope) for each in arguments[1:])
+        return _invoke(name, _WITH_UNIT[name], arguments[0].name, *values)
+    if name in ("transform", "filter") and len(arguments) == 2:
+        array = compiler.value(arguments[0], scope)
+        return _with_lambda(compiler, name, array, arguments[1], scope)
+    if name == "explode":
+        raise SqlError("explode() stands alone as a column, in FROM, or in LATERAL VIEW.")
+    if name not in FUNCTIONS:
+        raise SqlError(f"{name}(): It does not take these arguments.")
+    return _invoke(name, FUNCTIONS[name], *(compiler.value(each, scope) for each in arguments))
+
+
+def _invoke(name: str, function: Function, *arguments: object) -> Value:
+    try:
+        return checked_call(function, *arguments)
+    except SqlError as error:
+        raise SqlError(f"{name}(): {error}") from None
+
+
+def _with_lambda(
+    compiler: "ExpressionCompiler", name: str, array: Value, function: exp.Expr, scope: Scope
+) -> Value:
+    if not isinstance(function, exp.Lambda) or len(function.expressions) not in (1, 2):
+        raise SqlError(f"{name}() takes an array and a lambda, as in x -> x > 0.", function)
+    depth = f"e{sum(isinstance(each, exp.Lambda) for each in function.walk())}"
+    given = [Value(depth, element_type(array)), Value(f"CAST({depth}i - 1 AS INTEGER)", types.INT)]
+    pairs = zip(function.expressions, given, strict=False)
+    inner = scope.within([Field(variable.name, value) for variable, value in pairs])
+    body = (compiler.condition if name == "filter" else compiler.value)(function.this, inner)
+    dtype = array.dtype if name == "filter" else pl.List(body.dtype)
+    return Value(f"list_{name}({array.sql}, lambda {depth}, {depth}i: {body.sql})", dtype)
+
+
+def _modifiers(
+    compiler: "ExpressionCompiler", node: exp.Expr, scope: Scope
+) -> tuple[Over, exp.Expr]:
+    over = Over()
+    while isinstance(node, exp.Window | exp.Filter | exp.IgnoreNulls | exp.RespectNulls):
+        if isinstance(node, exp.Window):
+            over = replace(over, window=window_sql(compiler, node, scope))
+        elif isinstance(node, exp.Filter):
+            condition = compiler.condition(node.expression.this, scope.rows or scope)
+            over = replace(over, filters=(condition.sql,))
+        else:
+            over = replace(over, skips_nulls=isinstance(node, exp.IgnoreNulls))
+        node = node.this
+    return over, node

@@ -1,0 +1,1 @@
+"""Spark's SQL functions, in one table for each family."""

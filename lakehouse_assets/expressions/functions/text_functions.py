@@ -1,0 +1,175 @@
+"""Spark's functions of text."""
+
+import re
+from functools import partial
+
+import polars as pl
+
+from lakehouse_assets.expressions.errors import SqlError
+from lakehouse_assets.expressions.typing import types
+from lakehouse_assets.expressions.typing.casts import cast, implicitly, unified
+from lakehouse_assets.expressions.typing.signatures import Function, literal_of, templated
+from lakehouse_assets.expressions.typing.types import BINARY, BOOLEAN, INT, STRING
+from lakehouse_assets.expressions.typing.values import (
+    Value,
+    bind_once,
+    error_sql,
+    number,
+    text,
+    typed,
+)
+
+_SPACE, _ONE, _ALL = text(" "), number("1"), number(str(2**31 - 1))
+_TEXTS = pl.List(STRING)
+# Spark counts a start before the text's beginning against the length, and takes 0 for 1.
+_START = "CASE WHEN {1} > 0 THEN {1} - 1 WHEN {1} < 0 THEN length({0}) + {1} ELSE {1} END"
+_SUBSTRING = (
+    f"substring({{0}}, greatest({_START}, 0) + 1, "
+    f"if({{1}} IS NULL OR {{2}} IS NULL, NULL, greatest({{2}} + least({_START}, 0), 0)))"
+)
+
+
+def concat(*values: Value) -> Value:
+    if values and all(isinstance(value.dtype, pl.List) for value in values):
+        lists = unified(list(values))
+        some_null = " OR ".join(f"{each.sql} IS NULL" for each in lists)
+        joined = f"list_concat({', '.join(each.sql for each in lists)})"
+        return Value(f"CASE WHEN NOT ({some_null}) THEN {joined} END", lists[0].dtype)
+    dtype = BINARY if values and all(value.dtype == BINARY for value in values) else STRING
+    return typed(" || ".join(implicitly(each, dtype).sql for each in values) or "''", dtype)
+
+
+def _concat_ws(separator: Value, *values: Value) -> Value:
+    parts = [
+        cast(each, _TEXTS).sql if each.dtype.is_nested() else f"[{implicitly(each, STRING).sql}]"
+        for each in values
+    ]
+    between = implicitly(separator, STRING).sql
+    return typed(joined_text(f"list_concat({', '.join(parts or ['[]'])})", between), STRING)
+
+
+def joined_text(texts: str, between: str) -> str:
+    """SQL that joins a list of strings with a separator, skipping nulls."""
+    marked = f"list_transform({texts}, lambda e: {between} || e)"
+    whole = f"coalesce(list_aggregate({marked}, 'string_agg', ''), '')"
+    return f"CASE WHEN {texts} IS NOT NULL THEN substr({whole}, length({between}) + 1) END"
+
+
+def _length(value: Value) -> Value:
+    if value.dtype == BINARY:
+        return typed(f"octet_length({value.sql})", INT)
+    return typed(f"length({implicitly(value, STRING).sql})", INT)
+
+
+def _trim(name: str, first: Value, second: Value | None = None) -> Value:
+    """Trim a string. With two arguments, the characters to remove come first."""
+    given = (first, _SPACE) if second is None else (second, first)
+    return templated(name + "({0}, {1})", [STRING, STRING], STRING)(*given)
+
+
+def _regexp_replace(value: Value, pattern: Value, replacement: Value) -> Value:
+    def in_re2(match: re.Match[str]) -> str:
+        return f"\\{match[1]}" if match[1] else match[2].replace("\\", "\\\\")
+
+    java = literal_of(replacement, str, "the replacement")
+    if re.search(r"(?<!\\)\$(\D|$)", java):
+        raise SqlError(r"In the replacement, write $1 for a group and \\$ for a dollar sign.")
+    ours = text(re.sub(r"\$(\d)|\\(.)", in_re2, java))
+    replace = templated("regexp_replace({0}, {1}, {2}, 'g')", [STRING] * 3, STRING)
+    return replace(value, pattern, ours)
+
+
+def _regexp_extract(value: Value, pattern: Value, group: Value = _ONE) -> Value:
+    """Refuse a group that the pattern lacks, for which DuckDB would give an empty string."""
+    if isinstance(pattern.literal, str) and isinstance(group.literal, int):
+        bare = re.sub(r"\\.|\[(\\.|[^]])*]", "", pattern.literal)
+        if group.literal > (count := len(re.findall(r"\((?!\?[^<P])", bare))):
+            raise SqlError(f"The pattern has {count} group(s). For the whole match, pass 0.")
+    extract = templated("regexp_extract({0}, {1}, {2})", [STRING, STRING, INT], STRING)
+    return extract(value, pattern, group)
+
+
+def _reverse(value: Value) -> Value:
+    if isinstance(value.dtype, pl.List):
+        return Value(f"if({value.sql} IS NULL, NULL, list_reverse({value.sql}))", value.dtype)
+    return _of_text("array_to_string(list_reverse(string_split({0}, '')), '')")(value)
+
+
+def _digest(name: str, value: Value) -> Value:
+    content = value if value.dtype == BINARY else implicitly(value, STRING)
+    return typed(f"{name}({content.sql})", STRING)
+
+
+def _sha2(value: Value, bits: Value) -> Value:
+    if literal_of(bits, int, "the number of bits") not in (0, 256):
+        raise SqlError("Only 256 bits are supported.")
+    return _digest("sha256", value)
+
+
+def like(value: Value, pattern: Value, *, escape: str = "\\", any_case: bool = False) -> Value:
+    left, right = (implicitly(each, STRING).sql for each in (value, pattern))
+    has_escapes = not isinstance(pattern.literal, str) or escape in pattern.literal
+    clause = f" ESCAPE {text(escape).sql}" if has_escapes else ""
+    return Value(f"({left} {'ILIKE' if any_case else 'LIKE'} {right}{clause})", types.BOOLEAN)
+
+
+def _of_text(template: str, gives: types.Type = STRING, count: int = 1) -> Function:
+    return templated(template, [STRING] * count, gives)
+
+
+_NOT_NEGATIVE = "if({1} < 0, 0, {1})"
+_PAD = "({0}, if({2} = '' AND {1} > length({0}), CAST(length({0}) AS INTEGER), {1}), {2})"
+_NO_PART = error_sql("split_part counts from 1, or back from -1.")
+_PART = "if({1} = '', if(abs({2}) = 1, {0}, ''), split_part({0}, {1}, {2}))"
+
+TEXT_FUNCTIONS: dict[str, Function] = {
+    "concat": concat,
+    "concat_ws": _concat_ws,
+    **dict.fromkeys(("length", "len", "char_length", "character_length"), _length),
+    **dict.fromkeys(("upper", "ucase"), _of_text("upper(replace({0}, 'ß', 'SS'))")),
+    **dict.fromkeys(("lower", "lcase"), _of_text("lower({0})")),
+    "initcap": _of_text(
+        bind_once(
+            "string_split(lower({0}), ' ')",
+            "array_to_string(list_transform(v, lambda e: upper(left(e, 1)) || substr(e, 2)), ' ')",
+        )
+    ),
+    **{name: partial(_trim, name) for name in ("trim", "ltrim", "rtrim")},
+    "btrim": templated("trim({0}, {1})", [STRING, STRING], STRING, _SPACE),
+    **dict.fromkeys(
+        ("substring", "substr"), templated(_SUBSTRING, [STRING, INT, INT], STRING, _ALL)
+    ),
+    **{
+        name: templated(f"{name}({{0}}, {_NOT_NEGATIVE})", [STRING, INT], STRING)
+        for name in ("left", "right", "repeat")
+    },
+    **{n: templated(n + _PAD, [STRING, INT, STRING], STRING, _SPACE) for n in ("lpad", "rpad")},
+    "replace": templated("replace({0}, {1}, {2})", [STRING] * 3, STRING, text("")),
+    "translate": _of_text("translate({0}, {1}, {2})", count=3),
+    "reverse": _reverse,
+    "ascii": _of_text("ascii({0})", INT),
+    "instr": _of_text("strpos({0}, {1})", INT, 2),
+    **dict.fromkeys(("locate", "position"), _of_text("strpos({1}, {0})", INT, 2)),
+    "contains": _of_text("contains({0}, {1})", BOOLEAN, 2),
+    "startswith": _of_text("starts_with({0}, {1})", BOOLEAN, 2),
+    "endswith": _of_text("ends_with({0}, {1})", BOOLEAN, 2),
+    "split": _of_text("if({1} IS NULL, NULL, regexp_split_to_array({0}, {1}))", _TEXTS, 2),
+    "split_part": templated(
+        f"CASE WHEN {{2}} = 0 THEN {_NO_PART} WHEN {{0}} || {{1}} || {{2}} IS NOT NULL "
+        f"THEN {_PART} END",
+        [STRING, STRING, INT],
+        STRING,
+    ),
+    **dict.fromkeys(
+        ("rlike", "regexp", "regexp_like"), _of_text("regexp_matches({0}, {1})", BOOLEAN, 2)
+    ),
+    "regexp_extract": _regexp_extract,
+    "regexp_replace": _regexp_replace,
+    "md5": partial(_digest, "md5"),
+    **dict.fromkeys(("sha", "sha1"), partial(_digest, "sha1")),
+    "sha2": _sha2,
+    "get_json_object": _of_text(
+        "CASE WHEN json_valid({0}) AND {1} LIKE '$%' THEN json_extract_string({0}, {1}) END",
+        count=2,
+    ),
+}

@@ -1,0 +1,171 @@
+"""Spark's functions of dates and timestamps. The session's zone is UTC."""
+
+import re
+from decimal import Decimal
+from functools import partial
+
+import polars as pl
+
+from lakehouse_assets.expressions.errors import SqlError, unsupported
+from lakehouse_assets.expressions.functions.time_patterns import formatted, parsed
+from lakehouse_assets.expressions.typing import types
+from lakehouse_assets.expressions.typing.arithmetic import calculate
+from lakehouse_assets.expressions.typing.casts import cast, implicitly
+from lakehouse_assets.expressions.typing.signatures import Function, literal_of, templated
+from lakehouse_assets.expressions.typing.types import (
+    BIGINT,
+    DATE,
+    DOUBLE,
+    INT,
+    STRING,
+    TIMESTAMP,
+    TIMESTAMP_NTZ,
+    Type,
+)
+from lakehouse_assets.expressions.typing.values import Value, bind_once, text, typed
+
+_UNITS = {
+    "year": (12, types.MONTHS),
+    "quarter": (3, types.MONTHS),
+    "month": (1, types.MONTHS),
+    "week": (7 * 86_400_000_000, types.DAYS),
+    "day": (86_400_000_000, types.DAYS),
+    "hour": (3_600_000_000, types.SECONDS),
+    "minute": (60_000_000, types.SECONDS),
+    "second": (1_000_000, types.SECONDS),
+    "millisecond": (1_000, types.SECONDS),
+    "microsecond": (1, types.SECONDS),
+}
+_SPELLINGS = {"yyyy": "year", "yy": "year", "mm": "month", "mon": "month", "dd": "day"}
+_DEFAULT_PATTERN = text("yyyy-MM-dd HH:mm:ss")
+
+
+def interval(amount: str, unit: str) -> Value:
+    size, dtype = _UNITS[_unit(unit)]
+    if not re.fullmatch(r"[+-]?\d+(\.\d+)?", amount) or (count := Decimal(amount) * size) % 1:
+        raise unsupported("This interval", advice="Write it as in INTERVAL 1 DAY 2 HOURS.")
+    return typed(f"'{int(count)}'", dtype)
+
+
+def extract(part: str, value: Value) -> Value:
+    names = {"dow": "dayofweek", "doy": "dayofyear", "week": "weekofyear"}
+    name = part.lower() if part.lower() in ("dow", "doy", "dayofweek") else _unit(part)
+    if name == "second":
+        moment = _utc_time(value)
+        return typed(f"CAST(microsecond({moment}) AS INTEGER) * 0.000001", pl.Decimal(8, 6))
+    if name.endswith("second"):
+        raise unsupported(f"The field {part}")
+    return TIME_FUNCTIONS[names.get(name, name)](value)
+
+
+def add_units(unit: str, count: Value, moment: Value) -> Value:
+    step = interval("1", unit)
+    span = Value(f"({step.sql} * {implicitly(count, BIGINT).sql})", step.dtype)
+    start = moment if moment.dtype == TIMESTAMP_NTZ else implicitly(moment, TIMESTAMP)
+    return calculate("+", start, span)
+
+
+def count_units(unit: str, start: Value, end: Value) -> Value:
+    size, dtype = _UNITS[_unit(unit)]
+    first, last = _utc_time(start), _utc_time(end)
+    if dtype != types.MONTHS:
+        return typed(f"(epoch_us({last}) - epoch_us({first})) // {size}", BIGINT)
+    months = f"date_diff('month', {first}, {last})"
+    early, late = (f"({each} - date_trunc('month', {each}))" for each in (first, last))
+    short = f"CASE WHEN {months} > 0 AND {late} < {early} THEN -1 "
+    short += f"WHEN {months} < 0 AND {late} > {early} THEN 1 ELSE 0 END"
+    return typed(f"({months} + {short}) // {size}", BIGINT)
+
+
+def _unit(name: str) -> str:
+    unit = _SPELLINGS.get(name.lower(), name.lower().removesuffix("s"))
+    if unit not in _UNITS:
+        raise unsupported(f"The unit {name}", advice=f"The units are {', '.join(_UNITS)}.")
+    return unit
+
+
+def _utc_time(value: Value) -> str:
+    """SQL for the time in UTC. Text can name a zone, which a cast to TIMESTAMP_NTZ would drop."""
+    moment = cast(value, TIMESTAMP) if value.dtype == STRING else value
+    return implicitly(moment, TIMESTAMP_NTZ).sql
+
+
+def _time_part(name: str, value: Value) -> Value:
+    return typed(f"{name}({_utc_time(value)})", INT)
+
+
+def _parsed(dtype: Type, value: Value, pattern: Value | None = None) -> Value:
+    if pattern is None or types.is_moment(value.dtype):
+        return cast(value, dtype)
+    return typed(parsed(implicitly(value, STRING).sql, pattern), dtype)
+
+
+def _date_format(value: Value, pattern: Value) -> Value:
+    return typed(formatted(_utc_time(value), pattern), STRING)
+
+
+def _add_days(operator: str, day: Value, days: Value) -> Value:
+    if days.dtype.is_float() or days.dtype.is_decimal():
+        raise SqlError("The number of days is a whole number.")
+    return templated(f"{{0}} {operator} {{1}}", [DATE, INT], DATE)(day, days)
+
+
+def _months_between(end: Value, start: Value) -> Value:
+    """Whole months between equal days or month ends. Otherwise a month counts as 31 days."""
+    months = "date_diff('month', v[2], v[1])"
+    ends = " AND ".join(f"day(v[{n}]) = day(last_day(v[{n}]))" for n in (1, 2))
+    late, early = (f"floor(epoch(v[{n}])) - epoch(date_trunc('month', v[{n}]))" for n in (1, 2))
+    part = f"if(day(v[1]) = day(v[2]) OR ({ends}), 0, (({late}) - ({early})) / {31 * 86_400})"
+    times = f"[{_utc_time(end)}, {_utc_time(start)}]"
+    return typed(bind_once(times, f"round({months} + {part}, 8)"), DOUBLE)
+
+
+def _truncated(dtype: Type, unit: Value, value: Value) -> Value:
+    name = _unit(literal_of(unit, str, "the unit"))
+    if dtype == DATE and name not in ("year", "quarter", "month", "week"):
+        raise SqlError("A date is cut to a year, quarter, month or week. Use date_trunc().")
+    return typed(f"date_trunc('{name}', {_utc_time(implicitly(value, dtype))})", dtype)
+
+
+# Of a time that the clocks show twice, the engine takes the later and Spark the earlier.
+_BY_LAST_OFFSET = "(timezone({1}, v - to_hours(24)) + to_hours(24))"
+_ZONED = bind_once(
+    "CAST({0} AS TIMESTAMP)",
+    f"if(timezone({{1}}, {_BY_LAST_OFFSET}) = v, {_BY_LAST_OFFSET}, timezone({{1}}, v))",
+)
+
+TIME_FUNCTIONS: dict[str, Function] = {
+    **{
+        name: templated(name + "({0})", [DATE], INT)
+        for name in ("year", "quarter", "month", "day", "dayofmonth", "dayofyear", "weekofyear")
+    },
+    **{name: partial(_time_part, name) for name in ("hour", "minute", "second")},
+    "dayofweek": templated("dayofweek({0}) + 1", [DATE], INT),
+    "weekday": templated("isodow({0}) - 1", [DATE], INT),
+    "date_part": lambda part, value: extract(literal_of(part, str, "the field"), value),
+    **dict.fromkeys(("date_add", "dateadd"), partial(_add_days, "+")),
+    "date_sub": partial(_add_days, "-"),
+    **dict.fromkeys(("datediff", "date_diff"), templated("{0} - {1}", [DATE, DATE], INT)),
+    "add_months": templated("{0} + to_months({1})", [DATE, INT], DATE),
+    "months_between": _months_between,
+    "last_day": templated("last_day({0})", [DATE], DATE),
+    "make_date": templated("make_date({0}, {1}, {2})", [INT] * 3, DATE),
+    "to_date": partial(_parsed, DATE),
+    "to_timestamp": partial(_parsed, TIMESTAMP),
+    "to_timestamp_ntz": partial(_parsed, TIMESTAMP_NTZ),
+    "date_format": _date_format,
+    "date_trunc": partial(_truncated, TIMESTAMP),
+    "trunc": lambda value, unit: _truncated(DATE, unit, value),
+    "unix_timestamp": lambda value, pattern=_DEFAULT_PATTERN: cast(
+        implicitly(_parsed(TIMESTAMP, value, pattern), TIMESTAMP), BIGINT
+    ),
+    "from_unixtime": lambda seconds, pattern=_DEFAULT_PATTERN: _date_format(
+        cast(implicitly(seconds, BIGINT), TIMESTAMP), pattern
+    ),
+    "timestamp_seconds": lambda seconds: cast(seconds, TIMESTAMP),
+    "timestamp_millis": templated("make_timestamp({0} * 1000)", [BIGINT], TIMESTAMP),
+    "timestamp_micros": templated("make_timestamp({0})", [BIGINT], TIMESTAMP),
+    "unix_micros": templated("epoch_us({0})", [TIMESTAMP], BIGINT),
+    "from_utc_timestamp": templated("timezone({1}, {0})", [TIMESTAMP, STRING], TIMESTAMP),
+    "to_utc_timestamp": templated(_ZONED, [TIMESTAMP, STRING], TIMESTAMP),
+}

@@ -1,0 +1,1 @@
+"""Parsing Spark SQL text, with sqlglot."""

@@ -1,0 +1,146 @@
+"""AWS DMS's files, with the columns that Debezium's events have."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import chain, islice
+from typing import IO
+
+import polars as pl
+
+from lakehouse_assets.errors import BadFileError
+from lakehouse_assets.ingest.change_events.dms_messages import read_dms_messages
+from lakehouse_assets.ingest.change_events.positions import LOWEST
+from lakehouse_assets.ingest.formats.csv.reader import read_csv
+from lakehouse_assets.ingest.formats.parquet import read_parquet
+from lakehouse_assets.ingest.names.dms_names import dms_order
+from lakehouse_assets.ingest.schema.chunk import Chunk
+from lakehouse_assets.ingest.schema.columns import Columns, loose
+from lakehouse_assets.model.quoting import quoted
+from lakehouse_assets.model.sources.files import Files
+
+_OP = "Op"
+_UNNAMED_OP = "(Op)"
+_OPS = {"I": "c", "U": "u", "D": "d"}
+_NAME = re.compile(r"[^\W\d][\w$#]*")
+_SAMPLE_BYTES = 64 << 10
+
+
+class _WithOp(Columns):
+    """Reads DMS's first column as `_op`, so that a table may have an `op` of its own."""
+
+    def __init__(self, columns: Columns) -> None:
+        self._columns, self.expected = columns, columns.expected
+
+    def names_for(self, headers: Sequence[str | None], place: str) -> tuple[str, ...]:
+        if headers and headers[0] in (_OP, _UNNAMED_OP):
+            return ("_op", *self._columns.names_for(headers[1:], place))
+        return self._columns.names_for(headers, place)
+
+
+def read_dms(
+    blocks: Iterator[bytes], name: str, source: Files, columns: Columns
+) -> Iterator[Chunk]:
+    start = b""
+    while len(start) < _SAMPLE_BYTES and (block := next(blocks, None)) is not None:
+        start += block
+    if not start.strip():
+        return
+    blocks = chain([start], blocks)
+    if re.match(rb'\s*(?:\[\s*)?\{\s*"', start):
+        yield from read_dms_messages(blocks, source, columns)
+        return
+    layout = _with_layout(source, start.decode(errors="ignore").lstrip("\r\n"), name, columns)
+    chunks = read_csv(blocks, layout, _WithOp(columns), tabs=False)
+    yield from _as_events(map(_with_nulls, chunks), name)
+
+
+def read_dms_parquet(
+    stream: IO[bytes], name: str, source: Files, columns: Columns
+) -> Iterator[Chunk]:
+    return _as_events(read_parquet(stream, source.schema or {}, _WithOp(columns)), name)
+
+
+def _with_layout(source: Files, sample: str, name: str, columns: Columns) -> Files:
+    """DMS writes no header and no Op in a full load, unless its endpoint asks for them."""
+    first_line = sample.partition("\n")[0]
+    separator = source.separator or max(",;\t|", key=lambda it: (it in first_line, it == ","))
+    source = replace(source, separator=separator)
+    if source.header_row:
+        return source
+    # The csv module refuses a long field, and only the shape of a record matters here.
+    shape = re.sub(r'"[^"]*"', lambda it: it[0] if len(it[0]) < 200 else '"-"', sample)
+    shape = re.sub(rf'[^"\r\n{re.escape(separator)}]{{200,}}', "-", shape)
+    records = csv.reader(io.StringIO(shape[:_SAMPLE_BYTES], newline=""), delimiter=separator)
+    first, *rest = islice(filter(None, records), 2)
+    names = [it for at, it in enumerate(source.columns or ()) if at or it != _OP]
+    if first[0] == _OP or (names and [*map(loose, first)] == [*map(loose, names)]):
+        return replace(source, columns=None, header_row=1)
+    if names:
+        has_op = len(first) > len(names) or not _is_full_load(name)
+        is_text = (source.schema or {}).get(names[0]) == pl.String
+        if not (has_op or is_text) and all(it[0] == "I" for it in (first, *rest)):
+            raise BadFileError(
+                'line 1: its first field is "I", so it may have Op and one column too few. Mend '
+                f'columns, or if that is a value of "{names[0]}", declare it pl.String in schema.'
+            )
+        return replace(source, columns=[_UNNAMED_OP] * has_op + names)
+    is_known = any(loose(it) in columns.expected for it in first)
+    are_names = [all(map(_NAME.fullmatch, record)) for record in (first, *rest)]
+    if first[0] not in _OPS and (is_known or are_names == [True, False]):
+        return replace(source, header_row=1)
+    raise BadFileError(
+        "line 1: DMS writes no header unless its endpoint has AddColumnName. Pass the table's "
+        'columns in order, as in lh.Files(..., columns=["id", "name"]), or header_row=1 if this '
+        "line is a header."
+    )
+
+
+def _with_nulls(chunk: Chunk) -> Chunk:
+    """NULL is the default of the endpoint's CsvNullValue."""
+    return replace(chunk, frame=chunk.frame.with_columns(pl.all().replace("NULL", None)))
+
+
+def _as_events(chunks: Iterable[Chunk], name: str) -> Iterator[Chunk]:
+    if name.rpartition("/")[2].startswith("CDC_TXN"):
+        raise BadFileError(
+            "it mixes the changes of several tables. Turn off the endpoint's PreserveTransactions."
+        )
+    order, is_load, before = dms_order(name), _is_full_load(name), 0
+    for chunk in chunks:
+        frame = chunk.frame
+        if "_op" in frame.columns:
+            _check_ops(chunk, ["I"] if is_load else list(_OPS))
+        elif not is_load:
+            raise BadFileError(
+                "it has no Op column, and is not named as a full load is, LOAD00000001. For an "
+                "endpoint with CdcInsertsOnly or CdcInsertsAndUpdates, set IncludeOpForFullLoad."
+            )
+        row = pl.int_range(pl.len()).add(before + 1).cast(pl.String).str.zfill(20)
+        place = pl.lit(None, pl.String) if order is None else f"{order[1]}:" + row
+        events = frame.with_columns(
+            _op=pl.lit("r") if is_load else pl.col("_op").cast(pl.String).replace(_OPS),
+            _position=pl.lit(LOWEST) if is_load else place,
+            _source_ts=pl.lit(None, pl.Datetime("us", "UTC")),
+            _event=pl.lit(None, pl.String),
+        )
+        before += frame.height
+        data = (it for it in frame.columns if it != "_op")
+        yield replace(chunk, frame=events.select(*data, "_op", "_position", "_source_ts", "_event"))
+
+
+def _check_ops(chunk: Chunk, allowed: list[str]) -> None:
+    ops = chunk.frame["_op"].cast(pl.String)
+    if len(wrong := (~ops.is_in(allowed).fill_null(False)).arg_true()):
+        raise BadFileError(
+            f"{chunk.place(wrong[0])}: the first field is {quoted(ops[wrong[0]])}, where DMS "
+            f"writes {' or '.join(allowed)}. Check that columns names each of the table's columns, "
+            "and the one that TimestampColumnName adds."
+        )
+
+
+def _is_full_load(name: str) -> bool:
+    order = dms_order(name)
+    return order is not None and order[0] == 0

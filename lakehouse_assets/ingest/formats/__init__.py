@@ -1,0 +1,1 @@
+"""What all file formats share: compression, text encodings, headers and optional libraries."""

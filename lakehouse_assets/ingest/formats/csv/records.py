@@ -1,0 +1,131 @@
+"""The slow, thorough way through delimited text.
+
+Python's `csv` cannot tell `""` from an empty field, and its limit on a field's length is global
+to the process. Arrow's reader counts rows and not lines, and passes over misplaced quotes. Neither
+reads `\\N` or `\\t`.
+"""
+
+import re
+from collections.abc import Iterator
+
+from lakehouse_assets.errors import BadFileError
+from lakehouse_assets.ingest.formats.csv.dialect import NAME_THE_ESCAPE, Dialect
+from lakehouse_assets.ingest.formats.header import Record
+from lakehouse_assets.ingest.schema import limits
+from lakehouse_assets.model.quoting import quoted
+
+_END = r"\r\n|\n|\r|\Z"
+_NEVER = "(?!)"
+_EMPTY_LINES = re.compile(r"[ \t\r\n]*[\r\n]")
+NAME_THE_QUOTE = 'If quotes are plain text in this file, pass quote="" to lh.Files.'
+
+
+class Records:
+    """The records of a text that ends at a line's end, less the empty ones.
+
+    `position` and `line` say how far it has been read. Unless the text is `final`, reading stops
+    before a record that is still open.
+    """
+
+    def __init__(self, text: str, dialect: Dialect, line: int, *, final: bool) -> None:
+        self.position, self.line = 0, line
+        self.first_quoted: int | None = None
+        """The first line that has a quoted field."""
+        self.first_stray: int | None = None
+        """The first line that has a quote in a field that is not quoted."""
+        self._text, self._dialect, self._final, self._start = text, dialect, final, 0
+        mark, quote, escape = map(re.escape, (dialect.separator, dialect.quote, dialect.escape))
+        escaped = rf"{escape}(?:\r\n|[\s\S])" if escape else _NEVER
+        inside = f"[^{quote}{escape}]*+"
+        closed = f"{quote}({inside}(?:(?:{quote}{quote}|{escaped}){inside})*+){quote}"
+        closed = closed if quote else _NEVER
+        pad = "" if dialect.separator == " " else " *+"
+        space = f"(?:(?<={mark}) )?" if dialect.spaced else ""
+        outside = rf"[^{mark}{escape}\r\n]*+"
+        self._plain_line = re.compile(rf"([^{quote}{escape}\r\n]*+)(?:{_END})")
+        self._closed = re.compile(closed)
+        self._quoted = re.compile(rf"{pad}{closed}{pad}({mark}|{_END})")
+        self._bare = re.compile(rf"{space}({outside}(?:{escaped}{outside})*+)({mark}|{_END})")
+
+    @property
+    def written(self) -> str:
+        """The text of the latest record."""
+        return self._text[self._start : self.position]
+
+    @property
+    def may_be_escaped(self) -> bool:
+        """Whether the latest record has a backslash, or the line before it ends in one."""
+        before = self._text[max(0, self._start - 3) : self._start]
+        return "\\" in self.written or before.rstrip("\r\n").endswith("\\")
+
+    def __iter__(self) -> Iterator[Record]:
+        text, separator, spaced = self._text, self._dialect.separator, self._dialect.spaced
+        while self.position < len(text):
+            line, self._start = self.line, self.position
+            if empty := _EMPTY_LINES.match(text, self.position):
+                self._advance(empty.end())
+                continue
+            cells: list[str | None] | None
+            if not spaced and (plain := self._plain_line.match(text, self.position)):
+                cells = [cell or None for cell in plain[1].split(separator, limits.COLUMNS)]
+                self.position, self.line = plain.end(), line + 1
+            elif (cells := self._field_by_field()) is None:
+                return
+            if len(cells) > limits.COLUMNS:
+                raise limits.too_many_columns(f"line {line}")
+            # A row of \N is a row, though it has no value.
+            is_nulls = self._dialect.escape and self._dialect.escape + "N" in self.written
+            if is_nulls or any(cell and not cell.isspace() for cell in cells):
+                yield Record(line, cells)
+
+    def _field_by_field(self) -> list[str | None] | None:
+        text, at, dialect = self._text, self.position, self._dialect
+        cells: list[str | None] = []
+        while len(cells) <= limits.COLUMNS:
+            if field := self._quoted.match(text, at):
+                cells.append(dialect.inside_quotes(field[1]))
+                self.first_quoted = self.first_quoted or self.line
+            elif dialect.quote and text.startswith(dialect.quote, at) and not self._is_stray(at):
+                return None
+            else:
+                field = self._bare.match(text, at)
+                if field is None or not field[2]:  # The last line's end is escaped.
+                    self._still_open("the last line ends in an escape", "")
+                    return None
+                cells.append(dialect.bare(field[1], self.line))
+                # A byte-order mark hides the opening quote of a header that is repeated.
+                if dialect.quote and dialect.quote in field[1] and field[1][0] != "\ufeff":
+                    self.first_stray = self.first_stray or self.line
+            at = field.end()
+            if field[2] != dialect.separator:
+                break
+        self._advance(at)
+        return cells
+
+    def _is_stray(self, at: int) -> bool:
+        """Judge a field that starts with a quote, yet is not a quoted field."""
+        closed, quote = self._closed.match(self._text, at), self._dialect.quote
+        if closed and self._dialect.may_not_quote and not re.search(r"[\t\r\n]", closed[1]):
+            return True
+        passed = closed[0] if closed else self._text[at:]
+        is_escaped = not self._dialect.escape and f"\\{quote}" in passed
+        doubt = NAME_THE_ESCAPE if is_escaped else NAME_THE_QUOTE
+        if closed is None:
+            self._still_open("a quote is never closed", f" {doubt}")
+            return False
+        raise BadFileError(
+            f"line {self.line}: text follows the closing quote of {quoted(repr(closed[0][:40]))}. "
+            f"Quote the whole field, and write a quote inside it as {quote * 2}. {doubt}"
+        )
+
+    def _still_open(self, cause: str, doubt: str) -> None:
+        if self._final:
+            raise BadFileError(
+                f"line {self.line}: {cause}, so the file may be cut short. "
+                f"Deliver it again, whole.{doubt}"
+            )
+
+    def _advance(self, end: int) -> None:
+        passed = self._text[self.position : end]
+        self.line += passed.count("\n") + passed.count("\r") - passed.count("\r\n")
+        self.position = end

@@ -1,0 +1,1 @@
+"""Reading JSON documents and JSON Lines."""

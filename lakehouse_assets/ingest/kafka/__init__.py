@@ -1,0 +1,1 @@
+"""Reading a Kafka topic's messages into rows."""

@@ -1,0 +1,1 @@
+"""Column names and types: matching headers to columns, and parsing text into declared types."""

@@ -1,0 +1,152 @@
+"""Frames as multisets of rows. Throughout, null equals null and NaN equals NaN."""
+
+from dataclasses import dataclass
+from functools import reduce
+from operator import or_
+from typing import Literal, TypeVar
+
+import polars as pl
+
+Frame = TypeVar("Frame", pl.DataFrame, pl.LazyFrame)
+
+WEIGHT = "__lh_weight"
+_SIGN = "__lh_sign_"
+
+
+@dataclass(frozen=True)
+class Change:
+    added: pl.DataFrame
+    removed: pl.DataFrame
+
+    @property
+    def is_empty(self) -> bool:
+        return self.added.is_empty() and self.removed.is_empty()
+
+    @property
+    def both(self) -> pl.DataFrame:
+        return pl.concat([self.added, self.removed])
+
+
+def collect_small(*frames: pl.LazyFrame) -> list[pl.DataFrame]:
+    """Collect queries over in-memory rows, without the streaming engine's start-up cost."""
+    return pl.collect_all(frames, engine="in-memory")
+
+
+def consolidate(added: pl.DataFrame, removed: pl.DataFrame) -> Change:
+    """Consolidate a change: cancel each removed row against an equal added one."""
+    if added.is_empty() or removed.is_empty():
+        return Change(added, removed)
+    # Only rows that share a hash can be equal, and hashing is far cheaper than grouping.
+    ours, theirs = _hashes(added), _hashes(removed)
+    in_removed = ours.is_in(theirs.implode())
+    if not in_removed.any():
+        return Change(added, removed)
+    in_added = theirs.is_in(ours.implode())
+    rest = by_sign(
+        weigh(added.filter(in_removed).lazy(), removed.filter(in_added).lazy()).collect()
+    )
+    return Change(
+        pl.concat([added.filter(~in_removed), rest.added]),
+        pl.concat([removed.filter(~in_added), rest.removed]),
+    )
+
+
+def weigh(added: pl.LazyFrame, removed: pl.LazyFrame) -> pl.LazyFrame:
+    """Each distinct row whose counts differ, with the difference in `WEIGHT`."""
+    schema = added.collect_schema()
+    signed = [
+        rows.select(*schema, pl.lit(weight, pl.Int64).alias(WEIGHT))
+        for rows, weight in ((added, 1), (removed, -1))
+    ]
+    # Grouping would turn -0.0 into 0.0, so the sign is a key and is put back afterwards.
+    floats = [name for name, dtype in schema.items() if dtype.is_float()]
+    signs = [_is_negative_zero(pl.col(name)).alias(_SIGN + name) for name in floats]
+    return (
+        pl.concat(signed)
+        .group_by(*schema, *signs)
+        .agg(pl.col(WEIGHT).sum())
+        .filter(pl.col(WEIGHT) != 0)
+        .with_columns(
+            pl.when(_SIGN + name).then(pl.lit(-0.0, schema[name])).otherwise(name).alias(name)
+            for name in floats
+        )
+        .select(*schema, WEIGHT)
+    )
+
+
+def by_sign(weighed: pl.DataFrame) -> Change:
+    def copies(sign: int) -> pl.DataFrame:
+        rows = weighed.filter(pl.col(WEIGHT) * sign > 0)
+        counts = rows[WEIGHT].abs()
+        if (counts > 1).any():
+            rows = rows[rows.select(pl.int_range(pl.len()).repeat_by(counts).explode()).to_series()]
+        return rows.drop(WEIGHT)
+
+    return Change(copies(1), copies(-1))
+
+
+def differs(rows: pl.DataFrame, others: pl.DataFrame) -> pl.Series:
+    """For each pair of rows, whether any value differs."""
+
+    def column_differs(name: str) -> pl.Series:
+        left, right = rows[name], others[name]
+        if isinstance(left.dtype, pl.Map):
+            left, right = left.map.entries(), right.map.entries()
+        unequal = left.ne_missing(right)
+        return unequal | (1 / left).ne_missing(1 / right) if left.dtype.is_float() else unequal
+
+    return reduce(or_, map(column_differs, rows.columns))
+
+
+def has_repeats(rows: pl.DataFrame) -> bool:
+    if rows.width == 1 and (values := rows.to_series()).dtype.is_integer():
+        return values.n_unique() < rows.height
+    return rows.n_unique() < rows.height
+
+
+def take_matching(rows: pl.DataFrame, wanted: pl.DataFrame) -> pl.DataFrame:
+    """For each row of `wanted`, take one row of `rows` that is equal in `wanted`'s columns."""
+    floats = [name for name, dtype in wanted.schema.items() if dtype.is_float()]
+    signs = [_is_negative_zero(pl.col(name)).alias(_SIGN + name) for name in floats]
+    on = [*wanted.columns, *(_SIGN + name for name in floats)]
+    counts = wanted.lazy().with_columns(signs).group_by(on).agg(pl.len().alias(WEIGHT))
+    found = (
+        rows.lazy()
+        .with_columns(signs)
+        .join(counts, on=on, nulls_equal=True, maintain_order="left")
+        .collect()
+    )
+    if found.height > found.select(on).n_unique():
+        found = found.filter(pl.int_range(pl.len()).over(on) < pl.col(WEIGHT))
+    return found.select(rows.columns)
+
+
+def having_keys(rows: Frame, keys: pl.DataFrame) -> Frame:
+    return _filtered(rows, keys, "semi")
+
+
+def lacking_keys(rows: Frame, keys: pl.DataFrame) -> Frame:
+    return _filtered(rows, keys, "anti")
+
+
+def roughly_having(rows: pl.LazyFrame, keys: pl.DataFrame) -> pl.LazyFrame:
+    """Prefilter by keys, with filters that reach a Parquet scan. Extra rows may remain."""
+    for values in keys.iter_columns():
+        if values.dtype.is_integer() or values.dtype in (pl.String, pl.Date, pl.Datetime):
+            wanted = values.unique().implode()
+            rows = rows.filter(pl.col(values.name).is_in(wanted, nulls_equal=values.has_nulls()))
+    return rows
+
+
+def _hashes(rows: pl.DataFrame) -> pl.Series:
+    flat = [values for values in rows.get_columns() if not values.dtype.is_nested()]
+    return pl.DataFrame(flat).hash_rows() if flat else pl.zeros(rows.height, pl.UInt64, eager=True)
+
+
+def _filtered(rows: Frame, keys: pl.DataFrame, how: Literal["semi", "anti"]) -> Frame:
+    other = keys.lazy() if isinstance(rows, pl.LazyFrame) else keys
+    return rows.join(other, on=keys.columns, how=how, nulls_equal=True)
+
+
+def _is_negative_zero(value: pl.Expr) -> pl.Expr:
+    return ((value == 0) & (1 / value < 0)).fill_null(False)

@@ -1,0 +1,204 @@
+"""The operators that a Polars plan is parsed into."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import polars as pl
+
+from lakehouse_assets.ivm.algebra.totals import Totals
+
+Origin = tuple[int, str]
+"""An input's number, and a column of it."""
+
+Apply = Callable[[pl.LazyFrame, Sequence[str]], pl.LazyFrame]
+"""Runs an operator on rows, carrying the named hidden columns through."""
+
+
+@dataclass(frozen=True, eq=False)
+class SortKey:
+    value: pl.Expr
+    columns: frozenset[str]
+    descending: bool = False
+    nulls_last: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Order:
+    """The sort order that Polars would give a node's rows. Tables themselves have none."""
+
+    keys: tuple[SortKey, ...] = ()
+    lost: str | None = None
+    """Advice for the user, set if the function relies on an order that `keys` cannot express."""
+    is_laid_out: bool = False
+    """Ties in `keys` are in the order that concat, explode or unpivot produced."""
+
+    @property
+    def columns(self) -> set[str]:
+        return {column for key in self.keys for column in key.columns}
+
+    def blurred(self, *, lays_out: bool = False) -> "Order":
+        """The order after an operator that preserves it in Polars, but loses the sort columns."""
+        advice = "keep the sort columns as they are, or sort again just before it"
+        return Order((), self.lost or (advice if self.keys else None), self.is_laid_out or lays_out)
+
+
+@dataclass(frozen=True, eq=False)
+class Key:
+    value: pl.Expr
+    dtype: pl.DataType
+    column: str | None
+    """The column's name, if the key is a plain column."""
+
+
+@dataclass(frozen=True, eq=False)
+class Premise:
+    """A condition on every input row, without which the operator's change rule is wrong."""
+
+    is_broken: pl.Expr
+    obstacle: str
+
+
+@dataclass(frozen=True, eq=False)
+class Original:
+    """The step of the Polars plan that a node was parsed from, for the self-check."""
+
+    inputs: tuple["Node", ...]
+    run: Callable[[Sequence[pl.LazyFrame]], pl.LazyFrame]
+    """Runs that step in Polars, unchanged, on other inputs."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Node:
+    label: str
+    schema: pl.Schema
+    inputs: tuple["Node", ...] = ()
+    lineage: Mapping[str, frozenset[Origin]] = field(default_factory=dict)
+    """The input columns that each output column is computed from."""
+    uses: frozenset[Origin] = frozenset()
+    """The input columns that decide which rows there are."""
+    passes: Mapping[str, Origin] = field(default_factory=dict)
+    """The columns that hold an input's values unchanged."""
+    order: Order = Order()
+    sorts_by: tuple[pl.Expr, ...] = ()
+    """The key by which Polars requires each input to be sorted. We sort it ourselves."""
+    original: Original | None = None
+    divides: bool = False
+    """It has a division, whose result in plain Polars can depend on the batch size."""
+    literals: frozenset[str] = frozenset()
+    """The columns that it sets to a constant."""
+
+    @property
+    def constants(self) -> set[str]:
+        """The columns set to a constant by this node, or by an earlier one since the last join."""
+        before = self.inputs[0].constants if isinstance(self, RowWise | Keyed) else set()
+        return {*self.literals, *(name for name, it in self.passes.items() if it[1] in before)}
+
+    @property
+    def is_one_row(self) -> bool:
+        """Whether it is a whole-frame aggregate, or a row-wise step over one."""
+        if isinstance(self, RowWise) and self.label not in ("explode", "unpivot"):
+            return self.inputs[0].is_one_row
+        return isinstance(self, Keyed) and self.is_aggregate
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Source(Node):
+    number: int
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Constant(Node):
+    frame: pl.LazyFrame
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class RowWise(Node):
+    apply: Apply
+    condition: pl.Expr | None = None
+    """The predicate, if the node is a filter."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Union(Node):
+    """A concat. Its inputs may lack columns, or have narrower types."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Join(Node):
+    how: str
+    keys: tuple[Sequence[Key], Sequence[Key]]
+    """The equality keys of the left and the right side. There may be none."""
+    nulls_equal: bool
+    unique_sides: tuple[int, ...] = ()
+    breaks_ties: bool = False
+    apply: Callable[[pl.LazyFrame, pl.LazyFrame], pl.LazyFrame]
+
+    @property
+    def linear_sides(self) -> tuple[int, ...]:
+        """The sides in which the join is linear: each of their rows is joined on its own."""
+        return {"inner": (0, 1), "cross": (0, 1), "right": (1,), "full": ()}.get(self.how, (0,))
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Keyed(Node):
+    """An operator whose result for a key depends only on the input rows with that key."""
+
+    keys: Mapping[str, Key]
+    """The keys by name: result columns, or hidden columns that `apply` carries through."""
+    apply: Apply
+    breaks_ties: bool = False
+    """It depends on row order. Ties in the sort keys are broken by the other columns."""
+    is_aggregate: bool = False
+    """It gives one row for all of its input."""
+    totals: Totals | None = None
+    is_top: bool = False
+    """It keeps the first rows of its input, unchanged."""
+    thin: Callable[[pl.LazyFrame], pl.LazyFrame] | None = None
+    """Drops from a slice of the input the rows that cannot be in the result."""
+    premise: Premise | None = None
+
+
+def bottom_up(root: Node) -> list[Node]:
+    seen: dict[Node, None] = {}
+
+    def visit(node: Node) -> None:
+        if node not in seen:
+            for child in node.inputs:
+                visit(child)
+            seen[node] = None
+
+    visit(root)
+    return list(seen)
+
+
+def in_order(rows: pl.LazyFrame, order: Sequence[SortKey], then: Sequence[str]) -> pl.LazyFrame:
+    return rows.sort(
+        [*(key.value for key in order), *then],
+        descending=[key.descending for key in order] + [False] * len(then),
+        nulls_last=[key.nulls_last for key in order] + [False] * len(then),
+    )
+
+
+def conformed(rows: pl.LazyFrame, schema: Mapping[str, pl.DataType]) -> pl.LazyFrame:
+    """Cast `rows` to `schema`, filling missing columns with null. Extra columns go last."""
+    have = rows.collect_schema()
+    if have == schema:
+        return rows
+    missing = [
+        pl.lit(None, dtype).alias(name) for name, dtype in schema.items() if name not in have
+    ]
+    casts = {name: dtype for name, dtype in schema.items() if have.get(name, dtype) != dtype}
+    extra = [name for name in have if name not in schema]
+    rows = rows.with_columns(missing) if missing else rows
+    return (rows.cast(casts) if casts else rows).select(*schema, *extra)  # type: ignore[arg-type]
+
+
+def push_keys(node: Node, keys: pl.DataFrame | None, number: int) -> pl.DataFrame | None:
+    """Translate keys on a node's columns into keys on the input with that number."""
+    if keys is None:
+        return None
+    origins = ((name, node.passes.get(name)) for name in keys.columns)
+    names = {origin[1]: name for name, origin in origins if origin and origin[0] == number}
+    if not names:
+        return None
+    return keys.select(pl.col(own).alias(name) for name, own in names.items()).unique()

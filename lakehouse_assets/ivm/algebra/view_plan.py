@@ -1,0 +1,111 @@
+"""Plans a view's maintenance: the columns that each operator needs, and which ones keep state."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+from lakehouse_assets.ivm.algebra.nodes import Join, Keyed, Node, RowWise, Source, Union, bottom_up
+from lakehouse_assets.ivm.algebra.totals import Totals
+
+
+@dataclass(frozen=True, eq=False)
+class ViewPlan:
+    root: Node
+    is_stored: bool = True
+    """Whether the table holds all of the root's rows. Expectations can make this false."""
+
+    @cached_property
+    def nodes(self) -> list[Node]:
+        return bottom_up(self.root)
+
+    @cached_property
+    def needed(self) -> dict[Node, list[str]]:
+        """The columns to compute for each node. At least one, so that rows can be counted."""
+        wanted: dict[Node, set[str]] = {node: set() for node in self.nodes}
+        wanted[self.root] = set(self.root.schema)
+        needed = {}
+        for node in reversed(self.nodes):
+            names = wanted[node] or set(node.schema.names()[:1])
+            if isinstance(node, Keyed):
+                names |= {name for name in node.keys if name in node.schema}
+                # The top rows are their own input again.
+                names |= {column for _, column in node.uses} if node.is_top else set()
+            needed[node] = [name for name in node.schema if name in names]
+            for number, column in node.uses.union(*(node.lineage.get(name, ()) for name in names)):
+                wanted[node.inputs[number]].add(column)
+        return needed
+
+    @cached_property
+    def totals(self) -> dict[Keyed, Totals]:
+        keyed = (node for node in self.nodes if isinstance(node, Keyed))
+        return {node: node.totals.only(self.needed[node]) for node in keyed if node.totals}
+
+    @cached_property
+    def source_columns(self) -> dict[int, list[str]]:
+        return {node.number: self.needed[node] for node in self.nodes if isinstance(node, Source)}
+
+    @cached_property
+    def in_table(self) -> tuple[Keyed, dict[str, str]] | None:
+        """The last keyed operator, if the view's own table can serve as its state.
+
+        With it come the view's columns that hold its keys.
+        """
+        node, names = self.root, {name: name for name in self.root.schema}
+        while isinstance(node, RowWise):
+            names = {node.passes[own][1]: view for own, view in names.items() if own in node.passes}
+            node = node.inputs[0]
+        if not (self.is_stored and isinstance(node, Keyed)) or node.totals or node.is_top:
+            return None
+        by_input = {node.passes[own][1]: view for own, view in names.items() if own in node.passes}
+        columns = {
+            name: names.get(name) if name in node.schema else by_input.get(key.column or "")
+            for name, key in node.keys.items()
+        }
+        found = {name: view for name, view in columns.items() if view is not None}
+        is_whole = len(set(found.values())) == len(columns)
+        return (node, found) if is_whole else None
+
+    @cached_property
+    def stateful(self) -> dict[Keyed, str]:
+        """The operators that keep state, each with the name of its state."""
+        standing_in = self.in_table[0] if self.in_table else None
+        keyed = [node for node in self.nodes if isinstance(node, Keyed) and node is not standing_in]
+        return {node: str(number) for number, node in enumerate(keyed)}
+
+    @property
+    def state_layout(self) -> list[object]:
+        return [(node.label, list(node.keys), self.needed[node]) for node in self.stateful]
+
+    @property
+    def breaks_ties(self) -> bool:
+        return any(isinstance(node, Keyed | Join) and node.breaks_ties for node in self.nodes)
+
+    @property
+    def settles_floats(self) -> bool:
+        """Whether it sums or divides floats, which Polars may round differently from us."""
+        sums = any(totals.sums_floats for totals in self.totals.values())
+        return sums or any(node.divides for node in self.nodes)
+
+    def treatments(self) -> Iterator[str]:
+        for node in self.nodes:
+            if isinstance(node, RowWise) and node.label != "sort":
+                yield f"{node.label}: row by row"
+            elif isinstance(node, Union):
+                yield f"{node.label}: its inputs' changes"
+            elif isinstance(node, Join):
+                on = ", ".join(key.column or "an expression" for key in node.keys[0])
+                partners = f"the rows that match on {on}" if on else "all of the other side"
+                yield f"{node.label}: each side's change against {partners}"
+            elif isinstance(node, Keyed):
+                yield f"{node.label}: {_keyed_treatment(node)}"
+
+
+def _keyed_treatment(node: Keyed) -> str:
+    if node.totals:
+        return "adjusted from the change alone"
+    if node.is_top:
+        return "merged with the change, and recomputed when one of them is removed"
+    names = [name if name in node.schema else key.column for name, key in node.keys.items()]
+    if not names:
+        return "recomputed from all of its input"
+    return f"recomputed for the touched {', '.join(name or 'expression' for name in names)}"

@@ -1,0 +1,1 @@
+"""How each operator turns the changes of its inputs into its own."""

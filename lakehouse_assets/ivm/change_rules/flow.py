@@ -1,0 +1,33 @@
+"""What a change rule can ask for: its inputs' changes and rows, and the stored state."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+import polars as pl
+
+from lakehouse_assets.ivm.algebra.multisets import Change
+from lakehouse_assets.ivm.algebra.nodes import Keyed, Node
+from lakehouse_assets.ivm.algebra.view_plan import ViewPlan
+
+
+class Tables(Protocol):
+    """Reads inputs and state. `keys` keeps the rows that match one of its rows, nulls included."""
+
+    def change(self, source: int, columns: Sequence[str]) -> Change: ...
+
+    def rows(self, source: int, columns: Sequence[str], keys: pl.DataFrame | None) -> pl.LazyFrame:
+        """An input's current rows."""
+
+    def state(self, node: Keyed, keys: pl.DataFrame | None) -> pl.LazyFrame:
+        """An operator's state as the last refresh left it."""
+
+
+class Flow(Protocol):
+    """The changes and new rows of a plan's nodes, in one refresh."""
+
+    plan: ViewPlan
+    tables: Tables
+
+    def change(self, node: Node) -> Change: ...
+
+    def rows(self, node: Node, keys: pl.DataFrame | None) -> pl.LazyFrame: ...

@@ -1,0 +1,123 @@
+"""Change rules for joins."""
+
+import polars as pl
+
+from lakehouse_assets.ivm.algebra.evaluation import run
+from lakehouse_assets.ivm.algebra.multisets import Change, collect_small, consolidate, having_keys
+from lakehouse_assets.ivm.algebra.nodes import Join, Key, push_keys
+from lakehouse_assets.ivm.change_rules.flow import Flow
+from lakehouse_assets.ivm.errors import Unprovable
+
+
+def change(flow: Flow, node: Join) -> Change:
+    for side in node.unique_sides:
+        _check_unique(flow, node, side)
+    added, removed = _linear(flow, node) if node.linear_sides else _full(flow, node)
+    return consolidate(*collect_small(pl.concat(added), pl.concat(removed)))
+
+
+def rows(flow: Flow, node: Join, keys: pl.DataFrame | None) -> pl.LazyFrame:
+    """The join's current rows for `keys`. Extra rows may come too, and may be wrong."""
+    options = {}
+    for side in (0, 1):
+        narrowing = push_keys(node, keys, side)
+        if narrowing is None or not node.linear_sides:
+            continue
+        # A value that is not null on the optional side can only come from a match.
+        has_nulls = any(column.has_nulls() for column in narrowing)
+        if side in node.linear_sides or (node.how in ("left", "right") and not has_nulls):
+            options[side] = narrowing
+    if not options:
+        return run(flow.plan, node, [flow.rows(child, None) for child in node.inputs])
+    side = max(options, key=lambda each: options[each].height)
+    own = flow.rows(node.inputs[side], options[side]).collect()
+    other = flow.rows(node.inputs[1 - side], _partners(node, side, own))
+    return _joined(flow, node, side, own, other)
+
+
+def _linear(flow: Flow, node: Join) -> tuple[list[pl.LazyFrame], list[pl.LazyFrame]]:
+    """Join the linear side's change to the other's new rows, and its old rows to that change."""
+    side = node.linear_sides[0]
+    a, b = node.inputs[side], node.inputs[1 - side]
+    change_a, change_b = flow.change(a), flow.change(b)
+    added, removed = [], []
+    if not change_a.is_empty:
+        partners = flow.rows(b, _partners(node, side, change_a.both)).collect()
+        added.append(_joined(flow, node, side, change_a.added, partners))
+        removed.append(_joined(flow, node, side, change_a.removed, partners))
+    if not change_b.is_empty:
+        keys = _partners(node, 1 - side, change_b.both)
+        old_a = _undone(flow.rows(a, keys).collect(), change_a, keys)
+        after, before = change_b.added, change_b.removed
+        if len(node.linear_sides) == 1:
+            keys = _partners(node, side, old_a)
+            after = flow.rows(b, keys).collect()
+            before = _undone(after, change_b, keys)
+        added.append(_joined(flow, node, side, old_a, after))
+        removed.append(_joined(flow, node, side, old_a, before))
+    return added, removed
+
+
+def _full(flow: Flow, node: Join) -> tuple[list[pl.LazyFrame], list[pl.LazyFrame]]:
+    """For a full join, recompute the touched keys before and after the change."""
+    changes = [flow.change(child) for child in node.inputs]
+    pairs = {
+        (left.column, right.column)
+        for left, right in zip(*node.keys, strict=True)
+        if left.column and right.column and left.dtype == right.dtype
+    }
+    names = [[pair[side] for pair in sorted(pairs)] for side in (0, 1)]
+    keys: list[pl.DataFrame | None] = [None, None]
+    if pairs and all(len(set(each)) == len(pairs) for each in names):
+        renamed = changes[1].both.select(names[1]).rename(dict(zip(*names[::-1], strict=True)))
+        touched = pl.concat([changes[0].both.select(names[0]), renamed]).unique()
+        keys = [touched, touched.rename(dict(zip(*names, strict=True)))]
+    new = [flow.rows(node.inputs[side], keys[side]).collect() for side in (0, 1)]
+    old = [_undone(new[side], changes[side], keys[side]) for side in (0, 1)]
+    return [_joined(flow, node, 0, *new)], [_joined(flow, node, 0, *old)]
+
+
+def _joined(
+    flow: Flow, node: Join, side: int, own: pl.DataFrame, other: pl.DataFrame | pl.LazyFrame
+) -> pl.LazyFrame:
+    inputs = [own.lazy(), other.lazy()]
+    return run(flow.plan, node, inputs[::-1] if side else inputs)
+
+
+def _partners(node: Join, side: int, own: pl.DataFrame) -> pl.DataFrame | None:
+    """The keys to look up on the other side for `own`. None if any row can match."""
+    values = {
+        theirs.column: ours.value.cast(theirs.dtype, strict=False)
+        for ours, theirs in zip(node.keys[side], node.keys[1 - side], strict=True)
+        if theirs.column and _comparable(ours, theirs)
+    }
+    if not values:
+        return None
+    keys = own.lazy().select(value.alias(name) for name, value in values.items()).unique()
+    return (keys if node.nulls_equal else keys.drop_nulls()).collect()
+
+
+def _comparable(ours: Key, theirs: Key) -> bool:
+    return ours.dtype == theirs.dtype or (ours.dtype.is_integer() and theirs.dtype.is_integer())
+
+
+def _undone(new: pl.DataFrame, change: Change, keys: pl.DataFrame | None) -> pl.DataFrame:
+    added, removed = (
+        rows if keys is None else having_keys(rows, keys) for rows in (change.added, change.removed)
+    )
+    kept = consolidate(new, added)
+    if kept.removed.height:
+        raise Unprovable("a row that an input's change added is not in that input")
+    return pl.concat([kept.added, removed])
+
+
+def _check_unique(flow: Flow, node: Join, side: int) -> None:
+    """Enforce the join's `validate` on the whole side, not only on the rows that match."""
+    child, keys = node.inputs[side], node.keys[side]
+    if (added := flow.change(child).added).is_empty():
+        return
+    plain = list({key.column for key in keys if key.column})
+    values = [key.value.alias(str(number)) for number, key in enumerate(keys)]
+    found = flow.rows(child, added.select(plain).unique() if plain else None).select(values)
+    if (found if node.nulls_equal else found.drop_nulls()).collect().is_duplicated().any():
+        raise Unprovable("the keys of a join with validate are no longer unique")

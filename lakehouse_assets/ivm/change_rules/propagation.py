@@ -1,0 +1,122 @@
+"""Propagates the inputs' changes through a view's operators.
+
+Only the inputs' new rows are ever read. Old rows are the new ones with the change undone, or else
+the state of a keyed operator. So nothing has to give the same floats twice.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import polars as pl
+
+from lakehouse_assets.ivm.algebra.evaluation import rows_of, run
+from lakehouse_assets.ivm.algebra.multisets import (
+    Change,
+    collect_small,
+    consolidate,
+    having_keys,
+    lacking_keys,
+)
+from lakehouse_assets.ivm.algebra.nodes import Constant, Join, Keyed, Node, Source, Union, push_keys
+from lakehouse_assets.ivm.algebra.view_plan import ViewPlan
+from lakehouse_assets.ivm.change_rules import join_rules, keyed_rules
+from lakehouse_assets.ivm.change_rules.flow import Tables
+from lakehouse_assets.ivm.change_rules.keyed_rules import Replacement
+
+
+@dataclass(frozen=True)
+class Outcome:
+    result: Change | Replacement
+    states: Mapping[Keyed, Replacement]
+
+
+def propagate(plan: ViewPlan, tables: Tables) -> Outcome:
+    """Compute the view's change and new state. Raises `Unprovable` if a change is inconsistent."""
+    flow = Propagation(plan, tables)
+    if plan.in_table is None:
+        return Outcome(flow.change(plan.root), flow.replacements)
+    node, columns = plan.in_table
+    if (change := flow.change(node.inputs[0])).is_empty:
+        return Outcome(flow.no_change(plan.root), flow.replacements)
+    replacement = keyed_rules.recomputed(flow, node, keyed_rules.touched(node, change.both))
+    rows = replacement.rows.lazy().select(plan.needed[node])
+    for above in plan.nodes[plan.nodes.index(node) + 1 :]:
+        rows = run(plan, above, [rows])
+    keys = None if replacement.keys is None else replacement.keys.rename(columns)
+    return Outcome(Replacement(keys, rows.collect()), flow.replacements)
+
+
+class Propagation:
+    """The `Flow` of one refresh. It picks each node's change rule, and caches the result."""
+
+    def __init__(self, plan: ViewPlan, tables: Tables) -> None:
+        self.plan, self.tables = plan, tables
+        self.replacements: dict[Keyed, Replacement] = {}
+        self._changes: dict[Node, Change] = {}
+
+    def change(self, node: Node) -> Change:
+        if node not in self._changes:
+            self._changes[node] = self._change(node)
+        return self._changes[node]
+
+    def no_change(self, node: Node) -> Change:
+        nothing = pl.DataFrame(schema={name: node.schema[name] for name in self.plan.needed[node]})
+        return Change(nothing, nothing)
+
+    def rows(self, node: Node, keys: pl.DataFrame | None) -> pl.LazyFrame:
+        """The node's current rows that match `keys`, reading as little as the keys allow."""
+        needed = self.plan.needed[node]
+        if keys is not None and keys.is_empty():
+            return self.no_change(node).added.lazy()
+        match node:
+            case Source():
+                return self.tables.rows(node.number, needed, keys)
+            case Constant():
+                rows = node.frame.select(needed)
+            case Keyed():
+                rows = rows_of(self.plan, node, self._new_state(node, keys))
+            case Join():
+                rows = join_rules.rows(self, node, keys)
+            case Union():
+                parts = [self.rows(child, _shared(keys, child.schema)) for child in node.inputs]
+                rows = run(self.plan, node, parts)
+            case _:
+                rows = run(self.plan, node, [self.rows(node.inputs[0], push_keys(node, keys, 0))])
+        return rows if keys is None else having_keys(rows, keys)
+
+    def _change(self, node: Node) -> Change:
+        if isinstance(node, Source):
+            return self.tables.change(node.number, self.plan.needed[node])
+        changes = [self.change(child) for child in node.inputs]
+        if all(change.is_empty for change in changes):
+            return self.no_change(node)
+        if isinstance(node, Join):
+            return join_rules.change(self, node)
+        if isinstance(node, Keyed):
+            old, self.replacements[node] = keyed_rules.step(self, node, changes[0])
+            sides = [
+                rows_of(self.plan, node, s.lazy()) for s in (self.replacements[node].rows, old)
+            ]
+        else:
+            sides = [
+                run(self.plan, node, [change.added.lazy() for change in changes]),
+                run(self.plan, node, [change.removed.lazy() for change in changes]),
+            ]
+        return consolidate(*collect_small(*sides))
+
+    def _new_state(self, node: Keyed, keys: pl.DataFrame | None) -> pl.LazyFrame:
+        self.change(node)
+        stored = node.keys if node.totals else node.schema
+        old = self.tables.state(node, _shared(keys, {name: node.schema[name] for name in stored}))
+        if (replacement := self.replacements.get(node)) is None:
+            return old
+        if replacement.keys is None:
+            return replacement.rows.lazy()
+        return pl.concat([lacking_keys(old, replacement.keys), replacement.rows.lazy()])
+
+
+def _shared(keys: pl.DataFrame | None, schema: Mapping[str, pl.DataType]) -> pl.DataFrame | None:
+    if keys is None:
+        return None
+    names = [name for name, dtype in keys.schema.items() if schema.get(name) == dtype]
+    return keys.select(names).unique() if names else None

@@ -1,0 +1,1 @@
+"""Digests of the user's Python code and of all that it depends on."""

@@ -1,0 +1,1 @@
+"""What a Polars expression reads and gives, and whether it depends on other rows."""

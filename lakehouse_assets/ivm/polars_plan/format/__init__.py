@@ -1,0 +1,1 @@
+"""Decoding Polars' serialised plans, checking that nothing was lost, and digesting them."""

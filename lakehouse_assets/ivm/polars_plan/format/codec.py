@@ -1,0 +1,187 @@
+"""Converts Polars' serialized plans and expressions to plain Python data, and back."""
+
+import io
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import msgpack
+import polars as pl
+
+from lakehouse_assets.ivm.polars_plan.format.unreadable import reading
+
+Raw = Any
+"""A part of a serialized plan: a variant's name, or a dict from one name to its body."""
+
+PLACEHOLDER = "lakehouse-placeholder-"
+_HEADER_BYTES = 79
+
+
+@dataclass(eq=False)
+class Subplan:
+    raw: Raw
+
+
+@dataclass(eq=False)
+class Literal:
+    """A data frame inside a plan."""
+
+    raw: Raw
+
+
+def placeholder(schema: Mapping[str, Any], number: int = 0) -> pl.LazyFrame:
+    """A frame with a schema and no data: collecting it raises instead of giving no rows."""
+    return pl.scan_parquet(f"{PLACEHOLDER}{number}/none.parquet", schema=dict(schema), glob=False)
+
+
+def result_schema(raw: Raw, schema: pl.Schema) -> pl.Schema:
+    return placeholder(schema).select(encode_expression(raw)).collect_schema()
+
+
+def split(raw: Raw) -> tuple[str, Any]:
+    if isinstance(raw, str):
+        return raw, None
+    ((kind, body),) = raw.items()
+    return kind, body
+
+
+def walk(raw: Raw) -> Iterator[Raw]:
+    """Yield every nested dict, name and subplan, without entering the subplans."""
+    yield raw
+    if isinstance(raw, dict):
+        for value in raw.values():
+            yield from walk(value)
+    elif isinstance(raw, list) and not is_bytes(raw):
+        for value in raw:
+            yield from walk(value)
+
+
+def rewrite(raw: Raw, replace: Callable[[Raw], Raw | None]) -> Raw:
+    """Copy `raw`, substituting each outermost part for which `replace` does not return None."""
+    if (replacement := replace(raw)) is not None:
+        return replacement
+    if isinstance(raw, dict):
+        return {key: rewrite(value, replace) for key, value in raw.items()}
+    if isinstance(raw, list) and not is_bytes(raw):
+        return [rewrite(value, replace) for value in raw]
+    return raw
+
+
+def is_bytes(raw: Raw) -> bool:
+    """Whether this is a byte string that Polars wrote as a list of numbers."""
+    return isinstance(raw, list) and len(raw) > 16 and all(type(item) is int for item in raw)
+
+
+def decode_expression(expression: pl.Expr) -> Raw:
+    with reading("an expression"):
+        return _unpack(expression.meta.serialize())
+
+
+def decode_frame(data: bytes) -> pl.DataFrame:
+    return pl.read_ipc_stream(io.BytesIO(data))
+
+
+def encode_expression(raw: Raw) -> pl.Expr:
+    return pl.Expr.deserialize(io.BytesIO(msgpack.packb(raw)))
+
+
+@reading("the format")
+def decode_plan(frame: pl.LazyFrame) -> Subplan:
+    content = _unpack(frame.serialize()[_HEADER_BYTES:])
+    plans, frames = content["dsl_plans"], content["dataframes"]
+
+    @cache
+    def subplan(index: int) -> Subplan:
+        return Subplan(rewrite(plans[index]["value"], link))
+
+    def link(raw: Raw) -> Raw | None:
+        if _is_link(raw):
+            return subplan(raw["idx"])
+        for field in ("df", "on_columns") if isinstance(raw, dict) else ():
+            if _is_link(raw.get(field)):
+                rest = {key: rewrite(value, link) for key, value in raw.items() if key != field}
+                return rest | {field: Literal(frames[raw[field]["idx"]]["value"])}
+        match raw:
+            case {"Union": {"inputs": list(inputs)} as body}:  # These lie inline.
+                return {"Union": body | {"inputs": [Subplan(rewrite(i, link)) for i in inputs]}}
+        return None
+
+    return subplan(content["root"]["idx"])
+
+
+def encode_plan(plan: Subplan) -> pl.LazyFrame:
+    vacant = {"value": None, "version": 0}
+    plans: list[Raw] = [vacant]
+    frames: list[Raw] = [vacant]
+
+    def unlink(raw: Raw) -> Raw | None:
+        match raw:
+            case {"Union": {"inputs": list(inputs)} as body}:
+                return {"Union": body | {"inputs": [rewrite(i.raw, unlink) for i in inputs]}}
+            case Subplan() | Literal():
+                value, slots = rewrite(raw.raw, unlink), plans if type(raw) is Subplan else frames
+                slots.append({"value": value, "version": 1})
+                return {"idx": len(slots) - 1, "version": 1}
+        return None
+
+    content = {"root": unlink(plan), "dataframes": frames, "dsl_plans": plans}
+    header = pl.LazyFrame().serialize()[:_HEADER_BYTES]
+    return pl.LazyFrame.deserialize(io.BytesIO(header + msgpack.packb(content)))
+
+
+def inputs_of(plan: Subplan) -> list[Subplan]:
+    return [piece for piece in walk(plan.raw) if isinstance(piece, Subplan)]
+
+
+def on_inputs(plan: Subplan, frames: Sequence[pl.LazyFrame]) -> pl.LazyFrame:
+    """Rebuild the plan's last step with these frames as its inputs."""
+    given = map(decode_plan, frames)
+    return encode_plan(
+        Subplan(rewrite(plan.raw, lambda it: next(given) if isinstance(it, Subplan) else None))
+    )
+
+
+def placeholder_number(plan: Subplan) -> int | None:
+    match plan.raw:
+        case {"Scan": {"sources": {"Paths": [{"inner": str(path)}]}}} if PLACEHOLDER in path:
+            return int(path.split(PLACEHOLDER)[-1].split("/")[0])
+    return None
+
+
+def calls_python(plan: Subplan) -> bool:
+    return any(
+        "AnonymousFunction" in piece or "callback" in piece
+        for piece in walk_plan(plan)
+        if isinstance(piece, dict)
+    )
+
+
+def walk_plan(plan: Subplan) -> Iterator[Raw]:
+    """Like `walk`, but enters each subplan once."""
+    pending, seen = [plan], {plan}
+    while pending:
+        for piece in walk(pending.pop().raw):
+            yield piece
+            if isinstance(piece, Subplan) and piece not in seen:
+                seen.add(piece)
+                pending.append(piece)
+
+
+def folded_into_scan(plan: Subplan) -> dict[str, Raw]:
+    """The scan options that Polars changed by folding later steps into a placeholder."""
+    fresh, given = (each.raw["Scan"]["unified_scan_args"] for each in (_fresh_placeholder(), plan))
+    return {name: value for name, value in given.items() if fresh.get(name) != value}
+
+
+@cache
+def _fresh_placeholder() -> Subplan:
+    return decode_plan(placeholder({"column": pl.Int64}))
+
+
+def _is_link(raw: Raw) -> bool:
+    return isinstance(raw, dict) and raw.keys() == {"idx", "version"} and type(raw["idx"]) is int
+
+
+def _unpack(data: bytes) -> Raw:
+    return msgpack.unpackb(data, strict_map_key=False)

@@ -1,0 +1,1 @@
+"""Reading each kind of Polars plan node into our operators."""

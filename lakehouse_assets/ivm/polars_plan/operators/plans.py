@@ -1,0 +1,178 @@
+"""Parses a Polars plan into a graph of nodes, choosing a reader for each step."""
+
+from dataclasses import replace
+from functools import partial
+
+import polars as pl
+
+from lakehouse_assets.ivm.algebra.nodes import Constant, Node, Original, Source
+from lakehouse_assets.ivm.errors import Unprovable
+from lakehouse_assets.ivm.fingerprint.code_digest import digest_of
+from lakehouse_assets.ivm.polars_plan.expressions.dependence import api_name
+from lakehouse_assets.ivm.polars_plan.expressions.division import divides
+from lakehouse_assets.ivm.polars_plan.format.codec import (
+    PLACEHOLDER,
+    Literal,
+    Raw,
+    Subplan,
+    decode_expression,
+    encode_expression,
+    encode_plan,
+    folded_into_scan,
+    inputs_of,
+    on_inputs,
+    placeholder_number,
+    rewrite,
+    split,
+    walk,
+)
+from lakehouse_assets.ivm.polars_plan.format.unreadable import reading, unreadable
+from lakehouse_assets.ivm.polars_plan.operators import frames
+from lakehouse_assets.ivm.polars_plan.operators.aggregates import read_group_by
+from lakehouse_assets.ivm.polars_plan.operators.joins import read_join
+from lakehouse_assets.ivm.polars_plan.operators.parts import check_fields
+from lakehouse_assets.ivm.polars_plan.operators.projections import read_projection
+
+_ONE_INPUT = {
+    "GroupBy": read_group_by,
+    "Sort": frames.read_sort,
+    "Slice": frames.read_slice,
+    "Distinct": frames.read_unique,
+    "Rename": frames.read_rename,
+    "Explode": frames.read_explode,
+    "Unnest": frames.read_unnest,
+    "Unpivot": frames.read_unpivot,
+    "RowIndex": frames.read_row_index,
+}
+_OPAQUE = {
+    "SQL": "pl.sql is opaque; write the query with Polars' methods",
+    "OpaquePython": "LazyFrame.map_batches is an opaque function; use expressions, or "
+    "Expr.map_batches with is_elementwise=True and return_dtype",
+    "PipeWithSchema": "pipe_with_schema is an opaque function; use pipe and collect_schema",
+    "Pivot": "pivot is not known; use group_by with a filtered aggregate for each column",
+    "HConcat": "a horizontal concat depends on the order of the rows; join on a key",
+    "MergeSorted": "merge_sorted depends on the order of the rows; use concat",
+    "Scan": "it scans a file itself, which has no change feed; make that an input",
+    "PythonScan": "it scans a source itself, which has no change feed; make that an input",
+}
+_STATISTICS = ("Sum", "Mean", "Min", "Max", "Median")
+
+
+class PlanReader:
+    """Converts subplans to nodes. Identical subplans become one node.
+
+    With `lookups`, a subplan that reads no placeholder becomes a constant, and is not parsed.
+    """
+
+    def __init__(self, schemas: list[pl.Schema], *, lookups: bool) -> None:
+        self._schemas, self._lookups = schemas, lookups
+        self._identities: dict[Subplan, str] = {}
+        self._nodes: dict[object, Node] = {}
+        self._reading: dict[Subplan, bool] = {}
+
+    @reading("a step")
+    def read(self, plan: Subplan) -> Node:
+        if self._lookups and not self._reads_placeholder(plan):
+            return _constant(plan)
+        identity = plan if self._lookups else self._identity(plan)
+        if identity not in self._nodes:
+            with reading(f"a {api_name(split(plan.raw)[0])} step"):
+                self._nodes[identity] = self._with_original(self._node(plan), plan)
+        return self._nodes[identity]
+
+    def _with_original(self, node: Node, plan: Subplan) -> Node:
+        inputs = tuple(map(self.read, inputs_of(plan)))
+        if not inputs or node in inputs:
+            return node
+        original = Original(inputs, partial(on_inputs, plan))
+        return replace(node, original=original, divides=node.divides or divides(plan.raw))
+
+    def _identity(self, plan: Subplan) -> str:
+        """A hash of the plan's exact bytes. A fingerprint could miss what a UDF can reach."""
+
+        def inlined(piece: Raw) -> Raw | None:
+            if isinstance(piece, Subplan):
+                return self._identity(piece)
+            return piece.raw if isinstance(piece, Literal) else None
+
+        if plan not in self._identities:
+            self._identities[plan] = digest_of(rewrite(plan.raw, inlined))
+        return self._identities[plan]
+
+    def _node(self, plan: Subplan) -> Node:
+        if (number := placeholder_number(plan)) is not None:
+            if folded_into_scan(plan):
+                raise Unprovable(f"with_row_index {frames.ORDER_ADVICE}")
+            return Source(label="input", schema=self._schemas[number], number=number)
+        kind, body = split(plan.raw)
+        if kind == "DataFrameScan":
+            return _constant(plan)
+        if kind == "Union":
+            return frames.read_union(body, [self.read(each) for each in body["inputs"]])
+        if kind == "Join":
+            return read_join(body, self.read(body["input_left"]), self.read(body["input_right"]))
+        source = body.get("input")
+        if kind == "MapFunction":
+            kind, body = split(body["function"])
+        if kind in _OPAQUE:
+            raise Unprovable(_OPAQUE[kind])
+        if not isinstance(source, Subplan):
+            raise unreadable(f"the step {api_name(kind)}")
+        return self._over(self.read(source), kind, body)
+
+    def _over(self, child: Node, kind: str, body: Raw) -> Node:
+        if kind in _ONE_INPUT:
+            return _ONE_INPUT[kind](body, child)
+        keeps_height = True
+        match kind:
+            case "Cache" | "Hint":
+                return child
+            case "Filter":
+                check_fields("filter", body, "input predicate")
+                method, raws = "filter", [body["predicate"]]
+            case "HStack" | "Select":
+                method = "select" if kind == "Select" else "with_columns"
+                field = "expr" if kind == "Select" else "exprs"
+                check_fields(method, body, f"input options {field}")
+                understood = "run_parallel duplicate_check maintain_dataframe_height"
+                check_fields(method, body["options"], understood, should_broadcast=True)
+                raws = body[field]
+                keeps_height = kind == "HStack" or body["options"]["maintain_dataframe_height"]
+            case "FillNan":
+                filled = pl.selectors.float().as_expr().fill_nan(encode_expression(body))
+                method, raws = "with_columns", [decode_expression(filled)]
+            case "Stats" if body in _STATISTICS:
+                method, raws, keeps_height = "select", _statistics(body.lower(), child), False
+            case "Stats":
+                name = api_name(split(body)[0])
+                raise Unprovable(f"LazyFrame.{name} is not known; use select(pl.all().{name}(...))")
+            case _:
+                raise unreadable(f"the step {api_name(kind)}")
+        return read_projection(
+            method, raws, child, keeps_height=keeps_height, lenient=self._lookups
+        )
+
+    def _reads_placeholder(self, plan: Subplan) -> bool:
+        if plan not in self._reading:
+            # By its path alone, wherever that lies: some steps hold their inputs inline.
+            is_named = any(isinstance(it, str) and PLACEHOLDER in it for it in walk(plan.raw))
+            self._reading[plan] = is_named or any(map(self._reads_placeholder, inputs_of(plan)))
+        return self._reading[plan]
+
+
+def _constant(plan: Subplan) -> Node:
+    frame = encode_plan(plan)
+    return Constant(label="constant", schema=frame.collect_schema(), frame=frame)
+
+
+def _statistics(method: str, child: Node) -> list[Raw]:
+    """Rewrite `frame.sum()`, `frame.mean()` and similar calls as the expressions of a select."""
+    values = []
+    for name, dtype in child.schema.items():
+        if dtype == pl.Struct([]):  # Polars' own column, which holds the frame's height.
+            values.append(pl.lit(None, dtype).alias(name))
+        elif dtype.is_numeric() or (method in ("min", "max") and not dtype.is_nested()):
+            values.append(getattr(pl.col(name), method)())
+        else:
+            raise Unprovable(f"{method}() meets the {dtype} column {name!r}; select numbers first")
+    return [decode_expression(value) for value in values]

@@ -1,0 +1,119 @@
+"""Traces a dataset's function, then parses and fingerprints its plan."""
+
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import polars as pl
+
+from lakehouse_assets.ivm.algebra.nodes import Node
+from lakehouse_assets.ivm.errors import Unprovable, Unreadable
+from lakehouse_assets.ivm.fingerprint.dependencies import Dependencies
+from lakehouse_assets.ivm.polars_plan.format.codec import Subplan, calls_python
+from lakehouse_assets.ivm.polars_plan.format.digests import Digests
+from lakehouse_assets.ivm.polars_plan.format.round_trip import check_round_trip, decode_checked
+from lakehouse_assets.ivm.polars_plan.format.tracing import COLLECTS, Function, Then, call, trace
+from lakehouse_assets.ivm.polars_plan.format.unreadable import reading, unreadable
+from lakehouse_assets.ivm.polars_plan.operators.plans import PlanReader
+
+__all__ = [
+    "FINGERPRINTED_BY",
+    "Function",
+    "Query",
+    "call",
+    "digests_for",
+    "read_query",
+    "read_with_lookups",
+]
+
+FINGERPRINTED_BY = f"2, Python 3.{sys.version_info.minor}, Polars {pl.__version__}"
+"""Two fingerprints are comparable only if this was the same for both."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Query:
+    fingerprint: str
+    """Changes with the logic and the values that it closes over, and with nothing else."""
+    as_written: str
+    """The fingerprint without normalized orders, which the first release stored."""
+    outside: Dependencies
+    root: Node | None = None
+    obstacle: str | None = None
+    """Why there is no `root`."""
+    is_unreadable: bool = False
+    """The obstacle is this Polars release's plan format, and not the function."""
+    is_revised: bool = True
+    """The first release gave this function another fingerprint."""
+    plan: Subplan | None = field(default=None, compare=False, repr=False)
+    """What `root` was read from."""
+
+    @cached_property
+    def calls_python(self) -> bool:
+        return self.plan is None or calls_python(self.plan)
+
+
+def digests_for(function: Function, *, normalized: bool = False) -> Digests:
+    package = (getattr(function, "__module__", None) or "").split(".")[0]
+    return Digests(package, normalized=normalized)
+
+
+def read_query(function: Function, schemas: Sequence[pl.Schema], then: Then | None = None) -> Query:
+    """Parse and fingerprint a function. Its own errors propagate, unless it tried to collect."""
+    try:
+        frame, schema = trace(function, schemas, then=then)
+        with reading("its steps"):
+            return _by_plan(function, frame, schemas, schema)
+    except Unprovable as obstacle:
+        digests = digests_for(function, normalized=True)
+        fingerprint = digests.of_value(function)
+        return Query(
+            fingerprint=fingerprint,
+            as_written=fingerprint,
+            outside=digests.outside,
+            obstacle=str(obstacle),
+            is_unreadable=isinstance(obstacle, Unreadable),
+        )
+
+
+def read_with_lookups(
+    function: Function, first: pl.Schema, lookups: Sequence[pl.LazyFrame]
+) -> Node:
+    """Parse a streaming table's function, with its lookups as constants. May raise `Unprovable`."""
+    frame, schema = trace(function, [first], lookups)
+    with reading("its steps"):
+        return _read(PlanReader([first], lookups=True), decode_checked(frame), schema)
+
+
+def _by_plan(
+    function: Function, frame: pl.LazyFrame, schemas: Sequence[pl.Schema], schema: pl.Schema
+) -> Query:
+    """Fingerprint by the plan. Raises `Unprovable` if it hides part of what the function does."""
+    plan, digests = decode_checked(frame), digests_for(function, normalized=True)
+    fingerprint = digests.of_plan(plan)
+    if digests.holds_input:
+        raise Unprovable(COLLECTS)
+    root, obstacle = None, None
+    try:
+        root = _read(PlanReader(list(schemas), lookups=False), plan, schema)
+    except Unprovable as error:
+        check_round_trip(plan, frame)
+        obstacle = error
+    has_other = digests.has_reordered and not digests.is_revised
+    return Query(
+        fingerprint=fingerprint,
+        as_written=digests_for(function).of_plan(plan) if has_other else fingerprint,
+        outside=digests.outside,
+        root=root,
+        obstacle=None if obstacle is None else str(obstacle),
+        is_unreadable=isinstance(obstacle, Unreadable),
+        is_revised=digests.is_revised,
+        plan=None if root is None else plan,
+    )
+
+
+def _read(reader: PlanReader, plan: Subplan, schema: pl.Schema) -> Node:
+    root = reader.read(plan)
+    if list(root.schema.items()) != list(schema.items()):
+        raise unreadable("its columns")
+    return root

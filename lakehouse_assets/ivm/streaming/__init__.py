@@ -1,0 +1,1 @@
+"""Running a streaming table's function so that each row keeps its order of arrival."""

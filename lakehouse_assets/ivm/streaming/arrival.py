@@ -1,0 +1,137 @@
+"""Runs a streaming table's function so that each output row keeps its input's arrival order."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import polars as pl
+
+from lakehouse_assets.ivm.algebra.multisets import has_repeats
+from lakehouse_assets.ivm.algebra.nodes import (
+    Constant,
+    Join,
+    Keyed,
+    Node,
+    RowWise,
+    Source,
+    Union,
+    bottom_up,
+    conformed,
+)
+from lakehouse_assets.ivm.errors import Unprovable
+
+ARRIVAL = BATCH, ROW, LANE = "__lh_batch", "__lh_row", "__lh_lane"
+"""A row's delivery or commit, and its place in it. Places compare only within one lane, and
+rows whose lane is null have no order within their batch."""
+OWN_LANE = pl.col(LANE).fill_null(pl.col(ROW).cast(pl.UInt64))
+"""Gives each unordered row a lane of its own, so that the rows derived from it stay ordered."""
+ROWS_AT_ONCE = 1_000_000
+
+
+def check_splittable(root: Node) -> None:
+    """Raise `Unprovable` unless the result is the same however the input's rows are batched."""
+    if isinstance(root, Constant):
+        raise Unprovable("it does not use its first input")
+    for node in bottom_up(root):
+        fed = [side for side, child in enumerate(node.inputs) if not isinstance(child, Constant)]
+        if isinstance(node, Keyed):
+            raise Unprovable(f"its {node.label} looks at several rows of the first input")
+        if isinstance(node, Union) and len(fed) < len(node.inputs):
+            raise Unprovable("its concat would add the other rows again at every refresh")
+        if isinstance(node, Join) and (len(fed) > 1 or fed[0] not in node.linear_sides):
+            raise Unprovable(f"its {node.label} looks at several rows of the first input")
+
+
+def run_with(
+    root: Node, rows: pl.LazyFrame, hidden: Sequence[str], *, sorts_joins: bool = False
+) -> pl.LazyFrame:
+    """Run a splittable plan over `rows`, carrying the `hidden` columns through.
+
+    The order in which a join gives one row's matches changes with the size of the batch. With
+    `sorts_joins` it is that of the lookup's rows.
+    """
+    frames: dict[Node, pl.LazyFrame] = {}
+    for node in bottom_up(root):
+        inputs = [frames[child] for child in node.inputs]
+        match node:
+            case Source():
+                frames[node] = rows
+            case Constant():
+                frames[node] = node.frame
+            case RowWise():
+                frames[node] = node.apply(inputs[0], hidden)
+            case Union():
+                frames[node] = pl.concat([conformed(part, node.schema) for part in inputs])
+            case Join():
+                frames[node] = _sorted_join(node, inputs) if sorts_joins else node.apply(*inputs)
+    return frames[root].select(*root.schema, *hidden)
+
+
+def has_joins(root: Node) -> bool:
+    return any(isinstance(node, Join) for node in bottom_up(root))
+
+
+def _sorted_join(join: Join, inputs: Sequence[pl.LazyFrame]) -> pl.LazyFrame:
+    places = ["__lh_lookup" if isinstance(it, Constant) else "__lh_fed" for it in join.inputs]
+    joined = join.apply(*map(pl.LazyFrame.with_row_index, inputs, places))
+    kept = [name for name in sorted(places) if name in joined.collect_schema()]
+    return joined.sort(kept).drop(kept)
+
+
+def by_arrival(rows: pl.LazyFrame) -> pl.LazyFrame:
+    """Sort rows by arrival. Rows already in that order are left alone, so that they can stream."""
+    batch, row = pl.col(BATCH), pl.col(ROW)
+    goes_back = (batch < batch.shift()) | ((batch == batch.shift()) & (row < row.shift()))
+    if rows.select(goes_back.any()).collect().item():
+        return rows.sort(BATCH, ROW, maintain_order=True)
+    return rows
+
+
+class RowFunction(Protocol):
+    """A streaming table's function, bound to its lookups. It treats each row on its own."""
+
+    @property
+    def schema(self) -> pl.Schema: ...
+
+    def plain(self, rows: pl.LazyFrame) -> pl.LazyFrame:
+        """The function's result, without arrival columns."""
+
+    def marked(self, rows: pl.LazyFrame, group: Sequence[str]) -> pl.LazyFrame:
+        """The result with the `ARRIVAL` columns, which order at least the rows of one `group`."""
+
+    def in_order(self, rows: pl.LazyFrame) -> Iterator[pl.LazyFrame]:
+        """The result with `BATCH` and `LANE`, in batches and in arrival order."""
+
+
+@dataclass(frozen=True)
+class ParsedFunction:
+    """A `RowFunction` that is run from its parsed plan."""
+
+    root: Node
+    sorts_joins: bool = False
+
+    @property
+    def schema(self) -> pl.Schema:
+        return self.root.schema
+
+    def plain(self, rows: pl.LazyFrame) -> pl.LazyFrame:
+        return run_with(self.root, rows.drop(ARRIVAL, strict=False), ())
+
+    def marked(self, rows: pl.LazyFrame, group: Sequence[str]) -> pl.LazyFrame:
+        return run_with(self.root, rows, ARRIVAL, sorts_joins=self.sorts_joins)
+
+    def in_order(self, rows: pl.LazyFrame) -> Iterator[pl.LazyFrame]:
+        root, rows = self.root, by_arrival(rows)
+        if all(isinstance(node, Source | RowWise) for node in bottom_up(root)):
+            multiplies = any(node.label in ("explode", "unpivot") for node in bottom_up(root))
+            yield run_with(root, rows.with_columns(OWN_LANE) if multiplies else rows, (BATCH, LANE))
+            return
+        numbered = rows.drop(ROW).with_row_index(ROW)
+        yield run_with(root, numbered.clear(), (BATCH, LANE))
+        for piece in numbered.collect_batches(chunk_size=ROWS_AT_ONCE):
+            given = run_with(root, piece.lazy(), ARRIVAL).collect()
+            if has_repeats(given[[ROW]]):
+                if has_joins(root):
+                    given = run_with(root, piece.lazy(), ARRIVAL, sorts_joins=True).collect()
+                given = given.with_columns(OWN_LANE)
+            yield given.sort(ROW, maintain_order=True).drop(ROW).lazy()

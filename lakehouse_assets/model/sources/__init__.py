@@ -1,0 +1,1 @@
+"""The declarations of bronze sources, and the options that they share."""

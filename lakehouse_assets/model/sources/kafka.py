@@ -1,0 +1,98 @@
+"""A Kafka topic as a bronze table's source."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from datetime import datetime
+from types import MappingProxyType
+from typing import Any, Literal, get_args
+
+from lakehouse_assets.errors import DeclarationError
+from lakehouse_assets.model.sources.options import SourceOptions
+from lakehouse_assets.model.sources.schema import (
+    CONVENTIONS,
+    NOTHING_RESCUED,
+    DateOrder,
+    DecimalMark,
+    EpochUnit,
+)
+
+MessageFormat = Literal["json", "debezium", "text", "bytes"]
+
+NO_GAPS = "no_gaps"
+MESSAGE_COLUMNS = ("_key", "_headers", "_tombstone", "_timestamp", "_partition", "_offset")
+FIXED_SETTINGS = {
+    "isolation.level": "read_committed",
+    "auto.offset.reset": "error",
+    "enable.auto.commit": False,
+    "enable.auto.offset.store": False,
+    "enable.partition.eof": True,
+    "allow.auto.create.topics": False,
+}
+_FORMATS_OF_OPTION = dict.fromkeys(("schema", *CONVENTIONS), ("json", "debezium"))
+_TOPIC = re.compile(r"[A-Za-z0-9._-]{1,249}")
+
+
+@dataclass(frozen=True, eq=False)
+class Kafka(SourceOptions):
+    """The messages of a topic, each loaded once.
+
+    `schema` types some columns, as for `Files`. The first load begins at the time `start`, or else
+    with the oldest message. `config` holds librdkafka's settings, such as those for SASL.
+    """
+
+    topic: str
+    _: KW_ONLY
+    bootstrap_servers: str | Sequence[str]
+    format: MessageFormat = "json"
+    schema: Mapping[str, Any] | None = None
+    start: datetime | None = None
+    allow_gaps: bool = False
+    config: Mapping[str, Any] | None = field(default=None, repr=False)
+    decimal_mark: DecimalMark | None = None
+    date_order: DateOrder | None = None
+    epoch_unit: EpochUnit | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.topic, str) or not _TOPIC.fullmatch(self.topic):
+            raise DeclarationError(
+                f'lh.Kafka takes the name of one topic, such as "orders", not {self.topic!r}.'
+            )
+        with self._named(self.topic):
+            formats = get_args(MessageFormat)
+            self._check_shared(formats, _FORMATS_OF_OPTION, "allow_gaps", MESSAGE_COLUMNS)
+            start = self.start
+            if start is not None and not (isinstance(start, datetime) and start.tzinfo):
+                raise self._wrong("start", "a time with a zone: datetime(2026, 3, 1, tzinfo=UTC)")
+            object.__setattr__(self, "bootstrap_servers", self._servers())
+            object.__setattr__(self, "config", MappingProxyType(self._settings()))
+
+    @property
+    def checks(self) -> Mapping[str, str]:
+        """What each load checks, by name."""
+        checks = {NOTHING_RESCUED: "Every message of the latest load parses, and fits its types."}
+        if self.allow_gaps:
+            checks[NO_GAPS] = "Kafka has dropped no offsets before they were loaded."
+        return checks
+
+    def _servers(self) -> str:
+        given = self.bootstrap_servers
+        servers: Sequence[Any] = given if isinstance(given, list | tuple) else [given]
+        if not servers or not all(type(it) is str and it.strip(", ") for it in servers):
+            raise self._wrong("bootstrap_servers", 'text such as "broker1:9092,broker2:9092"')
+        return ",".join(servers)
+
+    def _settings(self) -> dict[str, Any]:
+        """No message here may quote a value, which may be a secret."""
+        given = {} if self.config is None else self.config
+        if not isinstance(given, Mapping) or not all(isinstance(name, str) for name in given):
+            raise DeclarationError('config takes names and values, as in {"client.id": "lake"}.')
+        for name in given:
+            if name in ("bootstrap.servers", "metadata.broker.list"):
+                raise DeclarationError(f'config has "{name}". Pass bootstrap_servers instead.')
+            if name.removeprefix("topic.") in (*FIXED_SETTINGS, "default.topic.config", "error_cb"):
+                raise DeclarationError(
+                    f'config has "{name}", which the table must set itself to load each message '
+                    "once. Leave it out."
+                )
+        return dict(given)

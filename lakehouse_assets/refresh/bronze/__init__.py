@@ -1,0 +1,1 @@
+"""Loading a source's rows into a bronze table, and changing its columns' types."""

@@ -1,0 +1,222 @@
+"""A bronze table's step: load the files that it has not loaded, each exactly once."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+
+from lakehouse_assets.ingest.files.landing import near_miss
+from lakehouse_assets.ivm.query import digests_for
+from lakehouse_assets.model.locations import is_url
+from lakehouse_assets.model.report import Check
+from lakehouse_assets.model.sources.files import NO_SKIPPED_FILES, Files
+from lakehouse_assets.model.sources.kafka import Kafka
+from lakehouse_assets.model.sources.schema import NOTHING_RESCUED
+from lakehouse_assets.refresh.bronze.files.delivery_log import DeliveryLog
+from lakehouse_assets.refresh.bronze.files.load import LeftOutError, Load
+from lakehouse_assets.refresh.bronze.files.mending import HalfRowsError, mend
+from lakehouse_assets.refresh.bronze.files.recognition import Arrival
+from lakehouse_assets.refresh.bronze.files.survey import Survey, Task
+from lakehouse_assets.refresh.bronze.kafka.step import KafkaStep
+from lakehouse_assets.refresh.bronze.rescued import Tally, rescued_check
+from lakehouse_assets.refresh.bronze.staging import Staging, check_table
+from lakehouse_assets.refresh.steps.cursors import Input
+from lakehouse_assets.refresh.steps.decisions import Decision
+from lakehouse_assets.refresh.steps.progress import Progress
+from lakehouse_assets.refresh.steps.step import Done, Step
+from lakehouse_assets.refresh.steps.target import Target
+
+_FILES_A_COMMIT = 2000
+_BYTES_A_COMMIT = 2 << 30
+_FILES_LISTED = 100
+
+
+def bronze_step(target: Target, landing: str, options: Mapping[str, str] | None) -> Step:
+    source = target.dataset.source
+    assert source is not None
+    check_table(target, source)
+    if isinstance(source, Kafka):
+        return KafkaStep(target, source)
+    return BronzeStep(target, source, landing, options)
+
+
+class BronzeStep:
+    def __init__(
+        self, target: Target, source: Files, landing: str, options: Mapping[str, str] | None
+    ) -> None:
+        self._target, self._source = target, source
+        self._survey = survey = Survey(target, source, landing, options)
+        files, self._hints, arrivals = survey.files, survey.hints, survey.findings.arrivals
+        survey.check_clear()
+        self._declared = digests_for(Survey).of_value(vars(self._source)) if arrivals else ""
+        faults = {it.file: self._hints.fault(it.file, self._declared) for it in arrivals}
+        self._pending = [it for it in arrivals if not faults[it.file]]
+        self._found = len(files)
+        self._skipped = {file.name: fault for file, fault in faults.items() if fault}
+        self._waiting, self._tally = set(faults), Tally()
+        self._mended: set[Task] = set()
+        self._removed = 0
+        self._news = self._other_news()
+        if self._pending or self._news:
+            reason = _count(self._pending) if self._pending else self._news
+            self.decision = Decision("incremental", reason)
+        elif files:
+            self.decision = Decision("skip", "No file is new.")
+        else:
+            pattern = self._source.pattern
+            place = "" if is_url(pattern) or Path(pattern).is_absolute() else f" in {landing}"
+            reason = f"Waiting for files that match {pattern}{place}.{near_miss(source, landing)}"
+            self.decision = Decision("skip", reason)
+        self.inputs: Sequence[Input] = ()
+        self.operators: tuple[str, ...] = ()
+        self.warnings = [*self._skipped.values(), *_odd_keys(target.name, survey.odd)]
+        self.follows_changes = True
+        stamps = [(it.file.name, it.file.stamp) for it in self._pending]
+        self.work: object = self._declared, stamps, self._news
+
+    @cached_property
+    def checks(self) -> Mapping[str, Check]:
+        """Read on request, since a sensor has no use for them."""
+        checks = {NOTHING_RESCUED: rescued_check(self._target, ("_file", "_row"))}
+        if self._source.skip_bad_files:
+            prefix = f"{self._target.name}: skipped "
+            listed = [
+                {"file": name, "cause": fault.removeprefix(f"{prefix}{name}: ")}
+                for name, fault in sorted(self._skipped.items())[:_FILES_LISTED]
+            ]
+            checks[NO_SKIPPED_FILES] = Check(
+                action="drop", checked=self._found, failed=len(self._skipped), sample=tuple(listed)
+            )
+        return checks
+
+    def save_hints(self) -> None:
+        self._hints.save()
+
+    def carry_out(self) -> Done:
+        before, survey = self._target.snapshot, self._survey
+        self._corrections = survey.corrections()
+        loaded: list[Task] = []
+        queue = survey.tasks(self._pending)
+        self._first = queue[0].delivery if queue else 0
+        if survey.findings.moved or not queue:
+            # First, so that a mend finds the ledger as it is meant to be.
+            with Staging(self._target, self._tally) as staging:
+                self._commit(self._load(staging), staging, self._news)
+        with Progress(self._target.name, len(queue), "files") as progress:
+            while queue:
+                progress.reach(progress.total - len(queue), self._tally.rows, announce=bool(loaded))
+                try:
+                    loaded += self._load_some(queue, progress)
+                except HalfRowsError as half:
+                    self._mend(half, queue)
+        self.save_hints()
+        vars(self).pop("checks", None)
+        self.warnings += self._tally.warnings(self._target, self.checks, before)
+        decision, removed = Decision("skip", self._news), self._removed
+        if loaded or removed:
+            note = f" It deleted {removed:,} row(s) that were read half written." * bool(removed)
+            decision = Decision("incremental", ((_count(loaded) if loaded else "") + note).strip())
+        elif self._pending:
+            decision = Decision("skip", "No new file has rows that can be loaded yet.")
+        return Done(decision, self._target.snapshot, self._tally.rows, removed)
+
+    def _other_news(self) -> str:
+        """What there is to record besides rows."""
+        content = self._target.standing.content
+        if moved := len(self._survey.findings.moved):
+            return f"{moved:,} file(s) that it has loaded were moved or copied."
+        if content and DeliveryLog(self._target.log, content).order != self._source.order:
+            return "The order of its files is declared anew."
+        if content and self._survey.new_markers(self._waiting):
+            return "A folder is marked as complete."
+        return ""
+
+    def _load(self, staging: Staging) -> Load:
+        return Load(self._source, staging, self._first, self._survey.beside)
+
+    def _load_some(self, queue: list[Task], progress: Progress) -> list[Task]:
+        """Takes from the queue what one commit loads, and gives those that made a delivery."""
+        batch = list(_one_commit(queue))
+        with Staging(self._target, self._tally) as staging:
+            load = self._load(staging)
+            staging.events.whole_files = {
+                it.file.name for it in queue if not (it.base and it.base.rows)
+            }
+            for at, task in enumerate(batch):
+                try:
+                    load.add(task, progress.add_rows, is_mended=task in self._mended)
+                except HalfRowsError:
+                    if not at:
+                        raise
+                    batch = batch[:at]  # Its rows are deleted in a commit of their own.
+                    break
+                except LeftOutError as left_out:
+                    self._leave_out(task, left_out)
+                    # Its later deliveries would build on this one.
+                    queue[:] = [it for it in queue if it.file != task.file]
+                    if left_out.is_staged:
+                        return []
+                progress.reach(progress.done + 1, progress.rows)
+            queue[:] = [it for it in queue if it.delivery > batch[-1].delivery]
+            made = [task for task in batch if task.delivery in load.deliveries]
+            self._waiting -= {
+                it.file for it in batch if it.file.name in load.entries and not it.upto
+            }
+            reason = _count(made) if made else "A file has grown, but by no row."
+            return made if load.entries and self._commit(load, staging, reason) else []
+
+    def _commit(self, load: Load, staging: Staging, reason: str) -> bool:
+        survey = self._survey
+        markers = survey.new_markers(self._waiting)
+        seen = None if self._waiting else survey.markers_seen
+        if (done := load.commit(reason, *self._corrections, markers, seen)) is None:
+            return False
+        self._target = replace(self._target, snapshot=done.snapshot)
+        self._tally, self._corrections = staging.tally, ([], set())
+        return True
+
+    def _mend(self, half: HalfRowsError, queue: list[Task]) -> None:
+        """The task is the first of the queue, and is tried again."""
+        done = mend(self._target, half)
+        self._target = replace(self._target, snapshot=done.snapshot)
+        self._removed += done.rows_removed
+        queue[0] = half.task._replace(base=half.base)
+        if not half.is_void:
+            self._mended.add(queue[0])
+
+    def _leave_out(self, task: Task, left_out: LeftOutError) -> None:
+        if left_out.warning not in self.warnings:
+            self.warnings.append(left_out.warning)
+        if left_out.is_bad:
+            self._hints.fault(task.file, self._declared, left_out.warning)
+            self._skipped[task.file.name] = left_out.warning
+
+
+def _count(files: Sequence[Arrival | Task]) -> str:
+    names = " to ".join(dict.fromkeys(it.file.name for it in [*files[:1], *files[-1:]]))
+    reason = f"{len(files):,} new file{'s' * (len(files) != 1)}: {names}."
+    if grown := sum(it.base is not None for it in files):
+        reason += f" {grown:,} of them had been loaded in part, and add only their new rows."
+    if again := sum(it.replaced is not None for it in files):
+        reason += f" {again:,} of them replaced a file whose earlier rows stay."
+    return reason
+
+
+def _odd_keys(table: str, urls: Sequence[str]) -> Iterator[str]:
+    if urls:
+        more = f" and {len(urls) - 5:,} more" if urls[5:] else ""
+        yield (
+            f"{table}: {', '.join(map(repr, urls[:5]))}{more} cannot be loaded, since its key has "
+            "an empty part, a dot as a part or a control character. Copy it to a plain key, and "
+            "delete it."
+        )
+
+
+def _one_commit(queue: Sequence[Task]) -> Iterator[Task]:
+    size, names = 0, set()
+    for task in queue[:_FILES_A_COMMIT]:
+        if size >= _BYTES_A_COMMIT or task.file.name in names:
+            return
+        size += task.file.size
+        names.add(task.file.name)
+        yield task

@@ -1,0 +1,1 @@
+"""The source of Kafka topics: which offsets are new, and whether any were lost."""

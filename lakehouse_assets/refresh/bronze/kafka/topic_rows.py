@@ -1,0 +1,60 @@
+"""What a bronze table holds of its topic's messages, to compare with what Kafka holds now."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import polars as pl
+
+from lakehouse_assets.delta.protocol.actions import Json
+from lakehouse_assets.delta.scan.scanning import scan
+from lakehouse_assets.refresh.bronze.kafka.topic_ledger import TopicLedger
+from lakehouse_assets.refresh.steps.target import Target
+
+_COLUMNS = pl.Schema(
+    {
+        "_partition": pl.Int32(),
+        "_offset": pl.Int64(),
+        "_key": pl.Binary(),
+        "_tombstone": pl.Boolean(),
+        "_timestamp": pl.Datetime("ms", "UTC"),
+        "_ingested_at": pl.Datetime("ms", "UTC"),
+        "_delivery": pl.Int64(),
+        "_row": pl.Int64(),
+    }
+)
+
+
+@dataclass(frozen=True, eq=False)
+class TopicRows:
+    target: Target
+    state: Json
+
+    def of(self, partition: int) -> pl.LazyFrame:
+        """In the order of their arrival, with times in milliseconds."""
+        return self._rows.filter(pl.col("_partition") == partition).sort("_delivery", "_row")
+
+    @cached_property
+    def last_load_ms(self) -> int:
+        return self._rows.select(pl.col("_ingested_at").max()).collect().item() or 0
+
+    @cached_property
+    def is_complete(self) -> bool:
+        """Whether no delete, erasure or restore has taken rows out."""
+        sizes = self._rows.group_by("_delivery").agg(whole=pl.len() == pl.col("_row").max())
+        whole = sizes.select(pl.col("whole").sum()).collect().item()
+        return bool(whole == self.state["delivery"] - self._first_delivery + 1)
+
+    @cached_property
+    def _first_delivery(self) -> int:
+        """Earlier ones came from a topic of the same name that was deleted."""
+        ledger = TopicLedger(self.target.log, self.state["ledger"])
+        return ledger.first_from(self.state["topic_id"]) or self.state["delivery"] + 1
+
+    @cached_property
+    def _rows(self) -> pl.LazyFrame:
+        snapshot = self.target.snapshot
+        is_intact = snapshot is not None and _COLUMNS.keys() <= set(snapshot.metadata.schema)
+        rows = scan(snapshot) if snapshot and is_intact else pl.LazyFrame(schema=_COLUMNS)
+        times = pl.col("_timestamp", "_ingested_at").dt.epoch("ms")
+        rows = rows.select(*_COLUMNS).with_columns(times)
+        return rows.filter(pl.col("_delivery") >= self._first_delivery)

@@ -1,0 +1,182 @@
+"""Rows on their way into one commit of a bronze table, from files or from a topic."""
+
+import re
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+from contextlib import ExitStack
+from dataclasses import replace
+
+import polars as pl
+
+from lakehouse_assets.delta.operations.retyping import rewrite, widened, with_types
+from lakehouse_assets.delta.protocol.actions import Json
+from lakehouse_assets.delta.protocol.metadata import Metadata
+from lakehouse_assets.delta.protocol.schema import widens
+from lakehouse_assets.delta.protocol.widening import retyped, type_for, with_typed_parts
+from lakehouse_assets.delta.scan.scanning import scan
+from lakehouse_assets.delta.state.files import StateDraft
+from lakehouse_assets.delta.transaction.transaction import Transaction, batches
+from lakehouse_assets.errors import DeclarationError
+from lakehouse_assets.ingest.reparsing import SEMICOLONS
+from lakehouse_assets.ingest.schema.chunk import Chunk
+from lakehouse_assets.model.sources.files import Source
+from lakehouse_assets.model.sources.kafka import Kafka
+from lakehouse_assets.model.sources.schema import ADDED_COLUMNS
+from lakehouse_assets.refresh.bronze.event_order import EventOrder
+from lakehouse_assets.refresh.bronze.layouts import Layouts
+from lakehouse_assets.refresh.bronze.rescued import Tally
+from lakehouse_assets.refresh.steps.decisions import Decision
+from lakehouse_assets.refresh.steps.step import Done
+from lakehouse_assets.refresh.steps.target import Target
+from lakehouse_assets.storage import clock
+
+# A writer is told how to cast its frame, which a source's user cannot do.
+_ADVICE = re.compile(r"(?<=\.) (?:Convert|Cast|Round|Rename|Delta keeps|Delta has) .*")
+
+
+class Staging(ExitStack):
+    """Leaving its `with` block removes what was not committed. `tally` counts on from the given."""
+
+    def __init__(self, target: Target, tally: Tally) -> None:
+        super().__init__()
+        self.target, self.tally = target, tally
+        self._time = pl.lit(clock.to_datetime(clock.now_ms()), pl.Datetime("us", "UTC"))
+        self._transaction: Transaction | None = None
+        self.events = EventOrder(target)
+        self._layouts = Layouts.of(target.standing.content)
+        self.twins = self._layouts.twins_for(target.dataset.source, self.columns)
+        self._noticed: dict[int, list[tuple[str, list[str], list[str]]]] = defaultdict(list)
+
+    @property
+    def is_empty(self) -> bool:
+        return self._transaction is None
+
+    @property
+    def transaction(self) -> Transaction:
+        return self._begun(pl.Schema())
+
+    @property
+    def columns(self) -> dict[str, pl.DataType]:
+        """The table's data columns, with those that are staged."""
+        holder = self._transaction or self.target.snapshot
+        schema = holder.metadata.schema if holder else {}
+        return {name: dtype for name, dtype in schema.items() if name not in ADDED_COLUMNS}
+
+    def notice(self, delivery: int, kind: str, chunk: Chunk) -> None:
+        """Take note of a file's layout, which its typed rows no longer show."""
+        kind = SEMICOLONS if chunk.semicolons else kind
+        noticed, header = self._noticed[delivery], chunk.frame.columns
+        if not noticed or noticed[-1][:2] != (kind, header):
+            noticed.append((kind, header, list(self.columns)))
+
+    def insert(self, rows: pl.DataFrame, delivery: int) -> None:
+        rows = self.events.placed(rows, delivery)
+        rows = rows.with_columns(_delivery=pl.lit(delivery, pl.Int64), _ingested_at=self._time)
+        # Nulls alone fit a column of any type. One with no type is added when a value comes.
+        held = self.columns
+        typed = [
+            name
+            for name, kind in rows.schema.items()
+            if kind != pl.Null and (held.get(name, kind) == kind or rows[name].count())
+        ]
+        rows = rows.select(
+            *(name for name in typed if name not in ADDED_COLUMNS),
+            *(name for name in ADDED_COLUMNS if name in typed),
+        )
+        schema = pl.Schema({name: with_typed_parts(it) for name, it in rows.schema.items()})
+        self._begun(schema).add_columns(schema)
+        if rows.schema != self.transaction.metadata.schema:
+            self._widen_for(rows)
+            rows = widened(self.target.name, rows, self.transaction.metadata.schema)
+        self.transaction.insert(rows)
+        self.tally = self.tally.plus(rows)
+        # Only now, since a file that is left out may have been noticed too.
+        for layout in self._noticed.pop(delivery, ()):
+            self._layouts = self._layouts.after(*layout, self._declared)
+
+    def commit(self, content: Json, reason: str) -> Done:
+        latest = (
+            self.tally.stored if self.tally.rows else self.target.standing.content.get("latest")
+        )
+        transaction, snapshot, stated = self.transaction, self.target.snapshot, {}
+        if snapshot and retyped(snapshot.metadata.schema, transaction.metadata.schema):
+            stated = rewrite(transaction)
+        own = replace(self._layouts, twins=dict(self.twins.listed)).stored | self.events.stored
+        transaction.state = StateDraft({"kind": "bronze", **content, **own, "latest": latest})
+        decision = Decision("incremental", reason)
+        done = transaction.commit("REFRESH", {"mode": decision.mode, "reason": reason, **stated})
+        return Done(decision, done, transaction.rows_added, transaction.rows_removed)
+
+    @property
+    def _declared(self) -> Collection[str]:
+        source = self.target.dataset.source
+        return (source and source.schema) or ()
+
+    def _widen_for(self, rows: pl.DataFrame) -> None:
+        """Stage again, in the wider types, what is staged. The stored rows follow at the commit."""
+        name, snapshot, narrow = self.target.name, self.target.snapshot, self.transaction
+        held = narrow.metadata.schema
+        types = {it.name: type_for(held[it.name], it) for it in rows if it.name in held}
+        if not (types := {it: types[it] for it in retyped(held, types)}):
+            return
+        stored = snapshot.metadata.schema if snapshot else {}
+        doubtful = [it for it in types if it in stored and not widens(stored[it], types[it])]
+        # Now, so that a stored value which objects is blamed on this file.
+        for some in batches(scan(snapshot, doubtful)) if snapshot and doubtful else ():
+            widened(name, some, types)
+        wide = self.enter_context(retyping_transaction(self.target, types, narrow.metadata))
+        for some in batches(narrow.written_rows()):
+            wide.insert(widened(name, some, types))
+        assert wide.rows_added == narrow.rows_added
+        self._transaction = wide
+
+    def _begun(self, schema: pl.Schema) -> Transaction:
+        if self._transaction is None:
+            self._transaction = self.enter_context(self.target.extending(schema))
+        return self._transaction
+
+
+def check_table(target: Target, source: Source) -> None:
+    """Refuse a table that this source cannot add to."""
+    name, snapshot, standing = target.name, target.snapshot, target.standing
+    if snapshot is None:
+        return
+    if snapshot.files and standing.content.get("kind") != "bronze":
+        raise DeclarationError(
+            f"{name}: a table lies there that was not loaded as bronze. "
+            "Move it away, or give this dataset another name."
+        )
+    stored = standing.undone.content if standing.undone else standing.content
+    if stored.get("kind") == "bronze" and ("topic" in stored) != isinstance(source, Kafka):
+        before = f'the Kafka topic "{stored["topic"]}"' if "topic" in stored else "files"
+        raise DeclarationError(
+            f"{name}: it was loaded from {before}, and a table cannot switch between lh.Files and "
+            "lh.Kafka. Give this dataset another name."
+        )
+    if target.has_other_partitioning:
+        raise DeclarationError(
+            f"{name}: partition_by cannot change on a bronze table. Change it back, "
+            "or give this dataset another name."
+        )
+
+
+def retyping_transaction(
+    target: Target, types: Mapping[str, pl.DataType], metadata: Metadata | None = None
+) -> Transaction:
+    """One that keeps the rows, with these types in `metadata`: by default, the table's."""
+    if metadata is None:
+        with target.extending({}) as plain:
+            metadata = plain.metadata
+    metadata = with_types(metadata, types) if types else metadata
+    transaction = Transaction(target.log, target.snapshot, metadata, may_rewrite=True)
+    transaction.cluster_by(target.dataset.cluster_by)
+    return transaction
+
+
+def misfit(table: str, error: Exception) -> str:
+    """Why the table refused some rows, with the advice that applies to bronze."""
+    cause = _ADVICE.sub("", str(error).removeprefix(f"{table}: "))
+    return (
+        f"{cause} Give the column a type in schema, and values that do not fit it go to _rescued; "
+        "pl.String takes any."
+    )

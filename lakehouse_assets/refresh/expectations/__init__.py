@@ -1,0 +1,1 @@
+"""Applying a table's expectations to its new rows, and publishing the quarantine."""

@@ -1,0 +1,92 @@
+"""Staging the batch that `quarantine.py` publishes."""
+
+import uuid
+from functools import cached_property
+
+import polars as pl
+
+from lakehouse_assets.delta.operations.keyed_state import put_part
+from lakehouse_assets.delta.protocol.actions import Json
+from lakehouse_assets.delta.protocol.schema import stored_schema
+from lakehouse_assets.delta.protocol.schema_enforcement import fit
+from lakehouse_assets.delta.transaction.transaction import Transaction
+from lakehouse_assets.errors import ConflictError
+from lakehouse_assets.ivm.errors import Unprovable
+from lakehouse_assets.model.sources.schema import FEED_COLUMNS
+from lakehouse_assets.refresh.expectations.quarantine import Quarantine, batch_of
+from lakehouse_assets.refresh.steps.target import Target
+
+_BYTES_IN_MEMORY = 64 << 20
+# No table may store a column under the change feed's names.
+_RENAMED = {name: f"_input{name}" for name in FEED_COLUMNS}
+
+
+class Outbox:
+    """With `replaces`, the quarantine table is to hold these rows alone."""
+
+    def __init__(self, owner: Target, *, replaces: bool) -> None:
+        self._owner, self._replaces = owner, replaces
+        self.is_in_use = bool(owner.dataset.quarantine or batch_of(owner))
+        self._waiting: list[pl.DataFrame] = []
+        self._parts: list[Json] = []
+        self._removed: list[pl.DataFrame] = []
+
+    def add(self, rows: pl.DataFrame) -> None:
+        stands = self._quarantine.table.snapshot
+        if stands and not (self._owner.dataset.quarantine or self._replaces):
+            rows = pl.DataFrame(schema=stands.metadata.schema)  # No rule adds to it any more.
+        if rows.height or not self._waiting:
+            self._waiting.append(self._fitted(rows))
+
+    def remove(self, rows: pl.DataFrame) -> None:
+        if rows.height:
+            self._removed.append(fitted := self._fitted(rows))
+            if self._quarantine.locate(fitted).height < rows.height:
+                raise Unprovable("a row to be removed is not in the quarantine table")
+
+    def spill(self, transaction: Transaction) -> None:
+        if sum(rows.estimated_size() for rows in self._waiting) > _BYTES_IN_MEMORY:
+            self._put_waiting(transaction)
+
+    def hand_over(self, transaction: Transaction) -> list[Json]:
+        """The parts of another process, for `take_over`."""
+        if any(rows.height for rows in self._waiting):
+            self._put_waiting(transaction)
+        return self._parts
+
+    def take_over(self, parts: list[Json]) -> None:
+        self._parts += parts
+
+    def stage(self, transaction: Transaction) -> Json:
+        if not self.is_in_use:
+            return {}
+        quarantine = self._quarantine
+        if quarantine.is_behind and not self._replaces:
+            raise ConflictError(f"{quarantine.table.name}: it changed meanwhile. Try again.")
+        self._put_waiting(transaction)
+        is_news = self._replaces or self._removed or any(part["rows"] for part in self._parts)
+        stands = quarantine.table.snapshot
+        batch = {
+            "token": uuid.uuid4().hex if is_news else quarantine.token,
+            "after": quarantine.token,
+            "on": stands and {"id": stands.metadata.id, "version": stands.version},
+            "replaces": self._replaces,
+            "added": self._parts,
+            "removed": [put_part(transaction, rows) for rows in self._removed],
+        }
+        return {"quarantine": batch}
+
+    @cached_property
+    def _quarantine(self) -> Quarantine:
+        return Quarantine.of(self._owner)
+
+    def _put_waiting(self, transaction: Transaction) -> None:
+        self._parts.append(put_part(transaction, pl.concat(self._waiting)))
+        self._waiting = [self._waiting[0].clear()]
+
+    def _fitted(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """Before the commit, so that nothing is named that cannot be published."""
+        table, rows = self._quarantine.table, rows.rename(_RENAMED, strict=False)
+        if self._replaces or table.snapshot is None:
+            return fit(table.name, rows, stored_schema(table.name, rows.schema))
+        return fit(table.name, rows, table.snapshot.metadata.with_added_columns(rows.schema).schema)

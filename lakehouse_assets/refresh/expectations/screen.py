@@ -1,0 +1,159 @@
+"""One refresh's flagged rows: counted for each rule, and kept, dropped or set aside."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict, replace
+
+import polars as pl
+
+from lakehouse_assets.delta.protocol.actions import Json
+from lakehouse_assets.delta.transaction.transaction import Transaction, batches
+from lakehouse_assets.ivm.expectations import Rules, flag
+from lakehouse_assets.model.cells import as_text
+from lakehouse_assets.model.quoting import quoted
+from lakehouse_assets.model.report import Check, ExpectationError
+from lakehouse_assets.model.sources.schema import RESERVED_START
+from lakehouse_assets.refresh.expectations.outbox import Outbox
+from lakehouse_assets.refresh.steps.target import Target
+from lakehouse_assets.refresh.streaming.erased_events import ErasedEvents
+from lakehouse_assets.refresh.streaming.events.flags import IS_TRUNCATE
+
+_SAMPLE_ROWS = 5
+_COMPARED_WITH_SAMPLE = 1000
+
+Screened = tuple[dict[str, Check], list[Json]]
+"""What another process found in its share of the rows, and the parts that it set aside."""
+
+
+def standing_checks(rules: Rules, stored: Json) -> dict[str, Check]:
+    """As the last refresh left them. A rule that has met no row yet has none."""
+    known = stored.get("checks", {})
+    return {
+        name: Check(**found | {"sample": tuple(found["sample"])})
+        for rule in rules.all
+        if (found := known.get(name := rule.name)) and found["action"] == rule.action
+    }
+
+
+class Screen:
+    """`stored` is the state that this refresh builds on: empty if the table starts over.
+
+    A view's counts are of all its rows now, a streaming table's of the latest new rows.
+    """
+
+    def __init__(self, target: Target, stored: Json, erased: ErasedEvents | None = None) -> None:
+        self.erased, self._starts_over = erased or ErasedEvents.of(target), not stored
+        self._rules = Rules(target.name, target.dataset.expect)
+        self._outbox = Outbox(target, replaces="quarantine" not in stored)
+        self._quarantine = target.dataset.quarantine
+        self._before = standing_checks(self._rules, stored)
+        self._new = {r.name: Check(action=r.action, checked=0, failed=0) for r in self._rules.all}
+        self._is_view = target.dataset.kind == "view"
+
+    @property
+    def checks(self) -> dict[str, Check]:
+        def check(new: Check, old: Check | None) -> Check:
+            if old is None or not self._is_view:
+                return old if old and not new.checked else new
+            return _together(new, old)
+
+        return {name: check(new, self._before.get(name)) for name, new in self._new.items()}
+
+    def admit(self, flagged: pl.DataFrame) -> pl.DataFrame:
+        """The rows that go into the table. Columns of our own are handed on."""
+        self._count(flagged.remove(IS_TRUNCATE) if IS_TRUNCATE in flagged.columns else flagged)
+        self._enforce()
+        kept = self._rules.kept(flagged)
+        return self.erased.added_to(kept) if self._starts_over else kept
+
+    def insert(self, transaction: Transaction, flagged: pl.LazyFrame) -> None:
+        """As `admit`, a batch at a time."""
+        nothing = pl.DataFrame(schema=flagged.collect_schema())
+        transaction.insert(self.admit(nothing))
+        for batch in batches(flagged):
+            self._count(batch)
+            if not self._fatal():
+                transaction.insert(self._rules.kept(batch))
+                self._outbox.spill(transaction)
+        self._enforce()
+
+    def retract(self, flagged: pl.DataFrame) -> pl.DataFrame:
+        """Of the rows that a view's function no longer gives, those that its table holds."""
+        for rule in self._rules.all:
+            old, gone = self._before[rule.name], flagged.filter(flag(rule))
+            is_few = gone.height <= _COMPARED_WITH_SAMPLE
+            texts = list(as_text(_visible(gone))) if old.sample and is_few else old.sample
+            self._before[rule.name] = replace(
+                old,
+                checked=old.checked - flagged.height,
+                failed=old.failed - gone.height,
+                sample=tuple(row for row in old.sample if row not in texts),
+            )
+        if self._quarantine:
+            self._outbox.remove(self._rules.set_aside(flagged))
+        return self._rules.kept(flagged)
+
+    def hand_over(self, transaction: Transaction) -> Screened:
+        return self._new, self._outbox.hand_over(transaction)
+
+    def take_over(self, shares: Iterable[Screened]) -> None:
+        for checks, parts in shares:
+            self._outbox.take_over(parts)
+            self._new = {name: _together(it, checks[name]) for name, it in self._new.items()}
+        self._enforce()
+
+    def stage(self, transaction: Transaction) -> Json:
+        """Its part of the table's state."""
+        checks = {name: asdict(check) for name, check in self.checks.items()}
+        own = ({"checks": checks} if checks else {}) | self.erased.stored
+        return own | self._outbox.stage(transaction)
+
+    def warnings(self) -> Iterator[str]:
+        fates = {"warn": "kept", "drop": "dropped", "quarantine": f"put in {self._quarantine}"}
+        for name, new in self._new.items():
+            if new.failed:
+                yield (
+                    f"{self._rules.table}: {new.failed:,} of {new.checked:,} new row(s) break the "
+                    f'rule "{name}", and are {fates[new.action]}.'
+                )
+
+    def _count(self, flagged: pl.DataFrame) -> None:
+        for rule in self._rules.all:
+            so_far, broken = self._new[rule.name], flagged.filter(flag(rule))
+            more = as_text(_visible(broken.head(_SAMPLE_ROWS - len(so_far.sample))))
+            self._new[rule.name] = replace(
+                so_far,
+                checked=so_far.checked + flagged.height,
+                failed=so_far.failed + broken.height,
+                sample=(*so_far.sample, *more),
+            )
+        if self._outbox.is_in_use:
+            self._outbox.add(_visible(self._rules.set_aside(flagged)))
+
+    def _fatal(self) -> dict[str, Check]:
+        return {name: it for name, it in self._new.items() if it.action == "fail" and it.failed}
+
+    def _enforce(self) -> None:
+        causes = [
+            f'{it.failed:,} row(s) break the rule "{name}", such as {quoted(it.sample[0])}'
+            for name, it in self._fatal().items()
+        ]
+        if causes:
+            mend = "Mend its inputs" if self._is_view else "Have the function mend those rows"
+            raise ExpectationError(
+                f"{self._rules.table}: {'; '.join(causes)}. Nothing was committed. {mend}, or "
+                "make the rule an lh.quarantine.",
+                self.checks,
+            )
+
+
+def _together(one: Check, other: Check) -> Check:
+    return replace(
+        one,
+        checked=one.checked + other.checked,
+        failed=one.failed + other.failed,
+        sample=(*one.sample, *other.sample)[:_SAMPLE_ROWS],
+    )
+
+
+def _visible(rows: pl.DataFrame) -> pl.DataFrame:
+    return rows.drop(pl.selectors.starts_with(RESERVED_START))

@@ -1,0 +1,253 @@
+"""What would be lost for good if a table's rows were replaced by what its declaration gives."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+
+import polars as pl
+
+from lakehouse_assets.delta.catalog import Catalog
+from lakehouse_assets.delta.log.snapshot import Snapshot, find_snapshot
+from lakehouse_assets.delta.operations.overwriting import differences
+from lakehouse_assets.delta.operations.retyping import is_retyping
+from lakehouse_assets.delta.protocol.actions import Json
+from lakehouse_assets.delta.scan.changes import Changes
+from lakehouse_assets.delta.scan.scanning import scan
+from lakehouse_assets.delta.state.files import STATE_APP, MissingStateError, standing
+from lakehouse_assets.errors import DeclarationError, HistoryError, LakehouseError
+from lakehouse_assets.ivm.query import call
+from lakehouse_assets.ivm.streaming.arrival import ARRIVAL
+from lakehouse_assets.model.dataset import Dataset
+from lakehouse_assets.model.writes import VALID_FROM, Append, ByKey, Scd2
+from lakehouse_assets.refresh.expectations.quarantine import Quarantine
+from lakehouse_assets.refresh.resets.revivals import revived_keys
+from lakehouse_assets.refresh.steps.cursors import Input
+from lakehouse_assets.refresh.steps.decisions import Decision
+from lakehouse_assets.refresh.steps.target import Target
+from lakehouse_assets.refresh.streaming.erased_events import ERASED, ErasedEvents
+from lakehouse_assets.refresh.streaming.inputs import new_rows
+from lakehouse_assets.refresh.streaming.inputs.retained import (
+    FORCED,
+    WITH_NEW_ROWS,
+    Retained,
+    retained,
+    stored_kind,
+)
+
+# The same file gives other values each time that it is loaded.
+_OF_THE_LOAD = ("_delivery", "_ingested_at")
+_TRUNCATION = "lakehouse.truncation"
+
+
+class LossError(DeclarationError):
+    """It would destroy rows that cannot be rebuilt, and was not forced."""
+
+
+def guarded(
+    decision: Decision,
+    target: Target,
+    inputs: Sequence[Snapshot],
+    catalog: Catalog,
+    *,
+    reset: bool,
+    force: bool,
+) -> Decision:
+    """The decision of a view or of a reset, unless it would lose rows and is not forced."""
+    if (loss := loss_of(target, inputs, catalog)) is None:
+        if reset and _may_overwrite(target, inputs[0]):
+            return replace(decision, reason=f"{decision.reason} {WITH_NEW_ROWS}")
+        return decision
+    if reset and force:
+        return replace(decision, reason=f"{FORCED}, although {loss}.")
+    name = target.name
+    if reset:
+        act, instead = "a reset", "Leave the reset out, or build it under another name."
+    else:
+        act, instead = "building this view", "Declare it as it was, or under another name."
+    raise LossError(
+        f"{name}: {act} would destroy rows that cannot be rebuilt: {loss}. It was left as it is. "
+        f'{instead} To give those rows up, refresh with reset=["{name}"], force=True '
+        f"(lakehouse run --reset {name} --force)."
+    )
+
+
+@contextmanager
+def advising(
+    target: Target, inputs: Sequence[Snapshot], catalog: Catalog, *, reset: bool
+) -> Iterator[None]:
+    """An error that advises a reset also says if that would be refused."""
+    try:
+        yield
+    except LakehouseError as error:
+        if target.dataset.kind == "bronze":
+            instead = f"DROP TABLE {target.name} FORCE to load what its source still holds"
+            error.args = (str(error).replace("reset the table", instead), *error.args[1:])
+        elif target.dataset.kind == "streaming" and not reset and advises_reset(error):
+            with suppress(Exception):  # The error at hand matters more.
+                if loss := loss_of(target, inputs, catalog):
+                    more = f"A reset also needs force=True (--force), since {loss}."
+                    error.args = (f"{error} {more}", *error.args[1:])
+        raise
+
+
+def advises_reset(error: Exception) -> bool:
+    return any(words in str(error) for words in ("--reset ", "reset the table"))
+
+
+def loss_of(target: Target, inputs: Sequence[Snapshot], catalog: Catalog) -> str | None:
+    """Why starting the table over would lose rows, or None if it would not."""
+    if target.snapshot is None:
+        return None
+    if STATE_APP not in target.snapshot.transactions:
+        return "no refresh wrote the table that lies there" if target.snapshot.files else None
+    is_view = target.dataset.kind == "view"
+    try:
+        stored = standing(target.snapshot).content
+    except MissingStateError:
+        if is_view:
+            return None
+        return _compared(target, inputs, {}, Retained("unknown", "its state is missing"))
+    if stored.get("kind") == "quarantine":
+        return "it is the quarantine of another table"
+    if stored.get("kind") != "accumulating":
+        return None
+    is_by_key = isinstance(target.dataset.write, ByKey)
+    if is_by_key and stored.get(ERASED) and not ErasedEvents.of(target).parts:
+        return (
+            "it knows its erased events only by its former keys and sequence_by, so older events "
+            "could take their place (erasing by the key takes those too)"
+        )
+    found = _retained(stored, inputs, catalog)
+    if found.level == "all":
+        return None
+    if is_view:
+        return f"it was accumulated with write=, and {found.cause}"
+    return found.cause if found.level == "less" else _compared(target, inputs, stored, found)
+
+
+def _may_overwrite(target: Target, first: Snapshot) -> bool:
+    """Whether a reset by key takes in events that the table has not seen."""
+    if not isinstance(target.dataset.write, ByKey):
+        return False
+    with suppress(MissingStateError):
+        cursor = target.standing.content.get("input")
+        return bool(cursor) and not Input(first, cursor).has_same_files
+    return False
+
+
+def _retained(stored: Json, inputs: Sequence[Snapshot], catalog: Catalog) -> Retained:
+    """Of the input that the table took in, which need not be the one that it now declares."""
+    cursor = stored["input"]
+    source = next((each for each in inputs if each.metadata.id == cursor["id"]), None)
+    source = source or find_snapshot(catalog.named(cursor["name"])) or inputs[0]
+    read = Input(source, cursor)
+    if stored["write"].get("input") != "changes" or not read.is_same_table:
+        return retained(read, stored.get("deliveries"))
+    if _has_whole_feed(source) or _was_only_retyped(source):
+        return Retained()
+    cause = f"the earliest changes of {source.name} are gone"
+    return Retained("changed" if stored["write"]["mode"] == "upsert" else "less", cause)
+
+
+def _has_whole_feed(snapshot: Snapshot) -> bool:
+    try:
+        Changes(snapshot, 0).check()
+    except HistoryError:
+        return False
+    return True
+
+
+def _was_only_retyped(snapshot: Snapshot) -> bool:
+    """Whether its feed had nothing but inserts, for which its rows in their new types stand."""
+    with suppress(HistoryError):
+        commits = Changes(snapshot, 0).data_commits
+        removals = [it for it in commits if it.of_kind("remove")]
+        return bool(removals) and all(map(is_retyping, removals))
+    return False
+
+
+def _compared(
+    target: Target, inputs: Sequence[Snapshot], stored: Json, found: Retained
+) -> str | None:
+    """History cannot tell, so the rows do: the function must give again each that is held."""
+    dataset, first = target.dataset, inputs[0]
+    assert dataset.function is not None
+    assert target.snapshot is not None
+    is_same = bool(stored) and Input(first, stored["input"]).is_same_table
+    new = new_rows.from_snapshot(first)
+    if dataset.reads_feed:
+        is_whole = _has_whole_feed(first)
+        if is_whole and is_same:
+            return None
+        feed = Changes(first, 0, as_feed=True)
+        new = new_rows.the_feed(feed) if is_whole else new_rows.as_inserts(first)
+    elif (images := _with_earlier_images(dataset, first)) is not None:
+        new = images
+    given = call(dataset.function, [new.rows.drop(ARRIVAL), *map(scan, inputs[1:])])
+    write = stored.get("write") or _declared(target)
+    sequence = write.get("sequence_by", [])
+    if write["mode"] == "scd2" and sequence and {*sequence} <= {*given.collect_schema()}:
+        moment = pl.col(sequence[0]) if len(sequence) == 1 else pl.struct(sequence)
+        given = given.with_columns(moment.alias(VALID_FROM))
+    # A reset usually follows a changed function, so values count only where they may be lost.
+    kind, keys = stored_kind(first), write.get("keys", [])
+    comparisons: list[Sequence[str] | None] = []
+    if is_same and kind != "bronze" and write["mode"] == "upsert":
+        comparisons.append(keys)
+    elif found.level == "unknown" and kind in ("bronze", "append") and not _is_cut(first, stored):
+        comparisons.append([*keys, VALID_FROM] if write["mode"] == "scd2" else [*keys, *sequence])
+    else:
+        comparisons += [None, [*keys, VALID_FROM]] if write["mode"] == "scd2" else [None]
+    size = (first.rows or 0) + (target.snapshot.rows or 0)
+    if lost := max(_lacking(target.snapshot, given, each, size) for each in comparisons):
+        return f"{found.cause}, and {lost:,} of the table's rows would not come back"
+    held = Quarantine.of(target).table.snapshot if "quarantine" in stored else None
+    by = None if found.level == "changed" else keys
+    if held and (lost := _lacking(held, given, by, size)):
+        return f"{found.cause}, and {lost:,} of the rows of {held.name} would not come back"
+    if stored and (back := revived_keys(target, new.rows, inputs, is_same_input=is_same)):
+        return f"{found.cause}, and {back:,} key(s) could come back, whose deletes it lacks"
+    return None
+
+
+def _with_earlier_images(dataset: Dataset, first: Snapshot) -> new_rows.NewRows | None:
+    """What an append or a history starts from, where its input's updates can be replayed."""
+    if not isinstance(dataset.write, Append | Scd2) or stored_kind(first) not in (None, "append"):
+        return None
+    if (changes := new_rows.usable_history(first, if_edited=True)) is None:
+        return None
+    new = new_rows.from_feed(changes, every_image=True)
+    return new if new.lasting is None else None
+
+
+def _declared(target: Target) -> Json:
+    write = target.dataset.write
+    return (
+        {"mode": "upsert", "keys": write.keys} if isinstance(write, ByKey) else {"mode": "append"}
+    )
+
+
+def _is_cut(bronze: Snapshot, stored: Json) -> bool:
+    """Whether a delivery is gone or has a gap, with no erasure to account for it."""
+    if not (taken := stored.get("deliveries")) or _TRUNCATION in bronze.transactions:
+        return False
+    row = pl.col("_row")
+    found = scan(bronze).group_by("_delivery").agg(is_whole=row.max() - row.min() < pl.len())
+    whole = found.filter("is_whole").collect()["_delivery"]
+    return bool({*range(1, taken["last"] + 1)} - {*taken["gaps"], *whole})
+
+
+def _lacking(table: Snapshot, given: pl.LazyFrame, by: Sequence[str] | None, size: int) -> int:
+    """How many of the table's rows have no match of their own, by these columns or by all."""
+    types, offered = table.metadata.schema, given.collect_schema()
+    names = [it for it in types if it not in (*_OF_THE_LOAD, VALID_FROM)] if by is None else by
+    shared = [name for name in dict.fromkeys(names) if name in types and name in offered]
+    held = scan(table)
+    if not shared:
+        counts = [each.select(pl.len()).collect().item() for each in (held, given)]
+        return int(max(counts[0] - counts[1], 0))
+    given = given.select(pl.col(name).cast(types[name], strict=False) for name in shared)
+    try:
+        return sum(it.removed.height for it in differences(given, held.select(shared), size))
+    except pl.exceptions.PolarsError:  # A column's type has changed beyond comparing.
+        return int(held.select(pl.len()).collect().item())

@@ -1,0 +1,116 @@
+"""The deleted keys that a reset would bring back, since the input has lost their deletes."""
+
+from collections.abc import Sequence
+
+import polars as pl
+
+from lakehouse_assets.delta.log.snapshot import Snapshot
+from lakehouse_assets.delta.operations.keyed_state import KeyedRows
+from lakehouse_assets.delta.operations.merging import IS_DELETE
+from lakehouse_assets.delta.protocol.actions import Json
+from lakehouse_assets.delta.scan.scanning import scan
+from lakehouse_assets.ivm.algebra.multisets import having_keys, lacking_keys
+from lakehouse_assets.ivm.expectations import Rules
+from lakehouse_assets.ivm.streaming.arrival import ARRIVAL, BATCH, ROW
+from lakehouse_assets.model.writes import VALID_FROM, ByKey
+from lakehouse_assets.refresh.steps.target import Target
+from lakehouse_assets.refresh.streaming.erased_events import ErasedEvents
+from lakehouse_assets.refresh.streaming.events.flags import IS_TRUNCATE
+from lakehouse_assets.refresh.streaming.events.function import EventFunction
+from lakehouse_assets.refresh.streaming.files.snapshots import Snapshots
+from lakehouse_assets.refresh.streaming.inputs.row_function import read_function, row_by_row
+from lakehouse_assets.refresh.streaming.signature import table_alteration
+from lakehouse_assets.refresh.verify.replay.events import with_truncates
+
+_IS_KNOWN = "__lh_is_known"
+
+
+def revived_keys(
+    target: Target, rows: pl.LazyFrame, inputs: Sequence[Snapshot], *, is_same_input: bool
+) -> int:
+    """How many keys would have a row where the table has them deleted. `rows` has `ARRIVAL`."""
+    stored, write = target.standing.content, target.dataset.write
+    if not isinstance(write, ByKey) or stored["write"]["mode"] == "append":
+        return 0
+    assert target.snapshot is not None
+    built, renamed = stored["write"], table_alteration(target, stored).renamed
+    keys, sequence = ([*map(renamed, built[it])] for it in ("keys", "sequence_by"))
+    events = _events(target, write, rows, inputs[1:])
+    types = events.collect_schema()
+    if not {*keys, *sequence} <= {*types} or not {*keys} <= {*target.snapshot.metadata.schema}:
+        return 0
+
+    def typed(frame: pl.LazyFrame, names: Sequence[str]) -> pl.LazyFrame:
+        return frame.select(pl.col(it).cast(types[it], strict=False) for it in dict.fromkeys(names))
+
+    shown = typed(scan(target.snapshot), keys)
+    is_snapshot = bool(write.snapshot)
+    if sequence and not is_snapshot:
+        if (deletes := _deletes(target, stored)) is None:
+            return 0
+        deletes = typed(deletes.rename(renamed), [*keys, *sequence])
+        if built["mode"] == "upsert":
+            deletes = deletes.join(shown, keys, "anti")
+        known = deletes.collect()
+        theirs = _with_erased(target, write, having_keys(events, known.select(keys)))
+        return _undone(theirs, known, keys, is_history=built["mode"] == "scd2")
+    has_deletes = write.delete_when is not None or write.truncate_when is not None
+    if is_same_input or not (is_snapshot or has_deletes):
+        return 0
+    # Such a table keeps nothing of its deletes, so any key that it lacks may have been deleted.
+    if is_snapshot:
+        dumps = Snapshots(target.dataset, inputs[0], {}).current(by_arrival=False).dumps
+        events = events.filter(pl.col(BATCH).is_in(dumps[-1].parts if dumps else []))
+    absent = _with_erased(target, write, lacking_keys(events, shown.collect()))
+    return absent.sort(*sequence, BATCH, ROW).unique(keys, keep="last").remove(IS_DELETE).height
+
+
+def _events(
+    target: Target, write: ByKey, rows: pl.LazyFrame, lookups: Sequence[Snapshot]
+) -> pl.LazyFrame:
+    assert target.dataset.function is not None
+    with row_by_row(target.name):
+        schema = rows.drop(ARRIVAL).collect_schema()
+        function = read_function(target.dataset.function, schema, [*map(scan, lookups)])
+        rules = Rules(target.name, target.dataset.expect)
+        events = rules.kept(EventFunction(rules, write, function, rows).flagged())
+    if write.truncate_when is None:
+        return events
+    held = events.collect()
+    return with_truncates(write, held, held.filter(IS_TRUNCATE)).lazy()
+
+
+def _with_erased(target: Target, write: ByKey, events: pl.LazyFrame) -> pl.DataFrame:
+    return ErasedEvents.of(target).added_to(events.drop_nulls(list(write.keys)).collect())
+
+
+def _deletes(target: Target, stored: Json) -> pl.LazyFrame | None:
+    """Keys and sequences under their stored names. An upsert's may have been outdated since."""
+    keys, sequence = stored["write"]["keys"], stored["write"]["sequence_by"]
+    if stored.get("marks"):
+        return KeyedRows(target.log, keys, stored["marks"]).scan()
+    if not stored.get("events"):
+        return None
+    assert target.snapshot is not None
+    before = table_alteration(target, stored).schema_before or target.snapshot.metadata.schema
+    schema = {name: before[name] for name in (*keys, VALID_FROM)} | {IS_DELETE: pl.Boolean()}
+    events = KeyedRows(target.log, keys, stored["events"], schema).scan().filter(IS_DELETE)
+    moment = pl.col(VALID_FROM)
+    return events.select(
+        *keys, moment.alias(sequence[0]) if len(sequence) == 1 else moment.struct.unnest()
+    )
+
+
+def _undone(
+    events: pl.DataFrame, deletes: pl.DataFrame, keys: Sequence[str], *, is_history: bool
+) -> int:
+    """The keys for which the last event up to a known delete is no delete."""
+    sides = [
+        events.select(*deletes.columns, BATCH, ROW, IS_DELETE, pl.lit(False).alias(_IS_KNOWN)),
+        deletes.with_columns(pl.lit(True).alias(_IS_KNOWN)),
+    ]
+    timeline = pl.concat(sides, how="diagonal").sort(*deletes.columns, _IS_KNOWN, BATCH, ROW)
+    is_undone = pl.col(_IS_KNOWN) & ~pl.col(IS_DELETE).shift().over(keys)
+    if not is_history:  # A later event would have brought the key back anyway.
+        is_undone = is_undone & pl.struct(keys).is_last_distinct()
+    return timeline.filter(is_undone).select(keys).n_unique()

@@ -1,0 +1,81 @@
+"""What to do with a table, decided from plain facts. Nothing here does I/O."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from lakehouse_assets.errors import HistoryError
+from lakehouse_assets.model.dataset import Strategy
+
+
+@dataclass(frozen=True)
+class Decision:
+    mode: Literal["skip", "incremental", "rebuild"]
+    reason: str
+    estimates: Mapping[str, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Movement:
+    """What has happened to an input since it was consumed."""
+
+    name: str
+    consumed: int | None
+    version: int
+    changed_rows: int = 0
+    """How many change rows must be read; none if its data is as it was."""
+    lost: str | None = None
+    """Why the changes cannot be followed."""
+
+    def __str__(self) -> str:
+        start = (self.consumed or 0) + 1
+        span = (
+            f"version {start}" if start >= self.version else f"versions {start} to {self.version}"
+        )
+        return f"{self.changed_rows:,} change row(s) in {self.name} ({span})"
+
+
+def decide_view(
+    *,
+    strategy: Strategy,
+    invalid: str | None,
+    obstacle: str | None,
+    inputs: Sequence[Movement],
+    estimates: Mapping[str, float],
+) -> Decision:
+    """`invalid` says why the stored rows are of no use, `obstacle` why no change can be derived."""
+    lost = next((movement.lost for movement in inputs if movement.lost), None)
+    if cause := invalid or lost:
+        return Decision("rebuild", cause)
+    moved = ", ".join(str(movement) for movement in inputs if movement.changed_rows)
+    if not moved:
+        return Decision("skip", "No input has changed.")
+    if obstacle:
+        return Decision("rebuild", f"It cannot be kept up incrementally: {obstacle}.")
+    if strategy == "rebuild":
+        return Decision("rebuild", f'The strategy is "rebuild", and there are {moved}.', estimates)
+    if strategy == "auto" and estimates["rebuild"] < estimates["incremental"]:
+        return Decision("rebuild", f"A rebuild is estimated cheaper than {moved}.", estimates)
+    return Decision("incremental", f"{moved}.", estimates)
+
+
+def decide_streaming(
+    table: str, *, start: str | None, first: Movement, has_deliveries: bool
+) -> Decision:
+    """`start` says why the table starts from nothing."""
+    if start:
+        return Decision("rebuild", start)
+    if first.lost and has_deliveries:
+        return Decision("incremental", f"{first.lost} Its _delivery column says what is new.")
+    if first.lost:
+        raise HistoryError(
+            f"{table}: {first.lost} So there is no telling which rows are new. "
+            + reset_advice(table)
+        )
+    if not first.changed_rows:
+        return Decision("skip", f"Nothing is new in {first.name}.")
+    return Decision("incremental", f"{first}.")
+
+
+def reset_advice(table: str) -> str:
+    return f'To start it over, refresh with reset=["{table}"] (lakehouse run --reset {table}).'

@@ -1,0 +1,92 @@
+"""Which project declares a table, and which one built it."""
+
+import re
+import tomllib
+from contextlib import suppress
+from functools import lru_cache
+from importlib import metadata
+from pathlib import Path
+
+from lakehouse_assets.delta.log.snapshot import Snapshot
+from lakehouse_assets.errors import DeclarationError
+from lakehouse_assets.model.dataset import Dataset
+from lakehouse_assets.model.quoting import foreign
+
+PROJECT = "lakehouse.project"
+_INSTALLED = ("site-packages", "dist-packages")
+_parsed = lru_cache(maxsize=16)(tomllib.loads)
+
+
+def project_of(dataset: Dataset, given: str | None) -> str | None:
+    """The given name, or else that of the Python project whose file declares the dataset."""
+    if given is None:
+        return _project_at(dataset.declared_at[0]) if dataset.declared_at else None
+    return given
+
+
+def check_project(given: object) -> None:
+    if given is not None and not (isinstance(given, str) and given.strip()):
+        raise DeclarationError(f'project is {given!r}. Give a name, such as "sales".')
+
+
+def owner_of(snapshot: Snapshot | None) -> str | None:
+    return snapshot.metadata.properties.get(PROJECT) if snapshot else None
+
+
+def check_owner(snapshot: Snapshot | None, project: str | None) -> None:
+    """Refuse a table that another named project built."""
+    owner = owner_of(snapshot)
+    if snapshot is None or owner is None or _normalised(owner) == _normalised(project or ""):
+        return
+    name = snapshot.name
+    if project is None:
+        ours, renaming = "a project with no name", ""
+    else:
+        ours = f'"{project}"'
+        renaming = (
+            f", or hand the table over in SQL: ALTER TABLE {name} SET TBLPROPERTIES "
+            f"('{PROJECT}' = '{project}')"
+        )
+    raise DeclarationError(
+        f'{name}: the project "{owner}" built it, and this declaration is from {ours}. Give this '
+        f'dataset another name, or read the table as lh.external("{name}"). If they are one '
+        f'project, pass project="{owner}" to lh.Lakehouse or lh.build_definitions{renaming}. '
+        f'Unless it is bronze, reset=["{name}"] with force=True (lakehouse run --reset {name} '
+        "--force) replaces its rows with this project's."
+    )
+
+
+def _normalised(name: str) -> str:
+    """As packaging compares names."""
+    return re.sub(r"[-_.]+", "-", name).lower()
+
+
+def _project_at(file: str) -> str | None:
+    path = Path(file).absolute()
+    if not path.is_file():  # A notebook's cell, say.
+        return None
+    for folder in path.parents:
+        if folder.name in _INSTALLED:  # What lies above is whoever made the environment.
+            return _installed_by(folder, path)
+        if name := _stated_name(folder / "pyproject.toml"):
+            return name
+    return None
+
+
+@lru_cache(maxsize=256)
+def _installed_by(folder: Path, path: Path) -> str | None:
+    line = f"\n{path.relative_to(folder).as_posix()},"
+    found = metadata.distributions(path=[str(folder)])
+    return next((it.name for it in found if line in f"\n{it.read_text('RECORD')}"), None)
+
+
+def _stated_name(path: Path) -> str | None:
+    try:
+        with suppress(FileNotFoundError, PermissionError, LookupError, TypeError):
+            return str(_parsed(path.read_text("utf-8-sig"))["project"]["name"])
+    except ValueError as error:
+        raise DeclarationError(
+            f"{path} cannot be read ({foreign(error)}), so there is no telling which project "
+            "declares the tables. Mend it, or pass project=."
+        ) from None
+    return None

@@ -1,0 +1,113 @@
+"""The table that a dataset writes, as it stands and as its declaration wants it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from lakehouse_assets.delta.features.constraints import check_rows, conditions
+from lakehouse_assets.delta.log.files import Log
+from lakehouse_assets.delta.log.snapshot import Snapshot
+from lakehouse_assets.delta.protocol.comments import with_comments_of
+from lakehouse_assets.delta.protocol.metadata import Metadata
+from lakehouse_assets.delta.scan.scanning import scan
+from lakehouse_assets.delta.state.files import Standing, standing
+from lakehouse_assets.delta.transaction.transaction import Transaction, batches
+from lakehouse_assets.errors import DeclarationError
+from lakehouse_assets.model.dataset import Dataset, RetentionPolicy
+from lakehouse_assets.model.properties import (
+    CHANGE_FEED,
+    COMMIT_TIMESTAMPS,
+    DELETION_VECTORS,
+    ICEBERG,
+    check_properties,
+)
+from lakehouse_assets.refresh.steps.ownership import PROJECT
+
+
+@dataclass(frozen=True, eq=False)
+class Target:
+    dataset: Dataset
+    log: Log
+    snapshot: Snapshot | None
+    retention: RetentionPolicy | None
+    project: str | None = None
+
+    @property
+    def name(self) -> str:
+        return self.dataset.name
+
+    @cached_property
+    def standing(self) -> Standing:
+        found = standing(self.snapshot)
+        if found.content.get("kind") == "bronze" and self.dataset.kind != "bronze":
+            raise DeclarationError(
+                f"{self.name}: a bronze table lies there, and nothing empties bronze. "
+                "Give this dataset another name."
+            )
+        found.check_certain()
+        return found
+
+    @cached_property
+    def properties(self) -> dict[str, str]:
+        dataset = self.dataset
+        kept = self.retention.properties(self.name, dataset.layer) if self.retention else {}
+        wanted = {CHANGE_FEED: "true", COMMIT_TIMESTAMPS: "true"}
+        wanted |= check_properties(self.name, kept) | dict(dataset.properties)
+        stated = self.snapshot.metadata.properties if self.snapshot else {}
+        switches = {DELETION_VECTORS: dataset.deletion_vectors, ICEBERG: dataset.iceberg}
+        for switch, is_on in switches.items():
+            if is_on or switch in stated or switch in wanted:
+                wanted[switch] = str(is_on).lower()
+        return wanted
+
+    @property
+    def has_other_properties(self) -> bool:
+        if self.snapshot is None:
+            return False
+        if self.snapshot.cluster_by != self.dataset.cluster_by:
+            return True
+        return not self.properties.items() <= self.snapshot.metadata.properties.items()
+
+    @property
+    def has_other_partitioning(self) -> bool:
+        stored = self.snapshot.metadata.partition_by if self.snapshot else self.dataset.partition_by
+        return stored != self.dataset.partition_by
+
+    def replacing(self, schema: Mapping[str, Any], order_by: Sequence[str] = ()) -> Transaction:
+        """A transaction for a table of exactly these columns."""
+        wanted = Metadata.new(self.name, schema, self.dataset.partition_by, self.properties)
+        if self.snapshot is None:
+            wanted = self._owned(wanted)
+        else:
+            metadata = self._owned(self.snapshot.metadata.with_properties(self.properties))
+            same = list(metadata.schema.items()) == list(wanted.schema.items())
+            if same and not self.has_other_partitioning:
+                wanted = metadata
+            else:
+                reshaped = metadata.with_schema(schema, self.dataset.partition_by)
+                wanted = with_comments_of(metadata, reshaped)
+        return self._clustered(Transaction(self.log, self.snapshot, wanted, order_by=order_by))
+
+    def extending(self, schema: Mapping[str, Any], order_by: Sequence[str] = ()) -> Transaction:
+        """A transaction that keeps the rows, and adds any of these columns that are new."""
+        if self.snapshot is None:
+            return self.replacing(schema, order_by)
+        metadata = self._owned(self.snapshot.metadata.with_properties(self.properties))
+        if conditions(metadata) != conditions(self.snapshot.metadata):
+            for rows in batches(scan(self.snapshot)):
+                check_rows(metadata, rows)
+        metadata = metadata.with_added_columns(schema)
+        return self._clustered(
+            Transaction(self.log, self.snapshot, metadata, order_by=order_by, may_rewrite=True)
+        )
+
+    def _owned(self, metadata: Metadata) -> Metadata:
+        """It is not among `properties`, so that naming an owner is never a commit of its own."""
+        if self.project is None:
+            return metadata.without_properties([PROJECT])
+        return metadata.with_properties({PROJECT: self.project})
+
+    def _clustered(self, transaction: Transaction) -> Transaction:
+        transaction.cluster_by(self.dataset.cluster_by)
+        return transaction

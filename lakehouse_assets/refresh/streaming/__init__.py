@@ -1,0 +1,1 @@
+"""Refreshing a streaming table: new input rows go through its function and its write mode."""

@@ -1,0 +1,91 @@
+"""Deletes that stand in for erased events, when a table that is kept by key starts over.
+
+The input still has their keys' other events. Without these, an outdated one would take the
+erased one's place.
+"""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+import polars as pl
+
+from lakehouse_assets.delta.log.files import Log
+from lakehouse_assets.delta.operations.keyed_state import scan_part
+from lakehouse_assets.delta.operations.merging import IS_DELETE
+from lakehouse_assets.delta.protocol.actions import Json
+from lakehouse_assets.delta.state.files import MissingStateError
+from lakehouse_assets.ivm.algebra.multisets import having_keys
+from lakehouse_assets.ivm.streaming.arrival import BATCH, LANE, ROW
+from lakehouse_assets.model.writes import ByKey
+from lakehouse_assets.refresh.steps.target import Target
+from lakehouse_assets.refresh.streaming.signature import table_alteration
+
+ERASED = "erased"
+_COUNT = "__lh_count"
+
+
+@dataclass(frozen=True)
+class ErasedEvents:
+    log: Log
+    keys: Sequence[str] = ()
+    sequence: Sequence[str] = ()
+    parts: Sequence[Json] = ()
+    """They have `columns`, and nothing else of the events.
+
+    Only bronze keeps a row's arrival. For another input `BATCH` is null and, where there is no
+    sequence either, `ROW` counts the key's events that were left, and that are all outdated.
+    """
+    renamed: Mapping[str, str] = field(default_factory=dict)
+    """The columns that the table has renamed since the parts were written."""
+
+    @classmethod
+    def of(cls, target: Target) -> Self:
+        """They outlast a reset, unless it is for other keys or another sequence."""
+        if not isinstance(write := target.dataset.write, ByKey):
+            return cls(target.log)
+        content: Json = {}
+        with suppress(MissingStateError):
+            content = target.standing.content
+        none = cls(target.log, write.keys, write.sequence_by)
+        if not (parts := content.get(ERASED)):
+            return none
+        keys, sequence = content["write"]["keys"], content["write"]["sequence_by"]
+        # A reset may keep the names that the table was given since, or go back to the old ones.
+        for name_of in (table_alteration(target, content).renamed, str):
+            built = sorted(map(name_of, keys)), [*map(name_of, sequence)]
+            if built == (sorted(write.keys), list(write.sequence_by)):
+                renamed = {it: name_of(it) for it in (*keys, *sequence) if name_of(it) != it}
+                return replace(none, parts=parts, renamed=renamed)
+        return none
+
+    @property
+    def columns(self) -> list[str]:
+        return [*self.keys, *self.sequence, BATCH, ROW]
+
+    @property
+    def stored(self) -> Json:
+        return {ERASED: list(self.parts)} if self.parts else {}
+
+    def read(self) -> pl.DataFrame:
+        """There must be a part."""
+        rows = pl.concat(scan_part(self.log, part) for part in self.parts)
+        return rows.rename(dict(self.renamed)).collect()
+
+    def added_to(self, events: pl.DataFrame) -> pl.DataFrame:
+        """Only for the keys of `events`, which may be one slice of them."""
+        if not self.parts:
+            return events
+        types = events.schema
+        known = self.read().select(pl.col(it).cast(types[it], strict=False) for it in self.columns)
+        if not self.sequence:
+            counted, known = known.filter(pl.col(BATCH).is_null()), known.drop_nulls(BATCH)
+            now = having_keys(events, counted.select(self.keys)).group_by(self.keys).len(_COUNT)
+            outdated = counted.join(now, self.keys).filter(pl.col(_COUNT) <= pl.col(ROW))
+            events = events.join(outdated, self.keys, "anti", maintain_order="left")
+        lanes = having_keys(events, known.select(self.keys)).group_by(self.keys).agg(pl.max(LANE))
+        deletes = known.join(lanes, self.keys).with_columns(
+            pl.col(BATCH, ROW).fill_null(0), pl.lit(True).alias(IS_DELETE)
+        )
+        return pl.concat([events, deletes], how="diagonal")

@@ -1,0 +1,1 @@
+"""Ordering a bronze input's files, as increments or as snapshots."""

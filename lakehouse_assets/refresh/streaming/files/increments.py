@@ -1,0 +1,198 @@
+"""Files that each hold some of a table's changes, taken in the order in which they were written."""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import cached_property
+
+import polars as pl
+
+from lakehouse_assets.delta.operations.merging import IS_DELETE
+from lakehouse_assets.errors import DataError
+from lakehouse_assets.ivm.algebra.multisets import differs, has_repeats, having_keys
+from lakehouse_assets.ivm.streaming.arrival import BATCH, ROW
+from lakehouse_assets.model.quoting import quoted
+from lakehouse_assets.model.writes import Scd2
+from lakehouse_assets.refresh.bronze.files.delivery_log import Delivery
+from lakehouse_assets.refresh.streaming.events.flags import IS_TRUNCATE
+from lakehouse_assets.refresh.streaming.files.chronology import Chronology, order_error
+from lakehouse_assets.refresh.streaming.files.landed import Landed, Reread, Sequencing
+
+_PLACE, _OTHER = "__lh_place", "__lh_other"
+
+
+class Increments:
+    def __init__(self, landed: Landed, deliveries: Sequence[Delivery]) -> None:
+        self._landed, self._write, self._table = landed, landed.write, landed.dataset.name
+        self._deliveries = deliveries
+        self._chronology = Chronology(self._deliveries, landed.log.order, landed.format)
+
+    @property
+    def is_as_numbered(self) -> bool:
+        """Whether `_delivery` gives the order, and nothing speaks against it."""
+        return not self.is_reordered and self._chronology.is_one_series(self._ranked)
+
+    @property
+    def is_reordered(self) -> bool:
+        return bool(self._moved)
+
+    @property
+    def rank(self) -> pl.Expr:
+        """Of the delivery in `BATCH`."""
+        return pl.col(BATCH).replace(self._moved) if self._moved else pl.col(BATCH)
+
+    def settled(
+        self,
+        rows: pl.DataFrame,
+        sequencing: Sequencing,
+        reread: Reread,
+        kept: Callable[[pl.DataFrame], pl.DataFrame],
+    ) -> pl.DataFrame:
+        """The new events, with their files' ranks in `BATCH`. Raises if that is a guess.
+
+        After those of a late file come again the events that the table has taken of newer ones.
+        """
+        numbers = set(rows[BATCH].unique())
+        new = [it for it in self._ranked if it.delivery in numbers]
+        if not new:
+            return rows
+        newer, rivals = self._rivals(new)
+        if rivals:
+            if not sequencing.own and (lost := self._landed.lost(rivals)):
+                raise self._lost_error(new[0], self._by_number[max(lost)])
+            earlier = self._about_keys_of(rows, kept(reread(rivals)))
+            rows = pl.concat([rows, earlier], how="diagonal_relaxed")
+        if rivals or not self._chronology.is_one_series(new):
+            self._check(rows, sequencing, numbers)
+        if rivals - newer:
+            rows = rows.remove(pl.col(BATCH).is_in(list(rivals - newer)))
+        return self.in_rank(rows, sequencing)
+
+    def misloaded(
+        self, sequencing: Sequencing, events: Reread
+    ) -> tuple[str, Delivery, Delivery] | None:
+        """What is at stake between two files that may have been loaded in the wrong order."""
+        new = [it for it in self._ranked if it.delivery > self._landed.last]
+        if not new:
+            return None
+        rivals, numbers = self._rivals(new)[1], [it.delivery for it in new]
+        if not rivals and numbers == sorted(numbers) and self._chronology.is_one_series(new):
+            return None
+        rows = events(numbers)
+        if rivals:
+            earlier = self._about_keys_of(rows, events(rivals))
+            rows = pl.concat([rows, earlier], how="diagonal_relaxed")
+        for stake, older, newer in self._contested(rows, sequencing, set(numbers)):
+            if older.delivery > newer.delivery or self._chronology.is_in_doubt(older, newer):
+                return stake, older, newer
+        return None
+
+    def in_rank(self, events: pl.DataFrame, sequencing: Sequencing) -> pl.DataFrame:
+        """With ranks in `BATCH`, and with no sequence of arrival that contradicts them."""
+        if not self._moved:
+            return events
+        if (arrival := sequencing.arrival) is not None:
+            number = pl.col(BATCH)
+            if sequencing.is_numbered and isinstance(self._write, Scd2):
+                number = number.replace(self._renumbered)
+                events = events.with_columns(pl.col(arrival).replace(self._renumbered))
+            events = events.sort(self.rank, ROW, maintain_order=True)
+            lowest = number.cum_min(reverse=True).over(*self._write.keys, *sequencing.own)
+            events = events.remove(number > lowest)
+        return events.with_columns(self.rank)
+
+    @cached_property
+    def _ranked(self) -> list[Delivery]:
+        return self._chronology.ranked()
+
+    @cached_property
+    def _by_number(self) -> dict[int, Delivery]:
+        return {it.delivery: it for it in self._deliveries}
+
+    @cached_property
+    def _moved(self) -> dict[int, int]:
+        """The ranks that differ from the numbers. The two are the same set of values."""
+        return _shuffled(self._ranked)
+
+    @cached_property
+    def _renumbered(self) -> dict[int, int]:
+        """As bronze would have numbered the files that it found together, given their order."""
+        together: dict[int | None, list[Delivery]] = defaultdict(list)
+        for each in self._ranked:
+            together[each.found].append(each)
+        return {k: v for group in together.values() for k, v in _shuffled(group).items()}
+
+    def _rank(self, number: int) -> int:
+        return self._moved.get(number, number)
+
+    def _rivals(self, new: Sequence[Delivery]) -> tuple[set[int], set[int]]:
+        """Of the deliveries taken, those that are newer than one of `new`, and all that may be."""
+        taken = [it for it in self._ranked if self._landed.gave_rows(it.delivery)]
+        start = self._rank(new[0].delivery)
+        newer = {it.delivery for it in taken if self._rank(it.delivery) > start}
+        older = [it for it in taken if it.delivery not in newer]
+        return newer, newer | {it.delivery for it in self._chronology.rivals(older, new)}
+
+    def _about_keys_of(self, rows: pl.DataFrame, earlier: pl.DataFrame) -> pl.DataFrame:
+        # A truncate that is taken again deletes every key, so all that followed it comes again too.
+        if IS_TRUNCATE in rows.columns and (rows[IS_TRUNCATE].any() or earlier[IS_TRUNCATE].any()):
+            return earlier
+        return having_keys(earlier, rows.select(self._write.keys))
+
+    def _check(self, events: pl.DataFrame, sequencing: Sequencing, new: Collection[int]) -> None:
+        if self._chronology.order:
+            return
+        for stake, older, newer in self._contested(events, sequencing, new):
+            if self._chronology.is_in_doubt(older, newer):
+                raise order_error(self._table, self._landed.source.name, stake, older, newer)
+
+    def _contested(
+        self, events: pl.DataFrame, sequencing: Sequencing, new: Collection[int]
+    ) -> Iterator[tuple[str, Delivery, Delivery]]:
+        """Two deliveries in their rank, one of them `new`, after what their order decides."""
+        for contests in self._contests(events, sequencing):
+            for row in contests.unique([BATCH, _OTHER], maintain_order=True).iter_rows(named=True):
+                numbers = sorted((row.pop(BATCH), row.pop(_OTHER)), key=self._rank)
+                pair = [self._by_number[it] for it in numbers if it in self._by_number]
+                if len(pair) == 2 and any(it in new for it in numbers):
+                    yield f"the row of the key {quoted(row)}", pair[0], pair[1]
+
+    def _contests(self, events: pl.DataFrame, sequencing: Sequencing) -> Iterator[pl.DataFrame]:
+        """Keys, each beside two deliveries whose order decides its row."""
+        write = self._write
+        keys, own = list(write.keys), list(sequencing.own)
+        group, values = [*keys, *own], [*sequencing.values(write, events), IS_DELETE]
+        if IS_TRUNCATE in events.columns:
+            cuts = events.filter(IS_TRUNCATE).select(*own, pl.col(BATCH).alias(_OTHER))
+            events = events.remove(IS_TRUNCATE)
+            beside = events.select(*group, BATCH).unique([*own, BATCH])
+            yield (beside.join(cuts, own) if own else beside.join(cuts, how="cross")).drop(own)
+        if not has_repeats(events[group]):
+            return
+        events = events.sort(*group, self.rank, ROW, maintain_order=True)
+        events = events.with_row_index(_PLACE)
+        place, all_count = pl.col(_PLACE), isinstance(write, Scd2) or write.ignore_nulls
+        if not all_count:
+            events = events.filter(place.max().over(group) == place.max().over(keys))
+        if not write.ignore_nulls:
+            events = events.unique([*group, BATCH], keep="last", maintain_order=True)
+        events = events.drop(_PLACE).with_row_index(_PLACE)
+        last = place.max().over(group)
+        for partner in [last, pl.min_horizontal(place + 1, last)] if all_count else [last]:
+            others = events[events.select(partner).to_series()]
+            is_apart = differs(events.select(values), others.select(values))
+            is_apart &= ~(events[IS_DELETE] & others[IS_DELETE]) & (events[BATCH] != others[BATCH])
+            yield events.select(*keys, BATCH, others[BATCH].alias(_OTHER)).filter(is_apart)
+
+    def _lost_error(self, late: Delivery, newer: Delivery) -> DataError:
+        bronze = self._landed.source.name
+        return DataError(
+            f"{self._table}: {late.name} may be older than {newer.name}, whose rows have left "
+            f"{bronze}, so it could overwrite newer values. Nothing was committed. If it is the "
+            f"newer, say so with order= in the lh.Files of {bronze}. Otherwise take it out: "
+            f"DELETE FROM {bronze} WHERE _delivery = {late.delivery}."
+        )
+
+
+def _shuffled(ranked: Sequence[Delivery]) -> dict[int, int]:
+    numbers = [it.delivery for it in ranked]
+    return {old: new for old, new in zip(numbers, sorted(numbers), strict=True) if old != new}

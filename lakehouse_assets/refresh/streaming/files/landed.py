@@ -1,0 +1,133 @@
+"""A keyed table's view of its bronze input's deliveries: which it has taken, and their rows."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import polars as pl
+
+from lakehouse_assets.delta.log.snapshot import Snapshot
+from lakehouse_assets.delta.protocol.actions import Json
+from lakehouse_assets.delta.scan.scanning import reader, skipping_scan
+from lakehouse_assets.delta.scan.skipping import files_matching
+from lakehouse_assets.delta.state.files import standing
+from lakehouse_assets.ivm.streaming.arrival import ARRIVAL, ParsedFunction, RowFunction
+from lakehouse_assets.model.dataset import Dataset
+from lakehouse_assets.model.sources.files import Files
+from lakehouse_assets.model.sources.schema import RESERVED_START
+from lakehouse_assets.model.writes import ByKey
+from lakehouse_assets.refresh.bronze.files.delivery_log import Delivery, DeliveryLog
+from lakehouse_assets.refresh.steps.cursors import Input
+from lakehouse_assets.refresh.steps.slices import passed_on
+from lakehouse_assets.refresh.streaming.files.chronology import all_precede
+from lakehouse_assets.refresh.streaming.inputs.new_rows import as_stored, deliveries_in
+from lakehouse_assets.refresh.streaming.inputs.retained import retained
+
+ABOUT_FILE = ("_file", "_delivery", "_row", "_ingested_at")
+
+Reread = Callable[[Collection[int]], pl.DataFrame]
+"""Runs the function over deliveries that were taken before, and gives its flagged rows."""
+
+
+@dataclass(frozen=True, eq=False)
+class Landed:
+    """`stored` is the table's state, which is empty if it starts over."""
+
+    dataset: Dataset
+    write: ByKey
+    source: Snapshot
+    stored: Json
+
+    @classmethod
+    def of(cls, dataset: Dataset, source: Snapshot, stored: Json) -> Self | None:
+        """None unless the table is kept by key, and reads a bronze table of files."""
+        if not isinstance(dataset.write, ByKey) or dataset.reads_feed:
+            return None
+        is_of_files = "ledger" in (content := standing(source).content) and "topic" not in content
+        return cls(dataset, dataset.write, source, stored) if is_of_files else None
+
+    @cached_property
+    def log(self) -> DeliveryLog:
+        return DeliveryLog.of(self.source)
+
+    @cached_property
+    def deliveries(self) -> list[Delivery]:
+        return self.log.deliveries()
+
+    def contenders(self, consumed: Json) -> list[Delivery]:
+        """The deliveries that must be ranked to take those up to `consumed`, the next cursor.
+
+        Mostly that is the new ones alone, which saves reading every name that ever landed.
+        """
+        new = self.log.deliveries(self.last)
+        if not (self.last and new and self._gaps <= {*consumed["gaps"]}):
+            return self.deliveries
+        old = self.log.frame().filter(pl.col("delivery") <= self.last)
+        is_apart = all_precede(old, new, self.log.order) and self.format != "dms"
+        return new if is_apart else self.deliveries
+
+    @property
+    def format(self) -> str | None:
+        source = self.dataset.inputs[0].source
+        return source.format if isinstance(source, Files) else None
+
+    @property
+    def last(self) -> int:
+        """The last delivery that gave the table rows."""
+        return int((self.stored.get("deliveries") or {}).get("last", 0))
+
+    def gave_rows(self, number: int) -> bool:
+        return number <= self.last and number not in self._gaps
+
+    def rows(self, numbers: Collection[int]) -> pl.LazyFrame:
+        """The rows of these deliveries, with `ARRIVAL`."""
+        source, number = self.source, pl.col("_delivery")
+        wanted = number.is_between(min(numbers), max(numbers)) & number.is_in(list(numbers))
+        rows = reader(source).scan(files_matching(source.metadata, source.files, wanted))
+        return as_stored(rows.filter(wanted), source.metadata.schema)
+
+    def lost(self, numbers: Collection[int]) -> set[int]:
+        """Those that gave the table rows, and have since been taken out of bronze."""
+        first = Input(self.source, self.stored.get("input"))
+        taken = set(filter(self.gave_rows, numbers))
+        if not taken or retained(first, self.stored.get("deliveries")).level == "all":
+            return set()
+        held = skipping_scan(self.source).filter(pl.col("_delivery") >= min(taken))
+        return taken - deliveries_in(held)
+
+    @cached_property
+    def _gaps(self) -> set[int]:
+        return set(self.stored["deliveries"]["gaps"])
+
+
+@dataclass(frozen=True)
+class Sequencing:
+    """How far `sequence_by` is the rows' own, and where it only repeats the order of arrival."""
+
+    own: Sequence[str]
+    """Its columns up to the first that says when bronze loaded the row."""
+    arrival: str | None
+    """That column."""
+    is_numbered: bool
+    """Whether that is `_delivery`, and not `_ingested_at`."""
+    about_file: Collection[str]
+    """The function's columns that only say where a row stood."""
+
+    @classmethod
+    def of(cls, write: ByKey, function: RowFunction) -> Self:
+        passed = passed_on(function.root) if isinstance(function, ParsedFunction) else {}
+        origins = {name: passed.get(name, (0, name))[1] for name in function.schema}
+        about_file = {name for name, origin in origins.items() if origin in ABOUT_FILE}
+        for index, name in enumerate(write.sequence_by):
+            if origins[name] in ("_delivery", "_ingested_at"):
+                own = write.sequence_by[:index]
+                return cls(own, name, origins[name] == "_delivery", about_file)
+        return cls(write.sequence_by, None, False, about_file)
+
+    def values(self, write: ByKey, rows: pl.DataFrame) -> list[str]:
+        """The stored columns, but for those which differ between any two files."""
+        skipped = {*write.exclude, *self.about_file, *ARRIVAL} - {*write.keys}
+        return [
+            it for it in rows.columns if it not in skipped and not it.startswith(RESERVED_START)
+        ]

@@ -1,0 +1,162 @@
+"""Files or folders that each hold a table's full set of keys: which count, and in what order."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from lakehouse_assets.delta.log.snapshot import Snapshot
+from lakehouse_assets.delta.protocol.actions import Json
+from lakehouse_assets.errors import DeclarationError
+from lakehouse_assets.ivm.fingerprint.code_digest import digest_of
+from lakehouse_assets.model.dataset import Dataset
+from lakehouse_assets.model.writes import Scd2
+from lakehouse_assets.refresh.bronze.files.delivery_log import Delivery
+from lakehouse_assets.refresh.streaming.files.chronology import Chronology
+from lakehouse_assets.refresh.streaming.files.dumps import Dump, by_file, by_folder
+from lakehouse_assets.refresh.streaming.files.landed import Landed
+
+SNAPSHOTS = "snapshots"
+
+
+@dataclass(frozen=True)
+class Series:
+    """`dumps` are those that count, oldest first."""
+
+    dumps: Sequence[Dump]
+    waiting: Sequence[Dump]
+    """They lack the marker that an earlier folder has."""
+    too_late: Sequence[Dump]
+    """A history in the order of arrival has no place for them."""
+    chronology: Chronology
+
+    @property
+    def digest(self) -> str:
+        return digest_of([(it.stamp, it.parts) for it in self.dumps])
+
+
+class Snapshots:
+    """The dumps that a table has taken, beside those that its input has now.
+
+    Both follow from bronze's log of deliveries, so the table's rows do not depend on when it was
+    refreshed.
+    """
+
+    def __init__(self, dataset: Dataset, source: Snapshot, stored: Json) -> None:
+        if (landed := Landed.of(dataset, source, stored)) is None:
+            raise DeclarationError(
+                f"{dataset.name}: with snapshot= a file or a folder is the full set, so its first "
+                f"input must be a bronze table of files, and {source.name} is not. To follow a "
+                "table that is overwritten, leave out write= to make a view."
+            )
+        self.landed, self._own = landed, stored.get(SNAPSHOTS, {})
+        self.last = max(landed.last, self._own.get("last", 0))
+        self.is_stepwise: bool = self._own.get("stepwise", False)
+        """Whether each dump so far had one sequence value, above that of the one before."""
+
+    @cached_property
+    def markers(self) -> set[str]:
+        return self.landed.log.markers
+
+    def current(self, *, by_arrival: bool) -> Series:
+        return self._series(self.landed.deliveries, None, by_arrival=by_arrival)
+
+    def taken(self) -> Series | None:
+        """None if they cannot be told any more, as after another `order=` was declared."""
+        known = [it for it in self.landed.deliveries if it.delivery <= self.last]
+        by_arrival = self._own.get("by_arrival", False)
+        series = self._series(known, self._own.get("waiting", []), by_arrival=by_arrival)
+        if self._own or not self.landed.stored:
+            return series if not known or series.digest == self._own["digest"] else None
+        # With no record of its own, it has taken each file as it arrived.
+        numbers = [it.parts for it in series.dumps]
+        is_plain = numbers == [(it.delivery,) for it in known]
+        return series if is_plain and not isinstance(self.landed.write, Scd2) else None
+
+    @property
+    def has_new(self) -> bool:
+        """Whether the dumps have changed, which takes no new row: a marker will do."""
+        if self._own and self._own["last"] < self.landed.last:
+            return False  # A restore holds until the next snapshot.
+        landed = self.landed
+        is_idle = landed.stored["input"]["version"] == landed.source.version
+        if is_idle and self._own.get("by") == landed.write.snapshot:
+            return False
+        taken = self.taken()
+        now = self.current(by_arrival=self._own.get("by_arrival", False))
+        return taken is None or taken.digest != now.digest
+
+    def state(self, series: Series, *, by_arrival: bool, is_stepwise: bool) -> Json:
+        own = {
+            "by": self.landed.write.snapshot,
+            "last": max([self.last, *(it.delivery for it in self.landed.deliveries[-1:])]),
+            "waiting": [it.head.delivery for it in series.waiting],
+            "digest": series.digest,
+            "by_arrival": by_arrival,
+            "stepwise": is_stepwise,
+        }
+        return {SNAPSHOTS: own}
+
+    def warnings(self, series: Series) -> Iterator[str]:
+        table = self.landed.dataset.name
+        newest = series.dumps[-1].head.delivery if series.dumps else 0
+        for each in series.waiting:
+            if each.head.delivery > newest:
+                yield (
+                    f"{table}: the snapshot in {each.head.name}/ waits for a _SUCCESS file, as "
+                    "earlier folders have one."
+                )
+        for each in series.too_late:
+            if each.head.delivery > self.last:
+                yield (
+                    f"{table}: {each.head.name} came after a newer snapshot, and is passed over. "
+                    "A history can place it only by a sequence_by that its rows carry."
+                )
+
+    @cached_property
+    def _current_names(self) -> dict[int, str]:
+        return self.landed.log.current_names()
+
+    def _series(
+        self, deliveries: Sequence[Delivery], waiting: Sequence[int] | None, *, by_arrival: bool
+    ) -> Series:
+        landed = self.landed
+        if landed.write.snapshot == "folder":
+            found = by_folder(deliveries, self.markers, self._current_names)
+        else:
+            found = by_file(deliveries)
+        dumps = {it.head.delivery: it for it in found}
+        heads = [it.head for it in found]
+        chronology = Chronology(heads, landed.log.order, landed.format, trusts_dates=True)
+        ranked = [dumps[it.delivery] for it in chronology.ranked()]
+        held = {*(_unmarked(ranked) if waiting is None else waiting)}
+        complete = [it for it in ranked if it.head.delivery not in held]
+        late = {*_overtaken(complete)} if by_arrival else set()
+        counted = [it for it in complete if it.head.delivery not in late]
+        stamps = sorted(it.head.delivery for it in counted)
+        return Series(
+            [it._replace(stamp=stamp) for it, stamp in zip(counted, stamps, strict=True)],
+            [it for it in ranked if it.head.delivery in held],
+            [it for it in ranked if it.head.delivery in late],
+            chronology,
+        )
+
+
+def _unmarked(ranked: Sequence[Dump]) -> Iterator[int]:
+    """Those that lack a marker, though one that is older or came earlier has one."""
+    first = min((it.head.delivery for it in ranked if it.is_marked), default=None)
+    is_expected = False
+    for each in ranked:
+        is_expected |= each.is_marked
+        if not each.is_marked and first is not None and (is_expected or each.head.delivery > first):
+            yield each.head.delivery
+
+
+def _overtaken(ranked: Sequence[Dump]) -> Iterator[int]:
+    """Those that bronze found only after a newer one."""
+    earliest = None
+    for each in reversed(ranked):
+        found = each.head.found or 0
+        if earliest is not None and found > earliest:
+            yield each.head.delivery
+        else:
+            earliest = found

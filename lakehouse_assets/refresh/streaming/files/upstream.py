@@ -1,0 +1,189 @@
+"""Faults of landed files, for a table that has other tables between itself and bronze.
+
+Its input's rows need not say which file they came of. So where bronze's log shows a late file or
+a half row, bronze's rows pass through the functions between again, to see what they gave.
+"""
+
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Literal, Self
+
+import polars as pl
+
+from lakehouse_assets.delta.log.snapshot import Snapshot
+from lakehouse_assets.delta.protocol.actions import Json
+from lakehouse_assets.delta.protocol.schema import CHANGE_TYPE, COMMIT_TIMESTAMP, COMMIT_VERSION
+from lakehouse_assets.delta.scan.changes import INSERT, IS_ADDED, Changes
+from lakehouse_assets.delta.scan.scanning import scan, skipping_scan
+from lakehouse_assets.errors import DataError, HistoryError
+from lakehouse_assets.ivm.errors import Unprovable
+from lakehouse_assets.ivm.expectations import Rules
+from lakehouse_assets.ivm.streaming.arrival import ARRIVAL, ParsedFunction, RowFunction
+from lakehouse_assets.model.dataset import Dataset
+from lakehouse_assets.model.sources.files import Files
+from lakehouse_assets.model.writes import Append, ByKey, Scd2, Upsert
+from lakehouse_assets.refresh.bronze.files.delivery_log import DeliveryLog, is_mend
+from lakehouse_assets.refresh.steps.decisions import reset_advice
+from lakehouse_assets.refresh.steps.target import Target
+from lakehouse_assets.refresh.streaming.events.function import EventFunction
+from lakehouse_assets.refresh.streaming.files.chronology import load_order_error
+from lakehouse_assets.refresh.streaming.files.increments import Increments
+from lakehouse_assets.refresh.streaming.files.landed import ABOUT_FILE, Landed, Sequencing
+from lakehouse_assets.refresh.streaming.inputs.new_rows import NewRows, as_stored, feed_schema
+from lakehouse_assets.refresh.streaming.inputs.row_function import read_function
+
+Find = Callable[[Dataset], Snapshot | None]
+
+UPSTREAM = "upstream"
+
+
+@dataclass(frozen=True, eq=False)
+class Upstream:
+    """`chain` starts with a bronze table of files, and ends with the target's first input."""
+
+    target: Target
+    stored: Json
+    chain: Sequence[Dataset]
+    find: Find
+
+    @classmethod
+    def of(cls, target: Target, stored: Json, find: Find) -> Self | None:
+        chain = [target.dataset.inputs[0]]
+        while chain[0].kind == "view" or isinstance(chain[0].write, Append | Upsert):
+            chain.insert(0, chain[0].inputs[0])
+        is_direct = len(chain) == 1 and not target.dataset.reads_feed
+        if is_direct or not isinstance(chain[0].source, Files):
+            return None
+        return cls(target, stored, chain, find)
+
+    def checked(self, new: NewRows, function: RowFunction) -> tuple[NewRows, Json]:
+        """The rows to take, and its part of the state. Raises if the table would be wrong."""
+        dataset, between = self.target.dataset, [it.write for it in self.chain[1:]]
+        write = dataset.write
+        own: Json = {}
+        if isinstance(write, ByKey) and not any(isinstance(it, Upsert) for it in between):
+            own |= self._check_order(write, function)
+        keeps_images = not (isinstance(write, Upsert) or dataset.reads_feed)
+        if keeps_images and not all(isinstance(it, Append) for it in between):
+            new, answered = self._without_half_rows(new, function)
+            own |= answered
+        if not (own and self._bronze):
+            return new, {}
+        return new, {UPSTREAM: {"id": self._bronze.metadata.id, **own}}
+
+    def _check_order(self, write: ByKey, function: RowFunction) -> Json:
+        """Appends, views and change feeds hand rows on in the order in which bronze loaded them."""
+        sequencing = Sequencing.of(write, function)
+        if sequencing.own or (bronze := self._bronze) is None:
+            return {}
+        log = DeliveryLog.of(bronze).frame()
+        is_old = pl.col("found").is_null()
+        numbers = pl.col("delivery")
+        newest, old = log.select(numbers.max(), old=numbers.filter(is_old).max()).row(0)
+        judged = {"last": self._own.get("last", old or 0), "gaps": []}
+        direct = replace(self.target.dataset, inputs=(self.chain[0],))
+        landed = Landed(direct, write, bronze, {"deliveries": judged})
+        rules = Rules(direct.name, direct.expect)
+
+        def events(deliveries: Collection[int]) -> pl.DataFrame:
+            rows = self._as_input_of(direct, self._passed_on(landed.rows(deliveries)))
+            return rules.kept(EventFunction(rules, write, function, rows).flagged().collect())
+
+        increments = Increments(landed, landed.contenders(judged))
+        with suppress(Unprovable):  # A view that looks at several rows has its own order.
+            if found := increments.misloaded(sequencing, events):
+                raise load_order_error(direct.name, bronze.name, *found)
+        return {"last": newest or 0}
+
+    def _without_half_rows(self, new: NewRows, function: RowFunction) -> tuple[NewRows, Json]:
+        """An upsert or a view replaces a half row, which is an update like any other from here."""
+        if (bronze := self._bronze) is None:
+            return new, {}
+        mend = DeliveryLog.of(bronze).last_mend
+        state = {"version": bronze.version, "mend": mend}
+        if self._own.get("mend", mend) == mend or new.deleted is not None:
+            return new, state
+        # A function that fails on a half row has handed none on.
+        with suppress(Unprovable, HistoryError, pl.exceptions.PolarsError):
+            changes = Changes(bronze, self._own["version"] + 1)
+            mends = [commit.version for commit in changes.data_commits if is_mend(commit)]
+            cut = changes.scan().filter(pl.col(COMMIT_VERSION).is_in(mends), ~IS_ADDED).collect()
+            names = cut["_file"].unique(maintain_order=True).to_list()
+            rest = skipping_scan(bronze).filter(pl.col("_file").is_in(names))
+            half, whole = (
+                self._passed_on(as_stored(it, bronze.metadata.schema)).drop(ARRIVAL)
+                for it in (cut.lazy(), rest)
+            )
+            half = _beside(half, whole.drop(ABOUT_FILE, strict=False), "anti").collect().lazy()
+            held = self.find(self.chain[-1])
+            if held and _has_rows(_beside(scan(held), half, "semi")):
+                # The input has yet to get the whole row.
+                state = {key: self._own[key] for key in state}
+            lasting = None if new.lasting is None else _beside(new.lasting, half, "anti")
+            new = replace(new, rows=_beside(new.rows, half, "anti"), lasting=lasting)
+            self._check_gone(function.plain(half), function.plain(whole), names)
+        return new, state
+
+    def _check_gone(self, half: pl.LazyFrame, whole: pl.LazyFrame, names: Sequence[str]) -> None:
+        target, write = self.target, self.target.dataset.write
+        assert target.snapshot is not None
+        if isinstance(write, Scd2):  # A version with the same sequence takes its place.
+            half = _beside(half, whole.select(*write.keys, *write.sequence_by), "anti")
+        else:
+            half = _beside(half, whole, "anti")
+        if _has_rows(_beside(scan(target.snapshot), half, "semi")):
+            by_hand = ", or delete what they gave" * isinstance(write, Append)
+            raise DataError(
+                f"{target.name}: through {self.chain[-1].name}, it took in rows of "
+                f"{', '.join(names[:5])} that were read while the file was half written. Nothing "
+                f"was committed. The change feed of {self.chain[0].name} has them as deletes. "
+                f"Restore {target.name} to a version from before it took them{by_hand}, and it "
+                f"carries on without them. {reset_advice(target.name)}"
+            )
+
+    @cached_property
+    def _bronze(self) -> Snapshot | None:
+        return self.find(self.chain[0])
+
+    @property
+    def _own(self) -> Json:
+        own = self.stored.get(UPSTREAM, {})
+        return own if self._bronze and own.get("id") == self._bronze.metadata.id else {}
+
+    def _passed_on(self, rows: pl.LazyFrame) -> pl.LazyFrame:
+        """What these rows of bronze give in the first input. Both have `ARRIVAL`."""
+        for dataset in self.chain[1:]:
+            assert dataset.function is not None
+            lookups = [scan(it) for it in map(self.find, dataset.inputs[1:]) if it]
+            rows = self._as_input_of(dataset, rows)
+            function = read_function(dataset.function, rows.drop(ARRIVAL).collect_schema(), lookups)
+            if not (dataset.write or isinstance(function, ParsedFunction)):
+                raise Unprovable("its plan cannot be read")
+            rows = function.marked(rows, function.schema.names()[:1])
+            if dataset.write:
+                rules = Rules(dataset.name, dataset.expect)
+                rows = rules.kept(rows.with_columns(rules.for_new_rows(function.schema)))
+            if isinstance(dataset.write, ByKey):
+                rows = rows.drop(dataset.write.exclude, strict=False)
+        return rows
+
+    def _as_input_of(self, dataset: Dataset, rows: pl.LazyFrame) -> pl.LazyFrame:
+        if not (dataset.reads_feed and self._bronze):
+            return rows
+        types = feed_schema(self._bronze)
+        marks = {CHANGE_TYPE: INSERT, COMMIT_VERSION: 0, COMMIT_TIMESTAMP: 0}
+        return rows.with_columns(pl.lit(it).cast(types[k]).alias(k) for k, it in marks.items())
+
+
+def _beside(rows: pl.LazyFrame, others: pl.LazyFrame, how: Literal["semi", "anti"]) -> pl.LazyFrame:
+    """Compared in the columns that both have."""
+    types = rows.collect_schema()
+    shared = {name: types[name] for name in others.collect_schema() if name in types}
+    others = others.select(pl.col(name).cast(it, strict=False) for name, it in shared.items())
+    return rows.join(others, [*shared], how, nulls_equal=True, maintain_order="left")
+
+
+def _has_rows(rows: pl.LazyFrame) -> bool:
+    return not rows.head(1).collect().is_empty()

@@ -1,0 +1,141 @@
+"""What a streaming table does once a row that it took in proves to be half of one."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+import polars as pl
+
+from lakehouse_assets.delta.log.snapshot import Snapshot
+from lakehouse_assets.delta.protocol.actions import Json
+from lakehouse_assets.delta.protocol.schema import COMMIT_VERSION
+from lakehouse_assets.delta.scan.changes import IS_ADDED
+from lakehouse_assets.delta.scan.scanning import scan, skipping_scan
+from lakehouse_assets.errors import DataError, HistoryError
+from lakehouse_assets.ivm.algebra.multisets import having_keys, lacking_keys
+from lakehouse_assets.ivm.query import call
+from lakehouse_assets.model.writes import Append, ByKey, Upsert
+from lakehouse_assets.refresh.bronze.files.delivery_log import Delivery, DeliveryLog, is_mend
+from lakehouse_assets.refresh.steps.cursors import Input
+from lakehouse_assets.refresh.steps.decisions import reset_advice
+from lakehouse_assets.refresh.steps.target import Target
+from lakehouse_assets.refresh.streaming.inputs.retained import WITH_NEW_ROWS, retained, stored_kind
+from lakehouse_assets.refresh.streaming.replay_basis import Basis, in_words, position_of
+from lakehouse_assets.refresh.streaming.signature import signature
+
+_HALF = "It had taken in rows that were read while their file was half written"
+_RESULT_CHANGERS = ("function", "unseen", "unrecorded", "unsteady", "lookups")
+
+
+def repair_for(
+    target: Target, first: Input, lookups: Sequence[Snapshot], stored: Json
+) -> str | None:
+    """Why the table is to be rebuilt, or None if it can carry on. Raises if neither is right."""
+    if not stored or target.dataset.reads_feed or not first.is_same_table or first.has_same_files:
+        return None
+    taken = _HalfRows(target, first, lookups, stored)
+    if not (deliveries := stored.get("deliveries")):
+        reason = _repair_above(first)
+        return None if reason is None or taken.obstacle() else _reason(target, reason)
+    spoilt = DeliveryLog.of(first.snapshot).taken_half(first.stored, deliveries)
+    if not spoilt or taken.are_overwritten(spoilt):
+        return None
+    names = ", ".join(list(dict.fromkeys(it.name for it in spoilt))[:5])
+    if (obstacle := taken.obstacle()) is None:
+        return _reason(target, f"{_HALF}: {names}.")
+    is_append = isinstance(target.dataset.write, Append) and taken.can_be_traced(spoilt)
+    if is_append and taken.are_gone():
+        return None
+    by_hand = "The change feed has them: delete what they gave, and the table carries on. "
+    raise DataError(
+        f"{target.name}: it took in rows of {names} that were read while the file was half "
+        f"written, and that {first.snapshot.name} has deleted since. It was not rebuilt, because "
+        f"{obstacle}. {by_hand * is_append}{reset_advice(target.name)}"
+    )
+
+
+class _HalfRows:
+    def __init__(
+        self, target: Target, first: Input, lookups: Sequence[Snapshot], stored: Json
+    ) -> None:
+        self._target, self._first, self._lookups, self._stored = target, first, lookups, stored
+
+    def obstacle(self) -> str | None:
+        """Why a rebuild might change more than the half rows."""
+        target, first, stored = self._target, self._first, self._stored
+        found = retained(first, stored.get("deliveries"))
+        if found.level != "all":
+            return found.cause
+        if target.standing.edited:
+            return f"its rows were changed by {target.standing.edited}"
+        if stored["write"] != signature(target.dataset):
+            return "its write mode has changed"
+        basis = self._basis().past(first, stored) if stored.get("deliveries") else self._basis()
+        return in_words(basis.breaks) or None
+
+    def can_be_traced(self, spoilt: Sequence[Delivery]) -> bool:
+        """Whether the function now gives for the half rows what it gave then, all of it here."""
+        breaks, since = self._basis().breaks, min(it.delivery for it in spoilt)
+        is_same = all(breaks.get(cause, -1) < since for cause in _RESULT_CHANGERS)
+        return is_same and "quarantine" not in self._stored and not self._first.movement().lost
+
+    def are_overwritten(self, spoilt: Sequence[Delivery]) -> bool:
+        """In an upsert, a whole row takes its half's place if it has that key and sequence."""
+        write, is_void = self._target.dataset.write, any(it.is_void for it in spoilt)
+        if not isinstance(write, Upsert) or is_void or "quarantine" in self._stored:
+            return False
+        if write.snapshot:
+            return True  # It reads the whole file again.
+        is_plain = not (write.ignore_nulls or self._target.dataset.expect)
+        if not (is_plain and write.truncate_when is None and self.can_be_traced(spoilt)):
+            return False
+        log = DeliveryLog.of(self._first.snapshot)
+        files = {it.first for it in spoilt}
+        later = [
+            it.delivery for it in log.deliveries(position_of(self._stored)) if it.first in files
+        ]
+        whole = skipping_scan(self._first.snapshot).filter(pl.col("_delivery").is_in(later))
+        old, new = (
+            self._given(rows).select(*dict.fromkeys([*write.keys, *write.sequence_by]))
+            for rows in (self._deleted(), whole)
+        )
+        return lacking_keys(old, new.collect()).collect().is_empty()
+
+    def are_gone(self) -> bool:
+        """Whether the table has no row that the half rows give."""
+        assert self._target.snapshot is not None
+        types = self._target.snapshot.metadata.schema
+        with suppress(pl.exceptions.PolarsError):  # Not every type can be compared.
+            given = self._given(self._deleted()).collect()
+            given = given.select(it.cast(types[it.name]) for it in given if it.name in types)
+            return having_keys(scan(self._target.snapshot), given).head(1).collect().is_empty()
+        return False
+
+    def _deleted(self) -> pl.LazyFrame:
+        changes = self._first.changes
+        mends = [commit.version for commit in changes.data_commits if is_mend(commit)]
+        is_taken = pl.col("_delivery") <= position_of(self._stored)
+        rows = changes.scan().filter(pl.col(COMMIT_VERSION).is_in(mends), ~IS_ADDED, is_taken)
+        return rows.select(self._first.snapshot.metadata.schema.names())
+
+    def _given(self, rows: pl.LazyFrame) -> pl.LazyFrame:
+        function = self._target.dataset.function
+        assert function is not None
+        return call(function, [rows.collect().lazy(), *map(scan, self._lookups)])
+
+    def _basis(self) -> Basis:
+        inputs, stored = [self._first.snapshot, *self._lookups], self._stored
+        return Basis.of(self._target.dataset, inputs, position_of(stored)).following(stored)
+
+
+def _repair_above(first: Input) -> str | None:
+    """The reason for which an appended input was rebuilt, if that was a half row."""
+    with suppress(HistoryError):
+        for commit in first.changes.data_commits:
+            reason = str((commit.info.get("operationParameters") or {}).get("reason"))
+            if reason.startswith(_HALF) and stored_kind(first.snapshot) == "append":
+                return reason
+    return None
+
+
+def _reason(target: Target, cause: str) -> str:
+    return f"{cause} {WITH_NEW_ROWS}" if isinstance(target.dataset.write, ByKey) else cause

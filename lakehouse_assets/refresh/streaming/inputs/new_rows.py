@@ -1,0 +1,207 @@
+"""The rows that a streaming table's function gets, each marked with when it arrived."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+
+import polars as pl
+
+from lakehouse_assets.delta.log.snapshot import Snapshot
+from lakehouse_assets.delta.protocol.actions import Json
+from lakehouse_assets.delta.protocol.schema import CHANGE_TYPE, COMMIT_TIMESTAMP, COMMIT_VERSION
+from lakehouse_assets.delta.scan.changes import DELETE, INSERT, IS_ADDED, Changes
+from lakehouse_assets.delta.scan.scanning import reader, scan
+from lakehouse_assets.delta.scan.skipping import files_matching
+from lakehouse_assets.errors import HistoryError
+from lakehouse_assets.ivm.algebra.multisets import consolidate, take_matching
+from lakehouse_assets.ivm.algebra.slicing import slice_count
+from lakehouse_assets.ivm.streaming.arrival import ARRIVAL, ROW
+from lakehouse_assets.refresh.steps.cursors import Input
+from lakehouse_assets.refresh.steps.decisions import Movement
+from lakehouse_assets.refresh.streaming.inputs.order import (
+    NO_LANE,
+    ONE_LANE,
+    has_deliveries,
+    history,
+    marked_feed,
+)
+from lakehouse_assets.storage import clock
+
+_DELIVERY = pl.col("_delivery")
+_FEW_VALUES = 20_000
+"""So few are read once and kept, since a refresh makes several passes over them."""
+
+
+@dataclass(frozen=True)
+class NewRows:
+    rows: pl.LazyFrame
+    deleted: pl.DataFrame | None = None
+    """Rows that the input has lost, if any."""
+    deliveries: Json | None = None
+    """Of a bronze input: the `last` delivery now consumed, and the `gaps` below it."""
+    is_ordered: bool = True
+    replaced: pl.DataFrame | None = None
+    """Rows that were taken in, and that the input has deleted or updated since, if any."""
+    lasting: pl.LazyFrame | None = None
+    """Set if the input has deleted rows: of `rows`, those that it still holds."""
+
+    @property
+    def schema(self) -> pl.Schema:
+        return self.rows.drop(ARRIVAL).collect_schema()
+
+
+def from_bronze(source: Input, seen: Json | None, *, whole: bool) -> NewRows:
+    """Each delivery is taken once, even if a restore or an edit shows it again.
+
+    With `whole`, the change feed is not used.
+    """
+    snapshot, last, gaps = (
+        source.snapshot,
+        seen["last"] if seen else 0,
+        seen["gaps"] if seen else [],
+    )
+    unseen = _DELIVERY.gt(last) | _DELIVERY.is_in(gaps) if gaps else _DELIVERY.gt(last)
+    if not seen:
+        rows = scan(snapshot)
+    elif whole:
+        rows = reader(snapshot).scan(files_matching(snapshot.metadata, snapshot.files, unseen))
+        rows = rows.filter(unseen)
+    else:
+        feed = source.changes.scan().remove(~unseen)
+        rows = feed if source.changes.only_adds else _net(feed.collect(), snapshot)[1].lazy()
+        if source.changes.size() * len(snapshot.metadata.schema) <= _FEW_VALUES:
+            rows = rows.collect().lazy()
+    marked = _marked(rows, snapshot.metadata.schema, _DELIVERY, pl.col("_row"))
+    return NewRows(marked, deliveries=consumed(deliveries_in(rows), last, gaps))
+
+
+def deliveries_in(rows: pl.LazyFrame) -> set[int]:
+    return set(rows.select(_DELIVERY.drop_nulls().unique()).collect().to_series())
+
+
+def consumed(taken: set[int], last: int, gaps: Iterable[int]) -> Json:
+    newest = max([last, *taken])
+    return {"last": newest, "gaps": sorted({*gaps, *range(last + 1, newest)} - taken)}
+
+
+def from_snapshot(snapshot: Snapshot) -> NewRows:
+    return NewRows(as_stored(scan(snapshot), snapshot.metadata.schema), is_ordered=False)
+
+
+def as_stored(rows: pl.LazyFrame, schema: pl.Schema) -> pl.LazyFrame:
+    """A table's rows, marked with what they themselves say of their arrival."""
+    if has_deliveries(schema):
+        return _marked(rows, schema, _DELIVERY, pl.col("_row"))
+    return _marked(rows.with_row_index(ROW), schema, pl.lit(0), pl.col(ROW), NO_LANE)
+
+
+def usable_history(snapshot: Snapshot, *, if_edited: bool = False) -> Changes | None:
+    """The table's `history`, unless it is gone, or must be netted and is too large for that."""
+    with suppress(HistoryError):
+        changes = history(snapshot)
+        if if_edited and changes.only_adds:
+            return None
+        changes.check()
+        if changes.only_adds or slice_count(changes.size() * len(snapshot.metadata.schema)) == 1:
+            return changes if _accounts_for_rows(changes) else None
+    return None
+
+
+def _accounts_for_rows(changes: Changes) -> bool:
+    """Another writer may add files and call that no change of data."""
+    signs = changes.scan().select((IS_ADDED.cast(pl.Int64) * 2 - 1).sum())
+    count = changes.size() if changes.only_adds else signs.collect().item()
+    return count == Input(changes.snapshot, None).rows
+
+
+def from_feed(
+    changes: Changes, erased: pl.Expr | None = None, *, every_image: bool = False
+) -> NewRows:
+    """A row that was updated comes as it is now or, with `every_image`, as each commit left it."""
+    snapshot, marked = changes.snapshot, marked_feed(changes, is_erasing=erased is not None)
+    columns = snapshot.metadata.schema.names()
+    if changes.only_adds:
+        return NewRows(marked.select(*columns, *ARRIVAL))
+    feed, kind = marked.collect(), pl.col(CHANGE_TYPE)
+
+    def removed(adds: pl.Expr, removes: pl.Expr) -> pl.DataFrame:
+        return consolidate(
+            feed.filter(adds).select(columns), feed.filter(removes).select(columns)
+        ).removed
+
+    def unless_erased(rows: pl.DataFrame) -> pl.DataFrame | None:
+        rows = rows if erased is None else rows.remove(erased)
+        return rows if rows.height else None
+
+    replaced = removed(IS_ADDED, ~IS_ADDED)
+    deleted = unless_erased(removed(kind == INSERT, kind == DELETE)) if replaced.height else None
+    images, lasting = (it.lazy().select(*columns, *ARRIVAL) for it in _net(feed, snapshot))
+    if not every_image:
+        return NewRows(lasting, deleted, replaced=unless_erased(replaced))
+    return NewRows(images, deleted, lasting=lasting if _deletes(feed, columns) else None)
+
+
+def feed_schema(snapshot: Snapshot) -> pl.Schema:
+    return Changes(snapshot, snapshot.version + 1).scan().collect_schema()
+
+
+def unnetted(source: Input, movement: Movement) -> Movement:
+    """A reader of the feed misses lost changes even if they left the very same files behind."""
+    return source.logged_movement() if source.has_same_files else movement
+
+
+def the_feed(changes: Changes, erased: pl.Expr | None = None) -> NewRows:
+    """The change rows themselves."""
+    return NewRows(marked_feed(changes, is_erasing=erased is not None))
+
+
+def as_inserts(snapshot: Snapshot) -> NewRows:
+    """What stands in for a change feed whose start is gone."""
+    committed = snapshot.log.commit_time_ms(snapshot.commit) if snapshot.commit else clock.now_ms()
+    marks = {
+        CHANGE_TYPE: INSERT,
+        COMMIT_VERSION: snapshot.version,
+        COMMIT_TIMESTAMP: clock.to_datetime(committed),
+    }
+    types = feed_schema(snapshot)
+    values = (pl.lit(value, types[name]).alias(name) for name, value in marks.items())
+    return NewRows(as_stored(scan(snapshot).with_columns(values), types))
+
+
+def held_rows(snapshot: Snapshot, *, as_feed: bool) -> pl.LazyFrame:
+    """All that an input holds, in the shape in which the function gets it."""
+    return as_inserts(snapshot).rows.drop(ARRIVAL) if as_feed else scan(snapshot)
+
+
+def _net(feed: pl.DataFrame, snapshot: Snapshot) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """The rows that commits added, and those that no later one removed: of equal rows, the last."""
+    columns = snapshot.metadata.schema.names()
+    added, removed = feed.filter(IS_ADDED), feed.filter(~IS_ADDED)
+    # Within each commit first: a row that was only copied to a new file has not arrived again.
+    by_commit = consolidate(*(side.select(*columns, COMMIT_VERSION) for side in (added, removed)))
+    added = take_matching(added, by_commit.added)
+    kept = consolidate(added.select(columns), by_commit.removed.select(columns)).added
+    return added, _reversed(take_matching(_reversed(added), kept))
+
+
+def _deletes(feed: pl.DataFrame, columns: list[str]) -> bool:
+    sides = (feed.filter(pl.col(CHANGE_TYPE) == kind) for kind in (INSERT, DELETE))
+    return bool(
+        consolidate(*(side.select(*columns, COMMIT_VERSION) for side in sides)).removed.height
+    )
+
+
+def _reversed(rows: pl.DataFrame) -> pl.DataFrame:
+    """Polars' `reverse` loses the type of a list column that is all null."""
+    return rows[pl.int_range(rows.height - 1, -1, -1, eager=True)]
+
+
+def _marked(
+    rows: pl.LazyFrame,
+    columns: Iterable[str],
+    batch: pl.Expr,
+    row: pl.Expr,
+    lane: pl.Expr = ONE_LANE,
+) -> pl.LazyFrame:
+    marks = zip((batch, row, lane), ARRIVAL, strict=True)
+    return rows.select(*columns, *(value.alias(name) for value, name in marks))

@@ -1,0 +1,166 @@
+"""The order in which a table's rows arrived.
+
+Commits have an order, and so have the rows of a file. Where an appended table's files do not say
+it all, as when a commit has several partitions, its refresh stores the order as a helper part.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import polars as pl
+
+from lakehouse_assets.delta.log.snapshot import Snapshot
+from lakehouse_assets.delta.operations.keyed_state import put_part
+from lakehouse_assets.delta.protocol.actions import Commit, Json
+from lakehouse_assets.delta.protocol.schema import COMMIT_VERSION
+from lakehouse_assets.delta.protocol.schema_enforcement import fit
+from lakehouse_assets.delta.scan.changes import IS_ADDED, Changes
+from lakehouse_assets.delta.state.files import standing
+from lakehouse_assets.delta.transaction.transaction import Transaction
+from lakehouse_assets.ivm.streaming.arrival import ARRIVAL, BATCH, LANE, ROW
+from lakehouse_assets.refresh.steps.erasing import without_redactions
+
+ORDER = "order"
+"""The state's key for the part, and the commit's parameter for its path."""
+NO_LANE = pl.lit(None, pl.UInt64)
+ONE_LANE = pl.lit(0, pl.UInt64)
+
+_BATCH_OF_COMMIT = (pl.col(COMMIT_VERSION) * 2 + IS_ADDED) * 2**32
+
+
+def has_deliveries(schema: pl.Schema) -> bool:
+    return {"_delivery", "_row"} <= set(schema)
+
+
+def is_appended(snapshot: Snapshot) -> bool:
+    return bool(standing(snapshot).content.get("write", {}).get("mode") == "append")
+
+
+def is_derived(snapshot: Snapshot) -> bool:
+    """A view, an upsert or a history: its commits show when it was refreshed, not what arrived."""
+    kind = standing(snapshot).content.get("kind")
+    return kind == "view" or (kind == "accumulating" and not is_appended(snapshot))
+
+
+@dataclass(frozen=True, eq=False)
+class _Chosen(Changes):
+    chosen: Sequence[Commit] = ()
+
+    @cached_property
+    def commits(self) -> list[Commit]:
+        return list(self.chosen)
+
+
+def history(snapshot: Snapshot) -> Changes:
+    """The changes that made the table: of an appended one, those since it last started over."""
+    if is_appended(snapshot):
+        commits = Changes(snapshot, snapshot.log.listing().oldest_commit).commits
+        for at, commit in reversed(list(enumerate(commits))):
+            if _parameters(commit).get("mode") == "rebuild" and commit.changes_data:
+                added = [it for it in commit.actions if "add" in it or "commitInfo" in it]
+                chosen = [Commit(commit.version, added), *commits[at + 1 :]]
+                return _Chosen(snapshot, commit.version + 1, chosen=chosen)
+    return Changes(snapshot, 0)
+
+
+def marked_feed(changes: Changes, *, is_erasing: bool) -> pl.LazyFrame:
+    """The change rows with `ARRIVAL`. What a commit removes arrives before what it adds."""
+    snapshot, commits = changes.snapshot, changes.data_commits
+    if is_appended(snapshot) and not all(map(_is_as_stored, commits)):
+        return pl.concat(_of_commit(snapshot, it, is_erasing=is_erasing) for it in commits)
+    return _as_stored(changes, is_known=not is_derived(snapshot), is_erasing=is_erasing)
+
+
+def _of_commit(snapshot: Snapshot, commit: Commit, *, is_erasing: bool) -> pl.LazyFrame:
+    changes = _Chosen(snapshot, commit.version, chosen=[commit])
+    path = _parameters(commit).get(ORDER)
+    if path is None or not changes.only_adds or not _exists(snapshot, path):
+        return _as_stored(changes, is_known=_is_as_stored(commit), is_erasing=is_erasing)
+    stored = snapshot.log.store.scan_parquet([path]).select(BATCH, pl.col(ROW).cum_sum(), LANE)
+    rows = pl.concat([changes.scan(), stored], how="horizontal")
+    return rows.with_columns((_BATCH_OF_COMMIT + pl.col(BATCH)).alias(BATCH))
+
+
+def _as_stored(changes: Changes, *, is_known: bool, is_erasing: bool) -> pl.LazyFrame:
+    """`is_known` says that each partition of a commit holds its rows as they arrived."""
+    metadata, feed = changes.snapshot.metadata, without_redactions(changes, is_erasing=is_erasing)
+    columns, partitions = feed.collect_schema(), metadata.partition_by
+    lane = NO_LANE if not is_known else pl.struct(partitions).hash() if partitions else ONE_LANE
+    if has_deliveries(metadata.schema):
+        if partitions or not (is_known and changes.only_adds and is_appended(changes.snapshot)):
+            feed = feed.sort("_delivery", "_row", maintain_order=True)
+        lane = ONE_LANE
+    marks = _BATCH_OF_COMMIT.alias(BATCH), pl.col(ROW).cast(pl.Int64), lane.alias(LANE)
+    return feed.with_row_index(ROW).with_columns(marks).select(*columns, *ARRIVAL)
+
+
+def _is_as_stored(commit: Commit) -> bool:
+    """A reset's change files are in no order."""
+    stated = _parameters(commit)
+    return ORDER not in stated and not (stated and commit.of_kind("cdc"))
+
+
+def _parameters(commit: Commit) -> Json:
+    return commit.info.get("operationParameters") or {} if commit.operation == "REFRESH" else {}
+
+
+def _exists(snapshot: Snapshot, path: str) -> bool:
+    try:
+        snapshot.log.store.modified_ms(path)
+    except FileNotFoundError:
+        return False
+    return True
+
+
+class OrderRecord:
+    """What one commit of an appended table must say, beyond its files, of its rows' order."""
+
+    def __init__(self, transaction: Transaction) -> None:
+        self._transaction, metadata = transaction, transaction.metadata
+        self._partitions = {name: metadata.schema[name] for name in metadata.partition_by}
+        self._runs: list[pl.Series] = []
+
+    def take(self, rows: pl.DataFrame) -> None:
+        """The rows that are inserted, in order, with their `BATCH` and `LANE`."""
+        taken = rows.select(BATCH, LANE)
+        if self._partitions:
+            values = fit(self._transaction.log.name, rows[[*self._partitions]], self._partitions)
+            taken = taken.hstack(values)
+        if taken.height:
+            self._runs.append(taken.to_struct().rle())
+
+    def stage(self) -> Json:
+        """Its part of the state. It holds no value of any row."""
+        if not self._runs:
+            return {}
+        lengths, values = pl.concat(self._runs).struct.unnest()
+        runs, names = values.struct.unnest(), [*self._partitions]
+        is_lane = runs[LANE].n_unique() == 1 and not runs[LANE].has_nulls()
+        is_split = bool(names) and runs[names].n_unique() > 1
+        if lengths.sum() == 1 or (is_lane and not is_split):
+            return {}
+        if not is_lane and has_deliveries(self._transaction.metadata.schema):
+            return {}
+        batch, lane = pl.col(BATCH).rle_id(), pl.col(LANE).rank("dense")
+        if is_lane:
+            batch, lane = pl.lit(0), ONE_LANE
+        runs = runs.with_columns(batch.alias(BATCH), lane.alias(LANE))
+        copies = pl.int_range(runs.height, eager=True).repeat_by(lengths).explode()
+        arrived = runs[copies].with_row_index(ROW)
+        if is_split:
+            arrived = pl.concat(self._as_written(arrived))
+        place = pl.col(ROW).cast(pl.Int64)
+        steps = place - place.shift(fill_value=0)  # They compress far better than the places.
+        rows = arrived.select(pl.col(BATCH).cast(pl.Int64), steps, pl.col(LANE).cast(pl.UInt64))
+        return {ORDER: put_part(self._transaction, rows)}
+
+    def _as_written(self, arrived: pl.DataFrame) -> Iterator[pl.DataFrame]:
+        """Each partition's files keep its order, so its nth row there was its nth to arrive."""
+        names = [*self._partitions]
+        waiting = arrived.partition_by(names, as_dict=True, include_key=False)
+        files = self._transaction.written_rows().select(pl.struct(names).rle()).collect()
+        for count, values in files.to_series().struct.unnest().rows():
+            rows = waiting[key := tuple(values.values())]
+            waiting[key] = rows.slice(count)
+            yield rows.head(count)

@@ -1,0 +1,130 @@
+"""Whether a streaming table's first input still holds all that the table took in.
+
+Each refresh reads that from the commits which it consumes, and stores it with its cursor, so
+that it outlasts the input's log.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import polars as pl
+
+from lakehouse_assets.delta.log.snapshot import Snapshot
+from lakehouse_assets.delta.operations.retyping import is_retyping
+from lakehouse_assets.delta.protocol.actions import Commit, Json
+from lakehouse_assets.delta.scan.scanning import skipping_scan
+from lakehouse_assets.delta.state.files import MissingStateError, standing
+from lakehouse_assets.errors import HistoryError
+from lakehouse_assets.refresh.bronze.files.delivery_log import DeliveryLog, is_mend
+from lakehouse_assets.refresh.steps.cursors import Input
+from lakehouse_assets.refresh.steps.erasing import ERASE
+
+# How a reset's reason tells the tables below that it may have removed rows for good.
+FORCED = "It was reset by force"
+WITH_NEW_ROWS = "It also takes in what is new."
+
+Level = Literal["all", "unknown", "changed", "less"]
+_LEVELS: tuple[Level, ...] = ("all", "unknown", "changed", "less")
+_WHOLE_ROWS = ("DELETE", "RESTORE")
+
+
+@dataclass(frozen=True)
+class Retained:
+    level: Level = "all"
+    """`changed`: rows were removed or replaced, which may or may not be ones that it took in."""
+    cause: str = ""
+
+    def then(self, later: "Retained") -> "Retained":
+        return max(self, later, key=lambda it: _LEVELS.index(it.level))
+
+
+def retained(source: Input, deliveries: Json | None, *, is_erasing: bool = False) -> Retained:
+    """From the table's start up to the pinned input. `deliveries` are those of a bronze input."""
+    if source.stored is None:
+        return Retained()
+    if not source.is_same_table:
+        return Retained("changed", f"{source.stored['name']} was recreated or replaced")
+    noted = source.stored.get("retained")
+    before = Retained(**noted) if noted else _by_the_log(source.snapshot, source.stored["version"])
+    if before.level == "less" or source.has_same_files or (is_erasing and not deliveries):
+        return before
+    return before.then(_since(source, deliveries))
+
+
+def stored_kind(snapshot: Snapshot) -> str | None:
+    """What wrote the table: bronze, a view, a write mode, or no refresh."""
+    try:
+        content = standing(snapshot).content
+    except MissingStateError:
+        return None
+    kind: str | None = content["write"]["mode"] if "write" in content else content.get("kind")
+    return kind
+
+
+def _since(source: Input, deliveries: Json | None) -> Retained:
+    snapshot, name = source.snapshot, source.snapshot.name
+    try:
+        commits = source.changes.data_commits
+    except HistoryError:
+        commits, found = [], _expired(name)
+    else:
+        removals = _removals(snapshot, commits)
+        if not removals:
+            return Retained()
+        is_counted = deliveries and all(it.operation in _WHOLE_ROWS for it in removals)
+        found = Retained() if is_counted else _changed(name, removals[0])
+    if deliveries and (gone := _rows_gone(source, deliveries, commits)) > 0:
+        return Retained("less", f"{gone:,} row(s) that it took in have left {name}")
+    return found
+
+
+def _by_the_log(snapshot: Snapshot, consumed: int) -> Retained:
+    """For a cursor that was stored with no such note."""
+    oldest = snapshot.log.listing().oldest_commit
+    commits = [*snapshot.log.commits(range(oldest, consumed + 1))]
+    # A reset of that time was not checked either.
+    if removal := next(filter(_removes, commits), None):
+        return _changed(snapshot.name, removal)
+    return _expired(snapshot.name) if oldest else Retained()
+
+
+def _removals(snapshot: Snapshot, commits: Sequence[Commit]) -> list[Commit]:
+    removals = [*filter(_removes, commits)]
+    if any(map(_is_plain_rebuild, removals)) and stored_kind(snapshot) not in ("view", None):
+        return [it for it in removals if not _is_plain_rebuild(it)]  # A reset that lost nothing.
+    return removals
+
+
+def _removes(commit: Commit) -> bool:
+    removes = any(file.changes_data for file in commit.files("remove"))
+    is_harmless = is_mend(commit) or is_retyping(commit)
+    return removes and commit.changes_data and commit.operation != ERASE and not is_harmless
+
+
+def _is_plain_rebuild(commit: Commit) -> bool:
+    stated = commit.info.get("operationParameters") or {}
+    is_rebuild = commit.operation == "REFRESH" and stated.get("mode") == "rebuild"
+    return is_rebuild and not any(it in str(stated.get("reason")) for it in (FORCED, WITH_NEW_ROWS))
+
+
+def _rows_gone(source: Input, deliveries: Json, commits: Sequence[Commit]) -> int:
+    """Only the new deliveries are read. What an erasure or a mend took has left both tables."""
+    assert source.stored is not None
+    number = pl.col("_delivery")
+    is_new = number.gt(deliveries["last"])
+    is_new = is_new | number.is_in(deliveries["gaps"]) if deliveries["gaps"] else is_new
+    new = skipping_scan(source.snapshot).filter(is_new).select(pl.len()).collect().item()
+    erasures = [it.info["operationMetrics"] for it in commits if it.operation == ERASE]
+    erased = sum(int(it["numRowsRemoved"]) - int(it["numRowsAdded"]) for it in erasures)
+    mended = DeliveryLog.of(source.snapshot).taken_half(source.stored, deliveries)
+    erased += sum(it.lost or 0 for it in mended)
+    return int((source.stored["rows"] or 0) - erased - (source.rows - new))
+
+
+def _changed(name: str, commit: Commit) -> Retained:
+    return Retained("changed", f"{name} had rows removed or overwritten in {commit}")
+
+
+def _expired(name: str) -> Retained:
+    return Retained("unknown", f"the log of {name} no longer shows whether it lost rows")

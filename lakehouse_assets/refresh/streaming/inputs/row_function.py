@@ -1,0 +1,94 @@
+"""A streaming table's function: run by its plan if we read that rightly, else as it is."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+import polars as pl
+
+from lakehouse_assets.delta.protocol.actions import Json
+from lakehouse_assets.errors import DeclarationError
+from lakehouse_assets.ivm.errors import Unprovable, Unreadable
+from lakehouse_assets.ivm.query import Function, call, read_with_lookups
+from lakehouse_assets.ivm.streaming.arrival import (
+    ARRIVAL,
+    ParsedFunction,
+    RowFunction,
+    check_splittable,
+)
+from lakehouse_assets.ivm.streaming.opaque import OpaqueFunction, agree
+from lakehouse_assets.refresh.streaming.events.placeholders import without_placeholders
+
+_SAMPLE_ROWS = 200
+
+
+def read_function(
+    function: Function, first: pl.Schema, lookups: Sequence[pl.LazyFrame]
+) -> RowFunction:
+    """Raises `Unprovable` if its plan shows that it looks at several rows."""
+    try:
+        root = read_with_lookups(function, first, lookups)
+    except Unreadable:
+        return OpaqueFunction(function, first, lookups)
+    check_splittable(root)
+    return ParsedFunction(root)
+
+
+class Reading:
+    """Compares our reading of the plan with Polars, once for each `subject`, on real rows."""
+
+    def __init__(self, function: Function, subject: str, stored: Json) -> None:
+        self._function, self._subject, self.state = function, subject, stored
+        self.note = ""
+
+    def checked(
+        self, new: pl.LazyFrame, held: Callable[[], pl.LazyFrame], lookups: Sequence[pl.LazyFrame]
+    ) -> RowFunction:
+        """`new` has `ARRIVAL`. `held` gives other rows of the input, for a trial."""
+        first = new.drop(ARRIVAL).collect_schema()
+        function = read_function(self._function, first, lookups)
+        if isinstance(function, ParsedFunction):
+            is_due = self.state.get("of") != self._subject
+            if is_due and (sample := without_placeholders(new.head(_SAMPLE_ROWS)).collect()).height:
+                misread = _is_misread(self._function, sample, lookups)
+                self.state = {"of": self._subject, "misread": misread}
+            if self.state != {"of": self._subject, "misread": True}:
+                return function
+        called = OpaqueFunction(self._function, first, lookups)
+        samples = (rows.select(*first).head(_SAMPLE_ROWS) for rows in (new, held()))
+        called.try_on(pl.concat(samples).collect())
+        self.note = (
+            f" We {'misread' if isinstance(function, ParsedFunction) else 'cannot read'} its plan "
+            f"on Polars {pl.__version__}, so its function was called as it is."
+        )
+        return called
+
+
+def _is_misread(function: Function, sample: pl.DataFrame, lookups: Sequence[pl.LazyFrame]) -> bool:
+    """Whether our reading of its plan gives other rows than plain Polars does."""
+    rows = pl.concat([sample, sample.head(1)]).lazy()
+    first = rows.drop(ARRIVAL)
+
+    def plain() -> pl.DataFrame:
+        return call(function, [first, *lookups]).collect()
+
+    def ours() -> pl.DataFrame:
+        try:
+            read = ParsedFunction(read_with_lookups(function, first.collect_schema(), lookups))
+            return read.marked(rows, ()).drop(ARRIVAL).collect()
+        except (Unprovable, pl.exceptions.PolarsError):
+            return pl.DataFrame()
+
+    return not agree(plain, ours)
+
+
+@contextmanager
+def row_by_row(table: str) -> Iterator[None]:
+    """Turns `Unprovable` into the error for a function that looks at several rows."""
+    try:
+        yield
+    except Unprovable as obstacle:
+        raise DeclarationError(
+            f"{table}: the function gets only new rows, so it must treat each row of its first "
+            f"input on its own, but {obstacle}. Leave out write= to make it a view, or let "
+            "lh.Upsert's keys and sequence_by keep one row for each key."
+        ) from None

@@ -1,0 +1,1 @@
+"""The write modes: append, upsert and history."""

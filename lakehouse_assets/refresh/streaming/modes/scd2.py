@@ -1,0 +1,223 @@
+"""Events into each key's history.
+
+Every event is kept as state, since one that opened no row matters once a late event falls
+before it. A touched key's history is worked out again from all of its events.
+"""
+
+import polars as pl
+
+from lakehouse_assets.delta.operations.keyed_state import KeyedRows
+from lakehouse_assets.delta.operations.merging import IS_DELETE, put_in_place
+from lakehouse_assets.delta.protocol.actions import Json
+from lakehouse_assets.delta.protocol.schema_enforcement import fit
+from lakehouse_assets.delta.scan.scanning import PLACE, collect_keys
+from lakehouse_assets.delta.transaction.transaction import Transaction
+from lakehouse_assets.errors import DeclarationError
+from lakehouse_assets.ingest.change_events.debezium import EVENT_COLUMNS
+from lakehouse_assets.ivm.algebra.multisets import (
+    consolidate,
+    differs,
+    having_keys,
+    lacking_keys,
+    take_matching,
+)
+from lakehouse_assets.model.sources.kafka import MESSAGE_COLUMNS
+from lakehouse_assets.model.writes import VALID_FROM, VALID_TO, Scd2
+from lakehouse_assets.refresh.steps.renames import Alteration
+from lakehouse_assets.refresh.streaming.events.events import Events
+from lakehouse_assets.refresh.streaming.events.flags import LEFT_OUT
+from lakehouse_assets.refresh.streaming.events.text_order import check_sorted, has_text
+from lakehouse_assets.refresh.streaming.events.truncates import Truncates, check_comparable, closing
+from lakehouse_assets.refresh.streaming.events.unchanged import (
+    IS_FRESH,
+    PARTIAL,
+    check_known,
+    filled,
+    is_partial,
+    later_names,
+    padded,
+)
+
+# They say how an event came, and differ between any two.
+_ABOUT_DELIVERY = {"_file", "_delivery", "_row", "_ingested_at", *EVENT_COLUMNS, *MESSAGE_COLUMNS}
+
+
+class History:
+    def __init__(self, events: Events, write: Scd2) -> None:
+        self._events, self._write, self._keys = events, write, list(write.keys)
+        if taken := [name for name in events.schema if name.lower() in (VALID_FROM, VALID_TO)]:
+            raise DeclarationError(
+                f'{events.table}: the function gives a column "{taken[0]}", which lh.Scd2 adds '
+                "itself. Rename it, or name it in exclude."
+            )
+        self.schema = history_schema(write, events.rows.schema, events.schema)
+        self.unique_columns = [*self._keys, VALID_FROM]
+
+    def load(self, transaction: Transaction) -> Json:
+        """Insert into a table that starts over. Gives its part of the state, as `merge` does."""
+        new, truncates = self._new_events(transaction, {}, Alteration((), ()))
+        return self._load(transaction, self._joined(new.clear(), new, truncates)) | truncates.state
+
+    def _load(self, transaction: Transaction, events: pl.DataFrame) -> Json:
+        transaction.insert(_spans(self._write, self._checked(events)))
+        known = KeyedRows(transaction.log, self._keys).replacing(transaction, events)
+        return {"events": known.parts}
+
+    def merge(self, transaction: Transaction, stored: Json, altered: Alteration) -> Json:
+        (new, truncates), keys = self._new_events(transaction, stored, altered), self._keys
+        known = KeyedRows(transaction.log, keys, stored["events"], new.schema)
+        touched = new.select(keys).unique()
+        if not altered.only_adds:
+            return truncates.state | self._merge_all(transaction, known, new, truncates, altered)
+        if truncates.new.height:
+            touched = pl.concat([touched, self._cut(known.scan().collect(), truncates)]).unique()
+        if touched.is_empty():
+            return {"events": stored["events"], **truncates.state}
+        events = self._joined(known.scan(touched).collect(), new, truncates)
+        rewrite(transaction, self._write, touched, self._checked(events))
+        return {"events": known.replacing(transaction, events).parts, **truncates.state}
+
+    def _merge_all(
+        self,
+        transaction: Transaction,
+        known: KeyedRows,
+        new: pl.DataFrame,
+        truncates: Truncates,
+        altered: Alteration,
+    ) -> Json:
+        """Rows that only a dropped column parted join."""
+        keys, events = self._keys, self._joined(self._altered(known, altered), new, truncates)
+        touched = (events if altered.drops or truncates.new.height else new).select(keys).unique()
+        rewrite(transaction, self._write, touched, self._checked(having_keys(events, touched)))
+        return {"events": KeyedRows(known.log, keys).replacing(transaction, events).parts}
+
+    def _altered(self, known: KeyedRows, altered: Alteration) -> pl.DataFrame:
+        """Every event, with the table's new names."""
+        assert known.schema is not None
+        keys, schema = map(altered.undone.renamed, self._keys), _of_events(altered.schema_before)
+        old = KeyedRows(known.log, [*keys], known.parts, schema)
+        earlier = fit(self._events.table, altered.applied(old.scan().collect()), known.schema)
+        renamed = pl.element().replace_strict(later_names(altered), default=None).drop_nulls()
+        return earlier.with_columns(pl.col(LEFT_OUT).list.eval(renamed))
+
+    def _joined(
+        self, earlier: pl.DataFrame, new: pl.DataFrame, truncates: Truncates
+    ) -> pl.DataFrame:
+        """One event for each key and moment. A truncate becomes a delete of each row it ends."""
+        place = [*self._keys, VALID_FROM]
+        if truncates.new.height:
+            tied = having_keys(earlier, truncates.new).select(place)
+            earlier = _with_deletes(lacking_keys(earlier, truncates.new), tied)
+        if self._events.is_partial:
+            events = pl.concat([earlier, new]).sort(place, maintain_order=True)
+            events, _ = filled(self._write, events, place)
+            events = events.filter(differs(events[place], events[place].shift(-1)))
+        else:
+            events = pl.concat([lacking_keys(earlier, new[place]), new]) if earlier.height else new
+        if truncates.all.is_empty():
+            return events
+        sequence = _sequence(self._write)
+        moments, cuts = events.select(sequence), truncates.all.select(sequence)
+        check_comparable(self._events.table, moments, cuts, moments.columns)
+        fresh = having_keys(events, truncates.all).with_columns(pl.lit(True).alias(IS_FRESH))
+        events = pl.concat([lacking_keys(events, truncates.all), fresh])
+        return _with_deletes(events, closing(events, self._keys, truncates.all))
+
+    def _cut(self, events: pl.DataFrame, truncates: Truncates) -> pl.DataFrame:
+        """The keys whose history a new truncate changes."""
+        moments, cuts = (it.select(_sequence(self._write)) for it in (events, truncates.new))
+        check_comparable(self._events.table, moments, cuts, moments.columns)
+        places = having_keys(events, truncates.new), closing(events, self._keys, truncates.new)
+        return pl.concat(it[self._keys] for it in places)
+
+    def _checked(self, events: pl.DataFrame) -> pl.DataFrame:
+        """The events, each with all of its values."""
+        table, sequence = self._events.table, _sequence(self._write)
+        if has_text(events.select(sequence)):
+            ordered = events.select(*self._keys, VALID_FROM).sort(*self._keys, VALID_FROM)
+            check_sorted(table, ordered.select(self._keys), ordered.select(sequence))
+        check_known(table, self._write, events := whole(self._write, events))
+        return events
+
+    def _new_events(
+        self, transaction: Transaction, stored: Json, altered: Alteration
+    ) -> tuple[pl.DataFrame, Truncates]:
+        """Where events lack values, those that tie are all kept, as they arrived."""
+        events, write, table = self._events, self._write, self._events.table
+        if events.truncates.height:
+            places = events.rows.select(*write.keys, *write.sequence_by).unique()
+            events = events.with_deletes(places.join(events.truncates, write.sequence_by))
+        schema = event_schema(transaction)
+        types = {k: v for k, v in schema.items() if k not in (IS_DELETE, *PARTIAL)}
+        values = fit(table, events.rows.select(*events.schema, _moment(write)), types)
+        if events.is_partial:
+            new = events.in_order(values, [VALID_FROM])
+        else:
+            new = events.last_of_each(values, [*self._keys, VALID_FROM])
+        cuts = fit(table, events.truncates.select(_moment(write)), {VALID_FROM: types[VALID_FROM]})
+        return padded(new).select(*schema), Truncates(table, transaction, stored, altered, cuts)
+
+
+def whole(write: Scd2, events: pl.DataFrame) -> pl.DataFrame:
+    """Stored events, with the values that they leave to earlier ones."""
+    if not is_partial(write, events):
+        return events
+    return filled(write, events.sort(*write.keys, VALID_FROM), write.keys)[0]
+
+
+def _with_deletes(events: pl.DataFrame, places: pl.DataFrame) -> pl.DataFrame:
+    deletes = places.with_columns(pl.lit(True).alias(IS_DELETE))
+    return pl.concat([events, deletes], how="diagonal")
+
+
+def _sequence(write: Scd2) -> pl.Expr:
+    names, moment = write.sequence_by, pl.col(VALID_FROM)
+    return moment.alias(names[0]) if len(names) == 1 else moment.struct.unnest()
+
+
+def _moment(write: Scd2) -> pl.Expr:
+    sequence = write.sequence_by
+    return (pl.col(sequence[0]) if len(sequence) == 1 else pl.struct(sequence)).alias(VALID_FROM)
+
+
+def history_schema(write: Scd2, given: pl.Schema, stored: pl.Schema) -> pl.Schema:
+    """The table's columns, where the function gives `given` and `stored` are not excluded."""
+    moment = pl.LazyFrame(schema=given).select(_moment(write)).collect_schema()[VALID_FROM]
+    return pl.Schema({**stored, VALID_FROM: moment, VALID_TO: moment})
+
+
+def event_schema(transaction: Transaction) -> dict[str, pl.DataType]:
+    return _of_events(transaction.metadata.schema)
+
+
+def _of_events(table: pl.Schema) -> dict[str, pl.DataType]:
+    """An event has its sequence in `valid_from`."""
+    return {k: v for k, v in table.items() if k != VALID_TO} | {IS_DELETE: pl.Boolean(), **PARTIAL}
+
+
+def rewrite(
+    transaction: Transaction, write: Scd2, touched: pl.DataFrame, events: pl.DataFrame
+) -> None:
+    """Give the touched keys the history that follows from all of their events, `whole`."""
+    assert transaction.snapshot is not None
+    found = collect_keys(transaction.snapshot, touched)
+    located = transaction.fit(found.drop(PLACE)).hstack(found.select(PLACE))
+    change = consolidate(transaction.fit(_spans(write, events)), located.drop(PLACE))
+    outdated = take_matching(located, change.removed)
+    put_in_place(transaction, outdated, change.added, [*write.keys, VALID_FROM])
+
+
+def _spans(write: Scd2, events: pl.DataFrame) -> pl.DataFrame:
+    """One row for each run of a key's events that agree on what is tracked: the last of them."""
+    keys, tracked, events = write.keys, write.track, events.drop(*PARTIAL)
+    if tracked is None:
+        untracked = {*write.sequence_by, *_ABOUT_DELIVERY, VALID_FROM}
+        tracked = tuple(name for name in events.columns if name not in untracked)
+    events = events.sort(*keys, VALID_FROM)
+    watched = events.select(*dict.fromkeys([*keys, *tracked, IS_DELETE]))
+    opens = differs(watched, watched.shift(1))
+    first, last = events.filter(opens), events.filter(opens.shift(-1, fill_value=True))
+    is_current = differs(first.select(keys), first.select(keys).shift(-1))
+    ends = pl.when(~is_current).then(first[VALID_FROM].shift(-1))
+    rows = last.with_columns(first[VALID_FROM], ends.alias(VALID_TO))
+    return rows.filter(~pl.col(IS_DELETE)).drop(IS_DELETE)

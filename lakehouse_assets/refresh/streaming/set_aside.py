@@ -1,0 +1,109 @@
+"""Kafka messages that hold no row. Bronze keeps them, and streaming tables pass them over."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import polars as pl
+
+from lakehouse_assets.delta.log.snapshot import Snapshot
+from lakehouse_assets.delta.protocol.actions import Json
+from lakehouse_assets.delta.scan.scanning import scan
+from lakehouse_assets.delta.state.files import standing
+from lakehouse_assets.ivm.algebra.nodes import Constant, Node, Source, bottom_up
+from lakehouse_assets.ivm.streaming.arrival import BATCH, ParsedFunction
+from lakehouse_assets.model.dataset import Dataset
+from lakehouse_assets.model.writes import ByKey
+from lakehouse_assets.refresh.streaming.inputs.new_rows import feed_schema
+from lakehouse_assets.refresh.streaming.inputs.row_function import read_function
+from lakehouse_assets.refresh.streaming.replay_basis import position_of
+
+_KEY = "set_aside_after"
+_SIGNS = {"_rescued": pl.String, "_tombstone": pl.Boolean, "_key": pl.Binary, "_headers": pl.List}
+
+
+@dataclass(frozen=True, eq=False)
+class SetAside:
+    """Which rows of its first input a streaming table's function does not get."""
+
+    where: pl.Expr | None = None
+    after: int = -1
+    """Up to this delivery or version, the function got them."""
+
+    @classmethod
+    def of(cls, dataset: Dataset, inputs: Sequence[Snapshot], stored: Json) -> Self:
+        first, is_keyed = inputs[0], isinstance(dataset.write, ByKey)
+        schema = first.metadata.schema
+        # A keyed table may also read a copy of bronze.
+        is_topic = _has_signs(schema) and (is_keyed or "topic" in standing(first).content)
+        if not is_topic or _handles_them(dataset, inputs):
+            return cls()
+        after = stored.get(_KEY, position_of(stored)) if stored else -1
+        return cls(_holds_no_row(schema, is_keyed=is_keyed), after)
+
+    @property
+    def state(self) -> Json:
+        return {} if self.where is None else {_KEY: self.after}
+
+    def without(self, rows: pl.LazyFrame) -> pl.LazyFrame:
+        return rows if self.where is None else rows.remove(self.where)
+
+    def warnings(self, table: str, source: str, rows: pl.LazyFrame) -> Iterator[str]:
+        if self.where is not None and (count := rows.select(self.where.sum()).collect().item()):
+            yield (
+                f"{table}: {count:,} message(s) hold no row, and were set aside. {source} keeps "
+                "them, with the text of those that do not parse in _rescued."
+            )
+
+
+def as_taken(rows: pl.LazyFrame, stored: Json) -> pl.LazyFrame:
+    """Of consumed rows, with their position in `BATCH`, those that the function got."""
+    if _KEY not in stored or not _has_signs(schema := rows.collect_schema()):
+        return rows
+    where = _holds_no_row(schema, is_keyed=stored["write"]["mode"] != "append")
+    return rows.remove(where & (pl.col(BATCH) > stored[_KEY]))
+
+
+def _has_signs(schema: pl.Schema) -> bool:
+    return all(schema.get(name) == dtype for name, dtype in _SIGNS.items())
+
+
+def _holds_no_row(schema: pl.Schema, *, is_keyed: bool) -> pl.Expr:
+    keyless = pl.col("_tombstone") & pl.col("_key").is_null()
+    if {"_op", "_event"} <= set(schema):
+        # Heartbeats and the like have no `_op`. An appended table may want logged messages, "m".
+        op = pl.col("_op")
+        no_change = (op.is_null() & ~pl.col("_tombstone")) | ((op == "m") & is_keyed)
+        return (no_change | keyless).fill_null(False)
+    # Within a member's text, every quote is escaped.
+    has = pl.col("_rescued").str.contains
+    unparsed = has('"_value(_base64)?":') & has('"_error":')
+    return (unparsed | (keyless & pl.col("_headers").is_null())).fill_null(False)
+
+
+def _handles_them(dataset: Dataset, inputs: Sequence[Snapshot]) -> bool:
+    """Whether a rule acts on `_rescued`, or an appended table's function keeps or reads it."""
+    acting = (rule for rule in dataset.expect if rule.action != "warn")
+    if any("_rescued" in rule.expr.meta.root_names() for rule in acting):
+        return True
+    if isinstance(dataset.write, ByKey):
+        return False
+    assert dataset.function is not None
+    schema = feed_schema(inputs[0]) if dataset.reads_feed else inputs[0].metadata.schema
+    function = read_function(dataset.function, schema, [*map(scan, inputs[1:])])
+    if isinstance(function, ParsedFunction):
+        return _reads_rescued(function.root)
+    return "_rescued" in function.schema
+
+
+def _reads_rescued(root: Node) -> bool:
+    holding: dict[Node, set[str]] = {}
+    for node in bottom_up(root):
+        if isinstance(node, Source | Constant):
+            holding[node] = {"_rescued"} if isinstance(node, Source) else set()
+            continue
+        given = {(n, name) for n, child in enumerate(node.inputs) for name in holding[child]}
+        holding[node] = {name for name, origins in node.lineage.items() if origins & given}
+        if node.uses & given:
+            return True
+    return bool(holding[root])

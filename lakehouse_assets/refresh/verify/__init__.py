@@ -1,0 +1,1 @@
+"""Comparing stored tables with a recomputation from their inputs."""

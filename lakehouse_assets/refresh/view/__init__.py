@@ -1,0 +1,1 @@
+"""Refreshing a view: skip it, apply its inputs' changes, or rebuild it."""

@@ -1,0 +1,154 @@
+"""What a view's rows were made by, and whether the stored ones still answer to it."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from lakehouse_assets.delta.log.snapshot import Snapshot
+from lakehouse_assets.delta.protocol.actions import Json
+from lakehouse_assets.delta.protocol.schema import Column, nested_fields, physical_name
+from lakehouse_assets.delta.state.files import Standing
+from lakehouse_assets.ivm.algebra.view_plan import ViewPlan
+from lakehouse_assets.ivm.fingerprint.code_digest import digest_of
+from lakehouse_assets.ivm.fingerprint.dependencies import Dependencies
+from lakehouse_assets.ivm.query import FINGERPRINTED_BY, Function, Query, digests_for
+from lakehouse_assets.refresh.expectations.quarantine import Quarantine
+from lakehouse_assets.refresh.steps.scanned_files import stamps
+from lakehouse_assets.refresh.steps.target import Target
+from lakehouse_assets.storage import clock
+
+_RECHECK_MS = 60 * 60 * 1000
+
+
+def steady_query(function: Function, read: Callable[[], Query], stored: object) -> Query:
+    """A function whose plan differs at every call is known by its code."""
+    query = read()
+    if stored in (query.fingerprint, query.as_written) or query.fingerprint == read().fingerprint:
+        return query
+    code = digests_for(function, normalized=True).of_value(function)
+    again = read()  # In case the call itself changes what the code holds.
+    is_steady = code == digests_for(function, normalized=True).of_value(function)
+    fingerprint = digest_of(["differs at every call", code if is_steady else None])
+    outside = Dependencies(unseen="differs at every call, as with datetime.now()")
+    return replace(again, fingerprint=fingerprint, as_written=fingerprint, outside=outside)
+
+
+@dataclass(frozen=True, eq=False)
+class Definition:
+    target: Target
+    standing: Standing
+    query: Query
+    plan: ViewPlan | None
+    inputs: Sequence[Snapshot]
+    columns: Mapping[int, Sequence[str]]
+    """Those that it reads of each input."""
+
+    @cached_property
+    def unseen(self) -> str | None:
+        """What it depends on that no fingerprint covers, unless `version` vouches for that."""
+        if self.target.dataset.version:
+            return None
+        return self.query.outside.unseen or self._rules[1].unseen
+
+    @cached_property
+    def parts(self) -> Json:
+        dataset, plan = self.target.dataset, self.plan
+        fingerprints = [self.query.fingerprint, self.query.as_written]
+        layout = plan.state_layout if plan and not self.unseen else None
+        reads = [
+            [_identity(self.inputs[number].metadata.columns[name]) for name in names]
+            for number, names in self.columns.items()
+        ]
+        return {
+            "rules": self._kept("rules", self._rules[0]),
+            "fingerprint": dataset.version or self._kept("fingerprint", fingerprints),
+            "fingerprinted_by": FINGERPRINTED_BY,
+            "outside": digest_of(sorted(self._outside.items())) if self._outside else None,
+            "reads": digest_of(reads),
+            "gives": digest_of(list(plan.root.schema.items())) if plan else None,
+            "keys": list(dataset.keys),
+            # State fits one plan only, even where `version` vouches for the rows.
+            "state_for": self._kept(
+                "state_for", [digest_of([each, layout]) for each in fingerprints if layout]
+            ),
+        }
+
+    @cached_property
+    def changed(self) -> str | None:
+        """What is known to have changed, so that the stored rows are of no use."""
+        target, stored = self.target, self.standing.content
+        if target.snapshot is None:
+            return "This is its first build."
+        if stored.get("kind") != "view":
+            return "No state says that a refresh of this view wrote the table."
+        if self.standing.edited:
+            return f"Another writer changed the view, in {self.standing.edited}."
+        if "quarantine" in stored and (quarantine := Quarantine.of(target)).is_spoilt:
+            return f"Another writer changed or removed {quarantine.table.name}."
+        used = ", ".join(sorted(self._outside)) or "what it read before"
+        first_release = None if self.query.is_revised else FINGERPRINTED_BY
+        is_upgraded = stored.get("fingerprinted_by", first_release) != FINGERPRINTED_BY
+        or_else = ", or the release of Polars, Python or lakehouse-assets" if is_upgraded else ""
+        causes = {
+            "rules": f"Its expectations changed{or_else}.",
+            "fingerprint": "Its version changed."
+            if target.dataset.version
+            else f"Its function changed{or_else}.",
+            "outside": f"Something that its function uses changed, among: {used}.",
+            "reads": "The input columns that it uses changed.",
+            "gives": "Its columns changed.",
+            "keys": "Its keys changed.",
+        }
+        changed = (cause for part, cause in causes.items() if stored.get(part) != self.parts[part])
+        return next(changed, "Its partitioning changed." if target.has_other_partitioning else None)
+
+    @property
+    def doubt(self) -> str | None:
+        """Why the stored rows cannot be taken for current, although nothing is known to differ."""
+        return self.unseen and (
+            f"Its function {self.unseen}, which no fingerprint can follow, so every refresh "
+            "rebuilds it. Make what it reads an input, or pass version= to vouch that the same "
+            "inputs give the same rows."
+        )
+
+    @property
+    def state_obstacle(self) -> str | None:
+        if self.standing.content.get("state_for") == self.parts["state_for"]:
+            return None
+        return "its state was made for another plan; this rebuild renews it"
+
+    @property
+    def is_due(self) -> bool:
+        """Whether a view in doubt has stood long enough for a sensor to ask for it."""
+        return bool(clock.now_ms() - self.standing.content.get("checked_at", 0) >= _RECHECK_MS)
+
+    @cached_property
+    def _rules(self) -> tuple[list[str], Dependencies]:
+        dataset = self.target.dataset
+        assert dataset.function is not None
+        rules = [(rule.name, rule.action, rule.expr) for rule in dataset.expect]
+        both = [digests_for(dataset.function, normalized=each) for each in (True, False)]
+        return [each.of_value(rules) for each in both if rules], both[0].outside
+
+    @cached_property
+    def _outside(self) -> dict[str, object]:
+        """A scanned file is data, so `version` does not speak for it."""
+        outside = self.query.outside
+        found: dict[str, object] = {f"the file {path}": stamps(path) for path in outside.files}
+        if self.unseen:
+            found["what no fingerprint can follow"] = True
+        if not self.target.dataset.version:
+            found |= outside.values | self._rules[1].values
+        return found
+
+    def _kept(self, part: str, equals: Sequence[str]) -> str | None:
+        """Of digests that mean the same, the one that is stored."""
+        stored = self.standing.content.get(part)
+        return stored if stored in equals else next(iter(equals), None)
+
+
+def _identity(column: Column) -> list[str]:
+    """A field that was dropped and added again has the same name and type, but no old values."""
+    fields = nested_fields(column.field["type"])
+    inner = [name for it in fields if (name := physical_name(it, mapped=True)) != it["name"]]
+    return [column.name, column.physical_name, str(column.dtype), *inner]

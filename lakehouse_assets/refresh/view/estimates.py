@@ -1,0 +1,50 @@
+"""The relative cost of a view's two ways, from the log's row counts. Nothing here does I/O.
+
+The unit is reading one value. The weights are fitted to `benchmarks/strategies.py`.
+"""
+
+from collections.abc import Mapping
+
+from lakehouse_assets.ivm.algebra.nodes import Join, Keyed, Node, Source
+from lakehouse_assets.ivm.algebra.view_plan import ViewPlan
+
+_READ = 1.0
+_NET = 11.0
+_COMPARE = 6.0
+_FIND_AND_MARK = 10.0
+_OPERATE = 1.0
+_WRITE = 6.0
+
+
+def estimate(
+    plan: ViewPlan, rows: Mapping[int, int], changed: Mapping[int, int], stored: int
+) -> dict[str, float]:
+    """`rows` and `changed` are by input; `stored` is the size of the view."""
+    size: dict[Node, float] = {}
+    share: dict[Node, float] = {}  # Change rows for each row: 2 if every row is updated.
+    rebuild = incremental = 0.0
+    for node in plan.nodes:
+        width = len(plan.needed[node])
+        if isinstance(node, Source):
+            size[node] = max(rows[node.number], 1)
+            share[node] = changed[node.number] / size[node]
+            rebuild += size[node] * width * _READ
+            incremental += changed[node.number] * width * (_READ + _NET)
+            continue
+        size[node] = max((size[child] for child in node.inputs), default=1)
+        share[node] = sum(share[child] for child in node.inputs)
+        if isinstance(node, Join | Keyed):
+            values = sum(size[child] * len(plan.needed[child]) for child in node.inputs)
+            rebuild += values * _OPERATE
+            incremental += values * _OPERATE * share[node]
+        if isinstance(node, Keyed) and node.totals is None and share[node]:
+            incremental += (
+                values * (_READ + _OPERATE) * min(1, share[node] * size[node] / max(stored, 1))
+            )
+        if isinstance(node, Keyed) and "group_by" in node.label:
+            groups = min(size[node], max(stored, 1))
+            share[node], size[node] = min(2, share[node] * size[node] / groups), groups
+    values, touched = stored * len(plan.root.schema), min(share[plan.root], 2)
+    rebuild += values * (_WRITE + 2 * _COMPARE + touched * _WRITE)
+    incremental += values * touched * (_FIND_AND_MARK + 1.5 * _WRITE)
+    return {"incremental": round(incremental), "rebuild": round(rebuild)}

@@ -1,0 +1,146 @@
+"""Working out a view's change, and staging it."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+import polars as pl
+
+from lakehouse_assets.delta.failures import summary
+from lakehouse_assets.delta.log.snapshot import Snapshot
+from lakehouse_assets.delta.operations.keyed_state import KeyedRows
+from lakehouse_assets.delta.operations.merging import (
+    UNIQUE_KEYS_ADVICE,
+    check_unique,
+    exchange,
+    put_in_place,
+)
+from lakehouse_assets.delta.protocol.schema_enforcement import enforce_type
+from lakehouse_assets.delta.scan.scanning import PLACE, collect_keys, place_known, reader, scan
+from lakehouse_assets.delta.transaction.transaction import Transaction
+from lakehouse_assets.errors import LakehouseError
+from lakehouse_assets.ivm.algebra.multisets import Change, consolidate, lacking_keys, take_matching
+from lakehouse_assets.ivm.algebra.nodes import Keyed
+from lakehouse_assets.ivm.algebra.view_plan import ViewPlan
+from lakehouse_assets.ivm.change_rules.keyed_rules import Replacement
+from lakehouse_assets.ivm.change_rules.propagation import propagate
+from lakehouse_assets.ivm.errors import Unprovable
+from lakehouse_assets.refresh.expectations.screen import Screen
+from lakehouse_assets.refresh.steps.cursors import Input
+
+
+class Increment:
+    """Gives the algebra its tables, and notes what it reads of them."""
+
+    def __init__(
+        self,
+        plan: ViewPlan,
+        inputs: Sequence[Input],
+        helpers: Mapping[Keyed, KeyedRows],
+        screen: Screen,
+    ) -> None:
+        self._plan, self._inputs, self._screen = plan, inputs, screen
+        self._helpers = {node: _widened(plan, node, rows) for node, rows in helpers.items()}
+        self._read_whole: dict[str, None] = {}
+        self._searched: dict[str, None] = {}
+
+    def change(self, source: int, columns: Sequence[str]) -> Change:
+        pinned = self._inputs[source]
+        stored, now = pinned.stored or {}, pinned.cursor
+        if stored["files"] == now["files"]:
+            nothing = pl.DataFrame(schema=reader(pinned.snapshot, columns).schema)
+            return Change(nothing, nothing)
+        change = pinned.changes.consolidated(columns)
+        growth = change.added.height - change.removed.height
+        if None not in (stored["rows"], now["rows"]) and stored["rows"] + growth != now["rows"]:
+            raise Unprovable(f"the change feed of {now['name']} does not add up to its row count")
+        return change
+
+    def rows(self, source: int, columns: Sequence[str], keys: pl.DataFrame | None) -> pl.LazyFrame:
+        pinned = self._inputs[source]
+        if keys is None:
+            self._read_whole[pinned.snapshot.name] = None
+            return scan(pinned.snapshot, columns)
+        found = collect_keys(pinned.snapshot, keys, columns)
+        notes = self._read_whole if found.height == pinned.rows else self._searched
+        notes[pinned.snapshot.name] = None
+        return found.drop(PLACE).lazy()
+
+    def state(self, node: Keyed, keys: pl.DataFrame | None) -> pl.LazyFrame:
+        return self._helpers[node].scan(keys)
+
+    def notes(self) -> Iterator[str]:
+        if self._read_whole:
+            yield f"An operator read all of {', '.join(self._read_whole)}."
+        if searched := [name for name in self._searched if name not in self._read_whole]:
+            yield f"It looked up the touched keys in {', '.join(searched)}."
+        if not self._read_whole and not self._searched:
+            yield "It read only the change."
+
+    def stage(
+        self, transaction: Transaction, keys: Sequence[str], is_repeatable: bool
+    ) -> dict[Keyed, KeyedRows]:
+        """Gives the state that changed. Raises `Unprovable` before anything is staged."""
+        snapshot = transaction.snapshot
+        assert snapshot is not None
+        try:
+            outcome = propagate(self._plan, self)
+        except (Unprovable, LakehouseError):
+            raise
+        except (Exception, pl.exceptions.PanicException) as error:
+            # Rows that never were together can meet here. A rebuild shows if the fault is real.
+            raise Unprovable(summary(error).splitlines()[0]) from error
+        result = outcome.result
+        if isinstance(result, Replacement):
+            _replace(
+                transaction, snapshot, replace(result, rows=self._screen.admit(result.rows)), keys
+            )
+        else:
+            removed, added = self._screen.retract(result.removed), self._screen.admit(result.added)
+            change = Change(transaction.fit(added), transaction.fit(removed))
+            _apply(transaction, snapshot, change, keys, is_repeatable)
+        return {
+            node: self._helpers[node].replacing(transaction, each.rows, each.keys)
+            for node, each in outcome.states.items()
+        }
+
+
+def _widened(plan: ViewPlan, node: Keyed, state: KeyedRows) -> KeyedRows:
+    """A float sum's older parts may lack its exact accumulators."""
+    if node not in plan.totals or not plan.totals[node].sums_floats:
+        return state
+    nothing = pl.LazyFrame(schema=node.inputs[0].schema)
+    return replace(state, schema=plan.totals[node].accumulate(nothing).collect_schema())
+
+
+def _replace(
+    transaction: Transaction, snapshot: Snapshot, result: Replacement, keys: Sequence[str]
+) -> None:
+    touched, schema = result.keys, snapshot.metadata.schema
+    if touched is not None:
+        touched = pl.DataFrame([enforce_type(snapshot.name, c, schema[c.name]) for c in touched])
+    located, rows = collect_keys(snapshot, touched), transaction.fit(result.rows)
+    if keys:
+        _apply(transaction, snapshot, consolidate(rows, located.drop(PLACE)), keys, True)
+    else:
+        exchange(transaction, located, rows)
+
+
+def _apply(
+    transaction: Transaction,
+    snapshot: Snapshot,
+    change: Change,
+    keys: Sequence[str],
+    is_repeatable: bool,
+) -> None:
+    """Unless the function is repeatable, each row to be removed is compared whole."""
+    removed = change.removed
+    located = place_known(snapshot, removed) if is_repeatable and removed.height else None
+    if located is None:
+        located = take_matching(collect_keys(snapshot, removed), removed)
+    if located.height < removed.height:
+        raise Unprovable("a row to be removed is not in the table")
+    if keys:
+        added = change.added.select(keys)
+        taken = collect_keys(snapshot, lacking_keys(added, removed.select(keys)), keys)
+        check_unique(snapshot.name, pl.concat([added, taken.select(keys)]), UNIQUE_KEYS_ADVICE)
+    put_in_place(transaction, located, change.added, keys)

@@ -1,0 +1,295 @@
+"""A view's step: skip it, apply its inputs' changes, or rebuild it."""
+
+import json
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import replace
+from functools import partial
+
+import polars as pl
+
+from lakehouse_assets.delta.log.snapshot import Snapshot
+from lakehouse_assets.delta.operations.keyed_state import KeyedRows
+from lakehouse_assets.delta.operations.overwriting import supersede
+from lakehouse_assets.delta.protocol.actions import Json
+from lakehouse_assets.delta.scan.scanning import scan
+from lakehouse_assets.delta.state.files import MissingStateError, Standing, StateDraft
+from lakehouse_assets.delta.transaction.transaction import Transaction
+from lakehouse_assets.errors import DataError
+from lakehouse_assets.ivm.algebra.evaluation import broken_premise, evaluate
+from lakehouse_assets.ivm.algebra.nodes import Keyed
+from lakehouse_assets.ivm.algebra.view_plan import ViewPlan
+from lakehouse_assets.ivm.errors import Unprovable
+from lakehouse_assets.ivm.expectations import Rules
+from lakehouse_assets.ivm.query import Query, call, read_query
+from lakehouse_assets.ivm.self_check.check import self_check_failure
+from lakehouse_assets.model.dataset import Strategy
+from lakehouse_assets.model.report import Check
+from lakehouse_assets.refresh.expectations.screen import Screen, standing_checks
+from lakehouse_assets.refresh.steps.cursors import Input
+from lakehouse_assets.refresh.steps.decisions import Decision, Movement, decide_view
+from lakehouse_assets.refresh.steps.step import Done, committed
+from lakehouse_assets.refresh.steps.target import Target
+from lakehouse_assets.refresh.streaming import on_spark
+from lakehouse_assets.refresh.view.definition import Definition, steady_query
+from lakehouse_assets.refresh.view.estimates import estimate
+from lakehouse_assets.refresh.view.increment import Increment
+from lakehouse_assets.refresh.view.self_check import SelfCheck, few_files
+from lakehouse_assets.spark.cluster import Cluster
+from lakehouse_assets.spark.jobs import Jobs
+from lakehouse_assets.spark.operators import Distribution
+from lakehouse_assets.storage import clock
+
+
+class ViewStep:
+    def __init__(
+        self,
+        target: Target,
+        inputs: Sequence[Snapshot],
+        strategy: Strategy,
+        *,
+        reset: bool,
+        cluster: Cluster | None = None,
+        checked: SelfCheck | None = None,
+    ) -> None:
+        dataset = target.dataset
+        assert dataset.function is not None
+        self._target, self._function = target, dataset.function
+        try:
+            standing = target.standing
+        except MissingStateError:
+            standing = Standing({})
+        stored = self._stored = standing.content
+        cursors = stored.get("inputs", []) if stored.get("kind") == "view" else []
+        cursors = cursors if len(cursors) == len(inputs) else [None] * len(inputs)
+        self.inputs: Sequence[Input] = [Input(*pair) for pair in zip(inputs, cursors, strict=True)]
+        self.rules = Rules(target.name, dataset.expect)
+        if dataset.version:
+            query = self._read()
+        else:
+            query = steady_query(self._function, self._read, stored.get("fingerprint"))
+        self._self_check = SelfCheck.of(query.fingerprint, inputs)
+        answered = None if reset else self._self_check.answered_by(stored.get("self_check"))
+        self._checked = checked or answered
+        self._anew = partial(ViewStep, target, inputs, strategy, reset=reset)
+        if misread := self._checked and self._checked.misread:
+            query = replace(query, root=None, obstacle=misread, is_unreadable=True)
+        is_on_spark = dataset.engine == "spark" and not query.is_unreadable
+        self._cluster = (cluster or Cluster()) if is_on_spark else None
+        if self._cluster:
+            on_spark.check_distributable(dataset, query.obstacle)
+        self._is_pure = not query.calls_python
+        # Only then is a removed row sure to come out as it is stored.
+        self._is_repeatable = not query.calls_python and not dataset.version
+        self.plan = plan = (
+            None if query.root is None else ViewPlan(query.root, is_stored=not dataset.expect)
+        )
+        self._columns = (
+            plan.source_columns
+            if plan
+            else {number: each.metadata.schema.names() for number, each in enumerate(inputs)}
+        )
+        self._definition = definition = Definition(
+            target, standing, query, plan, inputs, self._columns
+        )
+        movements = [self._movement(number) for number in self._columns]
+        self._cause = "It was reset." if reset else definition.changed
+        invalid = " ".join(filter(None, [self._cause, definition.doubt]))
+        if invalid and query.obstacle and (query.is_unreadable or definition.unseen):
+            invalid += f" It cannot be kept up incrementally: {query.obstacle}."
+        changed = {n: each.changed_rows for n, each in zip(self._columns, movements, strict=True)}
+        estimates = {}
+        if plan and target.snapshot and not invalid and any(changed.values()):
+            sizes = {number: self.inputs[number].rows for number in changed}
+            estimates = estimate(plan, sizes, changed, target.snapshot.rows or 0)
+        self.decision = decide_view(
+            strategy=strategy,
+            invalid=invalid or None,
+            obstacle=query.obstacle or definition.state_obstacle,
+            inputs=movements,
+            estimates=estimates,
+        )
+        self.decision = self._announced(self.decision)
+        self._passed = self._idle_changes() if self.decision.mode == "skip" else []
+        if self._passed:
+            changes = ", ".join(map(str, self._passed))
+            self.decision = Decision("incremental", f"{changes} leave what it reads as it was.")
+        self.operators = tuple(plan.treatments()) if plan else (f"opaque: {query.obstacle}",)
+        self.warnings: list[str] = []
+        if definition.doubt:
+            self.warnings.append(f"{target.name}: {definition.doubt}")
+        if query.is_unreadable and (misread or dataset.engine == "spark"):
+            where = " without Spark" if dataset.engine == "spark" else ""
+            self.warnings.append(f"{target.name}: it is rebuilt{where}, since {query.obstacle}.")
+        self.checks: Mapping[str, Check] = standing_checks(self.rules, stored)
+        self.follows_changes = plan is not None and strategy != "rebuild" and not definition.unseen
+        self.work: object = definition.parts, [each.cursor["files"] for each in self.inputs]
+        has_news = self._cause or any(each.changed_rows or each.lost for each in movements)
+        if definition.unseen and not (has_news or definition.is_due):
+            self.work = None  # Or a sensor would ask for a run at every tick.
+
+    def carry_out(self) -> Done:
+        decision = self.decision
+        if self._passed:
+            return self._move_cursors()
+        if self.plan and not self._checked:
+            samples = [few_files(each.snapshot) for each in self.inputs]
+            if misread := broken_premise(self.plan, self._scan) or self_check_failure(
+                self.plan, self._plain, samples, calls_python=not self._is_pure
+            ):
+                return self._rebuild_without_plan(misread)
+            self._checked = self._self_check
+        if decision.mode == "incremental":
+            try:
+                return self._apply_changes()
+            except Unprovable as obstacle:
+                reason = f"The change could not be applied: {obstacle}."
+                decision = self._announced(replace(decision, mode="rebuild", reason=reason))
+        if self.plan and (premise := broken_premise(self.plan, self._scan)):
+            return self._rebuild_without_plan(premise)
+        return self._rebuild(decision)
+
+    def plain_rows(self) -> pl.LazyFrame:
+        """The function over its whole inputs, by Polars alone, with the rules' flags."""
+        return self._plain([scan(each.snapshot) for each in self.inputs])
+
+    def settled_rows(self) -> tuple[pl.LazyFrame, Mapping[Keyed, pl.DataFrame]]:
+        """The same, with ties and floats settled as at every refresh, and with state."""
+        plan = self.plan
+        if plan is None or not (plan.stateful or plan.breaks_ties or plan.settles_floats):
+            return self.plain_rows(), {}
+        return evaluate(plan, self._scan)
+
+    def distributed(self, jobs: Jobs) -> AbstractContextManager[Distribution]:
+        """The same on Spark."""
+        assert self.plan is not None
+        inputs = [each.snapshot for each in self.inputs]
+        return on_spark.distributed(jobs, self.plan, inputs, is_pure=self._is_pure)
+
+    def _scan(self, number: int, names: Sequence[str]) -> pl.LazyFrame:
+        return scan(self.inputs[number].snapshot, names)
+
+    def _plain(self, inputs: Sequence[pl.LazyFrame]) -> pl.LazyFrame:
+        return self.rules.flagged(call(self._function, inputs))
+
+    def _rebuild_without_plan(self, misread: str) -> Done:
+        step = self._anew(checked=replace(self._self_check, misread=misread))
+        cause = f"{self.decision.reason} " if self.decision.mode == "rebuild" else ""
+        reason = f"{cause}It cannot be kept up incrementally: {misread}."
+        done = step._rebuild(Decision("rebuild", reason))
+        self.operators, self.warnings, self.checks = step.operators, step.warnings, step.checks
+        return done
+
+    def _announced(self, decision: Decision) -> Decision:
+        return on_spark.announced(decision) if self._cluster else decision
+
+    def _read(self) -> Query:
+        schemas = [each.snapshot.metadata.schema for each in self.inputs]
+        return read_query(self._function, schemas, self.rules.flagged)
+
+    def _move_cursors(self) -> Done:
+        """Left behind, they would hold back the inputs' vacuums."""
+        cursors = [each.cursor for each in self.inputs]
+        with self._target.extending({}) as transaction:
+            transaction.state = StateDraft({**self._stored, "inputs": cursors})
+            return committed(transaction, self.decision)
+
+    def _apply_changes(self) -> Done:
+        plan, target = self.plan, self._target
+        assert plan is not None
+        helpers = {
+            node: KeyedRows(target.log, list(node.keys), self._stored["state"][name])
+            for node, name in plan.stateful.items()
+        }
+        screen = Screen(target, self._stored)
+        increment = Increment(plan, self.inputs, helpers, screen)
+        with target.extending({}, target.dataset.keys) as transaction:
+            helpers |= increment.stage(transaction, target.dataset.keys, self._is_repeatable)
+            reason = " ".join([self.decision.reason, *increment.notes()])
+            return self._commit(transaction, replace(self.decision, reason=reason), helpers, screen)
+
+    def _rebuild(self, decision: Decision) -> Done:
+        target, keys = self._target, self._target.dataset.keys
+        if self._cluster:
+            return self._rebuild_on_spark(self._cluster, decision)
+        rows, states = self.settled_rows()
+        screen = Screen(target, {})
+        with self._replacing(rows) as transaction:
+            screen.insert(transaction, rows)
+            supersede(transaction, keys)
+            helpers = {
+                node: KeyedRows(target.log, list(node.keys)).replacing(transaction, state)
+                for node, state in states.items()
+                if not self._definition.unseen
+            }
+            return self._commit(transaction, decision, helpers, screen)
+
+    def _rebuild_on_spark(self, cluster: Cluster, decision: Decision) -> Done:
+        assert self.plan is not None
+        target, screen = self._target, Screen(self._target, {})
+        with self._replacing(pl.LazyFrame(schema=self.plan.root.schema)) as transaction:
+            jobs = Jobs(cluster, transaction)
+            with self.distributed(jobs) as distribution:
+                on_spark.stage_view(jobs, target, screen, distribution.rows)
+            self.warnings += [
+                f"{target.name}: its {label} has no key to spread it by, so one task of Spark "
+                "took all of that input."
+                for label in distribution.gathering
+            ]
+            helpers = {
+                node: KeyedRows(target.log, list(node.keys), parts)
+                for node, parts in distribution.states.items()
+            }
+            return self._commit(transaction, decision, helpers, screen)
+
+    def _replacing(self, flagged: pl.LazyFrame) -> Transaction:
+        target, schema = self._target, self.rules.kept(flagged).collect_schema()
+        if missing := [key for key in target.dataset.keys if key not in schema]:
+            raise DataError(
+                f'{target.name}: the key column "{missing[0]}" is not among the function\'s '
+                f"columns: {schema.names()}."
+            )
+        return target.replacing(schema, target.dataset.keys)
+
+    def _commit(
+        self,
+        transaction: Transaction,
+        decision: Decision,
+        helpers: Mapping[Keyed, KeyedRows],
+        screen: Screen,
+    ) -> Done:
+        definition = self._definition
+        names = self.plan.stateful if self.plan and not definition.unseen else {}
+        state = {
+            "kind": "view",
+            **definition.parts,
+            "inputs": [each.cursor for each in self.inputs],
+            "state": {name: list(helpers[node].parts) for node, name in names.items()},
+            "self_check": self._checked and self._checked.stored,
+            **screen.stage(transaction),
+        }
+        if not definition.unseen:
+            transaction.state = StateDraft(state)
+        elif self._cause or transaction.changes_data or definition.is_due or self._differs(state):
+            transaction.state = StateDraft({**state, "checked_at": clock.now_ms()})
+        self.checks = screen.checks
+        self.warnings += screen.warnings()
+        return committed(transaction, decision)
+
+    def _differs(self, state: Json) -> bool:
+        """From what is stored, as it would be read back."""
+        return not json.loads(json.dumps(state)).items() <= self._stored.items()
+
+    def _idle_changes(self) -> list[Movement]:
+        """Of a view that is current: they cancel out, or are in an input that it does not use."""
+        movements = (each.movement(()) for each in self.inputs)
+        return [movement for movement in movements if movement.changed_rows]
+
+    def _movement(self, number: int) -> Movement:
+        source = self.inputs[number]
+        if source.has_same_files:
+            return Movement(source.snapshot.name, source.consumed, source.snapshot.version)
+        movement = source.movement(self._columns[number])
+        if movement.changed_rows and (restore := source.restore):
+            return replace(movement, lost=f"{movement.name} was restored, in {restore}.")
+        return movement

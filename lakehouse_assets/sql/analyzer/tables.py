@@ -1,0 +1,102 @@
+"""Resolves SQL's table and schema names to Delta logs and folders, ignoring case."""
+
+import re
+from dataclasses import dataclass
+
+from lakehouse_assets.delta.catalog import Catalog
+from lakehouse_assets.delta.failures import explained
+from lakehouse_assets.delta.log.files import Log
+from lakehouse_assets.errors import TableNotFoundError
+from lakehouse_assets.expressions.errors import SqlError, suggest
+from lakehouse_assets.expressions.parser.tokens import Name
+from lakehouse_assets.model.names import is_table_name
+from lakehouse_assets.storage.redaction import mask_sql
+
+
+class UnknownTableError(SqlError, TableNotFoundError):
+    """A statement names a table that is not there."""
+
+
+@dataclass
+class Tables:
+    catalog: Catalog
+    schema: str = "default"
+    """The current schema, for names without one."""
+
+    def is_path(self, name: Name, kind: str = "delta") -> bool:
+        """Whether the name is delta.`path`. A plain name there is a table in the schema delta."""
+        first, *rest = name.parts
+        return first.lower() == kind and len(rest) == 1 and not _is_plain(rest[0])
+
+    def located(self, name: Name, kind: str = "delta") -> Log:
+        """The table's log, which need not exist. A new name is put in lower case, as in Spark."""
+        if self.is_path(name, kind):
+            return self._at_path(name)
+        parts = name.parts[1:] if name.parts[0].lower() == "spark_catalog" else name.parts
+        if not 1 <= len(parts) <= 2 or not all(map(_is_plain, parts)):
+            raise SqlError(
+                f"{mask_sql(str(name))} is not a table's name. Write table or "
+                "schema.table, each part a letter and then letters, digits or underscores; or "
+                "delta.`path` for a folder.",
+                name.at,
+            )
+        with explained(str(name)):
+            schema = self._folder("", parts[0] if parts[1:] else self.schema, name)
+            return self.catalog.named(f"{schema}.{self._folder(schema, parts[-1], name)}")
+
+    def existing(self, name: Name) -> Log:
+        log = self.located(name)
+        if exists(log):
+            return log
+        if self.is_path(name):
+            raise UnknownTableError(f"There is no Delta table at {log.store.uri}.", name.at)
+        known = self.names()
+        elsewhere = [each for each in known if each.lower().endswith(f".{name.parts[-1].lower()}")]
+        advice = suggest(elsewhere[0] if elsewhere else log.name, known, "tables")
+        where = f" under {self.catalog.root}" * (not known)
+        raise UnknownTableError(f'There is no table "{log.name}"{where}. {advice}', name.at)
+
+    def schema_named(self, name: Name) -> str:
+        if len(name.parts) != 1 or not _is_plain(name.parts[0]):
+            raise SqlError(
+                f"{name} is not a schema's name: a letter, then letters, digits or underscores.",
+                name.at,
+            )
+        with explained(str(name)):
+            return self._folder("", name.parts[0], name)
+
+    def existing_schema(self, name: Name) -> str:
+        if (schema := self.schema_named(name)) not in (known := self.schemas()):
+            advice = suggest(schema, known, "schemas")
+            raise SqlError(f'There is no schema "{schema}". {advice}', name.at)
+        return schema
+
+    def schemas(self) -> list[str]:
+        with explained(self.catalog.root):
+            return sorted({"default", *self.catalog.folders()})
+
+    def names(self) -> list[str]:
+        with explained(self.catalog.root):
+            return [log.name for each in self.schemas() for log in self.catalog.tables(each)]
+
+    def _folder(self, parent: str, wanted: str, name: Name) -> str:
+        alike = [each for each in self.catalog.folders(parent) if each.lower() == wanted.lower()]
+        if len(alike) > 1 and wanted not in alike:
+            raise SqlError(f'"{wanted}" could be {" or ".join(alike)}. Spell it exactly.', name.at)
+        return wanted if wanted in alike else next(iter(alike), wanted.lower())
+
+    def _at_path(self, name: Name) -> Log:
+        path = name.parts[1]
+        # Azure names the container before an @, and has no colon there.
+        if not path.strip() or re.search(r"://[^/]*:[^/]*@|://.*\?", path):
+            raise SqlError("Give a plain path or URL. Credentials go in storage_options.", name.at)
+        return self.catalog.named_or_at(path if "/" in path else f"./{path}")
+
+
+def exists(log: Log) -> bool:
+    with explained(log.name):
+        return log.listing().latest >= 0
+
+
+def _is_plain(part: str) -> bool:
+    return "." not in part and is_table_name(part)

@@ -1,0 +1,1 @@
+"""The statements that change rows: INSERT, UPDATE, DELETE and MERGE."""

@@ -1,0 +1,103 @@
+"""A table's asset metadata: data and code versions, schema, column lineage and preview."""
+
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+import dagster as dg
+import polars as pl
+
+from lakehouse_assets.delta.log.snapshot import Snapshot
+from lakehouse_assets.delta.scan.scanning import reader
+from lakehouse_assets.delta.state.expiry_note import last_data_version
+from lakehouse_assets.explorer.text import log_text
+from lakehouse_assets.ivm.query import digests_for
+from lakehouse_assets.model.cells import Sample, as_text
+from lakehouse_assets.model.dataset import Dataset
+from lakehouse_assets.model.writes import ByKey
+from lakehouse_assets.refresh.lineage import Lineage
+
+DATA_VERSION_TAG = "dagster/data_version"
+_PREVIEW_ROWS = 5
+
+
+def best_effort() -> suppress:
+    """Suppress errors in optional metadata, which must not fail a committed step or a tick."""
+    return suppress(Exception, pl.exceptions.PanicException)
+
+
+def data_version(snapshot: Snapshot) -> str:
+    """The last version that changed rows, plus the table's id, since a new table restarts at 0."""
+    return f"{last_data_version(snapshot)}-{snapshot.metadata.id[:8]}"
+
+
+def code_version(dataset: Dataset) -> str | None:
+    """A hash of the dataset's code. Not of its plan, since loading definitions reads no table."""
+    if dataset.function is None:
+        return None
+    rules = [(rule.name, rule.action, rule.expr) for rule in dataset.expect]
+    if dataset.version and not rules and dataset.write is None:
+        return dataset.version
+    write = vars(dataset.write) if isinstance(dataset.write, ByKey) else dataset.kind
+    declared = [dataset.version or dataset.function, write, rules]
+    return digests_for(dataset.function).of_value(declared)[:12]
+
+
+def table_metadata(
+    snapshot: Snapshot, lineage: Lineage | None = None, *, preview: bool
+) -> dict[str, Any]:
+    traced = lineage or {}
+    columns = [
+        # Only Dagster+ draws column lineage, so it is in the column's description too.
+        dg.TableColumn(name, _type(dtype), _made_from(traced.get(name, ())))
+        for name, dtype in snapshot.metadata.schema.items()
+    ]
+    sources = {
+        name: [dg.TableColumnDep(dg.AssetKey(table.split(".")), own) for table, own in origins]
+        for name, origins in traced.items()
+    }
+    metadata = {
+        "version": snapshot.version,
+        "dagster/table_name": snapshot.name,
+        "dagster/uri": log_text(snapshot.log.store.uri),
+        "dagster/column_schema": dg.TableSchema(columns),
+        "dagster/column_lineage": dg.TableColumnLineage(sources) if sources else None,
+        "preview": _preview(snapshot) if preview else None,
+    }
+    with best_effort():  # Files that have no statistics are opened for it.
+        metadata["dagster/row_count"] = snapshot.rows
+    return {key: value for key, value in metadata.items() if value is not None}
+
+
+def as_table(rows: Sample) -> dg.TableMetadataValue:
+    """Rows as table metadata, since Markdown would interpret their values."""
+    names = dict.fromkeys(name for row in rows for name in row)
+    records = [dg.TableRecord({name: row.get(name) for name in names}) for row in rows]
+    return dg.MetadataValue.table(records, dg.TableSchema([dg.TableColumn(n) for n in names]))
+
+
+def code_span(text: str) -> str:
+    """Markdown that shows the text as it is."""
+    fence = "`" * (max(map(len, re.findall("`+", text)), default=0) + 1)
+    return f"{fence} {' '.join(text.splitlines())} {fence}"
+
+
+def _preview(snapshot: Snapshot) -> dg.TableMetadataValue | str | None:
+    with best_effort():
+        newest = reader(snapshot).scan(snapshot.files[-1:]).head(_PREVIEW_ROWS).collect()
+        return as_table(tuple(as_text(newest))) if newest.height else None
+    return "The newest file could not be read."
+
+
+def _made_from(origins: Sequence[tuple[str, str]]) -> str | None:
+    names = ", ".join(code_span(f"{table}.{column}") for table, column in origins)
+    return f"From {names}" if names else None
+
+
+def _type(dtype: pl.DataType) -> str:
+    if isinstance(dtype, pl.Decimal):
+        return f"Decimal({dtype.precision}, {dtype.scale})"
+    if isinstance(dtype, pl.Datetime):
+        return f"Datetime({dtype.time_zone})" if dtype.time_zone else "Datetime"
+    return str(dtype)

@@ -1,0 +1,1 @@
+"""The jobs and schedules that maintain, verify and restore tables."""

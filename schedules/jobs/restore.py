@@ -1,0 +1,44 @@
+"""The job that takes a table back to an earlier version."""
+
+from collections.abc import Sequence
+
+import dagster as dg
+from pydantic import Field
+
+from lakehouse_assets.delta.log.snapshot import load_snapshot
+from lakehouse_assets.delta.table import Table
+from lakehouse_assets.model.dataset import Dataset
+from lakehouse_assets.resources.asset_metadata import DATA_VERSION_TAG, data_version, table_metadata
+from lakehouse_assets.resources.redaction import Redactor
+from lakehouse_assets.schedules.history import asset_key
+from lakehouse_assets.schedules.jobs.maintenance import chosen_tables, single_op_job
+
+
+class Restore(dg.Config):
+    table: str = Field(description='Such as "silver.orders".')
+    version: int | None = Field(default=None, description="The Delta version to go back to.")
+    timestamp: str | None = Field(
+        default=None, description='Or the time to go back to, such as "2026-01-22T10:00:00Z".'
+    )
+    replay: bool = Field(
+        default=True, description="Let the next refresh take in again what was consumed since."
+    )
+
+
+def build_restore_job(datasets: Sequence[Dataset]) -> dg.JobDefinition:
+    def restore(context: dg.OpExecutionContext, config: Restore) -> None:
+        redactor = Redactor(context.resources, "run the RESTORE in `lakehouse sql`")
+        with redactor.guarding():
+            log = chosen_tables(context, datasets, [config.table])[0].log
+            version = Table(log).restore(config.version, config.timestamp, config.replay)
+            snapshot = load_snapshot(log, version)
+            past = config.timestamp or f"version {config.version}"
+            metadata = table_metadata(snapshot, preview=redactor.shows_values)
+            metadata["reason"] = f"It was restored to {past}."
+            tags = {DATA_VERSION_TAG: data_version(snapshot)}
+        context.log_event(
+            dg.AssetMaterialization(asset_key(log.name), metadata=metadata, tags=tags)
+        )
+
+    description = "Commits an earlier version of a table again."
+    return single_op_job("lakehouse_restore", "lakehouse_restore_table", description, restore)
