@@ -10,7 +10,7 @@ from typing import Any, Literal, Protocol, get_args
 from lakehouse_assets.errors import DeclarationError
 from lakehouse_assets.model.expectations import Expectation
 from lakehouse_assets.model.sources.files import Source
-from lakehouse_assets.model.writes import Write
+from lakehouse_assets.model.writes import ByKey, Write
 
 Layer = Literal["bronze", "silver", "gold", "external"]
 Kind = Literal["bronze", "view", "streaming", "external"]
@@ -59,6 +59,11 @@ class Dataset:
         if self.layer in ("bronze", "external"):
             return "bronze" if self.layer == "bronze" else "external"
         return "view" if self.write is None else "streaming"
+
+    @property
+    def by_key(self) -> ByKey | None:
+        """Its write mode, if that takes the rows as change events."""
+        return self.write.by_key if self.write else None
 
     @property
     def quarantine(self) -> str | None:

@@ -20,7 +20,7 @@ from lakehouse_assets.model.expectations import Expectation, checked_expectation
 from lakehouse_assets.model.names import column_names, qualified_name
 from lakehouse_assets.model.properties import DELETION_VECTORS, ICEBERG, check_dataset_properties
 from lakehouse_assets.model.sources.files import Files, Source
-from lakehouse_assets.model.writes import ByKey, Write
+from lakehouse_assets.model.writes import Write
 
 
 class TableOptions(TypedDict, total=False):
@@ -123,7 +123,7 @@ def _decorator(
                 "write=lh.Append(). Views and lookups take the dataset itself."
             )
         has_files = inputs[0].kind == "external" or isinstance(inputs[0].source, Files)
-        if isinstance(write, ByKey) and write.snapshot and (feeds or not has_files):
+        if write and write.snapshot and (feeds or not has_files):
             raise DeclarationError(
                 f"{name}: with snapshot= a file or a folder is the full set, so its first input "
                 "must be a bronze table of lh.Files."

@@ -1,8 +1,8 @@
-"""How a streaming table takes its function's rows."""
+"""The declarations of a streaming table's write modes: append, upsert and history."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import ClassVar, Literal, Self
 
 import polars as pl
 
@@ -12,19 +12,68 @@ from lakehouse_assets.model.names import column_names
 VALID_FROM, VALID_TO = "valid_from", "valid_to"
 
 
+class Write:
+    """What any write mode can be asked. An option that a mode lacks reads as not set."""
+
+    name: ClassVar[str]
+    """The name under which a table's state records the mode."""
+    has_keys: ClassVar[bool] = False
+    """Whether a row replaces its key's row. If not, the table is a log in arrival order."""
+    keeps_every_image: ClassVar[bool] = True
+    """Whether a row stays in the table after a later image of it has arrived."""
+    keeps_history: ClassVar[bool] = False
+    """Whether the table has `valid_from` and `valid_to`, which hold the sequence."""
+
+    keys: tuple[str, ...] = ()
+    sequence_by: tuple[str, ...] = ()
+    delete_when: pl.Expr | None = None
+    exclude: tuple[str, ...] = ()
+    snapshot: bool | Literal["folder"] = False
+    truncate_when: pl.Expr | None = None
+    ignore_nulls: bool = False
+    track: tuple[str, ...] | None = None
+
+    @property
+    def label(self) -> str:
+        return f"lh.{type(self).__name__}"
+
+    @property
+    def by_key(self) -> "ByKey | None":
+        """Itself, if it takes its rows as change events."""
+        return None
+
+    @property
+    def expressions(self) -> list[object]:
+        """The options that are part of the function's fingerprint."""
+        return []
+
+    @property
+    def unstored(self) -> set[str]:
+        """The function's columns that neither the table nor its state holds."""
+        return {*self.exclude} - {*self.sequence_by}
+
+    def table_schema(self, given: Mapping[str, pl.DataType]) -> pl.Schema:
+        """The table's columns, for a function that gives these."""
+        return pl.Schema({k: v for k, v in given.items() if k not in self.exclude})
+
+
 @dataclass(frozen=True)
-class Append:
+class Append(Write):
     """Add the rows."""
+
+    name = "append"
 
 
 @dataclass(frozen=True, eq=False, init=False)
-class ByKey:
+class ByKey(Write):
     """A write mode whose rows are events, each about one key.
 
     With `snapshot`, each file, or each folder, is the full set, and keys missing from the newest
     are deleted. An event that meets `truncate_when` deletes every older row. With `ignore_nulls`,
     a null in an event leaves the column unchanged.
     """
+
+    has_keys = True
 
     keys: tuple[str, ...]
     sequence_by: tuple[str, ...]
@@ -88,18 +137,33 @@ class ByKey:
 
     @property
     def expressions(self) -> list[object]:
-        """What a fingerprint takes in. An option that is not set leaves it as it was."""
+        # An unset `truncate_when` is left out, so that stored fingerprints stay valid.
         truncates = [] if self.truncate_when is None else [self.truncate_when]
         return [self.delete_when, self.exclude, *truncates]
 
     @property
-    def label(self) -> str:
-        return f"lh.{type(self).__name__}"
+    def by_key(self) -> Self:
+        return self
+
+    @property
+    def moment(self) -> pl.Expr:
+        """An event's sequence as a history's `valid_from`: a struct if it has several columns."""
+        names = self.sequence_by
+        return (pl.col(names[0]) if len(names) == 1 else pl.struct(names)).alias(VALID_FROM)
+
+    @property
+    def sequence_of_moment(self) -> pl.Expr:
+        """The `sequence_by` columns, from a history's `valid_from`."""
+        names, moment = self.sequence_by, pl.col(VALID_FROM)
+        return moment.alias(names[0]) if len(names) == 1 else moment.struct.unnest()
 
 
 @dataclass(frozen=True, eq=False, init=False)
 class Upsert(ByKey):
     """Keep one row for each key: the highest `sequence_by`, and among ties the last to arrive."""
+
+    name = "upsert"
+    keeps_every_image = False
 
     def __init__(
         self,
@@ -129,6 +193,9 @@ class Scd2(ByKey):
 
     Only a change to a column in `track` opens a new row. By default that is every column.
     """
+
+    name = "scd2"
+    keeps_history = True
 
     track: tuple[str, ...] | None
 
@@ -162,5 +229,9 @@ class Scd2(ByKey):
                 "Take it out of exclude, or out of track."
             )
 
+    def table_schema(self, given: Mapping[str, pl.DataType]) -> pl.Schema:
+        moment = pl.LazyFrame(schema=given).select(self.moment).collect_schema()[VALID_FROM]
+        return pl.Schema({**super().table_schema(given), VALID_FROM: moment, VALID_TO: moment})
 
-Write = Append | Upsert | Scd2
+
+WRITES: Mapping[str, type[Write]] = {it.name: it for it in (Append, Upsert, Scd2)}

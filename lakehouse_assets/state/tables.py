@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from lakehouse_assets.errors import StorageError
 from lakehouse_assets.model.report import Check
+from lakehouse_assets.model.writes import WRITES, Write
 from lakehouse_assets.state.events import EventPositions
 from lakehouse_assets.state.inputs import (
     Cursor,
@@ -168,6 +169,11 @@ class WriteSignature(Record, frozen=True, kw_only=True):
     ignore_nulls: bool = False
     track: tuple[str, ...] | None = None
     sequence_excluded: bool = False
+
+    @property
+    def kind(self) -> type[Write]:
+        """The class of the declaration, which says what such a table keeps."""
+        return WRITES.get(self.mode, Write)
 
 
 class PlanCheck(Record, frozen=True, kw_only=True):
