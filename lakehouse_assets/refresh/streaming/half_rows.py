@@ -6,7 +6,6 @@ from contextlib import suppress
 import polars as pl
 
 from lakehouse_assets.delta.log.snapshot import Snapshot
-from lakehouse_assets.delta.protocol.actions import Json
 from lakehouse_assets.delta.protocol.schema import COMMIT_VERSION
 from lakehouse_assets.delta.scan.changes import IS_ADDED
 from lakehouse_assets.delta.scan.scanning import scan, skipping_scan
@@ -19,21 +18,22 @@ from lakehouse_assets.refresh.steps.cursors import Input
 from lakehouse_assets.refresh.steps.decisions import reset_advice
 from lakehouse_assets.refresh.steps.target import Target
 from lakehouse_assets.refresh.streaming.inputs.retained import WITH_NEW_ROWS, retained, stored_kind
-from lakehouse_assets.refresh.streaming.replay_basis import Basis, in_words, position_of
+from lakehouse_assets.refresh.streaming.replay_basis import basis_of, following, in_words, past
 from lakehouse_assets.refresh.streaming.signature import signature
+from lakehouse_assets.state.tables import ReplayBasis, StreamingState
 
 _HALF = "It had taken in rows that were read while their file was half written"
 _RESULT_CHANGERS = ("function", "unseen", "unrecorded", "unsteady", "lookups")
 
 
 def repair_for(
-    target: Target, first: Input, lookups: Sequence[Snapshot], stored: Json
+    target: Target, first: Input, lookups: Sequence[Snapshot], stored: StreamingState | None
 ) -> str | None:
     """Why the table is to be rebuilt, or None if it can carry on. Raises if neither is right."""
     if not stored or target.dataset.reads_feed or not first.is_same_table or first.has_same_files:
         return None
     taken = _HalfRows(target, first, lookups, stored)
-    if not (deliveries := stored.get("deliveries")):
+    if not (deliveries := stored.deliveries):
         reason = _repair_above(first)
         return None if reason is None or taken.obstacle() else _reason(target, reason)
     spoilt = DeliveryLog.of(first.snapshot).taken_half(first.stored, deliveries)
@@ -55,33 +55,33 @@ def repair_for(
 
 class _HalfRows:
     def __init__(
-        self, target: Target, first: Input, lookups: Sequence[Snapshot], stored: Json
+        self, target: Target, first: Input, lookups: Sequence[Snapshot], stored: StreamingState
     ) -> None:
         self._target, self._first, self._lookups, self._stored = target, first, lookups, stored
 
     def obstacle(self) -> str | None:
         """Why a rebuild might change more than the half rows."""
         target, first, stored = self._target, self._first, self._stored
-        found = retained(first, stored.get("deliveries"))
+        found = retained(first, stored.deliveries)
         if found.level != "all":
             return found.cause
         if target.standing.edited:
             return f"its rows were changed by {target.standing.edited}"
-        if stored["write"] != signature(target.dataset):
+        if stored.write != signature(target.dataset):
             return "its write mode has changed"
-        basis = self._basis().past(first, stored) if stored.get("deliveries") else self._basis()
+        basis = past(self._basis(), first, stored) if stored.deliveries else self._basis()
         return in_words(basis.breaks) or None
 
     def can_be_traced(self, spoilt: Sequence[Delivery]) -> bool:
         """Whether the function now gives for the half rows what it gave then, all of it here."""
         breaks, since = self._basis().breaks, min(it.delivery for it in spoilt)
         is_same = all(breaks.get(cause, -1) < since for cause in _RESULT_CHANGERS)
-        return is_same and "quarantine" not in self._stored and not self._first.movement().lost
+        return is_same and not self._stored.quarantine and not self._first.movement().lost
 
     def are_overwritten(self, spoilt: Sequence[Delivery]) -> bool:
         """In an upsert, a whole row takes its half's place if it has that key and sequence."""
         write, is_void = self._target.dataset.write, any(it.is_void for it in spoilt)
-        if not isinstance(write, Upsert) or is_void or "quarantine" in self._stored:
+        if not isinstance(write, Upsert) or is_void or self._stored.quarantine:
             return False
         if write.snapshot:
             return True  # It reads the whole file again.
@@ -90,9 +90,7 @@ class _HalfRows:
             return False
         log = DeliveryLog.of(self._first.snapshot)
         files = {it.first for it in spoilt}
-        later = [
-            it.delivery for it in log.deliveries(position_of(self._stored)) if it.first in files
-        ]
+        later = [it.delivery for it in log.deliveries(self._stored.position) if it.first in files]
         whole = skipping_scan(self._first.snapshot).filter(pl.col("_delivery").is_in(later))
         old, new = (
             self._given(rows).select(*dict.fromkeys([*write.keys, *write.sequence_by]))
@@ -113,7 +111,7 @@ class _HalfRows:
     def _deleted(self) -> pl.LazyFrame:
         changes = self._first.changes
         mends = [commit.version for commit in changes.data_commits if is_mend(commit)]
-        is_taken = pl.col("_delivery") <= position_of(self._stored)
+        is_taken = pl.col("_delivery") <= self._stored.position
         rows = changes.scan().filter(pl.col(COMMIT_VERSION).is_in(mends), ~IS_ADDED, is_taken)
         return rows.select(self._first.snapshot.metadata.schema.names())
 
@@ -122,9 +120,9 @@ class _HalfRows:
         assert function is not None
         return call(function, [rows.collect().lazy(), *map(scan, self._lookups)])
 
-    def _basis(self) -> Basis:
+    def _basis(self) -> ReplayBasis:
         inputs, stored = [self._first.snapshot, *self._lookups], self._stored
-        return Basis.of(self._target.dataset, inputs, position_of(stored)).following(stored)
+        return following(basis_of(self._target.dataset, inputs, stored.position), stored)
 
 
 def _repair_above(first: Input) -> str | None:

@@ -3,12 +3,12 @@
 It goes on if the rows that it took in would come out the same now, if need be in wider types.
 """
 
+import dataclasses
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any
 
 import polars as pl
+from msgspec.structs import replace
 
 from lakehouse_assets.delta.log.history import past_snapshot
 from lakehouse_assets.delta.log.snapshot import Snapshot
@@ -37,14 +37,13 @@ from lakehouse_assets.refresh.steps.renames import Alteration, listed
 from lakehouse_assets.refresh.steps.target import Target
 from lakehouse_assets.refresh.streaming.events.placeholders import without_placeholders
 from lakehouse_assets.refresh.streaming.inputs.new_rows import held_rows
-from lakehouse_assets.refresh.streaming.inputs.order import ORDER
 from lakehouse_assets.refresh.streaming.intake import added_columns
 from lakehouse_assets.refresh.streaming.late_columns import only_hands_on, outcome, padded
 from lakehouse_assets.refresh.streaming.signature import table_alteration
+from lakehouse_assets.state.records import Part
+from lakehouse_assets.state.tables import StreamingState
 
 _SAMPLE_ROWS = 100
-# Their parts have no column of the table's, or have been published.
-_OTHER_PARTS = (ORDER, "quarantine")
 
 
 class InputTypes:
@@ -55,6 +54,9 @@ class InputTypes:
     ) -> None:
         assert target.snapshot is not None
         self._target, self._first, self._altered = target, first, altered
+        stored = target.standing.content
+        assert isinstance(stored, StreamingState)
+        self._stored = stored
         self._table, self._lookups = target.snapshot, [*map(scan, lookups)]
         self._now = self._rows(first.snapshot).collect_schema()
         was = {altered.renamed(name): it for name, it in altered.schema_before.items()}
@@ -74,7 +76,7 @@ class InputTypes:
         if not self.types:
             return self._table
         try:
-            if "quarantine" in target.standing.content:
+            if self._stored.quarantine:
                 _widen(Quarantine.of(target).table, self.types)
             return _widen(target, self.types | self._of_the_history()) or self._table
         except DataError as error:
@@ -110,8 +112,7 @@ class InputTypes:
                 raise self._refusal(f'its function gives "{name}" as {given}, not as {stored}')
             if wide != stored:
                 types[name] = wide
-        content = self._target.standing.content
-        if types and not table_alteration(self._target, content).only_adds:
+        if types and not table_alteration(self._target, self._stored).only_adds:
             raise self._refusal("its own columns were renamed or dropped at the same time")
         return types
 
@@ -161,7 +162,7 @@ class InputTypes:
                 yield padded(self._altered.applied(rows).lazy(), self._then).collect()
 
         def as_they_are() -> Iterator[pl.DataFrame]:
-            if self._keeps_values or not self._target.standing.content.get("deliveries"):
+            if self._keeps_values or not self._stored.deliveries:
                 return (widened("", rows, self._now) for rows in as_they_were())
             numbers = scan(earlier, ["_delivery"]).unique().collect().to_series().implode()
             is_taken = pl.col("_delivery").is_in(numbers, nulls_equal=True)
@@ -237,32 +238,23 @@ def _widen(target: Target, types: Mapping[str, pl.DataType]) -> Snapshot | None:
     own = {name: wider(held[name], dtype) for name, dtype in types.items() if name in held}
     with retyping_transaction(target, own) as transaction:
         stated = rewrite(transaction) if retyped(held, own) else {}
-        if state := carried_over(snapshot):
-            content = {
-                key: it if key in _OTHER_PARTS else _with_wider_parts(transaction, it, types)
-                for key, it in state.content.items()
-            }
-            if "columns" in content:
+        state = carried_over(snapshot)
+        if state and (stored := StreamingState.of(state.content)):
+            content = stored.with_parts(partial(_wider_part, transaction, types))
+            if content.columns is not None:
                 now = {it["name"]: it for it in transaction.metadata.struct["fields"]}
-                content["columns"] = [now[it["name"]] for it in content["columns"]]
-            if stated or content != state.content:
-                transaction.state = replace(state, content=content)
+                content = replace(content, columns=tuple(now[it["name"]] for it in content.columns))
+            if stated or content != stored:
+                transaction.state = dataclasses.replace(state, content=content)
+        elif state and stated:
+            transaction.state = state
         return transaction.commit(CHANGE_COLUMN, stated)
 
 
-def _with_wider_parts(
-    transaction: Transaction, content: Any, types: Mapping[str, pl.DataType]
-) -> Any:
-    again = partial(_with_wider_parts, transaction, types=types)
-    if isinstance(content, list):
-        return [*map(again, content)]
-    if not isinstance(content, dict):
-        return content
-    if not {"path", "rows"} <= {*content}:
-        return {key: again(it) for key, it in content.items()}
-    rows = scan_part(transaction.log, content)
+def _wider_part(transaction: Transaction, types: Mapping[str, pl.DataType], part: Part) -> Part:
+    rows = scan_part(transaction.log, part)
     held = rows.collect_schema()
     wide = {name: wider(held[name], dtype) for name, dtype in types.items() if name in held}
     if not retyped(held, wide):
-        return content
-    return content | put_part(transaction, widened(transaction.log.name, rows.collect(), wide))
+        return part
+    return put_part(transaction, widened(transaction.log.name, rows.collect(), wide))

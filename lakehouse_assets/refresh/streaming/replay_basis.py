@@ -4,13 +4,11 @@ A position is a delivery of a bronze input, and a version of any other.
 """
 
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass, field, replace
-from typing import Self
 
 import polars as pl
+from msgspec.structs import replace
 
 from lakehouse_assets.delta.log.snapshot import Snapshot
-from lakehouse_assets.delta.protocol.actions import Json
 from lakehouse_assets.delta.protocol.schema import COMMIT_VERSION
 from lakehouse_assets.delta.scan.changes import IS_ADDED
 from lakehouse_assets.delta.scan.skipping import files_matching
@@ -23,9 +21,10 @@ from lakehouse_assets.refresh.bronze.files.delivery_log import is_mend
 from lakehouse_assets.refresh.steps.cursors import Input
 from lakehouse_assets.refresh.steps.scanned_files import stamps
 from lakehouse_assets.refresh.streaming.files.landed import Landed
-from lakehouse_assets.refresh.streaming.inputs.new_rows import feed_schema
+from lakehouse_assets.refresh.streaming.inputs.new_rows import input_schemas
+from lakehouse_assets.state.inputs import TableVersion
+from lakehouse_assets.state.tables import ReplayBasis, StreamingState
 
-KEY = "replay"
 LOOKUPS, REMOVED, ERASURE = "lookups", "removed", "erased"
 CAUSES = {
     "function": "its function, or something that it uses, has changed",
@@ -44,138 +43,104 @@ CAUSES = {
 }
 
 
-@dataclass(frozen=True)
-class Basis:
-    function: str
-    rules: str
-    lookups: list[Json]
-    """Each one's `id`, and the last `version` that had changed its rows."""
-    start: int
-    """The position of the first load."""
-    position: int
-    breaks: dict[str, int] = field(default_factory=dict)
-    """For each of `CAUSES` that has occurred, the last position that it affects."""
-    took_images: bool = False
-    """The first load also took rows that its input had replaced by then."""
-    erased: list[int] = field(default_factory=list)
-    """Digests of the keys, or an append's rows, that differ from a replay through an erasure."""
-    erased_at: int = 0
-    """The position of the last erasure. Unlike a break, it affects only those."""
+def basis_of(dataset: Dataset, inputs: Sequence[Snapshot], position: int) -> ReplayBasis:
+    """The basis of rows that would be computed now."""
+    assert dataset.function is not None
+    schemas, write = input_schemas(dataset, inputs), dataset.write
+    query, digests = read_query(dataset.function, schemas), digests_for(dataset.function)
+    mode: list[object] = [*write.expressions] if isinstance(write, ByKey) else []
+    mode += [isinstance(write, ByKey) and write.snapshot, dataset.reads_feed]
+    if (landed := Landed.of(dataset, inputs[0], None)) and landed.log.order:
+        mode.append(landed.log.order)
+    logic = dataset.version or [query.fingerprint, sorted(query.outside.values.items())]
+    files = [stamps(path) for path in sorted(query.outside.files)]
+    function = digest_of([logic, files, digests.of_value(mode)])
+    rules = digests.of_value([(rule.name, rule.action, rule.expr) for rule in dataset.expect])
+    is_unseen = not dataset.version and (query.outside.unseen or digests.outside.unseen)
+    return ReplayBasis(
+        function=function,
+        rules=rules,
+        lookups=_versions(inputs[1:]),
+        start=position,
+        position=position,
+        breaks={"unseen": position} if is_unseen else {},
+    )
 
-    @classmethod
-    def of(cls, dataset: Dataset, inputs: Sequence[Snapshot], position: int) -> Self:
-        """For rows that would be computed now."""
-        assert dataset.function is not None
-        schemas, write = [each.metadata.schema for each in inputs], dataset.write
-        if dataset.reads_feed:
-            schemas[0] = feed_schema(inputs[0])
-        query, digests = read_query(dataset.function, schemas), digests_for(dataset.function)
-        mode: list[object] = [*write.expressions] if isinstance(write, ByKey) else []
-        mode += [isinstance(write, ByKey) and write.snapshot, dataset.reads_feed]
-        if (landed := Landed.of(dataset, inputs[0], {})) and landed.log.order:
-            mode.append(landed.log.order)
-        logic = dataset.version or [query.fingerprint, sorted(query.outside.values.items())]
-        files = [stamps(path) for path in sorted(query.outside.files)]
-        function = digest_of([logic, files, digests.of_value(mode)])
-        rules = digests.of_value([(rule.name, rule.action, rule.expr) for rule in dataset.expect])
-        is_unseen = not dataset.version and (query.outside.unseen or digests.outside.unseen)
-        breaks = {"unseen": position} if is_unseen else {}
-        return cls(function, rules, _versions(inputs[1:]), position, position, breaks)
 
-    def following(self, stored: Json) -> Self:
-        """With the breaks of the state `stored`, and those that lie between that and this."""
-        position = position_of(stored)
-        if KEY not in stored:
-            return replace(self, start=position).broken("unrecorded", position)
-        earlier = Basis(**stored[KEY])
-        breaks = earlier.breaks | self.breaks
-        basis = replace(self, start=earlier.start, breaks=breaks, took_images=earlier.took_images)
-        basis = replace(basis, erased=earlier.erased, erased_at=earlier.erased_at)
-        differs = {
-            "function": earlier.function != self.function,
-            "rules": earlier.rules != self.rules,
-            LOOKUPS: earlier.lookups != self.lookups,
-            # Such a restore takes back all of the state but the cursor.
-            "restored": earlier.position != position,
-        }
-        for cause in filter(differs.get, differs):
-            basis = basis.broken(cause, position)
+def following(now: ReplayBasis, stored: StreamingState) -> ReplayBasis:
+    """Add the stored breaks to `now`, and one for each thing that has changed since."""
+    position, earlier = stored.position, stored.replay
+    if earlier is None:
+        return replace(now, start=position).broken("unrecorded", position)
+    basis = replace(
+        earlier,
+        function=now.function,
+        rules=now.rules,
+        lookups=now.lookups,
+        position=now.position,
+        breaks={**earlier.breaks, **now.breaks},
+    )
+    differs = {
+        "function": earlier.function != now.function,
+        "rules": earlier.rules != now.rules,
+        LOOKUPS: earlier.lookups != now.lookups,
+        # Such a restore takes back all of the state but the cursor.
+        "restored": earlier.position != position,
+    }
+    for cause in filter(differs.get, differs):
+        basis = basis.broken(cause, position)
+    return basis
+
+
+def past(basis: ReplayBasis, first: Input, stored: StreamingState) -> ReplayBasis:
+    """Add a break if consumed rows were removed from the input, or edited there, since `stored`."""
+    position, deliveries = stored.position, stored.deliveries
+    if first.has_same_files and deliveries:
         return basis
-
-    def past(self, first: Input, stored: Json) -> Self:
-        """With what has happened, since `stored`, to the input's rows that were consumed."""
-        position, deliveries = position_of(stored), stored.get("deliveries")
-        if first.has_same_files and deliveries:
-            return self
-        if first.logged_movement().lost:
-            return self if first.has_same_files else self.broken("history", position)
-        changes = first.changes
-        if not deliveries:
-            return self if changes.only_adds else self.broken(REMOVED, first.snapshot.version)
-        delivery = pl.col("_delivery")
-        is_old = (delivery <= position) | delivery.is_null()
-        added = [file for commit in changes.data_commits for file in commit.files("add")]
-        if changes.only_adds and not files_matching(first.snapshot.metadata, added, is_old):
-            return self
-        old = changes.scan(["_delivery"]).filter(
-            is_old & ~delivery.is_in(deliveries["gaps"]).fill_null(False)
-        )
-        # Half rows are taken out of the table too, or it stops.
-        mends = [commit.version for commit in changes.data_commits if is_mend(commit)]
-        old = old.remove(pl.col(COMMIT_VERSION).is_in(mends))
-        newest = old.group_by(IS_ADDED).agg(delivery.fill_null(position).max())
-        basis = self
-        for is_added, last in newest.collect().rows():
-            basis = basis.broken("edited" if is_added else REMOVED, last)
+    if first.logged_movement().lost:
+        return basis if first.has_same_files else basis.broken("history", position)
+    changes = first.changes
+    if not deliveries:
+        return basis if changes.only_adds else basis.broken(REMOVED, first.snapshot.version)
+    delivery = pl.col("_delivery")
+    is_old = (delivery <= position) | delivery.is_null()
+    added = [file for commit in changes.data_commits for file in commit.files("add")]
+    if changes.only_adds and not files_matching(first.snapshot.metadata, added, is_old):
         return basis
-
-    def broken(self, cause: str, position: int) -> Self:
-        last = max(position, self.breaks.get(cause, position))
-        return replace(self, breaks=self.breaks | {cause: last})
+    old = changes.scan(["_delivery"]).filter(
+        is_old & ~delivery.is_in(deliveries.gaps).fill_null(False)
+    )
+    # Half rows are taken out of the table too, or it stops.
+    mends = [commit.version for commit in changes.data_commits if is_mend(commit)]
+    old = old.remove(pl.col(COMMIT_VERSION).is_in(mends))
+    newest = old.group_by(IS_ADDED).agg(delivery.fill_null(position).max())
+    for is_added, last in newest.collect().rows():
+        basis = basis.broken("edited" if is_added else REMOVED, last)
+    return basis
 
 
 def in_words(causes: Iterable[str]) -> str:
     return ", and ".join(CAUSES[cause] for cause in causes)
 
 
-def position_of(state: Json) -> int:
-    return int((state.get("deliveries") or {}).get("last", state["input"]["version"]))
+def after_erasure(state: StreamingState) -> StreamingState:
+    """The state with a break for the rows that are being erased."""
+    if state.replay is None:
+        return state
+    return replace(state, replay=replace(state.replay, erased=()).broken(ERASURE, state.position))
 
 
-def recorded(
-    dataset: Dataset,
-    stored: Json,
-    first: Input,
-    lookups: Sequence[Snapshot],
-    own: Json,
-    *,
-    took_images: bool,
-) -> Json:
-    """Its part of the state of a refresh that builds on `stored`, and has `own` besides."""
-    position = position_of({"input": first.cursor, **own})
-    basis = Basis.of(dataset, [first.snapshot, *lookups], position)
-    basis = basis.following(stored).past(first, stored) if stored else basis
-    if took_images:
-        basis = replace(basis, took_images=True).broken(REMOVED, position)
-    return {KEY: asdict(basis)}
-
-
-def after_erasure(content: Json) -> Json:
-    """Its part of the state of a table from which rows are being erased."""
-    if KEY not in content:
-        return {}
-    basis = replace(Basis(**content[KEY]), erased=[])
-    return {KEY: asdict(basis.broken(ERASURE, position_of(content)))}
-
-
-def without_erasure(before: Json, after: Json, lookups: Sequence[Snapshot]) -> Basis:
-    """That of the state `after` an erasure, as if the inputs had never had the erased rows."""
-    basis, earlier = Basis(**after[KEY]), before.get(KEY, {}).get("breaks", {})
+def without_erasure(
+    before: StreamingState, after: StreamingState, lookups: Sequence[Snapshot]
+) -> ReplayBasis:
+    """The basis `after` an erasure, as if the inputs had never had the erased rows."""
+    assert after.replay is not None
+    earlier = before.replay.breaks if before.replay else {}
     caused = (ERASURE, REMOVED, "edited", LOOKUPS)
-    breaks = {cause: at for cause, at in basis.breaks.items() if cause not in caused}
+    breaks = {cause: at for cause, at in after.replay.breaks.items() if cause not in caused}
     breaks |= {cause: at for cause, at in earlier.items() if cause in caused}
-    return replace(basis, breaks=breaks, lookups=_versions(lookups))
+    return replace(after.replay, breaks=breaks, lookups=_versions(lookups))
 
 
-def _versions(lookups: Sequence[Snapshot]) -> list[Json]:
-    return [{"id": it.metadata.id, "version": last_data_version(it)} for it in lookups]
+def _versions(lookups: Sequence[Snapshot]) -> tuple[TableVersion, ...]:
+    return tuple(TableVersion(id=it.metadata.id, version=last_data_version(it)) for it in lookups)

@@ -7,18 +7,17 @@ from typing import Self
 import polars as pl
 
 from lakehouse_assets.delta.log.snapshot import Snapshot
-from lakehouse_assets.delta.protocol.actions import Json
 from lakehouse_assets.delta.scan.scanning import scan
 from lakehouse_assets.delta.state.files import standing
 from lakehouse_assets.ivm.algebra.nodes import Constant, Node, Source, bottom_up
 from lakehouse_assets.ivm.streaming.arrival import BATCH, ParsedFunction
 from lakehouse_assets.model.dataset import Dataset
 from lakehouse_assets.model.writes import ByKey
-from lakehouse_assets.refresh.streaming.inputs.new_rows import feed_schema
+from lakehouse_assets.refresh.streaming.inputs.new_rows import input_schemas
 from lakehouse_assets.refresh.streaming.inputs.row_function import read_function
-from lakehouse_assets.refresh.streaming.replay_basis import position_of
+from lakehouse_assets.state.sources import KafkaCursor
+from lakehouse_assets.state.tables import StreamingState
 
-_KEY = "set_aside_after"
 _SIGNS = {"_rescued": pl.String, "_tombstone": pl.Boolean, "_key": pl.Binary, "_headers": pl.List}
 
 
@@ -27,23 +26,25 @@ class SetAside:
     """Which rows of its first input a streaming table's function does not get."""
 
     where: pl.Expr | None = None
-    after: int = -1
+    after: int | None = None
     """Up to this delivery or version, the function got them."""
 
     @classmethod
-    def of(cls, dataset: Dataset, inputs: Sequence[Snapshot], stored: Json) -> Self:
+    def of(
+        cls, dataset: Dataset, inputs: Sequence[Snapshot], stored: StreamingState | None
+    ) -> Self:
         first, is_keyed = inputs[0], isinstance(dataset.write, ByKey)
         schema = first.metadata.schema
         # A keyed table may also read a copy of bronze.
-        is_topic = _has_signs(schema) and (is_keyed or "topic" in standing(first).content)
+        is_topic = _has_signs(schema) and (
+            is_keyed or standing(first).content.source == KafkaCursor.source
+        )
         if not is_topic or _handles_them(dataset, inputs):
             return cls()
-        after = stored.get(_KEY, position_of(stored)) if stored else -1
+        after = -1
+        if stored:
+            after = stored.position if stored.set_aside_after is None else stored.set_aside_after
         return cls(_holds_no_row(schema, is_keyed=is_keyed), after)
-
-    @property
-    def state(self) -> Json:
-        return {} if self.where is None else {_KEY: self.after}
 
     def without(self, rows: pl.LazyFrame) -> pl.LazyFrame:
         return rows if self.where is None else rows.remove(self.where)
@@ -56,12 +57,12 @@ class SetAside:
             )
 
 
-def as_taken(rows: pl.LazyFrame, stored: Json) -> pl.LazyFrame:
+def as_taken(rows: pl.LazyFrame, stored: StreamingState) -> pl.LazyFrame:
     """Of consumed rows, with their position in `BATCH`, those that the function got."""
-    if _KEY not in stored or not _has_signs(schema := rows.collect_schema()):
+    if stored.set_aside_after is None or not _has_signs(schema := rows.collect_schema()):
         return rows
-    where = _holds_no_row(schema, is_keyed=stored["write"]["mode"] != "append")
-    return rows.remove(where & (pl.col(BATCH) > stored[_KEY]))
+    where = _holds_no_row(schema, is_keyed=stored.write.mode != "append")
+    return rows.remove(where & (pl.col(BATCH) > stored.set_aside_after))
 
 
 def _has_signs(schema: pl.Schema) -> bool:
@@ -89,7 +90,7 @@ def _handles_them(dataset: Dataset, inputs: Sequence[Snapshot]) -> bool:
     if isinstance(dataset.write, ByKey):
         return False
     assert dataset.function is not None
-    schema = feed_schema(inputs[0]) if dataset.reads_feed else inputs[0].metadata.schema
+    schema = input_schemas(dataset, inputs)[0]
     function = read_function(dataset.function, schema, [*map(scan, inputs[1:])])
     if isinstance(function, ParsedFunction):
         return _reads_rescued(function.root)

@@ -8,7 +8,6 @@ from typing import Self
 import polars as pl
 
 from lakehouse_assets.delta.log.snapshot import Snapshot
-from lakehouse_assets.delta.protocol.actions import Json
 from lakehouse_assets.delta.scan.scanning import reader, skipping_scan
 from lakehouse_assets.delta.scan.skipping import files_matching
 from lakehouse_assets.delta.state.files import standing
@@ -23,6 +22,9 @@ from lakehouse_assets.refresh.steps.slices import passed_on
 from lakehouse_assets.refresh.streaming.files.chronology import all_precede
 from lakehouse_assets.refresh.streaming.inputs.new_rows import as_stored, deliveries_in
 from lakehouse_assets.refresh.streaming.inputs.retained import retained
+from lakehouse_assets.state.inputs import Cursor, Deliveries
+from lakehouse_assets.state.sources import FilesCursor
+from lakehouse_assets.state.tables import StreamingState
 
 ABOUT_FILE = ("_file", "_delivery", "_row", "_ingested_at")
 
@@ -32,20 +34,21 @@ Reread = Callable[[Collection[int]], pl.DataFrame]
 
 @dataclass(frozen=True, eq=False)
 class Landed:
-    """`stored` is the table's state, which is empty if it starts over."""
-
     dataset: Dataset
     write: ByKey
     source: Snapshot
-    stored: Json
+    taken: Deliveries
+    cursor: Cursor | None = None
 
     @classmethod
-    def of(cls, dataset: Dataset, source: Snapshot, stored: Json) -> Self | None:
+    def of(cls, dataset: Dataset, source: Snapshot, stored: StreamingState | None) -> Self | None:
         """None unless the table is kept by key, and reads a bronze table of files."""
         if not isinstance(dataset.write, ByKey) or dataset.reads_feed:
             return None
-        is_of_files = "ledger" in (content := standing(source).content) and "topic" not in content
-        return cls(dataset, dataset.write, source, stored) if is_of_files else None
+        if standing(source).content.source != FilesCursor.source:
+            return None
+        taken = (stored and stored.deliveries) or Deliveries()
+        return cls(dataset, dataset.write, source, taken, stored and stored.input)
 
     @cached_property
     def log(self) -> DeliveryLog:
@@ -55,13 +58,13 @@ class Landed:
     def deliveries(self) -> list[Delivery]:
         return self.log.deliveries()
 
-    def contenders(self, consumed: Json) -> list[Delivery]:
+    def contenders(self, consumed: Deliveries) -> list[Delivery]:
         """The deliveries that must be ranked to take those up to `consumed`, the next cursor.
 
         Mostly that is the new ones alone, which saves reading every name that ever landed.
         """
         new = self.log.deliveries(self.last)
-        if not (self.last and new and self._gaps <= {*consumed["gaps"]}):
+        if not (self.last and new and self._gaps <= {*consumed.gaps}):
             return self.deliveries
         old = self.log.frame().filter(pl.col("delivery") <= self.last)
         is_apart = all_precede(old, new, self.log.order) and self.format != "dms"
@@ -75,7 +78,7 @@ class Landed:
     @property
     def last(self) -> int:
         """The last delivery that gave the table rows."""
-        return int((self.stored.get("deliveries") or {}).get("last", 0))
+        return self.taken.last
 
     def gave_rows(self, number: int) -> bool:
         return number <= self.last and number not in self._gaps
@@ -89,16 +92,16 @@ class Landed:
 
     def lost(self, numbers: Collection[int]) -> set[int]:
         """Those that gave the table rows, and have since been taken out of bronze."""
-        first = Input(self.source, self.stored.get("input"))
+        first = Input(self.source, self.cursor)
         taken = set(filter(self.gave_rows, numbers))
-        if not taken or retained(first, self.stored.get("deliveries")).level == "all":
+        if not taken or retained(first, self.taken).level == "all":
             return set()
         held = skipping_scan(self.source).filter(pl.col("_delivery") >= min(taken))
         return taken - deliveries_in(held)
 
     @cached_property
     def _gaps(self) -> set[int]:
-        return set(self.stored["deliveries"]["gaps"])
+        return set(self.taken.gaps)
 
 
 @dataclass(frozen=True)

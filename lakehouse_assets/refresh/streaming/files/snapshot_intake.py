@@ -6,7 +6,6 @@ from itertools import pairwise
 import polars as pl
 
 from lakehouse_assets.delta.operations.merging import IS_DELETE
-from lakehouse_assets.delta.protocol.actions import Json
 from lakehouse_assets.errors import DataError
 from lakehouse_assets.ingest.names.file_order import orders_by_name
 from lakehouse_assets.ivm.algebra.multisets import consolidate, having_keys, lacking_keys
@@ -28,6 +27,7 @@ from lakehouse_assets.refresh.streaming.files.snapshot_events import (
 from lakehouse_assets.refresh.streaming.files.snapshot_history import SnapshotHistory
 from lakehouse_assets.refresh.streaming.files.snapshots import Snapshots
 from lakehouse_assets.refresh.streaming.modes.upsert import LatestRows
+from lakehouse_assets.state.inputs import TakenSnapshots
 
 _AGE = "__lh_age"
 
@@ -69,7 +69,7 @@ class SnapshotIntake:
         self.warnings = [*snapshots.warnings(self._series)]
 
     @property
-    def state(self) -> Json:
+    def state(self) -> TakenSnapshots:
         return self._snapshots.state(
             self._series, by_arrival=self._by_arrival, is_stepwise=self._is_stepwise
         )

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from lakehouse_assets.delta.log.snapshot import Snapshot
-from lakehouse_assets.delta.protocol.actions import Json
 from lakehouse_assets.errors import DeclarationError
 from lakehouse_assets.ivm.fingerprint.code_digest import digest_of
 from lakehouse_assets.model.dataset import Dataset
@@ -14,8 +13,8 @@ from lakehouse_assets.refresh.bronze.files.delivery_log import Delivery
 from lakehouse_assets.refresh.streaming.files.chronology import Chronology
 from lakehouse_assets.refresh.streaming.files.dumps import Dump, by_file, by_folder
 from lakehouse_assets.refresh.streaming.files.landed import Landed
-
-SNAPSHOTS = "snapshots"
+from lakehouse_assets.state.inputs import TakenSnapshots
+from lakehouse_assets.state.tables import StreamingState
 
 
 @dataclass(frozen=True)
@@ -41,16 +40,17 @@ class Snapshots:
     refreshed.
     """
 
-    def __init__(self, dataset: Dataset, source: Snapshot, stored: Json) -> None:
+    def __init__(self, dataset: Dataset, source: Snapshot, stored: StreamingState | None) -> None:
         if (landed := Landed.of(dataset, source, stored)) is None:
             raise DeclarationError(
                 f"{dataset.name}: with snapshot= a file or a folder is the full set, so its first "
                 f"input must be a bronze table of files, and {source.name} is not. To follow a "
                 "table that is overwritten, leave out write= to make a view."
             )
-        self.landed, self._own = landed, stored.get(SNAPSHOTS, {})
-        self.last = max(landed.last, self._own.get("last", 0))
-        self.is_stepwise: bool = self._own.get("stepwise", False)
+        self.landed, self._own = landed, stored and stored.snapshots
+        self.last = max(landed.last, self._own.last if self._own else 0)
+        self._by_arrival = bool(self._own and self._own.by_arrival)
+        self.is_stepwise = bool(self._own and self._own.stepwise)
         """Whether each dump so far had one sequence value, above that of the one before."""
 
     @cached_property
@@ -63,10 +63,10 @@ class Snapshots:
     def taken(self) -> Series | None:
         """None if they cannot be told any more, as after another `order=` was declared."""
         known = [it for it in self.landed.deliveries if it.delivery <= self.last]
-        by_arrival = self._own.get("by_arrival", False)
-        series = self._series(known, self._own.get("waiting", []), by_arrival=by_arrival)
-        if self._own or not self.landed.stored:
-            return series if not known or series.digest == self._own["digest"] else None
+        own = self._own
+        series = self._series(known, own.waiting if own else (), by_arrival=self._by_arrival)
+        if own or not known:
+            return series if not known or (own and series.digest == own.digest) else None
         # With no record of its own, it has taken each file as it arrived.
         numbers = [it.parts for it in series.dumps]
         is_plain = numbers == [(it.delivery,) for it in known]
@@ -75,26 +75,25 @@ class Snapshots:
     @property
     def has_new(self) -> bool:
         """Whether the dumps have changed, which takes no new row: a marker will do."""
-        if self._own and self._own["last"] < self.landed.last:
+        if self._own and self._own.last < self.landed.last:
             return False  # A restore holds until the next snapshot.
         landed = self.landed
-        is_idle = landed.stored["input"]["version"] == landed.source.version
-        if is_idle and self._own.get("by") == landed.write.snapshot:
+        is_idle = landed.cursor and landed.cursor.version == landed.source.version
+        if is_idle and self._own and self._own.by == landed.write.snapshot:
             return False
         taken = self.taken()
-        now = self.current(by_arrival=self._own.get("by_arrival", False))
+        now = self.current(by_arrival=self._by_arrival)
         return taken is None or taken.digest != now.digest
 
-    def state(self, series: Series, *, by_arrival: bool, is_stepwise: bool) -> Json:
-        own = {
-            "by": self.landed.write.snapshot,
-            "last": max([self.last, *(it.delivery for it in self.landed.deliveries[-1:])]),
-            "waiting": [it.head.delivery for it in series.waiting],
-            "digest": series.digest,
-            "by_arrival": by_arrival,
-            "stepwise": is_stepwise,
-        }
-        return {SNAPSHOTS: own}
+    def state(self, series: Series, *, by_arrival: bool, is_stepwise: bool) -> TakenSnapshots:
+        return TakenSnapshots(
+            by=self.landed.write.snapshot,
+            last=max([self.last, *(it.delivery for it in self.landed.deliveries[-1:])]),
+            waiting=tuple(it.head.delivery for it in series.waiting),
+            digest=series.digest,
+            by_arrival=by_arrival,
+            stepwise=is_stepwise,
+        )
 
     def warnings(self, series: Series) -> Iterator[str]:
         table = self.landed.dataset.name

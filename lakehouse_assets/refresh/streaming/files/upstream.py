@@ -13,7 +13,6 @@ from typing import Literal, Self
 import polars as pl
 
 from lakehouse_assets.delta.log.snapshot import Snapshot
-from lakehouse_assets.delta.protocol.actions import Json
 from lakehouse_assets.delta.protocol.schema import CHANGE_TYPE, COMMIT_TIMESTAMP, COMMIT_VERSION
 from lakehouse_assets.delta.scan.changes import INSERT, IS_ADDED, Changes
 from lakehouse_assets.delta.scan.scanning import scan, skipping_scan
@@ -33,10 +32,10 @@ from lakehouse_assets.refresh.streaming.files.increments import Increments
 from lakehouse_assets.refresh.streaming.files.landed import ABOUT_FILE, Landed, Sequencing
 from lakehouse_assets.refresh.streaming.inputs.new_rows import NewRows, as_stored, feed_schema
 from lakehouse_assets.refresh.streaming.inputs.row_function import read_function
+from lakehouse_assets.state.inputs import Deliveries, UpstreamCursor
+from lakehouse_assets.state.tables import StreamingState
 
 Find = Callable[[Dataset], Snapshot | None]
-
-UPSTREAM = "upstream"
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,47 +43,47 @@ class Upstream:
     """`chain` starts with a bronze table of files, and ends with the target's first input."""
 
     target: Target
-    stored: Json
+    stored: UpstreamCursor | None
     chain: Sequence[Dataset]
     find: Find
 
     @classmethod
-    def of(cls, target: Target, stored: Json, find: Find) -> Self | None:
+    def of(cls, target: Target, stored: StreamingState | None, find: Find) -> Self | None:
         chain = [target.dataset.inputs[0]]
         while chain[0].kind == "view" or isinstance(chain[0].write, Append | Upsert):
             chain.insert(0, chain[0].inputs[0])
         is_direct = len(chain) == 1 and not target.dataset.reads_feed
         if is_direct or not isinstance(chain[0].source, Files):
             return None
-        return cls(target, stored, chain, find)
+        return cls(target, stored and stored.upstream, chain, find)
 
-    def checked(self, new: NewRows, function: RowFunction) -> tuple[NewRows, Json]:
-        """The rows to take, and its part of the state. Raises if the table would be wrong."""
+    def checked(self, new: NewRows, function: RowFunction) -> tuple[NewRows, UpstreamCursor | None]:
+        """The rows to take, and how far bronze is checked. Raises if the table would be wrong."""
         dataset, between = self.target.dataset, [it.write for it in self.chain[1:]]
-        write = dataset.write
-        own: Json = {}
+        write, last, version, mend = dataset.write, None, None, None
         if isinstance(write, ByKey) and not any(isinstance(it, Upsert) for it in between):
-            own |= self._check_order(write, function)
+            last = self._check_order(write, function)
         keeps_images = not (isinstance(write, Upsert) or dataset.reads_feed)
-        if keeps_images and not all(isinstance(it, Append) for it in between):
-            new, answered = self._without_half_rows(new, function)
-            own |= answered
-        if not (own and self._bronze):
-            return new, {}
-        return new, {UPSTREAM: {"id": self._bronze.metadata.id, **own}}
+        if keeps_images and not all(isinstance(it, Append) for it in between) and self._bronze:
+            new, (version, mend) = self._without_half_rows(self._bronze, new, function)
+        if (last is None and mend is None) or not self._bronze:
+            return new, None
+        return new, UpstreamCursor(
+            id=self._bronze.metadata.id, last=last, version=version, mend=mend
+        )
 
-    def _check_order(self, write: ByKey, function: RowFunction) -> Json:
+    def _check_order(self, write: ByKey, function: RowFunction) -> int | None:
         """Appends, views and change feeds hand rows on in the order in which bronze loaded them."""
         sequencing = Sequencing.of(write, function)
         if sequencing.own or (bronze := self._bronze) is None:
-            return {}
+            return None
         log = DeliveryLog.of(bronze).frame()
         is_old = pl.col("found").is_null()
         numbers = pl.col("delivery")
         newest, old = log.select(numbers.max(), old=numbers.filter(is_old).max()).row(0)
-        judged = {"last": self._own.get("last", old or 0), "gaps": []}
+        judged = Deliveries(last=old or 0 if self._own.last is None else self._own.last)
         direct = replace(self.target.dataset, inputs=(self.chain[0],))
-        landed = Landed(direct, write, bronze, {"deliveries": judged})
+        landed = Landed(direct, write, bronze, judged)
         rules = Rules(direct.name, direct.expect)
 
         def events(deliveries: Collection[int]) -> pl.DataFrame:
@@ -95,19 +94,19 @@ class Upstream:
         with suppress(Unprovable):  # A view that looks at several rows has its own order.
             if found := increments.misloaded(sequencing, events):
                 raise load_order_error(direct.name, bronze.name, *found)
-        return {"last": newest or 0}
+        return newest or 0
 
-    def _without_half_rows(self, new: NewRows, function: RowFunction) -> tuple[NewRows, Json]:
+    def _without_half_rows(
+        self, bronze: Snapshot, new: NewRows, function: RowFunction
+    ) -> tuple[NewRows, tuple[int, int]]:
         """An upsert or a view replaces a half row, which is an update like any other from here."""
-        if (bronze := self._bronze) is None:
-            return new, {}
         mend = DeliveryLog.of(bronze).last_mend
-        state = {"version": bronze.version, "mend": mend}
-        if self._own.get("mend", mend) == mend or new.deleted is not None:
+        state, own = (bronze.version, mend), self._own
+        if own.version is None or own.mend is None or own.mend == mend or new.deleted is not None:
             return new, state
         # A function that fails on a half row has handed none on.
         with suppress(Unprovable, HistoryError, pl.exceptions.PolarsError):
-            changes = Changes(bronze, self._own["version"] + 1)
+            changes = Changes(bronze, own.version + 1)
             mends = [commit.version for commit in changes.data_commits if is_mend(commit)]
             cut = changes.scan().filter(pl.col(COMMIT_VERSION).is_in(mends), ~IS_ADDED).collect()
             names = cut["_file"].unique(maintain_order=True).to_list()
@@ -120,7 +119,7 @@ class Upstream:
             held = self.find(self.chain[-1])
             if held and _has_rows(_beside(scan(held), half, "semi")):
                 # The input has yet to get the whole row.
-                state = {key: self._own[key] for key in state}
+                state = own.version, own.mend
             lasting = None if new.lasting is None else _beside(new.lasting, half, "anti")
             new = replace(new, rows=_beside(new.rows, half, "anti"), lasting=lasting)
             self._check_gone(function.plain(half), function.plain(whole), names)
@@ -148,9 +147,13 @@ class Upstream:
         return self.find(self.chain[0])
 
     @property
-    def _own(self) -> Json:
-        own = self.stored.get(UPSTREAM, {})
-        return own if self._bronze and own.get("id") == self._bronze.metadata.id else {}
+    def _own(self) -> UpstreamCursor:
+        own = self.stored
+        return (
+            own
+            if own and self._bronze and own.id == self._bronze.metadata.id
+            else UpstreamCursor(id="")
+        )
 
     def _passed_on(self, rows: pl.LazyFrame) -> pl.LazyFrame:
         """What these rows of bronze give in the first input. Both have `ARRIVAL`."""

@@ -1,13 +1,12 @@
 """The rows that a streaming table's function gets, each marked with when it arrived."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
 import polars as pl
 
 from lakehouse_assets.delta.log.snapshot import Snapshot
-from lakehouse_assets.delta.protocol.actions import Json
 from lakehouse_assets.delta.protocol.schema import CHANGE_TYPE, COMMIT_TIMESTAMP, COMMIT_VERSION
 from lakehouse_assets.delta.scan.changes import DELETE, INSERT, IS_ADDED, Changes
 from lakehouse_assets.delta.scan.scanning import reader, scan
@@ -16,8 +15,8 @@ from lakehouse_assets.errors import HistoryError
 from lakehouse_assets.ivm.algebra.multisets import consolidate, take_matching
 from lakehouse_assets.ivm.algebra.slicing import slice_count
 from lakehouse_assets.ivm.streaming.arrival import ARRIVAL, ROW
+from lakehouse_assets.model.dataset import Dataset
 from lakehouse_assets.refresh.steps.cursors import Input
-from lakehouse_assets.refresh.steps.decisions import Movement
 from lakehouse_assets.refresh.streaming.inputs.order import (
     NO_LANE,
     ONE_LANE,
@@ -25,6 +24,7 @@ from lakehouse_assets.refresh.streaming.inputs.order import (
     history,
     marked_feed,
 )
+from lakehouse_assets.state.inputs import Deliveries
 from lakehouse_assets.storage import clock
 
 _DELIVERY = pl.col("_delivery")
@@ -37,29 +37,28 @@ class NewRows:
     rows: pl.LazyFrame
     deleted: pl.DataFrame | None = None
     """Rows that the input has lost, if any."""
-    deliveries: Json | None = None
+    deliveries: Deliveries | None = None
     """Of a bronze input: the `last` delivery now consumed, and the `gaps` below it."""
     is_ordered: bool = True
     replaced: pl.DataFrame | None = None
     """Rows that were taken in, and that the input has deleted or updated since, if any."""
     lasting: pl.LazyFrame | None = None
     """Set if the input has deleted rows: of `rows`, those that it still holds."""
+    note: str = ""
+    """A sentence to add to the refresh's reason."""
 
     @property
     def schema(self) -> pl.Schema:
         return self.rows.drop(ARRIVAL).collect_schema()
 
 
-def from_bronze(source: Input, seen: Json | None, *, whole: bool) -> NewRows:
+def from_bronze(source: Input, seen: Deliveries | None, *, whole: bool) -> NewRows:
     """Each delivery is taken once, even if a restore or an edit shows it again.
 
     With `whole`, the change feed is not used.
     """
-    snapshot, last, gaps = (
-        source.snapshot,
-        seen["last"] if seen else 0,
-        seen["gaps"] if seen else [],
-    )
+    snapshot = source.snapshot
+    last, gaps = (seen.last, seen.gaps) if seen else (0, ())
     unseen = _DELIVERY.gt(last) | _DELIVERY.is_in(gaps) if gaps else _DELIVERY.gt(last)
     if not seen:
         rows = scan(snapshot)
@@ -79,9 +78,9 @@ def deliveries_in(rows: pl.LazyFrame) -> set[int]:
     return set(rows.select(_DELIVERY.drop_nulls().unique()).collect().to_series())
 
 
-def consumed(taken: set[int], last: int, gaps: Iterable[int]) -> Json:
+def consumed(taken: set[int], last: int, gaps: Iterable[int]) -> Deliveries:
     newest = max([last, *taken])
-    return {"last": newest, "gaps": sorted({*gaps, *range(last + 1, newest)} - taken)}
+    return Deliveries(last=newest, gaps=tuple(sorted({*gaps, *range(last + 1, newest)} - taken)))
 
 
 def from_snapshot(snapshot: Snapshot) -> NewRows:
@@ -145,9 +144,10 @@ def feed_schema(snapshot: Snapshot) -> pl.Schema:
     return Changes(snapshot, snapshot.version + 1).scan().collect_schema()
 
 
-def unnetted(source: Input, movement: Movement) -> Movement:
-    """A reader of the feed misses lost changes even if they left the very same files behind."""
-    return source.logged_movement() if source.has_same_files else movement
+def input_schemas(dataset: Dataset, inputs: Sequence[Snapshot]) -> list[pl.Schema]:
+    """The columns that the dataset's function gets of each input."""
+    first = feed_schema(inputs[0]) if dataset.reads_feed else inputs[0].metadata.schema
+    return [first, *(each.metadata.schema for each in inputs[1:])]
 
 
 def the_feed(changes: Changes, erased: pl.Expr | None = None) -> NewRows:
@@ -165,7 +165,8 @@ def as_inserts(snapshot: Snapshot) -> NewRows:
     }
     types = feed_schema(snapshot)
     values = (pl.lit(value, types[name]).alias(name) for name, value in marks.items())
-    return NewRows(as_stored(scan(snapshot).with_columns(values), types))
+    note = f" The earliest changes of {snapshot.name} are gone, so its rows count as inserts."
+    return NewRows(as_stored(scan(snapshot).with_columns(values), types), note=note)
 
 
 def held_rows(snapshot: Snapshot, *, as_feed: bool) -> pl.LazyFrame:

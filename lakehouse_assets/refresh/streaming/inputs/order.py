@@ -20,9 +20,11 @@ from lakehouse_assets.delta.state.files import standing
 from lakehouse_assets.delta.transaction.transaction import Transaction
 from lakehouse_assets.ivm.streaming.arrival import ARRIVAL, BATCH, LANE, ROW
 from lakehouse_assets.refresh.steps.erasing import without_redactions
+from lakehouse_assets.state.records import Part
+from lakehouse_assets.state.tables import DerivedState, StreamingState
 
 ORDER = "order"
-"""The state's key for the part, and the commit's parameter for its path."""
+"""The commit parameter that has the path of that part."""
 NO_LANE = pl.lit(None, pl.UInt64)
 ONE_LANE = pl.lit(0, pl.UInt64)
 
@@ -34,13 +36,13 @@ def has_deliveries(schema: pl.Schema) -> bool:
 
 
 def is_appended(snapshot: Snapshot) -> bool:
-    return bool(standing(snapshot).content.get("write", {}).get("mode") == "append")
+    state = StreamingState.of(standing(snapshot).content)
+    return state is not None and state.write.mode == "append"
 
 
 def is_derived(snapshot: Snapshot) -> bool:
     """A view, an upsert or a history: its commits show when it was refreshed, not what arrived."""
-    kind = standing(snapshot).content.get("kind")
-    return kind == "view" or (kind == "accumulating" and not is_appended(snapshot))
+    return isinstance(standing(snapshot).content, DerivedState) and not is_appended(snapshot)
 
 
 @dataclass(frozen=True, eq=False)
@@ -130,18 +132,18 @@ class OrderRecord:
         if taken.height:
             self._runs.append(taken.to_struct().rle())
 
-    def stage(self) -> Json:
+    def stage(self) -> Part | None:
         """Its part of the state. It holds no value of any row."""
         if not self._runs:
-            return {}
+            return None
         lengths, values = pl.concat(self._runs).struct.unnest()
         runs, names = values.struct.unnest(), [*self._partitions]
         is_lane = runs[LANE].n_unique() == 1 and not runs[LANE].has_nulls()
         is_split = bool(names) and runs[names].n_unique() > 1
         if lengths.sum() == 1 or (is_lane and not is_split):
-            return {}
+            return None
         if not is_lane and has_deliveries(self._transaction.metadata.schema):
-            return {}
+            return None
         batch, lane = pl.col(BATCH).rle_id(), pl.col(LANE).rank("dense")
         if is_lane:
             batch, lane = pl.lit(0), ONE_LANE
@@ -153,7 +155,7 @@ class OrderRecord:
         place = pl.col(ROW).cast(pl.Int64)
         steps = place - place.shift(fill_value=0)  # They compress far better than the places.
         rows = arrived.select(pl.col(BATCH).cast(pl.Int64), steps, pl.col(LANE).cast(pl.UInt64))
-        return {ORDER: put_part(self._transaction, rows)}
+        return put_part(self._transaction, rows)
 
     def _as_written(self, arrived: pl.DataFrame) -> Iterator[pl.DataFrame]:
         """Each partition's files keep its order, so its nth row there was its nth to arrive."""

@@ -5,48 +5,35 @@ that it outlasts the input's log.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Literal
 
 import polars as pl
 
 from lakehouse_assets.delta.log.snapshot import Snapshot
 from lakehouse_assets.delta.operations.retyping import is_retyping
-from lakehouse_assets.delta.protocol.actions import Commit, Json
+from lakehouse_assets.delta.protocol.actions import Commit
 from lakehouse_assets.delta.scan.scanning import skipping_scan
 from lakehouse_assets.delta.state.files import MissingStateError, standing
 from lakehouse_assets.errors import HistoryError
 from lakehouse_assets.refresh.bronze.files.delivery_log import DeliveryLog, is_mend
 from lakehouse_assets.refresh.steps.cursors import Input
 from lakehouse_assets.refresh.steps.erasing import ERASE
+from lakehouse_assets.state.inputs import Deliveries, Retained
+from lakehouse_assets.state.tables import StreamingState
 
 # How a reset's reason tells the tables below that it may have removed rows for good.
 FORCED = "It was reset by force"
 WITH_NEW_ROWS = "It also takes in what is new."
 
-Level = Literal["all", "unknown", "changed", "less"]
-_LEVELS: tuple[Level, ...] = ("all", "unknown", "changed", "less")
 _WHOLE_ROWS = ("DELETE", "RESTORE")
 
 
-@dataclass(frozen=True)
-class Retained:
-    level: Level = "all"
-    """`changed`: rows were removed or replaced, which may or may not be ones that it took in."""
-    cause: str = ""
-
-    def then(self, later: "Retained") -> "Retained":
-        return max(self, later, key=lambda it: _LEVELS.index(it.level))
-
-
-def retained(source: Input, deliveries: Json | None, *, is_erasing: bool = False) -> Retained:
+def retained(source: Input, deliveries: Deliveries | None, *, is_erasing: bool = False) -> Retained:
     """From the table's start up to the pinned input. `deliveries` are those of a bronze input."""
     if source.stored is None:
         return Retained()
     if not source.is_same_table:
-        return Retained("changed", f"{source.stored['name']} was recreated or replaced")
-    noted = source.stored.get("retained")
-    before = Retained(**noted) if noted else _by_the_log(source.snapshot, source.stored["version"])
+        return Retained(level="changed", cause=f"{source.stored.name} was recreated or replaced")
+    before = source.stored.retained or _by_the_log(source.snapshot, source.stored.version)
     if before.level == "less" or source.has_same_files or (is_erasing and not deliveries):
         return before
     return before.then(_since(source, deliveries))
@@ -58,11 +45,12 @@ def stored_kind(snapshot: Snapshot) -> str | None:
         content = standing(snapshot).content
     except MissingStateError:
         return None
-    kind: str | None = content["write"]["mode"] if "write" in content else content.get("kind")
-    return kind
+    if isinstance(content, StreamingState):
+        return content.write.mode
+    return str(content.__struct_config__.tag) if content else None
 
 
-def _since(source: Input, deliveries: Json | None) -> Retained:
+def _since(source: Input, deliveries: Deliveries | None) -> Retained:
     snapshot, name = source.snapshot, source.snapshot.name
     try:
         commits = source.changes.data_commits
@@ -75,7 +63,7 @@ def _since(source: Input, deliveries: Json | None) -> Retained:
         is_counted = deliveries and all(it.operation in _WHOLE_ROWS for it in removals)
         found = Retained() if is_counted else _changed(name, removals[0])
     if deliveries and (gone := _rows_gone(source, deliveries, commits)) > 0:
-        return Retained("less", f"{gone:,} row(s) that it took in have left {name}")
+        return Retained(level="less", cause=f"{gone:,} row(s) that it took in have left {name}")
     return found
 
 
@@ -108,23 +96,25 @@ def _is_plain_rebuild(commit: Commit) -> bool:
     return is_rebuild and not any(it in str(stated.get("reason")) for it in (FORCED, WITH_NEW_ROWS))
 
 
-def _rows_gone(source: Input, deliveries: Json, commits: Sequence[Commit]) -> int:
+def _rows_gone(source: Input, deliveries: Deliveries, commits: Sequence[Commit]) -> int:
     """Only the new deliveries are read. What an erasure or a mend took has left both tables."""
     assert source.stored is not None
     number = pl.col("_delivery")
-    is_new = number.gt(deliveries["last"])
-    is_new = is_new | number.is_in(deliveries["gaps"]) if deliveries["gaps"] else is_new
+    is_new = number.gt(deliveries.last)
+    is_new = is_new | number.is_in(deliveries.gaps) if deliveries.gaps else is_new
     new = skipping_scan(source.snapshot).filter(is_new).select(pl.len()).collect().item()
     erasures = [it.info["operationMetrics"] for it in commits if it.operation == ERASE]
     erased = sum(int(it["numRowsRemoved"]) - int(it["numRowsAdded"]) for it in erasures)
     mended = DeliveryLog.of(source.snapshot).taken_half(source.stored, deliveries)
     erased += sum(it.lost or 0 for it in mended)
-    return int((source.stored["rows"] or 0) - erased - (source.rows - new))
+    return int((source.stored.rows or 0) - erased - (source.rows - new))
 
 
 def _changed(name: str, commit: Commit) -> Retained:
-    return Retained("changed", f"{name} had rows removed or overwritten in {commit}")
+    return Retained(level="changed", cause=f"{name} had rows removed or overwritten in {commit}")
 
 
 def _expired(name: str) -> Retained:
-    return Retained("unknown", f"the log of {name} no longer shows whether it lost rows")
+    return Retained(
+        level="unknown", cause=f"the log of {name} no longer shows whether it lost rows"
+    )

@@ -5,7 +5,6 @@ from contextlib import contextmanager
 
 import polars as pl
 
-from lakehouse_assets.delta.protocol.actions import Json
 from lakehouse_assets.errors import DeclarationError
 from lakehouse_assets.ivm.errors import Unprovable, Unreadable
 from lakehouse_assets.ivm.query import Function, call, read_with_lookups
@@ -17,6 +16,7 @@ from lakehouse_assets.ivm.streaming.arrival import (
 )
 from lakehouse_assets.ivm.streaming.opaque import OpaqueFunction, agree
 from lakehouse_assets.refresh.streaming.events.placeholders import without_placeholders
+from lakehouse_assets.state.tables import PlanCheck
 
 _SAMPLE_ROWS = 200
 
@@ -36,7 +36,7 @@ def read_function(
 class Reading:
     """Compares our reading of the plan with Polars, once for each `subject`, on real rows."""
 
-    def __init__(self, function: Function, subject: str, stored: Json) -> None:
+    def __init__(self, function: Function, subject: str, stored: PlanCheck) -> None:
         self._function, self._subject, self.state = function, subject, stored
         self.note = ""
 
@@ -47,11 +47,11 @@ class Reading:
         first = new.drop(ARRIVAL).collect_schema()
         function = read_function(self._function, first, lookups)
         if isinstance(function, ParsedFunction):
-            is_due = self.state.get("of") != self._subject
+            is_due = self.state.of != self._subject
             if is_due and (sample := without_placeholders(new.head(_SAMPLE_ROWS)).collect()).height:
                 misread = _is_misread(self._function, sample, lookups)
-                self.state = {"of": self._subject, "misread": misread}
-            if self.state != {"of": self._subject, "misread": True}:
+                self.state = PlanCheck(of=self._subject, misread=misread)
+            if self.state != PlanCheck(of=self._subject, misread=True):
                 return function
         called = OpaqueFunction(self._function, first, lookups)
         samples = (rows.select(*first).head(_SAMPLE_ROWS) for rows in (new, held()))

@@ -1,0 +1,98 @@
+"""Checking a streaming table's declaration against the rows and the state that it has stored."""
+
+from collections.abc import Sequence
+
+import polars as pl
+
+from lakehouse_assets.delta.log.snapshot import Snapshot
+from lakehouse_assets.delta.scan.scanning import scan
+from lakehouse_assets.delta.state.files import MissingStateError
+from lakehouse_assets.errors import DeclarationError
+from lakehouse_assets.refresh.steps.cursors import Input
+from lakehouse_assets.refresh.steps.decisions import reset_advice
+from lakehouse_assets.refresh.steps.renames import Alteration
+from lakehouse_assets.refresh.steps.target import Target
+from lakehouse_assets.refresh.streaming.inputs.new_rows import input_schemas
+from lakehouse_assets.refresh.streaming.inputs.row_function import read_function, row_by_row
+from lakehouse_assets.refresh.streaming.intake import added_columns
+from lakehouse_assets.refresh.streaming.signature import (
+    Logic,
+    check_columns_kept,
+    check_signature,
+    signature,
+    since,
+    table_alteration,
+)
+from lakehouse_assets.state.tables import StreamingState
+
+
+def stored_state(target: Target, *, reset: bool) -> StreamingState | None:
+    """The state to build on, or None if the table starts over."""
+    try:
+        stored = target.standing.content
+    except MissingStateError:
+        if reset:
+            return None
+        raise
+    if reset or target.snapshot is None or not (stored or target.snapshot.files):
+        return None
+    if not isinstance(stored, StreamingState):
+        raise DeclarationError(
+            f"{target.name}: it holds rows that were not accumulated by this dataset. "
+            + reset_advice(target.name)
+        )
+    return stored
+
+
+class Declaration:
+    """What has changed since `stored`. Raises if the table cannot carry on without a reset."""
+
+    def __init__(
+        self,
+        target: Target,
+        first: Input,
+        lookups: Sequence[Snapshot],
+        stored: StreamingState | None,
+    ) -> None:
+        self._target, self._lookups = target, lookups
+        self.schemas = input_schemas(target.dataset, [first.snapshot, *lookups])
+        self.logic = Logic(target.dataset, self.schemas, stored)
+        self.altered = table_alteration(target, stored)
+        self.input_altered = Alteration((), ())
+        self.unfilled: Sequence[str] = ()
+        """The stored columns that the function leaves null."""
+        self.warnings: list[str] = []
+        given = self._given_schema()
+        if stored is None:
+            return
+        if first.is_same_table:
+            self.input_altered = since(first.snapshot, stored.input.columns, first.consumed)
+        if stored.write.mode != signature(target.dataset).mode:
+            check_signature(target, stored, self.altered)
+        input_grew = self.input_altered.only_adds and not self.input_altered.is_none
+        self.unfilled, warnings = check_columns_kept(
+            target, stored, given, self.altered, input_grew=input_grew
+        )
+        check_signature(target, stored, self.altered)
+        if self.logic.has_changed:
+            self.warnings.append(
+                f"{target.name}: its function has changed, and applies to new rows only. "
+                + reset_advice(target.name)
+            )
+        self.warnings += warnings
+
+    def _given_schema(self) -> pl.Schema:
+        """The function's columns. Raises if the write mode or an expectation does not fit them."""
+        first, *others = self.schemas
+
+        def read(lookups: Sequence[pl.LazyFrame]) -> pl.Schema:
+            assert self._target.dataset.function is not None
+            schema = read_function(self._target.dataset.function, first, lookups).schema
+            added_columns(self._target, schema)
+            return schema
+
+        with row_by_row(self._target.name):
+            try:
+                return read([pl.LazyFrame(schema=schema) for schema in others])
+            except Exception:  # It may need a lookup's rows, which it is free to collect.
+                return read([*map(scan, self._lookups)])
