@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import polars as pl
 
 from lakehouse_assets.delta.log.snapshot import Snapshot, load_snapshot
-from lakehouse_assets.delta.protocol.actions import Commit, Json
+from lakehouse_assets.delta.protocol.actions import Commit
 from lakehouse_assets.delta.state.files import MissingStateError, standing
 from lakehouse_assets.erasure.search.scope import Scope
 from lakehouse_assets.errors import DataError, HistoryError
@@ -15,6 +15,7 @@ from lakehouse_assets.refresh.runner import Runner
 from lakehouse_assets.refresh.steps.cursors import Input
 from lakehouse_assets.refresh.steps.erasing import ERASE
 from lakehouse_assets.refresh.steps.target import Target
+from lakehouse_assets.state.tables import AnyState, StreamingState, ViewState
 
 
 class OwnDeletes:
@@ -26,10 +27,10 @@ class OwnDeletes:
 
     def pick(self, target: Target, pinned: Snapshot) -> pl.Expr | None:
         """All, if nothing else has happened to the input. Else those that meet the condition."""
-        source, cursor = target.dataset.inputs[0], target.standing.content.get("input")
+        source, state = target.dataset.inputs[0], StreamingState.of(target.standing.content)
         self._doubt = None
-        if source.kind in ("view", "streaming") and source.name in self._scope and cursor:
-            if (other := self._otherwise_changed(source, Input(pinned, cursor))) is None:
+        if source.kind in ("view", "streaming") and source.name in self._scope and state:
+            if (other := self._otherwise_changed(source, Input(pinned, state.input))) is None:
                 return pl.lit(True)
             self._doubt = (
                 f"More than the erasure has changed {other} since {target.name} was last "
@@ -65,10 +66,10 @@ class OwnDeletes:
             return dataset.name
         now = standing(read.snapshot).content
         # A function that reads what has no fingerprint may give other rows at any rebuild.
-        if not then or _definition(then) != _definition(now) or now.get("checked_at"):
+        is_opaque = isinstance(now, ViewState) and now.checked_at
+        if is_opaque or not _has_same_definition(then, now):
             return dataset.name
-        cursors = then["inputs"] if then["kind"] == "view" else [then["input"]]
-        for source, cursor in zip(dataset.inputs, cursors, strict=False):
+        for source, cursor in zip(dataset.inputs, then.cursors, strict=False):
             # The latest version has at least the changes that were passed on.
             if (latest := self._runner.snapshot(source)) is None:
                 return source.name
@@ -81,5 +82,10 @@ def _is_rebuild(commit: Commit) -> bool:
     return bool(commit.info.get("operationParameters", {}).get("mode") == "rebuild")
 
 
-def _definition(state: Json) -> list[object]:
-    return [state.get(part) for part in ("kind", "fingerprint", "outside", "rules", "write")]
+def _has_same_definition(then: AnyState, now: AnyState) -> bool:
+    match then, now:
+        case ViewState() as a, ViewState() as b:
+            return (a.fingerprint, a.outside, a.rules) == (b.fingerprint, b.outside, b.rules)
+        case StreamingState() as c, StreamingState() as d:
+            return (c.fingerprint, c.write) == (d.fingerprint, d.write)
+    return False

@@ -10,22 +10,17 @@ from lakehouse_assets.delta.log.snapshot import Snapshot, load_snapshot
 from lakehouse_assets.delta.optimize.optimizing import purge
 from lakehouse_assets.delta.protocol.metadata import Metadata
 from lakehouse_assets.delta.state.consumers import Hold
-from lakehouse_assets.delta.state.files import (
-    STATE_APP,
-    STATE_FOLDER,
-    named_paths,
-    standing,
-    state_path,
-)
+from lakehouse_assets.delta.state.files import STATE_APP, standing, state_path
 from lakehouse_assets.delta.transaction import retrying
 from lakehouse_assets.delta.vacuum.log_truncation import truncate_log
 from lakehouse_assets.delta.vacuum.removable_files import removable
 from lakehouse_assets.delta.vacuum.retained_files import Past
 from lakehouse_assets.delta.vacuum.vacuuming import vacuum
 from lakehouse_assets.erasure.waiting import keep_state
+from lakehouse_assets.state.records import STATE_FOLDER
 
 _FENCE = "lakehouse.fencedAt"
-_HELPER_FILES = (f"{STATE_FOLDER}/state/", f"{STATE_FOLDER}/parts/")
+_STATE_FILES = (f"{STATE_FOLDER}/state/", f"{STATE_FOLDER}/parts/")
 
 
 def drop_past(log: Log, consumers: Collection[str], *, force: bool) -> list[Hold]:
@@ -49,7 +44,7 @@ def drop_past(log: Log, consumers: Collection[str], *, force: bool) -> list[Hold
 def strays(log: Log) -> list[str]:
     """Files that are no part of the table, and that a vacuum left."""
     snapshot = load_snapshot(log)
-    live = {file.path for file in snapshot.files} | set(named_paths(standing(snapshot).content))
+    live = {file.path for file in snapshot.files} | set(standing(snapshot).content.paths)
     if STATE_APP in snapshot.transactions:
         live.add(state_path(snapshot.transactions[STATE_APP]))
     stored = [file.path for file in log.store.walk()]
@@ -61,7 +56,7 @@ def _may_hold_values(path: str) -> bool:
         return False
     if path.startswith(FOLDER):
         return "#" in path or path.endswith(".tmp") or path.startswith(SIDECARS)
-    return ".parquet" in path or path.startswith(_HELPER_FILES)
+    return ".parquet" in path or path.startswith(_STATE_FILES)
 
 
 def _sidecars(log: Log) -> set[str]:

@@ -4,7 +4,9 @@ The deletes leave a table with all its earlier rows in doubt. A replay then show
 differ. If that fails or is cut short, the doubt stays: it hides faults, but reports no false one.
 """
 
-from dataclasses import asdict, replace
+import dataclasses
+
+from msgspec.structs import replace
 
 from lakehouse_assets.delta.log.snapshot import Snapshot
 from lakehouse_assets.delta.state.files import carried_over
@@ -16,6 +18,7 @@ from lakehouse_assets.refresh.steps.erasing import ERASE
 from lakehouse_assets.refresh.steps.target import Target
 from lakehouse_assets.refresh.streaming import replay_basis
 from lakehouse_assets.refresh.verify.streaming import doubtful
+from lakehouse_assets.state.tables import StreamingState
 
 
 class Excuses:
@@ -28,27 +31,29 @@ class Excuses:
         """Call it once the rows are out, while the earlier versions can still be read."""
         dataset = self._before.dataset
         after = self._runner.target(dataset)
-        content, inputs = after.standing.content, [*map(self._runner.snapshot, dataset.inputs)]
-        built = [each for each in inputs if each]
+        earlier, state = (StreamingState.of(it.standing.content) for it in (self._before, after))
+        inputs = [it for it in map(self._runner.snapshot, dataset.inputs) if it]
         # A change feed goes with the log, so nothing will be left to replay.
-        if dataset.reads_feed or replay_basis.KEY not in content or len(built) < len(inputs):
+        if dataset.reads_feed or len(inputs) < len(dataset.inputs):
             return
-        basis = replay_basis.without_erasure(self._before.standing.content, content, built[1:])
-        strict = content | {replay_basis.KEY: asdict(basis)}
-        found = doubtful(after, strict, built, _quarantine(after), is_input_cut=is_input_cut)
+        if not (earlier and state and state.replay):
+            return
+        basis = replay_basis.without_erasure(earlier, state, inputs[1:])
+        strict = replace(state, replay=basis)
+        found = doubtful(after, strict, inputs, _quarantine(after), is_input_cut=is_input_cut)
         if found:
             # What was wrong before is not the erasure's doing.
-            earlier = doubtful(self._before, self._before.standing.content, built, self._held)
-            found = None if earlier is None else found - earlier
+            old = doubtful(self._before, earlier, inputs, self._held)
+            found = None if old is None else found - old
         if found is None:
             return
-        basis = replace(basis, erased=sorted(found), erased_at=basis.position)
+        basis = replace(basis, erased=tuple(sorted(found)), erased_at=basis.position)
+        narrowed = replace(state, replay=basis)
 
         def work(transaction: Transaction, snapshot: Snapshot) -> None:
-            transaction.state = state = carried_over(snapshot)
-            if state and state.content == content:
-                narrowed = content | {replay_basis.KEY: asdict(basis)}
-                transaction.state = replace(state, content=narrowed)
+            transaction.state = draft = carried_over(snapshot)
+            if draft and draft.content == state:
+                transaction.state = dataclasses.replace(draft, content=narrowed)
 
         retrying.write(after.log, ERASE, {}, work)
 

@@ -1,14 +1,14 @@
 """What an upsert or a history keeps of keys that it does not show: tombstones and events."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 import polars as pl
+from msgspec.structs import replace
 
 from lakehouse_assets.delta.log.snapshot import Snapshot
 from lakehouse_assets.delta.operations.keyed_state import KeyedRows, put_part
 from lakehouse_assets.delta.operations.merging import IS_DELETE
-from lakehouse_assets.delta.protocol.actions import Json
 from lakehouse_assets.delta.protocol.schema import CHANGE_TYPE, stored_schema
 from lakehouse_assets.delta.scan.changes import DELETE, Changes
 from lakehouse_assets.delta.scan.scanning import skipping_scan
@@ -18,16 +18,19 @@ from lakehouse_assets.erasure.search.tracing import Traced
 from lakehouse_assets.errors import HistoryError
 from lakehouse_assets.ivm.algebra.multisets import having_keys, lacking_keys
 from lakehouse_assets.ivm.streaming.arrival import BATCH
-from lakehouse_assets.model.writes import VALID_FROM, Scd2, Upsert
+from lakehouse_assets.model.writes import VALID_FROM, Scd2
 from lakehouse_assets.refresh.steps.target import Target
-from lakehouse_assets.refresh.streaming.erased_events import ERASED, ErasedEvents
+from lakehouse_assets.refresh.streaming.erased_events import ErasedEvents
 from lakehouse_assets.refresh.streaming.modes import scd2
-from lakehouse_assets.refresh.streaming.modes.origins import ORIGINS, without_origins
+from lakehouse_assets.state.records import Parts
+from lakehouse_assets.state.tables import StreamingState
 
 
-def with_keys_settled(transaction: Transaction, target: Target, traced: Traced) -> Json:
-    """The state's content, without their own keys, and with their place in those of others."""
-    content, known = dict(target.standing.content), ErasedEvents.of(target)
+def with_keys_settled(
+    transaction: Transaction, target: Target, state: StreamingState, traced: Traced
+) -> StreamingState:
+    """Drop the keys that are erased whole, and record the erased events of keys that stay."""
+    known = ErasedEvents.of(target)
     keys, sequence = list(known.keys), list(known.sequence)
     erased = traced.erased.select(known.columns)
     if known.parts:
@@ -37,57 +40,52 @@ def with_keys_settled(transaction: Transaction, target: Target, traced: Traced) 
             counted = lacking_keys(earlier.filter(is_counted), traced.keys)
             earlier = pl.concat([earlier.remove(is_counted), counted])
         erased = pl.concat([lacking_keys(earlier, traced.own_keys), erased]).unique()
-    content |= _erased_part(transaction, erased, content)
-    content |= without_origins(transaction, content, traced.own_keys.lazy())
-    if "marks" not in content or not sequence:
-        return content
+    state = replace(state, erased=_put(transaction, erased))
+    state = _without_origins(transaction, state, traced.own_keys.lazy())
+    if state.write.mode != "upsert" or not sequence:
+        return state
     # A late event that is older than the erased one must not take its place either.
-    marks = traced.erased.select(*keys, *sequence)
-    if content["marks"]:
-        stored = KeyedRows(transaction.log, keys, content["marks"]).scan().collect()
+    tombstones = traced.erased.select(*keys, *sequence)
+    if state.tombstones:
+        stored = KeyedRows(transaction.log, keys, state.tombstones).scan().collect()
         stored = lacking_keys(stored, _like(traced.own_keys, stored))
-        marks = pl.concat([stored, _like(marks, stored)])
-    elif marks.is_empty():
-        return content
+        tombstones = pl.concat([stored, _like(tombstones, stored)])
+    elif tombstones.is_empty():
+        return state
     else:
-        types = stored_schema(target.name, marks.schema) | transaction.metadata.schema
-        marks = _like(marks, pl.DataFrame(schema=types))
-    marks = marks.sort(sequence).unique(keys, keep="last")
-    return content | {"marks": KeyedRows(transaction.log, keys).replacing(transaction, marks).parts}
+        types = stored_schema(target.name, tombstones.schema) | transaction.metadata.schema
+        tombstones = _like(tombstones, pl.DataFrame(schema=types))
+    tombstones = tombstones.sort(sequence).unique(keys, keep="last")
+    return replace(state, tombstones=_rewritten(transaction, keys, tombstones))
 
 
-def without_keys(transaction: Transaction, target: Target, where: pl.Expr) -> Json:
-    """The parts of the state that change once the matching rows are gone."""
-    content, known = target.standing.content, ErasedEvents.of(target)
-    changed: Json = {}
-    shared = None
+def without_keys(
+    transaction: Transaction, target: Target, state: StreamingState, where: pl.Expr
+) -> StreamingState:
+    """Take the matching rows' keys out of the erased events, the origins and the tombstones."""
+    assert target.snapshot is not None
+    known, rows, shared = ErasedEvents.of(target), skipping_scan(target.snapshot), None
+    keys = list(known.keys)
     if known.parts:
         erased = _unmatched(known.read(), where)
-        changed, shared = _erased_part(transaction, erased, content), erased.select(known.keys)
-    if content.get(ORIGINS):
-        assert target.snapshot is not None
-        gone = skipping_scan(target.snapshot).filter(where).select(known.keys)
-        changed |= without_origins(transaction, content, gone)
-    if isinstance(target.dataset.write, Upsert) and content["marks"]:
-        assert target.snapshot is not None
-        keys, rows = list(known.keys), skipping_scan(target.snapshot)
-        marks = KeyedRows(transaction.log, keys, content["marks"]).scan().collect()
-        theirs = pl.concat(
-            each.filter(where).select(keys) for each in (rows, *_deleted(target.snapshot))
-        )
-        own = lacking_keys(theirs, rows.remove(where).select(keys).collect()).collect()
-        own = own if shared is None else lacking_keys(own, _like(shared, own))
-        marks = _unmatched(lacking_keys(marks, own), where)
-        changed["marks"] = KeyedRows(transaction.log, keys).replacing(transaction, marks).parts
-    return changed
+        state, shared = replace(state, erased=_put(transaction, erased)), erased.select(keys)
+    state = _without_origins(transaction, state, rows.filter(where).select(keys))
+    if not state.tombstones:
+        return state
+    tombstones = KeyedRows(transaction.log, keys, state.tombstones).scan().collect()
+    theirs = pl.concat(it.filter(where).select(keys) for it in (rows, *_deleted(target.snapshot)))
+    own = lacking_keys(theirs, rows.remove(where).select(keys).collect()).collect()
+    own = own if shared is None else lacking_keys(own, _like(shared, own))
+    tombstones = _unmatched(lacking_keys(tombstones, own), where)
+    return replace(state, tombstones=_rewritten(transaction, keys, tombstones))
 
 
 def without_events(
-    transaction: Transaction, write: Scd2, parts: list[Json], search: Search
-) -> Json:
-    """An erased event becomes a delete, or the row before it would seem to have lasted longer."""
+    transaction: Transaction, write: Scd2, state: StreamingState, search: Search
+) -> StreamingState:
+    """Erase from a history. An erased event becomes a delete, so the row before it still ends."""
     keys, schema = list(write.keys), scd2.event_schema(transaction)
-    stored = KeyedRows(transaction.log, keys, parts, schema).scan().collect()
+    stored = KeyedRows(transaction.log, keys, state.events, schema).scan().collect()
     # An event that inherits their value is theirs too. One that stays must not need theirs.
     events = scd2.whole(write, stored)
     where = search.theirs(events.lazy())
@@ -102,13 +100,27 @@ def without_events(
     events = lacking_keys(events, emptied)
     scd2.rewrite(transaction, write, touched, events)
     events = pl.concat([lacking_keys(stored, touched), events])
-    return {"events": KeyedRows(transaction.log, keys).replacing(transaction, events).parts}
+    return replace(state, events=_rewritten(transaction, keys, events))
 
 
-def _erased_part(transaction: Transaction, erased: pl.DataFrame, content: Json) -> Json:
-    if erased.is_empty():
-        return {ERASED: []} if ERASED in content else {}
-    return {ERASED: [put_part(transaction, erased)]}
+def _without_origins(
+    transaction: Transaction, state: StreamingState, gone: pl.LazyFrame
+) -> StreamingState:
+    if not state.origins:
+        return state
+    keys = gone.collect_schema().names()
+    rows = KeyedRows(transaction.log, keys, state.origins).scan().collect()
+    rows = lacking_keys(rows, _like(gone.collect(), rows))
+    return replace(state, origins=_rewritten(transaction, keys, rows))
+
+
+def _rewritten(transaction: Transaction, keys: Sequence[str], rows: pl.DataFrame) -> Parts:
+    """A new part in place of all earlier ones, which still hold the keys that were deleted."""
+    return KeyedRows(transaction.log, keys).replacing(transaction, rows).parts
+
+
+def _put(transaction: Transaction, rows: pl.DataFrame) -> Parts:
+    return (put_part(transaction, rows),) if rows.height else ()
 
 
 def _unmatched(rows: pl.DataFrame, where: pl.Expr) -> pl.DataFrame:

@@ -14,7 +14,8 @@ from lakehouse_assets.ingest.files.read import read_file
 from lakehouse_assets.ivm.algebra.nodes import conformed
 from lakehouse_assets.model.sources.files import Files
 from lakehouse_assets.model.sources.schema import is_reserved
-from lakehouse_assets.refresh.bronze.layouts import Layouts
+from lakehouse_assets.refresh.bronze.layouts import twins_for
+from lakehouse_assets.state.tables import BronzeState
 
 
 def files_holding(
@@ -22,7 +23,8 @@ def files_holding(
 ) -> Iterator[str]:
     """Each is read, since bronze forgets a pruned row's file. One that cannot be read counts."""
     schema = table.metadata.schema if table else pl.Schema()
-    twins = Layouts.of(standing(table).content).twins_for(source, schema)
+    state = BronzeState.of(standing(table).content) or BronzeState()
+    twins = twins_for(state.layouts, source, schema)
     known = {name: dtype for name, dtype in schema.items() if not is_reserved(name)}
     by_name = is_named_after_them(pl.Series([it.name for it in files], dtype=pl.String), search)
     for file, is_theirs in zip(files, by_name, strict=True):

@@ -1,13 +1,15 @@
 """Deleting the rows from a bronze or streaming table, and from its state."""
 
+import dataclasses
 import uuid
 from collections.abc import Collection
 from pathlib import PurePosixPath
+from typing import assert_never
 
 import polars as pl
+from msgspec.structs import replace
 
 from lakehouse_assets.delta.operations.delete_update import delete_where, update_where
-from lakehouse_assets.delta.protocol.actions import Json
 from lakehouse_assets.delta.scan.scanning import skipping_scan
 from lakehouse_assets.delta.state.files import StateDraft
 from lakehouse_assets.delta.transaction.transaction import Transaction
@@ -22,6 +24,15 @@ from lakehouse_assets.refresh.expectations.quarantine import Quarantine
 from lakehouse_assets.refresh.steps.erasing import ERASE
 from lakehouse_assets.refresh.steps.target import Target
 from lakehouse_assets.refresh.streaming import replay_basis
+from lakehouse_assets.state.sources import FilesCursor
+from lakehouse_assets.state.tables import (
+    AnyState,
+    BronzeState,
+    NoState,
+    QuarantineState,
+    StreamingState,
+    ViewState,
+)
 
 
 def erase_rows(target: Target, search: Search, landed: Collection[str] | None) -> None:
@@ -30,28 +41,44 @@ def erase_rows(target: Target, search: Search, landed: Collection[str] | None) -
     `landed` names the files that a bronze table's source still has.
     """
     assert target.snapshot is not None
-    found, write = target.standing, target.dataset.write
-    content = dict(found.content)
-    content |= replay_basis.after_erasure(content)
+    found = target.standing
+    state: AnyState = found.content
     with Transaction(target.log, target.snapshot, target.snapshot.metadata) as transaction:
-        if isinstance(write, Scd2):
-            content |= without_events(transaction, write, content["events"], search)
-        else:
-            _take_out(transaction, search)
-        if isinstance(write, ByKey) and search.where is not None:
-            content |= without_keys(transaction, target, search.where)
-        if landed is not None and content.get("ledger"):
-            content |= _without_names(transaction, content, search, landed)
-        if "checks" in content and write is not None:
-            content["checks"] = {k: v | {"sample": []} for k, v in content["checks"].items()}
-        if "quarantine" in content and (held := Quarantine.of(target).table.snapshot):
-            outbox = Outbox(target, replaces=False)
-            outbox.add(pl.DataFrame(schema=held.metadata.schema))
-            content |= outbox.stage(transaction)
-        # What a restore set aside of bronze is only the names of files, and is still needed.
-        undone = found.undone.id if found.undone and write is None else None
-        transaction.state = StateDraft(content, undone=undone)
+        match state:
+            case StreamingState():
+                state = _erase_streaming(transaction, target, state, search)
+            case BronzeState():
+                _take_out(transaction, search)
+                state = _without_names(transaction, state, search, landed)
+            case QuarantineState() | NoState():
+                _take_out(transaction, search)
+            case ViewState():
+                raise AssertionError("A view is rebuilt instead.")
+            case _:
+                assert_never(state)
+        # What a restore undid in bronze is only the names of files, and is still needed.
+        undone = found.undone.id if found.undone and target.dataset.write is None else None
+        transaction.state = StateDraft(state, undone=undone)
         transaction.commit(ERASE)
+
+
+def _erase_streaming(
+    transaction: Transaction, target: Target, state: StreamingState, search: Search
+) -> StreamingState:
+    """Of its other parts, `row_order` holds only positions, and `truncates` only sequences."""
+    write, state = target.dataset.write, replay_basis.after_erasure(state)
+    if isinstance(write, Scd2):
+        state = without_events(transaction, write, state, search)
+    else:
+        _take_out(transaction, search)
+    if isinstance(write, ByKey) and search.where is not None:
+        state = without_keys(transaction, target, state, search.where)
+    checks = {name: dataclasses.replace(it, sample=()) for name, it in state.checks.items()}
+    if state.quarantine and (held := Quarantine.of(target).table.snapshot):
+        outbox = Outbox(target, replaces=False)
+        outbox.add(pl.DataFrame(schema=held.metadata.schema))
+        state = replace(state, quarantine=outbox.stage(transaction))
+    return replace(state, checks=checks)
 
 
 def is_named_after_them(names: pl.Series, search: Search) -> pl.Series:
@@ -72,13 +99,16 @@ def _take_out(transaction: Transaction, search: Search) -> None:
 
 
 def _without_names(
-    transaction: Transaction, content: Json, search: Search, landed: Collection[str]
-) -> Json:
+    transaction: Transaction, state: BronzeState, search: Search, landed: Collection[str] | None
+) -> BronzeState:
     """A file that is still there keeps its name in the ledger, or it would be loaded again.
 
     So does one that may have moved since the last refresh.
     """
-    ledger, log = Ledger(transaction.log, content["ledger"]), DeliveryLog(transaction.log, content)
+    cursor = state.cursor_as(FilesCursor)
+    if landed is None or not cursor.ledger:
+        return state
+    ledger, log = Ledger(transaction.log, cursor.ledger), DeliveryLog(transaction.log, cursor)
     names = pl.Series(sorted({*ledger.entries["name"], *log.names()}), dtype=pl.String)
     theirs = set(names.filter(is_named_after_them(names, search)))
     held = is_named_after_them(pl.Series(list(landed), dtype=pl.String), search)
@@ -92,7 +122,8 @@ def _without_names(
         )
     }
     if not nameless:
-        return {}
-    entries = (it._replace(name=nameless.get(it.name, it.name)) for it in ledger.read())
+        return state
+    entries = (replace(it, name=nameless.get(it.name, it.name)) for it in ledger.read())
     parts = Ledger(transaction.log, ()).with_entries(transaction, entries)
-    return {"ledger": parts, **log.renamed(transaction, nameless)}
+    cursor = replace(log.renamed(transaction, nameless), ledger=parts)
+    return state.with_cursor(cursor, state.last_delivery)

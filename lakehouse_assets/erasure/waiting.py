@@ -19,6 +19,7 @@ from lakehouse_assets.refresh.steps.erasing import (
     UnfinishedErasureError,
     unfinished_erasure,
 )
+from lakehouse_assets.state.tables import StreamingState
 
 _OPERATION = "SET TBLPROPERTIES"
 # Enough to tell two erasures apart, and too few to single out a guessed value among millions.
@@ -58,9 +59,9 @@ class Wait:
 
         def work(transaction: Transaction, snapshot: Snapshot) -> None:
             transaction.state = state = carried_over(snapshot)
-            if state and traced:
+            if state and traced and isinstance(state.content, StreamingState):
                 target = replace(self.runner.target(dataset), snapshot=snapshot)
-                content = with_keys_settled(transaction, target, traced)
+                content = with_keys_settled(transaction, target, state.content, traced)
                 transaction.state = replace(state, content=content)
 
         mark = {ERASING: self._mark(dataset.name)}

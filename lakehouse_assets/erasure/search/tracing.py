@@ -33,6 +33,7 @@ from lakehouse_assets.refresh.streaming.inputs import new_rows
 from lakehouse_assets.refresh.streaming.inputs.row_function import read_function
 from lakehouse_assets.refresh.streaming.intake import added_columns
 from lakehouse_assets.refresh.streaming.signature import table_alteration
+from lakehouse_assets.state.tables import StreamingState
 
 
 @dataclass(frozen=True)
@@ -131,14 +132,14 @@ class Tracer:
         rows = scan(self._snapshot(dataset))
         rows = rows.filter(_or_none(self._searches[dataset.name].theirs(rows)))
         target = self._runner.target(dataset)
+        state = StreamingState.of(target.standing.content)
         if isinstance(write, Scd2):
             at = pl.col(VALID_FROM)
             moment = at.alias(sequence[0]) if len(sequence) == 1 else at.struct.unnest()
             rows = rows.with_columns(moment)
-        elif {*sequence} & {*write.exclude} and (marks := target.standing.content.get("marks")):
-            content = target.standing.content
-            known = KeyedRows(target.log, content["write"]["keys"], marks).scan()
-            known = known.rename(table_alteration(target, content).renamed)
+        elif {*sequence} & {*write.exclude} and state and state.tombstones:
+            known = KeyedRows(target.log, state.write.keys, state.tombstones).scan()
+            known = known.rename(table_alteration(target, state).renamed)
             rows = known.join(rows, keys, "semi")
         columns = list(dict.fromkeys([*keys, *sequence]))
         is_known = {*columns} <= {*rows.collect_schema()}
@@ -216,8 +217,8 @@ class Tracer:
         schema = first.metadata.schema
         if dataset.reads_feed:
             schema = new_rows.feed_schema(first)
-            marks = {CHANGE_TYPE: pl.lit(INSERT), COMMIT_VERSION: pl.lit(0, pl.Int64)}
-            rows = conformed(rows.with_columns(**marks), schema)
+            as_inserts = {CHANGE_TYPE: pl.lit(INSERT), COMMIT_VERSION: pl.lit(0, pl.Int64)}
+            rows = conformed(rows.with_columns(**as_inserts), schema)
         function = read_function(dataset.function, schema, lookups or [*map(scan, others)])
         added = added_columns(self._runner.target(dataset), function.schema)
         write, is_bronze = dataset.write, dataset.inputs[0].kind == "bronze"

@@ -10,7 +10,6 @@ from lakehouse_assets.delta.catalog import Catalog
 from lakehouse_assets.delta.log.snapshot import Snapshot, find_snapshot
 from lakehouse_assets.delta.operations.overwriting import differences
 from lakehouse_assets.delta.operations.retyping import is_retyping
-from lakehouse_assets.delta.protocol.actions import Json
 from lakehouse_assets.delta.scan.changes import Changes
 from lakehouse_assets.delta.scan.scanning import scan
 from lakehouse_assets.delta.state.files import STATE_APP, MissingStateError, standing
@@ -24,15 +23,16 @@ from lakehouse_assets.refresh.resets.revivals import revived_keys
 from lakehouse_assets.refresh.steps.cursors import Input
 from lakehouse_assets.refresh.steps.decisions import Decision
 from lakehouse_assets.refresh.steps.target import Target
-from lakehouse_assets.refresh.streaming.erased_events import ERASED, ErasedEvents
+from lakehouse_assets.refresh.streaming.erased_events import ErasedEvents
 from lakehouse_assets.refresh.streaming.inputs import new_rows
 from lakehouse_assets.refresh.streaming.inputs.retained import (
     FORCED,
     WITH_NEW_ROWS,
-    Retained,
     retained,
     stored_kind,
 )
+from lakehouse_assets.state.inputs import Retained
+from lakehouse_assets.state.tables import QuarantineState, StreamingState, WriteSignature
 
 # The same file gives other values each time that it is loaded.
 _OF_THE_LOAD = ("_delivery", "_ingested_at")
@@ -106,13 +106,15 @@ def loss_of(target: Target, inputs: Sequence[Snapshot], catalog: Catalog) -> str
     except MissingStateError:
         if is_view:
             return None
-        return _compared(target, inputs, {}, Retained("unknown", "its state is missing"))
-    if stored.get("kind") == "quarantine":
+        return _compared(
+            target, inputs, None, Retained(level="unknown", cause="its state is missing")
+        )
+    if isinstance(stored, QuarantineState):
         return "it is the quarantine of another table"
-    if stored.get("kind") != "accumulating":
+    if not isinstance(stored, StreamingState):
         return None
     is_by_key = isinstance(target.dataset.write, ByKey)
-    if is_by_key and stored.get(ERASED) and not ErasedEvents.of(target).parts:
+    if is_by_key and stored.erased and not ErasedEvents.of(target).parts:
         return (
             "it knows its erased events only by its former keys and sequence_by, so older events "
             "could take their place (erasing by the key takes those too)"
@@ -130,23 +132,23 @@ def _may_overwrite(target: Target, first: Snapshot) -> bool:
     if not isinstance(target.dataset.write, ByKey):
         return False
     with suppress(MissingStateError):
-        cursor = target.standing.content.get("input")
-        return bool(cursor) and not Input(first, cursor).has_same_files
+        if stored := StreamingState.of(target.standing.content):
+            return not Input(first, stored.input).has_same_files
     return False
 
 
-def _retained(stored: Json, inputs: Sequence[Snapshot], catalog: Catalog) -> Retained:
+def _retained(stored: StreamingState, inputs: Sequence[Snapshot], catalog: Catalog) -> Retained:
     """Of the input that the table took in, which need not be the one that it now declares."""
-    cursor = stored["input"]
-    source = next((each for each in inputs if each.metadata.id == cursor["id"]), None)
-    source = source or find_snapshot(catalog.named(cursor["name"])) or inputs[0]
+    cursor = stored.input
+    source = next((each for each in inputs if each.metadata.id == cursor.id), None)
+    source = source or find_snapshot(catalog.named(cursor.name)) or inputs[0]
     read = Input(source, cursor)
-    if stored["write"].get("input") != "changes" or not read.is_same_table:
-        return retained(read, stored.get("deliveries"))
+    if stored.write.input != "changes" or not read.is_same_table:
+        return retained(read, stored.deliveries)
     if _has_whole_feed(source) or _was_only_retyped(source):
         return Retained()
     cause = f"the earliest changes of {source.name} are gone"
-    return Retained("changed" if stored["write"]["mode"] == "upsert" else "less", cause)
+    return Retained(level="changed" if stored.write.mode == "upsert" else "less", cause=cause)
 
 
 def _has_whole_feed(snapshot: Snapshot) -> bool:
@@ -167,13 +169,13 @@ def _was_only_retyped(snapshot: Snapshot) -> bool:
 
 
 def _compared(
-    target: Target, inputs: Sequence[Snapshot], stored: Json, found: Retained
+    target: Target, inputs: Sequence[Snapshot], stored: StreamingState | None, found: Retained
 ) -> str | None:
     """History cannot tell, so the rows do: the function must give again each that is held."""
     dataset, first = target.dataset, inputs[0]
     assert dataset.function is not None
     assert target.snapshot is not None
-    is_same = bool(stored) and Input(first, stored["input"]).is_same_table
+    is_same = stored is not None and Input(first, stored.input).is_same_table
     new = new_rows.from_snapshot(first)
     if dataset.reads_feed:
         is_whole = _has_whole_feed(first)
@@ -184,28 +186,28 @@ def _compared(
     elif (images := _with_earlier_images(dataset, first)) is not None:
         new = images
     given = call(dataset.function, [new.rows.drop(ARRIVAL), *map(scan, inputs[1:])])
-    write = stored.get("write") or _declared(target)
-    sequence = write.get("sequence_by", [])
-    if write["mode"] == "scd2" and sequence and {*sequence} <= {*given.collect_schema()}:
+    write = stored.write if stored else _declared(target)
+    sequence = write.sequence_by
+    if write.mode == "scd2" and sequence and {*sequence} <= {*given.collect_schema()}:
         moment = pl.col(sequence[0]) if len(sequence) == 1 else pl.struct(sequence)
         given = given.with_columns(moment.alias(VALID_FROM))
     # A reset usually follows a changed function, so values count only where they may be lost.
-    kind, keys = stored_kind(first), write.get("keys", [])
+    kind, keys = stored_kind(first), write.keys
     comparisons: list[Sequence[str] | None] = []
-    if is_same and kind != "bronze" and write["mode"] == "upsert":
+    if is_same and kind != "bronze" and write.mode == "upsert":
         comparisons.append(keys)
     elif found.level == "unknown" and kind in ("bronze", "append") and not _is_cut(first, stored):
-        comparisons.append([*keys, VALID_FROM] if write["mode"] == "scd2" else [*keys, *sequence])
+        comparisons.append([*keys, VALID_FROM] if write.mode == "scd2" else [*keys, *sequence])
     else:
-        comparisons += [None, [*keys, VALID_FROM]] if write["mode"] == "scd2" else [None]
+        comparisons += [None, [*keys, VALID_FROM]] if write.mode == "scd2" else [None]
     size = (first.rows or 0) + (target.snapshot.rows or 0)
     if lost := max(_lacking(target.snapshot, given, each, size) for each in comparisons):
         return f"{found.cause}, and {lost:,} of the table's rows would not come back"
-    held = Quarantine.of(target).table.snapshot if "quarantine" in stored else None
+    held = Quarantine.of(target).table.snapshot if stored and stored.quarantine else None
     by = None if found.level == "changed" else keys
     if held and (lost := _lacking(held, given, by, size)):
         return f"{found.cause}, and {lost:,} of the rows of {held.name} would not come back"
-    if stored and (back := revived_keys(target, new.rows, inputs, is_same_input=is_same)):
+    if stored and (back := revived_keys(target, stored, new.rows, inputs, is_same_input=is_same)):
         return f"{found.cause}, and {back:,} key(s) could come back, whose deletes it lacks"
     return None
 
@@ -220,21 +222,21 @@ def _with_earlier_images(dataset: Dataset, first: Snapshot) -> new_rows.NewRows 
     return new if new.lasting is None else None
 
 
-def _declared(target: Target) -> Json:
+def _declared(target: Target) -> WriteSignature:
     write = target.dataset.write
-    return (
-        {"mode": "upsert", "keys": write.keys} if isinstance(write, ByKey) else {"mode": "append"}
-    )
+    if isinstance(write, ByKey):
+        return WriteSignature(mode="upsert", keys=write.keys)
+    return WriteSignature(mode="append")
 
 
-def _is_cut(bronze: Snapshot, stored: Json) -> bool:
+def _is_cut(bronze: Snapshot, stored: StreamingState | None) -> bool:
     """Whether a delivery is gone or has a gap, with no erasure to account for it."""
-    if not (taken := stored.get("deliveries")) or _TRUNCATION in bronze.transactions:
+    if not (taken := stored and stored.deliveries) or _TRUNCATION in bronze.transactions:
         return False
     row = pl.col("_row")
     found = scan(bronze).group_by("_delivery").agg(is_whole=row.max() - row.min() < pl.len())
     whole = found.filter("is_whole").collect()["_delivery"]
-    return bool({*range(1, taken["last"] + 1)} - {*taken["gaps"], *whole})
+    return bool({*range(1, taken.last + 1)} - {*taken.gaps, *whole})
 
 
 def _lacking(table: Snapshot, given: pl.LazyFrame, by: Sequence[str] | None, size: int) -> int:

@@ -7,7 +7,6 @@ import polars as pl
 from lakehouse_assets.delta.log.snapshot import Snapshot
 from lakehouse_assets.delta.operations.keyed_state import KeyedRows
 from lakehouse_assets.delta.operations.merging import IS_DELETE
-from lakehouse_assets.delta.protocol.actions import Json
 from lakehouse_assets.delta.scan.scanning import scan
 from lakehouse_assets.ivm.algebra.multisets import having_keys, lacking_keys
 from lakehouse_assets.ivm.expectations import Rules
@@ -21,20 +20,26 @@ from lakehouse_assets.refresh.streaming.files.snapshots import Snapshots
 from lakehouse_assets.refresh.streaming.inputs.row_function import read_function, row_by_row
 from lakehouse_assets.refresh.streaming.signature import table_alteration
 from lakehouse_assets.refresh.verify.replay.events import with_truncates
+from lakehouse_assets.state.tables import StreamingState
 
 _IS_KNOWN = "__lh_is_known"
 
 
 def revived_keys(
-    target: Target, rows: pl.LazyFrame, inputs: Sequence[Snapshot], *, is_same_input: bool
+    target: Target,
+    stored: StreamingState,
+    rows: pl.LazyFrame,
+    inputs: Sequence[Snapshot],
+    *,
+    is_same_input: bool,
 ) -> int:
     """How many keys would have a row where the table has them deleted. `rows` has `ARRIVAL`."""
-    stored, write = target.standing.content, target.dataset.write
-    if not isinstance(write, ByKey) or stored["write"]["mode"] == "append":
+    built, write = stored.write, target.dataset.write
+    if not isinstance(write, ByKey) or built.mode == "append":
         return 0
     assert target.snapshot is not None
-    built, renamed = stored["write"], table_alteration(target, stored).renamed
-    keys, sequence = ([*map(renamed, built[it])] for it in ("keys", "sequence_by"))
+    renamed = table_alteration(target, stored).renamed
+    keys, sequence = ([*map(renamed, it)] for it in (built.keys, built.sequence_by))
     events = _events(target, write, rows, inputs[1:])
     types = events.collect_schema()
     if not {*keys, *sequence} <= {*types} or not {*keys} <= {*target.snapshot.metadata.schema}:
@@ -49,17 +54,17 @@ def revived_keys(
         if (deletes := _deletes(target, stored)) is None:
             return 0
         deletes = typed(deletes.rename(renamed), [*keys, *sequence])
-        if built["mode"] == "upsert":
+        if built.mode == "upsert":
             deletes = deletes.join(shown, keys, "anti")
         known = deletes.collect()
         theirs = _with_erased(target, write, having_keys(events, known.select(keys)))
-        return _undone(theirs, known, keys, is_history=built["mode"] == "scd2")
+        return _undone(theirs, known, keys, is_history=built.mode == "scd2")
     has_deletes = write.delete_when is not None or write.truncate_when is not None
     if is_same_input or not (is_snapshot or has_deletes):
         return 0
     # Such a table keeps nothing of its deletes, so any key that it lacks may have been deleted.
     if is_snapshot:
-        dumps = Snapshots(target.dataset, inputs[0], {}).current(by_arrival=False).dumps
+        dumps = Snapshots(target.dataset, inputs[0], None).current(by_arrival=False).dumps
         events = events.filter(pl.col(BATCH).is_in(dumps[-1].parts if dumps else []))
     absent = _with_erased(target, write, lacking_keys(events, shown.collect()))
     return absent.sort(*sequence, BATCH, ROW).unique(keys, keep="last").remove(IS_DELETE).height
@@ -84,17 +89,17 @@ def _with_erased(target: Target, write: ByKey, events: pl.LazyFrame) -> pl.DataF
     return ErasedEvents.of(target).added_to(events.drop_nulls(list(write.keys)).collect())
 
 
-def _deletes(target: Target, stored: Json) -> pl.LazyFrame | None:
+def _deletes(target: Target, stored: StreamingState) -> pl.LazyFrame | None:
     """Keys and sequences under their stored names. An upsert's may have been outdated since."""
-    keys, sequence = stored["write"]["keys"], stored["write"]["sequence_by"]
-    if stored.get("marks"):
-        return KeyedRows(target.log, keys, stored["marks"]).scan()
-    if not stored.get("events"):
+    keys, sequence = stored.write.keys, stored.write.sequence_by
+    if stored.tombstones:
+        return KeyedRows(target.log, keys, stored.tombstones).scan()
+    if not stored.events:
         return None
     assert target.snapshot is not None
     before = table_alteration(target, stored).schema_before or target.snapshot.metadata.schema
     schema = {name: before[name] for name in (*keys, VALID_FROM)} | {IS_DELETE: pl.Boolean()}
-    events = KeyedRows(target.log, keys, stored["events"], schema).scan().filter(IS_DELETE)
+    events = KeyedRows(target.log, keys, stored.events, schema).scan().filter(IS_DELETE)
     moment = pl.col(VALID_FROM)
     return events.select(
         *keys, moment.alias(sequence[0]) if len(sequence) == 1 else moment.struct.unnest()

@@ -4,7 +4,7 @@ Rows that equal the replay are right, whatever has happened. Some things make a 
 replay by design. After one of those, a difference is a fault only if that cannot explain it.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,7 +15,6 @@ from lakehouse_assets.delta.log.history import past_snapshot
 from lakehouse_assets.delta.log.snapshot import Snapshot
 from lakehouse_assets.delta.operations.keyed_state import KeyedRows
 from lakehouse_assets.delta.operations.merging import IS_DELETE
-from lakehouse_assets.delta.protocol.actions import Json
 from lakehouse_assets.delta.protocol.schema_enforcement import fit
 from lakehouse_assets.delta.scan.changes import Changes
 from lakehouse_assets.delta.scan.scanning import scan
@@ -37,13 +36,7 @@ from lakehouse_assets.refresh.streaming import replay_basis
 from lakehouse_assets.refresh.streaming.erased_events import ErasedEvents
 from lakehouse_assets.refresh.streaming.files.landed import Landed
 from lakehouse_assets.refresh.streaming.files.snapshot_events import of_dumps
-from lakehouse_assets.refresh.streaming.replay_basis import (
-    ERASURE,
-    LOOKUPS,
-    REMOVED,
-    Basis,
-    position_of,
-)
+from lakehouse_assets.refresh.streaming.replay_basis import ERASURE, LOOKUPS, REMOVED
 from lakehouse_assets.refresh.streaming.signature import (
     check_columns_kept,
     signature,
@@ -64,6 +57,7 @@ from lakehouse_assets.refresh.verify.replay.modes import (
     Spans,
     since_last_missing,
 )
+from lakehouse_assets.state.tables import StreamingState
 
 _FAILURES = (DataError, DeclarationError, Unprovable, pl.exceptions.PolarsError)
 
@@ -75,12 +69,12 @@ def verdicts(
     assert target.snapshot is not None
     dataset, stored = target.dataset, target.standing.content
     names = [each.name for each in (target.snapshot, held) if each]
-    if stored.get("kind") != "accumulating" or stored["write"] != signature(dataset):
+    if not isinstance(stored, StreamingState) or stored.write != signature(dataset):
         return dict.fromkeys(names, not_compared("it was not accumulated as it is declared now"))
     consumed, lookups = _consumed(target, stored, inputs)
     try:
-        replay = Replay(target, consumed, lookups)
-        if not _has_its_columns(target, replay.schema):
+        replay = Replay(target, stored, consumed, lookups)
+        if not _has_its_columns(replay):
             cause = "its function does not give its columns, as a refresh will explain"
             return dict.fromkeys(names, not_compared(cause))
         return _Check(target.snapshot, held, replay, inputs[0]).verdicts(turn)
@@ -94,7 +88,7 @@ def verdicts(
 
 def doubtful(
     target: Target,
-    stored: Json,
+    stored: StreamingState,
     inputs: Sequence[Snapshot],
     held: Snapshot | None,
     *,
@@ -106,8 +100,8 @@ def doubtful(
     """
     assert target.snapshot is not None
     with suppress(*_FAILURES):
-        replay = Replay(target, *_consumed(target, stored, inputs, is_cut=is_input_cut))
-        if _has_its_columns(target, replay.schema):
+        replay = Replay(target, stored, *_consumed(target, stored, inputs, is_cut=is_input_cut))
+        if _has_its_columns(replay):
             check = _Check(target.snapshot, held, replay, inputs[0], doubted=[])
             check.verdicts(None)
             return check.digests()
@@ -115,17 +109,18 @@ def doubtful(
 
 
 def _consumed(
-    target: Target, stored: Json, inputs: Sequence[Snapshot], *, is_cut: bool = False
+    target: Target, stored: StreamingState, inputs: Sequence[Snapshot], *, is_cut: bool = False
 ) -> tuple[Consumed, list[Snapshot]]:
     dataset, lookups = target.dataset, list(_as_consumed(inputs[1:], stored))
-    basis = Basis.of(dataset, [inputs[0], *lookups], position_of(stored)).following(stored)
+    basis = replay_basis.basis_of(dataset, [inputs[0], *lookups], stored.position)
+    basis = replay_basis.following(basis, stored)
     as_feed = dataset.reads_feed
     return consumed_rows(inputs[0], stored, basis, as_feed=as_feed, is_cut=is_cut), lookups
 
 
-def _has_its_columns(target: Target, given: pl.Schema) -> bool:
+def _has_its_columns(replay: Replay) -> bool:
     """Not while a rename or a drop has reached only one of the table and its function."""
-    stored = target.standing.content
+    target, stored, given = replay.target, replay.state, replay.schema
     try:
         check_columns_kept(target, stored, given, table_alteration(target, stored), input_grew=True)
     except DeclarationError:
@@ -133,11 +128,9 @@ def _has_its_columns(target: Target, given: pl.Schema) -> bool:
     return True
 
 
-def _as_consumed(lookups: Sequence[Snapshot], stored: Json) -> Iterator[Snapshot]:
+def _as_consumed(lookups: Sequence[Snapshot], stored: StreamingState) -> Iterator[Snapshot]:
     """Each as the last refresh saw it, if that version is still there."""
-    seen = {
-        each["id"]: each["version"] for each in stored.get(replay_basis.KEY, {}).get(LOOKUPS, ())
-    }
+    seen = {it.id: it.version for it in stored.replay.lookups} if stored.replay else {}
     for latest in lookups:
         found = latest
         if seen.get(latest.metadata.id, latest.version) < latest.version:
@@ -191,7 +184,7 @@ class _Check:
         return self.replay.target.dataset.write
 
     @property
-    def _breaks(self) -> dict[str, int]:
+    def _breaks(self) -> Mapping[str, int]:
         return self.replay.consumed.basis.breaks
 
     @property
@@ -239,10 +232,10 @@ class _Check:
                 events = events.filter(pl.col(BATCH) == pl.col(BATCH).max().over(keys))
             if max(stamps, default=0) > max(self._breaks.values(), default=0):
                 complete = lasting.select(keys)
-        marks = None
-        if self._breaks and (parts := self.replay.target.standing.content["marks"]):
-            marks = chosen.of(KeyedRows(self.table.log, keys, parts).scan()).collect()
-        return Latest(write, marks, complete), events
+        tombstones = None
+        if self._breaks and (parts := self.replay.state.tombstones):
+            tombstones = chosen.of(KeyedRows(self.table.log, keys, parts).scan()).collect()
+        return Latest(write, tombstones, complete), events
 
     def _with_erased(self, events: pl.DataFrame) -> pl.DataFrame:
         """The deletes that stand for erased events count as events that may have been taken."""
@@ -253,7 +246,7 @@ class _Check:
     @cached_property
     def _files(self) -> ReplayedFiles | None:
         target = self.replay.target
-        landed = Landed.of(target.dataset, self.source, target.standing.content)
+        landed = Landed.of(target.dataset, self.source, self.replay.state)
         return ReplayedFiles(self.replay, landed) if landed else None
 
     def _set_aside(self, held: Snapshot, run: Run) -> tuple[Mode, pl.DataFrame]:

@@ -25,6 +25,7 @@ from lakehouse_assets.refresh.streaming.events.recalling import Recall
 from lakehouse_assets.refresh.streaming.inputs.row_function import Reading
 from lakehouse_assets.refresh.streaming.intake import added_columns
 from lakehouse_assets.refresh.verify.replay.input import Consumed
+from lakehouse_assets.state.tables import StreamingState
 
 _OURS = pl.selectors.starts_with(RESERVED_START)
 
@@ -42,17 +43,17 @@ class Run:
 @dataclass(frozen=True, eq=False)
 class Replay:
     target: Target
+    state: StreamingState
     consumed: Consumed
     lookups: Sequence[Snapshot]
 
     @cached_property
     def function(self) -> RowFunction:
         """As refreshes run it: by its plan or, where that cannot be trusted, as it is."""
-        function, state = self.target.dataset.function, self.target.standing.content
+        function, check = self.target.dataset.function, self.state.plan_check
         assert function is not None
-        reading = state.get("reading", {})
         rows, lookups = self.consumed.rows(Slice()), [*map(scan, self.lookups)]
-        return Reading(function, reading.get("of"), reading).checked(rows, rows.clear, lookups)
+        return Reading(function, check.of, check).checked(rows, rows.clear, lookups)
 
     @property
     def _root(self) -> Node | None:

@@ -6,11 +6,11 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import polars as pl
+from msgspec import structs
 
 from lakehouse_assets.delta.log.history import past_snapshot
 from lakehouse_assets.delta.log.snapshot import Snapshot
 from lakehouse_assets.delta.operations.retyping import is_readable_as
-from lakehouse_assets.delta.protocol.actions import Json
 from lakehouse_assets.delta.protocol.schema import CHANGE_TYPE, COMMIT_VERSION
 from lakehouse_assets.delta.scan.changes import INSERT, IS_ADDED, Changes
 from lakehouse_assets.delta.scan.scanning import reader
@@ -25,8 +25,10 @@ from lakehouse_assets.refresh.streaming.inputs.order import (
     is_appended,
     marked_feed,
 )
-from lakehouse_assets.refresh.streaming.replay_basis import REMOVED, Basis, position_of
+from lakehouse_assets.refresh.streaming.replay_basis import REMOVED, past
 from lakehouse_assets.refresh.streaming.set_aside import as_taken
+from lakehouse_assets.state.inputs import Deliveries
+from lakehouse_assets.state.tables import ReplayBasis, StreamingState
 
 WAS_TAKEN = LANE
 """0 for a row that a refresh may never have seen, since it was replaced before."""
@@ -38,44 +40,51 @@ class Consumed:
     """With their position in `BATCH`, their place there in `ROW`, and `WAS_TAKEN`."""
     schema: pl.Schema
     values: int
-    basis: Basis
+    basis: ReplayBasis
     """With the breaks that reading the input has shown."""
     unordered: int | None = None
     """The last position whose rows' order of arrival is lost."""
 
 
 def consumed_rows(
-    latest: Snapshot, stored: Json, basis: Basis, *, as_feed: bool, is_cut: bool = False
+    latest: Snapshot,
+    stored: StreamingState,
+    basis: ReplayBasis,
+    *,
+    as_feed: bool,
+    is_cut: bool = False,
 ) -> Consumed:
     """With `is_cut`, as they will be once the input has lost its earlier versions."""
-    first = Input(latest, stored["input"])
-    if stored.get("deliveries"):
-        held = _deliveries(first, stored, basis)
+    first = Input(latest, stored.input)
+    if stored.deliveries:
+        held = _deliveries(first, stored, stored.deliveries, basis)
     else:
         held = _commits(first, basis, as_feed=as_feed, is_cut=is_cut)
     return replace(held, rows=lambda chosen: as_taken(held.rows(chosen), stored))
 
 
-def _deliveries(first: Input, stored: Json, basis: Basis) -> Consumed:
+def _deliveries(
+    first: Input, stored: StreamingState, taken: Deliveries, basis: ReplayBasis
+) -> Consumed:
     latest, then = first.snapshot, None
     if first.is_same_table:
         with suppress(HistoryError):
             then = past_snapshot(latest.log, first.last_unchanged, None)
     if then is None or not is_readable_as(then.metadata.schema, latest.metadata.schema):
-        then, basis = latest, basis.past(first, stored)
-    delivery, gaps = pl.col("_delivery"), stored["deliveries"]["gaps"]
-    is_taken = ((delivery <= position_of(stored)) & ~delivery.is_in(gaps)) | delivery.is_null()
-    marks = {BATCH: delivery.fill_null(0), ROW: pl.col("_row"), WAS_TAKEN: pl.lit(1)}
+        then, basis = latest, past(basis, first, stored)
+    delivery = pl.col("_delivery")
+    is_taken = ((delivery <= taken.last) & ~delivery.is_in(taken.gaps)) | delivery.is_null()
+    arrival = {BATCH: delivery.fill_null(0), ROW: pl.col("_row"), WAS_TAKEN: pl.lit(1)}
     rows = reader(latest).scan(then.files).filter(is_taken)
     return Consumed(
-        lambda chosen: chosen.of(rows).with_columns(**marks),
+        lambda chosen: chosen.of(rows).with_columns(**arrival),
         latest.metadata.schema,
         values_in(then),
         basis,
     )
 
 
-def _commits(first: Input, basis: Basis, *, as_feed: bool, is_cut: bool) -> Consumed:
+def _commits(first: Input, basis: ReplayBasis, *, as_feed: bool, is_cut: bool) -> Consumed:
     """The oldest version that can be read, as if one commit had made it, and the changes since."""
     latest, position = first.snapshot, basis.position
     end = position
@@ -96,12 +105,12 @@ def _commits(first: Input, basis: Basis, *, as_feed: bool, is_cut: bool) -> Cons
     values = changes.size() * len(columns)
     # Of the rows that the input has lost, the changes still show those after the base.
     breaks = {cause: at for cause, at in basis.breaks.items() if cause != REMOVED}
-    basis, removed = replace(basis, breaks=breaks), basis.breaks.get(REMOVED)
+    basis, removed = structs.replace(basis, breaks=breaks), basis.breaks.get(REMOVED)
     if base:
         last = min(base.version, position)
         # Its rows may have come at any time before, so they are taken for the oldest.
-        marks = {CHANGE_TYPE: INSERT, COMMIT_VERSION: last, BATCH: 0}
-        inserts = (pl.lit(value).alias(name) for name, value in marks.items())
+        values_of_base = {CHANGE_TYPE: INSERT, COMMIT_VERSION: last, BATCH: 0}
+        inserts = (pl.lit(value).alias(name) for name, value in values_of_base.items())
         held = reader(latest).scan(base.files).with_columns(inserts)
         feed = pl.concat([held, feed], how="diagonal_relaxed")
         values, unordered = values + values_in(base), unordered or 0

@@ -1,4 +1,4 @@
-"""What each write mode means, stated plainly over all events at once, with no merge and no marks.
+"""What each write mode means, stated plainly over all events at once, with no merge.
 
 Events have the function's columns, `IS_DELETE`, `BATCH`, `ROW` and `IS_SURE`.
 """
@@ -63,7 +63,7 @@ class Latest:
     """A key's row is its last event, by sequence and then by arrival, unless that deletes it."""
 
     write: Upsert
-    marks: pl.DataFrame | None
+    tombstones: pl.DataFrame | None
     """The sequence values that the table keeps beside its rows. They only ever excuse a row."""
     complete: pl.DataFrame | None = None
     """Of snapshots, the keys of the newest, if it is known as it was taken."""
@@ -96,7 +96,9 @@ class Latest:
             return
         # What the table holds stands for an event that is lacking. It is wrong if even that loses.
         held = [
-            it for it in (stored, self.marks) if it is not None and {*sequence} <= {*it.columns}
+            it
+            for it in (stored, self.tombstones)
+            if it is not None and {*sequence} <= {*it.columns}
         ]
         rivals = [
             it.select(self.decisive).with_columns(pl.lit(doubt.lacking).alias(BATCH)) for it in held
