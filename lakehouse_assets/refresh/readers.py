@@ -1,16 +1,16 @@
 """What a refresh leaves on record about its inputs, for their vacuums and for later commands."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict
 
 from lakehouse_assets.delta.log.snapshot import Snapshot
-from lakehouse_assets.delta.protocol.actions import Json
 from lakehouse_assets.delta.state.consumers import is_beside, is_ours, record_position
 from lakehouse_assets.errors import LakehouseError
 from lakehouse_assets.model.quoting import foreign
 from lakehouse_assets.refresh.steps.cursors import Input
 from lakehouse_assets.refresh.steps.target import Target
 from lakehouse_assets.refresh.streaming.inputs.retained import retained
+from lakehouse_assets.state.inputs import TableRef
+from lakehouse_assets.state.tables import StreamingState
 
 
 def note_inputs(
@@ -18,15 +18,16 @@ def note_inputs(
 ) -> None:
     """Add to the cursors, before the commit. The inputs after those that are `read` are lookups."""
     for each, snapshot in zip(read, pinned, strict=False):
-        each.note(**_place(target, snapshot))
+        each.note(uri=_uri(target, snapshot))
     if target.dataset.kind != "streaming":
         return
     if lookups := pinned[len(read) :]:
-        named = [{"name": it.name, "id": it.metadata.id, **_place(target, it)} for it in lookups]
-        read[0].note(lookups=named)
+        named = (TableRef(name=it.name, id=it.metadata.id, uri=_uri(target, it)) for it in lookups)
+        read[0].note(lookups=tuple(named))
     if not target.dataset.reads_feed:
-        deliveries = target.standing.content.get("deliveries") if read[0].stored else None
-        read[0].note(retained=asdict(retained(read[0], deliveries, is_erasing=is_erasing)))
+        stored = StreamingState.of(target.standing.content) if read[0].stored else None
+        deliveries = stored.deliveries if stored else None
+        read[0].note(retained=retained(read[0], deliveries, is_erasing=is_erasing))
 
 
 def record_reads(
@@ -51,8 +52,8 @@ def record_reads(
             )
 
 
-def _place(target: Target, source: Snapshot) -> Json:
-    """Where its name does not lead to the input."""
+def _uri(target: Target, source: Snapshot) -> str | None:
+    """The input's location, if its name does not lead to it."""
     uri = source.log.store.uri
     by_name = uri.replace("\\", "/").endswith("/" + source.name.replace(".", "/"))
-    return {} if by_name and is_beside(source.log, target.log) else {"uri": uri}
+    return None if by_name and is_beside(source.log, target.log) else uri

@@ -12,28 +12,28 @@ from lakehouse_assets.errors import DeclarationError
 from lakehouse_assets.ivm.algebra.view_plan import ViewPlan
 from lakehouse_assets.ivm.query import call, read_query
 from lakehouse_assets.model.dataset import Dataset
-from lakehouse_assets.refresh.bronze.layouts import Layouts
 from lakehouse_assets.refresh.steps.renames import listed
 from lakehouse_assets.refresh.streaming.inputs.new_rows import feed_schema
+from lakehouse_assets.state.tables import BronzeState, HeaderChange
 
 
 def check_headers(dataset: Dataset, inputs: Sequence[Snapshot]) -> None:
     """Refuse to read the column that went without the one that came."""
     for declared, source in zip(dataset.inputs, inputs, strict=True):
-        renames, schema = [], source.metadata.schema
+        renames: Sequence[HeaderChange] = ()
+        schema = source.metadata.schema
         with suppress(MissingStateError):
             if declared.kind in ("bronze", "external"):
-                renames = Layouts.of(standing(source).content).renames
+                renames = (
+                    BronzeState.of(standing(source).content) or BronzeState()
+                ).layouts.renames
         apart = (declared.source and declared.source.schema) or {}
-        named = {it for rename in renames for it in (*rename["went"], *rename["came"])}
+        named = {it for rename in renames for it in (*rename.went, *rename.came)}
         read = _read(dataset, inputs, source, named) if named else set()
         for rename in renames:
-            went, came = ([it for it in rename[side] if it in schema] for side in ("went", "came"))
-            came = [it for it in came if it not in apart]
-            missed, unread = (
-                [it for it in went if it in read],
-                [it for it in came if it not in read],
-            )
+            came = [it for it in rename.came if it in schema and it not in apart]
+            missed = [it for it in rename.went if it in schema and it in read]
+            unread = [it for it in came if it not in read]
             is_short = unread and len(missed) > len(came) - len(unread)
             if is_short and (file := _first_file(source, missed, unread)):
                 raise _error(dataset.name, source, file, missed, unread)

@@ -10,6 +10,7 @@ from lakehouse_assets.refresh.steps.decisions import Decision
 from lakehouse_assets.refresh.steps.target import Target
 from lakehouse_assets.refresh.streaming.input_types import InputTypes
 from lakehouse_assets.refresh.streaming.signature import since
+from lakehouse_assets.state.tables import StreamingState
 
 Retyping = DeclaredTypes | InputTypes
 
@@ -23,10 +24,11 @@ def pending_retyping(
     if target.dataset.kind == "bronze":
         declared = DeclaredTypes(target)
         return declared if declared.types else None
-    first = Input(inputs[0], target.standing.content.get("input"))
+    stored = StreamingState.of(target.standing.content)
+    first = Input(inputs[0], stored.input if stored else None)
     if first.stored is None or not first.is_same_table:
         return None
-    altered = since(first.snapshot, first.stored.get("columns"), first.consumed)
+    altered = since(first.snapshot, first.stored.columns, first.consumed)
     # A struct's new field retypes nothing, but may bring rescued values back.
     is_due = altered.retypes or (not altered.is_none and first.retypings)
     return InputTypes(target, first, altered, inputs[1:]) if is_due else None

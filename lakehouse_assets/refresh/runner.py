@@ -172,7 +172,7 @@ class Runner:
                     with suppress(OSError, StorageError):
                         step.save_hints()
                 batch = batch_of(target)
-                return batch["token"] if batch and Quarantine.of(target).is_behind else None
+                return batch.token if batch and Quarantine.of(target).is_behind else None
             return digest_of([step.work, target.snapshot and target.snapshot.version])
 
     def lineage(self, dataset: Dataset) -> Lineage:

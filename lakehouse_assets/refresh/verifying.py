@@ -8,7 +8,6 @@ import polars as pl
 
 from lakehouse_assets.delta.log.history import past_snapshot
 from lakehouse_assets.delta.log.snapshot import Snapshot
-from lakehouse_assets.delta.protocol.actions import Json
 from lakehouse_assets.errors import HistoryError, VerifyError
 from lakehouse_assets.model.dataset import Dataset
 from lakehouse_assets.refresh.expectations.quarantine import Quarantine
@@ -20,6 +19,7 @@ from lakehouse_assets.refresh.steps.target import Target
 from lakehouse_assets.refresh.verify import streaming
 from lakehouse_assets.refresh.verify.views import ViewCheck
 from lakehouse_assets.refresh.view.step import ViewStep
+from lakehouse_assets.state.inputs import Cursor
 
 _ROWS_SHOWN = 10
 
@@ -79,7 +79,7 @@ def _of_view(
     turn: int | None,
 ) -> dict[str, Verdict]:
     assert target.snapshot is not None
-    cursors = {each["name"]: each for each in target.standing.content.get("inputs", ())}
+    cursors = {each.name: each for each in target.standing.content.cursors}
     inputs = [_as_consumed(each, cursors.get(each.name)) for each in latest]
     renewed = partial(ViewStep, target, inputs, "auto", reset=False)
     step, is_edited = renewed(), bool(target.standing.edited or (held and held.is_spoilt))
@@ -93,9 +93,9 @@ def _of_view(
     }
 
 
-def _as_consumed(latest: Snapshot, cursor: Json | None) -> Snapshot:
+def _as_consumed(latest: Snapshot, cursor: Cursor | None) -> Snapshot:
     """A table that is merely behind its inputs is not wrong."""
-    if cursor and cursor["id"] == latest.metadata.id and cursor["version"] < latest.version:
+    if cursor and cursor.id == latest.metadata.id and cursor.version < latest.version:
         with suppress(HistoryError):
             return past_snapshot(latest.log, Input(latest, cursor).last_unchanged, None)
     return latest

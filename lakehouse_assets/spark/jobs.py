@@ -10,7 +10,7 @@ import polars as pl
 from lakehouse_assets.delta.features import clustering
 from lakehouse_assets.delta.log.snapshot import Snapshot
 from lakehouse_assets.delta.operations.keyed_state import KeyedRows, as_one_part
-from lakehouse_assets.delta.protocol.actions import DataFile, Json
+from lakehouse_assets.delta.protocol.actions import DataFile
 from lakehouse_assets.delta.transaction.transaction import Transaction
 from lakehouse_assets.errors import ClusterError, DataError
 from lakehouse_assets.spark.cluster import Cluster
@@ -18,6 +18,7 @@ from lakehouse_assets.spark.distributed_frame import DistributedFrame
 from lakehouse_assets.spark.partitioning import columns_as_keys, has_plain_order, hash_of, range_of
 from lakehouse_assets.spark.scans import spread_files, spread_parts
 from lakehouse_assets.spark.stages import agree, final_stage
+from lakehouse_assets.state.records import Parts
 from lakehouse_assets.storage.backoff import attempts
 from lakehouse_assets.storage.store import fetch_each
 from lakehouse_assets.storage.store_protocol import Store
@@ -124,29 +125,29 @@ class Jobs:
 
     def keep(
         self, spread: DistributedFrame, keys: Sequence[str] = ()
-    ) -> tuple[DistributedFrame, list[Json]]:
+    ) -> tuple[DistributedFrame, Parts]:
         """Write the rows as state. Returns a scan of what was written, and the state's parts."""
         kept, pieces = self._write_pieces(spread, keys)
         if kept.tasks > 1 and keys and all(has_plain_order(kept.schema[name]) for name in keys):
             scattered = pieces
             kept, pieces = self._write_pieces(self.in_ranges(kept, keys), keys)
             for piece in scattered:
-                self.transaction.log.store.delete(piece["path"])
+                self.transaction.log.store.delete(piece.path)
         if not pieces:
             pieces = _put(self.transaction, keys, pl.DataFrame(schema=spread.schema))
         return kept, as_one_part(pieces)
 
     def _write_pieces(
         self, spread: DistributedFrame, keys: Sequence[str]
-    ) -> tuple[DistributedFrame, list[Json]]:
-        def write(transaction: Transaction, rows: pl.LazyFrame) -> list[Json]:
+    ) -> tuple[DistributedFrame, Parts]:
+        def write(transaction: Transaction, rows: pl.LazyFrame) -> Parts:
             found = rows.collect()
-            return _put(transaction, keys, found) if found.height else []
+            return _put(transaction, keys, found) if found.height else ()
 
         results = self.run([spread], write)
-        sized = [(piece, share.sizes[piece["path"]]) for own, share in results for piece in own]
+        sized = [(piece, share.sizes[piece.path]) for own, share in results for piece in own]
         read = spread_parts(self.transaction.log, spread.schema, sized, self._task_bytes)
-        return read, [piece for piece, _ in sized]
+        return read, tuple(piece for piece, _ in sized)
 
 
 def _hand_over(task: Transaction) -> Share:
@@ -179,5 +180,5 @@ def _check_arrived(store: Store, shares: Sequence[Share]) -> None:
             )
 
 
-def _put(transaction: Transaction, keys: Sequence[str], rows: pl.DataFrame) -> list[Json]:
-    return list(KeyedRows(transaction.log, keys).replacing(transaction, rows).parts)
+def _put(transaction: Transaction, keys: Sequence[str], rows: pl.DataFrame) -> Parts:
+    return KeyedRows(transaction.log, keys).replacing(transaction, rows).parts

@@ -7,7 +7,6 @@ from functools import partial
 import polars as pl
 
 from lakehouse_assets.delta.log.snapshot import Snapshot
-from lakehouse_assets.delta.protocol.actions import Json
 from lakehouse_assets.ivm.algebra.evaluation import prefiltered, rows_of, run, state_of
 from lakehouse_assets.ivm.algebra.nodes import Constant, Join, Key, Keyed, Node, Source, Union
 from lakehouse_assets.ivm.algebra.totals import STALE, Totals
@@ -15,6 +14,7 @@ from lakehouse_assets.ivm.algebra.view_plan import ViewPlan
 from lakehouse_assets.spark.distributed_frame import DistributedFrame, chained, combined, constant
 from lakehouse_assets.spark.jobs import Jobs
 from lakehouse_assets.spark.partitioning import columns_as_keys, comparable, hash_of
+from lakehouse_assets.state.records import Parts
 
 
 class Distribution:
@@ -35,7 +35,7 @@ class Distribution:
         is_pure: bool,
     ) -> None:
         self._plan, self._inputs, self._jobs, self._is_pure = plan, inputs, jobs, is_pure
-        self.states: dict[Keyed, list[Json]] = {}
+        self.states: dict[Keyed, Parts] = {}
         self.gathering: list[str] = []
         """The operators that had to gather the rows of several tasks into one."""
         readers = Counter(child for node in plan.nodes for child in node.inputs)

@@ -9,10 +9,11 @@ import polars as pl
 
 from lakehouse_assets.delta.log.files import Log
 from lakehouse_assets.delta.operations.keyed_state import KeyedRows
-from lakehouse_assets.delta.protocol.actions import DataFile, Json
+from lakehouse_assets.delta.protocol.actions import DataFile
 from lakehouse_assets.delta.protocol.metadata import Metadata
 from lakehouse_assets.delta.scan.reading import POSITION, Reader, stored_rows
 from lakehouse_assets.spark.distributed_frame import DistributedFrame, Received
+from lakehouse_assets.state.records import Part
 
 Item = TypeVar("Item")
 _Piece = tuple[DataFile, tuple[int, int] | None]
@@ -46,12 +47,12 @@ def spread_files(
 
 
 def spread_parts(
-    log: Log, schema: pl.Schema, parts: Sequence[tuple[Json, int]], task_bytes: int
+    log: Log, schema: pl.Schema, parts: Sequence[tuple[Part, int]], task_bytes: int
 ) -> DistributedFrame:
     """A distributed scan of state parts, each given with its size in bytes."""
 
-    def scan(own: Sequence[Json]) -> pl.LazyFrame:
-        frames = [KeyedRows(log, (), [part]).scan() for part in own]
+    def scan(own: Sequence[Part]) -> pl.LazyFrame:
+        frames = [KeyedRows(log, (), (part,)).scan() for part in own]
         return pl.concat(frames) if frames else pl.LazyFrame(schema=schema)
 
     return _dealt(schema, parts, scan, task_bytes, 1)

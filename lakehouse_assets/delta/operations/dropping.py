@@ -10,7 +10,7 @@ from lakehouse_assets.delta.log.files import FOLDER, Log
 from lakehouse_assets.delta.log.snapshot import Snapshot, existing, load_snapshot
 from lakehouse_assets.delta.state import consumers
 from lakehouse_assets.delta.state.clones import shares_files
-from lakehouse_assets.delta.state.files import objects_in, standing
+from lakehouse_assets.delta.state.files import standing
 from lakehouse_assets.errors import DeclarationError, LakehouseError
 from lakehouse_assets.model.locations import is_url
 from lakehouse_assets.model.names import is_table_name
@@ -66,10 +66,9 @@ def drop_table(catalog: Catalog, log: Log) -> None:
 def _release_inputs(catalog: Catalog, log: Log) -> None:
     """Remove the table's consumer records, so that its inputs stop keeping history for it."""
     snapshot = load_snapshot(log)
-    for read in objects_in(standing(snapshot).content):
-        if {"name", "id"} <= read.keys():
-            with suppress(LakehouseError, OSError):  # Under another root, it may be out of reach.
-                consumers.release(catalog.named(read["name"], read.get("uri")), snapshot)
+    for read in standing(snapshot).content.tables_read:
+        with suppress(LakehouseError, OSError):  # Under another root, it may be out of reach.
+            consumers.release(catalog.named(read.name, read.uri), snapshot)
 
 
 def _readers(log: Log, staying: Sequence[Snapshot], going: set[str]) -> set[str]:
@@ -97,6 +96,6 @@ def _may_read(source: Log, location: str) -> bool:
 def _reads(table: Snapshot, identifier: str | None) -> bool | None:
     """Whether the table's state names the input with this id. None if either is too damaged."""
     with suppress(LakehouseError):
-        read = {each.get("id") for each in objects_in(standing(table).content) if "name" in each}
+        read = {each.id for each in standing(table).content.tables_read}
         return identifier in read if identifier else None
     return None

@@ -12,11 +12,10 @@ from typing import Self
 import polars as pl
 
 from lakehouse_assets.delta.log.files import Log
-from lakehouse_assets.delta.protocol.actions import Json
-from lakehouse_assets.delta.state.files import STATE_FOLDER
 from lakehouse_assets.delta.transaction.encoding import parquet_bytes
 from lakehouse_assets.delta.transaction.transaction import Transaction
 from lakehouse_assets.ivm.algebra.multisets import having_keys, lacking_keys, roughly_having
+from lakehouse_assets.state.records import STATE_FOLDER, Part, Parts
 
 _GONE = "__lh_gone"
 _GROWTH = 4
@@ -26,8 +25,7 @@ _GROWTH = 4
 class KeyedRows:
     log: Log
     keys: Sequence[str]
-    parts: Sequence[Json] = ()
-    """What the table's state records: each part's `path` and `rows`."""
+    parts: Parts = ()
     schema: Mapping[str, pl.DataType] | None = None
     """Set where older parts may lack columns."""
 
@@ -48,8 +46,8 @@ class KeyedRows:
             marked = pl.concat([marked, emptied], how="diagonal")
         if parts and marked.is_empty():
             return self
-        older: list[Json] = []
-        while parts and parts[-1]["rows"] <= _GROWTH * (marked.height + _count(older)):
+        older: list[Part] = []
+        while parts and parts[-1].rows <= _GROWTH * (marked.height + _count(older)):
             older.insert(0, parts.pop())
         if older:
             kept = lacking_keys(self._newest(older, None), marked.select(self.keys))
@@ -57,9 +55,9 @@ class KeyedRows:
         if not parts:
             marked = marked.filter(~pl.col(_GONE))
         part = put_part(transaction, marked.sort(self.keys) if self.keys else marked)
-        return replace(self, parts=[*parts, part])
+        return replace(self, parts=(*parts, part))
 
-    def _newest(self, parts: Sequence[Json], wanted: pl.DataFrame | None) -> pl.LazyFrame:
+    def _newest(self, parts: Sequence[Part], wanted: pl.DataFrame | None) -> pl.LazyFrame:
         scans = [self._widened(scan_part(self.log, part)) for part in parts]
         frames = []
         for index, rows in enumerate(scans):
@@ -83,20 +81,20 @@ class KeyedRows:
         return rows.select(*columns, _GONE)
 
 
-def put_part(transaction: Transaction, rows: pl.DataFrame) -> Json:
+def put_part(transaction: Transaction, rows: pl.DataFrame) -> Part:
     path = f"{STATE_FOLDER}/parts/{uuid.uuid4().hex}.parquet"
     transaction.put(path, parquet_bytes(rows))
-    return {"path": path, "rows": rows.height}
+    return Part(path=path, rows=rows.height)
 
 
-def as_one_part(pieces: Sequence[Json]) -> list[Json]:
+def as_one_part(pieces: Sequence[Part]) -> Parts:
     """Combine parts that share no key into one part of a `KeyedRows`, or none if there are none."""
-    return [{"rows": _count(pieces), "pieces": list(pieces)}] if len(pieces) > 1 else list(pieces)
+    return (Part(rows=_count(pieces), pieces=tuple(pieces)),) if len(pieces) > 1 else tuple(pieces)
 
 
-def scan_part(log: Log, part: Json) -> pl.LazyFrame:
-    return log.store.scan_parquet([piece["path"] for piece in part.get("pieces", [part])])
+def scan_part(log: Log, part: Part) -> pl.LazyFrame:
+    return log.store.scan_parquet(part.paths)
 
 
-def _count(parts: Sequence[Json]) -> int:
-    return sum(part["rows"] for part in parts)
+def _count(parts: Sequence[Part]) -> int:
+    return sum(part.rows for part in parts)

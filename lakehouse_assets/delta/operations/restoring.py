@@ -2,7 +2,7 @@
 
 from lakehouse_assets.delta.log.snapshot import Snapshot
 from lakehouse_assets.delta.protocol import statistics
-from lakehouse_assets.delta.protocol.actions import DataFile, Json
+from lakehouse_assets.delta.protocol.actions import DataFile
 from lakehouse_assets.delta.protocol.metadata import MAX_COLUMN_ID, Metadata
 from lakehouse_assets.delta.scan.reading import stored_rows
 from lakehouse_assets.delta.state.files import (
@@ -10,7 +10,6 @@ from lakehouse_assets.delta.state.files import (
     MissingStateError,
     StateDraft,
     lineage,
-    named_paths,
     read_state,
     standing,
 )
@@ -22,6 +21,7 @@ from lakehouse_assets.model.properties import (
     DELETION_VECTORS,
     ICEBERG,
 )
+from lakehouse_assets.state.tables import AnyState, NoState, StreamingState
 
 # Taking these back would cut off the table's readers, or break the protocol.
 _KEPT = (
@@ -32,7 +32,6 @@ _KEPT = (
     ICEBERG,
     "lakehouse.project",
 )
-_CURSOR = ("input", "deliveries", "quarantine", "checks")
 
 
 def restored_metadata(current: Snapshot, target: Snapshot) -> Metadata:
@@ -68,13 +67,13 @@ def restore(transaction: Transaction, current: Snapshot, target: Snapshot, *, re
         transaction.state = StateDraft(content, _described(current), undone)
     else:
         latest = standing(current)
-        content, set_aside = latest.content, latest.undone.id if latest.undone else None
-        if content.get("kind") == "accumulating":
-            # Its helper rows belong with the table's rows. Only the cursor stays.
-            earlier = _state_at(target)
-            if earlier.get("kind") == "accumulating":
-                content = earlier | {key: content[key] for key in _CURSOR if key in content}
-        transaction.state = StateDraft(content, _described(current), set_aside)
+        content, undone = latest.content, latest.undone.id if latest.undone else None
+        # Operator state belongs with the table's rows. Only the cursor stays.
+        if isinstance(content, StreamingState) and (
+            earlier := StreamingState.of(_state_at(target))
+        ):
+            content = earlier.with_progress_of(content)
+        transaction.state = StateDraft(content, _described(current), undone)
 
 
 def resume(transaction: Transaction, current: Snapshot, restored_to: int | None) -> None:
@@ -93,7 +92,7 @@ def resume(transaction: Transaction, current: Snapshot, restored_to: int | None)
                 f"versions {states[-1].version} to {current.version}."
             )
         if state is not newest:
-            content, undone = state.content if state else {}, undone or newest.id
+            content, undone = state.content if state else NoState(), undone or newest.id
     transaction.read_predicate = list
     transaction.state = StateDraft(content, found.edited, undone)
 
@@ -110,10 +109,10 @@ def _described(current: Snapshot) -> str:
     return f"version {current.version + 1} (RESTORE)"
 
 
-def _state_at(target: Snapshot) -> Json:
+def _state_at(target: Snapshot) -> AnyState:
     try:
         found = standing(target)
-        for path in named_paths(found.content):
+        for path in found.content.paths:
             target.log.store.modified_ms(path)
     except (MissingStateError, FileNotFoundError):
         raise HistoryError(

@@ -11,8 +11,8 @@ from contextlib import contextmanager, suppress
 from lakehouse_assets.delta.log.files import Log
 from lakehouse_assets.delta.protocol import retention
 from lakehouse_assets.delta.state.consumers import Hold
-from lakehouse_assets.delta.state.files import STATE_FOLDER
 from lakehouse_assets.errors import ConflictError
+from lakehouse_assets.state.records import STATE_FOLDER
 from lakehouse_assets.storage import clock
 
 CLAIMS = f"{STATE_FOLDER}/claims"

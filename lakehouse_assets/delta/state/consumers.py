@@ -6,20 +6,32 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
 
+import msgspec
+from msgspec.structs import asdict
+
 from lakehouse_assets.delta.catalog import Catalog
 from lakehouse_assets.delta.log.files import Log
 from lakehouse_assets.delta.log.snapshot import Snapshot, find_snapshot
 from lakehouse_assets.delta.protocol import retention
 from lakehouse_assets.delta.state.expiry_note import first_unread
-from lakehouse_assets.delta.state.files import FORMAT, STATE_APP, STATE_FOLDER, objects_in, standing
+from lakehouse_assets.delta.state.files import STATE_APP, standing
 from lakehouse_assets.errors import LakehouseError, StorageError
 from lakehouse_assets.ivm.fingerprint.code_digest import digest_of
 from lakehouse_assets.model.locations import is_url
 from lakehouse_assets.model.properties import MAX_LAG
+from lakehouse_assets.state.records import STATE_FOLDER
 from lakehouse_assets.storage import clock
 from lakehouse_assets.storage.backoff import attempts
 
 CONSUMERS = f"{STATE_FOLDER}/consumers"
+
+
+class _Record(msgspec.Struct, frozen=True, kw_only=True):
+    format: int = 1
+    consumer: str
+    version: int | None
+    """None for a lookup."""
+    at: int = 0
 
 
 @dataclass(frozen=True)
@@ -68,13 +80,10 @@ def position_of(source: Snapshot, name: str, recorded: int | None) -> tuple[int,
     """
     with suppress(LakehouseError, OSError):
         if consumer := find_consumer(source.log, name):
-            # What it notes of a lookup has no name beside a version, and needs no history.
             cursors = (
-                (each["version"], each.get("files"))
-                for each in objects_in(standing(consumer).content)
-                if each.get("id") == source.metadata.id and {"name", "version"} <= each.keys()
+                it for it in standing(consumer).content.cursors if it.id == source.metadata.id
             )
-            return min(cursors, key=lambda cursor: cursor[0], default=None)
+            return min(((it.version, it.files) for it in cursors), default=None)
     return None if recorded is None else (recorded, None)
 
 
@@ -110,9 +119,9 @@ def record_position(source: Snapshot, consumer: Snapshot, version: int | None) -
     known = [each for each in store.names(CONSUMERS) if each.startswith(prefix)]
     if name not in known:
         who = consumer.name if is_beside(source.log, consumer.log) else consumer.log.store.uri
-        record = {"format": FORMAT, "consumer": who, "version": version, "at": clock.now_ms()}
+        record = _Record(consumer=who, version=version, at=clock.now_ms())
         with suppress(FileExistsError):
-            store.create(f"{CONSUMERS}/{name}", json.dumps(record).encode())
+            store.create(f"{CONSUMERS}/{name}", json.dumps(asdict(record)).encode())
     for other in known:
         if other != name:
             store.delete(f"{CONSUMERS}/{other}")
@@ -154,9 +163,11 @@ def _bucket(location: str) -> list[str]:
 
 def _record(log: Log, name: str) -> tuple[str, int | None]:
     try:
-        record = json.loads(log.store.read(f"{CONSUMERS}/{name}"))
-        return str(record["consumer"]), int(record["version"]) if name.endswith(".json") else None
-    except (ValueError, LookupError, TypeError):
+        record = msgspec.convert(json.loads(log.store.read(f"{CONSUMERS}/{name}")), _Record)
+        if record.version is None and name.endswith(".json"):
+            raise ValueError(name)
+        return record.consumer, record.version
+    except ValueError:
         raise StorageError(
             f"{log.name}: {CONSUMERS}/{name} is damaged, so there is no telling what that consumer "
             "needs. Delete the file, and refresh the table's consumers."

@@ -18,9 +18,9 @@ from lakehouse_assets.delta.scan.scanning import reader
 _MOST_WITNESSES = 8
 
 
-def witnesses_of(new_files: Iterable[DataFile]) -> list[str]:
+def witnesses_of(new_files: Iterable[DataFile]) -> tuple[str, ...]:
     """Hashes of a few files that a commit added. A restore to before it removes them all."""
-    return sorted(_witness(*file.identity) for file in new_files)[:_MOST_WITNESSES]
+    return tuple(sorted(_witness(*file.identity) for file in new_files)[:_MOST_WITNESSES])
 
 
 def has_witness(snapshot: Snapshot, witnesses: Collection[str]) -> bool:

@@ -3,18 +3,19 @@
 With it, a consumer that had only compactions to pass keeps its place without holding the log.
 """
 
-import json
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from typing import Literal
+
+import msgspec
 
 from lakehouse_assets.delta.log.snapshot import Snapshot, files_digest, load_snapshot
-from lakehouse_assets.delta.state.files import FORMAT, STATE_FOLDER
+from lakehouse_assets.state.records import STATE_FOLDER
 
 EXPIRED = f"{STATE_FOLDER}/expired"
 
 
-@dataclass(frozen=True)
-class _Note:
+class _Note(msgspec.Struct, frozen=True):
+    format: Literal[1]
     version: int
     """The oldest version that the clean-up kept."""
     changed: int
@@ -59,11 +60,9 @@ def note_expiry(kept: Snapshot) -> None:
         if commit.of_kind("add") or commit.of_kind("remove"):
             snapshot = snapshot.after(commit)
             digests.add(files_digest(snapshot.files))
-    note, name = _Note(kept.version, changed, sorted(digests)), _name(kept)
+    note, name = _Note(1, kept.version, changed, sorted(digests)), _name(kept)
     with suppress(FileExistsError):
-        log.store.create(
-            f"{EXPIRED}/{name}", json.dumps({"format": FORMAT, **asdict(note)}).encode()
-        )
+        log.store.create(f"{EXPIRED}/{name}", msgspec.json.encode(note))
     for other in _names(kept):
         if other < name:
             log.store.delete(f"{EXPIRED}/{other}")
@@ -81,7 +80,6 @@ def _names(snapshot: Snapshot) -> list[str]:
 def _read(snapshot: Snapshot) -> _Note | None:
     if names := _names(snapshot):
         with suppress(FileNotFoundError, ValueError):
-            stored = json.loads(snapshot.log.store.read(f"{EXPIRED}/{max(names)}"))
-            if stored.pop("format", None) == FORMAT:
-                return _Note(**stored)
+            data = snapshot.log.store.read(f"{EXPIRED}/{max(names)}")
+            return msgspec.json.decode(data, type=_Note)
     return None

@@ -1,43 +1,32 @@
 """Operator state: an immutable file, written before a commit and named by its `txn` action."""
 
-import json
 import secrets
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
+from msgspec.structs import asdict
+
 from lakehouse_assets.delta.log.files import Log
 from lakehouse_assets.delta.log.snapshot import Snapshot, files_digest, load_snapshot
-from lakehouse_assets.delta.protocol.actions import Commit, DataFile, Json
+from lakehouse_assets.delta.protocol.actions import Commit, DataFile
 from lakehouse_assets.delta.state import expired_commits
-from lakehouse_assets.errors import HistoryError, StorageError, UnsupportedTableError
+from lakehouse_assets.errors import HistoryError, StorageError
+from lakehouse_assets.state.codec import StateFile, decode, encode
+from lakehouse_assets.state.records import STATE_FOLDER
+from lakehouse_assets.state.tables import AnyState, BronzeState, NoState, StreamingState
 
-STATE_FOLDER = "_lakehouse"
 STATE_APP = "lakehouse.state"
-FORMAT = 1
-_NOT_REBUILT = ("accumulating", "bronze")
+_NOT_REBUILT = (BronzeState, StreamingState)
 
 
-@dataclass(frozen=True)
-class State:
+class State(StateFile, frozen=True, kw_only=True):
     id: int
-    version: int
-    """The commit that named it."""
-    previous: int | None
-    files: str
-    """The digest of the table's files at that version."""
-    edited: str | None
-    """The commit, if any, by which another writer had changed the rows before this state."""
-    undone: int | None
-    """The id of the state that a restore undid, until a refresh has made up for it."""
-    content: Json
-    witnesses: Sequence[str] = ()
-    """See `evidence.witnesses_of`."""
 
 
 @dataclass(frozen=True)
 class StateDraft:
-    content: Json
+    content: AnyState
     edited: str | None = None
     undone: int | None = None
 
@@ -53,20 +42,19 @@ class StateDraft:
         if base and not witnesses:
             with suppress(KeyError, MissingStateError):
                 previous = read_state(base.log, base.transactions[STATE_APP])
-                witnesses = list(previous.witnesses) if previous.files == digest else []
+                witnesses = previous.witnesses if previous.files == digest else ()
         # Random, so that racing writers cannot take each other's file. It fits a JSON double.
         identifier = secrets.randbits(52) + 1
-        stored = {
-            "format": FORMAT,
-            "version": base.version + 1 if base else 0,
-            "previous": base.transactions.get(STATE_APP) if base else None,
-            "files": digest,
-            "witnesses": witnesses,
-            "edited": self.edited,
-            "undone": self.undone,
-            "content": self.content,
-        }
-        put(state_path(identifier), json.dumps(stored).encode())
+        stored = StateFile(
+            version=base.version + 1 if base else 0,
+            previous=base.transactions.get(STATE_APP) if base else None,
+            files=digest,
+            witnesses=witnesses,
+            edited=self.edited,
+            undone=self.undone,
+            content=self.content,
+        )
+        put(state_path(identifier), encode(stored))
         return identifier
 
 
@@ -74,8 +62,7 @@ class StateDraft:
 class Standing:
     """The state in force at a version, allowing for other writers' edits and restores."""
 
-    content: Json
-    """Empty if no refresh has written the table."""
+    content: AnyState
     edited: str | None = None
     """The commit, if any, by which something other than a refresh changed the rows."""
     undone: State | None = None
@@ -100,7 +87,7 @@ class Trace:
 
 def standing(snapshot: Snapshot | None) -> Standing:
     if snapshot is None or STATE_APP not in snapshot.transactions:
-        return Standing({})
+        return Standing(NoState())
     log = snapshot.log
     newest, found = read_state(log, snapshot.transactions[STATE_APP]), trace(snapshot)
     state = found.state
@@ -108,9 +95,9 @@ def standing(snapshot: Snapshot | None) -> Standing:
     if state is None or state.id != newest.id:
         undone = undone or newest
     if state is None:
-        return Standing({}, found.edited, undone)
+        return Standing(NoState(), found.edited, undone)
     doubt = None
-    if not found.is_certain and state.content.get("kind") in _NOT_REBUILT:
+    if not found.is_certain and isinstance(state.content, _NOT_REBUILT):
         doubt = (
             f"{log.name}: another writer changed it after the refresh of version {state.version}, "
             "in commits that have expired from the log. If one was a restore, what it took out "
@@ -164,30 +151,31 @@ def _trace_past_expiry(oldest: Snapshot, state: State, edited: str | None) -> Tr
 
 def _shown_by_rows(snapshot: Snapshot, state: State) -> bool:
     content = state.content
-    if content.get("kind") not in _NOT_REBUILT:
+    if not isinstance(content, _NOT_REBUILT):
         return False
-    if content["kind"] == "bronze" and not content.get("set_aside"):
-        # No earlier version has the last delivery, unless that is being loaded for a second time.
-        last = content.get("delivery")
-        if content.get("loaded", last) == last == expired_commits.last_delivery(snapshot):
-            return True
+    # No earlier version has the last delivery, unless that is being loaded for a second time.
+    if (
+        isinstance(content, BronzeState)
+        and not content.has_undone_loads
+        and content.last_delivery == expired_commits.last_delivery(snapshot)
+    ):
+        return True
     return expired_commits.has_same_rows(snapshot, STATE_APP, state.files)
 
 
 def read_state(log: Log, identifier: int) -> State:
+    path = state_path(identifier)
     try:
-        stored = json.loads(log.read_immutable(state_path(identifier)))
-    except (FileNotFoundError, ValueError):
+        data = log.read_immutable(path)
+    except FileNotFoundError:
         raise MissingStateError(
-            f"{log.name}: its state {state_path(identifier)} is missing or damaged. Copy "
+            f"{log.name}: its state {path} is missing or damaged. Copy "
             f"the {STATE_FOLDER} folder along with the table, or reset the table."
         ) from None
-    if (found := stored.pop("format", None)) != FORMAT:
-        raise UnsupportedTableError(
-            f"{log.name}: its state has format {found}, and this release knows format "
-            f"{FORMAT}. Upgrade lakehouse-assets."
-        )
-    return State(id=identifier, **stored)
+    try:
+        return State(id=identifier, **asdict(decode(data, log.name, path)))
+    except StorageError as error:  # A reset gets past a damaged state as past a missing one.
+        raise MissingStateError(str(error)) from None
 
 
 class MissingStateError(StorageError):
@@ -208,22 +196,6 @@ def carried_over(snapshot: Snapshot) -> StateDraft | None:
     except MissingStateError:
         return None
     return StateDraft(found.content, found.edited, found.undone.id if found.undone else None)
-
-
-def named_paths(content: object) -> Iterator[str]:
-    """The paths of the state files that a state's content refers to."""
-    for entry in objects_in(content):
-        if str(entry.get("path")).startswith(f"{STATE_FOLDER}/"):
-            yield entry["path"]
-
-
-def objects_in(content: object) -> Iterator[Json]:
-    if isinstance(content, dict):
-        yield content
-        content = list(content.values())
-    if isinstance(content, list):
-        for item in content:
-            yield from objects_in(item)
 
 
 def lineage(log: Log, state: State | None) -> Iterator[State]:

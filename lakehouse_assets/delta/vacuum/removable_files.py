@@ -8,7 +8,7 @@ from lakehouse_assets.delta.iceberg.folder import ROOT as ICEBERG_FOLDER
 from lakehouse_assets.delta.log.files import FOLDER
 from lakehouse_assets.delta.state.consumers import CONSUMERS
 from lakehouse_assets.delta.state.expiry_note import EXPIRED
-from lakehouse_assets.delta.state.files import STATE_FOLDER
+from lakehouse_assets.state.records import STATE_FOLDER
 from lakehouse_assets.storage.store_protocol import StoredFile
 
 _CHANGES = "_change_data"

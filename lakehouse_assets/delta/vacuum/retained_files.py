@@ -14,7 +14,6 @@ from lakehouse_assets.delta.state.files import (
     MissingStateError,
     State,
     lineage,
-    named_paths,
     read_state,
     restored_version,
     standing,
@@ -112,7 +111,7 @@ class Past:
     def _paths_of(self, states: Iterable[State]) -> Iterator[str]:
         for state in states:
             yield state_path(state.id)
-            yield from named_paths(state.content)
+            yield from state.content.paths
             if state.undone:
                 with suppress(MissingStateError):
                     yield from self._paths_of([read_state(self.snapshot.log, state.undone)])

@@ -15,10 +15,11 @@ from lakehouse_assets.delta.protocol import retention
 from lakehouse_assets.delta.state import claims
 from lakehouse_assets.delta.state.clones import clones_of
 from lakehouse_assets.delta.state.consumers import Hold, consumer_holds
-from lakehouse_assets.delta.state.files import STATE_FOLDER, state_path
+from lakehouse_assets.delta.state.files import state_path
 from lakehouse_assets.delta.vacuum.removable_files import bare_name, removable
 from lakehouse_assets.delta.vacuum.retained_files import Past
 from lakehouse_assets.model.properties import FILE_RETENTION, MAX_LAG
+from lakehouse_assets.state.records import STATE_FOLDER
 from lakehouse_assets.storage import clock
 from lakehouse_assets.storage.store_protocol import StoredFile
 

@@ -8,10 +8,10 @@ from lakehouse_assets.delta.protocol import retention
 from lakehouse_assets.delta.protocol.actions import Json
 from lakehouse_assets.delta.state.consumers import consumer_holds, position_of, recorded_positions
 from lakehouse_assets.delta.state.expiry_note import first_unread
-from lakehouse_assets.delta.state.files import STATE_FOLDER
 from lakehouse_assets.delta.vacuum.vacuuming import vacuum
 from lakehouse_assets.explorer.table.replay import Replay
 from lakehouse_assets.explorer.text import log_text
+from lakehouse_assets.state.records import STATE_FOLDER
 
 
 def describe_vacuum(past: Replay, retain: timedelta | None, most_files: int) -> Json:

@@ -6,7 +6,6 @@ from functools import cached_property
 import polars as pl
 
 from lakehouse_assets.delta.operations.keyed_state import put_part
-from lakehouse_assets.delta.protocol.actions import Json
 from lakehouse_assets.delta.protocol.schema import stored_schema
 from lakehouse_assets.delta.protocol.schema_enforcement import fit
 from lakehouse_assets.delta.transaction.transaction import Transaction
@@ -15,6 +14,9 @@ from lakehouse_assets.ivm.errors import Unprovable
 from lakehouse_assets.model.sources.schema import FEED_COLUMNS
 from lakehouse_assets.refresh.expectations.quarantine import Quarantine, batch_of
 from lakehouse_assets.refresh.steps.target import Target
+from lakehouse_assets.state.inputs import TableVersion
+from lakehouse_assets.state.records import Part
+from lakehouse_assets.state.tables import QuarantineBatch
 
 _BYTES_IN_MEMORY = 64 << 20
 # No table may store a column under the change feed's names.
@@ -28,7 +30,7 @@ class Outbox:
         self._owner, self._replaces = owner, replaces
         self.is_in_use = bool(owner.dataset.quarantine or batch_of(owner))
         self._waiting: list[pl.DataFrame] = []
-        self._parts: list[Json] = []
+        self._parts: list[Part] = []
         self._removed: list[pl.DataFrame] = []
 
     def add(self, rows: pl.DataFrame) -> None:
@@ -48,33 +50,32 @@ class Outbox:
         if sum(rows.estimated_size() for rows in self._waiting) > _BYTES_IN_MEMORY:
             self._put_waiting(transaction)
 
-    def hand_over(self, transaction: Transaction) -> list[Json]:
+    def hand_over(self, transaction: Transaction) -> list[Part]:
         """The parts of another process, for `take_over`."""
         if any(rows.height for rows in self._waiting):
             self._put_waiting(transaction)
         return self._parts
 
-    def take_over(self, parts: list[Json]) -> None:
+    def take_over(self, parts: list[Part]) -> None:
         self._parts += parts
 
-    def stage(self, transaction: Transaction) -> Json:
+    def stage(self, transaction: Transaction) -> QuarantineBatch | None:
         if not self.is_in_use:
-            return {}
+            return None
         quarantine = self._quarantine
         if quarantine.is_behind and not self._replaces:
             raise ConflictError(f"{quarantine.table.name}: it changed meanwhile. Try again.")
         self._put_waiting(transaction)
-        is_news = self._replaces or self._removed or any(part["rows"] for part in self._parts)
+        is_news = self._replaces or self._removed or any(part.rows for part in self._parts)
         stands = quarantine.table.snapshot
-        batch = {
-            "token": uuid.uuid4().hex if is_news else quarantine.token,
-            "after": quarantine.token,
-            "on": stands and {"id": stands.metadata.id, "version": stands.version},
-            "replaces": self._replaces,
-            "added": self._parts,
-            "removed": [put_part(transaction, rows) for rows in self._removed],
-        }
-        return {"quarantine": batch}
+        return QuarantineBatch(
+            token=uuid.uuid4().hex if is_news else quarantine.token,
+            after=quarantine.token,
+            on=stands and TableVersion(id=stands.metadata.id, version=stands.version),
+            replaces=self._replaces,
+            added=tuple(self._parts),
+            removed=tuple(put_part(transaction, rows) for rows in self._removed),
+        )
 
     @cached_property
     def _quarantine(self) -> Quarantine:

@@ -19,13 +19,11 @@ from lakehouse_assets.delta.log.snapshot import Snapshot, find_snapshot
 from lakehouse_assets.delta.operations.keyed_state import scan_part
 from lakehouse_assets.delta.operations.overwriting import replace_rows
 from lakehouse_assets.delta.operations.restoring import restore, restored_metadata
-from lakehouse_assets.delta.protocol.actions import Json
 from lakehouse_assets.delta.scan.scanning import collect_keys
 from lakehouse_assets.delta.state import claims
 from lakehouse_assets.delta.state.files import (
     STATE_APP,
     MissingStateError,
-    Standing,
     StateDraft,
     lineage,
     read_state,
@@ -38,6 +36,7 @@ from lakehouse_assets.model.dataset import QUARANTINE, Dataset
 from lakehouse_assets.model.properties import FILE_RETENTION, LOG_RETENTION
 from lakehouse_assets.model.report import Report
 from lakehouse_assets.refresh.steps.target import Target
+from lakehouse_assets.state.tables import QuarantineBatch, QuarantineState, TableState
 from lakehouse_assets.storage.backoff import attempts
 
 _PUBLISH = "QUARANTINE"
@@ -58,8 +57,8 @@ def quarantine_of(dataset: Dataset) -> Dataset:
     )
 
 
-def batch_of(owner: Target) -> Json:
-    return dict(_standing(owner).content.get("quarantine", {}))
+def batch_of(owner: Target) -> QuarantineBatch | None:
+    return owner.standing_or_blank.content.quarantine
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,35 +74,35 @@ class Quarantine:
         return cls(owner, Target(dataset, log, find_snapshot(log), owner.retention))
 
     @property
-    def batch(self) -> Json:
+    def batch(self) -> QuarantineBatch | None:
         return batch_of(self.owner)
 
     @cached_property
     def token(self) -> str | None:
-        snapshot, content = self.table.snapshot, _standing(self.table).content
-        if snapshot and content.get("kind") != "quarantine" and not self.batch and snapshot.files:
+        snapshot, content = self.table.snapshot, self.table.standing_or_blank.content
+        if snapshot and not QuarantineState.of(content) and not self.batch and snapshot.files:
             raise DeclarationError(
                 f"{self.owner.name}: its quarantine table would be {self.table.name}, but another "
                 "table lies there. Move that away, or rename the dataset."
             )
-        return content.get("token")
+        return _token(content)
 
     @property
     def is_behind(self) -> bool:
-        return bool(self.batch) and self.token != self.batch["token"]
+        return self.batch is not None and self.token != self.batch.token
 
     @property
     def follows_on(self) -> bool:
         """Whether the batch can be published as it is."""
-        return bool(self.batch["replaces"]) or self.token == self.batch["after"]
+        return not self.batch or self.batch.replaces or self.token == self.batch.after
 
     @property
     def is_spoilt(self) -> bool:
         """Whether it differs, or will, from what the refreshes put there."""
-        if self.is_behind and self.batch["replaces"]:
+        if not self.batch or (self.is_behind and self.batch.replaces):
             return False
         is_lost = self.is_behind and not self.follows_on
-        return is_lost or bool(self.batch and _standing(self.table).edited)
+        return is_lost or bool(self.table.standing_or_blank.edited)
 
     def report(self, before: Snapshot | None) -> Report:
         if (now := self.table.snapshot) is None:
@@ -141,9 +140,9 @@ def publish(owner: Target) -> None:
 
 
 def _publish(quarantine: Quarantine) -> None:
-    if not quarantine.batch:
-        return
     table, batch = quarantine.table, quarantine.batch
+    if batch is None:
+        return
     if not quarantine.is_behind:
         if table.has_other_properties:
             with table.extending({}) as transaction:
@@ -154,9 +153,9 @@ def _publish(quarantine: Quarantine) -> None:
             return  # It is spoilt, so the view is rebuilt.
         with suppress(HistoryError):
             table = replace(table, snapshot=_taken_back(table.snapshot, batch))
-        if (token := _standing(table).content.get("token")) == batch["token"]:
+        if (token := _token(table.standing_or_blank.content)) == batch.token:
             return
-        if token != batch["after"] and table.snapshot and table.snapshot.files:
+        if token != batch.after and table.snapshot and table.snapshot.files:
             raise QuarantineAheadError(
                 f"{table.name}: its history does not reach back to the version that "
                 f"{quarantine.owner.name} is at, as after a restore, so rows that are taken in "
@@ -164,45 +163,42 @@ def _publish(quarantine: Quarantine) -> None:
                 f"{table.name}. Or reset the table {quarantine.owner.name}."
             )
     log = quarantine.owner.log
-    added = [scan_part(log, part) for part in batch["added"]]
+    added = [scan_part(log, part) for part in batch.added]
     rows, edited = pl.concat(added), None
-    begin = table.replacing if batch["replaces"] else table.extending
+    begin = table.replacing if batch.replaces else table.extending
     with begin(rows.collect_schema()) as transaction:
-        if batch["replaces"]:
+        if batch.replaces:
             replace_rows(transaction, rows)
         else:
-            edited = _standing(table).edited
-            for part in batch["removed"]:
+            edited = table.standing_or_blank.edited
+            for part in batch.removed:
                 transaction.delete(quarantine.locate(scan_part(log, part).collect()))
             transaction.insert(rows)
-        transaction.state = StateDraft({"kind": "quarantine", "token": batch["token"]}, edited)
+        transaction.state = StateDraft(QuarantineState(token=batch.token), edited)
         transaction.commit(_PUBLISH)
 
 
-def _taken_back(current: Snapshot | None, batch: Json) -> Snapshot | None:
+def _taken_back(current: Snapshot | None, batch: QuarantineBatch) -> Snapshot | None:
     """After a restore of its owner, which will set the same rows aside again."""
-    if current is None or current.metadata.id != batch["on"]["id"]:
+    if current is None or batch.on is None or current.metadata.id != batch.on.id:
         return current
-    version = batch["on"]["version"]
+    version = batch.on.version
     # The latest version that will do: a vacuum keeps that for as long as the owner's version.
-    log, tokens = current.log, (batch["token"], batch["after"])
+    log, tokens = current.log, (batch.token, batch.after)
     with suppress(KeyError, MissingStateError):
         states = lineage(log, read_state(log, current.transactions[STATE_APP]))
-        version = next((it.version for it in states if it.content.get("token") in tokens), version)
+        version = next((it.version for it in states if _token(it.content) in tokens), version)
     # The oldest version that is left will do, if no batch came before it.
     version = max(version, log.listing().oldest_snapshot)
     with claims.restoring(log, version):
         earlier = past_snapshot(log, version, None)
-        if (token := standing(earlier).content.get("token")) not in tokens:
+        if (token := _token(standing(earlier).content)) not in tokens:
             raise HistoryError(f"Its log starts at version {version}.")
         with Transaction(log, current, restored_metadata(current, earlier)) as transaction:
             restore(transaction, current, earlier, replay=True)
-            transaction.state = StateDraft({"kind": "quarantine", "token": token})
+            transaction.state = StateDraft(QuarantineState(token=token))
             return transaction.commit("RESTORE", {"version": str(earlier.version)})
 
 
-def _standing(target: Target) -> Standing:
-    try:
-        return target.standing
-    except MissingStateError:
-        return Standing({})
+def _token(state: TableState) -> str | None:
+    return state.token if isinstance(state, QuarantineState) else None

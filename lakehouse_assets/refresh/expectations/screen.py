@@ -1,11 +1,10 @@
 """One refresh's flagged rows: counted for each rule, and kept, dropped or set aside."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import asdict, replace
+from dataclasses import replace
 
 import polars as pl
 
-from lakehouse_assets.delta.protocol.actions import Json
 from lakehouse_assets.delta.transaction.transaction import Transaction, batches
 from lakehouse_assets.ivm.expectations import Rules, flag
 from lakehouse_assets.model.cells import as_text
@@ -14,36 +13,35 @@ from lakehouse_assets.model.report import Check, ExpectationError
 from lakehouse_assets.model.sources.schema import RESERVED_START
 from lakehouse_assets.refresh.expectations.outbox import Outbox
 from lakehouse_assets.refresh.steps.target import Target
-from lakehouse_assets.refresh.streaming.erased_events import ErasedEvents
-from lakehouse_assets.refresh.streaming.events.flags import IS_TRUNCATE
+from lakehouse_assets.state.records import Part
+from lakehouse_assets.state.tables import QuarantineBatch, TableState
 
 _SAMPLE_ROWS = 5
 _COMPARED_WITH_SAMPLE = 1000
 
-Screened = tuple[dict[str, Check], list[Json]]
+Screened = tuple[dict[str, Check], list[Part]]
 """What another process found in its share of the rows, and the parts that it set aside."""
 
 
-def standing_checks(rules: Rules, stored: Json) -> dict[str, Check]:
-    """As the last refresh left them. A rule that has met no row yet has none."""
-    known = stored.get("checks", {})
+def standing_checks(rules: Rules, stored: TableState | None) -> dict[str, Check]:
+    """Each rule's result as of the last refresh. A rule that has met no row yet has none."""
+    known = stored.checks if stored else {}
     return {
-        name: Check(**found | {"sample": tuple(found["sample"])})
+        rule.name: found
         for rule in rules.all
-        if (found := known.get(name := rule.name)) and found["action"] == rule.action
+        if (found := known.get(rule.name)) and found.action == rule.action
     }
 
 
 class Screen:
-    """`stored` is the state that this refresh builds on: empty if the table starts over.
+    """`stored` is the state that this refresh builds on: None if the table starts over.
 
     A view's counts are of all its rows now, a streaming table's of the latest new rows.
     """
 
-    def __init__(self, target: Target, stored: Json, erased: ErasedEvents | None = None) -> None:
-        self.erased, self._starts_over = erased or ErasedEvents.of(target), not stored
+    def __init__(self, target: Target, stored: TableState | None) -> None:
         self._rules = Rules(target.name, target.dataset.expect)
-        self._outbox = Outbox(target, replaces="quarantine" not in stored)
+        self._outbox = Outbox(target, replaces=not (stored and stored.quarantine))
         self._quarantine = target.dataset.quarantine
         self._before = standing_checks(self._rules, stored)
         self._new = {r.name: Check(action=r.action, checked=0, failed=0) for r in self._rules.all}
@@ -58,12 +56,11 @@ class Screen:
 
         return {name: check(new, self._before.get(name)) for name, new in self._new.items()}
 
-    def admit(self, flagged: pl.DataFrame) -> pl.DataFrame:
-        """The rows that go into the table. Columns of our own are handed on."""
-        self._count(flagged.remove(IS_TRUNCATE) if IS_TRUNCATE in flagged.columns else flagged)
+    def admit(self, flagged: pl.DataFrame, counted: pl.DataFrame | None = None) -> pl.DataFrame:
+        """Check the rows, or only those `counted`, and return the ones that go into the table."""
+        self._count(flagged if counted is None else counted)
         self._enforce()
-        kept = self._rules.kept(flagged)
-        return self.erased.added_to(kept) if self._starts_over else kept
+        return self._rules.kept(flagged)
 
     def insert(self, transaction: Transaction, flagged: pl.LazyFrame) -> None:
         """As `admit`, a batch at a time."""
@@ -101,11 +98,8 @@ class Screen:
             self._new = {name: _together(it, checks[name]) for name, it in self._new.items()}
         self._enforce()
 
-    def stage(self, transaction: Transaction) -> Json:
-        """Its part of the table's state."""
-        checks = {name: asdict(check) for name, check in self.checks.items()}
-        own = ({"checks": checks} if checks else {}) | self.erased.stored
-        return own | self._outbox.stage(transaction)
+    def stage(self, transaction: Transaction) -> QuarantineBatch | None:
+        return self._outbox.stage(transaction)
 
     def warnings(self) -> Iterator[str]:
         fates = {"warn": "kept", "drop": "dropped", "quarantine": f"put in {self._quarantine}"}

@@ -6,46 +6,49 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from msgspec import structs
+
 from lakehouse_assets.delta.log.snapshot import Snapshot, files_digest
 from lakehouse_assets.delta.operations.retyping import changed_values
-from lakehouse_assets.delta.protocol.actions import Commit, Json
+from lakehouse_assets.delta.protocol.actions import Commit
 from lakehouse_assets.delta.scan.changes import Changes
 from lakehouse_assets.delta.scan.reading import stored_rows
 from lakehouse_assets.delta.state.expiry_note import first_unread
 from lakehouse_assets.errors import HistoryError
 from lakehouse_assets.ivm.fingerprint.code_digest import digest_of
 from lakehouse_assets.refresh.steps.decisions import Movement
+from lakehouse_assets.state.inputs import Cursor
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Input:
     """An input, pinned, beside the cursor that the last refresh stored for it."""
 
     snapshot: Snapshot
-    stored: Json | None
+    stored: Cursor | None
     as_feed: bool = False
     """Its reader takes the change feed itself."""
 
     @cached_property
-    def cursor(self) -> Json:
+    def cursor(self) -> Cursor:
         """What to store once this version is consumed."""
         snapshot = self.snapshot
-        return {
-            "name": snapshot.name,
-            "id": snapshot.metadata.id,
-            "version": snapshot.version,
-            "commit": snapshot.commit and _mark(snapshot.commit),
-            "files": files_digest(snapshot.files),
-            "rows": snapshot.rows,
-        }
+        return Cursor(
+            name=snapshot.name,
+            id=snapshot.metadata.id,
+            version=snapshot.version,
+            commit=snapshot.commit and _digest(snapshot.commit),
+            files=files_digest(snapshot.files),
+            rows=snapshot.rows,
+        )
 
     def note(self, **facts: object) -> None:
         """Store these with the cursor."""
-        self.cursor.update(facts)
+        self.cursor = structs.replace(self.cursor, **facts)
 
     @property
     def consumed(self) -> int | None:
-        return self.stored["version"] if self.stored else None
+        return self.stored.version if self.stored else None
 
     @cached_property
     def rows(self) -> int:
@@ -56,7 +59,7 @@ class Input:
     def changes(self) -> Changes:
         if self.stored is None:
             return Changes(self.snapshot, 0, as_feed=self.as_feed)
-        start = first_unread(self.snapshot, self.stored["version"], self.stored["files"])
+        start = first_unread(self.snapshot, self.stored.version, self.stored.files)
         return Changes(self.snapshot, start, as_feed=self.as_feed)
 
     @property
@@ -68,21 +71,19 @@ class Input:
     @cached_property
     def is_same_table(self) -> bool:
         """False too where the folder was put back from a backup and took another course."""
-        if self.stored is None or self.stored["id"] != self.snapshot.metadata.id:
+        if self.stored is None or self.stored.id != self.snapshot.metadata.id:
             return False
-        if self.stored["version"] >= self.snapshot.version:
-            return bool(self.stored["files"] == self.cursor["files"])
+        if self.stored.version >= self.snapshot.version:
+            return self.stored.files == self.cursor.files
         with suppress(FileNotFoundError):
-            return self.stored["commit"] in (
-                None,
-                _mark(self.snapshot.log.commit(self.stored["version"])),
-            )
+            commit = self.snapshot.log.commit(self.stored.version)
+            return self.stored.commit in (None, _digest(commit))
         return True
 
     @property
     def has_same_files(self) -> bool:
         """If so, whatever happened since has cancelled out."""
-        return self.is_same_table and (self.stored or {})["files"] == self.cursor["files"]
+        return bool(self.stored and self.is_same_table and self.stored.files == self.cursor.files)
 
     def movement(self, columns: Sequence[str] | None = None) -> Movement:
         """Lost changes are not missed if they left the very same files behind."""
@@ -98,8 +99,8 @@ class Input:
         if self.stored is None:
             return moved(lost=f"{name} has not been read before.")
         if not self.is_same_table:
-            if self.stored["name"] != name:
-                return moved(lost=f"Its input was {self.stored['name']}, and is now {name}.")
+            if self.stored.name != name:
+                return moved(lost=f"Its input was {self.stored.name}, and is now {name}.")
             return moved(lost=f"{name} was recreated or replaced since it was last read.")
         try:
             self.changes.check(columns)
@@ -122,5 +123,5 @@ class Input:
         return next((c for c in self.changes.data_commits if c.operation == "RESTORE"), None)
 
 
-def _mark(commit: Commit) -> str:
+def _digest(commit: Commit) -> str:
     return digest_of(json.dumps(commit.info, sort_keys=True))

@@ -11,7 +11,7 @@ from lakehouse_assets.delta.log.snapshot import Snapshot
 from lakehouse_assets.delta.protocol.comments import with_comments_of
 from lakehouse_assets.delta.protocol.metadata import Metadata
 from lakehouse_assets.delta.scan.scanning import scan
-from lakehouse_assets.delta.state.files import Standing, standing
+from lakehouse_assets.delta.state.files import MissingStateError, Standing, standing
 from lakehouse_assets.delta.transaction.transaction import Transaction, batches
 from lakehouse_assets.errors import DeclarationError
 from lakehouse_assets.model.dataset import Dataset, RetentionPolicy
@@ -23,6 +23,7 @@ from lakehouse_assets.model.properties import (
     check_properties,
 )
 from lakehouse_assets.refresh.steps.ownership import PROJECT
+from lakehouse_assets.state.tables import BronzeState, NoState
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,13 +41,21 @@ class Target:
     @cached_property
     def standing(self) -> Standing:
         found = standing(self.snapshot)
-        if found.content.get("kind") == "bronze" and self.dataset.kind != "bronze":
+        if isinstance(found.content, BronzeState) and self.dataset.kind != "bronze":
             raise DeclarationError(
                 f"{self.name}: a bronze table lies there, and nothing empties bronze. "
                 "Give this dataset another name."
             )
         found.check_certain()
         return found
+
+    @property
+    def standing_or_blank(self) -> Standing:
+        """As `standing`, but a missing or doubtful state counts as none."""
+        try:
+            return self.standing
+        except MissingStateError:
+            return Standing(NoState())
 
     @cached_property
     def properties(self) -> dict[str, str]:

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from lakehouse_assets.delta.log.snapshot import Snapshot
-from lakehouse_assets.delta.protocol.actions import Json
 from lakehouse_assets.delta.protocol.schema import Column, nested_fields, physical_name
 from lakehouse_assets.delta.state.files import Standing
 from lakehouse_assets.ivm.algebra.view_plan import ViewPlan
@@ -15,6 +14,7 @@ from lakehouse_assets.ivm.query import FINGERPRINTED_BY, Function, Query, digest
 from lakehouse_assets.refresh.expectations.quarantine import Quarantine
 from lakehouse_assets.refresh.steps.scanned_files import stamps
 from lakehouse_assets.refresh.steps.target import Target
+from lakehouse_assets.state.tables import ViewState
 from lakehouse_assets.storage import clock
 
 _RECHECK_MS = 60 * 60 * 1000
@@ -51,27 +51,31 @@ class Definition:
         return self.query.outside.unseen or self._rules[1].unseen
 
     @cached_property
-    def parts(self) -> Json:
-        dataset, plan = self.target.dataset, self.plan
+    def stored(self) -> ViewState:
+        return ViewState.of(self.standing.content) or ViewState()
+
+    @cached_property
+    def digests(self) -> ViewState:
+        """A state with only the fields that identify the definition."""
+        dataset, plan, stored = self.target.dataset, self.plan, self.stored
         fingerprints = [self.query.fingerprint, self.query.as_written]
         layout = plan.state_layout if plan and not self.unseen else None
         reads = [
             [_identity(self.inputs[number].metadata.columns[name]) for name in names]
             for number, names in self.columns.items()
         ]
-        return {
-            "rules": self._kept("rules", self._rules[0]),
-            "fingerprint": dataset.version or self._kept("fingerprint", fingerprints),
-            "fingerprinted_by": FINGERPRINTED_BY,
-            "outside": digest_of(sorted(self._outside.items())) if self._outside else None,
-            "reads": digest_of(reads),
-            "gives": digest_of(list(plan.root.schema.items())) if plan else None,
-            "keys": list(dataset.keys),
-            # State fits one plan only, even where `version` vouches for the rows.
-            "state_for": self._kept(
-                "state_for", [digest_of([each, layout]) for each in fingerprints if layout]
-            ),
-        }
+        # Operator state fits one plan only, even where `version` vouches for the rows.
+        plans = [digest_of([each, layout]) for each in fingerprints if layout]
+        return ViewState(
+            rules=_kept(stored.rules, self._rules[0]),
+            fingerprint=dataset.version or _kept(stored.fingerprint, fingerprints) or "",
+            fingerprinted_by=FINGERPRINTED_BY,
+            outside=digest_of(sorted(self._outside.items())) if self._outside else None,
+            reads=digest_of(reads),
+            gives=digest_of(list(plan.root.schema.items())) if plan else None,
+            keys=tuple(dataset.keys),
+            operators_for=_kept(stored.operators_for, plans),
+        )
 
     @cached_property
     def changed(self) -> str | None:
@@ -79,15 +83,15 @@ class Definition:
         target, stored = self.target, self.standing.content
         if target.snapshot is None:
             return "This is its first build."
-        if stored.get("kind") != "view":
+        if not isinstance(stored, ViewState):
             return "No state says that a refresh of this view wrote the table."
         if self.standing.edited:
             return f"Another writer changed the view, in {self.standing.edited}."
-        if "quarantine" in stored and (quarantine := Quarantine.of(target)).is_spoilt:
+        if stored.quarantine and (quarantine := Quarantine.of(target)).is_spoilt:
             return f"Another writer changed or removed {quarantine.table.name}."
         used = ", ".join(sorted(self._outside)) or "what it read before"
         first_release = None if self.query.is_revised else FINGERPRINTED_BY
-        is_upgraded = stored.get("fingerprinted_by", first_release) != FINGERPRINTED_BY
+        is_upgraded = (stored.fingerprinted_by or first_release) != FINGERPRINTED_BY
         or_else = ", or the release of Polars, Python or lakehouse-assets" if is_upgraded else ""
         causes = {
             "rules": f"Its expectations changed{or_else}.",
@@ -99,8 +103,10 @@ class Definition:
             "gives": "Its columns changed.",
             "keys": "Its keys changed.",
         }
-        changed = (cause for part, cause in causes.items() if stored.get(part) != self.parts[part])
-        return next(changed, "Its partitioning changed." if target.has_other_partitioning else None)
+        for field, cause in causes.items():
+            if getattr(stored, field) != getattr(self.digests, field):
+                return cause
+        return "Its partitioning changed." if target.has_other_partitioning else None
 
     @property
     def doubt(self) -> str | None:
@@ -113,14 +119,14 @@ class Definition:
 
     @property
     def state_obstacle(self) -> str | None:
-        if self.standing.content.get("state_for") == self.parts["state_for"]:
+        if self.stored.operators_for == self.digests.operators_for:
             return None
         return "its state was made for another plan; this rebuild renews it"
 
     @property
     def is_due(self) -> bool:
         """Whether a view in doubt has stood long enough for a sensor to ask for it."""
-        return bool(clock.now_ms() - self.standing.content.get("checked_at", 0) >= _RECHECK_MS)
+        return clock.now_ms() - self.stored.checked_at >= _RECHECK_MS
 
     @cached_property
     def _rules(self) -> tuple[list[str], Dependencies]:
@@ -141,10 +147,10 @@ class Definition:
             found |= outside.values | self._rules[1].values
         return found
 
-    def _kept(self, part: str, equals: Sequence[str]) -> str | None:
-        """Of digests that mean the same, the one that is stored."""
-        stored = self.standing.content.get(part)
-        return stored if stored in equals else next(iter(equals), None)
+
+def _kept(stored: str | None, equals: Sequence[str]) -> str | None:
+    """Of equivalent digests, the stored one if it is among them, and else the first."""
+    return stored if stored in equals else next(iter(equals), None)
 
 
 def _identity(column: Column) -> list[str]:

@@ -35,24 +35,25 @@ class Increment:
         self,
         plan: ViewPlan,
         inputs: Sequence[Input],
-        helpers: Mapping[Keyed, KeyedRows],
+        states: Mapping[Keyed, KeyedRows],
         screen: Screen,
     ) -> None:
         self._plan, self._inputs, self._screen = plan, inputs, screen
-        self._helpers = {node: _widened(plan, node, rows) for node, rows in helpers.items()}
+        self._states = {node: _widened(plan, node, rows) for node, rows in states.items()}
         self._read_whole: dict[str, None] = {}
         self._searched: dict[str, None] = {}
 
     def change(self, source: int, columns: Sequence[str]) -> Change:
         pinned = self._inputs[source]
-        stored, now = pinned.stored or {}, pinned.cursor
-        if stored["files"] == now["files"]:
+        stored, now = pinned.stored, pinned.cursor
+        assert stored is not None
+        if stored.files == now.files:
             nothing = pl.DataFrame(schema=reader(pinned.snapshot, columns).schema)
             return Change(nothing, nothing)
         change = pinned.changes.consolidated(columns)
         growth = change.added.height - change.removed.height
-        if None not in (stored["rows"], now["rows"]) and stored["rows"] + growth != now["rows"]:
-            raise Unprovable(f"the change feed of {now['name']} does not add up to its row count")
+        if stored.rows is not None and now.rows not in (None, stored.rows + growth):
+            raise Unprovable(f"the change feed of {now.name} does not add up to its row count")
         return change
 
     def rows(self, source: int, columns: Sequence[str], keys: pl.DataFrame | None) -> pl.LazyFrame:
@@ -66,7 +67,7 @@ class Increment:
         return found.drop(PLACE).lazy()
 
     def state(self, node: Keyed, keys: pl.DataFrame | None) -> pl.LazyFrame:
-        return self._helpers[node].scan(keys)
+        return self._states[node].scan(keys)
 
     def notes(self) -> Iterator[str]:
         if self._read_whole:
@@ -99,7 +100,7 @@ class Increment:
             change = Change(transaction.fit(added), transaction.fit(removed))
             _apply(transaction, snapshot, change, keys, is_repeatable)
         return {
-            node: self._helpers[node].replacing(transaction, each.rows, each.keys)
+            node: self._states[node].replacing(transaction, each.rows, each.keys)
             for node, each in outcome.states.items()
         }
 

@@ -1,19 +1,18 @@
 """A view's step: skip it, apply its inputs' changes, or rebuild it."""
 
-import json
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import partial
 
 import polars as pl
+from msgspec import structs
 
 from lakehouse_assets.delta.log.snapshot import Snapshot
 from lakehouse_assets.delta.operations.keyed_state import KeyedRows
 from lakehouse_assets.delta.operations.overwriting import supersede
-from lakehouse_assets.delta.protocol.actions import Json
 from lakehouse_assets.delta.scan.scanning import scan
-from lakehouse_assets.delta.state.files import MissingStateError, Standing, StateDraft
+from lakehouse_assets.delta.state.files import StateDraft
 from lakehouse_assets.delta.transaction.transaction import Transaction
 from lakehouse_assets.errors import DataError
 from lakehouse_assets.ivm.algebra.evaluation import broken_premise, evaluate
@@ -34,10 +33,11 @@ from lakehouse_assets.refresh.streaming import on_spark
 from lakehouse_assets.refresh.view.definition import Definition, steady_query
 from lakehouse_assets.refresh.view.estimates import estimate
 from lakehouse_assets.refresh.view.increment import Increment
-from lakehouse_assets.refresh.view.self_check import SelfCheck, few_files
+from lakehouse_assets.refresh.view.self_check import few_files, known_result, self_check_for
 from lakehouse_assets.spark.cluster import Cluster
 from lakehouse_assets.spark.jobs import Jobs
 from lakehouse_assets.spark.operators import Distribution
+from lakehouse_assets.state.tables import SelfCheck, ViewState
 from lakehouse_assets.storage import clock
 
 
@@ -55,21 +55,17 @@ class ViewStep:
         dataset = target.dataset
         assert dataset.function is not None
         self._target, self._function = target, dataset.function
-        try:
-            standing = target.standing
-        except MissingStateError:
-            standing = Standing({})
-        stored = self._stored = standing.content
-        cursors = stored.get("inputs", []) if stored.get("kind") == "view" else []
-        cursors = cursors if len(cursors) == len(inputs) else [None] * len(inputs)
+        standing = target.standing_or_blank
+        stored = self._stored = ViewState.of(standing.content) or ViewState()
+        cursors = stored.inputs if len(stored.inputs) == len(inputs) else [None] * len(inputs)
         self.inputs: Sequence[Input] = [Input(*pair) for pair in zip(inputs, cursors, strict=True)]
         self.rules = Rules(target.name, dataset.expect)
         if dataset.version:
             query = self._read()
         else:
-            query = steady_query(self._function, self._read, stored.get("fingerprint"))
-        self._self_check = SelfCheck.of(query.fingerprint, inputs)
-        answered = None if reset else self._self_check.answered_by(stored.get("self_check"))
+            query = steady_query(self._function, self._read, stored.fingerprint)
+        self._self_check = self_check_for(query.fingerprint, inputs)
+        answered = None if reset else known_result(self._self_check, stored.self_check)
         self._checked = checked or answered
         self._anew = partial(ViewStep, target, inputs, strategy, reset=reset)
         if misread := self._checked and self._checked.misread:
@@ -121,9 +117,9 @@ class ViewStep:
         if query.is_unreadable and (misread or dataset.engine == "spark"):
             where = " without Spark" if dataset.engine == "spark" else ""
             self.warnings.append(f"{target.name}: it is rebuilt{where}, since {query.obstacle}.")
-        self.checks: Mapping[str, Check] = standing_checks(self.rules, stored)
+        self.checks: Mapping[str, Check] = standing_checks(self.rules, standing.content)
         self.follows_changes = plan is not None and strategy != "rebuild" and not definition.unseen
-        self.work: object = definition.parts, [each.cursor["files"] for each in self.inputs]
+        self.work: object = definition.digests, [each.cursor.files for each in self.inputs]
         has_news = self._cause or any(each.changed_rows or each.lost for each in movements)
         if definition.unseen and not (has_news or definition.is_due):
             self.work = None  # Or a sensor would ask for a run at every tick.
@@ -173,7 +169,7 @@ class ViewStep:
         return self.rules.flagged(call(self._function, inputs))
 
     def _rebuild_without_plan(self, misread: str) -> Done:
-        step = self._anew(checked=replace(self._self_check, misread=misread))
+        step = self._anew(checked=structs.replace(self._self_check, misread=misread))
         cause = f"{self.decision.reason} " if self.decision.mode == "rebuild" else ""
         reason = f"{cause}It cannot be kept up incrementally: {misread}."
         done = step._rebuild(Decision("rebuild", reason))
@@ -189,44 +185,46 @@ class ViewStep:
 
     def _move_cursors(self) -> Done:
         """Left behind, they would hold back the inputs' vacuums."""
-        cursors = [each.cursor for each in self.inputs]
+        cursors = tuple(each.cursor for each in self.inputs)
         with self._target.extending({}) as transaction:
-            transaction.state = StateDraft({**self._stored, "inputs": cursors})
+            transaction.state = StateDraft(structs.replace(self._stored, inputs=cursors))
             return committed(transaction, self.decision)
 
     def _apply_changes(self) -> Done:
         plan, target = self.plan, self._target
         assert plan is not None
-        helpers = {
-            node: KeyedRows(target.log, list(node.keys), self._stored["state"][name])
+        operators = {
+            node: KeyedRows(target.log, list(node.keys), self._stored.operators[name])
             for node, name in plan.stateful.items()
         }
         screen = Screen(target, self._stored)
-        increment = Increment(plan, self.inputs, helpers, screen)
+        increment = Increment(plan, self.inputs, operators, screen)
         with target.extending({}, target.dataset.keys) as transaction:
-            helpers |= increment.stage(transaction, target.dataset.keys, self._is_repeatable)
+            operators |= increment.stage(transaction, target.dataset.keys, self._is_repeatable)
             reason = " ".join([self.decision.reason, *increment.notes()])
-            return self._commit(transaction, replace(self.decision, reason=reason), helpers, screen)
+            return self._commit(
+                transaction, replace(self.decision, reason=reason), operators, screen
+            )
 
     def _rebuild(self, decision: Decision) -> Done:
         target, keys = self._target, self._target.dataset.keys
         if self._cluster:
             return self._rebuild_on_spark(self._cluster, decision)
         rows, states = self.settled_rows()
-        screen = Screen(target, {})
+        screen = Screen(target, None)
         with self._replacing(rows) as transaction:
             screen.insert(transaction, rows)
             supersede(transaction, keys)
-            helpers = {
+            operators = {
                 node: KeyedRows(target.log, list(node.keys)).replacing(transaction, state)
                 for node, state in states.items()
                 if not self._definition.unseen
             }
-            return self._commit(transaction, decision, helpers, screen)
+            return self._commit(transaction, decision, operators, screen)
 
     def _rebuild_on_spark(self, cluster: Cluster, decision: Decision) -> Done:
         assert self.plan is not None
-        target, screen = self._target, Screen(self._target, {})
+        target, screen = self._target, Screen(self._target, None)
         with self._replacing(pl.LazyFrame(schema=self.plan.root.schema)) as transaction:
             jobs = Jobs(cluster, transaction)
             with self.distributed(jobs) as distribution:
@@ -236,11 +234,11 @@ class ViewStep:
                 "took all of that input."
                 for label in distribution.gathering
             ]
-            helpers = {
+            operators = {
                 node: KeyedRows(target.log, list(node.keys), parts)
                 for node, parts in distribution.states.items()
             }
-            return self._commit(transaction, decision, helpers, screen)
+            return self._commit(transaction, decision, operators, screen)
 
     def _replacing(self, flagged: pl.LazyFrame) -> Transaction:
         target, schema = self._target, self.rules.kept(flagged).collect_schema()
@@ -255,30 +253,27 @@ class ViewStep:
         self,
         transaction: Transaction,
         decision: Decision,
-        helpers: Mapping[Keyed, KeyedRows],
+        operators: Mapping[Keyed, KeyedRows],
         screen: Screen,
     ) -> Done:
         definition = self._definition
         names = self.plan.stateful if self.plan and not definition.unseen else {}
-        state = {
-            "kind": "view",
-            **definition.parts,
-            "inputs": [each.cursor for each in self.inputs],
-            "state": {name: list(helpers[node].parts) for node, name in names.items()},
-            "self_check": self._checked and self._checked.stored,
-            **screen.stage(transaction),
-        }
+        state = structs.replace(
+            definition.digests,
+            inputs=tuple(each.cursor for each in self.inputs),
+            operators={name: operators[node].parts for node, name in names.items()},
+            self_check=self._checked,
+            checks=screen.checks,
+            quarantine=screen.stage(transaction),
+        )
+        is_news = self._cause or state != structs.replace(self._stored, checked_at=0)
         if not definition.unseen:
             transaction.state = StateDraft(state)
-        elif self._cause or transaction.changes_data or definition.is_due or self._differs(state):
-            transaction.state = StateDraft({**state, "checked_at": clock.now_ms()})
+        elif is_news or transaction.changes_data or definition.is_due:
+            transaction.state = StateDraft(structs.replace(state, checked_at=clock.now_ms()))
         self.checks = screen.checks
         self.warnings += screen.warnings()
         return committed(transaction, decision)
-
-    def _differs(self, state: Json) -> bool:
-        """From what is stored, as it would be read back."""
-        return not json.loads(json.dumps(state)).items() <= self._stored.items()
 
     def _idle_changes(self) -> list[Movement]:
         """Of a view that is current: they cancel out, or are in an input that it does not use."""

@@ -16,10 +16,11 @@ from lakehouse_assets.model import properties
 from lakehouse_assets.sql.analyzer.context import Context, naming_table, one_row
 from lakehouse_assets.sql.statements import column_changes, definitions
 from lakehouse_assets.sql.statements.creates import match_columns
+from lakehouse_assets.state.tables import QuarantineState, StreamingState
 from lakehouse_assets.storage.redaction import mask_sql
 
 # These cannot be rebuilt, and their next refresh carries the state along.
-_RESHAPED_IN_PLACE = ("accumulating", "quarantine")
+_RESHAPED_IN_PLACE = (StreamingState, QuarantineState)
 
 _Change = Callable[[Snapshot], Metadata]
 
@@ -133,7 +134,7 @@ def _of_columns(
         apply = read(words)
 
         def change(snapshot: Snapshot) -> Metadata:
-            if reshapes and standing(snapshot).content.get("kind") not in _RESHAPED_IN_PLACE:
+            if reshapes and not isinstance(standing(snapshot).content, _RESHAPED_IN_PLACE):
                 definitions.check_not_a_dataset(snapshot, "which columns it has")
             return apply(snapshot.metadata)
 

@@ -294,8 +294,8 @@ def test_consumer_records_its_position_with_its_input(lake, source):
 
 def test_state_of_a_later_format_is_refused(lake, source):
     (path,) = Path(lake.table(totals).uri, "_lakehouse/state").iterdir()
-    path.write_text(json.dumps(json.loads(path.read_text()) | {"format": 2}))
-    with pytest.raises(lh.RefreshError, match=r"format 2.*Upgrade"):
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"format": 3}))
+    with pytest.raises(lh.RefreshError, match=r"format 3.*Upgrade"):
         lake.refresh(totals)
     assert rows_of(lake, totals) == [(0, 2.0), (1, 4.0)]
 
