@@ -5,24 +5,23 @@ erased one's place.
 """
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Self
 
 import polars as pl
 
 from lakehouse_assets.delta.log.files import Log
-from lakehouse_assets.delta.operations.keyed_state import scan_part
+from lakehouse_assets.delta.operations.keyed_state import put_part, scan_part
 from lakehouse_assets.delta.operations.merging import IS_DELETE
-from lakehouse_assets.delta.protocol.actions import Json
-from lakehouse_assets.delta.state.files import MissingStateError
+from lakehouse_assets.delta.transaction.transaction import Transaction
 from lakehouse_assets.ivm.algebra.multisets import having_keys
 from lakehouse_assets.ivm.streaming.arrival import BATCH, LANE, ROW
-from lakehouse_assets.model.writes import ByKey
+from lakehouse_assets.refresh.steps.renames import Alteration
 from lakehouse_assets.refresh.steps.target import Target
 from lakehouse_assets.refresh.streaming.signature import table_alteration
+from lakehouse_assets.state.records import Parts
+from lakehouse_assets.state.tables import StreamingState
 
-ERASED = "erased"
 _COUNT = "__lh_count"
 
 
@@ -31,7 +30,7 @@ class ErasedEvents:
     log: Log
     keys: Sequence[str] = ()
     sequence: Sequence[str] = ()
-    parts: Sequence[Json] = ()
+    parts: Parts = ()
     """They have `columns`, and nothing else of the events.
 
     Only bronze keeps a row's arrival. For another input `BATCH` is null and, where there is no
@@ -43,30 +42,35 @@ class ErasedEvents:
     @classmethod
     def of(cls, target: Target) -> Self:
         """They outlast a reset, unless it is for other keys or another sequence."""
-        if not isinstance(write := target.dataset.write, ByKey):
+        if not (write := target.dataset.by_key):
             return cls(target.log)
-        content: Json = {}
-        with suppress(MissingStateError):
-            content = target.standing.content
         none = cls(target.log, write.keys, write.sequence_by)
-        if not (parts := content.get(ERASED)):
+        stored = StreamingState.of(target.standing_or_blank.content)
+        if not (stored and stored.erased):
             return none
-        keys, sequence = content["write"]["keys"], content["write"]["sequence_by"]
+        keys, sequence = stored.write.keys, stored.write.sequence_by
         # A reset may keep the names that the table was given since, or go back to the old ones.
-        for name_of in (table_alteration(target, content).renamed, str):
+        for name_of in (table_alteration(target, stored).renamed, str):
             built = sorted(map(name_of, keys)), [*map(name_of, sequence)]
             if built == (sorted(write.keys), list(write.sequence_by)):
                 renamed = {it: name_of(it) for it in (*keys, *sequence) if name_of(it) != it}
-                return replace(none, parts=parts, renamed=renamed)
+                return replace(none, parts=stored.erased, renamed=renamed)
         return none
 
     @property
     def columns(self) -> list[str]:
         return [*self.keys, *self.sequence, BATCH, ROW]
 
-    @property
-    def stored(self) -> Json:
-        return {ERASED: list(self.parts)} if self.parts else {}
+    def stage(
+        self, transaction: Transaction, stored: StreamingState | None, altered: Alteration
+    ) -> Parts:
+        """The parts for the next state, rewritten if the table's columns were renamed."""
+        if self.renamed and not stored:
+            return (put_part(transaction, self.read()),)
+        if stored and stored.erased and not altered.only_adds:
+            rows = ErasedEvents(self.log, parts=stored.erased).read()
+            return (put_part(transaction, altered.applied(rows)),)
+        return self.parts
 
     def read(self) -> pl.DataFrame:
         """There must be a part."""

@@ -8,7 +8,6 @@ import polars as pl
 from msgspec import structs
 
 from lakehouse_assets.delta.log.snapshot import Snapshot
-from lakehouse_assets.delta.operations.keyed_state import put_part
 from lakehouse_assets.delta.scan.scanning import scan
 from lakehouse_assets.delta.state.files import StateDraft
 from lakehouse_assets.delta.transaction.transaction import Transaction
@@ -22,28 +21,27 @@ from lakehouse_assets.refresh.bronze.files.delivery_log import DeliveryLog
 from lakehouse_assets.refresh.expectations.screen import Screen, standing_checks
 from lakehouse_assets.refresh.steps.cursors import Input
 from lakehouse_assets.refresh.steps.decisions import Decision, decide_streaming
+from lakehouse_assets.refresh.steps.engine import announced, unannounced
 from lakehouse_assets.refresh.steps.step import Done
 from lakehouse_assets.refresh.steps.target import Target
 from lakehouse_assets.refresh.streaming import on_spark, replay_basis
 from lakehouse_assets.refresh.streaming.declaration import Declaration, stored_state
-from lakehouse_assets.refresh.streaming.erased_events import ErasedEvents
 from lakehouse_assets.refresh.streaming.events.placeholders import without_placeholders
+from lakehouse_assets.refresh.streaming.files.file_input import FileInput, Sequencing
 from lakehouse_assets.refresh.streaming.files.increments import Increments
-from lakehouse_assets.refresh.streaming.files.landed import Landed, Sequencing
-from lakehouse_assets.refresh.streaming.files.snapshots import Snapshots
 from lakehouse_assets.refresh.streaming.files.upstream import Find, Upstream
 from lakehouse_assets.refresh.streaming.half_rows import repair_for
 from lakehouse_assets.refresh.streaming.inputs import new_rows
 from lakehouse_assets.refresh.streaming.inputs.first_input import FirstInput
 from lakehouse_assets.refresh.streaming.inputs.order import ORDER
 from lakehouse_assets.refresh.streaming.inputs.row_function import Reading, row_by_row
+from lakehouse_assets.refresh.streaming.inputs.set_aside import SetAside
 from lakehouse_assets.refresh.streaming.intake import Intake
 from lakehouse_assets.refresh.streaming.late_columns import check_same_outcome
-from lakehouse_assets.refresh.streaming.set_aside import SetAside
 from lakehouse_assets.refresh.streaming.signature import signature
+from lakehouse_assets.refresh.streaming.snapshots.series import Snapshots
 from lakehouse_assets.spark.cluster import Cluster
 from lakehouse_assets.state.inputs import Cursor, Retained
-from lakehouse_assets.state.records import Parts
 from lakehouse_assets.state.tables import PlanCheck, StreamingState
 
 
@@ -92,7 +90,7 @@ class StreamingStep:
         rules = Rules(target.name, dataset.expect)
         self.checks: Mapping[str, Check] = standing_checks(rules, stored)
         decision = Decision("rebuild", repair) if repair else self._decide(reset=reset)
-        self.decision = on_spark.announced(decision) if self._cluster else decision
+        self.decision = announced(decision) if self._cluster else decision
 
     @property
     def work(self) -> object:
@@ -126,14 +124,14 @@ class StreamingStep:
                 try:
                     return self._load_on_spark(self._cluster)
                 except on_spark.OneMachineError as obstacle:
-                    self.decision = on_spark.unannounced(self.decision)
+                    self.decision = unannounced(self.decision)
                     self.warnings.append(
                         f"{self._target.name}: it was loaded without Spark, since {obstacle}"
                     )
             return self._load()
 
     def _load(self) -> Done:
-        target, write = self._target, self._target.dataset.write
+        target = self._target
         new = self._first.read(self._erased)
         self.decision = replace(self.decision, reason=self.decision.reason + new.note)
         self.warnings += self._set_aside.warnings(target.name, self._source.name, new.rows)
@@ -142,12 +140,7 @@ class StreamingStep:
         self._check_late_columns(function)
         new, upstream = self._upstream.checked(new, function) if self._upstream else (new, None)
         intake = Intake(target, self._stored, self._source, function, self._declared.altered)
-        staged = (
-            intake.by_key(write, new, self._snapshots)
-            if isinstance(write, ByKey)
-            else intake.appended(new)
-        )
-        with staged as (transaction, own):
+        with intake.staged(new, self._snapshots) as (transaction, own):
             self.warnings += intake.warnings
             own = {"deliveries": new.deliveries, "upstream": upstream, **own}
             return self._commit(transaction, intake.screen, own)
@@ -156,15 +149,18 @@ class StreamingStep:
         """Raises `OneMachineError` if the rows cannot be shared out by key."""
         target, source, is_bronze = self._target, self._source, self._first.by_delivery
         new = new_rows.NewRows(self._set_aside.without(new_rows.from_snapshot(source).rows))
-        function, landed = self._checked_function(new.rows), Landed.of(target.dataset, source, None)
-        is_plain = landed is None or Increments(landed, landed.deliveries).is_as_numbered
+        function, files = (
+            self._checked_function(new.rows),
+            FileInput.of(target.dataset, source, None),
+        )
+        is_plain = files is None or Increments(files, files.deliveries).is_as_numbered
         if not isinstance(function, ParsedFunction):
             raise on_spark.OneMachineError("Spark runs a function by its plan.")
         if self._first.history_to_replay:
             raise on_spark.OneMachineError(
                 f"only the change feed of {source.name} has its rows' earlier images."
             )
-        if landed and not is_plain and Sequencing.of(landed.write, function).arrival:
+        if files and not is_plain and Sequencing.of(files.write, function).arrival:
             raise on_spark.OneMachineError(
                 f"the names of the files of {source.name} do not plainly give their order."
             )
@@ -210,7 +206,6 @@ class StreamingStep:
             set_aside_after=self._set_aside.after,
             checks=screen.checks,
             quarantine=screen.stage(transaction),
-            erased=self._erased_events(transaction, screen.erased),
             **self._declared.logic.state,
             **own,
         )
@@ -238,13 +233,3 @@ class StreamingStep:
             cursor = structs.replace(cursor, retained=Retained(level="changed", cause=cause))
         mend = max(DeliveryLog.of(source).last_mend, self._answered_mend)
         return structs.replace(cursor, columns=tuple(source.metadata.struct["fields"]), mend=mend)
-
-    def _erased_events(self, transaction: Transaction, erased: ErasedEvents) -> Parts:
-        """Their parts, written again if the table's columns were renamed or dropped."""
-        stored, altered = self._stored, self._declared.altered
-        if erased.renamed and not stored:
-            return (put_part(transaction, erased.read()),)
-        if altered.only_adds or not (stored and stored.erased):
-            return tuple(erased.parts)
-        rows = ErasedEvents(transaction.log, parts=stored.erased).read()
-        return (put_part(transaction, altered.applied(rows)),)

@@ -27,9 +27,10 @@ from lakehouse_assets.model.report import Check
 from lakehouse_assets.refresh.expectations.screen import Screen, standing_checks
 from lakehouse_assets.refresh.steps.cursors import Input
 from lakehouse_assets.refresh.steps.decisions import Decision, Movement, decide_view
+from lakehouse_assets.refresh.steps.engine import announced, not_on_spark
 from lakehouse_assets.refresh.steps.step import Done, committed
 from lakehouse_assets.refresh.steps.target import Target
-from lakehouse_assets.refresh.streaming import on_spark
+from lakehouse_assets.refresh.view import on_spark
 from lakehouse_assets.refresh.view.definition import Definition, steady_query
 from lakehouse_assets.refresh.view.estimates import estimate
 from lakehouse_assets.refresh.view.increment import Increment
@@ -72,8 +73,8 @@ class ViewStep:
             query = replace(query, root=None, obstacle=misread, is_unreadable=True)
         is_on_spark = dataset.engine == "spark" and not query.is_unreadable
         self._cluster = (cluster or Cluster()) if is_on_spark else None
-        if self._cluster:
-            on_spark.check_distributable(dataset, query.obstacle)
+        if self._cluster and query.obstacle:
+            raise not_on_spark(dataset.name, query.obstacle)
         self._is_pure = not query.calls_python
         # Only then is a removed row sure to come out as it is stored.
         self._is_repeatable = not query.calls_python and not dataset.version
@@ -177,7 +178,7 @@ class ViewStep:
         return done
 
     def _announced(self, decision: Decision) -> Decision:
-        return on_spark.announced(decision) if self._cluster else decision
+        return announced(decision) if self._cluster else decision
 
     def _read(self) -> Query:
         schemas = [each.snapshot.metadata.schema for each in self.inputs]

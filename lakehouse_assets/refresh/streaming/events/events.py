@@ -12,6 +12,7 @@ from lakehouse_assets.ivm.algebra.multisets import has_repeats, having_keys
 from lakehouse_assets.ivm.streaming.arrival import ARRIVAL, BATCH, LANE, OWN_LANE, ROW
 from lakehouse_assets.model.quoting import quoted
 from lakehouse_assets.model.writes import ByKey
+from lakehouse_assets.refresh.expectations.screen import Screen
 from lakehouse_assets.refresh.streaming.events.flags import (
     IS_TRUNCATE,
     LEFT_OUT,
@@ -155,3 +156,9 @@ class Events:
         )
         tied = lasts.filter(lasts.select(group).is_duplicated())
         check_unique(self.table, tied.select(self.write.keys), advice)
+
+
+def admit(screen: Screen, flagged: pl.DataFrame) -> pl.DataFrame:
+    """The events that the rules let through. A truncate is no row, so they do not count it."""
+    rows = flagged.remove(IS_TRUNCATE) if IS_TRUNCATE in flagged.columns else flagged
+    return screen.admit(flagged, counted=rows)

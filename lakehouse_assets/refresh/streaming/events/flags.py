@@ -13,7 +13,7 @@ from lakehouse_assets.ivm.polars_plan.expressions.columns import (
     columns_of,
     is_row_wise,
 )
-from lakehouse_assets.model.writes import ByKey, Scd2
+from lakehouse_assets.model.writes import Write
 from lakehouse_assets.refresh.streaming.events.placeholders import is_placeholder, mentions
 
 IS_TRUNCATE = "__lh_is_truncate"
@@ -26,7 +26,7 @@ NEEDS_VALUE = "__lh_needs_value"
 
 def event_flags(
     rules: Rules,
-    write: ByKey,
+    write: Write,
     schema: pl.Schema,
     traced: Mapping[str, pl.Expr] | None = None,
     needs: Mapping[str, pl.Expr] | None = None,
@@ -112,10 +112,9 @@ def _placeholders(events: pl.DataFrame, schema: pl.Schema) -> Iterator[tuple[str
             yield found.name, tests[found.name]
 
 
-def _check_columns(table: str, write: ByKey, schema: pl.Schema) -> None:
-    track = write.track or () if isinstance(write, Scd2) else ()
+def _check_columns(table: str, write: Write, schema: pl.Schema) -> None:
     options = {"keys": write.keys, "sequence_by": write.sequence_by, "exclude": write.exclude}
-    for option, names in (options | {"track": track}).items():
+    for option, names in (options | {"track": write.track or ()}).items():
         if missing := [name for name in names if name not in schema]:
             what = "the key column" if option == "keys" else f"the {option} column"
             raise DataError(

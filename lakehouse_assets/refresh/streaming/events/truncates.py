@@ -6,41 +6,34 @@ import polars as pl
 
 from lakehouse_assets.delta.operations.keyed_state import put_part, scan_part
 from lakehouse_assets.delta.operations.merging import IS_DELETE
-from lakehouse_assets.delta.protocol.actions import Json
 from lakehouse_assets.delta.protocol.schema_enforcement import fit
 from lakehouse_assets.delta.transaction.transaction import Transaction
 from lakehouse_assets.ivm.algebra.multisets import differs, having_keys
 from lakehouse_assets.model.writes import VALID_FROM
 from lakehouse_assets.refresh.steps.renames import Alteration
 from lakehouse_assets.refresh.streaming.events.text_order import check_text_order, has_text
+from lakehouse_assets.state.records import Parts
 
-TRUNCATES = "truncates"
 _NUMBER, _ENDS = "__lh_number", "__lh_ends"
 
 
 class Truncates:
-    """Each is known by its sequence alone. `new` are this refresh's, in the types to store."""
+    """The sequences of a table's truncates: this refresh's `new`, the `earlier`, and `all`."""
 
     def __init__(
-        self,
-        table: str,
-        transaction: Transaction,
-        stored: Json,
-        altered: Alteration,
-        new: pl.DataFrame,
+        self, transaction: Transaction, parts: Parts, altered: Alteration, new: pl.DataFrame
     ) -> None:
-        parts = stored.get(TRUNCATES, [])
         self.new, self.earlier = new, new.clear()
         for part in parts:
             rows = scan_part(transaction.log, part).collect()
             rows = rows if altered.only_adds else altered.applied(rows)
-            self.earlier = fit(table, rows, new.schema).unique().sort(new.columns)
+            self.earlier = fit(transaction.log.name, rows, new.schema).unique().sort(new.columns)
         self.all = self.earlier
         if new.height:
             self.all = pl.concat([self.earlier, new]).unique().sort(new.columns)
         if self.all.height > self.earlier.height or (parts and not altered.only_adds):
-            parts = [put_part(transaction, self.all)]
-        self.state: Json = {TRUNCATES: parts} if parts else {}
+            parts = (put_part(transaction, self.all),)
+        self.parts = parts
 
 
 def repeated(row: pl.DataFrame, height: int) -> pl.DataFrame:
@@ -52,8 +45,8 @@ def closing(events: pl.DataFrame, keys: Sequence[str], truncates: pl.DataFrame) 
     moment, number = pl.col(VALID_FROM), pl.col(_NUMBER)
     moments = pl.concat([events.select(moment), truncates]).unique().sort(moment)
     moments = moments.with_row_index(_NUMBER)
-    marks = having_keys(moments, truncates).select(number, number.alias(_ENDS))
-    moments = moments.join(marks, _NUMBER, "left", maintain_order="left")
+    cuts = having_keys(moments, truncates).select(number, number.alias(_ENDS))
+    moments = moments.join(cuts, _NUMBER, "left", maintain_order="left")
     moments = moments.with_columns(pl.col(_ENDS).shift(-1).backward_fill())
     placed = events.select(*keys, moment, IS_DELETE).join(moments, VALID_FROM, nulls_equal=True)
     placed = placed.sort(*keys, number)

@@ -12,7 +12,6 @@ import polars as pl
 
 from lakehouse_assets.delta.operations.keyed_state import KeyedRows
 from lakehouse_assets.delta.operations.merging import IS_DELETE
-from lakehouse_assets.delta.protocol.actions import Json
 from lakehouse_assets.delta.protocol.schema_enforcement import fit
 from lakehouse_assets.delta.scan.scanning import PLACE, collect_keys
 from lakehouse_assets.delta.transaction.transaction import Transaction
@@ -28,34 +27,30 @@ from lakehouse_assets.refresh.streaming.events.unchanged import (
     later_names,
     padded,
 )
+from lakehouse_assets.refresh.streaming.modes.mode import renamed_rows
+from lakehouse_assets.state.records import Parts
 
-ORIGINS = "origins"
 _COLUMN, _OLDER = "__lh_column", "__lh_older"
 
 
 class Origins:
-    """`marks` is None where the table's rows do not count: it starts over, or takes snapshots."""
+    """`tombstones` is None if the table's rows do not count: on a first load, or for snapshots."""
 
     def __init__(
-        self,
-        events: Events,
-        transaction: Transaction,
-        stored: Json,
-        marks: KeyedRows | None = None,
+        self, events: Events, transaction: Transaction, parts: Parts, tombstones: KeyedRows | None
     ) -> None:
-        self._events, self._transaction, self._marks = events, transaction, marks
+        self._events, self._transaction, self._tombstones = events, transaction, tombstones
         self._keys, self._sequence = list(events.write.keys), list(events.write.sequence_by)
-        self._known = KeyedRows(transaction.log, self._keys, stored.get(ORIGINS, ()))
+        self._known = KeyedRows(transaction.log, self._keys, parts)
 
     @property
-    def state(self) -> Json:
-        return {ORIGINS: self._known.parts} if self._known.parts else {}
+    def parts(self) -> Parts:
+        return self._known.parts
 
     def follow(self, altered: Alteration) -> None:
         if altered.only_adds or not self._known.parts:
             return
-        old = replace(self._known, keys=[*map(altered.undone.renamed, self._keys)])
-        rows = altered.applied(old.scan().collect()).select(*self._keys, *self._sequence, _COLUMN)
+        rows = renamed_rows(self._known, altered).select(*self._keys, *self._sequence, _COLUMN)
         name, names = pl.col(_COLUMN), later_names(altered)
         rows = rows.filter(name.is_null() | name.is_in(list(names))).with_columns(
             name.replace(names)
@@ -90,14 +85,15 @@ class Origins:
     ) -> list[pl.DataFrame]:
         """The fewest events that give what is stored. Those that tie are in order."""
         snapshot, keys, sequence = self._transaction.snapshot, self._keys, self._sequence
-        if self._marks is None or snapshot is None:
+        if self._tombstones is None or snapshot is None:
             return []
         found = self._transaction.fit(collect_keys(snapshot, touched).drop(PLACE))
         rows, deletes = found.unique(keys), [known.filter(pl.col(_COLUMN).is_null()).drop(_COLUMN)]
-        if self._marks.parts:
-            marks = fit(self._events.table, self._marks.scan(touched).collect(), deletes[0].schema)
-            deletes.append(lacking_keys(marks, rows[keys]))
-            rows = rows.join(marks.select(*keys, *{*sequence} - {*rows.columns}), keys, "left")
+        if self._tombstones.parts:
+            tombstones = self._tombstones.scan(touched).collect()
+            tombstones = fit(self._events.table, tombstones, deletes[0].schema)
+            deletes.append(lacking_keys(tombstones, rows[keys]))
+            rows = rows.join(tombstones.select(*keys, *{*sequence} - {*rows.columns}), keys, "left")
         rows = fit(self._events.table, rows, schema).with_columns(pl.lit(False).alias(IS_DELETE))
         older = known.drop_nulls(_COLUMN)
         others = pl.lit([it for it in schema if it not in (*keys, *sequence)], PARTIAL[LEFT_OUT])
@@ -140,13 +136,3 @@ class Origins:
             found.append(older.with_columns(pl.lit(name).alias(_COLUMN)))
         if (origins := pl.concat(found)).height or outdated.height:
             self._known = self._known.replacing(self._transaction, origins, outdated)
-
-
-def without_origins(transaction: Transaction, content: Json, gone: pl.LazyFrame) -> Json:
-    """Its part of the state, written again with no trace of these keys, or of deleted ones."""
-    if not content.get(ORIGINS):
-        return {}
-    keys = gone.collect_schema().names()
-    rows = KeyedRows(transaction.log, keys, content[ORIGINS]).scan().collect()
-    rows = lacking_keys(rows, gone.collect().cast(rows[keys].schema, strict=False))
-    return {ORIGINS: KeyedRows(transaction.log, keys).replacing(transaction, rows).parts}

@@ -1,14 +1,16 @@
-"""Events into each key's history.
+"""`lh.Scd2`: merge change events into each key's history.
 
 Every event is kept as state, since one that opened no row matters once a late event falls
 before it. A touched key's history is worked out again from all of its events.
 """
 
+from dataclasses import replace
+
 import polars as pl
+from msgspec import structs
 
 from lakehouse_assets.delta.operations.keyed_state import KeyedRows
 from lakehouse_assets.delta.operations.merging import IS_DELETE, put_in_place
-from lakehouse_assets.delta.protocol.actions import Json
 from lakehouse_assets.delta.protocol.schema_enforcement import fit
 from lakehouse_assets.delta.scan.scanning import PLACE, collect_keys
 from lakehouse_assets.delta.transaction.transaction import Transaction
@@ -22,7 +24,7 @@ from lakehouse_assets.ivm.algebra.multisets import (
     take_matching,
 )
 from lakehouse_assets.model.sources.kafka import MESSAGE_COLUMNS
-from lakehouse_assets.model.writes import VALID_FROM, VALID_TO, Scd2
+from lakehouse_assets.model.writes import VALID_FROM, VALID_TO, ByKey, Write
 from lakehouse_assets.refresh.steps.renames import Alteration
 from lakehouse_assets.refresh.streaming.events.events import Events
 from lakehouse_assets.refresh.streaming.events.flags import LEFT_OUT
@@ -37,66 +39,68 @@ from lakehouse_assets.refresh.streaming.events.unchanged import (
     later_names,
     padded,
 )
+from lakehouse_assets.refresh.streaming.modes.mode import Fields, KeyedMode, renamed_rows
+from lakehouse_assets.state.records import Parts
+from lakehouse_assets.state.tables import StreamingState, WriteSignature
 
 # They say how an event came, and differ between any two.
 _ABOUT_DELIVERY = {"_file", "_delivery", "_row", "_ingested_at", *EVENT_COLUMNS, *MESSAGE_COLUMNS}
 
 
-class History:
-    def __init__(self, events: Events, write: Scd2) -> None:
-        self._events, self._write, self._keys = events, write, list(write.keys)
+class History(KeyedMode):
+    def __init__(self, events: Events) -> None:
+        super().__init__(events)
         if taken := [name for name in events.schema if name.lower() in (VALID_FROM, VALID_TO)]:
             raise DeclarationError(
                 f'{events.table}: the function gives a column "{taken[0]}", which lh.Scd2 adds '
                 "itself. Rename it, or name it in exclude."
             )
-        self.schema = history_schema(write, events.rows.schema, events.schema)
+        given = events.rows.select(*dict.fromkeys([*events.schema, *self._sequence])).schema
+        self.schema = self._write.table_schema(given)
         self.unique_columns = [*self._keys, VALID_FROM]
 
-    def load(self, transaction: Transaction) -> Json:
-        """Insert into a table that starts over. Gives its part of the state, as `merge` does."""
-        new, truncates = self._new_events(transaction, {}, Alteration((), ()))
-        return self._load(transaction, self._joined(new.clear(), new, truncates)) | truncates.state
+    @classmethod
+    def signature(cls, write: Write) -> WriteSignature:
+        track = None if write.track is None else tuple(sorted(write.track))
+        return structs.replace(super().signature(write), track=track)
 
-    def _load(self, transaction: Transaction, events: pl.DataFrame) -> Json:
+    def load(self, transaction: Transaction) -> Fields:
+        new, truncates = self._new_events(transaction, (), Alteration((), ()))
+        state = self._load(transaction, self._joined(new.clear(), new, truncates))
+        return state | {"truncates": truncates.parts}
+
+    def _load(self, transaction: Transaction, events: pl.DataFrame) -> Fields:
         transaction.insert(_spans(self._write, self._checked(events)))
         known = KeyedRows(transaction.log, self._keys).replacing(transaction, events)
         return {"events": known.parts}
 
-    def merge(self, transaction: Transaction, stored: Json, altered: Alteration) -> Json:
-        (new, truncates), keys = self._new_events(transaction, stored, altered), self._keys
-        known = KeyedRows(transaction.log, keys, stored["events"], new.schema)
-        touched = new.select(keys).unique()
+    def merge(
+        self, transaction: Transaction, stored: StreamingState, altered: Alteration
+    ) -> Fields:
+        new, truncates = self._new_events(transaction, stored.truncates, altered)
+        known = KeyedRows(transaction.log, self._keys, stored.events, new.schema)
+        touched = new.select(self._keys).unique()
         if not altered.only_adds:
-            return truncates.state | self._merge_all(transaction, known, new, truncates, altered)
+            events = self._joined(self._altered(known, altered), new, truncates)
+            # Rows that differed only in a dropped column become one.
+            if altered.drops or truncates.new.height:
+                touched = events.select(self._keys).unique()
+            rewrite(transaction, self._write, touched, self._checked(having_keys(events, touched)))
+            known = replace(known, parts=()).replacing(transaction, events)
+            return {"events": known.parts, "truncates": truncates.parts}
         if truncates.new.height:
             touched = pl.concat([touched, self._cut(known.scan().collect(), truncates)]).unique()
-        if touched.is_empty():
-            return {"events": stored["events"], **truncates.state}
-        events = self._joined(known.scan(touched).collect(), new, truncates)
-        rewrite(transaction, self._write, touched, self._checked(events))
-        return {"events": known.replacing(transaction, events).parts, **truncates.state}
-
-    def _merge_all(
-        self,
-        transaction: Transaction,
-        known: KeyedRows,
-        new: pl.DataFrame,
-        truncates: Truncates,
-        altered: Alteration,
-    ) -> Json:
-        """Rows that only a dropped column parted join."""
-        keys, events = self._keys, self._joined(self._altered(known, altered), new, truncates)
-        touched = (events if altered.drops or truncates.new.height else new).select(keys).unique()
-        rewrite(transaction, self._write, touched, self._checked(having_keys(events, touched)))
-        return {"events": KeyedRows(known.log, keys).replacing(transaction, events).parts}
+        if touched.height:
+            events = self._joined(known.scan(touched).collect(), new, truncates)
+            rewrite(transaction, self._write, touched, self._checked(events))
+            known = known.replacing(transaction, events)
+        return {"events": known.parts, "truncates": truncates.parts}
 
     def _altered(self, known: KeyedRows, altered: Alteration) -> pl.DataFrame:
         """Every event, with the table's new names."""
         assert known.schema is not None
-        keys, schema = map(altered.undone.renamed, self._keys), _of_events(altered.schema_before)
-        old = KeyedRows(known.log, [*keys], known.parts, schema)
-        earlier = fit(self._events.table, altered.applied(old.scan().collect()), known.schema)
+        old = replace(known, schema=_of_events(altered.schema_before))
+        earlier = fit(self._table, renamed_rows(old, altered), known.schema)
         renamed = pl.element().replace_strict(later_names(altered), default=None).drop_nulls()
         return earlier.with_columns(pl.col(LEFT_OUT).list.eval(renamed))
 
@@ -116,23 +120,24 @@ class History:
             events = pl.concat([lacking_keys(earlier, new[place]), new]) if earlier.height else new
         if truncates.all.is_empty():
             return events
-        sequence = _sequence(self._write)
-        moments, cuts = events.select(sequence), truncates.all.select(sequence)
-        check_comparable(self._events.table, moments, cuts, moments.columns)
+        self._check_comparable(events, truncates.all)
         fresh = having_keys(events, truncates.all).with_columns(pl.lit(True).alias(IS_FRESH))
         events = pl.concat([lacking_keys(events, truncates.all), fresh])
         return _with_deletes(events, closing(events, self._keys, truncates.all))
 
     def _cut(self, events: pl.DataFrame, truncates: Truncates) -> pl.DataFrame:
         """The keys whose history a new truncate changes."""
-        moments, cuts = (it.select(_sequence(self._write)) for it in (events, truncates.new))
-        check_comparable(self._events.table, moments, cuts, moments.columns)
+        self._check_comparable(events, truncates.new)
         places = having_keys(events, truncates.new), closing(events, self._keys, truncates.new)
         return pl.concat(it[self._keys] for it in places)
 
+    def _check_comparable(self, events: pl.DataFrame, truncates: pl.DataFrame) -> None:
+        moments, cuts = (it.select(self._write.sequence_of_moment) for it in (events, truncates))
+        check_comparable(self._table, moments, cuts, self._sequence)
+
     def _checked(self, events: pl.DataFrame) -> pl.DataFrame:
         """The events, each with all of its values."""
-        table, sequence = self._events.table, _sequence(self._write)
+        table, sequence = self._table, self._write.sequence_of_moment
         if has_text(events.select(sequence)):
             ordered = events.select(*self._keys, VALID_FROM).sort(*self._keys, VALID_FROM)
             check_sorted(table, ordered.select(self._keys), ordered.select(sequence))
@@ -140,25 +145,25 @@ class History:
         return events
 
     def _new_events(
-        self, transaction: Transaction, stored: Json, altered: Alteration
+        self, transaction: Transaction, truncates: Parts, altered: Alteration
     ) -> tuple[pl.DataFrame, Truncates]:
         """Where events lack values, those that tie are all kept, as they arrived."""
-        events, write, table = self._events, self._write, self._events.table
+        events, write, table = self._events, self._write, self._table
         if events.truncates.height:
             places = events.rows.select(*write.keys, *write.sequence_by).unique()
             events = events.with_deletes(places.join(events.truncates, write.sequence_by))
         schema = event_schema(transaction)
         types = {k: v for k, v in schema.items() if k not in (IS_DELETE, *PARTIAL)}
-        values = fit(table, events.rows.select(*events.schema, _moment(write)), types)
+        values = fit(table, events.rows.select(*events.schema, write.moment), types)
         if events.is_partial:
             new = events.in_order(values, [VALID_FROM])
         else:
             new = events.last_of_each(values, [*self._keys, VALID_FROM])
-        cuts = fit(table, events.truncates.select(_moment(write)), {VALID_FROM: types[VALID_FROM]})
-        return padded(new).select(*schema), Truncates(table, transaction, stored, altered, cuts)
+        cuts = fit(table, events.truncates.select(write.moment), {VALID_FROM: types[VALID_FROM]})
+        return padded(new).select(*schema), Truncates(transaction, truncates, altered, cuts)
 
 
-def whole(write: Scd2, events: pl.DataFrame) -> pl.DataFrame:
+def whole(write: ByKey, events: pl.DataFrame) -> pl.DataFrame:
     """Stored events, with the values that they leave to earlier ones."""
     if not is_partial(write, events):
         return events
@@ -168,22 +173,6 @@ def whole(write: Scd2, events: pl.DataFrame) -> pl.DataFrame:
 def _with_deletes(events: pl.DataFrame, places: pl.DataFrame) -> pl.DataFrame:
     deletes = places.with_columns(pl.lit(True).alias(IS_DELETE))
     return pl.concat([events, deletes], how="diagonal")
-
-
-def _sequence(write: Scd2) -> pl.Expr:
-    names, moment = write.sequence_by, pl.col(VALID_FROM)
-    return moment.alias(names[0]) if len(names) == 1 else moment.struct.unnest()
-
-
-def _moment(write: Scd2) -> pl.Expr:
-    sequence = write.sequence_by
-    return (pl.col(sequence[0]) if len(sequence) == 1 else pl.struct(sequence)).alias(VALID_FROM)
-
-
-def history_schema(write: Scd2, given: pl.Schema, stored: pl.Schema) -> pl.Schema:
-    """The table's columns, where the function gives `given` and `stored` are not excluded."""
-    moment = pl.LazyFrame(schema=given).select(_moment(write)).collect_schema()[VALID_FROM]
-    return pl.Schema({**stored, VALID_FROM: moment, VALID_TO: moment})
 
 
 def event_schema(transaction: Transaction) -> dict[str, pl.DataType]:
@@ -196,7 +185,7 @@ def _of_events(table: pl.Schema) -> dict[str, pl.DataType]:
 
 
 def rewrite(
-    transaction: Transaction, write: Scd2, touched: pl.DataFrame, events: pl.DataFrame
+    transaction: Transaction, write: ByKey, touched: pl.DataFrame, events: pl.DataFrame
 ) -> None:
     """Give the touched keys the history that follows from all of their events, `whole`."""
     assert transaction.snapshot is not None
@@ -207,7 +196,7 @@ def rewrite(
     put_in_place(transaction, outdated, change.added, [*write.keys, VALID_FROM])
 
 
-def _spans(write: Scd2, events: pl.DataFrame) -> pl.DataFrame:
+def _spans(write: ByKey, events: pl.DataFrame) -> pl.DataFrame:
     """One row for each run of a key's events that agree on what is tracked: the last of them."""
     keys, tracked, events = write.keys, write.track, events.drop(*PARTIAL)
     if tracked is None:

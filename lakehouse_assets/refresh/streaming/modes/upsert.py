@@ -1,81 +1,92 @@
-"""Events into one row for each key.
+"""`lh.Upsert`: merge change events into one row for each key.
 
-A mark is the sequence value of a key that the table itself does not show: that of its delete,
-or of any event where `sequence_by` is excluded. It keeps an older event from winning later.
+A tombstone holds a key's sequence where the table does not show it: after a delete, or always if
+`sequence_by` is excluded. It keeps an older event from winning later.
 """
 
-from dataclasses import replace
 from functools import partial
 
 import polars as pl
+from msgspec.structs import replace
 
+from lakehouse_assets.delta.log.snapshot import Snapshot
 from lakehouse_assets.delta.operations.keyed_state import KeyedRows
 from lakehouse_assets.delta.operations.merging import IS_DELETE, is_before, merge
-from lakehouse_assets.delta.protocol.actions import Json
 from lakehouse_assets.delta.protocol.schema import stored_schema
 from lakehouse_assets.delta.protocol.schema_enforcement import fit
 from lakehouse_assets.delta.scan.scanning import scan
 from lakehouse_assets.delta.transaction.transaction import Transaction
 from lakehouse_assets.ivm.algebra.multisets import having_keys, lacking_keys
 from lakehouse_assets.ivm.streaming.arrival import BATCH, ROW
+from lakehouse_assets.model.writes import Write
 from lakehouse_assets.refresh.steps.renames import Alteration
 from lakehouse_assets.refresh.streaming.events.events import Events
 from lakehouse_assets.refresh.streaming.events.text_order import check_text_order, has_text
 from lakehouse_assets.refresh.streaming.events.truncates import (
-    TRUNCATES,
     Truncates,
     check_comparable,
     repeated,
 )
+from lakehouse_assets.refresh.streaming.modes.mode import Fields, KeyedMode, renamed_rows
 from lakehouse_assets.refresh.streaming.modes.origins import Origins
+from lakehouse_assets.state.tables import StreamingState, WriteSignature
 
 
-class LatestRows:
-    """Of snapshots, `unbroken` has the keys that were in each. The rest are as if never seen."""
+class LatestRows(KeyedMode):
+    """With snapshots, `unbroken` has the keys that were in each. The rest start afresh."""
 
     def __init__(self, events: Events, unbroken: pl.DataFrame | None = None) -> None:
-        self._events, self._unbroken, write = events, unbroken, events.write
-        self._keys, self._sequence = list(write.keys), list(write.sequence_by)
-        self._marks_all = any(name in write.exclude for name in write.sequence_by)
+        super().__init__(events)
+        self._unbroken, self._hides_sequence = unbroken, _hides_sequence(events.write)
         self.schema, self.unique_columns = events.schema, self._keys
 
-    def load(self, transaction: Transaction) -> Json:
-        """Insert into a table that starts over. Gives its part of the state, as `merge` does."""
-        marks = KeyedRows(transaction.log, self._keys)
-        winners, state = self._settled(transaction, {}, Alteration((), ()), marks)
+    @classmethod
+    def signature(cls, write: Write) -> WriteSignature:
+        return replace(super().signature(write), sequence_excluded=_hides_sequence(write))
+
+    def load(self, transaction: Transaction) -> Fields:
+        tombstones = KeyedRows(transaction.log, self._keys)
+        winners, state = self._settled(transaction, None, Alteration((), ()), tombstones)
         if not winners[self._keys[0]].is_sorted():
             winners = winners.sort(self._keys)
         transaction.insert(winners.filter(~pl.col(IS_DELETE)).select(*self.schema))
-        return state | self._remember(transaction, marks, winners)
+        return state | self._remember(transaction, tombstones, winners)
 
-    def merge(self, transaction: Transaction, stored: Json, altered: Alteration) -> Json:
-        marks = KeyedRows(transaction.log, self._keys, stored["marks"])
-        if marks.parts and not altered.only_adds:
-            old = replace(marks, keys=[altered.undone.renamed(key) for key in self._keys])
-            rows = altered.applied(old.scan().collect()).select(*self._keys, *self._sequence)
-            marks = replace(marks, parts=()).replacing(transaction, rows)
+    def merge(
+        self, transaction: Transaction, stored: StreamingState, altered: Alteration
+    ) -> Fields:
+        tombstones = KeyedRows(transaction.log, self._keys, stored.tombstones)
+        if tombstones.parts and not altered.only_adds:
+            rows = renamed_rows(tombstones, altered).select(*self._keys, *self._sequence)
+            tombstones = KeyedRows(transaction.log, self._keys).replacing(transaction, rows)
         schema = transaction.metadata.schema
-        winners, state = self._settled(transaction, stored, altered, marks)
-        compared = [] if self._marks_all else self._sequence
+        winners, state = self._settled(transaction, stored, altered, tombstones)
+        compared = [] if self._hides_sequence else self._sequence
         if self._unbroken is not None:
-            return state | self._merge_snapshots(transaction, marks, winners, compared)
-        if marks.parts and winners.height:
-            winners = self._not_older(winners, marks.scan(winners.select(self._keys)).collect())
-        check = partial(check_text_order, self._events.table, sequence=compared)
+            return state | self._merge_snapshots(transaction, tombstones, winners, compared)
+        if tombstones.parts and winners.height:
+            winners = self._not_older(
+                winners, tombstones.scan(winners.select(self._keys)).collect()
+            )
+        check = partial(check_text_order, self._table, sequence=compared)
         stale = merge(transaction, winners.select(*schema, IS_DELETE), self._keys, compared, check)
-        return state | self._remember(transaction, marks, lacking_keys(winners, stale))
+        return state | self._remember(transaction, tombstones, lacking_keys(winners, stale))
 
     def _merge_snapshots(
-        self, transaction: Transaction, marks: KeyedRows, winners: pl.DataFrame, compared: list[str]
-    ) -> Json:
+        self,
+        transaction: Transaction,
+        tombstones: KeyedRows,
+        winners: pl.DataFrame,
+        compared: list[str],
+    ) -> Fields:
         assert transaction.snapshot is not None
         assert self._unbroken is not None
         keys, schema, forgotten = self._keys, transaction.metadata.schema, None
-        unbroken = fit(self._events.table, self._unbroken, {key: schema[key] for key in keys})
-        if marks.parts:
-            marked = marks.scan().collect()
-            winners = self._not_older(winners, having_keys(marked, unbroken))
-            forgotten = lacking_keys(marked.select(keys), unbroken)
+        unbroken = fit(self._table, self._unbroken, {key: schema[key] for key in keys})
+        if tombstones.parts:
+            hidden = tombstones.scan().collect()
+            winners = self._not_older(winners, having_keys(hidden, unbroken))
+            forgotten = lacking_keys(hidden.select(keys), unbroken)
         rows = scan(transaction.snapshot, [*keys, *compared]).collect()
         if compared:
             winners = self._not_older(winners, having_keys(rows, unbroken))
@@ -83,81 +94,79 @@ class LatestRows:
         deletes = missing.unique().with_columns(pl.lit(True).alias(IS_DELETE))
         events = pl.concat([winners.select(*schema, IS_DELETE), deletes], how="diagonal")
         merge(transaction, events, keys)
-        return self._remember(transaction, marks, winners, forgotten)
+        return self._remember(transaction, tombstones, winners, forgotten)
 
     def _not_older(self, winners: pl.DataFrame, known: pl.DataFrame) -> pl.DataFrame:
         # An outsider may have doubled a key.
         known = known.sort(self._sequence).unique(self._keys, keep="last")
         beside = winners.select(self._keys).join(known, self._keys, "left", maintain_order="left")
-        check_text_order(self._events.table, winners, beside, self._sequence)
+        check_text_order(self._table, winners, beside, self._sequence)
         return winners.filter(~is_before(winners, beside, self._sequence))
 
     def _remember(
         self,
         transaction: Transaction,
-        marks: KeyedRows,
+        tombstones: KeyedRows,
         won: pl.DataFrame,
         forgotten: pl.DataFrame | None = None,
-    ) -> Json:
-        marked = won if self._marks_all else won.filter(IS_DELETE)
-        if self._sequence and (marked.height or marks.parts):
-            marks = marks.replacing(
-                transaction, marked.select(*self._keys, *self._sequence), forgotten
+    ) -> Fields:
+        hidden = won if self._hides_sequence else won.filter(IS_DELETE)
+        if self._sequence and (hidden.height or tombstones.parts):
+            tombstones = tombstones.replacing(
+                transaction, hidden.select(*self._keys, *self._sequence), forgotten
             )
-        return {"marks": marks.parts}
+        return {"tombstones": tombstones.parts}
 
     def _settled(
-        self, transaction: Transaction, stored: Json, altered: Alteration, marks: KeyedRows
-    ) -> tuple[pl.DataFrame, Json]:
-        """The last event of each key, whole and in the types that are stored, and new state."""
-        events = self._events
-        state: Json = {}
-        types = self._types(transaction.metadata.schema, marks)
-        if events.truncates.height or stored.get(TRUNCATES):
-            events, state = self._truncated(transaction, stored, altered, types)
-        given = events.rows.select(*dict.fromkeys([*self.schema, *self._sequence]))
-        values = fit(events.table, given, types)
-        builds_on = marks if stored and self._unbroken is None else None
-        origins = Origins(events, transaction, stored, builds_on)
-        origins.follow(altered)
-        winners = origins.completed(values, self._winners(events, values))
-        return winners, state | origins.state
-
-    def _truncated(
         self,
         transaction: Transaction,
-        stored: Json,
+        stored: StreamingState | None,
         altered: Alteration,
-        types: dict[str, pl.DataType],
-    ) -> tuple[Events, Json]:
-        """The last new truncate deletes every key, and an earlier one outdates late events."""
-        events, keys, sequence = self._events, self._keys, self._sequence
+        tombstones: KeyedRows,
+    ) -> tuple[pl.DataFrame, Fields]:
+        """Each key's last event, complete and in the stored types, and the new state."""
+        events, truncates = self._events, stored.truncates if stored else ()
+        types = self._types(transaction.metadata.schema, tombstones)
         if events.truncates.height:
-            held = [events.rows.select(keys)]
-            if stored and transaction.snapshot is not None:
-                held.append(scan(transaction.snapshot, keys).collect())
-            last = events.truncates.sort(*sequence, BATCH, ROW).tail(1)
-            every = pl.concat(held, how="vertical_relaxed").unique()
-            events = events.with_deletes(every.join(last, how="cross"))
-        if not sequence:
-            return events, {}
-        table, types = events.table, {name: types[name] for name in sequence}
-        new = fit(table, events.truncates.select(sequence), types)
-        truncates = Truncates(table, transaction, stored, altered, new)
-        moments = fit(table, events.rows.select(sequence), types)
-        check_comparable(table, pl.concat([moments, new]), truncates.all, sequence)
-        if truncates.earlier.height:
-            beside = repeated(truncates.earlier.tail(1), moments.height)
-            events = events.with_rows(events.rows.filter(~is_before(moments, beside, sequence)))
-        return events, truncates.state
+            events = self._with_last_truncate(transaction.snapshot if stored else None)
+        if self._sequence and (events.truncates.height or truncates):
+            sequence = {name: types[name] for name in self._sequence}
+            new = fit(self._table, events.truncates.select(self._sequence), sequence)
+            known = Truncates(transaction, truncates, altered, new)
+            events, truncates = self._not_truncated(events, known), known.parts
+        given = events.rows.select(*dict.fromkeys([*self.schema, *self._sequence]))
+        values = fit(events.table, given, types)
+        builds_on = tombstones if stored and self._unbroken is None else None
+        origins = Origins(events, transaction, stored.origins if stored else (), builds_on)
+        origins.follow(altered)
+        winners = origins.completed(values, self._winners(events, values))
+        return winners, {"truncates": truncates, "origins": origins.parts}
 
-    def _types(self, schema: pl.Schema, marks: KeyedRows) -> dict[str, pl.DataType]:
-        table, rows = self._events.table, self._events.rows
-        marked = marks.scan().collect_schema() if marks.parts else None
+    def _with_last_truncate(self, table: Snapshot | None) -> Events:
+        """Add a delete of every key at the last new truncate."""
+        events, keys = self._events, self._keys
+        held = [events.rows.select(keys), *([scan(table, keys).collect()] if table else [])]
+        last = events.truncates.sort(*self._sequence, BATCH, ROW).tail(1)
+        every = pl.concat(held, how="vertical_relaxed").unique()
+        return events.with_deletes(every.join(last, how="cross"))
+
+    def _not_truncated(self, events: Events, truncates: Truncates) -> Events:
+        """Drop the late events that are older than a stored truncate."""
+        sequence = self._sequence
+        moments = fit(self._table, events.rows.select(sequence), truncates.new.schema)
+        check_comparable(self._table, pl.concat([moments, truncates.new]), truncates.all, sequence)
+        if truncates.earlier.is_empty():
+            return events
+        beside = repeated(truncates.earlier.tail(1), moments.height)
+        return events.with_rows(events.rows.filter(~is_before(moments, beside, sequence)))
+
+    def _types(self, schema: pl.Schema, tombstones: KeyedRows) -> dict[str, pl.DataType]:
+        table, rows = self._table, self._events.rows
+        hidden = tombstones.scan().collect_schema() if tombstones.parts else None
         apart = {name: rows.schema[name] for name in self._sequence if name not in schema}
         # By another name, since one of the change feed's own cannot be stored.
         types = dict(schema) | {k: stored_schema(table, {"at": v})["at"] for k, v in apart.items()}
-        return types | {name: marked[name] for name in apart if marked}
+        return types | {name: hidden[name] for name in apart if hidden}
 
     def _winners(self, events: Events, values: pl.DataFrame) -> pl.DataFrame:
         winners = events.last_of_each(values, self._keys, self._sequence)
@@ -166,3 +175,7 @@ class LatestRows:
             beside = values.select(self._keys).join(won, self._keys, "left", maintain_order="left")
             check_text_order(events.table, values, beside, self._sequence)
         return winners
+
+
+def _hides_sequence(write: Write) -> bool:
+    return not {*write.sequence_by}.isdisjoint(write.exclude)
