@@ -19,14 +19,14 @@ from lakehouse_assets.state.tables import AnyState, StreamingState, ViewState
 
 
 class OwnDeletes:
-    """For one refresh of one table."""
+    """Decides which deletes in its input one refresh of a streaming table may pass over."""
 
     def __init__(self, runner: Runner, scope: Scope) -> None:
         self._runner, self._scope = runner, scope
         self._doubt: str | None = None
 
     def pick(self, target: Target, pinned: Snapshot) -> pl.Expr | None:
-        """All, if nothing else has happened to the input. Else those that meet the condition."""
+        """All deletes, if only the erasure changed the input. Else those that match."""
         source, state = target.dataset.inputs[0], StreamingState.of(target.standing.content)
         self._doubt = None
         if source.kind in ("view", "streaming") and source.name in self._scope and state:
@@ -50,7 +50,7 @@ class OwnDeletes:
             raise
 
     def _otherwise_changed(self, dataset: Dataset, read: Input) -> str | None:
-        """The first table, from this one upstream, with a change that may be no erasure's doing."""
+        """The first table, from this one upstream, that more than the erasure may have changed."""
         try:
             if not read.is_same_table:
                 return dataset.name

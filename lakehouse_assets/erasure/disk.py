@@ -1,7 +1,10 @@
-"""Leaving a table nothing but its live rows."""
+"""Removing erased rows from storage: earlier versions, the log, strays and temporary copies."""
 
+import json
+import shutil
 import sys
 from collections.abc import Collection
+from contextlib import suppress
 from datetime import timedelta
 from functools import partial
 
@@ -16,15 +19,16 @@ from lakehouse_assets.delta.vacuum.log_truncation import truncate_log
 from lakehouse_assets.delta.vacuum.removable_files import removable
 from lakehouse_assets.delta.vacuum.retained_files import Past
 from lakehouse_assets.delta.vacuum.vacuuming import vacuum
-from lakehouse_assets.erasure.waiting import keep_state
+from lakehouse_assets.erasure.blocking import keep_state
 from lakehouse_assets.state.records import STATE_FOLDER
+from lakehouse_assets.storage.scratch import own_folders, remove_abandoned
 
 _FENCE = "lakehouse.fencedAt"
 _STATE_FILES = (f"{STATE_FOLDER}/state/", f"{STATE_FOLDER}/parts/")
 
 
 def drop_past(log: Log, consumers: Collection[str], *, force: bool) -> list[Hold]:
-    """Gives those who still need the past, if it had to be kept for them."""
+    """Remove all earlier versions, or return the holds of the consumers that still need them."""
     max_lag = timedelta(0) if force else None
     purge(log)
     sweep = partial(vacuum, log, timedelta(0), force=True, consumers=consumers, max_lag=max_lag)
@@ -51,6 +55,18 @@ def strays(log: Log) -> list[str]:
     return sorted(set(filter(_may_hold_values, stored)) - live - _sidecars(log))
 
 
+def remove_temporary_copies(locations: Collection[str]) -> None:
+    """Remove the explorer's pages that show these tables, and killed processes' folders."""
+    # A page's data is JSON with no `<`.
+    spelled = [json.dumps(it).replace("<", "\\u003c").encode() for it in locations]
+    for folder in own_folders("explore"):
+        with suppress(FileNotFoundError):
+            page = (folder / "page.html").read_bytes()
+            if any(it in page for it in spelled):
+                shutil.rmtree(folder)
+    remove_abandoned()
+
+
 def _may_hold_values(path: str) -> bool:
     if path.endswith(".crc"):  # Hadoop's checksums.
         return False
@@ -60,15 +76,15 @@ def _may_hold_values(path: str) -> bool:
 
 
 def _sidecars(log: Log) -> set[str]:
-    """Those that the log's checkpoints name."""
+    """The sidecar files that the log's checkpoints name."""
     checkpoints = log.listing().checkpoints.values() if log.store.names(SIDECARS) else ()
     return {path for names in checkpoints for name in names for path in log.sidecars(name)}
 
 
 def _drop_abandoned(log: Log) -> None:
-    """What killed writers left, a killed erasure among them, however young it is.
+    """Delete the files that killed writers left, however young they are.
 
-    It may be a running writer's instead, so first every such writer is made to start again.
+    They may be a running writer's instead, so a commit first makes every writer start again.
     """
     if not (suspects := set(strays(log))):
         return
@@ -89,5 +105,5 @@ def _drop_abandoned(log: Log) -> None:
 
 
 def _fenced(snapshot: Snapshot) -> Metadata:
-    """No Delta writer may commit across a change of the metadata."""
+    """Changed metadata, across which no Delta writer may commit."""
     return snapshot.metadata.with_properties({_FENCE: str(snapshot.version + 1)})

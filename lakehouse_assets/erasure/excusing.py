@@ -17,18 +17,18 @@ from lakehouse_assets.refresh.runner import Runner
 from lakehouse_assets.refresh.steps.erasing import ERASE
 from lakehouse_assets.refresh.steps.target import Target
 from lakehouse_assets.refresh.streaming import replay_basis
-from lakehouse_assets.refresh.verify.streaming import doubtful
+from lakehouse_assets.refresh.verify.streaming import differing_digests
 from lakehouse_assets.state.tables import StreamingState
 
 
 class Excuses:
-    """Of one streaming table. Make it before the table takes in the erasure."""
+    """What `verify` excuses in one streaming table. Create it before erasing from the table."""
 
     def __init__(self, runner: Runner, before: Target) -> None:
         self._runner, self._before, self._held = runner, before, _quarantine(before)
 
     def narrow(self, *, is_input_cut: bool) -> None:
-        """Call it once the rows are out, while the earlier versions can still be read."""
+        """Record the differences, once the rows are out and before earlier versions are dropped."""
         dataset = self._before.dataset
         after = self._runner.target(dataset)
         earlier, state = (StreamingState.of(it.standing.content) for it in (self._before, after))
@@ -40,10 +40,12 @@ class Excuses:
             return
         basis = replay_basis.without_erasure(earlier, state, inputs[1:])
         strict = replace(state, replay=basis)
-        found = doubtful(after, strict, inputs, _quarantine(after), is_input_cut=is_input_cut)
+        found = differing_digests(
+            after, strict, inputs, _quarantine(after), is_input_cut=is_input_cut
+        )
         if found:
             # What was wrong before is not the erasure's doing.
-            old = doubtful(self._before, earlier, inputs, self._held)
+            old = differing_digests(self._before, earlier, inputs, self._held)
             found = None if old is None else found - old
         if found is None:
             return

@@ -1,4 +1,4 @@
-"""What an upsert or a history keeps of keys that it does not show: tombstones and events."""
+"""Erasing from the state of an upsert or a history: tombstones, origins and events."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -18,7 +18,7 @@ from lakehouse_assets.erasure.search.tracing import Traced
 from lakehouse_assets.errors import HistoryError
 from lakehouse_assets.ivm.algebra.multisets import having_keys, lacking_keys
 from lakehouse_assets.ivm.streaming.arrival import BATCH
-from lakehouse_assets.model.writes import VALID_FROM, Scd2
+from lakehouse_assets.model.writes import VALID_FROM, ByKey
 from lakehouse_assets.refresh.steps.target import Target
 from lakehouse_assets.refresh.streaming.erased_events import ErasedEvents
 from lakehouse_assets.refresh.streaming.modes import scd2
@@ -42,7 +42,7 @@ def with_keys_settled(
         erased = pl.concat([lacking_keys(earlier, traced.own_keys), erased]).unique()
     state = replace(state, erased=_put(transaction, erased))
     state = _without_origins(transaction, state, traced.own_keys.lazy())
-    if state.write.mode != "upsert" or not sequence:
+    if state.write.kind.keeps_every_image or not sequence:
         return state
     # A late event that is older than the erased one must not take its place either.
     tombstones = traced.erased.select(*keys, *sequence)
@@ -81,15 +81,14 @@ def without_keys(
 
 
 def without_events(
-    transaction: Transaction, write: Scd2, state: StreamingState, search: Search
+    transaction: Transaction, write: ByKey, state: StreamingState, search: Search
 ) -> StreamingState:
     """Erase from a history. An erased event becomes a delete, so the row before it still ends."""
     keys, schema = list(write.keys), scd2.event_schema(transaction)
     stored = KeyedRows(transaction.log, keys, state.events, schema).scan().collect()
     # An event that inherits their value is theirs too. One that stays must not need theirs.
     events = scd2.whole(write, stored)
-    where = search.theirs(events.lazy())
-    where = pl.lit(False) if where is None else where
+    where = search.predicate(events.lazy())
     erased = events.filter(where).select(*keys, VALID_FROM, pl.lit(True).alias(IS_DELETE))
     kept, touched = events.remove(where), erased.select(keys).unique()
     emptied = lacking_keys(touched, kept.filter(~pl.col(IS_DELETE)).select(keys))
@@ -128,13 +127,13 @@ def _unmatched(rows: pl.DataFrame, where: pl.Expr) -> pl.DataFrame:
 
 
 def _like(rows: pl.DataFrame, other: pl.DataFrame) -> pl.DataFrame:
-    """In the other's types, and in its order, which a renamed column or reordered keys change."""
+    """Cast to the other's types and column order, which a rename or reordered keys change."""
     types = {name: dtype for name, dtype in other.schema.items() if name in rows.columns}
     return rows.select(pl.col(name).cast(dtype, strict=False) for name, dtype in types.items())
 
 
 def _deleted(snapshot: Snapshot) -> Iterator[pl.LazyFrame]:
-    """The deletes that the feed still has. Among them are those that the erasure has caused."""
+    """The deletes that the change feed still has, including those that the erasure caused."""
     for version in range(snapshot.log.listing().oldest_commit, snapshot.version + 1):
         changes = Changes(snapshot, version, version)
         with suppress(HistoryError):

@@ -21,7 +21,7 @@ from lakehouse_assets.state.tables import BronzeState
 def files_holding(
     source: Files, files: list[LandedFile], table: Snapshot | None, search: Search
 ) -> Iterator[str]:
-    """Each is read, since bronze forgets a pruned row's file. One that cannot be read counts."""
+    """Read every file, since bronze forgets a deleted row's file. An unreadable one counts."""
     schema = table.metadata.schema if table else pl.Schema()
     state = BronzeState.of(standing(table).content) or BronzeState()
     twins = twins_for(state.layouts, source, schema)

@@ -8,8 +8,9 @@ import polars as pl
 from lakehouse_assets.delta.failures import explained
 from lakehouse_assets.delta.log.snapshot import Snapshot
 from lakehouse_assets.delta.scan.scanning import skipping_scan
+from lakehouse_assets.erasure.blocking import RefreshBlock
 from lakehouse_assets.erasure.deletes import OwnDeletes
-from lakehouse_assets.erasure.disk import drop_past, strays
+from lakehouse_assets.erasure.disk import drop_past, remove_temporary_copies, strays
 from lakehouse_assets.erasure.excusing import Excuses
 from lakehouse_assets.erasure.landing import files_holding
 from lakehouse_assets.erasure.rows import erase_rows
@@ -17,8 +18,6 @@ from lakehouse_assets.erasure.search.copies import Search
 from lakehouse_assets.erasure.search.former_columns import may_have_had, purge_dropped
 from lakehouse_assets.erasure.search.scope import decide_scope, doubts, searches
 from lakehouse_assets.erasure.search.tracing import Tracer
-from lakehouse_assets.erasure.temporary import remove_temporary_copies
-from lakehouse_assets.erasure.waiting import Wait
 from lakehouse_assets.errors import ConflictError, DeclarationError, HistoryError, LakehouseError
 from lakehouse_assets.ingest.files.landing import find_files
 from lakehouse_assets.model.dataset import QUARANTINE, Dataset
@@ -83,13 +82,13 @@ def erase(
         tracer = Tracer(runner, scope)
         tracer.follow(datasets, named)
         if not dry_run:
-            _take_out_all(wait, _concerned(datasets, scope), scope, tracer)
+            _take_out_all(block, _concerned(datasets, scope), scope, tracer)
         return tracer.warnings
 
-    wait, scope, finished = Wait(runner, where, named), scoped(), {}
+    block, scope, finished = RefreshBlock(runner, where, named), scoped(), {}
     if not dry_run:
         # Before new files are loaded, whose deletes could not be told from the erasure's.
-        if wait.is_on([it for it in datasets if it.kind != "external"], force=force):
+        if block.is_on([it for it in datasets if it.kind != "external"], force=force):
             finished = counted()
             take_out()
         # A first file may bring the condition's columns, and the rows with them.
@@ -114,7 +113,7 @@ def erase(
         deleted, edited = finished[name]
         rows |= {name: deleted + (rows[name] or 0)} if deleted else {}
         redacted |= {name: edited + redacted.get(name, 0)} if edited else {}
-    warnings = [*wait.warnings, *doubts(datasets, rows, named), *take_out()]
+    warnings = [*block.warnings, *doubts(datasets, rows, named), *take_out()]
     if not dry_run:
         remove_temporary_copies([runner.log(tables[name]).store.uri for name in ours])
         warnings += _off_the_disk(runner, datasets, ours, force=force)
@@ -134,7 +133,7 @@ def erase(
 
 
 def _concerned(datasets: Sequence[Dataset], scope: Searches) -> list[Dataset]:
-    """Those that hold none of the data must still get past their inputs' deletes."""
+    """The tables in scope and their readers, which must get past their inputs' deletes."""
     return [
         it
         for it in datasets
@@ -143,7 +142,7 @@ def _concerned(datasets: Sequence[Dataset], scope: Searches) -> list[Dataset]:
 
 
 def _catch_up(runner: Runner, concerned: Sequence[Dataset], *, has_begun: bool) -> None:
-    """Afterwards, every delete is the erasure's own, and no waiting file brings the rows back."""
+    """Refresh, so that every later delete is the erasure's and no waiting file brings rows back."""
     if not concerned:
         return
     try:
@@ -156,15 +155,15 @@ def _catch_up(runner: Runner, concerned: Sequence[Dataset], *, has_begun: bool) 
 
 
 def _take_out_all(
-    wait: Wait, concerned: Sequence[Dataset], scope: Searches, traced: Tracer
+    block: RefreshBlock, concerned: Sequence[Dataset], scope: Searches, traced: Tracer
 ) -> None:
-    built = [each for each in concerned if wait.runner.snapshot(each)]
+    built = [each for each in concerned if block.runner.snapshot(each)]
     try:
         for dataset in built:
-            wait.begin(dataset, traced.keys.get(dataset.name))
+            block.begin(dataset, traced.keys.get(dataset.name))
         for dataset in built:
-            _take_out(wait.runner, dataset, scope)
-        wait.end(built)
+            _take_out(block.runner, dataset, scope)
+        block.end(built)
     except LakehouseError as error:
         state = "The erasure is half done, and its tables wait for it."
         error.args = (f"{state} Mend this, and erase again. {error}",)
@@ -184,7 +183,7 @@ def _check_arguments(
 
 
 def _check_not_append_only(snapshot: Snapshot | None) -> None:
-    """Found out half way, it would hold up every refresh."""
+    """Refuse before erasing: found half way, it would block every refresh."""
     if snapshot and snapshot.metadata.is_on(APPEND_ONLY):
         raise DeclarationError(
             f"{snapshot.name}: it has such rows, and is append-only. Nothing was erased. Declare "

@@ -16,7 +16,6 @@ from lakehouse_assets.delta.transaction.transaction import Transaction
 from lakehouse_assets.erasure.keys import without_events, without_keys
 from lakehouse_assets.erasure.search.copies import Search
 from lakehouse_assets.ingest.names.moved_names import MOVES, relation
-from lakehouse_assets.model.writes import ByKey, Scd2
 from lakehouse_assets.refresh.bronze.files.delivery_log import DeliveryLog
 from lakehouse_assets.refresh.bronze.files.ledger import Ledger
 from lakehouse_assets.refresh.expectations.outbox import Outbox
@@ -36,7 +35,7 @@ from lakehouse_assets.state.tables import (
 
 
 def erase_rows(target: Target, search: Search, landed: Collection[str] | None) -> None:
-    """One commit, whose state names no file or sample that has the rows.
+    """Erase in one commit, whose state names no part and has no sample that holds the rows.
 
     `landed` names the files that a bronze table's source still has.
     """
@@ -48,12 +47,10 @@ def erase_rows(target: Target, search: Search, landed: Collection[str] | None) -
             case StreamingState():
                 state = _erase_streaming(transaction, target, state, search)
             case BronzeState():
-                _take_out(transaction, search)
+                _delete_and_redact(transaction, search)
                 state = _without_names(transaction, state, search, landed)
-            case QuarantineState() | NoState():
-                _take_out(transaction, search)
-            case ViewState():
-                raise AssertionError("A view is rebuilt instead.")
+            case QuarantineState() | NoState() | ViewState():  # A view is rebuilt instead.
+                _delete_and_redact(transaction, search)
             case _:
                 assert_never(state)
         # What a restore undid in bronze is only the names of files, and is still needed.
@@ -66,12 +63,12 @@ def _erase_streaming(
     transaction: Transaction, target: Target, state: StreamingState, search: Search
 ) -> StreamingState:
     """Of its other parts, `row_order` holds only positions, and `truncates` only sequences."""
-    write, state = target.dataset.write, replay_basis.after_erasure(state)
-    if isinstance(write, Scd2):
+    write, state = target.dataset.by_key, replay_basis.after_erasure(state)
+    if write and write.keeps_history:
         state = without_events(transaction, write, state, search)
     else:
-        _take_out(transaction, search)
-    if isinstance(write, ByKey) and search.where is not None:
+        _delete_and_redact(transaction, search)
+    if write and search.where is not None:
         state = without_keys(transaction, target, state, search.where)
     checks = {name: dataclasses.replace(it, sample=()) for name, it in state.checks.items()}
     if state.quarantine and (held := Quarantine.of(target).table.snapshot):
@@ -82,12 +79,12 @@ def _erase_streaming(
 
 
 def is_named_after_them(names: pl.Series, search: Search) -> pl.Series:
-    """As with customers/ann@example.com.json."""
+    """Whether each file's name mentions the data, as customers/ann@example.com.json does."""
     stems = pl.Series([str(PurePosixPath(it).with_suffix("")) for it in names], dtype=pl.String)
     return search.mentions(names) | search.mentions(stems)
 
 
-def _take_out(transaction: Transaction, search: Search) -> None:
+def _delete_and_redact(transaction: Transaction, search: Search) -> None:
     snapshot = transaction.snapshot
     assert snapshot is not None
     rows = skipping_scan(snapshot)
@@ -101,9 +98,9 @@ def _take_out(transaction: Transaction, search: Search) -> None:
 def _without_names(
     transaction: Transaction, state: BronzeState, search: Search, landed: Collection[str] | None
 ) -> BronzeState:
-    """A file that is still there keeps its name in the ledger, or it would be loaded again.
+    """Replace the file names that mention the data, in the ledger, delivery log and markers.
 
-    So does one that may have moved since the last refresh.
+    A file that is still landed, or may have moved, keeps its name, or it would be loaded again.
     """
     cursor = state.cursor_as(FilesCursor)
     if landed is None or not cursor.ledger:

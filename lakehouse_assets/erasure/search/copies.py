@@ -1,4 +1,4 @@
-"""The columns that loading adds, in which a value can lie although no other column shows it."""
+"""Searching a table's rows, including the copies in `_event`, `_rescued`, `_key` and `_headers`."""
 
 import base64
 import json
@@ -29,7 +29,7 @@ _HEADERS_TYPE = pl.List(pl.Struct({"key": pl.String, "value": pl.Binary}))
 
 @dataclass(frozen=True)
 class Origin:
-    """A table that the columns come from, with its own condition."""
+    """The upstream table that added those columns, with its own condition."""
 
     condition: Condition
     source: Source | None
@@ -72,8 +72,12 @@ class Search:
                 where = where | (is_bare & _KEY.is_in(keys.implode()))
         return where
 
+    def predicate(self, rows: pl.LazyFrame) -> pl.Expr:
+        """As `theirs`, but false where there is no condition."""
+        return pl.lit(False) if (where := self.theirs(rows)) is None else where
+
     def redaction(self, rows: pl.LazyFrame) -> Redaction | None:
-        """For rows that stay, but quote an erased row or value."""
+        """The update for rows that stay, but quote an erased row or value."""
         schema, picks, values = rows.collect_schema(), [], {}
         for name, redacted in (("_event", _without_before), ("_rescued", _without_members)):
             if schema.get(name) == pl.String and (changed := redacted(rows, self.origins)):
@@ -91,7 +95,7 @@ class Search:
         return Redaction(pl.any_horizontal(picks).fill_null(False), values) if picks else None
 
     def count(self, rows: pl.LazyFrame) -> tuple[int | None, int]:
-        """The rows to delete, if there is a condition, and those to redact."""
+        """Count the rows to delete (None without a condition) and those to redact."""
 
         def height(some: pl.LazyFrame) -> int:
             return int(some.select(pl.len()).collect().item())
@@ -110,7 +114,7 @@ class Search:
 
 
 def _by_key(rows: pl.LazyFrame, condition: Condition) -> Iterator[pl.Expr]:
-    """A row whose own columns say otherwise goes only if its key has the very value."""
+    """Match by Kafka key. If the row's own columns disagree, the key must match exactly."""
     keys, schema = _distinct(rows, _KEY), rows.collect_schema()
     if len(keys := keys.filter(condition.mentioned_in(_decoded(keys)))):
         exact = keys.filter(condition.quoted_in(_decoded(keys), exactly=True))
@@ -120,7 +124,7 @@ def _by_key(rows: pl.LazyFrame, condition: Condition) -> Iterator[pl.Expr]:
 
 
 def _by_rescued(rows: pl.LazyFrame, condition: Condition) -> Iterator[pl.Expr]:
-    """Rows whose raw message has the value, or whose own value did not fit its column."""
+    """Match rows whose raw message has the value, or whose own value was rescued."""
     own = [name for name in condition.columns if name in rows.collect_schema()]
     columns = list(dict.fromkeys([*own, "_rescued"]))
     found = rows.filter(_RESCUED.is_not_null()).select(columns).unique().collect()
@@ -147,7 +151,7 @@ def _by_rescued(rows: pl.LazyFrame, condition: Condition) -> Iterator[pl.Expr]:
 
 
 def _without_members(rows: pl.LazyFrame, origins: Sequence[Origin]) -> dict[str, str | None]:
-    """A value that strayed into another column is dropped from `_rescued`."""
+    """Map each `_rescued` text that quotes the value to one without that member."""
     rescued = {text: _members(text) for text in _distinct(rows, _RESCUED)}
     values = pl.Series([it for each in rescued.values() for it in each.values()], dtype=pl.String)
     hit = {it for each in origins for it in values.filter(each.condition.quoted_in(values))}
@@ -161,7 +165,7 @@ def _without_members(rows: pl.LazyFrame, origins: Sequence[Origin]) -> dict[str,
 
 
 def _without_before(rows: pl.LazyFrame, origins: Sequence[Origin]) -> dict[str, str | None]:
-    """An update that led away from an erased row stays, since the row after it is still true."""
+    """Map each `_event` whose before image matches to one without it. Its row stays."""
     changed: dict[str, str | None] = {}
     updates = rows.select(_EVENT).filter(_EVENT.str.contains('"before":{', literal=True))
     for batch in updates.collect_batches(chunk_size=_EVENTS_AT_ONCE):
@@ -178,7 +182,7 @@ def _without_before(rows: pl.LazyFrame, origins: Sequence[Origin]) -> dict[str, 
 
 
 def _before_matches(texts: pl.Series, origin: Origin) -> pl.Series:
-    """The image is read as a delete's is, so its names and types are those of the table."""
+    """Try the condition on before images, read as deletes to get the table's names and types."""
     condition, source = origin.condition, origin.source or _source_for(origin.condition)
     events = Events(source, Columns(condition.schema, EVENT_COLUMNS), alone=True)
 
@@ -209,7 +213,7 @@ def _holds(condition: Condition, rows: pl.DataFrame) -> pl.Series:
 
 
 def _source_for(condition: Condition) -> Source:
-    """For events that another pipeline loaded."""
+    """A stand-in source, for events that another pipeline loaded."""
     try:
         return Files("*", format="debezium", schema=condition.columns)
     except DeclarationError:

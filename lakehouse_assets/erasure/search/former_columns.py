@@ -47,7 +47,7 @@ def _with_dropped(snapshot: Snapshot) -> Sequence[DataFile]:
 
 
 def _names(kind: pa.DataType) -> Iterator[str]:
-    """Of the struct fields, at any depth."""
+    """The names of the struct fields, at any depth."""
     if isinstance(kind, pa.MapType):
         yield from (*_names(kind.key_type), *_names(kind.item_type))
         return

@@ -26,7 +26,7 @@ class Condition:
         return {name: self.schema[name] for name in self.where.meta.root_names()}
 
     def holds(self, rows: pl.DataFrame) -> pl.Series:
-        """False for a row on which it fails, as a cast does on a stray word."""
+        """Evaluate it for each row. It is false where it raises, as a cast of a word does."""
         try:
             return rows.with_columns(self.where.fill_null(False).alias(_TEXT))[_TEXT]
         except pl.exceptions.PolarsError:
@@ -80,7 +80,7 @@ class Condition:
 
 
 def leniently(texts: pl.Series, dtype: pl.DataType) -> pl.Series:
-    """What a value that did not fit its column was meant to be, as with #7 or one too large."""
+    """Parse values that did not fit their column, such as `#7` or a number that is too large."""
     if dtype.is_nested():
         return _named(_unescaped(texts), texts.name, dtype)
     if dtype.is_integer():
@@ -109,7 +109,7 @@ def _has_value(name: str, dtype: pl.DataType) -> pl.Expr:
 
 
 def _unescaped(texts: pl.Series) -> pl.Series:
-    """JSON that need not be valid, and may lie inside a JSON string."""
+    """Undo JSON's escapes, in text that may be invalid or nested in a JSON string."""
     texts = texts.str.replace_all(r'\\+(["/])', "$1").str.replace_all(r"\\+[nrt]", " ")
     coded = texts.filter(texts.str.contains("\\u", literal=True)).unique()
     letters = r"\\+u((?![dD][89a-fA-F])[0-9a-fA-F]{4})"

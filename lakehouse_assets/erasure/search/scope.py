@@ -25,9 +25,10 @@ def decide_scope(
     named: Mapping[str, pl.Expr | None],
     former: Collection[str],
 ) -> Scope:
-    """`schemas` has the tables that exist. Where the rows may hide under other names, it raises.
+    """Choose each table's condition. Raises where the rows may hide under other column names.
 
-    The `former` tables have lost the condition's columns, so that only their past is concerned.
+    `schemas` has the tables that exist. The `former` ones have lost the condition's columns, so
+    only their earlier versions are concerned.
     """
     columns = set(where.meta.root_names())
     if not columns:
@@ -67,7 +68,7 @@ def decide_scope(
 def searches(
     datasets: Sequence[Dataset], schemas: Mapping[str, pl.Schema], scope: Scope
 ) -> dict[str, Search]:
-    """Columns that loading adds are searched with the condition of the table that has loaded."""
+    """Each table's search. Columns that bronze adds are searched with bronze's condition."""
 
     @cache
     def origin(name: str) -> list[Origin]:
@@ -113,7 +114,7 @@ def untraced(table: str, error: Exception) -> DeclarationError:
 def doubts(
     datasets: Sequence[Dataset], rows: Mapping[str, int | None], named: Collection[str]
 ) -> Iterator[str]:
-    """Where the condition may miss the data. `rows` counts what it finds in the scope's tables."""
+    """Warn where the condition may miss the data. `rows` counts its matches in each table."""
     concerned = [each for each in datasets if each.name in rows]
     upstream = (each for each in gather(concerned) if each.kind != "view")
     if unseen := [it.name for it in upstream if it.name not in rows and it.name not in named]:

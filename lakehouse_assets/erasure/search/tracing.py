@@ -22,7 +22,6 @@ from lakehouse_assets.ivm.algebra.nodes import conformed
 from lakehouse_assets.ivm.expectations import Rules
 from lakehouse_assets.ivm.streaming.arrival import BATCH, ROW
 from lakehouse_assets.model.dataset import QUARANTINE, Dataset
-from lakehouse_assets.model.writes import VALID_FROM, Append, ByKey, Scd2
 from lakehouse_assets.refresh.expectations.quarantine import quarantine_of
 from lakehouse_assets.refresh.runner import Runner, blamed_on
 from lakehouse_assets.refresh.steps.erasing import REDACTED
@@ -38,12 +37,12 @@ from lakehouse_assets.state.tables import StreamingState
 
 @dataclass(frozen=True)
 class Traced:
-    """Of a table that is kept by key."""
+    """What an erasure does to the keys of an upsert or a history."""
 
     keys: pl.DataFrame
-    """Those of the erased events."""
+    """The keys of the erased events."""
     own_keys: pl.DataFrame
-    """The keys that have no row and no event but those which are erased, and deletes."""
+    """The keys that are erased whole: only deletes are left of them."""
     erased: pl.DataFrame
     """The erased events of keys that have others too."""
 
@@ -57,7 +56,7 @@ class Tracer:
         self.warnings: list[str] = []
 
     def follow(self, datasets: Sequence[Dataset], named: Mapping[str, object]) -> None:
-        """Raises where a table has rows that are made of the data, and that nothing would find."""
+        """Trace each streaming table. Raises if one has derived rows that no condition finds."""
         for dataset in (it for it in datasets if it.kind == "streaming"):
             if dataset.name in self._searches:
                 try:
@@ -80,22 +79,20 @@ class Tracer:
         search = self._searches.get(source.name, Search(None, ()))
         if not is_named and (hidden := self._hidden(dataset, rows, search)).height:
             raise hidden_copy(dataset.name, source.name, hidden)
-        where = _or_none(search.theirs(rows))
+        where = search.predicate(rows)
         theirs = self._given(dataset, rows.filter(where)).collect()
         also = [theirs]
         if source.name in self._former:
             former = conformed(self._former[source.name].lazy(), rows.collect_schema())
             also.append(self._given(dataset, former).collect())
         self._former[dataset.name] = given = pl.concat(also)
-        if not isinstance(write := dataset.write, ByKey):
+        if not (write := dataset.by_key):
             return
         keys, rules = list(write.keys), Rules(dataset.name, dataset.expect)
         sequence, held = list(write.sequence_by), self._held(dataset)
         touched = given.select(keys)
         if held.height:
-            held = held.select(
-                pl.col(it).cast(given.schema[it], strict=False) for it in held.columns
-            )
+            held = held.cast({it: given.schema[it] for it in held.columns}, strict=False)
             touched = pl.concat([touched, held.select(keys)])
         touched = touched.drop_nulls().unique()
         others = rules.kept(
@@ -105,17 +102,14 @@ class Tracer:
             others.select(*dict.fromkeys([*keys, *sequence]), IS_DELETE), touched
         ).collect()
         shared = left.remove(IS_DELETE).select(keys)
-        stays = scan(self._snapshot(dataset))
-        stays = stays.remove(_or_none(self._searches[dataset.name].theirs(stays)))
-        stays = stays.select(pl.col(it).cast(touched.schema[it], strict=False) for it in keys)
-        staying = having_keys(stays, touched).collect()
+        staying = self._staying_among(dataset, touched).collect()
         erased = rules.kept(theirs)
         if held.height:  # Only the table knows of an event that its input has lost.
             in_input = pl.concat(each.select(held.columns) for each in (erased, left))
             erased = pl.concat([erased, lacking_keys(held, in_input)], how="diagonal")
         erased = having_keys(erased, shared).drop_nulls(sequence)
-        is_log = source.kind == "bronze" or isinstance(source.write, Append)
-        if not is_log or dataset.reads_feed or getattr(write, "snapshot", False):
+        is_log = source.kind == "bronze" or (source.write and not source.write.has_keys)
+        if not is_log or dataset.reads_feed or write.snapshot:
             erased = erased.clear()  # What a reset reads there is not outdated.
         elif source.kind != "bronze" and not write.sequence_by:
             # Only the table knows whether the erased event came last.
@@ -126,17 +120,15 @@ class Tracer:
 
     def _held(self, dataset: Dataset) -> pl.DataFrame:
         """The key and sequence of each of the table's matching rows, if it goes by a sequence."""
-        if not isinstance(write := dataset.write, ByKey) or not write.sequence_by:
+        if not (write := dataset.by_key) or not write.sequence_by:
             return pl.DataFrame()
         keys, sequence = list(write.keys), list(write.sequence_by)
         rows = scan(self._snapshot(dataset))
-        rows = rows.filter(_or_none(self._searches[dataset.name].theirs(rows)))
+        rows = rows.filter(self._searches[dataset.name].predicate(rows))
         target = self._runner.target(dataset)
         state = StreamingState.of(target.standing.content)
-        if isinstance(write, Scd2):
-            at = pl.col(VALID_FROM)
-            moment = at.alias(sequence[0]) if len(sequence) == 1 else at.struct.unnest()
-            rows = rows.with_columns(moment)
+        if write.keeps_history:
+            rows = rows.with_columns(write.sequence_of_moment)
         elif {*sequence} & {*write.exclude} and state and state.tombstones:
             known = KeyedRows(target.log, state.write.keys, state.tombstones).scan()
             known = known.rename(table_alteration(target, state).renamed)
@@ -146,16 +138,16 @@ class Tracer:
         return rows.select(columns).collect() if is_known else pl.DataFrame()
 
     def _hidden(self, dataset: Dataset, rows: pl.LazyFrame, search: Search) -> pl.DataFrame:
-        """Its rows that would come out otherwise without what its input's added columns hold."""
-        where, redaction = search.theirs(rows), search.redaction(rows)
-        if where is search.where and redaction is None:
+        """Its rows that derive from a copy in its input's `_event`, `_rescued` or `_key`."""
+        widened, redaction = search.theirs(rows), search.redaction(rows)
+        if widened is search.where and redaction is None:
             return pl.DataFrame()
-        before, after = rows.filter(_or_none(where)).remove(_or_none(search.where)), rows.clear()
+        where, plain = (pl.lit(False) if it is None else it for it in (widened, search.where))
+        before, after = rows.filter(where).remove(plain), rows.clear()
         if redaction:
-            quoting = rows.remove(_or_none(where)).filter(redaction.where)
+            quoting = rows.remove(where).filter(redaction.where)
             before, after = pl.concat([before, quoting]), quoting.with_columns(**redaction.values)
-        stored = scan(self._snapshot(dataset))
-        stored = stored.remove(_or_none(self._searches[dataset.name].theirs(stored)))
+        stored = self._staying(dataset)
         old, new = (self._given(dataset, each).collect() for each in (before, after))
         types = stored.collect_schema()
         columns = [name for name in old.columns if name in types and name not in REDACTED]
@@ -168,22 +160,17 @@ class Tracer:
         return having_keys(stored.select(columns), gone).collect()
 
     def _check_not_reshaped(self, dataset: Dataset) -> None:
-        """A function may keep a column's name and change its values, as to lower case."""
+        """Raise if the function keeps a column's name but changes its values, as to lower case."""
         if (where := self._searches[dataset.name].where) is None:
             return
         read = where.meta.root_names()
-        keys = dataset.write.keys if isinstance(dataset.write, ByKey) else ()
+        keys = dataset.write.keys if dataset.write else ()
         holders = [dataset]
         holders += [quarantine_of(dataset)] * (dataset.name + QUARANTINE in self._searches)
         for source, made in self._made_of_them(dataset, list(dict.fromkeys([*keys, *read]))):
             missed = made.remove(where).remove(pl.all_horizontal(pl.col(read).is_null()))
             for holder in holders if missed.height else ():
-                stored = scan(self._snapshot(holder))
-                stored = stored.remove(_or_none(self._searches[holder.name].theirs(stored)))
-                stored = stored.select(
-                    pl.col(name).cast(dtype, strict=False) for name, dtype in missed.schema.items()
-                )
-                if (left := having_keys(stored, missed).head(1).collect()).height:
+                if (left := self._staying_among(holder, missed).head(1).collect()).height:
                     raise reshaped_copy(dataset.name, source, left)
 
     def _made_of_them(
@@ -221,22 +208,27 @@ class Tracer:
             rows = conformed(rows.with_columns(**as_inserts), schema)
         function = read_function(dataset.function, schema, lookups or [*map(scan, others)])
         added = added_columns(self._runner.target(dataset), function.schema)
-        write, is_bronze = dataset.write, dataset.inputs[0].kind == "bronze"
-        if isinstance(write, ByKey) and is_bronze and not dataset.reads_feed:
+        write, is_bronze = dataset.by_key, dataset.inputs[0].kind == "bronze"
+        if write and is_bronze and not dataset.reads_feed:
             rules, stored = Rules(dataset.name, dataset.expect), new_rows.as_stored(rows, schema)
             events = EventFunction(rules, write, function, stored).flagged()
             return events.drop(LEFT_OUT, NEEDS_VALUE, strict=False)
-        if isinstance(write, ByKey):
+        if write:
             rows = without_placeholders(rows, only=Reads(function, schema).computed_with)
         unknown = pl.lit(None, pl.Int64)
         given = function.plain(rows).with_columns(unknown.alias(BATCH), unknown.alias(ROW))
         return given.with_columns(added)
 
+    def _staying(self, dataset: Dataset) -> pl.LazyFrame:
+        rows = scan(self._snapshot(dataset))
+        return rows.remove(self._searches[dataset.name].predicate(rows))
+
+    def _staying_among(self, dataset: Dataset, values: pl.DataFrame) -> pl.LazyFrame:
+        """Those of `values` that are in rows which the erasure leaves in the table."""
+        casts = (pl.col(name).cast(it, strict=False) for name, it in values.schema.items())
+        return having_keys(self._staying(dataset).select(casts), values)
+
     def _snapshot(self, dataset: Dataset) -> Snapshot:
         snapshot = self._runner.snapshot(dataset)
         assert snapshot is not None
         return snapshot
-
-
-def _or_none(where: pl.Expr | None) -> pl.Expr:
-    return pl.lit(False) if where is None else where

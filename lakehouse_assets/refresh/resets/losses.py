@@ -17,7 +17,7 @@ from lakehouse_assets.errors import DeclarationError, HistoryError, LakehouseErr
 from lakehouse_assets.ivm.query import call
 from lakehouse_assets.ivm.streaming.arrival import ARRIVAL
 from lakehouse_assets.model.dataset import Dataset
-from lakehouse_assets.model.writes import VALID_FROM, Append, ByKey, Scd2
+from lakehouse_assets.model.writes import VALID_FROM, Append, Upsert
 from lakehouse_assets.refresh.expectations.quarantine import Quarantine
 from lakehouse_assets.refresh.resets.revivals import revived_keys
 from lakehouse_assets.refresh.steps.cursors import Input
@@ -52,7 +52,7 @@ def guarded(
     reset: bool,
     force: bool,
 ) -> Decision:
-    """The decision of a view or of a reset, unless it would lose rows and is not forced."""
+    """Return the decision to rebuild, or raise if that would lose rows and is not forced."""
     if (loss := loss_of(target, inputs, catalog)) is None:
         if reset and _may_overwrite(target, inputs[0]):
             return replace(decision, reason=f"{decision.reason} {WITH_NEW_ROWS}")
@@ -75,7 +75,7 @@ def guarded(
 def advising(
     target: Target, inputs: Sequence[Snapshot], catalog: Catalog, *, reset: bool
 ) -> Iterator[None]:
-    """An error that advises a reset also says if that would be refused."""
+    """Amend an error that advises a reset, where a plain reset would be refused."""
     try:
         yield
     except LakehouseError as error:
@@ -113,8 +113,7 @@ def loss_of(target: Target, inputs: Sequence[Snapshot], catalog: Catalog) -> str
         return "it is the quarantine of another table"
     if not isinstance(stored, StreamingState):
         return None
-    is_by_key = isinstance(target.dataset.write, ByKey)
-    if is_by_key and stored.erased and not ErasedEvents.of(target).parts:
+    if target.dataset.by_key and stored.erased and not ErasedEvents.of(target).parts:
         return (
             "it knows its erased events only by its former keys and sequence_by, so older events "
             "could take their place (erasing by the key takes those too)"
@@ -129,7 +128,7 @@ def loss_of(target: Target, inputs: Sequence[Snapshot], catalog: Catalog) -> str
 
 def _may_overwrite(target: Target, first: Snapshot) -> bool:
     """Whether a reset by key takes in events that the table has not seen."""
-    if not isinstance(target.dataset.write, ByKey):
+    if not target.dataset.by_key:
         return False
     with suppress(MissingStateError):
         if stored := StreamingState.of(target.standing.content):
@@ -138,7 +137,7 @@ def _may_overwrite(target: Target, first: Snapshot) -> bool:
 
 
 def _retained(stored: StreamingState, inputs: Sequence[Snapshot], catalog: Catalog) -> Retained:
-    """Of the input that the table took in, which need not be the one that it now declares."""
+    """What the table's stored input still holds. It may now declare another input."""
     cursor = stored.input
     source = next((each for each in inputs if each.metadata.id == cursor.id), None)
     source = source or find_snapshot(catalog.named(cursor.name)) or inputs[0]
@@ -148,7 +147,7 @@ def _retained(stored: StreamingState, inputs: Sequence[Snapshot], catalog: Catal
     if _has_whole_feed(source) or _was_only_retyped(source):
         return Retained()
     cause = f"the earliest changes of {source.name} are gone"
-    return Retained(level="changed" if stored.write.mode == "upsert" else "less", cause=cause)
+    return Retained(level="less" if stored.write.kind.keeps_every_image else "changed", cause=cause)
 
 
 def _has_whole_feed(snapshot: Snapshot) -> bool:
@@ -160,7 +159,7 @@ def _has_whole_feed(snapshot: Snapshot) -> bool:
 
 
 def _was_only_retyped(snapshot: Snapshot) -> bool:
-    """Whether its feed had nothing but inserts, for which its rows in their new types stand."""
+    """Whether its only removals are rewrites that changed a type, so that no row was lost."""
     with suppress(HistoryError):
         commits = Changes(snapshot, 0).data_commits
         removals = [it for it in commits if it.of_kind("remove")]
@@ -171,7 +170,7 @@ def _was_only_retyped(snapshot: Snapshot) -> bool:
 def _compared(
     target: Target, inputs: Sequence[Snapshot], stored: StreamingState | None, found: Retained
 ) -> str | None:
-    """History cannot tell, so the rows do: the function must give again each that is held."""
+    """Where the log cannot tell, check that the function gives every stored row again."""
     dataset, first = target.dataset, inputs[0]
     assert dataset.function is not None
     assert target.snapshot is not None
@@ -186,20 +185,22 @@ def _compared(
     elif (images := _with_earlier_images(dataset, first)) is not None:
         new = images
     given = call(dataset.function, [new.rows.drop(ARRIVAL), *map(scan, inputs[1:])])
-    write = stored.write if stored else _declared(target)
-    sequence = write.sequence_by
-    if write.mode == "scd2" and sequence and {*sequence} <= {*given.collect_schema()}:
+    write = stored.write if stored else _assumed(dataset)
+    keys, sequence, is_history = write.keys, write.sequence_by, write.kind.keeps_history
+    if is_history and sequence and {*sequence} <= {*given.collect_schema()}:
         moment = pl.col(sequence[0]) if len(sequence) == 1 else pl.struct(sequence)
         given = given.with_columns(moment.alias(VALID_FROM))
     # A reset usually follows a changed function, so values count only where they may be lost.
-    kind, keys = stored_kind(first), write.keys
+    kind = stored_kind(first)
     comparisons: list[Sequence[str] | None] = []
-    if is_same and kind != "bronze" and write.mode == "upsert":
+    if is_same and kind != "bronze" and not write.kind.keeps_every_image:
         comparisons.append(keys)
-    elif found.level == "unknown" and kind in ("bronze", "append") and not _is_cut(first, stored):
-        comparisons.append([*keys, VALID_FROM] if write.mode == "scd2" else [*keys, *sequence])
+    elif (
+        found.level == "unknown" and kind in ("bronze", Append.name) and not _is_cut(first, stored)
+    ):
+        comparisons.append([*keys, VALID_FROM] if is_history else [*keys, *sequence])
     else:
-        comparisons += [None, [*keys, VALID_FROM]] if write.mode == "scd2" else [None]
+        comparisons += [None, [*keys, VALID_FROM]] if is_history else [None]
     size = (first.rows or 0) + (target.snapshot.rows or 0)
     if lost := max(_lacking(target.snapshot, given, each, size) for each in comparisons):
         return f"{found.cause}, and {lost:,} of the table's rows would not come back"
@@ -213,8 +214,9 @@ def _compared(
 
 
 def _with_earlier_images(dataset: Dataset, first: Snapshot) -> new_rows.NewRows | None:
-    """What an append or a history starts from, where its input's updates can be replayed."""
-    if not isinstance(dataset.write, Append | Scd2) or stored_kind(first) not in (None, "append"):
+    """The rows that an append or a history starts from, if the input's updates can be read."""
+    keeps_images = dataset.write and dataset.write.keeps_every_image
+    if not keeps_images or stored_kind(first) not in (None, Append.name):
         return None
     if (changes := new_rows.usable_history(first, if_edited=True)) is None:
         return None
@@ -222,11 +224,10 @@ def _with_earlier_images(dataset: Dataset, first: Snapshot) -> new_rows.NewRows 
     return new if new.lasting is None else None
 
 
-def _declared(target: Target) -> WriteSignature:
-    write = target.dataset.write
-    if isinstance(write, ByKey):
-        return WriteSignature(mode="upsert", keys=write.keys)
-    return WriteSignature(mode="append")
+def _assumed(dataset: Dataset) -> WriteSignature:
+    """In place of a missing state. Only the keys are taken from the declaration."""
+    keys = dataset.write.keys if dataset.write else ()
+    return WriteSignature(mode=Upsert.name if keys else Append.name, keys=keys)
 
 
 def _is_cut(bronze: Snapshot, stored: StreamingState | None) -> bool:
@@ -240,7 +241,7 @@ def _is_cut(bronze: Snapshot, stored: StreamingState | None) -> bool:
 
 
 def _lacking(table: Snapshot, given: pl.LazyFrame, by: Sequence[str] | None, size: int) -> int:
-    """How many of the table's rows have no match of their own, by these columns or by all."""
+    """Count the table's rows that `given` lacks, comparing the columns `by`, or all."""
     types, offered = table.metadata.schema, given.collect_schema()
     names = [it for it in types if it not in (*_OF_THE_LOAD, VALID_FROM)] if by is None else by
     shared = [name for name in dict.fromkeys(names) if name in types and name in offered]

@@ -16,9 +16,9 @@ from lakehouse_assets.refresh.steps.target import Target
 from lakehouse_assets.refresh.streaming.erased_events import ErasedEvents
 from lakehouse_assets.refresh.streaming.events.flags import IS_TRUNCATE
 from lakehouse_assets.refresh.streaming.events.function import EventFunction
-from lakehouse_assets.refresh.streaming.files.snapshots import Snapshots
 from lakehouse_assets.refresh.streaming.inputs.row_function import read_function, row_by_row
 from lakehouse_assets.refresh.streaming.signature import table_alteration
+from lakehouse_assets.refresh.streaming.snapshots.series import Snapshots
 from lakehouse_assets.refresh.verify.replay.events import with_truncates
 from lakehouse_assets.state.tables import StreamingState
 
@@ -34,8 +34,8 @@ def revived_keys(
     is_same_input: bool,
 ) -> int:
     """How many keys would have a row where the table has them deleted. `rows` has `ARRIVAL`."""
-    built, write = stored.write, target.dataset.write
-    if not isinstance(write, ByKey) or built.mode == "append":
+    built, write = stored.write, target.dataset.by_key
+    if not (write and built.kind.has_keys):
         return 0
     assert target.snapshot is not None
     renamed = table_alteration(target, stored).renamed
@@ -54,17 +54,17 @@ def revived_keys(
         if (deletes := _deletes(target, stored)) is None:
             return 0
         deletes = typed(deletes.rename(renamed), [*keys, *sequence])
-        if built.mode == "upsert":
+        if not built.kind.keeps_history:
             deletes = deletes.join(shown, keys, "anti")
         known = deletes.collect()
         theirs = _with_erased(target, write, having_keys(events, known.select(keys)))
-        return _undone(theirs, known, keys, is_history=built.mode == "scd2")
+        return _undone(theirs, known, keys, is_history=built.kind.keeps_history)
     has_deletes = write.delete_when is not None or write.truncate_when is not None
     if is_same_input or not (is_snapshot or has_deletes):
         return 0
     # Such a table keeps nothing of its deletes, so any key that it lacks may have been deleted.
     if is_snapshot:
-        dumps = Snapshots(target.dataset, inputs[0], None).current(by_arrival=False).dumps
+        dumps = Snapshots(target.dataset, inputs[0], None).current(by_arrival=False).counted
         events = events.filter(pl.col(BATCH).is_in(dumps[-1].parts if dumps else []))
     absent = _with_erased(target, write, lacking_keys(events, shown.collect()))
     return absent.sort(*sequence, BATCH, ROW).unique(keys, keep="last").remove(IS_DELETE).height
@@ -90,7 +90,10 @@ def _with_erased(target: Target, write: ByKey, events: pl.LazyFrame) -> pl.DataF
 
 
 def _deletes(target: Target, stored: StreamingState) -> pl.LazyFrame | None:
-    """Keys and sequences under their stored names. An upsert's may have been outdated since."""
+    """The key and sequence of each known delete, under their stored names.
+
+    An upsert's tombstone may have been outdated since.
+    """
     keys, sequence = stored.write.keys, stored.write.sequence_by
     if stored.tombstones:
         return KeyedRows(target.log, keys, stored.tombstones).scan()
@@ -109,7 +112,7 @@ def _deletes(target: Target, stored: StreamingState) -> pl.LazyFrame | None:
 def _undone(
     events: pl.DataFrame, deletes: pl.DataFrame, keys: Sequence[str], *, is_history: bool
 ) -> int:
-    """The keys for which the last event up to a known delete is no delete."""
+    """Count the keys whose last event up to a known delete is not a delete."""
     sides = [
         events.select(*deletes.columns, BATCH, ROW, IS_DELETE, pl.lit(False).alias(_IS_KNOWN)),
         deletes.with_columns(pl.lit(True).alias(_IS_KNOWN)),

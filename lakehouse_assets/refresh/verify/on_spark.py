@@ -9,7 +9,7 @@ from lakehouse_assets.delta.protocol.schema_enforcement import fit
 from lakehouse_assets.delta.transaction.transaction import Transaction
 from lakehouse_assets.ivm.algebra.multisets import Change
 from lakehouse_assets.ivm.algebra.rounding import beyond_rounding, exact_columns
-from lakehouse_assets.refresh.steps.comparison import Verdict, marked
+from lakehouse_assets.refresh.verify.comparison import Verdict, marked
 from lakehouse_assets.refresh.view.step import ViewStep
 from lakehouse_assets.spark.cluster import Cluster
 from lakehouse_assets.spark.comparing import by_columns, change_between
@@ -24,7 +24,7 @@ def verdict(
     step: ViewStep,
     part: Callable[[pl.LazyFrame], pl.LazyFrame],
 ) -> Verdict:
-    """The table must have the view's columns. Only some of the differing rows come back."""
+    """Compare a table that has the view's columns. Only a sample of differing rows comes back."""
     assert step.plan is not None
     name, schema = stored.name, stored.metadata.schema
 

@@ -9,7 +9,9 @@ from lakehouse_assets.delta.log.snapshot import Snapshot
 from lakehouse_assets.delta.scan.scanning import scan
 from lakehouse_assets.ivm.algebra.multisets import Change
 from lakehouse_assets.ivm.algebra.rounding import exact_columns
-from lakehouse_assets.refresh.steps.comparison import (
+from lakehouse_assets.refresh.steps.slices import Slice, cut, passed_on, values_in
+from lakehouse_assets.refresh.verify import on_spark
+from lakehouse_assets.refresh.verify.comparison import (
     Verdict,
     failed,
     other_columns,
@@ -17,22 +19,20 @@ from lakehouse_assets.refresh.steps.comparison import (
     unsteady_columns,
     unsteady_note,
 )
-from lakehouse_assets.refresh.steps.slices import Slice, cut, passed_on, values_in
-from lakehouse_assets.refresh.verify import on_spark
 from lakehouse_assets.refresh.view.step import ViewStep
 from lakehouse_assets.spark.cluster import Cluster
 
 
 @dataclass(frozen=True)
 class ViewCheck:
-    """A view's table or its quarantine, beside the step that would make it."""
+    """Compares a view's table, or its quarantine table, with what the step would build."""
 
     stored: Snapshot
     step: ViewStep
     renewed: Callable[[], ViewStep]
     """Makes the step again, from another call of the function."""
     part: Callable[[pl.LazyFrame], pl.LazyFrame]
-    """Picks, of the view's flagged rows, those that this table should hold."""
+    """Filters the view's flagged rows to those that this table should hold."""
     is_edited: bool
     """Another writer has changed it, so no other cause excuses a difference."""
 
@@ -75,7 +75,7 @@ class ViewCheck:
 
         expected, note, aside = recomputed(self.step.plain_rows()), "", ""
         change = against(expected, stored)
-        if not change.is_empty and (note := self._own_way()):
+        if not change.is_empty and (note := self._settling_note()):
             expected = recomputed(self.step.settled_rows()[0])
             change = against(expected, stored)
         if not change.is_empty:
@@ -90,8 +90,8 @@ class ViewCheck:
             return f"Its {height:,} row(s) equal a recomputation{note}.{aside}", None
         return failed(change)
 
-    def _own_way(self) -> str:
-        """Where Polars leaves the result open, how every refresh settles it."""
+    def _settling_note(self) -> str:
+        """Words for how refreshes settle ties or floats, where Polars leaves the result open."""
         plan = self.step.plan
         if plan and plan.breaks_ties:
             return " that breaks ties by the other columns; Polars alone broke them otherwise"

@@ -1,4 +1,4 @@
-"""Naming the keys or rows in which an erasure made a table differ from its replay.
+"""Digests of the keys or rows in which an erasure made a table differ from its replay.
 
 A digest has 20 bits, too few to single out a guessed value among millions. It is only ever stored
 for what the table or its input still holds.
@@ -14,7 +14,7 @@ MOST = 10_000
 
 
 def digests(values: pl.DataFrame) -> list[int]:
-    """One for each row. The columns' names, order and widths do not count, and nor do nulls."""
+    """One digest for each row, whatever its columns' names, order and widths, and its nulls."""
     flat = [it for it in values.iter_columns() if not it.dtype.is_nested()]
     rows = pl.DataFrame(flat).iter_rows() if flat else [()] * values.height
     texts = (repr(sorted(str(it) for it in row if it is not None)) for row in rows)

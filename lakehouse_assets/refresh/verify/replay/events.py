@@ -5,7 +5,7 @@ import polars as pl
 from lakehouse_assets.delta.operations.merging import IS_DELETE
 from lakehouse_assets.ivm.streaming.arrival import ARRIVAL, BATCH, ROW
 from lakehouse_assets.model.sources.schema import RESERVED_START
-from lakehouse_assets.model.writes import ByKey, Upsert
+from lakehouse_assets.model.writes import ByKey
 from lakehouse_assets.refresh.streaming.events.flags import (
     IS_TRUNCATE,
     LEFT_OUT,
@@ -23,7 +23,7 @@ def with_truncates(write: ByKey, events: pl.DataFrame, truncates: pl.DataFrame) 
     order = [*write.sequence_by, BATCH, ROW]
     events = events.remove(IS_TRUNCATE).drop(IS_TRUNCATE)
     truncates = truncates.select(*write.sequence_by, *ARRIVAL).drop_nulls(order).sort(order)
-    truncates = truncates.tail(1) if isinstance(write, Upsert) else truncates
+    truncates = truncates if write.keeps_every_image else truncates.tail(1)
     deletes = events.select(write.keys).unique().join(truncates, how="cross")
     deletes = deletes.with_columns(pl.lit(True).alias(IS_DELETE))
     return pl.concat([events, deletes], how="diagonal_relaxed")
@@ -32,7 +32,7 @@ def with_truncates(write: ByKey, events: pl.DataFrame, truncates: pl.DataFrame) 
 def plain_events(
     write: ByKey, events: pl.DataFrame, truncates: pl.DataFrame | None, *, has_breaks: bool
 ) -> pl.DataFrame:
-    """Events that are each about one key, and have all of their values."""
+    """Turn truncates into deletes, and fill in the values that events leave out."""
     keys, order = list(write.keys), [*write.sequence_by, BATCH, ROW]
     events = events if truncates is None else with_truncates(write, events, truncates)
     stored = events.drop(pl.selectors.starts_with(RESERVED_START), *write.exclude).schema

@@ -7,20 +7,19 @@ from functools import cached_property
 import polars as pl
 
 from lakehouse_assets.delta.operations.merging import IS_DELETE
-from lakehouse_assets.ivm.expectations import Rules
 from lakehouse_assets.ivm.streaming.arrival import BATCH, ROW
-from lakehouse_assets.model.writes import VALID_FROM, VALID_TO, Scd2
+from lakehouse_assets.model.writes import VALID_FROM, VALID_TO
 from lakehouse_assets.refresh.steps.slices import Slice
-from lakehouse_assets.refresh.streaming.files.dumps import Dump
+from lakehouse_assets.refresh.streaming.files.file_input import FileInput, Sequencing
 from lakehouse_assets.refresh.streaming.files.increments import Increments
-from lakehouse_assets.refresh.streaming.files.landed import Landed, Sequencing
-from lakehouse_assets.refresh.streaming.files.snapshot_events import (
+from lakehouse_assets.refresh.streaming.snapshots.events import (
     Comparison,
-    Version,
-    of_dumps,
-    version_of,
+    SnapshotRows,
+    of_snapshots,
+    snapshot_rows,
 )
-from lakehouse_assets.refresh.streaming.files.snapshots import Snapshots
+from lakehouse_assets.refresh.streaming.snapshots.grouping import FullSnapshot
+from lakehouse_assets.refresh.streaming.snapshots.series import Snapshots
 from lakehouse_assets.refresh.verify.replay.function import Replay
 from lakehouse_assets.refresh.verify.replay.input import WAS_TAKEN
 
@@ -28,13 +27,13 @@ from lakehouse_assets.refresh.verify.replay.input import WAS_TAKEN
 @dataclass(frozen=True, eq=False)
 class ReplayedFiles:
     replay: Replay
-    landed: Landed
+    landed: FileInput
 
     def in_rank(self, events: pl.DataFrame) -> pl.DataFrame:
-        """Of increments. A rank says nothing of when an event was taken, so that is noted first."""
+        """Order events by file rank. That hides when each was taken, so it is noted first."""
         if not self._increments.is_reordered:
             return events
-        broken = max(self.replay.consumed.basis.breaks.values(), default=-1)
+        broken = max(self.replay.breaks.values(), default=-1)
         is_sure = pl.when(pl.col(BATCH) > broken).then(WAS_TAKEN).otherwise(0).alias(WAS_TAKEN)
         return self._increments.in_rank(events.with_columns(is_sure), self.sequencing)
 
@@ -46,30 +45,27 @@ class ReplayedFiles:
         return Sequencing.of(self.landed.write, self.replay.function)
 
     @cached_property
-    def dumps(self) -> Sequence[Dump]:
-        """Those that the table has taken, and that give a row with a key."""
+    def snapshots(self) -> Sequence[FullSnapshot]:
+        """The full snapshots that the table has taken, and that give a row with a key."""
         landed = self.landed
-        snapshots = Snapshots(landed.dataset, landed.source, landed.stored)
-        by_arrival = isinstance(landed.write, Scd2) and not self.sequencing.own
+        snapshots = Snapshots(landed.dataset, landed.source, self.replay.state)
+        by_arrival = landed.write.keeps_history and not self.sequencing.own
         series = snapshots.taken() or snapshots.current(by_arrival=by_arrival)
         keyed = set(self.replay.batches_with(landed.write.keys))
-        return [it for it in series.dumps if not keyed.isdisjoint(it.parts)]
+        return [it for it in series.counted if not keyed.isdisjoint(it.parts)]
 
     @cached_property
     def history_events(self) -> pl.DataFrame:
-        """Of all keys, since any row of a snapshot may date the rows that it lacks."""
-        write, table = self.landed.write, self.replay.target.snapshot
-        assert isinstance(write, Scd2)
-        assert table is not None
-        flagged = self.replay.run(Slice(), table.metadata.schema).flagged.drop_nulls(write.keys)
-        kept = Rules(table.name, self.landed.dataset.expect).kept(flagged)
-        kept = kept.drop_nulls(write.sequence_by)
+        """A history's events for all keys: any row of a snapshot may date the rows it lacks."""
+        write, table = self.landed.write, self.replay.table
+        flagged = self.replay.run(Slice()).flagged.drop_nulls(write.keys)
+        kept = self.replay.rules.kept(flagged).drop_nulls(write.sequence_by)
         schema = {k: v for k, v in table.metadata.schema.items() if k != VALID_TO}
         events = pl.DataFrame(schema=schema | {IS_DELETE: pl.Boolean()})
-        versions: list[Version] = []
-        for dump in self.dumps:
-            rows, listed = (of_dumps(it, [dump]) for it in (kept, flagged))
-            version = version_of(write, self.sequencing, dump, rows, listed)
+        versions: list[SnapshotRows] = []
+        for snapshot in self.snapshots:
+            rows, listed = (of_snapshots(it, [snapshot]) for it in (kept, flagged))
+            version = snapshot_rows(write, self.sequencing, snapshot, rows, listed)
             versions.append(version.fitted(table.name, events.schema))
         columns = [it for it in schema if it != VALID_FROM and it in self.replay.schema]
         events = Comparison(table.name, write, self.sequencing, columns).extended(events, versions)

@@ -16,7 +16,9 @@ from lakehouse_assets.ivm.algebra.multisets import (
     lacking_keys,
     take_matching,
 )
-from lakehouse_assets.refresh.steps.comparison import (
+from lakehouse_assets.refresh.steps.slices import Slice
+from lakehouse_assets.refresh.streaming.replay_basis import in_words
+from lakehouse_assets.refresh.verify.comparison import (
     Verdict,
     difference,
     failed,
@@ -25,15 +27,13 @@ from lakehouse_assets.refresh.steps.comparison import (
     unsteady_columns,
     unsteady_note,
 )
-from lakehouse_assets.refresh.steps.slices import Slice
-from lakehouse_assets.refresh.streaming.replay_basis import in_words
 
 _OUR_WRITES = ("REFRESH", "QUARANTINE", "ERASE")
 _INDEX = "__lh_index"
 
 
 class Findings:
-    """With `is_cleared`, the table may lack any row."""
+    """The differences in one table. With `is_cleared`, a missing row is no fault."""
 
     def __init__(self, table: Snapshot, *, is_cleared: bool = False) -> None:
         self.table, self._is_cleared = table, is_cleared
@@ -47,7 +47,7 @@ class Findings:
     def count(
         self, rows: int, change: Change, unsteady: Sequence[str], causes: Iterable[str]
     ) -> None:
-        """A slice of `rows` stored rows, compared in all but the `unsteady` columns."""
+        """Count a slice of `rows` stored rows, compared in all but the `unsteady` columns."""
         self._rows += rows
         self._unsteady |= dict.fromkeys(unsteady if rows else ())
         if change.is_empty:
@@ -69,7 +69,7 @@ class Findings:
         identity: Sequence[str],
         stored: pl.DataFrame,
     ) -> Change:
-        """Keep the rows of `change` that agree with one of `faults`, or that an outsider wrote."""
+        """Record the rows of `change` that match one of `faults`, or are another writer's."""
         columns, edits = stored.columns, self._edits
         put, taken = (
             chosen.of(it.lazy()).select(columns).collect() for it in (edits.added, edits.removed)
@@ -118,7 +118,7 @@ class Findings:
 
     @cached_property
     def _edits(self) -> Change:
-        """What other writers have done to the table since it started over, by its log."""
+        """Other writers' changes to the table since its last rebuild or restore."""
         table, nothing = self.table, pl.DataFrame(schema=self.table.metadata.schema)
         edits = [Change(nothing, nothing)]
         for version in range(table.version, table.log.listing().oldest_commit - 1, -1):

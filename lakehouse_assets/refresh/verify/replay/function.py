@@ -1,6 +1,6 @@
 """A streaming table's function, run again over the input that the table has consumed."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -15,8 +15,7 @@ from lakehouse_assets.ivm.expectations import Rules
 from lakehouse_assets.ivm.query import call
 from lakehouse_assets.ivm.streaming.arrival import ARRIVAL, BATCH, ParsedFunction, RowFunction
 from lakehouse_assets.model.sources.schema import RESERVED_START
-from lakehouse_assets.model.writes import ByKey
-from lakehouse_assets.refresh.steps.comparison import difference, unsteady_columns
+from lakehouse_assets.model.writes import Write
 from lakehouse_assets.refresh.steps.slices import Slice, passed_on
 from lakehouse_assets.refresh.steps.target import Target
 from lakehouse_assets.refresh.streaming.events.flags import IS_TRUNCATE
@@ -24,6 +23,7 @@ from lakehouse_assets.refresh.streaming.events.function import EventFunction
 from lakehouse_assets.refresh.streaming.events.recalling import Recall
 from lakehouse_assets.refresh.streaming.inputs.row_function import Reading
 from lakehouse_assets.refresh.streaming.intake import added_columns
+from lakehouse_assets.refresh.verify.comparison import difference, unsteady_columns
 from lakehouse_assets.refresh.verify.replay.input import Consumed
 from lakehouse_assets.state.tables import StreamingState
 
@@ -37,7 +37,7 @@ class Run:
     unsteady: Sequence[str] = ()
     """The columns that differ from call to call."""
     misread: Change | None = None
-    """How Polars alone gives other rows than our reading of the plan, which refreshes run."""
+    """The difference between plain Polars and the parsed plan, which refreshes run."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,10 +46,20 @@ class Replay:
     state: StreamingState
     consumed: Consumed
     lookups: Sequence[Snapshot]
+    table: Snapshot
+    write: Write
+
+    @property
+    def breaks(self) -> Mapping[str, int]:
+        return self.consumed.basis.breaks
+
+    @cached_property
+    def rules(self) -> Rules:
+        return Rules(self.target.name, self.target.dataset.expect)
 
     @cached_property
     def function(self) -> RowFunction:
-        """As refreshes run it: by its plan or, where that cannot be trusted, as it is."""
+        """The function as refreshes run it: by its parsed plan, unless that was misread."""
         function, check = self.target.dataset.function, self.state.plan_check
         assert function is not None
         rows, lookups = self.consumed.rows(Slice()), [*map(scan, self.lookups)]
@@ -65,12 +75,12 @@ class Replay:
 
     @cached_property
     def passed(self) -> dict[str, str]:
-        """The columns that are the input's own, and their names there."""
+        """The columns that pass through unchanged, with their names in the input."""
         return {name: origin for name, (_, origin) in passed_on(self._root).items()}
 
-    def run(self, chosen: Slice, types: pl.Schema) -> Run:
-        """The slice is of columns that have these types."""
+    def run(self, chosen: Slice) -> Run:
         function, schema = self.target.dataset.function, self.schema
+        types = self.table.metadata.schema
         assert function is not None
         casts = {name: types[name] for name in chosen.columns if schema[name] != types[name]}
         is_early = not casts and all(self.passed.get(name) == name for name in chosen.columns)
@@ -97,21 +107,20 @@ class Replay:
 
     @cached_property
     def truncates(self) -> pl.DataFrame | None:
-        """They have no key, and so lie in no slice."""
-        write = self.target.dataset.write
-        if not isinstance(write, ByKey) or write.truncate_when is None:
+        """All truncate events. They have no key, and so lie in no slice."""
+        if self.write.truncate_when is None:
             return None
         events = self._events(self.consumed.rows(Slice()))
         assert events is not None
-        return events.flagged().filter(IS_TRUNCATE).select(*write.sequence_by, *ARRIVAL).collect()
+        truncates = events.flagged().filter(IS_TRUNCATE)
+        return truncates.select(*self.write.sequence_by, *ARRIVAL).collect()
 
     def _events(self, rows: pl.LazyFrame) -> EventFunction | None:
-        if not isinstance(write := self.target.dataset.write, ByKey):
+        if not (write := self.write.by_key):
             return None
-        rules = Rules(self.target.name, self.target.dataset.expect)
-        recall = Recall(rules, write, self.function, self.consumed.schema)
+        recall = Recall(self.rules, write, self.function, self.consumed.schema)
         rows = recall.applied(rows, lambda: self.consumed.rows(Slice()), checks=False)
-        return EventFunction(rules, write, self.function, rows)
+        return EventFunction(self.rules, write, self.function, rows)
 
     def batches_with(self, keys: Sequence[str]) -> pl.Series:
         """The positions that give a row with a key."""
@@ -119,7 +128,7 @@ class Replay:
         return rows.select(pl.col(BATCH).unique()).collect().to_series()
 
     def looked_up(self) -> list[str] | None:
-        """The columns that come of a lookup. None if a lookup also decides which rows there are."""
+        """The columns that come from a lookup. None if a lookup also decides which rows exist."""
         if self._root is None:
             return None
         for node in bottom_up(self._root):
@@ -132,8 +141,7 @@ class Replay:
         return _looked_up(self._root) or None
 
     def _marked(self, rows: pl.LazyFrame) -> pl.LazyFrame:
-        write = self.target.dataset.write
-        group = [*write.keys, *write.sequence_by] if isinstance(write, ByKey) else [*self.schema]
+        group = [*self.write.keys, *self.write.sequence_by] or [*self.schema]
         return self.function.marked(rows, group)
 
 

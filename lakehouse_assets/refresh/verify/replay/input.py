@@ -25,8 +25,8 @@ from lakehouse_assets.refresh.streaming.inputs.order import (
     is_appended,
     marked_feed,
 )
+from lakehouse_assets.refresh.streaming.inputs.set_aside import as_taken
 from lakehouse_assets.refresh.streaming.replay_basis import REMOVED, past
-from lakehouse_assets.refresh.streaming.set_aside import as_taken
 from lakehouse_assets.state.inputs import Deliveries
 from lakehouse_assets.state.tables import ReplayBasis, StreamingState
 
@@ -37,7 +37,7 @@ WAS_TAKEN = LANE
 @dataclass(frozen=True)
 class Consumed:
     rows: Callable[[Slice], pl.LazyFrame]
-    """With their position in `BATCH`, their place there in `ROW`, and `WAS_TAKEN`."""
+    """Gives a slice's rows with their position in `BATCH`, their `ROW`, and `WAS_TAKEN`."""
     schema: pl.Schema
     values: int
     basis: ReplayBasis
@@ -54,7 +54,7 @@ def consumed_rows(
     as_feed: bool,
     is_cut: bool = False,
 ) -> Consumed:
-    """With `is_cut`, as they will be once the input has lost its earlier versions."""
+    """With `is_cut`, the rows as they will be once the input has lost its earlier versions."""
     first = Input(latest, stored.input)
     if stored.deliveries:
         held = _deliveries(first, stored, stored.deliveries, basis)
@@ -85,7 +85,7 @@ def _deliveries(
 
 
 def _commits(first: Input, basis: ReplayBasis, *, as_feed: bool, is_cut: bool) -> Consumed:
-    """The oldest version that can be read, as if one commit had made it, and the changes since."""
+    """Read the oldest readable version as if it were one commit, and then the changes since."""
     latest, position = first.snapshot, basis.position
     end = position
     with suppress(HistoryError):
@@ -109,8 +109,8 @@ def _commits(first: Input, basis: ReplayBasis, *, as_feed: bool, is_cut: bool) -
     if base:
         last = min(base.version, position)
         # Its rows may have come at any time before, so they are taken for the oldest.
-        values_of_base = {CHANGE_TYPE: INSERT, COMMIT_VERSION: last, BATCH: 0}
-        inserts = (pl.lit(value).alias(name) for name, value in values_of_base.items())
+        constants = {CHANGE_TYPE: INSERT, COMMIT_VERSION: last, BATCH: 0}
+        inserts = (pl.lit(value).alias(name) for name, value in constants.items())
         held = reader(latest).scan(base.files).with_columns(inserts)
         feed = pl.concat([held, feed], how="diagonal_relaxed")
         values, unordered = values + values_in(base), unordered or 0

@@ -14,8 +14,8 @@ from lakehouse_assets.ivm.algebra.multisets import Change, consolidate, differs,
 from lakehouse_assets.ivm.algebra.rounding import exact_columns
 from lakehouse_assets.ivm.streaming.arrival import BATCH, ROW
 from lakehouse_assets.model.sources.kafka import MESSAGE_COLUMNS
-from lakehouse_assets.model.writes import VALID_FROM, VALID_TO, Scd2, Upsert
-from lakehouse_assets.refresh.steps.comparison import difference
+from lakehouse_assets.model.writes import VALID_FROM, VALID_TO, ByKey
+from lakehouse_assets.refresh.verify.comparison import difference
 
 IS_SURE = "__lh_is_sure"
 """The table is known to have taken this very event."""
@@ -38,7 +38,9 @@ class Appended:
     """Every event is a row."""
 
     identity: Sequence[str] = ()
+    """The columns that identify a row."""
     decisive: Sequence[str] = ()
+    """The columns that decide which rows there are."""
 
     def rows(self, events: pl.DataFrame) -> pl.DataFrame:
         return events
@@ -46,7 +48,7 @@ class Appended:
     def faults(
         self, change: Change, events: pl.DataFrame, stored: pl.DataFrame, doubt: Doubt
     ) -> Iterator[pl.DataFrame]:
-        """Values that pick out the part of `change` which no doubt explains."""
+        """Yield keys or rows that pick out the part of `change` which `doubt` cannot explain."""
         sure, exact = events.filter(IS_SURE).select(stored.columns), exact_columns(stored.schema)
         missing = difference(sure, stored).added
         if len(exact) < stored.width and stored.height > sure.height:
@@ -62,11 +64,11 @@ class Appended:
 class Latest:
     """A key's row is its last event, by sequence and then by arrival, unless that deletes it."""
 
-    write: Upsert
+    write: ByKey
     tombstones: pl.DataFrame | None
-    """The sequence values that the table keeps beside its rows. They only ever excuse a row."""
+    """The table's own. They can excuse a difference, but never cause one."""
     complete: pl.DataFrame | None = None
-    """Of snapshots, the keys of the newest, if it is known as it was taken."""
+    """The keys of the newest full snapshot, if no break has affected it."""
 
     @property
     def identity(self) -> Sequence[str]:
@@ -113,7 +115,7 @@ class Latest:
 class Spans:
     """A row lasts from an event that changes what is tracked until the next such event."""
 
-    write: Scd2
+    write: ByKey
     columns: Sequence[str]
     """Those that the table takes from its events."""
 
@@ -157,7 +159,7 @@ class Spans:
         yield self._contradicted(versions.filter(IS_SURE), stored).select(keys)
 
     def _contradicted(self, versions: pl.DataFrame, stored: pl.DataFrame) -> pl.DataFrame:
-        """Whatever other events there were, the history must agree with each at its own moment."""
+        """The events with which the history disagrees at their own moment."""
         keys, moment = self.write.keys, pl.col(VALID_FROM)
         stored, ends = stored.with_row_index(_OWN), pl.col(VALID_TO)
         # At one moment, a row ends before the next starts, and then the event is asked about.
@@ -184,7 +186,7 @@ Mode = Appended | Latest | Spans
 
 
 def since_last_missing(listed: pl.DataFrame, keys: Sequence[str], files: pl.Series) -> pl.DataFrame:
-    """Of snapshots, the pairs of a key and a file such that every later file has the key too."""
+    """The pairs of a key and a snapshot such that every later snapshot has the key too."""
     later_files = len(files) - files.sort().search_sorted(listed[BATCH], "left")
     later_with_key = pl.col(BATCH).rank("dense", descending=True).over(keys)
     return listed.filter(later_with_key == later_files)
@@ -195,7 +197,7 @@ def _last(events: pl.DataFrame, group: Sequence[str], order: Sequence[str]) -> p
 
 
 def _settled(events: pl.DataFrame, place: Sequence[str], doubt: Doubt) -> pl.DataFrame:
-    """An event is not sure to have won a tie whose order is lost."""
+    """Clear `IS_SURE` for the events in a tie whose order is lost."""
     if doubt.unordered is None:
         return events
     is_unordered = pl.col(BATCH) <= doubt.unordered

@@ -1,4 +1,4 @@
-"""Making the tables' refreshes wait from before the first delete until after the last."""
+"""Blocking the tables' refreshes from before the first delete until after the last."""
 
 import hashlib
 from collections.abc import Mapping, Sequence
@@ -27,8 +27,8 @@ _DIGITS = 5
 
 
 @dataclass(frozen=True)
-class Wait:
-    """It is a table property, since no writer that is under way may commit across a new one."""
+class RefreshBlock:
+    """A table property that stops refreshes. No running writer may commit across a new one."""
 
     runner: Runner
     where: pl.Expr
@@ -37,25 +37,27 @@ class Wait:
 
     def is_on(self, datasets: Sequence[Dataset], *, force: bool) -> bool:
         """Whether this erasure was begun before. Another is refused, or given up with `force`."""
-        found = {it.name: mark for it in datasets if (mark := self._stored(it))}
+        found = {it.name: label for it in datasets if (label := self._stored(it))}
         others = {
-            name: mark for name, mark in found.items() if mark not in map(self._mark, ("", name))
+            name: label
+            for name, label in found.items()
+            if label not in map(self._label, ("", name))
         }
         if not others:
             return bool(found)
-        name, mark = next(iter(others.items()))
+        name, label = next(iter(others.items()))
         if not force:
             raise UnfinishedErasureError(
-                f"{name}: another erasure of it is unfinished ({mark}), so nothing was erased. "
+                f"{name}: another erasure of it is unfinished ({label}), so nothing was erased. "
                 "Run that one again first, with the same conditions. If they are lost, "
                 "force=True (--force) gives it up, and its rows stay wherever it did not get to."
             )
         self.end(datasets)
-        self.warnings.append(f"An unfinished erasure ({mark}) was given up. Its rows may be left.")
+        self.warnings.append(f"An unfinished erasure ({label}) was given up. Its rows may be left.")
         return False
 
     def begin(self, dataset: Dataset, traced: Traced | None) -> None:
-        """The same commit settles what can only be known while the inputs have the rows."""
+        """Block the table, and store what can only be known while its inputs have the rows."""
 
         def work(transaction: Transaction, snapshot: Snapshot) -> None:
             transaction.state = state = carried_over(snapshot)
@@ -64,17 +66,17 @@ class Wait:
                 content = with_keys_settled(transaction, target, state.content, traced)
                 transaction.state = replace(state, content=content)
 
-        mark = {ERASING: self._mark(dataset.name)}
+        label = {ERASING: self._label(dataset.name)}
         retrying.write(
             self.runner.log(dataset),
             _OPERATION,
             {},
             work,
-            define=lambda snapshot: snapshot.metadata.with_properties(mark),
+            define=lambda snapshot: snapshot.metadata.with_properties(label),
         )
 
     def end(self, datasets: Sequence[Dataset]) -> None:
-        """Downstream first, so that nothing new is loaded while any table still waits."""
+        """Unblock downstream first, so that nothing new is loaded while any table still waits."""
         for dataset in filter(self._stored, reversed(datasets)):
             retrying.write(
                 self.runner.log(dataset),
@@ -87,8 +89,8 @@ class Wait:
     def _stored(self, dataset: Dataset) -> str | None:
         return unfinished_erasure(self.runner.snapshot(dataset))
 
-    def _mark(self, table: str) -> str:
-        """It has no value, since errors quote it."""
+    def _label(self, table: str) -> str:
+        """Name this erasure by its columns and a digest. Errors quote that, so it has no value."""
         own = self.named.get(table)
         conditions = [self.where] if own is None else [self.where, own]
         columns = sorted({name for it in conditions for name in it.meta.root_names()})
