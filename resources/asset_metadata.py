@@ -16,7 +16,7 @@ from lakehouse_assets.ivm.query import digests_for
 from lakehouse_assets.model.cells import Sample, as_text
 from lakehouse_assets.model.dataset import Dataset
 from lakehouse_assets.model.writes import ByKey
-from lakehouse_assets.refresh.lineage import Lineage
+from lakehouse_assets.refresh.columns.lineage import Lineage
 
 DATA_VERSION_TAG = "dagster/data_version"
 _PREVIEW_ROWS = 5

@@ -9,7 +9,6 @@ from lakehouse_assets.errors import LakehouseError
 from lakehouse_assets.ivm.query import call
 from lakehouse_assets.model.dataset import Dataset
 from lakehouse_assets.model.report import Report
-from lakehouse_assets.model.writes import VALID_FROM, VALID_TO, ByKey, Scd2
 from lakehouse_assets.refresh.bronze.declared_types import DeclaredTypes
 from lakehouse_assets.refresh.resets.losses import LossError, advises_reset
 from lakehouse_assets.refresh.runner import Runner
@@ -47,20 +46,16 @@ def _columns(runner: Runner, dataset: Dataset, plans: Mapping[str, Report]) -> p
         changed = DeclaredTypes(runner.target(dataset)).types if now else {}
         return pl.Schema({**added, **now, **changed})
     given, write = _given(runner, dataset, plans), dataset.write
-    kept = {k: v for k, v in given.items() if not (isinstance(write, ByKey) and k in write.exclude)}
-    if isinstance(write, Scd2):
-        parts = {name: given[name] for name in write.sequence_by}
-        moment = pl.Struct(parts) if len(parts) > 1 else parts[write.sequence_by[0]]
-        kept |= {VALID_FROM: moment, VALID_TO: moment}
-    stored = stored_schema(dataset.name, kept)
+    stored = stored_schema(dataset.name, write.table_schema(given) if write else given)
     is_extended = write is not None and plan.mode == "incremental"
     return pl.Schema({**now, **stored}) if is_extended else stored
 
 
 def _given(runner: Runner, dataset: Dataset, plans: Mapping[str, Report]) -> pl.Schema:
+    """The columns that the function will give once its inputs are refreshed."""
     assert dataset.function is not None
     schemas = [_columns(runner, each, plans) for each in dataset.inputs]
     if dataset.reads_feed and (first := runner.snapshot(dataset.inputs[0])):
-        marks = {k: v for k, v in feed_schema(first).items() if k not in first.metadata.schema}
-        schemas[0] = pl.Schema({**schemas[0], **marks})
+        feed = {k: v for k, v in feed_schema(first).items() if k not in first.metadata.schema}
+        schemas[0] = pl.Schema({**schemas[0], **feed})
     return call(dataset.function, [pl.LazyFrame(schema=it) for it in schemas]).collect_schema()

@@ -28,21 +28,22 @@ from lakehouse_assets.model.locations import absolute, default_landing
 from lakehouse_assets.model.report import Report
 from lakehouse_assets.refresh.bronze.files.step import BronzeStep, bronze_step
 from lakehouse_assets.refresh.bronze.kafka.step import KafkaStep
+from lakehouse_assets.refresh.columns.lineage import Lineage, column_lineage
+from lakehouse_assets.refresh.columns.renamed_headers import check_headers
+from lakehouse_assets.refresh.columns.retyping import announced, pending_retyping
 from lakehouse_assets.refresh.expectations.quarantine import (
     Quarantine,
     QuarantineAheadError,
     batch_of,
     publish,
 )
-from lakehouse_assets.refresh.lineage import Lineage, column_lineage
-from lakehouse_assets.refresh.readers import note_inputs, record_reads
-from lakehouse_assets.refresh.renamed_headers import check_headers
 from lakehouse_assets.refresh.resets.losses import advising, guarded
-from lakehouse_assets.refresh.retyping import announced, pending_retyping
+from lakehouse_assets.refresh.steps.consuming import note_locations, record_reads
 from lakehouse_assets.refresh.steps.erasing import check_not_erasing, unfinished_erasure
 from lakehouse_assets.refresh.steps.ownership import check_owner, check_project, project_of
 from lakehouse_assets.refresh.steps.step import Done, Step
 from lakehouse_assets.refresh.steps.target import Target
+from lakehouse_assets.refresh.streaming.inputs.retained import note_retained
 from lakehouse_assets.refresh.streaming.step import StreamingStep
 from lakehouse_assets.refresh.view.step import ViewStep
 from lakehouse_assets.spark.cluster import Cluster, SparkSettings
@@ -247,7 +248,9 @@ class Runner:
     ) -> Done:
         is_skip = step.decision.mode == "skip"
         if not is_skip:
-            note_inputs(target, step.inputs, inputs, is_erasing=is_erasing)
+            note_locations(target, step.inputs, inputs)
+            if target.dataset.kind == "streaming" and not target.dataset.reads_feed:
+                note_retained(target, step.inputs[0], is_erasing=is_erasing)
             done = step.carry_out()
         elif target.has_other_properties:
             with target.extending({}) as transaction:

@@ -12,11 +12,11 @@ from lakehouse_assets.errors import HistoryError, VerifyError
 from lakehouse_assets.model.dataset import Dataset
 from lakehouse_assets.refresh.expectations.quarantine import Quarantine
 from lakehouse_assets.refresh.runner import Runner, blamed_on
-from lakehouse_assets.refresh.steps.comparison import Verdict, not_compared
 from lakehouse_assets.refresh.steps.cursors import Input
 from lakehouse_assets.refresh.steps.erasing import unfinished_erasure
 from lakehouse_assets.refresh.steps.target import Target
 from lakehouse_assets.refresh.verify import streaming
+from lakehouse_assets.refresh.verify.comparison import Verdict, not_compared
 from lakehouse_assets.refresh.verify.views import ViewCheck
 from lakehouse_assets.refresh.view.step import ViewStep
 from lakehouse_assets.state.inputs import Cursor

@@ -97,9 +97,9 @@ def _bronze_from_format_1(content: Json) -> Json:
     names = ("kind", "last_delivery", "last_load", "layouts", "events")
     shared = {name: cursor.pop(name) for name in names if name in cursor}
     shared["last_load"] = shared.get("last_load") or {}
-    layouts = shared.get("layouts", {"kinds": ["unknown"]})
-    # Nothing reads `parsed` any more.
-    shared["layouts"] = {key: it for key, it in layouts.items() if key != "parsed"}
+    # Nothing reads `parsed` and `full_load` any more.
+    shared.setdefault("layouts", {"kinds": ["unknown"]}).pop("parsed", None)
+    shared.get("events", {}).pop("full_load", None)
     if "topic" in cursor:
         source, is_behind = "kafka", cursor["loaded"] != shared["last_delivery"]
     else:

@@ -62,14 +62,6 @@ class Connector(Record, frozen=True, kw_only=True):
         return max([self.log.latest, *times])
 
 
-class CurrentLoad(Record, frozen=True, kw_only=True):
-    """The position and the files of AWS DMS's current full load."""
-
-    at: str = LOWEST
-    parts: tuple[str, ...] = ()
-    last_change: str = LOWEST
-
-
 class FullLoad(Record, frozen=True, kw_only=True):
     """AWS DMS's full loads of one source table."""
 
@@ -83,7 +75,6 @@ class EventPositions(Record, frozen=True, kw_only=True):
     connectors: Mapping[str, Connector] = {}
     as_sent: tuple[str, ...] = ()
     """The columns that keep Debezium's encoding."""
-    full_load: CurrentLoad = CurrentLoad()
     full_loads: Mapping[str, FullLoad] = {}
     """By a digest of the source table's folder."""
     last_change: str = LOWEST

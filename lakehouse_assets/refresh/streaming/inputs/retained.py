@@ -17,6 +17,8 @@ from lakehouse_assets.errors import HistoryError
 from lakehouse_assets.refresh.bronze.files.delivery_log import DeliveryLog, is_mend
 from lakehouse_assets.refresh.steps.cursors import Input
 from lakehouse_assets.refresh.steps.erasing import ERASE
+from lakehouse_assets.refresh.steps.target import Target
+from lakehouse_assets.refresh.streaming.inputs.new_rows import is_unseen
 from lakehouse_assets.state.inputs import Deliveries, Retained
 from lakehouse_assets.state.tables import StreamingState
 
@@ -25,6 +27,13 @@ FORCED = "It was reset by force"
 WITH_NEW_ROWS = "It also takes in what is new."
 
 _WHOLE_ROWS = ("DELETE", "RESTORE")
+
+
+def note_retained(target: Target, source: Input, *, is_erasing: bool) -> None:
+    """Add the result of `retained` to the cursor that the refresh will store."""
+    stored = StreamingState.of(target.standing.content) if source.stored else None
+    deliveries = stored.deliveries if stored else None
+    source.note(retained=retained(source, deliveries, is_erasing=is_erasing))
 
 
 def retained(source: Input, deliveries: Deliveries | None, *, is_erasing: bool = False) -> Retained:
@@ -68,7 +77,7 @@ def _since(source: Input, deliveries: Deliveries | None) -> Retained:
 
 
 def _by_the_log(snapshot: Snapshot, consumed: int) -> Retained:
-    """For a cursor that was stored with no such note."""
+    """Read it from the input's log, for a cursor that was stored without `retained`."""
     oldest = snapshot.log.listing().oldest_commit
     commits = [*snapshot.log.commits(range(oldest, consumed + 1))]
     # A reset of that time was not checked either.
@@ -97,12 +106,10 @@ def _is_plain_rebuild(commit: Commit) -> bool:
 
 
 def _rows_gone(source: Input, deliveries: Deliveries, commits: Sequence[Commit]) -> int:
-    """Only the new deliveries are read. What an erasure or a mend took has left both tables."""
+    """How many consumed rows have left bronze, other than by an erasure or a mend."""
     assert source.stored is not None
-    number = pl.col("_delivery")
-    is_new = number.gt(deliveries.last)
-    is_new = is_new | number.is_in(deliveries.gaps) if deliveries.gaps else is_new
-    new = skipping_scan(source.snapshot).filter(is_new).select(pl.len()).collect().item()
+    rows = skipping_scan(source.snapshot).filter(is_unseen(deliveries))
+    new = rows.select(pl.len()).collect().item()
     erasures = [it.info["operationMetrics"] for it in commits if it.operation == ERASE]
     erased = sum(int(it["numRowsRemoved"]) - int(it["numRowsAdded"]) for it in erasures)
     mended = DeliveryLog.of(source.snapshot).taken_half(source.stored, deliveries)

@@ -1,4 +1,4 @@
-"""What a refresh leaves on record about its inputs, for their vacuums and for later commands."""
+"""Recording where a table's inputs lie and how far it has read them, for vacuum and DROP TABLE."""
 
 from collections.abc import Iterator, Sequence
 
@@ -8,32 +8,22 @@ from lakehouse_assets.errors import LakehouseError
 from lakehouse_assets.model.quoting import foreign
 from lakehouse_assets.refresh.steps.cursors import Input
 from lakehouse_assets.refresh.steps.target import Target
-from lakehouse_assets.refresh.streaming.inputs.retained import retained
 from lakehouse_assets.state.inputs import TableRef
-from lakehouse_assets.state.tables import StreamingState
 
 
-def note_inputs(
-    target: Target, read: Sequence[Input], pinned: Sequence[Snapshot], *, is_erasing: bool
-) -> None:
-    """Add to the cursors, before the commit. The inputs after those that are `read` are lookups."""
-    for each, snapshot in zip(read, pinned, strict=False):
-        each.note(uri=_uri(target, snapshot))
-    if target.dataset.kind != "streaming":
-        return
+def note_locations(target: Target, read: Sequence[Input], pinned: Sequence[Snapshot]) -> None:
+    """Add locations and lookups to the cursors. The inputs after those `read` are lookups."""
+    for each in read:
+        each.note(uri=_uri(target, each.snapshot))
     if lookups := pinned[len(read) :]:
         named = (TableRef(name=it.name, id=it.metadata.id, uri=_uri(target, it)) for it in lookups)
         read[0].note(lookups=tuple(named))
-    if not target.dataset.reads_feed:
-        stored = StreamingState.of(target.standing.content) if read[0].stored else None
-        deliveries = stored.deliveries if stored else None
-        read[0].note(retained=retained(read[0], deliveries, is_erasing=is_erasing))
 
 
 def record_reads(
     target: Target, built: Snapshot, pinned: Sequence[Snapshot], versions: Sequence[int | None]
 ) -> Iterator[str]:
-    """Record on each input of ours how far it has been consumed. Gives warnings."""
+    """Write a consumer record in the folder of each input of ours. Yields warnings."""
     done = set()
     for number, (source, snapshot) in enumerate(zip(target.dataset.inputs, pinned, strict=True)):
         is_lookup = number >= len(versions)

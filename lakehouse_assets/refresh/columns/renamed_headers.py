@@ -1,4 +1,4 @@
-"""Stopping a table that reads a column whose header seems to have been renamed."""
+"""Refusing a function that reads a bronze column whose header seems to have been renamed."""
 
 from collections.abc import Collection, Sequence
 from contextlib import suppress
@@ -13,12 +13,12 @@ from lakehouse_assets.ivm.algebra.view_plan import ViewPlan
 from lakehouse_assets.ivm.query import call, read_query
 from lakehouse_assets.model.dataset import Dataset
 from lakehouse_assets.refresh.steps.renames import listed
-from lakehouse_assets.refresh.streaming.inputs.new_rows import feed_schema
+from lakehouse_assets.refresh.streaming.inputs.new_rows import input_schemas
 from lakehouse_assets.state.tables import BronzeState, HeaderChange
 
 
 def check_headers(dataset: Dataset, inputs: Sequence[Snapshot]) -> None:
-    """Refuse to read the column that went without the one that came."""
+    """Raise if the function reads a header that later files lack, but not its replacement."""
     for declared, source in zip(dataset.inputs, inputs, strict=True):
         renames: Sequence[HeaderChange] = ()
         schema = source.metadata.schema
@@ -27,11 +27,11 @@ def check_headers(dataset: Dataset, inputs: Sequence[Snapshot]) -> None:
                 renames = (
                     BronzeState.of(standing(source).content) or BronzeState()
                 ).layouts.renames
-        apart = (declared.source and declared.source.schema) or {}
+        declared_columns = (declared.source and declared.source.schema) or {}
         named = {it for rename in renames for it in (*rename.went, *rename.came)}
         read = _read(dataset, inputs, source, named) if named else set()
         for rename in renames:
-            came = [it for it in rename.came if it in schema and it not in apart]
+            came = [it for it in rename.came if it in schema and it not in declared_columns]
             missed = [it for it in rename.went if it in schema and it in read]
             unread = [it for it in came if it not in read]
             is_short = unread and len(missed) > len(came) - len(unread)
@@ -44,9 +44,7 @@ def _read(
 ) -> set[str]:
     """Which of these columns of `source` the function reads."""
     assert dataset.function is not None
-    function, schemas = dataset.function, [it.metadata.schema for it in inputs]
-    if dataset.reads_feed:
-        schemas[0] = feed_schema(inputs[0])
+    function, schemas = dataset.function, input_schemas(dataset, inputs)
     if (root := read_query(function, schemas).root) is not None:
         used = ViewPlan(root).source_columns.items()
         return {name for at, columns in used if inputs[at] is source for name in columns}
@@ -66,7 +64,7 @@ def _read(
 
 
 def _first_file(source: Snapshot, went: Sequence[str], came: Sequence[str]) -> str | None:
-    """With no row that has only the new column, a rename and its opposite give the same rows."""
+    """The first file with a row that has only the new column. Without one, no row is affected."""
     lacks = pl.any_horizontal(pl.col(it).is_null() for it in went)
     has = pl.any_horizontal(pl.col(it).is_not_null() for it in came)
     rows = scan(source, [*went, *came, "_file", "_delivery"]).filter(lacks & has)

@@ -1,4 +1,4 @@
-"""A dataset's columns, traced to those of its inputs."""
+"""Column lineage: the input columns from which each of a table's columns is computed."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -11,28 +11,24 @@ from lakehouse_assets.ivm.algebra.nodes import Origin
 from lakehouse_assets.ivm.query import Function, read_query, read_with_lookups
 from lakehouse_assets.model.dataset import Dataset
 from lakehouse_assets.model.sources.schema import FEED_COLUMNS
-from lakehouse_assets.model.writes import VALID_FROM, VALID_TO, ByKey, Scd2
-from lakehouse_assets.refresh.streaming.inputs.new_rows import feed_schema
+from lakehouse_assets.model.writes import VALID_FROM, VALID_TO
+from lakehouse_assets.refresh.streaming.inputs.new_rows import input_schemas
 
 Lineage = dict[str, list[tuple[str, str]]]
-"""For each column, tables and their columns."""
+"""For each column, its origins as (table, column)."""
 
 
 def column_lineage(dataset: Dataset, inputs: Sequence[Snapshot]) -> Lineage:
     """Empty where the function's plan cannot be read."""
     if dataset.function is None:
         return {}
-    schemas = [each.metadata.schema for each in inputs]
-    if dataset.reads_feed:
-        schemas[0] = feed_schema(inputs[0])
-    given, write = {}, dataset.write
+    given, write, schemas = {}, dataset.write, input_schemas(dataset, inputs)
     with suppress(Exception):  # The refresh reports a function that raises.
-        given = _origins(dataset.function, schemas, accumulates=write is not None)
+        given = _origins(dataset.function, schemas, is_streaming=write is not None)
     if not given:
         return {}
-    excluded = write.exclude if isinstance(write, ByKey) else ()
-    stored = {name: origins for name, origins in given.items() if name not in excluded}
-    if isinstance(write, Scd2):
+    stored = {name: it for name, it in given.items() if not (write and name in write.exclude)}
+    if write and write.keeps_history:
         moments = {origin for name in write.sequence_by for origin in given.get(name, ())}
         stored |= {VALID_FROM: moments, VALID_TO: moments}
     return {
@@ -42,12 +38,12 @@ def column_lineage(dataset: Dataset, inputs: Sequence[Snapshot]) -> Lineage:
 
 
 def _origins(
-    function: Function, schemas: Sequence[pl.Schema], *, accumulates: bool
+    function: Function, schemas: Sequence[pl.Schema], *, is_streaming: bool
 ) -> dict[str, set[Origin]]:
     if root := read_query(function, schemas).root:
         traced = column_origins(root).items()
         return {name: {it for it in origins if it[0] != NO_INPUT} for name, origins in traced}
-    if not accumulates:
+    if not is_streaming:
         return {}
     # It may do more than a view can. Its lookups then go unread, so their columns are unknown.
     lookups = [pl.LazyFrame(schema=schema) for schema in schemas[1:]]

@@ -1,0 +1,1 @@
+"""A table's columns in relation to its inputs': lineage, renamed headers and changed types."""
