@@ -5,7 +5,7 @@ from contextlib import contextmanager
 import pytest
 
 from lakehouse_assets.refresh.bronze.staging import Staging
-from lakehouse_assets.refresh.streaming.set_aside import SetAside
+from lakehouse_assets.refresh.streaming.inputs.set_aside import SetAside
 
 _LATER_KEYS = ("last", "caught_up_at", "stale_keys")
 

@@ -1,6 +1,6 @@
 """Checking a streaming table's declaration against the rows and the state that it has stored."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import polars as pl
 
@@ -8,6 +8,7 @@ from lakehouse_assets.delta.log.snapshot import Snapshot
 from lakehouse_assets.delta.scan.scanning import scan
 from lakehouse_assets.delta.state.files import MissingStateError
 from lakehouse_assets.errors import DeclarationError
+from lakehouse_assets.ivm.streaming.arrival import ParsedFunction, RowFunction
 from lakehouse_assets.refresh.steps.cursors import Input
 from lakehouse_assets.refresh.steps.decisions import reset_advice
 from lakehouse_assets.refresh.steps.renames import Alteration
@@ -15,6 +16,7 @@ from lakehouse_assets.refresh.steps.target import Target
 from lakehouse_assets.refresh.streaming.inputs.new_rows import input_schemas
 from lakehouse_assets.refresh.streaming.inputs.row_function import read_function, row_by_row
 from lakehouse_assets.refresh.streaming.intake import added_columns
+from lakehouse_assets.refresh.streaming.late_columns import check_same_outcome
 from lakehouse_assets.refresh.streaming.signature import (
     Logic,
     check_columns_kept,
@@ -54,7 +56,7 @@ class Declaration:
         lookups: Sequence[Snapshot],
         stored: StreamingState | None,
     ) -> None:
-        self._target, self._lookups = target, lookups
+        self._target, self._lookups, self._stored = target, lookups, stored
         self.schemas = input_schemas(target.dataset, [first.snapshot, *lookups])
         self.logic = Logic(target.dataset, self.schemas, stored)
         self.altered = table_alteration(target, stored)
@@ -80,6 +82,17 @@ class Declaration:
                 + reset_advice(target.name)
             )
         self.warnings += warnings
+
+    def check_late_columns(self, function: RowFunction, held: Callable[[], pl.LazyFrame]) -> None:
+        """Raise if the input's new columns change what its earlier rows, `held`, would give."""
+        source = self.input_altered
+        if source.is_none or (self._stored and self._stored.input.rows == 0):
+            return
+        # A function that was adapted to a renamed column is not meant for the old names.
+        if source.only_adds or self.logic.is_as_last_time:
+            root = function.root if isinstance(function, ParsedFunction) else None
+            lookups = [*map(scan, self._lookups)]
+            check_same_outcome(self._target, held(), lookups, root, source, self.altered)
 
     def _given_schema(self) -> pl.Schema:
         """The function's columns. Raises if the write mode or an expectation does not fit them."""

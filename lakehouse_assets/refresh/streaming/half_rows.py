@@ -1,22 +1,23 @@
-"""What a streaming table does once a row that it took in proves to be half of one."""
+"""Repairing a streaming table that took in half rows: ones read from a half-written file."""
 
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 
 import polars as pl
 
 from lakehouse_assets.delta.log.snapshot import Snapshot
-from lakehouse_assets.delta.protocol.schema import COMMIT_VERSION
 from lakehouse_assets.delta.scan.changes import IS_ADDED
 from lakehouse_assets.delta.scan.scanning import scan, skipping_scan
 from lakehouse_assets.errors import DataError, HistoryError
 from lakehouse_assets.ivm.algebra.multisets import having_keys, lacking_keys
 from lakehouse_assets.ivm.query import call
-from lakehouse_assets.model.writes import Append, ByKey, Upsert
-from lakehouse_assets.refresh.bronze.files.delivery_log import Delivery, DeliveryLog, is_mend
+from lakehouse_assets.model.writes import Append
+from lakehouse_assets.refresh.bronze.files.delivery_log import Delivery, DeliveryLog
 from lakehouse_assets.refresh.steps.cursors import Input
 from lakehouse_assets.refresh.steps.decisions import reset_advice
 from lakehouse_assets.refresh.steps.target import Target
+from lakehouse_assets.refresh.streaming.inputs.new_rows import is_of_mend
 from lakehouse_assets.refresh.streaming.inputs.retained import WITH_NEW_ROWS, retained, stored_kind
 from lakehouse_assets.refresh.streaming.replay_basis import basis_of, following, in_words, past
 from lakehouse_assets.refresh.streaming.signature import signature
@@ -42,7 +43,7 @@ def repair_for(
     names = ", ".join(list(dict.fromkeys(it.name for it in spoilt))[:5])
     if (obstacle := taken.obstacle()) is None:
         return _reason(target, f"{_HALF}: {names}.")
-    is_append = isinstance(target.dataset.write, Append) and taken.can_be_traced(spoilt)
+    is_append = not target.dataset.by_key and taken.can_be_traced(spoilt)
     if is_append and taken.are_gone():
         return None
     by_hand = "The change feed has them: delete what they gave, and the table carries on. "
@@ -53,15 +54,16 @@ def repair_for(
     )
 
 
+@dataclass(frozen=True, eq=False)
 class _HalfRows:
-    def __init__(
-        self, target: Target, first: Input, lookups: Sequence[Snapshot], stored: StreamingState
-    ) -> None:
-        self._target, self._first, self._lookups, self._stored = target, first, lookups, stored
+    target: Target
+    first: Input
+    lookups: Sequence[Snapshot]
+    stored: StreamingState
 
     def obstacle(self) -> str | None:
         """Why a rebuild might change more than the half rows."""
-        target, first, stored = self._target, self._first, self._stored
+        target, first, stored = self.target, self.first, self.stored
         found = retained(first, stored.deliveries)
         if found.level != "all":
             return found.cause
@@ -76,22 +78,22 @@ class _HalfRows:
         """Whether the function now gives for the half rows what it gave then, all of it here."""
         breaks, since = self._basis().breaks, min(it.delivery for it in spoilt)
         is_same = all(breaks.get(cause, -1) < since for cause in _RESULT_CHANGERS)
-        return is_same and not self._stored.quarantine and not self._first.movement().lost
+        return is_same and not self.stored.quarantine and not self.first.movement().lost
 
     def are_overwritten(self, spoilt: Sequence[Delivery]) -> bool:
         """In an upsert, a whole row takes its half's place if it has that key and sequence."""
-        write, is_void = self._target.dataset.write, any(it.is_void for it in spoilt)
-        if not isinstance(write, Upsert) or is_void or self._stored.quarantine:
+        write, is_void = self.target.dataset.by_key, any(it.is_void for it in spoilt)
+        if not write or write.keeps_every_image or is_void or self.stored.quarantine:
             return False
         if write.snapshot:
             return True  # It reads the whole file again.
-        is_plain = not (write.ignore_nulls or self._target.dataset.expect)
+        is_plain = not (write.ignore_nulls or self.target.dataset.expect)
         if not (is_plain and write.truncate_when is None and self.can_be_traced(spoilt)):
             return False
-        log = DeliveryLog.of(self._first.snapshot)
+        log = DeliveryLog.of(self.first.snapshot)
         files = {it.first for it in spoilt}
-        later = [it.delivery for it in log.deliveries(self._stored.position) if it.first in files]
-        whole = skipping_scan(self._first.snapshot).filter(pl.col("_delivery").is_in(later))
+        later = [it.delivery for it in log.deliveries(self.stored.position) if it.first in files]
+        whole = skipping_scan(self.first.snapshot).filter(pl.col("_delivery").is_in(later))
         old, new = (
             self._given(rows).select(*dict.fromkeys([*write.keys, *write.sequence_by]))
             for rows in (self._deleted(), whole)
@@ -100,29 +102,28 @@ class _HalfRows:
 
     def are_gone(self) -> bool:
         """Whether the table has no row that the half rows give."""
-        assert self._target.snapshot is not None
-        types = self._target.snapshot.metadata.schema
+        assert self.target.snapshot is not None
+        types = self.target.snapshot.metadata.schema
         with suppress(pl.exceptions.PolarsError):  # Not every type can be compared.
             given = self._given(self._deleted()).collect()
             given = given.select(it.cast(types[it.name]) for it in given if it.name in types)
-            return having_keys(scan(self._target.snapshot), given).head(1).collect().is_empty()
+            return having_keys(scan(self.target.snapshot), given).head(1).collect().is_empty()
         return False
 
     def _deleted(self) -> pl.LazyFrame:
-        changes = self._first.changes
-        mends = [commit.version for commit in changes.data_commits if is_mend(commit)]
-        is_taken = pl.col("_delivery") <= self._stored.position
-        rows = changes.scan().filter(pl.col(COMMIT_VERSION).is_in(mends), ~IS_ADDED, is_taken)
-        return rows.select(self._first.snapshot.metadata.schema.names())
+        changes = self.first.changes
+        is_taken = pl.col("_delivery") <= self.stored.position
+        rows = changes.scan().filter(is_of_mend(changes), ~IS_ADDED, is_taken)
+        return rows.select(self.first.snapshot.metadata.schema.names())
 
     def _given(self, rows: pl.LazyFrame) -> pl.LazyFrame:
-        function = self._target.dataset.function
+        function = self.target.dataset.function
         assert function is not None
-        return call(function, [rows.collect().lazy(), *map(scan, self._lookups)])
+        return call(function, [rows.collect().lazy(), *map(scan, self.lookups)])
 
     def _basis(self) -> ReplayBasis:
-        inputs, stored = [self._first.snapshot, *self._lookups], self._stored
-        return following(basis_of(self._target.dataset, inputs, stored.position), stored)
+        inputs, stored = [self.first.snapshot, *self.lookups], self.stored
+        return following(basis_of(self.target.dataset, inputs, stored.position), stored)
 
 
 def _repair_above(first: Input) -> str | None:
@@ -130,10 +131,10 @@ def _repair_above(first: Input) -> str | None:
     with suppress(HistoryError):
         for commit in first.changes.data_commits:
             reason = str((commit.info.get("operationParameters") or {}).get("reason"))
-            if reason.startswith(_HALF) and stored_kind(first.snapshot) == "append":
+            if reason.startswith(_HALF) and stored_kind(first.snapshot) == Append.name:
                 return reason
     return None
 
 
 def _reason(target: Target, cause: str) -> str:
-    return f"{cause} {WITH_NEW_ROWS}" if isinstance(target.dataset.write, ByKey) else cause
+    return f"{cause} {WITH_NEW_ROWS}" if target.dataset.by_key else cause

@@ -3,12 +3,12 @@
 It goes on if the rows that it took in would come out the same now, if need be in wider types.
 """
 
-import dataclasses
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 
 import polars as pl
-from msgspec.structs import replace
+from msgspec import structs
 
 from lakehouse_assets.delta.log.history import past_snapshot
 from lakehouse_assets.delta.log.snapshot import Snapshot
@@ -28,7 +28,7 @@ from lakehouse_assets.errors import DataError, DeclarationError, HistoryError
 from lakehouse_assets.ivm.algebra.view_plan import ViewPlan
 from lakehouse_assets.ivm.errors import Unprovable
 from lakehouse_assets.ivm.query import call, read_with_lookups
-from lakehouse_assets.model.writes import VALID_FROM, VALID_TO, ByKey, Scd2
+from lakehouse_assets.model.writes import VALID_FROM, VALID_TO
 from lakehouse_assets.refresh.bronze.staging import retyping_transaction
 from lakehouse_assets.refresh.expectations.quarantine import Quarantine
 from lakehouse_assets.refresh.steps.cursors import Input
@@ -90,7 +90,7 @@ class InputTypes:
         return call(self._target.dataset.function, [without_placeholders(rows), *self._lookups])
 
     def _earlier_columns(self) -> pl.Schema | None:
-        """None if the function was rewritten for the new types, and applies to new rows only."""
+        """The function's columns for the old types. None if it was rewritten for the new ones."""
         held = self._table.metadata.schema
         try:
             gave = self._called(pl.LazyFrame(schema=self._then)).collect()
@@ -120,12 +120,11 @@ class InputTypes:
     def _unused(self) -> Collection[str]:
         """The function's columns that are stored nowhere."""
         dataset = self._target.dataset
-        if dataset.quarantine or not isinstance(write := dataset.write, ByKey):
-            return ()
-        return {*write.exclude} - {*write.sequence_by}
+        return dataset.write.unstored if dataset.write and not dataset.quarantine else ()
 
     def _of_the_history(self) -> dict[str, pl.DataType]:
-        if not isinstance(write := self._target.dataset.write, Scd2):
+        """The wider type of `valid_from` and `valid_to`."""
+        if not ((write := self._target.dataset.write) and write.keeps_history):
             return {}
         moment, names = self._table.metadata.schema[VALID_FROM], write.sequence_by
         parts = {name: self.types[name] for name in names if name in self.types}
@@ -133,7 +132,7 @@ class InputTypes:
         return dict.fromkeys((VALID_FROM, VALID_TO), wide)
 
     def _is_plainly_same(self) -> bool:
-        """Whether the plan shows it: it ignores what changed, or hands on what only widened."""
+        """Whether the plan ignores the changed columns, or only hands on ones that widened."""
         assert self._target.dataset.function is not None
         try:
             root = read_with_lookups(self._target.dataset.function, self._now, self._lookups)
@@ -176,7 +175,7 @@ class InputTypes:
             raise self._refusal("the rows that it has taken in would come out otherwise now")
 
     def _as_consumed(self) -> Snapshot:
-        """The version that a vacuum keeps for us. What has widened by then can be cast down."""
+        """The input's last version with the consumed rows, which a vacuum keeps."""
         first = self._first
         try:
             return past_snapshot(first.snapshot.log, first.last_unchanged, None)
@@ -231,23 +230,22 @@ def _fits(given: pl.DataType, stored: pl.DataType) -> bool:
 
 
 def _widen(target: Target, types: Mapping[str, pl.DataType]) -> Snapshot | None:
-    """The table and its helper rows, in one commit."""
+    """Widen the table and the parts of its state, in one commit."""
     if (snapshot := target.snapshot) is None:
         return None
     held = snapshot.metadata.schema
     own = {name: wider(held[name], dtype) for name, dtype in types.items() if name in held}
     with retyping_transaction(target, own) as transaction:
         stated = rewrite(transaction) if retyped(held, own) else {}
-        state = carried_over(snapshot)
-        if state and (stored := StreamingState.of(state.content)):
-            content = stored.with_parts(partial(_wider_part, transaction, types))
-            if content.columns is not None:
+        if state := carried_over(snapshot):
+            content = state.content
+            if isinstance(content, StreamingState):
+                content = content.with_parts(partial(_wider_part, transaction, types))
                 now = {it["name"]: it for it in transaction.metadata.struct["fields"]}
-                content = replace(content, columns=tuple(now[it["name"]] for it in content.columns))
-            if stated or content != stored:
-                transaction.state = dataclasses.replace(state, content=content)
-        elif state and stated:
-            transaction.state = state
+                columns = content.columns and tuple(now[it["name"]] for it in content.columns)
+                content = structs.replace(content, columns=columns)
+            if stated or content != state.content:
+                transaction.state = replace(state, content=content)
         return transaction.commit(CHANGE_COLUMN, stated)
 
 

@@ -5,23 +5,23 @@ input has at the time. So an earlier row is computed without a column that came 
 refresh of all the rows would have seen a null.
 """
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from functools import partial
 
 import polars as pl
 
 from lakehouse_assets.delta.transaction.transaction import batches
 from lakehouse_assets.errors import DeclarationError
-from lakehouse_assets.ivm.algebra.nodes import Constant, Node, Source, bottom_up, conformed
+from lakehouse_assets.ivm.algebra.nodes import Node, conformed
 from lakehouse_assets.ivm.errors import Unprovable
 from lakehouse_assets.ivm.expectations import Rules, flag
 from lakehouse_assets.ivm.polars_plan.expressions.columns import columns_of
 from lakehouse_assets.ivm.query import call
 from lakehouse_assets.ivm.streaming.opaque import agree
-from lakehouse_assets.model.writes import ByKey
 from lakehouse_assets.refresh.steps.decisions import reset_advice
 from lakehouse_assets.refresh.steps.renames import Alteration, absent, listed
 from lakehouse_assets.refresh.steps.target import Target
+from lakehouse_assets.refresh.streaming.inputs.row_function import carrying
 from lakehouse_assets.refresh.streaming.intake import added_columns
 
 _SAMPLE_ROWS = 1000
@@ -36,7 +36,7 @@ def check_same_outcome(
     source: Alteration,
     table: Alteration,
 ) -> None:
-    """`rows` are all that the input holds. They stand in for any that it has lost, too."""
+    """Run the function on all the input's `rows`, with its old and new columns, and compare."""
     function, schema = target.dataset.function, rows.collect_schema()
     assert function is not None
     if source.keeps_names:
@@ -60,7 +60,9 @@ def check_same_outcome(
         filled = padded(source.applied(earlier(batch)).lazy(), schema)
         return outcome(target, call(function, [filled, *lookups]), now, by_hand)
 
-    if not _succeeds(partial(as_it_was, pl.DataFrame(schema=schema))):
+    try:
+        as_it_was(pl.DataFrame(schema=schema))
+    except Exception:
         return  # It was rewritten for the new columns, and applies to new rows only.
     late = {name for name, dtype in schema.items() if then.get(name) != dtype}
     if root is not None and source.only_adds and only_hands_on(target, root, late):
@@ -78,6 +80,7 @@ def check_same_outcome(
 
 
 def padded(rows: pl.LazyFrame, schema: pl.Schema) -> pl.LazyFrame:
+    """The rows in `schema`, with null for the columns and struct fields that they lack."""
     have = rows.collect_schema()
     # Not strict, because only that cast fills a struct's missing fields.
     return rows.with_columns(
@@ -90,13 +93,13 @@ def outcome(
     target: Target, given: pl.LazyFrame, schema: pl.Schema, ignored: Collection[str]
 ) -> pl.DataFrame:
     """What of the function's rows reaches the table or its quarantine."""
-    rules, write = Rules(target.name, target.dataset.expect), target.dataset.write
+    rules, write = Rules(target.name, target.dataset.expect), target.dataset.by_key
     flagged = given.with_columns(added_columns(target, given.collect_schema()))
     ours = {k: v for k, v in flagged.collect_schema().items() if k not in given.collect_schema()}
     flagged = padded(flagged, pl.Schema({**schema, **ours})).drop(ignored, strict=False)
     kept = rules.kept(flagged).with_columns(pl.lit(False).alias(_SET_ASIDE))
-    if isinstance(write, ByKey):
-        kept = kept.drop(set(write.exclude) - set(write.sequence_by))
+    if write:
+        kept = kept.drop(write.unstored)
     aside = [
         flagged.filter(flag(rule)).drop(rules.flags).with_columns(pl.lit(True).alias(_SET_ASIDE))
         for rule in rules.all
@@ -105,27 +108,13 @@ def outcome(
     return pl.concat([kept, *aside], how="diagonal").collect()
 
 
-def _succeeds(work: Callable[[], object]) -> bool:
-    try:
-        work()
-    except Exception:
-        return False
-    return True
-
-
 def only_hands_on(target: Target, root: Node, late: set[str]) -> bool:
     """Whether the plan shows that nothing is computed from the late columns."""
-    holding: dict[Node, set[str]] = {}
-    for node in bottom_up(root):
-        if isinstance(node, Source | Constant):
-            holding[node] = late if isinstance(node, Source) else set()
-            continue
-        given = {(n, name) for n, child in enumerate(node.inputs) for name in holding[child]}
-        holding[node] = {name for name, origins in node.lineage.items() if origins & given}
-        if node.uses & given or not holding[node] <= set(node.passes):
+    for node, holding, is_used in carrying(root, late):
+        if is_used or (node.inputs and not holding <= set(node.passes)):
             return False
     try:
         read = [columns_of(it, root.schema) for it in added_columns(target, root.schema)]
     except Unprovable:
         return False
-    return holding[root].isdisjoint(set().union(*read))
+    return holding.isdisjoint(set().union(*read))

@@ -134,4 +134,4 @@ def _has_any(jobs: Jobs, source: Snapshot, tests: dict[str, pl.Expr]) -> bool:
 
 def _deliveries(jobs: Jobs, source: Snapshot) -> Deliveries:
     found = jobs.run([jobs.scan(source, ["_delivery"])], lambda _, it: new_rows.deliveries_in(it))
-    return new_rows.consumed({number for numbers, _ in found for number in numbers}, 0, [])
+    return new_rows.consumed({number for numbers, _ in found for number in numbers})

@@ -1,4 +1,4 @@
-"""What a streaming table remembers of why a replay of its input may not give its rows.
+"""Recording the breaks: the reasons why a replay of its input may not give a table's rows.
 
 A position is a delivery of a bronze input, and a version of any other.
 """
@@ -9,19 +9,16 @@ import polars as pl
 from msgspec.structs import replace
 
 from lakehouse_assets.delta.log.snapshot import Snapshot
-from lakehouse_assets.delta.protocol.schema import COMMIT_VERSION
 from lakehouse_assets.delta.scan.changes import IS_ADDED
 from lakehouse_assets.delta.scan.skipping import files_matching
 from lakehouse_assets.delta.state.expiry_note import last_data_version
 from lakehouse_assets.ivm.fingerprint.code_digest import digest_of
-from lakehouse_assets.ivm.query import digests_for, read_query
+from lakehouse_assets.ivm.query import Query, digests_for, read_query
 from lakehouse_assets.model.dataset import Dataset
-from lakehouse_assets.model.writes import ByKey
-from lakehouse_assets.refresh.bronze.files.delivery_log import is_mend
 from lakehouse_assets.refresh.steps.cursors import Input
 from lakehouse_assets.refresh.steps.scanned_files import stamps
-from lakehouse_assets.refresh.streaming.files.landed import Landed
-from lakehouse_assets.refresh.streaming.inputs.new_rows import input_schemas
+from lakehouse_assets.refresh.streaming.files.file_input import FileInput
+from lakehouse_assets.refresh.streaming.inputs.new_rows import input_schemas, is_of_mend
 from lakehouse_assets.state.inputs import TableVersion
 from lakehouse_assets.state.tables import ReplayBasis, StreamingState
 
@@ -43,18 +40,20 @@ CAUSES = {
 }
 
 
-def basis_of(dataset: Dataset, inputs: Sequence[Snapshot], position: int) -> ReplayBasis:
-    """The basis of rows that would be computed now."""
+def basis_of(
+    dataset: Dataset, inputs: Sequence[Snapshot], position: int, query: Query | None = None
+) -> ReplayBasis:
+    """The basis of rows that would be computed now. Pass the `query` if it has been read."""
     assert dataset.function is not None
-    schemas, write = input_schemas(dataset, inputs), dataset.write
-    query, digests = read_query(dataset.function, schemas), digests_for(dataset.function)
-    mode: list[object] = [*write.expressions] if isinstance(write, ByKey) else []
-    mode += [isinstance(write, ByKey) and write.snapshot, dataset.reads_feed]
-    if (landed := Landed.of(dataset, inputs[0], None)) and landed.log.order:
-        mode.append(landed.log.order)
+    assert dataset.write is not None
+    query = query or read_query(dataset.function, input_schemas(dataset, inputs))
+    digests = digests_for(dataset.function)
+    mode = [*dataset.write.expressions, dataset.write.snapshot, dataset.reads_feed]
+    if (files := FileInput.of(dataset, inputs[0], None)) and files.log.order:
+        mode.append(files.log.order)
     logic = dataset.version or [query.fingerprint, sorted(query.outside.values.items())]
-    files = [stamps(path) for path in sorted(query.outside.files)]
-    function = digest_of([logic, files, digests.of_value(mode)])
+    scanned = [stamps(path) for path in sorted(query.outside.files)]
+    function = digest_of([logic, scanned, digests.of_value(mode)])
     rules = digests.of_value([(rule.name, rule.action, rule.expr) for rule in dataset.expect])
     is_unseen = not dataset.version and (query.outside.unseen or digests.outside.unseen)
     return ReplayBasis(
@@ -111,8 +110,7 @@ def past(basis: ReplayBasis, first: Input, stored: StreamingState) -> ReplayBasi
         is_old & ~delivery.is_in(deliveries.gaps).fill_null(False)
     )
     # Half rows are taken out of the table too, or it stops.
-    mends = [commit.version for commit in changes.data_commits if is_mend(commit)]
-    old = old.remove(pl.col(COMMIT_VERSION).is_in(mends))
+    old = old.remove(is_of_mend(changes))
     newest = old.group_by(IS_ADDED).agg(delivery.fill_null(position).max())
     for is_added, last in newest.collect().rows():
         basis = basis.broken("edited" if is_added else REMOVED, last)

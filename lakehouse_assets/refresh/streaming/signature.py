@@ -39,8 +39,9 @@ class Logic:
         assert dataset.write is not None
         by, is_comparable = stored.fingerprinted_by if stored else None, True
         spellings, self._by = [dataset.version], "version"
-        if not dataset.version:
-            query, extras = read_query(dataset.function, schemas), dataset.write.expressions
+        self.query = None if dataset.version else read_query(dataset.function, schemas)
+        if query := self.query:
+            extras = dataset.write.expressions
             digest = digests_for(dataset.function).of_value
             spellings = [digest([it, extras]) for it in (query.fingerprint, query.as_written)]
             self._by = FINGERPRINTED_BY + ", by its code" * query.is_unreadable

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
 
 import polars as pl
 from msgspec import structs
@@ -16,15 +15,14 @@ from lakehouse_assets.ivm.fingerprint.code_digest import digest_of
 from lakehouse_assets.ivm.query import digests_for
 from lakehouse_assets.ivm.streaming.arrival import ParsedFunction, RowFunction
 from lakehouse_assets.model.report import Check
-from lakehouse_assets.model.writes import ByKey
 from lakehouse_assets.refresh.bronze.files.delivery_log import DeliveryLog
 from lakehouse_assets.refresh.expectations.screen import Screen, standing_checks
 from lakehouse_assets.refresh.steps.cursors import Input
 from lakehouse_assets.refresh.steps.decisions import Decision, decide_streaming
 from lakehouse_assets.refresh.steps.engine import announced, unannounced
-from lakehouse_assets.refresh.steps.step import Done
+from lakehouse_assets.refresh.steps.step import Done, committed
 from lakehouse_assets.refresh.steps.target import Target
-from lakehouse_assets.refresh.streaming import on_spark, replay_basis
+from lakehouse_assets.refresh.streaming import on_spark
 from lakehouse_assets.refresh.streaming.declaration import Declaration, stored_state
 from lakehouse_assets.refresh.streaming.events.placeholders import without_placeholders
 from lakehouse_assets.refresh.streaming.files.file_input import FileInput, Sequencing
@@ -37,12 +35,13 @@ from lakehouse_assets.refresh.streaming.inputs.order import ORDER
 from lakehouse_assets.refresh.streaming.inputs.row_function import Reading, row_by_row
 from lakehouse_assets.refresh.streaming.inputs.set_aside import SetAside
 from lakehouse_assets.refresh.streaming.intake import Intake
-from lakehouse_assets.refresh.streaming.late_columns import check_same_outcome
+from lakehouse_assets.refresh.streaming.modes.mode import Fields
+from lakehouse_assets.refresh.streaming.replay_basis import REMOVED, basis_of, following, past
 from lakehouse_assets.refresh.streaming.signature import signature
 from lakehouse_assets.refresh.streaming.snapshots.series import Snapshots
 from lakehouse_assets.spark.cluster import Cluster
 from lakehouse_assets.state.inputs import Cursor, Retained
-from lakehouse_assets.state.tables import PlanCheck, StreamingState
+from lakehouse_assets.state.tables import PlanCheck, ReplayBasis, StreamingState
 
 
 class StreamingStep:
@@ -68,7 +67,7 @@ class StreamingStep:
         stored = stored_state(target, reset=reset)
         self._cluster = cluster if dataset.engine == "spark" and not stored else None
         self._answered_mend = stored.input.mend if stored else 0
-        first = Input(source, stored and stored.input, as_feed=dataset.reads_feed)
+        first = Input(source, stored.input if stored else None, as_feed=dataset.reads_feed)
         if repair := repair_for(target, first, lookups, stored):
             stored, first = None, replace(first, stored=None)
 
@@ -77,12 +76,11 @@ class StreamingStep:
         self._first = FirstInput(dataset, first, stored)
         self._declared = declared = Declaration(target, first, lookups, stored)
         subject = digest_of([declared.logic.fingerprint, pl.__version__, str(declared.schemas[0])])
-        self._reading = Reading(
-            self._function, subject, stored.plan_check if stored else PlanCheck()
-        )
+        plan_check = stored.plan_check if stored else PlanCheck()
+        self._reading = Reading(self._function, subject, plan_check)
         self._set_aside = SetAside.of(dataset, inputs, stored)
         self._upstream = Upstream.of(target, stored, find)
-        has_snapshots = isinstance(dataset.write, ByKey) and dataset.write.snapshot
+        has_snapshots = dataset.by_key and dataset.by_key.snapshot
         self._snapshots = Snapshots(dataset, source, stored) if has_snapshots else None
 
         self.inputs: Sequence[Input] = [first]
@@ -137,7 +135,7 @@ class StreamingStep:
         self.warnings += self._set_aside.warnings(target.name, self._source.name, new.rows)
         new = replace(new, rows=self._set_aside.without(new.rows))
         function = self._checked_function(new.rows)
-        self._check_late_columns(function)
+        self._declared.check_late_columns(function, self._held_rows)
         new, upstream = self._upstream.checked(new, function) if self._upstream else (new, None)
         intake = Intake(target, self._stored, self._source, function, self._declared.altered)
         with intake.staged(new, self._snapshots) as (transaction, own):
@@ -149,10 +147,8 @@ class StreamingStep:
         """Raises `OneMachineError` if the rows cannot be shared out by key."""
         target, source, is_bronze = self._target, self._source, self._first.by_delivery
         new = new_rows.NewRows(self._set_aside.without(new_rows.from_snapshot(source).rows))
-        function, files = (
-            self._checked_function(new.rows),
-            FileInput.of(target.dataset, source, None),
-        )
+        function = self._checked_function(new.rows)
+        files = FileInput.of(target.dataset, source, None)
         is_plain = files is None or Increments(files, files.deliveries).is_as_numbered
         if not isinstance(function, ParsedFunction):
             raise on_spark.OneMachineError("Spark runs a function by its plan.")
@@ -184,21 +180,10 @@ class StreamingStep:
     def _checked_function(self, rows: pl.LazyFrame) -> RowFunction:
         return self._reading.checked(rows, self._held_rows, [*map(scan, self._lookups)])
 
-    def _check_late_columns(self, function: RowFunction) -> None:
-        declared, source = self._declared, self._declared.input_altered
-        if source.is_none or (self._stored and self._stored.input.rows == 0):
-            return
-        # A function that was adapted to a renamed column is not meant for the old names.
-        if source.only_adds or declared.logic.is_as_last_time:
-            root = function.root if isinstance(function, ParsedFunction) else None
-            rows, lookups = self._held_rows(), [*map(scan, self._lookups)]
-            check_same_outcome(self._target, rows, lookups, root, source, declared.altered)
-
-    def _commit(self, transaction: Transaction, screen: Screen, own: Mapping[str, Any]) -> Done:
+    def _commit(self, transaction: Transaction, screen: Screen, own: Fields) -> Done:
         """`own` has the fields of the state that the load has set."""
-        dataset, stored = self._target.dataset, self._stored
         state = StreamingState(
-            write=signature(dataset),
+            write=signature(self._target.dataset),
             input=self._cursor(),
             plan_check=self._reading.state,
             columns=tuple(transaction.metadata.struct["fields"]),
@@ -209,22 +194,22 @@ class StreamingStep:
             **self._declared.logic.state,
             **own,
         )
-        basis = replay_basis.basis_of(dataset, [self._source, *self._lookups], state.position)
-        if stored:
-            basis = replay_basis.past(
-                replay_basis.following(basis, stored), self._first.input, stored
-            )
-        elif self._first.starts_with_images:
-            basis = structs.replace(basis, took_images=True)
-            basis = basis.broken(replay_basis.REMOVED, state.position)
+        basis = self._replay_basis(state.position)
         transaction.state = StateDraft(structs.replace(state, replay=basis))
         self.checks = screen.checks
         self.warnings += screen.warnings()
         decision = replace(self.decision, reason=self.decision.reason + self._reading.note)
         order = {ORDER: state.row_order.path} if state.row_order else {}
-        stated = {"mode": decision.mode, "reason": decision.reason, **order}
-        snapshot = transaction.commit("REFRESH", stated)
-        return Done(decision, snapshot, transaction.rows_added, transaction.rows_removed)
+        return committed(transaction, decision, **order)
+
+    def _replay_basis(self, position: int) -> ReplayBasis:
+        inputs, stored = [self._source, *self._lookups], self._stored
+        basis = basis_of(self._target.dataset, inputs, position, self._declared.logic.query)
+        if stored:
+            return past(following(basis, stored), self._first.input, stored)
+        if self._first.starts_with_images:
+            return structs.replace(basis, took_images=True).broken(REMOVED, position)
+        return basis
 
     def _cursor(self) -> Cursor:
         source, cursor = self._source, self._first.input.cursor

@@ -1,1 +1,1 @@
-"""Ordering a bronze input's files, as increments or as snapshots."""
+"""The order of a bronze table's files, for the streaming tables that depend on it."""

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import cached_property
+from typing import Self
 
 import polars as pl
 
@@ -11,25 +12,44 @@ from lakehouse_assets.errors import DataError
 from lakehouse_assets.ivm.algebra.multisets import differs, has_repeats, having_keys
 from lakehouse_assets.ivm.streaming.arrival import BATCH, ROW
 from lakehouse_assets.model.quoting import quoted
-from lakehouse_assets.model.writes import Scd2
 from lakehouse_assets.refresh.bronze.files.delivery_log import Delivery
 from lakehouse_assets.refresh.streaming.events.flags import IS_TRUNCATE
-from lakehouse_assets.refresh.streaming.files.chronology import Chronology, order_error
-from lakehouse_assets.refresh.streaming.files.landed import Landed, Reread, Sequencing
+from lakehouse_assets.refresh.streaming.files.delivery_order import (
+    DeliveryOrder,
+    all_precede,
+    order_error,
+)
+from lakehouse_assets.refresh.streaming.files.file_input import FileInput, Reread, Sequencing
+from lakehouse_assets.state.inputs import Deliveries
 
 _PLACE, _OTHER = "__lh_place", "__lh_other"
 
 
 class Increments:
-    def __init__(self, landed: Landed, deliveries: Sequence[Delivery]) -> None:
-        self._landed, self._write, self._table = landed, landed.write, landed.dataset.name
+    """Puts the events of `deliveries` in their files' order, and raises where that is a guess."""
+
+    def __init__(self, files: FileInput, deliveries: Sequence[Delivery]) -> None:
+        self._files, self._write, self._table = files, files.write, files.dataset.name
         self._deliveries = deliveries
-        self._chronology = Chronology(self._deliveries, landed.log.order, landed.format)
+        self._order = DeliveryOrder(self._deliveries, files.log.order, files.format)
+
+    @classmethod
+    def up_to(cls, files: FileInput, consumed: Deliveries) -> Self:
+        """For a refresh whose next cursor is `consumed`.
+
+        If every new file is plainly newer than all that were taken, only the new ones are ranked.
+        """
+        if files.last and files.format != "dms" and {*files.taken.gaps} <= {*consumed.gaps}:
+            new = files.log.deliveries(files.last)
+            old = files.log.frame().filter(pl.col("delivery") <= files.last)
+            if new and all_precede(old, new, files.log.order):
+                return cls(files, new)
+        return cls(files, files.deliveries)
 
     @property
     def is_as_numbered(self) -> bool:
         """Whether `_delivery` gives the order, and nothing speaks against it."""
-        return not self.is_reordered and self._chronology.is_one_series(self._ranked)
+        return not self.is_reordered and self._order.is_one_series(self._ranked)
 
     @property
     def is_reordered(self) -> bool:
@@ -37,7 +57,7 @@ class Increments:
 
     @property
     def rank(self) -> pl.Expr:
-        """Of the delivery in `BATCH`."""
+        """The rank of the delivery whose number is in `BATCH`."""
         return pl.col(BATCH).replace(self._moved) if self._moved else pl.col(BATCH)
 
     def settled(
@@ -55,44 +75,44 @@ class Increments:
         new = [it for it in self._ranked if it.delivery in numbers]
         if not new:
             return rows
-        newer, rivals = self._rivals(new)
-        if rivals:
-            if not sequencing.own and (lost := self._landed.lost(rivals)):
+        newer, maybe_newer = self._taken_after(new)
+        if maybe_newer:
+            if not sequencing.own and (lost := self._files.lost(maybe_newer)):
                 raise self._lost_error(new[0], self._by_number[max(lost)])
-            earlier = self._about_keys_of(rows, kept(reread(rivals)))
-            rows = pl.concat([rows, earlier], how="diagonal_relaxed")
-        if rivals or not self._chronology.is_one_series(new):
-            self._check(rows, sequencing, numbers)
-        if rivals - newer:
-            rows = rows.remove(pl.col(BATCH).is_in(list(rivals - newer)))
+            rows = self._with_same_keys(rows, kept(reread(maybe_newer)))
+        if not self._order.declared and (maybe_newer or not self._order.is_one_series(new)):
+            for stake, one, other in self._conflicts(rows, sequencing, numbers):
+                if self._order.is_in_doubt(one, other):
+                    raise order_error(self._table, self._files.source.name, stake, one, other)
+        if maybe_newer - newer:
+            rows = rows.remove(pl.col(BATCH).is_in(list(maybe_newer - newer)))
         return self.in_rank(rows, sequencing)
 
     def misloaded(
         self, sequencing: Sequencing, events: Reread
     ) -> tuple[str, Delivery, Delivery] | None:
-        """What is at stake between two files that may have been loaded in the wrong order."""
-        new = [it for it in self._ranked if it.delivery > self._landed.last]
+        """The first of the `_conflicts` whose files may have been loaded in the wrong order."""
+        new = [it for it in self._ranked if it.delivery > self._files.last]
         if not new:
             return None
-        rivals, numbers = self._rivals(new)[1], [it.delivery for it in new]
-        if not rivals and numbers == sorted(numbers) and self._chronology.is_one_series(new):
+        maybe_newer, numbers = self._taken_after(new)[1], [it.delivery for it in new]
+        if not maybe_newer and numbers == sorted(numbers) and self._order.is_one_series(new):
             return None
         rows = events(numbers)
-        if rivals:
-            earlier = self._about_keys_of(rows, events(rivals))
-            rows = pl.concat([rows, earlier], how="diagonal_relaxed")
-        for stake, older, newer in self._contested(rows, sequencing, set(numbers)):
-            if older.delivery > newer.delivery or self._chronology.is_in_doubt(older, newer):
+        if maybe_newer:
+            rows = self._with_same_keys(rows, events(maybe_newer))
+        for stake, older, newer in self._conflicts(rows, sequencing, set(numbers)):
+            if older.delivery > newer.delivery or self._order.is_in_doubt(older, newer):
                 return stake, older, newer
         return None
 
     def in_rank(self, events: pl.DataFrame, sequencing: Sequencing) -> pl.DataFrame:
-        """With ranks in `BATCH`, and with no sequence of arrival that contradicts them."""
+        """Put ranks in `BATCH`, and drop the events that would win only by being loaded later."""
         if not self._moved:
             return events
         if (arrival := sequencing.arrival) is not None:
             number = pl.col(BATCH)
-            if sequencing.is_numbered and isinstance(self._write, Scd2):
+            if sequencing.is_numbered and self._write.keeps_history:
                 number = number.replace(self._renumbered)
                 events = events.with_columns(pl.col(arrival).replace(self._renumbered))
             events = events.sort(self.rank, ROW, maintain_order=True)
@@ -102,7 +122,7 @@ class Increments:
 
     @cached_property
     def _ranked(self) -> list[Delivery]:
-        return self._chronology.ranked()
+        return self._order.ranked()
 
     @cached_property
     def _by_number(self) -> dict[int, Delivery]:
@@ -110,7 +130,6 @@ class Increments:
 
     @cached_property
     def _moved(self) -> dict[int, int]:
-        """The ranks that differ from the numbers. The two are the same set of values."""
         return _shuffled(self._ranked)
 
     @cached_property
@@ -124,39 +143,35 @@ class Increments:
     def _rank(self, number: int) -> int:
         return self._moved.get(number, number)
 
-    def _rivals(self, new: Sequence[Delivery]) -> tuple[set[int], set[int]]:
+    def _taken_after(self, new: Sequence[Delivery]) -> tuple[set[int], set[int]]:
         """Of the deliveries taken, those that are newer than one of `new`, and all that may be."""
-        taken = [it for it in self._ranked if self._landed.gave_rows(it.delivery)]
+        taken = [it for it in self._ranked if self._files.gave_rows(it.delivery)]
         start = self._rank(new[0].delivery)
         newer = {it.delivery for it in taken if self._rank(it.delivery) > start}
         older = [it for it in taken if it.delivery not in newer]
-        return newer, newer | {it.delivery for it in self._chronology.rivals(older, new)}
+        return newer, newer | {it.delivery for it in self._order.maybe_newer(older, new)}
 
-    def _about_keys_of(self, rows: pl.DataFrame, earlier: pl.DataFrame) -> pl.DataFrame:
+    def _with_same_keys(self, rows: pl.DataFrame, earlier: pl.DataFrame) -> pl.DataFrame:
+        """`rows`, and the `earlier` events about their keys."""
         # A truncate that is taken again deletes every key, so all that followed it comes again too.
-        if IS_TRUNCATE in rows.columns and (rows[IS_TRUNCATE].any() or earlier[IS_TRUNCATE].any()):
-            return earlier
-        return having_keys(earlier, rows.select(self._write.keys))
+        if IS_TRUNCATE not in rows or not (rows[IS_TRUNCATE].any() or earlier[IS_TRUNCATE].any()):
+            earlier = having_keys(earlier, rows.select(self._write.keys))
+        return pl.concat([rows, earlier], how="diagonal_relaxed")
 
-    def _check(self, events: pl.DataFrame, sequencing: Sequencing, new: Collection[int]) -> None:
-        if self._chronology.order:
-            return
-        for stake, older, newer in self._contested(events, sequencing, new):
-            if self._chronology.is_in_doubt(older, newer):
-                raise order_error(self._table, self._landed.source.name, stake, older, newer)
-
-    def _contested(
+    def _conflicts(
         self, events: pl.DataFrame, sequencing: Sequencing, new: Collection[int]
     ) -> Iterator[tuple[str, Delivery, Delivery]]:
-        """Two deliveries in their rank, one of them `new`, after what their order decides."""
-        for contests in self._contests(events, sequencing):
-            for row in contests.unique([BATCH, _OTHER], maintain_order=True).iter_rows(named=True):
+        """A row in words, and the older and the newer delivery, one `new`, that disagree on it."""
+        for keys in self._conflicting_keys(events, sequencing):
+            for row in keys.unique([BATCH, _OTHER], maintain_order=True).iter_rows(named=True):
                 numbers = sorted((row.pop(BATCH), row.pop(_OTHER)), key=self._rank)
                 pair = [self._by_number[it] for it in numbers if it in self._by_number]
                 if len(pair) == 2 and any(it in new for it in numbers):
                     yield f"the row of the key {quoted(row)}", pair[0], pair[1]
 
-    def _contests(self, events: pl.DataFrame, sequencing: Sequencing) -> Iterator[pl.DataFrame]:
+    def _conflicting_keys(
+        self, events: pl.DataFrame, sequencing: Sequencing
+    ) -> Iterator[pl.DataFrame]:
         """Keys, each beside two deliveries whose order decides its row."""
         write = self._write
         keys, own = list(write.keys), list(sequencing.own)
@@ -170,7 +185,7 @@ class Increments:
             return
         events = events.sort(*group, self.rank, ROW, maintain_order=True)
         events = events.with_row_index(_PLACE)
-        place, all_count = pl.col(_PLACE), isinstance(write, Scd2) or write.ignore_nulls
+        place, all_count = pl.col(_PLACE), write.keeps_history or write.ignore_nulls
         if not all_count:
             events = events.filter(place.max().over(group) == place.max().over(keys))
         if not write.ignore_nulls:
@@ -184,7 +199,7 @@ class Increments:
             yield events.select(*keys, BATCH, others[BATCH].alias(_OTHER)).filter(is_apart)
 
     def _lost_error(self, late: Delivery, newer: Delivery) -> DataError:
-        bronze = self._landed.source.name
+        bronze = self._files.source.name
         return DataError(
             f"{self._table}: {late.name} may be older than {newer.name}, whose rows have left "
             f"{bronze}, so it could overwrite newer values. Nothing was committed. If it is the "
@@ -194,5 +209,6 @@ class Increments:
 
 
 def _shuffled(ranked: Sequence[Delivery]) -> dict[int, int]:
+    """Deal out their numbers again in this order. Gives the old and new ones that differ."""
     numbers = [it.delivery for it in ranked]
     return {old: new for old, new in zip(numbers, sorted(numbers), strict=True) if old != new}

@@ -1,4 +1,4 @@
-"""Faults of landed files, for a table that has other tables between itself and bronze.
+"""Checking for late files and half rows when other tables lie between a table and bronze.
 
 Its input's rows need not say which file they came of. So where bronze's log shows a late file or
 a half row, bronze's rows pass through the functions between again, to see what they gave.
@@ -22,15 +22,20 @@ from lakehouse_assets.ivm.expectations import Rules
 from lakehouse_assets.ivm.streaming.arrival import ARRIVAL, ParsedFunction, RowFunction
 from lakehouse_assets.model.dataset import Dataset
 from lakehouse_assets.model.sources.files import Files
-from lakehouse_assets.model.writes import Append, ByKey, Scd2, Upsert
-from lakehouse_assets.refresh.bronze.files.delivery_log import DeliveryLog, is_mend
+from lakehouse_assets.model.writes import ByKey
+from lakehouse_assets.refresh.bronze.files.delivery_log import DeliveryLog
 from lakehouse_assets.refresh.steps.decisions import reset_advice
 from lakehouse_assets.refresh.steps.target import Target
 from lakehouse_assets.refresh.streaming.events.function import EventFunction
-from lakehouse_assets.refresh.streaming.files.chronology import load_order_error
+from lakehouse_assets.refresh.streaming.files.delivery_order import load_order_error
+from lakehouse_assets.refresh.streaming.files.file_input import ABOUT_FILE, FileInput, Sequencing
 from lakehouse_assets.refresh.streaming.files.increments import Increments
-from lakehouse_assets.refresh.streaming.files.landed import ABOUT_FILE, Landed, Sequencing
-from lakehouse_assets.refresh.streaming.inputs.new_rows import NewRows, as_stored, feed_schema
+from lakehouse_assets.refresh.streaming.inputs.new_rows import (
+    NewRows,
+    as_stored,
+    feed_schema,
+    is_of_mend,
+)
 from lakehouse_assets.refresh.streaming.inputs.row_function import read_function
 from lakehouse_assets.state.inputs import Deliveries, UpstreamCursor
 from lakehouse_assets.state.tables import StreamingState
@@ -50,21 +55,22 @@ class Upstream:
     @classmethod
     def of(cls, target: Target, stored: StreamingState | None, find: Find) -> Self | None:
         chain = [target.dataset.inputs[0]]
-        while chain[0].kind == "view" or isinstance(chain[0].write, Append | Upsert):
+        while chain[0].kind == "view" or (chain[0].write and not chain[0].write.keeps_history):
             chain.insert(0, chain[0].inputs[0])
         is_direct = len(chain) == 1 and not target.dataset.reads_feed
         if is_direct or not isinstance(chain[0].source, Files):
             return None
-        return cls(target, stored and stored.upstream, chain, find)
+        return cls(target, stored.upstream if stored else None, chain, find)
 
     def checked(self, new: NewRows, function: RowFunction) -> tuple[NewRows, UpstreamCursor | None]:
         """The rows to take, and how far bronze is checked. Raises if the table would be wrong."""
-        dataset, between = self.target.dataset, [it.write for it in self.chain[1:]]
-        write, last, version, mend = dataset.write, None, None, None
-        if isinstance(write, ByKey) and not any(isinstance(it, Upsert) for it in between):
-            last = self._check_order(write, function)
-        keeps_images = not (isinstance(write, Upsert) or dataset.reads_feed)
-        if keeps_images and not all(isinstance(it, Append) for it in between) and self._bronze:
+        dataset, between = self.target.dataset, self.chain[1:]
+        assert dataset.write is not None
+        last = version = mend = None
+        if dataset.by_key and not any(it.by_key for it in between):
+            last = self._check_order(dataset.by_key, function)
+        keeps_images = dataset.write.keeps_every_image and not dataset.reads_feed
+        if keeps_images and any(it.by_key or not it.write for it in between) and self._bronze:
             new, (version, mend) = self._without_half_rows(self._bronze, new, function)
         if (last is None and mend is None) or not self._bronze:
             return new, None
@@ -73,7 +79,7 @@ class Upstream:
         )
 
     def _check_order(self, write: ByKey, function: RowFunction) -> int | None:
-        """Appends, views and change feeds hand rows on in the order in which bronze loaded them."""
+        """Raise if a late file would win, as rows come here in load order. Gives the cursor."""
         sequencing = Sequencing.of(write, function)
         if sequencing.own or (bronze := self._bronze) is None:
             return None
@@ -81,16 +87,16 @@ class Upstream:
         is_old = pl.col("found").is_null()
         numbers = pl.col("delivery")
         newest, old = log.select(numbers.max(), old=numbers.filter(is_old).max()).row(0)
-        judged = Deliveries(last=old or 0 if self._own.last is None else self._own.last)
+        checked = Deliveries(last=old or 0 if self._own.last is None else self._own.last)
         direct = replace(self.target.dataset, inputs=(self.chain[0],))
-        landed = Landed(direct, write, bronze, judged)
+        files = FileInput(direct, write, bronze, checked)
         rules = Rules(direct.name, direct.expect)
 
         def events(deliveries: Collection[int]) -> pl.DataFrame:
-            rows = self._as_input_of(direct, self._passed_on(landed.rows(deliveries)))
+            rows = self._as_input_of(direct, self._passed_on(files.rows(deliveries)))
             return rules.kept(EventFunction(rules, write, function, rows).flagged().collect())
 
-        increments = Increments(landed, landed.contenders(judged))
+        increments = Increments.up_to(files, checked)
         with suppress(Unprovable):  # A view that looks at several rows has its own order.
             if found := increments.misloaded(sequencing, events):
                 raise load_order_error(direct.name, bronze.name, *found)
@@ -99,7 +105,10 @@ class Upstream:
     def _without_half_rows(
         self, bronze: Snapshot, new: NewRows, function: RowFunction
     ) -> tuple[NewRows, tuple[int, int]]:
-        """An upsert or a view replaces a half row, which is an update like any other from here."""
+        """Drop the half rows that come through an upsert or a view, and raise if one was taken.
+
+        Also gives the version and the mend of bronze up to which that is done.
+        """
         mend = DeliveryLog.of(bronze).last_mend
         state, own = (bronze.version, mend), self._own
         if own.version is None or own.mend is None or own.mend == mend or new.deleted is not None:
@@ -107,33 +116,32 @@ class Upstream:
         # A function that fails on a half row has handed none on.
         with suppress(Unprovable, HistoryError, pl.exceptions.PolarsError):
             changes = Changes(bronze, own.version + 1)
-            mends = [commit.version for commit in changes.data_commits if is_mend(commit)]
-            cut = changes.scan().filter(pl.col(COMMIT_VERSION).is_in(mends), ~IS_ADDED).collect()
+            cut = changes.scan().filter(is_of_mend(changes), ~IS_ADDED).collect()
             names = cut["_file"].unique(maintain_order=True).to_list()
             rest = skipping_scan(bronze).filter(pl.col("_file").is_in(names))
             half, whole = (
                 self._passed_on(as_stored(it, bronze.metadata.schema)).drop(ARRIVAL)
                 for it in (cut.lazy(), rest)
             )
-            half = _beside(half, whole.drop(ABOUT_FILE, strict=False), "anti").collect().lazy()
+            half = _joined(half, whole.drop(ABOUT_FILE, strict=False), "anti").collect().lazy()
             held = self.find(self.chain[-1])
-            if held and _has_rows(_beside(scan(held), half, "semi")):
+            if held and _has_rows(_joined(scan(held), half, "semi")):
                 # The input has yet to get the whole row.
                 state = own.version, own.mend
-            lasting = None if new.lasting is None else _beside(new.lasting, half, "anti")
-            new = replace(new, rows=_beside(new.rows, half, "anti"), lasting=lasting)
+            lasting = None if new.lasting is None else _joined(new.lasting, half, "anti")
+            new = replace(new, rows=_joined(new.rows, half, "anti"), lasting=lasting)
             self._check_gone(function.plain(half), function.plain(whole), names)
         return new, state
 
     def _check_gone(self, half: pl.LazyFrame, whole: pl.LazyFrame, names: Sequence[str]) -> None:
-        target, write = self.target, self.target.dataset.write
+        target, write = self.target, self.target.dataset.by_key
         assert target.snapshot is not None
-        if isinstance(write, Scd2):  # A version with the same sequence takes its place.
-            half = _beside(half, whole.select(*write.keys, *write.sequence_by), "anti")
+        if write:  # In a history, a version with the same sequence takes its place.
+            half = _joined(half, whole.select(*write.keys, *write.sequence_by), "anti")
         else:
-            half = _beside(half, whole, "anti")
-        if _has_rows(_beside(scan(target.snapshot), half, "semi")):
-            by_hand = ", or delete what they gave" * isinstance(write, Append)
+            half = _joined(half, whole, "anti")
+        if _has_rows(_joined(scan(target.snapshot), half, "semi")):
+            by_hand = "" if write else ", or delete what they gave"
             raise DataError(
                 f"{target.name}: through {self.chain[-1].name}, it took in rows of "
                 f"{', '.join(names[:5])} that were read while the file was half written. Nothing "
@@ -168,7 +176,6 @@ class Upstream:
             if dataset.write:
                 rules = Rules(dataset.name, dataset.expect)
                 rows = rules.kept(rows.with_columns(rules.for_new_rows(function.schema)))
-            if isinstance(dataset.write, ByKey):
                 rows = rows.drop(dataset.write.exclude, strict=False)
         return rows
 
@@ -180,8 +187,8 @@ class Upstream:
         return rows.with_columns(pl.lit(it).cast(types[k]).alias(k) for k, it in marks.items())
 
 
-def _beside(rows: pl.LazyFrame, others: pl.LazyFrame, how: Literal["semi", "anti"]) -> pl.LazyFrame:
-    """Compared in the columns that both have."""
+def _joined(rows: pl.LazyFrame, others: pl.LazyFrame, how: Literal["semi", "anti"]) -> pl.LazyFrame:
+    """A semi or anti join on the columns that both have."""
     types = rows.collect_schema()
     shared = {name: types[name] for name in others.collect_schema() if name in types}
     others = others.select(pl.col(name).cast(it, strict=False) for name, it in shared.items())

@@ -9,7 +9,6 @@ from lakehouse_assets.delta.scan.changes import Changes
 from lakehouse_assets.delta.state.files import standing
 from lakehouse_assets.errors import HistoryError
 from lakehouse_assets.model.dataset import Dataset
-from lakehouse_assets.model.writes import ByKey, Scd2, Upsert
 from lakehouse_assets.refresh.steps.cursors import Input
 from lakehouse_assets.refresh.steps.decisions import Movement
 from lakehouse_assets.refresh.streaming.inputs import new_rows
@@ -39,9 +38,9 @@ class FirstInput:
     @cached_property
     def history_to_replay(self) -> Changes | None:
         """For a first load: an appended table needs the rows' order, and a history their images."""
-        write = self.dataset.write
-        is_history = isinstance(write, Scd2) and self._takes_every_image
-        if self.by_delivery or (isinstance(write, ByKey) and not is_history):
+        write = self.dataset.by_key
+        is_history = write is not None and self._takes_every_image
+        if self.by_delivery or (write and not is_history):
             return None
         return new_rows.usable_history(self.input.snapshot, if_edited=is_history)
 
@@ -58,8 +57,8 @@ class FirstInput:
         # Only columns have changed, and the log need not reach back to the cursor.
         is_idle = stored and not (movement.changed_rows or movement.lost)
         if self.by_delivery:
-            is_whole = bool(is_idle or movement.lost)
-            return new_rows.from_bronze(self.input, stored and stored.deliveries, whole=is_whole)
+            seen = stored.deliveries if stored else None
+            return new_rows.from_bronze(self.input, seen, whole=bool(is_idle or movement.lost))
         changes = Changes(snapshot, movement.version + 1) if is_idle else self.input.changes
         if not self.dataset.reads_feed:
             if unread := changes if stored else self.history_to_replay:
@@ -74,6 +73,6 @@ class FirstInput:
 
     @cached_property
     def _takes_every_image(self) -> bool:
-        """Whether an updated row counts once for each commit. Not so in a derived table's past."""
+        """Whether each image of an updated row counts. A derived input starts as it stands."""
         is_start = not self.stored and is_derived(self.input.snapshot)
-        return not (isinstance(self.dataset.write, Upsert) or is_start)
+        return bool(self.dataset.write and self.dataset.write.keeps_every_image and not is_start)

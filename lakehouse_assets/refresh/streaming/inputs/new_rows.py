@@ -16,6 +16,7 @@ from lakehouse_assets.ivm.algebra.multisets import consolidate, take_matching
 from lakehouse_assets.ivm.algebra.slicing import slice_count
 from lakehouse_assets.ivm.streaming.arrival import ARRIVAL, ROW
 from lakehouse_assets.model.dataset import Dataset
+from lakehouse_assets.refresh.bronze.files.delivery_log import is_mend
 from lakehouse_assets.refresh.steps.cursors import Input
 from lakehouse_assets.refresh.streaming.inputs.order import (
     NO_LANE,
@@ -29,17 +30,19 @@ from lakehouse_assets.storage import clock
 
 _DELIVERY = pl.col("_delivery")
 _FEW_VALUES = 20_000
-"""So few are read once and kept, since a refresh makes several passes over them."""
+"""Up to so many values are collected at once, since a refresh makes several passes over them."""
 
 
 @dataclass(frozen=True)
 class NewRows:
     rows: pl.LazyFrame
+    """With the `ARRIVAL` columns."""
     deleted: pl.DataFrame | None = None
     """Rows that the input has lost, if any."""
     deliveries: Deliveries | None = None
-    """Of a bronze input: the `last` delivery now consumed, and the `gaps` below it."""
+    """Of a bronze input: those that are consumed once these rows are taken."""
     is_ordered: bool = True
+    """False for a scan, which may not say which of two rows came last."""
     replaced: pl.DataFrame | None = None
     """Rows that were taken in, and that the input has deleted or updated since, if any."""
     lasting: pl.LazyFrame | None = None
@@ -53,13 +56,12 @@ class NewRows:
 
 
 def from_bronze(source: Input, seen: Deliveries | None, *, whole: bool) -> NewRows:
-    """Each delivery is taken once, even if a restore or an edit shows it again.
+    """The rows of the deliveries that are not `seen`, though a restore may show those again.
 
-    With `whole`, the change feed is not used.
+    With `whole`, the table is scanned in place of its change feed.
     """
     snapshot = source.snapshot
-    last, gaps = (seen.last, seen.gaps) if seen else (0, ())
-    unseen = _DELIVERY.gt(last) | _DELIVERY.is_in(gaps) if gaps else _DELIVERY.gt(last)
+    unseen = is_unseen(seen or Deliveries())
     if not seen:
         rows = scan(snapshot)
     elif whole:
@@ -67,20 +69,35 @@ def from_bronze(source: Input, seen: Deliveries | None, *, whole: bool) -> NewRo
         rows = rows.filter(unseen)
     else:
         feed = source.changes.scan().remove(~unseen)
-        rows = feed if source.changes.only_adds else _net(feed.collect(), snapshot)[1].lazy()
+        rows = (
+            feed if source.changes.only_adds else _consolidated(feed.collect(), snapshot)[1].lazy()
+        )
         if source.changes.size() * len(snapshot.metadata.schema) <= _FEW_VALUES:
             rows = rows.collect().lazy()
     marked = _marked(rows, snapshot.metadata.schema, _DELIVERY, pl.col("_row"))
-    return NewRows(marked, deliveries=consumed(deliveries_in(rows), last, gaps))
+    return NewRows(marked, deliveries=consumed(deliveries_in(rows), seen))
 
 
 def deliveries_in(rows: pl.LazyFrame) -> set[int]:
     return set(rows.select(_DELIVERY.drop_nulls().unique()).collect().to_series())
 
 
-def consumed(taken: set[int], last: int, gaps: Iterable[int]) -> Deliveries:
+def consumed(taken: set[int], before: Deliveries | None = None) -> Deliveries:
+    """What was consumed `before`, and the deliveries `taken` now."""
+    last, gaps = (before.last, before.gaps) if before else (0, ())
     newest = max([last, *taken])
     return Deliveries(last=newest, gaps=tuple(sorted({*gaps, *range(last + 1, newest)} - taken)))
+
+
+def is_unseen(seen: Deliveries) -> pl.Expr:
+    """Matches the rows of a bronze table whose delivery has not been consumed."""
+    is_later = _DELIVERY.gt(seen.last)
+    return is_later | _DELIVERY.is_in(seen.gaps) if seen.gaps else is_later
+
+
+def is_of_mend(changes: Changes) -> pl.Expr:
+    """Matches the change rows of the commits that deleted half rows from a bronze table."""
+    return pl.col(COMMIT_VERSION).is_in([it.version for it in changes.data_commits if is_mend(it)])
 
 
 def from_snapshot(snapshot: Snapshot) -> NewRows:
@@ -88,14 +105,14 @@ def from_snapshot(snapshot: Snapshot) -> NewRows:
 
 
 def as_stored(rows: pl.LazyFrame, schema: pl.Schema) -> pl.LazyFrame:
-    """A table's rows, marked with what they themselves say of their arrival."""
+    """Add `ARRIVAL` to scanned rows: from `_delivery` and `_row`, or else from their position."""
     if has_deliveries(schema):
         return _marked(rows, schema, _DELIVERY, pl.col("_row"))
     return _marked(rows.with_row_index(ROW), schema, pl.lit(0), pl.col(ROW), NO_LANE)
 
 
 def usable_history(snapshot: Snapshot, *, if_edited: bool = False) -> Changes | None:
-    """The table's `history`, unless it is gone, or must be netted and is too large for that."""
+    """The table's `history`, unless it is gone, or is too large to consolidate."""
     with suppress(HistoryError):
         changes = history(snapshot)
         if if_edited and changes.only_adds:
@@ -107,7 +124,7 @@ def usable_history(snapshot: Snapshot, *, if_edited: bool = False) -> Changes | 
 
 
 def _accounts_for_rows(changes: Changes) -> bool:
-    """Another writer may add files and call that no change of data."""
+    """Whether the changes add up to the row count. A writer may add files as no data change."""
     signs = changes.scan().select((IS_ADDED.cast(pl.Int64) * 2 - 1).sum())
     count = changes.size() if changes.only_adds else signs.collect().item()
     return count == Input(changes.snapshot, None).rows
@@ -134,7 +151,7 @@ def from_feed(
 
     replaced = removed(IS_ADDED, ~IS_ADDED)
     deleted = unless_erased(removed(kind == INSERT, kind == DELETE)) if replaced.height else None
-    images, lasting = (it.lazy().select(*columns, *ARRIVAL) for it in _net(feed, snapshot))
+    images, lasting = (it.lazy().select(*columns, *ARRIVAL) for it in _consolidated(feed, snapshot))
     if not every_image:
         return NewRows(lasting, deleted, replaced=unless_erased(replaced))
     return NewRows(images, deleted, lasting=lasting if _deletes(feed, columns) else None)
@@ -156,7 +173,7 @@ def the_feed(changes: Changes, erased: pl.Expr | None = None) -> NewRows:
 
 
 def as_inserts(snapshot: Snapshot) -> NewRows:
-    """What stands in for a change feed whose start is gone."""
+    """The table's rows as inserts, in place of a change feed whose start is gone."""
     committed = snapshot.log.commit_time_ms(snapshot.commit) if snapshot.commit else clock.now_ms()
     marks = {
         CHANGE_TYPE: INSERT,
@@ -174,7 +191,7 @@ def held_rows(snapshot: Snapshot, *, as_feed: bool) -> pl.LazyFrame:
     return as_inserts(snapshot).rows.drop(ARRIVAL) if as_feed else scan(snapshot)
 
 
-def _net(feed: pl.DataFrame, snapshot: Snapshot) -> tuple[pl.DataFrame, pl.DataFrame]:
+def _consolidated(feed: pl.DataFrame, snapshot: Snapshot) -> tuple[pl.DataFrame, pl.DataFrame]:
     """The rows that commits added, and those that no later one removed: of equal rows, the last."""
     columns = snapshot.metadata.schema.names()
     added, removed = feed.filter(IS_ADDED), feed.filter(~IS_ADDED)
@@ -186,6 +203,7 @@ def _net(feed: pl.DataFrame, snapshot: Snapshot) -> tuple[pl.DataFrame, pl.DataF
 
 
 def _deletes(feed: pl.DataFrame, columns: list[str]) -> bool:
+    """Whether a commit deleted a row that it did not insert again."""
     sides = (feed.filter(pl.col(CHANGE_TYPE) == kind) for kind in (INSERT, DELETE))
     return bool(
         consolidate(*(side.select(*columns, COMMIT_VERSION) for side in sides)).removed.height

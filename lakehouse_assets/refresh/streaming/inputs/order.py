@@ -1,7 +1,7 @@
 """The order in which a table's rows arrived.
 
 Commits have an order, and so have the rows of a file. Where an appended table's files do not say
-it all, as when a commit has several partitions, its refresh stores the order as a helper part.
+it all, as when a commit has several partitions, its refresh stores the order in its state.
 """
 
 from collections.abc import Iterator, Sequence
@@ -37,16 +37,18 @@ def has_deliveries(schema: pl.Schema) -> bool:
 
 def is_appended(snapshot: Snapshot) -> bool:
     state = StreamingState.of(standing(snapshot).content)
-    return state is not None and state.write.mode == "append"
+    return state is not None and not state.write.kind.has_keys
 
 
 def is_derived(snapshot: Snapshot) -> bool:
-    """A view, an upsert or a history: its commits show when it was refreshed, not what arrived."""
+    """Whether it is a view, an upsert or a history, whose commits show no order of arrival."""
     return isinstance(standing(snapshot).content, DerivedState) and not is_appended(snapshot)
 
 
 @dataclass(frozen=True, eq=False)
 class _Chosen(Changes):
+    """The changes of the given commits."""
+
     chosen: Sequence[Commit] = ()
 
     @cached_property
@@ -98,7 +100,7 @@ def _as_stored(changes: Changes, *, is_known: bool, is_erasing: bool) -> pl.Lazy
 
 
 def _is_as_stored(commit: Commit) -> bool:
-    """A reset's change files are in no order."""
+    """Whether its files hold the rows in arrival order. A reset's change files do not."""
     stated = _parameters(commit)
     return ORDER not in stated and not (stated and commit.of_kind("cdc"))
 
@@ -116,7 +118,7 @@ def _exists(snapshot: Snapshot, path: str) -> bool:
 
 
 class OrderRecord:
-    """What one commit of an appended table must say, beyond its files, of its rows' order."""
+    """Records the arrival order of an appended table's new rows, where its files lose it."""
 
     def __init__(self, transaction: Transaction) -> None:
         self._transaction, metadata = transaction, transaction.metadata
@@ -133,7 +135,7 @@ class OrderRecord:
             self._runs.append(taken.to_struct().rle())
 
     def stage(self) -> Part | None:
-        """Its part of the state. It holds no value of any row."""
+        """Write the part, if one is needed. It holds no value of any row."""
         if not self._runs:
             return None
         lengths, values = pl.concat(self._runs).struct.unnest()

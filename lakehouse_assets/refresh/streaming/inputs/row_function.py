@@ -1,4 +1,4 @@
-"""A streaming table's function: run by its plan if we read that rightly, else as it is."""
+"""A streaming table's function, run by its parsed plan if that is sound, else by calling it."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -6,6 +6,7 @@ from contextlib import contextmanager
 import polars as pl
 
 from lakehouse_assets.errors import DeclarationError
+from lakehouse_assets.ivm.algebra.nodes import Constant, Node, Source, bottom_up
 from lakehouse_assets.ivm.errors import Unprovable, Unreadable
 from lakehouse_assets.ivm.query import Function, call, read_with_lookups
 from lakehouse_assets.ivm.streaming.arrival import (
@@ -34,7 +35,7 @@ def read_function(
 
 
 class Reading:
-    """Compares our reading of the plan with Polars, once for each `subject`, on real rows."""
+    """Checks the parsed plan against plain Polars on real rows, once for each `subject` digest."""
 
     def __init__(self, function: Function, subject: str, stored: PlanCheck) -> None:
         self._function, self._subject, self.state = function, subject, stored
@@ -79,6 +80,22 @@ def _is_misread(function: Function, sample: pl.DataFrame, lookups: Sequence[pl.L
             return pl.DataFrame()
 
     return not agree(plain, ours)
+
+
+def carrying(root: Node, columns: set[str]) -> Iterator[tuple[Node, set[str], bool]]:
+    """Follow these input columns up the plan.
+
+    Gives each node, its columns that come of them, and whether it uses one, as in a filter.
+    """
+    holding: dict[Node, set[str]] = {}
+    for node in bottom_up(root):
+        if isinstance(node, Source | Constant):
+            holding[node] = columns if isinstance(node, Source) else set()
+            yield node, holding[node], False
+            continue
+        given = {(n, name) for n, child in enumerate(node.inputs) for name in holding[child]}
+        holding[node] = {name for name, origins in node.lineage.items() if origins & given}
+        yield node, holding[node], bool(node.uses & given)
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""Snapshots into each key's history."""
+"""The write mode of `lh.Scd2` with `snapshot=`."""
 
 from collections.abc import Sequence
 from dataclasses import replace

@@ -88,13 +88,13 @@ class SnapshotIntake:
         listed = of_snapshots(self._listed, window).unique()
         stamps = listed[BATCH].unique().sort(descending=True)
         if stamps.is_empty():
-            return LatestRows(Events(self._table, self._write, self._admitted.clear()))
+            return LatestRows(self._events(()))
         lasting = listed
         if len(stamps) > 1:
             aged = listed.join(stamps.to_frame().with_row_index(_AGE), on=BATCH).sort(_AGE)
             is_lasting = pl.col(_AGE) == pl.int_range(pl.len()).over(self._keys)
             lasting = aged.filter(is_lasting).drop(_AGE)
-        events = Events(self._table, self._write, of_snapshots(self._admitted, window))
+        events = self._events(window)
         rows = having_keys(events.rows, lasting)
         unbroken = lasting.filter(pl.col(BATCH) == stamps[-1]).select(self._keys)
         if self._sequencing.arrival and not self._sequencing.own:
@@ -112,7 +112,7 @@ class SnapshotIntake:
         return newest if is_whole and not self._sequencing.own else self._counted
 
     def _history(self) -> SnapshotHistory:
-        counted, start, write = self._counted, self._start, self._write
+        counted, start = self._counted, self._start
         if not self._only_adds and not self._is_stepwise:
             start = 0
         self._load(
@@ -130,14 +130,14 @@ class SnapshotIntake:
             self._check_forward(*older, *newer)
         self._is_stepwise = (start == 0 or self._is_stepwise) and are_steps([it for _, it in chain])
         until = None if self._only_adds else before.moment if before else pl.Series()
-        events = Events(self._table, write, self._admitted.clear())
+        events = self._events(())
         return SnapshotHistory(events, self._sequencing, [it for _, it in window], until)
 
     def _rows_of(self, snapshot: FullSnapshot) -> SnapshotRows | None:
         listed = of_snapshots(self._listed, [snapshot])
         if listed.is_empty():
             return None
-        events = Events(self._table, self._write, of_snapshots(self._admitted, [snapshot]))
+        events = self._events([snapshot])
         return snapshot_rows(self._write, self._sequencing, snapshot, events.rows, listed)
 
     def _load(self, snapshots: Sequence[FullSnapshot]) -> None:
@@ -151,6 +151,9 @@ class SnapshotIntake:
                 [self._admitted, self._rules.kept(flagged)], how="diagonal_relaxed"
             )
         self._read |= parts
+
+    def _events(self, snapshots: Sequence[FullSnapshot]) -> Events:
+        return Events(self._table, self._write, of_snapshots(self._admitted, snapshots))
 
     def _keys_of(self, snapshot: FullSnapshot) -> pl.DataFrame:
         self._load([snapshot])

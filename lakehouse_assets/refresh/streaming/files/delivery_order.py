@@ -5,7 +5,7 @@ Bronze numbers deliveries as they arrive. Their names and modification times may
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 
 import polars as pl
@@ -16,11 +16,17 @@ from lakehouse_assets.ingest.names.file_order import clues, name_key, orders_by_
 from lakehouse_assets.refresh.bronze.files.delivery_log import Delivery
 
 _Place = tuple[int | str, ...]
+_ORDERS: Mapping[str, Callable[[Delivery], _Place]] = {
+    "name": lambda it: (name_key(it.name),),
+    "modified": lambda it: (it.modified or 0, name_key(it.name)),
+}
 
 
-class Chronology:
-    """`deliveries` are in the order of their numbers. With `trusts_dates`, as for snapshots, a
-    date in a name settles the order even of a file that comes late."""
+class DeliveryOrder:
+    """Ranks `deliveries`, given by ascending number, under the `order=` that the source declares.
+
+    With `trusts_dates`, a date in a name settles the order even of a file that comes late.
+    """
 
     def __init__(
         self,
@@ -32,7 +38,7 @@ class Chronology:
     ) -> None:
         if order is None and file_format == "dms" and all(dms_order(it.name) for it in deliveries):
             order = "name"
-        self.order, self._format, self._trusts_dates = order, file_format, trusts_dates
+        self.declared, self._format, self._trusts_dates = order, file_format, trusts_dates
         self._deliveries = deliveries
         first_of = {it.name: it.first for it in reversed(deliveries)}
         self._again = {it.delivery for it in deliveries if it.first != first_of[it.name]}
@@ -47,7 +53,7 @@ class Chronology:
 
     def ranked(self) -> list[Delivery]:
         """Oldest first. A later delivery never changes the order among the earlier ones."""
-        if self.order == "modified":
+        if self.declared == "modified":
             return self._by_time()
         series: dict[object, list[tuple[_Place, int]]] = defaultdict(list)
         for each in self._deliveries:
@@ -65,8 +71,8 @@ class Chronology:
         return sorted(self._deliveries, key=lambda it: places.get(it.delivery, (it.delivery, 0)))
 
     def is_in_doubt(self, earlier: Delivery, later: Delivery) -> bool:
-        """Whether something speaks against this order, and no `order=` settles it."""
-        if self.order or later.found is None or earlier.name == later.name:
+        """Whether names, times or arrival contradict this order, and no `order=` settles it."""
+        if self.declared or later.found is None or earlier.name == later.name:
             return False
         arrival = later.found - (earlier.found or 0)
         time = later.modified - earlier.modified if later.modified and earlier.modified else 0
@@ -82,9 +88,9 @@ class Chronology:
             return time < 0 and earlier.delivery in self._again
         return time < 0 or (time == 0 and arrival == 0 and bool(by_name))
 
-    def rivals(self, taken: Sequence[Delivery], new: Sequence[Delivery]) -> list[Delivery]:
+    def maybe_newer(self, taken: Sequence[Delivery], new: Sequence[Delivery]) -> list[Delivery]:
         """Those of `taken` that may, for all their rank, be newer than one of `new`."""
-        if self.order or not taken:
+        if self.declared or not taken:
             return []
         oldest: dict[object, tuple[_Place, Delivery]] = {}
         for each in new:
@@ -95,8 +101,8 @@ class Chronology:
         return [old for old in taken if any(self.is_in_doubt(old, it) for it in suspects)]
 
     def is_one_series(self, ranked: Sequence[Delivery]) -> bool:
-        """Whether no two are in doubt, as far as one look at each can tell."""
-        if self.order or len(ranked) < 2:
+        """Whether the names have one pattern, and no two neighbours are in doubt."""
+        if self.declared or len(ranked) < 2:
             return True
         found = [clues(it.name) for it in ranked]
         if len({it.shape for it in found}) > 1 or any(it.readings or it.ids for it in found):
@@ -105,7 +111,7 @@ class Chronology:
 
     def _in_series(self, name: str) -> tuple[object, _Place] | None:
         """The series within which the name gives the order, and its place there."""
-        if self.order == "name":
+        if self.declared == "name":
             return None, (name_key(name, self._format), name)
         found = clues(name)
         if found.date:
@@ -156,7 +162,7 @@ def all_precede(old: pl.DataFrame, new: Sequence[Delivery], order: str | None) -
 
 
 def _measures(delivery: Delivery) -> Iterator[tuple[object, _Place]]:
-    """Each way in which it could be older than another."""
+    """Its place on each scale by which files can be compared: time, numbers and dates."""
     found = clues(delivery.name)
     yield "modified", (delivery.modified or 0,)
     yield (found.shape,), found.numbers
@@ -169,8 +175,7 @@ def order_error(
     table: str, bronze: str, stake: str, one: Delivery, other: Delivery, cause: str = ""
 ) -> DataError:
     """`stake` is what their order decides."""
-    by_name = max(one, other, key=lambda it: name_key(it.name))
-    by_time = max(one, other, key=lambda it: (it.modified or 0, name_key(it.name)))
+    by_name, by_time = (max(one, other, key=key) for key in _ORDERS.values())
     return DataError(
         f"{table}: it is not certain which came last, {_described(one)} or {_described(other)}, "
         f"and that decides {stake}.{cause} Nothing was committed. Say it in the lh.Files of "
@@ -184,12 +189,7 @@ def load_order_error(
 ) -> DataError:
     """For a table that can take files only in the order in which they were loaded."""
     first, last = sorted((one, other), key=lambda it: it.delivery)
-    names = name_key(first.name), name_key(last.name)
-    agrees = {
-        "name": names[0] < names[1],
-        "modified": (first.modified or 0, names[0]) < (last.modified or 0, names[1]),
-    }
-    orders = " or ".join(f'order="{order}"' for order, holds in agrees.items() if holds)
+    orders = " or ".join(f'order="{it}"' for it, key in _ORDERS.items() if key(first) < key(last))
     way_out = f"If it is the newer, give the lh.Files {orders}. If not, let" if orders else "Let"
     return DataError(
         f"{table}: {_described(last)} was loaded after {_described(first)} but may be the older, "

@@ -1,4 +1,4 @@
-"""Which deliveries make up each snapshot of a source table. Here such a snapshot is a dump."""
+"""Grouping deliveries into snapshots of the source table: one for each file, or each folder."""
 
 import re
 from collections import Counter
@@ -16,7 +16,7 @@ _RUN = re.compile(
     re.IGNORECASE,
 )
 _OF_A_DAY = ("hour", "minute", "snapshot", "version", "run", "run_id", "batch")
-# As Spark, Hive, Redshift, Snowflake, BigQuery and people number the parts of one dump.
+# As Spark, Hive, Redshift, Snowflake, BigQuery and people number the parts of one snapshot.
 _PART = re.compile(
     r"(?<![a-z])(?:part|chunk|shard|split|page)[-_. ]?(?:[mr]-)?[0-9]+|[0-9]+[-_ ]?of[-_ ]?[0-9]+"
     r"|^[0-9]{6}_[0-9]$|_[0-9]+_[0-9]_[0-9]$|(?<![0-9])0{6}[0-9]{6}$",
@@ -24,7 +24,9 @@ _PART = re.compile(
 )
 
 
-class Dump(NamedTuple):
+class FullSnapshot(NamedTuple):
+    """A file or folder that holds all the rows of the source table at one time."""
+
     head: Delivery
     """The delivery that began it, under the name of its file or folder."""
     parts: tuple[int, ...]
@@ -34,15 +36,15 @@ class Dump(NamedTuple):
     stale: str | None = None
     """A part that had left the folder when others were written again."""
     stamp: int = 0
-    """Its `_delivery` to a history: its head's, had bronze numbered the dumps in order."""
+    """The number that its head would have if bronze had loaded the snapshots in order."""
 
 
-def by_file(deliveries: Sequence[Delivery]) -> list[Dump]:
-    """A file that is written again is a new dump, unless it corrects one of an earlier date.
+def by_file(deliveries: Sequence[Delivery]) -> list[FullSnapshot]:
+    """A file that is written again is a new snapshot, unless it corrects one of an earlier date.
 
-    So is a file that grew, unless its name has a number, and so says which dump it completes.
+    So is a file that grew, unless its name has a number, and so says which snapshot it completes.
     """
-    dumps: list[Dump] = []
+    snapshots: list[FullSnapshot] = []
     latest: dict[str, int] = {}
     of_file: dict[int, int] = {}
     newest: tuple[int, ...] = ()
@@ -53,41 +55,41 @@ def by_file(deliveries: Sequence[Delivery]) -> list[Dump]:
             is_superseded = each.found and found.date and found.date < newest
             index = latest.get(each.name) if is_superseded else None
         else:
-            parts = (*dumps[index].parts, each.delivery)
+            parts = (*snapshots[index].parts, each.delivery)
             own = clues("/".join(each.name.split("/")[-2:]))
             index = index if own.numbers or own.readings else None
         newest = max(newest, found.date)
         if index is None:
-            index = len(dumps)
-            dumps.append(Dump(each, parts))
-        dumps[index] = dumps[index]._replace(parts=parts)
+            index = len(snapshots)
+            snapshots.append(FullSnapshot(each, parts))
+        snapshots[index] = snapshots[index]._replace(parts=parts)
         latest[each.name] = of_file[each.first] = index
-    return dumps
+    return snapshots
 
 
 @dataclass
 class _Folder:
-    """A dump, while its parts come."""
+    """A folder's snapshot, while its parts are being collected."""
 
     head: Delivery
     files: dict[str, list[Delivery]] = field(default_factory=dict)
     written: set[str] = field(default_factory=set)
-    """The parts that were written for this dump, and not left from the one before."""
+    """The parts that were written for this snapshot, and not left from the one before."""
     stale: set[str] = field(default_factory=set)
 
-    def dump(self, marked: Collection[str]) -> Dump:
+    def snapshot(self, marked: Collection[str]) -> FullSnapshot:
         names = sorted(self.files, key=name_key)
         parts = tuple(it.delivery for name in names for it in self.files[name])
         is_marked = any(it in marked for it in (self.head.name, *_above(self.head.name)))
         if not is_marked:  # Each partition may have a marker of its own.
             is_marked = all(name.rpartition("/")[0] in marked for name in names)
-        return Dump(self.head, parts, is_marked, min(self.stale, default=None))
+        return FullSnapshot(self.head, parts, is_marked, min(self.stale, default=None))
 
 
 def by_folder(
     deliveries: Sequence[Delivery], markers: Collection[str], current_names: Mapping[int, str]
-) -> list[Dump]:
-    """A folder with no number in its name is written over by each dump. Any other is one dump."""
+) -> list[FullSnapshot]:
+    """A folder with a number in its name is one snapshot. Any other is written over by each."""
     moves = _moves(deliveries, current_names)
     marked = {_as_landed(it + "/", moves).removesuffix("/") for it in markers}
     names = {it.first: _as_landed(it.name, moves) for it in reversed(deliveries)}
@@ -123,11 +125,11 @@ def by_folder(
         folder.files[name] = [each]
         folder.written.add(name)
         folder.stale.discard(name)
-    return [folder.dump(marked) for folder in folders]
+    return [folder.snapshot(marked) for folder in folders]
 
 
 def folder_of(name: str, marked: Collection[str] = ()) -> str:
-    """A file's folder, less those that only partition a dump, such as `region=eu`."""
+    """A file's folder, less those that only partition a snapshot, such as `region=eu`."""
     for above in _above(name):
         own = above.rpartition("/")[2]
         if above in marked and re.search("[0-9]", own) and "=" not in own:
@@ -147,7 +149,7 @@ def folder_of(name: str, marked: Collection[str] = ()) -> str:
 
 
 def are_numbered_parts(one: str, other: str) -> bool:
-    """Whether two files have names such as `part-0` and `part-1`, in one dump's folder."""
+    """Whether two files have names such as `part-0` and `part-1`, in one snapshot's folder."""
     stems = [clues(PurePosixPath(it).name).stem for it in (one, other)]
     found = [_PART.findall(it) for it in stems]
     is_alike = len({clues(_PART.sub("", it)).shape for it in stems}) == 1
@@ -156,7 +158,7 @@ def are_numbered_parts(one: str, other: str) -> bool:
 
 
 def may_be_parts(one: Delivery, other: Delivery, markers: Collection[str]) -> bool:
-    """Whether two dumps lie together, with nothing in their names to make one the newer dump."""
+    """Whether two snapshots share a folder, and nothing in their names makes one the newer."""
     folder, dates = folder_of(one.name), (clues(one.name).date, clues(other.name).date)
     if one.name == other.name or folder != folder_of(other.name) or dates[0] != dates[1]:
         return False
@@ -165,7 +167,7 @@ def may_be_parts(one: Delivery, other: Delivery, markers: Collection[str]) -> bo
 
 
 def _is_same_part(one: str, other: str) -> bool:
-    """Spark gives the parts of each run another id."""
+    """Whether two parts' names differ only in the id that Spark gives each run."""
     stem = clues(one).stem
     return stem == clues(other).stem and bool(clues(one).ids and _PART.search(stem))
 

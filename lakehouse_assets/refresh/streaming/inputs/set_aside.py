@@ -9,16 +9,19 @@ import polars as pl
 from lakehouse_assets.delta.log.snapshot import Snapshot
 from lakehouse_assets.delta.scan.scanning import scan
 from lakehouse_assets.delta.state.files import standing
-from lakehouse_assets.ivm.algebra.nodes import Constant, Node, Source, bottom_up
 from lakehouse_assets.ivm.streaming.arrival import BATCH, ParsedFunction
 from lakehouse_assets.model.dataset import Dataset
-from lakehouse_assets.model.writes import ByKey
 from lakehouse_assets.refresh.streaming.inputs.new_rows import input_schemas
-from lakehouse_assets.refresh.streaming.inputs.row_function import read_function
+from lakehouse_assets.refresh.streaming.inputs.row_function import carrying, read_function
 from lakehouse_assets.state.sources import KafkaCursor
 from lakehouse_assets.state.tables import StreamingState
 
-_SIGNS = {"_rescued": pl.String, "_tombstone": pl.Boolean, "_key": pl.Binary, "_headers": pl.List}
+_OF_KAFKA = {
+    "_rescued": pl.String,
+    "_tombstone": pl.Boolean,
+    "_key": pl.Binary,
+    "_headers": pl.List,
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,10 +36,10 @@ class SetAside:
     def of(
         cls, dataset: Dataset, inputs: Sequence[Snapshot], stored: StreamingState | None
     ) -> Self:
-        first, is_keyed = inputs[0], isinstance(dataset.write, ByKey)
+        first, is_keyed = inputs[0], dataset.by_key is not None
         schema = first.metadata.schema
         # A keyed table may also read a copy of bronze.
-        is_topic = _has_signs(schema) and (
+        is_topic = _has_kafka_columns(schema) and (
             is_keyed or standing(first).content.source == KafkaCursor.source
         )
         if not is_topic or _handles_them(dataset, inputs):
@@ -59,14 +62,14 @@ class SetAside:
 
 def as_taken(rows: pl.LazyFrame, stored: StreamingState) -> pl.LazyFrame:
     """Of consumed rows, with their position in `BATCH`, those that the function got."""
-    if stored.set_aside_after is None or not _has_signs(schema := rows.collect_schema()):
+    if stored.set_aside_after is None or not _has_kafka_columns(schema := rows.collect_schema()):
         return rows
-    where = _holds_no_row(schema, is_keyed=stored.write.mode != "append")
+    where = _holds_no_row(schema, is_keyed=stored.write.kind.has_keys)
     return rows.remove(where & (pl.col(BATCH) > stored.set_aside_after))
 
 
-def _has_signs(schema: pl.Schema) -> bool:
-    return all(schema.get(name) == dtype for name, dtype in _SIGNS.items())
+def _has_kafka_columns(schema: pl.Schema) -> bool:
+    return all(schema.get(name) == dtype for name, dtype in _OF_KAFKA.items())
 
 
 def _holds_no_row(schema: pl.Schema, *, is_keyed: bool) -> pl.Expr:
@@ -87,24 +90,14 @@ def _handles_them(dataset: Dataset, inputs: Sequence[Snapshot]) -> bool:
     acting = (rule for rule in dataset.expect if rule.action != "warn")
     if any("_rescued" in rule.expr.meta.root_names() for rule in acting):
         return True
-    if isinstance(dataset.write, ByKey):
+    if dataset.by_key:
         return False
     assert dataset.function is not None
     schema = input_schemas(dataset, inputs)[0]
     function = read_function(dataset.function, schema, [*map(scan, inputs[1:])])
-    if isinstance(function, ParsedFunction):
-        return _reads_rescued(function.root)
-    return "_rescued" in function.schema
-
-
-def _reads_rescued(root: Node) -> bool:
-    holding: dict[Node, set[str]] = {}
-    for node in bottom_up(root):
-        if isinstance(node, Source | Constant):
-            holding[node] = {"_rescued"} if isinstance(node, Source) else set()
-            continue
-        given = {(n, name) for n, child in enumerate(node.inputs) for name in holding[child]}
-        holding[node] = {name for name, origins in node.lineage.items() if origins & given}
-        if node.uses & given:
-            return True
-    return bool(holding[root])
+    if not isinstance(function, ParsedFunction):
+        return "_rescued" in function.schema
+    return any(
+        is_used or (node is function.root and holding)
+        for node, holding, is_used in carrying(function.root, {"_rescued"})
+    )

@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 
 import lakehouse_assets as lh
-from lakehouse_assets.refresh.streaming.files.dumps import are_numbered_parts, folder_of
+from lakehouse_assets.refresh.streaming.snapshots.grouping import are_numbered_parts, folder_of
 from tests.tables import land, rows_of
 
 RAW = lh.bronze("raw", lh.Files("**/*.csv", schema={"id": pl.Int64, "at": pl.Int64}))

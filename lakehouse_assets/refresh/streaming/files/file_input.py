@@ -1,4 +1,4 @@
-"""A keyed table's view of its bronze input's deliveries: which it has taken, and their rows."""
+"""A bronze table of files, as the first input of an upsert or a history."""
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
@@ -19,7 +19,6 @@ from lakehouse_assets.model.writes import ByKey
 from lakehouse_assets.refresh.bronze.files.delivery_log import Delivery, DeliveryLog
 from lakehouse_assets.refresh.steps.cursors import Input
 from lakehouse_assets.refresh.steps.slices import passed_on
-from lakehouse_assets.refresh.streaming.files.chronology import all_precede
 from lakehouse_assets.refresh.streaming.inputs.new_rows import as_stored, deliveries_in
 from lakehouse_assets.refresh.streaming.inputs.retained import retained
 from lakehouse_assets.state.inputs import Cursor, Deliveries
@@ -33,7 +32,9 @@ Reread = Callable[[Collection[int]], pl.DataFrame]
 
 
 @dataclass(frozen=True, eq=False)
-class Landed:
+class FileInput:
+    """Its deliveries, which of them the table has `taken`, and their rows."""
+
     dataset: Dataset
     write: ByKey
     source: Snapshot
@@ -43,12 +44,12 @@ class Landed:
     @classmethod
     def of(cls, dataset: Dataset, source: Snapshot, stored: StreamingState | None) -> Self | None:
         """None unless the table is kept by key, and reads a bronze table of files."""
-        if not isinstance(dataset.write, ByKey) or dataset.reads_feed:
+        if not (write := dataset.by_key) or dataset.reads_feed:
             return None
         if standing(source).content.source != FilesCursor.source:
             return None
         taken = (stored and stored.deliveries) or Deliveries()
-        return cls(dataset, dataset.write, source, taken, stored and stored.input)
+        return cls(dataset, write, source, taken, stored.input if stored else None)
 
     @cached_property
     def log(self) -> DeliveryLog:
@@ -57,18 +58,6 @@ class Landed:
     @cached_property
     def deliveries(self) -> list[Delivery]:
         return self.log.deliveries()
-
-    def contenders(self, consumed: Deliveries) -> list[Delivery]:
-        """The deliveries that must be ranked to take those up to `consumed`, the next cursor.
-
-        Mostly that is the new ones alone, which saves reading every name that ever landed.
-        """
-        new = self.log.deliveries(self.last)
-        if not (self.last and new and self._gaps <= {*consumed.gaps}):
-            return self.deliveries
-        old = self.log.frame().filter(pl.col("delivery") <= self.last)
-        is_apart = all_precede(old, new, self.log.order) and self.format != "dms"
-        return new if is_apart else self.deliveries
 
     @property
     def format(self) -> str | None:
@@ -106,7 +95,7 @@ class Landed:
 
 @dataclass(frozen=True)
 class Sequencing:
-    """How far `sequence_by` is the rows' own, and where it only repeats the order of arrival."""
+    """`sequence_by`, split into the source's own columns and one that gives the load order."""
 
     own: Sequence[str]
     """Its columns up to the first that says when bronze loaded the row."""
@@ -115,7 +104,7 @@ class Sequencing:
     is_numbered: bool
     """Whether that is `_delivery`, and not `_ingested_at`."""
     about_file: Collection[str]
-    """The function's columns that only say where a row stood."""
+    """The function's columns that hold one of `ABOUT_FILE`."""
 
     @classmethod
     def of(cls, write: ByKey, function: RowFunction) -> Self:
@@ -129,7 +118,7 @@ class Sequencing:
         return cls(write.sequence_by, None, False, about_file)
 
     def values(self, write: ByKey, rows: pl.DataFrame) -> list[str]:
-        """The stored columns, but for those which differ between any two files."""
+        """The columns in which to compare two files' rows: the stored ones, less `about_file`."""
         skipped = {*write.exclude, *self.about_file, *ARRIVAL} - {*write.keys}
         return [
             it for it in rows.columns if it not in skipped and not it.startswith(RESERVED_START)

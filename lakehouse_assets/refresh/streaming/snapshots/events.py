@@ -13,17 +13,17 @@ from lakehouse_assets.errors import DataError
 from lakehouse_assets.ivm.algebra.multisets import differs, lacking_keys
 from lakehouse_assets.ivm.streaming.arrival import BATCH, ROW
 from lakehouse_assets.model.quoting import quoted
-from lakehouse_assets.model.writes import VALID_FROM, Scd2
-from lakehouse_assets.refresh.streaming.files.dumps import Dump
-from lakehouse_assets.refresh.streaming.files.landed import Sequencing
+from lakehouse_assets.model.writes import VALID_FROM, ByKey
+from lakehouse_assets.refresh.streaming.files.file_input import Sequencing
+from lakehouse_assets.refresh.streaming.snapshots.grouping import FullSnapshot
 
 _STAMP, _PART, _BEFORE = "__lh_stamp", "__lh_part", "__lh_before"
 
 
-def of_dumps(rows: pl.DataFrame, dumps: Sequence[Dump]) -> pl.DataFrame:
-    """Each dump's rows, with its stamp in `BATCH`. Any `ROW` counts on through its parts."""
-    members = [(part, it.stamp, place) for it in dumps for place, part in enumerate(it.parts)]
-    if len(members) == len(dumps):
+def of_snapshots(rows: pl.DataFrame, snapshots: Sequence[FullSnapshot]) -> pl.DataFrame:
+    """The rows of these snapshots, with the stamp in `BATCH`. `ROW` counts on through the parts."""
+    members = [(part, it.stamp, place) for it in snapshots for place, part in enumerate(it.parts)]
+    if len(members) == len(snapshots):
         stamps = {part: stamp for part, stamp, _ in members}
         if not {*rows[BATCH].unique()} <= {*stamps}:
             rows = rows.filter(pl.col(BATCH).is_in(list(stamps)))
@@ -38,8 +38,8 @@ def of_dumps(rows: pl.DataFrame, dumps: Sequence[Dump]) -> pl.DataFrame:
 
 
 @dataclass(frozen=True)
-class Version:
-    """One dump, as a history takes it."""
+class SnapshotRows:
+    """One snapshot's rows and keys, as a history takes them."""
 
     rows: pl.DataFrame
     """One for each key that the rules let through, with its sequence in `valid_from`."""
@@ -51,13 +51,13 @@ class Version:
         """Its highest sequence value. Empty if it has none."""
         return self.rows[VALID_FROM].top_k(1)
 
-    def fitted(self, table: str, schema: pl.Schema) -> "Version":
+    def fitted(self, table: str, schema: pl.Schema) -> "SnapshotRows":
         """With the columns and types of stored events."""
         rows = self.rows.select(name for name in schema if name in self.rows.columns)
         keys = {name: schema[name] for name in self.listed.columns}
-        return Version(fit(table, rows, schema), fit(table, self.listed, keys))
+        return SnapshotRows(fit(table, rows, schema), fit(table, self.listed, keys))
 
-    def going_back(self, before: "Version") -> pl.DataFrame:
+    def going_back(self, before: "SnapshotRows") -> pl.DataFrame:
         """The keys whose sequence is lower than it was."""
         keys = self.listed.columns
         earlier = before.rows.select(*keys, pl.col(VALID_FROM).alias(_BEFORE))
@@ -65,29 +65,33 @@ class Version:
         return both.filter(is_below(both[VALID_FROM], both[_BEFORE])).select(keys)
 
 
-def version_of(
-    write: Scd2, sequencing: Sequencing, dump: Dump, rows: pl.DataFrame, listed: pl.DataFrame
-) -> Version:
-    """`rows` and `listed` are the dump's. Whenever its parts were loaded, it has one arrival."""
-    sequence = write.sequence_by
+def snapshot_rows(
+    write: ByKey,
+    sequencing: Sequencing,
+    snapshot: FullSnapshot,
+    rows: pl.DataFrame,
+    listed: pl.DataFrame,
+) -> SnapshotRows:
+    """All of its `rows` get one arrival, whenever its parts were loaded."""
     if (arrival := sequencing.arrival) is not None:
         column = pl.col(arrival)
-        # A file that grew is a new dump from its last delivery, and a folder from its first.
-        loaded = column.max() if dump.head.delivery == max(dump.parts) else column.min()
-        value = pl.lit(dump.stamp, rows[arrival].dtype) if sequencing.is_numbered else loaded
+        # A file that grew is a new snapshot from its last delivery, and a folder from its first.
+        loaded = column.max() if snapshot.head.delivery == max(snapshot.parts) else column.min()
+        value = pl.lit(snapshot.stamp, rows[arrival].dtype) if sequencing.is_numbered else loaded
         rows = rows.with_columns(value.alias(arrival))
-    moment = pl.col(sequence[0]) if len(sequence) == 1 else pl.struct(sequence)
-    rows = rows.with_columns(moment.alias(VALID_FROM))
+    rows = rows.with_columns(write.moment)
     if rows.select(write.keys).n_unique() < rows.height:
-        rows = rows.sort(*sequence, ROW, maintain_order=True).unique(write.keys, keep="last")
-    return Version(rows.drop(write.exclude), listed.select(write.keys))
+        rows = rows.sort(*write.sequence_by, ROW, maintain_order=True).unique(
+            write.keys, keep="last"
+        )
+    return SnapshotRows(rows.drop(write.exclude), listed.select(write.keys))
 
 
-def are_steps(versions: Sequence[Version]) -> bool:
+def are_steps(snapshots: Sequence[SnapshotRows]) -> bool:
     """Whether each has a single sequence value, above the one before, as a snapshot's date is."""
-    if any(it.rows[VALID_FROM].n_unique() != 1 or it.moment.dtype.is_nested() for it in versions):
+    if any(it.rows[VALID_FROM].n_unique() != 1 or it.moment.dtype.is_nested() for it in snapshots):
         return False
-    return all((a.moment < b.moment).all() for a, b in pairwise(versions))
+    return all((a.moment < b.moment).all() for a, b in pairwise(snapshots))
 
 
 def is_below(values: pl.Series, others: pl.Series) -> pl.Series:
@@ -103,25 +107,25 @@ class Comparison:
     """Compares each snapshot with the last event of every key."""
 
     table: str
-    write: Scd2
+    write: ByKey
     sequencing: Sequencing
     columns: Sequence[str]
     """Those that the table takes from its events."""
 
-    def extended(self, events: pl.DataFrame, versions: Sequence[Version]) -> pl.DataFrame:
+    def extended(self, events: pl.DataFrame, snapshots: Sequence[SnapshotRows]) -> pl.DataFrame:
         """`events`, and what these later snapshots add. Their rows have the events' columns."""
         keys, found = list(self.write.keys), [events]
         last = events.sort(VALID_FROM).unique(keys, keep="last")
-        for version in versions:
+        for snapshot in snapshots:
             new = pl.concat(
-                [self._changed(version, last), self._left(version, last)], how="diagonal"
+                [self._changed(snapshot, last), self._left(snapshot, last)], how="diagonal"
             )
             last = pl.concat([lacking_keys(last, new.select(keys)), new])
             found.append(new)
         return pl.concat(found).unique([*keys, VALID_FROM], keep="last")
 
-    def _changed(self, version: Version, last: pl.DataFrame) -> pl.DataFrame:
-        write, rows = self.write, version.rows
+    def _changed(self, snapshot: SnapshotRows, last: pl.DataFrame) -> pl.DataFrame:
+        write, rows = self.write, snapshot.rows
         old = rows.select(write.keys).join(last, write.keys, "left", maintain_order="left")
         values = [
             it for it in self.columns if it not in {*self.sequencing.about_file} - {*write.keys}
@@ -138,20 +142,20 @@ class Comparison:
             opens.filter(is_news),
         )
         is_behind = is_below(rows[VALID_FROM], at)
-        if not self.sequencing.own:  # Two dumps may have been loaded at one time.
+        if not self.sequencing.own:  # Two snapshots may have been loaded at one time.
             is_behind |= (rows[VALID_FROM] == at).fill_null(False)
         held = rows.with_columns(at)
-        late = self._after(held.filter(is_behind & opens), version)
+        late = self._after(held.filter(is_behind & opens), snapshot)
         return pl.concat([rows.filter(~is_behind), held.filter(is_behind & ~opens), late])
 
-    def _left(self, version: Version, last: pl.DataFrame) -> pl.DataFrame:
-        missing = lacking_keys(last.remove(IS_DELETE), version.listed)
+    def _left(self, snapshot: SnapshotRows, last: pl.DataFrame) -> pl.DataFrame:
+        missing = lacking_keys(last.remove(IS_DELETE), snapshot.listed)
         deletes = missing.select(*self.write.keys, VALID_FROM, pl.lit(True).alias(IS_DELETE))
-        return self._after(deletes, version)
+        return self._after(deletes, snapshot)
 
-    def _after(self, events: pl.DataFrame, version: Version) -> pl.DataFrame:
+    def _after(self, events: pl.DataFrame, snapshot: SnapshotRows) -> pl.DataFrame:
         """At the snapshot's moment or, if that is not above their `valid_from`, one step after."""
-        at, moment = events[VALID_FROM], version.moment
+        at, moment = events[VALID_FROM], snapshot.moment
         if events.is_empty():
             return events
         moments = moment.new_from_index(0, len(at)) if len(moment) else at

@@ -1,4 +1,4 @@
-"""Files or folders that each hold a table's full set of keys: which count, and in what order."""
+"""Which snapshots count and in what order, now and as of the table's last refresh."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -8,78 +8,76 @@ from lakehouse_assets.delta.log.snapshot import Snapshot
 from lakehouse_assets.errors import DeclarationError
 from lakehouse_assets.ivm.fingerprint.code_digest import digest_of
 from lakehouse_assets.model.dataset import Dataset
-from lakehouse_assets.model.writes import Scd2
 from lakehouse_assets.refresh.bronze.files.delivery_log import Delivery
-from lakehouse_assets.refresh.streaming.files.chronology import Chronology
-from lakehouse_assets.refresh.streaming.files.dumps import Dump, by_file, by_folder
-from lakehouse_assets.refresh.streaming.files.landed import Landed
+from lakehouse_assets.refresh.streaming.files.delivery_order import DeliveryOrder
+from lakehouse_assets.refresh.streaming.files.file_input import FileInput
+from lakehouse_assets.refresh.streaming.snapshots.grouping import FullSnapshot, by_file, by_folder
 from lakehouse_assets.state.inputs import TakenSnapshots
 from lakehouse_assets.state.tables import StreamingState
 
 
 @dataclass(frozen=True)
 class Series:
-    """`dumps` are those that count, oldest first."""
-
-    dumps: Sequence[Dump]
-    waiting: Sequence[Dump]
-    """They lack the marker that an earlier folder has."""
-    too_late: Sequence[Dump]
+    counted: Sequence[FullSnapshot]
+    """Oldest first."""
+    waiting: Sequence[FullSnapshot]
+    """They lack the `_SUCCESS` file that an earlier folder has."""
+    too_late: Sequence[FullSnapshot]
     """A history in the order of arrival has no place for them."""
-    chronology: Chronology
+    order: DeliveryOrder
 
     @property
     def digest(self) -> str:
-        return digest_of([(it.stamp, it.parts) for it in self.dumps])
+        return digest_of([(it.stamp, it.parts) for it in self.counted])
 
 
 class Snapshots:
-    """The dumps that a table has taken, beside those that its input has now.
+    """The snapshots that a table has taken, beside those that its input has now.
 
     Both follow from bronze's log of deliveries, so the table's rows do not depend on when it was
     refreshed.
     """
 
     def __init__(self, dataset: Dataset, source: Snapshot, stored: StreamingState | None) -> None:
-        if (landed := Landed.of(dataset, source, stored)) is None:
+        if (files := FileInput.of(dataset, source, stored)) is None:
             raise DeclarationError(
                 f"{dataset.name}: with snapshot= a file or a folder is the full set, so its first "
                 f"input must be a bronze table of files, and {source.name} is not. To follow a "
                 "table that is overwritten, leave out write= to make a view."
             )
-        self.landed, self._own = landed, stored and stored.snapshots
-        self.last = max(landed.last, self._own.last if self._own else 0)
+        self.files, self._own = files, stored.snapshots if stored else None
+        self.last = max(files.last, self._own.last if self._own else 0)
         self._by_arrival = bool(self._own and self._own.by_arrival)
         self.is_stepwise = bool(self._own and self._own.stepwise)
-        """Whether each dump so far had one sequence value, above that of the one before."""
+        """Whether each snapshot so far had one sequence value, above that of the one before."""
 
     @cached_property
     def markers(self) -> set[str]:
-        return self.landed.log.markers
+        return self.files.log.markers
 
     def current(self, *, by_arrival: bool) -> Series:
-        return self._series(self.landed.deliveries, None, by_arrival=by_arrival)
+        return self._series(self.files.deliveries, None, by_arrival=by_arrival)
 
     def taken(self) -> Series | None:
-        """None if they cannot be told any more, as after another `order=` was declared."""
-        known = [it for it in self.landed.deliveries if it.delivery <= self.last]
+        """The series as of the last refresh. None if it has changed, as under another `order=`."""
+        known = [it for it in self.files.deliveries if it.delivery <= self.last]
         own = self._own
         series = self._series(known, own.waiting if own else (), by_arrival=self._by_arrival)
         if own or not known:
             return series if not known or (own and series.digest == own.digest) else None
         # With no record of its own, it has taken each file as it arrived.
-        numbers = [it.parts for it in series.dumps]
+        numbers = [it.parts for it in series.counted]
         is_plain = numbers == [(it.delivery,) for it in known]
-        return series if is_plain and not isinstance(self.landed.write, Scd2) else None
+        return series if is_plain and not self.files.write.keeps_history else None
 
     @property
     def has_new(self) -> bool:
-        """Whether the dumps have changed, which takes no new row: a marker will do."""
-        if self._own and self._own.last < self.landed.last:
+        """Whether the snapshots have changed, which takes no new row: a marker will do."""
+        if self._own and self._own.last < self.files.last:
             return False  # A restore holds until the next snapshot.
-        landed = self.landed
-        is_idle = landed.cursor and landed.cursor.version == landed.source.version
-        if is_idle and self._own and self._own.by == landed.write.snapshot:
+        files = self.files
+        is_idle = files.cursor and files.cursor.version == files.source.version
+        if is_idle and self._own and self._own.by == files.write.snapshot:
             return False
         taken = self.taken()
         now = self.current(by_arrival=self._by_arrival)
@@ -87,8 +85,8 @@ class Snapshots:
 
     def state(self, series: Series, *, by_arrival: bool, is_stepwise: bool) -> TakenSnapshots:
         return TakenSnapshots(
-            by=self.landed.write.snapshot,
-            last=max([self.last, *(it.delivery for it in self.landed.deliveries[-1:])]),
+            by=self.files.write.snapshot,
+            last=max([self.last, *(it.delivery for it in self.files.deliveries[-1:])]),
             waiting=tuple(it.head.delivery for it in series.waiting),
             digest=series.digest,
             by_arrival=by_arrival,
@@ -96,8 +94,8 @@ class Snapshots:
         )
 
     def warnings(self, series: Series) -> Iterator[str]:
-        table = self.landed.dataset.name
-        newest = series.dumps[-1].head.delivery if series.dumps else 0
+        table = self.files.dataset.name
+        newest = series.counted[-1].head.delivery if series.counted else 0
         for each in series.waiting:
             if each.head.delivery > newest:
                 yield (
@@ -113,20 +111,20 @@ class Snapshots:
 
     @cached_property
     def _current_names(self) -> dict[int, str]:
-        return self.landed.log.current_names()
+        return self.files.log.current_names()
 
     def _series(
         self, deliveries: Sequence[Delivery], waiting: Sequence[int] | None, *, by_arrival: bool
     ) -> Series:
-        landed = self.landed
-        if landed.write.snapshot == "folder":
+        files = self.files
+        if files.write.snapshot == "folder":
             found = by_folder(deliveries, self.markers, self._current_names)
         else:
             found = by_file(deliveries)
-        dumps = {it.head.delivery: it for it in found}
+        by_head = {it.head.delivery: it for it in found}
         heads = [it.head for it in found]
-        chronology = Chronology(heads, landed.log.order, landed.format, trusts_dates=True)
-        ranked = [dumps[it.delivery] for it in chronology.ranked()]
+        order = DeliveryOrder(heads, files.log.order, files.format, trusts_dates=True)
+        ranked = [by_head[it.delivery] for it in order.ranked()]
         held = {*(_unmarked(ranked) if waiting is None else waiting)}
         complete = [it for it in ranked if it.head.delivery not in held]
         late = {*_overtaken(complete)} if by_arrival else set()
@@ -136,11 +134,11 @@ class Snapshots:
             [it._replace(stamp=stamp) for it, stamp in zip(counted, stamps, strict=True)],
             [it for it in ranked if it.head.delivery in held],
             [it for it in ranked if it.head.delivery in late],
-            chronology,
+            order,
         )
 
 
-def _unmarked(ranked: Sequence[Dump]) -> Iterator[int]:
+def _unmarked(ranked: Sequence[FullSnapshot]) -> Iterator[int]:
     """Those that lack a marker, though one that is older or came earlier has one."""
     first = min((it.head.delivery for it in ranked if it.is_marked), default=None)
     is_expected = False
@@ -150,7 +148,7 @@ def _unmarked(ranked: Sequence[Dump]) -> Iterator[int]:
             yield each.head.delivery
 
 
-def _overtaken(ranked: Sequence[Dump]) -> Iterator[int]:
+def _overtaken(ranked: Sequence[FullSnapshot]) -> Iterator[int]:
     """Those that bronze found only after a newer one."""
     earliest = None
     for each in reversed(ranked):
