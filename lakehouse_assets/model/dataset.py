@@ -52,7 +52,7 @@ class Dataset:
     tags: Mapping[str, str] = field(default_factory=dict)
     freshness: Any = None
     declared_at: tuple[str, int] | None = None
-    """Its file and line."""
+    """The file and line of the declaration."""
 
     @property
     def kind(self) -> Kind:
@@ -67,7 +67,7 @@ class Dataset:
 
     @property
     def quarantine(self) -> str | None:
-        """The name of the table that holds the rows which its rules set aside."""
+        """The name of the table that holds the rows which its rules quarantine."""
         sets_aside = any(rule.action == "quarantine" for rule in self.expect)
         return self.name + QUARANTINE if sets_aside else None
 

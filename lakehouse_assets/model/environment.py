@@ -1,4 +1,4 @@
-"""Values that a `dagster.EnvVar` stands for, read when they are needed and without Dagster."""
+"""Resolving a `dagster.EnvVar` when its value is needed, without importing Dagster."""
 
 from typing import Any
 

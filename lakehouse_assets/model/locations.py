@@ -1,4 +1,4 @@
-"""Folders and URLs, and where things lie when nobody says."""
+"""Local paths and URLs, and the default root and landing folder."""
 
 import os
 import re

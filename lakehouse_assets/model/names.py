@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from lakehouse_assets.errors import DeclarationError
 
-# A leading underscore is kept for helper folders.
+# A leading underscore is kept for our own folders.
 _IDENTIFIER = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,127}")
 
 
@@ -15,7 +15,7 @@ def is_table_name(text: str) -> bool:
 
 
 def qualified_name(name: str, default_schema: str = "default") -> str:
-    """Give `name` as `schema.table`."""
+    """Validate a table name, and return it as `schema.table`."""
     if not isinstance(name, str) or not is_table_name(name):
         raise DeclarationError(
             f'{name!r} is not a table name. Write "table" or "schema.table", each part a plain '
@@ -25,7 +25,7 @@ def qualified_name(name: str, default_schema: str = "default") -> str:
 
 
 def column_names(names: str | Iterable[str] | None, option: str) -> tuple[str, ...]:
-    """Accept one name or several."""
+    """Validate an option that takes one column name or several."""
     if names is None:
         return ()
     if isinstance(names, str):

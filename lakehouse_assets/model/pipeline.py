@@ -11,7 +11,7 @@ Declared = Dataset | ModuleType | Iterable["Declared"]
 
 
 def gather(*declared: Declared) -> tuple[Dataset, ...]:
-    """Give the datasets and everything upstream of them, each after its inputs."""
+    """The datasets and everything upstream of them, in topological order."""
     by_name: dict[str, Dataset] = {}
     pending = list(_flatten(declared))
     if not pending:
@@ -42,7 +42,7 @@ def gather(*declared: Declared) -> tuple[Dataset, ...]:
 
 
 def _one_of(known: Dataset | None, other: Dataset) -> Dataset:
-    """`lh.external` without a URI may name a table that the pipeline also declares."""
+    """Choose between datasets of one name: a declared one wins over `lh.external`."""
     if known is None:
         return other
     if known.name == other.name and known.uri == other.uri:

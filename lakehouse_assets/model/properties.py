@@ -48,12 +48,12 @@ _FORMS = {
 
 
 def spelled(key: str) -> str:
-    """Delta's own properties are named in any case."""
+    """A known property's name in its usual case, since Delta accepts any."""
     return next((known for known in _FORMS if known.lower() == key.lower()), key)
 
 
 def check_properties(table: str, properties: Mapping[str, object]) -> dict[str, str]:
-    """Give the properties as Delta spells them. Unknown `delta.` ones are refused."""
+    """Validate properties, and normalise their spelling. Unknown `delta.` ones are refused."""
     checked = {}
     for written, given in properties.items():
         key = spelled(written)

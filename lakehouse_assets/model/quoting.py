@@ -1,4 +1,4 @@
-"""Marking the rows' values in a message, so that it can be kept where erasure does not reach."""
+"""Marking row values in messages, to hide them in logs that erasure cannot reach."""
 
 import re
 from http import HTTPStatus
@@ -27,13 +27,13 @@ _REFUSAL = re.compile(f"({'|'.join(_REFUSALS)}|Connection refused|timed out)")
 
 
 def quoted(value: object) -> str:
-    """Every value of a row goes into an error, a warning or a reason through this."""
+    """Mark a row's value. Every one in an error, a warning or a reason goes through this."""
     lines = str(value).translate(_MARKS).split("\n")
     return "\n".join(f"\u2039{line}\u203a" if line or len(lines) == 1 else "" for line in lines)
 
 
 def foreign(text: object) -> str:
-    """Another library's message, or a user's. It may hold values, wherever it is not known."""
+    """Mark another library's or a user's message, except for parts known to hold no value."""
     said = str(text)
     known = found[0] if (found := _WITHOUT_VALUES.match(said)) else ""
     parts = _REFUSAL.split(said.removeprefix(known))

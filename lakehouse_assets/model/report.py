@@ -19,7 +19,7 @@ class Check:
     checked: int
     failed: int
     sample: Sample = ()
-    """A few of those that failed, as text."""
+    """A few of the rows or files that failed, as text."""
 
     @property
     def passed(self) -> bool:
@@ -41,7 +41,7 @@ class Report:
     inputs: Mapping[str, tuple[int | None, int | None]] = field(default_factory=dict)
     """For each input, the version consumed before and the version consumed now."""
     operators: tuple[str, ...] = ()
-    """How each operator of a view is kept up."""
+    """How each operator of a view is maintained."""
     estimates: Mapping[str, float] = field(default_factory=dict)
     """The relative cost of "incremental" and of "rebuild", when both were possible."""
     warnings: tuple[str, ...] = ()

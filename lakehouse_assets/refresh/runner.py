@@ -124,7 +124,7 @@ class Runner:
         return _report(step, done, time.perf_counter() - started)
 
     def publish_quarantine(self, dataset: Dataset, before: Snapshot | None) -> Report:
-        """Gives what has happened to the quarantine table since it stood at `before`."""
+        """Publish the pending batch, and report the quarantine table's commits since `before`."""
         with blamed_on(dataset):
             target = self.target(dataset)
             publish(target)
@@ -192,7 +192,7 @@ class Runner:
         return self.catalog.named(dataset.name, dataset.uri, for_step=True)
 
     def target(self, dataset: Dataset, *, takes_over: bool = False) -> Target:
-        """Refused if another project built it, unless this one `takes_over`."""
+        """Open the dataset's table. Another project's is refused, unless `takes_over`."""
         if dataset.kind == "external":
             raise DeclarationError(f"{dataset.name}: it is external, so we never write to it.")
         log, project = self.log(dataset), project_of(dataset, self.project)
@@ -292,7 +292,7 @@ def _report(step: Step, done: Done, seconds: float) -> Report:
 
 @contextmanager
 def blamed_on(dataset: Dataset) -> Iterator[None]:
-    """Whatever goes wrong comes out as one of our errors, and names the table."""
+    """Turn any exception into a `LakehouseError` that names the table."""
     try:
         with explained(dataset.name):
             yield

@@ -1,4 +1,4 @@
-"""Going through a pipeline, upstream first. A table that fails holds back only its dependants."""
+"""Refreshing or planning a pipeline, upstream first. A failure holds back only dependants."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, wait

@@ -37,7 +37,7 @@ def verify_all(runner: Runner, datasets: Sequence[Dataset]) -> dict[str, str]:
 
 
 def verify_table(runner: Runner, dataset: Dataset, turn: int | None = None) -> dict[str, Verdict]:
-    """For a view or a streaming table, and for its quarantine table if it has one.
+    """Verify a view or a streaming table, and its quarantine table if it has one.
 
     With `turn`, only one slice of the keys is compared. Consecutive turns cover them all.
     """
@@ -94,7 +94,7 @@ def _of_view(
 
 
 def _as_consumed(latest: Snapshot, cursor: Cursor | None) -> Snapshot:
-    """A table that is merely behind its inputs is not wrong."""
+    """The input at the version that was consumed: a table that is only behind is not wrong."""
     if cursor and cursor.id == latest.metadata.id and cursor.version < latest.version:
         with suppress(HistoryError):
             return past_snapshot(latest.log, Input(latest, cursor).last_unchanged, None)

@@ -166,6 +166,12 @@ def test_change_event_positions_may_exceed_64_bits():
     assert_migrates(stored(FIRST_KAFKA | {"events": {"connectors": {"db": {"log": log}}}}))
 
 
+def test_keys_that_nothing_reads_any_more_are_dropped():
+    old = {"layouts": {"parsed": 1}, "events": {"full_load": {"at": "0"}, "as_sent": ["a"]}}
+    state = read(stored(FIRST_KAFKA | old)).content
+    assert (state.layouts.kinds, state.events.as_sent) == ((), ("a",))
+
+
 def test_empty_state_is_false_and_answers_as_any_other():
     state = read(stored({})).content
     assert state == NoState() == reread(state)

@@ -10,7 +10,7 @@ from lakehouse_assets.delta.state.files import (
     MissingStateError,
     StateDraft,
     lineage,
-    read_state,
+    newest_state,
     standing,
 )
 from lakehouse_assets.delta.transaction.transaction import Transaction
@@ -61,19 +61,19 @@ def restore(transaction: Transaction, current: Snapshot, target: Snapshot, *, re
     )
     if STATE_APP not in current.transactions or target.version == current.version:
         return
+    undone: int | None
     if replay:
-        newest = read_state(current.log, current.transactions[STATE_APP])
+        newest = newest_state(current)
         content, undone = _state_at(target), newest.undone or newest.id
-        transaction.state = StateDraft(content, _described(current), undone)
     else:
         latest = standing(current)
-        content, undone = latest.content, latest.undone.id if latest.undone else None
+        content, undone = latest.content, latest.undone_id
         # Operator state belongs with the table's rows. Only the cursor stays.
         if isinstance(content, StreamingState) and (
             earlier := StreamingState.of(_state_at(target))
         ):
             content = earlier.with_progress_of(content)
-        transaction.state = StateDraft(content, _described(current), undone)
+    transaction.state = StateDraft(content, f"version {current.version + 1} (RESTORE)", undone)
 
 
 def resume(transaction: Transaction, current: Snapshot, restored_to: int | None) -> None:
@@ -81,9 +81,9 @@ def resume(transaction: Transaction, current: Snapshot, restored_to: int | None)
     found, log = standing(current), current.log
     if not found.doubt:
         return
-    content, undone = found.content, found.undone.id if found.undone else None
+    content, undone = found.content, found.undone_id
     if restored_to is not None:
-        newest = read_state(log, current.transactions[STATE_APP])
+        newest = newest_state(current)
         states = list(lineage(log, newest))
         state = next((each for each in states if each.version <= restored_to), None)
         if not 0 <= restored_to <= current.version or (state is None and states[-1].previous):
@@ -103,10 +103,6 @@ def _counted(target: Snapshot, file: DataFile) -> DataFile:
         return file
     stats = statistics.widened(file, stored_rows(target.log, file))
     return DataFile({**file.action, "stats": stats})
-
-
-def _described(current: Snapshot) -> str:
-    return f"version {current.version + 1} (RESTORE)"
 
 
 def _state_at(target: Snapshot) -> AnyState:

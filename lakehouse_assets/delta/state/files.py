@@ -1,4 +1,4 @@
-"""Operator state: an immutable file, written before a commit and named by its `txn` action."""
+"""A table's state: an immutable file, written before a commit and named by its `txn` action."""
 
 import secrets
 from collections.abc import Callable, Iterator, Sequence
@@ -41,7 +41,7 @@ class StateDraft:
         digest, witnesses = files_digest(files), expired_commits.witnesses_of(new_files)
         if base and not witnesses:
             with suppress(KeyError, MissingStateError):
-                previous = read_state(base.log, base.transactions[STATE_APP])
+                previous = newest_state(base)
                 witnesses = previous.witnesses if previous.files == digest else ()
         # Random, so that racing writers cannot take each other's file. It fits a JSON double.
         identifier = secrets.randbits(52) + 1
@@ -69,6 +69,10 @@ class Standing:
     doubt: str | None = None
     """Set if a restore that has expired from the log may have taken `content` back."""
 
+    @property
+    def undone_id(self) -> int | None:
+        return self.undone.id if self.undone else None
+
     def check_certain(self) -> None:
         if self.doubt:
             raise MissingStateError(self.doubt)
@@ -89,7 +93,7 @@ def standing(snapshot: Snapshot | None) -> Standing:
     if snapshot is None or STATE_APP not in snapshot.transactions:
         return Standing(NoState())
     log = snapshot.log
-    newest, found = read_state(log, snapshot.transactions[STATE_APP]), trace(snapshot)
+    newest, found = newest_state(snapshot), trace(snapshot)
     state = found.state
     undone = read_state(log, newest.undone) if newest.undone else None
     if state is None or state.id != newest.id:
@@ -110,7 +114,7 @@ def standing(snapshot: Snapshot | None) -> Standing:
 
 def trace(snapshot: Snapshot) -> Trace:
     log = snapshot.log
-    state: State | None = read_state(log, snapshot.transactions[STATE_APP])
+    state: State | None = newest_state(snapshot)
     version, edited, passed = snapshot.version, None, []
     while state is not None and version > state.version:
         passed.append(version)
@@ -163,6 +167,11 @@ def _shown_by_rows(snapshot: Snapshot, state: State) -> bool:
     return expired_commits.has_same_rows(snapshot, STATE_APP, state.files)
 
 
+def newest_state(snapshot: Snapshot) -> State:
+    """The state that the `txn` action names, which a restore may have undone. Or `KeyError`."""
+    return read_state(snapshot.log, snapshot.transactions[STATE_APP])
+
+
 def read_state(log: Log, identifier: int) -> State:
     path = state_path(identifier)
     try:
@@ -188,14 +197,10 @@ def state_path(identifier: int) -> str:
 
 def carried_over(snapshot: Snapshot) -> StateDraft | None:
     """The current state as a draft, so that a commit which changes no row keeps it valid."""
-    if STATE_APP not in snapshot.transactions:
-        return None
-    try:
-        found = standing(snapshot)
-        found.check_certain()
-    except MissingStateError:
-        return None
-    return StateDraft(found.content, found.edited, found.undone.id if found.undone else None)
+    with suppress(MissingStateError):
+        if STATE_APP in snapshot.transactions and not (found := standing(snapshot)).doubt:
+            return StateDraft(found.content, found.edited, found.undone_id)
+    return None
 
 
 def lineage(log: Log, state: State | None) -> Iterator[State]:

@@ -25,7 +25,7 @@ from lakehouse_assets.delta.state.expiry_note import note_expiry
 from lakehouse_assets.delta.state.files import (
     STATE_APP,
     MissingStateError,
-    read_state,
+    newest_state,
     shown_by_files,
     trace,
 )
@@ -110,7 +110,7 @@ def _last_commit_by(log: Log, listing: Listing, time_ms: int, latest: int) -> in
 def _state_version(snapshot: Snapshot) -> int:
     """The version of the newest state. Later commits must stay, to show other writers' changes."""
     with suppress(KeyError, MissingStateError):
-        return read_state(snapshot.log, snapshot.transactions[STATE_APP]).version
+        return newest_state(snapshot).version
     return snapshot.version
 
 
@@ -120,7 +120,7 @@ def _keeps_states_traceable(snapshot: Snapshot, kept: int) -> bool:
         return True
     log, oldest = snapshot.log, load_snapshot(snapshot.log, kept)
     with suppress(KeyError, MissingStateError):
-        newest, found = read_state(log, oldest.transactions[STATE_APP]), trace(oldest)
+        newest, found = newest_state(oldest), trace(oldest)
         if found.oldest < kept and shown_by_files(oldest, newest) != found.state:
             return False
     later = log.commits(range(kept + 1, snapshot.version + 1))

@@ -1,4 +1,4 @@
-"""A change of types that comes before a table's step, in a commit of its own."""
+"""Changing a table's column types before its step, in a commit of its own."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -18,7 +18,7 @@ Retyping = DeclaredTypes | InputTypes
 def pending_retyping(
     target: Target, inputs: Sequence[Snapshot], *, reset: bool = False
 ) -> Retyping | None:
-    """Call it once the table's step has been made, which checks what lies there."""
+    """The change of types that is due. Call it after making the step, which checks the table."""
     if reset or target.snapshot is None or target.dataset.kind == "view":
         return None
     if target.dataset.kind == "bronze":

@@ -1,4 +1,4 @@
-"""Staging the batch that `quarantine.py` publishes."""
+"""Staging a refresh's quarantined rows as state, for `quarantine.py` to publish."""
 
 import uuid
 from functools import cached_property
@@ -24,7 +24,7 @@ _RENAMED = {name: f"_input{name}" for name in FEED_COLUMNS}
 
 
 class Outbox:
-    """With `replaces`, the quarantine table is to hold these rows alone."""
+    """The rows to add to and remove from the quarantine table, or with `replaces` all its rows."""
 
     def __init__(self, owner: Target, *, replaces: bool) -> None:
         self._owner, self._replaces = owner, replaces
@@ -34,9 +34,9 @@ class Outbox:
         self._removed: list[pl.DataFrame] = []
 
     def add(self, rows: pl.DataFrame) -> None:
-        stands = self._quarantine.table.snapshot
-        if stands and not (self._owner.dataset.quarantine or self._replaces):
-            rows = pl.DataFrame(schema=stands.metadata.schema)  # No rule adds to it any more.
+        snapshot = self._quarantine.table.snapshot
+        if snapshot and not (self._owner.dataset.quarantine or self._replaces):
+            rows = pl.DataFrame(schema=snapshot.metadata.schema)  # No rule adds to it any more.
         if rows.height or not self._waiting:
             self._waiting.append(self._fitted(rows))
 
@@ -51,7 +51,7 @@ class Outbox:
             self._put_waiting(transaction)
 
     def hand_over(self, transaction: Transaction) -> list[Part]:
-        """The parts of another process, for `take_over`."""
+        """In a Spark task: write the rows, and return their parts for the driver's `take_over`."""
         if any(rows.height for rows in self._waiting):
             self._put_waiting(transaction)
         return self._parts
@@ -67,11 +67,11 @@ class Outbox:
             raise ConflictError(f"{quarantine.table.name}: it changed meanwhile. Try again.")
         self._put_waiting(transaction)
         is_news = self._replaces or self._removed or any(part.rows for part in self._parts)
-        stands = quarantine.table.snapshot
+        now = quarantine.table.snapshot
         return QuarantineBatch(
             token=uuid.uuid4().hex if is_news else quarantine.token,
             after=quarantine.token,
-            on=stands and TableVersion(id=stands.metadata.id, version=stands.version),
+            on=TableVersion(id=now.metadata.id, version=now.version) if now else None,
             replaces=self._replaces,
             added=tuple(self._parts),
             removed=tuple(put_part(transaction, rows) for rows in self._removed),
@@ -86,7 +86,7 @@ class Outbox:
         self._waiting = [self._waiting[0].clear()]
 
     def _fitted(self, rows: pl.DataFrame) -> pl.DataFrame:
-        """Before the commit, so that nothing is named that cannot be published."""
+        """Enforce the quarantine table's schema now, so that a committed batch can be published."""
         table, rows = self._quarantine.table, rows.rename(_RENAMED, strict=False)
         if self._replaces or table.snapshot is None:
             return fit(table.name, rows, stored_schema(table.name, rows.schema))

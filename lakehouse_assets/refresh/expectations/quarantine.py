@@ -22,11 +22,10 @@ from lakehouse_assets.delta.operations.restoring import restore, restored_metada
 from lakehouse_assets.delta.scan.scanning import collect_keys
 from lakehouse_assets.delta.state import claims
 from lakehouse_assets.delta.state.files import (
-    STATE_APP,
     MissingStateError,
     StateDraft,
     lineage,
-    read_state,
+    newest_state,
     standing,
 )
 from lakehouse_assets.delta.transaction.transaction import Transaction
@@ -43,11 +42,11 @@ _PUBLISH = "QUARANTINE"
 
 
 class QuarantineAheadError(HistoryError):
-    """It may hold rows that its owner will set aside again."""
+    """The quarantine table may hold rows that its owner will quarantine again."""
 
 
 def quarantine_of(dataset: Dataset) -> Dataset:
-    """It keeps its history as long as its owner, to follow a restore of that."""
+    """Declare a dataset's quarantine table, with the same retention so as to follow a restore."""
     kept = {k: v for k, v in dataset.properties.items() if k in (FILE_RETENTION, LOG_RETENTION)}
     return Dataset(
         name=dataset.name + QUARANTINE,
@@ -63,7 +62,7 @@ def batch_of(owner: Target) -> QuarantineBatch | None:
 
 @dataclass(frozen=True, eq=False)
 class Quarantine:
-    """The quarantine table as it stands, beside the batch that its owner last committed."""
+    """A quarantine table, and its owner: the table whose expectations fill it."""
 
     owner: Target
     table: Target
@@ -93,12 +92,12 @@ class Quarantine:
 
     @property
     def follows_on(self) -> bool:
-        """Whether the batch can be published as it is."""
+        """Whether the batch can be applied to the quarantine table as it is now."""
         return not self.batch or self.batch.replaces or self.token == self.batch.after
 
     @property
     def is_spoilt(self) -> bool:
-        """Whether it differs, or will, from what the refreshes put there."""
+        """Whether another writer changed the quarantine table, or a batch was lost."""
         if not self.batch or (self.is_behind and self.batch.replaces):
             return False
         is_lost = self.is_behind and not self.follows_on
@@ -124,7 +123,7 @@ class Quarantine:
 
 
 def publish(owner: Target) -> None:
-    """Bring the quarantine table to where its owner says it should be."""
+    """Apply the owner's last batch to its quarantine table, unless that has been done."""
     for is_last in attempts() if batch_of(owner) else ():
         quarantine = Quarantine.of(owner)
         if quarantine.is_behind and not quarantine.follows_on:
@@ -162,9 +161,8 @@ def _publish(quarantine: Quarantine) -> None:
                 "again would be there twice. Copy what you need of it, and empty it: DELETE FROM "
                 f"{table.name}. Or reset the table {quarantine.owner.name}."
             )
-    log = quarantine.owner.log
-    added = [scan_part(log, part) for part in batch.added]
-    rows, edited = pl.concat(added), None
+    log, edited = quarantine.owner.log, None
+    rows = pl.concat(scan_part(log, part) for part in batch.added)
     begin = table.replacing if batch.replaces else table.extending
     with begin(rows.collect_schema()) as transaction:
         if batch.replaces:
@@ -179,14 +177,14 @@ def _publish(quarantine: Quarantine) -> None:
 
 
 def _taken_back(current: Snapshot | None, batch: QuarantineBatch) -> Snapshot | None:
-    """After a restore of its owner, which will set the same rows aside again."""
+    """Restore the quarantine table to match its restored owner, which will redo those rows."""
     if current is None or batch.on is None or current.metadata.id != batch.on.id:
         return current
     version = batch.on.version
     # The latest version that will do: a vacuum keeps that for as long as the owner's version.
     log, tokens = current.log, (batch.token, batch.after)
     with suppress(KeyError, MissingStateError):
-        states = lineage(log, read_state(log, current.transactions[STATE_APP]))
+        states = lineage(log, newest_state(current))
         version = next((it.version for it in states if _token(it.content) in tokens), version)
     # The oldest version that is left will do, if no batch came before it.
     version = max(version, log.listing().oldest_snapshot)

@@ -1,4 +1,4 @@
-"""One refresh's flagged rows: counted for each rule, and kept, dropped or set aside."""
+"""Applying expectations: counting the rows that break each rule, and routing them."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -20,7 +20,7 @@ _SAMPLE_ROWS = 5
 _COMPARED_WITH_SAMPLE = 1000
 
 Screened = tuple[dict[str, Check], list[Part]]
-"""What another process found in its share of the rows, and the parts that it set aside."""
+"""A Spark task's counts by rule, and the parts with the rows that it quarantined."""
 
 
 def standing_checks(rules: Rules, stored: TableState | None) -> dict[str, Check]:
@@ -34,9 +34,10 @@ def standing_checks(rules: Rules, stored: TableState | None) -> dict[str, Check]
 
 
 class Screen:
-    """`stored` is the state that this refresh builds on: None if the table starts over.
+    """Applies a table's expectations to one refresh's rows, which have a flag for each rule.
 
-    A view's counts are of all its rows now, a streaming table's of the latest new rows.
+    `stored` is None if the table starts over. A view's counts cover all its rows, and a streaming
+    table's only the latest new ones.
     """
 
     def __init__(self, target: Target, stored: TableState | None) -> None:
@@ -63,7 +64,7 @@ class Screen:
         return self._rules.kept(flagged)
 
     def insert(self, transaction: Transaction, flagged: pl.LazyFrame) -> None:
-        """As `admit`, a batch at a time."""
+        """Check the rows as `admit` does and insert them, a batch at a time."""
         nothing = pl.DataFrame(schema=flagged.collect_schema())
         transaction.insert(self.admit(nothing))
         for batch in batches(flagged):
@@ -74,7 +75,7 @@ class Screen:
         self._enforce()
 
     def retract(self, flagged: pl.DataFrame) -> pl.DataFrame:
-        """Of the rows that a view's function no longer gives, those that its table holds."""
+        """Uncount rows that a view's function no longer gives. Returns those in its table."""
         for rule in self._rules.all:
             old, gone = self._before[rule.name], flagged.filter(flag(rule))
             is_few = gone.height <= _COMPARED_WITH_SAMPLE
@@ -113,13 +114,9 @@ class Screen:
     def _count(self, flagged: pl.DataFrame) -> None:
         for rule in self._rules.all:
             so_far, broken = self._new[rule.name], flagged.filter(flag(rule))
-            more = as_text(_visible(broken.head(_SAMPLE_ROWS - len(so_far.sample))))
-            self._new[rule.name] = replace(
-                so_far,
-                checked=so_far.checked + flagged.height,
-                failed=so_far.failed + broken.height,
-                sample=(*so_far.sample, *more),
-            )
+            more = tuple(as_text(_visible(broken.head(_SAMPLE_ROWS - len(so_far.sample)))))
+            found = replace(so_far, checked=flagged.height, failed=broken.height, sample=more)
+            self._new[rule.name] = _together(so_far, found)
         if self._outbox.is_in_use:
             self._outbox.add(_visible(self._rules.set_aside(flagged)))
 

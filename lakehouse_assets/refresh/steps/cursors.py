@@ -22,29 +22,29 @@ from lakehouse_assets.state.inputs import Cursor
 
 @dataclass(eq=False)
 class Input:
-    """An input, pinned, beside the cursor that the last refresh stored for it."""
+    """A snapshot of an input table, with the cursor that the last refresh stored for it."""
 
     snapshot: Snapshot
     stored: Cursor | None
     as_feed: bool = False
-    """Its reader takes the change feed itself."""
+    """The function reads the change feed itself, through `lh.changes`."""
 
     @cached_property
     def cursor(self) -> Cursor:
-        """What to store once this version is consumed."""
+        """The cursor to store once this snapshot is consumed."""
         snapshot = self.snapshot
         return Cursor(
             name=snapshot.name,
             id=snapshot.metadata.id,
             version=snapshot.version,
-            commit=snapshot.commit and _digest(snapshot.commit),
+            commit=_digest(snapshot.commit) if snapshot.commit else None,
             files=files_digest(snapshot.files),
             rows=snapshot.rows,
         )
 
-    def note(self, **facts: object) -> None:
-        """Store these with the cursor."""
-        self.cursor = structs.replace(self.cursor, **facts)
+    def note(self, **fields: object) -> None:
+        """Set fields of `cursor`."""
+        self.cursor = structs.replace(self.cursor, **fields)
 
     @property
     def consumed(self) -> int | None:
@@ -70,7 +70,7 @@ class Input:
 
     @cached_property
     def is_same_table(self) -> bool:
-        """False too where the folder was put back from a backup and took another course."""
+        """Whether it is the table that was read: not recreated, nor diverged from a backup."""
         if self.stored is None or self.stored.id != self.snapshot.metadata.id:
             return False
         if self.stored.version >= self.snapshot.version:
@@ -82,15 +82,16 @@ class Input:
 
     @property
     def has_same_files(self) -> bool:
-        """If so, whatever happened since has cancelled out."""
+        """Whether it has the files that were consumed, so that later commits cancel out."""
         return bool(self.stored and self.is_same_table and self.stored.files == self.cursor.files)
 
     def movement(self, columns: Sequence[str] | None = None) -> Movement:
-        """Lost changes are not missed if they left the very same files behind."""
+        """As `logged_movement`, but lost history does not count if the files are the same."""
         logged = self.logged_movement(columns)
         return replace(logged, lost=None) if self.has_same_files else logged
 
     def logged_movement(self, columns: Sequence[str] | None = None) -> Movement:
+        """What the log shows of the changes to `columns` since the stored cursor."""
         name, version = self.snapshot.name, self.snapshot.version
 
         def moved(rows: int = 0, lost: str | None = None) -> Movement:
@@ -113,7 +114,7 @@ class Input:
 
     @property
     def retypings(self) -> list[str]:
-        """The changes of type since it was consumed that changed values too."""
+        """The unread changes of column type that also changed values."""
         with suppress(HistoryError):
             return [*filter(None, map(changed_values, self.changes.commits))]
         return []

@@ -1,4 +1,4 @@
-"""What to do with a table, decided from plain facts. Nothing here does I/O."""
+"""Deciding whether to skip a table, refresh it incrementally or rebuild it. No I/O."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -23,7 +23,7 @@ class Movement:
     consumed: int | None
     version: int
     changed_rows: int = 0
-    """How many change rows must be read; none if its data is as it was."""
+    """The number of change rows to read: zero if no row has changed."""
     lost: str | None = None
     """Why the changes cannot be followed."""
 
@@ -62,7 +62,7 @@ def decide_view(
 def decide_streaming(
     table: str, *, start: str | None, first: Movement, has_deliveries: bool
 ) -> Decision:
-    """`start` says why the table starts from nothing."""
+    """`start` is the reason for loading the table from scratch, if there is one."""
     if start:
         return Decision("rebuild", start)
     if first.lost and has_deliveries:

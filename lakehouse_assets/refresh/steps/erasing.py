@@ -1,4 +1,4 @@
-"""What a refresh must know of an erasure: to wait for it, and not to take its edits for news."""
+"""How a refresh waits for an unfinished erasure, and ignores the rows that one redacted."""
 
 import polars as pl
 
@@ -10,7 +10,7 @@ from lakehouse_assets.ivm.algebra.multisets import consolidate, take_matching
 
 ERASE = "ERASE"
 ERASING = "lakehouse.erasing"
-"""The property of each table concerned, until the rows are out of all. It names the erasure."""
+"""A table property that names the erasure, until the rows are out of every table."""
 REDACTED = ("_event", "_rescued", "_headers")
 """The columns in which an erasure edits the rows that stay."""
 

@@ -19,9 +19,7 @@ _parsed = lru_cache(maxsize=16)(tomllib.loads)
 
 def project_of(dataset: Dataset, given: str | None) -> str | None:
     """The given name, or else that of the Python project whose file declares the dataset."""
-    if given is None:
-        return _project_at(dataset.declared_at[0]) if dataset.declared_at else None
-    return given
+    return given or (_project_at(dataset.declared_at[0]) if dataset.declared_at else None)
 
 
 def check_project(given: object) -> None:
@@ -57,7 +55,7 @@ def check_owner(snapshot: Snapshot | None, project: str | None) -> None:
 
 
 def _normalised(name: str) -> str:
-    """As packaging compares names."""
+    """The name as Python's packaging compares it."""
     return re.sub(r"[-_.]+", "-", name).lower()
 
 

@@ -1,4 +1,4 @@
-"""How far a long load has got, as log records that a terminal can draw as a bar."""
+"""A long load's progress, as log records that a terminal can draw as a bar."""
 
 import logging
 import time
@@ -12,7 +12,7 @@ _SECONDS_A_LINE = 10
 
 @dataclass
 class Progress:
-    """Each step is a DEBUG record, with this object as its `progress`. Now and then one is INFO."""
+    """Logs each advance at DEBUG, with itself as the record's `progress`, and a few at INFO."""
 
     table: str
     total: int
@@ -37,11 +37,10 @@ class Progress:
 
     def reach(self, done: int, rows: int, *, announce: bool = False) -> None:
         self.done, self.rows, now = done, rows, time.monotonic()
-        if announce or now - self._announced >= _SECONDS_A_LINE:
+        is_due = announce or now - self._announced >= _SECONDS_A_LINE
+        if is_due:
             self._announced = now
-            self._log(logging.INFO)
-        else:
-            self._log(logging.DEBUG)
+        self._log(logging.INFO if is_due else logging.DEBUG)
 
     def _log(self, level: int) -> None:
         LOGGER.log(level, str(self), extra={"progress": self})

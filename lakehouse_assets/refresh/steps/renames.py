@@ -24,7 +24,7 @@ from lakehouse_assets.refresh.steps.decisions import reset_advice
 
 @dataclass(frozen=True)
 class Alteration:
-    """From one list of Delta fields to another. A column is known by its name in the files."""
+    """The difference between two lists of Delta fields, matched by physical name."""
 
     before: Sequence[Json]
     after: Sequence[Json]
@@ -80,7 +80,7 @@ def _columns(fields: Sequence[Json]) -> dict[str, Column]:
 
 
 def _names(fields: Sequence[Json]) -> set[tuple[tuple[str, ...], str]]:
-    """Each column's and struct field's path in the files, beside its name."""
+    """The physical path and the logical name of each column and struct field."""
     return set(_walk({"fields": fields}, ()))
 
 
@@ -109,7 +109,7 @@ def absent(given: Mapping[str, pl.DataType], wanted: Mapping[str, pl.DataType]) 
 
 @dataclass(frozen=True)
 class Mismatch:
-    """A table, beside the columns that its function would now write to it."""
+    """The difference between a table's columns and those that its function now gives."""
 
     metadata: Metadata
     given: Mapping[str, pl.DataType]
@@ -151,7 +151,7 @@ def listed(names: Sequence[str]) -> str:
 
 
 def renamed_error(table: str, mismatches: Sequence[Mismatch]) -> DeclarationError:
-    """`mismatches` are of the table, of its quarantine, or of both."""
+    """The error for an apparent rename in the table, in its quarantine table, or in both."""
     first = mismatches[0]
     renames = "; ".join(it for each in mismatches for it in each.statements(each.renaming()))
     drops = "; ".join(it for each in mismatches for it in each.statements(each.dropping()))

@@ -1,4 +1,4 @@
-"""Stamps of the local files that a view's function scans itself."""
+"""Detecting changes to the local files that a function scans itself, as with `pl.scan_csv`."""
 
 import hashlib
 import os
@@ -9,7 +9,7 @@ _HASHED_BYTES = 4 << 20
 
 
 def stamps(pattern: str) -> list[tuple[str, object]]:
-    """For a file, a folder or a glob. They change whenever what it holds does."""
+    """Each file of a path, folder or glob, with a value that changes whenever its content does."""
     # Path.glob takes no absolute pattern.
     matches = iglob(pattern, recursive=True, include_hidden=True)  # noqa: PTH207
     paths = {Path(each) for each in (pattern, *matches)}

@@ -1,4 +1,4 @@
-"""Which of a table's rows a verification compares at a time."""
+"""Cutting a table into slices by key, so that each can be replayed or verified in memory."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from lakehouse_assets.delta.scan.scanning import scan
 from lakehouse_assets.ivm.algebra.nodes import Node, Origin, Source
 from lakehouse_assets.ivm.algebra.slicing import slices
 
-# A turn runs beside the refreshes, so it takes a fraction of what memory would hold.
+# A turn of verify runs beside the refreshes, so it takes a fraction of what memory would hold.
 _TURNS_IN_MEMORY = 5
 
 
@@ -30,7 +30,7 @@ class Slice:
         return rows if self.where is None else rows.filter(self.where)
 
     def fitted(self, table: str, rows: pl.LazyFrame, schema: pl.Schema) -> pl.LazyFrame:
-        """The slice's rows in these types. It is cut first where it can be, to reach the scans."""
+        """The slice's rows, cast to `schema`. The filter comes first if it can, for pushdown."""
         given = rows.collect_schema()
         if given == schema:
             return self.of(rows)
@@ -49,9 +49,10 @@ class Slice:
 def cut(
     stored: Snapshot, by: Sequence[str], values: int, turn: int | None, first: Sequence[str] = ()
 ) -> list[Slice]:
-    """Every slice of a work of `values` values, or only the turn's. Equal `by` stay together.
+    """Slice a job of `values` values in all. With `turn`, return only that turn's slice.
 
-    They are ranges of one of the columns `first`, if that has enough distinct values.
+    Rows with equal `by` stay together. Slices are ranges of one of the columns `first`, if that
+    has enough distinct values.
     """
     if not by:
         return [Slice()]

@@ -1,4 +1,4 @@
-"""One table's part in a refresh: decided when it is made, carried out on request."""
+"""A step is the refresh of one table. It decides on construction, and writes in `carry_out`."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from lakehouse_assets.refresh.steps.decisions import Decision
 
 @dataclass(frozen=True)
 class Done:
-    """`decision` differs from the step's where the data showed that it had to."""
+    """The outcome of a step. `decision` differs from the step's if the data forced a rebuild."""
 
     decision: Decision
     snapshot: Snapshot | None
@@ -31,15 +31,17 @@ class Step(Protocol):
 
     @property
     def checks(self) -> Mapping[str, Check]:
-        """As they stand. Carrying the step out brings them up to date."""
+        """The stored results of the checks or, after `carry_out`, the new ones."""
 
     @property
     def work(self) -> object:
-        """Equal for as long as the same work is pending. None if it should wake no sensor."""
+        """A value that identifies the pending work. None if no sensor should ask for a run."""
 
     def carry_out(self) -> Done: ...
 
 
-def committed(transaction: Transaction, decision: Decision) -> Done:
-    snapshot = transaction.commit("REFRESH", {"mode": decision.mode, "reason": decision.reason})
+def committed(transaction: Transaction, decision: Decision, **parameters: str) -> Done:
+    """Commit a REFRESH, with the decision among its operation parameters."""
+    stated = {"mode": decision.mode, "reason": decision.reason, **parameters}
+    snapshot = transaction.commit("REFRESH", stated)
     return Done(decision, snapshot, transaction.rows_added, transaction.rows_removed)

@@ -1,4 +1,4 @@
-"""The table that a dataset writes, as it stands and as its declaration wants it."""
+"""The table that a dataset writes: its snapshot, its state, and transactions on it."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -40,6 +40,7 @@ class Target:
 
     @cached_property
     def standing(self) -> Standing:
+        """The state in force. Raises if it is in doubt, or if bronze would be overwritten."""
         found = standing(self.snapshot)
         if isinstance(found.content, BronzeState) and self.dataset.kind != "bronze":
             raise DeclarationError(
@@ -84,7 +85,7 @@ class Target:
         return stored != self.dataset.partition_by
 
     def replacing(self, schema: Mapping[str, Any], order_by: Sequence[str] = ()) -> Transaction:
-        """A transaction for a table of exactly these columns."""
+        """A transaction that gives the table exactly these columns."""
         wanted = Metadata.new(self.name, schema, self.dataset.partition_by, self.properties)
         if self.snapshot is None:
             wanted = self._owned(wanted)
@@ -112,7 +113,7 @@ class Target:
         )
 
     def _owned(self, metadata: Metadata) -> Metadata:
-        """It is not among `properties`, so that naming an owner is never a commit of its own."""
+        """Set the project. It is not in `properties`, so it never causes a commit of its own."""
         if self.project is None:
             return metadata.without_properties([PROJECT])
         return metadata.with_properties({PROJECT: self.project})

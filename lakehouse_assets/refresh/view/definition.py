@@ -1,4 +1,4 @@
-"""What a view's rows were made by, and whether the stored ones still answer to it."""
+"""Digests of a view's definition, and whether it has changed since the table was built."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -21,7 +21,7 @@ _RECHECK_MS = 60 * 60 * 1000
 
 
 def steady_query(function: Function, read: Callable[[], Query], stored: object) -> Query:
-    """A function whose plan differs at every call is known by its code."""
+    """Read the function's plan. One that differs at every call is fingerprinted by its code."""
     query = read()
     if stored in (query.fingerprint, query.as_written) or query.fingerprint == read().fingerprint:
         return query
@@ -41,11 +41,11 @@ class Definition:
     plan: ViewPlan | None
     inputs: Sequence[Snapshot]
     columns: Mapping[int, Sequence[str]]
-    """Those that it reads of each input."""
+    """The columns that the view reads of each input."""
 
     @cached_property
     def unseen(self) -> str | None:
-        """What it depends on that no fingerprint covers, unless `version` vouches for that."""
+        """A dependency that no fingerprint covers, unless `version` vouches for the function."""
         if self.target.dataset.version:
             return None
         return self.query.outside.unseen or self._rules[1].unseen
@@ -79,7 +79,7 @@ class Definition:
 
     @cached_property
     def changed(self) -> str | None:
-        """What is known to have changed, so that the stored rows are of no use."""
+        """The reason why the stored rows are invalid, if there is one."""
         target, stored = self.target, self.standing.content
         if target.snapshot is None:
             return "This is its first build."
@@ -110,7 +110,7 @@ class Definition:
 
     @property
     def doubt(self) -> str | None:
-        """Why the stored rows cannot be taken for current, although nothing is known to differ."""
+        """The warning for a view with an `unseen` dependency, which every refresh rebuilds."""
         return self.unseen and (
             f"Its function {self.unseen}, which no fingerprint can follow, so every refresh "
             "rebuilds it. Make what it reads an input, or pass version= to vouch that the same "
@@ -125,7 +125,7 @@ class Definition:
 
     @property
     def is_due(self) -> bool:
-        """Whether a view in doubt has stood long enough for a sensor to ask for it."""
+        """Whether a view with an `unseen` dependency is old enough for a sensor to refresh it."""
         return clock.now_ms() - self.stored.checked_at >= _RECHECK_MS
 
     @cached_property
@@ -138,7 +138,7 @@ class Definition:
 
     @cached_property
     def _outside(self) -> dict[str, object]:
-        """A scanned file is data, so `version` does not speak for it."""
+        """Dependencies other than inputs. Scanned files are data, and count despite `version`."""
         outside = self.query.outside
         found: dict[str, object] = {f"the file {path}": stamps(path) for path in outside.files}
         if self.unseen:
@@ -154,7 +154,7 @@ def _kept(stored: str | None, equals: Sequence[str]) -> str | None:
 
 
 def _identity(column: Column) -> list[str]:
-    """A field that was dropped and added again has the same name and type, but no old values."""
+    """A column's names and type. Physical names show a field that was dropped and added again."""
     fields = nested_fields(column.field["type"])
     inner = [name for it in fields if (name := physical_name(it, mapped=True)) != it["name"]]
     return [column.name, column.physical_name, str(column.dtype), *inner]

@@ -1,4 +1,4 @@
-"""The relative cost of a view's two ways, from the log's row counts. Nothing here does I/O.
+"""Estimating the cost of an incremental refresh and of a rebuild, from row counts. No I/O.
 
 The unit is reading one value. The weights are fitted to `benchmarks/strategies.py`.
 """
@@ -9,7 +9,7 @@ from lakehouse_assets.ivm.algebra.nodes import Join, Keyed, Node, Source
 from lakehouse_assets.ivm.algebra.view_plan import ViewPlan
 
 _READ = 1.0
-_NET = 11.0
+_CONSOLIDATE = 11.0
 _COMPARE = 6.0
 _FIND_AND_MARK = 10.0
 _OPERATE = 1.0
@@ -29,7 +29,7 @@ def estimate(
             size[node] = max(rows[node.number], 1)
             share[node] = changed[node.number] / size[node]
             rebuild += size[node] * width * _READ
-            incremental += changed[node.number] * width * (_READ + _NET)
+            incremental += changed[node.number] * width * (_READ + _CONSOLIDATE)
             continue
         size[node] = max((size[child] for child in node.inputs), default=1)
         share[node] = sum(share[child] for child in node.inputs)

@@ -1,4 +1,4 @@
-"""Working out a view's change, and staging it."""
+"""A view's incremental refresh: propagating its inputs' changes, and staging the result."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -26,10 +26,11 @@ from lakehouse_assets.ivm.change_rules.propagation import propagate
 from lakehouse_assets.ivm.errors import Unprovable
 from lakehouse_assets.refresh.expectations.screen import Screen
 from lakehouse_assets.refresh.steps.cursors import Input
+from lakehouse_assets.state.records import Parts
 
 
 class Increment:
-    """Gives the algebra its tables, and notes what it reads of them."""
+    """Serves inputs and operator state to the change rules, and notes what they read."""
 
     def __init__(
         self,
@@ -79,8 +80,8 @@ class Increment:
 
     def stage(
         self, transaction: Transaction, keys: Sequence[str], is_repeatable: bool
-    ) -> dict[Keyed, KeyedRows]:
-        """Gives the state that changed. Raises `Unprovable` before anything is staged."""
+    ) -> dict[Keyed, Parts]:
+        """Stage the change and return the new state. Raises `Unprovable` before staging."""
         snapshot = transaction.snapshot
         assert snapshot is not None
         try:
@@ -92,15 +93,14 @@ class Increment:
             raise Unprovable(summary(error).splitlines()[0]) from error
         result = outcome.result
         if isinstance(result, Replacement):
-            _replace(
-                transaction, snapshot, replace(result, rows=self._screen.admit(result.rows)), keys
-            )
+            admitted = replace(result, rows=self._screen.admit(result.rows))
+            _replace(transaction, snapshot, admitted, keys)
         else:
             removed, added = self._screen.retract(result.removed), self._screen.admit(result.added)
             change = Change(transaction.fit(added), transaction.fit(removed))
             _apply(transaction, snapshot, change, keys, is_repeatable)
         return {
-            node: self._states[node].replacing(transaction, each.rows, each.keys)
+            node: self._states[node].replacing(transaction, each.rows, each.keys).parts
             for node, each in outcome.states.items()
         }
 
@@ -116,6 +116,7 @@ def _widened(plan: ViewPlan, node: Keyed, state: KeyedRows) -> KeyedRows:
 def _replace(
     transaction: Transaction, snapshot: Snapshot, result: Replacement, keys: Sequence[str]
 ) -> None:
+    """Stage the replacement of all rows that have the result's keys."""
     touched, schema = result.keys, snapshot.metadata.schema
     if touched is not None:
         touched = pl.DataFrame([enforce_type(snapshot.name, c, schema[c.name]) for c in touched])
@@ -133,7 +134,7 @@ def _apply(
     keys: Sequence[str],
     is_repeatable: bool,
 ) -> None:
-    """Unless the function is repeatable, each row to be removed is compared whole."""
+    """Stage a change. Unless the function is repeatable, removed rows are compared whole."""
     removed = change.removed
     located = place_known(snapshot, removed) if is_repeatable and removed.height else None
     if located is None:

@@ -1,4 +1,4 @@
-"""When a view's self-check is due, and what its state remembers of the last one."""
+"""When a view's self-check is due: the comparison of our reading of its plan with Polars."""
 
 from collections.abc import Sequence
 from functools import cache
@@ -30,7 +30,7 @@ def known_result(wanted: SelfCheck, stored: SelfCheck | None) -> SelfCheck | Non
 
 
 def few_files(snapshot: Snapshot) -> pl.LazyFrame:
-    """The rows to take a sample from: those of files from all over the table."""
+    """A scan of a few files from all over the table, to sample from."""
     files = snapshot.files
     return reader(snapshot).scan(files[:: -max(len(files) // _FILES_SAMPLED, 1)])
 

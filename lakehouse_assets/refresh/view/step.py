@@ -38,6 +38,7 @@ from lakehouse_assets.refresh.view.self_check import few_files, known_result, se
 from lakehouse_assets.spark.cluster import Cluster
 from lakehouse_assets.spark.jobs import Jobs
 from lakehouse_assets.spark.operators import Distribution
+from lakehouse_assets.state.records import Parts
 from lakehouse_assets.state.tables import SelfCheck, ViewState
 from lakehouse_assets.storage import clock
 
@@ -107,9 +108,9 @@ class ViewStep:
             estimates=estimates,
         )
         self.decision = self._announced(self.decision)
-        self._passed = self._idle_changes() if self.decision.mode == "skip" else []
-        if self._passed:
-            changes = ", ".join(map(str, self._passed))
+        self._idle = self._idle_changes() if self.decision.mode == "skip" else []
+        if self._idle:
+            changes = ", ".join(map(str, self._idle))
             self.decision = Decision("incremental", f"{changes} leave what it reads as it was.")
         self.operators = tuple(plan.treatments()) if plan else (f"opaque: {query.obstacle}",)
         self.warnings: list[str] = []
@@ -127,7 +128,7 @@ class ViewStep:
 
     def carry_out(self) -> Done:
         decision = self.decision
-        if self._passed:
+        if self._idle:
             return self._move_cursors()
         if self.plan and not self._checked:
             samples = [few_files(each.snapshot) for each in self.inputs]
@@ -151,14 +152,14 @@ class ViewStep:
         return self._plain([scan(each.snapshot) for each in self.inputs])
 
     def settled_rows(self) -> tuple[pl.LazyFrame, Mapping[Keyed, pl.DataFrame]]:
-        """The same, with ties and floats settled as at every refresh, and with state."""
+        """As `plain_rows`, with ties and floats settled as a refresh does, and operator state."""
         plan = self.plan
         if plan is None or not (plan.stateful or plan.breaks_ties or plan.settles_floats):
             return self.plain_rows(), {}
         return evaluate(plan, self._scan)
 
     def distributed(self, jobs: Jobs) -> AbstractContextManager[Distribution]:
-        """The same on Spark."""
+        """As `settled_rows`, on Spark."""
         assert self.plan is not None
         inputs = [each.snapshot for each in self.inputs]
         return on_spark.distributed(jobs, self.plan, inputs, is_pure=self._is_pure)
@@ -185,7 +186,7 @@ class ViewStep:
         return read_query(self._function, schemas, self.rules.flagged)
 
     def _move_cursors(self) -> Done:
-        """Left behind, they would hold back the inputs' vacuums."""
+        """Commit only the cursors, which would otherwise hold back the inputs' vacuums."""
         cursors = tuple(each.cursor for each in self.inputs)
         with self._target.extending({}) as transaction:
             transaction.state = StateDraft(structs.replace(self._stored, inputs=cursors))
@@ -194,14 +195,14 @@ class ViewStep:
     def _apply_changes(self) -> Done:
         plan, target = self.plan, self._target
         assert plan is not None
-        operators = {
-            node: KeyedRows(target.log, list(node.keys), self._stored.operators[name])
-            for node, name in plan.stateful.items()
-        }
         screen = Screen(target, self._stored)
-        increment = Increment(plan, self.inputs, operators, screen)
+        stored = {node: self._stored.operators[name] for node, name in plan.stateful.items()}
+        states = {node: KeyedRows(target.log, list(node.keys), it) for node, it in stored.items()}
+        increment = Increment(plan, self.inputs, states, screen)
         with target.extending({}, target.dataset.keys) as transaction:
-            operators |= increment.stage(transaction, target.dataset.keys, self._is_repeatable)
+            operators = stored | increment.stage(
+                transaction, target.dataset.keys, self._is_repeatable
+            )
             reason = " ".join([self.decision.reason, *increment.notes()])
             return self._commit(
                 transaction, replace(self.decision, reason=reason), operators, screen
@@ -217,7 +218,7 @@ class ViewStep:
             screen.insert(transaction, rows)
             supersede(transaction, keys)
             operators = {
-                node: KeyedRows(target.log, list(node.keys)).replacing(transaction, state)
+                node: KeyedRows(target.log, list(node.keys)).replacing(transaction, state).parts
                 for node, state in states.items()
                 if not self._definition.unseen
             }
@@ -235,11 +236,7 @@ class ViewStep:
                 "took all of that input."
                 for label in distribution.gathering
             ]
-            operators = {
-                node: KeyedRows(target.log, list(node.keys), parts)
-                for node, parts in distribution.states.items()
-            }
-            return self._commit(transaction, decision, operators, screen)
+            return self._commit(transaction, decision, distribution.states, screen)
 
     def _replacing(self, flagged: pl.LazyFrame) -> Transaction:
         target, schema = self._target, self.rules.kept(flagged).collect_schema()
@@ -254,7 +251,7 @@ class ViewStep:
         self,
         transaction: Transaction,
         decision: Decision,
-        operators: Mapping[Keyed, KeyedRows],
+        operators: Mapping[Keyed, Parts],
         screen: Screen,
     ) -> Done:
         definition = self._definition
@@ -262,7 +259,7 @@ class ViewStep:
         state = structs.replace(
             definition.digests,
             inputs=tuple(each.cursor for each in self.inputs),
-            operators={name: operators[node].parts for node, name in names.items()},
+            operators={name: operators[node] for node, name in names.items()},
             self_check=self._checked,
             checks=screen.checks,
             quarantine=screen.stage(transaction),
@@ -277,7 +274,7 @@ class ViewStep:
         return committed(transaction, decision)
 
     def _idle_changes(self) -> list[Movement]:
-        """Of a view that is current: they cancel out, or are in an input that it does not use."""
+        """Unread changes that leave the view as it is: they cancel out, or are not used."""
         movements = (each.movement(()) for each in self.inputs)
         return [movement for movement in movements if movement.changed_rows]
 
