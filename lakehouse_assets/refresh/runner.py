@@ -26,8 +26,8 @@ from lakehouse_assets.ivm.fingerprint.code_digest import digest_of
 from lakehouse_assets.model.dataset import Dataset, RetentionPolicy, Strategy
 from lakehouse_assets.model.locations import absolute, default_landing
 from lakehouse_assets.model.report import Report
-from lakehouse_assets.refresh.bronze.files.step import BronzeStep, bronze_step
-from lakehouse_assets.refresh.bronze.kafka.step import KafkaStep
+from lakehouse_assets.refresh.bronze.files.step import bronze_step
+from lakehouse_assets.refresh.bronze.step import BronzeStep
 from lakehouse_assets.refresh.columns.lineage import Lineage, column_lineage
 from lakehouse_assets.refresh.columns.renamed_headers import check_headers
 from lakehouse_assets.refresh.columns.retyping import announced, pending_retyping
@@ -105,8 +105,8 @@ class Runner:
                         if retyping := pending_retyping(target, inputs, reset=reset):
                             target = replace(target, snapshot=retyping.carry_out())
                             step = self._step(target, inputs, strategy, reset, erased, force=force)
-                        if isinstance(step, KafkaStep):
-                            step.look_for_losses()
+                        if isinstance(step, BronzeStep):
+                            step.prepare()
                         done = self._carry_out(target, step, inputs, is_erasing=bool(erased))
                     break
                 except _AwaitedError as awaited:
@@ -150,8 +150,8 @@ class Runner:
                     retyping = pending_retyping(target, inputs, reset=reset)
             except _AwaitedError as awaited:
                 return _waiting(target, awaited), False
-            if isinstance(step, KafkaStep):
-                step.look_for_losses()
+            if isinstance(step, BronzeStep):
+                step.prepare()
             decision = announced(step.decision, retyping)
             return _report(step, Done(decision, target.snapshot), 0), step.follows_changes
 
@@ -171,7 +171,7 @@ class Runner:
                 if isinstance(step, BronzeStep):
                     # No run follows, and each tick would read every touched file again.
                     with suppress(OSError, StorageError):
-                        step.save_hints()
+                        step.skipped()
                 batch = batch_of(target)
                 return batch.token if batch and Quarantine.of(target).is_behind else None
             return digest_of([step.work, target.snapshot and target.snapshot.version])
@@ -258,10 +258,7 @@ class Runner:
         else:
             done = Done(step.decision, target.snapshot)
         if is_skip and isinstance(step, BronzeStep):
-            try:
-                step.save_hints()
-            except OSError as error:
-                step.warnings.append(f"{target.name}: its hints were not saved: {error}")
+            step.skipped()
         if done.snapshot:
             versions = [it.consumed if is_skip else it.snapshot.version for it in step.inputs]
             step.warnings += record_reads(target, done.snapshot, inputs, versions)

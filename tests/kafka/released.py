@@ -3,11 +3,10 @@
 from contextlib import contextmanager
 
 import pytest
+from msgspec.structs import replace
 
 from lakehouse_assets.refresh.bronze.staging import Staging
 from lakehouse_assets.refresh.streaming.inputs.set_aside import SetAside
-
-_LATER_KEYS = ("last", "caught_up_at", "stale_keys")
 
 
 @contextmanager
@@ -15,8 +14,8 @@ def as_first_released():
     """Its cursors had only offsets, and silver got every message."""
     commit = Staging.commit
 
-    def without_later_keys(self, content, *rest, **options):
-        kept = {key: value for key, value in content.items() if key not in _LATER_KEYS}
+    def without_later_keys(self, cursor, *rest, **options):
+        kept = replace(cursor, last_messages={}, caught_up_at=None, stale_keys=())
         return commit(self, kept, *rest, **options)
 
     with pytest.MonkeyPatch.context() as patch:

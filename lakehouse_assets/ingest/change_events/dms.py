@@ -1,25 +1,24 @@
 """AWS DMS's files, with the columns that Debezium's events have."""
 
-import csv
-import io
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import chain, islice
+from itertools import chain
 from typing import IO
 
 import polars as pl
 
 from lakehouse_assets.errors import BadFileError
 from lakehouse_assets.ingest.change_events.dms_messages import read_dms_messages
-from lakehouse_assets.ingest.change_events.positions import LOWEST
-from lakehouse_assets.ingest.formats.csv.reader import read_csv
+from lakehouse_assets.ingest.formats.csv.dialect import Dialect
+from lakehouse_assets.ingest.formats.csv.reader import LineBuffer, read_csv
 from lakehouse_assets.ingest.formats.parquet import read_parquet
 from lakehouse_assets.ingest.names.dms_names import dms_order
 from lakehouse_assets.ingest.schema.chunk import Chunk
 from lakehouse_assets.ingest.schema.columns import Columns, loose
 from lakehouse_assets.model.quoting import quoted
 from lakehouse_assets.model.sources.files import Files
+from lakehouse_assets.state.events import LOWEST
 
 _OP = "Op"
 _UNNAMED_OP = "(Op)"
@@ -52,8 +51,9 @@ def read_dms(
     if re.match(rb'\s*(?:\[\s*)?\{\s*"', start):
         yield from read_dms_messages(blocks, source, columns)
         return
-    layout = _with_layout(source, start.decode(errors="ignore").lstrip("\r\n"), name, columns)
-    chunks = read_csv(blocks, layout, _WithOp(columns), tabs=False)
+    text, first_line = LineBuffer(blocks), start.lstrip(b"\r\n").partition(b"\n")[0]
+    layout = _with_layout(source, text, first_line.decode(), name, columns)
+    chunks = read_csv(text, layout, _WithOp(columns), tabs=False)
     yield from _as_events(map(_with_nulls, chunks), name)
 
 
@@ -63,18 +63,16 @@ def read_dms_parquet(
     return _as_events(read_parquet(stream, source.schema or {}, _WithOp(columns)), name)
 
 
-def _with_layout(source: Files, sample: str, name: str, columns: Columns) -> Files:
+def _with_layout(
+    source: Files, text: LineBuffer, first_line: str, name: str, columns: Columns
+) -> Files:
     """DMS writes no header and no Op in a full load, unless its endpoint asks for them."""
-    first_line = sample.partition("\n")[0]
     separator = source.separator or max(",;\t|", key=lambda it: (it in first_line, it == ","))
     source = replace(source, separator=separator)
     if source.header_row:
         return source
-    # The csv module refuses a long field, and only the shape of a record matters here.
-    shape = re.sub(r'"[^"]*"', lambda it: it[0] if len(it[0]) < 200 else '"-"', sample)
-    shape = re.sub(rf'[^"\r\n{re.escape(separator)}]{{200,}}', "-", shape)
-    records = csv.reader(io.StringIO(shape[:_SAMPLE_BYTES], newline=""), delimiter=separator)
-    first, *rest = islice(filter(None, records), 2)
+    records = text.peek(Dialect(separator, source.quote, source.escape), 2)
+    first, *rest = [[cell or "" for cell in it.cells] for it in records] or [[""]]
     names = [it for at, it in enumerate(source.columns or ()) if at or it != _OP]
     if first[0] == _OP or (names and [*map(loose, first)] == [*map(loose, names)]):
         return replace(source, columns=None, header_row=1)

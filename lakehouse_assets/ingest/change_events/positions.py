@@ -8,8 +8,6 @@ POSITION_FORM = (
     r"^(?:e[0-9]{8}:)?(?:[0-9]{20}|[0-9a-fA-F]{8}:[0-9a-fA-F:]{13,})(?::[0-9a-fA-F:]+)?$"
 )
 
-LOWEST = "0" * 20
-
 _SEQUENCE = re.compile(r'\[(?:null|"([0-9]{1,20})"), ?"([0-9]{1,20})"\]')
 _CHANGES_A_SECOND = 10**9
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 import polars as pl
+from msgspec import structs
 
 from lakehouse_assets.delta.log.snapshot import Snapshot
 from lakehouse_assets.delta.operations.retyping import CHANGE_COLUMN, described, rewrite, with_types
@@ -16,10 +17,10 @@ from lakehouse_assets.delta.transaction.transaction import batches
 from lakehouse_assets.errors import BadFileError
 from lakehouse_assets.ingest.reparsing import Reparser
 from lakehouse_assets.refresh.bronze.event_order import EventOrder
-from lakehouse_assets.refresh.bronze.layouts import Layouts
 from lakehouse_assets.refresh.bronze.rescued import Tally
 from lakehouse_assets.refresh.bronze.staging import retyping_transaction
 from lakehouse_assets.refresh.steps.target import Target
+from lakehouse_assets.state.tables import BronzeState
 
 
 class DeclaredTypes:
@@ -29,7 +30,7 @@ class DeclaredTypes:
         assert target.snapshot is not None
         assert target.dataset.source is not None
         self._target, self._snapshot, self._source = target, target.snapshot, target.dataset.source
-        self._layouts = Layouts.of(target.standing.content)
+        self._state = BronzeState.of(target.standing.content) or BronzeState()
         held = self._snapshot.metadata.schema
         self._declared = {
             name: _with_fields_of(held[name], dtype)
@@ -46,7 +47,7 @@ class DeclaredTypes:
 
     def carry_out(self) -> Snapshot:
         target, held, tally = self._target, self._snapshot.metadata.schema, Tally()
-        parser = Reparser(self._source, self._declared, self._layouts.kinds, self._delivered)
+        parser = Reparser(self._source, self._declared, self._state.layouts.kinds, self._delivered)
         kept = [name for name, it in self._declared.items() if _takes_all(held[name], it)]
 
         def convert(old: pl.DataFrame) -> pl.DataFrame:
@@ -63,8 +64,8 @@ class DeclaredTypes:
                     f"{target.name}: its columns keep their types for now, because of {error}"
                 ) from error
             if state := carried_over(self._snapshot):
-                events = EventOrder(target).retyped(self.types)
-                content = {**state.content, **events, "latest": tally.stored}
+                events = EventOrder(target).retyped(self.types) or self._state.events
+                content = structs.replace(self._state, events=events, last_load=tally.stored)
                 transaction.state = replace(state, content=content)
             snapshot = transaction.commit(CHANGE_COLUMN, stated)
         if parser.rescued:

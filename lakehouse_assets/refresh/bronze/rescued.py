@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 import polars as pl
 
 from lakehouse_assets.delta.log.snapshot import Snapshot
-from lakehouse_assets.delta.protocol.actions import Json
 from lakehouse_assets.delta.scan.scanning import reader
 from lakehouse_assets.delta.scan.skipping import files_matching
 from lakehouse_assets.ingest.schema.lost_digits import truncation_advice
@@ -14,6 +13,7 @@ from lakehouse_assets.model.quoting import quoted
 from lakehouse_assets.model.report import Check
 from lakehouse_assets.model.sources.schema import NOTHING_RESCUED
 from lakehouse_assets.refresh.steps.target import Target
+from lakehouse_assets.state.tables import BronzeState, LoadCounts
 
 _SAMPLE_ROWS = 5
 _SAMPLE_CHARACTERS = 500
@@ -48,8 +48,8 @@ class Tally:
         return replace(self, left_out=self.left_out + len(places), places=shown[:_SAMPLE_ROWS])
 
     @property
-    def stored(self) -> Json:
-        return {"rows": self.rows, "rescued": self.rescued, "deliveries": list(self.deliveries)}
+    def stored(self) -> LoadCounts:
+        return LoadCounts(rows=self.rows, rescued=self.rescued, deliveries=self.deliveries)
 
     def warnings(
         self, target: Target, checks: Mapping[str, Check], before: Snapshot | None
@@ -91,18 +91,13 @@ class Tally:
 
 def rescued_check(target: Target, place: Sequence[str]) -> Check:
     """`place` has the columns that say where a row came from."""
-    latest, snapshot = target.standing.content.get("latest"), target.snapshot
-    if not latest or snapshot is None:
-        return Check(action="warn", checked=0, failed=0)
+    state = BronzeState.of(target.standing.content) or BronzeState()
+    latest, snapshot = state.last_load, target.snapshot
     sample = pl.DataFrame()
-    if latest["rescued"]:
-        wanted = pl.col("_delivery").is_in(latest["deliveries"]) & pl.col("_rescued").is_not_null()
+    if latest.rescued and snapshot:
+        wanted = pl.col("_delivery").is_in(latest.deliveries) & pl.col("_rescued").is_not_null()
         rows = reader(snapshot).scan(files_matching(snapshot.metadata, snapshot.files, wanted))
         shown = pl.col(*place, "_rescued").cast(pl.String).str.head(_SAMPLE_CHARACTERS)
         sample = rows.filter(wanted).head(_SAMPLE_ROWS).select(shown).collect()
-    return Check(
-        action="warn",
-        checked=latest["rows"],
-        failed=latest["rescued"],
-        sample=tuple(sample.to_dicts()),
-    )
+    shown_rows = tuple(sample.to_dicts())
+    return Check(action="warn", checked=latest.rows, failed=latest.rescued, sample=shown_rows)

@@ -1,33 +1,31 @@
-"""Rows on their way into one commit of a bronze table, from files or from a topic."""
+"""Staging typed rows from any source for one commit of a bronze table."""
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 
 import polars as pl
+from msgspec import structs
 
 from lakehouse_assets.delta.operations.retyping import rewrite, widened, with_types
-from lakehouse_assets.delta.protocol.actions import Json
 from lakehouse_assets.delta.protocol.metadata import Metadata
 from lakehouse_assets.delta.protocol.schema import widens
 from lakehouse_assets.delta.protocol.widening import retyped, type_for, with_typed_parts
 from lakehouse_assets.delta.scan.scanning import scan
 from lakehouse_assets.delta.state.files import StateDraft
 from lakehouse_assets.delta.transaction.transaction import Transaction, batches
-from lakehouse_assets.errors import DeclarationError
 from lakehouse_assets.ingest.reparsing import SEMICOLONS
 from lakehouse_assets.ingest.schema.chunk import Chunk
 from lakehouse_assets.model.sources.files import Source
-from lakehouse_assets.model.sources.kafka import Kafka
 from lakehouse_assets.model.sources.schema import ADDED_COLUMNS
 from lakehouse_assets.refresh.bronze.event_order import EventOrder
-from lakehouse_assets.refresh.bronze.layouts import Layouts
+from lakehouse_assets.refresh.bronze.layouts import twins_for, with_file
 from lakehouse_assets.refresh.bronze.rescued import Tally
-from lakehouse_assets.refresh.steps.decisions import Decision
-from lakehouse_assets.refresh.steps.step import Done
 from lakehouse_assets.refresh.steps.target import Target
+from lakehouse_assets.state.sources import SourceCursor
+from lakehouse_assets.state.tables import BronzeState
 from lakehouse_assets.storage import clock
 
 # A writer is told how to cast its frame, which a source's user cannot do.
@@ -37,14 +35,15 @@ _ADVICE = re.compile(r"(?<=\.) (?:Convert|Cast|Round|Rename|Delta keeps|Delta ha
 class Staging(ExitStack):
     """Leaving its `with` block removes what was not committed. `tally` counts on from the given."""
 
-    def __init__(self, target: Target, tally: Tally) -> None:
+    def __init__(self, target: Target, source: Source, tally: Tally) -> None:
         super().__init__()
-        self.target, self.tally = target, tally
+        self.target, self._source, self.tally = target, source, tally
         self._time = pl.lit(clock.to_datetime(clock.now_ms()), pl.Datetime("us", "UTC"))
         self._transaction: Transaction | None = None
         self.events = EventOrder(target)
-        self._layouts = Layouts.of(target.standing.content)
-        self.twins = self._layouts.twins_for(target.dataset.source, self.columns)
+        self._state = BronzeState.of(target.standing.content) or BronzeState()
+        self._layouts = self._state.layouts
+        self.twins = twins_for(self._layouts, source, self.columns)
         self._noticed: dict[int, list[tuple[str, list[str], list[str]]]] = defaultdict(list)
 
     @property
@@ -92,25 +91,21 @@ class Staging(ExitStack):
         self.tally = self.tally.plus(rows)
         # Only now, since a file that is left out may have been noticed too.
         for layout in self._noticed.pop(delivery, ()):
-            self._layouts = self._layouts.after(*layout, self._declared)
+            self._layouts = with_file(self._layouts, *layout, self._source)
 
-    def commit(self, content: Json, reason: str) -> Done:
-        latest = (
-            self.tally.stored if self.tally.rows else self.target.standing.content.get("latest")
-        )
+    def commit(self, cursor: SourceCursor, last_delivery: int, reason: str) -> None:
+        """Commit the rows together with the cursor. `target` is then the new version."""
         transaction, snapshot, stated = self.transaction, self.target.snapshot, {}
         if snapshot and retyped(snapshot.metadata.schema, transaction.metadata.schema):
             stated = rewrite(transaction)
-        own = replace(self._layouts, twins=dict(self.twins.listed)).stored | self.events.stored
-        transaction.state = StateDraft({"kind": "bronze", **content, **own, "latest": latest})
-        decision = Decision("incremental", reason)
-        done = transaction.commit("REFRESH", {"mode": decision.mode, "reason": reason, **stated})
-        return Done(decision, done, transaction.rows_added, transaction.rows_removed)
-
-    @property
-    def _declared(self) -> Collection[str]:
-        source = self.target.dataset.source
-        return (source and source.schema) or ()
+        state = BronzeState(
+            last_load=self.tally.stored if self.tally.rows else self._state.last_load,
+            layouts=structs.replace(self._layouts, twins=dict(self.twins.listed)),
+            events=self.events.stored,
+        )
+        transaction.state = StateDraft(state.with_cursor(cursor, last_delivery))
+        done = transaction.commit("REFRESH", {"mode": "incremental", "reason": reason, **stated})
+        self.target = replace(self.target, snapshot=done)
 
     def _widen_for(self, rows: pl.DataFrame) -> None:
         """Stage again, in the wider types, what is staged. The stored rows follow at the commit."""
@@ -134,30 +129,6 @@ class Staging(ExitStack):
         if self._transaction is None:
             self._transaction = self.enter_context(self.target.extending(schema))
         return self._transaction
-
-
-def check_table(target: Target, source: Source) -> None:
-    """Refuse a table that this source cannot add to."""
-    name, snapshot, standing = target.name, target.snapshot, target.standing
-    if snapshot is None:
-        return
-    if snapshot.files and standing.content.get("kind") != "bronze":
-        raise DeclarationError(
-            f"{name}: a table lies there that was not loaded as bronze. "
-            "Move it away, or give this dataset another name."
-        )
-    stored = standing.undone.content if standing.undone else standing.content
-    if stored.get("kind") == "bronze" and ("topic" in stored) != isinstance(source, Kafka):
-        before = f'the Kafka topic "{stored["topic"]}"' if "topic" in stored else "files"
-        raise DeclarationError(
-            f"{name}: it was loaded from {before}, and a table cannot switch between lh.Files and "
-            "lh.Kafka. Give this dataset another name."
-        )
-    if target.has_other_partitioning:
-        raise DeclarationError(
-            f"{name}: partition_by cannot change on a bronze table. Change it back, "
-            "or give this dataset another name."
-        )
 
 
 def retyping_transaction(

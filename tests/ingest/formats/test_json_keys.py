@@ -3,9 +3,13 @@ import json
 
 import polars as pl
 import pytest
+from msgspec.structs import replace
 
 import lakehouse_assets as lh
+from lakehouse_assets.delta.state.files import StateDraft
 from lakehouse_assets.errors import BadFileError
+from lakehouse_assets.refresh.bronze import staging
+from lakehouse_assets.state.tables import Layouts
 
 
 def lines(*rows):
@@ -84,7 +88,10 @@ def test_table_with_no_list_of_twins_stops_until_something_tells(
     landing.mkdir(exist_ok=True)
     (landing / "1.jsonl").write_text(lines({"line": "1", "Line_2": "a"}))
     with monkeypatch.context() as released:
-        released.setattr("lakehouse_assets.refresh.bronze.layouts.Layouts.stored", {})
+        unrecorded = Layouts(kinds=("unknown",))
+        released.setattr(
+            staging, "StateDraft", lambda it: StateDraft(replace(it, layouts=unrecorded))
+        )
         lake.refresh(raw)
     (landing / "2.jsonl").write_text(lines({"Line": "x"}))
     with pytest.raises(lh.RefreshError, match=r'2.jsonl: line 1: .*"line", or in "Line_2"'):

@@ -1,19 +1,22 @@
 """What a bronze table records of each delivery, for the tables that read it."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, Self
 
 import polars as pl
+from msgspec.structs import replace
 
 from lakehouse_assets.delta.log.files import Log
 from lakehouse_assets.delta.log.snapshot import Snapshot
 from lakehouse_assets.delta.operations.keyed_state import KeyedRows
-from lakehouse_assets.delta.protocol.actions import Commit, Json
+from lakehouse_assets.delta.protocol.actions import Commit
 from lakehouse_assets.delta.state.files import standing
 from lakehouse_assets.delta.transaction.transaction import Transaction
 from lakehouse_assets.refresh.bronze.files.ledger import Ledger
+from lakehouse_assets.state.inputs import Cursor, Deliveries
+from lakehouse_assets.state.sources import FilesCursor
 
 _SCHEMA = {
     "delivery": pl.Int64(),
@@ -28,7 +31,6 @@ _SCHEMA = {
     "lost": pl.Int64(),
     "is_void": pl.Boolean(),
 }
-_KEY = "delivery_log"
 MEND = "mend"
 """The parameter of a commit that deletes rows which were read from a half-written file."""
 
@@ -64,37 +66,30 @@ def is_mend(commit: Commit) -> bool:
 
 @dataclass(frozen=True)
 class DeliveryLog:
-    """`content` is the bronze table's state."""
-
     log: Log
-    content: Json
+    cursor: FilesCursor
 
     @classmethod
     def of(cls, bronze: Snapshot) -> Self:
-        return cls(bronze.log, standing(bronze).content)
+        return cls(bronze.log, standing(bronze).content.cursor_as(FilesCursor))
 
     @property
     def order(self) -> str | None:
         """The `order` that the source declared at its last refresh."""
-        return self.content.get("order")
+        return self.cursor.order
 
     @property
     def last_mend(self) -> int:
-        return int(self.content.get("last_mend", 0))
+        return self.cursor.last_mend
 
     @property
     def markers(self) -> set[str]:
         """The folders in which a `_SUCCESS` file was seen, once all their files were loaded."""
         return set(self._markers.scan().collect()["folder"]) if self._markers.parts else set()
 
-    def marking(self, transaction: Transaction, folders: Collection[str]) -> Json:
-        """Gives its part of the next state, with these markers too."""
-        rows = pl.DataFrame({"folder": sorted(folders)})
-        return {"markers": self._markers.replacing(transaction, rows).parts} if folders else {}
-
     def current_names(self) -> dict[int, str]:
         """Where each file was last seen, by its first delivery. Not one that was written over."""
-        entries = Ledger(self.log, self.content.get("ledger", ())).read()
+        entries = Ledger(self.log, self.cursor.ledger).read()
         return {entry.first: entry.name for entry in entries}
 
     def frame(self) -> pl.DataFrame:
@@ -110,56 +105,55 @@ class DeliveryLog:
     def of_file(self, first: int) -> list[Delivery]:
         return [Delivery(*row) for row in self.frame().filter(first=first).rows()]
 
-    def note(self, cursor: Json | None) -> Json:
-        """What a consumer adds to its cursor, so that it answers each mend once."""
-        seen = max(self.last_mend, (cursor or {}).get(MEND, 0))
-        return {MEND: seen} if seen else {}
-
-    def taken_half(self, cursor: Json | None, taken: Json) -> list[Delivery]:
-        """Those that a consumer has `taken`, and that were mended after its cursor."""
-        if self.last_mend <= (seen := (cursor or {}).get(MEND, 0)):
+    def taken_half(self, cursor: Cursor | None, taken: Deliveries) -> list[Delivery]:
+        """The deliveries that a consumer has `taken`, and that were mended after its cursor."""
+        if self.last_mend <= (seen := cursor.mend if cursor else 0):
             return []
         number = pl.col("delivery")
-        is_taken = (number <= taken["last"]) & ~number.is_in(taken["gaps"])
+        is_taken = (number <= taken.last) & ~number.is_in(taken.gaps)
         return [Delivery(*row) for row in self._all.filter(pl.col("mend") > seen, is_taken).rows()]
 
     def extended(
-        self, transaction: Transaction, new: Sequence[Delivery], order: str | None
-    ) -> Json:
-        """Gives its part of the table's next state. A delivery that it has is replaced."""
-        rows = pl.DataFrame(new, schema=_SCHEMA, orient="row")
+        self, transaction: Transaction, new: Sequence[Delivery], marked: Collection[str] = ()
+    ) -> FilesCursor:
+        """The cursor with these deliveries upserted, and with these marked folders."""
+        rows, markers = pl.DataFrame(new, schema=_SCHEMA, orient="row"), self._markers
         if not self._rows.parts:
             rows = pl.concat([self._all, rows]).unique("delivery", keep="last")
-        return {
-            _KEY: self._rows.replacing(transaction, rows).parts,
-            "order": order,
-            "last_mend": max([self.last_mend, *(each.mend or 0 for each in new)]),
-        }
+        if marked:
+            markers = markers.replacing(transaction, pl.DataFrame({"folder": sorted(marked)}))
+        return replace(
+            self.cursor,
+            delivery_log=self._rows.replacing(transaction, rows).parts,
+            markers=markers.parts,
+            last_mend=max([self.last_mend, *(each.mend or 0 for each in new)]),
+        )
 
     def names(self) -> list[str]:
         """Of the files and the marked folders."""
         return [*self._all["name"].unique(), *self.markers]
 
-    def renamed(self, transaction: Transaction, names: Mapping[str, str]) -> Json:
-        """Gives its part of the next state, which has none of the former names."""
-        rows = self._all.with_columns(pl.col("name").replace(names))
-        emptied = replace(self, content={})
-        marked: Json = {"markers": []} | emptied.marking(transaction, self.markers - names.keys())
-        return {_KEY: emptied._rows.replacing(transaction, rows).parts, **marked}
+    def renamed(self, transaction: Transaction, names: Mapping[str, str]) -> FilesCursor:
+        """The cursor with its log rewritten, so that no part has any of the former names."""
+        rows = self._all.with_columns(pl.col("name").replace(names)).rows()
+        blank = replace(self.cursor, ledger=(), delivery_log=(), markers=())
+        new, marked = [Delivery(*it) for it in rows], self.markers - names.keys()
+        cursor = DeliveryLog(self.log, blank).extended(transaction, new, marked)
+        return replace(cursor, ledger=self.cursor.ledger)
 
     @cached_property
     def _all(self) -> pl.DataFrame:
         if self._rows.parts:
             return self._rows.scan().collect().sort("delivery")
         rows = pl.DataFrame(schema=_SCHEMA)
-        paths = Ledger(self.log, self.content.get("ledger", ())).entries
+        paths = Ledger(self.log, self.cursor.ledger).entries
         paths = paths.select("delivery", "name", first="delivery")
         return pl.concat([rows, paths], how="diagonal").sort("delivery")
 
     @property
     def _markers(self) -> KeyedRows:
-        return KeyedRows(self.log, ["folder"], self.content.get("markers", ()))
+        return KeyedRows(self.log, ["folder"], self.cursor.markers)
 
     @property
     def _rows(self) -> KeyedRows:
-        return KeyedRows(self.log, ["delivery"], self.content.get(_KEY, ()), _SCHEMA)
+        return KeyedRows(self.log, ["delivery"], self.cursor.delivery_log, _SCHEMA)

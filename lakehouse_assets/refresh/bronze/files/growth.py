@@ -17,11 +17,12 @@ import xxhash
 from lakehouse_assets.errors import BadFileError
 from lakehouse_assets.ingest.files.landing import LandedFile, content, digest, open_file, stand_in
 from lakehouse_assets.ingest.formats.compression import codec_of, first_bytes
+from lakehouse_assets.ingest.formats.csv.grammar import may_end_in_quotes
 from lakehouse_assets.ingest.formats.detection import format_of
 from lakehouse_assets.ingest.formats.summary_rows import TOTAL
 from lakehouse_assets.model.sources.files import Files
 from lakehouse_assets.model.sources.schema import DateOrder
-from lakehouse_assets.refresh.bronze.files.ledger import Entry
+from lakehouse_assets.state.sources import LedgerEntry
 
 Read = Callable[[Files, LandedFile], Iterator[pl.DataFrame]]
 
@@ -57,7 +58,12 @@ class Growth(NamedTuple):
 
 
 def growth_of(
-    stack: ExitStack, source: Files, read: Read, file: LandedFile, base: Entry, loaded: int | None
+    stack: ExitStack,
+    source: Files,
+    read: Read,
+    file: LandedFile,
+    base: LedgerEntry,
+    loaded: int | None,
 ) -> Growth:
     """`file` starts with the bytes of `base`, which gave `loaded` rows if that is known."""
     assert base.size is not None
@@ -89,7 +95,7 @@ def ends_a_line(file: LandedFile) -> bool:
         return stream.read().rstrip(b"\0").endswith((b"\n", b"\r"))
 
 
-def size_of(entry: Entry, file: LandedFile, rows: int) -> int | None:
+def size_of(entry: LedgerEntry, file: LandedFile, rows: int) -> int | None:
     """How many of the file's first bytes have the digest of an entry that gave so many rows.
 
     Each line's end is tried, and each byte from the line on which the last row can begin.
@@ -108,7 +114,7 @@ def size_of(entry: Entry, file: LandedFile, rows: int) -> int | None:
 
 
 def _by_its_tail(
-    stack: ExitStack, source: Files, read: Read, file: LandedFile, base: Entry, loaded: int
+    stack: ExitStack, source: Files, read: Read, file: LandedFile, base: LedgerEntry, loaded: int
 ) -> Growth | None:
     """Read the first lines and the new ones only, where those between can have no bearing."""
     assert base.size is not None
@@ -119,9 +125,8 @@ def _by_its_tail(
         head = head[: head.rfind(b"\n") + 1]
         stream.seek(base.size - 1)
         # Quotes that are not paired may join lines, and zeros mean wider characters.
-        quote = (source.quote or '"').encode()
-        quotes = sum(block.count(quote) for block in content(file, base.size))
-        if stream.read(1) != b"\n" or not head or b"\0" in head or quotes % 2:
+        is_open = may_end_in_quotes(content(file, base.size), source.quote or '"')
+        if stream.read(1) != b"\n" or not head or b"\0" in head or is_open:
             return None
         # Whether a row is a total depends on all the rows above it.
         stream.seek(base.size - _HEAD_BYTES // 8)

@@ -5,17 +5,17 @@ from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
 
 import polars as pl
+from msgspec.structs import astuple, replace
 
 from lakehouse_assets.delta.log.files import Log
 from lakehouse_assets.delta.operations.keyed_state import KeyedRows
-from lakehouse_assets.delta.protocol.actions import Json
-from lakehouse_assets.delta.state.files import FORMAT, STATE_FOLDER
 from lakehouse_assets.delta.transaction.transaction import Transaction
 from lakehouse_assets.errors import BadFileError, StorageError
 from lakehouse_assets.ingest.files.landing import LandedFile, digest, is_unchanged
+from lakehouse_assets.state.records import STATE_FOLDER, Parts
+from lakehouse_assets.state.sources import LedgerEntry
 
 _SCHEMA = {
     "name": pl.String(),
@@ -31,43 +31,18 @@ _SCHEMA = {
     "former": pl.String(),
 }
 _HINTS = f"{STATE_FOLDER}/hints.json"
+_HINTS_FORMAT = 1
 
 
-class Entry(NamedTuple):
-    """What has been loaded of the file at a path. Older entries lack what may be None."""
+def moved_to(entry: LedgerEntry, file: LandedFile) -> LedgerEntry:
+    """The entry for the same bytes in this file."""
+    found = replace(entry, name=file.name, stamp=file.stamp, size=file.size, is_gone=False)
+    return replace(found, modified=file.modified, inode=file.inode)
 
-    name: str
-    stamp: str
-    """Empty if the file has more than was loaded."""
-    digest: str
-    delivery: int
-    """The file's latest."""
-    first: int
-    size: int | None = None
-    modified: int | None = None
-    inode: int | None = None
-    rows: int | None = None
-    is_gone: bool = False
-    """Whether the path was empty at the table's last load."""
-    former: str | None = None
-    """The longer file that this one replaced, as JSON: it may be being written again."""
 
-    def at(self, file: LandedFile) -> "Entry":
-        """For the same bytes in this file."""
-        found = self._replace(name=file.name, stamp=file.stamp, size=file.size, is_gone=False)
-        return found._replace(modified=file.modified, inode=file.inode)
-
-    def starting(self, file: LandedFile) -> "Entry":
-        """For this file, which starts with the same bytes."""
-        return self._replace(name=file.name, stamp="", inode=file.inode, is_gone=False)
-
-    @property
-    def as_former(self) -> str:
-        return json.dumps(self._replace(name="", stamp="", former=None))
-
-    @property
-    def replaced(self) -> "Entry | None":
-        return Entry(*json.loads(self.former))._replace(name=self.name) if self.former else None
+def as_start_of(entry: LedgerEntry, file: LandedFile) -> LedgerEntry:
+    """The entry for this file, which starts with the same bytes."""
+    return replace(entry, name=file.name, stamp="", inode=file.inode, is_gone=False)
 
 
 @dataclass(frozen=True)
@@ -75,7 +50,7 @@ class Ledger:
     """The latest load of each path."""
 
     log: Log
-    parts: Sequence[Json]
+    parts: Parts
 
     @cached_property
     def entries(self) -> pl.DataFrame:
@@ -91,15 +66,18 @@ class Ledger:
             known |= {it.name: None for it in files if put.get(it.name) not in (None, it.modified)}
         return [file for file in files if known.get(file.name) != file.stamp]
 
-    def read(self, where: pl.Expr | None = None) -> list[Entry]:
+    def read(self, where: pl.Expr | None = None) -> list[LedgerEntry]:
         """In the order of their deliveries."""
         rows = self._filled if where is None else self._filled.filter(where)
-        return [Entry(*row) for row in rows.iter_rows()]
+        return [LedgerEntry(*row) for row in rows.iter_rows()]
 
     def with_entries(
-        self, transaction: Transaction, entries: Iterable[Entry], without: Collection[str] = ()
-    ) -> Sequence[Json]:
-        rows = pl.DataFrame(list(entries), schema=_SCHEMA, orient="row")
+        self,
+        transaction: Transaction,
+        entries: Iterable[LedgerEntry],
+        without: Collection[str] = (),
+    ) -> Parts:
+        rows = pl.DataFrame([*map(astuple, entries)], schema=_SCHEMA, orient="row")
         gone = pl.DataFrame({"name": list(without)}) if without else None
         return self._rows.replacing(transaction, rows, gone).parts
 
@@ -155,14 +133,12 @@ class Hints:
     def save(self) -> None:
         # Also when none is left: a fault may quote a file that was deleted to erase its rows.
         if self._used != self._stored:
-            self._log.store.write(
-                _HINTS, json.dumps({"format": FORMAT, "files": self._used}).encode()
-            )
+            self._log.store.write(_HINTS, json.dumps({"format": 1, "files": self._used}).encode())
 
     @cached_property
     def _stored(self) -> dict[str, str]:
         with suppress(FileNotFoundError, ValueError, LookupError, TypeError):
             stored = json.loads(self._log.store.read(_HINTS))
-            if stored["format"] == FORMAT:
+            if stored["format"] == 1:
                 return dict(stored["files"])
         return {}

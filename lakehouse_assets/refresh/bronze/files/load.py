@@ -6,6 +6,7 @@ from functools import partial
 from itertools import chain, islice
 
 import polars as pl
+from msgspec.structs import replace
 
 from lakehouse_assets.errors import BadFileError, DataError, StorageError
 from lakehouse_assets.ingest.files.landing import (
@@ -22,12 +23,12 @@ from lakehouse_assets.model.sources.files import Files
 from lakehouse_assets.refresh.bronze.files.delivery_log import Delivery, DeliveryLog
 from lakehouse_assets.refresh.bronze.files.folder_columns import WithheldColumns
 from lakehouse_assets.refresh.bronze.files.growth import ends_a_line, growth_of
-from lakehouse_assets.refresh.bronze.files.ledger import Entry, Ledger
+from lakehouse_assets.refresh.bronze.files.ledger import Ledger, moved_to
 from lakehouse_assets.refresh.bronze.files.mending import HalfRowsError, rewritten_halfway
 from lakehouse_assets.refresh.bronze.files.survey import Task, last_row
 from lakehouse_assets.refresh.bronze.files.undone_loads import UndoneLoads
 from lakehouse_assets.refresh.bronze.staging import Staging, misfit
-from lakehouse_assets.refresh.steps.step import Done
+from lakehouse_assets.state.sources import FilesCursor, LedgerEntry
 
 
 class LeftOutError(Exception):
@@ -46,10 +47,12 @@ class Load:
         self._source, self._staging, self._target = source, staging, staging.target
         self._found, self._beside = found, beside
         self._withheld = WithheldColumns(staging.target, source)
-        self._log = DeliveryLog(self._target.log, self._target.standing.content)
+        self._log = DeliveryLog(
+            self._target.log, self._target.standing.content.cursor_as(FilesCursor)
+        )
         self._is_staged = False
         self._not_data: list[str] = []
-        self.entries: dict[str, Entry] = {}
+        self.entries: dict[str, LedgerEntry] = {}
         self.deliveries: dict[int, Delivery] = {}
 
     def add(self, task: Task, on_rows: Callable[[int], None], *, is_mended: bool) -> None:
@@ -88,32 +91,29 @@ class Load:
     def commit(
         self,
         reason: str,
-        corrected: Sequence[Entry],
+        corrected: Sequence[LedgerEntry],
         vacated: Collection[str],
         markers: Collection[str],
         seen: str | None,
-    ) -> Done | None:
-        """`seen` stands for the listing's markers, once all of those are on record."""
-        target, stored = self._target, self._target.standing.content
-        if self._staging.is_empty and target.snapshot is None:
-            return None
+    ) -> bool:
+        """Whether it committed. `seen` stands for the listing's markers, once all are on record."""
+        if self._staging.is_empty and self._target.snapshot is None:
+            return False
         transaction = self._staging.transaction
         entries = ({it.name: it for it in corrected} | self.entries).values()
-        ledger = Ledger(target.log, stored.get("ledger", ()))
-        undone = UndoneLoads.of(target.log, target.standing).without(self.entries.values())
-        state = {
-            "markers": stored.get("markers", []),
-            "markers_seen": seen,
-            "ledger": ledger.with_entries(transaction, entries, vacated),
-            **undone.stored,
-            **self._log.extended(transaction, [*self.deliveries.values()], self._source.order),
-            **self._log.marking(transaction, markers),
-        }
-        return self._staging.commit(state, reason)
+        ledger = Ledger(self._target.log, self._log.cursor.ledger)
+        parts = ledger.with_entries(transaction, entries, vacated)
+        undone = UndoneLoads.of(self._target).without(self.entries.values())
+        cursor = self._log.extended(transaction, [*self.deliveries.values()], markers)
+        cursor = replace(
+            cursor, ledger=parts, undone=undone.loads, order=self._source.order, markers_seen=seen
+        )
+        self._staging.commit(cursor, undone.last, reason)
+        return True
 
     def _add_whole(
         self, stack: ExitStack, task: Task, on_rows: Callable[[int], None]
-    ) -> Entry | None:
+    ) -> LedgerEntry | None:
         file = local = task.file
         if file.bucket or task.upto:
             local = stack.enter_context(stand_in(file, self._start(task)))
@@ -126,22 +126,22 @@ class Load:
         if len(ahead) == 1 and ahead[0].is_empty() and self._may_end_in_header(local):
             ahead.clear()  # The table could never lose a column with half a name.
         rows = self._stage(chain(_drained(ahead), chunks), task, on_rows)
-        entry = Entry(file.name, "", hashed, task.delivery, task.delivery, rows=rows)
+        entry = LedgerEntry(file.name, "", hashed, task.delivery, task.delivery, rows=rows)
         if (old := task.replaced) and old.rows != 0 and file.size < (old.size or 0):
-            entry = entry._replace(former=old.as_former)
+            entry = replace(entry, former=old.as_former)
         elif old and old.former and old.size == 0:
-            entry = entry._replace(former=old.former)
+            entry = replace(entry, former=old.former)
         return _placed(entry, file, local) if is_unchanged(file) else None
 
     def _add_growth(
         self,
         stack: ExitStack,
         task: Task,
-        base: Entry,
+        base: LedgerEntry,
         on_rows: Callable[[int], None],
         *,
         is_mended: bool,
-    ) -> Entry | None:
+    ) -> LedgerEntry | None:
         file = task.file
         if (local := self._steady_copy(stack, task, base)) is None:
             return None
@@ -151,17 +151,17 @@ class Load:
             raise HalfRowsError(task, base.first, 0, former)
         if growth.is_cut and not is_mended:
             # The count goes on record, since the table will no longer show it.
-            counted = base._replace(rows=growth.loaded)
+            counted = replace(base, rows=growth.loaded)
             raise HalfRowsError(task, base.first, growth.kept, counted)
         notice = partial(self._notice, task.delivery)
         chunks = growth.new_rows(self._read(self._source, growth.file, notice))
         added = self._stage(chunks, task, on_rows)
-        entry = base._replace(digest=digest(local), rows=growth.kept + added)
+        entry = replace(base, digest=digest(local), rows=growth.kept + added)
         if local.size >= ((base.replaced and base.replaced.size) or 0):
-            entry = entry._replace(former=None)
-        return _placed(entry._replace(delivery=task.delivery) if added else entry, file, local)
+            entry = replace(entry, former=None)
+        return _placed(replace(entry, delivery=task.delivery) if added else entry, file, local)
 
-    def _rows_of(self, base: Entry) -> int | None:
+    def _rows_of(self, base: LedgerEntry) -> int | None:
         """Where the ledger has no count, the table has, unless the file is an unfinished copy."""
         if base.rows is not None:
             return base.rows
@@ -170,7 +170,7 @@ class Load:
         }
         return last_row(self._target, base.delivery) if digests <= {None, base.digest} else None
 
-    def _steady_copy(self, stack: ExitStack, task: Task, base: Entry) -> LandedFile | None:
+    def _steady_copy(self, stack: ExitStack, task: Task, base: LedgerEntry) -> LandedFile | None:
         """A busy log never holds still, so of one that is being written whole lines are taken."""
         file = task.file
         copy = stack.enter_context(stand_in(file, self._start(task)))
@@ -218,9 +218,9 @@ class Load:
         return count
 
 
-def _placed(entry: Entry, file: LandedFile, loaded: LandedFile) -> Entry:
-    entry = entry.at(file)
-    return entry if loaded.size == file.size else entry._replace(stamp="", size=loaded.size)
+def _placed(entry: LedgerEntry, file: LandedFile, loaded: LandedFile) -> LedgerEntry:
+    entry = moved_to(entry, file)
+    return entry if loaded.size == file.size else replace(entry, stamp="", size=loaded.size)
 
 
 def _drained(frames: list[pl.DataFrame]) -> Iterator[pl.DataFrame]:

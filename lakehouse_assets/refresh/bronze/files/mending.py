@@ -1,18 +1,20 @@
 """Deleting the rows that a bronze table read from a file which was only half written."""
 
 import polars as pl
+from msgspec.structs import replace
 
+from lakehouse_assets.delta.log.snapshot import Snapshot
 from lakehouse_assets.delta.operations.delete_update import delete_where
 from lakehouse_assets.delta.scan.scanning import skipping_scan
 from lakehouse_assets.delta.state.files import StateDraft
 from lakehouse_assets.ingest.files.landing import LandedFile, digest
 from lakehouse_assets.refresh.bronze.files.delivery_log import MEND, DeliveryLog
-from lakehouse_assets.refresh.bronze.files.ledger import Entry, Ledger
+from lakehouse_assets.refresh.bronze.files.ledger import Ledger, as_start_of
 from lakehouse_assets.refresh.bronze.files.survey import Task
 from lakehouse_assets.refresh.bronze.files.undone_loads import UndoneLoads
-from lakehouse_assets.refresh.steps.decisions import Decision
-from lakehouse_assets.refresh.steps.step import Done
 from lakehouse_assets.refresh.steps.target import Target
+from lakehouse_assets.state.sources import FilesCursor, LedgerEntry
+from lakehouse_assets.state.tables import BronzeState
 
 _ONE_WRITE_NS = 60 * 10**9
 _SMALLEST_BUFFER = 4096
@@ -24,14 +26,14 @@ class HalfRowsError(Exception):
     The task goes on from `base`, which is an earlier file if this one was only its start.
     """
 
-    def __init__(self, task: Task, first: int, kept: int, base: Entry) -> None:
+    def __init__(self, task: Task, first: int, kept: int, base: LedgerEntry) -> None:
         self.task, self.first, self.kept, self.base = task, first, kept, base
         self.is_void = base.first != first
 
 
 def rewritten_halfway(
-    log: DeliveryLog, file: LandedFile, base: Entry, *, is_cut: bool
-) -> Entry | None:
+    log: DeliveryLog, file: LandedFile, base: LedgerEntry, *, is_cut: bool
+) -> LedgerEntry | None:
     """The entry of the file that `base` replaced, if `base` was only its start, written again.
 
     A dump can also lose its last rows and regain them, but not by half a row, and hardly at once.
@@ -44,14 +46,18 @@ def rewritten_halfway(
     is_soon = not is_dump and file.modified - (base.modified or 0) < _ONE_WRITE_NS
     was_cut = is_cut or base.size == 0 or any(it.mend for it in log.of_file(base.first))
     is_same = (is_soon or was_cut) and digest(file, former.size) == former.digest
-    return former.starting(file) if is_same else None
+    return as_start_of(former, file) if is_same else None
 
 
-def mend(target: Target, half: HalfRowsError) -> Done:
-    """One commit. It has the number of the delivery that is to follow, and can be made again."""
-    snapshot, content, number = target.snapshot, target.standing.content, half.task.delivery
+def mend(target: Target, half: HalfRowsError) -> tuple[Snapshot, int]:
+    """Delete the half rows in one commit, and give the new version and their count.
+
+    The commit has the number of the delivery that is to follow, and can be made again.
+    """
+    snapshot, state, number = target.snapshot, target.standing.content, half.task.delivery
     assert snapshot is not None
-    log = DeliveryLog(target.log, content)
+    assert isinstance(state, BronzeState)
+    log = DeliveryLog(target.log, state.cursor_as(FilesCursor))
     deliveries = log.of_file(half.first)
     where = pl.col("_delivery").is_in([it.delivery for it in deliveries])
     if not half.is_void:  # Or else row 0 goes too: the truncate that begins a reload of DMS.
@@ -64,16 +70,15 @@ def mend(target: Target, half: HalfRowsError) -> Done:
     ]
     reason = f"{sum(lost.values()):,} row(s) had been read from half of a file."
     if not (lost or half.is_void):
-        return Done(Decision("incremental", reason), snapshot)
+        return snapshot, 0
     with target.extending({}) as transaction:
         if lost:
             delete_where(transaction, snapshot, where)
-        undone = UndoneLoads.of(target.log, target.standing)
-        content = content | undone.stored | {"delivery": max(undone.last, number)}
         if half.is_void:
             deliveries = [it._replace(is_void=True) for it in deliveries]
-        ledger = Ledger(target.log, content["ledger"])
-        content["ledger"] = ledger.with_entries(transaction, [half.base])
-        transaction.state = StateDraft(content | log.extended(transaction, deliveries, log.order))
+        undone = UndoneLoads.of(target)
+        ledger = Ledger(target.log, log.cursor.ledger).with_entries(transaction, [half.base])
+        cursor = replace(log.extended(transaction, deliveries), ledger=ledger, undone=undone.loads)
+        transaction.state = StateDraft(state.with_cursor(cursor, max(undone.last, number)))
         after = transaction.commit("DELETE", {"reason": reason, MEND: str(number)})
-    return Done(Decision("incremental", reason), after, 0, transaction.rows_removed)
+    return after, transaction.rows_removed

@@ -12,6 +12,7 @@ from itertools import chain
 from typing import Generic, NamedTuple, TypeVar
 
 import polars as pl
+from msgspec.structs import replace
 
 from lakehouse_assets.ingest.files.landing import LandedFile, other_name
 from lakehouse_assets.ingest.names.moved_names import (
@@ -23,35 +24,36 @@ from lakehouse_assets.ingest.names.moved_names import (
     stem,
     stems,
 )
-from lakehouse_assets.refresh.bronze.files.ledger import Entry, Hints
+from lakehouse_assets.refresh.bronze.files.ledger import Hints, as_start_of, moved_to
+from lakehouse_assets.state.sources import LedgerEntry
 
 _MOST_CANDIDATES = 50
 _FEW_FILES = 200
 _MOST_ALIKE = 1000
 _SECOND = 10**9
 
-_Item = TypeVar("_Item", Entry, LandedFile)
+_Item = TypeVar("_Item", LedgerEntry, LandedFile)
 
 
 class Arrival(NamedTuple):
     """A file that has something to load."""
 
     file: LandedFile
-    base: Entry | None = None
+    base: LedgerEntry | None = None
     """What has been loaded of it, if it has grown."""
-    replaced: Entry | None = None
+    replaced: LedgerEntry | None = None
     """The file that it was written over."""
 
 
 @dataclass
 class Findings:
     arrivals: list[Arrival] = field(default_factory=list)
-    moved: dict[str, Entry] = field(default_factory=dict)
+    moved: dict[str, LedgerEntry] = field(default_factory=dict)
     """The entries for paths to which a loaded file was moved or copied."""
-    touched: dict[str, Entry] = field(default_factory=dict)
+    touched: dict[str, LedgerEntry] = field(default_factory=dict)
     vacated: set[str] = field(default_factory=set)
     """The paths whose entries no longer hold, since their files have moved."""
-    doubts: list[tuple[Entry, LandedFile]] = field(default_factory=list)
+    doubts: list[tuple[LedgerEntry, LandedFile]] = field(default_factory=list)
     """Each is either a file that was renamed, or a new delivery of the same bytes."""
 
 
@@ -94,12 +96,12 @@ class Recognition:
 
     def __init__(
         self,
-        entries: Sequence[Entry],
+        entries: Sequence[LedgerEntry],
         files: Sequence[LandedFile],
         unknown: Sequence[LandedFile],
         landing: str,
         hints: Hints,
-        size_of: Callable[[Entry, LandedFile], int | None],
+        size_of: Callable[[LedgerEntry, LandedFile], int | None],
     ) -> None:
         self._hints, self._size_of, self._found = hints, size_of, Findings()
         self._files, self._unknown = {it.name: it for it in files}, unknown
@@ -108,7 +110,7 @@ class Recognition:
         for file in unknown:
             other = other_name(file.name, landing)
             if file.name not in self._entries and other in self._entries:
-                self._found.moved[file.name] = self._entries.pop(other)._replace(name=file.name)
+                self._found.moved[file.name] = replace(self._entries.pop(other), name=file.name)
                 self._entries[file.name] = self._found.moved[file.name]
                 self._found.vacated.add(other)
         self._taken: set[str] = set()
@@ -137,14 +139,14 @@ class Recognition:
         return found
 
     @cached_property
-    def _loaded(self) -> _Index[Entry]:
+    def _loaded(self) -> _Index[LedgerEntry]:
         return _Index(self._entries.values())
 
     @cached_property
-    def _absent(self) -> _Index[Entry]:
+    def _absent(self) -> _Index[LedgerEntry]:
         return _Index(it for it in self._entries.values() if self._may_have_left(it))
 
-    def _own(self, file: LandedFile) -> Entry | None:
+    def _own(self, file: LandedFile) -> LedgerEntry | None:
         return None if file.name in self._taken else self._entries.get(file.name)
 
     def _are_only_touched(self) -> bool:
@@ -162,7 +164,7 @@ class Recognition:
         for entry in self._candidates(file):
             is_likely = entry.size in (None, file.size) and self._is_move(entry, file)
             if is_likely and self._has_left(entry, file) and self._equals(entry, file):
-                self._take(entry, entry.at(file))
+                self._take(entry, moved_to(entry, file))
                 return True
         return False
 
@@ -170,7 +172,9 @@ class Recognition:
         if not ((own := self._own(file)) and self._equals(own, file)):
             return False
         found = self._found
-        (found.moved if file.name in found.moved else found.touched)[file.name] = own.at(file)
+        (found.moved if file.name in found.moved else found.touched)[file.name] = moved_to(
+            own, file
+        )
         return True
 
     def _is_copy(self, file: LandedFile) -> bool:
@@ -181,17 +185,17 @@ class Recognition:
             if not ((original or has_moved) and _may_be_copy(entry, file, has_moved=has_moved)):
                 continue
             if self._equals(entry, file):
-                copy = entry.at(file)
+                copy = moved_to(entry, file)
             elif original and file.size < (entry.size or 0) and self._starts(file, original, entry):
-                copy = entry.at(file)._replace(digest=self._hints.digest(file), rows=None)
+                copy = replace(moved_to(entry, file), digest=self._hints.digest(file), rows=None)
             else:
                 continue
-            self._found.moved[file.name] = copy._replace(former=None)
+            self._found.moved[file.name] = replace(copy, former=None)
             self._loaded.add(copy)
             return True
         return False
 
-    def _moved_base(self, file: LandedFile) -> Entry | None:
+    def _moved_base(self, file: LandedFile) -> LedgerEntry | None:
         """The entry of a file that grew or was compressed before it came here."""
         own = self._own(file)
         for entry in self._candidates(file):
@@ -221,7 +225,7 @@ class Recognition:
                 inboxes.add(file)
         return {file.name for file in files} - copies
 
-    def _vanished_twin(self, file: LandedFile) -> Entry | None:
+    def _vanished_twin(self, file: LandedFile) -> LedgerEntry | None:
         """A bucket has no rename, so there a new time is no sign of a new file."""
         unclear = "unrelated" if file.bucket else "namesake"
         for entry in self._candidates(file) if file.size else ():
@@ -232,14 +236,14 @@ class Recognition:
                 return entry
         return None
 
-    def _candidates(self, file: LandedFile) -> Iterator[Entry]:
+    def _candidates(self, file: LandedFile) -> Iterator[LedgerEntry]:
         seen = {file.name}
         for entry in self._absent.like(file):
             if entry.name not in seen and entry.name not in self._taken:
                 seen.add(entry.name)
                 yield entry
 
-    def _is_move(self, entry: Entry, file: LandedFile, *, has_grown: bool = False) -> bool:
+    def _is_move(self, entry: LedgerEntry, file: LandedFile, *, has_grown: bool = False) -> bool:
         """Whether it is the entry's file, should that have left and the bytes agree."""
         related, is_replaced = relation(entry.name, file.name), entry.name in self._files
         has_inode = file.inode is not None and file.inode == entry.inode
@@ -262,15 +266,15 @@ class Recognition:
             return has_inode and entry.rows != 0 and file.size > (entry.size or 0)
         return is_replaced and file.bucket is not None and file.name not in self._entries
 
-    def _is_linked(self, entry: Entry, file: LandedFile) -> bool:
+    def _is_linked(self, entry: LedgerEntry, file: LandedFile) -> bool:
         """Snapshot folders may share an unchanged part as a hard link."""
         others = (it for it in self._loaded.like(file) if it.name != entry.name)
         return any(it.inode == file.inode and it.digest == entry.digest for it in others)
 
-    def _may_have_left(self, entry: Entry) -> bool:
+    def _may_have_left(self, entry: LedgerEntry) -> bool:
         return entry.name not in self._files or entry.name in self._changed
 
-    def _has_left(self, entry: Entry, to: LandedFile) -> bool:
+    def _has_left(self, entry: LedgerEntry, to: LandedFile) -> bool:
         if (there := self._files.get(entry.name)) is None:
             return True
         if there.inode != to.inode and entry.inode == to.inode:
@@ -279,7 +283,7 @@ class Recognition:
             return there.modified != to.modified
         return not (self._equals(entry, there) or self._as_start(entry, there))
 
-    def _take(self, entry: Entry, successor: Entry) -> None:
+    def _take(self, entry: LedgerEntry, successor: LedgerEntry) -> None:
         self._taken.add(entry.name)
         if entry.name in self._files:
             self._displaced.add(successor.name)
@@ -288,14 +292,14 @@ class Recognition:
             del self._found.moved[entry.name]
         self._found.moved[successor.name] = successor
 
-    def _equals(self, entry: Entry, file: LandedFile) -> bool:
+    def _equals(self, entry: LedgerEntry, file: LandedFile) -> bool:
         if entry.size not in (None, file.size):
             return False
         # On a disk, two files can have one stamp.
         is_vouched = entry.stamp == file.stamp and entry.name == file.name
         return is_vouched or self._hints.digest(file) == entry.digest
 
-    def _as_start(self, entry: Entry, file: LandedFile) -> Entry | None:
+    def _as_start(self, entry: LedgerEntry, file: LandedFile) -> LedgerEntry | None:
         """The entry for a file that has more after the entry's bytes, or has them compressed."""
         size = self._size_of(entry, file) if entry.size is None else entry.size
         if size is None:
@@ -304,10 +308,12 @@ class Recognition:
         if (size < file.size and self._hints.digest(file, size) == entry.digest) or (
             may_be_packed and self._hints.digest(file, size, unpacked=True) == entry.digest
         ):
-            return entry.starting(file)._replace(size=size)
+            return replace(as_start_of(entry, file), size=size)
         return None
 
-    def _starts(self, copy: LandedFile, file: LandedFile, loaded: Entry | None = None) -> bool:
+    def _starts(
+        self, copy: LandedFile, file: LandedFile, loaded: LedgerEntry | None = None
+    ) -> bool:
         """`loaded` is what `file` must still start with."""
         if loaded and not (self._equals(loaded, file) or self._as_start(loaded, file)):
             return False
@@ -316,7 +322,7 @@ class Recognition:
 
 
 def _may_be_copy(
-    original: Entry | LandedFile, file: LandedFile, *, has_moved: bool = False
+    original: LedgerEntry | LandedFile, file: LandedFile, *, has_moved: bool = False
 ) -> bool:
     if original.name == file.name or is_packed(original.name) > is_packed(file.name):
         return False

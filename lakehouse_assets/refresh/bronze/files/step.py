@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
 from pathlib import Path
 
 from lakehouse_assets.ingest.files.landing import near_miss
@@ -11,20 +10,18 @@ from lakehouse_assets.model.locations import is_url
 from lakehouse_assets.model.report import Check
 from lakehouse_assets.model.sources.files import NO_SKIPPED_FILES, Files
 from lakehouse_assets.model.sources.kafka import Kafka
-from lakehouse_assets.model.sources.schema import NOTHING_RESCUED
-from lakehouse_assets.refresh.bronze.files.delivery_log import DeliveryLog
 from lakehouse_assets.refresh.bronze.files.load import LeftOutError, Load
 from lakehouse_assets.refresh.bronze.files.mending import HalfRowsError, mend
 from lakehouse_assets.refresh.bronze.files.recognition import Arrival
 from lakehouse_assets.refresh.bronze.files.survey import Survey, Task
 from lakehouse_assets.refresh.bronze.kafka.step import KafkaStep
-from lakehouse_assets.refresh.bronze.rescued import Tally, rescued_check
-from lakehouse_assets.refresh.bronze.staging import Staging, check_table
-from lakehouse_assets.refresh.steps.cursors import Input
+from lakehouse_assets.refresh.bronze.staging import Staging
+from lakehouse_assets.refresh.bronze.step import BronzeStep
 from lakehouse_assets.refresh.steps.decisions import Decision
 from lakehouse_assets.refresh.steps.progress import Progress
-from lakehouse_assets.refresh.steps.step import Done, Step
+from lakehouse_assets.refresh.steps.step import Step
 from lakehouse_assets.refresh.steps.target import Target
+from lakehouse_assets.state.sources import FilesCursor
 
 _FILES_A_COMMIT = 2000
 _BYTES_A_COMMIT = 2 << 30
@@ -34,28 +31,27 @@ _FILES_LISTED = 100
 def bronze_step(target: Target, landing: str, options: Mapping[str, str] | None) -> Step:
     source = target.dataset.source
     assert source is not None
-    check_table(target, source)
     if isinstance(source, Kafka):
         return KafkaStep(target, source)
-    return BronzeStep(target, source, landing, options)
+    return FilesStep(target, source, landing, options)
 
 
-class BronzeStep:
+class FilesStep(BronzeStep[Files]):
+    _row_address = ("_file", "_row")
+
     def __init__(
         self, target: Target, source: Files, landing: str, options: Mapping[str, str] | None
     ) -> None:
-        self._target, self._source = target, source
+        super().__init__(target, source, FilesCursor)
         self._survey = survey = Survey(target, source, landing, options)
         files, self._hints, arrivals = survey.files, survey.hints, survey.findings.arrivals
         survey.check_clear()
         self._declared = digests_for(Survey).of_value(vars(self._source)) if arrivals else ""
         faults = {it.file: self._hints.fault(it.file, self._declared) for it in arrivals}
         self._pending = [it for it in arrivals if not faults[it.file]]
-        self._found = len(files)
         self._skipped = {file.name: fault for file, fault in faults.items() if fault}
-        self._waiting, self._tally = set(faults), Tally()
+        self._waiting = set(faults)
         self._mended: set[Task] = set()
-        self._removed = 0
         self._news = self._other_news()
         if self._pending or self._news:
             reason = _count(self._pending) if self._pending else self._news
@@ -67,41 +63,38 @@ class BronzeStep:
             place = "" if is_url(pattern) or Path(pattern).is_absolute() else f" in {landing}"
             reason = f"Waiting for files that match {pattern}{place}.{near_miss(source, landing)}"
             self.decision = Decision("skip", reason)
-        self.inputs: Sequence[Input] = ()
-        self.operators: tuple[str, ...] = ()
         self.warnings = [*self._skipped.values(), *_odd_keys(target.name, survey.odd)]
-        self.follows_changes = True
         stamps = [(it.file.name, it.file.stamp) for it in self._pending]
-        self.work: object = self._declared, stamps, self._news
+        self.work = self._declared, stamps, self._news
 
-    @cached_property
-    def checks(self) -> Mapping[str, Check]:
-        """Read on request, since a sensor has no use for them."""
-        checks = {NOTHING_RESCUED: rescued_check(self._target, ("_file", "_row"))}
-        if self._source.skip_bad_files:
-            prefix = f"{self._target.name}: skipped "
-            listed = [
-                {"file": name, "cause": fault.removeprefix(f"{prefix}{name}: ")}
-                for name, fault in sorted(self._skipped.items())[:_FILES_LISTED]
-            ]
-            checks[NO_SKIPPED_FILES] = Check(
-                action="drop", checked=self._found, failed=len(self._skipped), sample=tuple(listed)
-            )
-        return checks
+    def skipped(self) -> None:
+        """Save the hints, or each sensor tick would read every touched file again."""
+        try:
+            self._hints.save()
+        except OSError as error:
+            self.warnings.append(f"{self._target.name}: its hints were not saved: {error}")
 
-    def save_hints(self) -> None:
-        self._hints.save()
+    def _checks(self) -> Mapping[str, Check]:
+        if not self._source.skip_bad_files:
+            return {}
+        prefix, found = f"{self._target.name}: skipped ", len(self._survey.files)
+        listed = tuple(
+            {"file": name, "cause": fault.removeprefix(f"{prefix}{name}: ")}
+            for name, fault in sorted(self._skipped.items())[:_FILES_LISTED]
+        )
+        check = Check(action="drop", checked=found, failed=len(self._skipped), sample=listed)
+        return {NO_SKIPPED_FILES: check}
 
-    def carry_out(self) -> Done:
-        before, survey = self._target.snapshot, self._survey
+    def _load(self) -> Decision:
+        survey = self._survey
         self._corrections = survey.corrections()
         loaded: list[Task] = []
         queue = survey.tasks(self._pending)
         self._first = queue[0].delivery if queue else 0
         if survey.findings.moved or not queue:
             # First, so that a mend finds the ledger as it is meant to be.
-            with Staging(self._target, self._tally) as staging:
-                self._commit(self._load(staging), staging, self._news)
+            with self._staging() as staging:
+                self._commit(self._begin(staging), self._news)
         with Progress(self._target.name, len(queue), "files") as progress:
             while queue:
                 progress.reach(progress.total - len(queue), self._tally.rows, announce=bool(loaded))
@@ -109,36 +102,32 @@ class BronzeStep:
                     loaded += self._load_some(queue, progress)
                 except HalfRowsError as half:
                     self._mend(half, queue)
-        self.save_hints()
-        vars(self).pop("checks", None)
-        self.warnings += self._tally.warnings(self._target, self.checks, before)
-        decision, removed = Decision("skip", self._news), self._removed
-        if loaded or removed:
+        self._hints.save()
+        if (removed := self._removed) or loaded:
             note = f" It deleted {removed:,} row(s) that were read half written." * bool(removed)
-            decision = Decision("incremental", ((_count(loaded) if loaded else "") + note).strip())
-        elif self._pending:
-            decision = Decision("skip", "No new file has rows that can be loaded yet.")
-        return Done(decision, self._target.snapshot, self._tally.rows, removed)
+            return Decision("incremental", ((_count(loaded) if loaded else "") + note).strip())
+        nothing = "No new file has rows that can be loaded yet."
+        return Decision("skip", nothing if self._pending else self._news)
 
     def _other_news(self) -> str:
         """What there is to record besides rows."""
         content = self._target.standing.content
         if moved := len(self._survey.findings.moved):
             return f"{moved:,} file(s) that it has loaded were moved or copied."
-        if content and DeliveryLog(self._target.log, content).order != self._source.order:
+        if content and self._survey.cursor.order != self._source.order:
             return "The order of its files is declared anew."
         if content and self._survey.new_markers(self._waiting):
             return "A folder is marked as complete."
         return ""
 
-    def _load(self, staging: Staging) -> Load:
+    def _begin(self, staging: Staging) -> Load:
         return Load(self._source, staging, self._first, self._survey.beside)
 
     def _load_some(self, queue: list[Task], progress: Progress) -> list[Task]:
         """Takes from the queue what one commit loads, and gives those that made a delivery."""
         batch = list(_one_commit(queue))
-        with Staging(self._target, self._tally) as staging:
-            load = self._load(staging)
+        with self._staging() as staging:
+            load = self._begin(staging)
             staging.events.whole_files = {
                 it.file.name for it in queue if not (it.base and it.base.rows)
             }
@@ -163,23 +152,21 @@ class BronzeStep:
                 it.file for it in batch if it.file.name in load.entries and not it.upto
             }
             reason = _count(made) if made else "A file has grown, but by no row."
-            return made if load.entries and self._commit(load, staging, reason) else []
+            return made if load.entries and self._commit(load, reason) else []
 
-    def _commit(self, load: Load, staging: Staging, reason: str) -> bool:
+    def _commit(self, load: Load, reason: str) -> bool:
         survey = self._survey
         markers = survey.new_markers(self._waiting)
         seen = None if self._waiting else survey.markers_seen
-        if (done := load.commit(reason, *self._corrections, markers, seen)) is None:
-            return False
-        self._target = replace(self._target, snapshot=done.snapshot)
-        self._tally, self._corrections = staging.tally, ([], set())
-        return True
+        if is_committed := load.commit(reason, *self._corrections, markers, seen):
+            self._corrections = [], set()
+        return is_committed
 
     def _mend(self, half: HalfRowsError, queue: list[Task]) -> None:
-        """The task is the first of the queue, and is tried again."""
-        done = mend(self._target, half)
-        self._target = replace(self._target, snapshot=done.snapshot)
-        self._removed += done.rows_removed
+        """Delete the half rows of the queue's first task, which is then tried again."""
+        snapshot, removed = mend(self._target, half)
+        self._target = replace(self._target, snapshot=snapshot)
+        self._removed += removed
         queue[0] = half.task._replace(base=half.base)
         if not half.is_void:
             self._mended.add(queue[0])

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import polars as pl
+from msgspec.structs import replace
 
 from lakehouse_assets.delta.scan.scanning import skipping_scan
 from lakehouse_assets.errors import DataError, StorageError
@@ -19,15 +20,16 @@ from lakehouse_assets.ivm.fingerprint.code_digest import digest_of
 from lakehouse_assets.model.sources.files import Files
 from lakehouse_assets.refresh.bronze.files.delivery_log import DeliveryLog
 from lakehouse_assets.refresh.bronze.files.growth import size_of
-from lakehouse_assets.refresh.bronze.files.ledger import Entry, Hints, Ledger
+from lakehouse_assets.refresh.bronze.files.ledger import Hints, Ledger
 from lakehouse_assets.refresh.bronze.files.recognition import (
     Arrival,
     Findings,
     Recognition,
     may_bear_on,
 )
-from lakehouse_assets.refresh.bronze.files.undone_loads import Piece, UndoneLoads
+from lakehouse_assets.refresh.bronze.files.undone_loads import UndoneLoads
 from lakehouse_assets.refresh.steps.target import Target
+from lakehouse_assets.state.sources import FilesCursor, LedgerEntry, Piece
 
 
 class Task(NamedTuple):
@@ -35,9 +37,9 @@ class Task(NamedTuple):
 
     file: LandedFile
     delivery: int
-    base: Entry | None
+    base: LedgerEntry | None
     """What has been loaded of the file, if it has grown."""
-    replaced: Entry | None
+    replaced: LedgerEntry | None
     """The file that it was written over."""
     upto: Piece | None = None
     """Set if only the file's start is to be loaded, as it once was."""
@@ -50,8 +52,8 @@ class Survey:
         self._target, self._landing = target, landing
         self.files, self._marked, self.odd = list_files(source, landing, options)
         self.hints = Hints(target.log)
-        self._content = target.standing.content
-        self._ledger = Ledger(target.log, self._content.get("ledger", ()))
+        self.cursor = target.standing.content.cursor_as(FilesCursor)
+        self._ledger = Ledger(target.log, self.cursor.ledger)
         unknown = in_declared_order(source, self._ledger.unknown(self.files))
         self.findings = Findings()
         if unknown:
@@ -71,19 +73,19 @@ class Survey:
             )
 
     def tasks(self, arrivals: Sequence[Arrival]) -> list[Task]:
-        undone = UndoneLoads.of(self._target.log, self._target.standing)
-        earlier: dict[str, Entry] = {}
+        undone = UndoneLoads.of(self._target)
+        earlier: dict[str, LedgerEntry] = {}
         if undone.loads:
-            entries = [entry for entry, _ in undone.loads.values()]
+            entries = [it.entry for it in undone.loads.values()]
             again = self._recognised(entries, [it.file for it in arrivals])
             grown = {it.file.name: it.base for it in again.arrivals if it.base}
             earlier = again.touched | again.moved | grown
-        pieces = {entry.delivery: pieces for entry, pieces in undone.loads.values()}
+        pieces = {it.entry.delivery: it.pieces for it in undone.loads.values()}
         tasks, last = [], undone.last
         for file, base, replaced in arrivals:
             known = earlier.get(file.name)
             if known and known.delivery in pieces:
-                whole = Piece(known.size or 0, known.digest, known.delivery)
+                whole = Piece(size=known.size or 0, digest=known.digest, delivery=known.delivery)
                 for piece in pieces.pop(known.delivery):
                     if base is None or piece.delivery > base.delivery:
                         tasks.append(Task(file, piece.delivery, base, replaced, piece))
@@ -98,11 +100,11 @@ class Survey:
             tasks.append(Task(file, last, base, replaced))
         return sorted(tasks, key=lambda task: task.delivery)
 
-    def corrections(self) -> tuple[list[Entry], set[str]]:
+    def corrections(self) -> tuple[list[LedgerEntry], set[str]]:
         """The entries to write and the paths to forget, for the ledger to say where files are."""
         found, wrong = self.findings, self._ledger.read(pl.col("is_gone") == self._is_listed)
         stays = (
-            it._replace(is_gone=not it.is_gone) for it in wrong if it.name not in found.vacated
+            replace(it, is_gone=not it.is_gone) for it in wrong if it.name not in found.vacated
         )
         entries = {it.name: it for it in stays} | found.touched | found.moved
         return list(entries.values()), found.vacated
@@ -126,20 +128,22 @@ class Survey:
 
     @cached_property
     def _unrecorded(self) -> set[str]:
-        if self.markers_seen in (None, self._content.get("markers_seen")):
+        if self.markers_seen in (None, self.cursor.markers_seen):
             return set()
-        return self._marked_above_files - DeliveryLog(self._target.log, self._content).markers
+        return self._marked_above_files - DeliveryLog(self._target.log, self.cursor).markers
 
     @cached_property
     def _is_listed(self) -> pl.Expr:
         names = pl.Series([file.name for file in self.files], dtype=pl.String)
         return pl.col("name").is_in(names.implode())
 
-    def _recognised(self, entries: Sequence[Entry], unknown: Sequence[LandedFile]) -> Findings:
+    def _recognised(
+        self, entries: Sequence[LedgerEntry], unknown: Sequence[LandedFile]
+    ) -> Findings:
         files, hints = self.files, self.hints
         return Recognition(entries, files, unknown, self._landing, hints, self._size_of).findings()
 
-    def _size_of(self, entry: Entry, file: LandedFile) -> int | None:
+    def _size_of(self, entry: LedgerEntry, file: LandedFile) -> int | None:
         try:
             return size_of(entry, file, last_row(self._target, entry.delivery) or 0)
         except StorageError:
@@ -156,9 +160,9 @@ def last_row(target: Target, delivery: int) -> int | None:
     return last
 
 
-def _after(task: Task, piece: Piece) -> Entry:
+def _after(task: Task, piece: Piece) -> LedgerEntry:
     first = task.base.first if task.base else task.delivery
-    return Entry(task.file.name, "", piece.digest, task.delivery, first, piece.size)
+    return LedgerEntry(task.file.name, "", piece.digest, task.delivery, first, piece.size)
 
 
 def _folders(files: Iterable[LandedFile]) -> set[str]:

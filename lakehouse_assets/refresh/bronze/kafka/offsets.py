@@ -4,10 +4,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
-from lakehouse_assets.delta.protocol.actions import Json
 from lakehouse_assets.errors import DeclarationError
 from lakehouse_assets.ingest.kafka.topic import Holdings, Ranges
 from lakehouse_assets.model.sources.kafka import Kafka
+from lakehouse_assets.state.sources import KafkaCursor
 
 _CUTS = 16
 
@@ -23,25 +23,24 @@ class Reading:
         return sum(map(len, self.ranges.values()))
 
 
-def next_reading(source: Kafka, stored: Json, held: Holdings) -> Reading:
+def next_reading(source: Kafka, stored: KafkaCursor, held: Holdings) -> Reading:
     """Everything after the stored offsets. It has a range, even if empty, for each partition."""
-    if stored["topic"] != source.topic:
+    if stored.topic != source.topic:
         raise DeclarationError(
-            f'it was loaded from the topic "{stored["topic"]}", whose offsets mean nothing in '
+            f'it was loaded from the topic "{stored.topic}", whose offsets mean nothing in '
             f'"{source.topic}". Change the topic back, or give this dataset another name.'
         )
-    if stored["cluster"] != held.cluster:
+    if stored.cluster != held.cluster:
         raise DeclarationError(
-            f"it was loaded from the cluster {stored['cluster']}, but {source.bootstrap_servers} "
+            f"it was loaded from the cluster {stored.cluster}, but {source.bootstrap_servers} "
             f"is the cluster {held.cluster}, which has other offsets. Mend bootstrap_servers, or "
             "give this dataset another name."
         )
-    offsets = {int(at): offset for at, offset in stored["offsets"].items()}
     if is_recreated(stored, held):
         return Reading(held.offsets, ("the topic was deleted and created again",))
     ranges, gaps = {}, []
     for at, there in held.offsets.items():
-        start = offsets.get(at, 0)
+        start = stored.offsets.get(at, 0)
         if start < there.start:
             gaps.append(_gone(at, range(start, there.start)))
         elif start > there.stop:
@@ -50,16 +49,10 @@ def next_reading(source: Kafka, stored: Json, held: Holdings) -> Reading:
     return Reading(ranges, tuple(gaps))
 
 
-def is_recreated(stored: Json, held: Holdings) -> bool:
+def is_recreated(stored: KafkaCursor, held: Holdings) -> bool:
     # A broker that has no topic ids shows it only by having fewer partitions or offsets.
-    has_all = set(map(int, stored["offsets"])) <= held.offsets.keys()
-    return stored["topic_id"] != held.topic_id or not has_all
-
-
-def first_reading(held: Holdings, starts: Mapping[int, int] | None) -> Reading:
-    if starts is None:
-        return Reading(held.offsets)
-    return Reading({at: range(starts[at], it.stop) for at, it in held.offsets.items()})
+    has_all = stored.offsets.keys() <= held.offsets.keys()
+    return stored.topic_id != held.topic_id or not has_all
 
 
 def late_start(held: Holdings, first: Reading) -> Iterator[str]:

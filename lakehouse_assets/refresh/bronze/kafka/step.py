@@ -1,21 +1,19 @@
 """The step of a bronze table that a topic feeds: offsets commit with their rows."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
-from functools import cached_property
 
-from lakehouse_assets.delta.protocol.actions import Json
+from msgspec.structs import replace
+
+from lakehouse_assets.delta.transaction.transaction import Transaction
 from lakehouse_assets.errors import DataError, HistoryError
 from lakehouse_assets.ingest.kafka.batches import batches, in_order
 from lakehouse_assets.ingest.kafka.messages import read_messages
 from lakehouse_assets.ingest.kafka.topic import Message, Ranges, Topic, connect
 from lakehouse_assets.model.report import Check
 from lakehouse_assets.model.sources.kafka import NO_GAPS, Kafka
-from lakehouse_assets.model.sources.schema import NOTHING_RESCUED
 from lakehouse_assets.refresh.bronze.kafka.offsets import (
     Reading,
     far_apart,
-    first_reading,
     is_recreated,
     late_start,
     next_reading,
@@ -30,104 +28,95 @@ from lakehouse_assets.refresh.bronze.kafka.truncation import (
     last_messages,
     truncated,
 )
-from lakehouse_assets.refresh.bronze.rescued import Tally, rescued_check
-from lakehouse_assets.refresh.bronze.staging import Staging, misfit
-from lakehouse_assets.refresh.steps.cursors import Input
+from lakehouse_assets.refresh.bronze.staging import misfit
+from lakehouse_assets.refresh.bronze.step import BronzeStep
 from lakehouse_assets.refresh.steps.decisions import Decision
 from lakehouse_assets.refresh.steps.progress import Progress
-from lakehouse_assets.refresh.steps.step import Done
 from lakehouse_assets.refresh.steps.target import Target
+from lakehouse_assets.state.sources import KafkaCursor
 from lakehouse_assets.storage import clock
 
 _GAPS_KEPT = 20
 
 
-class KafkaStep:
+class KafkaStep(BronzeStep[Kafka]):
     """Each commit is one delivery. Deliveries never change: a restore takes only `loaded` back."""
 
+    _row_address = ("_partition", "_offset")
+
     def __init__(self, target: Target, source: Kafka) -> None:
-        self._target, self._source, self._tally = target, source, Tally()
-        standing = target.standing
-        furthest = standing.undone.content if standing.undone else standing.content
-        known = furthest if "topic" in furthest else {}
-        self._state: Json = {"delivery": 0, "ledger": [], "gaps": [], "gap_count": 0}
-        self._state |= {"last": {}, "stale_keys": [], **known}
-        self._state["loaded"] = standing.content.get("loaded", 0)
-        self._state["caught_up_at"] = standing.content.get("caught_up_at")
-        self._began = clock.now_ms()
+        super().__init__(target, source, KafkaCursor)
+        now, cursor = (
+            it.cursor_as(KafkaCursor) for it in (target.standing.content, self._furthest)
+        )
+        self._cursor = replace(cursor, loaded=now.loaded, caught_up_at=now.caught_up_at)
+        self._last, self._began = self._furthest.last_delivery, clock.now_ms()
+        is_known = bool(cursor.topic)
         with connect(source) as topic:
             held = self._held = topic.holdings()
-            if known:
-                self._new = next_reading(source, known, held)
+            if is_known:
+                self._new = next_reading(source, cursor, held)
+            elif source.start:
+                starts = topic.offsets_at(round(source.start.timestamp() * 1000), held)
+                ranges = {at: range(starts[at], it.stop) for at, it in held.offsets.items()}
+                self._new = Reading(ranges)
             else:
-                starts = (
-                    None
-                    if source.start is None
-                    else topic.offsets_at(round(source.start.timestamp() * 1000), held)
-                )
-                self._new = first_reading(held, starts)
-            self._continues = bool(known) and not is_recreated(known, held)
+                self._new = Reading(held.offsets)
+            self._continues = is_known and not is_recreated(cursor, held)
             if not self._continues:
-                self._state |= {"last": {}, "stale_keys": [], "caught_up_at": self._began}
+                self._cursor = replace(
+                    self._cursor, last_messages={}, stale_keys=(), caught_up_at=self._began
+                )
             self._undone = self._undone_deliveries()
             gaps = self._allowed_gaps()
             # Offsets alone do not tell: an aborted transaction takes some, and has no message.
             has_news = bool(gaps or self._undone or any(topic.messages(self._new.ranges)))
-        self.decision = self._decide(has_news=has_news, is_known=bool(known))
-        self.inputs: Sequence[Input] = ()
-        self.operators: tuple[str, ...] = ()
-        self._rows = TopicRows(target, self._state)
-        self._tombstones = TombstoneCheck(self._rows, self._state["caught_up_at"])
+        self.decision = self._decide(has_news=has_news, is_known=is_known)
+        self._rows = TopicRows(target, self._cursor, self._last)
+        self._tombstones = TombstoneCheck(self._rows)
         self.warnings = self._gap_warnings(gaps)
-        if source.start and not known and has_news:
+        if source.start and not is_known and has_news:
             self.warnings += [f"{target.name}: {it}" for it in late_start(held, self._new)]
-        self.follows_changes = True
         # Not the offsets, or a busy topic would never let a failing load back off.
-        self.work: object = repr(source)
+        self.work = repr(source)
 
-    @cached_property
-    def checks(self) -> Mapping[str, Check]:
-        """Read on request, since a sensor has no use for them."""
-        checks = {NOTHING_RESCUED: rescued_check(self._target, ("_partition", "_offset"))}
-        if self._source.allow_gaps:
-            count, sample = self._state["gap_count"], [{"gap": it} for it in self._state["gaps"]]
-            checked = max(count, self._state["delivery"])
-            checks[NO_GAPS] = Check(
-                action="drop", checked=checked, failed=count, sample=tuple(sample)
-            )
-        return checks
-
-    def look_for_losses(self) -> None:
-        """The gaps that only messages show. That may read much, so a sensor leaves it to a run."""
+    def prepare(self) -> None:
+        """Look for the gaps that only messages show, which may read much of the topic."""
         if not self._continues:
             return
-        held, state, ranges = self._held, self._state, dict(self._new.ranges)
+        held, offsets, ranges = self._held, self._cursor.offsets, dict(self._new.ranges)
+        lasts = dict(self._cursor.last_messages)
         with connect(self._source) as topic:
-            replaced = list(truncated(topic, held, state, self._rows))
+            replaced = list(truncated(topic, held, self._rows))
             gaps = [
                 f"partition {at} was truncated, and has other messages before offset "
-                f"{state['offsets'][str(at)]} than were loaded"
+                f"{offsets[at]} than were loaded"
                 for at in replaced
             ]
-            shorter = [at for at in ranges if state["offsets"].get(str(at), 0) > ranges[at].stop]
+            shorter = [at for at in ranges if offsets.get(at, 0) > ranges[at].stop]
             for at in (*replaced, *shorter) if self._source.allow_gaps else ():
-                start = first_replaced(topic, at, held.offsets[at], state, self._rows)
+                start = first_replaced(topic, at, held.offsets[at], self._rows)
                 ranges[at] = range(start, ranges[at].stop)
-                state["last"] = {k: v for k, v in state["last"].items() if k != str(at)}
-            self._new = replace(self._new, ranges=ranges)
+                lasts.pop(at, None)
+            self._cursor = replace(self._cursor, last_messages=lasts)
+            self._new = Reading(ranges, self._new.gaps)
             self._undone = self._undone_deliveries()
             readings = [it.ranges for it in (*self._undone.values(), self._new)]
             deletes = self._tombstones.gaps(topic, held, readings)
             topic.check_same(held)
-        self._new = replace(self._new, gaps=(*self._new.gaps, *gaps, *deletes))
+        self._new = Reading(ranges, (*self._new.gaps, *gaps, *deletes))
         if found := self._allowed_gaps(has_lost_deletes=bool(deletes)):
             self.decision = self._decide(has_news=True, is_known=True)
         self.warnings = self._gap_warnings(found)
         self.warnings += [f"{self._target.name}: {it}" for it in self._tombstones.warnings]
 
-    def carry_out(self) -> Done:
-        before, gaps = self._target.snapshot, self._new.gaps
-        total = sum(it.size for it in (*self._undone.values(), self._new))
+    def _checks(self) -> Mapping[str, Check]:
+        count, sample = self._cursor.gap_count, tuple({"gap": it} for it in self._cursor.gaps)
+        check = Check(action="drop", checked=max(count, self._last), failed=count, sample=sample)
+        return {NO_GAPS: check} if self._source.allow_gaps else {}
+
+    def _load(self) -> Decision:
+        gaps, total = self._new.gaps, sum(it.size for it in (*self._undone.values(), self._new))
         with connect(self._source) as topic, Progress(self._target.name, total, "offsets") as bar:
             for delivery, reading in self._undone.items():
                 messages = in_order(topic.messages(reading.ranges))
@@ -136,16 +125,13 @@ class KafkaStep:
                 for messages, ranges in batches(self._new_messages(topic), self._new.ranges):
                     self._commit(topic, messages, Reading(ranges, gaps), bar)
                     gaps = ()
-        vars(self).pop("checks", None)
-        self.warnings += self._tally.warnings(self._target, self.checks, before)
-        reason = self._count(self._tally.rows, is_repeat=bool(self._undone))
-        return Done(Decision("incremental", reason), self._target.snapshot, self._tally.rows)
+        return Decision("incremental", self._count(self._tally.rows, is_repeat=bool(self._undone)))
 
     def _new_messages(self, topic: Topic) -> Iterator[Message]:
         """Adding partitions moves keys, so what is older than a partition is read before it."""
-        ranges, offsets = self._new.ranges, self._state["offsets"] if self._continues else {}
+        ranges, offsets = self._new.ranges, self._cursor.offsets if self._continues else {}
         filled = [at for at, it in ranges.items() if it]
-        unread = [at for at in filled if not offsets.get(str(at))]
+        unread = [at for at in filled if not offsets.get(at)]
         times = topic.first_times(unread) if unread and len(filled) > 1 else []
         cuts = [topic.offsets_at(it, self._held) for it in far_apart(times)]
         for stage in split(ranges, cuts):
@@ -159,13 +145,13 @@ class KafkaStep:
         progress: Progress,
         again: int | None = None,
     ) -> None:
-        target, state = self._target, dict(self._state)
+        target, cursor = self._target, self._cursor
         if target.snapshot is None and not messages:
             return
         topic.check_same(self._held)
         self._tombstones.check_arrived(messages, reading.ranges)
-        delivery = again or state["delivery"] + bool(messages)
-        with Staging(target, self._tally) as staging:
+        delivery = again or self._last + bool(messages)
+        with self._staging() as staging:
             try:
                 for rows in read_messages(
                     self._source, messages, staging.columns, staging.events.as_sent, staging.twins
@@ -175,37 +161,40 @@ class KafkaStep:
             except DataError as error:
                 raise DataError(f"{target.name}: {misfit(target.name, error)}") from error
             if not again:
-                state |= self._position(reading.ranges) | {"delivery": delivery}
-                state["last"] = state["last"] | last_messages(messages)
-                if all(it.stop == self._new.ranges[at].stop for at, it in reading.ranges.items()):
-                    state["caught_up_at"] = self._began
-                state["stale_keys"] = self._tombstones.accepted(staging.transaction)
-            if messages and not again:
-                state["ledger"] = TopicLedger(target.log, state["ledger"]).with_delivery(
-                    staging.transaction, delivery, self._held.topic_id, reading.ranges
-                )
-            state["loaded"] = delivery
-            state["gaps"] = [*state["gaps"], *reading.gaps][-_GAPS_KEPT:]
-            state["gap_count"] += len(reading.gaps)
+                cursor = self._moved_past(messages, reading.ranges, staging.transaction)
+            gaps, count = (*cursor.gaps, *reading.gaps), cursor.gap_count + len(reading.gaps)
+            cursor = replace(cursor, loaded=delivery, gaps=gaps[-_GAPS_KEPT:], gap_count=count)
             note = f" With a gap: {self._describe(reading.gaps)}." if reading.gaps else ""
-            done = staging.commit(state, self._count(len(messages), is_repeat=bool(again)) + note)
-        self._target = replace(target, snapshot=done.snapshot)
-        self._state, self._tally = state, staging.tally
+            reason = self._count(len(messages), is_repeat=bool(again)) + note
+            self._cursor, self._last = cursor, max(self._last, delivery)
+            staging.commit(cursor, self._last, reason)
         reached = progress.done + reading.size
         progress.reach(reached, self._tally.rows, announce=reached < progress.total)
 
-    def _position(self, ranges: Ranges) -> Json:
-        return {
-            "topic": self._source.topic,
-            "cluster": self._held.cluster,
-            "topic_id": self._held.topic_id,
-            "offsets": {str(at): offsets.stop for at, offsets in ranges.items()},
-        }
+    def _moved_past(
+        self, messages: Sequence[Message], ranges: Ranges, transaction: Transaction
+    ) -> KafkaCursor:
+        cursor, held = self._cursor, self._held
+        if messages:
+            ledger = TopicLedger(self._target.log, cursor.ledger)
+            parts = ledger.with_delivery(transaction, self._last + 1, held.topic_id, ranges)
+            cursor = replace(cursor, ledger=parts)
+        is_caught_up = all(it.stop == self._new.ranges[at].stop for at, it in ranges.items())
+        return replace(
+            cursor,
+            topic=self._source.topic,
+            cluster=held.cluster,
+            topic_id=held.topic_id,
+            offsets={at: it.stop for at, it in ranges.items()},
+            last_messages={**cursor.last_messages, **last_messages(messages)},
+            caught_up_at=self._began if is_caught_up else cursor.caught_up_at,
+            stale_keys=self._tombstones.accepted(transaction),
+        )
 
     def _undone_deliveries(self) -> dict[int, Reading]:
-        if self._state["loaded"] == self._state["delivery"]:
+        if self._cursor.loaded == self._last:
             return {}
-        later = TopicLedger(self._target.log, self._state["ledger"]).after(self._state["loaded"])
+        later = TopicLedger(self._target.log, self._cursor.ledger).after(self._cursor.loaded)
         return repeated_readings(list(later), self._held, self._new)
 
     def _allowed_gaps(self, *, has_lost_deletes: bool = False) -> list[str]:

@@ -11,12 +11,12 @@ from collections.abc import Iterable, Sequence
 import polars as pl
 
 from lakehouse_assets.delta.operations.keyed_state import KeyedRows
-from lakehouse_assets.delta.protocol.actions import Json
 from lakehouse_assets.delta.transaction.transaction import Transaction
 from lakehouse_assets.errors import ConflictError
 from lakehouse_assets.ingest.kafka.batches import envelopes
 from lakehouse_assets.ingest.kafka.topic import Holdings, Message, Ranges, Topic
 from lakehouse_assets.refresh.bronze.kafka.topic_rows import TopicRows
+from lakehouse_assets.state.records import Parts
 from lakehouse_assets.storage import clock
 
 # For brokers that do not tell a topic's settings.
@@ -26,11 +26,9 @@ _PLACE = ["_delivery", "_row"]
 
 
 class TombstoneCheck:
-    """`since` is when the table last had all that the topic held, in milliseconds."""
-
-    def __init__(self, rows: TopicRows, since: int | None) -> None:
-        self._rows, self._since = rows, since
-        self._accepted = KeyedRows(rows.target.log, _PLACE, rows.state["stale_keys"])
+    def __init__(self, rows: TopicRows) -> None:
+        self._rows, self._since = rows, rows.cursor.caught_up_at
+        self._accepted = KeyedRows(rows.target.log, _PLACE, rows.cursor.stale_keys)
         self._stale: list[pl.DataFrame] = []
         self._awaited: dict[int, pl.Series] = {}
         self.warnings: list[str] = []
@@ -65,7 +63,7 @@ class TombstoneCheck:
                 if any((at, offset) not in arrived for offset in due):
                     raise ConflictError("Kafka dropped tombstones while the topic was read.")
 
-    def accepted(self, transaction: Transaction) -> Sequence[Json]:
+    def accepted(self, transaction: Transaction) -> Parts:
         """The places of the rows whose keys a recorded gap covers, so that it is reported once."""
         if self._stale:
             self._accepted = self._accepted.replacing(transaction, pl.concat(self._stale))

@@ -1,22 +1,22 @@
 """Which offsets made each delivery, so that one which a restore took out is loaded as it was."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import polars as pl
 
 from lakehouse_assets.delta.log.files import Log
 from lakehouse_assets.delta.operations.keyed_state import KeyedRows
-from lakehouse_assets.delta.protocol.actions import Json
 from lakehouse_assets.delta.transaction.transaction import Transaction
 from lakehouse_assets.ingest.kafka.topic import Ranges
+from lakehouse_assets.state.records import Parts
 
 
 @dataclass(frozen=True)
 class TopicLedger:
     log: Log
-    parts: Sequence[Json]
+    parts: Parts
 
     def after(self, delivery: int) -> Iterator[tuple[int, str, Ranges]]:
         """The number, topic id and offsets of each later delivery."""
@@ -34,7 +34,7 @@ class TopicLedger:
 
     def with_delivery(
         self, transaction: Transaction, delivery: int, topic_id: str, ranges: Ranges
-    ) -> Sequence[Json]:
+    ) -> Parts:
         spans = json.dumps([[at, it.start, it.stop] for at, it in ranges.items() if it])
         row = pl.DataFrame({"delivery": [delivery], "topic_id": [topic_id], "ranges": [spans]})
         return self._rows.replacing(transaction, row).parts

@@ -5,10 +5,10 @@ from functools import cached_property
 
 import polars as pl
 
-from lakehouse_assets.delta.protocol.actions import Json
 from lakehouse_assets.delta.scan.scanning import scan
 from lakehouse_assets.refresh.bronze.kafka.topic_ledger import TopicLedger
 from lakehouse_assets.refresh.steps.target import Target
+from lakehouse_assets.state.sources import KafkaCursor
 
 _COLUMNS = pl.Schema(
     {
@@ -27,7 +27,8 @@ _COLUMNS = pl.Schema(
 @dataclass(frozen=True, eq=False)
 class TopicRows:
     target: Target
-    state: Json
+    cursor: KafkaCursor
+    last_delivery: int
 
     def of(self, partition: int) -> pl.LazyFrame:
         """In the order of their arrival, with times in milliseconds."""
@@ -42,13 +43,13 @@ class TopicRows:
         """Whether no delete, erasure or restore has taken rows out."""
         sizes = self._rows.group_by("_delivery").agg(whole=pl.len() == pl.col("_row").max())
         whole = sizes.select(pl.col("whole").sum()).collect().item()
-        return bool(whole == self.state["delivery"] - self._first_delivery + 1)
+        return bool(whole == self.last_delivery - self._first_delivery + 1)
 
     @cached_property
     def _first_delivery(self) -> int:
         """Earlier ones came from a topic of the same name that was deleted."""
-        ledger = TopicLedger(self.target.log, self.state["ledger"])
-        return ledger.first_from(self.state["topic_id"]) or self.state["delivery"] + 1
+        ledger = TopicLedger(self.target.log, self.cursor.ledger)
+        return ledger.first_from(self.cursor.topic_id) or self.last_delivery + 1
 
     @cached_property
     def _rows(self) -> pl.LazyFrame:

@@ -6,34 +6,24 @@ An unclean leader election does that, and so does a broker that is restored from
 import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
 
 import polars as pl
 
-from lakehouse_assets.delta.protocol.actions import Json
 from lakehouse_assets.ingest.kafka.batches import envelopes
 from lakehouse_assets.ingest.kafka.topic import Holdings, Message, Topic
 from lakehouse_assets.refresh.bronze.kafka.topic_rows import TopicRows
+from lakehouse_assets.state.sources import LastMessage
 
 
-class LastMessage(NamedTuple):
-    """What the state keeps of the last message that was loaded from a partition."""
-
-    offset: int
-    epoch: int | None
-    checksum: int
-
-
-def last_messages(messages: Iterable[Message]) -> Json:
+def last_messages(messages: Iterable[Message]) -> dict[int, LastMessage]:
     last = {it.partition: it for it in messages}
-    return {str(at): list(_summary(it)) for at, it in last.items()}
+    return {at: _summary(it) for at, it in last.items()}
 
 
-def truncated(topic: Topic, held: Holdings, state: Json, rows: TopicRows) -> Iterator[int]:
+def truncated(topic: Topic, held: Holdings, rows: TopicRows) -> Iterator[int]:
     """The partitions whose last loaded message has been replaced."""
-    nexts = {int(at): it for at, it in state["offsets"].items()}
-    nexts = {at: it for at, it in nexts.items() if 0 < it <= held.offsets[at].stop}
-    lasts = {at: LastMessage(*it) for at in nexts if (it := state["last"].get(str(at)))}
+    nexts = {at: it for at, it in rows.cursor.offsets.items() if 0 < it <= held.offsets[at].stop}
+    lasts = {at: it for at, it in rows.cursor.last_messages.items() if at in nexts}
     tails = {
         at: range(max(it.offset, held.offsets[at].start), nexts[at]) for at, it in lasts.items()
     }
@@ -58,14 +48,13 @@ def truncated(topic: Topic, held: Holdings, state: Json, rows: TopicRows) -> Ite
             yield at
 
 
-def first_replaced(topic: Topic, at: int, there: range, state: Json, rows: TopicRows) -> int:
+def first_replaced(topic: Topic, at: int, there: range, rows: TopicRows) -> int:
     """The offset to go on from: the table's first after the last on which it agrees with Kafka.
 
     An offset that the table lacks is not read again, since its row may have been erased.
     """
-    following = state["offsets"][str(at)]
-    last = state["last"].get(str(at))
-    stop = min(LastMessage(*last).offset if last else following, there.stop)
+    last = rows.cursor.last_messages.get(at)
+    stop = min(last.offset if last else rows.cursor.offsets[at], there.stop)
     offset, same = pl.col("_offset"), ["_offset", "_timestamp", "_key"]
     loaded = rows.of(at).filter(offset.is_between(there.start, stop, closed="left")).select(same)
     kept = envelopes(topic.messages({at: range(there.start, stop)})).lazy()
@@ -90,4 +79,4 @@ def _differs_from_table(topic: Topic, at: int, offsets: range, rows: TopicRows) 
 def _summary(message: Message) -> LastMessage:
     """32 bits tell two messages apart, and are too few to hold one."""
     content = repr((message.timestamp, message.key, message.value)).encode()
-    return LastMessage(message.offset, message.epoch, zlib.crc32(content))
+    return LastMessage(offset=message.offset, epoch=message.epoch, checksum=zlib.crc32(content))
