@@ -26,7 +26,7 @@ from lakehouse_assets.refresh.expectations.quarantine import quarantine_of
 from lakehouse_assets.refresh.runner import Runner, blamed_on
 from lakehouse_assets.refresh.steps.erasing import REDACTED
 from lakehouse_assets.refresh.streaming.events.flags import LEFT_OUT, NEEDS_VALUE
-from lakehouse_assets.refresh.streaming.events.function import EventFunction, Reads
+from lakehouse_assets.refresh.streaming.events.function import ColumnUse, EventFunction
 from lakehouse_assets.refresh.streaming.events.placeholders import without_placeholders
 from lakehouse_assets.refresh.streaming.inputs import new_rows
 from lakehouse_assets.refresh.streaming.inputs.row_function import read_function
@@ -214,7 +214,7 @@ class Tracer:
             events = EventFunction(rules, write, function, stored).flagged()
             return events.drop(LEFT_OUT, NEEDS_VALUE, strict=False)
         if write:
-            rows = without_placeholders(rows, only=Reads(function, schema).computed_with)
+            rows = without_placeholders(rows, only=ColumnUse(function, schema).computed_with)
         unknown = pl.lit(None, pl.Int64)
         given = function.plain(rows).with_columns(unknown.alias(BATCH), unknown.alias(ROW))
         return given.with_columns(added)

@@ -9,7 +9,7 @@ from lakehouse_assets.refresh.steps.cursors import Input
 from lakehouse_assets.refresh.steps.decisions import Decision
 from lakehouse_assets.refresh.steps.target import Target
 from lakehouse_assets.refresh.streaming.input_types import InputTypes
-from lakehouse_assets.refresh.streaming.signature import since
+from lakehouse_assets.refresh.streaming.signature import alteration_since
 from lakehouse_assets.state.tables import StreamingState
 
 Retyping = DeclaredTypes | InputTypes
@@ -28,7 +28,7 @@ def pending_retyping(
     first = Input(inputs[0], stored.input if stored else None)
     if first.stored is None or not first.is_same_table:
         return None
-    altered = since(first.snapshot, first.stored.columns, first.consumed)
+    altered = alteration_since(first.snapshot, first.stored.columns, first.consumed)
     # A struct's new field retypes nothing, but may bring rescued values back.
     is_due = altered.retypes or (not altered.is_none and first.retypings)
     return InputTypes(target, first, altered, inputs[1:]) if is_due else None

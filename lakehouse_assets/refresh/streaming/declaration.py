@@ -18,11 +18,11 @@ from lakehouse_assets.refresh.streaming.inputs.row_function import read_function
 from lakehouse_assets.refresh.streaming.intake import added_columns
 from lakehouse_assets.refresh.streaming.late_columns import check_same_outcome
 from lakehouse_assets.refresh.streaming.signature import (
-    Logic,
+    FunctionChange,
+    alteration_since,
     check_columns_kept,
     check_signature,
     signature,
-    since,
     table_alteration,
 )
 from lakehouse_assets.state.tables import StreamingState
@@ -58,7 +58,7 @@ class Declaration:
     ) -> None:
         self._target, self._lookups, self._stored = target, lookups, stored
         self.schemas = input_schemas(target.dataset, [first.snapshot, *lookups])
-        self.logic = Logic(target.dataset, self.schemas, stored)
+        self.logic = FunctionChange(target.dataset, self.schemas, stored)
         self.altered = table_alteration(target, stored)
         self.input_altered = Alteration((), ())
         self.unfilled: Sequence[str] = ()
@@ -68,7 +68,9 @@ class Declaration:
         if stored is None:
             return
         if first.is_same_table:
-            self.input_altered = since(first.snapshot, stored.input.columns, first.consumed)
+            self.input_altered = alteration_since(
+                first.snapshot, stored.input.columns, first.consumed
+            )
         if stored.write.mode != signature(target.dataset).mode:
             check_signature(target, stored, self.altered)
         input_grew = self.input_altered.only_adds and not self.input_altered.is_none

@@ -1,4 +1,4 @@
-"""Deletes that stand in for erased events, when a table that is kept by key starts over.
+"""Deletes that stand in for erased events, when an upsert or a history starts over.
 
 The input still has their keys' other events. Without these, an outdated one would take the
 erased one's place.
@@ -31,7 +31,7 @@ class ErasedEvents:
     keys: Sequence[str] = ()
     sequence: Sequence[str] = ()
     parts: Parts = ()
-    """They have `columns`, and nothing else of the events.
+    """They hold only `columns` of the events.
 
     Only bronze keeps a row's arrival. For another input `BATCH` is null and, where there is no
     sequence either, `ROW` counts the key's events that were left, and that are all outdated.
@@ -41,7 +41,7 @@ class ErasedEvents:
 
     @classmethod
     def of(cls, target: Target) -> Self:
-        """They outlast a reset, unless it is for other keys or another sequence."""
+        """Those in the table's state. They outlast a reset, unless keys or sequence change."""
         if not (write := target.dataset.by_key):
             return cls(target.log)
         none = cls(target.log, write.keys, write.sequence_by)
@@ -78,7 +78,7 @@ class ErasedEvents:
         return rows.rename(dict(self.renamed)).collect()
 
     def added_to(self, events: pl.DataFrame) -> pl.DataFrame:
-        """Only for the keys of `events`, which may be one slice of them."""
+        """Add the deletes for the keys in `events`, which may be one slice of a first load."""
         if not self.parts:
             return events
         types = events.schema

@@ -27,7 +27,7 @@ from lakehouse_assets.refresh.steps.target import Target
 from lakehouse_assets.refresh.streaming.erased_events import ErasedEvents
 from lakehouse_assets.refresh.streaming.events.events import Events, admit
 from lakehouse_assets.refresh.streaming.events.function import EventFunction
-from lakehouse_assets.refresh.streaming.events.recalling import Recall
+from lakehouse_assets.refresh.streaming.events.recovery import Recovery
 from lakehouse_assets.refresh.streaming.events.source_tables import check_unmixed, may_mix
 from lakehouse_assets.refresh.streaming.files.file_input import FileInput, Sequencing
 from lakehouse_assets.refresh.streaming.files.increments import Increments
@@ -36,10 +36,10 @@ from lakehouse_assets.refresh.streaming.inputs.order import has_deliveries, hist
 from lakehouse_assets.refresh.streaming.modes.append import Appended
 from lakehouse_assets.refresh.streaming.modes.mode import Fields, WriteMode, combined
 from lakehouse_assets.refresh.streaming.modes.registry import mode_for, mode_of
+from lakehouse_assets.refresh.streaming.retractions import check_overridden, deleted_error
 from lakehouse_assets.refresh.streaming.snapshots.intake import SnapshotIntake
 from lakehouse_assets.refresh.streaming.snapshots.series import Snapshots
 from lakehouse_assets.refresh.streaming.spilling import by_keys
-from lakehouse_assets.refresh.streaming.taking_back import check_overridden, deleted_error
 from lakehouse_assets.state.tables import StreamingState
 
 
@@ -156,7 +156,7 @@ class Intake:
         return EventFunction(self._rules, landed.write, function, rows).flagged().collect()
 
     def _check_order_known(self, events: Events, new: NewRows) -> None:
-        """Ties are rare, so what it costs to settle them is spent only once one is seen."""
+        """Raise `_TiedError` for a tie that a costlier read can settle. Ties are rare."""
         function = self._function
         if not new.is_ordered and events.has_ties() and (feed := self._whole_feed(events.write)):
             raise _TiedError(NewRows(from_feed(feed).rows), function)
@@ -173,9 +173,9 @@ class Intake:
 
         if not self._target.dataset.reads_feed and may_mix(self._source, write, function):
             check_unmixed(name, write, function, new.rows, held)
-        recall = Recall(self._rules, write, function, new.rows.collect_schema())
-        recalled = recall.applied(new.rows, held, checks=True)
-        given = EventFunction(self._rules, write, function, recalled)
+        recovery = Recovery(self._rules, write, function, new.rows.collect_schema())
+        recovered = recovery.applied(new.rows, held, checks=True)
+        given = EventFunction(self._rules, write, function, recovered)
         given.check()
         flagged = given.flagged()
         if new.lasting is not None:
@@ -200,7 +200,7 @@ class Intake:
         return iter([rows])
 
     def _whole_feed(self, write: ByKey) -> Changes | None:
-        """A snapshot does not say which of two rows came last. The changes that made it do."""
+        """The input's whole change feed, which orders the rows that its snapshot does not."""
         try:
             changes = history(self._source)
             changes.check()

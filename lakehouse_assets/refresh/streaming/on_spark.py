@@ -1,6 +1,6 @@
 """The first load of an upsert or a history, with the rows kept in Spark's executors."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 import polars as pl
@@ -8,15 +8,7 @@ import polars as pl
 from lakehouse_assets.delta.log.snapshot import Snapshot
 from lakehouse_assets.delta.transaction.transaction import Transaction
 from lakehouse_assets.ivm.expectations import Rules
-from lakehouse_assets.ivm.query import read_with_lookups
-from lakehouse_assets.ivm.streaming.arrival import (
-    ARRIVAL,
-    BATCH,
-    ROW,
-    ParsedFunction,
-    has_joins,
-    run_with,
-)
+from lakehouse_assets.ivm.streaming.arrival import BATCH, ROW, ParsedFunction, has_joins
 from lakehouse_assets.model.dataset import Dataset
 from lakehouse_assets.refresh.expectations.on_spark import screened
 from lakehouse_assets.refresh.expectations.screen import Screen
@@ -25,8 +17,9 @@ from lakehouse_assets.refresh.steps.renames import Alteration
 from lakehouse_assets.refresh.steps.target import Target
 from lakehouse_assets.refresh.streaming.erased_events import ErasedEvents
 from lakehouse_assets.refresh.streaming.events.events import Events, admit
-from lakehouse_assets.refresh.streaming.events.function import found_by, probes
-from lakehouse_assets.refresh.streaming.events.recalling import Recall
+from lakehouse_assets.refresh.streaming.events.function import ColumnUse, probes
+from lakehouse_assets.refresh.streaming.events.placeholders import found_by
+from lakehouse_assets.refresh.streaming.events.recovery import Recovery
 from lakehouse_assets.refresh.streaming.events.source_tables import may_mix
 from lakehouse_assets.refresh.streaming.inputs import new_rows
 from lakehouse_assets.refresh.streaming.inputs.set_aside import SetAside
@@ -51,19 +44,18 @@ _ODD_EVENTS = (
 
 
 class OneMachineError(Exception):
-    """These rows cannot be loaded a share of the keys at a time. It says why."""
+    """Spark cannot run this first load, so it falls back to one machine. The message says why."""
 
 
 def check_distributable(dataset: Dataset) -> None:
     assert dataset.write is not None
-    if obstacle := mode_of(dataset.write).spark_obstacle:
-        raise not_on_spark(dataset.name, obstacle)
+    obstacle = mode_of(dataset.write).spark_obstacle
     if dataset.reads_feed:
-        raise not_on_spark(
-            dataset.name, "lh.changes gives its rows in the order of one change feed"
-        )
+        obstacle = obstacle or "lh.changes gives its rows in the order of one change feed"
     if dataset.write.snapshot:
-        raise not_on_spark(dataset.name, "snapshot=True compares whole files with each other")
+        obstacle = obstacle or "snapshot=True compares whole files with each other"
+    if obstacle:
+        raise not_on_spark(dataset.name, obstacle)
 
 
 @contextmanager
@@ -72,7 +64,7 @@ def first_load(
     target: Target,
     screen: Screen,
     source: Snapshot,
-    lookups: Sequence[pl.LazyFrame],
+    function: ParsedFunction,
     *,
     is_bronze: bool,
     is_ordered: bool,
@@ -81,19 +73,16 @@ def first_load(
 
     Gives the transaction, and the write mode's part of the state with the `deliveries`.
     """
-    name, function, write = target.name, target.dataset.function, target.dataset.by_key
-    assert function is not None
+    name, write, schema = target.name, target.dataset.by_key, source.metadata.schema
     assert write is not None
-    schema = source.metadata.schema
-    root = read_with_lookups(function, schema, lookups)
-    if may_mix(source, write, ParsedFunction(root)):
+    if may_mix(source, write, function):
         raise OneMachineError(_SEVERAL_TABLES)
-    added, joins = added_columns(target, root.schema), has_joins(root)
+    added, joins = added_columns(target, function.schema), has_joins(function.root)
     set_aside, erased = SetAside.of(target.dataset, [source], None), ErasedEvents.of(target)
 
     def flagged(rows: pl.LazyFrame) -> pl.LazyFrame:
-        rows = set_aside.without(rows)
-        return run_with(root, new_rows.as_stored(rows, schema), ARRIVAL).with_columns(added)
+        rows = new_rows.as_stored(set_aside.without(rows), schema)
+        return function.marked(rows, write.keys).with_columns(added)
 
     def admitted(screen: Screen, rows: pl.DataFrame) -> Events:
         return Events(name, write, erased.added_to(admit(screen, rows)))
@@ -106,9 +95,9 @@ def first_load(
             return _TIES
         return mode_for(events).load(transaction)
 
-    tests = probes(ParsedFunction(root), schema)
-    recall = Recall(Rules(name, target.dataset.expect), write, ParsedFunction(root), schema)
-    tests |= {} if recall.asks is None else {"__lh_asks": recall.asks}
+    tests = probes(ColumnUse(function, schema), schema)
+    recovery = Recovery(Rules(name, target.dataset.expect), write, function, schema)
+    tests |= {} if recovery.asks is None else {"__lh_asks": recovery.asks}
     nothing = pl.DataFrame(schema=flagged(pl.LazyFrame(schema=schema)).collect_schema())
     shape = mode_for(admitted(screen, nothing))
     with cluster.kept(), target.replacing(shape.schema, write.keys) as transaction:

@@ -29,8 +29,8 @@ from lakehouse_assets.refresh.streaming.modes.registry import mode_of
 from lakehouse_assets.state.tables import StreamingState, WriteSignature
 
 
-class Logic:
-    """The fingerprint of the function and the write mode's expressions, beside the stored one."""
+class FunctionChange:
+    """Compares the fingerprint of the function and the mode's expressions with the stored one."""
 
     def __init__(
         self, dataset: Dataset, schemas: Sequence[pl.Schema], stored: StreamingState | None
@@ -93,7 +93,9 @@ def _options(write: WriteSignature) -> Json:
     return {name: list(it) if isinstance(it, tuple) else it for name, it in options.items()}
 
 
-def since(snapshot: Snapshot, fields: Sequence[Json] | None, version: int | None) -> Alteration:
+def alteration_since(
+    snapshot: Snapshot, fields: Sequence[Json] | None, version: int | None
+) -> Alteration:
     """How the columns have changed since `fields`, or, if those are unknown, since `version`."""
     now = snapshot.metadata.struct["fields"]
     if fields is None and version is not None and version < snapshot.version:
@@ -116,7 +118,7 @@ def table_alteration(target: Target, stored: StreamingState | None) -> Alteratio
         ):
             if state.content == stored:
                 version = state.version
-    return since(snapshot, stored.columns, version)
+    return alteration_since(snapshot, stored.columns, version)
 
 
 def check_columns_kept(

@@ -1,4 +1,4 @@
-"""More rows than memory holds, a slice of their keys at a time."""
+"""Spilling a large first load to disk, to read it back a slice of the keys at a time."""
 
 from collections.abc import Iterator, Sequence
 from tempfile import TemporaryFile, gettempdir
@@ -11,7 +11,7 @@ from lakehouse_assets.refresh.streaming.events.flags import IS_TRUNCATE
 
 
 def by_keys(rows: pl.LazyFrame, keys: Sequence[str], values: int) -> Iterator[pl.DataFrame]:
-    """`values` is about how many the rows have. Each key's rows come together, and in order.
+    """Slices that each hold all rows of their keys, in order. `values` estimates rows x columns.
 
     A truncate is about every key, so every slice has it.
     """

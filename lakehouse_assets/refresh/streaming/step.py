@@ -160,14 +160,14 @@ class StreamingStep:
             raise on_spark.OneMachineError(
                 f"the names of the files of {source.name} do not plainly give their order."
             )
-        screen, lookups = Screen(target, None), [*map(scan, self._lookups)]
+        screen = Screen(target, None)
         upstream = self._upstream.checked(new, function)[1] if self._upstream else None
         with on_spark.first_load(
             cluster,
             target,
             screen,
             source,
-            lookups,
+            function,
             is_bronze=is_bronze,
             is_ordered=is_bronze and is_plain,
         ) as (transaction, own):

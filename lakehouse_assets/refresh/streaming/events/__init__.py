@@ -1,1 +1,1 @@
-"""A function's rows as change events: deletes, truncates, and values that are left out."""
+"""Reading a function's rows as change events: deletes, truncates and partial updates."""

@@ -19,14 +19,15 @@ from lakehouse_assets.refresh.streaming.events.flags import (
     NEEDS_VALUE,
     with_left_out,
 )
+from lakehouse_assets.refresh.streaming.events.partial_updates import is_partial
 from lakehouse_assets.refresh.streaming.events.placeholders import PLACEHOLDER
-from lakehouse_assets.refresh.streaming.events.unchanged import is_partial
 
 
 class Events:
-    """`rows` has the function's columns, `IS_DELETE`, `ARRIVAL` and, if any is, `LEFT_OUT`.
+    """Validated change events. `schema` has the function's columns that are not excluded.
 
-    `truncates` has the sequence and `ARRIVAL` of those events, which are not among `rows`.
+    `rows` has all of its columns, `IS_DELETE`, `ARRIVAL` and maybe `LEFT_OUT`. Truncates are not
+    among them: `truncates` has their sequence and `ARRIVAL`.
     """
 
     def __init__(self, table: str, write: ByKey, rows: pl.DataFrame) -> None:
@@ -48,7 +49,7 @@ class Events:
         return is_partial(self.write, self.rows)
 
     def with_deletes(self, deletes: pl.DataFrame) -> Self:
-        """`deletes` has keys, sequences and `ARRIVAL`."""
+        """Add delete events, given their keys, sequences and `ARRIVAL`."""
         deletes = deletes.with_columns(pl.lit(True).alias(IS_DELETE))
         return self.with_rows(pl.concat([self.rows, deletes], how="diagonal_relaxed"))
 
@@ -113,7 +114,7 @@ class Events:
     def in_order(
         self, values: pl.DataFrame, sequence: Sequence[str], also: pl.DataFrame | None = None
     ) -> pl.DataFrame:
-        """`values`, a row for each event, as they arrived, with `IS_DELETE` and `LEFT_OUT`.
+        """Sort `values`, a row for each event, by arrival, and add `IS_DELETE` and `LEFT_OUT`.
 
         With `also`, only for those keys and the ones that have an event which lacks a value.
         """
@@ -131,7 +132,7 @@ class Events:
     def last_of_each(
         self, values: pl.DataFrame, group: Sequence[str], order: Sequence[str] = ()
     ) -> pl.DataFrame:
-        """Of `values`, a row for each event, each group's highest in `order` or last to arrive."""
+        """Each group's last row by `order`, then by arrival. `values` has a row for each event."""
         events = values.hstack(self.rows.select(IS_DELETE, *ARRIVAL))
         if not has_repeats(events[list(group)]):
             return events.drop(ARRIVAL)
@@ -146,7 +147,7 @@ class Events:
         return pl.concat([events.filter(~repeated), latest]).drop(ARRIVAL)
 
     def _check_lanes(self, ordered: pl.DataFrame, group: Sequence[str]) -> None:
-        """The events of a group tie, so every lane must end on the same."""
+        """Refuse tied events from different lanes, unless each lane's last one is the same."""
         lasts = ordered.with_columns(OWN_LANE).unique([*group, LANE], keep="last")
         lasts = lasts.drop({*ARRIVAL} - {*group}).unique()
         advice = (

@@ -1,6 +1,6 @@
 """The hidden columns that say what kind of event each of a function's rows is."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
 import polars as pl
 
@@ -14,7 +14,11 @@ from lakehouse_assets.ivm.polars_plan.expressions.columns import (
     is_row_wise,
 )
 from lakehouse_assets.model.writes import Write
-from lakehouse_assets.refresh.streaming.events.placeholders import is_placeholder, mentions
+from lakehouse_assets.refresh.streaming.events.placeholders import (
+    found_by,
+    mentions,
+    placeholder_tests,
+)
 
 IS_TRUNCATE = "__lh_is_truncate"
 """Only with `truncate_when`."""
@@ -31,7 +35,7 @@ def event_flags(
     traced: Mapping[str, pl.Expr] | None = None,
     needs: Mapping[str, pl.Expr] | None = None,
 ) -> list[pl.Expr]:
-    """These columns, `IS_DELETE` and the rules' flags. Raises if the declaration does not fit.
+    """The hidden columns above, `IS_DELETE` and the rules' flags. Validates the declaration.
 
     `traced` says where a column is left out though it holds no placeholder. `needs` has causes
     for `NEEDS_VALUE`, and where each applies.
@@ -39,15 +43,17 @@ def event_flags(
     _check_columns(rules.table, write, schema)
     deletes = _condition(rules.table, "delete_when", write.delete_when, schema)
     truncates = _condition(rules.table, "truncate_when", write.truncate_when, schema)
-    left_out = {k: it for k, v in schema.items() if (it := is_placeholder(k, v)) is not None}
-    for name, where in (traced or {}).items():
-        left_out[name] = where | left_out.get(name, False)
-    needs = dict(needs or {})
+    traced, needs = traced or {}, dict(needs or {})
 
     def unless_left_out(outcome: pl.Expr, test: pl.Expr, cause: str | None) -> pl.Expr:
-        """A value was tested when it came. Beside others, it would have to be tested again."""
+        """Skip a test of a left-out value, which was tested when it came.
+
+        A test that also reads a value of this event cannot be skipped, and goes into `needs`.
+        """
         read = sorted(columns_of(test, schema) - {*write.keys})
-        if left_out.keys().isdisjoint(read) or mentions(str(test)):
+        left_out = placeholder_tests(schema, read)
+        left_out |= {it: traced[it] | left_out.get(it, False) for it in read if it in traced}
+        if not left_out or mentions(str(test)):
             return outcome
         lacks = [left_out.get(name, pl.lit(False)) for name in read]
         if cause and len(read) > 1:
@@ -94,8 +100,10 @@ def left_out_names(events: pl.DataFrame) -> list[str]:
 
 
 def with_left_out(events: pl.DataFrame, schema: pl.Schema) -> pl.DataFrame:
-    """The placeholders in these columns become nulls, which `LEFT_OUT` names."""
-    found = dict(_placeholders(events, schema))
+    """Replace the placeholders in these columns with nulls, and name them in `LEFT_OUT`."""
+    tests = placeholder_tests(schema)
+    held = found_by(tests, events.lazy())
+    found = {name: it for name, it in tests.items() if name in held}
     for name in left_out_names(events):
         found[name] = leaves_out(name) | found.get(name, False)
     found = {name: it & ~pl.col(IS_DELETE) for name, it in found.items() if name in schema}
@@ -103,13 +111,6 @@ def with_left_out(events: pl.DataFrame, schema: pl.Schema) -> pl.DataFrame:
         return events.drop(LEFT_OUT, strict=False)
     nulled = (pl.when(~it).then(pl.col(name)).alias(name) for name, it in found.items())
     return events.with_columns(*nulled, named_where(found).alias(LEFT_OUT))
-
-
-def _placeholders(events: pl.DataFrame, schema: pl.Schema) -> Iterator[tuple[str, pl.Expr]]:
-    tests = {k: it for k, v in schema.items() if (it := is_placeholder(k, v)) is not None}
-    for found in events.select(it.any().alias(name) for name, it in tests.items()):
-        if found.item():
-            yield found.name, tests[found.name]
 
 
 def _check_columns(table: str, write: Write, schema: pl.Schema) -> None:

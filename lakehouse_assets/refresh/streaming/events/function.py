@@ -26,10 +26,11 @@ from lakehouse_assets.refresh.steps.slices import passed_on
 from lakehouse_assets.refresh.streaming.events.flags import IS_TRUNCATE, event_flags
 from lakehouse_assets.refresh.streaming.events.placeholders import (
     PLACEHOLDER,
+    found_by,
     has_rescued_placeholder,
-    is_placeholder,
     is_rescued_placeholder,
     mentions,
+    placeholder_tests,
 )
 
 _LACKS = "__lh_lacks_"
@@ -37,12 +38,32 @@ _RESCUED = "_rescued"
 _TRUNCATE, _MESSAGE = "__lh_truncate", "__lh_message"
 
 
-def probes(function: RowFunction, schema: pl.Schema) -> dict[str, pl.Expr]:
-    """Tests for the input rows that take more than running the function, by what they find."""
-    read = Reads(function, schema).computed_with
-    tests = {
-        k: it for k in schema if k in read and (it := is_placeholder(k, schema[k])) is not None
-    }
+class ColumnUse:
+    """How a function uses its first input's columns. With no parsed plan, it may do anything.
+
+    `origins` has each result column's input columns. `deciding` are read by a filter, join or
+    explode. `computed_with` are those, and all others that are not just passed on.
+    """
+
+    def __init__(self, function: RowFunction, schema: pl.Schema) -> None:
+        self.root = function.root if isinstance(function, ParsedFunction) else None
+        self.origins: dict[str, set[str]] = {}
+        self.deciding: set[str] = set()
+        self.computed_with = set(schema)
+        if self.root is None:
+            return
+        self.origins = _origins(self.root)
+        for node in bottom_up(self.root):
+            for number, name in node.uses:
+                self.deciding |= _origins(node.inputs[number])[name]
+        passed = passed_on(self.root)
+        computed = {it for k, origins in self.origins.items() if k not in passed for it in origins}
+        self.computed_with = computed | self.deciding
+
+
+def probes(reads: ColumnUse, schema: pl.Schema) -> dict[str, pl.Expr]:
+    """Tests for the input rows that need special handling: placeholders, truncates, messages."""
+    tests = placeholder_tests(schema, reads.computed_with)
     if schema.get(_RESCUED) == pl.String:
         tests[_RESCUED] = has_rescued_placeholder()
     if schema.get("_op") == pl.String and "_position" in schema:
@@ -50,26 +71,19 @@ def probes(function: RowFunction, schema: pl.Schema) -> dict[str, pl.Expr]:
     return tests
 
 
-def found_by(tests: dict[str, pl.Expr], rows: pl.LazyFrame) -> set[str]:
-    if not tests:
-        return set()
-    found = rows.select(test.any().alias(name) for name, test in tests.items()).collect()
-    return {it.name for it in found if it.item()}
-
-
 class EventFunction:
-    """`rows` are of the first input, with `ARRIVAL`."""
+    """A function applied to `rows`, which are of its first input and have `ARRIVAL`."""
 
     def __init__(self, rules: Rules, write: ByKey, function: RowFunction, rows: pl.LazyFrame):
         self._rules, self._write, self._function, self._rows = rules, write, function, rows
         self._schema = rows.drop(ARRIVAL).collect_schema()
-        self._reads = Reads(function, self._schema)
-        self._tests = probes(function, self._schema)
+        self._reads = ColumnUse(function, self._schema)
+        self._tests = probes(self._reads, self._schema)
         self._found = found_by(self._tests, rows)
 
     @cached_property
     def given(self) -> pl.LazyFrame:
-        """What the function gets: no logical messages, and a null that it cannot fail on."""
+        """The function's input: no logical messages, and nulls for placeholders."""
         rows = self._rows
         if _MESSAGE in self._found:
             rows = rows.remove(self._tests[_MESSAGE])
@@ -119,7 +133,7 @@ class EventFunction:
 
     @cached_property
     def _lacking(self) -> dict[str, pl.Expr]:
-        """For the input's columns that some row leaves out, which rows do."""
+        """For each input column that some row leaves out, the test for those rows."""
         tests = {k: self._tests[k] for k in self._schema if k in self._found and k != _RESCUED}
         if _RESCUED in self._found:
             rescued = {name: is_rescued_placeholder(name) for name in self._schema}
@@ -136,7 +150,7 @@ class EventFunction:
 
     @cached_property
     def _traced(self) -> dict[str, set[str]]:
-        """The other columns that are made of a left-out value, and all that they are made of."""
+        """The other columns that are computed from a left-out value, with their input columns."""
         return {
             name: origins
             for name, origins in self._reads.origins.items()
@@ -152,8 +166,8 @@ class EventFunction:
             return
         rows, reads = self._rows.filter(self._lacking[name]).collect().lazy(), []
         given = self._function.plain(rows).collect()
-        tests = {k: is_placeholder(k, dtype) for k, dtype in given.schema.items()}
-        others = [k for k, it in tests.items() if it is None or not given.select(it.any()).item()]
+        handed_on = found_by(placeholder_tests(given.schema), given.lazy())
+        others = [it for it in given.columns if it not in handed_on]
 
         def noted(values: pl.Series) -> pl.Series:
             reads.append(len(values))
@@ -192,33 +206,14 @@ class EventFunction:
         )
 
     def _is_passed_over(self, truncate: pl.LazyFrame) -> bool:
-        """Whether the function means to leave it out, as for its `_op` or its `_topic`."""
+        """Whether the function filters it out on purpose, as by `_op` or `_topic`."""
         if self._reads.root is None:
             return '"t"' in self._function.plain(self._rows.clear()).explain()
         return any(_refusals(self._reads.root, truncate))
 
 
-class Reads:
-    """What the function does with its first input's columns. With no plan, it may do anything."""
-
-    def __init__(self, function: RowFunction, schema: pl.Schema) -> None:
-        self.root = function.root if isinstance(function, ParsedFunction) else None
-        self.origins: dict[str, set[str]] = {}
-        self.deciding: set[str] = set()
-        self.computed_with = set(schema)
-        if self.root is None:
-            return
-        self.origins = _origins(self.root)
-        for node in bottom_up(self.root):
-            for number, name in node.uses:
-                self.deciding |= _origins(node.inputs[number])[name]
-        passed = passed_on(self.root)
-        computed = {it for k, origins in self.origins.items() if k not in passed for it in origins}
-        self.computed_with = computed | self.deciding
-
-
 def _refusals(root: Node, event: pl.LazyFrame) -> Iterator[bool]:
-    """For each filter, whether it turns the event away by bronze's own columns alone."""
+    """For each filter, whether it drops the event by bronze's metadata columns alone."""
     for node in bottom_up(root):
         if isinstance(node, RowWise) and node.condition is not None:
             before = node.inputs[0]

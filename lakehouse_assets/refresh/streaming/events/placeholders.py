@@ -1,10 +1,10 @@
-"""What Debezium sends in place of a large value that an update did not change."""
+"""Finding Debezium's placeholder, which stands for a large value that an update did not change."""
 
 import base64
 import hashlib
 import json
 import uuid
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 import polars as pl
 
@@ -21,19 +21,30 @@ _NESTED = [
     {PLACEHOLDER: PLACEHOLDER},
 ]
 _TEXTS = [*_SCALARS, *(json.dumps(it, separators=(",", ":")) for it in _NESTED)]
+# Built once: turning the list into a literal costs more than testing a small batch.
+_ANY_TEXT = pl.lit(_TEXTS, pl.List(pl.String))
 
 
-def is_placeholder(name: str, dtype: pl.DataType) -> pl.Expr | None:
-    """Never null. None if a column of this type cannot hold one."""
-    found = _matches(pl.col(name), dtype)
-    return None if found is None else found.fill_null(False)
+def placeholder_tests(
+    schema: Mapping[str, pl.DataType], only: Collection[str] | None = None
+) -> dict[str, pl.Expr]:
+    """For each column whose type can hold a placeholder, a test for one that is never null."""
+    tests = {k: _matches(pl.col(k), schema[k]) for k in schema if only is None or k in only}
+    return {name: it.fill_null(False) for name, it in tests.items() if it is not None}
+
+
+def found_by(tests: Mapping[str, pl.Expr], rows: pl.LazyFrame) -> set[str]:
+    """The names of the tests that some row meets."""
+    if not tests:
+        return set()
+    found = rows.select(test.any().alias(name) for name, test in tests.items()).collect()
+    return {it.name for it in found if it.item()}
 
 
 def without_placeholders(rows: pl.LazyFrame, only: Collection[str] | None = None) -> pl.LazyFrame:
-    """With nulls instead, for a trial of a function that could fail on one."""
-    schema = rows.collect_schema()
-    tests = {k: is_placeholder(k, schema[k]) for k in schema if only is None or k in only}
-    return rows.with_columns(pl.when(~it).then(k) for k, it in tests.items() if it is not None)
+    """Replace placeholders with nulls, for a trial of a function that could fail on one."""
+    tests = placeholder_tests(rows.collect_schema(), only)
+    return rows.with_columns(pl.when(~it).then(name) for name, it in tests.items())
 
 
 def is_rescued_placeholder(name: str) -> pl.Expr:
@@ -64,9 +75,9 @@ def _members(name: str) -> list[str]:
 
 def _matches(value: pl.Expr, dtype: object) -> pl.Expr | None:
     if dtype == pl.String:
-        return value.is_in(_TEXTS)
+        return value.is_in(_ANY_TEXT)
     if dtype == pl.Categorical:
-        return value.cast(pl.String).is_in(_TEXTS)
+        return value.cast(pl.String).is_in(_ANY_TEXT)
     if dtype == pl.Binary:
         return value.is_in([it.encode() for it in _SCALARS])
     if isinstance(dtype, pl.Map) and dtype.key == pl.String:

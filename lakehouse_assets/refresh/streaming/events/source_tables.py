@@ -13,7 +13,7 @@ from lakehouse_assets.ivm.streaming.arrival import BATCH, ROW, ParsedFunction, R
 from lakehouse_assets.model.quoting import quoted
 from lakehouse_assets.model.writes import ByKey
 from lakehouse_assets.refresh.bronze.event_order import has_several_tables
-from lakehouse_assets.refresh.streaming.events.function import Reads
+from lakehouse_assets.refresh.streaming.events.function import ColumnUse
 from lakehouse_assets.refresh.streaming.events.placeholders import without_placeholders
 
 _NAMING = {"_event", "_file", "_key", "_headers", "_partition"}
@@ -26,7 +26,7 @@ def may_mix(source: Snapshot, write: ByKey, function: RowFunction) -> bool:
         return False
     if not isinstance(function, ParsedFunction):
         return False
-    reads = Reads(function, source.metadata.schema)
+    reads = ColumnUse(function, source.metadata.schema)
     return _NAMING.isdisjoint(reads.deciding.union(*(reads.origins[it] for it in write.keys)))
 
 
@@ -37,12 +37,12 @@ def check_unmixed(
     new: pl.LazyFrame,
     held: Callable[[], pl.LazyFrame],
 ) -> None:
-    """Shards, partitions and a renamed table pass: they never hold one key at the same time.
+    """Refuse a key that two source tables hold at once, or a truncate of only one of them.
 
-    `new` and `held`, which is all of bronze, have `ARRIVAL`.
+    Shards, partitions and a renamed table pass. `held` is all of bronze. Both have `ARRIVAL`.
     """
     keys = list(write.keys)
-    origins = Reads(function, new.collect_schema()).origins
+    origins = ColumnUse(function, new.collect_schema()).origins
     read = sorted({it for key in keys for it in origins[key]})
     cuts = _taken(write, function, new.filter(pl.col("_op") == "t"))
     is_whole = cuts.height > 0 or not read

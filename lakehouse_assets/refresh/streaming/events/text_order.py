@@ -29,7 +29,7 @@ def has_text(sequence: pl.DataFrame) -> bool:
 def check_text_order(
     table: str, rows: pl.DataFrame, others: pl.DataFrame, sequence: Sequence[str]
 ) -> None:
-    """Row by row, these are events of one key. Only a column that decides their order counts."""
+    """Check each row against the same row of `others`, in the column that decides their order."""
     if not has_text(rows.select(sequence)):
         return
     tied = pl.repeat(True, rows.height, eager=True)
@@ -50,7 +50,7 @@ def check_text_order(
 
 
 def check_sorted(table: str, keys: pl.DataFrame, sequence: pl.DataFrame) -> None:
-    """Of events that are sorted by their keys and then by their sequence."""
+    """Check each event against its key's previous one. They are sorted by key and sequence."""
     if has_text(sequence):
         follows = ~differs(keys, keys.shift(1))
         later, earlier = sequence.filter(follows), sequence.shift(1).filter(follows)

@@ -1,4 +1,4 @@
-"""The truncates that a table has taken, which a late event must still meet."""
+"""The stored truncates of a table, which also apply to events that arrive late."""
 
 from collections.abc import Sequence
 
@@ -59,7 +59,7 @@ def closing(events: pl.DataFrame, keys: Sequence[str], truncates: pl.DataFrame) 
 def check_comparable(
     table: str, events: pl.DataFrame, truncates: pl.DataFrame, sequence: Sequence[str]
 ) -> None:
-    """Of text sequences, that each event sorts on the side of each truncate that is meant."""
+    """Refuse a text sequence that would put an event on the wrong side of a truncate."""
     if truncates.height and has_text(moments := events.select(sequence)):
         moments = moments.unique()
         for truncate in truncates.select(sequence).iter_slices(1):

@@ -1,1 +1,1 @@
-"""The write modes: append, upsert and history."""
+"""The write modes behind one interface: append, upsert and history."""

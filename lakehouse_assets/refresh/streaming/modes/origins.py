@@ -1,4 +1,4 @@
-"""An upsert's rows from events that carry only some of their values.
+"""Merging partial updates into an upsert's rows.
 
 An origin says that a row's value in one column is older than the row: it has the key, the column's
 name and the sequence of the event that gave the value. It lets a late event replace just that
@@ -19,14 +19,14 @@ from lakehouse_assets.ivm.algebra.multisets import differs, having_keys, lacking
 from lakehouse_assets.refresh.steps.renames import Alteration
 from lakehouse_assets.refresh.streaming.events.events import Events
 from lakehouse_assets.refresh.streaming.events.flags import LEFT_OUT
-from lakehouse_assets.refresh.streaming.events.text_order import check_sorted
-from lakehouse_assets.refresh.streaming.events.unchanged import (
+from lakehouse_assets.refresh.streaming.events.partial_updates import (
     PARTIAL,
     check_known,
     filled,
     later_names,
     padded,
 )
+from lakehouse_assets.refresh.streaming.events.text_order import check_sorted
 from lakehouse_assets.refresh.streaming.modes.mode import renamed_rows
 from lakehouse_assets.state.records import Parts
 
@@ -48,6 +48,7 @@ class Origins:
         return self._known.parts
 
     def follow(self, altered: Alteration) -> None:
+        """Rewrite the origins for renamed and dropped columns."""
         if altered.only_adds or not self._known.parts:
             return
         rows = renamed_rows(self._known, altered).select(*self._keys, *self._sequence, _COLUMN)
@@ -58,7 +59,7 @@ class Origins:
         self._known = replace(self._known, parts=()).replacing(self._transaction, rows)
 
     def completed(self, values: pl.DataFrame, winners: pl.DataFrame) -> pl.DataFrame:
-        """`winners` with all of their values. `values` has a row for each event."""
+        """Fill in the values that `winners` leave out. `values` has a row for each event."""
         events, keys, sequence = self._events, self._keys, self._sequence
         if not (events.is_partial or self._known.parts) or winners.is_empty():
             return winners
@@ -83,7 +84,7 @@ class Origins:
     def _earlier(
         self, touched: pl.DataFrame, known: pl.DataFrame, schema: pl.Schema
     ) -> list[pl.DataFrame]:
-        """The fewest events that give what is stored. Those that tie are in order."""
+        """Turn the stored rows, origins and tombstones back into events. Ties are in order."""
         snapshot, keys, sequence = self._transaction.snapshot, self._keys, self._sequence
         if self._tombstones is None or snapshot is None:
             return []

@@ -28,9 +28,7 @@ from lakehouse_assets.model.writes import VALID_FROM, VALID_TO, ByKey, Write
 from lakehouse_assets.refresh.steps.renames import Alteration
 from lakehouse_assets.refresh.streaming.events.events import Events
 from lakehouse_assets.refresh.streaming.events.flags import LEFT_OUT
-from lakehouse_assets.refresh.streaming.events.text_order import check_sorted, has_text
-from lakehouse_assets.refresh.streaming.events.truncates import Truncates, check_comparable, closing
-from lakehouse_assets.refresh.streaming.events.unchanged import (
+from lakehouse_assets.refresh.streaming.events.partial_updates import (
     IS_FRESH,
     PARTIAL,
     check_known,
@@ -39,11 +37,13 @@ from lakehouse_assets.refresh.streaming.events.unchanged import (
     later_names,
     padded,
 )
+from lakehouse_assets.refresh.streaming.events.text_order import check_sorted, has_text
+from lakehouse_assets.refresh.streaming.events.truncates import Truncates, check_comparable, closing
 from lakehouse_assets.refresh.streaming.modes.mode import Fields, KeyedMode, renamed_rows
 from lakehouse_assets.state.records import Parts
 from lakehouse_assets.state.tables import StreamingState, WriteSignature
 
-# They say how an event came, and differ between any two.
+# Not tracked by default: they describe the delivery, and differ between any two events.
 _ABOUT_DELIVERY = {"_file", "_delivery", "_row", "_ingested_at", *EVENT_COLUMNS, *MESSAGE_COLUMNS}
 
 
@@ -97,7 +97,7 @@ class History(KeyedMode):
         return {"events": known.parts, "truncates": truncates.parts}
 
     def _altered(self, known: KeyedRows, altered: Alteration) -> pl.DataFrame:
-        """Every event, with the table's new names."""
+        """Read all stored events, under the table's new column names."""
         assert known.schema is not None
         old = replace(known, schema=_of_events(altered.schema_before))
         earlier = fit(self._table, renamed_rows(old, altered), known.schema)
@@ -136,7 +136,7 @@ class History(KeyedMode):
         check_comparable(self._table, moments, cuts, self._sequence)
 
     def _checked(self, events: pl.DataFrame) -> pl.DataFrame:
-        """The events, each with all of its values."""
+        """Fill in left-out values. Raises if one is unknown, or a text sequence sorts wrongly."""
         table, sequence = self._table, self._write.sequence_of_moment
         if has_text(events.select(sequence)):
             ordered = events.select(*self._keys, VALID_FROM).sort(*self._keys, VALID_FROM)
@@ -147,7 +147,7 @@ class History(KeyedMode):
     def _new_events(
         self, transaction: Transaction, truncates: Parts, altered: Alteration
     ) -> tuple[pl.DataFrame, Truncates]:
-        """Where events lack values, those that tie are all kept, as they arrived."""
+        """The new events in the stored form. Partial updates that tie are all kept, in order."""
         events, write, table = self._events, self._write, self._table
         if events.truncates.height:
             places = events.rows.select(*write.keys, *write.sequence_by).unique()
@@ -164,7 +164,7 @@ class History(KeyedMode):
 
 
 def whole(write: ByKey, events: pl.DataFrame) -> pl.DataFrame:
-    """Stored events, with the values that they leave to earlier ones."""
+    """Fill in the values that stored events leave out, from each key's earlier events."""
     if not is_partial(write, events):
         return events
     return filled(write, events.sort(*write.keys, VALID_FROM), write.keys)[0]
@@ -180,14 +180,14 @@ def event_schema(transaction: Transaction) -> dict[str, pl.DataType]:
 
 
 def _of_events(table: pl.Schema) -> dict[str, pl.DataType]:
-    """An event has its sequence in `valid_from`."""
+    """The columns of the stored events, which have their sequence in `valid_from`."""
     return {k: v for k, v in table.items() if k != VALID_TO} | {IS_DELETE: pl.Boolean(), **PARTIAL}
 
 
 def rewrite(
     transaction: Transaction, write: ByKey, touched: pl.DataFrame, events: pl.DataFrame
 ) -> None:
-    """Give the touched keys the history that follows from all of their events, `whole`."""
+    """Replace the touched keys' rows. `events` are all of theirs, and have been made `whole`."""
     assert transaction.snapshot is not None
     found = collect_keys(transaction.snapshot, touched)
     located = transaction.fit(found.drop(PLACE)).hstack(found.select(PLACE))

@@ -20,7 +20,7 @@ from lakehouse_assets.refresh.steps.slices import Slice, passed_on
 from lakehouse_assets.refresh.steps.target import Target
 from lakehouse_assets.refresh.streaming.events.flags import IS_TRUNCATE
 from lakehouse_assets.refresh.streaming.events.function import EventFunction
-from lakehouse_assets.refresh.streaming.events.recalling import Recall
+from lakehouse_assets.refresh.streaming.events.recovery import Recovery
 from lakehouse_assets.refresh.streaming.inputs.row_function import Reading
 from lakehouse_assets.refresh.streaming.intake import added_columns
 from lakehouse_assets.refresh.verify.comparison import difference, unsteady_columns
@@ -118,8 +118,8 @@ class Replay:
     def _events(self, rows: pl.LazyFrame) -> EventFunction | None:
         if not (write := self.write.by_key):
             return None
-        recall = Recall(self.rules, write, self.function, self.consumed.schema)
-        rows = recall.applied(rows, lambda: self.consumed.rows(Slice()), checks=False)
+        recovery = Recovery(self.rules, write, self.function, self.consumed.schema)
+        rows = recovery.applied(rows, lambda: self.consumed.rows(Slice()), checks=False)
         return EventFunction(self.rules, write, self.function, rows)
 
     def batches_with(self, keys: Sequence[str]) -> pl.Series:

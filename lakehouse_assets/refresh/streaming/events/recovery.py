@@ -1,10 +1,9 @@
-"""Left-out values that only the input has, since no event of their key gave them to the table.
+"""Recovering left-out values from bronze, where no event of their key gave them to the table.
 
-One was set by an event that a rule removed, or under the primary key that the row had before.
+Such a value was set by an event that a rule removed, or under the row's former primary key.
 """
 
 from collections.abc import Callable
-from functools import cached_property
 
 import polars as pl
 
@@ -17,11 +16,11 @@ from lakehouse_assets.ivm.streaming.arrival import BATCH, ROW, ParsedFunction, R
 from lakehouse_assets.model.quoting import quoted
 from lakehouse_assets.model.writes import ByKey
 from lakehouse_assets.refresh.steps.slices import passed_on
-from lakehouse_assets.refresh.streaming.events.function import EventFunction, Reads
+from lakehouse_assets.refresh.streaming.events.function import ColumnUse, EventFunction
 from lakehouse_assets.refresh.streaming.events.placeholders import (
     PLACEHOLDER,
-    is_placeholder,
     is_rescued_placeholder,
+    placeholder_tests,
     unrescued,
 )
 
@@ -31,41 +30,37 @@ _ASKS, _LACKS, _IS_KEPT, _VALUE = "__lh_asks", "__lh_lacks", "__lh_is_kept", "__
 _SEQUENCE = "__lh_sequence_"
 
 
-class Recall:
-    """For a first input with these columns. It is searched only if it has bronze's own."""
+class Recovery:
+    """`schema` is the first input's, which is searched only if it has bronze's metadata columns."""
 
     def __init__(self, rules: Rules, write: ByKey, function: RowFunction, schema: pl.Schema):
         self._rules, self._write, self._function = rules, write, function
         self._lacks: dict[str, pl.Expr] = {}
+        self.asks: pl.Expr | None = None
+        """True for the rows that are worth a search. None if no row can be."""
         self._is_flat = not {"_op", _POSITION} <= {*schema}
         is_log = {"_rescued", *_ID} <= {*schema} and CHANGE_TYPE not in schema
         if not is_log or not isinstance(function, ParsedFunction) or write.snapshot:
             return
-        reads = Reads(function, schema)
+        reads = ColumnUse(function, schema)
         self._keys = sorted({it for key in write.keys for it in reads.origins[key]})
-        stored = {it for k in function.schema if k not in write.exclude for it in reads.origins[k]}
-        for name in sorted(stored - {*self._keys}):
-            if self._keys and not name.startswith("_"):
-                sent = is_placeholder(name, schema[name])
-                self._lacks[name] = is_rescued_placeholder(name) | (False if sent is None else sent)
         self._removing = [flag(it) for it in rules.all if it.action in ("drop", "quarantine")]
         # A filter on what bronze says of an event, such as its topic, picks a source table.
         self._filters = any(not it.startswith("_") for it in reads.deciding - {*self._keys})
-
-    @cached_property
-    def asks(self) -> pl.Expr | None:
-        """True for the rows that are worth a search. None if no row can be."""
-        if not self._lacks:
-            return None
-        lacks, removes = pl.any_horizontal(self._lacks.values()), self._removing or self._filters
-        if self._is_flat:
-            return lacks if removes else None
-        return _OP.is_in(["c", "u"] if removes else ["c"]) & lacks
+        removes = self._removing or self._filters
+        stored = {it for k in function.schema if k not in write.exclude for it in reads.origins[k]}
+        names = sorted(it for it in stored - {*self._keys} if not it.startswith("_"))
+        if not (self._keys and names) or (self._is_flat and not removes):
+            return
+        sent = placeholder_tests(schema, names)
+        self._lacks = {it: is_rescued_placeholder(it) | sent.get(it, False) for it in names}
+        lacks, ops = pl.any_horizontal(self._lacks.values()), ["c", "u"] if removes else ["c"]
+        self.asks = lacks if self._is_flat else _OP.is_in(ops) & lacks
 
     def applied(
         self, rows: pl.LazyFrame, held: Callable[[], pl.LazyFrame], *, checks: bool
     ) -> pl.LazyFrame:
-        """`rows` with those values. `held` gives all of the input. Both have `ARRIVAL`."""
+        """Fill those values into `rows`. `held` gives all of the input. Both have `ARRIVAL`."""
         if self.asks is None:
             return rows
         lacks = {_LACKS + name: it for name, it in self._lacks.items()}
@@ -142,7 +137,7 @@ class Recall:
         return fates.agg(is_kept.all().alias(_IS_KEPT), pl.col(IS_DELETE).all(), **said).collect()
 
     def _donors(self, timeline: pl.DataFrame, name: str, checks: bool) -> pl.DataFrame:
-        """Each asking row's `_ID`, beside that of the row whose value the table cannot supply."""
+        """Pair each asking row with the row that has its value, where the table lacks that."""
         gives = pl.col(_ASKS).is_null() & (~pl.col(_LACKS + name) | (_OP != "u"))
         latest = pl.when(gives).then(pl.col(_VALUE)).forward_fill().over(self._keys)
         asked = timeline.with_row_index(_VALUE).with_columns(latest)

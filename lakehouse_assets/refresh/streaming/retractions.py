@@ -1,4 +1,4 @@
-"""Rows that a streaming table's input has deleted or replaced, and that it still holds."""
+"""Refusing an input's deletes and updates that a streaming table cannot take back."""
 
 import polars as pl
 
@@ -23,7 +23,7 @@ def deleted_error(table: str, source: Snapshot, count: int) -> DataError:
 def check_overridden(
     table: str, source: Snapshot, write: ByKey, new: pl.DataFrame, old: pl.DataFrame
 ) -> None:
-    """Each event that the input has replaced must lose to a new one, as if it had never come."""
+    """Refuse an update unless its new image supersedes all that its old image wrote."""
     keys, sequence = list(write.keys), list(write.sequence_by)
     # A value that the new image lacks would be taken from the old one.
     values = [it for it in old.columns if it not in write.exclude] if write.ignore_nulls else []

@@ -1,4 +1,4 @@
-"""Giving an event the values that it does not carry, from its key's earlier events."""
+"""Partial updates: filling in the values that an event leaves out, from its key's earlier ones."""
 
 from collections.abc import Sequence
 
@@ -24,13 +24,13 @@ PARTIAL = {LEFT_OUT: pl.List(pl.String), IS_FRESH: pl.Boolean()}
 
 
 def padded(events: pl.DataFrame) -> pl.DataFrame:
-    """With the columns of `PARTIAL`."""
+    """Add the missing columns of `PARTIAL` as nulls."""
     lacking = {name: dtype for name, dtype in PARTIAL.items() if name not in events.columns}
     return events.with_columns(pl.lit(None, dtype).alias(name) for name, dtype in lacking.items())
 
 
 def later_names(altered: Alteration) -> dict[str, str]:
-    """For state that names columns in its values. A dropped column has none."""
+    """Each column's name after the alteration. Dropped columns are left out."""
     columns = pl.DataFrame(schema=altered.schema_before)
     return {it.name: name for it in columns for name in altered.applied(it.to_frame()).columns}
 
@@ -42,9 +42,10 @@ def is_partial(write: ByKey, events: pl.DataFrame) -> bool:
 def filled(
     write: ByKey, events: pl.DataFrame, group: Sequence[str]
 ) -> tuple[pl.DataFrame, dict[str, pl.Series]]:
-    """`events` are in order, and `padded`. `LEFT_OUT` then names what no earlier event gave.
+    """Fill left-out values forward within each group of `events`, which are sorted and `padded`.
 
-    Also gives, for each column that some event lacks, the number of the event that gave its value.
+    `LEFT_OUT` then names what no earlier event gave. Also gives, for each column that some event
+    lacks, the number of the event that gave its value.
     """
     number, is_delete = pl.int_range(pl.len()), pl.col(IS_DELETE)
     is_first = differs(events.select(group), events.select(group).shift(1))
@@ -63,12 +64,8 @@ def filled(
         pl.when(latest(~it) >= start).then(latest(~it)).alias(name) for name, it in lacks.items()
     )
     donors = numbers.to_dict()
-    unknown = {
-        name: (pl.lit(donors[name]).is_null() & (latest(leaves_out(name)) >= start)).fill_null(
-            False
-        )
-        for name in named
-    }
+    is_named = {name: (latest(leaves_out(name)) >= start).fill_null(False) for name in named}
+    unknown = {name: pl.lit(donors[name]).is_null() & it for name, it in is_named.items()}
     whole = events.with_columns(
         *(events[name].gather(donor) for name, donor in donors.items()),
         (named_where(unknown) if unknown else pl.lit(None, PARTIAL[LEFT_OUT])).alias(LEFT_OUT),
@@ -78,7 +75,7 @@ def filled(
 
 
 def check_known(table: str, write: ByKey, whole: pl.DataFrame) -> None:
-    """Of events that were `filled`."""
+    """Refuse an event that still lacks a value after `filled`."""
     if (unknown := whole.filter(pl.col(LEFT_OUT).is_not_null())).is_empty():
         return
     key, name = unknown.select(write.keys).row(0, named=True), unknown[LEFT_OUT][0][0]
