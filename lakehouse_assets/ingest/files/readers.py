@@ -1,4 +1,4 @@
-"""The reader of each format: a function from a file's content to chunks."""
+"""`READERS` maps each format to a function from a file's content to chunks."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import AbstractContextManager
@@ -11,7 +11,7 @@ from lakehouse_assets.ingest.change_events.debezium import read_debezium
 from lakehouse_assets.ingest.change_events.dms import read_dms, read_dms_parquet
 from lakehouse_assets.ingest.formats.avro import read_avro
 from lakehouse_assets.ingest.formats.compression import blocks, first_bytes, seekable
-from lakehouse_assets.ingest.formats.csv.reader import read_csv
+from lakehouse_assets.ingest.formats.csv.reader import LineBuffer, read_csv
 from lakehouse_assets.ingest.formats.decoding import utf8_blocks
 from lakehouse_assets.ingest.formats.json.reader import read_json
 from lakehouse_assets.ingest.formats.parquet import read_parquet
@@ -73,8 +73,8 @@ def _workbook(
 
 
 READERS: Mapping[Format, Callable[[Reading], Iterator[Chunk]]] = {
-    "csv": lambda it: read_csv(it.text(), it.source, it.columns, tabs=False),
-    "tsv": lambda it: read_csv(it.text(), it.source, it.columns, tabs=True),
+    "csv": lambda it: read_csv(LineBuffer(it.text()), it.source, it.columns, tabs=False),
+    "tsv": lambda it: read_csv(LineBuffer(it.text()), it.source, it.columns, tabs=True),
     "json": _json,
     "jsonl": _json,
     "parquet": _parquet,

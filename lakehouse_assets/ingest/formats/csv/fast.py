@@ -1,23 +1,30 @@
-"""Well-formed blocks of delimited text, read by Polars."""
+"""The fast path: Polars splits the blocks that `grammar.well_formed` accepts."""
 
 import polars as pl
 
+from lakehouse_assets.ingest.formats.csv.ambiguity import may_be_rows
 from lakehouse_assets.ingest.formats.csv.dialect import Dialect
+from lakehouse_assets.ingest.formats.csv.grammar import LINE_END, well_formed
 
 
 def read_block(block: bytes, dialect: Dialect, widths: range, lines: int) -> pl.DataFrame | None:
-    """Give the block's fields as text, or None if it takes the slow reader to be sure."""
+    """Split a block into text columns, or return None to leave it to `grammar.Records`."""
     width = widths[-1]
     # Polars would fill each short or empty line with a whole row of nulls.
     if lines * width > len(block) + 1 or block.startswith(b"\xef\xbb\xbf"):
         return None
     separator, quote, escape = dialect.separator, dialect.quote, dialect.escape
     quoted = bool(quote) and quote.encode() in block
-    escapes = block.count(escape.encode()) if escape else 0
-    if escapes and not _has_only_nulls(block, dialect, escapes):
+    null, escapes = f"{escape}N", block.count(escape.encode()) if escape else 0
+    # The only escape that is read here is a null outside quotes.
+    if escapes and block.count(null.encode()) != escapes:
         return None
-    is_plain = _is_regular(block, dialect, quoted, beyond_doubt=True)
-    if not (is_plain or (quoted and _is_regular(block, dialect, quoted, beyond_doubt=False))):
+    if escapes and quoted and (quote + null).encode() in block:
+        return None
+    if not quoted and b"\r" in block and _matches(block, r"\r(?:[^\n]|\z)"):
+        return None
+    is_plain = not quoted or _matches(block, well_formed(dialect, unambiguous=True))
+    if not (is_plain or _matches(block, well_formed(dialect, unambiguous=False))):
         return None
     try:
         frame = pl.read_csv(
@@ -35,23 +42,17 @@ def read_block(block: bytes, dialect: Dialect, widths: range, lines: int) -> pl.
         return None
     if not is_plain and frame.height < lines and _may_swallow_rows(frame, block, dialect, widths):
         return None
-    return _with_nulls(frame, f"{escape}N", escapes) if escapes else frame
+    return _with_nulls(frame, null, escapes) if escapes else frame
 
 
 def empty_rows(frame: pl.DataFrame) -> pl.Series:
-    """Mark the rows that hold nothing but white space."""
+    """A mask of the rows that hold only white space."""
     empty = pl.repeat(True, frame.height, eager=True)
     for column in frame.iter_columns():
         empty &= column.str.strip_chars_start().str.len_bytes().fill_null(0) == 0
         if not empty.any():
             break
     return empty
-
-
-def _has_only_nulls(block: bytes, dialect: Dialect, escapes: int) -> bool:
-    null = f"{dialect.escape}N".encode()
-    is_quoted = bool(dialect.quote) and dialect.quote.encode() + null in block
-    return block.count(null) == escapes and not is_quoted
 
 
 def _with_nulls(frame: pl.DataFrame, null: str, count: int) -> pl.DataFrame | None:
@@ -62,31 +63,12 @@ def _with_nulls(frame: pl.DataFrame, null: str, count: int) -> pl.DataFrame | No
     return nulled if empty_rows(nulled).sum() == empty_rows(frame).sum() else None
 
 
-def _is_regular(block: bytes, dialect: Dialect, quoted: bool, *, beyond_doubt: bool) -> bool:
-    """Whether quotes only surround fields and lines end in LF or CRLF, as Polars assumes.
-
-    `beyond_doubt` also asks that no field of several lines could hold rows.
-    """
-    if not quoted and b"\r" not in block:
-        return True
-    text = pl.Series([block], dtype=pl.Binary).cast(pl.String)
-    if not quoted:
-        return not text.str.contains(r"\r(?:[^\n]|\z)").item()
-    mark, quote = (rf"\x{ord(it):02x}" for it in (dialect.separator, dialect.quote))
-
-    def without(characters: str) -> str:
-        return f"(?:[^{quote}{characters}]|{quote}{quote})*"
-
-    inside = without("")
-    if beyond_doubt and dialect.declared_quote is None:
-        harmless = f"|{without(mark)}|{inside}{mark} {inside}" if dialect.quotes_as_a_rule else ""
-        inside = without(r"\r\n") + harmless
-    field = rf"(?:{quote}(?:{inside}){quote}|[^{quote}{mark}\r\n]*)"
-    return bool(text.str.contains(rf"\A(?:{field}(?:{mark}|\r?\n))*\z").item())
+def _matches(block: bytes, pattern: str) -> bool:
+    return bool(pl.Series([block], dtype=pl.Binary).cast(pl.String).str.contains(pattern).item())
 
 
 def _is_rectangular(frame: pl.DataFrame, block: bytes, separator: str, quoted: bool) -> bool:
-    """Polars pads a short row silently, so count the separators."""
+    """Whether every row has all its fields. Polars pads a short row silently."""
     between = block.count(separator.encode())
     if quoted:
         inside = frame.select(pl.all().str.count_matches(separator, literal=True).sum())
@@ -95,12 +77,12 @@ def _is_rectangular(frame: pl.DataFrame, block: bytes, separator: str, quoted: b
 
 
 def _may_swallow_rows(frame: pl.DataFrame, block: bytes, dialect: Dialect, widths: range) -> bool:
-    """Whether a record of several lines could be several rows, with stray quotes."""
+    """Whether `may_be_rows` holds for any record. Counting separators rules out most."""
     text = pl.Series([block], dtype=pl.Binary).cast(pl.String)
     lines = text.str.replace_all(r"\r\n?", "\n").str.split("\n").explode()
     fits = (lines.str.count_matches(dialect.separator, literal=True) + 1).is_in(list(widths))
     misfits = ~fits & lines.str.contains(r"[^\s\x1c-\x1f]")
-    count = frame.select(pl.sum_horizontal(pl.all().str.count_matches(r"\r\n?|\n")) + 1).to_series()
+    count = frame.select(pl.sum_horizontal(pl.all().str.count_matches(LINE_END)) + 1).to_series()
     ends = count.cum_sum()
 
     def in_each_record(marks: pl.Series) -> pl.Series:
@@ -108,8 +90,8 @@ def _may_swallow_rows(frame: pl.DataFrame, block: bytes, dialect: Dialect, width
         return so_far - so_far.shift(fill_value=0)
 
     suspects = in_each_record(fits) > 1
-    if dialect.quotes_as_a_rule:
+    if dialect.usually_quotes:
         suspects &= in_each_record(misfits) == 0
     texts = lines.to_list() if suspects.any() else []
     spans = zip((ends - count).filter(suspects), ends.filter(suspects), strict=True)
-    return any(dialect.may_be_rows("\n".join(texts[start:end]), widths) for start, end in spans)
+    return any(may_be_rows("\n".join(texts[start:end]), dialect, widths) for start, end in spans)

@@ -1,27 +1,26 @@
-"""Working out a delimited file's separator and header."""
+"""Detecting a delimited file's separator and header."""
 
 from collections.abc import Sequence, Set
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 from lakehouse_assets.errors import BadFileError
+from lakehouse_assets.ingest.formats.csv.ambiguity import may_be_rows, swallowed_rows
 from lakehouse_assets.ingest.formats.csv.dialect import Dialect
-from lakehouse_assets.ingest.formats.csv.doubts import swallowed_rows
-from lakehouse_assets.ingest.formats.csv.records import Records
+from lakehouse_assets.ingest.formats.csv.grammar import Records
 from lakehouse_assets.ingest.formats.header import SAMPLE_ROWS, Record, find_header, has_header
 from lakehouse_assets.ingest.schema.columns import loose
 from lakehouse_assets.model.sources.files import Files
 
 
-@dataclass(frozen=True)
-class Layout:
+class Layout(NamedTuple):
     dialect: Dialect
     headers: list[str | None]
     """One for each field of a row."""
     required: int
-    """A row may leave out the nameless fields after these."""
+    """How many fields a row must have. The rest have no header and may be left out."""
     offset: int
-    """The characters before the first row."""
+    """The number of characters before the first row."""
     line: int
     has_header: bool = True
 
@@ -43,8 +42,7 @@ class _Score(NamedTuple):
     width: int = 0
 
 
-@dataclass(frozen=True)
-class _Trial:
+class _Trial(NamedTuple):
     score: _Score
     separator: str
     outcome: Layout | BadFileError | None
@@ -53,7 +51,7 @@ class _Trial:
 def find_layout(
     text: str, line: int, dialects: Sequence[Dialect], expected: Set[str], source: Files
 ) -> Layout | None:
-    """Try each separator on the start of a file. Give None if the text has no row."""
+    """Try each dialect on the start of a file and pick the best. None if there is no row."""
     trials = [_try(text, line, it, expected, source) for it in dialects]
     best, *others = sorted(trials, key=lambda trial: trial.score, reverse=True)
     if isinstance(best.outcome, BadFileError):
@@ -73,8 +71,8 @@ def _try(text: str, line: int, dialect: Dialect, expected: Set[str], source: Fil
     ends: list[tuple[int, int]] = []
     try:
         for row in records:
-            if not rows and dialect.may_be_rows(
-                records.written, range(row.reach, len(row.cells) + 1)
+            if not rows and may_be_rows(
+                records.latest, dialect, range(row.reach, len(row.cells) + 1)
             ):
                 raise swallowed_rows(row.number)
             rows.append(row)
@@ -119,9 +117,9 @@ def _check_apostrophes(header: Record, dialect: Dialect) -> None:
 
 
 def _padded(header: Record, below: Sequence[Record]) -> list[str | None]:
-    """One row with an empty field too many may be a shifted row; all of them are a habit."""
-    is_habit = len(below) > 1 and all(row.cells[len(header.cells) :] == [None] for row in below)
-    return [*header.cells, None] if is_habit else list(header.cells)
+    """The headers, plus a nameless one if every row ends in an extra separator."""
+    is_trailing = len(below) > 1 and all(row.cells[len(header.cells) :] == [None] for row in below)
+    return [*header.cells, None] if is_trailing else list(header.cells)
 
 
 def _is_spaced(header: Record, below: Sequence[Record]) -> bool:

@@ -1,4 +1,4 @@
-"""CSV and TSV files, block by block."""
+"""Reading CSV and TSV files block by block."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -8,11 +8,11 @@ from itertools import chain, islice
 import polars as pl
 
 from lakehouse_assets.errors import BadFileError
+from lakehouse_assets.ingest.formats.csv.ambiguity import DialectCheck, may_be_rows, swallowed_rows
 from lakehouse_assets.ingest.formats.csv.dialect import NAME_THE_ESCAPE, Dialect
-from lakehouse_assets.ingest.formats.csv.doubts import Doubts, swallowed_rows
 from lakehouse_assets.ingest.formats.csv.fast import empty_rows, read_block
+from lakehouse_assets.ingest.formats.csv.grammar import NAME_THE_QUOTE, Records, whole_records
 from lakehouse_assets.ingest.formats.csv.layout import Layout, find_layout
-from lakehouse_assets.ingest.formats.csv.records import NAME_THE_QUOTE, Records
 from lakehouse_assets.ingest.formats.decoding import count_lines
 from lakehouse_assets.ingest.formats.header import Record
 from lakehouse_assets.ingest.schema import limits
@@ -25,8 +25,8 @@ _LINE = re.compile(rb"[^\r\n]*(?:\r\n|\n|\r)")
 _EXCEL_HINT = re.compile(rb'"?sep=([\t -~])"?[,;\t]*(?:\r\n|\n|\r)', re.IGNORECASE)
 
 
-class _Text:
-    """What is left of a file, in whole lines."""
+class LineBuffer:
+    """The unread part of a file, buffered in whole lines."""
 
     def __init__(self, blocks: Iterator[bytes]) -> None:
         self.lines, self.line, self.ended = b"", 1, False
@@ -58,11 +58,22 @@ class _Text:
     def consume(self, size: int, line: int) -> None:
         self.lines, self.line = self.lines[size:], line
 
+    def fill(self, size: int) -> None:
+        while len(self.lines) < size and self.extend():
+            pass
 
-def read_csv(
-    blocks: Iterator[bytes], source: Files, columns: Columns, *, tabs: bool
-) -> Iterator[Chunk]:
-    text = _Text(blocks)
+    def peek(self, dialect: Dialect, count: int) -> list[Record]:
+        """The first `count` records, or fewer if they are very long, without consuming them."""
+        size = _SAMPLE_BYTES
+        while True:
+            self.fill(size)
+            records = Records(self.lines.decode(), dialect, self.line, final=self.ended)
+            if (found := list(islice(records.with_blanks(), count))) or self.ended:
+                return found
+            size = len(self.lines) + 1
+
+
+def read_csv(text: LineBuffer, source: Files, columns: Columns, *, tabs: bool) -> Iterator[Chunk]:
     layout = _read_header(text, source, columns, tabs)
     if layout is None:
         return
@@ -73,15 +84,14 @@ def read_csv(
     nameless = [name for name in names if name not in headers]
     no_rows = Chunk(pl.DataFrame(schema=dict.fromkeys(names, pl.String)), str)
     semicolons = layout.dialect.separator == ";"
-    for chunk in chain([no_rows], _read_rows(text, layout, names, Doubts(layout.dialect))):
+    for chunk in chain([no_rows], _read_rows(text, layout, names)):
         unused = [name for name in nameless if not chunk.frame[name].str.len_bytes().sum()]
         frame = chunk.frame.drop(unused) if unused else chunk.frame
         yield replace(chunk, frame=frame, semicolons=semicolons, headers=headers)
 
 
-def _read_header(text: _Text, source: Files, columns: Columns, tabs: bool) -> Layout | None:
-    while len(text.lines) < _SAMPLE_BYTES and text.extend():
-        pass
+def _read_header(text: LineBuffer, source: Files, columns: Columns, tabs: bool) -> Layout | None:
+    text.fill(_SAMPLE_BYTES)
     separator = source.separator
     if hint := _EXCEL_HINT.match(text.lines):
         separator = separator or hint[1].decode()
@@ -89,13 +99,12 @@ def _read_header(text: _Text, source: Files, columns: Columns, tabs: bool) -> La
     _skip_to_line(text, source.header_row or 1)
     size = _SAMPLE_BYTES
     while True:
-        while len(text.lines) < size and text.extend():
-            pass
+        text.fill(size)
         last = _LINE.match(text.lines, size)
         sample = text.lines[: last.end() if last else None].decode()
         candidates = separator or ("\t" if tabs and "\t" in sample else ",;\t|")
         dialects = [
-            Dialect(it, source.quote, source.escape, tabular=tabs and it not in sample)
+            Dialect(it, source.quote, source.escape, one_column_tsv=tabs and it not in sample)
             for it in candidates
             if it not in (source.quote, source.escape) or it == candidates
         ]
@@ -112,7 +121,7 @@ def _read_header(text: _Text, source: Files, columns: Columns, tabs: bool) -> La
         size = _SAMPLE_BYTES if skipped.position else size * 2
 
 
-def _skip_to_line(text: _Text, line: int) -> None:
+def _skip_to_line(text: LineBuffer, line: int) -> None:
     while text.line < line:
         ends = [it.end() for it in islice(_LINE.finditer(text.lines), line - text.line)]
         if ends:
@@ -125,41 +134,39 @@ def _skip_to_line(text: _Text, line: int) -> None:
         )
 
 
-def _read_rows(
-    text: _Text, layout: Layout, names: tuple[str, ...], doubts: Doubts
-) -> Iterator[Chunk]:
+def _read_rows(text: LineBuffer, layout: Layout, names: tuple[str, ...]) -> Iterator[Chunk]:
+    check = DialectCheck(layout.dialect)
+
+    def buffered() -> Iterator[Chunk]:
+        if chunk := None if layout.dialect.spaced else _read_fast(text, layout, names, check):
+            yield chunk
+        if text.lines and (text.ended or not chunk):
+            decoded = text.lines.decode()
+            records = Records(decoded, layout.dialect, text.line, final=text.ended)
+            yield from chunks_of((_row(it, records, layout, names) for it in records), "line")
+            check.check_quotes(quoted=bool(records.first_quoted), stray=records.first_stray)
+            text.consume(len(decoded[: records.position].encode()), records.line)
+
     while True:
-        may_escape = doubts.may_escape(text.lines)
-        for chunk in _read_lines(text, layout, names, doubts):
+        may_escape = check.may_escape(text.lines)
+        for chunk in buffered():
             if may_escape:
-                doubts.check_backslashes(chunk)
+                check.check_backslashes(chunk)
             yield chunk
         if not text.extend():
             return
 
 
-def _read_lines(
-    text: _Text, layout: Layout, names: tuple[str, ...], doubts: Doubts
-) -> Iterator[Chunk]:
-    """Read the whole records that `text` holds now."""
-    if chunk := None if layout.dialect.spaced else _read_fast(text, layout, names, doubts):
-        yield chunk
-    if text.lines and (text.ended or not chunk):
-        decoded = text.lines.decode()
-        records = Records(decoded, layout.dialect, text.line, final=text.ended)
-        yield from chunks_of((_row(it, records, layout, names) for it in records), "line")
-        doubts.check_quotes(quoted=bool(records.first_quoted), stray=records.first_stray)
-        text.consume(len(decoded[: records.position].encode()), records.line)
-
-
-def _read_fast(text: _Text, layout: Layout, names: Sequence[str], doubts: Doubts) -> Chunk | None:
+def _read_fast(
+    text: LineBuffer, layout: Layout, names: Sequence[str], check: DialectCheck
+) -> Chunk | None:
     dialect, quote = layout.dialect, layout.dialect.quote.encode()
-    block, line = _whole_records(text.lines, quote), text.line
+    block, line = whole_records(text.lines, quote), text.line
     lines = count_lines(block)
     frame = read_block(block, dialect, layout.widths, lines) if block else None
     if frame is None:
         return None
-    doubts.check_quotes(quoted=bool(quote) and quote in block, stray=None)
+    check.check_quotes(quoted=bool(quote) and quote in block, stray=None)
     text.consume(len(block), line + lines)
     frame.columns = list(names)
     empty = empty_rows(frame)
@@ -176,23 +183,12 @@ def _read_fast(text: _Text, layout: Layout, names: Sequence[str], doubts: Doubts
     return Chunk(frame.filter(~empty) if empty.any() else frame, place)
 
 
-def _whole_records(lines: bytes, quote: bytes) -> bytes:
-    """Leave out the last record, if its quote is still open."""
-    end = len(lines)
-    quotes = lines.count(quote) if quote and quote in lines else 0
-    while quotes % 2:
-        start = lines.rfind(b"\n", 0, lines.rfind(quote, 0, end)) + 1
-        quotes -= lines.count(quote, start, end)
-        end = start
-    return lines[:end]
-
-
 def _row(record: Record, records: Records, layout: Layout, names: tuple[str, ...]) -> Row:
     cells = record.cells
     if len(cells) not in layout.widths:
         raise _wrong_width(record, records, layout, len(names))
     has_lines = records.line > record.number + 1
-    if has_lines and layout.dialect.may_be_rows(records.written, layout.widths):
+    if has_lines and may_be_rows(records.latest, layout.dialect, layout.widths):
         raise swallowed_rows(record.number)
     return Row(record.number, names, cells + [None] * (len(names) - len(cells)), {}, 0)
 
@@ -204,21 +200,21 @@ def _wrong_width(record: Record, records: Records, layout: Layout, width: int) -
         if fields < width
         else f"Quote the values that hold {dialect.separator!r}."
     )
-    wanted, doubt = "columns names", "If that is not so, mend columns or pass separator"
+    wanted, hint = "columns names", "If that is not so, mend columns or pass separator"
     if layout.has_header:
         wanted = "the header has"
-        doubt = (
+        hint = (
             f"If line {layout.line - 1} is not the header, or {dialect.separator!r} not the "
             "separator, pass header_row or separator"
         )
     said = (
         f"line {record.number}: the row has {fields} field(s), but {wanted} {width}. "
-        f"{way_out} {doubt} to lh.Files."
+        f"{way_out} {hint} to lh.Files."
     )
     if not dialect.escape and records.may_be_escaped:
         said += f" {NAME_THE_ESCAPE}"
-    if dialect.quote and dialect.quote in records.written:
+    if dialect.quote and dialect.quote in records.latest:
         said += f" {NAME_THE_QUOTE}"
-    if dialect.declared_quote is None and records.written.count("'") > 1:
+    if dialect.declared_quote is None and records.latest.count("'") > 1:
         said += ' If apostrophes surround fields, pass quote="\'".'
     return BadFileError(said)

@@ -1,4 +1,4 @@
-"""The slow, thorough way through delimited text.
+"""The grammar of delimited text: the one place that defines how it splits into records and fields.
 
 Python's `csv` cannot tell `""` from an empty field, and its limit on a field's length is global
 to the process. Arrow's reader counts rows and not lines, and passes over misplaced quotes. Neither
@@ -6,7 +6,7 @@ reads `\\N` or `\\t`.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from lakehouse_assets.errors import BadFileError
 from lakehouse_assets.ingest.formats.csv.dialect import NAME_THE_ESCAPE, Dialect
@@ -14,17 +14,18 @@ from lakehouse_assets.ingest.formats.header import Record
 from lakehouse_assets.ingest.schema import limits
 from lakehouse_assets.model.quoting import quoted
 
-_END = r"\r\n|\n|\r|\Z"
+LINE_END = r"\r\n|\n|\r"
+_END = rf"{LINE_END}|\Z"
 _NEVER = "(?!)"
 _EMPTY_LINES = re.compile(r"[ \t\r\n]*[\r\n]")
 NAME_THE_QUOTE = 'If quotes are plain text in this file, pass quote="" to lh.Files.'
 
 
 class Records:
-    """The records of a text that ends at a line's end, less the empty ones.
+    """Splits whole lines of text into records, skipping empty ones.
 
-    `position` and `line` say how far it has been read. Unless the text is `final`, reading stops
-    before a record that is still open.
+    `position` and `line` track the progress. Unless the text is `final`, iteration stops before a
+    record whose quote is still open.
     """
 
     def __init__(self, text: str, dialect: Dialect, line: int, *, final: bool) -> None:
@@ -48,7 +49,7 @@ class Records:
         self._bare = re.compile(rf"{space}({outside}(?:{escaped}{outside})*+)({mark}|{_END})")
 
     @property
-    def written(self) -> str:
+    def latest(self) -> str:
         """The text of the latest record."""
         return self._text[self._start : self.position]
 
@@ -56,9 +57,18 @@ class Records:
     def may_be_escaped(self) -> bool:
         """Whether the latest record has a backslash, or the line before it ends in one."""
         before = self._text[max(0, self._start - 3) : self._start]
-        return "\\" in self.written or before.rstrip("\r\n").endswith("\\")
+        return "\\" in self.latest or before.rstrip("\r\n").endswith("\\")
 
     def __iter__(self) -> Iterator[Record]:
+        null = self._dialect.escape and f"{self._dialect.escape}N"
+        for record in self.with_blanks():
+            # A row of \N is a row, though it has no value.
+            is_nulls = null and null in self.latest
+            if is_nulls or any(it and not it.isspace() for it in record.cells):
+                yield record
+
+    def with_blanks(self) -> Iterator[Record]:
+        """Also yield the records whose fields are all empty."""
         text, separator, spaced = self._text, self._dialect.separator, self._dialect.spaced
         while self.position < len(text):
             line, self._start = self.line, self.position
@@ -73,26 +83,23 @@ class Records:
                 return
             if len(cells) > limits.COLUMNS:
                 raise limits.too_many_columns(f"line {line}")
-            # A row of \N is a row, though it has no value.
-            is_nulls = self._dialect.escape and self._dialect.escape + "N" in self.written
-            if is_nulls or any(cell and not cell.isspace() for cell in cells):
-                yield Record(line, cells)
+            yield Record(line, cells)
 
     def _field_by_field(self) -> list[str | None] | None:
         text, at, dialect = self._text, self.position, self._dialect
         cells: list[str | None] = []
         while len(cells) <= limits.COLUMNS:
             if field := self._quoted.match(text, at):
-                cells.append(dialect.inside_quotes(field[1]))
+                cells.append(dialect.quoted_value(field[1]))
                 self.first_quoted = self.first_quoted or self.line
             elif dialect.quote and text.startswith(dialect.quote, at) and not self._is_stray(at):
                 return None
             else:
                 field = self._bare.match(text, at)
                 if field is None or not field[2]:  # The last line's end is escaped.
-                    self._still_open("the last line ends in an escape", "")
+                    self._refuse_if_final("the last line ends in an escape", "")
                     return None
-                cells.append(dialect.bare(field[1], self.line))
+                cells.append(dialect.bare_value(field[1], self.line))
                 # A byte-order mark hides the opening quote of a header that is repeated.
                 if dialect.quote and dialect.quote in field[1] and field[1][0] != "\ufeff":
                     self.first_stray = self.first_stray or self.line
@@ -103,29 +110,74 @@ class Records:
         return cells
 
     def _is_stray(self, at: int) -> bool:
-        """Judge a field that starts with a quote, yet is not a quoted field."""
+        """Whether the opening quote of a malformed field is plain text. Raises if it is a fault."""
         closed, quote = self._closed.match(self._text, at), self._dialect.quote
-        if closed and self._dialect.may_not_quote and not re.search(r"[\t\r\n]", closed[1]):
+        if closed and self._dialect.rarely_quotes and not re.search(r"[\t\r\n]", closed[1]):
             return True
         passed = closed[0] if closed else self._text[at:]
         is_escaped = not self._dialect.escape and f"\\{quote}" in passed
-        doubt = NAME_THE_ESCAPE if is_escaped else NAME_THE_QUOTE
+        hint = NAME_THE_ESCAPE if is_escaped else NAME_THE_QUOTE
         if closed is None:
-            self._still_open("a quote is never closed", f" {doubt}")
+            self._refuse_if_final("a quote is never closed", f" {hint}")
             return False
         raise BadFileError(
             f"line {self.line}: text follows the closing quote of {quoted(repr(closed[0][:40]))}. "
-            f"Quote the whole field, and write a quote inside it as {quote * 2}. {doubt}"
+            f"Quote the whole field, and write a quote inside it as {quote * 2}. {hint}"
         )
 
-    def _still_open(self, cause: str, doubt: str) -> None:
+    def _refuse_if_final(self, cause: str, hint: str) -> None:
         if self._final:
             raise BadFileError(
                 f"line {self.line}: {cause}, so the file may be cut short. "
-                f"Deliver it again, whole.{doubt}"
+                f"Deliver it again, whole.{hint}"
             )
 
     def _advance(self, end: int) -> None:
         passed = self._text[self.position : end]
         self.line += passed.count("\n") + passed.count("\r") - passed.count("\r\n")
         self.position = end
+
+
+def well_formed(dialect: Dialect, *, unambiguous: bool) -> str:
+    """A Polars regex for the subset of the grammar that Polars splits as `Records` does.
+
+    Quotes only surround fields, and lines end in LF or CRLF. `unambiguous` also excludes
+    multi-line fields that could be rows between stray quotes.
+    """
+    mark, quote = (rf"\x{ord(it):02x}" for it in (dialect.separator, dialect.quote))
+
+    def without(characters: str) -> str:
+        return f"(?:[^{quote}{characters}]|{quote}{quote})*"
+
+    inside = without("")
+    if unambiguous and dialect.declared_quote is None:
+        harmless = f"|{without(mark)}|{inside}{mark} {inside}" if dialect.usually_quotes else ""
+        inside = without(r"\r\n") + harmless
+    field = rf"(?:{quote}(?:{inside}){quote}|[^{quote}{mark}\r\n]*)"
+    return rf"\A(?:{field}(?:{mark}|\r?\n))*\z"
+
+
+def whole_records(lines: bytes, quote: bytes) -> bytes:
+    """Drop the last record of well-formed lines if its quote is still open."""
+    end = len(lines)
+    quotes = lines.count(quote) if quote and quote in lines else 0
+    while quotes % 2:
+        start = lines.rfind(b"\n", 0, lines.rfind(quote, 0, end)) + 1
+        quotes -= lines.count(quote, start, end)
+        end = start
+    return lines[:end]
+
+
+def may_end_in_quotes(blocks: Iterable[bytes], quote: str) -> bool:
+    """Whether text without escapes may end inside a quoted field."""
+    return sum(block.count(quote.encode()) for block in blocks) % 2 == 1
+
+
+def rows_ignoring_quotes(record: str, separator: str) -> list[list[str]]:
+    """Split a record as if its quotes were plain text."""
+    return [line.split(separator) for line in re.split(LINE_END, record) if line.strip()]
+
+
+def quoted_spans(record: str) -> list[str]:
+    """The parts of a record that lie between double quotes."""
+    return re.findall(r'"[^"]*+(?:""[^"]*+)*+"', record)
