@@ -1,4 +1,4 @@
-"""Landed files in an object store."""
+"""Listing and downloading landed files in an object store."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -53,14 +53,12 @@ class Bucket:
             it for it in found if it.size or not (it.key in folders or _HADOOP_MARKER in it.key)
         ]
 
-    def head(self, key: str) -> tuple[int, str, int] | None:
-        """Give the object's size, stamp and modification time, if it exists."""
+    def head(self, key: str) -> StoredObject | None:
         with self._reaching(key):
-            found = self._head(key)
-        return found[1:] if found else None
+            return self._head(key)
 
     def download(self, key: str, size: int, target: IO[bytes]) -> None:
-        """Fails if the object is replaced meanwhile."""
+        """Download in ranges. Fails if the object is replaced meanwhile."""
         same: dict[str, str] = {}
         with self._reaching(key):
             for start in range(0, size, RANGE_BYTES):
@@ -71,7 +69,7 @@ class Bucket:
                     target.write(answer.bytes())
 
     def _objects(self, prefix: str) -> Iterator[StoredObject]:
-        """One odd key spoils a whole page of the client's listing, so that page goes key by key."""
+        """List the objects. A page with an invalid key fails whole, so it is read key by key."""
         after, keys = "", None
         while True:
             try:

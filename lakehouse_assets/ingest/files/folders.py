@@ -1,4 +1,4 @@
-"""Columns that stand in folder names, as in day=2026-03-01/part-0.parquet."""
+"""Hive-style partition columns in folder names, as in day=2026-03-01/part-0.parquet."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
@@ -15,7 +15,7 @@ _NULLS = ("", "__HIVE_DEFAULT_PARTITION__")
 
 
 def folder_values(name: str, pattern: str = "*", known: Collection[str] = ()) -> list[FolderValue]:
-    """Give the columns of a path that the pattern took, outermost first.
+    """The key=value folders of a path that matched `pattern`, outermost first.
 
     A folder that the pattern spells out is only a location, unless it names a known column.
     """
@@ -30,7 +30,7 @@ def folder_values(name: str, pattern: str = "*", known: Collection[str] = ()) ->
 
 
 def with_folder_values(chunk: Chunk, values: Sequence[FolderValue], columns: Columns) -> Chunk:
-    """Add them as text. Where the file has a value of its own, that stays."""
+    """Add the folders' values as text columns. A value in the file itself wins."""
     if not values:
         return chunk
     has, added = chunk.frame.schema, []

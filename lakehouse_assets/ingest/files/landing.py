@@ -15,7 +15,7 @@ import xxhash
 from lakehouse_assets.errors import StorageError
 from lakehouse_assets.ingest.files.bucket import Bucket
 from lakehouse_assets.ingest.formats.compression import blocks
-from lakehouse_assets.ingest.names.file_order import in_order
+from lakehouse_assets.ingest.names.file_order import name_key
 from lakehouse_assets.ingest.names.patterns import name_test, split_pattern, takes_path
 from lakehouse_assets.model.sources.files import Files
 
@@ -35,12 +35,12 @@ class LandedFile(NamedTuple):
     modified: int = 0
     """Its modification time, in nanoseconds since 1970."""
     inode: int | None = None
-    """On a disk: what a file keeps when it is renamed."""
+    """On a disk, identifies the file across renames."""
 
 
 class Listing(NamedTuple):
     files: list[LandedFile]
-    """In no order, since mostly only the few new ones need one."""
+    """Unsorted, since usually only the few new files need sorting."""
     marked: set[str]
     """The folders that have a `_SUCCESS` file, spelt as in the files' names."""
     odd: Sequence[str] = ()
@@ -50,12 +50,12 @@ class Listing(NamedTuple):
 def find_files(
     source: Files, landing: str, storage_options: Mapping[str, str] | None
 ) -> list[LandedFile]:
-    """Give the files that match, in order. Hidden, temporary and lock files are left out."""
+    """The matching files in load order, without hidden, temporary and lock files."""
     return in_declared_order(source, list_files(source, landing, storage_options).files)
 
 
 def in_declared_order(source: Files, files: Iterable[LandedFile]) -> list[LandedFile]:
-    by_name = in_order(files, source.format)
+    by_name = sorted(files, key=lambda it: (name_key(it.name, source.format), it.name))
     return sorted(by_name, key=attrgetter("modified")) if source.order == "modified" else by_name
 
 
@@ -72,23 +72,21 @@ def list_files(source: Files, landing: str, storage_options: Mapping[str, str] |
     folder = "/".join([(folder or ".").rstrip("/"), *fixed]) or "/"
     shown += "".join(part + "/" for part in fixed)
     if "://" in folder:
-        found, marked, odd = _in_bucket(folder, shown, wild, storage_options or {})
+        found = _in_bucket(folder, shown, wild, storage_options or {})
     else:
         with _reaching(folder):
-            found, marked, odd = _on_disk(folder, shown, wild)
-    if wild.count("**") > 1:
-        found = list(set(found))
-    return Listing(found, marked, odd)
+            found = _on_disk(folder, shown, wild)
+    return found._replace(files=list(set(found.files))) if wild.count("**") > 1 else found
 
 
 def other_name(name: str, landing: str) -> str:
-    """The name of the same file, had the pattern been absolute and not relative, or the reverse."""
+    """Convert a file's name from relative to absolute, or the reverse."""
     folder = _without_file_scheme(landing).replace(os.sep, "/").rstrip("/") + "/"
     return name.removeprefix(folder) if name.startswith(folder) else folder + name
 
 
 def near_miss(source: Files, landing: str) -> str:
-    """For a local pattern that takes no file, a sentence on what lies where it looks."""
+    """For a local pattern that matches nothing, a sentence that lists what its folder holds."""
     if "://" in source.pattern or "://" in landing:
         return ""
     folder = Path(Path(source.pattern).anchor or landing, *split_pattern(source.pattern)[0])
@@ -138,7 +136,7 @@ def is_unchanged(file: LandedFile) -> bool:
     if file.bucket:
         head = file.bucket.head(file.path)
         # The marker of an empty folder is listed, and has no head.
-        return head[:2] == (file.size, file.stamp) if head else not file.size
+        return (head.size, head.stamp) == (file.size, file.stamp) if head else not file.size
     with _reaching(file.name):
         try:
             return _stamp(Path(file.path).stat()) == file.stamp
@@ -209,12 +207,6 @@ def _local(name: str, path: str, status: os.stat_result) -> LandedFile:
 def _in_bucket(url: str, shown: str, wild: Sequence[str], options: Mapping[str, str]) -> Listing:
     root, prefix = _split_url(url)
     bucket = Bucket(root, options)
-    # On Azure, a folder is an empty blob.
-    if not wild and (head := bucket.head(prefix)) and head[0]:
-        size, stamp, modified = head
-        return Listing(
-            [LandedFile(shown.rstrip("/"), size, stamp, prefix, bucket, modified)], set()
-        )
 
     def below(key: str) -> str:
         return key.removeprefix(prefix).lstrip("/")
@@ -223,6 +215,10 @@ def _in_bucket(url: str, shown: str, wild: Sequence[str], options: Mapping[str, 
         parts = [part for part in below(key).split("/") if part not in ("", ".", "..")]
         return bool(parts) and takes_path(wild or ("**", "*"), parts)
 
+    # On Azure, a folder is an empty blob.
+    if not wild and (head := bucket.head(prefix)) and head.size:
+        file = LandedFile(shown.rstrip("/"), head.size, head.stamp, prefix, bucket, head.modified)
+        return Listing([file], set())
     listed = bucket.listing(prefix)
     paths = ((shown + below(it.key)).rpartition("/") for it in listed if it.key.endswith(_MARKER))
     marked = {folder for folder, _, name in paths if name == _MARKER}

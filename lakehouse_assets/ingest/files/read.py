@@ -1,7 +1,7 @@
-"""A landed file into rows."""
+"""Reading a landed file, or each member of an archive, into typed rows."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from collections.abc import Callable, Collection, Generator, Iterator, Mapping
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import IO, NamedTuple
@@ -16,6 +16,7 @@ from lakehouse_assets.ingest.files.readers import READERS, Reading
 from lakehouse_assets.ingest.formats.archives import members
 from lakehouse_assets.ingest.formats.compression import first_bytes, seekable
 from lakehouse_assets.ingest.formats.detection import archive_kind, format_of, tells_format
+from lakehouse_assets.ingest.formats.libraries import located
 from lakehouse_assets.ingest.formats.summary_rows import data_rows
 from lakehouse_assets.ingest.schema import limits
 from lakehouse_assets.ingest.schema.chunk import Chunk
@@ -25,6 +26,7 @@ from lakehouse_assets.ingest.schema.typed import Typer
 from lakehouse_assets.model.sources.files import WORKBOOKS, Files, Format
 
 _TABLES = ("csv", "tsv", *WORKBOOKS)
+_Opener = Callable[[], AbstractContextManager[IO[bytes]]]
 
 
 class _Part(NamedTuple):
@@ -32,7 +34,9 @@ class _Part(NamedTuple):
 
     name: str
     kind: Format
-    open: Callable[[], AbstractContextManager[IO[bytes]]]
+    open: _Opener
+    """For the first pass, which reuses an open or downloaded file."""
+    reopen: _Opener
     folders: list[FolderValue]
     place: str = ""
 
@@ -46,12 +50,12 @@ def read_file(
     as_sent: Collection[str] = (),
     twins: Twins | None = None,
 ) -> Iterator[pl.DataFrame]:
-    """Give the file's rows in chunks: its data columns, then `_row` and `_rescued`.
+    """Yield the file's rows in chunks: its data columns, then `_row` and `_rescued`.
 
     `known` has the table's data columns, to which headers in another spelling are mapped. Chunks
     may differ in their columns. A `BadFileError` can come after some have been given. `on_chunk`
     sees each chunk and its format before it is typed. `withheld` are folder columns to leave out,
-    and the columns in `as_sent` keep Debezium's encoding. `twins` learns from the file.
+    and the columns in `as_sent` keep Debezium's encoding. `twins` is updated in place.
     """
     if not file.size:
         return
@@ -60,12 +64,30 @@ def read_file(
     folders = [
         it for it in folder_values(file.name, source.pattern, names) if it[0] not in withheld
     ]
-    with _naming(f"{file.name}: "), _parts(source, file, folders, expansion) as (first, parts):
+    reserved = EVENT_COLUMNS if source.format in ("debezium", "dms") else ()
+    typed = {name for name, dtype in (source.schema or {}).items() if dtype != pl.String}
+
+    def chunks(
+        part: _Part, *, again: bool = False, raw: bool = False
+    ) -> Generator[Chunk, None, None]:
+        """One pass over a part. `raw` keeps summary rows and adds no folder columns."""
+        with (part.reopen if again else part.open)() as stream:
+            columns = Columns(names, reserved, twins)
+            columns.names_for(source.columns or (), "columns")  # So other spellings map to them.
+            counted = expansion.anew() if again else expansion
+            read = READERS[part.kind](Reading(part.name, stream, source, columns, counted, as_sent))
+            if part.kind in _TABLES and not raw:
+                read = data_rows(read, partial(chunks, part, again=True, raw=True), typed)
+            for chunk in read:
+                yield chunk if raw else with_folder_values(chunk, part.folders, columns)
+
+    with located(f"{file.name}: "), _parts(source, file, folders, expansion) as parts:
         for part in parts:
             count, held = 0, dict.fromkeys(names)
-            with _naming(part.place), ExitStack() as stack:
-                stream = first or stack.enter_context(part.open())
-                for rows in _rows(source, part, stream, names, expansion, on_chunk, as_sent, twins):
+            typer = Typer(source, partial(chunks, part, again=True))
+            with located(part.place), closing(chunks(part)) as read:
+                for chunk in _batches(read, part.kind, on_chunk, len(source.schema or ())):
+                    rows = typer.rows(chunk)
                     count, held = count + rows.height, held | dict.fromkeys(rows.columns)
                     yield rows.with_columns(pl.col("_row") + before) if before else rows
             names, before = list(held), before + count
@@ -74,14 +96,14 @@ def read_file(
 @contextmanager
 def _parts(
     source: Files, file: LandedFile, folders: list[FolderValue], expansion: limits.Expansion
-) -> Iterator[tuple[IO[bytes] | None, list[_Part]]]:
-    """A file that is no archive comes with its open stream, which may have been downloaded."""
+) -> Iterator[list[_Part]]:
     with open_file(file) as stream:
         start = first_bytes(stream)
         archive = archive_kind(file.name, source.format, start)
         if archive is None:
             kind = format_of(file.name, source.format, start)
-            yield stream, [_Part(file.name, kind, partial(open_file, file), folders)]
+            again = partial(open_file, file)
+            yield [_Part(file.name, kind, lambda: nullcontext(stream), again, folders)]
             return
         with (
             seekable(stream, expansion) as whole,
@@ -90,7 +112,7 @@ def _parts(
             parts = []
             for name, path in copies:
                 place, opened = f'member "{name}": ', partial(_open, path)
-                with _naming(place), opened() as member:
+                with located(place), opened() as member:
                     if not (start := first_bytes(member)):
                         continue
                     # pandas gives the member of a tar archive the archive's own name.
@@ -98,71 +120,28 @@ def _parts(
                     if archive_kind(told, source.format, start):
                         raise BadFileError("it is an archive too. Deliver it on its own.")
                     kind = format_of(told or file.name, source.format, start)
-                parts.append(_Part(name, kind, opened, folders + folder_values(name), place))
-            yield None, parts
+                parts.append(
+                    _Part(name, kind, opened, opened, folders + folder_values(name), place)
+                )
+            yield parts
 
 
 def _open(path: Path) -> IO[bytes]:
     return path.open("rb")
 
 
-def _rows(
-    source: Files,
-    part: _Part,
-    stream: IO[bytes],
-    names: list[str],
-    expansion: limits.Expansion,
-    on_chunk: Callable[[str, Chunk], None] | None,
-    as_sent: Collection[str],
-    twins: Twins,
-) -> Iterator[pl.DataFrame]:
-    is_events = source.format in ("debezium", "dms")
-    typed = {name for name, dtype in (source.schema or {}).items() if dtype != pl.String}
-
-    def opened(stream: IO[bytes], expansion: limits.Expansion) -> Reading:
-        columns = Columns(names, EVENT_COLUMNS if is_events else (), twins)
-        # A header in another spelling finds them.
-        columns.names_for(source.columns or (), "columns")
-        return Reading(part.name, stream, source, columns, expansion, as_sent)
-
-    def as_written() -> Iterator[Chunk]:
-        with part.open() as again:
-            yield from READERS[part.kind](opened(again, expansion.anew()))
-
-    def chunks(stream: IO[bytes], expansion: limits.Expansion) -> Iterator[Chunk]:
-        reading = opened(stream, expansion)
-        read = READERS[part.kind](reading)
-        for chunk in data_rows(read, as_written, typed) if part.kind in _TABLES else read:
-            yield with_folder_values(chunk, part.folders, reading.columns)
-
-    def reread() -> Iterator[Chunk]:
-        with part.open() as again:
-            yield from chunks(again, expansion.anew())
-
-    typer = Typer(source, reread)
+def _batches(
+    chunks: Iterator[Chunk], kind: str, on_chunk: Callable[[str, Chunk], None] | None, declared: int
+) -> Iterator[Chunk]:
+    """Slice the chunks to a bounded number of cells. A part with no rows yields its header."""
     header, has_rows = None, False
-    for chunk in chunks(stream, expansion):
+    for chunk in chunks:
         if on_chunk:
-            on_chunk(part.kind, chunk)
-        if chunk.frame.height:
-            has_rows = True
-            yield from map(typer.rows, _bounded(chunk, len(source.schema or ())))
-        else:
-            header = chunk
-    if header and not has_rows:
-        yield typer.rows(header)
-
-
-def _bounded(chunk: Chunk, declared: int) -> Iterator[Chunk]:
-    """A block of very short rows grows manyfold as columns."""
-    step = max(1, 3 * limits.CHUNK_CELLS // (max(chunk.frame.width, declared) + 2))
-    for start in range(0, chunk.frame.height, step):
-        yield chunk.slice(start, step)
-
-
-@contextmanager
-def _naming(place: str) -> Iterator[None]:
-    try:
-        yield
-    except BadFileError as error:
-        raise BadFileError(f"{place}{error}") from error.__cause__
+            on_chunk(kind, chunk)
+        # A block of very short rows grows manyfold as columns.
+        step = max(1, 3 * limits.CHUNK_CELLS // (max(chunk.frame.width, declared) + 2))
+        yield from (chunk.slice(start, step) for start in range(0, chunk.frame.height, step))
+        has_rows |= chunk.frame.height > 0
+        header = None if has_rows else chunk
+    if header:
+        yield header

@@ -1,7 +1,6 @@
-"""The data files inside a zip or tar archive."""
+"""Extracting the data files of a zip or tar archive."""
 
 import re
-import shutil
 import struct
 import tarfile
 import tempfile
@@ -14,15 +13,15 @@ from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 from lakehouse_assets.errors import BadFileError
-from lakehouse_assets.ingest.formats.compression import blocks, codec_of
+from lakehouse_assets.ingest.formats.compression import blocks
 from lakehouse_assets.ingest.formats.detection import ending_of
-from lakehouse_assets.ingest.formats.libraries import parsing
+from lakehouse_assets.ingest.formats.libraries import located, parsing
 from lakehouse_assets.ingest.names.file_order import name_key, orders_by_name
 from lakehouse_assets.ingest.names.patterns import takes_path
 from lakehouse_assets.ingest.schema import limits
 from lakehouse_assets.model.sources.files import FileOrder
 
-_PAPERWORK = re.compile(r"(?i)(^|/)(read_?me|licen[cs]e|copying|notice)(\.(txt|md|rst|pdf|html))?$")
+_READMES = re.compile(r"(?i)(^|/)(read_?me|licen[cs]e|copying|notice)(\.(txt|md|rst|pdf|html))?$")
 _LONGEST_DESCRIPTOR = 24
 
 
@@ -36,7 +35,7 @@ class _Entry(NamedTuple):
 def members(
     kind: str, stream: IO[bytes], order: FileOrder | None, expansion: limits.Expansion
 ) -> Iterator[list[tuple[str, Path]]]:
-    """Give each data file's name and a temporary copy of its content, in order.
+    """Yield each data file's name and a temporary, decompressed copy of it, in load order.
 
     All are expanded first, so that damage and excess show before any row is parsed.
     """
@@ -46,17 +45,17 @@ def members(
         copies = []
         for number, entry in enumerate(_in_order(_data_files(listed), order)):
             path = Path(folder, str(number))
-            try:
-                with parsing(kind):
-                    _copy(entry, path, expansion)
-            except BadFileError as error:
-                raise BadFileError(f'member "{entry.name}": {error}') from error.__cause__
+            with located(f'member "{entry.name}": '), parsing(kind):
+                if (content := entry.open()) is None:
+                    raise BadFileError("it is a link or a device. Deliver the file itself.")
+                with content, path.open("wb") as copy:
+                    copy.writelines(blocks(content, expansion))
             copies.append((entry.name, path))
         yield copies
 
 
 def open_zip(stream: IO[bytes], expansion: limits.Expansion) -> zipfile.ZipFile:
-    """Open an archive whose members can all be read in bounded memory."""
+    """Open a zip archive, refusing members that cannot be read in bounded memory."""
     archive = zipfile.ZipFile(stream)
     # zipfile gives no more of a member than its stated size.
     expansion.add(sum(it.file_size for it in archive.infolist()))
@@ -123,7 +122,7 @@ def _check_count(count: int) -> None:
 def _data_files(entries: Sequence[_Entry]) -> list[_Entry]:
     def is_data(name: str) -> bool:
         parts = [part for part in name.split("/") if part not in ("", ".", "..")]
-        return takes_path(("**", "*"), parts) and not _PAPERWORK.search(name)
+        return takes_path(("**", "*"), parts) and not _READMES.search(name)
 
     found = [it for it in entries if is_data(it.name)]
     if entries and not found:
@@ -155,18 +154,3 @@ def _in_order(entries: Sequence[_Entry], order: FileOrder | None) -> list[_Entry
                 'Pass order="name" or order="modified" to lh.Files.'
             )
     return by_name
-
-
-def _copy(entry: _Entry, path: Path, expansion: limits.Expansion) -> None:
-    content = entry.open()
-    if content is None:
-        raise BadFileError("it is a link or a device. Deliver the file itself.")
-    with content, path.open("wb") as copy:
-        shutil.copyfileobj(content, copy)
-    expanded = path.with_suffix(".expanded")
-    with path.open("rb") as packed:
-        if codec_of(packed) is None:
-            return
-        with expanded.open("wb") as copy:
-            copy.writelines(blocks(packed, expansion))
-    expanded.replace(path)

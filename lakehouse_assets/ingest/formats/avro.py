@@ -1,4 +1,4 @@
-"""Avro container files, block by block.
+"""Reading Avro container files block by block.
 
 fastavro decodes the values. The blocks are taken apart here, because its own reader expands them
 with no bound, checks no Snappy checksum, and takes some cuts for the end of the file.
@@ -113,13 +113,13 @@ def _expanded(codec: str, data: bytes) -> bytes:
 
 
 def _snappy_size(data: bytes) -> int:
-    """Snappy's data starts with its expanded size, seven bits to a byte."""
+    """The decompressed size, which Snappy's data starts with as a varint."""
     last = next((at for at, byte in enumerate(data[:5]) if byte < 0x80), 4)
     return sum((byte & 0x7F) << 7 * at for at, byte in enumerate(data[: last + 1]))
 
 
 def _batches(blocks: Iterator[tuple[int, bytes]], layout: Layout) -> Iterator[list[Any]]:
-    """The last batch may be empty, so that a file with no rows still gives its columns."""
+    """Decode the records in batches. The last may be empty, so an empty file gives columns."""
     from fastavro import parse_schema, schemaless_reader
 
     wire, most = parse_schema(layout.wire), limits.CHUNK_CELLS // (layout.arrow.num_fields + 8)

@@ -1,4 +1,4 @@
-"""An Avro schema as Arrow types, and how decoded values become values of those."""
+"""Translating an Avro schema to Arrow types, with a converter for the decoded values."""
 
 import io
 import struct
@@ -43,7 +43,7 @@ _MOST_TYPES = 10 * limits.COLUMNS
 
 class Layout(NamedTuple):
     wire: Any
-    """A schema of the same encoding with no logical types, whose values fastavro would round."""
+    """The schema to decode with. It has no logical types, whose values fastavro would round."""
     arrow: pa.DataType
     convert: Callable[[Any], Any] | None = None
     is_empty: bool = False
@@ -54,7 +54,7 @@ class Layout(NamedTuple):
 
 
 def row_layout(schema: Any) -> Layout:
-    """A file of anything but records has the one column "value"."""
+    """Translate a file's schema. One that is not a record becomes the one column "value"."""
     if not (isinstance(schema, dict) and schema.get("type") == "record"):
         schema = {"type": "record", "name": "", "fields": [{"name": "value", "type": schema}]}
     return _Translation().of(schema, "", ())
@@ -159,7 +159,7 @@ def _map(item: Layout) -> Layout:
 
 
 def _logical(schema: dict[str, Any], plain: Layout) -> Layout:
-    """As Avro specifies, an unknown or invalid logical type leaves the plain one."""
+    """Apply a logical type. As Avro specifies, an unknown or invalid one is ignored."""
     kind, logical = schema["type"], schema.get("logicalType", "")
     if (kind, logical) in _COUNTS:
         return Layout(plain.wire, _COUNTS[kind, logical])

@@ -1,4 +1,4 @@
-"""A file's bytes, with gzip, bzip2, xz or Zstandard undone."""
+"""Decompressing gzip, bzip2, xz and Zstandard, within the limits on expansion."""
 
 import bz2
 import gzip
@@ -9,7 +9,7 @@ import sys
 import tempfile
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import IO, Any, NamedTuple
 
@@ -30,7 +30,7 @@ class Codec(NamedTuple):
     endings: tuple[str, ...]
     signature: re.Pattern[bytes]
     expand: Callable[[IO[bytes], int], Iterator[bytes]]
-    """Gives the content, in pieces of at most that size."""
+    """Yields the decompressed bytes, in pieces of at most that size."""
 
 
 def _gzip_members(stream: IO[bytes], size: int) -> Iterator[bytes]:
@@ -39,7 +39,7 @@ def _gzip_members(stream: IO[bytes], size: int) -> Iterator[bytes]:
 
 
 def _streams(new: Callable[[], Any], stream: IO[bytes], size: int) -> Iterator[bytes]:
-    """BZ2File and LZMAFile would take a damaged later stream for the end of the file."""
+    """Decompress concatenated streams. BZ2File and LZMAFile stop silently at a damaged one."""
     data = b""
     while data or (data := stream.read(1 << 16)):
         if not (data := data.lstrip(b"\0")):  # Padding.
@@ -80,30 +80,35 @@ ENDINGS = tuple(ending for codec in CODECS.values() for ending in codec.endings)
 
 
 def codec_of(stream: IO[bytes]) -> str | None:
-    """The content decides, since browsers and stores expand a file and leave its name."""
+    """Detect the codec by content: browsers and stores decompress a file and keep its name."""
     start = stream.read(16)
     stream.seek(0)
     return next((name for name, it in CODECS.items() if it.signature.match(start)), None)
 
 
 def blocks(stream: IO[bytes], expansion: limits.Expansion | None = None) -> Iterator[bytes]:
+    """The content in blocks, decompressed if it is compressed."""
     codec = codec_of(stream)
     if codec is None:
         yield from iter(lambda: stream.read(limits.BLOCK_BYTES), b"")
         return
     expansion = expansion or limits.Expansion(os.fstat(stream.fileno()).st_size)
     expanded, measured = 0, False
-    for block in expand(codec, stream):
+    for block in _decompressed(codec, stream):
         expansion.add(len(block))
         expanded += len(block)
         if not measured and expanded > limits.EXPANSION * stream.tell() / 2:
-            _measure(codec, stream, expansion.anew())
-            measured = True
+            # Decompressing is much quicker than parsing, so check the whole size first.
+            resume, whole, measured = stream.tell(), expansion.anew(), True
+            stream.seek(0)
+            for ahead in _decompressed(codec, stream):
+                whole.add(len(ahead))
+            stream.seek(resume)
         yield block
 
 
-def expand(codec: str, stream: IO[bytes]) -> Iterator[bytes]:
-    """Give the content in full blocks, however small the streams are."""
+def _decompressed(codec: str, stream: IO[bytes]) -> Iterator[bytes]:
+    """Decompress into full blocks, however small the streams are."""
     block, line = bytearray(), 1
     try:
         for piece in CODECS[codec].expand(stream, limits.BLOCK_BYTES):
@@ -127,24 +132,22 @@ def expand(codec: str, stream: IO[bytes]) -> Iterator[bytes]:
 
 
 def first_bytes(stream: IO[bytes]) -> bytes:
-    """Give enough of the content to tell its kind."""
+    """Enough of the decompressed content to detect its format."""
     codec, start = codec_of(stream), b""
-    try:
-        if codec is None:
-            return stream.read(_START_BYTES)
-        for piece in CODECS[codec].expand(stream, _START_BYTES):
+    with suppress(*_FAULTS):  # `blocks` reports them.
+        pieces = (
+            CODECS[codec].expand(stream, _START_BYTES) if codec else [stream.read(_START_BYTES)]
+        )
+        for piece in pieces:
             if len(start := start + piece) >= _START_BYTES:
                 break
-    except _FAULTS:
-        pass  # `blocks` reports it.
-    finally:
-        stream.seek(0)
+    stream.seek(0)
     return start
 
 
 @contextmanager
 def seekable(stream: IO[bytes], expansion: limits.Expansion) -> Iterator[IO[bytes]]:
-    """Give the content for a format that is not read from start to end."""
+    """The decompressed content as a seekable file."""
     if codec_of(stream) is None:
         yield stream
         return
@@ -152,12 +155,3 @@ def seekable(stream: IO[bytes], expansion: limits.Expansion) -> Iterator[IO[byte
         copy.writelines(blocks(stream, expansion))
         copy.seek(0)
         yield copy
-
-
-def _measure(codec: str, stream: IO[bytes], expansion: limits.Expansion) -> None:
-    """Expanding is much quicker than parsing, so a file that looks too big is expanded first."""
-    resume = stream.tell()
-    stream.seek(0)
-    for block in expand(codec, stream):
-        expansion.add(len(block))
-    stream.seek(resume)

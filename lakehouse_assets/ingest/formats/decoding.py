@@ -1,4 +1,4 @@
-"""Text in its declared encoding into UTF-8."""
+"""Recoding text as UTF-8. `codecs.iterdecode` decodes; the rest refuses a wrong encoding."""
 
 import codecs
 from collections.abc import Iterator
@@ -15,48 +15,39 @@ _NAME_IT = (
     'Deliver it as UTF-8, or pass its encoding, as in lh.Files(..., encoding="cp1252"). That '
     "then holds for every file of the table that has no byte-order mark."
 )
+_CUT = "the file ends inside a character. Deliver it again, whole, or pass encoding=."
+_NUL = (
+    'there is a NUL byte. For UTF-16 with no byte-order mark, pass encoding="utf-16-le" or '
+    '"utf-16-be" to lh.Files. If it is not text, pass its format=. If it is corrupt, deliver it '
+    "again."
+)
 
 
 def utf8_blocks(blocks: Iterator[bytes], encoding: str | None) -> Iterator[bytes]:
-    """Give valid UTF-8 with no byte-order mark, never splitting a character.
+    """Recode as UTF-8 in blocks of whole characters. A byte-order mark overrides `encoding`.
 
     Nothing is guessed: in a short file, one code page cannot be told from another.
     """
-    first = next(blocks, b"")
+    first, line, at_start = next(blocks, b""), 1, True
     marked = (name for marks, name in _MARKS.items() if first.startswith(marks))
-    encoding = next(marked, encoding or "utf-8")
-    decoder = codecs.getincrementaldecoder(encoding)()
-    blocks = chain([first], blocks, [b""])
+    encoding, blocks = next(marked, encoding or "utf-8"), chain([first], blocks)
     if not codecs.lookup(encoding).name.startswith("utf"):
-        blocks = _unless_utf8(blocks, encoding)
-    line, at_start = 1, True
-    for block in blocks:
-        try:
-            if encoding == "utf-8" and block and block.isascii() and not decoder.getstate()[0]:
-                recoded = block  # It would only be copied twice.
-            else:
-                text = decoder.decode(block, final=not block)
-                recoded = (text.lstrip("\ufeff") if at_start else text).encode()
-        except UnicodeError as error:
-            if isinstance(error, UnicodeDecodeError):
-                line += count_lines(
-                    error.object[: error.start].decode(encoding, "replace").encode()
-                )
-            cause = (
-                f"the text is not valid {encoding}. {_NAME_IT}"
-                if block
-                else "the file ends inside a character. Deliver it again, whole, or pass encoding=."
-            )
-            raise BadFileError(f"line {line}: {cause}") from error
-        if (nul := recoded.find(b"\0")) >= 0:
-            raise BadFileError(
-                f"line {line + count_lines(recoded[:nul])}: there is a NUL byte. For UTF-16 with "
-                'no byte-order mark, pass encoding="utf-16-le" or "utf-16-be" to lh.Files. If it '
-                "is not text, pass its format=. If it is corrupt, deliver it again."
-            )
-        if recoded:
-            line, at_start = line + (recoded.count(b"\n") or recoded.count(b"\r")), False
-            yield recoded
+        blocks = _refusing_utf8(blocks, encoding)
+    try:
+        for text in codecs.iterdecode(blocks, encoding):
+            block = (text.lstrip("\ufeff") if at_start else text).encode()
+            if (nul := block.find(b"\0")) >= 0:
+                raise BadFileError(f"line {line + count_lines(block[:nul])}: {_NUL}")
+            if block:
+                line, at_start = line + (block.count(b"\n") or block.count(b"\r")), False
+                yield block
+    except UnicodeError as error:
+        cause = f"the text is not valid {encoding}. {_NAME_IT}"
+        if isinstance(error, UnicodeDecodeError):
+            line += count_lines(error.object[: error.start].decode(encoding, "replace").encode())
+            if error.reason.startswith(("unexpected end", "truncated data", "incomplete multi")):
+                cause = _CUT
+        raise BadFileError(f"line {line}: {cause}") from error
 
 
 def count_lines(text: bytes) -> int:
@@ -64,10 +55,10 @@ def count_lines(text: bytes) -> int:
     return lines + text.count(b"\r") - text.count(b"\r\n") if b"\r" in text else lines
 
 
-def _unless_utf8(blocks: Iterator[bytes], encoding: str) -> Iterator[bytes]:
-    """Refuse, at its end, a file that is valid UTF-8 too, and would read otherwise as that."""
+def _refusing_utf8(blocks: Iterator[bytes], encoding: str) -> Iterator[bytes]:
+    """Pass the blocks on, and fail at the end if they were UTF-8 and not plain ASCII."""
     decoder, line, differs = codecs.getincrementaldecoder("utf-8")(), 1, False
-    for block in blocks:
+    for block in chain(blocks, [b""]):
         try:
             decoder.decode(block, final=not block)
         except UnicodeDecodeError:

@@ -1,4 +1,4 @@
-"""Which format a file has."""
+"""Detecting a file's format from its name and its first bytes."""
 
 import re
 from pathlib import PurePosixPath
@@ -48,7 +48,7 @@ _TAR = re.compile(rb".{257}ustar(\x0000|  \0)", re.DOTALL)
 
 
 def ending_of(name: str) -> str:
-    """Give the ending that tells the format, as in app.csv, app.csv.gz or app.csv.2.gz."""
+    """The extension that names the format: .csv in app.csv, app.csv.gz and app.csv.2.gz."""
     path = PurePosixPath(name.lower())
     plain = path.stem if path.suffix in compression.ENDINGS else path.name
     return PurePosixPath(_ROTATION.sub("", plain)).suffix
@@ -59,7 +59,7 @@ def tells_format(name: str) -> bool:
 
 
 def archive_kind(name: str, declared: Format | None, start: bytes) -> str | None:
-    """Give "zip" or "tar" for an archive. A workbook is a zip file too, but no archive."""
+    """ "zip" or "tar" for an archive, else None. A workbook does not count as a zip archive."""
     if _TAR.match(start):
         return "tar"
     ending = ending_of(name)
@@ -70,7 +70,7 @@ def archive_kind(name: str, declared: Format | None, start: bytes) -> str | None
 
 
 def format_of(name: str, declared: Format | None, start: bytes) -> Format:
-    """Go by the declaration, or else the name, and refuse content that is plainly another kind."""
+    """The declared format, or else the extension's. Refuses content of another kind."""
     chosen = declared or _BY_ENDING.get(ending_of(_PACKED.sub("", name.lower())))
     if chosen is None:
         raise BadFileError(
@@ -87,18 +87,18 @@ def format_of(name: str, declared: Format | None, start: bytes) -> Format:
         kinds = kinds | dict.fromkeys((b'{"', b"[{", b"{\n", b"[\n", b"{\r", b"[\r"), "JSON")
     for signature, kind in kinds.items():
         if start.startswith(signature) and signature != _OWN_SIGNATURE.get(chosen):
-            raise _mistaken(chosen, kind)
+            raise _wrong_format(chosen, kind)
     if _TAR.match(start):
-        raise _mistaken(chosen, "a tar archive")
+        raise _wrong_format(chosen, "a tar archive")
     if any(it.signature.match(start) for it in compression.CODECS.values()):
-        raise _mistaken(chosen, "compressed twice")
+        raise _wrong_format(chosen, "compressed twice")
     if chosen == "xls" and (actual := _posing_as_xls(start)):
-        raise _mistaken(chosen, actual)
+        raise _wrong_format(chosen, actual)
     return chosen
 
 
 def _posing_as_xls(start: bytes) -> str | None:
-    """Excel opens these too, so programs export them under its ending."""
+    """What an .xls file really is. Programs export HTML and CSV under that extension."""
     if start.startswith((b"\xff\xfe", b"\xfe\xff")):
         start = start[2:].replace(b"\0", b"")
     if _MARKUP.match(start.removeprefix(b"\xef\xbb\xbf")):
@@ -106,7 +106,7 @@ def _posing_as_xls(start: bytes) -> str | None:
     return "text, such as CSV" if start and b"\0" not in start else None
 
 
-def _mistaken(chosen: Format, kind: str) -> BadFileError:
+def _wrong_format(chosen: Format, kind: str) -> BadFileError:
     return BadFileError(
         f"it should be {chosen}, but is {kind}. Deliver it as {chosen}, or pass its format to "
         'lh.Files, as in format="csv": csv, tsv, json, jsonl, parquet, avro, xlsx, xls or ods.'

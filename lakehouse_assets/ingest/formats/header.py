@@ -13,6 +13,7 @@ from lakehouse_assets.model.quoting import quoted
 
 SAMPLE_ROWS = 50
 _NOTES = 5
+_NO_NAMES = "it has none of the table's column names, so it may be a row of data"
 _VALUE = re.compile(r"\s*[-+]?\d[\d\s.,:/TZ+-]*")
 _KINDS = {
     "year": re.compile(r"(?:19|20)\d\d"),
@@ -27,6 +28,8 @@ _DATUM = re.compile(
 
 
 class Record(NamedTuple):
+    """A row of a delimited file or a sheet, as text."""
+
     number: int
     """Its first line, or its row in the sheet."""
     cells: list[str | None]
@@ -37,7 +40,7 @@ class Record(NamedTuple):
 
     @property
     def reach(self) -> int:
-        """How far it goes, to its last filled cell."""
+        """The number of cells up to the last one that is not blank."""
         return max(
             (at for at, cell in enumerate(self.cells, 1) if cell and cell.strip()), default=0
         )
@@ -54,10 +57,10 @@ def is_value(cell: str) -> bool:
 def find_header(
     rows: Sequence[Record], expected: Set[str], unit: str, declared: Set[str] = frozenset()
 ) -> int:
-    """Give the header's index among rows that are not empty. What lies above it is a title.
+    """The header's index among the non-empty `rows`. The rows above it are a title.
 
-    Taking a row for a title loses it, so that needs evidence, and doubt is an error.
-    `declared` are those of the `expected` names that no file need have shown yet.
+    A row taken for a title is lost, so an ambiguous case is an error. `expected` are the table's
+    column names, and `declared` those from the schema, which no file need have had yet.
     """
     if (at := _by_names(rows, expected)) is not None:
         _check_no_rows_above(rows, at, unit)
@@ -67,7 +70,7 @@ def find_header(
             return at
     else:
         at = _by_shape(rows)
-        rival = at if at and not _has_title(rows, at) else _rival(rows, at, expected)
+        rival = at if at and not _has_title(rows, at) else _below_wide_title(rows, at, expected)
         rival = rival or _above_values(rows, at) or _below_notes(rows, at)
     if rival:
         raise BadFileError(
@@ -76,7 +79,9 @@ def find_header(
             f"lh.Files(..., header_row={rows[rival].number})."
         )
     header, below = rows[at], rows[at + 1 :]
-    doubt = _why_data(header, below, expected) or _why_words(header, below, expected, declared)
+    doubt = _data_by_values(header, below, expected) or _data_by_words(
+        header, below, expected, declared
+    )
     if doubt:
         raise BadFileError(
             f"{unit} {rows[at].number}: {doubt}. If the file has no header, name its columns, as "
@@ -87,7 +92,7 @@ def find_header(
 
 
 def has_header(rows: Sequence[Record], names: Sequence[str], unit: str) -> bool:
-    """Among files that have no header, one that starts with most of the names has one after all."""
+    """Whether the first row holds most of the declared `names`, and so is a header after all."""
     expected = set(map(loose, names))
     header = next((row for row in rows if row.matches(expected) * 2 > len(names)), None)
     if header is not None and header is not rows[0]:
@@ -99,7 +104,7 @@ def has_header(rows: Sequence[Record], names: Sequence[str], unit: str) -> bool:
 
 
 def _check_no_rows_above(rows: Sequence[Record], at: int, unit: str) -> None:
-    """Sorting a file's lines, or joining it to one with no header, puts rows above the header."""
+    """Refuse data above the header, as left by sorting a file's lines or joining two files."""
     full = [it for it in rows[:at] if it.reach == rows[at].reach]
     kinds = {_kind(it.filled[0]) for it in (*full, *rows[at + 1 : at + 2])}
     if full and None not in kinds:
@@ -110,8 +115,8 @@ def _check_no_rows_above(rows: Sequence[Record], at: int, unit: str) -> None:
         )
 
 
-def _why_data(row: Record, below: Sequence[Record], expected: Set[str]) -> str | None:
-    """A file with no header would lose its first row to the columns' names."""
+def _data_by_values(row: Record, below: Sequence[Record], expected: Set[str]) -> str | None:
+    """Why the supposed header may be data, judging by its numbers and dates, or None."""
     values = {at: cell for at, cell in enumerate(row.cells) if cell and _VALUE.fullmatch(cell)}
     is_strange = bool(expected) and not row.matches(expected)
     if values:
@@ -123,14 +128,14 @@ def _why_data(row: Record, below: Sequence[Record], expected: Set[str]) -> str |
         if first == row.filled[0] or is_strange or (is_alike and not expected):
             return f"{quoted(first[:40])} looks like a value, not a column's name"
     if is_strange and len(row.filled) == len(expected) > 1:
-        return "it has none of the table's column names, so it may be a row of data"
+        return _NO_NAMES
     return None
 
 
-def _why_words(
+def _data_by_words(
     row: Record, below: Sequence[Record], expected: Set[str], declared: Set[str]
 ) -> str | None:
-    """Judge a row of words that nothing sets apart from the rows below."""
+    """Why the supposed header may be data, where the rows below hold only words too, or None."""
     below = [it for it in below if not _is_repeat(it, row)]
     columns = [(cell.strip(), _column(below, at)) for at, cell in enumerate(row.cells) if cell]
     if any(not is_value(cell) and any(map(is_value, cells)) for cell, cells in columns):
@@ -141,18 +146,18 @@ def _why_words(
         if is_datum or (share <= 0.5 and _recurs(cell, cells) and not is_value(cell)):
             return f"{quoted(cell[:40])} looks like a value, not a column's name"
     if expected and not row.matches(expected) and (len(columns) > 1 or expected - declared):
-        return "it has none of the table's column names, so it may be a row of data"
+        return _NO_NAMES
     return None
 
 
 def _recurs(cell: str, cells: Sequence[str]) -> bool:
-    """Whether it comes again, or does but for its digits, as SKU-17 above SKU-18."""
+    """Whether the cell recurs in `cells` if digits are ignored, as SKU-17 does in SKU-18."""
     form = _DIGITS.sub("0", cell.strip())
     return len(form) > 1 and any(_DIGITS.sub("0", it) == form for it in cells)
 
 
 def _column(rows: Sequence[Record], at: int) -> list[str]:
-    """Give its cells, less those that say that a value is missing."""
+    """The cells of one column, without blanks and placeholders such as "n/a"."""
     cells = (cell.strip() for row in rows for cell in row.cells[at : at + 1] if cell)
     return [cell for cell in cells if cell.lower() not in MISSING]
 
@@ -162,12 +167,12 @@ def _kind(text: str) -> str | None:
 
 
 def _is_like_below(column: int, value: str, below: Sequence[Record]) -> bool:
-    cells = (cell for row in below for cell in row.cells[column : column + 1] if cell)
-    kinds = [found for cell in cells if (found := _kind(cell))]
+    kinds = [found for cell in _column(below, column) if (found := _kind(cell))]
     return kinds.count(_kind(value) or "") * 2 > len(kinds) if kinds else _kind(value) == "number"
 
 
 def _by_names(rows: Sequence[Record], expected: Set[str]) -> int | None:
+    """The index of the row that has most of the table's column names."""
     best, most, widest = None, 0, 0
     for at, row in enumerate(rows):
         # A row below one just as full is data, even if it holds a column's name.
@@ -181,7 +186,7 @@ def _by_names(rows: Sequence[Record], expected: Set[str]) -> int | None:
 
 
 def _by_shape(rows: Sequence[Record]) -> int:
-    """Give the first row that spans the table, if it could be a header."""
+    """The index of the first row that spans the table, or 0 if that cannot be a header."""
     reach = max(row.reach for row in rows)
     for at, row in enumerate(rows):
         if row.reach == reach or (len(row.filled) > 1 and _heads_the_next(rows, at)):
@@ -209,7 +214,7 @@ def _has_title(rows: Sequence[Record], at: int) -> bool:
     return set_apart or heads_values or (titled and bool(below) and not prose)
 
 
-def _rival(rows: Sequence[Record], at: int, expected: Set[str]) -> int | None:
+def _below_wide_title(rows: Sequence[Record], at: int, expected: Set[str]) -> int | None:
     """Find a better header below, as there is under a title that is as wide as its table."""
     for other, row in enumerate(rows[at + 1 : at + 6], at + 1):
         if _has_values(row):

@@ -22,7 +22,7 @@ _NO_NAME = re.compile(
 
 
 def share_of_names(cells: Sequence[str]) -> float:
-    """How many of the cells end in a word that often names a column, or are in snake case."""
+    """The share of cells that end in a common column name or are in snake case."""
 
     def is_name(cell: str) -> bool:
         words = _WORDS.findall(cell)

@@ -1,4 +1,4 @@
-"""Calling the libraries that read formats: a missing one and a failing one are our errors."""
+"""Errors of the readers: a missing library, a corrupt file, and the place of a fault."""
 
 import importlib
 from collections.abc import Iterator
@@ -27,7 +27,7 @@ def corrupt(kind: str, cause: object, place: str = "") -> BadFileError:
 
 @contextmanager
 def parsing(kind: str, place: str = "") -> Iterator[None]:
-    """On damaged input, parsers let out exceptions of every type."""
+    """Report a library's exception as a corrupt file. On damaged input they raise every type."""
     try:
         yield
     except (LakehouseError, MemoryError):
@@ -37,3 +37,12 @@ def parsing(kind: str, place: str = "") -> Iterator[None]:
         if isinstance(error, OSError) and error.errno not in (None, EINVAL):
             raise
         raise corrupt(kind, str(error) or type(error).__name__, place) from error
+
+
+@contextmanager
+def located(prefix: str) -> Iterator[None]:
+    """Prefix the message of a `BadFileError`, as with the name of its file."""
+    try:
+        yield
+    except BadFileError as error:
+        raise BadFileError(f"{prefix}{error}") from error.__cause__

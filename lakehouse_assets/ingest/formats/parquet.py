@@ -1,4 +1,4 @@
-"""Parquet files, batch by batch."""
+"""Reading Parquet files batch by batch, and turning Arrow batches into chunks."""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from lakehouse_assets.errors import BadFileError
+from lakehouse_assets.ingest.formats.libraries import corrupt
 from lakehouse_assets.ingest.schema import limits
 from lakehouse_assets.ingest.schema.casts import without_exponents
 from lakehouse_assets.ingest.schema.chunk import Chunk
@@ -48,11 +49,8 @@ def read_parquet(
     except (pa.ArrowException, OSError, UnicodeError, pl.exceptions.PolarsError) as error:
         if isinstance(error, OSError) and error.errno:
             raise
-        cause = foreign(str(error).partition("\n")[0].rstrip("."))
-        raise BadFileError(
-            f"row {rows + 1} or later: the Parquet data is cut short or corrupt ({cause}). "
-            "Deliver the file again."
-        ) from error
+        cause = str(error).partition("\n")[0].rstrip(".")
+        raise corrupt("Parquet", cause, f"row {rows + 1} or later") from error
 
 
 def _batches(file: pq.ParquetFile) -> Iterator[pa.RecordBatch]:
@@ -79,7 +77,7 @@ def arrow_chunk(
     schema: Mapping[str, pl.DataType],
     before: int,
 ) -> Chunk:
-    """A column that `schema` gives another type comes as text. `before` counts earlier rows."""
+    """Make a chunk, with text for columns declared as another type. `before` rows precede it."""
     series, exact = [], {}
     for name, array in zip(names, batch.columns, strict=True):
         column = pl.Series(name, _convertible(array))
@@ -87,7 +85,9 @@ def arrow_chunk(
         if wanted is None:
             if isinstance(column.dtype, pl.Datetime) and column.dtype.time_unit == "ms":
                 _check_range(column, before)
-            column = _storable(column)
+            # Delta has no type for these, and text holds them exactly.
+            if isinstance(column.dtype, pl.Categorical | pl.Enum | pl.Time | pl.Duration):
+                column = _as_text(column, before)
         elif wanted != column.dtype or (wanted == pl.UInt64 and (column >= 2**63).any()):
             numbers = column.dtype.is_numeric() and wanted.is_numeric()
             if wanted == pl.Float64 and column.dtype.is_float():
@@ -116,22 +116,15 @@ def _convertible(array: pa.Array) -> pa.Array:
     return array
 
 
-def _storable(column: pl.Series) -> pl.Series:
-    """Delta has no type for these, and text holds them exactly."""
-    if isinstance(column.dtype, pl.Categorical | pl.Enum | pl.Time | pl.Duration):
-        return _as_text(column, 0)
-    return column
-
-
-def _is_far(times: pl.Series) -> pl.Series:
-    """Polars panics on spelling these, such as the largest long, which can stand for "never"."""
+def _out_of_range(times: pl.Series) -> pl.Series:
+    """A mask of the times that Polars panics on formatting, such as the largest long."""
     assert isinstance(times.dtype, pl.Datetime)
     most = min(_FARTHEST_SECONDS * _A_SECOND[times.dtype.time_unit], 2**63 - 1)
     return ~times.to_physical().is_between(-most, most).fill_null(True)
 
 
 def _check_range(times: pl.Series, before: int) -> None:
-    if (far := _is_far(times)).any():
+    if (far := _out_of_range(times)).any():
         raise BadFileError(
             f'row {before + far.arg_true()[0] + 1}: column "{times.name}" holds a time that is '
             "out of range. Give the column a type in schema, and such values go to _rescued."
@@ -144,7 +137,7 @@ def _as_text(column: pl.Series, before: int) -> pl.Series:
         # An old local time's offset can have seconds, which ISO 8601 would cut off.
         column = column.dt.convert_time_zone("UTC")
     if isinstance(dtype, pl.Datetime):
-        far = _is_far(column)
+        far = _out_of_range(column)
         text = column.set(far, None).dt.to_string("iso:strict")
         if not far.any():
             return text

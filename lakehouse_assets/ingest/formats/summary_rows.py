@@ -1,4 +1,4 @@
-"""The rows of a CSV file or a sheet that are not data: a header that comes again, and totals."""
+"""Dropping repeated headers and rows of totals from a CSV file or a sheet."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Set
@@ -18,24 +18,21 @@ _LABEL = re.compile(rf"(?i)\s*(?:{TOTAL}):?\s*")
 _AROUND = ' \t\ufeff"'
 _SIEVED_NAMES = 200
 _Sums = dict[tuple[str, str], float]
-"""By column and decimal mark."""
+"""Sums by column and decimal mark."""
 
 
 def data_rows(
     chunks: Iterable[Chunk], reread: Callable[[], Iterable[Chunk]], typed: Set[str]
 ) -> Iterator[Chunk]:
-    """Leave such rows out, and say so in `left_out`. `typed` are the columns that are not text.
+    """Drop those rows, and list them in `left_out`. `typed` are the columns that are not text.
 
     Only a row with a total's label makes it read the file again, for the sums.
     """
-    above, start, count = _Above(reread), 0, 0
+    sums, start, count = _ColumnSums(reread), 0, 0
     held: Chunk | None = None
 
-    def is_total(row: Chunk, at: int) -> bool:
-        return above.are_summed_by(row, at, start)
-
     def ending(row: Chunk, at: int) -> Chunk:
-        if not is_total(row, at):
+        if not sums.is_total(row, at, start):
             return row
         return replace(row.slice(0, 0), left_out=(f"{row.place(0)} (the sums above it)",))
 
@@ -43,16 +40,13 @@ def data_rows(
         if not (height := chunk.frame.height):
             yield chunk
             continue
-        repeats = _repeats(chunk, typed)
+        repeats = _repeated_headers(chunk, typed)
         if held:
             yield ending(held, count - 1) if repeats[:1] == [0] else held
         held, notes = None, {}
         for at in repeats:
-            if (
-                at
-                and _is_labelled(chunk, at - 1)
-                and is_total(chunk.slice(at - 1, 1), count + at - 1)
-            ):
+            is_labelled = at and _is_labelled(chunk, at - 1)
+            if is_labelled and sums.is_total(chunk.slice(at - 1, 1), count + at - 1, start):
                 notes[at - 1] = "the sums above it"
             notes[at], start = "the header again", count + at + 1
         # Only what follows shows whether it is the last of its table.
@@ -76,13 +70,13 @@ def _without(chunk: Chunk, notes: dict[int, str]) -> Chunk:
     )
 
 
-def _repeats(chunk: Chunk, typed: Set[str]) -> list[int]:
+def _repeated_headers(chunk: Chunk, typed: Set[str]) -> list[int]:
     headers = {name: it.strip(_AROUND) for name, it in chunk.headers.items()}
-    if not headers or _has_only_figures(chunk.frame, headers):
+    if not headers or _has_numeric_column(chunk.frame, headers):
         return []
     names = [loose(headers.get(it, "")) for it in chunk.frame.columns]
     first, repeats = chunk.frame[next(iter(headers))], []
-    sieve = _sieve(tuple(headers.values())[:_SIEVED_NAMES])
+    sieve = _header_pattern(tuple(headers.values())[:_SIEVED_NAMES])
     suspects = first.str.contains(sieve).arg_true()
     for name in list(headers)[1:3] if len(suspects) > 0 and len(headers) <= _SIEVED_NAMES else ():
         suspects = suspects.filter(chunk.frame[name].gather(suspects).str.contains(sieve))
@@ -99,16 +93,16 @@ def _repeats(chunk: Chunk, typed: Set[str]) -> list[int]:
     return repeats
 
 
-def _has_only_figures(frame: pl.DataFrame, headers: dict[str, str]) -> bool:
-    """Whether some column has no name in it, which its least and greatest values show quickly."""
+def _has_numeric_column(frame: pl.DataFrame, headers: dict[str, str]) -> bool:
+    """Whether every value of some column starts with a digit, so no row can be a header."""
     if any(it.lstrip()[:1].isdigit() for it in headers.values()):
         return False
     column = next((frame[it] for it in headers if (frame[it][0] or "")[:1].isdigit()), None)
     return column is not None and str(column.min()) >= "0" and str(column.max()) < ":"
 
 
-def _sieve(headers: tuple[str, ...]) -> str:
-    """Give a pattern for any of them, in any case and with any gaps. Long ones are cut."""
+def _header_pattern(headers: tuple[str, ...]) -> str:
+    """A regex for the start of any header, ignoring case and word separators."""
     names = (re.sub(r"[\s_-]", "", it) for it in headers)
     gap = r'[ \t\r\n\x{feff}"_-]*'
     forms = (gap.join([*map(pl.escape_regex, it[:16]), "$" * (len(it) <= 16)]) for it in names)
@@ -120,8 +114,8 @@ def _is_labelled(chunk: Chunk, at: int) -> bool:
     return bool(_LABEL.fullmatch(label))
 
 
-def _holds(row: Chunk, sums: _Sums) -> bool:
-    """Whether it has figures beside its label, and each is its column's sum by either mark."""
+def _matches_sums(row: Chunk, sums: _Sums) -> bool:
+    """Whether the row has numbers, each its column's sum under either decimal mark."""
     figures = [it for it in row.frame if it[0] and not is_missing(it)[0]][1:]
     return bool(figures) and all(
         any(
@@ -141,19 +135,19 @@ def _add(sums: _Sums, more: _Sums) -> None:
     sums.update({key: sums.get(key, 0) + it for key, it in more.items()})
 
 
-class _Above:
-    """A second pass over the file, which goes only as far as it is asked to."""
+class _ColumnSums:
+    """Sums each column in a second, lazy pass over the file."""
 
     def __init__(self, reread: Callable[[], Iterable[Chunk]]) -> None:
         self._frames = (it.frame for read in [reread] for it in read())
         self._at, self._rest = 0, pl.DataFrame()
         self._in_all: _Sums = {}
 
-    def are_summed_by(self, row: Chunk, at: int, start: int) -> bool:
-        """Whether the row at that place sums those from `start`, or all the rows of data."""
+    def is_total(self, row: Chunk, at: int, start: int) -> bool:
+        """Whether row `at` holds the sums of the rows from `start`, or of all data rows."""
         _add(self._in_all, self._sums_up_to(start))
         _add(self._in_all, own := self._sums_up_to(at))
-        is_total = start < at and (_holds(row, own) or _holds(row, self._in_all))
+        is_total = start < at and (_matches_sums(row, own) or _matches_sums(row, self._in_all))
         if is_total:
             self._sums_up_to(at + 1)
         return is_total

@@ -10,7 +10,7 @@ BELOW_TABLE = r"(?:^|/)(?:(?:[0-9_-]+|[^/]*=[^/]*)/)*[^/]*$"
 
 
 def dms_order(name: str) -> tuple[int, str] | None:
-    """Give (0, counter) for a part of the full load, and (1, time) for a file of changes."""
+    """A sort key: (0, counter) for a part of the full load, (1, time) for a change file."""
     base = name.rpartition("/")[2]
     if found := _FULL_LOAD.match(base):
         return 0, found[1].zfill(20)

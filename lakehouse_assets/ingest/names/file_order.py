@@ -1,12 +1,11 @@
-"""The order of files' names, and what else a name says of when its file was written."""
+"""Sorting file names, and inferring from two names which file was written first."""
 
 import re
-from collections.abc import Iterable
-from dataclasses import dataclass
 from functools import lru_cache
-from typing import Protocol, TypeVar
+from typing import NamedTuple
 
 from lakehouse_assets.ingest.names.dms_names import dms_order
+from lakehouse_assets.ingest.schema.dates import MONTHS, WEEKDAYS
 
 _WIDTH = 24
 # A hexadecimal counter, such as 000a, is one number.
@@ -39,23 +38,8 @@ _YEAR_LAST = [
 _SHORT_DATE = re.compile(r"(?<![0-9])([0-9]{2})[-_.]([0-9]{2})[-_.]([0-9]{2})(?![0-9])")
 _ANY_YEAR = re.compile(rf"(?<![0-9]){_YEAR}(?![0-9])")
 _WORD = re.compile("[A-Z]?[a-z]+|[A-Z]+")
-_MONTHS = (
-    *("january", "february", "march", "april", "may", "june", "july"),
-    *("august", "september", "october", "november", "december"),
-)
-_WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
-_MONTH_NUMBERS = {it: n for n, name in enumerate(_MONTHS) for it in (name, name[:3])} | {"sept": 8}
-_WEEKDAY_WORDS = {it for name in _WEEKDAYS for it in (name, name[:3])}
 _ENDINGS = re.compile(r"(?:\.(?:[a-z]+|bz2|lz4))+$", re.IGNORECASE)
 _COPY = re.compile(r"(?: ?\([0-9]+\)| (?:- )?copy(?: [0-9]+)?)+$", re.IGNORECASE)
-
-
-class _Named(Protocol):
-    @property
-    def name(self) -> str: ...
-
-
-File = TypeVar("File", bound=_Named)
 
 
 def name_key(name: str, file_format: str | None = None) -> str:
@@ -65,14 +49,8 @@ def name_key(name: str, file_format: str | None = None) -> str:
     return _NUMBER.sub(lambda number: number[0].zfill(_WIDTH), name)
 
 
-def in_order(files: Iterable[File], file_format: str | None = None) -> list[File]:
-    """By name, with numbers compared as numbers."""
-    return sorted(files, key=lambda file: (name_key(file.name, file_format), file.name))
-
-
-@dataclass(frozen=True)
-class Clues:
-    """What a name may say of its file's place in time."""
+class Clues(NamedTuple):
+    """The dates, counters and ids in a file's name."""
 
     stem: str
     """The name without its endings or the mark of a copy, and with a star for a UUID or a hash."""
@@ -91,7 +69,7 @@ class Clues:
 
 @lru_cache(maxsize=1 << 14)
 def clues(name: str) -> Clues:
-    """Reads a file's name or a folder's."""
+    """Parse the name of a file or a folder."""
     plain, ids = _ENDINGS.sub("", _ID.sub("*", name)), tuple(_ID.findall(name))
     # Where it is the only number, as in a browser's downloads, it counts the files.
     if _NUMBER.search(original := _COPY.sub("", plain)):
@@ -109,12 +87,12 @@ def clues(name: str) -> Clues:
         numbers=tuple(it.zfill(_WIDTH) for it in _NUMBER.findall(plain)),
         shape=_NUMBER.sub("#", plain),
         ids=ids,
-        weekday=next((word[:3] for word in words if word in _WEEKDAY_WORDS), ""),
+        weekday=next((word[:3] for word in words if word in WEEKDAYS), ""),
     )
 
 
 def _readings(name: str, words: list[str]) -> dict[str, tuple[int, ...]]:
-    if months := [_MONTH_NUMBERS[word] for word in words if word in _MONTH_NUMBERS]:
+    if months := [MONTHS[word] for word in words if word in MONTHS]:
         year = _ANY_YEAR.search(name)
         return {"named": (int(year[0]), months[-1])} if year else {"yearless": (months[-1],)}
     found = next(filter(None, (form.search(name) for form in (*_YEAR_LAST, _SHORT_DATE))), None)
@@ -126,10 +104,9 @@ def _readings(name: str, words: list[str]) -> dict[str, tuple[int, ...]]:
 
 
 def orders_by_name(one: str, other: str) -> set[bool]:
-    """For each fair reading of the names, whether `one` came first.
+    """Whether `one` came first, under each plausible reading of the names.
 
-    One answer means that the names give the order. None means that they are silent about it,
-    and both that they are misleading.
+    The set is empty if the names say nothing of the order, and has both answers if they conflict.
     """
     a, b = clues(one), clues(other)
     shared = min(len(a.date), len(b.date))

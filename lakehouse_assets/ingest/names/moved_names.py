@@ -1,9 +1,11 @@
-"""What two paths say about whether the file at one became the file at the other."""
+"""Judging by path whether a file was moved, rotated or copied from one to the other."""
 
 import re
 from collections import Counter
 from functools import lru_cache
 from typing import Literal, NamedTuple
+
+from lakehouse_assets.ingest.schema.dates import MONTHS, WEEKDAYS
 
 Relation = Literal[
     "series", "shifted", "copied", "archived", "rotated", "renamed", "namesake", "unrelated"
@@ -19,11 +21,7 @@ Relation = Literal[
 """
 MOVES: tuple[Relation, ...] = ("shifted", "copied", "archived", "rotated", "renamed", "namesake")
 
-_DAYS_AND_MONTHS = (
-    "jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?|sept?(?:ember)?|"
-    "oct(?:ober)?|nov(?:ember)?|dec(?:ember)?|(?:mon|fri|sun)(?:day)?|tue(?:s|sday)?|"
-    "wed(?:nesday)?|thu(?:rs|rsday)?|sat(?:urday)?"
-)
+_DAYS_AND_MONTHS = "|".join([*MONTHS, *WEEKDAYS, "tues", "thurs"])
 _MARK = re.compile(
     r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|(?<![a-z0-9])[0-9a-f]{8,}(?![a-z0-9])|[0-9]+|"
     rf"(?<![a-z])(?:{_DAYS_AND_MONTHS})(?![a-z])"
@@ -119,14 +117,14 @@ def stem(name: str) -> tuple[str, ...]:
 
 @lru_cache(maxsize=16)
 def stems(name: str) -> tuple[tuple[str, ...], ...]:
-    """The stem of each name that this one has in it, the longest first."""
+    """Every run of words in the name that could be another file's `stem`, longest first."""
     words = _parsed(name).words
     lengths = range(min(len(words), _MOST_WORDS), 0, -1)
     return tuple(words[at : at + n] for n in lengths for at in range(len(words) - n + 1))
 
 
 def may_be_archive(name: str) -> bool:
-    """If not, it is the archive only of a file in an inbox."""
+    """Whether the path is marked as archived, rotated, compressed or downloaded again."""
     path = _parsed(name)
     is_marked = _FINISHED.search(path.shape) or _ROTATED.search(path.base)
     return bool(is_marked or path.download or is_packed(name))

@@ -1,4 +1,4 @@
-"""Which names a glob takes."""
+"""Matching paths against a glob, leaving out hidden and unfinished files."""
 
 import fnmatch
 import re
@@ -16,7 +16,7 @@ _SYSTEM_FILES = ("thumbs.db", "desktop.ini")
 
 
 def split_pattern(pattern: str) -> tuple[list[str], list[str]]:
-    """Give the leading parts that have no wildcard, and the rest."""
+    """Split a glob into its leading parts without wildcards and the rest."""
     parts = [part for part in pattern.split("/") if part not in ("", ".")]
     if pattern.endswith("/") or not parts or parts[-1] == "**":
         parts += ["*"] if parts[-1:] == ["**"] else ["**", "*"]
@@ -26,7 +26,7 @@ def split_pattern(pattern: str) -> tuple[list[str], list[str]]:
 
 @lru_cache(maxsize=256)
 def name_test(part: str) -> Callable[[str], bool]:
-    """Test names against one part of a glob. A part that spells out a hidden name takes it."""
+    """A test for one part of a glob. A hidden name matches only if the part spells it out."""
     matches = re.compile(fnmatch.translate(part)).match
     starts = tuple(start for start in _HIDDEN_STARTS if not part.startswith(start))
     ends = tuple(end for end in _UNFINISHED_ENDS if not part.lower().endswith(end))

@@ -1,4 +1,4 @@
-"""Plainly spelled text into typed values: exactly, or not at all."""
+"""Casting normalised text to a type. A value that does not fit exactly becomes null."""
 
 from datetime import datetime, timedelta
 from decimal import Decimal, InvalidOperation
@@ -14,12 +14,12 @@ _NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 def cast_plain(
     text: pl.Expr, dtype: pl.DataType, *, gap: str = "T", zoned: bool = False
 ) -> pl.Expr:
-    """Give null wherever Polars would round, overflow or guess.
+    """Cast, giving null wherever Polars would round, overflow or guess.
 
     A time is read in one form only: with `gap` after its day, and `zoned` or not.
     """
     if isinstance(dtype, pl.Datetime):
-        return _moment(text, dtype, gap, zoned)
+        return _datetime(text, dtype, gap, zoned)
     if isinstance(dtype, pl.Date):
         day = text.str.to_date("%Y-%m-%d", strict=False)
         return pl.when(text.str.contains(f"^{_DAY}$") & (text >= "0001")).then(day)
@@ -51,8 +51,8 @@ def cast(text: pl.Series, dtype: pl.DataType) -> pl.Series:
     return text.to_frame("text").select(value).to_series().alias(text.name)
 
 
-def cast_all_moments(text: pl.Series, dtype: pl.Datetime, *, zoned: bool) -> pl.Series | None:
-    """Read a column that is ISO 8601 throughout, which Arrow does in a third of Polars' time."""
+def cast_iso_datetimes(text: pl.Series, dtype: pl.Datetime, *, zoned: bool) -> pl.Series | None:
+    """Cast an all-ISO 8601 column with Arrow, in a third of Polars' time. Otherwise None."""
     if zoned and not dtype.time_zone:
         return None
     kind = pa.timestamp(dtype.time_unit, "UTC" if zoned else None)
@@ -86,7 +86,7 @@ def without_exponents(numbers: pl.Series, where: str = "[eE]") -> pl.Series:
 
 
 def from_epoch(count: str, unit: str) -> str | None:
-    """Spell a count of units since 1970 as a time in UTC."""
+    """Format a count of units since 1970 as a UTC time. None if that would be inexact."""
     whole, _, fraction = count.partition(".")
     try:
         total, lost = divmod(int(whole + fraction) * _NANOSECONDS[unit], 10 ** len(fraction))
@@ -97,7 +97,7 @@ def from_epoch(count: str, unit: str) -> str | None:
     return None if lost else f"{moment.isoformat()}.{nanoseconds:09}+00:00"
 
 
-def _moment(text: pl.Expr, dtype: pl.Datetime, gap: str, zoned: bool) -> pl.Expr:
+def _datetime(text: pl.Expr, dtype: pl.Datetime, gap: str, zoned: bool) -> pl.Expr:
     fraction = rf"(?:\.[0-9]{{1,{_FRACTION_DIGITS[dtype.time_unit]}}}0*)?"
     # A column with no zone has nowhere to keep an offset.
     offset = "[+-][0-9]{2}:?[0-9]{2}" if dtype.time_zone else r"\+00:?00"

@@ -1,4 +1,4 @@
-"""What every reader hands on."""
+"""`Chunk`, the batch of untyped rows that every format's reader yields."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -17,13 +17,13 @@ class Chunk:
     place: Callable[[int], str]
     """Where a row of the frame is in the file, as in "line 7"."""
     exact: Mapping[str, pl.Series] = field(default_factory=dict)
-    """The plain spelling of values whose meaning the format fixes, such as JSON's numbers."""
+    """Normalised text of values that no decimal mark applies to, such as JSON's numbers."""
     semicolons: bool = False
-    """Spreadsheets separate by semicolons where the decimal mark is a comma."""
+    """Whether the separator is a semicolon, which suggests a decimal comma."""
     headers: Mapping[str, str] = field(default_factory=dict)
     """In a CSV file or a sheet, each column's header as it is written."""
     left_out: tuple[str, ...] = ()
-    """The places of rows that were not data, each with what it was."""
+    """The place and the reason of each row that was dropped as not being data."""
 
     def slice(self, start: int, length: int) -> "Chunk":
         return Chunk(

@@ -1,4 +1,4 @@
-"""A file's headers into the table's column names."""
+"""Mapping a file's headers to the table's column names."""
 
 import re
 import unicodedata
@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import chain, count
 
-from lakehouse_assets.errors import BadFileError
 from lakehouse_assets.ingest.schema import limits
 from lakehouse_assets.ingest.schema.twins import Twins, possible_twins
 from lakehouse_assets.model.sources.schema import RESERVED_START, is_reserved
@@ -17,7 +16,7 @@ _GAP = re.compile(r"(?<=[^\W\d_])[\s_-]+(?=[^\W_])|(?<=\d)[\s_-]+(?=[^\W\d_])")
 
 
 def loose(header: str) -> str:
-    """Give what "Order ID", "order_id" and "OrderId" have in common."""
+    """A comparison key that is equal for "Order ID", "order_id" and "OrderId"."""
     folded = unicodedata.normalize("NFC", _PADDING.sub("", header)).casefold()
     return re.sub(r"[\s_]+", "_", _GAP.sub("", folded))
 
@@ -38,28 +37,24 @@ class Columns:
         self.expected = frozenset(self._by_loose)
 
     def names_for(self, headers: Sequence[str | None], place: str) -> tuple[str, ...]:
-        """Give each header a column of its own. The closest spelling has the first choice."""
+        """Map each header to a distinct column: by exact name, then case, then `loose`, or new."""
         if len(headers) > limits.COLUMNS:
             raise limits.too_many_columns(place)
         wanted = [
             _PADDING.sub("", header or "") or f"column_{at}" for at, header in enumerate(headers, 1)
         ]
         chosen: dict[int, str] = {}
-        taken: set[str] = set()
         self.twins.meet(wanted)
         times = Counter(wanted)
         for at, header in enumerate(wanted):
-            plain = self._but_for_case(header)
-            if plain and plain != header and times[header] == 1:
-                try:
-                    twin = self.twins.of(header, plain, is_alone=plain not in times)
-                except BadFileError as error:
-                    raise BadFileError(f"{place}: {error}") from None
-                if twin:
-                    self._add(twin)
-                    chosen[at] = twin
-        taken.update(it for it, is_sure in self.twins.listed.items() if is_sure)
-        for find in (self._exactly, self._but_for_case, self._loosely):
+            plain = self._ignoring_case(header)
+            if not plain or plain == header or times[header] > 1:
+                continue
+            if twin := self.twins.of(header, plain, place, is_alone=plain not in times):
+                self._add(twin)
+                chosen[at] = twin
+        taken = {it for it, is_sure in self.twins.listed.items() if is_sure}
+        for find in (self._exactly, self._ignoring_case, self._loosely):
             for at, header in enumerate(wanted):
                 if at not in chosen and (name := find(header)) and name not in taken:
                     chosen[at] = name
@@ -68,28 +63,28 @@ class Columns:
             raise limits.too_many_columns(place)
         for at, header in enumerate(wanted):
             if at not in chosen:
-                chosen[at] = self._free(header, taken, is_repeated=times[header] > 1)
+                chosen[at] = self._new_name(header, taken, is_repeated=times[header] > 1)
                 taken.add(chosen[at])
         return tuple(chosen[at] for at in range(len(wanted)))
 
     def _exactly(self, header: str) -> str | None:
-        return header if self._but_for_case(header) == header else None
+        return header if self._ignoring_case(header) == header else None
 
-    def _but_for_case(self, header: str) -> str | None:
+    def _ignoring_case(self, header: str) -> str | None:
         return self._by_case.get(header.lower())
 
     def _loosely(self, header: str) -> str | None:
         alike = self._by_loose.get(loose(header), ())
         return alike[0] if len(alike) == 1 else None
 
-    def _free(self, header: str, taken: set[str], *, is_repeated: bool) -> str:
+    def _new_name(self, header: str, taken: set[str], *, is_repeated: bool) -> str:
         if header.startswith(RESERVED_START):  # No ending would free it.
             header = f"column{header}"
-        plain = self._but_for_case(header)
+        plain = self._ignoring_case(header)
         is_twin = plain not in (None, header, *self.twins.listed) and not is_repeated
 
         def is_free(name: str) -> bool:
-            held = self._but_for_case(name)
+            held = self._ignoring_case(name)
             is_anothers = (
                 is_twin and held and held not in {*self.twins.listed, *self.twins.declared}
             )

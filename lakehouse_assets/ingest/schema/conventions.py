@@ -1,4 +1,4 @@
-"""Settling a file's decimal mark and date order from its own values."""
+"""Inferring a file's decimal mark and date order from its own values."""
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
@@ -28,36 +28,36 @@ class _Evidence:
 
 
 class Conventions:
-    """Reads a value by itself where it can. Only an ambiguous one costs a survey of the file."""
+    """Normalises values. Only an ambiguous value makes it read the whole file for evidence."""
 
     def __init__(self, source: Source, reread: Callable[[], Iterable[Chunk]] | None) -> None:
         self._source, self._reread = source, reread
         self._schema: Mapping[str, pl.DataType] = source.schema or {}
 
     def plain(self, text: pl.Series, semicolons: bool, place: Callable[[str], str]) -> pl.Series:
-        """Give the plain spelling of a column's values, or null for those that have none."""
+        """Normalise a column's values, with null for those that cannot be read."""
         name, dtype = text.name, self._schema[text.name]
         readings = self._readings(text)
         given = self._source.decimal_mark if dtype.is_numeric() else self._source.date_order
         if given in readings.columns:
             return readings[given]
         if self._reread is None:
-            plain = pl.when(~_in_doubt(readings)).then(pl.coalesce(pl.all()))
+            plain = pl.when(~_is_ambiguous(readings)).then(pl.coalesce(pl.all()))
             return readings.select(plain).to_series()
-        if _in_doubt(readings).any():
-            settle = self._marks if dtype.is_numeric() else self._orders
+        if _is_ambiguous(readings).any():
+            settle = self._ruled_out_marks if dtype.is_numeric() else self._ruled_out_orders
             readings = readings.drop(settle(name, semicolons))
-            if len(doubtful := text.filter(_in_doubt(readings))):
+            if len(doubtful := text.filter(_is_ambiguous(readings))):
                 raise self._ambiguous(name, doubtful[0], place(doubtful[0]))
         return readings.select(pl.coalesce(pl.all())).to_series()
 
     def confirm_points(self, rows: int) -> None:
-        """A decimal comma has turned up. Were the first `rows` right to take 1.234 as it is?"""
+        """After a decimal comma appears, refuse the file if 1.234 was misread in earlier `rows`."""
         for name, evidence in self._survey.items():
             fractional = not self._schema[name].is_integer()
             if fractional and evidence.first_doubt and "." in evidence.doubtful_marks:
                 row, place, text = evidence.first_doubt
-                if row < rows and self._marks(name, False) != {","}:
+                if row < rows and self._ruled_out_marks(name, False) != {","}:
                     raise self._ambiguous(name, text, place)
 
     def _readings(self, text: pl.Series) -> pl.DataFrame:
@@ -68,8 +68,8 @@ class Conventions:
             return date_readings(text, self._source.epoch_unit)
         return boolean_readings(text)
 
-    def _marks(self, name: str, semicolons: bool) -> set[str]:
-        """Give the decimal marks to rule out."""
+    def _ruled_out_marks(self, name: str, semicolons: bool) -> set[str]:
+        """The decimal marks that the file rules out for a column."""
         own, dtype = self._survey[name], self._schema[name]
         if own.ruled_out:
             return own.ruled_out if len(own.ruled_out) == 1 else set()
@@ -82,8 +82,8 @@ class Conventions:
         usual = own.doubtful_marks == {"," if dtype.is_integer() else "."}
         return {","} if elsewhere == {","} or (usual and not semicolons) else set()
 
-    def _orders(self, name: str, semicolons: bool) -> set[str]:
-        """Give the orders of day, month and year to rule out."""
+    def _ruled_out_orders(self, name: str, semicolons: bool) -> set[str]:
+        """The orders of day, month and year that the file rules out for a column."""
         own = self._survey[name]
         everywhere = self._ruled_out_in(lambda it: it.is_temporal())
         if len(everywhere) == 2 or len(own.ruled_out) == 2:
@@ -108,11 +108,11 @@ class Conventions:
         for chunk in self._reread() if self._reread else ():
             for name, evidence in survey.items():
                 if chunk.frame.schema.get(name) == pl.String:
-                    self._weigh(chunk, name, evidence, rows)
+                    self._add_evidence(chunk, name, evidence, rows)
             rows += chunk.frame.height
         return survey
 
-    def _weigh(self, chunk: Chunk, name: str, evidence: _Evidence, rows: int) -> None:
+    def _add_evidence(self, chunk: Chunk, name: str, evidence: _Evidence, rows: int) -> None:
         column = chunk.frame[name]
         if name in chunk.exact:
             column = column.set(chunk.exact[name].is_not_null(), None)
@@ -124,7 +124,7 @@ class Conventions:
         readings = self._readings(text)
         readable = readings.filter(pl.any_horizontal(pl.all().is_not_null()))
         evidence.ruled_out |= {it.name for it in readable.iter_columns() if it.has_nulls()}
-        doubtful = text.filter(_in_doubt(readings))
+        doubtful = text.filter(_is_ambiguous(readings))
         if not numeric:
             evidence.dotted_only &= doubtful.str.contains(r"^\s*[0-9]+\.").all()
         elif len(doubtful):
@@ -148,6 +148,6 @@ class Conventions:
         )
 
 
-def _in_doubt(readings: pl.DataFrame) -> pl.Series:
+def _is_ambiguous(readings: pl.DataFrame) -> pl.Series:
     differ = pl.min_horizontal(pl.all()) != pl.max_horizontal(pl.all())
     return readings.select(differ.fill_null(False)).to_series()

@@ -1,4 +1,4 @@
-"""Dates and times as people write them, into their plain spelling."""
+"""Normalising dates and times in many spellings to ISO 8601."""
 
 import re
 from datetime import date
@@ -16,11 +16,13 @@ _ORDERS: tuple[str, ...] = get_args(DateOrder)
 _MONTH_NAMES = (
     "january february march april may june july august september october november december"
 )
-_MONTHS = {
+MONTHS = {
     spelling: number
     for number, name in enumerate(_MONTH_NAMES.split(), 1)
     for spelling in (name, name[:3])
 } | {"sept": 9}
+_DAY_NAMES = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
+WEEKDAYS = (*_DAY_NAMES, *(name[:3] for name in _DAY_NAMES))
 
 _MOMENT = (
     r"(?i)^(?<day>.+?)(?:(?:T|,?\s+(?:at\s+)?)(?<hour>[0-9]{1,2}):(?<minute>[0-9]{2})"
@@ -69,7 +71,7 @@ _UNAMBIGUOUS = [
 
 
 def date_readings(text: pl.Series, epoch_unit: str | None) -> pl.DataFrame:
-    """Give a column for each order of day, month and year: what the text means in it."""
+    """The ISO 8601 text under each order of day, month and year, as one column each."""
     text = in_ascii(text)
     if epoch_unit:
         counts = text.filter(text.str.contains(r"^-?[0-9]{1,20}(?:\.[0-9]{1,20})?$")).unique()
@@ -150,6 +152,6 @@ def _day(y: str, m: str, d: str) -> str | None:
     # Two digits of a year are read as POSIX reads them: 1969 to 2068.
     year = int(y) if len(y) == 4 else 1969 + (int(y) - 69) % 100
     try:
-        return date(year, _MONTHS.get(m) or int(m), int(d)).isoformat()
+        return date(year, MONTHS.get(m) or int(m), int(d)).isoformat()
     except ValueError:
         return None

@@ -1,4 +1,4 @@
-"""The values of a JSON text one by one, with numbers as they were written."""
+"""A streaming JSON reader that keeps numbers as written and keeps repeated keys."""
 
 import json
 import re
@@ -37,7 +37,7 @@ _SKIMMER = json.JSONDecoder(object_pairs_hook=bool, parse_float=bool, parse_int=
 
 
 def as_text(value: Any, line: int) -> str | None:
-    """Give a string or a number as it is, and anything else as compact JSON."""
+    """A string or a number as it is, and anything else as compact JSON."""
     if value is None or isinstance(value, str):
         return value
     return _encoded(value, line, 1)
@@ -69,7 +69,7 @@ def _encoded(value: Any, line: int, depth: int) -> str:
 
 
 class Values:
-    """Gives each top-level value, or element of such an array."""
+    """A cursor in JSON text. Iterates the top-level values, or the elements of such arrays."""
 
     def __init__(self, blocks: Iterator[bytes], line: int = 1) -> None:
         self._blocks, self.line = blocks, line
@@ -83,11 +83,11 @@ class Values:
                 yield self.value()
 
     def elements(self) -> Iterator[None]:
-        """Stop before each element of the array that comes next, for the caller to read it."""
+        """Yield before each element of the next array. The caller must read it."""
         return self._parts("]", "array")
 
     def members(self) -> Iterator[str]:
-        """Give each key of the object that comes next, for the caller to read its value."""
+        """Yield each key of the next object. The caller must read its value."""
         for _ in self._parts("}", "object"):
             key = self.value()[1]
             if type(key) is not str or self.peek() != ":":
@@ -138,7 +138,7 @@ class Values:
         return line, value, size
 
     def peek(self) -> str:
-        """Pass over white space, and give the next character, or "" at the end."""
+        """Skip white space and return the next character, or "" at the end."""
         while True:
             space = _SPACE.match(self._text, self._at)
             assert space
@@ -165,7 +165,7 @@ class Values:
 
 
 def only_value(text: str, line: int) -> Any:
-    """Give the value of a text that must hold exactly one."""
+    """Parse a text that must hold exactly one value."""
     try:
         value = DECODER.decode(text)
     except RecursionError:

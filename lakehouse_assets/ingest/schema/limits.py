@@ -52,5 +52,5 @@ class Expansion:
             )
 
     def anew(self) -> "Expansion":
-        """Give a count from zero, for another pass over the same file."""
+        """A new count from zero, for another pass over the same file."""
         return Expansion(self._size)

@@ -18,7 +18,7 @@ _FORMATS = [day + clock + zone for day in _DAYS for clock in _CLOCKS for zone in
 
 
 def truncation_advice(rescued: Iterable[str], schema: Mapping[str, Any]) -> str:
-    """Give a sentence to add to a warning, or "". Values of `_rescued` may be cut short."""
+    """A sentence to add to the warning, or "". The `rescued` texts may be truncated."""
     for member in (it for row in rescued for it in _MEMBER.finditer(row)):
         name, text = map(json.loads, member.groups())
         dtype = schema.get(name)

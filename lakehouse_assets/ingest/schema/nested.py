@@ -1,4 +1,4 @@
-"""JSON text into List and Struct columns."""
+"""Casting JSON text to List and Struct columns."""
 
 from typing import Any
 
@@ -14,7 +14,7 @@ class _MisfitError(Exception):
 
 
 def cast_nested(text: pl.Series, dtype: pl.DataType) -> pl.Series:
-    """Give null for a value of which any part, or any key, has no place in the type."""
+    """Cast each value, or give null if any of its parts or keys does not fit the type."""
     leaves: dict[pl.DataType, list[str]] = {}
     shapes = []
     for item in text:
@@ -36,7 +36,7 @@ def cast_nested(text: pl.Series, dtype: pl.DataType) -> pl.Series:
 
 
 def _shape(value: Any, dtype: Any, leaves: dict[pl.DataType, list[str]]) -> Any:
-    """Give the value with each leaf moved to `leaves`, so that they are cast together."""
+    """Replace each leaf by its index in `leaves`, so that leaves of a type are cast together."""
     if value is None:
         return None
     if isinstance(dtype, pl.Struct):

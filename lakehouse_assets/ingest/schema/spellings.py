@@ -1,29 +1,11 @@
-"""Numbers and booleans as people write them, into their plain spelling."""
+"""Normalising numbers and booleans in many spellings, and recognising missing values."""
 
 import polars as pl
 
 from lakehouse_assets.ingest.schema.casts import without_exponents
 
-MISSING = [
-    "",
-    "na",
-    "n/a",
-    "n.a.",
-    "#n/a",
-    "#na",
-    "<na>",
-    "null",
-    "(null)",
-    "none",
-    "nil",
-    "nan",
-    "nat",
-    "\\n",
-    "-",
-    "--",
-    "\u2013",
-    "\u2014",
-]
+_MISSING_WORDS = ("na", "n/a", "n.a.", "#n/a", "#na", "<na>", "null", "(null)", "none", "nil")
+MISSING = ["", *_MISSING_WORDS, "nan", "nat", "\\n", "-", "--", "\u2013", "\u2014"]
 _TRUE = ["true", "t", "yes", "y", "on", "1", "1.0", "wahr", "ja", "vrai", "oui", "verdadero"]
 _FALSE = ["false", "f", "no", "n", "off", "0", "0.0", "falsch", "nein", "faux", "non", "falso"]
 _LOOKALIKES = {chr(code + 0xFEE0): chr(code) for code in range(ord("+"), ord(":") + 1)}
@@ -47,7 +29,7 @@ def boolean_readings(text: pl.Series) -> pl.DataFrame:
 
 
 def number_readings(text: pl.Series, dtype: pl.DataType) -> pl.DataFrame:
-    """Give a column for each decimal mark: what the text means with it, if anything."""
+    """The plain number under each decimal mark, as one column each. Null if it is invalid."""
     signed = in_ascii(text).str.replace(r"^\((.+)\)$|^([0-9].*)-$", "-${1}${2}")
     readings = signed.to_frame("text").select(
         _number(".", ",").alias("."), _number(",", ".").alias(",")

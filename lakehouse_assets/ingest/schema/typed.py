@@ -1,11 +1,11 @@
-"""Giving columns their declared types, and rescuing the values that do not fit."""
+"""Casting chunks to the declared types, with values that do not fit kept in `_rescued`."""
 
 import re
 from collections.abc import Callable, Iterable, Mapping
 
 import polars as pl
 
-from lakehouse_assets.ingest.schema.casts import cast, cast_all_moments, cast_plain
+from lakehouse_assets.ingest.schema.casts import cast, cast_iso_datetimes, cast_plain
 from lakehouse_assets.ingest.schema.chunk import Chunk
 from lakehouse_assets.ingest.schema.conventions import Conventions
 from lakehouse_assets.ingest.schema.nested import cast_nested
@@ -38,9 +38,9 @@ class Typer:
         texts = [
             frame[name] for name, dtype in self._schema.items() if has.get(name, dtype) != dtype
         ]
-        quick = frame.select(self._quickly(text) for text in texts)
+        quick = frame.select(self._cast_plain(text) for text in texts)
         self._watch_for_commas(chunk, texts, quick)
-        typed = [self._thoroughly(chunk, text, quick[text.name]) for text in texts]
+        typed = [self._cast_rest(chunk, text, quick[text.name]) for text in texts]
         absent = [
             pl.lit(None, it).alias(name) for name, it in self._schema.items() if name not in has
         ]
@@ -48,8 +48,8 @@ class Typer:
         numbers = pl.int_range(first, self._rows + 1, dtype=pl.Int64, eager=True)
         return frame.with_columns(*typed, *absent, _row=numbers, _rescued=_rescued(texts, typed))
 
-    def _quickly(self, text: pl.Series) -> pl.Expr:
-        """Read the plain spelling, which is all that a clean file has."""
+    def _cast_plain(self, text: pl.Series) -> pl.Expr:
+        """Cast the values in the standard spelling, which are all that a clean file has."""
         dtype = self._schema[text.name]
         if dtype.is_nested():
             return pl.lit(cast_nested(text, dtype))
@@ -57,12 +57,12 @@ class Typer:
             return cast_plain(pl.col(text.name), dtype).alias(text.name)
         sample = str(text.first(ignore_nulls=True))
         gap, zoned = " " if sample[10:11] == " " else "T", bool(re.search("[Z+-]", sample[16:]))
-        if (moments := cast_all_moments(text, dtype, zoned=zoned)) is not None:
+        if (moments := cast_iso_datetimes(text, dtype, zoned=zoned)) is not None:
             return pl.lit(moments)
         return cast_plain(pl.col(text.name), dtype, gap=gap, zoned=zoned).alias(text.name)
 
     def _watch_for_commas(self, chunk: Chunk, texts: list[pl.Series], quick: pl.DataFrame) -> None:
-        """1.234 is plain, until the file shows that its point may separate thousands."""
+        """Stop trusting 1.234 once the file shows that its point may separate thousands."""
         if self._points_in_doubt or self._source.decimal_mark or self._alone:
             return
         self._points_in_doubt = chunk.semicolons
@@ -75,7 +75,7 @@ class Typer:
         if self._points_in_doubt and self._rows and not chunk.semicolons:
             self._conventions.confirm_points(self._rows)
 
-    def _thoroughly(self, chunk: Chunk, text: pl.Series, value: pl.Series) -> pl.Series:
+    def _cast_rest(self, chunk: Chunk, text: pl.Series, value: pl.Series) -> pl.Series:
         dtype, exact = self._schema[text.name], chunk.exact.get(text.name)
         if exact is not None and exact.dtype == dtype != pl.String:  # The reader has typed it.
             return exact.alias(text.name)

@@ -1,4 +1,4 @@
-"""Records that lie inside a JSON document, at a dotted path."""
+"""Reading the records at a dotted path inside a JSON document."""
 
 from collections.abc import Iterator, Set
 from typing import Any
@@ -14,7 +14,7 @@ _SEARCHED_LEVELS = 4
 
 
 def records_at(values: Values, path: str) -> Iterator[Item]:
-    """Give the records of each document in turn. No document is held whole."""
+    """Stream the records of each document, without holding a document in memory."""
     while values.peek():
         yield from _below(values, path, path, 0)
 
@@ -106,7 +106,7 @@ def check_no_envelope(line: int, value: Any, expected: Set[str]) -> None:
 
 
 def _nested_records(value: Members, levels: int) -> Iterator[tuple[str, Members]]:
-    """Give the path and the first object of each array."""
+    """Yield the path and the first object of each nested array."""
     for key, item in value:
         if type(item) is Members and levels:
             yield from ((f"{key}.{path}", it) for path, it in _nested_records(item, levels - 1))

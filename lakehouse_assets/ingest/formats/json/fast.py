@@ -1,4 +1,4 @@
-"""Blocks of flat JSON Lines, read by Polars.
+"""The fast path: Polars reads blocks of flat JSON Lines.
 
 Its JSON reader would turn 1.10 into 1.1, so a regular expression cuts out the values instead.
 """
@@ -17,7 +17,7 @@ _TOKEN = f"{_STRING}|{_NUMBER}|true|false|null"
 
 
 def read_tokens(block: bytes) -> tuple[list[str], list[pl.Series]] | None:
-    """Give the keys, and the JSON text of each value, if all lines have the first line's keys."""
+    """The keys and each column's JSON tokens, or None unless all lines have the same keys."""
     try:
         first = DECODER.decode(block[: block.find(b"\n")].decode())
         if type(first) is not Members or not 0 < len(first) <= _WIDEST:
@@ -41,7 +41,7 @@ def read_tokens(block: bytes) -> tuple[list[str], list[pl.Series]] | None:
 
 
 def texts_of(tokens: pl.Series) -> pl.Series | None:
-    """Undo the quotes and escapes of strings. None leaves a doubtful one to the slow reader."""
+    """Unescape strings. None if one has a surrogate or a NUL, which the slow path checks."""
     token = pl.col("token")
     text: pl.Expr = pl.when(token != "null").then(token.str.strip_chars('"'))
     if tokens.str.contains("\\", literal=True).any():

@@ -8,7 +8,7 @@ from lakehouse_assets.model.quoting import quoted
 
 
 class Keys:
-    """`id` and `Id` are two spellings of one column, unless an object has both."""
+    """Maps keys to columns. `id` and `Id` share a column, unless one object has both."""
 
     def __init__(self, columns: Columns) -> None:
         self._columns = columns
@@ -16,7 +16,7 @@ class Keys:
         """Each key's column, and the place where it got it."""
 
     def look_ahead(self, shapes: Sequence[tuple[tuple[str, ...], str]]) -> None:
-        """Give columns to keys that stand side by side, before either is met alone."""
+        """Assign columns to look-alike keys of one object, before either is met alone."""
         for keys, _ in shapes:
             self._columns.twins.meet(keys)
         for keys, place in shapes:

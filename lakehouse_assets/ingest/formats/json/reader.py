@@ -1,4 +1,4 @@
-"""JSON arrays and JSON Lines: one object, one row."""
+"""Reading JSON arrays and JSON Lines, one row for each object."""
 
 from collections.abc import Iterator, Mapping
 from functools import lru_cache

@@ -1,4 +1,4 @@
-"""Workbooks: one sheet, one table."""
+"""Choosing a workbook's sheet and reading it as a table."""
 
 from collections.abc import Iterator, Mapping
 from itertools import chain, dropwhile, islice
@@ -97,7 +97,7 @@ def _rows(
 
 
 def _as_shown(number: str) -> str:
-    """A spreadsheet works to 15 digits: beyond them, its 0.1 + 0.2 holds only binary noise."""
+    """Round to the 15 digits that a spreadsheet shows, so that 0.1 + 0.2 is 0.3."""
     return without_exponent(
         f"{float(number):.15g}" if "." in number and "e+" not in number else number
     )

@@ -30,7 +30,7 @@ _CELL_BYTES = 32
 
 
 class TooLargeError(Exception):
-    """Holds a size that is past the limit."""
+    """Its argument is the size that exceeds the limit."""
 
 
 class PasswordError(Exception):

@@ -19,10 +19,10 @@ class Sheet(NamedTuple):
     title: str
     is_visible: bool
     rows: Callable[[], Rows]
-    """Gives each row's number, and its cells that are not empty."""
+    """Yields each row's number and its non-empty cells."""
 
     def records(self, expansion: limits.Expansion, *, is_chosen: bool = True) -> Iterator[Record]:
-        """Give the rows that are not empty. Numeric cells come as `Number`."""
+        """Yield the non-empty rows as text, with numeric cells as `Number`."""
         for number, cells in self.rows():
             texts: list[str | None] = [None] * max((it[0] + 1 for it in cells), default=0)
             # Gaps and shared strings take no room in the file.

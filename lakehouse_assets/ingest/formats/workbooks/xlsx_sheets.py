@@ -117,7 +117,7 @@ class _Workbook:
 
 
 def _row_elements(xml: IO[bytes]) -> Iterator[Any]:
-    """Keep nothing else in memory."""
+    """Stream a sheet's row elements, discarding each part of the tree once it is read."""
     from defusedxml.ElementTree import iterparse
 
     parents: list[Any] = []
@@ -143,7 +143,7 @@ def _row_elements(xml: IO[bytes]) -> Iterator[Any]:
 
 
 def _rounded(value: datetime | time, text: str) -> datetime | time:
-    """Strict files spell out binary noise, as in 05:05:59.99999999, which openpyxl cuts off."""
+    """Round 05:05:59.99999999 up. Strict files write such times, and openpyxl truncates them."""
     if not re.search(r"\.\d{3}[5-9]", text):
         return value
     moment = value if isinstance(value, datetime) else datetime.combine(datetime.min, value)
@@ -152,7 +152,7 @@ def _rounded(value: datetime | time, text: str) -> datetime | time:
 
 
 def _formats(styles: Any) -> dict[int, str]:
-    """Give each style's number format."""
+    """Each style's number format."""
     from openpyxl.styles.numbers import BUILTIN_FORMATS
 
     codes = _EAST_ASIAN_DATES | BUILTIN_FORMATS
@@ -167,7 +167,7 @@ def _is_set(book: Any, tag: str, option: str) -> bool:
 
 
 def _related(archive: zipfile.ZipFile, part: str) -> dict[str, tuple[str, str]]:
-    """Give the kind and the name of each part that this one refers to, by id."""
+    """The kind and name of each part that `part` refers to, by relationship id."""
     from openpyxl.packaging.relationship import get_dependents, get_rels_path
 
     path = get_rels_path(part)  # type: ignore[no-untyped-call]
@@ -196,6 +196,7 @@ def _too_large(what: str) -> BadFileError:
 
 
 def _transitional(strict: zipfile.ZipFile, copy: IO[bytes]) -> zipfile.ZipFile:
+    """Copy a Strict Open XML workbook into the usual namespaces."""
     with zipfile.ZipFile(copy, "w") as usual:
         for name in dict.fromkeys(strict.namelist()):
             with strict.open(name) as old, usual.open(name, "w", force_zip64=True) as new:
