@@ -30,7 +30,7 @@ from lakehouse_assets.refresh.bronze.files.step import bronze_step
 from lakehouse_assets.refresh.bronze.step import BronzeStep
 from lakehouse_assets.refresh.columns.lineage import Lineage, column_lineage
 from lakehouse_assets.refresh.columns.renamed_headers import check_headers
-from lakehouse_assets.refresh.columns.retyping import announced, pending_retyping
+from lakehouse_assets.refresh.columns.retyping import pending_retyping, with_retyping
 from lakehouse_assets.refresh.expectations.quarantine import (
     Quarantine,
     QuarantineAheadError,
@@ -50,7 +50,7 @@ from lakehouse_assets.spark.cluster import Cluster, SparkSettings
 from lakehouse_assets.storage.backoff import attempts
 
 Erased = Callable[[Target, Snapshot], pl.Expr | None]
-"""Picks the deletes in a streaming table's first input, as it is pinned, that are no error."""
+"""For an erasure: selects its own deletes in a streaming table's first input, to allow them."""
 
 _logger = logging.getLogger(__name__)
 
@@ -118,7 +118,7 @@ class Runner:
                 publish(replace(target, snapshot=done.snapshot))
         step.warnings += sync_iceberg(done.snapshot) if done.snapshot else []
         step.warnings += retyping.warnings if retyping else []
-        done = replace(done, decision=announced(done.decision, retyping))
+        done = replace(done, decision=with_retyping(done.decision, retyping))
         for warning in step.warnings:
             _logger.warning(warning)
         return _report(step, done, time.perf_counter() - started)
@@ -138,7 +138,7 @@ class Runner:
         *,
         force: bool = False,
     ) -> tuple[Report, bool]:
-        """The decision for the inputs as they stand, and whether their changes can be applied."""
+        """What a refresh would do now, and whether it would apply later changes incrementally."""
         with blamed_on(dataset):
             target = self.target(dataset, takes_over=reset and force)
             if not reset:
@@ -152,7 +152,7 @@ class Runner:
                 return _waiting(target, awaited), False
             if isinstance(step, BronzeStep):
                 step.prepare()
-            decision = announced(step.decision, retyping)
+            decision = with_retyping(step.decision, retyping)
             return _report(step, Done(decision, target.snapshot), 0), step.follows_changes
 
     def pending_work(self, dataset: Dataset) -> str | None:

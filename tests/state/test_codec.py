@@ -33,7 +33,7 @@ from lakehouse_assets.state.tables import (
 TESTS = Path(__file__).parents[1]
 ARCHIVES = [
     *sorted(TESTS.glob("compatibility/lakehouses/format-1*.tar.xz")),
-    TESTS / "ingest/cdc/format-1.tar.xz",
+    TESTS / "ingest/change_events/format-1.tar.xz",
 ]
 CURSORS = {"files": FilesCursor, "kafka": KafkaCursor}
 RENAMED = {

@@ -73,10 +73,6 @@ class Standing:
     def undone_id(self) -> int | None:
         return self.undone.id if self.undone else None
 
-    def check_certain(self) -> None:
-        if self.doubt:
-            raise MissingStateError(self.doubt)
-
 
 @dataclass(frozen=True)
 class Trace:

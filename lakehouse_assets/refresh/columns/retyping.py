@@ -34,7 +34,8 @@ def pending_retyping(
     return InputTypes(target, first, altered, inputs[1:]) if is_due else None
 
 
-def announced(decision: Decision, retyping: Retyping | None) -> Decision:
+def with_retyping(decision: Decision, retyping: Retyping | None) -> Decision:
+    """The decision, with the change of types in its reason."""
     if retyping is None or not retyping.reason:
         return decision
     if decision.mode == "skip":

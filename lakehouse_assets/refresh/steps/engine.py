@@ -1,4 +1,4 @@
-"""What a refresh says about running on Spark."""
+"""The reasons and errors that tell whether a refresh runs on Spark."""
 
 from dataclasses import replace
 

@@ -47,7 +47,8 @@ class Target:
                 f"{self.name}: a bronze table lies there, and nothing empties bronze. "
                 "Give this dataset another name."
             )
-        found.check_certain()
+        if found.doubt:
+            raise MissingStateError(found.doubt)
         return found
 
     @property

@@ -40,8 +40,13 @@ class Definition:
     query: Query
     plan: ViewPlan | None
     inputs: Sequence[Snapshot]
-    columns: Mapping[int, Sequence[str]]
-    """The columns that the view reads of each input."""
+
+    @cached_property
+    def columns(self) -> Mapping[int, Sequence[str]]:
+        """The columns that the view reads of each input that it uses."""
+        if self.plan:
+            return self.plan.source_columns
+        return {number: each.metadata.schema.names() for number, each in enumerate(self.inputs)}
 
     @cached_property
     def unseen(self) -> str | None:

@@ -77,37 +77,13 @@ class ViewStep:
         if self._cluster and query.obstacle:
             raise not_on_spark(dataset.name, query.obstacle)
         self._is_pure = not query.calls_python
-        # Only then is a removed row sure to come out as it is stored.
-        self._is_repeatable = not query.calls_python and not dataset.version
         self.plan = plan = (
             None if query.root is None else ViewPlan(query.root, is_stored=not dataset.expect)
         )
-        self._columns = (
-            plan.source_columns
-            if plan
-            else {number: each.metadata.schema.names() for number, each in enumerate(inputs)}
-        )
-        self._definition = definition = Definition(
-            target, standing, query, plan, inputs, self._columns
-        )
-        movements = [self._movement(number) for number in self._columns]
+        self._definition = definition = Definition(target, standing, query, plan, inputs)
+        movements = {number: self._movement(number) for number in definition.columns}
         self._cause = "It was reset." if reset else definition.changed
-        invalid = " ".join(filter(None, [self._cause, definition.doubt]))
-        if invalid and query.obstacle and (query.is_unreadable or definition.unseen):
-            invalid += f" It cannot be kept up incrementally: {query.obstacle}."
-        changed = {n: each.changed_rows for n, each in zip(self._columns, movements, strict=True)}
-        estimates = {}
-        if plan and target.snapshot and not invalid and any(changed.values()):
-            sizes = {number: self.inputs[number].rows for number in changed}
-            estimates = estimate(plan, sizes, changed, target.snapshot.rows or 0)
-        self.decision = decide_view(
-            strategy=strategy,
-            invalid=invalid or None,
-            obstacle=query.obstacle or definition.state_obstacle,
-            inputs=movements,
-            estimates=estimates,
-        )
-        self.decision = self._announced(self.decision)
+        self.decision = self._announced(self._decide(strategy, movements))
         self._idle = self._idle_changes() if self.decision.mode == "skip" else []
         if self._idle:
             changes = ", ".join(map(str, self._idle))
@@ -122,9 +98,26 @@ class ViewStep:
         self.checks: Mapping[str, Check] = standing_checks(self.rules, standing.content)
         self.follows_changes = plan is not None and strategy != "rebuild" and not definition.unseen
         self.work: object = definition.digests, [each.cursor.files for each in self.inputs]
-        has_news = self._cause or any(each.changed_rows or each.lost for each in movements)
+        has_news = self._cause or any(each.changed_rows or each.lost for each in movements.values())
         if definition.unseen and not (has_news or definition.is_due):
             self.work = None  # Or a sensor would ask for a run at every tick.
+
+    def _decide(self, strategy: Strategy, movements: Mapping[int, Movement]) -> Decision:
+        definition, query, table = self._definition, self._definition.query, self._target.snapshot
+        invalid = " ".join(filter(None, [self._cause, definition.doubt]))
+        if invalid and query.obstacle and (query.is_unreadable or definition.unseen):
+            invalid += f" It cannot be kept up incrementally: {query.obstacle}."
+        changed, estimates = {number: it.changed_rows for number, it in movements.items()}, {}
+        if self.plan and table and not invalid and any(changed.values()):
+            sizes = {number: self.inputs[number].rows for number in changed}
+            estimates = estimate(self.plan, sizes, changed, table.rows or 0)
+        return decide_view(
+            strategy=strategy,
+            invalid=invalid or None,
+            obstacle=query.obstacle or definition.state_obstacle,
+            inputs=list(movements.values()),
+            estimates=estimates,
+        )
 
     def carry_out(self) -> Done:
         decision = self.decision
@@ -199,10 +192,10 @@ class ViewStep:
         stored = {node: self._stored.operators[name] for node, name in plan.stateful.items()}
         states = {node: KeyedRows(target.log, list(node.keys), it) for node, it in stored.items()}
         increment = Increment(plan, self.inputs, states, screen)
+        # Only then is a removed row sure to come out as it is stored.
+        is_repeatable = self._is_pure and not target.dataset.version
         with target.extending({}, target.dataset.keys) as transaction:
-            operators = stored | increment.stage(
-                transaction, target.dataset.keys, self._is_repeatable
-            )
+            operators = stored | increment.stage(transaction, target.dataset.keys, is_repeatable)
             reason = " ".join([self.decision.reason, *increment.notes()])
             return self._commit(
                 transaction, replace(self.decision, reason=reason), operators, screen
@@ -282,7 +275,7 @@ class ViewStep:
         source = self.inputs[number]
         if source.has_same_files:
             return Movement(source.snapshot.name, source.consumed, source.snapshot.version)
-        movement = source.movement(self._columns[number])
+        movement = source.movement(self._definition.columns[number])
         if movement.changed_rows and (restore := source.restore):
             return replace(movement, lost=f"{movement.name} was restored, in {restore}.")
         return movement
