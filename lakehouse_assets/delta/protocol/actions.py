@@ -115,6 +115,10 @@ class Commit:
         return str(self.info.get("operation") or "unnamed operation")
 
     @property
+    def parameters(self) -> Json:
+        return self.info.get("operationParameters") or {}
+
+    @property
     def changes_data(self) -> bool:
         # Spark's MERGE may copy files although no row changes. Its own feed goes by these counts.
         metrics = self.info.get("operationMetrics")

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 import polars as pl
 
 from lakehouse_assets.delta.log.snapshot import Snapshot
-from lakehouse_assets.delta.scan.changes import IS_ADDED
 from lakehouse_assets.delta.scan.scanning import scan, skipping_scan
 from lakehouse_assets.errors import DataError, HistoryError
 from lakehouse_assets.ivm.algebra.multisets import having_keys, lacking_keys
@@ -17,7 +16,7 @@ from lakehouse_assets.refresh.bronze.files.delivery_log import Delivery, Deliver
 from lakehouse_assets.refresh.steps.cursors import Input
 from lakehouse_assets.refresh.steps.decisions import reset_advice
 from lakehouse_assets.refresh.steps.target import Target
-from lakehouse_assets.refresh.streaming.inputs.new_rows import is_of_mend
+from lakehouse_assets.refresh.streaming.inputs.new_rows import half_rows
 from lakehouse_assets.refresh.streaming.inputs.retained import WITH_NEW_ROWS, retained, stored_kind
 from lakehouse_assets.refresh.streaming.replay_basis import basis_of, following, in_words, past
 from lakehouse_assets.refresh.streaming.signature import signature
@@ -90,9 +89,9 @@ class _HalfRows:
         is_plain = not (write.ignore_nulls or self.target.dataset.expect)
         if not (is_plain and write.truncate_when is None and self.can_be_traced(spoilt)):
             return False
-        log = DeliveryLog.of(self.first.snapshot)
+        deliveries = DeliveryLog.of(self.first.snapshot).deliveries(self.stored.position)
         files = {it.first for it in spoilt}
-        later = [it.delivery for it in log.deliveries(self.stored.position) if it.first in files]
+        later = [it.delivery for it in deliveries if it.first in files]
         whole = skipping_scan(self.first.snapshot).filter(pl.col("_delivery").is_in(later))
         old, new = (
             self._given(rows).select(*dict.fromkeys([*write.keys, *write.sequence_by]))
@@ -111,10 +110,8 @@ class _HalfRows:
         return False
 
     def _deleted(self) -> pl.LazyFrame:
-        changes = self.first.changes
-        is_taken = pl.col("_delivery") <= self.stored.position
-        rows = changes.scan().filter(is_of_mend(changes), ~IS_ADDED, is_taken)
-        return rows.select(self.first.snapshot.metadata.schema.names())
+        """The half rows that the table took in."""
+        return half_rows(self.first.changes).filter(pl.col("_delivery") <= self.stored.position)
 
     def _given(self, rows: pl.LazyFrame) -> pl.LazyFrame:
         function = self.target.dataset.function
@@ -130,7 +127,7 @@ def _repair_above(first: Input) -> str | None:
     """The reason for which an appended input was rebuilt, if that was a half row."""
     with suppress(HistoryError):
         for commit in first.changes.data_commits:
-            reason = str((commit.info.get("operationParameters") or {}).get("reason"))
+            reason = str(commit.parameters.get("reason"))
             if reason.startswith(_HALF) and stored_kind(first.snapshot) == Append.name:
                 return reason
     return None

@@ -20,7 +20,7 @@ from lakehouse_assets.refresh.expectations.screen import Screen, standing_checks
 from lakehouse_assets.refresh.steps.cursors import Input
 from lakehouse_assets.refresh.steps.decisions import Decision, decide_streaming
 from lakehouse_assets.refresh.steps.engine import announced, unannounced
-from lakehouse_assets.refresh.steps.step import Done, committed
+from lakehouse_assets.refresh.steps.step import Done, Hooks, committed
 from lakehouse_assets.refresh.steps.target import Target
 from lakehouse_assets.refresh.streaming import on_spark
 from lakehouse_assets.refresh.streaming.declaration import Declaration, stored_state
@@ -44,7 +44,7 @@ from lakehouse_assets.state.inputs import Cursor, Retained
 from lakehouse_assets.state.tables import PlanCheck, ReplayBasis, StreamingState
 
 
-class StreamingStep:
+class StreamingStep(Hooks):
     """Creating it decides, and writes nothing. `carry_out` does what was decided."""
 
     operators: tuple[str, ...] = ()

@@ -10,10 +10,8 @@ import polars as pl
 from lakehouse_assets.delta.log.snapshot import Snapshot
 from lakehouse_assets.delta.scan.scanning import reader, skipping_scan
 from lakehouse_assets.delta.scan.skipping import files_matching
-from lakehouse_assets.delta.state.files import standing
 from lakehouse_assets.ivm.streaming.arrival import ARRIVAL, ParsedFunction, RowFunction
 from lakehouse_assets.model.dataset import Dataset
-from lakehouse_assets.model.sources.files import Files
 from lakehouse_assets.model.sources.schema import RESERVED_START
 from lakehouse_assets.model.writes import ByKey
 from lakehouse_assets.refresh.bronze.files.delivery_log import Delivery, DeliveryLog
@@ -22,7 +20,6 @@ from lakehouse_assets.refresh.steps.slices import passed_on
 from lakehouse_assets.refresh.streaming.inputs.new_rows import as_stored, deliveries_in
 from lakehouse_assets.refresh.streaming.inputs.retained import retained
 from lakehouse_assets.state.inputs import Cursor, Deliveries
-from lakehouse_assets.state.sources import FilesCursor
 from lakehouse_assets.state.tables import StreamingState
 
 ABOUT_FILE = ("_file", "_delivery", "_row", "_ingested_at")
@@ -46,7 +43,7 @@ class FileInput:
         """None unless the table is kept by key, and reads a bronze table of files."""
         if not (write := dataset.by_key) or dataset.reads_feed:
             return None
-        if standing(source).content.source != FilesCursor.source:
+        if not DeliveryLog.of(source).exists:
             return None
         taken = (stored and stored.deliveries) or Deliveries()
         return cls(dataset, write, source, taken, stored.input if stored else None)
@@ -62,7 +59,7 @@ class FileInput:
     @property
     def format(self) -> str | None:
         source = self.dataset.inputs[0].source
-        return source.format if isinstance(source, Files) else None
+        return source.format if source else None
 
     @property
     def last(self) -> int:

@@ -13,15 +13,13 @@ from typing import Literal, Self
 import polars as pl
 
 from lakehouse_assets.delta.log.snapshot import Snapshot
-from lakehouse_assets.delta.protocol.schema import CHANGE_TYPE, COMMIT_TIMESTAMP, COMMIT_VERSION
-from lakehouse_assets.delta.scan.changes import INSERT, IS_ADDED, Changes
+from lakehouse_assets.delta.scan.changes import Changes
 from lakehouse_assets.delta.scan.scanning import scan, skipping_scan
 from lakehouse_assets.errors import DataError, HistoryError
 from lakehouse_assets.ivm.errors import Unprovable
 from lakehouse_assets.ivm.expectations import Rules
 from lakehouse_assets.ivm.streaming.arrival import ARRIVAL, ParsedFunction, RowFunction
 from lakehouse_assets.model.dataset import Dataset
-from lakehouse_assets.model.sources.files import Files
 from lakehouse_assets.model.writes import ByKey
 from lakehouse_assets.refresh.bronze.files.delivery_log import DeliveryLog
 from lakehouse_assets.refresh.steps.decisions import reset_advice
@@ -32,9 +30,9 @@ from lakehouse_assets.refresh.streaming.files.file_input import ABOUT_FILE, File
 from lakehouse_assets.refresh.streaming.files.increments import Increments
 from lakehouse_assets.refresh.streaming.inputs.new_rows import (
     NewRows,
+    as_feed_rows,
     as_stored,
-    feed_schema,
-    is_of_mend,
+    half_rows,
 )
 from lakehouse_assets.refresh.streaming.inputs.row_function import read_function
 from lakehouse_assets.state.inputs import Deliveries, UpstreamCursor
@@ -58,7 +56,7 @@ class Upstream:
         while chain[0].kind == "view" or (chain[0].write and not chain[0].write.keeps_history):
             chain.insert(0, chain[0].inputs[0])
         is_direct = len(chain) == 1 and not target.dataset.reads_feed
-        if is_direct or not isinstance(chain[0].source, Files):
+        if is_direct or not chain[0].has_delivery_log:
             return None
         return cls(target, stored.upstream if stored else None, chain, find)
 
@@ -115,8 +113,7 @@ class Upstream:
             return new, state
         # A function that fails on a half row has handed none on.
         with suppress(Unprovable, HistoryError, pl.exceptions.PolarsError):
-            changes = Changes(bronze, own.version + 1)
-            cut = changes.scan().filter(is_of_mend(changes), ~IS_ADDED).collect()
+            cut = half_rows(Changes(bronze, own.version + 1)).collect()
             names = cut["_file"].unique(maintain_order=True).to_list()
             rest = skipping_scan(bronze).filter(pl.col("_file").is_in(names))
             half, whole = (
@@ -180,11 +177,8 @@ class Upstream:
         return rows
 
     def _as_input_of(self, dataset: Dataset, rows: pl.LazyFrame) -> pl.LazyFrame:
-        if not (dataset.reads_feed and self._bronze):
-            return rows
-        types = feed_schema(self._bronze)
-        marks = {CHANGE_TYPE: INSERT, COMMIT_VERSION: 0, COMMIT_TIMESTAMP: 0}
-        return rows.with_columns(pl.lit(it).cast(types[k]).alias(k) for k, it in marks.items())
+        bronze = self._bronze
+        return as_feed_rows(rows, bronze, 0, 0) if dataset.reads_feed and bronze else rows
 
 
 def _joined(rows: pl.LazyFrame, others: pl.LazyFrame, how: Literal["semi", "anti"]) -> pl.LazyFrame:

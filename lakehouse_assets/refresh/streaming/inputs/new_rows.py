@@ -1,6 +1,6 @@
 """The rows that a streaming table's function gets, each marked with when it arrived."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -74,7 +74,7 @@ def from_bronze(source: Input, seen: Deliveries | None, *, whole: bool) -> NewRo
         )
         if source.changes.size() * len(snapshot.metadata.schema) <= _FEW_VALUES:
             rows = rows.collect().lazy()
-    marked = _marked(rows, snapshot.metadata.schema, _DELIVERY, pl.col("_row"))
+    marked = as_stored(rows, snapshot.metadata.schema)
     return NewRows(marked, deliveries=consumed(deliveries_in(rows), seen))
 
 
@@ -100,15 +100,22 @@ def is_of_mend(changes: Changes) -> pl.Expr:
     return pl.col(COMMIT_VERSION).is_in([it.version for it in changes.data_commits if is_mend(it)])
 
 
+def half_rows(changes: Changes) -> pl.LazyFrame:
+    """The rows that those commits deleted."""
+    rows = changes.scan().filter(is_of_mend(changes), ~IS_ADDED)
+    return rows.select(changes.snapshot.metadata.schema.names())
+
+
 def from_snapshot(snapshot: Snapshot) -> NewRows:
     return NewRows(as_stored(scan(snapshot), snapshot.metadata.schema), is_ordered=False)
 
 
 def as_stored(rows: pl.LazyFrame, schema: pl.Schema) -> pl.LazyFrame:
     """Add `ARRIVAL` to scanned rows: from `_delivery` and `_row`, or else from their position."""
-    if has_deliveries(schema):
-        return _marked(rows, schema, _DELIVERY, pl.col("_row"))
-    return _marked(rows.with_row_index(ROW), schema, pl.lit(0), pl.col(ROW), NO_LANE)
+    marks = _DELIVERY, pl.col("_row"), ONE_LANE
+    if not has_deliveries(schema):
+        rows, marks = rows.with_row_index(ROW), (pl.lit(0), pl.col(ROW), NO_LANE)
+    return rows.select(*schema, **dict(zip(ARRIVAL, marks, strict=True)))
 
 
 def usable_history(snapshot: Snapshot, *, if_edited: bool = False) -> Changes | None:
@@ -140,9 +147,9 @@ def from_feed(
         return NewRows(marked.select(*columns, *ARRIVAL))
     feed, kind = marked.collect(), pl.col(CHANGE_TYPE)
 
-    def removed(adds: pl.Expr, removes: pl.Expr) -> pl.DataFrame:
+    def removed(adds: pl.Expr, removes: pl.Expr, *per: str) -> pl.DataFrame:
         return consolidate(
-            feed.filter(adds).select(columns), feed.filter(removes).select(columns)
+            *(feed.filter(it).select(*columns, *per) for it in (adds, removes))
         ).removed
 
     def unless_erased(rows: pl.DataFrame) -> pl.DataFrame | None:
@@ -154,7 +161,8 @@ def from_feed(
     images, lasting = (it.lazy().select(*columns, *ARRIVAL) for it in _consolidated(feed, snapshot))
     if not every_image:
         return NewRows(lasting, deleted, replaced=unless_erased(replaced))
-    return NewRows(images, deleted, lasting=lasting if _deletes(feed, columns) else None)
+    deletes = removed(kind == INSERT, kind == DELETE, COMMIT_VERSION)
+    return NewRows(images, deleted, lasting=lasting if deletes.height else None)
 
 
 def feed_schema(snapshot: Snapshot) -> pl.Schema:
@@ -175,15 +183,16 @@ def the_feed(changes: Changes, erased: pl.Expr | None = None) -> NewRows:
 def as_inserts(snapshot: Snapshot) -> NewRows:
     """The table's rows as inserts, in place of a change feed whose start is gone."""
     committed = snapshot.log.commit_time_ms(snapshot.commit) if snapshot.commit else clock.now_ms()
-    marks = {
-        CHANGE_TYPE: INSERT,
-        COMMIT_VERSION: snapshot.version,
-        COMMIT_TIMESTAMP: clock.to_datetime(committed),
-    }
-    types = feed_schema(snapshot)
-    values = (pl.lit(value, types[name]).alias(name) for name, value in marks.items())
+    rows = as_feed_rows(scan(snapshot), snapshot, snapshot.version, clock.to_datetime(committed))
     note = f" The earliest changes of {snapshot.name} are gone, so its rows count as inserts."
-    return NewRows(as_stored(scan(snapshot).with_columns(values), types), note=note)
+    return NewRows(as_stored(rows, feed_schema(snapshot)), note=note)
+
+
+def as_feed_rows(rows: pl.LazyFrame, table: Snapshot, version: int, time: object) -> pl.LazyFrame:
+    """Add the change feed's columns, as for inserts in that commit."""
+    types = feed_schema(table)
+    marks = {CHANGE_TYPE: INSERT, COMMIT_VERSION: version, COMMIT_TIMESTAMP: time}
+    return rows.with_columns(pl.lit(it, types[name]).alias(name) for name, it in marks.items())
 
 
 def held_rows(snapshot: Snapshot, *, as_feed: bool) -> pl.LazyFrame:
@@ -202,25 +211,6 @@ def _consolidated(feed: pl.DataFrame, snapshot: Snapshot) -> tuple[pl.DataFrame,
     return added, _reversed(take_matching(_reversed(added), kept))
 
 
-def _deletes(feed: pl.DataFrame, columns: list[str]) -> bool:
-    """Whether a commit deleted a row that it did not insert again."""
-    sides = (feed.filter(pl.col(CHANGE_TYPE) == kind) for kind in (INSERT, DELETE))
-    return bool(
-        consolidate(*(side.select(*columns, COMMIT_VERSION) for side in sides)).removed.height
-    )
-
-
 def _reversed(rows: pl.DataFrame) -> pl.DataFrame:
     """Polars' `reverse` loses the type of a list column that is all null."""
     return rows[pl.int_range(rows.height - 1, -1, -1, eager=True)]
-
-
-def _marked(
-    rows: pl.LazyFrame,
-    columns: Iterable[str],
-    batch: pl.Expr,
-    row: pl.Expr,
-    lane: pl.Expr = ONE_LANE,
-) -> pl.LazyFrame:
-    marks = zip((batch, row, lane), ARRIVAL, strict=True)
-    return rows.select(*columns, *(value.alias(name) for value, name in marks))

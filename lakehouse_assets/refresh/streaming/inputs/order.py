@@ -106,7 +106,7 @@ def _is_as_stored(commit: Commit) -> bool:
 
 
 def _parameters(commit: Commit) -> Json:
-    return commit.info.get("operationParameters") or {} if commit.operation == "REFRESH" else {}
+    return commit.parameters if commit.operation == "REFRESH" else {}
 
 
 def _exists(snapshot: Snapshot, path: str) -> bool:

@@ -20,7 +20,7 @@ from lakehouse_assets.refresh.steps.erasing import ERASE
 from lakehouse_assets.refresh.steps.target import Target
 from lakehouse_assets.refresh.streaming.inputs.new_rows import is_unseen
 from lakehouse_assets.state.inputs import Deliveries, Retained
-from lakehouse_assets.state.tables import StreamingState
+from lakehouse_assets.state.tables import BronzeState, QuarantineState, StreamingState, ViewState
 
 # How a reset's reason tells the tables below that it may have removed rows for good.
 FORCED = "It was reset by force"
@@ -56,7 +56,8 @@ def stored_kind(snapshot: Snapshot) -> str | None:
         return None
     if isinstance(content, StreamingState):
         return content.write.mode
-    return str(content.__struct_config__.tag) if content else None
+    kinds = {BronzeState: "bronze", ViewState: "view", QuarantineState: "quarantine"}
+    return kinds.get(type(content))
 
 
 def _since(source: Input, deliveries: Deliveries | None) -> Retained:
@@ -100,7 +101,7 @@ def _removes(commit: Commit) -> bool:
 
 
 def _is_plain_rebuild(commit: Commit) -> bool:
-    stated = commit.info.get("operationParameters") or {}
+    stated = commit.parameters
     is_rebuild = commit.operation == "REFRESH" and stated.get("mode") == "rebuild"
     return is_rebuild and not any(it in str(stated.get("reason")) for it in (FORCED, WITH_NEW_ROWS))
 
@@ -122,6 +123,5 @@ def _changed(name: str, commit: Commit) -> Retained:
 
 
 def _expired(name: str) -> Retained:
-    return Retained(
-        level="unknown", cause=f"the log of {name} no longer shows whether it lost rows"
-    )
+    cause = f"the log of {name} no longer shows whether it lost rows"
+    return Retained(level="unknown", cause=cause)

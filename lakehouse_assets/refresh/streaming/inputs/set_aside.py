@@ -11,10 +11,10 @@ from lakehouse_assets.delta.scan.scanning import scan
 from lakehouse_assets.delta.state.files import standing
 from lakehouse_assets.ivm.streaming.arrival import BATCH, ParsedFunction
 from lakehouse_assets.model.dataset import Dataset
+from lakehouse_assets.refresh.bronze.files.delivery_log import DeliveryLog
 from lakehouse_assets.refresh.streaming.inputs.new_rows import input_schemas
 from lakehouse_assets.refresh.streaming.inputs.row_function import carrying, read_function
-from lakehouse_assets.state.sources import KafkaCursor
-from lakehouse_assets.state.tables import StreamingState
+from lakehouse_assets.state.tables import BronzeState, StreamingState
 
 _OF_KAFKA = {
     "_rescued": pl.String,
@@ -39,9 +39,7 @@ class SetAside:
         first, is_keyed = inputs[0], dataset.by_key is not None
         schema = first.metadata.schema
         # A keyed table may also read a copy of bronze.
-        is_topic = _has_kafka_columns(schema) and (
-            is_keyed or standing(first).content.source == KafkaCursor.source
-        )
+        is_topic = _has_kafka_columns(schema) and (is_keyed or _is_as_received(first))
         if not is_topic or _handles_them(dataset, inputs):
             return cls()
         after = -1
@@ -66,6 +64,11 @@ def as_taken(rows: pl.LazyFrame, stored: StreamingState) -> pl.LazyFrame:
         return rows
     where = _holds_no_row(schema, is_keyed=stored.write.kind.has_keys)
     return rows.remove(where & (pl.col(BATCH) > stored.set_aside_after))
+
+
+def _is_as_received(table: Snapshot) -> bool:
+    """Whether it is bronze, and its messages did not come as an export in landed files."""
+    return bool(BronzeState.of(standing(table).content)) and not DeliveryLog.of(table).exists
 
 
 def _has_kafka_columns(schema: pl.Schema) -> bool:

@@ -1,6 +1,6 @@
 """One refresh of a table with `snapshot=`: which snapshots it reads, and the checks on them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import pairwise
 
 import polars as pl
@@ -53,8 +53,8 @@ class SnapshotIntake:
         self._rules = Rules(self._table, files.dataset.expect)
         self._listed, self._admitted = flagged.select(*self._keys, BATCH).drop_nulls(), admitted
         self._read = set(flagged[BATCH].unique())
-        self._by_arrival = self._write.keeps_history and not sequencing.own
-        self._series = snapshots.current(by_arrival=self._by_arrival)
+        by_arrival = self._write.keeps_history and not sequencing.own
+        self._series = snapshots.current(by_arrival=by_arrival)
         self._counted, taken = self._series.counted, snapshots.taken()
         # The snapshots before `_start` are as the table took them.
         self._start, self._only_adds = 0, False
@@ -70,9 +70,7 @@ class SnapshotIntake:
 
     @property
     def state(self) -> TakenSnapshots:
-        return self._snapshots.state(
-            self._series, by_arrival=self._by_arrival, is_stepwise=self._is_stepwise
-        )
+        return self._snapshots.state(self._series, is_stepwise=self._is_stepwise)
 
     def mode(self) -> LatestRows | SnapshotHistory:
         """Raises if the snapshots cannot be taken."""
@@ -81,6 +79,7 @@ class SnapshotIntake:
         return self._history() if self._write.keeps_history else self._latest_rows()
 
     def _latest_rows(self) -> LatestRows:
+        """For an upsert: each key's events since the last snapshot that lacked it."""
         window = self._counted[self._start :] if self._only_adds else self._for_rebuild()
         # A file that only grew says nothing that the next one does not.
         window = [a for a, b in pairwise(window) if a.parts != b.parts[:-1]] + [*window[-1:]]
@@ -112,17 +111,17 @@ class SnapshotIntake:
         return newest if is_whole and not self._sequencing.own else self._counted
 
     def _history(self) -> SnapshotHistory:
+        """For a history: the new snapshots, or all from the first that was late or has changed."""
         counted, start = self._counted, self._start
         if not self._only_adds and not self._is_stepwise:
             start = 0
-        self._load(
-            counted[max(start - 1, 0) :] if start < len(counted) or not self._only_adds else []
-        )
+        if start < len(counted) or not self._only_adds:
+            self._load(counted[max(start - 1, 0) :])
         before = self._rows_of(counted[start - 1]) if start else None
-        if not self._only_adds and before is None:
-            start = 0
-            self._load(counted)
         if not self._only_adds:
+            if before is None:
+                start = 0
+                self._load(counted)
             self._check_held(counted[start:])
         window = [(it, found) for it in counted[start:] if (found := self._rows_of(it))]
         chain = [(counted[start - 1], before), *window] if before else window
@@ -130,8 +129,7 @@ class SnapshotIntake:
             self._check_forward(*older, *newer)
         self._is_stepwise = (start == 0 or self._is_stepwise) and are_steps([it for _, it in chain])
         until = None if self._only_adds else before.moment if before else pl.Series()
-        events = self._events(())
-        return SnapshotHistory(events, self._sequencing, [it for _, it in window], until)
+        return SnapshotHistory(self._events(()), self._sequencing, [it for _, it in window], until)
 
     def _rows_of(self, snapshot: FullSnapshot) -> SnapshotRows | None:
         listed = of_snapshots(self._listed, [snapshot])
@@ -160,10 +158,12 @@ class SnapshotIntake:
         return of_snapshots(self._listed, [snapshot]).select(self._keys)
 
     def _check(self) -> None:
+        """Raise unless the newest snapshot is whole, and certainly the newest."""
         newest, order = self._counted[-1], self._series.order
         neighbours = [*pairwise(self._counted)][None if self._write.keeps_history else -1 :]
-        for one, other in self._unchecked(neighbours):
-            self._check_apart(one, other)
+        for one, other in neighbours:
+            if self._is_unchecked(one, other):
+                self._check_apart(one, other)
         if newest.stale:
             raise DataError(
                 f"{self._table}: parts of the snapshot in {newest.head.name}/ were written again "
@@ -182,17 +182,14 @@ class SnapshotIntake:
                 f"{self._table}: the newest snapshot, {newest.head.name}, must be read again, but "
                 f"some of its rows have left {self._files.source.name}. Deliver a newer one."
             )
-        for one, other in self._unchecked(
-            [*neighbours, *((it, newest) for it in self._counted[:-2])]
-        ):
-            if order.is_in_doubt(one.head, other.head) and self._differ(one, other):
+        for one, other in [*neighbours, *((it, newest) for it in self._counted[:-2])]:
+            is_in_doubt = self._is_unchecked(one, other) and order.is_in_doubt(one.head, other.head)
+            if is_in_doubt and self._differ(one, other):
                 raise self._order_error(one, other)
 
-    def _unchecked(
-        self, pairs: Sequence[tuple[FullSnapshot, FullSnapshot]]
-    ) -> Iterator[tuple[FullSnapshot, FullSnapshot]]:
-        """The pairs that no earlier refresh has checked."""
-        return (pair for pair in pairs if not all(it.parts in self._known for it in pair))
+    def _is_unchecked(self, *pair: FullSnapshot) -> bool:
+        """Whether no earlier refresh has compared the two."""
+        return not all(it.parts in self._known for it in pair)
 
     def _check_apart(self, one: FullSnapshot, other: FullSnapshot) -> None:
         """Refuse two that look like parts of one snapshot, and share no key as whole ones would."""
@@ -218,9 +215,7 @@ class SnapshotIntake:
     def _differ(self, one: FullSnapshot, other: FullSnapshot) -> bool:
         self._load([one, other])
         columns = [*self._sequencing.values(self._write, self._admitted), IS_DELETE]
-        sides = [
-            of_snapshots(self._admitted, [it]).sort(ROW).select(columns) for it in (one, other)
-        ]
+        sides = (of_snapshots(self._admitted, [it]).sort(ROW)[columns] for it in (one, other))
         if self._keys_of(one).is_empty():
             return bool(self._files.lost(one.parts))
         return not consolidate(*(it.unique(self._keys, keep="last") for it in sides)).is_empty
@@ -230,15 +225,14 @@ class SnapshotIntake:
     ) -> None:
         """Where only their arrival orders two snapshots, their rows must not say otherwise."""
         is_named = orders_by_name(older.head.name, newer.head.name) == {True}
-        if self._series.order.declared or self._by_arrival or is_named:
+        if self._series.order.declared or self._series.by_arrival or is_named:
             return
-        if any(self._unchecked([(older, newer)])) and (back := after.going_back(before)).height:
+        if self._is_unchecked(older, newer) and (back := after.going_back(before)).height:
             cause = f" The sequence of the key {quoted(back.row(0, named=True))} goes back."
             raise self._order_error(older, newer, cause)
 
     def _check_held(self, window: Sequence[FullSnapshot]) -> None:
-        parts = [part for it in window for part in it.parts]
-        if self._files.lost(parts):
+        if self._files.lost([part for it in window for part in it.parts]):
             raise DataError(
                 f"{self._table}: a late or changed snapshot means working its history out again "
                 f"from {window[0].head.name} on, but some of those rows have left "

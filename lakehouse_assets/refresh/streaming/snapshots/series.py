@@ -23,8 +23,10 @@ class Series:
     waiting: Sequence[FullSnapshot]
     """They lack the `_SUCCESS` file that an earlier folder has."""
     too_late: Sequence[FullSnapshot]
-    """A history in the order of arrival has no place for them."""
+    """With `by_arrival`, those that were loaded after a newer one."""
     order: DeliveryOrder
+    by_arrival: bool
+    """It is for a history whose sequence is the order in which bronze loaded the snapshots."""
 
     @property
     def digest(self) -> str:
@@ -63,8 +65,8 @@ class Snapshots:
         known = [it for it in self.files.deliveries if it.delivery <= self.last]
         own = self._own
         series = self._series(known, own.waiting if own else (), by_arrival=self._by_arrival)
-        if own or not known:
-            return series if not known or (own and series.digest == own.digest) else None
+        if own or not self.files.cursor:
+            return None if own and known and series.digest != own.digest else series
         # With no record of its own, it has taken each file as it arrived.
         numbers = [it.parts for it in series.counted]
         is_plain = numbers == [(it.delivery,) for it in known]
@@ -83,13 +85,13 @@ class Snapshots:
         now = self.current(by_arrival=self._by_arrival)
         return taken is None or taken.digest != now.digest
 
-    def state(self, series: Series, *, by_arrival: bool, is_stepwise: bool) -> TakenSnapshots:
+    def state(self, series: Series, *, is_stepwise: bool) -> TakenSnapshots:
         return TakenSnapshots(
             by=self.files.write.snapshot,
             last=max([self.last, *(it.delivery for it in self.files.deliveries[-1:])]),
             waiting=tuple(it.head.delivery for it in series.waiting),
             digest=series.digest,
-            by_arrival=by_arrival,
+            by_arrival=series.by_arrival,
             stepwise=is_stepwise,
         )
 
@@ -135,6 +137,7 @@ class Snapshots:
             [it for it in ranked if it.head.delivery in held],
             [it for it in ranked if it.head.delivery in late],
             order,
+            by_arrival,
         )
 
 
