@@ -10,9 +10,9 @@ from lakehouse_assets.model.dataset import Dataset
 from lakehouse_assets.model.declare import bronze, changes, external, gold, silver
 from lakehouse_assets.model.expectations import drop, fail, quarantine, warn
 from lakehouse_assets.model.report import RefreshError, Report
-from lakehouse_assets.model.sources.files import Files
-from lakehouse_assets.model.sources.kafka import Kafka
 from lakehouse_assets.model.writes import Append, Scd2, Upsert
+from lakehouse_assets.refresh.bronze.files.source import Files
+from lakehouse_assets.refresh.bronze.kafka.source import Kafka
 
 if TYPE_CHECKING:
     from lakehouse_assets.assets.definitions import build_definitions

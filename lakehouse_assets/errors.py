@@ -34,6 +34,10 @@ class StorageError(LakehouseError):
     """The storage failed, or holds a damaged file."""
 
 
+class UnreachableError(StorageError):
+    """A source's server refuses the connection, or does not answer."""
+
+
 class CommitUnknownError(StorageError):
     """A commit may or may not have landed, and the log cannot be read to find out."""
 

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Iterator
 from datetime import timedelta
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any
 
 import dagster as dg
@@ -11,12 +11,9 @@ import dagster as dg
 from lakehouse_assets.errors import DeclarationError
 from lakehouse_assets.explorer.text import log_text
 from lakehouse_assets.model.dataset import Dataset
-from lakehouse_assets.model.sources.files import Files
 from lakehouse_assets.resources.asset_metadata import code_span, code_version
 from lakehouse_assets.resources.io import IO_KEY
 from lakehouse_assets.schedules.history import asset_key, landing_key, parent_keys
-
-_KINDS = {"tsv": "csv", "jsonl": "json", "ndjson": "json", "debezium": "json", "xlsx": "excel"}
 
 
 def table_specs(dataset: Dataset) -> Iterator[dg.AssetSpec]:
@@ -48,28 +45,20 @@ def table_specs(dataset: Dataset) -> Iterator[dg.AssetSpec]:
 
 def landing_spec(dataset: Dataset) -> dg.AssetSpec:
     assert dataset.source is not None
-    if isinstance(source := dataset.source, Files):
-        ending = PurePosixPath(source.pattern.lower().removesuffix(".gz")).suffix[1:]
-        kind = _KINDS.get(source.format or ending, source.format or ending)
-        kind = kind if kind in ("csv", "json", "excel", "parquet") else "file"
-        about = {"pattern": log_text(source.pattern)}
-    else:
-        kind, about = "kafka", {"topic": source.topic}
+    kind, (label, value) = dataset.source.asset_kind, dataset.source.address
     return dg.AssetSpec(
         landing_key(dataset.name),
         group_name="landing",
         description=f"What arrives for `{dataset.name}`.",
-        kinds={kind},
-        metadata=about,
+        kinds={kind} if kind else None,
+        metadata={label: log_text(value)},
     )
 
 
 def _description(dataset: Dataset) -> str | None:
     if (source := dataset.source) is None:
         return dataset.description
-    if isinstance(source, Files):
-        return f"The files {code_span(log_text(source.pattern))}, as received."
-    return f"The messages of the Kafka topic {code_span(source.topic)}, as received."
+    return f"The {source.noun} {code_span(log_text(source.address[1]))}, as received."
 
 
 def _source_link(dataset: Dataset) -> dict[str, Any]:

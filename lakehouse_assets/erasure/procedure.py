@@ -19,12 +19,10 @@ from lakehouse_assets.erasure.search.former_columns import may_have_had, purge_d
 from lakehouse_assets.erasure.search.scope import decide_scope, doubts, searches
 from lakehouse_assets.erasure.search.tracing import Tracer
 from lakehouse_assets.errors import ConflictError, DeclarationError, HistoryError, LakehouseError
-from lakehouse_assets.ingest.files.landing import find_files
 from lakehouse_assets.model.dataset import QUARANTINE, Dataset
 from lakehouse_assets.model.pipeline import gather
 from lakehouse_assets.model.properties import APPEND_ONLY
 from lakehouse_assets.model.report import RefreshError
-from lakehouse_assets.model.sources.files import Files
 from lakehouse_assets.refresh.expectations.quarantine import batch_of, quarantine_of
 from lakehouse_assets.refresh.runner import Runner
 from lakehouse_assets.refresh.runs import refresh_all
@@ -92,10 +90,10 @@ def erase(
             finished = counted()
             take_out()
         # A first file may bring the condition's columns, and the rows with them.
-        of_files = (it for it in datasets if isinstance(it.source, Files))
+        searchable = (it for it in datasets if it.source and it.source.is_searchable)
         unbuilt = [
             it
-            for it in of_files
+            for it in searchable
             if named.get(it.name, where) is not None and not runner.snapshot(it)
         ]
         _catch_up(runner, [*_concerned(datasets, scope), *unbuilt], has_begun=bool(finished))
@@ -123,8 +121,8 @@ def erase(
         if (name not in ours or not dry_run) and (left := sum(it or 0 for it in after)):
             why = "Erase again" if name in ours else "It is external: have its owner erase them"
             warnings.append(f"{name} still has {left:,} such row(s). {why}.")
-        if isinstance(source := tables[name].source, Files) and search.where is not None:
-            landed = find_files(source, runner.landing, runner.catalog.options)
+        if (source := tables[name].source) and source.is_searchable and search.where is not None:
+            landed = source.originals(runner.landing, runner.catalog.options)
             snapshot = runner.snapshot(tables[name])
             files |= dict.fromkeys(files_holding(source, landed, snapshot, search))
         elif source is not None:
@@ -211,8 +209,8 @@ def _take_out(runner: Runner, dataset: Dataset, scope: Searches) -> None:
             runner.refresh_table(dataset, erased=deletes.pick)
     held = [quarantine_of(dataset)] if batch_of(runner.target(dataset)) else []
     landed = None
-    if isinstance(source := dataset.source, Files):
-        landed = {it.name for it in find_files(source, runner.landing, runner.catalog.options)}
+    if (source := dataset.source) and source.is_searchable:
+        landed = set(source.originals(runner.landing, runner.catalog.options))
     for table in (each for each in (*held, dataset) if each.name in scope):
         with explained(table.name):
             for is_last in attempts():

@@ -17,7 +17,7 @@ from lakehouse_assets.ingest.schema.chunk import Chunk, chunks_of
 from lakehouse_assets.ingest.schema.columns import Columns
 from lakehouse_assets.ingest.schema.json_values import Members, Number, only_value
 from lakehouse_assets.ingest.schema.typed import Typer
-from lakehouse_assets.model.sources.files import Files, Source
+from lakehouse_assets.model.sources.source import Source
 
 SEMICOLONS, UNKNOWN = "csv;", "unknown"
 """Kinds of file, beside the formats."""
@@ -39,7 +39,7 @@ class Reparser:
         kinds: Collection[str],
         delivered: Callable[[int, Sequence[str]], Iterable[pl.DataFrame]],
     ) -> None:
-        self._source, self._types = replace(source, schema=dict(types)), types
+        self._source, self._types = _with_schema(source, dict(types)), types
         self._kinds, self._delivered = set(kinds), delivered
         self._typer = lru_cache(maxsize=64)(self._typer_of)
         self.rescued = 0
@@ -131,8 +131,8 @@ class Reparser:
         return pl.DataFrame([it for each in typed for it in each]).with_columns(_rescued=rescued)
 
     def _typer_of(self, delivery: int | None, names: tuple[str, ...]) -> Typer:
-        source = replace(self._source, schema={it: self._types[it] for it in names})
-        if delivery is None or not isinstance(source, Files):
+        source = _with_schema(self._source, {it: self._types[it] for it in names})
+        if delivery is None or source.types_values_alone:
             return Typer(source)
 
         def reread() -> Iterator[Chunk]:
@@ -161,7 +161,7 @@ class Reparser:
         source = self._source
         endings = set((file or "").lower().rpartition("/")[2].split(".")[1:])
         named: set[str] = {source.format} if source.format else endings
-        if not isinstance(source, Files) or named & {"json", "jsonl", "ndjson", *_SHEETS}:
+        if source.types_values_alone or named & {"json", "jsonl", "ndjson", *_SHEETS}:
             return named & _SHEETS or named
         if named & {"parquet", "pq", "avro", "tsv", "tab"}:
             return {"tsv"}
@@ -193,10 +193,10 @@ class Reparser:
 
     def _events(self, texts: pl.DataFrame, names: tuple[str, ...]) -> Iterator[Chunk]:
         """Debezium encodes days, times, decimals and bytes, and its reader knows how."""
-        is_topic = not isinstance(self._source, Files)
-        events = Events(self._source, Columns(names, EVENT_COLUMNS), alone=is_topic)
+        is_alone = self._source.types_values_alone
+        events = Events(self._source, Columns(names, EVENT_COLUMNS), alone=is_alone)
 
-        columns = [self._sent(texts[name], is_topic=is_topic) for name in names]
+        columns = [self._sent(texts[name], is_alone=is_alone) for name in names]
         rows = (
             events.row(
                 row, Members([("op", "c"), ("after", Members(zip(names, it, strict=True)))]), 0
@@ -205,7 +205,7 @@ class Reparser:
         )
         yield from map(events.finished, chunks_of(filter(None, rows), "row"))
 
-    def _sent(self, texts: pl.Series, *, is_topic: bool) -> list[Any]:
+    def _sent(self, texts: pl.Series, *, is_alone: bool) -> list[Any]:
         """A column's values as JSON. Digits stay text where they may be a decimal in base64."""
         dtype = self._types[texts.name]
         if not (dtype.is_numeric() or dtype.is_temporal()):
@@ -213,13 +213,18 @@ class Reparser:
         is_number = texts.str.contains(_NUMBER)
         if self._source.decimal_mark == ",":
             is_number &= ~texts.str.contains(_THOUSANDS)
-        elif dtype.is_numeric() and (not is_topic or texts.str.ends_with("=").any()):
+        elif dtype.is_numeric() and (not is_alone or texts.str.ends_with("=").any()):
             is_number &= texts.str.contains("[eE]")
         return [Number(it) if ok else _object(it) for it, ok in zip(texts, is_number, strict=True)]
 
     @property
     def _numeric(self) -> tuple[str, ...]:
         return tuple(name for name, dtype in self._types.items() if dtype.is_numeric())
+
+
+def _with_schema(source: Any, schema: Mapping[str, pl.DataType]) -> Source:
+    retyped: Source = replace(source, schema=schema)
+    return retyped
 
 
 def _object(text: str | None) -> Any:

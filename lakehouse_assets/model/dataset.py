@@ -9,7 +9,7 @@ from typing import Any, Literal, Protocol, get_args
 
 from lakehouse_assets.errors import DeclarationError
 from lakehouse_assets.model.expectations import Expectation
-from lakehouse_assets.model.sources.files import Source
+from lakehouse_assets.model.sources.source import Source
 from lakehouse_assets.model.writes import ByKey, Write
 
 Layer = Literal["bronze", "silver", "gold", "external"]
@@ -53,6 +53,10 @@ class Dataset:
     freshness: Any = None
     declared_at: tuple[str, int] | None = None
     """The file and line of the declaration."""
+
+    @property
+    def has_delivery_log(self) -> bool:
+        return self.source is not None and self.source.has_delivery_log
 
     @property
     def kind(self) -> Kind:

@@ -19,7 +19,7 @@ from lakehouse_assets.model.dataset import (
 from lakehouse_assets.model.expectations import Expectation, checked_expectations
 from lakehouse_assets.model.names import column_names, qualified_name
 from lakehouse_assets.model.properties import DELETION_VECTORS, ICEBERG, check_dataset_properties
-from lakehouse_assets.model.sources.files import Files, Source
+from lakehouse_assets.model.sources.source import Source
 from lakehouse_assets.model.writes import Write
 
 
@@ -122,7 +122,7 @@ def _decorator(
                 f"{name}: lh.changes can only be the first input of a table with write=, such as "
                 "write=lh.Append(). Views and lookups take the dataset itself."
             )
-        has_files = inputs[0].kind == "external" or isinstance(inputs[0].source, Files)
+        has_files = inputs[0].kind == "external" or inputs[0].has_delivery_log
         if write and write.snapshot and (feeds or not has_files):
             raise DeclarationError(
                 f"{name}: with snapshot= a file or a folder is the full set, so its first input "

@@ -7,6 +7,7 @@ import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from typing import cast
 
 import polars as pl
 
@@ -26,8 +27,6 @@ from lakehouse_assets.ivm.fingerprint.code_digest import digest_of
 from lakehouse_assets.model.dataset import Dataset, RetentionPolicy, Strategy
 from lakehouse_assets.model.locations import absolute, default_landing
 from lakehouse_assets.model.report import Report
-from lakehouse_assets.refresh.bronze.files.step import bronze_step
-from lakehouse_assets.refresh.bronze.step import BronzeStep
 from lakehouse_assets.refresh.columns.lineage import Lineage, column_lineage
 from lakehouse_assets.refresh.columns.renamed_headers import check_headers
 from lakehouse_assets.refresh.columns.retyping import pending_retyping, with_retyping
@@ -105,8 +104,7 @@ class Runner:
                         if retyping := pending_retyping(target, inputs, reset=reset):
                             target = replace(target, snapshot=retyping.carry_out())
                             step = self._step(target, inputs, strategy, reset, erased, force=force)
-                        if isinstance(step, BronzeStep):
-                            step.prepare()
+                        step.prepare()
                         done = self._carry_out(target, step, inputs, is_erasing=bool(erased))
                     break
                 except _AwaitedError as awaited:
@@ -150,8 +148,7 @@ class Runner:
                     retyping = pending_retyping(target, inputs, reset=reset)
             except _AwaitedError as awaited:
                 return _waiting(target, awaited), False
-            if isinstance(step, BronzeStep):
-                step.prepare()
+            step.prepare()
             decision = with_retyping(step.decision, retyping)
             return _report(step, Done(decision, target.snapshot), 0), step.follows_changes
 
@@ -168,10 +165,8 @@ class Runner:
             if step.decision.mode == "skip" or step.work is None:
                 if target.dataset.kind == "bronze" and (due := pending_retyping(target, ())):
                     return digest_of([due.reason, target.snapshot and target.snapshot.version])
-                if isinstance(step, BronzeStep):
-                    # No run follows, and each tick would read every touched file again.
-                    with suppress(OSError, StorageError):
-                        step.skipped()
+                with suppress(OSError, StorageError):
+                    step.skipped()
                 batch = batch_of(target)
                 return batch.token if batch and Quarantine.of(target).is_behind else None
             return digest_of([step.work, target.snapshot and target.snapshot.version])
@@ -223,10 +218,10 @@ class Runner:
     ) -> Step:
         dataset = target.dataset
         step: Step
-        if dataset.kind == "bronze":
+        if dataset.source:
             if reset:
                 raise DeclarationError(f"{dataset.name}: a bronze table cannot be reset.")
-            return bronze_step(target, self.landing, self.catalog.options)
+            return cast("Step", dataset.source.step(target, self.landing, self.catalog.options))
         check_headers(dataset, inputs)
         if dataset.kind == "view":
             step = ViewStep(
@@ -257,7 +252,7 @@ class Runner:
                 done = Done(step.decision, transaction.commit("SET TBLPROPERTIES"))
         else:
             done = Done(step.decision, target.snapshot)
-        if is_skip and isinstance(step, BronzeStep):
+        if is_skip:
             step.skipped()
         if done.snapshot:
             versions = [it.consumed if is_skip else it.snapshot.version for it in step.inputs]

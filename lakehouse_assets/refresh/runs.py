@@ -4,14 +4,13 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, wait
 from dataclasses import replace
 
-from lakehouse_assets.errors import LakehouseError
-from lakehouse_assets.ingest.kafka.topic import UnreachableError
+from lakehouse_assets.errors import LakehouseError, UnreachableError
 from lakehouse_assets.model.dataset import Dataset, Strategy
 from lakehouse_assets.model.report import ExpectationError, Mode, RefreshError, Report
 from lakehouse_assets.refresh.forecasts import may_pass
+from lakehouse_assets.refresh.probes import probing
 from lakehouse_assets.refresh.runner import Runner
 from lakehouse_assets.refresh.steps.erasing import UnfinishedErasureError
-from lakehouse_assets.refresh.topic_probes import probing
 
 
 def refresh_all(

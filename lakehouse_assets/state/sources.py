@@ -20,6 +20,18 @@ class SourceCursor(Record, frozen=True):
         return False
 
 
+class BatchCursor(SourceCursor, frozen=True, kw_only=True):
+    """The base of a cursor whose deliveries are read again, in order, after a restore."""
+
+    ledger: Parts = ()
+    """What each delivery read."""
+    loaded: int = 0
+    """The last delivery in the table."""
+
+    def has_undone_loads(self, last_delivery: int) -> bool:
+        return self.loaded != last_delivery
+
+
 class LedgerEntry(Record, frozen=True):
     """What has been loaded of the file at a path. Older entries lack what may be None.
 
@@ -92,7 +104,7 @@ class LastMessage(Record, frozen=True, kw_only=True, array_like=True):
     checksum: int
 
 
-class KafkaCursor(SourceCursor, frozen=True, kw_only=True):
+class KafkaCursor(BatchCursor, frozen=True, kw_only=True):
     source: ClassVar[str] = "kafka"
 
     topic: str = ""
@@ -101,10 +113,6 @@ class KafkaCursor(SourceCursor, frozen=True, kw_only=True):
     offsets: Mapping[int, int] = {}
     """Each partition's next."""
     last_messages: Mapping[int, LastMessage] = {}
-    ledger: Parts = ()
-    """Each delivery's offset ranges."""
-    loaded: int = 0
-    """The last delivery in the table."""
     gaps: tuple[str, ...] = ()
     """The latest few of `gap_count`."""
     gap_count: int = 0
@@ -112,6 +120,3 @@ class KafkaCursor(SourceCursor, frozen=True, kw_only=True):
     """When the table last had all that the topic held, in milliseconds."""
     stale_keys: Parts = ()
     """The rows whose lost tombstones a recorded gap covers."""
-
-    def has_undone_loads(self, last_delivery: int) -> bool:
-        return self.loaded != last_delivery

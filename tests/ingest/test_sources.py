@@ -2,7 +2,7 @@ import polars as pl
 import pytest
 
 from lakehouse_assets.errors import DeclarationError
-from lakehouse_assets.model.sources.files import Files
+from lakehouse_assets.refresh.bronze.files.source import Files
 
 
 @pytest.mark.parametrize(

@@ -26,7 +26,7 @@ def mute():
 
 @pytest.fixture
 def land(tmp_path, monkeypatch):
-    monkeypatch.setattr("lakehouse_assets.schedules.pending.SECONDS_FOR_BROKERS", 0.5)
+    monkeypatch.setattr("lakehouse_assets.schedules.pending.SECONDS_FOR_SERVERS", 0.5)
     (tmp_path / "landing").mkdir()
     return lambda number: (tmp_path / "landing" / f"{number}.csv").write_text(f"id\n{number}\n")
 

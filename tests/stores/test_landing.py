@@ -3,7 +3,7 @@ import pytest
 from lakehouse_assets.errors import StorageError
 from lakehouse_assets.ingest.files.landing import find_files, is_unchanged
 from lakehouse_assets.ingest.files.read import read_file
-from lakehouse_assets.model.sources.files import Files
+from lakehouse_assets.refresh.bronze.files.source import Files
 
 pytestmark = pytest.mark.server
 

@@ -19,7 +19,8 @@ from lakehouse_assets.ingest.schema.chunk import Row, chunks_of
 from lakehouse_assets.ingest.schema.columns import Columns
 from lakehouse_assets.ingest.schema.json_values import Members, as_text, only_value
 from lakehouse_assets.ingest.schema.typed import Typer
-from lakehouse_assets.model.sources.files import Files, Source
+from lakehouse_assets.model.sources.source import Source
+from lakehouse_assets.refresh.bronze.files.source import Files
 
 _EVENTS_AT_ONCE = 250_000
 _RAW = ("_value", "_value_base64")

@@ -30,7 +30,8 @@ from lakehouse_assets.ingest.schema.chunk import Chunk, Row, chunks_of
 from lakehouse_assets.ingest.schema.columns import Columns
 from lakehouse_assets.ingest.schema.json_values import Members, Number, Values, as_text, only_value
 from lakehouse_assets.model.quoting import quoted
-from lakehouse_assets.model.sources.files import Files, Source
+from lakehouse_assets.model.sources.files import FileOptions
+from lakehouse_assets.model.sources.source import Source
 
 EVENT_COLUMNS = ("_op", "_position", "_source_ts", "_event")
 
@@ -40,7 +41,7 @@ _HEARTBEAT = {"ts_ms", "ts_us", "ts_ns"}
 
 
 def read_debezium(
-    blocks: Iterator[bytes], source: Files, columns: Columns, as_sent: Collection[str] = ()
+    blocks: Iterator[bytes], source: FileOptions, columns: Columns, as_sent: Collection[str] = ()
 ) -> Iterator[Chunk]:
     events = Events(source, columns, as_sent=as_sent)
     rows = (events.row(*item) for item in Values(blocks))

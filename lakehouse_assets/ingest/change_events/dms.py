@@ -17,7 +17,7 @@ from lakehouse_assets.ingest.names.dms_names import dms_order
 from lakehouse_assets.ingest.schema.chunk import Chunk
 from lakehouse_assets.ingest.schema.columns import Columns, loose
 from lakehouse_assets.model.quoting import quoted
-from lakehouse_assets.model.sources.files import Files
+from lakehouse_assets.model.sources.files import FileOptions
 from lakehouse_assets.state.events import LOWEST
 
 _OP = "Op"
@@ -40,7 +40,7 @@ class _WithOp(Columns):
 
 
 def read_dms(
-    blocks: Iterator[bytes], name: str, source: Files, columns: Columns
+    blocks: Iterator[bytes], name: str, source: FileOptions, columns: Columns
 ) -> Iterator[Chunk]:
     start = b""
     while len(start) < _SAMPLE_BYTES and (block := next(blocks, None)) is not None:
@@ -58,14 +58,14 @@ def read_dms(
 
 
 def read_dms_parquet(
-    stream: IO[bytes], name: str, source: Files, columns: Columns
+    stream: IO[bytes], name: str, source: FileOptions, columns: Columns
 ) -> Iterator[Chunk]:
     return _as_events(read_parquet(stream, source.schema or {}, _WithOp(columns)), name)
 
 
 def _with_layout(
-    source: Files, text: LineBuffer, first_line: str, name: str, columns: Columns
-) -> Files:
+    source: FileOptions, text: LineBuffer, first_line: str, name: str, columns: Columns
+) -> FileOptions:
     """DMS writes no header and no Op in a full load, unless its endpoint asks for them."""
     separator = source.separator or max(",;\t|", key=lambda it: (it in first_line, it == ","))
     source = replace(source, separator=separator)

@@ -14,14 +14,16 @@ from lakehouse_assets.ingest.formats.json.reader import RowMaker
 from lakehouse_assets.ingest.schema.chunk import Chunk, Row, chunks_of
 from lakehouse_assets.ingest.schema.columns import Columns
 from lakehouse_assets.ingest.schema.json_values import Members, Values, as_text
-from lakehouse_assets.model.sources.files import Files
+from lakehouse_assets.model.sources.files import FileOptions
 
 _OPS = {"load": "r", "insert": "c", "update": "u", "delete": "d"}
 _EMPTYING = ("truncate-table", "drop-table")
 _BEFORE = "BI_"
 
 
-def read_dms_messages(blocks: Iterator[bytes], source: Files, columns: Columns) -> Iterator[Chunk]:
+def read_dms_messages(
+    blocks: Iterator[bytes], source: FileOptions, columns: Columns
+) -> Iterator[Chunk]:
     maker = RowMaker(columns, source.schema or {})
     rows = (_row(maker, *item) for item in Values(blocks))
     for chunk in chunks_of(filter(None, rows), "line"):

@@ -13,7 +13,7 @@ from lakehouse_assets.ingest.change_events.logical_types import LEFT_OUT, LEFT_O
 from lakehouse_assets.ingest.schema.chunk import Chunk
 from lakehouse_assets.ingest.schema.nested import cast_nested
 from lakehouse_assets.model.quoting import quoted
-from lakehouse_assets.model.sources.files import Source
+from lakehouse_assets.model.sources.source import Source
 
 _HEX = re.compile("(?:[0-9a-f]{2})*")
 _BASE64 = "^(?:[A-Za-z0-9+/]{4})*(?:[A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?$"

@@ -17,7 +17,7 @@ from lakehouse_assets.ingest.files.bucket import Bucket
 from lakehouse_assets.ingest.formats.compression import blocks
 from lakehouse_assets.ingest.names.file_order import name_key
 from lakehouse_assets.ingest.names.patterns import name_test, split_pattern, takes_path
-from lakehouse_assets.model.sources.files import Files
+from lakehouse_assets.model.sources.files import FileOptions
 
 _MARKER = "_SUCCESS"
 
@@ -48,18 +48,20 @@ class Listing(NamedTuple):
 
 
 def find_files(
-    source: Files, landing: str, storage_options: Mapping[str, str] | None
+    source: FileOptions, landing: str, storage_options: Mapping[str, str] | None
 ) -> list[LandedFile]:
     """The matching files in load order, without hidden, temporary and lock files."""
     return in_declared_order(source, list_files(source, landing, storage_options).files)
 
 
-def in_declared_order(source: Files, files: Iterable[LandedFile]) -> list[LandedFile]:
+def in_declared_order(source: FileOptions, files: Iterable[LandedFile]) -> list[LandedFile]:
     by_name = sorted(files, key=lambda it: (name_key(it.name, source.format), it.name))
     return sorted(by_name, key=attrgetter("modified")) if source.order == "modified" else by_name
 
 
-def list_files(source: Files, landing: str, storage_options: Mapping[str, str] | None) -> Listing:
+def list_files(
+    source: FileOptions, landing: str, storage_options: Mapping[str, str] | None
+) -> Listing:
     pattern = _without_file_scheme(source.pattern).replace(os.sep, "/")
     folder, shown = _without_file_scheme(landing), ""
     if "://" in pattern:
@@ -85,7 +87,7 @@ def other_name(name: str, landing: str) -> str:
     return name.removeprefix(folder) if name.startswith(folder) else folder + name
 
 
-def near_miss(source: Files, landing: str) -> str:
+def near_miss(source: FileOptions, landing: str) -> str:
     """For a local pattern that matches nothing, a sentence that lists what its folder holds."""
     if "://" in source.pattern or "://" in landing:
         return ""

@@ -23,7 +23,7 @@ from lakehouse_assets.ingest.schema.chunk import Chunk
 from lakehouse_assets.ingest.schema.columns import Columns
 from lakehouse_assets.ingest.schema.twins import Twins, possible_twins
 from lakehouse_assets.ingest.schema.typed import Typer
-from lakehouse_assets.model.sources.files import WORKBOOKS, Files, Format
+from lakehouse_assets.model.sources.files import WORKBOOKS, FileOptions, Format
 
 _TABLES = ("csv", "tsv", *WORKBOOKS)
 _Opener = Callable[[], AbstractContextManager[IO[bytes]]]
@@ -42,7 +42,7 @@ class _Part(NamedTuple):
 
 
 def read_file(
-    source: Files,
+    source: FileOptions,
     file: LandedFile,
     known: Mapping[str, pl.DataType],
     on_chunk: Callable[[str, Chunk], None] | None = None,
@@ -95,7 +95,7 @@ def read_file(
 
 @contextmanager
 def _parts(
-    source: Files, file: LandedFile, folders: list[FolderValue], expansion: limits.Expansion
+    source: FileOptions, file: LandedFile, folders: list[FolderValue], expansion: limits.Expansion
 ) -> Iterator[list[_Part]]:
     with open_file(file) as stream:
         start = first_bytes(stream)

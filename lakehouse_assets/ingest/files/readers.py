@@ -22,7 +22,7 @@ from lakehouse_assets.ingest.formats.workbooks.xlsx_sheets import xlsx_sheets
 from lakehouse_assets.ingest.schema.chunk import Chunk
 from lakehouse_assets.ingest.schema.columns import Columns
 from lakehouse_assets.ingest.schema.limits import Expansion
-from lakehouse_assets.model.sources.files import Files, Format
+from lakehouse_assets.model.sources.files import FileOptions, Format
 
 
 class Reading(NamedTuple):
@@ -30,7 +30,7 @@ class Reading(NamedTuple):
 
     name: str
     stream: IO[bytes]
-    source: Files
+    source: FileOptions
     columns: Columns
     expansion: Expansion
     as_sent: Collection[str]

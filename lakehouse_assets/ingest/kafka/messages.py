@@ -21,7 +21,7 @@ from lakehouse_assets.ingest.schema.columns import Columns
 from lakehouse_assets.ingest.schema.json_values import Members, only_value
 from lakehouse_assets.ingest.schema.twins import Twins
 from lakehouse_assets.ingest.schema.typed import Typer
-from lakehouse_assets.model.sources.kafka import MESSAGE_COLUMNS, Kafka
+from lakehouse_assets.model.sources.kafka import MESSAGE_COLUMNS, KafkaOptions
 
 _HEADERS = pa.list_(pa.struct({"key": pa.string(), "value": pa.binary()}))
 _MESSAGES_A_BLOCK = 10_000
@@ -30,7 +30,7 @@ _AROUND_THE_CAUSE = re.compile(r"^line \d+: |\. [A-Z].*")
 
 
 def read_messages(
-    source: Kafka,
+    source: KafkaOptions,
     messages: Sequence[Message],
     known: Mapping[str, pl.DataType],
     as_sent: Collection[str] = (),
@@ -51,7 +51,7 @@ def read_messages(
 class _Reader:
     def __init__(
         self,
-        source: Kafka,
+        source: KafkaOptions,
         messages: Sequence[Message],
         known: Mapping[str, pl.DataType],
         as_sent: Collection[str],

@@ -4,23 +4,19 @@ import time
 from collections.abc import Iterator, Mapping
 from concurrent.futures import Future, wait
 from contextlib import contextmanager
-from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cached_property
 from importlib import import_module
-from threading import Event
 from typing import Any, NamedTuple
 
-from lakehouse_assets.errors import ConflictError, DeclarationError, StorageError
+from lakehouse_assets.errors import ConflictError, DeclarationError, StorageError, UnreachableError
 from lakehouse_assets.model.environment import from_environment
-from lakehouse_assets.model.sources.kafka import FIXED_SETTINGS, Kafka
+from lakehouse_assets.model.sources.kafka import FIXED_SETTINGS, KafkaOptions
+from lakehouse_assets.model.sources.source import GIVE_UP
 from lakehouse_assets.storage.redaction import SENSITIVE_IN_KAFKA, mask_settings
 
 Ranges = Mapping[int, range]
 """Offsets, by partition."""
-
-GIVE_UP: ContextVar[Event | None] = ContextVar("give_up", default=None)
-"""Once its event is set, no broker is waited for any longer."""
 
 _DEFAULT_SETTINGS = {
     # The client demands a group, but never joins it or commits to it.
@@ -36,10 +32,6 @@ _DEFAULT_SETTINGS = {
 }
 # "All brokers are down" is also said while only the first of a name's addresses has been tried.
 _SECONDS_ONCE_DOWN = 2
-
-
-class UnreachableError(StorageError):
-    """The brokers refuse the connection, or do not answer."""
 
 
 class Message(NamedTuple):
@@ -73,7 +65,7 @@ class Holdings:
 class Topic:
     """Use it through `connect`."""
 
-    def __init__(self, source: Kafka, settings: Mapping[str, Any]) -> None:
+    def __init__(self, source: KafkaOptions, settings: Mapping[str, Any]) -> None:
         self._kafka, admin = map(import_module, ("confluent_kafka", "confluent_kafka.admin"))
         self._specs, self._resource = admin.OffsetSpec, admin.ConfigResource
         self._name, self._troubles = source.topic, _Troubles()
@@ -222,7 +214,7 @@ class _Troubles:
 
 
 @contextmanager
-def connect(source: Kafka) -> Iterator[Topic]:
+def connect(source: KafkaOptions) -> Iterator[Topic]:
     """librdkafka's errors come out as ours, with no secret in them."""
     try:
         from confluent_kafka import KafkaException

@@ -11,7 +11,7 @@ from lakehouse_assets.ingest.schema.chunk import Chunk
 from lakehouse_assets.ingest.schema.dates import date_readings
 from lakehouse_assets.ingest.schema.spellings import boolean_readings, in_ascii, number_readings
 from lakehouse_assets.model.quoting import quoted
-from lakehouse_assets.model.sources.files import Source
+from lakehouse_assets.model.sources.source import Source
 
 
 @dataclass

@@ -8,8 +8,7 @@ import re
 from collections.abc import Collection, Iterable, Mapping
 
 from lakehouse_assets.errors import BadFileError
-from lakehouse_assets.model.sources.files import Source
-from lakehouse_assets.model.sources.options import declared_twins
+from lakehouse_assets.model.sources.source import Source, declared_twins
 
 _NUMBERED = re.compile(r"(.+)_(?:[2-9]|[1-9][0-9]+)", re.DOTALL)
 

@@ -10,7 +10,7 @@ from lakehouse_assets.ingest.schema.chunk import Chunk
 from lakehouse_assets.ingest.schema.conventions import Conventions
 from lakehouse_assets.ingest.schema.nested import cast_nested
 from lakehouse_assets.ingest.schema.spellings import is_missing, number_readings
-from lakehouse_assets.model.sources.files import Source
+from lakehouse_assets.model.sources.source import Source
 
 
 class Typer:

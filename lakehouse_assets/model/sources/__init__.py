@@ -1,1 +1,1 @@
-"""The declarations of bronze sources, and the options that they share."""
+"""The abstract `Source`, and the options of files and topics that the readers need."""

@@ -1,4 +1,4 @@
-"""Where a bronze table's rows come from."""
+"""The options of `lh.Files`, and their checks."""
 
 import codecs
 import os
@@ -7,22 +7,14 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal, get_args
 
 from lakehouse_assets.errors import DeclarationError
-from lakehouse_assets.model.sources.kafka import Kafka
-from lakehouse_assets.model.sources.options import SourceOptions
-from lakehouse_assets.model.sources.schema import (
-    NOTHING_RESCUED,
-    DateOrder,
-    DecimalMark,
-    EpochUnit,
-    check_names,
-)
+from lakehouse_assets.model.sources.schema import DateOrder, DecimalMark, EpochUnit, check_names
+from lakehouse_assets.model.sources.source import Source
 
 Format = Literal[
     "csv", "tsv", "json", "jsonl", "parquet", "avro", "xlsx", "xls", "ods", "debezium", "dms"
 ]
 FileOrder = Literal["name", "modified"]
 
-NO_SKIPPED_FILES = "no_skipped_files"
 _DELIMITED = ("csv", "tsv", "dms")
 WORKBOOKS = ("xlsx", "xls", "ods")
 _FORMATS_OF_OPTION = {
@@ -38,13 +30,8 @@ _FORMATS_OF_OPTION = {
 
 
 @dataclass(frozen=True, eq=False)
-class Files(SourceOptions):
-    """The files that match a glob, each loaded once.
-
-    `pattern` lies under the landing folder, or is an absolute path or an object-store URL.
-    `schema` types some columns; the others stay as received. The options from `separator` on
-    settle what a file leaves ambiguous, and the error that needs one names it.
-    """
+class FileOptions(Source):
+    """The fields of `lh.Files`, which is in `refresh.bronze.files.source`."""
 
     pattern: str
     _: KW_ONLY
@@ -75,19 +62,13 @@ class Files(SourceOptions):
         if not isinstance(pattern, str) or not pattern.strip() or "\0" in pattern:
             raise DeclarationError(f'lh.Files takes a glob, such as "orders/*.csv", not {given!r}.')
         object.__setattr__(self, "pattern", pattern)
-        with self._named(pattern):
-            self._check_shared((None, *get_args(Format)), _FORMATS_OF_OPTION, "skip_bad_files")
+        with self._named():
+            self._check_format((None, *get_args(Format)), _FORMATS_OF_OPTION)
+            self._check_flag("skip_bad_files")
+            self._check_typing()
             self._check_options()
             if self.columns is not None:
                 object.__setattr__(self, "columns", self._column_names())
-
-    @property
-    def checks(self) -> Mapping[str, str]:
-        """What each load checks, by name."""
-        checks = {NOTHING_RESCUED: "Every value of the latest load fits its declared type."}
-        if self.skip_bad_files:
-            checks[NO_SKIPPED_FILES] = "No landed file is left out because it cannot be read."
-        return checks
 
     def _check_options(self) -> None:
         if self.separator is not None and not _is_mark(self.separator, '"'):
@@ -116,9 +97,6 @@ class Files(SourceOptions):
             raise DeclarationError("columns is for files with no header. Leave out header_row.")
         check_names(self.columns, "columns")
         return tuple(self.columns)
-
-
-Source = Files | Kafka
 
 
 def _is_mark(text: object, taken: str | None) -> bool:

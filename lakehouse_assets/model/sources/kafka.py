@@ -1,4 +1,4 @@
-"""A Kafka topic as a bronze table's source."""
+"""The options of `lh.Kafka`, and their checks."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -8,18 +8,11 @@ from types import MappingProxyType
 from typing import Any, Literal, get_args
 
 from lakehouse_assets.errors import DeclarationError
-from lakehouse_assets.model.sources.options import SourceOptions
-from lakehouse_assets.model.sources.schema import (
-    CONVENTIONS,
-    NOTHING_RESCUED,
-    DateOrder,
-    DecimalMark,
-    EpochUnit,
-)
+from lakehouse_assets.model.sources.schema import CONVENTIONS, DateOrder, DecimalMark, EpochUnit
+from lakehouse_assets.model.sources.source import Source
 
 MessageFormat = Literal["json", "debezium", "text", "bytes"]
 
-NO_GAPS = "no_gaps"
 MESSAGE_COLUMNS = ("_key", "_headers", "_tombstone", "_timestamp", "_partition", "_offset")
 FIXED_SETTINGS = {
     "isolation.level": "read_committed",
@@ -34,12 +27,8 @@ _TOPIC = re.compile(r"[A-Za-z0-9._-]{1,249}")
 
 
 @dataclass(frozen=True, eq=False)
-class Kafka(SourceOptions):
-    """The messages of a topic, each loaded once.
-
-    `schema` types some columns, as for `Files`. The first load begins at the time `start`, or else
-    with the oldest message. `config` holds librdkafka's settings, such as those for SASL.
-    """
+class KafkaOptions(Source):
+    """The fields of `lh.Kafka`, which is in `refresh.bronze.kafka.source`."""
 
     topic: str
     _: KW_ONLY
@@ -58,22 +47,15 @@ class Kafka(SourceOptions):
             raise DeclarationError(
                 f'lh.Kafka takes the name of one topic, such as "orders", not {self.topic!r}.'
             )
-        with self._named(self.topic):
-            formats = get_args(MessageFormat)
-            self._check_shared(formats, _FORMATS_OF_OPTION, "allow_gaps", MESSAGE_COLUMNS)
+        with self._named():
+            self._check_format(get_args(MessageFormat), _FORMATS_OF_OPTION)
+            self._check_flag("allow_gaps")
+            self._check_typing(MESSAGE_COLUMNS)
             start = self.start
             if start is not None and not (isinstance(start, datetime) and start.tzinfo):
                 raise self._wrong("start", "a time with a zone: datetime(2026, 3, 1, tzinfo=UTC)")
             object.__setattr__(self, "bootstrap_servers", self._servers())
             object.__setattr__(self, "config", MappingProxyType(self._settings()))
-
-    @property
-    def checks(self) -> Mapping[str, str]:
-        """What each load checks, by name."""
-        checks = {NOTHING_RESCUED: "Every message of the latest load parses, and fits its types."}
-        if self.allow_gaps:
-            checks[NO_GAPS] = "Kafka has dropped no offsets before they were loaded."
-        return checks
 
     def _servers(self) -> str:
         given = self.bootstrap_servers

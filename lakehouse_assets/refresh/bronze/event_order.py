@@ -15,7 +15,6 @@ from lakehouse_assets.ingest.change_events.log_snapshots import SNAPSHOTS_KEPT, 
 from lakehouse_assets.ingest.change_events.origins import origins, source_table
 from lakehouse_assets.ingest.change_events.positions import Origin
 from lakehouse_assets.ingest.names.dms_names import dms_order
-from lakehouse_assets.model.sources.kafka import Kafka
 from lakehouse_assets.model.sources.schema import ADDED_COLUMNS
 from lakehouse_assets.refresh.steps.target import Target
 from lakehouse_assets.state.events import (
@@ -42,9 +41,9 @@ class EventOrder:
     """Corrects `_position` where an event alone does not show its place. One for each commit."""
 
     def __init__(self, target: Target) -> None:
-        self._target, source = target, target.dataset.source
-        self._format = source.format if source else None
-        self._is_topic = isinstance(source, Kafka)
+        assert target.dataset.source is not None
+        self._target, self._source = target, target.dataset.source
+        self._format = self._source.format
         self.whole_files: Collection[str] = ()
         """The files that wait to be loaded from their start, which shows a reload of DMS."""
 
@@ -74,7 +73,7 @@ class EventOrder:
             return self._of_dms(rows, delivery)
         found = origins(rows.lazy()).collect()
         self._seen = _with_tables(self._seen, found["table"])
-        if not self._is_topic:
+        if not self._source.types_values_alone:
             numbers = (it.name for it in rows if _has_fraction(it.dtype) and it.count())
             self._seen = replace(self._seen, as_sent=tuple(sorted({*self.as_sent, *numbers})))
         places = self._places(map(Origin._make, found.iter_rows()))
@@ -83,6 +82,7 @@ class EventOrder:
     def _places(self, events: Iterator[Origin]) -> list[str | None]:
         epochs = {name: list(it.epochs) for name, it in self._seen.connectors.items()}
         logs = {name: it.log for name, it in self._seen.connectors.items()}
+        in_order = self._source.has_ordered_keys
 
         def connectors() -> dict[str, Connector]:
             return {it: Connector(epochs=tuple(epochs[it]), log=logs[it]) for it in logs}
@@ -97,7 +97,7 @@ class EventOrder:
                 epochs[name], logs[name] = list(start.epochs), start.log
             if event.binlog is not None:
                 return place_in_binlog(epochs[name], event)
-            logs[name], found = place_in_log(logs[name], event, keys_in_order=self._is_topic)
+            logs[name], found = place_in_log(logs[name], event, keys_in_order=in_order)
             return found
 
         places = [place(event) if event.place else None for event in events]

@@ -2,8 +2,8 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Mapping
-from contextlib import ExitStack
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
 import polars as pl
@@ -16,10 +16,11 @@ from lakehouse_assets.delta.protocol.widening import retyped, type_for, with_typ
 from lakehouse_assets.delta.scan.scanning import scan
 from lakehouse_assets.delta.state.files import StateDraft
 from lakehouse_assets.delta.transaction.transaction import Transaction, batches
+from lakehouse_assets.errors import DataError
 from lakehouse_assets.ingest.reparsing import SEMICOLONS
 from lakehouse_assets.ingest.schema.chunk import Chunk
-from lakehouse_assets.model.sources.files import Source
 from lakehouse_assets.model.sources.schema import ADDED_COLUMNS
+from lakehouse_assets.model.sources.source import Source
 from lakehouse_assets.refresh.bronze.event_order import EventOrder
 from lakehouse_assets.refresh.bronze.layouts import twins_for, with_file
 from lakehouse_assets.refresh.bronze.rescued import Tally
@@ -151,3 +152,11 @@ def misfit(table: str, error: Exception) -> str:
         f"{cause} Give the column a type in schema, and values that do not fit it go to _rescued; "
         "pl.String takes any."
     )
+
+
+@contextmanager
+def explaining_misfits(table: str) -> Iterator[None]:
+    try:
+        yield
+    except DataError as error:
+        raise DataError(f"{table}: {misfit(table, error)}") from error

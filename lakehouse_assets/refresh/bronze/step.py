@@ -8,13 +8,13 @@ from typing import ClassVar, Generic, TypeVar
 
 from lakehouse_assets.errors import DeclarationError
 from lakehouse_assets.model.report import Check
-from lakehouse_assets.model.sources.files import Source
 from lakehouse_assets.model.sources.schema import NOTHING_RESCUED
+from lakehouse_assets.model.sources.source import Source
 from lakehouse_assets.refresh.bronze.rescued import Tally, rescued_check
 from lakehouse_assets.refresh.bronze.staging import Staging
 from lakehouse_assets.refresh.steps.cursors import Input
 from lakehouse_assets.refresh.steps.decisions import Decision
-from lakehouse_assets.refresh.steps.step import Done
+from lakehouse_assets.refresh.steps.step import Done, Hooks
 from lakehouse_assets.refresh.steps.target import Target
 from lakehouse_assets.state.sources import SourceCursor
 from lakehouse_assets.state.tables import BronzeState
@@ -22,7 +22,7 @@ from lakehouse_assets.state.tables import BronzeState
 S = TypeVar("S", bound=Source)
 
 
-class BronzeStep(ABC, Generic[S]):
+class BronzeStep(Hooks, ABC, Generic[S]):
     """A subclass sets `decision` and `work` when it is made, and commits through `_staging`."""
 
     decision: Decision
@@ -46,12 +46,6 @@ class BronzeStep(ABC, Generic[S]):
     def checks(self) -> Mapping[str, Check]:
         """Read on request, since a sensor has no use for them."""
         return {NOTHING_RESCUED: rescued_check(self._target, self._row_address), **self._checks()}
-
-    def prepare(self) -> None:
-        """Look closer than a sensor can afford to, before a run or a plan."""
-
-    def skipped(self) -> None:
-        """Tidy up after a run or a sensor tick that found nothing to load."""
 
     def carry_out(self) -> Done:
         before, decision = self._target.snapshot, self._load()

@@ -21,6 +21,16 @@ class Done:
     rows_removed: int = 0
 
 
+class Hooks:
+    """The defaults of a step's optional methods."""
+
+    def prepare(self) -> None:
+        """Look closer than a sensor can afford to, before a run or a plan."""
+
+    def skipped(self) -> None:
+        """Tidy up after a run or a sensor tick that found nothing to do."""
+
+
 class Step(Protocol):
     decision: Decision
     inputs: Sequence[Input]
@@ -37,7 +47,11 @@ class Step(Protocol):
     def work(self) -> object:
         """A value that identifies the pending work. None if no sensor should ask for a run."""
 
+    def prepare(self) -> None: ...
+
     def carry_out(self) -> Done: ...
+
+    def skipped(self) -> None: ...
 
 
 def committed(transaction: Transaction, decision: Decision, **parameters: str) -> Done:

@@ -28,7 +28,7 @@ from lakehouse_assets.refresh.expectations.screen import Screen, standing_checks
 from lakehouse_assets.refresh.steps.cursors import Input
 from lakehouse_assets.refresh.steps.decisions import Decision, Movement, decide_view
 from lakehouse_assets.refresh.steps.engine import announced, not_on_spark
-from lakehouse_assets.refresh.steps.step import Done, committed
+from lakehouse_assets.refresh.steps.step import Done, Hooks, committed
 from lakehouse_assets.refresh.steps.target import Target
 from lakehouse_assets.refresh.view import on_spark
 from lakehouse_assets.refresh.view.definition import Definition, steady_query
@@ -43,7 +43,7 @@ from lakehouse_assets.state.tables import SelfCheck, ViewState
 from lakehouse_assets.storage import clock
 
 
-class ViewStep:
+class ViewStep(Hooks):
     def __init__(
         self,
         target: Target,

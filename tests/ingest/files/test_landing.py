@@ -4,7 +4,7 @@ import pytest
 
 from lakehouse_assets.ingest.files.landing import digest, find_files, is_unchanged
 from lakehouse_assets.ingest.names.patterns import split_pattern, takes_path
-from lakehouse_assets.model.sources.files import Files
+from lakehouse_assets.refresh.bronze.files.source import Files
 
 DATA = ["a.csv", "in/2026/c.csv", "in/b.csv", "in/b.json"]
 IGNORED = [

@@ -10,7 +10,7 @@ from lakehouse_assets.ingest.formats.csv.dialect import Dialect
 from lakehouse_assets.ingest.formats.csv.grammar import Records
 from lakehouse_assets.ingest.formats.header import SAMPLE_ROWS, Record, find_header, has_header
 from lakehouse_assets.ingest.schema.columns import loose
-from lakehouse_assets.model.sources.files import Files
+from lakehouse_assets.model.sources.files import FileOptions
 
 
 class Layout(NamedTuple):
@@ -49,7 +49,7 @@ class _Trial(NamedTuple):
 
 
 def find_layout(
-    text: str, line: int, dialects: Sequence[Dialect], expected: Set[str], source: Files
+    text: str, line: int, dialects: Sequence[Dialect], expected: Set[str], source: FileOptions
 ) -> Layout | None:
     """Try each dialect on the start of a file and pick the best. None if there is no row."""
     trials = [_try(text, line, it, expected, source) for it in dialects]
@@ -65,7 +65,7 @@ def find_layout(
     return best.outcome
 
 
-def _try(text: str, line: int, dialect: Dialect, expected: Set[str], source: Files) -> _Trial:
+def _try(text: str, line: int, dialect: Dialect, expected: Set[str], source: FileOptions) -> _Trial:
     separator, records = dialect.separator, Records(text, dialect, line, final=False)
     rows: list[Record] = []
     ends: list[tuple[int, int]] = []

@@ -18,7 +18,7 @@ from lakehouse_assets.ingest.formats.header import Record
 from lakehouse_assets.ingest.schema import limits
 from lakehouse_assets.ingest.schema.chunk import Chunk, Row, chunks_of
 from lakehouse_assets.ingest.schema.columns import Columns
-from lakehouse_assets.model.sources.files import Files
+from lakehouse_assets.model.sources.files import FileOptions
 
 _SAMPLE_BYTES = 256 << 10
 _LINE = re.compile(rb"[^\r\n]*(?:\r\n|\n|\r)")
@@ -73,7 +73,9 @@ class LineBuffer:
             size = len(self.lines) + 1
 
 
-def read_csv(text: LineBuffer, source: Files, columns: Columns, *, tabs: bool) -> Iterator[Chunk]:
+def read_csv(
+    text: LineBuffer, source: FileOptions, columns: Columns, *, tabs: bool
+) -> Iterator[Chunk]:
     layout = _read_header(text, source, columns, tabs)
     if layout is None:
         return
@@ -90,7 +92,9 @@ def read_csv(text: LineBuffer, source: Files, columns: Columns, *, tabs: bool) -
         yield replace(chunk, frame=frame, semicolons=semicolons, headers=headers)
 
 
-def _read_header(text: LineBuffer, source: Files, columns: Columns, tabs: bool) -> Layout | None:
+def _read_header(
+    text: LineBuffer, source: FileOptions, columns: Columns, tabs: bool
+) -> Layout | None:
     text.fill(_SAMPLE_BYTES)
     separator = source.separator
     if hint := _EXCEL_HINT.match(text.lines):

@@ -13,11 +13,11 @@ from lakehouse_assets.ingest.schema.chunk import Chunk, Row, chunks_of
 from lakehouse_assets.ingest.schema.columns import Columns
 from lakehouse_assets.ingest.schema.json_values import Number
 from lakehouse_assets.ingest.schema.limits import Expansion
-from lakehouse_assets.model.sources.files import Files
+from lakehouse_assets.model.sources.files import FileOptions
 
 
 def read_workbook(
-    sheets: list[Sheet], source: Files, columns: Columns, expansion: Expansion
+    sheets: list[Sheet], source: FileOptions, columns: Columns, expansion: Expansion
 ) -> Iterator[Chunk]:
     sheet = _choose_sheet(sheets, source.sheet, columns, expansion.anew())
     if sheet is None:

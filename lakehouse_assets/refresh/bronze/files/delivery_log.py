@@ -74,6 +74,11 @@ class DeliveryLog:
         return cls(bronze.log, standing(bronze).content.cursor_as(FilesCursor))
 
     @property
+    def exists(self) -> bool:
+        """Whether the table's source keeps one. The ledger stands in for it in an older table."""
+        return bool(self.cursor.ledger)
+
+    @property
     def order(self) -> str | None:
         """The `order` that the source declared at its last refresh."""
         return self.cursor.order
@@ -143,8 +148,12 @@ class DeliveryLog:
 
     @cached_property
     def _all(self) -> pl.DataFrame:
-        if self._rows.parts:
-            return self._rows.scan().collect().sort("delivery")
+        if files := [path for part in self._rows.parts for path in part.paths]:
+            # No delivery is ever deleted, so one scan does it, in a third of `KeyedRows`' time.
+            parts = self.log.store.scan_parquet(
+                files, schema=_SCHEMA, missing_columns="insert", extra_columns="ignore"
+            )
+            return parts.collect().unique("delivery", keep="last").sort("delivery")
         rows = pl.DataFrame(schema=_SCHEMA)
         paths = Ledger(self.log, self.cursor.ledger).entries
         paths = paths.select("delivery", "name", first="delivery")

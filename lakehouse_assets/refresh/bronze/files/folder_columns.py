@@ -9,14 +9,14 @@ from lakehouse_assets.errors import DeclarationError
 from lakehouse_assets.ingest.files.folders import folder_values
 from lakehouse_assets.ingest.files.landing import LandedFile
 from lakehouse_assets.ingest.schema.columns import loose
-from lakehouse_assets.model.sources.files import Files
+from lakehouse_assets.model.sources.files import FileOptions
 from lakehouse_assets.refresh.steps.target import Target
 
 
 class WithheldColumns:
     """The table lacks these, although it holds rows from folders that name them."""
 
-    def __init__(self, target: Target, source: Files) -> None:
+    def __init__(self, target: Target, source: FileOptions) -> None:
         self._target, self._source = target, source
         self._decided: dict[str, bool] = {}
 

@@ -20,11 +20,11 @@ from lakehouse_assets.ingest.formats.compression import codec_of, first_bytes
 from lakehouse_assets.ingest.formats.csv.grammar import may_end_in_quotes
 from lakehouse_assets.ingest.formats.detection import format_of
 from lakehouse_assets.ingest.formats.summary_rows import TOTAL
-from lakehouse_assets.model.sources.files import Files
+from lakehouse_assets.model.sources.files import FileOptions
 from lakehouse_assets.model.sources.schema import DateOrder
 from lakehouse_assets.state.sources import LedgerEntry
 
-Read = Callable[[Files, LandedFile], Iterator[pl.DataFrame]]
+Read = Callable[[FileOptions, LandedFile], Iterator[pl.DataFrame]]
 
 _HEAD_BYTES = 512 << 10
 """More than a reader looks at to find the header and the separator."""
@@ -59,7 +59,7 @@ class Growth(NamedTuple):
 
 def growth_of(
     stack: ExitStack,
-    source: Files,
+    source: FileOptions,
     read: Read,
     file: LandedFile,
     base: LedgerEntry,
@@ -114,7 +114,12 @@ def size_of(entry: LedgerEntry, file: LandedFile, rows: int) -> int | None:
 
 
 def _by_its_tail(
-    stack: ExitStack, source: Files, read: Read, file: LandedFile, base: LedgerEntry, loaded: int
+    stack: ExitStack,
+    source: FileOptions,
+    read: Read,
+    file: LandedFile,
+    base: LedgerEntry,
+    loaded: int,
 ) -> Growth | None:
     """Read the first lines and the new ones only, where those between can have no bearing."""
     assert base.size is not None
@@ -153,7 +158,7 @@ def _by_its_tail(
     return None
 
 
-def _is_plain_lines(source: Files, file: LandedFile) -> bool:
+def _is_plain_lines(source: FileOptions, file: LandedFile) -> bool:
     """A change event may be read in the light of earlier ones, and so may an escaped quote."""
     with suppress(BadFileError), open_file(file) as stream:
         kind = format_of(file.name, source.format, first_bytes(stream))

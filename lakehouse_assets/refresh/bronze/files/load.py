@@ -19,7 +19,7 @@ from lakehouse_assets.ingest.files.landing import (
 from lakehouse_assets.ingest.files.read import read_file
 from lakehouse_assets.ingest.formats.detection import ending_of
 from lakehouse_assets.ingest.schema.chunk import Chunk
-from lakehouse_assets.model.sources.files import Files
+from lakehouse_assets.model.sources.files import FileOptions
 from lakehouse_assets.refresh.bronze.files.delivery_log import Delivery, DeliveryLog
 from lakehouse_assets.refresh.bronze.files.folder_columns import WithheldColumns
 from lakehouse_assets.refresh.bronze.files.growth import ends_a_line, growth_of
@@ -42,7 +42,7 @@ class Load:
     """`found` and `beside` are what the deliveries record of the listing."""
 
     def __init__(
-        self, source: Files, staging: Staging, found: int, beside: Mapping[str, int]
+        self, source: FileOptions, staging: Staging, found: int, beside: Mapping[str, int]
     ) -> None:
         self._source, self._staging, self._target = source, staging, staging.target
         self._found, self._beside = found, beside
@@ -201,7 +201,10 @@ class Load:
         self._staging.notice(delivery, kind, chunk)
 
     def _read(
-        self, source: Files, file: LandedFile, notice: Callable[[str, Chunk], None] | None = None
+        self,
+        source: FileOptions,
+        file: LandedFile,
+        notice: Callable[[str, Chunk], None] | None = None,
     ) -> Iterator[pl.DataFrame]:
         known, withheld = self._staging.columns, self._withheld.of(file)
         as_sent, twins = self._staging.events.as_sent, self._staging.twins

@@ -8,39 +8,29 @@ from lakehouse_assets.ingest.files.landing import near_miss
 from lakehouse_assets.ivm.query import digests_for
 from lakehouse_assets.model.locations import is_url
 from lakehouse_assets.model.report import Check
-from lakehouse_assets.model.sources.files import NO_SKIPPED_FILES, Files
-from lakehouse_assets.model.sources.kafka import Kafka
+from lakehouse_assets.model.sources.files import FileOptions
 from lakehouse_assets.refresh.bronze.files.load import LeftOutError, Load
 from lakehouse_assets.refresh.bronze.files.mending import HalfRowsError, mend
 from lakehouse_assets.refresh.bronze.files.recognition import Arrival
 from lakehouse_assets.refresh.bronze.files.survey import Survey, Task
-from lakehouse_assets.refresh.bronze.kafka.step import KafkaStep
 from lakehouse_assets.refresh.bronze.staging import Staging
 from lakehouse_assets.refresh.bronze.step import BronzeStep
 from lakehouse_assets.refresh.steps.decisions import Decision
 from lakehouse_assets.refresh.steps.progress import Progress
-from lakehouse_assets.refresh.steps.step import Step
 from lakehouse_assets.refresh.steps.target import Target
 from lakehouse_assets.state.sources import FilesCursor
 
+NO_SKIPPED_FILES = "no_skipped_files"
 _FILES_A_COMMIT = 2000
 _BYTES_A_COMMIT = 2 << 30
 _FILES_LISTED = 100
 
 
-def bronze_step(target: Target, landing: str, options: Mapping[str, str] | None) -> Step:
-    source = target.dataset.source
-    assert source is not None
-    if isinstance(source, Kafka):
-        return KafkaStep(target, source)
-    return FilesStep(target, source, landing, options)
-
-
-class FilesStep(BronzeStep[Files]):
+class FilesStep(BronzeStep[FileOptions]):
     _row_address = ("_file", "_row")
 
     def __init__(
-        self, target: Target, source: Files, landing: str, options: Mapping[str, str] | None
+        self, target: Target, source: FileOptions, landing: str, options: Mapping[str, str] | None
     ) -> None:
         super().__init__(target, source, FilesCursor)
         self._survey = survey = Survey(target, source, landing, options)

@@ -17,7 +17,7 @@ from lakehouse_assets.ingest.files.landing import (
     list_files,
 )
 from lakehouse_assets.ivm.fingerprint.code_digest import digest_of
-from lakehouse_assets.model.sources.files import Files
+from lakehouse_assets.model.sources.files import FileOptions
 from lakehouse_assets.refresh.bronze.files.delivery_log import DeliveryLog
 from lakehouse_assets.refresh.bronze.files.growth import size_of
 from lakehouse_assets.refresh.bronze.files.ledger import Hints, Ledger
@@ -47,7 +47,7 @@ class Task(NamedTuple):
 
 class Survey:
     def __init__(
-        self, target: Target, source: Files, landing: str, options: Mapping[str, str] | None
+        self, target: Target, source: FileOptions, landing: str, options: Mapping[str, str] | None
     ) -> None:
         self._target, self._landing = target, landing
         self.files, self._marked, self.odd = list_files(source, landing, options)

@@ -6,7 +6,7 @@ from itertools import pairwise
 
 from lakehouse_assets.errors import DeclarationError
 from lakehouse_assets.ingest.kafka.topic import Holdings, Ranges
-from lakehouse_assets.model.sources.kafka import Kafka
+from lakehouse_assets.model.sources.kafka import KafkaOptions
 from lakehouse_assets.state.sources import KafkaCursor
 
 _CUTS = 16
@@ -23,7 +23,7 @@ class Reading:
         return sum(map(len, self.ranges.values()))
 
 
-def next_reading(source: Kafka, stored: KafkaCursor, held: Holdings) -> Reading:
+def next_reading(source: KafkaOptions, stored: KafkaCursor, held: Holdings) -> Reading:
     """Everything after the stored offsets. It has a range, even if empty, for each partition."""
     if stored.topic != source.topic:
         raise DeclarationError(

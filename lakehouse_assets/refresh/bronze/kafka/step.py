@@ -5,12 +5,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from msgspec.structs import replace
 
 from lakehouse_assets.delta.transaction.transaction import Transaction
-from lakehouse_assets.errors import DataError, HistoryError
+from lakehouse_assets.errors import HistoryError
 from lakehouse_assets.ingest.kafka.batches import batches, in_order
 from lakehouse_assets.ingest.kafka.messages import read_messages
 from lakehouse_assets.ingest.kafka.topic import Message, Ranges, Topic, connect
 from lakehouse_assets.model.report import Check
-from lakehouse_assets.model.sources.kafka import NO_GAPS, Kafka
+from lakehouse_assets.model.sources.kafka import KafkaOptions
 from lakehouse_assets.refresh.bronze.kafka.offsets import (
     Reading,
     far_apart,
@@ -28,7 +28,7 @@ from lakehouse_assets.refresh.bronze.kafka.truncation import (
     last_messages,
     truncated,
 )
-from lakehouse_assets.refresh.bronze.staging import misfit
+from lakehouse_assets.refresh.bronze.staging import explaining_misfits
 from lakehouse_assets.refresh.bronze.step import BronzeStep
 from lakehouse_assets.refresh.steps.decisions import Decision
 from lakehouse_assets.refresh.steps.progress import Progress
@@ -36,15 +36,16 @@ from lakehouse_assets.refresh.steps.target import Target
 from lakehouse_assets.state.sources import KafkaCursor
 from lakehouse_assets.storage import clock
 
+NO_GAPS = "no_gaps"
 _GAPS_KEPT = 20
 
 
-class KafkaStep(BronzeStep[Kafka]):
+class KafkaStep(BronzeStep[KafkaOptions]):
     """Each commit is one delivery. Deliveries never change: a restore takes only `loaded` back."""
 
     _row_address = ("_partition", "_offset")
 
-    def __init__(self, target: Target, source: Kafka) -> None:
+    def __init__(self, target: Target, source: KafkaOptions) -> None:
         super().__init__(target, source, KafkaCursor)
         now, cursor = (
             it.cursor_as(KafkaCursor) for it in (target.standing.content, self._furthest)
@@ -152,14 +153,12 @@ class KafkaStep(BronzeStep[Kafka]):
         self._tombstones.check_arrived(messages, reading.ranges)
         delivery = again or self._last + bool(messages)
         with self._staging() as staging:
-            try:
+            with explaining_misfits(target.name):
                 for rows in read_messages(
                     self._source, messages, staging.columns, staging.events.as_sent, staging.twins
                 ):
                     staging.insert(rows, delivery)
                     progress.add_rows(rows.height)
-            except DataError as error:
-                raise DataError(f"{target.name}: {misfit(target.name, error)}") from error
             if not again:
                 cursor = self._moved_past(messages, reading.ranges, staging.transaction)
             gaps, count = (*cursor.gaps, *reading.gaps), cursor.gap_count + len(reading.gaps)

@@ -1,4 +1,4 @@
-"""Asking every topic at once, so that brokers which do not answer are waited for only once."""
+"""Asking all sources that may hang at once, so that silent servers are waited for only once."""
 
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -6,25 +6,24 @@ from contextlib import contextmanager
 from contextvars import copy_context
 from threading import Event
 
-from lakehouse_assets.ingest.kafka.topic import GIVE_UP
 from lakehouse_assets.model.dataset import Dataset
-from lakehouse_assets.model.sources.kafka import Kafka
+from lakehouse_assets.model.sources.source import GIVE_UP
 from lakehouse_assets.refresh.runner import Runner
 
 Probes = dict[str, Future[str | None]]
-"""The pending work of the tables that topics feed, by name."""
+"""The pending work of the tables whose sources may hang, by name."""
 
 
 @contextmanager
 def probing(runner: Runner, datasets: Iterable[Dataset]) -> Iterator[Probes]:
-    """Those that still wait for a broker when the block ends give up."""
-    fed, has_ended = [it for it in datasets if isinstance(it.source, Kafka)], Event()
+    """Those that still wait for a server when the block ends give up."""
+    fed, has_ended = [it for it in datasets if it.source and it.source.may_hang], Event()
 
     def probe(dataset: Dataset) -> str | None:
         GIVE_UP.set(has_ended)
         return runner.pending_work(dataset)
 
-    pool = ThreadPoolExecutor(max(len(fed), 1), "lakehouse-kafka")
+    pool = ThreadPoolExecutor(max(len(fed), 1), "lakehouse-probe")
     try:
         yield {it.name: pool.submit(copy_context().run, probe, it) for it in fed}
     finally:
