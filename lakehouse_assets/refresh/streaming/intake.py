@@ -127,11 +127,11 @@ class Intake:
     ) -> Iterator[tuple[WriteMode, Fields]]:
         """For each slice of the keys, its events in their write mode, and the snapshots' state."""
         name, sequencing = self._target.name, Sequencing.of(write, self._function)
-        landed = FileInput.of(self._target.dataset, self._source, self._stored)
+        files = FileInput.of(self._target.dataset, self._source, self._stored)
         increments = None
-        if landed and new.deliveries and not snapshots:
-            increments = Increments.up_to(landed, new.deliveries)
-        reread = partial(self._reread, landed)
+        if files and new.deliveries and not snapshots:
+            increments = Increments.up_to(files, new.deliveries)
+        reread = partial(self._reread, files)
         for rows in self._flagged(write, new, in_slices=not self._stored and snapshots is None):
             admitted = admit(self.screen, rows)
             if not self._stored:
@@ -147,13 +147,13 @@ class Intake:
             else:
                 yield mode_for(events), {}
 
-    def _reread(self, landed: FileInput | None, numbers: Collection[int]) -> pl.DataFrame:
-        assert landed is not None
+    def _reread(self, files: FileInput | None, numbers: Collection[int]) -> pl.DataFrame:
+        assert files is not None
         function = self._function
         if isinstance(function, ParsedFunction):
             function = ParsedFunction(function.root, sorts_joins=True)
-        rows = landed.rows(numbers)
-        return EventFunction(self._rules, landed.write, function, rows).flagged().collect()
+        rows = files.rows(numbers)
+        return EventFunction(self._rules, files.write, function, rows).flagged().collect()
 
     def _check_order_known(self, events: Events, new: NewRows) -> None:
         """Raise `_TiedError` for a tie that a costlier read can settle. Ties are rare."""
