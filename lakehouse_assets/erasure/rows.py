@@ -25,7 +25,6 @@ from lakehouse_assets.refresh.steps.target import Target
 from lakehouse_assets.refresh.streaming import replay_basis
 from lakehouse_assets.state.sources import FilesCursor
 from lakehouse_assets.state.tables import (
-    AnyState,
     BronzeState,
     NoState,
     QuarantineState,
@@ -40,8 +39,7 @@ def erase_rows(target: Target, search: Search, landed: Collection[str] | None) -
     `landed` names the files that a bronze table's source still has.
     """
     assert target.snapshot is not None
-    found = target.standing
-    state: AnyState = found.content
+    found, state = target.standing, target.standing.content
     with Transaction(target.log, target.snapshot, target.snapshot.metadata) as transaction:
         match state:
             case StreamingState():
@@ -62,7 +60,7 @@ def erase_rows(target: Target, search: Search, landed: Collection[str] | None) -
 def _erase_streaming(
     transaction: Transaction, target: Target, state: StreamingState, search: Search
 ) -> StreamingState:
-    """Of its other parts, `row_order` holds only positions, and `truncates` only sequences."""
+    """`row_order` and `truncates` are left alone, since they hold no values of a key's rows."""
     write, state = target.dataset.by_key, replay_basis.after_erasure(state)
     if write and write.keeps_history:
         state = without_events(transaction, write, state, search)

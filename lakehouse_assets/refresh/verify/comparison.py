@@ -9,6 +9,7 @@ from lakehouse_assets.delta.operations.overwriting import differences
 from lakehouse_assets.delta.protocol.schema import stored_schema
 from lakehouse_assets.ivm.algebra.multisets import Change, consolidate
 from lakehouse_assets.ivm.algebra.rounding import beyond_rounding, exact_columns
+from lakehouse_assets.refresh.steps.renames import listed
 
 DIFFERENCE = "_difference"
 
@@ -17,9 +18,9 @@ Verdict = tuple[str, pl.DataFrame | None]
 
 
 def failed(change: Change) -> Verdict:
-    """What the change adds is missing from the table, and what it removes is unexpected there."""
+    """The verdict on a table that lacks what `change` adds, and holds what it removes."""
     missing, unexpected = change.added.height, change.removed.height
-    return f"{missing:,} row(s) are missing, {unexpected:,} unexpected.", marked(change)
+    return f"{missing:,} row(s) are missing, {unexpected:,} unexpected.", labelled(change)
 
 
 def not_compared(cause: str) -> Verdict:
@@ -32,12 +33,12 @@ def other_columns(stored: Snapshot, given: pl.Schema) -> Verdict | None:
         return None
     both = {"missing": wanted, "unexpected": stored.metadata.schema}
     columns = [(k, name, str(t)) for k, each in both.items() for name, t in each.items()]
-    listed = pl.DataFrame(columns, [DIFFERENCE, "column", "type"], orient="row")
-    return "Its columns differ.", listed.filter(pl.struct("column", "type").is_unique())
+    rows = pl.DataFrame(columns, [DIFFERENCE, "column", "type"], orient="row")
+    return "Its columns differ.", rows.filter(pl.struct("column", "type").is_unique())
 
 
 def difference(expected: pl.DataFrame, stored: pl.DataFrame) -> Change:
-    """Of rows that are in memory. Floats may differ by rounding."""
+    """The change from `stored` to `expected`, ignoring floats that differ only by rounding."""
     return beyond_rounding(consolidate(expected, stored.select(expected.columns)))
 
 
@@ -55,7 +56,7 @@ def together(changes: Sequence[Change]) -> Change:
 
 
 def unsteady_columns(change: Change) -> Iterator[str]:
-    """Of the change between two runs of one function, the columns that did not come out alike."""
+    """The columns that differ in the change between two runs of one function."""
     for name in change.added.columns:
         if not difference(change.added.select(name), change.removed).is_empty:
             yield name
@@ -64,15 +65,11 @@ def unsteady_columns(change: Change) -> Iterator[str]:
 def unsteady_note(columns: Sequence[str]) -> str:
     if not columns:
         return ""
-    return f" {listed_columns(columns)} was not compared, since it differs at each call."
+    return f" {listed(columns)} was not compared, since it differs at each call."
 
 
-def listed_columns(columns: Sequence[str]) -> str:
-    return ", ".join(f'"{name}"' for name in columns)
-
-
-def marked(change: Change) -> pl.DataFrame:
-    """The mark is the first column. Its name gets more underscores if the table has that name."""
+def labelled(change: Change) -> pl.DataFrame:
+    """The rows, led by a `_difference` column, with more underscores if that name is taken."""
     name = DIFFERENCE
     while name in change.added.columns:
         name = f"_{name}"

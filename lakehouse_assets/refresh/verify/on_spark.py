@@ -9,7 +9,7 @@ from lakehouse_assets.delta.protocol.schema_enforcement import fit
 from lakehouse_assets.delta.transaction.transaction import Transaction
 from lakehouse_assets.ivm.algebra.multisets import Change
 from lakehouse_assets.ivm.algebra.rounding import beyond_rounding, exact_columns
-from lakehouse_assets.refresh.verify.comparison import Verdict, marked
+from lakehouse_assets.refresh.verify.comparison import Verdict, labelled
 from lakehouse_assets.refresh.view.step import ViewStep
 from lakehouse_assets.spark.cluster import Cluster
 from lakehouse_assets.spark.comparing import by_columns, change_between
@@ -52,4 +52,4 @@ def verdict(
     if not any(counts):
         return f"Its {stored.rows or 0:,} row(s) equal a recomputation on Spark.", None
     examples = Change(*(pl.concat(rows for _, rows in side) for side in (missing, unexpected)))
-    return f"{counts[0]:,} row(s) are missing, {counts[1]:,} unexpected.", marked(examples)
+    return f"{counts[0]:,} row(s) are missing, {counts[1]:,} unexpected.", labelled(examples)

@@ -176,8 +176,8 @@ class _Comparison:
 
     @cached_property
     def _files(self) -> ReplayedFiles | None:
-        landed = FileInput.of(self.replay.target.dataset, self.source, self.replay.state)
-        return ReplayedFiles(self.replay, landed) if landed else None
+        files = FileInput.of(self.replay.target.dataset, self.source, self.replay.state)
+        return ReplayedFiles(self.replay, files) if files else None
 
     def _compare(
         self, found: Findings, chosen: Slice, run: Run, mode: Mode, events: pl.DataFrame

@@ -59,7 +59,7 @@ def _history(
 ) -> Replayed:
     columns = [it for it in replay.table.metadata.schema if it not in (VALID_FROM, VALID_TO)]
     if files and replay.write.snapshot:
-        return Spans(files.landed.write, columns), chosen.of(files.history_events.lazy()).collect()
+        return Spans(files.input.write, columns), chosen.of(files.history_events.lazy()).collect()
     write, events = _keyed(replay, files, flagged)
     events = events.drop(write.exclude).hstack(events.select(write.moment))
     return Spans(write, columns), fitted(replay.table, events)

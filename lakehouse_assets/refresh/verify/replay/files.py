@@ -27,7 +27,7 @@ from lakehouse_assets.refresh.verify.replay.input import WAS_TAKEN
 @dataclass(frozen=True, eq=False)
 class ReplayedFiles:
     replay: Replay
-    landed: FileInput
+    input: FileInput
 
     def in_rank(self, events: pl.DataFrame) -> pl.DataFrame:
         """Order events by file rank. That hides when each was taken, so it is noted first."""
@@ -42,22 +42,22 @@ class ReplayedFiles:
 
     @cached_property
     def sequencing(self) -> Sequencing:
-        return Sequencing.of(self.landed.write, self.replay.function)
+        return Sequencing.of(self.input.write, self.replay.function)
 
     @cached_property
     def snapshots(self) -> Sequence[FullSnapshot]:
         """The full snapshots that the table has taken, and that give a row with a key."""
-        landed = self.landed
-        snapshots = Snapshots(landed.dataset, landed.source, self.replay.state)
-        by_arrival = landed.write.keeps_history and not self.sequencing.own
+        files = self.input
+        snapshots = Snapshots(files.dataset, files.source, self.replay.state)
+        by_arrival = files.write.keeps_history and not self.sequencing.own
         series = snapshots.taken() or snapshots.current(by_arrival=by_arrival)
-        keyed = set(self.replay.batches_with(landed.write.keys))
+        keyed = set(self.replay.batches_with(files.write.keys))
         return [it for it in series.counted if not keyed.isdisjoint(it.parts)]
 
     @cached_property
     def history_events(self) -> pl.DataFrame:
         """A history's events for all keys: any row of a snapshot may date the rows it lacks."""
-        write, table = self.landed.write, self.replay.table
+        write, table = self.input.write, self.replay.table
         flagged = self.replay.run(Slice()).flagged.drop_nulls(write.keys)
         kept = self.replay.rules.kept(flagged).drop_nulls(write.sequence_by)
         schema = {k: v for k, v in table.metadata.schema.items() if k != VALID_TO}
@@ -74,5 +74,5 @@ class ReplayedFiles:
 
     @cached_property
     def _increments(self) -> Increments:
-        landed = self.landed
-        return Increments(landed, [it for it in landed.deliveries if it.delivery <= landed.last])
+        files = self.input
+        return Increments(files, [it for it in files.deliveries if it.delivery <= files.last])

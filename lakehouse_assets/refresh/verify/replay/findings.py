@@ -16,13 +16,13 @@ from lakehouse_assets.ivm.algebra.multisets import (
     lacking_keys,
     take_matching,
 )
+from lakehouse_assets.refresh.steps.renames import listed
 from lakehouse_assets.refresh.steps.slices import Slice
 from lakehouse_assets.refresh.streaming.replay_basis import in_words
 from lakehouse_assets.refresh.verify.comparison import (
     Verdict,
     difference,
     failed,
-    listed_columns,
     together,
     unsteady_columns,
     unsteady_note,
@@ -104,7 +104,7 @@ class Findings:
         if self._columns:
             return (
                 f"Its {rows:,} row(s) agree with a replay of its input, but in {others:,} of them "
-                f"{listed_columns(list(self._columns))} was {why}"
+                f"{listed(list(self._columns))} was {why}"
             )
         if others and others == rows:
             return f"Its {rows:,} row(s) were {why}"
