@@ -64,7 +64,7 @@ class Declaration:
         self.unfilled: Sequence[str] = ()
         """The stored columns that the function leaves null."""
         self.warnings: list[str] = []
-        given = self._given_schema()
+        self.function = function = self._read_function()
         if stored is None:
             return
         if first.is_same_table:
@@ -75,7 +75,7 @@ class Declaration:
             check_signature(target, stored, self.altered)
         input_grew = self.input_altered.only_adds and not self.input_altered.is_none
         self.unfilled, warnings = check_columns_kept(
-            target, stored, given, self.altered, input_grew=input_grew
+            target, stored, function.schema, self.altered, input_grew=input_grew
         )
         check_signature(target, stored, self.altered)
         if self.logic.has_changed:
@@ -96,15 +96,15 @@ class Declaration:
             lookups = [*map(scan, self._lookups)]
             check_same_outcome(self._target, held(), lookups, root, source, self.altered)
 
-    def _given_schema(self) -> pl.Schema:
-        """The function's columns. Raises if the write mode or an expectation does not fit them."""
+    def _read_function(self) -> RowFunction:
+        """Raises if the write mode or an expectation does not fit the function's columns."""
         first, *others = self.schemas
 
-        def read(lookups: Sequence[pl.LazyFrame]) -> pl.Schema:
+        def read(lookups: Sequence[pl.LazyFrame]) -> RowFunction:
             assert self._target.dataset.function is not None
-            schema = read_function(self._target.dataset.function, first, lookups).schema
-            added_columns(self._target, schema)
-            return schema
+            function = read_function(self._target.dataset.function, first, lookups)
+            added_columns(self._target, function.schema)
+            return function
 
         with row_by_row(self._target.name):
             try:

@@ -13,7 +13,7 @@ from lakehouse_assets.delta.transaction.transaction import Transaction
 from lakehouse_assets.ivm.expectations import Rules
 from lakehouse_assets.ivm.fingerprint.code_digest import digest_of
 from lakehouse_assets.ivm.query import digests_for
-from lakehouse_assets.ivm.streaming.arrival import ParsedFunction, RowFunction
+from lakehouse_assets.ivm.streaming.arrival import ARRIVAL, ParsedFunction, RowFunction
 from lakehouse_assets.model.report import Check
 from lakehouse_assets.refresh.bronze.files.delivery_log import DeliveryLog
 from lakehouse_assets.refresh.expectations.screen import Screen, standing_checks
@@ -178,7 +178,11 @@ class StreamingStep(Hooks):
         return without_placeholders(self._set_aside.without(rows))
 
     def _checked_function(self, rows: pl.LazyFrame) -> RowFunction:
-        return self._reading.checked(rows, self._held_rows, [*map(scan, self._lookups)])
+        lookups, declared = [*map(scan, self._lookups)], self._declared
+        # Without lookups, the plan that was read for the decision is the one to run.
+        is_same = not lookups and rows.drop(ARRIVAL).collect_schema() == declared.schemas[0]
+        read = declared.function if is_same else None
+        return self._reading.checked(rows, self._held_rows, lookups, read)
 
     def _commit(self, transaction: Transaction, screen: Screen, own: Fields) -> Done:
         """`own` has the fields of the state that the load has set."""

@@ -7,6 +7,7 @@ Bronze numbers deliveries as they arrive. Their names and modification times may
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
+from typing import cast
 
 import polars as pl
 
@@ -139,7 +140,7 @@ def all_precede(old: pl.DataFrame, new: Sequence[Delivery], order: str | None) -
     names, found = old["name"], [clues(it.name) for it in new]
     if old.is_empty() or names.is_in([it.name for it in new]).any():
         return False
-    latest = old.select(pl.max("modified").fill_null(0)).item()
+    latest = cast("int | None", old["modified"].max()) or 0
     if order != "name" and any((it.modified or 0) <= latest for it in new):
         return False
     if order is None and any(it.readings for it in found):
@@ -149,7 +150,7 @@ def all_precede(old: pl.DataFrame, new: Sequence[Delivery], order: str | None) -
     # Names that differ only in their digits sort as text, so the last stands for them all.
     name, digit = pl.col("name"), "[0-9a-f]" if order is None and found[0].ids else "[0-9]"
     forms = old.group_by(form=name.str.replace_all(digit, "0"))
-    ends = forms.agg(low=name.min(), high=name.max()).select("low", "high").rows()
+    ends = [row[1:] for row in forms.agg(low=name.min(), high=name.max()).rows()]
     if len(ends) * len(new) > len(names):
         return False
     if order == "name":

@@ -40,8 +40,9 @@ class Increments:
         If every new file is plainly newer than all that were taken, only the new ones are ranked.
         """
         if files.last and files.format != "dms" and {*files.taken.gaps} <= {*consumed.gaps}:
-            new = files.log.deliveries(files.last)
-            old = files.log.frame().filter(pl.col("delivery") <= files.last)
+            log = files.log.frame()
+            old = log.head(log["delivery"].search_sorted(files.last, "right"))
+            new = [Delivery(*row) for row in log.slice(old.height).rows()]
             if new and all_precede(old, new, files.log.order):
                 return cls(files, new)
         return cls(files, files.deliveries)

@@ -42,11 +42,18 @@ class Reading:
         self.note = ""
 
     def checked(
-        self, new: pl.LazyFrame, held: Callable[[], pl.LazyFrame], lookups: Sequence[pl.LazyFrame]
+        self,
+        new: pl.LazyFrame,
+        held: Callable[[], pl.LazyFrame],
+        lookups: Sequence[pl.LazyFrame],
+        read: RowFunction | None = None,
     ) -> RowFunction:
-        """`new` has `ARRIVAL`. `held` gives other rows of the input, for a trial."""
+        """`new` has `ARRIVAL`. `held` gives other rows of the input, for a trial.
+
+        Pass the function as `read` if its plan has been read with these inputs already.
+        """
         first = new.drop(ARRIVAL).collect_schema()
-        function = read_function(self._function, first, lookups)
+        function = read or read_function(self._function, first, lookups)
         if isinstance(function, ParsedFunction):
             is_due = self.state.of != self._subject
             if is_due and (sample := without_placeholders(new.head(_SAMPLE_ROWS)).collect()).height:
