@@ -35,6 +35,8 @@ from lakehouse_assets.state.tables import StreamingState, WriteSignature
 class LatestRows(KeyedMode):
     """With snapshots, `unbroken` has the keys that were in each. The rest start afresh."""
 
+    _tombstones: KeyedRows
+
     def __init__(self, events: Events, unbroken: pl.DataFrame | None = None) -> None:
         super().__init__(events)
         self._unbroken, self._hides_sequence = unbroken, _hides_sequence(events.write)
@@ -45,46 +47,40 @@ class LatestRows(KeyedMode):
         return replace(super().signature(write), sequence_excluded=_hides_sequence(write))
 
     def load(self, transaction: Transaction) -> Fields:
-        tombstones = KeyedRows(transaction.log, self._keys)
-        winners, state = self._settled(transaction, None, Alteration((), ()), tombstones)
+        self._tombstones = KeyedRows(transaction.log, self._keys)
+        winners, state = self._settled(transaction, None, Alteration((), ()))
         if not winners[self._keys[0]].is_sorted():
             winners = winners.sort(self._keys)
         transaction.insert(winners.filter(~pl.col(IS_DELETE)).select(*self.schema))
-        return state | self._remember(transaction, tombstones, winners)
+        return state | self._remember(transaction, winners)
 
     def merge(
         self, transaction: Transaction, stored: StreamingState, altered: Alteration
     ) -> Fields:
-        tombstones = KeyedRows(transaction.log, self._keys, stored.tombstones)
-        if tombstones.parts and not altered.only_adds:
-            rows = renamed_rows(tombstones, altered).select(*self._keys, *self._sequence)
-            tombstones = KeyedRows(transaction.log, self._keys).replacing(transaction, rows)
-        schema = transaction.metadata.schema
-        winners, state = self._settled(transaction, stored, altered, tombstones)
+        keys, schema = self._keys, transaction.metadata.schema
+        self._tombstones = KeyedRows(transaction.log, keys, stored.tombstones)
+        if stored.tombstones and not altered.only_adds:
+            rows = renamed_rows(self._tombstones, altered).select(*keys, *self._sequence)
+            self._tombstones = KeyedRows(transaction.log, keys).replacing(transaction, rows)
+        winners, state = self._settled(transaction, stored, altered)
         compared = [] if self._hides_sequence else self._sequence
         if self._unbroken is not None:
-            return state | self._merge_snapshots(transaction, tombstones, winners, compared)
-        if tombstones.parts and winners.height:
-            winners = self._not_older(
-                winners, tombstones.scan(winners.select(self._keys)).collect()
-            )
+            return state | self._merge_snapshots(transaction, winners, compared)
+        if self._tombstones.parts and winners.height:
+            winners = self._not_older(winners, self._tombstones.scan(winners[keys]).collect())
         check = partial(check_text_order, self._table, sequence=compared)
-        stale = merge(transaction, winners.select(*schema, IS_DELETE), self._keys, compared, check)
-        return state | self._remember(transaction, tombstones, lacking_keys(winners, stale))
+        stale = merge(transaction, winners.select(*schema, IS_DELETE), keys, compared, check)
+        return state | self._remember(transaction, lacking_keys(winners, stale))
 
     def _merge_snapshots(
-        self,
-        transaction: Transaction,
-        tombstones: KeyedRows,
-        winners: pl.DataFrame,
-        compared: list[str],
+        self, transaction: Transaction, winners: pl.DataFrame, compared: list[str]
     ) -> Fields:
         assert transaction.snapshot is not None
         assert self._unbroken is not None
         keys, schema, forgotten = self._keys, transaction.metadata.schema, None
         unbroken = fit(self._table, self._unbroken, {key: schema[key] for key in keys})
-        if tombstones.parts:
-            hidden = tombstones.scan().collect()
+        if self._tombstones.parts:
+            hidden = self._tombstones.scan().collect()
             winners = self._not_older(winners, having_keys(hidden, unbroken))
             forgotten = lacking_keys(hidden.select(keys), unbroken)
         rows = scan(transaction.snapshot, [*keys, *compared]).collect()
@@ -94,7 +90,7 @@ class LatestRows(KeyedMode):
         deletes = missing.unique().with_columns(pl.lit(True).alias(IS_DELETE))
         events = pl.concat([winners.select(*schema, IS_DELETE), deletes], how="diagonal")
         merge(transaction, events, keys)
-        return self._remember(transaction, tombstones, winners, forgotten)
+        return self._remember(transaction, winners, forgotten)
 
     def _not_older(self, winners: pl.DataFrame, known: pl.DataFrame) -> pl.DataFrame:
         # An outsider may have doubled a key.
@@ -104,29 +100,22 @@ class LatestRows(KeyedMode):
         return winners.filter(~is_before(winners, beside, self._sequence))
 
     def _remember(
-        self,
-        transaction: Transaction,
-        tombstones: KeyedRows,
-        won: pl.DataFrame,
-        forgotten: pl.DataFrame | None = None,
+        self, transaction: Transaction, won: pl.DataFrame, forgotten: pl.DataFrame | None = None
     ) -> Fields:
+        """Stage the tombstones of the events that won, and delete those of `forgotten` keys."""
+        tombstones = self._tombstones
         hidden = won if self._hides_sequence else won.filter(IS_DELETE)
         if self._sequence and (hidden.height or tombstones.parts):
-            tombstones = tombstones.replacing(
-                transaction, hidden.select(*self._keys, *self._sequence), forgotten
-            )
+            rows = hidden.select(*self._keys, *self._sequence)
+            tombstones = tombstones.replacing(transaction, rows, forgotten)
         return {"tombstones": tombstones.parts}
 
     def _settled(
-        self,
-        transaction: Transaction,
-        stored: StreamingState | None,
-        altered: Alteration,
-        tombstones: KeyedRows,
+        self, transaction: Transaction, stored: StreamingState | None, altered: Alteration
     ) -> tuple[pl.DataFrame, Fields]:
         """Each key's last event, complete and in the stored types, and the new state."""
         events, truncates = self._events, stored.truncates if stored else ()
-        types = self._types(transaction.metadata.schema, tombstones)
+        types = self._types(transaction.metadata.schema)
         if events.truncates.height:
             events = self._with_last_truncate(transaction.snapshot if stored else None)
         if self._sequence and (events.truncates.height or truncates):
@@ -136,7 +125,7 @@ class LatestRows(KeyedMode):
             events, truncates = self._not_truncated(events, known), known.parts
         given = events.rows.select(*dict.fromkeys([*self.schema, *self._sequence]))
         values = fit(events.table, given, types)
-        builds_on = tombstones if stored and self._unbroken is None else None
+        builds_on = self._tombstones if stored and self._unbroken is None else None
         origins = Origins(events, transaction, stored.origins if stored else (), builds_on)
         origins.follow(altered)
         winners = origins.completed(values, self._winners(events, values))
@@ -160,8 +149,9 @@ class LatestRows(KeyedMode):
         beside = repeated(truncates.earlier.tail(1), moments.height)
         return events.with_rows(events.rows.filter(~is_before(moments, beside, sequence)))
 
-    def _types(self, schema: pl.Schema, tombstones: KeyedRows) -> dict[str, pl.DataType]:
-        table, rows = self._table, self._events.rows
+    def _types(self, schema: pl.Schema) -> dict[str, pl.DataType]:
+        """The stored types of the table's columns, and of an excluded sequence."""
+        table, rows, tombstones = self._table, self._events.rows, self._tombstones
         hidden = tombstones.scan().collect_schema() if tombstones.parts else None
         apart = {name: rows.schema[name] for name in self._sequence if name not in schema}
         # By another name, since one of the change feed's own cannot be stored.
