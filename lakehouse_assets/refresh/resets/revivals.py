@@ -64,8 +64,8 @@ def revived_keys(
         return 0
     # Such a table keeps nothing of its deletes, so any key that it lacks may have been deleted.
     if is_snapshot:
-        dumps = Snapshots(target.dataset, inputs[0], None).current(by_arrival=False).counted
-        events = events.filter(pl.col(BATCH).is_in(dumps[-1].parts if dumps else []))
+        snapshots = Snapshots(target.dataset, inputs[0], None).current(by_arrival=False).counted
+        events = events.filter(pl.col(BATCH).is_in(snapshots[-1].parts if snapshots else []))
     absent = _with_erased(target, write, lacking_keys(events, shown.collect()))
     return absent.sort(*sequence, BATCH, ROW).unique(keys, keep="last").remove(IS_DELETE).height
 

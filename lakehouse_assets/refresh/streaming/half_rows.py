@@ -74,13 +74,13 @@ class _HalfRows:
         return in_words(basis.breaks) or None
 
     def can_be_traced(self, spoilt: Sequence[Delivery]) -> bool:
-        """Whether the function now gives for the half rows what it gave then, all of it here."""
+        """Whether running the function again shows exactly what the half rows put in the table."""
         breaks, since = self._basis().breaks, min(it.delivery for it in spoilt)
         is_same = all(breaks.get(cause, -1) < since for cause in _RESULT_CHANGERS)
         return is_same and not self.stored.quarantine and not self.first.movement().lost
 
     def are_overwritten(self, spoilt: Sequence[Delivery]) -> bool:
-        """In an upsert, a whole row takes its half's place if it has that key and sequence."""
+        """Whether an upsert will replace each half row by a whole one of that key and sequence."""
         write, is_void = self.target.dataset.by_key, any(it.is_void for it in spoilt)
         if not write or write.keeps_every_image or is_void or self.stored.quarantine:
             return False

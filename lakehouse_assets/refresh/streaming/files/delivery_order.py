@@ -90,7 +90,7 @@ class DeliveryOrder:
         return time < 0 or (time == 0 and arrival == 0 and bool(by_name))
 
     def maybe_newer(self, taken: Sequence[Delivery], new: Sequence[Delivery]) -> list[Delivery]:
-        """Those of `taken` that may, for all their rank, be newer than one of `new`."""
+        """Those of `taken` that rank lower than `new`, and yet may be newer than one of them."""
         if self.declared or not taken:
             return []
         oldest: dict[object, tuple[_Place, Delivery]] = {}
@@ -175,7 +175,7 @@ def _measures(delivery: Delivery) -> Iterator[tuple[object, _Place]]:
 def order_error(
     table: str, bronze: str, stake: str, one: Delivery, other: Delivery, cause: str = ""
 ) -> DataError:
-    """`stake` is what their order decides."""
+    """The error for two files whose order is in doubt. `stake` is what it decides."""
     by_name, by_time = (max(one, other, key=key) for key in _ORDERS.values())
     return DataError(
         f"{table}: it is not certain which came last, {_described(one)} or {_described(other)}, "
@@ -188,7 +188,7 @@ def order_error(
 def load_order_error(
     table: str, bronze: str, stake: str, one: Delivery, other: Delivery
 ) -> DataError:
-    """For a table that can take files only in the order in which they were loaded."""
+    """The same, for a table that gets its rows in the order in which bronze loaded them."""
     first, last = sorted((one, other), key=lambda it: it.delivery)
     orders = " or ".join(f'order="{it}"' for it, key in _ORDERS.items() if key(first) < key(last))
     way_out = f"If it is the newer, give the lh.Files {orders}. If not, let" if orders else "Let"

@@ -1,4 +1,4 @@
-"""Files that each hold some of a table's changes, taken in the order in which they were written."""
+"""Ranking the events of files that each hold some changes, by when the files were written."""
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -49,7 +49,7 @@ class Increments:
 
     @property
     def is_as_numbered(self) -> bool:
-        """Whether `_delivery` gives the order, and nothing speaks against it."""
+        """Whether `_delivery` gives the order, and no name or time contradicts it."""
         return not self.is_reordered and self._order.is_one_series(self._ranked)
 
     @property
@@ -70,7 +70,7 @@ class Increments:
     ) -> pl.DataFrame:
         """The new events, with their files' ranks in `BATCH`. Raises if that is a guess.
 
-        After those of a late file come again the events that the table has taken of newer ones.
+        If a file is late, the events that newer files had for its keys are added again.
         """
         numbers = set(rows[BATCH].unique())
         new = [it for it in self._ranked if it.delivery in numbers]
@@ -135,7 +135,7 @@ class Increments:
 
     @cached_property
     def _renumbered(self) -> dict[int, int]:
-        """As bronze would have numbered the files that it found together, given their order."""
+        """The numbers that the files of each bronze refresh would have, if loaded by rank."""
         together: dict[int | None, list[Delivery]] = defaultdict(list)
         for each in self._ranked:
             together[each.found].append(each)

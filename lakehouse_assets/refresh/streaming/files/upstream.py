@@ -1,6 +1,6 @@
 """Checking for late files and half rows when other tables lie between a table and bronze.
 
-Its input's rows need not say which file they came of. So where bronze's log shows a late file or
+Its input's rows need not say which file they came from. So where bronze's log shows a late file or
 a half row, bronze's rows pass through the functions between again, to see what they gave.
 """
 

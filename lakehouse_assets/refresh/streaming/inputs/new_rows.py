@@ -112,10 +112,10 @@ def from_snapshot(snapshot: Snapshot) -> NewRows:
 
 def as_stored(rows: pl.LazyFrame, schema: pl.Schema) -> pl.LazyFrame:
     """Add `ARRIVAL` to scanned rows: from `_delivery` and `_row`, or else from their position."""
-    marks = _DELIVERY, pl.col("_row"), ONE_LANE
+    arrival = _DELIVERY, pl.col("_row"), ONE_LANE
     if not has_deliveries(schema):
-        rows, marks = rows.with_row_index(ROW), (pl.lit(0), pl.col(ROW), NO_LANE)
-    return rows.select(*schema, **dict(zip(ARRIVAL, marks, strict=True)))
+        rows, arrival = rows.with_row_index(ROW), (pl.lit(0), pl.col(ROW), NO_LANE)
+    return rows.select(*schema, **dict(zip(ARRIVAL, arrival, strict=True)))
 
 
 def usable_history(snapshot: Snapshot, *, if_edited: bool = False) -> Changes | None:
@@ -191,8 +191,8 @@ def as_inserts(snapshot: Snapshot) -> NewRows:
 def as_feed_rows(rows: pl.LazyFrame, table: Snapshot, version: int, time: object) -> pl.LazyFrame:
     """Add the change feed's columns, as for inserts in that commit."""
     types = feed_schema(table)
-    marks = {CHANGE_TYPE: INSERT, COMMIT_VERSION: version, COMMIT_TIMESTAMP: time}
-    return rows.with_columns(pl.lit(it, types[name]).alias(name) for name, it in marks.items())
+    values = {CHANGE_TYPE: INSERT, COMMIT_VERSION: version, COMMIT_TIMESTAMP: time}
+    return rows.with_columns(pl.lit(it, types[name]).alias(name) for name, it in values.items())
 
 
 def held_rows(snapshot: Snapshot, *, as_feed: bool) -> pl.LazyFrame:

@@ -95,8 +95,8 @@ def _as_stored(changes: Changes, *, is_known: bool, is_erasing: bool) -> pl.Lazy
         if partitions or not (is_known and changes.only_adds and is_appended(changes.snapshot)):
             feed = feed.sort("_delivery", "_row", maintain_order=True)
         lane = ONE_LANE
-    marks = _BATCH_OF_COMMIT.alias(BATCH), pl.col(ROW).cast(pl.Int64), lane.alias(LANE)
-    return feed.with_row_index(ROW).with_columns(marks).select(*columns, *ARRIVAL)
+    arrival = _BATCH_OF_COMMIT.alias(BATCH), pl.col(ROW).cast(pl.Int64), lane.alias(LANE)
+    return feed.with_row_index(ROW).with_columns(arrival).select(*columns, *ARRIVAL)
 
 
 def _is_as_stored(commit: Commit) -> bool:

@@ -37,7 +37,7 @@ def note_retained(target: Target, source: Input, *, is_erasing: bool) -> None:
 
 
 def retained(source: Input, deliveries: Deliveries | None, *, is_erasing: bool = False) -> Retained:
-    """From the table's start up to the pinned input. `deliveries` are those of a bronze input."""
+    """What the input has lost since the first load. `deliveries` are those taken from bronze."""
     if source.stored is None:
         return Retained()
     if not source.is_same_table:

@@ -59,7 +59,7 @@ class SetAside:
 
 
 def as_taken(rows: pl.LazyFrame, stored: StreamingState) -> pl.LazyFrame:
-    """Of consumed rows, with their position in `BATCH`, those that the function got."""
+    """Drop the consumed rows that were set aside. `BATCH` has each one's position."""
     if stored.set_aside_after is None or not _has_kafka_columns(schema := rows.collect_schema()):
         return rows
     where = _holds_no_row(schema, is_keyed=stored.write.kind.has_keys)

@@ -72,7 +72,7 @@ def snapshot_rows(
     rows: pl.DataFrame,
     listed: pl.DataFrame,
 ) -> SnapshotRows:
-    """All of its `rows` get one arrival, whenever its parts were loaded."""
+    """Keep each key's last row. All get one load time or number, whenever their parts came."""
     if (arrival := sequencing.arrival) is not None:
         column = pl.col(arrival)
         # A file that grew is a new snapshot from its last delivery, and a folder from its first.
@@ -95,7 +95,7 @@ def are_steps(snapshots: Sequence[SnapshotRows]) -> bool:
 
 
 def is_below(values: pl.Series, others: pl.Series) -> pl.Series:
-    """Row by row. Polars sorts structs, but does not compare them."""
+    """`values < others`, for structs too, which Polars sorts but does not compare."""
     if not values.dtype.is_nested():
         return (values < others).fill_null(False)
     ranks = pl.concat([values, others]).rank("dense")
@@ -154,7 +154,7 @@ class Comparison:
         return self._after(deletes, snapshot)
 
     def _after(self, events: pl.DataFrame, snapshot: SnapshotRows) -> pl.DataFrame:
-        """At the snapshot's moment or, if that is not above their `valid_from`, one step after."""
+        """Date them at the snapshot's moment, or a step after `valid_from` if it is no higher."""
         at, moment = events[VALID_FROM], snapshot.moment
         if events.is_empty():
             return events

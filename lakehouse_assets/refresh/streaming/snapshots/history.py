@@ -19,9 +19,9 @@ from lakehouse_assets.state.tables import StreamingState
 
 
 class SnapshotHistory(History):
-    """`snapshots` follow what is stored or, given `until`, the stored events up to that moment.
+    """Adds the events of `snapshots` to the stored ones.
 
-    An empty `until` keeps none.
+    Given `until`, it first drops the stored events after that moment, or all if it is empty.
     """
 
     def __init__(
