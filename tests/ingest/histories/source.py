@@ -113,7 +113,8 @@ def events(rng, batches):
         sent += new
         files.append((f"events_{label(at)}.jsonl", _text(".jsonl", again + new)))
     options = {"delete_when": c("_op") == "d", "truncate_when": c("_op") == "t"}
-    source = lh.Files("**/*.*", format="debezium", schema=TYPES)
+    # A first file may hold only a truncate, which names no column.
+    source = lh.Files("**/*.*", format="debezium", schema=TYPES | {"note": pl.String})
     return Export(files, source, options | {"sequence_by": "_position"}, ("_op", "_position"))
 
 
