@@ -50,12 +50,15 @@ class KeyedRows:
         while parts and parts[-1].rows <= _GROWTH * (marked.height + _count(older)):
             older.insert(0, parts.pop())
         if older:
-            kept = lacking_keys(self._newest(older, None), marked.select(self.keys))
-            marked = pl.concat([kept.collect(), marked])
+            marked = self._merged(older, marked)
         if not parts:
             marked = marked.filter(~pl.col(_GONE))
         part = put_part(transaction, marked.sort(self.keys) if self.keys else marked)
         return replace(self, parts=(*parts, part))
+
+    def _merged(self, older: Sequence[Part], marked: pl.DataFrame) -> pl.DataFrame:
+        kept = lacking_keys(self._newest(older, None), marked.select(self.keys))
+        return pl.concat([kept.collect(), marked])
 
     def _newest(self, parts: Sequence[Part], wanted: pl.DataFrame | None) -> pl.LazyFrame:
         scans = [self._widened(scan_part(self.log, part)) for part in parts]
@@ -79,6 +82,29 @@ class KeyedRows:
             for name, dtype in self.schema.items()
         )
         return rows.select(*columns, _GONE)
+
+
+class UniqueRows(KeyedRows):
+    """Rows with a `schema` and one unique key column, which one scan reads with no join."""
+
+    def read(self) -> pl.DataFrame:
+        if not self.parts:
+            return pl.DataFrame(schema=self.schema)
+        rows = self._merged(self.parts)
+        return (rows.remove(rows[_GONE]) if rows[_GONE].any() else rows).drop(_GONE)
+
+    def _merged(self, older: Sequence[Part], marked: pl.DataFrame | None = None) -> pl.DataFrame:
+        [key], schema = self.keys, {**(self.schema or {}), _GONE: pl.Boolean()}
+        paths = [path for part in older for path in part.paths]
+        scan = self.log.store.scan_parquet(
+            paths, schema=schema, missing_columns="insert", extra_columns="ignore"
+        )
+        rows = scan.collect() if marked is None else scan.collect().vstack(marked)
+        # The oldest part is most of the rows, so its keys are not hashed.
+        later = rows[key][older[0].rows :]
+        is_replaced = rows[key][: older[0].rows].is_in(later.implode())
+        is_replaced.append(~later.is_last_distinct())
+        return rows.remove(is_replaced) if is_replaced.any() else rows
 
 
 def put_part(transaction: Transaction, rows: pl.DataFrame) -> Part:

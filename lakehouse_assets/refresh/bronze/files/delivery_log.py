@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from lakehouse_assets.delta.log.files import Log
 from lakehouse_assets.delta.log.snapshot import Snapshot
-from lakehouse_assets.delta.operations.keyed_state import KeyedRows
+from lakehouse_assets.delta.operations.keyed_state import KeyedRows, UniqueRows
 from lakehouse_assets.delta.protocol.actions import Commit
 from lakehouse_assets.delta.state.files import standing
 from lakehouse_assets.delta.transaction.transaction import Transaction
@@ -51,13 +51,13 @@ class Delivery(NamedTuple):
     """How many matching files then lay in its folder, itself included."""
     size: int | None = None
     digest: str | None = None
-    """Of the whole file as it then was."""
+    """The hash of the whole file as it then was."""
     mend: int | None = None
     """The number of the mend, if any, that deleted rows of it which were read half written."""
     lost: int | None = None
     """How many rows that was."""
     is_void: bool | None = None
-    """It proved to be the start of a file that had been loaded already."""
+    """Whether it proved to be the start of a file that had been loaded already."""
 
 
 def is_mend(commit: Commit) -> bool:
@@ -93,7 +93,7 @@ class DeliveryLog:
         return set(self._markers.scan().collect()["folder"]) if self._markers.parts else set()
 
     def current_names(self) -> dict[int, str]:
-        """Where each file was last seen, by its first delivery. Not one that was written over."""
+        """Each file's latest path, by its first delivery. Overwritten files are left out."""
         entries = Ledger(self.log, self.cursor.ledger).read()
         return {entry.first: entry.name for entry in entries}
 
@@ -135,7 +135,7 @@ class DeliveryLog:
         )
 
     def names(self) -> list[str]:
-        """Of the files and the marked folders."""
+        """The names of all files and marked folders."""
         return [*self._all["name"].unique(), *self.markers]
 
     def renamed(self, transaction: Transaction, names: Mapping[str, str]) -> FilesCursor:
@@ -148,12 +148,8 @@ class DeliveryLog:
 
     @cached_property
     def _all(self) -> pl.DataFrame:
-        if files := [path for part in self._rows.parts for path in part.paths]:
-            # No delivery is ever deleted, so one scan does it, in a third of `KeyedRows`' time.
-            parts = self.log.store.scan_parquet(
-                files, schema=_SCHEMA, missing_columns="insert", extra_columns="ignore"
-            )
-            return parts.collect().unique("delivery", keep="last").sort("delivery")
+        if self._rows.parts:
+            return self._rows.read().sort("delivery")
         rows = pl.DataFrame(schema=_SCHEMA)
         paths = Ledger(self.log, self.cursor.ledger).entries
         paths = paths.select("delivery", "name", first="delivery")
@@ -164,5 +160,5 @@ class DeliveryLog:
         return KeyedRows(self.log, ["folder"], self.cursor.markers)
 
     @property
-    def _rows(self) -> KeyedRows:
-        return KeyedRows(self.log, ["delivery"], self.cursor.delivery_log, _SCHEMA)
+    def _rows(self) -> UniqueRows:
+        return UniqueRows(self.log, ["delivery"], self.cursor.delivery_log, _SCHEMA)

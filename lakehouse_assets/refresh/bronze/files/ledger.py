@@ -10,7 +10,7 @@ import polars as pl
 from msgspec.structs import astuple, replace
 
 from lakehouse_assets.delta.log.files import Log
-from lakehouse_assets.delta.operations.keyed_state import KeyedRows
+from lakehouse_assets.delta.operations.keyed_state import UniqueRows
 from lakehouse_assets.delta.transaction.transaction import Transaction
 from lakehouse_assets.errors import BadFileError, StorageError
 from lakehouse_assets.ingest.files.landing import LandedFile, digest, is_unchanged
@@ -54,10 +54,10 @@ class Ledger:
 
     @cached_property
     def entries(self) -> pl.DataFrame:
-        return self._rows.scan().collect() if self.parts else pl.DataFrame(schema=_SCHEMA)
+        return self._rows.read()
 
     def unknown(self, files: Sequence[LandedFile]) -> list[LandedFile]:
-        """Those that do not have the stamp with which their path was last loaded."""
+        """The files whose stamp differs from the one with which their path was last loaded."""
         names = self.entries["name"].to_list()
         known = dict(zip(names, self.entries["stamp"].to_list(), strict=True))
         if files and files[0].bucket:
@@ -67,7 +67,7 @@ class Ledger:
         return [file for file in files if known.get(file.name) != file.stamp]
 
     def read(self, where: pl.Expr | None = None) -> list[LedgerEntry]:
-        """In the order of their deliveries."""
+        """The matching entries, in the order of their deliveries."""
         rows = self._filled if where is None else self._filled.filter(where)
         return [LedgerEntry(*row) for row in rows.iter_rows()]
 
@@ -83,7 +83,7 @@ class Ledger:
 
     @cached_property
     def _filled(self) -> pl.DataFrame:
-        """The stamp of a file on a disk has what an older entry lacks."""
+        """The sorted entries, with what older ones lack taken from their stamps."""
         rows = self.entries.sort("delivery")
         if not any(rows[name].has_nulls() for name in ("first", "size", "modified", "is_gone")):
             return rows
@@ -93,22 +93,19 @@ class Ledger:
         return rows.with_columns(pl.col(name).fill_null(it) for name, it in filled.items())
 
     @property
-    def _rows(self) -> KeyedRows:
-        return KeyedRows(self.log, ["name"], self.parts, _SCHEMA)
+    def _rows(self) -> UniqueRows:
+        return UniqueRows(self.log, ["name"], self.parts, _SCHEMA)
 
 
 class Hints:
-    """What is known of files that were not loaded, so that each is read once.
-
-    Losing it changes no result.
-    """
+    """A cache of the digests and errors of files that were not loaded. Losing it is harmless."""
 
     def __init__(self, log: Log) -> None:
         self._log = log
         self._used: dict[str, str] = {}
 
     def digest(self, file: LandedFile, size: int | None = None, *, unpacked: bool = False) -> str:
-        """Of the file's bytes, or of the first `size` of them, as they are or `unpacked`."""
+        """Hash the file's bytes, or the first `size` of them, as they are or `unpacked`."""
         size = None if size == file.size and not unpacked else size
         part = "" if size is None else f"{'-unpacked' * unpacked}-{size}"
         key = f"digest{part} {file.stamp} {file.name}"
@@ -133,12 +130,14 @@ class Hints:
     def save(self) -> None:
         # Also when none is left: a fault may quote a file that was deleted to erase its rows.
         if self._used != self._stored:
-            self._log.store.write(_HINTS, json.dumps({"format": 1, "files": self._used}).encode())
+            self._log.store.write(
+                _HINTS, json.dumps({"format": _HINTS_FORMAT, "files": self._used}).encode()
+            )
 
     @cached_property
     def _stored(self) -> dict[str, str]:
         with suppress(FileNotFoundError, ValueError, LookupError, TypeError):
             stored = json.loads(self._log.store.read(_HINTS))
-            if stored["format"] == 1:
+            if stored["format"] == _HINTS_FORMAT:
                 return dict(stored["files"])
         return {}
