@@ -55,10 +55,6 @@ class Dataset:
     """The file and line of the declaration."""
 
     @property
-    def has_delivery_log(self) -> bool:
-        return self.source is not None and self.source.has_delivery_log
-
-    @property
     def kind(self) -> Kind:
         if self.layer in ("bronze", "external"):
             return "bronze" if self.layer == "bronze" else "external"

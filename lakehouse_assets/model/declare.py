@@ -122,7 +122,8 @@ def _decorator(
                 f"{name}: lh.changes can only be the first input of a table with write=, such as "
                 "write=lh.Append(). Views and lookups take the dataset itself."
             )
-        has_files = inputs[0].kind == "external" or inputs[0].has_delivery_log
+        source = inputs[0].source
+        has_files = inputs[0].kind == "external" or (source and source.has_delivery_log)
         if write and write.snapshot and (feeds or not has_files):
             raise DeclarationError(
                 f"{name}: with snapshot= a file or a folder is the full set, so its first input "

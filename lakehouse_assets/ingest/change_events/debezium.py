@@ -48,14 +48,8 @@ def read_debezium(
     yield from map(events.finished, chunks_of(filter(None, rows), "line"))
 
 
-def with_event_types(chunk: Chunk) -> Chunk:
-    when = pl.col("_source_ts").cast(pl.Int64).mul(1000).cast(pl.Datetime("us", "UTC"))
-    frame = chunk.frame.with_columns(when)
-    return replace(chunk, frame=frame.select(pl.exclude(EVENT_COLUMNS), *EVENT_COLUMNS))
-
-
 class Events:
-    """Turns events into rows. With `alone`, no event is read in the light of another.
+    """Turns events into rows. With `alone`, no event affects how another is read.
 
     The columns in `as_sent` keep Debezium's encoding, since they hold values in it. Those
     of them that are numeric have had plain numbers.
@@ -84,7 +78,7 @@ class Events:
         """With `alone`, why the latest event has no row although it should."""
 
     def row(self, line: int, value: Any, size: int, key: bytes | None = None) -> Row | None:
-        """None for a tombstone, a heartbeat, a schema change or a transaction's boundary.
+        """Give the event's row. A tombstone, heartbeat, schema change or boundary has none.
 
         `key` is the Kafka message's, from which a delete with no `before` takes its columns.
         """
@@ -120,7 +114,10 @@ class Events:
 
     def finished(self, chunk: Chunk) -> Chunk:
         """Give a chunk of its rows the types that the events fix."""
-        return with_event_types(self._encoded.read(chunk))
+        chunk = self._encoded.read(chunk)
+        when = pl.col("_source_ts").cast(pl.Int64).mul(1000).cast(pl.Datetime("us", "UTC"))
+        frame = chunk.frame.with_columns(when)
+        return replace(chunk, frame=frame.select(pl.exclude(EVENT_COLUMNS), *EVENT_COLUMNS))
 
     def _row(self, line: int, value: Any, origin: dict[str, Any], described: Any, size: int) -> Row:
         event = members(value)

@@ -66,7 +66,7 @@ def read_dms_parquet(
 def _with_layout(
     source: FileOptions, text: LineBuffer, first_line: str, name: str, columns: Columns
 ) -> FileOptions:
-    """DMS writes no header and no Op in a full load, unless its endpoint asks for them."""
+    """Detect the separator, header and Op column, which depend on the endpoint's settings."""
     separator = source.separator or max(",;\t|", key=lambda it: (it in first_line, it == ","))
     source = replace(source, separator=separator)
     if source.header_row:
@@ -97,7 +97,7 @@ def _with_layout(
 
 
 def _with_nulls(chunk: Chunk) -> Chunk:
-    """NULL is the default of the endpoint's CsvNullValue."""
+    """Read NULL, the default of the endpoint's CsvNullValue, as null."""
     return replace(chunk, frame=chunk.frame.with_columns(pl.all().replace("NULL", None)))
 
 

@@ -24,7 +24,7 @@ _SURELY_HEX = 16
 
 
 class EncodedColumns:
-    """Reads the chunks of one file. With `alone`, no value is read in the light of another.
+    """Reads the chunks of one file. With `alone`, no value affects how another is read.
 
     A chunk's `exact` has the texts that the event's schema vouches for. The columns in `numbers`
     have had plain numbers before.
@@ -71,7 +71,7 @@ class EncodedColumns:
         return pl.Series(text.name, decoded, dtype=pl.Binary)
 
     def _doubtful(self, chunk: Chunk, text: pl.Series) -> pl.Series:
-        """Without its scale, a base64 decimal cannot be read. "1234" may be one."""
+        """Which texts, such as "1234", may be a base64 decimal, unreadable without its scale."""
         name, dtype = text.name, self._schema[text.name]
         is_base64, is_number = text.str.contains(_BASE64), text.str.contains(_NUMBER)
         if not self._alone:

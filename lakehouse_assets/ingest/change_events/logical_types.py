@@ -11,7 +11,7 @@ from lakehouse_assets.ingest.schema.json_values import Members, Number
 
 WHOLE = re.compile(r"-?[0-9]{1,30}")
 LEFT_OUT = "__debezium_unavailable_value"
-"""Stands for a large value that an update did not change, and is never decoded to another."""
+"""Debezium's placeholder for a large value that an update did not change."""
 LEFT_OUT_FORMS = (LEFT_OUT, base64.b64encode(LEFT_OUT.encode()).decode(), LEFT_OUT.encode().hex())
 
 _NANOSECONDS = {"": 10**6, "Micro": 10**3, "Nano": 1}
@@ -42,7 +42,7 @@ def kind_of(field: Mapping[str, Any]) -> str:
 
 
 def plain(value: Any, field: Mapping[str, Any]) -> Any:
-    """Give a JSON value. One that is plain already, or that cannot be decoded, stays as it is."""
+    """Decode a JSON value. One that is plain already, or that cannot be decoded, stays."""
     if type(value) is list:
         items = members(field.get("items"))
         return [plain(it, items) for it in value] if kind_of(items) else value

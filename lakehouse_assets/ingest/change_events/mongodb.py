@@ -54,7 +54,7 @@ def _plain(value: Any, line: int, depth: int) -> Any:
 
 
 def _unwrapped(wrapper: dict[str, Any]) -> Any:
-    """Raises for the types that have no plainer form, such as a regular expression."""
+    """Unwrap a value such as `$date`. Raises for one with no plain form, such as `$regex`."""
     if "$binary" in wrapper:
         parts = members(wrapper["$binary"])
         encoded = parts["base64"] if parts else wrapper["$binary"]

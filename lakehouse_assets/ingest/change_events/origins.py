@@ -59,7 +59,7 @@ def _table(about: pl.Expr) -> pl.Expr:
 
 
 def _member(name: str) -> pl.Expr:
-    """`source` is flat and compact, and a quote within one of its texts is escaped."""
+    """Extract a member of `source` by a regex, which is safe as that is flat, compact JSON."""
     value = pl.col("source").str.extract(rf'[{{,]"{name}":("[^"]*"|[^,}}]*)')
     return pl.when(value != "null").then(value.str.strip_chars('"'))
 

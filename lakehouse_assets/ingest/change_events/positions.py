@@ -38,7 +38,7 @@ class Origin(NamedTuple):
 
 
 def position(origin: Mapping[str, Any]) -> str | None:
-    """Give what the event's own `source` says. Stored tables hold this form, so it is fixed."""
+    """Build the position from the event's `source`. Tables store this form, so it is fixed."""
     if origin.get("pos") is not None:  # MySQL, MariaDB
         parts = [str(origin.get("file")).rpartition(".")[2], origin["pos"], origin.get("row")]
     elif origin.get("commit_lsn") is not None:  # SQL Server, Db2
@@ -54,7 +54,7 @@ def position(origin: Mapping[str, Any]) -> str | None:
 
 
 def in_epoch(epoch: int, place: str) -> str:
-    """An epoch begins where the log starts again. Its letter sorts after every digit."""
+    """Prefix the epoch, which grows when the log restarts. The `e` sorts after every digit."""
     return f"e{epoch:08}:{place}" if epoch else place
 
 

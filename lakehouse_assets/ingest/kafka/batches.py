@@ -23,7 +23,7 @@ BEFORE_YEAR_10000 = range(253_402_300_800_000)
 
 
 def batches(messages: Iterable[Message], ranges: Ranges) -> Iterator[tuple[list[Message], Ranges]]:
-    """Each comes with the offsets that it covers. Together, they cover all of `ranges`."""
+    """Yield batches with their offset ranges, which together cover all of `ranges`."""
     starts = {at: offsets.start for at, offsets in ranges.items()}
     batch: list[Message] = []
     size = 0
@@ -57,7 +57,7 @@ def envelopes(messages: Iterable[Message]) -> pl.DataFrame:
 
 
 def in_order(messages: Iterable[Message]) -> list[Message]:
-    """Each partition by offset, and interleaved by time: new partitions move keys between them."""
+    """Merge the partitions by time, each in offset order, since new partitions move keys."""
     partitions = defaultdict(list)
     for message in messages:
         partitions[message.partition].append(message)

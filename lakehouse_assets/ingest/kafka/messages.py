@@ -153,7 +153,7 @@ class _Reader:
         return row
 
     def _deletion(self, at: int) -> Row | None:
-        """Compaction drops a delete event before its tombstone, so that must delete too."""
+        """A tombstone as a delete, since compaction drops the delete event before it."""
         if isinstance(self._maker, Events) and (key := self._messages[at].key):
             with suppress(BadFileError, UnicodeDecodeError):
                 return self._maker.deletion(at, only_value(key.decode(), at), len(key))
@@ -171,7 +171,7 @@ class _Reader:
 
 
 def _is_null(value: object) -> bool:
-    """Kafka Connect may write a tombstone as JSON's null, with or without an envelope."""
+    """Whether it is JSON's null, bare or in an envelope: Kafka Connect's tombstone."""
     return (dict(value).get("payload", value) if type(value) is Members else value) is None
 
 

@@ -44,7 +44,7 @@ class Message(NamedTuple):
     headers: list[tuple[str, bytes | None]] | None
     has_unread_headers: bool = False
     epoch: int | None = None
-    """Of the partition's leader when the message was written."""
+    """The epoch of the partition's leader when the message was written."""
 
 
 class Cleanup(NamedTuple):
@@ -56,6 +56,8 @@ class Cleanup(NamedTuple):
 
 @dataclass(frozen=True)
 class Holdings:
+    """The identity of a topic, and the offsets that it holds now."""
+
     cluster: str | None
     topic_id: str
     offsets: Ranges
@@ -63,13 +65,13 @@ class Holdings:
 
 
 class Topic:
-    """Use it through `connect`."""
+    """A connection to one topic, made by `connect`."""
 
     def __init__(self, source: KafkaOptions, settings: Mapping[str, Any]) -> None:
         self._kafka, admin = map(import_module, ("confluent_kafka", "confluent_kafka.admin"))
         self._specs, self._resource = admin.OffsetSpec, admin.ConfigResource
-        self._name, self._troubles = source.topic, _Troubles()
-        self._settings = {**settings, "error_cb": self._troubles.note}
+        self._name, self._errors = source.topic, _BrokerErrors()
+        self._settings = {**settings, "error_cb": self._errors.note}
         self._admin = admin.AdminClient(self._settings)
         self._patience = int(settings["socket.timeout.ms"]) / 1000
         self._consumer: Any = None
@@ -106,7 +108,7 @@ class Topic:
         return {at: found[at] if found[at] in it else it.stop for at, it in held.offsets.items()}
 
     def first_times(self, partitions: list[int]) -> list[int]:
-        """Of each partition's first message, in milliseconds."""
+        """The time of each partition's first message, in milliseconds."""
         return [
             it.timestamp for it in self._listed(partitions, self._specs.for_timestamp(0)).values()
         ]
@@ -168,7 +170,7 @@ class Topic:
 
     def _check_patience(self, deadline: float) -> None:
         if time.monotonic() > deadline or ((ended := GIVE_UP.get()) and ended.is_set()):
-            raise self._troubles.no_answer()
+            raise self._errors.no_answer()
 
     def _described(self) -> Any:
         asked = self._admin.describe_topics(self._kafka.TopicCollection([self._name]))
@@ -187,18 +189,18 @@ class Topic:
     def _answer(self, future: Future[Any]) -> Any:
         deadline = time.monotonic() + self._patience
         while not wait([future], 0.05).done:
-            self._admin.poll(0)  # Delivers the troubles.
-            if self._troubles.all_down:
+            self._admin.poll(0)  # Runs the error callback.
+            if self._errors.all_down:
                 deadline = min(deadline, time.monotonic() + _SECONDS_ONCE_DOWN)
             self._check_patience(deadline)
-        self._troubles.all_down = False
+        self._errors.all_down = False
         if (error := future.exception()) and error.args[0].name() == "_TIMED_OUT":
-            raise self._troubles.no_answer()
+            raise self._errors.no_answer()
         return future.result()
 
 
-class _Troubles:
-    """What librdkafka says on the side, while it keeps trying."""
+class _BrokerErrors:
+    """The errors that librdkafka passes to its callback while it retries."""
 
     all_down = False
     _cause = "it did not answer in time"
@@ -215,7 +217,7 @@ class _Troubles:
 
 @contextmanager
 def connect(source: KafkaOptions) -> Iterator[Topic]:
-    """librdkafka's errors come out as ours, with no secret in them."""
+    """Open the topic. librdkafka's errors come out as ours, with no secret in them."""
     try:
         from confluent_kafka import KafkaException
     except ImportError:

@@ -1,4 +1,4 @@
-"""How a source's values are typed: what files and topics declare alike."""
+"""Checking a source's `schema`, and the column names that are reserved."""
 
 from collections.abc import Iterable, Mapping
 from itertools import count
@@ -41,7 +41,7 @@ def checked_schema(schema: object, taken: tuple[str, ...] = ()) -> dict[str, pl.
 
 
 def with_twins(schema: object) -> tuple[object, tuple[str, ...]]:
-    """Delta ignores case, so `Id` after `id` stands for the column `Id_2`. Also give those."""
+    """Rename `Id` after `id` to `Id_2`, since Delta ignores case. Also give the new names."""
     if not isinstance(schema, Mapping) or not all(isinstance(it, str) for it in schema):
         return schema, ()
     named: dict[str, object] = {}

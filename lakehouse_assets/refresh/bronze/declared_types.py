@@ -24,7 +24,7 @@ from lakehouse_assets.state.tables import BronzeState
 
 
 class DeclaredTypes:
-    """`types` has the columns that must change, if any."""
+    """A rewrite to the source's declared types. `types` has the columns that must change."""
 
     def __init__(self, target: Target) -> None:
         assert target.snapshot is not None
@@ -81,12 +81,12 @@ class DeclaredTypes:
 
 
 def _takes_all(held: pl.DataType, declared: pl.DataType) -> bool:
-    """An unsigned type is stored as a signed one, and does not."""
+    """Whether every held value fits. Not so for an unsigned type, which is stored as signed."""
     return declared == stored_type(declared) and widens(held, declared)
 
 
 def _with_fields_of(held: Any, declared: Any) -> Any:
-    """A struct field that is no longer declared keeps its place and its values."""
+    """The declared type, with the held struct fields that it no longer names."""
     if isinstance(held, pl.Struct) and isinstance(declared, pl.Struct):
         old = held.to_schema()
         new = {

@@ -1,4 +1,4 @@
-"""What a bronze table remembers of its change events, to place the next ones among them."""
+"""Giving new change events their `_position` among those that a bronze table has loaded."""
 
 from collections.abc import Collection, Iterator
 from functools import cached_property
@@ -105,7 +105,7 @@ class EventOrder:
         return places
 
     def _of_dms(self, rows: pl.DataFrame, delivery: int) -> pl.DataFrame:
-        """A reload begins with a truncate, since the source no longer has the rows it lacks."""
+        """Place a file of AWS DMS. A reload begins with a truncate, to delete the rows it lacks."""
         tables, name = rows.select(source_table(rows.schema)).to_series(), rows["_file"][0]
         seen = self._seen = _with_tables(self._seen, tables)
         if (order := dms_order(name)) is None:
@@ -148,7 +148,7 @@ def _with_tables(seen: EventPositions, names: pl.Series) -> EventPositions:
 
 
 def _from_rows(snapshot: Snapshot) -> EventPositions:
-    """Sum up, once, a table that has no such state. Its events keep their positions."""
+    """Rebuild the state from the rows of a table that has none. They keep their positions."""
     place, time, sent = pl.col("place"), pl.col("time"), pl.col("sent")
     groups = (
         origins(scan(snapshot, _READ))

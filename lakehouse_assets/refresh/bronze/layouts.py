@@ -1,4 +1,4 @@
-"""What a bronze table remembers of its files' layout, which its rows no longer show."""
+"""Recording the formats and headers of loaded files, which the rows no longer show."""
 
 from collections.abc import Collection, Sequence
 

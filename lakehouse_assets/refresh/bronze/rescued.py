@@ -1,4 +1,4 @@
-"""What a bronze table's latest load rescued. State keeps the counts, and the table the values."""
+"""Counting a load's rows and rescued values, for its warnings and its check."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -32,7 +32,7 @@ class Tally:
     left_out: int = 0
     """The rows of files that were not data."""
     places: tuple[str, ...] = ()
-    """Those of the first few of them."""
+    """Where the first few of those were."""
 
     def plus(self, rows: pl.DataFrame) -> "Tally":
         rescued, deliveries = rows["_rescued"].count(), self.deliveries
@@ -54,7 +54,7 @@ class Tally:
     def warnings(
         self, target: Target, checks: Mapping[str, Check], before: Snapshot | None
     ) -> Iterator[str]:
-        """`before` is the table as it stood before the refresh."""
+        """Warn of rescued, left-out and renamed data. `before` is the table before the refresh."""
         source = target.dataset.source
         if self.left_out:
             yield (
@@ -90,7 +90,7 @@ class Tally:
 
 
 def rescued_check(target: Target, place: Sequence[str]) -> Check:
-    """`place` has the columns that say where a row came from."""
+    """The check of the latest load. `place` has the columns that say where a row came from."""
     state = BronzeState.of(target.standing.content) or BronzeState()
     latest, snapshot = state.last_load, target.snapshot
     sample = pl.DataFrame()

@@ -34,7 +34,7 @@ _ADVICE = re.compile(r"(?<=\.) (?:Convert|Cast|Round|Rename|Delta keeps|Delta ha
 
 
 class Staging(ExitStack):
-    """Leaving its `with` block removes what was not committed. `tally` counts on from the given."""
+    """One commit's rows. Leaving its `with` block removes the files that were not committed."""
 
     def __init__(self, target: Target, source: Source, tally: Tally) -> None:
         super().__init__()
@@ -63,7 +63,7 @@ class Staging(ExitStack):
         return {name: dtype for name, dtype in schema.items() if name not in ADDED_COLUMNS}
 
     def notice(self, delivery: int, kind: str, chunk: Chunk) -> None:
-        """Take note of a file's layout, which its typed rows no longer show."""
+        """Record a file's format and header, which its typed rows no longer show."""
         kind = SEMICOLONS if chunk.semicolons else kind
         noticed, header = self._noticed[delivery], chunk.frame.columns
         if not noticed or noticed[-1][:2] != (kind, header):
@@ -109,7 +109,7 @@ class Staging(ExitStack):
         self.target = replace(self.target, snapshot=done)
 
     def _widen_for(self, rows: pl.DataFrame) -> None:
-        """Stage again, in the wider types, what is staged. The stored rows follow at the commit."""
+        """Restage in wider types if these rows need them. Stored rows follow at the commit."""
         name, snapshot, narrow = self.target.name, self.target.snapshot, self.transaction
         held = narrow.metadata.schema
         types = {it.name: type_for(held[it.name], it) for it in rows if it.name in held}
@@ -135,7 +135,7 @@ class Staging(ExitStack):
 def retyping_transaction(
     target: Target, types: Mapping[str, pl.DataType], metadata: Metadata | None = None
 ) -> Transaction:
-    """One that keeps the rows, with these types in `metadata`: by default, the table's."""
+    """A transaction that keeps the rows, with these types in `metadata`, or in the table's."""
     if metadata is None:
         with target.extending({}) as plain:
             metadata = plain.metadata

@@ -14,7 +14,7 @@ from lakehouse_assets.refresh.steps.target import Target
 
 
 class WithheldColumns:
-    """The table lacks these, although it holds rows from folders that name them."""
+    """Finds the `key=value` folder columns that the table's earlier rows were loaded without."""
 
     def __init__(self, target: Target, source: FileOptions) -> None:
         self._target, self._source = target, source

@@ -1,4 +1,4 @@
-"""What a file that has grown adds to the rows that were loaded of it.
+"""Finding the new rows of a loaded file that has grown.
 
 Its earlier bytes are read again on their own. Rows that they give, and that the whole file does
 not, came of a file that was half written, wherever the cut fell.
@@ -65,7 +65,7 @@ def growth_of(
     base: LedgerEntry,
     loaded: int | None,
 ) -> Growth:
-    """`file` starts with the bytes of `base`, which gave `loaded` rows if that is known."""
+    """Compare `file` with its start `base`, which gave `loaded` rows if that is known."""
     assert base.size is not None
     if loaded is not None and (quick := _by_its_tail(stack, source, read, file, base, loaded)):
         return quick
@@ -96,7 +96,7 @@ def ends_a_line(file: LandedFile) -> bool:
 
 
 def size_of(entry: LedgerEntry, file: LandedFile, rows: int) -> int | None:
-    """How many of the file's first bytes have the digest of an entry that gave so many rows.
+    """Find the size of an old entry that has none, from its digest and its count of rows.
 
     Each line's end is tried, and each byte from the line on which the last row can begin.
     """
@@ -121,7 +121,7 @@ def _by_its_tail(
     base: LedgerEntry,
     loaded: int,
 ) -> Growth | None:
-    """Read the first lines and the new ones only, where those between can have no bearing."""
+    """A fast path that reads only the first lines and the new ones. None where it is unsafe."""
     assert base.size is not None
     if base.size < 2 * _HEAD_BYTES or not _is_plain_lines(source, file):
         return None
@@ -159,7 +159,7 @@ def _by_its_tail(
 
 
 def _is_plain_lines(source: FileOptions, file: LandedFile) -> bool:
-    """A change event may be read in the light of earlier ones, and so may an escaped quote."""
+    """Whether each line can be read alone, which change events and escaped quotes cannot."""
     with suppress(BadFileError), open_file(file) as stream:
         kind = format_of(file.name, source.format, first_bytes(stream))
         is_plain = codec_of(stream) is None and not (source.records or source.escape)
@@ -179,7 +179,7 @@ def _agreeing(before: pl.Series, chunks: Iterator[pl.DataFrame]) -> int:
 
 
 def _hashes(chunks: Iterable[pl.DataFrame]) -> pl.Series:
-    """Of each row. A column that is null counts as one that is absent."""
+    """Hash each row. A column that is null counts as one that is absent."""
     hashes = pl.Series("hash", dtype=pl.UInt64)
     for rows in chunks:
         values = (

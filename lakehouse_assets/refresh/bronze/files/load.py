@@ -1,4 +1,4 @@
-"""Landed files on their way into one commit of a bronze table."""
+"""Staging landed files, and their ledger entries, for one commit of a bronze table."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack
@@ -39,7 +39,7 @@ class LeftOutError(Exception):
 
 
 class Load:
-    """`found` and `beside` are what the deliveries record of the listing."""
+    """The files of one commit. `found` and `beside` are recorded in each `Delivery`."""
 
     def __init__(
         self, source: FileOptions, staging: Staging, found: int, beside: Mapping[str, int]
@@ -56,9 +56,9 @@ class Load:
         self.deliveries: dict[int, Delivery] = {}
 
     def add(self, task: Task, on_rows: Callable[[int], None], *, is_mended: bool) -> None:
-        """Raises `HalfRowsError` if rows must first be deleted, unless it `is_mended`."""
-        name, file, entry, self._is_staged = self._target.name, task.file, None, False
-        self._not_data = []
+        """Stage a file. Raises `HalfRowsError` if rows must be deleted, unless `is_mended`."""
+        name, file, entry = self._target.name, task.file, None
+        self._is_staged, self._not_data = False, []
         try:
             with ExitStack() as stack:
                 if task.base:
@@ -96,7 +96,7 @@ class Load:
         markers: Collection[str],
         seen: str | None,
     ) -> bool:
-        """Whether it committed. `seen` stands for the listing's markers, once all are on record."""
+        """Give False if there is no table yet, and no row. `seen` is the new `markers_seen`."""
         if self._staging.is_empty and self._target.snapshot is None:
             return False
         transaction = self._staging.transaction
@@ -162,7 +162,7 @@ class Load:
         return _placed(replace(entry, delivery=task.delivery) if added else entry, file, local)
 
     def _rows_of(self, base: LedgerEntry) -> int | None:
-        """Where the ledger has no count, the table has, unless the file is an unfinished copy."""
+        """How many rows were loaded of a file. Unknown for an unfinished copy with no count."""
         if base.rows is not None:
             return base.rows
         digests = {
@@ -171,7 +171,7 @@ class Load:
         return last_row(self._target, base.delivery) if digests <= {None, base.digest} else None
 
     def _steady_copy(self, stack: ExitStack, task: Task, base: LedgerEntry) -> LandedFile | None:
-        """A busy log never holds still, so of one that is being written whole lines are taken."""
+        """Copy the file, or only its whole lines if it is being appended to, as a busy log is."""
         file = task.file
         copy = stack.enter_context(stand_in(file, self._start(task)))
         if is_unchanged(file):
@@ -186,7 +186,7 @@ class Load:
         return stack.enter_context(stand_in(file, content(copy, end)))
 
     def _start(self, task: Task) -> Iterator[bytes]:
-        """The bytes that the delivery reaches."""
+        """The bytes of the file that the task loads."""
         if task.upto is None:
             return content(task.file, task.file.size)
         is_unpacked = digest(task.file, task.upto.size) != task.upto.digest

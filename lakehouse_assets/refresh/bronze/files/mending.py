@@ -21,7 +21,7 @@ _SMALLEST_BUFFER = 4096
 
 
 class HalfRowsError(Exception):
-    """Of the file whose first delivery is `first`, only the first `kept` rows are right.
+    """The file that began as delivery `first` was read half written, after `kept` good rows.
 
     The task goes on from `base`, which is an earlier file if this one was only its start.
     """

@@ -51,6 +51,7 @@ class Findings:
     moved: dict[str, LedgerEntry] = field(default_factory=dict)
     """The entries for paths to which a loaded file was moved or copied."""
     touched: dict[str, LedgerEntry] = field(default_factory=dict)
+    """The entries for files with a new stamp and the same bytes."""
     vacated: set[str] = field(default_factory=set)
     """The paths whose entries no longer hold, since their files have moved."""
     doubts: list[tuple[LedgerEntry, LandedFile]] = field(default_factory=list)
@@ -89,7 +90,7 @@ class _Index(Generic[_Item]):
 
 
 class Recognition:
-    """`unknown` are those of the listed `files` whose stamps are not in the `entries`.
+    """Classifies the `unknown` files: those of the listed `files` that no entry's stamp fits.
 
     `size_of` finds how many of a file's first bytes an entry that has no size was made of.
     """
@@ -132,7 +133,7 @@ class Recognition:
             key=lambda file: file.name not in self._displaced,
         ):
             own, base = self._own(file), grown[file.name]
-            if base is None and own is None and (twin := self._vanished_twin(file)):
+            if base is None and own is None and (twin := self._possible_original(file)):
                 found.doubts.append((twin, file))
             base = base or (own and self._as_start(own, file))
             found.arrivals.append(Arrival(file, base, None if base else own))
@@ -150,7 +151,7 @@ class Recognition:
         return None if file.name in self._taken else self._entries.get(file.name)
 
     def _are_only_touched(self) -> bool:
-        """As after a copy of the whole folder. That is not recorded, so it has to be quick."""
+        """A fast path for when only stamps changed, as after a copy, which is not recorded."""
         left = (it for it in self._entries.values() if it.name not in self._files)
         digests = {it.digest for it in left if not it.is_gone}
         owns = (self._own(file) for file in self._unknown)
@@ -178,7 +179,7 @@ class Recognition:
         return True
 
     def _is_copy(self, file: LandedFile) -> bool:
-        """A move may be a copy and then a delete, so both files are there for a while."""
+        """Whether it copies a loaded file, as in a move that has yet to delete the original."""
         for entry in self._loaded.named_like(file):
             original = self._files.get(entry.name)
             has_moved = entry.name in self._taken
@@ -210,7 +211,7 @@ class Recognition:
         return None
 
     def _originals(self, files: Sequence[LandedFile]) -> set[str]:
-        """Without the copies of other new files, which the next refresh knows for what they are."""
+        """The names of the files that are no copy of another new one. Copies wait a refresh."""
         anywhere, inboxes, copies = _Index[LandedFile](), _Index[LandedFile](), set()
         for file in sorted(files, key=lambda f: (download_number(f.name), f.modified, len(f.name))):
             near = chain(
@@ -225,8 +226,9 @@ class Recognition:
                 inboxes.add(file)
         return {file.name for file in files} - copies
 
-    def _vanished_twin(self, file: LandedFile) -> LedgerEntry | None:
-        """A bucket has no rename, so there a new time is no sign of a new file."""
+    def _possible_original(self, file: LandedFile) -> LedgerEntry | None:
+        """A loaded file with the same bytes that is gone, if the names leave a rename in doubt."""
+        # A bucket has no rename, so there a new time is no sign of a new file.
         unclear = "unrelated" if file.bucket else "namesake"
         for entry in self._candidates(file) if file.size else ():
             is_fresh = not entry.is_gone and entry.name not in self._files and entry.rows != 0
@@ -244,7 +246,7 @@ class Recognition:
                 yield entry
 
     def _is_move(self, entry: LedgerEntry, file: LandedFile, *, has_grown: bool = False) -> bool:
-        """Whether it is the entry's file, should that have left and the bytes agree."""
+        """Whether name, time and inode suggest a move. The caller compares the bytes."""
         related, is_replaced = relation(entry.name, file.name), entry.name in self._files
         has_inode = file.inode is not None and file.inode == entry.inode
         has_time = file.bucket is None and file.modified == entry.modified
@@ -267,7 +269,7 @@ class Recognition:
         return is_replaced and file.bucket is not None and file.name not in self._entries
 
     def _is_linked(self, entry: LedgerEntry, file: LandedFile) -> bool:
-        """Snapshot folders may share an unchanged part as a hard link."""
+        """Whether it is a hard link to another loaded file, as snapshot folders may share."""
         others = (it for it in self._loaded.like(file) if it.name != entry.name)
         return any(it.inode == file.inode and it.digest == entry.digest for it in others)
 
@@ -314,7 +316,7 @@ class Recognition:
     def _starts(
         self, copy: LandedFile, file: LandedFile, loaded: LedgerEntry | None = None
     ) -> bool:
-        """`loaded` is what `file` must still start with."""
+        """Whether `file` starts with the bytes of `copy`, and still with those `loaded`."""
         if loaded and not (self._equals(loaded, file) or self._as_start(loaded, file)):
             return False
         hashed = self._hints.digest(copy) if copy.size <= file.size else ""
@@ -334,7 +336,7 @@ def _may_be_copy(
 
 
 def may_bear_on(unknown: Sequence[LandedFile], listed: pl.Expr, landing: str) -> pl.Expr | None:
-    """Picks the entries that these files could be, so that a long ledger costs little more."""
+    """A filter for the entries that these files could be, so that a long ledger stays cheap."""
     if len(unknown) > _FEW_FILES:
         return None
     name, paths = pl.col("name"), [file.name.split("/") for file in unknown]

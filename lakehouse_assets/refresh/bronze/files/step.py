@@ -1,4 +1,4 @@
-"""A bronze table's step: load the files that it has not loaded, each exactly once."""
+"""Loading landed files into a bronze table, each exactly once."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -13,7 +13,6 @@ from lakehouse_assets.refresh.bronze.files.load import LeftOutError, Load
 from lakehouse_assets.refresh.bronze.files.mending import HalfRowsError, mend
 from lakehouse_assets.refresh.bronze.files.recognition import Arrival
 from lakehouse_assets.refresh.bronze.files.survey import Survey, Task
-from lakehouse_assets.refresh.bronze.staging import Staging
 from lakehouse_assets.refresh.bronze.step import BronzeStep
 from lakehouse_assets.refresh.steps.decisions import Decision
 from lakehouse_assets.refresh.steps.progress import Progress
@@ -35,7 +34,7 @@ class FilesStep(BronzeStep[FileOptions]):
         super().__init__(target, source, FilesCursor)
         self._survey = survey = Survey(target, source, landing, options)
         files, self._hints, arrivals = survey.files, survey.hints, survey.findings.arrivals
-        survey.check_clear()
+        survey.check_unambiguous()
         self._declared = digests_for(Survey).of_value(vars(self._source)) if arrivals else ""
         faults = {it.file: self._hints.fault(it.file, self._declared) for it in arrivals}
         self._pending = [it for it in arrivals if not faults[it.file]]
@@ -84,7 +83,7 @@ class FilesStep(BronzeStep[FileOptions]):
         if survey.findings.moved or not queue:
             # First, so that a mend finds the ledger as it is meant to be.
             with self._staging() as staging:
-                self._commit(self._begin(staging), self._news)
+                self._commit(Load(self._source, staging, self._first, survey.beside), self._news)
         with Progress(self._target.name, len(queue), "files") as progress:
             while queue:
                 progress.reach(progress.total - len(queue), self._tally.rows, announce=bool(loaded))
@@ -100,7 +99,7 @@ class FilesStep(BronzeStep[FileOptions]):
         return Decision("skip", nothing if self._pending else self._news)
 
     def _other_news(self) -> str:
-        """What there is to record besides rows."""
+        """The reason for a commit with no rows, or an empty string."""
         content = self._target.standing.content
         if moved := len(self._survey.findings.moved):
             return f"{moved:,} file(s) that it has loaded were moved or copied."
@@ -110,14 +109,11 @@ class FilesStep(BronzeStep[FileOptions]):
             return "A folder is marked as complete."
         return ""
 
-    def _begin(self, staging: Staging) -> Load:
-        return Load(self._source, staging, self._first, self._survey.beside)
-
     def _load_some(self, queue: list[Task], progress: Progress) -> list[Task]:
-        """Takes from the queue what one commit loads, and gives those that made a delivery."""
+        """Load one commit's tasks from the queue, and give those that made a delivery."""
         batch = list(_one_commit(queue))
         with self._staging() as staging:
-            load = self._begin(staging)
+            load = Load(self._source, staging, self._first, self._survey.beside)
             staging.events.whole_files = {
                 it.file.name for it in queue if not (it.base and it.base.rows)
             }

@@ -1,4 +1,4 @@
-"""What a bronze table has to do about the files that are landed now."""
+"""Comparing the landing folder with the ledger, and numbering the deliveries to make."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -42,7 +42,7 @@ class Task(NamedTuple):
     replaced: LedgerEntry | None
     """The file that it was written over."""
     upto: Piece | None = None
-    """Set if only the file's start is to be loaded, as it once was."""
+    """Set after a restore, if the undone delivery had only this start of the file."""
 
 
 class Survey:
@@ -60,7 +60,8 @@ class Survey:
             entries = self._ledger.read(may_bear_on(unknown, self._is_listed, landing))
             self.findings = self._recognised(entries, unknown)
 
-    def check_clear(self) -> None:
+    def check_unambiguous(self) -> None:
+        """Refuse a file that may be a renamed one as well as a new delivery."""
         for entry, file in self.findings.doubts:
             folder, slash, name = entry.name.rpartition("/")
             raise DataError(
@@ -73,6 +74,7 @@ class Survey:
             )
 
     def tasks(self, arrivals: Sequence[Arrival]) -> list[Task]:
+        """Number the arrivals. A load that a restore took out gets its old number again."""
         undone = UndoneLoads.of(self._target)
         earlier: dict[str, LedgerEntry] = {}
         if undone.loads:
@@ -101,7 +103,7 @@ class Survey:
         return sorted(tasks, key=lambda task: task.delivery)
 
     def corrections(self) -> tuple[list[LedgerEntry], set[str]]:
-        """The entries to write and the paths to forget, for the ledger to say where files are."""
+        """The ledger's entries to write and paths to delete, to record where files are now."""
         found, wrong = self.findings, self._ledger.read(pl.col("is_gone") == self._is_listed)
         stays = (
             replace(it, is_gone=not it.is_gone) for it in wrong if it.name not in found.vacated
@@ -115,7 +117,7 @@ class Survey:
         return Counter(file.name.rpartition("/")[0] for file in self.files)
 
     def new_markers(self, waiting: Iterable[LandedFile]) -> set[str]:
-        """The marked folders that are not on record, and have files but none that is waiting."""
+        """The folders with an unrecorded `_SUCCESS` file, whose files have all been loaded."""
         return self._unrecorded - _folders(waiting) if self._unrecorded else set()
 
     @cached_property

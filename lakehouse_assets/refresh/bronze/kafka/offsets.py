@@ -1,4 +1,4 @@
-"""Which offsets a bronze table reads next, decided from plain facts. Nothing here does I/O."""
+"""Deciding which offsets a bronze table reads next, with no I/O."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -16,7 +16,7 @@ _CUTS = 16
 class Reading:
     ranges: Ranges
     gaps: tuple[str, ...] = ()
-    """What should have been read, and is gone."""
+    """Descriptions of the messages that should have been read, and are gone."""
 
     @property
     def size(self) -> int:
@@ -56,7 +56,7 @@ def is_recreated(stored: KafkaCursor, held: Holdings) -> bool:
 
 
 def late_start(held: Holdings, first: Reading) -> Iterator[str]:
-    """With no older message left in a partition, nothing shows that the dropped ones were older."""
+    """Warn of partitions in which retention may have dropped messages newer than `start`."""
     cut = [str(at) for at, it in held.offsets.items() if 0 < it.start == first.ranges[at].start]
     if cut:
         yield (
@@ -66,7 +66,7 @@ def late_start(held: Holdings, first: Reading) -> Iterator[str]:
 
 
 def far_apart(times: Sequence[int]) -> list[int]:
-    """The few that follow the longest pauses, in order."""
+    """The few times that follow the longest pauses, in order."""
     pairs = pairwise([0, *sorted({it for it in times if it > 0})])
     return sorted(later for _, later in sorted(pairs, key=lambda it: it[0] - it[1])[:_CUTS])
 
@@ -83,11 +83,9 @@ def split(ranges: Ranges, cuts: Sequence[Mapping[int, int]]) -> Iterator[Ranges]
 def repeated_readings(
     undone: Sequence[tuple[int, str, Ranges]], held: Holdings, new: Reading
 ) -> dict[int, Reading]:
-    """What is left of each delivery that a restore took out of the table."""
-    readings, left = (
-        {},
-        {at: range(it.start, new.ranges[at].start) for at, it in held.offsets.items()},
-    )
+    """The offsets that Kafka still holds of each delivery that a restore took out."""
+    readings = {}
+    left = {at: range(it.start, new.ranges[at].start) for at, it in held.offsets.items()}
     for delivery, topic_id, wanted in reversed(undone):
         readings[delivery] = _repeated(delivery, topic_id, wanted, replace(held, offsets=left))
         # If an earlier delivery has these offsets too, a truncation took its messages.

@@ -1,9 +1,12 @@
-"""The step of a bronze table that a topic feeds: offsets commit with their rows."""
+"""Loading a Kafka topic into a bronze table. The offsets commit with their rows."""
 
+import json
 from collections.abc import Iterator, Mapping, Sequence
 
+import polars as pl
 from msgspec.structs import replace
 
+from lakehouse_assets.delta.operations.keyed_state import KeyedRows
 from lakehouse_assets.delta.transaction.transaction import Transaction
 from lakehouse_assets.errors import HistoryError
 from lakehouse_assets.ingest.kafka.batches import batches, in_order
@@ -21,7 +24,6 @@ from lakehouse_assets.refresh.bronze.kafka.offsets import (
     split,
 )
 from lakehouse_assets.refresh.bronze.kafka.tombstones import TombstoneCheck
-from lakehouse_assets.refresh.bronze.kafka.topic_ledger import TopicLedger
 from lakehouse_assets.refresh.bronze.kafka.topic_rows import TopicRows
 from lakehouse_assets.refresh.bronze.kafka.truncation import (
     first_replaced,
@@ -41,7 +43,7 @@ _GAPS_KEPT = 20
 
 
 class KafkaStep(BronzeStep[KafkaOptions]):
-    """Each commit is one delivery. Deliveries never change: a restore takes only `loaded` back."""
+    """Each commit is one delivery, which keeps its number and its offsets after a restore."""
 
     _row_address = ("_partition", "_offset")
 
@@ -129,7 +131,7 @@ class KafkaStep(BronzeStep[KafkaOptions]):
         return Decision("incremental", self._count(self._tally.rows, is_repeat=bool(self._undone)))
 
     def _new_messages(self, topic: Topic) -> Iterator[Message]:
-        """Adding partitions moves keys, so what is older than a partition is read before it."""
+        """Read what is older than a new partition before it, since adding one moves keys."""
         ranges, offsets = self._new.ranges, self._cursor.offsets if self._continues else {}
         filled = [at for at, it in ranges.items() if it]
         unread = [at for at in filled if not offsets.get(at)]
@@ -175,9 +177,11 @@ class KafkaStep(BronzeStep[KafkaOptions]):
     ) -> KafkaCursor:
         cursor, held = self._cursor, self._held
         if messages:
-            ledger = TopicLedger(self._target.log, cursor.ledger)
-            parts = ledger.with_delivery(transaction, self._last + 1, held.topic_id, ranges)
-            cursor = replace(cursor, ledger=parts)
+            spans = json.dumps([[at, it.start, it.stop] for at, it in ranges.items() if it])
+            row = pl.DataFrame(
+                {"delivery": self._last + 1, "topic_id": held.topic_id, "ranges": spans}
+            )
+            cursor = replace(cursor, ledger=self._ledger.replacing(transaction, row).parts)
         is_caught_up = all(it.stop == self._new.ranges[at].stop for at, it in ranges.items())
         return replace(
             cursor,
@@ -193,8 +197,17 @@ class KafkaStep(BronzeStep[KafkaOptions]):
     def _undone_deliveries(self) -> dict[int, Reading]:
         if self._cursor.loaded == self._last:
             return {}
-        later = TopicLedger(self._target.log, self._cursor.ledger).after(self._cursor.loaded)
-        return repeated_readings(list(later), self._held, self._new)
+        later = self._ledger.scan().filter(pl.col("delivery") > self._cursor.loaded).collect()
+        undone = [
+            (delivery, topic_id, {at: range(*ends) for at, *ends in json.loads(spans)})
+            for delivery, topic_id, spans in later.sort("delivery").rows()
+        ]
+        return repeated_readings(undone, self._held, self._new)
+
+    @property
+    def _ledger(self) -> KeyedRows:
+        """The topic id and the offset ranges of each delivery."""
+        return KeyedRows(self._target.log, ["delivery"], self._cursor.ledger)
 
     def _allowed_gaps(self, *, has_lost_deletes: bool = False) -> list[str]:
         gaps = [gap for it in (*self._undone.values(), self._new) for gap in it.gaps]

@@ -34,7 +34,7 @@ class TombstoneCheck:
         self.warnings: list[str] = []
 
     def gaps(self, topic: Topic, held: Holdings, readings: Sequence[Ranges]) -> list[str]:
-        """`readings` are the offsets that are about to be loaded."""
+        """Describe the lost tombstones within `readings`, the offsets about to be loaded."""
         wanted: dict[int, list[range]] = defaultdict(list)
         for ranges in readings:
             for at, offsets in ranges.items():
@@ -53,7 +53,7 @@ class TombstoneCheck:
         return gaps
 
     def check_arrived(self, messages: Iterable[Message], ranges: Ranges) -> None:
-        """A tombstone that `gaps` saw may have expired since."""
+        """Raise `ConflictError` if a tombstone that `gaps` saw has expired since."""
         if not self._awaited:
             return
         arrived = {(it.partition, it.offset) for it in messages if it.value is None}
@@ -64,7 +64,7 @@ class TombstoneCheck:
                     raise ConflictError("Kafka dropped tombstones while the topic was read.")
 
     def accepted(self, transaction: Transaction) -> Parts:
-        """The places of the rows whose keys a recorded gap covers, so that it is reported once."""
+        """Stage the rows whose lost tombstones a gap covers, so that it is reported once."""
         if self._stale:
             self._accepted = self._accepted.replacing(transaction, pl.concat(self._stale))
             self._stale = []
@@ -108,6 +108,6 @@ class TombstoneCheck:
 
 
 def _time_before_hole(messages: pl.DataFrame, start: int) -> int:
-    """What had the first unused offset was written no earlier. It is 0 if that is `start`."""
+    """The time of the message before the first unused offset, or 0 if that offset is `start`."""
     unbroken = messages.filter(pl.col("_offset") == pl.int_range(pl.len()) + start)
     return unbroken.select(pl.col("_timestamp").last()).item() or 0

@@ -5,8 +5,8 @@ from functools import cached_property
 
 import polars as pl
 
+from lakehouse_assets.delta.operations.keyed_state import KeyedRows
 from lakehouse_assets.delta.scan.scanning import scan
-from lakehouse_assets.refresh.bronze.kafka.topic_ledger import TopicLedger
 from lakehouse_assets.refresh.steps.target import Target
 from lakehouse_assets.state.sources import KafkaCursor
 
@@ -48,8 +48,11 @@ class TopicRows:
     @cached_property
     def _first_delivery(self) -> int:
         """Earlier ones came from a topic of the same name that was deleted."""
-        ledger = TopicLedger(self.target.log, self.cursor.ledger)
-        return ledger.first_from(self.cursor.topic_id) or self.last_delivery + 1
+        if not self.cursor.ledger:
+            return self.last_delivery + 1
+        ledger = KeyedRows(self.target.log, ["delivery"], self.cursor.ledger).scan()
+        own = ledger.filter(topic_id=self.cursor.topic_id).select(pl.min("delivery"))
+        return own.collect().item() or self.last_delivery + 1
 
     @cached_property
     def _rows(self) -> pl.LazyFrame:

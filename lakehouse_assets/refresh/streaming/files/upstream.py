@@ -56,7 +56,7 @@ class Upstream:
         while chain[0].kind == "view" or (chain[0].write and not chain[0].write.keeps_history):
             chain.insert(0, chain[0].inputs[0])
         is_direct = len(chain) == 1 and not target.dataset.reads_feed
-        if is_direct or not chain[0].has_delivery_log:
+        if is_direct or not (chain[0].source and chain[0].source.has_delivery_log):
             return None
         return cls(target, stored.upstream if stored else None, chain, find)
 
