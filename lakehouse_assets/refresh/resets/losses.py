@@ -195,9 +195,7 @@ def _compared(
     comparisons: list[Sequence[str] | None] = []
     if is_same and kind != "bronze" and not write.kind.keeps_every_image:
         comparisons.append(keys)
-    elif (
-        found.level == "unknown" and kind in ("bronze", Append.name) and not _is_cut(first, stored)
-    ):
+    elif found.level == "unknown" and kind in ("bronze", "log") and not _is_cut(first, stored):
         comparisons.append([*keys, VALID_FROM] if is_history else [*keys, *sequence])
     else:
         comparisons += [None, [*keys, VALID_FROM]] if is_history else [None]
@@ -216,7 +214,7 @@ def _compared(
 def _with_earlier_images(dataset: Dataset, first: Snapshot) -> new_rows.NewRows | None:
     """The rows that an append or a history starts from, if the input's updates can be read."""
     keeps_images = dataset.write and dataset.write.keeps_every_image
-    if not keeps_images or stored_kind(first) not in (None, Append.name):
+    if not keeps_images or stored_kind(first) not in (None, "log"):
         return None
     if (changes := new_rows.usable_history(first, if_edited=True)) is None:
         return None

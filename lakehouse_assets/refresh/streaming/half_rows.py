@@ -11,7 +11,6 @@ from lakehouse_assets.delta.scan.scanning import scan, skipping_scan
 from lakehouse_assets.errors import DataError, HistoryError
 from lakehouse_assets.ivm.algebra.multisets import having_keys, lacking_keys
 from lakehouse_assets.ivm.query import call
-from lakehouse_assets.model.writes import Append
 from lakehouse_assets.refresh.bronze.files.delivery_log import Delivery, DeliveryLog
 from lakehouse_assets.refresh.steps.cursors import Input
 from lakehouse_assets.refresh.steps.decisions import reset_advice
@@ -128,7 +127,7 @@ def _repair_above(first: Input) -> str | None:
     with suppress(HistoryError):
         for commit in first.changes.data_commits:
             reason = str(commit.parameters.get("reason"))
-            if reason.startswith(_HALF) and stored_kind(first.snapshot) == Append.name:
+            if reason.startswith(_HALF) and stored_kind(first.snapshot) == "log":
                 return reason
     return None
 

@@ -49,13 +49,13 @@ def retained(source: Input, deliveries: Deliveries | None, *, is_erasing: bool =
 
 
 def stored_kind(snapshot: Snapshot) -> str | None:
-    """What wrote the table: bronze, a view, a write mode, or no refresh."""
+    """What wrote the table: bronze, a view, a write mode with keys or without (a log), or none."""
     try:
         content = standing(snapshot).content
     except MissingStateError:
         return None
     if isinstance(content, StreamingState):
-        return content.write.mode
+        return "keyed" if content.write.kind.has_keys else "log"
     kinds = {BronzeState: "bronze", ViewState: "view", QuarantineState: "quarantine"}
     return kinds.get(type(content))
 
