@@ -154,9 +154,8 @@ def test_a_late_event_of_a_forgotten_key_is_no_fault_and_its_digest_goes_with_it
 ):
     def digests():
         states = Path(lake.table(people).uri, "_lakehouse/state").glob("*.json")
-        return {
-            n for it in states for n in json.loads(it.read_text())["content"]["replay"]["erased"]
-        }
+        bases = [json.loads(it.read_text())["content"]["replay"] for it in states]
+        return {n for basis in bases for n in basis.get("erased", ())}
 
     deliver(f"1,1,{GONE} 1,5, 2,1,bob 3,1,{GONE}", people := table(write))
     lake.erase(people, where=THEIRS)
