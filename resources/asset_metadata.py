@@ -15,7 +15,6 @@ from lakehouse_assets.explorer.text import log_text
 from lakehouse_assets.ivm.query import digests_for
 from lakehouse_assets.model.cells import Sample, as_text
 from lakehouse_assets.model.dataset import Dataset
-from lakehouse_assets.model.writes import ByKey
 from lakehouse_assets.refresh.columns.lineage import Lineage
 
 DATA_VERSION_TAG = "dagster/data_version"
@@ -39,7 +38,7 @@ def code_version(dataset: Dataset) -> str | None:
     rules = [(rule.name, rule.action, rule.expr) for rule in dataset.expect]
     if dataset.version and not rules and dataset.write is None:
         return dataset.version
-    write = vars(dataset.write) if isinstance(dataset.write, ByKey) else dataset.kind
+    write = vars(dataset.write) if dataset.by_key else dataset.kind
     declared = [dataset.version or dataset.function, write, rules]
     return digests_for(dataset.function).of_value(declared)[:12]
 

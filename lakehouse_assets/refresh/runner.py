@@ -1,4 +1,4 @@
-"""Refreshing, planning and verifying one table at a time."""
+"""Refreshing or planning one table, and asking whether it has pending work."""
 
 import logging
 import os
@@ -95,7 +95,7 @@ class Runner:
                 try:
                     publish(target)
                 except QuarantineAheadError:
-                    if not reset:  # Which starts the quarantine over.
+                    if not reset:  # A reset starts the quarantine over.
                         raise
                 try:
                     inputs = self._inputs(dataset)
@@ -247,12 +247,8 @@ class Runner:
             if target.dataset.kind == "streaming" and not target.dataset.reads_feed:
                 note_retained(target, step.inputs[0], is_erasing=is_erasing)
             done = step.carry_out()
-        elif target.has_other_properties:
-            with target.extending({}) as transaction:
-                done = Done(step.decision, transaction.commit("SET TBLPROPERTIES"))
         else:
-            done = Done(step.decision, target.snapshot)
-        if is_skip:
+            done = Done(step.decision, target.sync_properties())
             step.skipped()
         if done.snapshot:
             versions = [it.consumed if is_skip else it.snapshot.version for it in step.inputs]

@@ -143,9 +143,7 @@ def _publish(quarantine: Quarantine) -> None:
     if batch is None:
         return
     if not quarantine.is_behind:
-        if table.has_other_properties:
-            with table.extending({}) as transaction:
-                transaction.commit("SET TBLPROPERTIES")
+        table.sync_properties()
         return
     if not quarantine.follows_on:
         if quarantine.owner.dataset.kind == "view":

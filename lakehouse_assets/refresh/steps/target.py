@@ -72,13 +72,15 @@ class Target:
                 wanted[switch] = str(is_on).lower()
         return wanted
 
-    @property
-    def has_other_properties(self) -> bool:
-        if self.snapshot is None:
-            return False
-        if self.snapshot.cluster_by != self.dataset.cluster_by:
-            return True
-        return not self.properties.items() <= self.snapshot.metadata.properties.items()
+    def sync_properties(self) -> Snapshot | None:
+        """Commit the declared properties and clustering, if the table has others."""
+        if (now := self.snapshot) is None:
+            return None
+        has_properties = self.properties.items() <= now.metadata.properties.items()
+        if has_properties and now.cluster_by == self.dataset.cluster_by:
+            return now
+        with self.extending({}) as transaction:
+            return transaction.commit("SET TBLPROPERTIES")
 
     @property
     def has_other_partitioning(self) -> bool:
