@@ -113,7 +113,7 @@ def test_the_workspace_names_the_shops_definitions():
 
 
 def test_the_manuals_examples_run():
-    manual = (Path(__file__).parents[2] / "docs/dagster.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/guides/dagster.md").read_text()
     names = {}
     for example in re.findall(r"```python\n(.*?)```", manual, re.DOTALL):
         exec(example, names)

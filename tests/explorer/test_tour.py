@@ -9,7 +9,7 @@ import lakehouse_assets as lh
 from lakehouse_assets.explorer.tour.story import STORY
 from tests.explorer.pages import data_of, explored
 
-TUTORIAL = Path(__file__).parents[2] / "docs" / "tutorial.md"
+TUTORIAL = Path(__file__).parents[2] / "docs/start/tutorial.md"
 
 
 def told(entry):

@@ -3,7 +3,8 @@ import re
 from decimal import Decimal
 from pathlib import Path
 
-PAGES = [Path(__file__).parents[2] / "docs" / it for it in ("ingestion.md", "change-events.md")]
+GUIDES = Path(__file__).parents[2] / "docs/guides"
+PAGES = [GUIDES / it for it in ("ingestion.md", "change-events.md")]
 
 
 def test_examples_in_the_manual_run(lake, tmp_path):

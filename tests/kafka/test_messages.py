@@ -14,7 +14,7 @@ from tests.tables import by_delta_rs, files_under, rows_of
 
 pytestmark = pytest.mark.server
 
-MANUAL = Path(__file__).parents[2] / "docs" / "kafka.md"
+MANUAL = Path(__file__).parents[2] / "docs/guides/kafka.md"
 
 
 def load(lake, raw):

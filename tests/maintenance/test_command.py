@@ -45,6 +45,6 @@ def test_a_wrong_retention_is_a_message(command, retain, message):
 
 def test_the_manuals_example_runs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    manual = (Path(__file__).parents[2] / "docs/maintenance.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/guides/maintenance.md").read_text()
     (example,) = re.findall(r"```python\n(.*?)```", manual, re.DOTALL)
     exec(example, {})

@@ -34,7 +34,7 @@ def is_shown_as(shown, output):
 
 def test_tutorial_runs_as_written(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    for code, shown, output in printed("tutorial.md", capsys):
+    for code, shown, output in printed("start/tutorial.md", capsys):
         assert is_shown_as(shown, output), f"{code}\n{output}"
     orders = lh.Lakehouse("lake").table("orders")
     assert orders.history().sort("version")["operation"].to_list() == [
@@ -46,11 +46,11 @@ def test_tutorial_runs_as_written(tmp_path, monkeypatch, capsys):
 
 def test_examples_of_the_reference_run(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    outputs = [output for _, _, output in printed("sql.md", capsys)]
+    outputs = [output for _, _, output in printed("reference/sql.md", capsys)]
     assert outputs
     assert "Error" not in "".join(outputs)
 
 
 def test_reference_lists_exactly_the_functions_that_there_are():
-    table = (DOCS / "sql.md").read_text().split("| Functions of |")[1].split("\n\n")[0]
+    table = (DOCS / "reference/sql.md").read_text().split("| Functions of |")[1].split("\n\n")[0]
     assert set(re.findall(r"`(\w+)`", table)) == KNOWN

@@ -50,7 +50,7 @@ except ChildProcessError:
 def test_the_manuals_example_starts_spark_here_and_ends_it(tmp_path):
     if not (find_spec("pyspark") and shutil.which("java")):
         pytest.skip("pyspark or Java is not installed")
-    page = (ROOT / "docs/spark.md").read_text()
+    page = (ROOT / "docs/guides/spark.md").read_text()
     local, *others = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
     (tmp_path / "program.py").write_text("\n".join([local, CHECKS, *others]))
     done = subprocess.run(

@@ -290,7 +290,7 @@ def test_pipeline_follows_a_table_that_spark_writes(spark, lake, tmp_path):
 
 
 def test_tutorial_leaves_the_same_rows_in_both(spark, lake):
-    page = (Path(__file__).parents[3] / "docs" / "tutorial.md").read_text()
+    page = (Path(__file__).parents[3] / "docs/start/tutorial.md").read_text()
     blocks = re.findall(r"```sql\n(.*?)```\n```text\n(.*?)```", page, re.DOTALL)
     for code, shown in blocks:
         statements = [each.strip() for each in code.split(";") if each.strip()]
