@@ -1,12 +1,14 @@
 """Blocking the tables' refreshes from before the first delete until after the last."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import polars as pl
 
+from lakehouse_assets.delta.log.files import Log
 from lakehouse_assets.delta.log.snapshot import Snapshot
+from lakehouse_assets.delta.protocol.metadata import Metadata
 from lakehouse_assets.delta.state.files import carried_over
 from lakehouse_assets.delta.transaction import retrying
 from lakehouse_assets.delta.transaction.transaction import Transaction
@@ -21,7 +23,6 @@ from lakehouse_assets.refresh.steps.erasing import (
 )
 from lakehouse_assets.state.tables import StreamingState
 
-_OPERATION = "SET TBLPROPERTIES"
 # Enough to tell two erasures apart, and too few to single out a guessed value among millions.
 _DIGITS = 5
 
@@ -67,24 +68,12 @@ class RefreshBlock:
                 transaction.state = replace(state, content=content)
 
         label = {ERASING: self._label(dataset.name)}
-        retrying.write(
-            self.runner.log(dataset),
-            _OPERATION,
-            {},
-            work,
-            define=lambda snapshot: snapshot.metadata.with_properties(label),
-        )
+        alter(self.runner.log(dataset), lambda it: it.metadata.with_properties(label), work)
 
     def end(self, datasets: Sequence[Dataset]) -> None:
         """Unblock downstream first, so that nothing new is loaded while any table still waits."""
         for dataset in filter(self._stored, reversed(datasets)):
-            retrying.write(
-                self.runner.log(dataset),
-                _OPERATION,
-                {},
-                keep_state,
-                define=lambda snapshot: snapshot.metadata.without_properties([ERASING]),
-            )
+            alter(self.runner.log(dataset), lambda it: it.metadata.without_properties([ERASING]))
 
     def _stored(self, dataset: Dataset) -> str | None:
         return unfinished_erasure(self.runner.snapshot(dataset))
@@ -98,5 +87,14 @@ class RefreshBlock:
         return f"by {', '.join(columns)}; {digest[:_DIGITS]}"
 
 
-def keep_state(transaction: Transaction, snapshot: Snapshot) -> None:
+def _keep_state(transaction: Transaction, snapshot: Snapshot) -> None:
     transaction.state = carried_over(snapshot)
+
+
+def alter(
+    log: Log,
+    define: Callable[[Snapshot], Metadata],
+    work: Callable[[Transaction, Snapshot], None] = _keep_state,
+) -> None:
+    """Commit new table properties. No Delta writer that is under way may commit across that."""
+    retrying.write(log, "SET TBLPROPERTIES", {}, work, define=define)

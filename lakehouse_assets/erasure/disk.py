@@ -9,17 +9,15 @@ from datetime import timedelta
 from functools import partial
 
 from lakehouse_assets.delta.log.files import FOLDER, SIDECARS, Log
-from lakehouse_assets.delta.log.snapshot import Snapshot, load_snapshot
+from lakehouse_assets.delta.log.snapshot import load_snapshot
 from lakehouse_assets.delta.optimize.optimizing import purge
-from lakehouse_assets.delta.protocol.metadata import Metadata
 from lakehouse_assets.delta.state.consumers import Hold
 from lakehouse_assets.delta.state.files import STATE_APP, standing, state_path
-from lakehouse_assets.delta.transaction import retrying
 from lakehouse_assets.delta.vacuum.log_truncation import truncate_log
 from lakehouse_assets.delta.vacuum.removable_files import removable
 from lakehouse_assets.delta.vacuum.retained_files import Past
 from lakehouse_assets.delta.vacuum.vacuuming import vacuum
-from lakehouse_assets.erasure.blocking import keep_state
+from lakehouse_assets.erasure.blocking import alter
 from lakehouse_assets.state.records import STATE_FOLDER
 from lakehouse_assets.storage.scratch import own_folders, remove_abandoned
 
@@ -88,7 +86,7 @@ def _drop_abandoned(log: Log) -> None:
     """
     if not (suspects := set(strays(log))):
         return
-    retrying.write(log, "SET TBLPROPERTIES", {}, keep_state, define=_fenced)
+    alter(log, lambda it: it.metadata.with_properties({_FENCE: str(it.version + 1)}))
     stored, past = log.store.walk(), Past(load_snapshot(log))
     named, metadata = past.data_paths() | past.state_paths(), past.snapshot.metadata
     for file in removable(
@@ -102,8 +100,3 @@ def _drop_abandoned(log: Log) -> None:
         if file.path in suspects:
             log.store.delete(file.path)
             log.store.prune(file.path.rpartition("/")[0])
-
-
-def _fenced(snapshot: Snapshot) -> Metadata:
-    """Changed metadata, across which no Delta writer may commit."""
-    return snapshot.metadata.with_properties({_FENCE: str(snapshot.version + 1)})

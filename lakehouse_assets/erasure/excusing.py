@@ -34,15 +34,12 @@ class Excuses:
         earlier, state = (StreamingState.of(it.standing.content) for it in (self._before, after))
         inputs = [it for it in map(self._runner.snapshot, dataset.inputs) if it]
         # A change feed goes with the log, so nothing will be left to replay.
-        if dataset.reads_feed or len(inputs) < len(dataset.inputs):
-            return
-        if not (earlier and state and state.replay):
+        can_replay = not dataset.reads_feed and len(inputs) == len(dataset.inputs)
+        if not (can_replay and earlier and state and state.replay):
             return
         basis = replay_basis.without_erasure(earlier, state, inputs[1:])
         strict = replace(state, replay=basis)
-        found = differing_digests(
-            after, strict, inputs, _quarantine(after), is_input_cut=is_input_cut
-        )
+        found = differing_digests(after, strict, inputs, _quarantine(after), is_cut=is_input_cut)
         if found:
             # What was wrong before is not the erasure's doing.
             old = differing_digests(self._before, earlier, inputs, self._held)

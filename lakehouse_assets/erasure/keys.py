@@ -40,8 +40,8 @@ def with_keys_settled(
             counted = lacking_keys(earlier.filter(is_counted), traced.keys)
             earlier = pl.concat([earlier.remove(is_counted), counted])
         erased = pl.concat([lacking_keys(earlier, traced.own_keys), erased]).unique()
-    state = replace(state, erased=_put(transaction, erased))
-    state = _without_origins(transaction, state, traced.own_keys.lazy())
+    origins = _origins_without(transaction, state.origins, traced.own_keys.lazy())
+    state = replace(state, erased=_put(transaction, erased), origins=origins)
     if state.write.kind.keeps_every_image or not sequence:
         return state
     # A late event that is older than the erased one must not take its place either.
@@ -69,7 +69,8 @@ def without_keys(
     if known.parts:
         erased = _unmatched(known.read(), where)
         state, shared = replace(state, erased=_put(transaction, erased)), erased.select(keys)
-    state = _without_origins(transaction, state, rows.filter(where).select(keys))
+    origins = _origins_without(transaction, state.origins, rows.filter(where).select(keys))
+    state = replace(state, origins=origins)
     if not state.tombstones:
         return state
     tombstones = KeyedRows(transaction.log, keys, state.tombstones).scan().collect()
@@ -102,15 +103,12 @@ def without_events(
     return replace(state, events=_rewritten(transaction, keys, events))
 
 
-def _without_origins(
-    transaction: Transaction, state: StreamingState, gone: pl.LazyFrame
-) -> StreamingState:
-    if not state.origins:
-        return state
+def _origins_without(transaction: Transaction, parts: Parts, gone: pl.LazyFrame) -> Parts:
+    if not parts:
+        return ()
     keys = gone.collect_schema().names()
-    rows = KeyedRows(transaction.log, keys, state.origins).scan().collect()
-    rows = lacking_keys(rows, _like(gone.collect(), rows))
-    return replace(state, origins=_rewritten(transaction, keys, rows))
+    rows = KeyedRows(transaction.log, keys, parts).scan().collect()
+    return _rewritten(transaction, keys, lacking_keys(rows, _like(gone.collect(), rows)))
 
 
 def _rewritten(transaction: Transaction, keys: Sequence[str], rows: pl.DataFrame) -> Parts:

@@ -56,7 +56,8 @@ def erase(
     dry_run: bool,
 ) -> Erasure:
     tables = {each.name: each for each in datasets}
-    for dataset in (it for it in datasets if it.kind != "external"):
+    written = [it for it in datasets if it.kind != "external"]
+    for dataset in written:
         target = runner.target(dataset)  # It refuses another project's table.
         # Also one that no rule adds to any more.
         if dataset.quarantine or (dataset.function and batch_of(target)):
@@ -66,11 +67,8 @@ def erase(
     def scoped() -> dict[str, Search]:
         schemas = {name: found for name, it in tables.items() if (found := runner.schema(it))}
         excepted = (it for it in datasets if it.function and named.get(it.name, where) is None)
-        former = [
-            found.name
-            for found in map(runner.snapshot, excepted)
-            if found and may_have_had(found, {*where.meta.root_names()})
-        ]
+        built, columns = filter(None, map(runner.snapshot, excepted)), {*where.meta.root_names()}
+        former = [it.name for it in built if may_have_had(it, columns)]
         return searches(datasets, schemas, decide_scope(datasets, schemas, where, named, former))
 
     def counted() -> dict[str, Count]:
@@ -86,16 +84,13 @@ def erase(
     block, scope, finished = RefreshBlock(runner, where, named), scoped(), {}
     if not dry_run:
         # Before new files are loaded, whose deletes could not be told from the erasure's.
-        if block.is_on([it for it in datasets if it.kind != "external"], force=force):
+        if block.is_on(written, force=force):
             finished = counted()
             take_out()
         # A first file may bring the condition's columns, and the rows with them.
         searchable = (it for it in datasets if it.source and it.source.is_searchable)
-        unbuilt = [
-            it
-            for it in searchable
-            if named.get(it.name, where) is not None and not runner.snapshot(it)
-        ]
+        searched = (it for it in searchable if named.get(it.name, where) is not None)
+        unbuilt = [it for it in searched if not runner.snapshot(it)]
         _catch_up(runner, [*_concerned(datasets, scope), *unbuilt], has_begun=bool(finished))
         before, scope = scope, scoped()
         if scope.keys() != before.keys():

@@ -47,6 +47,8 @@ from lakehouse_assets.refresh.verify.replay.input import WAS_TAKEN, consumed_row
 from lakehouse_assets.refresh.verify.replay.modes import IS_SURE, Appended, Doubt, Mode
 from lakehouse_assets.state.tables import StreamingState
 
+_Sides = tuple[pl.DataFrame, pl.DataFrame, pl.DataFrame, Change]
+"""The events, the rows that they give, the stored rows, and the difference between those two."""
 _FAILURES = (DataError, DeclarationError, Unprovable, pl.exceptions.PolarsError)
 
 
@@ -79,14 +81,14 @@ def differing_digests(
     inputs: Sequence[Snapshot],
     held: Snapshot | None,
     *,
-    is_input_cut: bool = False,
+    is_cut: bool = False,
 ) -> set[int] | None:
     """Digests of the keys or rows that fail with the state `stored`, or would after a late event.
 
     None if the table cannot be compared, or they are too many.
     """
     with suppress(*_FAILURES):
-        replay = _replay(target, stored, inputs, is_cut=is_input_cut)
+        replay = _replay(target, stored, inputs, is_cut=is_cut)
         found: list[pl.DataFrame] = []
         if _has_its_columns(replay):
             comparison = _Comparison(replay, inputs[0], held, found)
@@ -202,7 +204,8 @@ class _Comparison:
             self.differing.append(bare.filter(~self._is_erased(mode, bare)))
         if change.is_empty:
             return
-        faults = self._unexplained(mode, change, events, expected, stored, breaks)
+        sides = (events, expected, stored, change)
+        faults = [*self._unexplained(mode, sides, breaks)]
         if any(it.height for it in faults):
             both = change.both
             if (erased := both.filter(self._is_erased(mode, both))).height:
@@ -210,7 +213,7 @@ class _Comparison:
                 named, basis = self._identifying(mode, stored), self.replay.consumed.basis
                 faults = [_without(it, erased.select(named)) for it in faults]
                 breaks[ERASURE] = max(basis.erased_at, basis.start, breaks.get(ERASURE, 0))
-                faults += self._unexplained(mode, change, events, expected, stored, breaks)
+                faults += self._unexplained(mode, sides, breaks)
         wrong = found.judge(change, faults, chosen, mode.identity, stored).both
         if self.differing is not None:
             self.differing.append(wrong.select(self._identifying(mode, stored)).unique())
@@ -233,38 +236,23 @@ class _Comparison:
         return found
 
     def _unexplained(
-        self,
-        mode: Mode,
-        change: Change,
-        events: pl.DataFrame,
-        expected: pl.DataFrame,
-        stored: pl.DataFrame,
-        breaks: dict[str, int],
-    ) -> list[pl.DataFrame]:
-        faults = [*self._faults(mode, change, events, stored, breaks)]
-        if LOOKUPS in breaks and (blind := self._only_looked_up(mode)):
-            # A lookup may once have had a key twice, so only distinct rows count here.
-            others, own = breaks.copy(), stored.drop(blind, strict=False)
-            del others[LOOKUPS]
-            rest = difference(expected.select(own.columns).unique(), own.unique())
-            once = events.unique(own.columns, keep="last") if not mode.identity else events
-            faults += self._faults(mode, rest, once, own.unique(), others)
-        return faults
-
-    def _faults(
-        self,
-        mode: Mode,
-        change: Change,
-        events: pl.DataFrame,
-        stored: pl.DataFrame,
-        breaks: dict[str, int],
+        self, mode: Mode, sides: _Sides, breaks: dict[str, int]
     ) -> Iterator[pl.DataFrame]:
+        """Yield keys or rows that pick out the differences which no break explains."""
+        events, expected, stored, change = sides
         # The rows that are left of a snapshot do not say which keys it lacked.
         is_snapshot = mode.identity and self.replay.write.snapshot
         altered = [at for cause, at in breaks.items() if cause != REMOVED or is_snapshot]
         is_sure = (pl.col(WAS_TAKEN) == 1) & (pl.col(BATCH) > max(altered, default=-1))
         doubt = Doubt(max(breaks.values(), default=None), self.replay.consumed.unordered)
-        return mode.faults(change, events.with_columns(is_sure.alias(IS_SURE)), stored, doubt)
+        yield from mode.faults(change, events.with_columns(is_sure.alias(IS_SURE)), stored, doubt)
+        if LOOKUPS in breaks and (blind := self._only_looked_up(mode)):
+            # A lookup may once have had a key twice, so only distinct rows count here.
+            own = stored.drop(blind, strict=False).unique()
+            rest = difference(expected.select(own.columns).unique(), own)
+            once = events if mode.identity else events.unique(own.columns, keep="last")
+            others = {cause: at for cause, at in breaks.items() if cause != LOOKUPS}
+            yield from self._unexplained(mode, (once, expected, own, rest), others)
 
     @cached_property
     def _deciding(self) -> set[str]:

@@ -92,5 +92,5 @@ def _keyed(
     events = events.with_columns(pl.col(IS_SURE).fill_null(0).alias(WAS_TAKEN)).drop(IS_SURE)
     if files and not write.snapshot:
         events = files.in_rank(events)
-        truncates = None if truncates is None else files.ranked_truncates(truncates)
+        truncates = None if truncates is None else truncates.with_columns(files.increments.rank)
     return write, plain_events(write, events, truncates, has_breaks=bool(replay.breaks))

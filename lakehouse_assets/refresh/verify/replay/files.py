@@ -31,14 +31,11 @@ class ReplayedFiles:
 
     def in_rank(self, events: pl.DataFrame) -> pl.DataFrame:
         """Order events by file rank. That hides when each was taken, so it is noted first."""
-        if not self._increments.is_reordered:
+        if not self.increments.is_reordered:
             return events
         broken = max(self.replay.breaks.values(), default=-1)
         is_sure = pl.when(pl.col(BATCH) > broken).then(WAS_TAKEN).otherwise(0).alias(WAS_TAKEN)
-        return self._increments.in_rank(events.with_columns(is_sure), self.sequencing)
-
-    def ranked_truncates(self, truncates: pl.DataFrame) -> pl.DataFrame:
-        return truncates.with_columns(self._increments.rank)
+        return self.increments.in_rank(events.with_columns(is_sure), self.sequencing)
 
     @cached_property
     def sequencing(self) -> Sequencing:
@@ -73,6 +70,6 @@ class ReplayedFiles:
         return events.with_columns(**{BATCH: 0, ROW: 0, WAS_TAKEN: 1})
 
     @cached_property
-    def _increments(self) -> Increments:
+    def increments(self) -> Increments:
         files = self.input
         return Increments(files, [it for it in files.deliveries if it.delivery <= files.last])
