@@ -73,9 +73,9 @@ def choose(
 def with_unreachable(
     others: Choice, unreachable: Choice, remembered: Mapping[str, Attempt], now: float
 ) -> Choice:
-    """Give tables whose brokers do not answer a separate run, which will wait for them.
+    """Give tables whose sources do not answer a separate run, which will wait for them.
 
-    They are put off while others have work, but not for ever: their brokers may only be slow.
+    They are put off while others have work, but not for ever: their servers may only be slow.
     """
     held, put_off = others.held + unreachable.held, remembered.get(_PUT_OFF, Attempt("", 1, now))
     if others.tables and unreachable.tables and now < put_off.at + LONGEST_PUT_OFF_SECONDS:

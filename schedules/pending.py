@@ -5,14 +5,14 @@ from concurrent.futures import wait
 from functools import partial
 from time import monotonic
 
-from lakehouse_assets.ingest.kafka.topic import UnreachableError
+from lakehouse_assets.errors import UnreachableError
 from lakehouse_assets.ivm.query import digests_for
 from lakehouse_assets.model.dataset import Dataset
+from lakehouse_assets.refresh.probes import probing
 from lakehouse_assets.refresh.runner import Runner
-from lakehouse_assets.refresh.topic_probes import probing
 
-UNREACHABLE = "unknown: its brokers do not answer"
-SECONDS_FOR_BROKERS = 10.0
+UNREACHABLE = "unknown: its source does not answer"
+SECONDS_FOR_SERVERS = 10.0
 
 
 def pending_work(runner: Runner, dataset: Dataset) -> str | None:
@@ -21,7 +21,7 @@ def pending_work(runner: Runner, dataset: Dataset) -> str | None:
 
 def pending_works(runner: Runner, datasets: Sequence[Dataset]) -> dict[str, str]:
     """The token of each table that has pending work."""
-    deadline = monotonic() + SECONDS_FOR_BROKERS
+    deadline = monotonic() + SECONDS_FOR_SERVERS
     with probing(runner, datasets) as probes:
         works = {it.name: pending_work(runner, it) for it in datasets if it.name not in probes}
         answered, _ = wait(probes.values(), max(deadline - monotonic(), 0))

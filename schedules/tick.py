@@ -109,7 +109,7 @@ def _attempts(
 
 
 def _failing(instance: dg.DagsterInstance, runner: Runner, datasets: Sequence[Dataset]) -> set[str]:
-    """The tables whose pending work has failed, except those that only wait for their brokers."""
+    """The tables whose pending work has failed, except those that only wait for their servers."""
     failed = {it: last.work for it in datasets if (last := last_failure(instance, it.name))}
     works = pending_works(runner, list(failed))
     return {it.name for it, work in failed.items() if work == works.get(it.name) != UNREACHABLE}
