@@ -18,6 +18,7 @@ from lakehouse_assets.erasure.search.copies import Search
 from lakehouse_assets.ingest.names.moved_names import MOVES, relation
 from lakehouse_assets.refresh.bronze.files.delivery_log import DeliveryLog
 from lakehouse_assets.refresh.bronze.files.ledger import Ledger
+from lakehouse_assets.refresh.bronze.files.undone_loads import UndoneLoads
 from lakehouse_assets.refresh.expectations.outbox import Outbox
 from lakehouse_assets.refresh.expectations.quarantine import Quarantine
 from lakehouse_assets.refresh.steps.erasing import ERASE
@@ -39,21 +40,22 @@ def erase_rows(target: Target, search: Search, landed: Collection[str] | None) -
     `landed` names the files that a bronze table's source still has.
     """
     assert target.snapshot is not None
-    found, state = target.standing, target.standing.content
+    state, undone = target.standing.content, target.standing.undone
     with Transaction(target.log, target.snapshot, target.snapshot.metadata) as transaction:
         match state:
             case StreamingState():
                 state = _erase_streaming(transaction, target, state, search)
             case BronzeState():
                 _delete_and_redact(transaction, search)
-                state = _without_names(transaction, state, search, landed)
+                if renamed := _without_names(transaction, target, state, search, landed):
+                    state, undone = renamed, None
             case QuarantineState() | NoState() | ViewState():  # A view is rebuilt instead.
                 _delete_and_redact(transaction, search)
             case _:
                 assert_never(state)
         # What a restore undid in bronze is only the names of files, and is still needed.
-        undone = found.undone.id if found.undone and target.dataset.write is None else None
-        transaction.state = StateDraft(state, undone=undone)
+        kept = undone.id if undone and target.dataset.write is None else None
+        transaction.state = StateDraft(state, undone=kept)
         transaction.commit(ERASE)
 
 
@@ -94,17 +96,25 @@ def _delete_and_redact(transaction: Transaction, search: Search) -> None:
 
 
 def _without_names(
-    transaction: Transaction, state: BronzeState, search: Search, landed: Collection[str] | None
-) -> BronzeState:
-    """Replace the file names that mention the data, in the ledger, delivery log and markers.
+    transaction: Transaction,
+    target: Target,
+    state: BronzeState,
+    search: Search,
+    landed: Collection[str] | None,
+) -> BronzeState | None:
+    """The state with the file names that mention the data replaced. None if there are none.
 
     A file that is still landed, or may have moved, keeps its name, or it would be loaded again.
+    The new state lists the loads that a restore undid, so it needs no earlier one.
     """
     cursor = state.cursor_as(FilesCursor)
     if landed is None or not cursor.ledger:
-        return state
+        return None
     ledger, log = Ledger(transaction.log, cursor.ledger), DeliveryLog(transaction.log, cursor)
-    names = pl.Series(sorted({*ledger.entries["name"], *log.names()}), dtype=pl.String)
+    undone = UndoneLoads.of(target)
+    names = pl.Series(
+        sorted({*ledger.entries["name"], *log.names(), *undone.loads}), dtype=pl.String
+    )
     theirs = set(names.filter(is_named_after_them(names, search)))
     held = is_named_after_them(pl.Series(list(landed), dtype=pl.String), search)
     still_there = [name for name, is_theirs in zip(landed, held, strict=True) if is_theirs]
@@ -117,8 +127,9 @@ def _without_names(
         )
     }
     if not nameless:
-        return state
+        return None
     entries = (replace(it, name=nameless.get(it.name, it.name)) for it in ledger.read())
     parts = Ledger(transaction.log, ()).with_entries(transaction, entries)
-    cursor = replace(log.renamed(transaction, nameless), ledger=parts)
-    return state.with_cursor(cursor, state.last_delivery)
+    loads = {name: it for name, it in undone.loads.items() if name not in nameless}
+    cursor = replace(log.renamed(transaction, nameless), ledger=parts, undone=loads)
+    return state.with_cursor(cursor, undone.last)

@@ -15,10 +15,14 @@ import click
 import lakehouse_assets as lh
 from lakehouse_assets import testing
 from lakehouse_assets.cli.main import main
+from lakehouse_assets.model.sources.source import Source
+from lakehouse_assets.model.writes import Write
 
 LIST = Path(__file__).with_name("surface.txt")
 RENEW = "python -m tests.compatibility.surface"
 REQUIRED = " is required"
+# Users declare these and read their options. Their other members are for the engine.
+SEAMS = (Source, Write)
 
 
 def listed():
@@ -66,6 +70,8 @@ def _members(name, kind):
     if dataclasses.is_dataclass(kind):
         fields = (field.name for field in dataclasses.fields(kind))
         yield from (f"{name}.{field}" for field in fields if not field.startswith("_"))
+    if issubclass(kind, SEAMS):
+        return
     for base in (it for it in kind.__mro__ if it.__module__.startswith(lh.__name__)):
         for member, value in vars(base).items():
             if member.startswith(("_", "model_")):

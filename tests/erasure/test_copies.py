@@ -287,3 +287,24 @@ os.kill(os.getpid(), 9)
 
     assert traces(folder, GONE) == []
     assert len(traces(folder, "unrelated")) == 1
+
+
+@pytest.mark.parametrize("is_loaded_again", [False, True])
+def test_name_of_a_file_whose_load_was_restored_away_is_erased(lake, tmp_path, is_loaded_again):
+    for number, name in enumerate(("first", GONE, "last")):
+        path = land(tmp_path, f"{name}.csv", f"id,seq,email\n{number},1,{name}\n")
+        lake.refresh(ROWS)
+    (tmp_path / "landing" / f"{GONE}.csv").unlink()
+    lake.table(ROWS).restore(0)
+    if is_loaded_again:
+        lake.refresh(ROWS)
+    else:
+        waiting = path.rename(tmp_path / "waiting")
+
+    lake.erase(ROWS, where=THEIRS)
+
+    assert traces(tmp_path / "lake", GONE) == []
+    if not is_loaded_again:
+        waiting.rename(path)
+    lake.refresh(ROWS)
+    assert held(lake, ROWS, "email", "_delivery") == bag([("first", 1), ("last", 3)])

@@ -244,7 +244,7 @@ def test_removing_write_makes_a_view_only_if_nothing_is_lost(lake, deliver, refu
     lake.table(raw).delete(ID == 2)
     view = table("items", raw)
 
-    assert "accumulated with write=" in refused(lake.refresh, view)
+    assert "built with write=" in refused(lake.refresh, view)
     assert "force" in refused(lake.refresh, view, force=True)
     lake.refresh(view, reset=view, force=True)
     assert ids(lake, view) == [1]

@@ -24,7 +24,7 @@ def with_part(
                 f"LOAD{missing[0][-8:]} has not changed. So it is unknown which rows the "
                 "source still has. If the reload is under way, refresh once it has finished. "
                 "If not, move the files from before it away, give this dataset another name, "
-                "and reset the tables that accumulate from it."
+                "and reset the streaming tables that read it."
             )
         place = f"{last_change}:{'9' * 20}:{delivery:020}"
         reloads = (*reloads, (delivery, place))[-_RELOADS_KEPT:]

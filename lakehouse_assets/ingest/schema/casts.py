@@ -6,6 +6,8 @@ from decimal import Decimal, InvalidOperation
 import polars as pl
 import pyarrow as pa
 
+from lakehouse_assets.ingest.schema.zones import in_zone
+
 _DAY = "[0-9]{4}-[0-9]{2}-[0-9]{2}"
 _FRACTION_DIGITS = {"ms": 3, "us": 6}
 _NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
@@ -66,7 +68,7 @@ def cast_iso_datetimes(text: pl.Series, dtype: pl.Datetime, *, zoned: bool) -> p
         return None
     if zoned and dtype.time_zone:
         return value.dt.convert_time_zone(dtype.time_zone)
-    return value.dt.replace_time_zone(dtype.time_zone, ambiguous="null", non_existent="null")
+    return pl.select(in_zone(pl.lit(value), dtype)).to_series()
 
 
 def without_exponent(number: str) -> str:
@@ -108,4 +110,4 @@ def _datetime(text: pl.Expr, dtype: pl.Datetime, gap: str, zoned: bool) -> pl.Ex
     value = text.str.to_datetime(pattern, time_unit=dtype.time_unit, strict=False, cache=False)
     if zoned and dtype.time_zone:
         return value.dt.convert_time_zone(dtype.time_zone)
-    return value.dt.replace_time_zone(dtype.time_zone, ambiguous="null", non_existent="null")
+    return in_zone(value, dtype)

@@ -10,6 +10,7 @@ import polars as pl
 
 from lakehouse_assets.ingest.schema.casts import from_epoch
 from lakehouse_assets.ingest.schema.spellings import in_ascii
+from lakehouse_assets.ingest.schema.zones import in_zone
 from lakehouse_assets.model.sources.schema import DateOrder
 
 _ORDERS: tuple[str, ...] = get_args(DateOrder)
@@ -101,9 +102,12 @@ def _with_offsets(readings: pl.DataFrame, regions: pl.Series) -> pl.DataFrame:
     for (region,), rows in readings.with_row_index().group_by(regions):
         if zone := _zones().get(region):
             local = spelled.str.head(19).str.to_datetime("%Y-%m-%dT%H:%M:%S", strict=False)
-            zoned = local.dt.replace_time_zone(zone, ambiguous="null", non_existent="null")
+            zoned = in_zone(local, pl.Datetime("us", zone))
+            ahead = local - zoned.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
+            sign = pl.when(ahead < pl.duration()).then(pl.lit("-")).otherwise(pl.lit("+"))
+            clock = (pl.datetime(2000, 1, 1) + ahead.abs()).dt.to_string("%H:%M:%S")
             # An offset with seconds, as before 1900, keeps them and is not read.
-            offset = zoned.dt.to_string("%::z").str.strip_suffix(":00")
+            offset = sign + clock.str.strip_suffix(":00")
             found.append(rows.select("index", spelled + offset))
     every = readings.with_row_index().select("index")
     return every.join(pl.concat(found), "index", "left", maintain_order="left").drop("index")

@@ -122,7 +122,7 @@ def loss_of(target: Target, inputs: Sequence[Snapshot], catalog: Catalog) -> str
     if found.level == "all":
         return None
     if is_view:
-        return f"it was accumulated with write=, and {found.cause}"
+        return f"it was built with write=, and {found.cause}"
     return found.cause if found.level == "less" else _compared(target, inputs, stored, found)
 
 

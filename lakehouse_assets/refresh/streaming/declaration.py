@@ -40,7 +40,7 @@ def stored_state(target: Target, *, reset: bool) -> StreamingState | None:
         return None
     if not isinstance(stored, StreamingState):
         raise DeclarationError(
-            f"{target.name}: it holds rows that were not accumulated by this dataset. "
+            f"{target.name}: it holds rows that were not written by this dataset. "
             + reset_advice(target.name)
         )
     return stored

@@ -60,7 +60,7 @@ def verdicts(
     dataset, stored = target.dataset, target.standing.content
     names = [each.name for each in (target.snapshot, held) if each]
     if not isinstance(stored, StreamingState) or stored.write != signature(dataset):
-        return dict.fromkeys(names, not_compared("it was not accumulated as it is declared now"))
+        return dict.fromkeys(names, not_compared("it was not built as it is declared now"))
     replay = _replay(target, stored, inputs)
     try:
         if not _has_its_columns(replay):

@@ -146,6 +146,6 @@ def check_not_a_dataset(snapshot: Snapshot, what: str) -> None:
     if STATE_APP in snapshot.transactions:
         raise DeclarationError(
             f"{snapshot.name}: a pipeline keeps this table, so {what} is up to its declaration. "
-            f'Change that, and refresh with reset=["{snapshot.name}"] if it accumulates. A bronze '
+            f'Change that, and refresh with reset=["{snapshot.name}"] if it has write=. A bronze '
             "table keeps its columns: rename or drop them in the function that reads it."
         )

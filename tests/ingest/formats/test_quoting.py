@@ -151,3 +151,12 @@ def test_dump_whose_only_escapes_are_nulls_never_needs_the_slow_reader(read, mon
     monkeypatch.setattr(reader, "_row", None)
     [chunk] = read('a\tb\n5"\t\\N\n', "a.tsv", quote="", escape="\\")
     assert chunk.select("a", "b").rows() == [('5"', None)]
+
+
+@pytest.mark.parametrize("length", range(1, 70, 7))
+def test_quoted_lines_after_a_space_are_one_field_wherever_a_block_ends(rows, small_blocks, length):
+    value = "x" * length + "\r\n" + "y" * 70
+
+    found = rows(f'id,note,n\r\n1,{"a" * 70},1\r\n2, "{value}",2\r\n3, "5,3\r\n')
+
+    assert [row[1] for row in found] == ["a" * 70, value, ' "5']

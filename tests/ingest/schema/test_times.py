@@ -2,6 +2,7 @@
 
 import json
 from datetime import UTC, datetime
+from zoneinfo import ZoneInfo
 
 import polars as pl
 import pytest
@@ -80,3 +81,15 @@ def test_warning_about_lost_digits_gives_an_expression_that_truncates(lake, land
 
     time = EVENING.replace(microsecond=123_456, tzinfo=UTC if zone else None)
     assert lake.table("silver.times").scan().collect().rows() == [(time,), (time,)]
+
+
+@pytest.mark.parametrize("zone", ["Europe/Paris", "America/New_York", "Australia/Sydney"])
+@pytest.mark.parametrize("form", ["%Y-%m-%d %H:%M:%S", "%d-%b-%Y %H:%M:%S", "%Y-%m-%d %H:%M:%S {}"])
+def test_local_time_after_2099_has_its_summer_time(load, zone, form):
+    times = [datetime(year, month, 15, 12) for year in (2026, 2100, 9999) for month in (1, 7)]
+    lines = "".join(f"{time:{form.format(zone)}}\n" for time in times)
+
+    found = load(f"at\n{lines}", schema={"at": pl.Datetime("us", zone)})
+
+    instants = [time.replace(tzinfo=ZoneInfo(zone)).timestamp() for time in times]
+    assert found["at"].dt.epoch("s").to_list() == instants

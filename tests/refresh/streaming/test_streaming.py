@@ -232,7 +232,7 @@ def test_lost_history_of_another_input_is_an_error_that_names_the_way_out(lake, 
 def test_other_write_mode_or_a_foreign_table_needs_a_reset(lake):
     lake.create(SOURCE.name, frame((1, 0, "a")))
     lake.create("silver.t", frame((9, 0, "theirs")))
-    with pytest.raises(lh.RefreshError, match="not accumulated by this dataset"):
+    with pytest.raises(lh.RefreshError, match="not written by this dataset"):
         lake.refresh(appended())
     lake.refresh(appended(), reset=["silver.t"], force=True)
     with pytest.raises(lh.RefreshError, match="write mode changed"):

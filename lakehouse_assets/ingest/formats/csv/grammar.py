@@ -18,6 +18,7 @@ LINE_END = r"\r\n|\n|\r"
 _END = rf"{LINE_END}|\Z"
 _NEVER = "(?!)"
 _EMPTY_LINES = re.compile(r"[ \t\r\n]*[\r\n]")
+_PADDED_FIELD_CHARACTERS = 1 << 20
 NAME_THE_QUOTE = 'If quotes are plain text in this file, pass quote="" to lh.Files.'
 
 
@@ -38,13 +39,14 @@ class Records:
         mark, quote, escape = map(re.escape, (dialect.separator, dialect.quote, dialect.escape))
         escaped = rf"{escape}(?:\r\n|[\s\S])" if escape else _NEVER
         inside = f"[^{quote}{escape}]*+"
-        closed = f"{quote}({inside}(?:(?:{quote}{quote}|{escaped}){inside})*+){quote}"
-        closed = closed if quote else _NEVER
+        opened = f"{quote}({inside}(?:(?:{quote}{quote}|{escaped}){inside})*+)" if quote else _NEVER
+        closed = opened + quote
         pad = "" if dialect.separator == " " else " *+"
         space = f"(?:(?<={mark}) )?" if dialect.spaced else ""
         outside = rf"[^{mark}{escape}\r\n]*+"
         self._plain_line = re.compile(rf"([^{quote}{escape}\r\n]*+)(?:{_END})")
         self._closed = re.compile(closed)
+        self._open = re.compile(rf"{pad}{opened}\Z")
         self._quoted = re.compile(rf"{pad}{closed}{pad}({mark}|{_END})")
         self._bare = re.compile(rf"{space}({outside}(?:{escaped}{outside})*+)({mark}|{_END})")
 
@@ -92,7 +94,7 @@ class Records:
             if field := self._quoted.match(text, at):
                 cells.append(dialect.quoted_value(field[1]))
                 self.first_quoted = self.first_quoted or self.line
-            elif dialect.quote and text.startswith(dialect.quote, at) and not self._is_stray(at):
+            elif self._goes_on_later(at):
                 return None
             else:
                 field = self._bare.match(text, at)
@@ -108,6 +110,14 @@ class Records:
                 break
         self._advance(at)
         return cells
+
+    def _goes_on_later(self, at: int) -> bool:
+        """Whether a quote that opens here is still open where the text ends."""
+        if self._dialect.quote and self._text.startswith(self._dialect.quote, at):
+            return not self._is_stray(at)
+        # After spaces, a quote that is never closed is plain text, so the wait has a bound.
+        is_near_end = len(self._text) - at < _PADDED_FIELD_CHARACTERS
+        return not self._final and is_near_end and bool(self._open.match(self._text, at))
 
     def _is_stray(self, at: int) -> bool:
         """Whether the opening quote of a malformed field is plain text. Raises if it is a fault."""

@@ -245,7 +245,7 @@ class KafkaStep(BronzeStep[KafkaOptions]):
         if has_lost_deletes:
             back += (
                 " Deleted keys then stay. To be rid of them, load the topic afresh: give this "
-                "dataset another name, and reset the tables that accumulate from it with force."
+                "dataset another name, and reset the streaming tables that read it with force."
             )
         return HistoryError(
             f"{self._target.name}: {self._describe(gaps)}. To go on with what Kafka holds, and "
