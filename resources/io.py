@@ -29,7 +29,7 @@ from lakehouse_assets.resources.binding import (
     STORAGE_KEY,
     resolved_options,
 )
-from lakehouse_assets.resources.redaction import Redactor
+from lakehouse_assets.resources.hiding import Redactor
 
 IO_KEY = "lakehouse_io"
 _PARTITION_COLUMN = "partition_column"

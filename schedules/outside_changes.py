@@ -16,7 +16,7 @@ from lakehouse_assets.resources.asset_metadata import (
     data_version,
     table_metadata,
 )
-from lakehouse_assets.resources.redaction import Redactor
+from lakehouse_assets.resources.hiding import Redactor
 from lakehouse_assets.schedules.history import asset_key, landing_key, parent_keys
 
 _CODE_VERSION_TAG = "dagster/code_version"

@@ -7,7 +7,7 @@ import dagster as dg
 
 from lakehouse_assets.model.dataset import Dataset
 from lakehouse_assets.resources.binding import REQUIRED, open_runner
-from lakehouse_assets.resources.redaction import Redactor
+from lakehouse_assets.resources.hiding import Redactor
 from lakehouse_assets.schedules.tick import tick
 
 INTERVAL_SECONDS = 15

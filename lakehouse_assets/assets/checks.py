@@ -9,7 +9,7 @@ from lakehouse_assets.model.dataset import Dataset
 from lakehouse_assets.model.report import Check
 from lakehouse_assets.model.sources.schema import NOTHING_RESCUED
 from lakehouse_assets.resources.asset_metadata import as_table, code_span
-from lakehouse_assets.resources.redaction import Redactor
+from lakehouse_assets.resources.hiding import Redactor
 from lakehouse_assets.schedules.history import asset_key
 
 _ACTION_DESCRIPTIONS = {

@@ -7,7 +7,7 @@ import dagster as dg
 from lakehouse_assets.delta.log.deletion_vectors import vector_path
 from lakehouse_assets.delta.log.snapshot import Snapshot
 from lakehouse_assets.model.report import Report
-from lakehouse_assets.resources.redaction import Redactor
+from lakehouse_assets.resources.hiding import Redactor
 
 
 def report_metadata(report: Report, redactor: Redactor) -> dict[str, Any]:

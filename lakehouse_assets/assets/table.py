@@ -18,7 +18,7 @@ from lakehouse_assets.refresh.expectations.quarantine import quarantine_of
 from lakehouse_assets.refresh.runner import Runner
 from lakehouse_assets.resources.asset_metadata import best_effort, data_version, table_metadata
 from lakehouse_assets.resources.binding import REQUIRED, SPARK_KEY, open_runner
-from lakehouse_assets.resources.redaction import Redactor
+from lakehouse_assets.resources.hiding import Redactor
 from lakehouse_assets.schedules.health import HEALTH, health_result, health_spec
 from lakehouse_assets.schedules.history import asset_key, failure_event
 from lakehouse_assets.schedules.jobs.verifying import VERIFY, verify_results, verify_specs

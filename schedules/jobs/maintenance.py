@@ -10,7 +10,7 @@ from lakehouse_assets.maintenance.runs import maintain
 from lakehouse_assets.maintenance.tables import OwnTable
 from lakehouse_assets.model.dataset import Dataset
 from lakehouse_assets.resources.binding import REQUIRED, open_tables
-from lakehouse_assets.resources.redaction import Redactor
+from lakehouse_assets.resources.hiding import Redactor
 from lakehouse_assets.schedules.history import asset_key
 
 COMPACT_OP = "lakehouse_compact_tables"

@@ -9,7 +9,7 @@ from lakehouse_assets.delta.log.snapshot import load_snapshot
 from lakehouse_assets.delta.table import Table
 from lakehouse_assets.model.dataset import Dataset
 from lakehouse_assets.resources.asset_metadata import DATA_VERSION_TAG, data_version, table_metadata
-from lakehouse_assets.resources.redaction import Redactor
+from lakehouse_assets.resources.hiding import Redactor
 from lakehouse_assets.schedules.history import asset_key
 from lakehouse_assets.schedules.jobs.maintenance import chosen_tables, single_op_job
 

@@ -7,7 +7,7 @@ import dagster as dg
 from lakehouse_assets.model.dataset import Dataset
 from lakehouse_assets.refresh.runner import Runner
 from lakehouse_assets.refresh.verifying import verify_table
-from lakehouse_assets.resources.redaction import Redactor
+from lakehouse_assets.resources.hiding import Redactor
 from lakehouse_assets.schedules.history import asset_key, check_history
 
 VERIFY = "lakehouse_verify"
