@@ -16,6 +16,7 @@ from lakehouse_assets.delta.transaction.transaction import Transaction
 from lakehouse_assets.erasure.keys import without_events, without_keys
 from lakehouse_assets.erasure.search.copies import Search
 from lakehouse_assets.ingest.names.moved_names import MOVES, relation
+from lakehouse_assets.refresh.bronze.event_order import EventOrder
 from lakehouse_assets.refresh.bronze.files.delivery_log import DeliveryLog
 from lakehouse_assets.refresh.bronze.files.ledger import Ledger
 from lakehouse_assets.refresh.bronze.files.undone_loads import UndoneLoads
@@ -53,7 +54,7 @@ def erase_rows(target: Target, search: Search, landed: Collection[str] | None) -
                 _delete_and_redact(transaction, search)
             case _:
                 assert_never(state)
-        # What a restore undid in bronze is only the names of files, and is still needed.
+        # Another source needs that state, which has no values, to read undone deliveries again.
         kept = undone.id if undone and target.dataset.write is None else None
         transaction.state = StateDraft(state, undone=kept)
         transaction.commit(ERASE)
@@ -102,10 +103,10 @@ def _without_names(
     search: Search,
     landed: Collection[str] | None,
 ) -> BronzeState | None:
-    """The state with the file names that mention the data replaced. None if there are none.
+    """The state with the file names that mention the data replaced. None if it can stay.
 
     A file that is still landed, or may have moved, keeps its name, or it would be loaded again.
-    The new state lists the loads that a restore undid, so it needs no earlier one.
+    The new state takes over what is needed of one that a restore undid, which may have other names.
     """
     cursor = state.cursor_as(FilesCursor)
     if landed is None or not cursor.ledger:
@@ -126,7 +127,9 @@ def _without_names(
             for it in still_there
         )
     }
-    if not nameless:
+    if target.standing.undone:
+        state = replace(state, events=EventOrder(target).stored)
+    elif not nameless:
         return None
     entries = (replace(it, name=nameless.get(it.name, it.name)) for it in ledger.read())
     parts = Ledger(transaction.log, ()).with_entries(transaction, entries)

@@ -308,3 +308,35 @@ def test_name_of_a_file_whose_load_was_restored_away_is_erased(lake, tmp_path, i
         waiting.rename(path)
     lake.refresh(ROWS)
     assert held(lake, ROWS, "email", "_delivery") == bag([("first", 1), ("last", 3)])
+
+
+def test_the_state_that_a_restore_undid_is_not_taken_for_a_stray(lake, tmp_path):
+    for number, email in enumerate((GONE, "last")):
+        path = land(tmp_path, f"{number}.csv", f"id,seq,email\n{number},1,{email}\n")
+        lake.refresh(ROWS)
+    waiting = path.rename(tmp_path / "waiting")
+    lake.table(ROWS).restore(0)
+
+    assert not lake.erase(ROWS, where=THEIRS).warnings
+
+    assert traces(tmp_path / "lake", GONE) == []
+    land(tmp_path, "0a.csv", "id,seq,email\n2,1,new\n")
+    waiting.rename(path)
+    lake.refresh(ROWS)
+    assert held(lake, ROWS, "email", "_delivery") == bag([("last", 2), ("new", 3)])
+
+
+def test_name_that_only_an_undone_move_recorded_is_erased(lake, tmp_path):
+    land(tmp_path, "first.csv", "id,seq,email\n0,1,first\n")
+    path = land(tmp_path, "1.csv", f"id,seq,email\n1,1,{GONE}\n")
+    lake.refresh(ROWS)
+    path = path.rename(path.with_name(f"{GONE}.csv"))
+    assert "moved" in lake.refresh(ROWS)[ROWS.name].reason
+    path.unlink()
+    lake.table(ROWS).restore(0)
+
+    assert not lake.erase(ROWS, where=THEIRS).warnings
+
+    assert traces(tmp_path / "lake", GONE) == []
+    lake.refresh(ROWS)
+    assert held(lake, ROWS, "email") == bag([("first",)])
