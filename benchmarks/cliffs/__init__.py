@@ -1,0 +1,1 @@
+"""Workloads whose cost could follow the table instead of the change."""

@@ -1,0 +1,47 @@
+"""The source's size thresholds, with values at which a table of a few rows crosses them.
+
+The fault harness and the random-plan test run under `forced()`, and so take the paths of large
+tables: spills, slices and indexes.
+"""
+
+import importlib
+import sys
+from contextlib import ExitStack, contextmanager
+from unittest.mock import patch
+
+import lakehouse_assets.lakehouse  # noqa: F401  It loads the modules that import a threshold.
+
+# By path within the package, in alphabetical order.
+LIMITS = {
+    "delta.scan.row_groups._BYTES_WORTH_SKIPPING": 0,
+    "delta.scan.scanning._BYTES_AT_ONCE": 8000,
+    "delta.transaction.pending_deletes._BYTES_WORTH_STREAMING": 0,
+    "delta.transaction.pending_deletes._ROWS_WORTH_REWRITING": 4,
+    "delta.transaction.rewriting._MOST_BYTES_IN_MEMORY": 2000,
+    "delta.transaction.staging._MOST_BYTES_UNDER_WAY": 1,
+    "delta.transaction.writing._MOST_BYTES_IN_MEMORY": 4000,
+    "ivm.algebra.slicing.VALUES_AT_ONCE": 150,
+    "ivm.streaming.arrival.ROWS_AT_ONCE": 16,
+    "refresh.expectations.outbox._BYTES_IN_MEMORY": 0,
+    "refresh.streaming.inputs.new_rows._FEW_VALUES": 0,
+}
+
+
+@contextmanager
+def forced():
+    """Holds in this process only: a child enters it again. A path that is gone raises."""
+    with ExitStack() as stack:
+        for path, tiny in LIMITS.items():
+            home, _, name = f"lakehouse_assets.{path}".rpartition(".")
+            for module in _holders(importlib.import_module(home), name):
+                stack.enter_context(patch.object(module, name, tiny))
+        yield
+
+
+def _holders(home, name):
+    """`from home import NAME` makes a copy, and only a public name is imported."""
+    value = getattr(home, name)
+    if name.startswith("_"):
+        return [home]
+    ours = [it for key, it in list(sys.modules.items()) if key.startswith("lakehouse_assets.")]
+    return [module for module in ours if vars(module).get(name) is value]
