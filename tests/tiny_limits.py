@@ -20,6 +20,7 @@ LIMITS = {
     "delta.transaction.rewriting._MOST_BYTES_IN_MEMORY": 2000,
     "delta.transaction.staging._MOST_BYTES_UNDER_WAY": 1,
     "delta.transaction.writing._MOST_BYTES_IN_MEMORY": 4000,
+    "delta.transaction.writing._REWRITTEN_FILE_BYTES": 2500,
     "ivm.algebra.slicing.VALUES_AT_ONCE": 150,
     "ivm.streaming.arrival.ROWS_AT_ONCE": 16,
     "refresh.expectations.outbox._BYTES_IN_MEMORY": 0,

@@ -17,6 +17,7 @@ FILE_RETENTION = "delta.deletedFileRetentionDuration"
 LOG_RETENTION = "delta.logRetentionDuration"
 MAX_LAG = "lakehouse.maxConsumerLag"
 ICEBERG = "lakehouse.iceberg"
+TUNED_FOR_REWRITES = "lakehouse.tuneFileSizesForRewrites"
 CONSTRAINT_PREFIX = "delta.constraints."
 
 _SWITCH = ("true|false", '"true" or "false"')
@@ -39,6 +40,7 @@ _FORMS = {
     LOG_RETENTION: _INTERVAL,
     MAX_LAG: _INTERVAL,
     ICEBERG: _SWITCH,
+    TUNED_FOR_REWRITES: _SWITCH,
     COLUMN_MAPPING: _MODE,
     "delta.enableExpiredLogCleanup": _SWITCH,
     "delta.autoOptimize.optimizeWrite": _SWITCH,

@@ -6,8 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from lakehouse_assets.delta.log.snapshot import Snapshot
 from lakehouse_assets.delta.protocol.actions import DataFile
 from lakehouse_assets.delta.transaction.file_layout import FILLED_FOR, PROVIDER, Layout, key_order
-from lakehouse_assets.delta.transaction.rewriting import Batch, dead_share, plan_purge
-from lakehouse_assets.delta.transaction.writing import target_bytes
+from lakehouse_assets.delta.transaction.rewriting import Batch, dead_share, plan_purge, target_of
 
 # The ordering columns of a batch are held in memory, and a conflict costs a whole batch.
 _MOST_ROWS = 50_000_000
@@ -39,7 +38,7 @@ def plan_compaction(
     snapshot: Snapshot, files: Sequence[DataFile], *, full: bool = False
 ) -> list[Batch]:
     """Batch the small or unclustered files. Any other with a deletion vector is purged alone."""
-    metadata, target = snapshot.metadata, target_bytes(snapshot.metadata)
+    metadata, target = snapshot.metadata, target_of(snapshot)
     if keys := snapshot.cluster_by:
         layout = Layout("clusteredBy", keys)
         # The protocol leaves another implementation's clustered files to that implementation.

@@ -36,6 +36,10 @@ class Batch:
     """None for a single file that is only purged of its deleted rows."""
 
 
+def target_of(snapshot: Snapshot) -> int:
+    return target_bytes(snapshot.metadata, sum(file.size for file in snapshot.files))
+
+
 def dead_share(file: DataFile) -> float:
     return file.dead_rows / (file.stored_rows or file.dead_rows) if file.dead_rows else 0
 
@@ -59,9 +63,9 @@ def rewrite(
     }
     writer, values = FileWriter(metadata, put, indexed=indexed), files[0].partition_values
     if layout is None:
-        writer.write_file(source.scan(files).collect(), values, _kept_fields(files[0]))
+        writer.write_file(source.scan(files).collect(), values, kept_fields(files[0]))
     else:
-        target = target_bytes(metadata)
+        target = target_of(snapshot)
         on_disk, in_memory = _sizes(source, writer, files, live)
         count = math.ceil(max(on_disk / target, in_memory / _MOST_BYTES_A_FILE))
         extras = layout.action_fields(metadata, target if count > 1 else None)
@@ -83,7 +87,8 @@ def _described(snapshot: Snapshot, file: DataFile) -> list[str]:
     return [name for name, it in snapshot.metadata.columns.items() if it.physical_name in known]
 
 
-def _kept_fields(file: DataFile) -> Json:
+def kept_fields(file: DataFile) -> Json:
+    """What stays true of a file's layout when rows are taken out of it."""
     tags = {key: value for key, value in file.tags.items() if key.startswith("lakehouse.")}
     is_ours = file.action.get("clusteringProvider") == PROVIDER
     return {"tags": tags or None, "clusteringProvider": PROVIDER if is_ours else None}

@@ -26,8 +26,9 @@ from lakehouse_assets.delta.transaction.conflicts import ReadPredicate
 from lakehouse_assets.delta.transaction.drafts import Draft, FileActions
 from lakehouse_assets.delta.transaction.pending_deletes import PendingDeletes, with_vectors
 from lakehouse_assets.delta.transaction.rearranging import commit_and_publish
+from lakehouse_assets.delta.transaction.rewriting import kept_fields
 from lakehouse_assets.delta.transaction.staging import Staging
-from lakehouse_assets.delta.transaction.writing import FileWriter
+from lakehouse_assets.delta.transaction.writing import FileWriter, keeps_its_place
 from lakehouse_assets.errors import DataError
 from lakehouse_assets.model import properties
 
@@ -236,8 +237,14 @@ class Transaction:
         use_vectors = is_enabled("deletionVectors", self.protocol, self.metadata)
         marked, rewritten = self._deletes.plan(use_vectors=use_vectors)
         for file in rewritten:
-            for rows in self._deletes.survivors(self._reader, file):
-                self._data.write(rows)
+            survivors = self._deletes.survivors(self._reader, file)
+            if keeps_its_place(self.metadata, file):
+                self._data.write_file(
+                    pl.concat(survivors), file.partition_values, kept_fields(file)
+                )
+            else:
+                for rows in survivors:
+                    self._data.write(rows)
         self.finish_files()
         self.files.added += with_vectors(self.log, marked, self.put)
         self.files.removed += self._deletes.touched

@@ -13,10 +13,17 @@ from lakehouse_assets.delta.protocol.metadata import Metadata
 from lakehouse_assets.delta.scan.changes import CHANGE_TYPE_COLUMN
 from lakehouse_assets.delta.transaction import file_layout
 from lakehouse_assets.delta.transaction.encoding import COMPRESSION, ROW_GROUP_ROWS, table_bytes
-from lakehouse_assets.model.properties import DELETION_VECTORS, INDEXED_COLUMNS, TARGET_FILE_SIZE
+from lakehouse_assets.model.properties import (
+    DELETION_VECTORS,
+    INDEXED_COLUMNS,
+    TARGET_FILE_SIZE,
+    TUNED_FOR_REWRITES,
+)
 from lakehouse_assets.storage import clock
 
 _TARGET_FILE_BYTES = 64 << 20
+# Where one changed row costs its whole file. Beyond so many files, they grow with the table.
+_REWRITTEN_FILE_BYTES, _REWRITTEN_FILES = 2_500_000, 1000
 _MOST_BYTES_IN_MEMORY = 128 << 20
 _SIZE_UNITS = {"k": 10, "m": 20, "g": 30}
 
@@ -49,7 +56,8 @@ class FileWriter:
             for index, column in enumerate(stored)
             if count < 0 or index < count or column.name in (*order_by, *indexed)
         ]
-        self._target = target_bytes(metadata)
+        self._target = _TARGET_FILE_BYTES if changes else target_bytes(metadata)
+        self._filled_bytes = 0
         self._compression_ratio: float | None = None
         self._waiting: dict[_Partition, list[pl.DataFrame]] = defaultdict(list)
         self._sizes: dict[_Partition, float] = defaultdict(float)
@@ -101,6 +109,9 @@ class FileWriter:
         extras = sorted_by.action_fields(self._metadata, self._target if is_full else None)
         file = self.write_file(rows, dict(zip(names, key, strict=True)), extras)
         self._compression_ratio = max(in_memory / file.size, 1)
+        if is_full:
+            self._filled_bytes += file.size
+            self._target = max(self._target, target_bytes(self._metadata, self._filled_bytes))
 
     def write_file(
         self, rows: pl.DataFrame, values: Mapping[str, str | None], extras: Json
@@ -123,9 +134,19 @@ def _is_sorted(values: pl.Series) -> bool:
     return values.dtype.is_nested() or values.is_sorted()
 
 
-def target_bytes(metadata: Metadata) -> int:
+def keeps_its_place(metadata: Metadata, file: DataFile) -> bool:
+    """Whether a file that loses rows is rewritten on its own, and so keeps its narrow bounds."""
+    target = target_bytes(metadata)
+    is_tuned = metadata.is_on(TUNED_FOR_REWRITES) and target <= _REWRITTEN_FILE_BYTES
+    return is_tuned and target / 2 <= file.size <= target * 1.5
+
+
+def target_bytes(metadata: Metadata, stored: int = 0) -> int:
+    """The size of a full data file, in a table that has `stored` bytes."""
     text = metadata.properties.get(TARGET_FILE_SIZE, "").lower().rstrip("b")
     number = text.rstrip("kmg")
-    if not number.isdigit():
+    if number.isdigit():
+        return int(number) << _SIZE_UNITS.get(text[len(number) :], 0)
+    if not metadata.is_on(TUNED_FOR_REWRITES):
         return _TARGET_FILE_BYTES
-    return int(number) << _SIZE_UNITS.get(text[len(number) :], 0)
+    return min(max(_REWRITTEN_FILE_BYTES, stored // _REWRITTEN_FILES), _TARGET_FILE_BYTES)

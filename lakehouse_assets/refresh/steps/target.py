@@ -20,6 +20,7 @@ from lakehouse_assets.model.properties import (
     COMMIT_TIMESTAMPS,
     DELETION_VECTORS,
     ICEBERG,
+    TUNED_FOR_REWRITES,
     check_properties,
 )
 from lakehouse_assets.refresh.steps.ownership import PROJECT
@@ -116,7 +117,13 @@ class Target:
         )
 
     def _owned(self, metadata: Metadata) -> Metadata:
-        """Set the project. It is not in `properties`, so it never causes a commit of its own."""
+        """Set what is not in `properties`, and so never causes a commit of its own."""
+        dataset = self.dataset
+        if TUNED_FOR_REWRITES not in self.properties:
+            if (dataset.kind == "view" or dataset.by_key) and not dataset.deletion_vectors:
+                metadata = metadata.with_properties({TUNED_FOR_REWRITES: "true"})
+            else:
+                metadata = metadata.without_properties([TUNED_FOR_REWRITES])
         if self.project is None:
             return metadata.without_properties([PROJECT])
         return metadata.with_properties({PROJECT: self.project})
