@@ -101,10 +101,23 @@ class Commit:
     actions: Sequence[Json]
 
     def of_kind(self, kind: str) -> list[Json]:
-        return [action[kind] for action in self.actions if action.get(kind) is not None]
+        return list(self._by_kind.get(kind, ()))
 
     def files(self, kind: str) -> list[DataFile]:
-        return [DataFile(action) for action in self.of_kind(kind)]
+        return list(self._files[kind])
+
+    @cached_property
+    def _by_kind(self) -> dict[str, list[Json]]:
+        found: dict[str, list[Json]] = {}
+        for action in self.actions:
+            for kind, content in action.items():
+                if content is not None:
+                    found.setdefault(kind, []).append(content)
+        return found
+
+    @cached_property
+    def _files(self) -> dict[str, list[DataFile]]:
+        return {kind: [*map(DataFile, self.of_kind(kind))] for kind in ("add", "remove", "cdc")}
 
     @cached_property
     def info(self) -> Json:
@@ -118,7 +131,7 @@ class Commit:
     def parameters(self) -> Json:
         return self.info.get("operationParameters") or {}
 
-    @property
+    @cached_property
     def changes_data(self) -> bool:
         # Spark's MERGE may copy files although no row changes. Its own feed goes by these counts.
         metrics = self.info.get("operationMetrics")

@@ -7,15 +7,18 @@ file only halfway through.
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import groupby
 
 import polars as pl
 import pyarrow as pa
+from pyroaring import BitMap64
 
 from lakehouse_assets.delta.log.deletion_vectors import dead_positions
 from lakehouse_assets.delta.log.history import missing_file
 from lakehouse_assets.delta.log.snapshot import Snapshot, load_snapshot
 from lakehouse_assets.delta.protocol.actions import Commit, DataFile
 from lakehouse_assets.delta.protocol.metadata import Metadata
+from lakehouse_assets.delta.protocol.partitions import from_text
 from lakehouse_assets.delta.protocol.reshaping import arrow_field
 from lakehouse_assets.delta.protocol.schema import (
     CHANGE_TYPE,
@@ -25,19 +28,34 @@ from lakehouse_assets.delta.protocol.schema import (
     widens,
 )
 from lakehouse_assets.delta.scan import change_files
-from lakehouse_assets.delta.scan.reading import POSITION, Reader, stored_rows
+from lakehouse_assets.delta.scan.reading import (
+    Reader,
+    label_column,
+    labelled,
+    read_footers,
+    stored_rows,
+)
 from lakehouse_assets.delta.scan.scanning import reader
 from lakehouse_assets.errors import HistoryError
 from lakehouse_assets.ivm.algebra.multisets import Change, consolidate, take_matching
 from lakehouse_assets.model.properties import CHANGE_FEED
 from lakehouse_assets.storage import clock
+from lakehouse_assets.storage.store import fetch_each
 
 INSERT, DELETE = "insert", "delete"
 BEFORE_UPDATE, AFTER_UPDATE = "update_preimage", "update_postimage"
 IS_ADDED = pl.col(CHANGE_TYPE).is_in([INSERT, AFTER_UPDATE])
 
-_FIELD = {"name": CHANGE_TYPE, "type": "string", "metadata": {}}
-CHANGE_TYPE_COLUMN = Column(CHANGE_TYPE, pl.String(), CHANGE_TYPE, _FIELD)
+CHANGE_TYPE_COLUMN = label_column(CHANGE_TYPE, pl.String())
+_COMMIT_COLUMNS = (
+    label_column(COMMIT_VERSION, pl.Int64()),
+    label_column(COMMIT_TIMESTAMP, pl.Datetime("us", "UTC")),
+)
+# A refresh passes over its changes several times, and opening many small files is the main cost.
+_STRETCHES_HELD = 2
+
+_Piece = tuple[DataFile, str | None, BitMap64 | None]
+"""A file, its change type unless it stores that, and the positions unless all rows changed."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +67,7 @@ class Changes:
     end: int | None = None
     as_feed: bool = field(default=False, kw_only=True)
     """Also give, as Spark does, the change files of a commit that changed no data file."""
-    _reconstructed: dict[object, pl.DataFrame] = field(default_factory=dict, init=False, repr=False)
+    _frames: dict[object, pl.LazyFrame] = field(default_factory=dict, init=False, repr=False)
 
     @cached_property
     def commits(self) -> list[Commit]:
@@ -72,8 +90,11 @@ class Changes:
     def check(self, columns: Iterable[str] | None = None) -> None:
         """Raise `HistoryError` unless these columns of the changes can be read."""
         log = self.snapshot.log
-        for commit in reversed(self.data_commits):
-            if missing := self.missing_file(commit):
+        commits = self.data_commits[::-1]
+        for commit, missing in zip(
+            commits, fetch_each(log.store, self.missing_file, commits), strict=True
+        ):
+            if missing:
                 later = f"They can be read from version {commit.version + 1} on."
                 raise HistoryError(
                     f"{log.name}: the changes of {commit} were vacuumed; {missing} is gone. "
@@ -98,6 +119,11 @@ class Changes:
 
     def size(self) -> int:
         """How many change rows there are to read."""
+        return self._size
+
+    @cached_property
+    def _size(self) -> int:
+        read_footers(self.snapshot.log, (it for c in self.data_commits for it in c.files("cdc")))
         return sum(
             change_files.recorded_rows(self.snapshot.log, commit)
             if commit.of_kind("cdc") and not self.is_in_doubt(commit)
@@ -107,32 +133,14 @@ class Changes:
 
     def scan(self, columns: Iterable[str] | None = None) -> pl.LazyFrame:
         """The change rows, oldest commit first. Call `check` before."""
-        source = reader(self.snapshot, columns)
-        extras = {CHANGE_TYPE: pl.String(), COMMIT_VERSION: pl.Int64(), COMMIT_TIMESTAMP: _INSTANT}
-        frames = [
-            rows.with_columns(
-                pl.lit(commit.version, pl.Int64).alias(COMMIT_VERSION),
-                pl.lit(clock.to_datetime(source.log.commit_time_ms(commit)), _INSTANT).alias(
-                    COMMIT_TIMESTAMP
-                ),
-            )
-            for commit in self.data_commits
-            for rows in self._rows(commit, source)
-        ]
-        return pl.concat(frames) if frames else pl.LazyFrame(schema={**source.schema, **extras})
+        return self._rows(reader(self.snapshot, columns), _COMMIT_COLUMNS)
 
     def consolidated(self, columns: Sequence[str]) -> Change:
-        source = reader(self.snapshot, columns)
-        frames = [rows for commit in self.data_commits for rows in self._rows(commit, source)]
-        feed = (
-            (pl.concat(frames) if frames else self.scan(columns))
-            .select(*columns, IS_ADDED)
-            .collect()
-        )
+        feed = self._rows(reader(self.snapshot, columns), ()).select(*columns, IS_ADDED).collect()
         rows, is_added = feed[list(columns)], feed[CHANGE_TYPE]
         return consolidate(rows.filter(is_added), rows.filter(~is_added))
 
-    @property
+    @cached_property
     def only_adds(self) -> bool:
         return not any(it.changes_data for each in self.data_commits for it in each.files("remove"))
 
@@ -165,19 +173,39 @@ class Changes:
                 total += stored_rows(log, file) - file.dead_rows
         return total
 
-    def _rows(self, commit: Commit, source: Reader) -> Iterable[pl.LazyFrame]:
-        if self.is_in_doubt(commit):
-            if (key := (commit.version, *source.schema)) not in self._reconstructed:
-                self._reconstructed[key] = self._reconstruct(commit, source)
-            return [self._reconstructed[key].lazy()]
-        if commit.of_kind("cdc"):
-            return [_recorded(commit, source)]
-        return self._from_files(commit, source)
+    def _rows(self, source: Reader, stamps: Sequence[Column]) -> pl.LazyFrame:
+        """The change rows. `stamps` are `_COMMIT_COLUMNS`, or none."""
+        if (key := (bool(stamps), *source.schema)) not in self._frames:
+            typed = source.with_columns(CHANGE_TYPE_COLUMN)
+            frames = [*self._by_runs(typed, stamps)] or [typed.with_columns(*stamps).scan([])]
+            self._frames[key] = pl.concat(frames)
+        return self._frames[key]
+
+    def _by_runs(self, source: Reader, stamps: Sequence[Column]) -> Iterator[pl.LazyFrame]:
+        """One read for each run of commits, so that many small ones share their scans."""
+        stamped = source.with_columns(*stamps)
+        for is_in_doubt, commits in groupby(self.data_commits, self.is_in_doubt):
+            labels = [(it, self._labels(it) if stamps else {}) for it in commits]
+            if not is_in_doubt:
+                pieces = [(piece, own) for it, own in labels for piece in self._pieces(it)]
+                yield _read(stamped, pieces)
+                continue
+            for commit, own in labels:
+                values = (from_text([own[it.name]], it.dtype).alias(it.name) for it in stamps)
+                rows = self._reconstruct(commit, source)
+                yield rows.with_columns(it.new_from_index(0, rows.height) for it in values).lazy()
+
+    def _labels(self, commit: Commit) -> dict[str, str]:
+        time = clock.to_datetime(self.snapshot.log.commit_time_ms(commit))
+        return {COMMIT_VERSION: str(commit.version), COMMIT_TIMESTAMP: time.isoformat()}
+
+    def _pieces(self, commit: Commit) -> Iterable[_Piece]:
+        return [(it, None, None) for it in commit.files("cdc")] or self._from_files(commit)
 
     def _reconstruct(self, commit: Commit, source: Reader) -> pl.DataFrame:
         """A commit's changed rows from its data files, typed by its change files where possible."""
-        recorded = _recorded(commit, source).collect()
-        swapped = pl.concat([recorded.clear().lazy(), *self._from_files(commit, source)])
+        recorded = source.scan(commit.files("cdc")).collect()
+        swapped = _read(source, [(piece, {}) for piece in self._from_files(commit)])
         added, removed = (swapped.filter(it).drop(CHANGE_TYPE) for it in (IS_ADDED, ~IS_ADDED))
         actual = change_files.difference(added, removed, self._rows_in_files(commit))
         is_update = commit.operation == "UPDATE"
@@ -191,19 +219,18 @@ class Changes:
             parts += [known, others.with_columns(pl.lit(kind).alias(CHANGE_TYPE))]
         return pl.concat(parts)
 
-    def _from_files(self, commit: Commit, source: Reader) -> Iterator[pl.LazyFrame]:
+    def _from_files(self, commit: Commit) -> Iterator[_Piece]:
         pairs = list(_pairs(commit))
-        removed = [self._with_partition(commit, old) for old, new in pairs if old and not new]
-        added = [new for old, new in pairs if new and not old]
-        for files, kind in ((removed, DELETE), (added, INSERT)):
-            if files:
-                yield _marked(source.scan(files), kind)
+        for old, new in pairs:
+            if old and not new:
+                yield self._with_partition(commit, old), DELETE, None
+        yield from ((new, INSERT, None) for old, new in pairs if new and not old)
         for old, new in pairs:
             if old and new:
-                before, after = (dead_positions(source.log, file) for file in (old, new))
+                before, after = (dead_positions(self.snapshot.log, file) for file in (old, new))
                 for positions, kind in ((after - before, DELETE), (before - after, INSERT)):
                     if positions:
-                        yield _marked(source.positioned(new, only=positions).drop(POSITION), kind)
+                        yield new, kind, positions
 
     def _with_partition(self, commit: Commit, removed: DataFile) -> DataFile:
         """The `remove` action with its partition values, which old writers leave out."""
@@ -220,14 +247,14 @@ class Changes:
         yield from ((version, Metadata(log.name, action)) for version, action in changed)
 
 
-_INSTANT = pl.Datetime("us", "UTC")
-
-
-def _recorded(commit: Commit, source: Reader) -> pl.LazyFrame:
-    # Spark gives this column no field id, and physical names are unique in either mode.
-    mapping = "name" if source.mapping == "id" else source.mapping
-    columns = [*source.columns, CHANGE_TYPE_COLUMN]
-    return Reader(source.log, columns, mapping).scan(commit.files("cdc"))
+def _read(source: Reader, pieces: Iterable[tuple[_Piece, dict[str, str]]]) -> pl.LazyFrame:
+    """The rows of the pieces, each with its labels."""
+    files, only = [], {}
+    for (file, kind, positions), labels in pieces:
+        files.append(labelled(file, {**labels, CHANGE_TYPE: kind} if kind else labels))
+        if positions is not None:
+            only[files[-1]] = positions
+    return pl.concat([*source.frames(files, only=only, held=_STRETCHES_HELD)] or [source.scan([])])
 
 
 def _pairs(commit: Commit) -> Iterator[tuple[DataFile | None, DataFile | None]]:
@@ -237,7 +264,3 @@ def _pairs(commit: Commit) -> Iterator[tuple[DataFile | None, DataFile | None]]:
         for kind in ("remove", "add")
     )
     return ((old.get(path), new.get(path)) for path in old | new)
-
-
-def _marked(rows: pl.LazyFrame, kind: str) -> pl.LazyFrame:
-    return rows.with_columns(pl.lit(kind).alias(CHANGE_TYPE))

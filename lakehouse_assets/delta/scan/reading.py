@@ -1,7 +1,9 @@
 """Reading data files as Polars frames with the table's current schema."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 from threading import Lock
 
@@ -19,11 +21,15 @@ from lakehouse_assets.delta.protocol import partitions
 from lakehouse_assets.delta.protocol.actions import DataFile
 from lakehouse_assets.delta.protocol.calendars import LegacyCalendar, legacy_calendar
 from lakehouse_assets.delta.protocol.reshaping import reshape, stored_name
-from lakehouse_assets.delta.protocol.schema import Column
+from lakehouse_assets.delta.protocol.schema import FIELD_ID, Column
+from lakehouse_assets.delta.scan import small_files
 from lakehouse_assets.model.locations import is_url
 from lakehouse_assets.storage.store import fetch_each
 
 POSITION = "__lh_position"
+_ORDER, _IS_KEPT = "__lh_file_order", "__lh_is_kept"
+# The files of one `FileWriter` share this id, and so their columns.
+_WRITER = re.compile(r"(?:^|/)part-\d{5}-([0-9a-f-]{36})\.snappy\.parquet$")
 
 
 @dataclass(frozen=True)
@@ -53,9 +59,20 @@ def _fetch_footer(log: Log, file: DataFile) -> Footer:
             parquet = pq.read_metadata(source)
     except pa.ArrowInvalid as error:
         raise damaged(log, file, error) from None
+    return Footer(parquet, *_types(parquet), legacy_calendar(parquet))
+
+
+def _types_key(parquet: pq.FileMetaData) -> object:
+    # The first line has the object's address.
+    return repr(parquet.schema).partition("\n")[2], (parquet.metadata or {}).get(b"ARROW:schema")
+
+
+@cached(LRUCache(64), _types_key, Lock())
+def _types(parquet: pq.FileMetaData) -> tuple[pa.Schema, pl.Schema, bool]:
+    """A file's schemas, and whether it has INT96. Files that are alike share these objects."""
     arrow = parquet.schema.to_arrow_schema()
     kinds = {parquet.schema.column(index).physical_type for index in range(parquet.num_columns)}
-    return Footer(parquet, arrow, pl.Schema(arrow), "INT96" in kinds, legacy_calendar(parquet))
+    return arrow, pl.Schema(arrow), "INT96" in kinds
 
 
 def read_footers(log: Log, files: Iterable[DataFile]) -> dict[DataFile, Footer]:
@@ -77,6 +94,29 @@ def stored_rows(log: Log, file: DataFile) -> int:
     return read_footer(log, file).parquet.num_rows if stated is None else stated
 
 
+def labelled(file: DataFile, labels: Mapping[str, str]) -> DataFile:
+    """The file with further columns of one value, given as partition values are."""
+    copy = DataFile({**file.action, "partitionValues": {**file.partition_values, **labels}})
+    vars(copy).update(path=file.path, statistics=file.statistics)  # Not to parse them again.
+    return copy
+
+
+def label_column(name: str, dtype: pl.DataType) -> Column:
+    return Column(name, dtype, name, {"name": name, "type": "string", "metadata": {}})
+
+
+@dataclass(frozen=True)
+class _Layout:
+    """How a file stores a reader's columns. Files of one layout can share a Polars scan."""
+
+    names: tuple[tuple[str, str], ...]
+    """The name of each column that it stores, and the name that it has in the file."""
+    types: tuple[tuple[str, pl.DataType], ...] | None
+    """The file's schema. None if Polars cannot read it rightly."""
+    constant: frozenset[str]
+    """The physical names of the columns that its partition values give."""
+
+
 @dataclass(frozen=True)
 class Reader:
     """Reads `columns` from files of any earlier schema. A column that a file lacks is null."""
@@ -84,22 +124,45 @@ class Reader:
     log: Log
     columns: Sequence[Column]
     mapping: str
+    _layouts: dict[object, tuple[object, _Layout]] = field(
+        default_factory=dict, init=False, compare=False, repr=False
+    )
 
     @property
     def schema(self) -> pl.Schema:
         return pl.Schema({column.name: column.dtype for column in self.columns})
 
+    def with_columns(self, *labels: Column) -> "Reader":
+        """A reader that also gives these columns of `labelled` files."""
+        columns = {column.name: column for column in (*self.columns, *labels)}
+        return replace(self, columns=list(columns.values()))
+
     def scan(self, files: Sequence[DataFile]) -> pl.LazyFrame:
         """The live rows of the files, in the files' order."""
-        frames = [pl.LazyFrame(schema=self.schema)]
-        read_footers(self.log, files)
-        for _, alike in groupby(files, self._layout):
-            run = list(alike)
-            if len(run) == 1:
-                frames.append(self.positioned(run[0]).drop(POSITION))
+        return pl.concat([*self.frames(files)] or [pl.LazyFrame(schema=self.schema)])
+
+    def frames(
+        self,
+        files: Sequence[DataFile],
+        *,
+        only: Mapping[DataFile, BitMap64] | None = None,
+        positions: bool = False,
+        held: float = 0,
+    ) -> Iterator[pl.LazyFrame]:
+        """The files' live rows (of some, `only` these positions) in order, a stretch at a time.
+
+        The first `held` stretches of small files are read as they are yielded. That is quicker,
+        unless columns go unused. With `positions`, the rows have `POSITION`.
+        """
+        only, small = only or {}, small_files.many_small(files)
+        layouts, heights = self._survey(files, small)
+        for stretch, is_together in small_files.stretches(files, heights, len(self.columns)):
+            if is_together:
+                rows = self._together(stretch, layouts, heights, only, positions, held > 0)
+                held -= 1
             else:
-                frames.append(self._shaped(self._native(run), run[0]).drop(POSITION))
-        return pl.concat(frames[1:] or frames)
+                rows = pl.concat(self._apart(stretch, layouts, only, positions))
+            yield rows
 
     def positioned(
         self,
@@ -109,7 +172,8 @@ class Reader:
         only: BitMap64 | None = None,
     ) -> pl.LazyFrame:
         """A file's live rows (or `only` these positions), each with its position."""
-        rows = self._native([file]) if self._is_native(file) else self._through_arrow(file)
+        layout = self._layout(file)
+        rows = self._through_arrow(file) if layout.types is None else self._native([file])
         position = pl.col(POSITION)
         if ranges is not None:
             # Polars reads no row group that a filter on the row index rules out.
@@ -118,55 +182,158 @@ class Reader:
             rows = rows.filter(position.is_in(to_series(only).implode()))
         elif file.vector:
             rows = rows.filter(~position.is_in(to_series(dead_positions(self.log, file)).implode()))
-        return self._shaped(rows, file)
+        return self._shaped(rows, file, layout)
 
-    def _layout(self, file: DataFile) -> object:
-        """A key that is equal for files that one Polars scan can read together."""
-        if file.vector or not self._is_native(file):
-            return file
-        footer = read_footer(self.log, file)
-        return list(footer.polars.items()), self._stored_names(file), file.partition_values
-
-    def _stored_names(self, file: DataFile) -> dict[str, str]:
-        stored = read_footer(self.log, file).arrow
-        present = set(stored.names) if self.mapping != "id" else set()
-        names = {
-            column.name: column.physical_name
-            if column.physical_name in present
-            else stored_name(column.field, stored, self.mapping)
-            for column in self.columns
-            if column.physical_name not in file.partition_values
+    def _survey(
+        self, files: Sequence[DataFile], small: Sequence[DataFile]
+    ) -> tuple[dict[DataFile, _Layout], dict[DataFile, int]]:
+        """Each file's layout, and the row counts of the small files that Polars can read."""
+        first: dict[str, DataFile] = {}
+        twins = {}
+        # A bucket's small files are fetched along with their footers.
+        for file in () if is_url(self.log.store.uri) else small:
+            writer = file.stored_rows and _WRITER.search(file.path)
+            if writer and (twin := first.setdefault(writer[1], file)) is not file:
+                twins[file] = twin
+        note_read(self.log, twins)
+        footers = read_footers(self.log, (file for file in files if file not in twins))
+        layouts = {file: self._layout(file, footers[twins.get(file, file)]) for file in files}
+        return layouts, {
+            file: (file.stored_rows or 0) if file in twins else footers[file].parquet.num_rows
+            for file in small
+            if layouts[file].types is not None
         }
-        return {name: found for name, found in names.items() if found is not None}
 
-    def _is_native(self, file: DataFile) -> bool:
-        footer = read_footer(self.log, file)
+    def _apart(
+        self,
+        files: Sequence[DataFile],
+        layouts: Mapping[DataFile, _Layout],
+        only: Mapping[DataFile, BitMap64],
+        positions: bool,
+    ) -> Iterator[pl.LazyFrame]:
+        """Scans that Polars can push a filter into: one for each run of files that are alike."""
+
+        def kind(file: DataFile) -> object:
+            is_alone = positions or file.vector or file in only or layouts[file].types is None
+            return file if is_alone else (layouts[file], file.partition_values)
+
+        for _, alike in groupby(files, kind):
+            first, *rest = alike
+            if rest:
+                rows = self._shaped(self._native([first, *rest]), first, layouts[first])
+            else:
+                rows = self.positioned(first, only=only.get(first))
+            yield rows if positions else rows.drop(POSITION)
+
+    def _together(
+        self,
+        files: Sequence[DataFile],
+        layouts: Mapping[DataFile, _Layout],
+        heights: Mapping[DataFile, int],
+        only: Mapping[DataFile, BitMap64],
+        positions: bool,
+        is_held: bool,
+    ) -> pl.LazyFrame:
+        """Small files in one scan for each layout, put back in the files' order."""
+        numbers: dict[int, list[int]] = defaultdict(list)
+        for number, file in enumerate(files):
+            if heights[file]:
+                numbers[id(layouts[file])].append(number)
+        order = [number for some in numbers.values() for number in some]
+        is_mixed = order != sorted(order)
+        names = [*self.schema, *[POSITION] * positions, *[_ORDER] * is_mixed]
+
+        def of_layout(some: Sequence[int]) -> pl.LazyFrame:
+            alike = [files[number] for number in some]
+            layout, counts = layouts[alike[0]], [heights[file] for file in alike]
+            constants = [
+                _constants(alike, it) for it in self.columns if it.physical_name in layout.constant
+            ]
+            constants += [pl.Series(_ORDER, some, pl.UInt32)] * is_mixed
+            sides, stored = [], self._stored(layout)
+            if stored:
+                rows = self.log.store.scan_parquet([file.path for file in alike])
+                rows = rows.select(stored.values())
+                sides.append(rows.collect().rechunk().lazy() if is_held else rows)
+            if constants or positions or not stored:
+                sides.append(small_files.spread(constants, counts, POSITION))
+            if is_partial := any(file.vector or file in only for file in alike):
+                marks = [
+                    (only[it], True) if it in only else (dead_positions(self.log, it), False)
+                    for it in alike
+                ]
+                sides.append(pl.LazyFrame({_IS_KEPT: small_files.mask(counts, marks)}))
+            # It refuses sides of different lengths.
+            rows = pl.concat(sides, how="horizontal")
+            given = {*stored, *(values.name for values in constants)}
+            absent = [it for it in self.columns if it.name not in given]
+            rows = rows.with_columns(pl.lit(None, it.dtype).alias(it.name) for it in absent)
+            rows = rows.filter(_IS_KEPT) if is_partial else rows
+            # Selecting no column would lose the number of rows.
+            return rows.select(names) if names else rows.drop(pl.all())
+
+        if not order:
+            return pl.concat(self._apart(files[:1], layouts, only, positions))
+        rows = pl.concat(map(of_layout, numbers.values()))
+        rows = rows.sort(_ORDER, maintain_order=True).drop(_ORDER) if is_mixed else rows
+        return rows.collect().lazy() if is_held else rows
+
+    def _layout(self, file: DataFile, footer: Footer | None = None) -> _Layout:
+        footer = footer or read_footer(self.log, file)
+        key = id(footer.arrow), footer.calendar, *file.partition_values
+        if key not in self._layouts:
+            layout = self._new_layout(footer, frozenset(file.partition_values))
+            layout = next((it for _, it in self._layouts.values() if it == layout), layout)
+            self._layouts[key] = footer.arrow, layout  # Kept, so that its id is not used again.
+        return self._layouts[key][1]
+
+    def _new_layout(self, footer: Footer, constant: frozenset[str]) -> _Layout:
+        present = set(footer.arrow.names)
+
+        def name_of(column: Column) -> str | None:
+            # Spark gives a change file's own column no field id.
+            if self.mapping == "id" and FIELD_ID in column.field["metadata"]:
+                return stored_name(column.field, footer.arrow, "id")
+            if column.physical_name in present:
+                return column.physical_name
+            return stored_name(column.field, footer.arrow, self.mapping.replace("id", "name"))
+
+        names = {it.name: name_of(it) for it in self.columns if it.physical_name not in constant}
         # Polars reads an INT96 timestamp beyond the year 2262 wrongly, with no error.
-        return not (footer.has_int96 or footer.calendar) and all(
+        is_native = not (footer.has_int96 or footer.calendar) and all(
             self.mapping == "none" and footer.polars.get(column.physical_name) == column.dtype
             for column in self.columns
             if column.dtype.is_nested()
         )
+        found = tuple((name, stored) for name, stored in names.items() if stored is not None)
+        return _Layout(found, tuple(footer.polars.items()) if is_native else None, constant)
 
     def _native(self, files: Sequence[DataFile]) -> pl.LazyFrame:
         return self.log.store.scan_parquet([file.path for file in files], row_index_name=POSITION)
 
-    def _shaped(self, rows: pl.LazyFrame, file: DataFile) -> pl.LazyFrame:
-        names = self._stored_names(file)
-        types = read_footer(self.log, file).polars if self._is_native(file) else {}
+    def _stored(self, layout: _Layout) -> dict[str, pl.Expr]:
+        """The columns that a file stores, in the table's types."""
+        types, wanted = dict(layout.types or ()), {it.name: it.dtype for it in self.columns}
+        stored = {}
+        for name, it in layout.names:
+            value = pl.col(it) if types.get(it) == wanted[name] else pl.col(it).cast(wanted[name])
+            stored[name] = value.alias(name)
+        return stored
+
+    def _shaped(self, rows: pl.LazyFrame, file: DataFile, layout: _Layout) -> pl.LazyFrame:
+        stored = self._stored(layout)
 
         def value(column: Column) -> pl.Expr:
-            if (name := names.get(column.name)) is not None:
-                same = types.get(name) == column.dtype
-                return pl.col(name) if same else pl.col(name).cast(column.dtype)
+            if column.name in stored:
+                return stored[column.name]
             if text := file.partition_values.get(column.physical_name):
-                return pl.lit(partitions.from_text([text], column.dtype)).first()
+                return _literal(text, column.dtype)
             return pl.lit(None, column.dtype)
 
         return rows.select(*(value(each).alias(each.name) for each in self.columns), POSITION)
 
     def _through_arrow(self, file: DataFile) -> pl.LazyFrame:
-        names = self._stored_names(file)
+        names = dict(self._layout(file).names)
         columns = {names[each.name]: each for each in self.columns if each.name in names}
         schema = pl.Schema({name: column.dtype for name, column in columns.items()})
         calendar, place = read_footer(self.log, file).calendar, f"{self.log.name}: {file.path}"
@@ -198,3 +365,18 @@ class Reader:
                         return
 
         return register_io_source(batches, schema={**schema, POSITION: pl.get_index_type()})
+
+
+def _constants(files: Sequence[DataFile], column: Column) -> pl.Series:
+    texts = [file.partition_values[column.physical_name] for file in files]
+    return partitions.from_text(texts, column.dtype).alias(column.name)
+
+
+def _literal(text: str, dtype: pl.DataType) -> pl.Expr:
+    """A plain scalar. The first value of a series would cost each scan a reduction."""
+    if dtype == pl.String:
+        return pl.lit(text, dtype)
+    value = partitions.from_text([text], dtype)
+    if dtype.is_temporal():
+        return pl.lit(value.cast(pl.Int64).item(), pl.Int64).cast(dtype)
+    return pl.lit(value.item(), dtype)

@@ -1,6 +1,7 @@
 """Scanning a snapshot: whole, with a filter, or by key."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 import polars as pl
@@ -11,12 +12,19 @@ from lakehouse_assets.delta.log.snapshot import Snapshot
 from lakehouse_assets.delta.protocol.actions import DataFile
 from lakehouse_assets.delta.scan.key_probe import can_probe, probe
 from lakehouse_assets.delta.scan.lookup_values import Wanted, wanted_values
-from lakehouse_assets.delta.scan.reading import POSITION, Reader, read_footers
+from lakehouse_assets.delta.scan.reading import (
+    POSITION,
+    Reader,
+    label_column,
+    labelled,
+    read_footers,
+)
 from lakehouse_assets.delta.scan.row_groups import groups_with_values, row_ranges
 from lakehouse_assets.delta.scan.skipping import (
     files_matching,
     files_with_values,
 )
+from lakehouse_assets.delta.scan.small_files import many_small
 from lakehouse_assets.ivm.algebra.multisets import having_keys
 from lakehouse_assets.model.locations import is_url
 from lakehouse_assets.storage.redaction import masking
@@ -52,10 +60,15 @@ def skipping_scan(snapshot: Snapshot) -> pl.LazyFrame:
         if where is not None and limit is None:
             files = files_matching(snapshot.metadata, files, where)
         with masking(), naming_bad_files(files_read(snapshot.log, files)):
-            rows = reader(snapshot).scan(files)
-            rows = rows if limit is None else rows.head(limit)
-            rows = rows if where is None else rows.filter(where)
-            yield from (rows.select(columns) if columns else rows).collect_batches()
+            if limit is None:
+                used = {*(columns or ()), *(() if where is None else where.meta.root_names())}
+                source = reader(snapshot, used if columns else None)
+                frames = source.frames(files, held=math.inf)
+            else:
+                frames = iter([reader(snapshot).scan(files).head(limit)])
+            for rows in frames:
+                kept = rows if where is None else rows.filter(where)
+                yield from (kept.select(columns) if columns else kept).collect_batches()
 
     return register_io_source(batches, schema=snapshot.metadata.schema, is_pure=True)
 
@@ -66,8 +79,17 @@ def located(
     """The files' rows with their `PLACE` columns, in batches of bounded size."""
     source, numbers = reader(snapshot), _numbers(snapshot)
     for batch in [files] if at_once and files else _bounded(files):
-        read_footers(snapshot.log, batch)
-        yield pl.concat([_numbered(source.positioned(file), numbers[file]) for file in batch])
+        yield pl.concat(_with_places(source, batch, numbers))
+
+
+def _with_places(
+    source: Reader, files: Sequence[DataFile], numbers: Mapping[DataFile, int], held: float = 0
+) -> Iterator[pl.LazyFrame]:
+    """As `Reader.frames`, with the `PLACE` columns."""
+    numbered = [labelled(file, {FILE: str(numbers[file])}) for file in files]
+    placing = source.with_columns(label_column(FILE, pl.UInt32()))
+    for rows in placing.frames(numbered, positions=True, held=held):
+        yield rows.select(pl.exclude(FILE), FILE)
 
 
 def find_keys(
@@ -113,6 +135,11 @@ def _candidates(
     if selective is not None:
         wanted = {selective: wanted[selective], **wanted}
     files = _files_to_search(snapshot, wanted, snapshot.files if among is None else among)
+    if small := many_small(files):
+        for rows in _with_places(source, small, numbers, held=math.inf):
+            yield rows if selective is None else rows.filter(_is_wanted(selective, wanted))
+        taken = set(small)
+        files = [file for file in files if file not in taken]
     footers = {file: it.parquet for file, it in read_footers(snapshot.log, files).items()}
     groups = {file: groups_with_values(footers[file], metadata.columns, wanted) for file in files}
 
@@ -134,11 +161,11 @@ def _candidates(
             yield pl.concat(found).lazy()
             continue
         rows = pl.concat(map(of_file, batch))
-        if selective is not None:
-            values = wanted[selective]
-            chosen = pl.col(selective).is_in(values.series.implode(), nulls_equal=values.has_null)
-            rows = rows.filter(chosen)
-        yield rows
+        yield rows if selective is None else rows.filter(_is_wanted(selective, wanted))
+
+
+def _is_wanted(name: str, wanted: Wanted) -> pl.Expr:
+    return pl.col(name).is_in(wanted[name].series.implode(), nulls_equal=wanted[name].has_null)
 
 
 def _files_to_search(

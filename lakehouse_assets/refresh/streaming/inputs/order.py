@@ -6,7 +6,8 @@ it all, as when a commit has several partitions, its refresh stores the order in
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import groupby
 
 import polars as pl
 
@@ -72,28 +73,48 @@ def marked_feed(changes: Changes, *, is_erasing: bool) -> pl.LazyFrame:
     """The change rows with `ARRIVAL`. What a commit removes arrives before what it adds."""
     snapshot, commits = changes.snapshot, changes.data_commits
     if is_appended(snapshot) and not all(map(_is_as_stored, commits)):
-        return pl.concat(_of_commit(snapshot, it, is_erasing=is_erasing) for it in commits)
+        runs = groupby(commits, partial(_order_kept, snapshot))
+        return pl.concat(_of_run(snapshot, [*run], *how, is_erasing) for how, run in runs)
     return _as_stored(changes, is_known=not is_derived(snapshot), is_erasing=is_erasing)
 
 
-def _of_commit(snapshot: Snapshot, commit: Commit, *, is_erasing: bool) -> pl.LazyFrame:
-    changes = _Chosen(snapshot, commit.version, chosen=[commit])
+def _order_kept(snapshot: Snapshot, commit: Commit) -> tuple[bool, bool, bool]:
+    """Whether a part has the commit's order, whether its files do, and whether it only adds."""
     path = _parameters(commit).get(ORDER)
-    if path is None or not changes.only_adds or not _exists(snapshot, path):
-        return _as_stored(changes, is_known=_is_as_stored(commit), is_erasing=is_erasing)
-    stored = snapshot.log.store.scan_parquet([path]).select(BATCH, pl.col(ROW).cum_sum(), LANE)
+    only_adds = not any(file.changes_data for file in commit.files("remove"))
+    has_part = path is not None and only_adds and _exists(snapshot, path)
+    return has_part, _is_as_stored(commit), only_adds
+
+
+def _of_run(
+    snapshot: Snapshot,
+    commits: Sequence[Commit],
+    has_parts: bool,
+    is_known: bool,
+    _only_adds: bool,
+    is_erasing: bool,
+) -> pl.LazyFrame:
+    changes = _Chosen(snapshot, commits[0].version, chosen=commits)
+    if not has_parts:
+        return _as_stored(changes, COMMIT_VERSION, is_known=is_known, is_erasing=is_erasing)
+    parts = snapshot.log.store.scan_parquet([_parameters(it)[ORDER] for it in commits])
+    # The sum runs on from one commit to the next, which keeps the order within each.
+    stored = parts.select(BATCH, pl.col(ROW).cum_sum(), LANE)
     rows = pl.concat([changes.scan(), stored], how="horizontal")
     return rows.with_columns((_BATCH_OF_COMMIT + pl.col(BATCH)).alias(BATCH))
 
 
-def _as_stored(changes: Changes, *, is_known: bool, is_erasing: bool) -> pl.LazyFrame:
-    """`is_known` says that each partition of a commit holds its rows as they arrived."""
+def _as_stored(changes: Changes, *within: str, is_known: bool, is_erasing: bool) -> pl.LazyFrame:
+    """`is_known` says that each partition of a commit holds its rows as they arrived.
+
+    Deliveries order the rows `within` these columns' values.
+    """
     metadata, feed = changes.snapshot.metadata, without_redactions(changes, is_erasing=is_erasing)
     columns, partitions = feed.collect_schema(), metadata.partition_by
     lane = NO_LANE if not is_known else pl.struct(partitions).hash() if partitions else ONE_LANE
     if has_deliveries(metadata.schema):
         if partitions or not (is_known and changes.only_adds and is_appended(changes.snapshot)):
-            feed = feed.sort("_delivery", "_row", maintain_order=True)
+            feed = feed.sort(*within, "_delivery", "_row", maintain_order=True)
         lane = ONE_LANE
     arrival = _BATCH_OF_COMMIT.alias(BATCH), pl.col(ROW).cast(pl.Int64), lane.alias(LANE)
     return feed.with_row_index(ROW).with_columns(arrival).select(*columns, *ARRIVAL)

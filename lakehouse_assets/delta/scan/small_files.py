@@ -1,0 +1,71 @@
+"""Choosing the small files that one Polars scan reads together, and what goes beside their rows.
+
+A scan of its own costs a small file far more than decoding it. One scan of many does not say
+which file a row is of, so that follows from the files' row counts.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import groupby
+
+import polars as pl
+from pyroaring import BitMap64
+
+from lakehouse_assets.delta.log.deletion_vectors import to_series
+from lakehouse_assets.delta.protocol.actions import DataFile
+
+# Larger files gain more from a filter inside their scan.
+_SMALL_BYTES, _SMALL_ROWS = 512 << 10, 1 << 16
+_FEWEST_TOGETHER = 4
+# Files that are read together may be held in memory.
+_BYTES_TOGETHER, _VALUES_TOGETHER = 16 << 20, 4_000_000
+
+
+def is_small(file: DataFile) -> bool:
+    """A change file states no row count, so its size alone decides."""
+    return 0 < file.size <= _SMALL_BYTES and (file.stored_rows or 0) <= _SMALL_ROWS
+
+
+def many_small(files: Sequence[DataFile]) -> list[DataFile]:
+    """The small files, if there are enough to gain by reading them together."""
+    small = list(filter(is_small, files))
+    return small if len(small) >= _FEWEST_TOGETHER else []
+
+
+def stretches(
+    files: Sequence[DataFile], heights: Mapping[DataFile, int], width: int
+) -> Iterator[tuple[list[DataFile], bool]]:
+    """Cut the files into stretches, in order, each with whether to read it together.
+
+    `heights` has the row counts of the files that may be.
+    """
+    for may, alike in groupby(files, lambda it: heights.get(it, _SMALL_ROWS + 1) <= _SMALL_ROWS):
+        stretch: list[DataFile] = []
+        size = values = 0
+        for file in alike:
+            if may and (size >= _BYTES_TOGETHER or values >= _VALUES_TOGETHER):
+                yield stretch, len(stretch) >= _FEWEST_TOGETHER
+                stretch, size, values = [], 0, 0
+            stretch.append(file)
+            size, values = size + file.size, values + heights.get(file, 0) * width
+        yield stretch, may and len(stretch) >= _FEWEST_TOGETHER
+
+
+def spread(of_files: Sequence[pl.Series], heights: Sequence[int], position: str) -> pl.LazyFrame:
+    """Each file's values once for each of its rows, with the row's position. None is empty."""
+    kind = pl.get_index_type()
+    counted = pl.LazyFrame([*of_files, pl.Series(position, heights, kind)])
+    return counted.with_columns(pl.int_ranges(0, position, dtype=kind).alias(position)).explode(
+        position
+    )
+
+
+def mask(heights: Sequence[int], marks: Sequence[tuple[BitMap64, bool]]) -> pl.Series:
+    """Which rows to keep. Each file has some positions, and whether to keep those or the others."""
+    dropped, start = BitMap64(), 0
+    for height, (positions, keep) in zip(heights, marks, strict=True):
+        if keep:
+            dropped.add_range(start, start + height)
+        if positions:
+            dropped ^= BitMap64([start + at for at in positions if at < height])
+        start += height
+    return pl.repeat(True, start, eager=True).scatter(to_series(dropped), False)

@@ -1,0 +1,120 @@
+"""Many small files are read in few scans, and each row still gets its own file's values."""
+
+from datetime import UTC, date, datetime
+from decimal import Decimal
+
+import polars as pl
+import pytest
+from deltalake import DeltaTable, write_deltalake
+from polars.testing import assert_frame_equal
+
+import lakehouse_assets as lh
+from lakehouse_assets.storage.store import LocalStore
+
+VECTORS = {"delta.enableDeletionVectors": "true"}
+FEED = {"delta.enableChangeDataFeed": "true"}
+ID = pl.col("id")
+
+
+def rows(start, end):
+    return pl.select(id=pl.int_range(start, end)).with_columns(part=ID % 12, v=ID * 2)
+
+
+def same(left, right):
+    assert_frame_equal(left.lazy().collect(), right.lazy().collect(), check_row_order=False)
+
+
+@pytest.fixture
+def scans(monkeypatch):
+    made, scan = [], LocalStore.scan_parquet
+
+    def counted(self, paths, **how):
+        made.append(paths)
+        return scan(self, paths, **how)
+
+    monkeypatch.setattr(LocalStore, "scan_parquet", counted)
+    return made
+
+
+@pytest.mark.parametrize("count", [2, 6])
+@pytest.mark.parametrize(
+    "values",
+    [
+        pl.Series([None, *"a/b=%"]),
+        pl.Series(
+            [date(1, 1, 1), date(9999, 12, 31), None, *(date(2024, 1, n) for n in (1, 2, 3))]
+        ),
+        pl.Series([datetime(1969, n, 1, 0, 0, 0, n, UTC) for n in range(1, 7)]),
+        pl.Series([Decimal(10**30 + n) for n in range(6)], dtype=pl.Decimal(38, 2)),
+        pl.Series([True, False, None] * 2),
+        pl.Series(range(-3, 3), dtype=pl.Int8),
+    ],
+    ids=lambda values: str(values.dtype.base_type()),
+)
+def test_rows_get_their_own_partition_values(tmp_path, values, count):
+    given = rows(0, 40).with_columns(part=values.gather([n * n % 7 % count for n in range(40)]))
+    table = lh.Lakehouse(tmp_path).create("a.t", given, ["part"])
+    same(table.scan(), given)
+    same(table.scan().select("part"), given.select("part"))
+    same(table.changes(0).select(given.columns), given)
+    assert table.scan().select(pl.len()).collect().item() == 40
+
+
+@pytest.mark.parametrize("mapping", ["none", "name", "id"])
+def test_edits_of_many_partitions_take_few_scans(tmp_path, scans, mapping):
+    properties = {**VECTORS, **FEED, "delta.columnMapping.mode": mapping}
+    model = rows(0, 120)
+    table = lh.Lakehouse(tmp_path).create("a.t", model, ["part"], properties=properties)
+    table.delete(ID % 7 == 0)
+    changed = model.filter(ID % 5 == 0).with_columns(v=-ID, part=ID % 11)
+    table.upsert(changed, keys=["id"])
+    table.update(ID % 13 == 0, set={"v": pl.lit(1)})
+    model = pl.concat([model.filter(ID % 7 != 0, ID % 5 != 0), changed])
+    model = model.with_columns(v=pl.when(ID % 13 == 0).then(1).otherwise("v"))
+    same(table.scan(), model)
+    sign = pl.col("_change_type").is_in(["insert", "update_postimage"]).cast(pl.Int64) * 2 - 1
+    net = table.changes(0).group_by(model.columns).agg(n=sign.sum()).filter(pl.col("n") != 0)
+    same(net, model.with_columns(n=pl.lit(1, pl.Int64)))
+    assert len(scans) <= 8
+
+
+def test_feed_of_mixed_commits_is_each_commits_own_in_order(tmp_path, scans):
+    table = lh.Lakehouse(tmp_path).create("a.t", rows(0, 5), properties=FEED)
+    for n in range(1, 5):
+        table.append(rows(n * 10, n * 10 + 3).reverse())
+        write_deltalake(table.uri, rows(n * 10 + 3, n * 10 + 6), mode="append")
+        DeltaTable(table.uri).update({"v": "v + 1"}, predicate=f"id = {n * 10}")
+        table.delete(n * 10 + 4 == ID)
+    table.append(rows(90, 92).with_columns(extra=pl.lit("x")), merge_schema=True)
+    scans.clear()
+    whole = table.changes(0).collect()
+    assert len(scans) <= 5
+    apart = [table.changes(n, n).collect() for n in range(table.version + 1)]
+    assert_frame_equal(whole, pl.concat(apart, how="diagonal").select(whole.columns))
+
+
+def test_vectors_without_a_feed_give_the_rows_that_they_hide(tmp_path):
+    table = lh.Lakehouse(tmp_path).create("a.t", rows(0, 120), ["part"], properties=VECTORS)
+    for divisor in (7, 5):
+        table.delete(ID % divisor == 0)
+    table.restore(1)
+    gone = rows(0, 120).filter(ID % 5 == 0, ID % 7 != 0)
+    feed = table.changes(2).select(*gone.columns, "_change_type")
+    sides = (gone.with_columns(_change_type=pl.lit(kind)) for kind in ("delete", "insert"))
+    same(feed, pl.concat(sides))
+
+
+def test_backlog_of_a_partitioned_log_keeps_its_order_of_arrival(tmp_path):
+    source = lh.external("a.source")
+    log = lh.silver(source, name="log", write=lh.Append(), partition_by=["part"])(lambda it: it)
+    last = lh.silver(log, name="last", write=lh.Upsert(["v"]))(lambda it: it)
+    lake, arrived = lh.Lakehouse(tmp_path), [rows(0, 1)]
+    table = lake.create(source.name, arrived[0], properties=FEED)
+    lake.refresh(last)
+    for n in range(1, 6):
+        batch = rows(n * 10, n * 10 + (1 if n == 4 else 7)).with_columns(v=ID % 3 + n // 2 * 3)
+        arrived.append(batch.sample(fraction=1, shuffle=True, seed=n))
+        table.append(arrived[-1])
+        lake.refresh(log)
+    lake.refresh(last)
+    same(lake.table(last).scan(), pl.concat(arrived).unique("v", keep="last"))
