@@ -1,6 +1,6 @@
 """MERGE: upserting and deleting rows by key or by value. Unchanged rows are not rewritten."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 import polars as pl
 
@@ -52,11 +52,12 @@ def merge(
     keys: Sequence[str],
     sequence_by: Sequence[str] = (),
     check: Callable[[pl.DataFrame, pl.DataFrame], None] | None = None,
+    ignored: Collection[str] = (),
 ) -> pl.DataFrame:
     """Apply one event for each key: the table's columns, and `IS_DELETE`.
 
     Gives the keys of the events that lost to a stored row with a higher sequence. `check` sees
-    the events beside the stored rows that they meet.
+    the events beside the stored rows that they meet. A row that differs only in `ignored` stays.
     """
     snapshot, columns = transaction.snapshot, events.drop(IS_DELETE).columns
     wanted = events.select(keys)
@@ -82,7 +83,7 @@ def merge(
             wins = ~is_before(new, old, sequence_by)
             stale.append(new.filter(~wins).select(keys))
             located, deletes = located.drop(_INDEX), new[IS_DELETE]
-            updates = wins & ~deletes & differs(old, new.select(columns))
+            updates = wins & ~deletes & differs(old.drop(ignored, strict=False), new)
             transaction.delete(located.filter(wins & deletes))
             transaction.update(located.filter(updates), new.filter(updates).select(columns))
     unmatched = ~pl.col(IS_DELETE)

@@ -44,7 +44,7 @@ from lakehouse_assets.refresh.verify.replay.files import ReplayedFiles
 from lakehouse_assets.refresh.verify.replay.findings import Findings
 from lakehouse_assets.refresh.verify.replay.function import Replay, Run
 from lakehouse_assets.refresh.verify.replay.input import WAS_TAKEN, consumed_rows
-from lakehouse_assets.refresh.verify.replay.modes import IS_SURE, Appended, Doubt, Mode
+from lakehouse_assets.refresh.verify.replay.modes import IS_SURE, Appended, Doubt, Latest, Mode
 from lakehouse_assets.state.tables import StreamingState
 
 _Sides = tuple[pl.DataFrame, pl.DataFrame, pl.DataFrame, Change]
@@ -193,6 +193,8 @@ class _Comparison:
         # Rows that the input has replaced are left out first, as a first load leaves them out.
         for taken in (events.filter(pl.col(WAS_TAKEN) == 1), events):
             expected = mode.rows(taken)
+            if isinstance(mode, Latest) and mode.provenance:
+                expected = mode.provenance.taken_from(stored, expected, mode.identity)
             change = difference(expected.select(stored.columns), stored)
             if change.is_empty or taken.height == events.height:
                 break

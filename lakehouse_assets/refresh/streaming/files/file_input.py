@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import takewhile
 from typing import Self
 
 import polars as pl
@@ -23,6 +24,7 @@ from lakehouse_assets.state.inputs import Cursor, Deliveries
 from lakehouse_assets.state.tables import StreamingState
 
 ABOUT_FILE = ("_file", "_delivery", "_row", "_ingested_at")
+_LOAD_ORDER = ("_delivery", "_ingested_at")
 
 Reread = Callable[[Collection[int]], pl.DataFrame]
 """Runs the function over deliveries that were taken before, and gives its flagged rows."""
@@ -102,17 +104,25 @@ class Sequencing:
     """Whether that is `_delivery`, and not `_ingested_at`."""
     about_file: Collection[str]
     """The function's columns that hold one of `ABOUT_FILE`."""
+    provenance: Sequence[str]
+    """Those of them that only say where a row came from: under their own names, and no part of
+    the key or of `own`. A snapshot does not replace an upsert's row for these alone."""
 
     @classmethod
     def of(cls, write: ByKey, function: RowFunction) -> Self:
         passed = passed_on(function.root) if isinstance(function, ParsedFunction) else {}
         origins = {name: passed.get(name, (0, name))[1] for name in function.schema}
         about_file = {name for name, origin in origins.items() if origin in ABOUT_FILE}
-        for index, name in enumerate(write.sequence_by):
-            if origins[name] in ("_delivery", "_ingested_at"):
-                own = write.sequence_by[:index]
-                return cls(own, name, origins[name] == "_delivery", about_file)
-        return cls(write.sequence_by, None, False, about_file)
+        own = tuple(takewhile(lambda it: origins[it] not in _LOAD_ORDER, write.sequence_by))
+        arrival = next(iter(write.sequence_by[len(own) :]), None)
+        provenance = [
+            name
+            for name in ABOUT_FILE
+            if name in function.schema and name not in (*write.keys, *own)
+            if not isinstance(function, ParsedFunction) or passed.get(name) == (0, name)
+        ]
+        is_numbered = arrival is not None and origins[arrival] == "_delivery"
+        return cls(own, arrival, is_numbered, about_file, provenance)
 
     def values(self, write: ByKey, rows: pl.DataFrame) -> list[str]:
         """The columns in which to compare two files' rows: the stored ones, less `about_file`."""

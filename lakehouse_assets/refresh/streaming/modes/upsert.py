@@ -4,6 +4,7 @@ A tombstone holds a key's sequence where the table does not show it: after a del
 `sequence_by` is excluded. It keeps an older event from winning later.
 """
 
+from collections.abc import Sequence
 from functools import partial
 
 import polars as pl
@@ -33,12 +34,18 @@ from lakehouse_assets.state.tables import StreamingState, WriteSignature
 
 
 class LatestRows(KeyedMode):
-    """With snapshots, `unbroken` has the keys that were in each. The rest start afresh."""
+    """With snapshots, `unbroken` has the keys that were in each. The rest start afresh.
+
+    A row or a tombstone that a snapshot changes only in the columns `provenance` stays as it is.
+    """
 
     _tombstones: KeyedRows
 
-    def __init__(self, events: Events, unbroken: pl.DataFrame | None = None) -> None:
+    def __init__(
+        self, events: Events, unbroken: pl.DataFrame | None = None, provenance: Sequence[str] = ()
+    ) -> None:
         super().__init__(events)
+        self._provenance = provenance
         self._unbroken, self._hides_sequence = unbroken, _hides_sequence(events.write)
         self.schema, self.unique_columns = events.schema, self._keys
 
@@ -78,19 +85,26 @@ class LatestRows(KeyedMode):
         assert transaction.snapshot is not None
         assert self._unbroken is not None
         keys, schema, forgotten = self._keys, transaction.metadata.schema, None
+        unmoved = winners.select(keys).clear()
         unbroken = fit(self._table, self._unbroken, {key: schema[key] for key in keys})
         if self._tombstones.parts:
             hidden = self._tombstones.scan().collect()
             winners = self._not_older(winners, having_keys(hidden, unbroken))
-            forgotten = lacking_keys(hidden.select(keys), unbroken)
+            places = fit(self._table, hidden, winners.select(hidden.columns).schema)
+            again = winners if self._hides_sequence else winners.filter(IS_DELETE)
+            unmoved = having_keys(
+                places, again[places.columns].drop(self._provenance, strict=False)
+            )
+            unmoved = unmoved.select(keys)
+            forgotten = lacking_keys(hidden.select(keys), pl.concat([unbroken, unmoved]))
         rows = scan(transaction.snapshot, [*keys, *compared]).collect()
         if compared:
             winners = self._not_older(winners, having_keys(rows, unbroken))
         missing = lacking_keys(rows.select(keys), pl.concat([unbroken, winners.select(keys)]))
         deletes = missing.unique().with_columns(pl.lit(True).alias(IS_DELETE))
         events = pl.concat([winners.select(*schema, IS_DELETE), deletes], how="diagonal")
-        merge(transaction, events, keys)
-        return self._remember(transaction, winners, forgotten)
+        merge(transaction, events, keys, ignored=self._provenance)
+        return self._remember(transaction, lacking_keys(winners, unmoved), forgotten)
 
     def _not_older(self, winners: pl.DataFrame, known: pl.DataFrame) -> pl.DataFrame:
         # An outsider may have doubled a key.

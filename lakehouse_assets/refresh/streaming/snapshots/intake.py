@@ -64,6 +64,11 @@ class SnapshotIntake:
                     break
                 self._start += 1
             self._only_adds = self._start == len(taken.counted)
+            if sequencing.own and sequencing.arrival and not self._write.keeps_history:
+                # A row that stayed may show an earlier load than its last, and so win no tie.
+                had = {part for it in taken.counted for part in it.parts}
+                come = {part for it in self._counted for part in it.parts} - had
+                self._only_adds &= not (had and come and min(come) < max(had))
         self._known = {it.parts for it in taken.counted} if taken else set()
         self._is_stepwise = snapshots.is_stepwise
         self.warnings = [*snapshots.warnings(self._series)]
@@ -100,7 +105,15 @@ class SnapshotIntake:
             # The newest snapshot wins, whichever bronze loaded last.
             rows = rows.filter(pl.col(BATCH) == pl.col(BATCH).max().over(self._keys))
             unbroken = lacking_keys(unbroken, rows.select(self._keys))
-        return LatestRows(events.with_rows(rows), unbroken if self._only_adds else unbroken.clear())
+        unbroken = unbroken if self._only_adds else unbroken.clear()
+        return LatestRows(events.with_rows(rows), unbroken, self._provenance())
+
+    def _provenance(self) -> Sequence[str]:
+        """None if bronze has deleted half rows, which no row of the table may go on naming."""
+        files = self._files
+        return (
+            () if files.log.taken_half(files.cursor, files.taken) else self._sequencing.provenance
+        )
 
     def _for_rebuild(self) -> Sequence[FullSnapshot]:
         """The newest, and the others too if a key may keep the row that one of them gave it."""

@@ -22,6 +22,7 @@ from lakehouse_assets.refresh.verify.replay.modes import (
     Appended,
     Latest,
     Mode,
+    Provenance,
     Spans,
     since_last_missing,
 )
@@ -39,7 +40,9 @@ def _upsert(
     write, events = _keyed(replay, files, flagged)
     keys, table = list(write.keys), replay.table
     events, complete, tombstones = fitted(table, events.drop(write.unstored)), None, None
+    provenance = None
     if files and write.snapshot:
+        provenance = Provenance(files.sequencing.provenance, None if replay.breaks else events)
         stamps = pl.Series([it.stamp for it in files.snapshots], dtype=pl.Int64)
         listed = fitted(table, flagged.select(*keys, BATCH)).select(*keys, BATCH)
         listed = of_snapshots(listed.drop_nulls(), files.snapshots).unique()
@@ -51,7 +54,7 @@ def _upsert(
             complete = lasting.select(keys)
     if replay.breaks and (parts := replay.state.tombstones):
         tombstones = chosen.of(KeyedRows(table.log, keys, parts).scan()).collect()
-    return Latest(write, tombstones, complete), events
+    return Latest(write, tombstones, complete, provenance), events
 
 
 def _history(

@@ -10,7 +10,13 @@ import polars as pl
 
 from lakehouse_assets.delta.operations.merging import IS_DELETE
 from lakehouse_assets.ingest.change_events.debezium import EVENT_COLUMNS
-from lakehouse_assets.ivm.algebra.multisets import Change, consolidate, differs, lacking_keys
+from lakehouse_assets.ivm.algebra.multisets import (
+    Change,
+    consolidate,
+    differs,
+    having_keys,
+    lacking_keys,
+)
 from lakehouse_assets.ivm.algebra.rounding import exact_columns
 from lakehouse_assets.ivm.streaming.arrival import BATCH, ROW
 from lakehouse_assets.model.sources.kafka import MESSAGE_COLUMNS
@@ -61,6 +67,28 @@ class Appended:
 
 
 @dataclass(frozen=True)
+class Provenance:
+    """With snapshots, a row's `columns` may be those of any delivery that held the same row."""
+
+    columns: Sequence[str]
+    delivered: pl.DataFrame | None
+    """Every event. None after a break, when the one that a row names may be gone or differ."""
+
+    def taken_from(
+        self, stored: pl.DataFrame, rows: pl.DataFrame, keys: Sequence[str]
+    ) -> pl.DataFrame:
+        """Give `rows` those columns of the stored rows, wherever that is as right as their own."""
+        if not (columns := [it for it in self.columns if it in stored.columns]):
+            return rows
+        claims, rows = stored.select(*keys, *columns).unique(keys), rows.select(stored.columns)
+        claimed = rows.drop(columns).join(claims, keys).select(stored.columns)
+        if self.delivered is not None:
+            named = having_keys(self.delivered.remove(IS_DELETE), claims).select(stored.columns)
+            claimed = lacking_keys(claimed, difference(claimed, named).added.select(keys))
+        return pl.concat([lacking_keys(rows, claimed.select(keys)), claimed])
+
+
+@dataclass(frozen=True)
 class Latest:
     """A key's row is its last event, by sequence and then by arrival, unless that deletes it."""
 
@@ -69,6 +97,7 @@ class Latest:
     """The table's own. They can excuse a difference, but never cause one."""
     complete: pl.DataFrame | None = None
     """The keys of the newest full snapshot, if no break has affected it."""
+    provenance: Provenance | None = None
 
     @property
     def identity(self) -> Sequence[str]:
