@@ -1,9 +1,12 @@
 """Run the benchmarks, and write what they print into the docs."""
 
 import argparse
+import os
 import re
 import subprocess
 import sys
+import time
+import traceback
 from pathlib import Path
 
 from benchmarks import summary
@@ -23,22 +26,42 @@ def write_block(page, name, text):
     page.write_text(pattern.sub(lambda it: f"{it[1]}\n{text.strip()}\n\n{it[2]}", page.read_text()))
 
 
+def run(name):
+    # An installed package has its bytecode. Without it, each fresh process would compile ours.
+    environment = {key: it for key, it in os.environ.items() if key != "PYTHONDONTWRITEBYTECODE"}
+    command = [sys.executable, "-m", f"benchmarks.{name}"]
+    return subprocess.check_output(command, cwd=ROOT, env=environment, text=True)
+
+
+def publish(name, printed):
+    print(printed, flush=True)
+    write_block(PAGE, name, printed)
+    if name == "headline":
+        results = summary.read(printed)
+        write_block(ROOT / "README.md", name, summary.table(results))
+        summary.draw(results, ROOT / "docs/images/headline.png")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help=f"Some of {', '.join(names())}; all by default.")
     chosen = parser.parse_args().names or names()
     if unknown := set(chosen) - set(names()):
         parser.error(f"there is no benchmark {min(unknown)}")
+    failed, started = [], time.monotonic()
     for name in chosen:
         print(f"Running {name}", file=sys.stderr, flush=True)
-        command = [sys.executable, "-m", f"benchmarks.{name}"]
-        printed = subprocess.check_output(command, cwd=ROOT, text=True)
-        print(printed, flush=True)
-        write_block(PAGE, name, printed)
-        if name == "headline":
-            results = summary.read(printed)
-            write_block(ROOT / "README.md", name, summary.table(results))
-            summary.draw(results, ROOT / "docs/images/headline.png")
+        own_start = time.monotonic()
+        try:
+            publish(name, run(name))
+        except Exception:
+            traceback.print_exc()
+            failed.append(name)
+        verb = "failed after" if name in failed else "took"
+        print(f"{name} {verb} {time.monotonic() - own_start:.0f} s", file=sys.stderr, flush=True)
+    print(f"In all: {(time.monotonic() - started) / 60:.1f} minutes", file=sys.stderr)
+    if failed:
+        sys.exit(f"These failed, and keep their old figures: {', '.join(failed)}")
 
 
 if __name__ == "__main__":

@@ -6,9 +6,12 @@ import shutil
 import statistics
 import time
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+
+# A contender that has been on the clock for this long sits out the remaining rounds.
+ENOUGH_SECONDS = 10
 
 
 @dataclass(frozen=True)
@@ -19,16 +22,24 @@ class Measured:
     peak_mb: float
     written_mb: float
     result: object
+    answer: object = None
 
     def cells(self):
-        spread = f"{self.seconds:.3f} ({self.fastest:.3f} to {self.slowest:.3f})"
-        return [spread, f"{self.peak_mb:.0f}", f"{self.written_mb:.1f}"]
+        spread = f" ({self.fastest:.3f} to {self.slowest:.3f})" * (self.fastest < self.slowest)
+        return [f"{self.seconds:.3f}{spread}", f"{self.peak_mb:.0f}", f"{self.written_mb:.1f}"]
+
+
+@contextmanager
+def process(method="spawn"):
+    """Gives a function that runs `work(*arguments)` in one new process, as often as is wanted."""
+    # Polars and deltalake do not survive a fork.
+    with ProcessPoolExecutor(1, multiprocessing.get_context(method)) as pool:
+        yield lambda work, *arguments: pool.submit(work, *arguments).result()
 
 
 def in_fresh_process(work, *arguments):
-    # Polars and deltalake do not survive a fork.
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(work, *arguments).result()
+    with process() as run:
+        return run(work, *arguments)
 
 
 def measure(prepare, folder, *arguments, repeats=3):
@@ -36,30 +47,31 @@ def measure(prepare, folder, *arguments, repeats=3):
     return in_turn({None: (prepare, folder, *arguments)}, repeats)[None]
 
 
-def in_turn(contenders, repeats, answer=None):
+def in_turn(contenders, repeats, answer=None, run=in_fresh_process):
     """As `measure` for each, round by round, so that a slow spell of the machine hits them all.
 
-    `answer(copy)` must be the same after each of them.
+    `answer(copy)` must be the same after each of them. `run` says in which process they work.
     """
-    rounds, answers = [[] for _ in range(repeats)], {}
-    for runs in rounds:
+    runs, answers = {name: [] for name in contenders}, {}
+    for _ in range(repeats):
         for name, (prepare, folder, *arguments) in contenders.items():
-            runs.append(_once(prepare, folder, *arguments))
+            if sum(seconds for seconds, *_ in runs[name]) < ENOUGH_SECONDS:
+                runs[name].append(_once(run, prepare, folder, *arguments))
             if answer and name not in answers:
-                answers[name] = in_fresh_process(answer, copy_of(folder))
+                answers[name] = run(answer, copy_of(folder))
     assert len(set(answers.values())) <= 1, f"The tables differ: {answers}"
     measured = {}
-    for name, runs in zip(contenders, zip(*rounds, strict=True), strict=True):
-        times, peaks, written, results = zip(*runs, strict=True)
+    for name, own in runs.items():
+        times, peaks, written, results = zip(*own, strict=True)
         spread = statistics.median(times), min(times), max(times)
-        measured[name] = Measured(*spread, max(peaks), max(written), results[-1])
+        measured[name] = Measured(*spread, max(peaks), max(written), results[-1], answers.get(name))
     return measured
 
 
-def _once(prepare, folder, *arguments):
+def _once(run, prepare, folder, *arguments):
     copy = fresh_copy(folder)
     before = _size(copy)
-    seconds, peak, result = in_fresh_process(_timed, prepare, copy, *arguments)
+    seconds, peak, result = run(_timed, prepare, copy, *arguments)
     return seconds, peak, (_size(copy) - before) / 1e6, result
 
 
@@ -68,11 +80,15 @@ def copy_of(folder):
 
 
 def fresh_copy(folder):
-    """Hard links are enough, since no writer changes a data file or a commit."""
     shutil.rmtree(copy_of(folder), ignore_errors=True)
-    shutil.copytree(folder, copy_of(folder), copy_function=os.link)
+    shutil.copytree(folder, copy_of(folder), copy_function=_link_or_copy)
     os.sync()
     return copy_of(folder)
+
+
+def _link_or_copy(old, new):
+    """No Delta writer changes a data file or a commit. DuckDB writes in place."""
+    (shutil.copy if old.endswith(".duckdb") else os.link)(old, new)
 
 
 def as_table(header, rows):

@@ -1,4 +1,4 @@
-"""A refresh of the headline pipeline, beside hand-written ones on delta-rs and on Spark."""
+"""A refresh of the headline pipeline, beside hand-written ones on delta-rs, DuckDB and Spark."""
 
 import argparse
 import tempfile
@@ -6,65 +6,105 @@ from pathlib import Path
 
 import polars as pl
 
-from benchmarks import harness, orders
+from benchmarks import harness, orders, summary
 
-CHANGES = ("scattered", "recent", "100 customers")
-
-
-def write_changes(folder, rows):
-    folder.mkdir()
-    for keys in CHANGES[:2]:
-        orders.batch(rows, keys).write_parquet(folder / keys)
-    moved = pl.int_range(orders.CUSTOMERS, eager=True).sample(100, seed=1)
-    orders.customers(moved, revision=1).write_parquet(folder / CHANGES[2])
+# The better delta-rs peer's time over ours, at least.
+TARGETS = {"scattered": 25, "recent": 9, "UUID": 25}
+MOST_MB = 500
+PEERS = ("delta-rs", "duckdb", "spark")
+# By the memory that they take, since a JVM gives none back.
+_ORDER_ON_SPARK = ("recent", "100 customers", "scattered", "UUID")
 
 
 def checksums(folder):
     from deltalake import DeltaTable
 
+    from benchmarks import peer_duckdb
+
+    if isinstance(folder, Path) and any(folder.glob("*.duckdb")):
+        return peer_duckdb.checksums(folder)
     tables = (DeltaTable(folder / name) for name in ("silver/sales", "gold/revenue"))
     return tuple(orders.checksum(pl.DataFrame(table.scan().read_all())) for table in tables)
 
 
-def main():
+def build(folder, options, uuids):
+    """Each contender's function, its tables, and what it takes after the change."""
     # Imported here, so that each contender's process loads only its own libraries.
-    from benchmarks import peer_pipelines, peer_spark, peers, pipeline
+    from benchmarks import peer_duckdb, peer_pipelines, pipeline
 
+    pipeline.build(folder / "ours", options.rows, uuids)
+    contenders = {summary.OURS: (pipeline.refresh, folder / "ours")}
+    if "delta-rs" in options.peers:
+        contenders |= peer_pipelines.contenders(folder, options.rows, uuids, options.file_mb)
+    if "duckdb" in options.peers:
+        peer_duckdb.build(tables := folder / "duckdb", options.rows, uuids)
+        contenders[summary.DUCKDB] = peer_duckdb.refresh, tables
+        contenders[f"{summary.DUCKDB}, with a checkpoint"] = peer_duckdb.refresh, tables, True
+    return contenders
+
+
+def add_spark(results, folder, rows):
+    """One round, with all the changes in one JVM."""
+    from benchmarks import peer_spark
+
+    places = {it: folder / ("spark uuids" if it == "UUID" else "spark") for it in results}
+    with harness.process() as run:
+        for place in sorted(set(places.values())):
+            run(peer_spark.build, place, rows, place.name.endswith("uuids"))
+    with harness.process() as run:
+        changes = [it for it in _ORDER_ON_SPARK if it in results]
+        run(peer_spark.warm_up, places[changes[0]], folder / "changes" / changes[0])
+        for change in changes:
+            work = peer_spark.merge_each_step, places[change], folder / "changes" / change
+            results[change] |= harness.in_turn({summary.SPARK: work}, 1, run=run)
+            answer = harness.in_fresh_process(checksums, harness.copy_of(places[change]))
+            assert answer == results[change][summary.OURS].answer, "Spark's tables differ."
+
+
+def ratios(change, measured):
+    own, best = measured[summary.OURS], summary.best_of_each_kind(measured)
+
+    def over_ours(kind):
+        return f"{best[kind].seconds / own.seconds:.1f}" if kind in best else ""
+
+    target = f"{TARGETS[change]}, under {MOST_MB} MB" if change in TARGETS else ""
+    bare = f"{own.seconds / best[summary.BARE].seconds:.1f}" if summary.BARE in best else ""
+    peers = over_ours(summary.DELTA_RS), target, over_ours(summary.DUCKDB)
+    return [change, f"{own.peak_mb:.0f}", *peers, bare]
+
+
+def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=10_000_000)
-    parser.add_argument("--repeats", type=int, default=3)
-    options = parser.parse_args()
-    rows, repeats = options.rows, options.repeats
+    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--changes", nargs="+", choices=orders.CHANGES, default=orders.CHANGES)
+    parser.add_argument("--peers", nargs="*", choices=PEERS, default=PEERS)
+    parser.add_argument("--file-mb", type=int, help="for delta-rs, in place of each peer's best")
+    options, built, results = parser.parse_args(), {}, {}
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        contenders = {"ours": pipeline.refresh}
-        harness.in_fresh_process(write_changes, folder / "changes", rows)
-        harness.in_fresh_process(pipeline.build, folder / "ours", rows)
-        for size in peers.FILE_SIZES_MB:
-            for peer in (peer_pipelines.merge_then_overwrite, peer_pipelines.merge_each_step):
-                name = f"{peer.__name__.replace('_', ' ')}, {size} MB files"
-                feed = peer is peer_pipelines.merge_each_step
-                harness.in_fresh_process(peer_pipelines.build, folder / name, rows, size, feed)
-                contenders[name] = peer
-        harness.in_fresh_process(peer_spark.build, folder / "spark", rows)
-        lines, own = [], {}
-        for change in CHANGES:
-            path = folder / "changes" / change
-            each = {name: (it, folder / name, path) for name, it in contenders.items()}
-            each["Spark with Delta"] = peer_spark.merge_each_step, folder / "spark", path
-            for name, measured in harness.in_turn(each, repeats, checksums).items():
-                ratio = measured.seconds / own.setdefault(change, measured).seconds
-                lines.append([change, name, *measured.cells(), f"{ratio:.1f}"])
-        harness.print_table(
-            ["Change", "Pipeline", "Seconds", "Peak MB", "MB written", "Time / ours"], lines
-        )
-        harness.in_fresh_process(write_changes, folder / "small changes", rows // 10)
-        harness.in_fresh_process(pipeline.build, folder / "small", rows // 10)
-        small = harness.measure(pipeline.refresh, folder / "small", folder / "small changes/recent")
-        print(
-            f"With recent keys, {rows // 10:,} rows take {small.seconds:.2f} s, and ten times the "
-            f"rows take {own['recent'].seconds / small.seconds:.2f} times as long."
-        )
+        orders.write_changes(folder / "changes", options.rows)
+        for change in options.changes:
+            if (uuids := change == "UUID") not in built:
+                place = folder / ("uuids" if uuids else "integers")
+                built[uuids] = harness.in_fresh_process(build, place, options, uuids)
+            each = {
+                name: (prepare, tables, folder / "changes" / change, *more)
+                for name, (prepare, tables, *more) in built[uuids].items()
+            }
+            results[change] = harness.in_turn(each, options.repeats, checksums)
+        if "spark" in options.peers:
+            add_spark(results, folder, options.rows)
+    harness.print_table(
+        ["Change", "Pipeline", "Seconds", "Peak MB", "MB written", "Time / ours"],
+        [
+            [change, name, *it.cells(), f"{it.seconds / measured[summary.OURS].seconds:.1f}"]
+            for change, measured in results.items()
+            for name, it in measured.items()
+        ],
+    )
+    header = ["Change", "Our peak MB", "Better delta-rs / ours", "Target", "DuckDB / ours"]
+    harness.print_table([*header, "Ours / bare trial"], [ratios(*it) for it in results.items()])
 
 
 if __name__ == "__main__":

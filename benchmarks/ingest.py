@@ -113,7 +113,7 @@ def listing(_, landing):
 def compare_finding(folder, files):
     (landing := folder / "landing").mkdir(parents=True)
     harness.in_fresh_process(load_small_files, root := folder / "lake", landing, files)
-    bare, found = (harness.measure(it, root, landing, repeats=5) for it in (listing, finding))
+    bare, found = (harness.measure(it, root, landing, repeats=3) for it in (listing, finding))
     assert (bare.result, found.result) == (files + 1, "1 new file: new.csv.")
     contenders = {"A listing with sizes": bare, "Finding the new file": found}
     return [[it, m.cells()[0], f"{m.seconds / bare.seconds:.2f}"] for it, m in contenders.items()]
@@ -121,9 +121,9 @@ def compare_finding(folder, files):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--megabytes", type=int, default=2000, help="of CSV to load")
+    parser.add_argument("--megabytes", type=int, default=400, help="of CSV to load")
     parser.add_argument("--parts", type=int, default=1, help="files that the CSV is cut into")
-    parser.add_argument("--files", type=int, default=20_000, help="already loaded")
+    parser.add_argument("--files", type=int, default=5000, help="already loaded")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         harness.print_table(

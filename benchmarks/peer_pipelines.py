@@ -11,9 +11,19 @@ from benchmarks import peers, queries
 TABLES = ("silver/orders", "silver/sales", "gold/revenue", "source/customers")
 
 
-def build(folder, rows, file_mb, feed):
-    orders, customers = data.first_orders(rows), data.customers()
-    sales = queries.sales(orders, customers).sort("order_id")
+def contenders(folder, rows, uuids=False, file_mb=None):
+    """Build both pipelines' tables, each in the file size at which it is fastest."""
+    found = {}
+    for peer, size in (merge_then_overwrite, 100), (merge_each_step, 16):
+        tables, size = folder / peer.__name__, file_mb or size
+        build(tables, rows, size, peer is merge_each_step, uuids)
+        found[f"{peer.__name__.replace('_', ' ')}, {size} MB files"] = peer, tables
+    return found
+
+
+def build(folder, rows, file_mb, feed, uuids=False):
+    orders, customers = data.first_orders(rows, uuids), data.customers()
+    sales = queries.sales(orders, customers).sort("ordered_at")
     for name, table in zip(TABLES, (orders, sales, queries.revenue(sales), customers), strict=True):
         peers.create(folder / name, table, file_mb, feed=feed and name != "gold/revenue")
 

@@ -1,7 +1,7 @@
 """The headline pipeline, written by hand on Spark with Delta: a MERGE at each step.
 
-As the other peers, it is handed the change in memory and keeps no cursor. The JVM has run the same
-refresh on scratch copies before the clock starts.
+As the other peers, it is handed the change in memory and keeps no cursor. The JVM has run
+refreshes on scratch copies before the clock starts.
 """
 
 import os
@@ -37,7 +37,7 @@ _SALES = "SELECT /*+ BROADCAST(c) */ o.*, c.name, c.region FROM {} o JOIN {} c U
 _CHANGED = "'delta.enableChangeDataFeed' = 'true', 'delta.enableDeletionVectors' = 'true'"
 
 
-def build(folder, rows):
+def build(folder, rows, uuids=False):
     spark = _session()
     orders, sales, revenue, customers = _tables(folder)
 
@@ -45,7 +45,7 @@ def build(folder, rows):
         spark.sql(f"CREATE TABLE {table} USING DELTA TBLPROPERTIES ({properties}) AS {query}")
 
     with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
-        data.first_orders(rows).write_parquet(f"{scratch}/orders", row_group_size=100_000)
+        data.first_orders(rows, uuids).write_parquet(f"{scratch}/orders", row_group_size=100_000)
         data.customers().write_parquet(f"{scratch}/customers")
         # The rows stay in key order, so that a merge of recent keys skips most files.
         spark.conf.set("spark.sql.files.maxRecordsPerFile", _FILE_ROWS)
@@ -60,20 +60,21 @@ def build(folder, rows):
     )
 
 
+def warm_up(folder, change):
+    for _ in range(WARM_UPS):
+        with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+            shutil.copytree(folder, f"{scratch}/copy", copy_function=os.link)
+            merge_each_step(Path(scratch, "copy"), change)()
+
+
 def merge_each_step(folder, change):
     spark = _session()
+    # An earlier change may have been made to another copy at this path.
+    spark._jvm.org.apache.spark.sql.delta.DeltaLog.clearCache()
     rows = spark.read.parquet(str(change)).cache()
     rows.count()
     rows.createOrReplaceTempView("batch")
     of_orders = "order_id" in rows.columns
-    for _ in range(WARM_UPS):
-        with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
-            shutil.copytree(folder, f"{scratch}/copy", copy_function=os.link)
-            _prepared(spark, Path(scratch, "copy"), of_orders)()
-    return _prepared(spark, folder, of_orders)
-
-
-def _prepared(spark, folder, of_orders):
     orders, sales, revenue, customers = _tables(folder)
     if not of_orders:
         _upsert(spark, customers, "batch", "t.customer_id = s.customer_id")
@@ -96,7 +97,7 @@ def _prepared(spark, folder, of_orders):
         if of_orders:
             # The lowest key is in the condition, so that Delta skips files.
             lowest = spark.sql("SELECT min(order_id) FROM batch").first()[0]
-            on = f"t.order_id = s.order_id AND t.order_id >= {lowest}"
+            on = f"t.order_id = s.order_id AND t.order_id >= {lowest!r}"
             _upsert(spark, orders, "batch", on, "AND s.updated_at >= t.updated_at")
             _upsert(spark, sales, f"({_SALES.format(new_rows(orders), customers)})", on)
         else:

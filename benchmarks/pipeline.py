@@ -19,10 +19,11 @@ sales = lh.silver(orders, customers)(queries.sales)
 revenue = lh.gold(sales)(queries.revenue)
 
 
-def create_sources(folder, rows):
+def create_sources(folder, rows, uuids=False):
     lake = lh.Lakehouse(folder)
     feed = {"delta.enableChangeDataFeed": "true"}
-    lake.create(events.name, data.lazy_orders(pl.int_range(rows, eager=True)), properties=feed)
+    first = data.lazy_orders(pl.int_range(rows, eager=True), uuids=uuids)
+    lake.create(events.name, first, properties=feed)
     lake.create(customers.name, data.customers(), properties=feed)
 
 
@@ -30,8 +31,8 @@ def first_build(folder):
     return lambda: lh.Lakehouse(folder).refresh(revenue)
 
 
-def build(folder, rows):
-    create_sources(folder, rows)
+def build(folder, rows, uuids=False):
+    create_sources(folder, rows, uuids)
     first_build(folder)()
 
 

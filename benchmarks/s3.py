@@ -10,7 +10,7 @@ from pathlib import Path
 
 import polars as pl
 
-from benchmarks import harness, headline
+from benchmarks import harness, headline, orders
 
 KINDS = ("LIST", "HEAD", "GET", "PUT", "DELETE")
 
@@ -65,16 +65,10 @@ def traffic(requests):
 
 
 def build(scratch, rows):
-    from benchmarks import peer_pipelines, peers, pipeline
+    from benchmarks import peer_pipelines, pipeline
 
     harness.in_fresh_process(pipeline.build, scratch / "ours", rows)
-    contenders = {"ours": (pipeline.refresh, scratch / "ours")}
-    for size in peers.FILE_SIZES_MB:
-        for peer in (peer_pipelines.merge_then_overwrite, peer_pipelines.merge_each_step):
-            folder = scratch / f"{peer.__name__}_{size}"
-            peer_pipelines.build(folder, rows, size, peer is peer_pipelines.merge_each_step)
-            contenders[f"{peer.__name__.replace('_', ' ')}, {size} MB files"] = peer, folder
-    return contenders
+    return {"ours": (pipeline.refresh, scratch / "ours")} | peer_pipelines.contenders(scratch, rows)
 
 
 def compare(server, proxy, contenders, change, repeats):
@@ -112,7 +106,7 @@ def main():
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
-        headline.write_changes(scratch / "changes", options.rows)
+        orders.write_changes(scratch / "changes", options.rows)
         contenders = build(scratch, options.rows)
         (scratch / "server").mkdir()
         with seaweedfs(scratch / "server") as server, proxy_before(server) as proxy:

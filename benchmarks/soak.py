@@ -140,8 +140,8 @@ def summary(samples):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--deliveries", type=int, default=1000, help="At least 50.")
-    parser.add_argument("--days", type=int, default=90)
+    parser.add_argument("--deliveries", type=int, default=500, help="At least 50.")
+    parser.add_argument("--days", type=int, default=60)
     parser.add_argument("--rows", type=int, default=100, help="In each delivery.")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:

@@ -1,6 +1,7 @@
 """`auto` beside both fixed strategies, as more and more of an input is updated."""
 
 import argparse
+import multiprocessing
 import tempfile
 from functools import partial
 from pathlib import Path
@@ -53,20 +54,27 @@ def checksum(name, folder):
     return data.checksum(lh.Lakehouse(folder).table(VIEWS[name]).scan())
 
 
+def in_fork(work, *arguments):
+    """Imports would take most of the time, so each process starts from one that has only them."""
+    with harness.process("forkserver") as run:
+        return run(work, *arguments)
+
+
 def main():
+    multiprocessing.set_forkserver_preload(["benchmarks.strategies", "lakehouse_assets.lakehouse"])
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, default=2_000_000)
+    parser.add_argument("--rows", type=int, default=1_000_000)
     parser.add_argument("--repeats", type=int, default=3)
     options, lines = parser.parse_args(), {name: [] for name in VIEWS}
     with tempfile.TemporaryDirectory() as scratch:
-        harness.in_fresh_process(build, Path(scratch, "lake"), options.rows)
+        in_fork(build, Path(scratch, "lake"), options.rows)
         for share in SHARES:
             folder = harness.fresh_copy(Path(scratch, "lake"))
-            harness.in_fresh_process(update, folder, options.rows, share)
+            in_fork(update, folder, options.rows, share)
             for name in VIEWS:
                 each = {it: (refresh, folder, name, it) for it in STRATEGIES}
                 answer = partial(checksum, name)
-                *fixed, auto = harness.in_turn(each, options.repeats, answer).values()
+                *fixed, auto = harness.in_turn(each, options.repeats, answer, in_fork).values()
                 ratio = auto.seconds / min(each.seconds for each in fixed)
                 mark = " (rebuild)" if auto.result.mode == "rebuild" else ""
                 lines[name].append(f"{ratio:.2f}{mark}")

@@ -50,23 +50,16 @@ def checksum(table):
     return orders.checksum(pl.DataFrame(DeltaTable(table).scan().read_all()))
 
 
-def compare(folder, keys):
+def compare(folder, keys, repeats):
     tables, batch = (
         [folder / "ours", *sorted(folder.glob("delta-rs*files"))],
         folder / f"{keys}.parquet",
     )
     each = {it.name: (ours if it.name == "ours" else theirs, it, batch) for it in tables}
-    measured = harness.in_turn(each, 5, checksum)
+    measured = harness.in_turn(each, repeats, checksum)
     own = measured["ours"]
     return [
-        [
-            keys,
-            name,
-            *m.cells(),
-            f"{m.seconds / own.seconds:.1f}",
-            f"{own.written_mb / m.written_mb:.2%}",
-        ]
-        for name, m in measured.items()
+        [keys, name, *m.cells(), f"{m.seconds / own.seconds:.1f}"] for name, m in measured.items()
     ]
 
 
@@ -81,12 +74,17 @@ def build_small(folder, rows):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=10_000_000)
-    rows = parser.parse_args().rows
+    parser.add_argument("--repeats", type=int, default=5)
+    options = parser.parse_args()
+    rows = options.rows
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         harness.in_fresh_process(build, folder, rows)
-        header = ["Keys", "Writer", "Seconds", "Peak MB", "MB written", "Time / ours", "Our bytes"]
-        harness.print_table(header, compare(folder, "recent") + compare(folder, "scattered"))
+        header = ["Keys", "Writer", "Seconds", "Peak MB", "MB written", "Time / ours"]
+        lines = [compare(folder, keys, options.repeats) for keys in ("recent", "scattered")]
+        harness.print_table(header, lines[0] + lines[1])
+        best = min(float(line[-1]) for line in lines[0] if line[1].startswith("delta-rs"))
+        print(f"With recent keys delta-rs takes {best} times as long at best. The target is 5.")
         scans = [harness.measure(scan, harness.copy_of(folder / "ours"), at) for at in (0, 1)]
         print(
             f"A full scan takes {scans[0].seconds:.2f} s before the scattered upsert and "
@@ -94,7 +92,7 @@ def main():
         )
         for size in (rows // 10, rows * 4 // 10):
             harness.in_fresh_process(build_small, small := folder / str(size), size)
-            peak = harness.measure(ours, small / "ours", small / "batch").peak_mb
+            peak = harness.measure(ours, small / "ours", small / "batch", repeats=1).peak_mb
             print(f"100 updates into {size:,} rows peak at {peak:.0f} MB.")
 
 
