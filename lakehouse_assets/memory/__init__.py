@@ -1,0 +1,1 @@
+"""The memory budget, and keeping rows within it: measuring, slicing and spilling them."""

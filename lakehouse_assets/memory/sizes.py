@@ -1,0 +1,61 @@
+"""Measuring rows in memory, and cutting them by size."""
+
+import io
+from collections.abc import Iterator
+from itertools import pairwise
+
+import polars as pl
+
+# Polars has a view of this size for each text, and leaves it out of its estimate.
+VIEW_BYTES = 16
+
+
+def bytes_of(rows: pl.DataFrame) -> int:
+    views = sum(it in (pl.String, pl.Binary) for it in rows.dtypes)
+    return int(rows.estimated_size()) + VIEW_BYTES * views * rows.height
+
+
+def even_places(rows: pl.DataFrame, count: int) -> pl.Series:
+    """The numbers of `count` rows that lie equally many bytes apart. A wide row may repeat."""
+    ends = _row_bytes(rows).cum_sum()
+    marks = (pl.int_range(count, eager=True) + 0.5) * (ends[-1] / count)
+    return ends.search_sorted(marks).clip(upper_bound=rows.height - 1)
+
+
+def chunks(rows: pl.DataFrame, most: int) -> Iterator[pl.DataFrame]:
+    """The rows in order, in frames of about `most` bytes, however unequal their widths."""
+    if rows.height < 2 or bytes_of(rows) <= most:
+        yield rows
+        return
+    lengths = (_row_bytes(rows).cum_sum() // max(most, 1)).rle().struct.field("len")
+    for start, end in pairwise([0, *lengths.cum_sum()]):
+        yield rows.slice(start, end - start)
+
+
+def compacted(rows: pl.DataFrame) -> pl.DataFrame:
+    """A copy that owns its text. Filtered or sliced rows keep alive all that they were cut from."""
+    if not any(it in (pl.String, pl.Binary) or it.is_nested() for it in rows.dtypes):
+        return rows
+    buffer = io.BytesIO()
+    rows.write_ipc(buffer, compression="uncompressed")
+    return pl.read_ipc(buffer.getvalue())
+
+
+def _row_bytes(rows: pl.DataFrame) -> pl.Series:
+    total = pl.repeat(1.0, rows.height, eager=True)
+    for values in rows:
+        total += _value_bytes(values)
+    return total
+
+
+def _value_bytes(values: pl.Series) -> pl.Series | float:
+    """Each value's size. A list's elements are taken to be of one size."""
+    if values.dtype in (pl.String, pl.Binary):
+        sizes = values.str.len_bytes() if values.dtype == pl.String else values.bin.size()
+        return sizes.fill_null(0).cast(pl.Float64) + VIEW_BYTES
+    if values.dtype == pl.Struct:
+        return _row_bytes(values.struct.unnest())
+    if values.dtype == pl.List:
+        lengths = values.list.len().fill_null(0).cast(pl.Float64) + 1
+        return lengths * (values.estimated_size() / max(lengths.sum(), 1))
+    return values.estimated_size() / max(len(values), 1)
