@@ -1,8 +1,6 @@
 """When a view's self-check is due: the comparison of our reading of its plan with Polars."""
 
 from collections.abc import Sequence
-from functools import cache
-from importlib.metadata import version
 
 import polars as pl
 from msgspec.structs import replace
@@ -10,6 +8,7 @@ from msgspec.structs import replace
 from lakehouse_assets.delta.log.snapshot import Snapshot
 from lakehouse_assets.delta.scan.scanning import reader
 from lakehouse_assets.ivm.fingerprint.code_digest import digest_of
+from lakehouse_assets.model.release import VERSION
 from lakehouse_assets.state.tables import SelfCheck
 
 _FILES_SAMPLED = 4
@@ -18,7 +17,7 @@ _FILES_SAMPLED = 4
 def self_check_for(fingerprint: str, inputs: Sequence[Snapshot]) -> SelfCheck:
     """What is stored once the self-check has passed for this function and these inputs."""
     shapes = [(list(each.metadata.schema.items()), bool(each.files)) for each in inputs]
-    plan = digest_of([fingerprint, pl.__version__, _release()])
+    plan = digest_of([fingerprint, pl.__version__, VERSION])
     return SelfCheck(plan=plan, inputs=digest_of(shapes))
 
 
@@ -33,8 +32,3 @@ def few_files(snapshot: Snapshot) -> pl.LazyFrame:
     """A scan of a few files from all over the table, to sample from."""
     files = snapshot.files
     return reader(snapshot).scan(files[:: -max(len(files) // _FILES_SAMPLED, 1)])
-
-
-@cache
-def _release() -> str:
-    return version("lakehouse-assets")
