@@ -105,7 +105,10 @@ def to_series(positions: BitMap64) -> pl.Series:
 
 
 def from_series(positions: pl.Series) -> BitMap64:
-    return BitMap64(array.array("Q", positions.to_list()))
+    values = array.array("Q")
+    for chunk in pa.chunked_array(positions.cast(pl.UInt64)).chunks:
+        values.frombytes(chunk.buffers()[1].slice(8 * chunk.offset, 8 * len(chunk)))
+    return BitMap64(values)
 
 
 def _file_name(identifier: uuid.UUID) -> str:

@@ -144,6 +144,8 @@ def _hashes(rows: pl.DataFrame) -> pl.Series:
 
 
 def _filtered(rows: Frame, keys: pl.DataFrame, how: Literal["semi", "anti"]) -> Frame:
+    if keys.is_empty() and isinstance(rows, pl.DataFrame):
+        return rows if how == "anti" else rows.clear()
     other = keys.lazy() if isinstance(rows, pl.LazyFrame) else keys
     return rows.join(other, on=keys.columns, how=how, nulls_equal=True)
 

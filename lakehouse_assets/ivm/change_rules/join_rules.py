@@ -93,8 +93,8 @@ def _partners(node: Join, side: int, own: pl.DataFrame) -> pl.DataFrame | None:
     }
     if not values:
         return None
-    keys = own.lazy().select(value.alias(name) for name, value in values.items()).unique()
-    return (keys if node.nulls_equal else keys.drop_nulls()).collect()
+    keys = own.select(value.alias(name) for name, value in values.items()).unique()
+    return keys if node.nulls_equal or not any(it.has_nulls() for it in keys) else keys.drop_nulls()
 
 
 def _comparable(ours: Key, theirs: Key) -> bool:

@@ -48,13 +48,13 @@ def split(raw: Raw) -> tuple[str, Any]:
 
 def walk(raw: Raw) -> Iterator[Raw]:
     """Yield every nested dict, name and subplan, without entering the subplans."""
-    yield raw
-    if isinstance(raw, dict):
-        for value in raw.values():
-            yield from walk(value)
-    elif isinstance(raw, list) and not is_bytes(raw):
-        for value in raw:
-            yield from walk(value)
+    pending = [raw]
+    while pending:
+        yield (piece := pending.pop())
+        if isinstance(piece, dict):
+            pending += reversed(piece.values())
+        elif isinstance(piece, list) and not is_bytes(piece):
+            pending += reversed(piece)
 
 
 def rewrite(raw: Raw, replace: Callable[[Raw], Raw | None]) -> Raw:
