@@ -11,6 +11,7 @@ import polars as pl
 from lakehouse_assets.delta.failures import explained
 from lakehouse_assets.delta.log.snapshot import existing
 from lakehouse_assets.delta.operations.creating import create_table
+from lakehouse_assets.delta.scan.handover import handing_over
 from lakehouse_assets.delta.table import Table
 from lakehouse_assets.erasure.procedure import Erasure, erase
 from lakehouse_assets.errors import DeclarationError
@@ -66,7 +67,7 @@ class Lakehouse:
 
         `force` lets a reset destroy rows that cannot be rebuilt, or take another project's table.
         """
-        with self._runner.cluster.kept(), caching_writes():
+        with self._runner.cluster.kept(), caching_writes(), handing_over():
             return runs.refresh_all(self._runner, *_checked(datasets, strategy, reset), force=force)
 
     def plan(

@@ -13,6 +13,7 @@ import lakehouse_assets.lakehouse  # noqa: F401  It loads the modules that impor
 
 # By path within the package, in alphabetical order.
 LIMITS = {
+    "delta.scan.handover._MOST_BYTES": 1000,
     "delta.scan.row_groups._BYTES_WORTH_SKIPPING": 0,
     "delta.scan.scanning._BYTES_AT_ONCE": 8000,
     "delta.transaction.pending_deletes._BYTES_WORTH_STREAMING": 0,

@@ -19,6 +19,7 @@ from lakehouse_assets.delta.protocol.metadata import Metadata
 from lakehouse_assets.delta.protocol.schema import CHANGE_TYPE
 from lakehouse_assets.delta.protocol.schema_enforcement import fit
 from lakehouse_assets.delta.scan import changes
+from lakehouse_assets.delta.scan.handover import Recording
 from lakehouse_assets.delta.scan.reading import Reader, stored_rows
 from lakehouse_assets.delta.scan.scanning import PLACE
 from lakehouse_assets.delta.state.files import StateDraft
@@ -71,7 +72,7 @@ class Transaction:
         self.order_by, self.staging, self.files = order_by, Staging(log.store), FileActions()
         self.has_unrecorded = False
         """Some of its changes are in no change file, so readers take all from the data files."""
-        self._records_changes = False
+        self._records_changes, self._recording = False, Recording()
         self._stored_keys = clustering.stored_keys(snapshot.domains if snapshot else {})
         self.clustering_keys = self._stored_keys
         self._deletes = PendingDeletes(
@@ -130,6 +131,7 @@ class Transaction:
             if self.has_unrecorded:
                 raise AssertionError("A commit's change files must hold all of its changes.")
             self._records_changes = True
+            self._recording.add(rows, change_type)
             self.change_writer.write(rows.with_columns(pl.lit(change_type).alias(CHANGE_TYPE)))
 
     def swap_files(self, removed: Iterable[DataFile], restored: Iterable[DataFile] = ()) -> None:
@@ -174,6 +176,7 @@ class Transaction:
         if reclusters:
             self.protocol = protocol_for(self.metadata, self.protocol, also=clustering.FEATURES)
         clustering.check_table(self.metadata, self.protocol, keys)
+        wrote_all_changes = not files.change_files  # Tasks of Spark write their own.
         with ThreadPoolExecutor(1) as beside:
             closing = beside.submit(self.change_writer.close)
             self._apply_deletes()
@@ -204,7 +207,10 @@ class Transaction:
             rows_added=self.rows_added,
             rows_removed=self.rows_removed,
         )
-        return commit_and_publish(draft, operation, parameters or {})
+        committed = commit_and_publish(draft, operation, parameters or {})
+        if wrote_all_changes and files.change_files:
+            self._recording.hand_over(committed)
+        return committed
 
     @cached_property
     def change_writer(self) -> FileWriter:

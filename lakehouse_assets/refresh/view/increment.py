@@ -15,6 +15,7 @@ from lakehouse_assets.delta.operations.merging import (
     put_in_place,
 )
 from lakehouse_assets.delta.protocol.schema_enforcement import enforce_type
+from lakehouse_assets.delta.scan import handover
 from lakehouse_assets.delta.scan.scanning import PLACE, collect_keys, place_known, reader, scan
 from lakehouse_assets.delta.transaction.transaction import Transaction
 from lakehouse_assets.errors import LakehouseError
@@ -51,7 +52,7 @@ class Increment:
         if stored.files == now.files:
             nothing = pl.DataFrame(schema=reader(pinned.snapshot, columns).schema)
             return Change(nothing, nothing)
-        change = pinned.changes.consolidated(columns)
+        change = handover.consolidated(pinned.changes, columns)
         growth = change.added.height - change.removed.height
         if stored.rows is not None and now.rows not in (None, stored.rows + growth):
             raise Unprovable(f"the change feed of {now.name} does not add up to its row count")
