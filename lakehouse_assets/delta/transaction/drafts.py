@@ -1,25 +1,34 @@
 """A commit whose files are staged: its actions, its conflict check, and putting it in the log."""
 
 import uuid
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 from lakehouse_assets.delta.features import clustering
 from lakehouse_assets.delta.features.table_features import is_enabled
 from lakehouse_assets.delta.log.files import Log
 from lakehouse_assets.delta.log.snapshot import Snapshot, first_snapshot
-from lakehouse_assets.delta.protocol.actions import DataFile, Json
+from lakehouse_assets.delta.protocol.actions import Commit, DataFile, Json
 from lakehouse_assets.delta.protocol.metadata import Metadata
 from lakehouse_assets.delta.state.files import STATE_APP, StateDraft, state_path
 from lakehouse_assets.delta.transaction import committing
-from lakehouse_assets.delta.transaction.conflicts import Footprint, ReadPredicate
+from lakehouse_assets.delta.transaction.conflicts import (
+    COMPACTIONS,
+    Footprint,
+    ReadPredicate,
+    only_adds_columns,
+)
+from lakehouse_assets.delta.transaction.rebasing import rebased
 from lakehouse_assets.delta.transaction.staging import Staging
 from lakehouse_assets.errors import ConflictError
 from lakehouse_assets.model.properties import COMMIT_TIMESTAMPS
+from lakehouse_assets.state.tables import StreamingState
 from lakehouse_assets.storage import clock
 from lakehouse_assets.storage.backoff import attempts
 
 _COMMIT_ATTEMPTS = 60
+_CATCH_UPS = 4
+_REFRESHES = ("REFRESH", "QUARANTINE")
 
 
 @dataclass
@@ -84,23 +93,14 @@ class Draft:
 
     def commit(self, operation: str, parameters: Mapping[str, str]) -> Snapshot:
         """Commit after any concurrent commits that do not conflict, and return the new snapshot."""
-        base = self.read
-        self._stage_state(base)
-        info = self._info(operation, parameters)
-        redefines = not base or base.metadata.action != self.metadata.action
-        footprint = Footprint(
-            files_seen=base.files if base else (),
-            read_predicate=self.read_predicate,
-            removed=self.files.leaving,
-            applications=self.applications,
-            has_state=self.state is not None,
-            redefines=redefines or self.new_clustering is not None,
-        )
+        base, footprint = self.read, self._footprint(operation, parameters)
+        appends: list[Commit] = []
+        self._stage_state(base, appends)
         for _ in attempts(_COMMIT_ATTEMPTS):
-            known = base
-            base = committing.catch_up(self.log, base, footprint.objection)
-            if base is not known:
-                self._stage_state(base)
+            known, base = base, self._caught_up(base, footprint, appends)
+            if base is not known or STATE_APP not in self.applications:
+                self._stage_state(base, appends)
+            info = self._info(operation, parameters, is_reordered=bool(appends))
             previous = self.log.commit_time_ms(base.commit) if base and base.commit else 0
             version, now = base.version + 1 if base else 0, max(clock.now_ms(), previous + 1)
             stamps = {"timestamp": now}
@@ -124,11 +124,59 @@ class Draft:
                 committing.checkpoint_if_due(result)
                 return result
             self.staging.may_be_committed = False
+            self._drop_state()  # Now, since the next attempt is a race.
         raise ConflictError(
             f"{self.log.name}: other writers were first {_COMMIT_ATTEMPTS} times. Try again."
         )
 
-    def _info(self, operation: str, parameters: Mapping[str, str]) -> Json:
+    def _footprint(self, operation: str, parameters: Mapping[str, str]) -> Footprint:
+        """Erasures and restores have a state too, but must see every row, so they start again."""
+        read, state, is_refresh = self.read, self.state, operation in _REFRESHES
+        redefines = not read or read.metadata.action != self.metadata.action
+        redefines |= self.new_clustering is not None
+        may_widen = is_refresh and self.new_clustering is None
+        is_wider = bool(may_widen and read and only_adds_columns(read.metadata, self.metadata))
+        # Readers of an appended table take the commit of its reset for all of its rows.
+        streaming = StreamingState.of(state.content) if state else None
+        starts_log = streaming and not streaming.write.keys and parameters.get("mode") == "rebuild"
+        return Footprint(
+            files_seen=read.files if read else (),
+            read_predicate=self.read_predicate,
+            removed=self.files.leaving,
+            applications=self.applications,
+            has_state=state is not None,
+            redefines=redefines,
+            takes_files=state is not None and (not redefines or is_wider),
+            takes_appends=(is_refresh or operation in COMPACTIONS) and not starts_log,
+            can_rebase=is_refresh and not (self.files.moved_out or self.files.restored),
+        )
+
+    def _caught_up(
+        self, base: Snapshot | None, footprint: Footprint, appends: list[Commit]
+    ) -> Snapshot | None:
+        """Advance to the latest version, and list the appends that a state must own up to."""
+
+        def objection(winner: Commit) -> str | None:
+            if self.state and winner.changes_data:
+                appends.append(winner)
+            return footprint.objection(winner)
+
+        files = self.files
+        for _ in range(_CATCH_UPS):
+            known, base = base, committing.catch_up(self.log, base, objection)
+            if known is None or base is None or base is known:
+                break
+            removed = files.removed
+            if footprint.takes_files and footprint.can_rebase:
+                files.removed, files.added = rebased(
+                    known, base, self.staging, removed, files.added
+                )
+            # After more than the least work, a busy writer has probably committed again.
+            if base.version == known.version + 1 and files.removed == removed:
+                break
+        return base
+
+    def _info(self, operation: str, parameters: Mapping[str, str], *, is_reordered: bool) -> Json:
         coming, leaving = self.files.coming, self.files.leaving
         written = sum(self.staging.sizes.values()) + sum(it.size for it in self.files.moved_in)
         written += sum(self.staging.adopted.values()) if coming else 0
@@ -144,21 +192,28 @@ class Draft:
                 "numOutputBytes": str(written),
             },
             **({"readVersion": self.read.version} if self.read else {}),
-            "isolationLevel": "Serializable",
+            "isolationLevel": "WriteSerializable" if is_reordered else "Serializable",
             "isBlindAppend": self.read_predicate is None and not leaving and self.state is None,
             "engineInfo": "lakehouse-assets",
             "txnId": str(uuid.uuid4()),
         }
 
-    def _stage_state(self, base: Snapshot | None) -> None:
-        """A state records its version and files, so it is staged again after a compaction."""
+    def _stage_state(self, base: Snapshot | None, appends: Sequence[Commit]) -> None:
+        """A state records its version and files, so it is staged again after any other commit.
+
+        `appends` count as coming after this commit: as edits of the rows that the state describes.
+        """
         if self.state is None:
             return
-        if earlier := self.applications.get(STATE_APP):
-            self.staging.drop(state_path(earlier))
+        self._drop_state()
+        state = replace(self.state, edited=str(appends[-1])) if appends else self.state
         files = [*self.files.staying(base), *self.files.coming]
         new_files = [*self.files.added, *self.files.moved_in]
-        self.applications[STATE_APP] = self.state.stage(self.staging.put, base, files, new_files)
+        self.applications[STATE_APP] = state.stage(self.staging.put, base, files, new_files)
+
+    def _drop_state(self) -> None:
+        if self.state and (earlier := self.applications.pop(STATE_APP, None)):
+            self.staging.drop(state_path(earlier))
 
     def _definition(self, version: int, now: int) -> Iterator[Json]:
         metadata, before, switch = self.metadata, self.read, COMMIT_TIMESTAMPS
