@@ -4,13 +4,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from lakehouse_assets.delta.log.snapshot import Snapshot
-from lakehouse_assets.delta.optimize.packing import is_unclustered, plan_compaction
+from lakehouse_assets.delta.optimize.packing import (
+    is_unclustered,
+    plan_compaction,
+    without_outsized,
+)
 from lakehouse_assets.delta.protocol.actions import DataFile
 from lakehouse_assets.delta.transaction.rewriting import Batch, plan_purge
 from lakehouse_assets.maintenance.report import Action, in_bytes
 
 _DWARFING = 4
-_TRIFLING_BYTES = 256 << 10
 
 
 @dataclass(frozen=True)
@@ -46,7 +49,8 @@ def diagnose(snapshot: Snapshot, limits: Limits = ROUTINE) -> Diagnosis:
         )
 
     pools = (batch for batch in plan_compaction(snapshot, snapshot.files) if batch.layout)
-    merges = list(filter(is_due, pools if snapshot.cluster_by else map(_without_outsized, pools)))
+    peers = pools if snapshot.cluster_by else (without_outsized(it, _DWARFING) for it in pools)
+    merges = list(filter(is_due, peers))
     merged = {file for batch in merges for file in batch.files}
     others = (it for it in snapshot.files if it not in merged and it.dead_rows >= limits.dead_rows)
     purges = plan_purge(others, limits.dead_share)
@@ -63,18 +67,6 @@ def diagnose(snapshot: Snapshot, limits: Limits = ROUTINE) -> Diagnosis:
         dead = sum(batch.files[0].dead_rows for batch in purges)
         findings["purge"] = f"{len(purges):,} file(s) carry {dead:,} dead row(s)."
     return Diagnosis([*merges, *purges], findings)
-
-
-def _without_outsized(batch: Batch) -> Batch:
-    """The batch without files that dwarf the rest, which would be copied again each night."""
-    by_size = sorted(batch.files, key=lambda file: file.size)
-    rest = sum(file.size for file in by_size)
-    while by_size and by_size[-1].size > max(
-        _TRIFLING_BYTES, _DWARFING * (rest - by_size[-1].size)
-    ):
-        rest -= by_size.pop().size
-    peers = set(by_size)
-    return Batch([file for file in batch.files if file in peers], batch.layout)
 
 
 def _size(files: set[DataFile]) -> str:

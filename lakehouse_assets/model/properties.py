@@ -12,6 +12,7 @@ APPEND_ONLY = "delta.appendOnly"
 CHECKPOINT_INTERVAL = "delta.checkpointInterval"
 TARGET_FILE_SIZE = "delta.targetFileSize"
 INDEXED_COLUMNS = "delta.dataSkippingNumIndexedCols"
+AUTO_COMPACT = "delta.autoOptimize.autoCompact"
 COLUMN_MAPPING = "delta.columnMapping.mode"
 FILE_RETENTION = "delta.deletedFileRetentionDuration"
 LOG_RETENTION = "delta.logRetentionDuration"
@@ -44,7 +45,7 @@ _FORMS = {
     COLUMN_MAPPING: _MODE,
     "delta.enableExpiredLogCleanup": _SWITCH,
     "delta.autoOptimize.optimizeWrite": _SWITCH,
-    "delta.autoOptimize.autoCompact": _SWITCH,
+    AUTO_COMPACT: _SWITCH,
     "delta.isolationLevel": ("(write)?serializable", '"Serializable" or "WriteSerializable"'),
 }
 

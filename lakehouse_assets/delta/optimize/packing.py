@@ -13,6 +13,7 @@ _MOST_ROWS = 50_000_000
 _MOST_BYTES = 8 << 30
 # Each clustering of a little data leaves a small file. They are merged once there are so many.
 _SMALL_CLUSTERED_FILES = 8
+_TRIFLING_BYTES = 256 << 10
 
 
 def is_small(file: DataFile, target: int) -> bool:
@@ -63,6 +64,16 @@ def plan_zorder(snapshot: Snapshot, files: Sequence[DataFile], by: Sequence[str]
         else:
             batches += [Batch(part, layout) for part in _bounded(partition)]
     return batches
+
+
+def without_outsized(batch: Batch, times: int) -> Batch:
+    """The batch without files of so many times the rest, which would be copied again and again."""
+    by_size = sorted(batch.files, key=lambda file: file.size)
+    rest = sum(file.size for file in by_size)
+    while by_size and by_size[-1].size > max(_TRIFLING_BYTES, times * (rest - by_size[-1].size)):
+        rest -= by_size.pop().size
+    peers = set(by_size)
+    return Batch([file for file in batch.files if file in peers], batch.layout)
 
 
 def _bounded(files: Sequence[DataFile]) -> Iterator[list[DataFile]]:

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from datetime import date, timedelta
 from decimal import Decimal
 from typing import Any
@@ -19,6 +19,7 @@ LOW, HIGH, HAS_NULLS, HAS_VALUES = "low", "high", "has_nulls", "has_values"
 _LONGEST_TEXT = 64
 _LAST_CHARACTER = "\U0010ffff"
 _DIGITS_IN_A_FLOAT = 15
+_encode = json.JSONEncoder().encode
 
 
 def is_bounded(dtype: pl.DataType) -> bool:
@@ -93,9 +94,11 @@ def _instant_text(microseconds: int, dtype: pl.Datetime) -> str:
 
 def _to_json(value: Any) -> str:
     """Like `json.dumps`, but a decimal is written as the exact number."""
-    if isinstance(value, Mapping):
-        return "{" + ",".join(f"{json.dumps(k)}:{_to_json(v)}" for k, v in value.items()) + "}"
-    return f"{value:f}" if isinstance(value, Decimal) else json.dumps(value)
+    if isinstance(value, dict):
+        return "{" + ",".join([f"{_encode(k)}:{_to_json(v)}" for k, v in value.items()]) + "}"
+    if type(value) is int:
+        return str(value)
+    return f"{value:f}" if isinstance(value, Decimal) else _encode(value)
 
 
 def bounds(files: Sequence[DataFile], column: Column, *, partition: bool) -> pl.DataFrame:

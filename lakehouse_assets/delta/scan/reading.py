@@ -202,6 +202,7 @@ class Reader:
             file: (file.stored_rows or 0) if file in twins else footers[file].parquet.num_rows
             for file in small
             if layouts[file].types is not None
+            and (file in twins or small_files.stays_small(file, footers[file].parquet))
         }
 
     def _apart(

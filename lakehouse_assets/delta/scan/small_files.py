@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
 
 import polars as pl
+import pyarrow.parquet as pq
 from pyroaring import BitMap64
 
 from lakehouse_assets.delta.log.deletion_vectors import to_series
@@ -17,7 +18,8 @@ from lakehouse_assets.delta.protocol.actions import DataFile
 _SMALL_BYTES, _SMALL_ROWS = 512 << 10, 1 << 16
 _FEWEST_TOGETHER = 4
 # Files that are read together may be held in memory.
-_BYTES_TOGETHER, _VALUES_TOGETHER = 16 << 20, 4_000_000
+_BYTES_TOGETHER, _VALUES_TOGETHER = 8 << 20, 4_000_000
+_MOST_COMPRESSION = 25  # More than Snappy reaches.
 
 
 def is_small(file: DataFile) -> bool:
@@ -25,10 +27,23 @@ def is_small(file: DataFile) -> bool:
     return 0 < file.size <= _SMALL_BYTES and (file.stored_rows or 0) <= _SMALL_ROWS
 
 
+def stays_small(file: DataFile, footer: pq.FileMetaData) -> bool:
+    """Whether the file's size bounds its rows' memory."""
+    groups = map(footer.row_group, range(footer.num_row_groups))
+    return bool(sum(it.total_byte_size for it in groups) <= _MOST_COMPRESSION * file.size)
+
+
 def many_small(files: Sequence[DataFile]) -> list[DataFile]:
     """The small files, if there are enough to gain by reading them together."""
     small = list(filter(is_small, files))
     return small if len(small) >= _FEWEST_TOGETHER else []
+
+
+def fit_in_one(files: Sequence[DataFile], width: int, most_bytes: int) -> bool:
+    """Whether all are small, and together few enough to hold and at most this large."""
+    rows = sum(file.stored_rows or _VALUES_TOGETHER for file in files)
+    is_light = sum(file.size for file in files) <= min(most_bytes, _BYTES_TOGETHER)
+    return is_light and rows * width < _VALUES_TOGETHER and all(map(is_small, files))
 
 
 def stretches(

@@ -36,11 +36,7 @@ def table_bytes(
 
     That halves a typical file, and the time to find keys in it, but old readers lack it.
     """
-    rows = pl.DataFrame([rows[column.name] for column in columns])
-    if zoned := {
-        name: utc for name, dtype in rows.schema.items() if (utc := _in_utc(dtype)) != dtype
-    }:
-        rows = rows.cast(zoned)  # type: ignore[arg-type]
+    rows = in_utc(pl.DataFrame([rows[column.name] for column in columns]), columns)
     schema = pa.schema([arrow_field(column.field, mapping) for column in columns])
     is_large = may_pack and rows.height >= ROW_GROUP_ROWS
     packed = [
@@ -79,6 +75,17 @@ def table_bytes(
             ]
             writer.write_table(pa.Table.from_arrays(arrays, schema=schema))
     return buffer.getbuffer()
+
+
+def in_utc(rows: pl.DataFrame, columns: Sequence[Column]) -> pl.DataFrame:
+    """The rows with these columns' timestamps in UTC."""
+    types = {it.name: rows[it.name].dtype for it in columns if _may_have_zone(it.dtype)}
+    zoned = {name: utc for name, dtype in types.items() if (utc := _in_utc(dtype)) != dtype}
+    return rows.cast(zoned) if zoned else rows  # type: ignore[arg-type]
+
+
+def _may_have_zone(dtype: pl.DataType) -> bool:
+    return isinstance(dtype, pl.Datetime) or dtype.is_nested()
 
 
 def _has_nan(values: pl.Series) -> bool:

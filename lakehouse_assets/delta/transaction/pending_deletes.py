@@ -1,7 +1,9 @@
 """Deleting rows from their files at commit, by deletion vectors or by rewriting the files."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from itertools import groupby
 
 import polars as pl
 from pyroaring import BitMap64
@@ -10,8 +12,9 @@ from lakehouse_assets.delta.log import deletion_vectors
 from lakehouse_assets.delta.log.files import Log
 from lakehouse_assets.delta.protocol import statistics
 from lakehouse_assets.delta.protocol.actions import DataFile
-from lakehouse_assets.delta.scan.reading import POSITION, Reader, stored_rows
-from lakehouse_assets.delta.scan.scanning import FILE, PLACE
+from lakehouse_assets.delta.scan.reading import POSITION, Reader, read_footers, stored_rows
+from lakehouse_assets.delta.scan.scanning import FILE
+from lakehouse_assets.delta.scan.small_files import many_small
 
 # Below this a vector costs a reader nothing worth a rewrite.
 _ROWS_WORTH_REWRITING = 10_000
@@ -33,8 +36,9 @@ class PendingDeletes:
         return list(self._positions)
 
     def add(self, located: pl.DataFrame) -> None:
-        for (number,), rows in located.select(PLACE).partition_by(FILE, as_dict=True).items():
-            self._positions[self._files[number]] |= deletion_vectors.from_series(rows[POSITION])
+        for rows in located[[FILE, POSITION]].partition_by(FILE):
+            file = self._files[rows[FILE][0]]
+            self._positions[file] |= deletion_vectors.from_series(rows[POSITION])
 
     def plan(self, *, use_vectors: bool) -> tuple[dict[DataFile, BitMap64], list[DataFile]]:
         """The files that get a vector, with it, and those to rewrite. The rest have no row left."""
@@ -51,7 +55,23 @@ class PendingDeletes:
                 rewritten.append(file)
         return marked, rewritten
 
-    def survivors(self, reader: Reader, file: DataFile) -> Iterator[pl.DataFrame]:
+    def survivors(self, reader: Reader, files: Sequence[DataFile]) -> Iterator[pl.DataFrame]:
+        """The rows that these files keep, in the files' order."""
+        small = set(many_small(files))
+        for is_small, run in groupby(files, small.__contains__):
+            if is_small:
+                footers = read_footers(self._log, run)
+                only = {file: self._kept(file, it.parquet.num_rows) for file, it in footers.items()}
+                yield from (it.collect() for it in reader.frames([*only], only=only, held=math.inf))
+            else:
+                yield from (rows for file in run for rows in self._of_file(reader, file))
+
+    def _kept(self, file: DataFile, rows: int) -> BitMap64:
+        kept = BitMap64()
+        kept.add_range(0, rows)
+        return kept - self._positions[file] - deletion_vectors.dead_positions(self._log, file)
+
+    def _of_file(self, reader: Reader, file: DataFile) -> Iterator[pl.DataFrame]:
         deleted = deletion_vectors.to_series(self._positions[file]).implode()
         rows = reader.positioned(file).filter(~pl.col(POSITION).is_in(deleted)).drop(POSITION)
         yield from (

@@ -17,7 +17,7 @@ from lakehouse_assets.delta.log.snapshot import Snapshot, load_snapshot
 from lakehouse_assets.delta.protocol.actions import DataFile
 from lakehouse_assets.delta.state.files import carried_over
 from lakehouse_assets.delta.transaction.drafts import Draft, FileActions
-from lakehouse_assets.delta.transaction.rewriting import Batch, plan_purge, rewrite
+from lakehouse_assets.delta.transaction.rewriting import Batch, plan_purge, rewrite_all
 from lakehouse_assets.delta.transaction.staging import Staging
 from lakehouse_assets.errors import ConflictError
 from lakehouse_assets.model.properties import ICEBERG
@@ -101,18 +101,11 @@ def rearrange(
 
 
 def _write(snapshot: Snapshot, batches: Sequence[Batch]) -> dict[Batch, list[DataFile]]:
-    staged: list[str] = []
-
-    def put(path: str, content: memoryview) -> None:
-        staged.append(path)
-        snapshot.log.store.write(path, content)
-        snapshot.log.store.sync(path)
-
-    try:
-        return {batch: rewrite(snapshot, batch, put) for batch in batches}
-    except BaseException:
-        _discard(snapshot.log, staged)
-        raise
+    with closing(Staging(snapshot.log.store)) as staging:
+        written = rewrite_all(snapshot, batches, staging.put)
+        staging.make_durable()
+        staging.may_be_committed = True
+        return written
 
 
 def _commit(

@@ -5,13 +5,14 @@ from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import accumulate
+from itertools import accumulate, groupby
 
 import polars as pl
 
 from lakehouse_assets.delta.log.snapshot import Snapshot
 from lakehouse_assets.delta.protocol.actions import DataFile, Json
-from lakehouse_assets.delta.scan.reading import Reader, stored_rows
+from lakehouse_assets.delta.scan import small_files
+from lakehouse_assets.delta.scan.reading import Reader, label_column, labelled, stored_rows
 from lakehouse_assets.delta.scan.scanning import reader
 from lakehouse_assets.delta.transaction.encoding import ROW_GROUP_ROWS
 from lakehouse_assets.delta.transaction.file_layout import PROVIDER, Layout, even_parts
@@ -24,7 +25,7 @@ _MOST_BYTES_A_FILE = 256 << 20
 _SAMPLE_ROWS = 1000
 _SAMPLE_BYTES = 16 << 20
 _PROBES = 8
-_RANK = "__lh_rank"
+_RANK, _BATCH = "__lh_rank", "__lh_batch_number"
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,12 +49,41 @@ def plan_purge(files: Iterable[DataFile], least_dead: float = 0) -> list[Batch]:
     return [Batch([file], None) for file in files if file.vector and dead_share(file) >= least_dead]
 
 
-def rewrite(
-    snapshot: Snapshot, batch: Batch, put: Callable[[str, memoryview], None]
+def rewrite_all(
+    snapshot: Snapshot, batches: Sequence[Batch], put: Callable[[str, memoryview], None]
+) -> dict[Batch, list[DataFile]]:
+    """Write each batch's live rows, and return its new files. Small batches are read together."""
+    source, target = _stored_reader(snapshot), target_of(snapshot)
+    small = [it for it in batches if small_files.fit_in_one(it.files, len(source.columns), target)]
+    written = {
+        batch: _rewrite(snapshot, batch, put, rows) for batch, rows in _rows_of(source, small)
+    }
+    return {it: written[it] if it in written else _rewrite(snapshot, it, put) for it in batches}
+
+
+def _stored_reader(snapshot: Snapshot) -> Reader:
+    metadata = snapshot.metadata
+    return reader(snapshot, (it for it in metadata.schema if it not in metadata.partition_by))
+
+
+def _rows_of(source: Reader, batches: Sequence[Batch]) -> Iterator[tuple[Batch, pl.DataFrame]]:
+    """Each batch that has live rows, with those."""
+    files = [labelled(it, {_BATCH: str(n)}) for n, each in enumerate(batches) for it in each.files]
+    frames = source.with_columns(label_column(_BATCH, pl.UInt32())).frames(files, held=math.inf)
+    parts = (part for rows in frames for part in rows.collect().partition_by(_BATCH) if part.height)
+    for number, own in groupby(parts, lambda part: part[_BATCH][0]):
+        yield batches[number], pl.concat(own)
+
+
+def _rewrite(
+    snapshot: Snapshot,
+    batch: Batch,
+    put: Callable[[str, memoryview], None],
+    held: pl.DataFrame | None = None,
 ) -> list[DataFile]:
-    """Write the batch's live rows, and return the new files."""
+    """`held` has the batch's live rows, if they are read already."""
     metadata, files, layout = snapshot.metadata, batch.files, batch.layout
-    source = reader(snapshot, (it for it in metadata.schema if it not in metadata.partition_by))
+    source = _stored_reader(snapshot)
     live = [stored_rows(snapshot.log, file) - file.dead_rows for file in files]
     if not sum(live):
         return []
@@ -63,7 +93,11 @@ def rewrite(
     }
     writer, values = FileWriter(metadata, put, indexed=indexed), files[0].partition_values
     if layout is None:
-        writer.write_file(source.scan(files).collect(), values, kept_fields(files[0]))
+        rows = source.scan(files).collect() if held is None else held
+        writer.write_file(rows, values, kept_fields(files[0]))
+    elif held is not None and held.estimated_size() <= _MOST_BYTES_A_FILE:
+        rows = held.sort(layout.columns, maintain_order=True) if layout.columns else held
+        writer.write_file(_in_row_groups(rows, layout), values, layout.action_fields(metadata))
     else:
         target = target_of(snapshot)
         on_disk, in_memory = _sizes(source, writer, files, live)

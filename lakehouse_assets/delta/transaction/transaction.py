@@ -242,15 +242,13 @@ class Transaction:
         """Turn the pending deletes into deletion vectors or rewritten files."""
         use_vectors = is_enabled("deletionVectors", self.protocol, self.metadata)
         marked, rewritten = self._deletes.plan(use_vectors=use_vectors)
-        for file in rewritten:
-            survivors = self._deletes.survivors(self._reader, file)
-            if keeps_its_place(self.metadata, file):
-                self._data.write_file(
-                    pl.concat(survivors), file.partition_values, kept_fields(file)
-                )
-            else:
-                for rows in survivors:
-                    self._data.write(rows)
+        in_place = {it: None for it in rewritten if keeps_its_place(self.metadata, it)}
+        for file in in_place:
+            survivors = pl.concat(self._deletes.survivors(self._reader, [file]))
+            self._data.write_file(survivors, file.partition_values, kept_fields(file))
+        others = [file for file in rewritten if file not in in_place]
+        for rows in self._deletes.survivors(self._reader, others):
+            self._data.write(rows)
         self.finish_files()
         self.files.added += with_vectors(self.log, marked, self.put)
         self.files.removed += self._deletes.touched

@@ -12,7 +12,12 @@ from lakehouse_assets.delta.protocol.actions import DataFile, Json
 from lakehouse_assets.delta.protocol.metadata import Metadata
 from lakehouse_assets.delta.scan.changes import CHANGE_TYPE_COLUMN
 from lakehouse_assets.delta.transaction import file_layout
-from lakehouse_assets.delta.transaction.encoding import COMPRESSION, ROW_GROUP_ROWS, table_bytes
+from lakehouse_assets.delta.transaction.encoding import (
+    COMPRESSION,
+    ROW_GROUP_ROWS,
+    in_utc,
+    table_bytes,
+)
 from lakehouse_assets.model.properties import (
     DELETION_VECTORS,
     INDEXED_COLUMNS,
@@ -67,10 +72,11 @@ class FileWriter:
     def write(self, rows: pl.DataFrame) -> None:
         if rows.is_empty():
             return
+        rows = in_utc(rows, self._columns)  # Once, and not for each file.
         table, by = self._metadata.table, self._metadata.partition_by
-        for values, part in (rows.partition_by(by, as_dict=True) if by else {(): rows}).items():
-            key = tuple(partitions.to_text(table, *pair) for pair in zip(by, values, strict=True))
-            self._take(key, part)
+        # `as_dict` would run a query for each partition.
+        for part in rows.partition_by(by) if by else [rows]:
+            self._take(tuple(partitions.to_text(table, it, part[it][0]) for it in by), part)
         while sum(self._sizes.values()) > 2 * _MOST_BYTES_IN_MEMORY:
             self._flush(max(self._sizes, key=self._sizes.__getitem__))
 
