@@ -65,8 +65,8 @@ def starts(root, rows, repeats):
         f"`{LIBRARIES}`": ["-c", LIBRARIES],
         "`lakehouse sql`, one row": [*query, QUERY.format(rows)],
     }
-    # An installed package has its bytecode, which a first round that is not counted writes here.
-    environment = {**os.environ, "PYTHONPYCACHEPREFIX": f"{root}-bytecode"}
+    # An installed package has its bytecode, which a first round that is not counted writes.
+    environment = dict(os.environ)
     environment.pop("PYTHONDONTWRITEBYTECODE", None)
     times = {name: [] for name in commands}
     for _ in range(repeats + 1):

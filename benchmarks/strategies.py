@@ -65,10 +65,11 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=1_000_000)
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--shares", type=float, nargs="+", default=SHARES)
     options, lines = parser.parse_args(), {name: [] for name in VIEWS}
     with tempfile.TemporaryDirectory() as scratch:
         in_fork(build, Path(scratch, "lake"), options.rows)
-        for share in SHARES:
+        for share in options.shares:
             folder = harness.fresh_copy(Path(scratch, "lake"))
             in_fork(update, folder, options.rows, share)
             for name in VIEWS:
@@ -78,7 +79,7 @@ def main():
                 ratio = auto.seconds / min(each.seconds for each in fixed)
                 mark = " (rebuild)" if auto.result.mode == "rebuild" else ""
                 lines[name].append(f"{ratio:.2f}{mark}")
-    header = ["View", *(f"{share:.2%}" for share in SHARES)]
+    header = ["View", *(f"{share:.2%}" for share in options.shares)]
     harness.print_table(header, [[name, *cells] for name, cells in lines.items()])
 
 
