@@ -158,6 +158,9 @@ class Runner:
             target = self.target(dataset)
             if unfinished_erasure(target.snapshot):
                 return None
+            source, options = dataset.source, self.catalog.options
+            if source and (seen := source.glance(target, self.landing, options)) is not None:
+                return seen or None
             try:
                 step = self._step(target, self._inputs(dataset), None, False)
             except _AwaitedError:

@@ -1,10 +1,11 @@
 """Listing and downloading landed files in an object store."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import takewhile
 from typing import IO, Any, NamedTuple
 
 from lakehouse_assets.errors import StorageError
@@ -38,20 +39,11 @@ class Bucket:
     def _connection(self) -> Connection:
         return connect(self.url, self.options)
 
-    def listing(self, prefix: str) -> list[StoredObject]:
-        """The objects under the prefix, without the markers that stand for folders."""
+    def listing(self, prefix: str, after: str = "", until: str | None = None) -> list[StoredObject]:
+        """The objects under the prefix, or those with keys above `after` and up to `until`."""
         with self._reaching(prefix):
-            found = list(self._objects(prefix))
-        folders = {prefix}
-        if not all(it.size for it in found):
-            for folder in {it.key.rpartition("/")[0] for it in found}:
-                while folder and folder not in folders:
-                    folders.add(folder)
-                    folder = folder.rpartition("/")[0]
-        # The client drops the slash that ends a marker's key.
-        return [
-            it for it in found if it.size or not (it.key in folders or _HADOOP_MARKER in it.key)
-        ]
+            objects = self._objects(prefix, after)
+            return list(takewhile(lambda it: it.key <= until, objects) if until else objects)
 
     def head(self, key: str) -> StoredObject | None:
         with self._reaching(key):
@@ -68,9 +60,9 @@ class Bucket:
                     same = {"if_match": tag} if (tag := answer.meta["e_tag"]) else {}
                     target.write(answer.bytes())
 
-    def _objects(self, prefix: str) -> Iterator[StoredObject]:
+    def _objects(self, prefix: str, after: str) -> Iterator[StoredObject]:
         """List the objects. A page with an invalid key fails whole, so it is read key by key."""
-        after, keys = "", None
+        keys = None
         while True:
             try:
                 with self._connection.as_os_errors():
@@ -113,6 +105,18 @@ class Bucket:
             yield
         except OSError as error:
             raise StorageError(f"{self.url}/{key} cannot be read: {error}") from error
+
+
+def without_folders(found: Sequence[StoredObject], prefix: str) -> list[StoredObject]:
+    """The objects of a whole listing, without the markers that stand for folders."""
+    folders = {prefix}
+    if not all(it.size for it in found):
+        for folder in {it.key.rpartition("/")[0] for it in found}:
+            while folder and folder not in folders:
+                folders.add(folder)
+                folder = folder.rpartition("/")[0]
+    # The client drops the slash that ends a marker's key.
+    return [it for it in found if it.size or not (it.key in folders or _HADOOP_MARKER in it.key)]
 
 
 def _described(meta: Any) -> StoredObject:

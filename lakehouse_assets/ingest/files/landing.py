@@ -10,48 +10,38 @@ from pathlib import Path
 from typing import IO, NamedTuple
 from urllib.parse import unquote
 
+import polars as pl
 import xxhash
 
 from lakehouse_assets.errors import StorageError
-from lakehouse_assets.ingest.files.bucket import Bucket
+from lakehouse_assets.ingest.files.bucket import Bucket, StoredObject, without_folders
+from lakehouse_assets.ingest.files.disk import files_on_disk, stamp_of
+from lakehouse_assets.ingest.files.found import COLUMNS, FoundFiles, LandedFile
+from lakehouse_assets.ingest.files.windows import Window, choose_windows, look_through
 from lakehouse_assets.ingest.formats.compression import blocks
 from lakehouse_assets.ingest.names.file_order import name_key
-from lakehouse_assets.ingest.names.patterns import name_test, split_pattern, takes_path
+from lakehouse_assets.ingest.names.patterns import MARKER, name_test, split_pattern, takes_path
 from lakehouse_assets.model.sources.files import FileOptions
-
-_MARKER = "_SUCCESS"
-
-
-class LandedFile(NamedTuple):
-    """A file as it was when it was found."""
-
-    name: str
-    """Its path under the landing folder; for an absolute pattern or a URL, its full path."""
-    size: int
-    stamp: str
-    """Changes whenever the content may have."""
-    path: str
-    bucket: Bucket | None = None
-    modified: int = 0
-    """Its modification time, in nanoseconds since 1970."""
-    inode: int | None = None
-    """On a disk, identifies the file across renames."""
 
 
 class Listing(NamedTuple):
-    files: list[LandedFile]
-    """Unsorted, since usually only the few new files need sorting."""
+    files: FoundFiles
     marked: set[str]
     """The folders that have a `_SUCCESS` file, spelt as in the files' names."""
     odd: Sequence[str] = ()
     """The URLs of objects that match, but whose keys no client can ask for."""
+    windows: Sequence[Window] = ()
+    """In a large bucket, where new objects are likely to show."""
+    objects: int = 0
+    """How many objects a bucket listed, whether or not they match."""
 
 
 def find_files(
     source: FileOptions, landing: str, storage_options: Mapping[str, str] | None
 ) -> list[LandedFile]:
     """The matching files in load order, without hidden, temporary and lock files."""
-    return in_declared_order(source, list_files(source, landing, storage_options).files)
+    files = list_files(source, landing, storage_options).files
+    return in_declared_order(source, files.among(files.frame))
 
 
 def in_declared_order(source: FileOptions, files: Iterable[LandedFile]) -> list[LandedFile]:
@@ -62,6 +52,31 @@ def in_declared_order(source: FileOptions, files: Iterable[LandedFile]) -> list[
 def list_files(
     source: FileOptions, landing: str, storage_options: Mapping[str, str] | None
 ) -> Listing:
+    folder, shown, wild = _place(source, landing)
+    if "://" in folder:
+        return _in_bucket(_Prefix(folder, wild, storage_options or {}), shown)
+    with _reaching(folder):
+        return Listing(*files_on_disk(folder, shown, wild))
+
+
+def is_in_bucket(source: FileOptions, landing: str) -> bool:
+    return "://" in _place(source, landing)[0]
+
+
+def list_windows(
+    source: FileOptions,
+    landing: str,
+    storage_options: Mapping[str, str] | None,
+    windows: Sequence[Window],
+) -> list[Window]:
+    """The windows of an earlier listing of a bucket, as they are now."""
+    folder, _, wild = _place(source, landing)
+    place = _Prefix(folder, wild, storage_options or {})
+    return look_through(place.bucket, place.prefix, windows, place.matters)
+
+
+def _place(source: FileOptions, landing: str) -> tuple[str, str, list[str]]:
+    """The folder to list, how the files' names spell it, and the rest of the pattern."""
     pattern = _without_file_scheme(source.pattern).replace(os.sep, "/")
     folder, shown = _without_file_scheme(landing), ""
     if "://" in pattern:
@@ -72,13 +87,7 @@ def list_files(
         folder = shown = drive + "/"
     fixed, wild = split_pattern(pattern)
     folder = "/".join([(folder or ".").rstrip("/"), *fixed]) or "/"
-    shown += "".join(part + "/" for part in fixed)
-    if "://" in folder:
-        found = _in_bucket(folder, shown, wild, storage_options or {})
-    else:
-        with _reaching(folder):
-            found = _on_disk(folder, shown, wild)
-    return found._replace(files=list(set(found.files))) if wild.count("**") > 1 else found
+    return folder, shown + "".join(part + "/" for part in fixed), wild
 
 
 def other_name(name: str, landing: str) -> str:
@@ -141,7 +150,7 @@ def is_unchanged(file: LandedFile) -> bool:
         return (head.size, head.stamp) == (file.size, file.stamp) if head else not file.size
     with _reaching(file.name):
         try:
-            return _stamp(Path(file.path).stat()) == file.stamp
+            return stamp_of(Path(file.path).stat()) == file.stamp
         except (FileNotFoundError, NotADirectoryError):
             return False
 
@@ -160,81 +169,47 @@ def open_file(file: LandedFile) -> Iterator[IO[bytes]]:
                 yield copy
 
 
-def _on_disk(path: str, shown: str, wild: Sequence[str]) -> Listing:
-    marked: set[str] = set()
-    if not wild and Path(path).is_file():
-        return Listing([_local(shown.rstrip("/"), path, Path(path).stat())], marked)
-    return Listing(list(_walk(path, shown, wild or ("**", "*"), marked)), marked)
+class _Prefix:
+    """A pattern in a bucket."""
+
+    def __init__(self, url: str, wild: Sequence[str], options: Mapping[str, str]) -> None:
+        root, self.prefix = _split_url(url)
+        self.bucket, self.wild = Bucket(root, options), wild
+
+    def below(self, key: str) -> str:
+        return key.removeprefix(self.prefix).lstrip("/")
+
+    def takes(self, key: str) -> bool:
+        parts = [part for part in self.below(key).split("/") if part not in ("", ".", "..")]
+        return bool(parts) and takes_path(self.wild or ("**", "*"), parts)
+
+    def matters(self, key: str) -> bool:
+        return key.endswith(MARKER) or self.takes(key)
 
 
-def _walk(folder: str, shown: str, parts: Sequence[str], marked: set[str]) -> Iterator[LandedFile]:
-    try:
-        with os.scandir(folder) as listing:
-            entries = list(listing)
-    except (FileNotFoundError, NotADirectoryError):
-        return
-    if any(entry.name == _MARKER for entry in entries):
-        marked.add(shown.rstrip("/"))
-    if parts[0] == "**":
-        for entry in entries:
-            # Links are not followed here: one that points upwards would load files twice.
-            if entry.is_dir(follow_symlinks=False) and name_test("*")(entry.name):
-                yield from _walk(entry.path, f"{shown}{entry.name}/", parts, marked)
-        while parts[0] == "**":
-            parts = parts[1:]
-    takes, rest = name_test(parts[0]), parts[1:]
-    for entry in entries:
-        if not takes(entry.name):
-            continue
-        name = shown + entry.name
-        if rest:
-            if entry.is_dir():
-                yield from _walk(entry.path, name + "/", rest, marked)
-        elif entry.is_file():
-            try:
-                status = entry.stat()
-            except FileNotFoundError:
-                continue
-            if not name.isascii():
-                # A name may hold bytes that are not UTF-8, and a table cannot.
-                name = os.fsencode(name).decode(errors="backslashreplace")
-            yield _local(name, entry.path, status)
+def _in_bucket(place: _Prefix, shown: str) -> Listing:
+    bucket, prefix = place.bucket, place.prefix
 
-
-def _local(name: str, path: str, status: os.stat_result) -> LandedFile:
-    inode = status.st_ino % (1 << 63) or None
-    return LandedFile(name, status.st_size, _stamp(status), path, None, status.st_mtime_ns, inode)
-
-
-def _in_bucket(url: str, shown: str, wild: Sequence[str], options: Mapping[str, str]) -> Listing:
-    root, prefix = _split_url(url)
-    bucket = Bucket(root, options)
-
-    def below(key: str) -> str:
-        return key.removeprefix(prefix).lstrip("/")
-
-    def is_taken(key: str) -> bool:
-        parts = [part for part in below(key).split("/") if part not in ("", ".", "..")]
-        return bool(parts) and takes_path(wild or ("**", "*"), parts)
+    def found(objects: Mapping[str, StoredObject]) -> FoundFiles:
+        rows = [(name, it.size, it.stamp, it.modified, None) for name, it in objects.items()]
+        frame = pl.DataFrame(rows, COLUMNS, orient="row")
+        return FoundFiles(frame, shown, "", {name: it.key for name, it in objects.items()}, bucket)
 
     # On Azure, a folder is an empty blob.
-    if not wild and (head := bucket.head(prefix)) and head.size:
-        file = LandedFile(shown.rstrip("/"), head.size, head.stamp, prefix, bucket, head.modified)
-        return Listing([file], set())
-    listed = bucket.listing(prefix)
-    paths = ((shown + below(it.key)).rpartition("/") for it in listed if it.key.endswith(_MARKER))
-    marked = {folder for folder, _, name in paths if name == _MARKER}
-    files = [
-        LandedFile(shown + below(key), size, stamp, key, bucket, modified)
-        for key, size, stamp, modified in listed
-        if is_taken(key)
-    ]
-    return Listing(files, marked, [f"{root}/{key}" for key in bucket.odd_keys if is_taken(key)])
-
-
-def _stamp(status: os.stat_result) -> str:
-    # The change time catches a rewrite that puts the old modification time back.
-    return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
+    if not place.wild and (head := bucket.head(prefix)) and head.size:
+        return Listing(found({shown.rstrip("/"): head}), set())
+    objects = bucket.listing(prefix)
+    # Empty ones first, so that a folder's marker cannot hide an object of its name.
+    listed = sorted(without_folders(objects, prefix), key=lambda it: it.size > 0)
+    ends = (it.key for it in listed if it.key.endswith(MARKER))
+    paths = ((shown + place.below(key)).rpartition("/") for key in ends)
+    return Listing(
+        found({shown + place.below(it.key): it for it in listed if place.takes(it.key)}),
+        {folder for folder, _, name in paths if name == MARKER},
+        [f"{bucket.url}/{key}" for key in bucket.odd_keys if place.takes(key)],
+        () if bucket.odd_keys else choose_windows(objects, place.matters),
+        len(objects),
+    )
 
 
 def _split_url(url: str) -> tuple[str, str]:

@@ -11,7 +11,8 @@ import polars as pl
 from lakehouse_assets.errors import BadFileError
 from lakehouse_assets.ingest.change_events.debezium import EVENT_COLUMNS
 from lakehouse_assets.ingest.files.folders import FolderValue, folder_values, with_folder_values
-from lakehouse_assets.ingest.files.landing import LandedFile, open_file
+from lakehouse_assets.ingest.files.found import LandedFile
+from lakehouse_assets.ingest.files.landing import open_file
 from lakehouse_assets.ingest.files.readers import READERS, Reading
 from lakehouse_assets.ingest.formats.archives import members
 from lakehouse_assets.ingest.formats.compression import first_bytes, seekable

@@ -70,6 +70,13 @@ class Source(ABC):
         `landing` is the landing folder, and `options` are the storage options.
         """
 
+    def glance(self, target: Any, landing: str, options: Mapping[str, str] | None) -> str | None:
+        """A sensor's cheap look: a token for news, "" for none, or None if it takes a `step`.
+
+        It may overlook news for a bounded time. No refresh relies on it.
+        """
+        return None
+
     @property
     def asset_kind(self) -> str | None:
         """The kind of its Dagster asset, which picks the icon."""

@@ -7,7 +7,7 @@ import polars as pl
 from lakehouse_assets.delta.scan.scanning import scan
 from lakehouse_assets.errors import DeclarationError
 from lakehouse_assets.ingest.files.folders import folder_values
-from lakehouse_assets.ingest.files.landing import LandedFile
+from lakehouse_assets.ingest.files.found import LandedFile
 from lakehouse_assets.ingest.schema.columns import loose
 from lakehouse_assets.model.sources.files import FileOptions
 from lakehouse_assets.refresh.steps.target import Target

@@ -15,7 +15,8 @@ import polars as pl
 import xxhash
 
 from lakehouse_assets.errors import BadFileError
-from lakehouse_assets.ingest.files.landing import LandedFile, content, digest, open_file, stand_in
+from lakehouse_assets.ingest.files.found import LandedFile
+from lakehouse_assets.ingest.files.landing import content, digest, open_file, stand_in
 from lakehouse_assets.ingest.formats.compression import codec_of, first_bytes
 from lakehouse_assets.ingest.formats.csv.grammar import may_end_in_quotes
 from lakehouse_assets.ingest.formats.detection import format_of

@@ -1,7 +1,7 @@
 """Which landed files a bronze table has loaded."""
 
 import json
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,7 +13,8 @@ from lakehouse_assets.delta.log.files import Log
 from lakehouse_assets.delta.operations.keyed_state import UniqueRows
 from lakehouse_assets.delta.transaction.transaction import Transaction
 from lakehouse_assets.errors import BadFileError, StorageError
-from lakehouse_assets.ingest.files.landing import LandedFile, digest, is_unchanged
+from lakehouse_assets.ingest.files.found import FoundFiles, LandedFile
+from lakehouse_assets.ingest.files.landing import digest, is_unchanged
 from lakehouse_assets.state.records import STATE_FOLDER, Parts
 from lakehouse_assets.state.sources import LedgerEntry
 
@@ -56,15 +57,15 @@ class Ledger:
     def entries(self) -> pl.DataFrame:
         return self._rows.read()
 
-    def unknown(self, files: Sequence[LandedFile]) -> list[LandedFile]:
+    def unknown(self, files: FoundFiles) -> pl.DataFrame:
         """The files whose stamp differs from the one with which their path was last loaded."""
-        names = self.entries["name"].to_list()
-        known = dict(zip(names, self.entries["stamp"].to_list(), strict=True))
-        if files and files[0].bucket:
+        known = self.entries.select("name", known="stamp", put="modified")
+        both = files.frame.join(known, "name", "left")
+        differs = both["stamp"].ne_missing(both["known"])
+        if files.bucket:
             # An object that is put again keeps its stamp, and may be another that moved here.
-            put = dict(zip(names, self.entries["modified"].to_list(), strict=True))
-            known |= {it.name: None for it in files if put.get(it.name) not in (None, it.modified)}
-        return [file for file in files if known.get(file.name) != file.stamp]
+            differs |= (both["put"] != both["modified"]).fill_null(False)
+        return both.filter(differs).drop("known", "put")
 
     def read(self, where: pl.Expr | None = None) -> list[LedgerEntry]:
         """The matching entries, in the order of their deliveries."""
@@ -98,7 +99,7 @@ class Ledger:
 
 
 class Hints:
-    """A cache of the digests and errors of files that were not loaded. Losing it is harmless."""
+    """A cache of what earlier looks at the files found. Losing it is harmless."""
 
     def __init__(self, log: Log) -> None:
         self._log = log
@@ -126,6 +127,17 @@ class Hints:
         if fault := found or self._stored.get(key):
             self._used[key] = fault
         return fault
+
+    def note(self, subject: str) -> str | None:
+        """A note that an earlier look at the files left. It is saved again only by `keep`."""
+        return self._stored.get(subject)
+
+    def keep(self, subject: str, note: str) -> None:
+        self._used[subject] = note
+
+    def keep_digests(self) -> None:
+        """Save the stored digests again, though none was asked for."""
+        self._used |= {key: it for key, it in self._stored.items() if key.startswith("digest")}
 
     def save(self) -> None:
         # Also when none is left: a fault may quote a file that was deleted to erase its rows.

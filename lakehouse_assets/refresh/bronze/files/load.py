@@ -9,8 +9,8 @@ import polars as pl
 from msgspec.structs import replace
 
 from lakehouse_assets.errors import BadFileError, DataError, StorageError
+from lakehouse_assets.ingest.files.found import LandedFile
 from lakehouse_assets.ingest.files.landing import (
-    LandedFile,
     content,
     digest,
     is_unchanged,

@@ -7,7 +7,8 @@ from lakehouse_assets.delta.log.snapshot import Snapshot
 from lakehouse_assets.delta.operations.delete_update import delete_where
 from lakehouse_assets.delta.scan.scanning import skipping_scan
 from lakehouse_assets.delta.state.files import StateDraft
-from lakehouse_assets.ingest.files.landing import LandedFile, digest
+from lakehouse_assets.ingest.files.found import LandedFile
+from lakehouse_assets.ingest.files.landing import digest
 from lakehouse_assets.refresh.bronze.files.delivery_log import MEND, DeliveryLog
 from lakehouse_assets.refresh.bronze.files.ledger import Ledger, as_start_of
 from lakehouse_assets.refresh.bronze.files.survey import Task

@@ -5,7 +5,7 @@ inodes pick the few entries that a file could be, and only then is it read.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain
@@ -14,7 +14,8 @@ from typing import Generic, NamedTuple, TypeVar
 import polars as pl
 from msgspec.structs import replace
 
-from lakehouse_assets.ingest.files.landing import LandedFile, other_name
+from lakehouse_assets.ingest.files.found import LandedFile
+from lakehouse_assets.ingest.files.landing import other_name
 from lakehouse_assets.ingest.names.moved_names import (
     download_number,
     is_in_inbox,
@@ -98,14 +99,14 @@ class Recognition:
     def __init__(
         self,
         entries: Sequence[LedgerEntry],
-        files: Sequence[LandedFile],
+        files: Mapping[str, LandedFile],
         unknown: Sequence[LandedFile],
         landing: str,
         hints: Hints,
         size_of: Callable[[LedgerEntry, LandedFile], int | None],
     ) -> None:
         self._hints, self._size_of, self._found = hints, size_of, Findings()
-        self._files, self._unknown = {it.name: it for it in files}, unknown
+        self._files, self._unknown = files, unknown
         self._changed = {file.name for file in unknown}
         self._entries = {entry.name: entry for entry in entries}
         for file in unknown:

@@ -10,6 +10,7 @@ from lakehouse_assets.ingest.files.read import read_file
 from lakehouse_assets.model.sources.files import FileOptions
 from lakehouse_assets.model.sources.source import Originals
 from lakehouse_assets.refresh.bronze.files.step import NO_SKIPPED_FILES, FilesStep
+from lakehouse_assets.refresh.bronze.files.watch import glance
 from lakehouse_assets.refresh.steps.target import Target
 
 _ASSET_KINDS = {
@@ -49,6 +50,9 @@ class Files(FileOptions):
 
     def step(self, target: Target, landing: str, options: Mapping[str, str] | None) -> FilesStep:
         return FilesStep(target, self, landing, options)
+
+    def glance(self, target: Target, landing: str, options: Mapping[str, str] | None) -> str | None:
+        return glance(target, self, landing, options)
 
     def originals(self, landing: str, options: Mapping[str, str] | None) -> Originals:
         files = find_files(self, landing, options)

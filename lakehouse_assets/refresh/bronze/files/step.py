@@ -13,11 +13,13 @@ from lakehouse_assets.refresh.bronze.files.load import LeftOutError, Load
 from lakehouse_assets.refresh.bronze.files.mending import HalfRowsError, mend
 from lakehouse_assets.refresh.bronze.files.recognition import Arrival
 from lakehouse_assets.refresh.bronze.files.survey import Survey, Task
+from lakehouse_assets.refresh.bronze.files.watch import keep_watch
 from lakehouse_assets.refresh.bronze.step import BronzeStep
 from lakehouse_assets.refresh.steps.decisions import Decision
 from lakehouse_assets.refresh.steps.progress import Progress
 from lakehouse_assets.refresh.steps.target import Target
 from lakehouse_assets.state.sources import FilesCursor
+from lakehouse_assets.storage import clock
 
 NO_SKIPPED_FILES = "no_skipped_files"
 _FILES_A_COMMIT = 2000
@@ -32,6 +34,7 @@ class FilesStep(BronzeStep[FileOptions]):
         self, target: Target, source: FileOptions, landing: str, options: Mapping[str, str] | None
     ) -> None:
         super().__init__(target, source, FilesCursor)
+        self._landing, self._began = landing, clock.now_ms()
         self._survey = survey = Survey(target, source, landing, options)
         files, self._hints, arrivals = survey.files, survey.hints, survey.findings.arrivals
         survey.check_unambiguous()
@@ -52,16 +55,22 @@ class FilesStep(BronzeStep[FileOptions]):
             place = "" if is_url(pattern) or Path(pattern).is_absolute() else f" in {landing}"
             reason = f"Waiting for files that match {pattern}{place}.{near_miss(source, landing)}"
             self.decision = Decision("skip", reason)
-        self.warnings = [*self._skipped.values(), *_odd_keys(target.name, survey.odd)]
+        self.warnings = [*self._skipped.values(), *_odd_keys(target.name, survey.listing.odd)]
         stamps = [(it.file.name, it.file.stamp) for it in self._pending]
         self.work = self._declared, stamps, self._news
 
     def skipped(self) -> None:
         """Save the hints, or each sensor tick would read every touched file again."""
         try:
-            self._hints.save()
+            self._save_hints()
         except OSError as error:
             self.warnings.append(f"{self._target.name}: its hints were not saved: {error}")
+
+    def _save_hints(self) -> None:
+        if all(file.name in self._skipped for file in self._waiting):
+            listing = self._survey.listing
+            keep_watch(self._hints, self._target, self._source, self._landing, listing, self._began)
+        self._hints.save()
 
     def _checks(self) -> Mapping[str, Check]:
         if not self._source.skip_bad_files:
@@ -91,7 +100,7 @@ class FilesStep(BronzeStep[FileOptions]):
                     loaded += self._load_some(queue, progress)
                 except HalfRowsError as half:
                     self._mend(half, queue)
-        self._hints.save()
+        self._save_hints()
         if (removed := self._removed) or loaded:
             note = f" It deleted {removed:,} row(s) that were read half written." * bool(removed)
             return Decision("incremental", ((_count(loaded) if loaded else "") + note).strip())

@@ -1,17 +1,18 @@
 """Comparing the landing folder with the ledger, and numbering the deliveries to make."""
 
-from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from typing import NamedTuple
 
 import polars as pl
+import xxhash
 from msgspec.structs import replace
 
 from lakehouse_assets.delta.scan.scanning import skipping_scan
 from lakehouse_assets.errors import DataError, StorageError
+from lakehouse_assets.ingest.files.found import LandedFile
 from lakehouse_assets.ingest.files.landing import (
-    LandedFile,
     in_declared_order,
     is_unchanged,
     list_files,
@@ -30,6 +31,9 @@ from lakehouse_assets.refresh.bronze.files.recognition import (
 from lakehouse_assets.refresh.bronze.files.undone_loads import UndoneLoads
 from lakehouse_assets.refresh.steps.target import Target
 from lakehouse_assets.state.sources import FilesCursor, LedgerEntry, Piece
+
+_MANY_TOUCHED = 200
+_TOUCHED = "only touched"
 
 
 class Task(NamedTuple):
@@ -50,15 +54,17 @@ class Survey:
         self, target: Target, source: FileOptions, landing: str, options: Mapping[str, str] | None
     ) -> None:
         self._target, self._landing = target, landing
-        self.files, self._marked, self.odd = list_files(source, landing, options)
-        self.hints = Hints(target.log)
+        self._source, self.hints = source, Hints(target.log)
         self.cursor = target.standing.content.cursor_as(FilesCursor)
         self._ledger = Ledger(target.log, self.cursor.ledger)
-        unknown = in_declared_order(source, self._ledger.unknown(self.files))
-        self.findings = Findings()
-        if unknown:
-            entries = self._ledger.read(may_bear_on(unknown, self._is_listed, landing))
-            self.findings = self._recognised(entries, unknown)
+        with ThreadPoolExecutor(1) as beside:
+            reading = beside.submit(lambda: self._ledger.entries)
+            self.listing = list_files(source, landing, options)
+            reading.result()
+        self.files, self._marked = self.listing.files, self.listing.marked
+        self._unknown = unknown = self._ledger.unknown(self.files)
+        self._are_touched = unknown.height >= _MANY_TOUCHED and self._were_touched()
+        self.findings = Findings() if self._are_touched or unknown.is_empty() else self._find()
 
     def check_unambiguous(self) -> None:
         """Refuse a file that may be a renamed one as well as a new delivery."""
@@ -104,21 +110,23 @@ class Survey:
 
     def corrections(self) -> tuple[list[LedgerEntry], set[str]]:
         """The ledger's entries to write and paths to delete, to record where files are now."""
-        found, wrong = self.findings, self._ledger.read(pl.col("is_gone") == self._is_listed)
+        found = self._find() if self._are_touched else self.findings
+        wrong = self._ledger.read(pl.col("is_gone") == self._is_listed)
         stays = (
             replace(it, is_gone=not it.is_gone) for it in wrong if it.name not in found.vacated
         )
         entries = {it.name: it for it in stays} | found.touched | found.moved
         return list(entries.values()), found.vacated
 
-    @cached_property
+    @property
     def beside(self) -> Mapping[str, int]:
         """How many files each folder has."""
-        return Counter(file.name.rpartition("/")[0] for file in self.files)
+        return self.files.per_folder
 
     def new_markers(self, waiting: Iterable[LandedFile]) -> set[str]:
         """The folders with an unrecorded `_SUCCESS` file, whose files have all been loaded."""
-        return self._unrecorded - _folders(waiting) if self._unrecorded else set()
+        folders = (file.name.rpartition("/")[0] for file in waiting)
+        return self._unrecorded - _with_parents(folders) if self._unrecorded else set()
 
     @cached_property
     def markers_seen(self) -> str | None:
@@ -126,7 +134,7 @@ class Survey:
 
     @cached_property
     def _marked_above_files(self) -> set[str]:
-        return self._marked & _folders(self.files) if self._marked else set()
+        return self._marked & _with_parents(self.beside) if self._marked else set()
 
     @cached_property
     def _unrecorded(self) -> set[str]:
@@ -136,8 +144,28 @@ class Survey:
 
     @cached_property
     def _is_listed(self) -> pl.Expr:
-        names = pl.Series([file.name for file in self.files], dtype=pl.String)
-        return pl.col("name").is_in(names.implode())
+        return pl.col("name").is_in(self.files.frame["name"].implode())
+
+    @cached_property
+    def _fingerprint(self) -> str:
+        """Stands for the listing and the ledger, which are all that the findings depend on."""
+        rows = self.files.frame.sort("name").write_csv().encode()
+        return digest_of([xxhash.xxh3_128_hexdigest(rows), [it.paths for it in self.cursor.ledger]])
+
+    def _were_touched(self) -> bool:
+        """Whether an earlier look at the very same files found that only their stamps are new."""
+        if is_same := self.hints.note(_TOUCHED) == self._fingerprint:
+            self.hints.keep(_TOUCHED, self._fingerprint)
+            self.hints.keep_digests()
+        return is_same
+
+    def _find(self) -> Findings:
+        unknown = in_declared_order(self._source, self.files.among(self._unknown))
+        entries = self._ledger.read(may_bear_on(unknown, self._is_listed, self._landing))
+        found = self._recognised(entries, unknown)
+        if len(found.touched) == len(unknown) >= _MANY_TOUCHED:
+            self.hints.keep(_TOUCHED, self._fingerprint)
+        return found
 
     def _recognised(
         self, entries: Sequence[LedgerEntry], unknown: Sequence[LandedFile]
@@ -167,10 +195,10 @@ def _after(task: Task, piece: Piece) -> LedgerEntry:
     return LedgerEntry(task.file.name, "", piece.digest, task.delivery, first, piece.size)
 
 
-def _folders(files: Iterable[LandedFile]) -> set[str]:
+def _with_parents(folders: Iterable[str]) -> set[str]:
     def above(folder: str) -> Iterator[str]:
         yield folder
         while folder:
             yield (folder := folder.rpartition("/")[0])
 
-    return {it for folder in {f.name.rpartition("/")[0] for f in files} for it in above(folder)}
+    return {it for folder in set(folders) for it in above(folder)}
