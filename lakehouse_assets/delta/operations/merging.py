@@ -59,8 +59,8 @@ def merge(
     Gives the keys of the events that lost to a stored row with a higher sequence. `check` sees
     the events beside the stored rows that they meet. A row that differs only in `ignored` stays.
     """
-    snapshot, columns = transaction.snapshot, events.drop(IS_DELETE).columns
-    wanted = events.select(keys)
+    snapshot, columns = transaction.snapshot, [it for it in events.columns if it != IS_DELETE]
+    wanted, compared = events[list(keys)], [it for it in columns if it not in ignored]
     stale, matched = [wanted.clear()], []
     if snapshot is not None:
         metadata = snapshot.metadata
@@ -74,32 +74,38 @@ def merge(
         )
         numbered = wanted.with_row_index(_INDEX)
         for found in find_keys(snapshot, wanted):
-            located = found.join(numbered, on=keys, maintain_order="left")
-            matched.append(located[_INDEX])
-            new = events[located[_INDEX]]
-            old = transaction.fit(located.drop(*PLACE, _INDEX))
+            joined = found.join(numbered, on=keys, maintain_order="left")
+            located, new = joined[found.columns], events[joined[_INDEX]]
+            matched.append(joined[_INDEX])
+            old = transaction.fit(located[[it for it in located.columns if it not in PLACE]])
             if check:
                 check(new, old)
             wins = ~is_before(new, old, sequence_by)
-            stale.append(new.filter(~wins).select(keys))
-            located, deletes = located.drop(_INDEX), new[IS_DELETE]
-            updates = wins & ~deletes & differs(old.drop(ignored, strict=False), new)
-            transaction.delete(located.filter(wins & deletes))
-            transaction.update(located.filter(updates), new.filter(updates).select(columns))
-    unmatched = ~pl.col(IS_DELETE)
+            stale.append(_chosen(new[list(keys)], ~wins))
+            deletes = new[IS_DELETE]
+            updates = wins & ~deletes & differs(old[compared], new)
+            transaction.delete(_chosen(located, wins & deletes))
+            transaction.update(_chosen(located, updates), _chosen(new[columns], updates))
+    unmatched = ~events[IS_DELETE]
     if matched:
-        index = pl.int_range(pl.len(), dtype=pl.get_index_type())
-        unmatched &= ~index.is_in(pl.concat(matched).implode())
-    transaction.insert(events.filter(unmatched).select(columns))
+        unmatched.scatter(pl.concat(matched), False)
+    transaction.insert(_chosen(events[columns], unmatched))
     return pl.concat(stale)
+
+
+def _chosen(rows: pl.DataFrame, mask: pl.Series) -> pl.DataFrame:
+    """As `filter`. Most masks here keep all rows or none, which needs no query."""
+    count = mask.sum()
+    return rows if count == rows.height else rows.filter(mask) if count else rows.clear()
 
 
 def is_before(rows: pl.DataFrame, others: pl.DataFrame, columns: Sequence[str]) -> pl.Series:
     """Row by row, whether `rows` sorts strictly before `others`. A null in `others` is lowest."""
-    before = pl.repeat(False, rows.height, eager=True)
+    before = pl.Series([False]).new_from_index(0, rows.height)
     for name in reversed(columns):
         lower, equal = rows[name] < others[name], rows[name] == others[name]
-        before = (lower | (equal & before)).fill_null(False)
+        before = lower | (equal & before)
+        before = before.fill_null(False) if before.has_nulls() else before
     return before
 
 

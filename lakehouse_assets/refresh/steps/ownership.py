@@ -14,7 +14,7 @@ from lakehouse_assets.model.quoting import foreign
 
 PROJECT = "lakehouse.project"
 _INSTALLED = ("site-packages", "dist-packages")
-_parsed = lru_cache(maxsize=16)(tomllib.loads)
+_UP_TO_THE_NAME = re.compile(r".*?^\[project\].*?^name\b[^\n]*", re.DOTALL | re.MULTILINE)
 
 
 def project_of(dataset: Dataset, given: str | None) -> str | None:
@@ -78,10 +78,19 @@ def _installed_by(folder: Path, path: Path) -> str | None:
     return next((it.name for it in found if line in f"\n{it.read_text('RECORD')}"), None)
 
 
+@lru_cache(maxsize=16)
+def _name_in(text: str) -> str:
+    """Parsing a whole file takes milliseconds, and the name stands near its top."""
+    with suppress(ValueError, LookupError, TypeError):
+        if start := _UP_TO_THE_NAME.match(text):
+            return str(tomllib.loads(start[0])["project"]["name"])
+    return str(tomllib.loads(text)["project"]["name"])
+
+
 def _stated_name(path: Path) -> str | None:
     try:
         with suppress(FileNotFoundError, PermissionError, LookupError, TypeError):
-            return str(_parsed(path.read_text("utf-8-sig"))["project"]["name"])
+            return _name_in(path.read_text("utf-8").removeprefix("\N{BYTE ORDER MARK}"))
     except ValueError as error:
         raise DeclarationError(
             f"{path} cannot be read ({foreign(error)}), so there is no telling which project "

@@ -1,7 +1,7 @@
 """Converts Polars' serialized plans and expressions to plain Python data, and back."""
 
 import io
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -93,7 +93,8 @@ def decode_plan(frame: pl.LazyFrame) -> Subplan:
 
     @cache
     def subplan(index: int) -> Subplan:
-        return Subplan(rewrite(plans[index]["value"], link))
+        given = Subplan(plans[index]["value"])
+        return given if _is_placeholder(given) else Subplan(rewrite(given.raw, link))
 
     def link(raw: Raw) -> Raw | None:
         if _is_link(raw):
@@ -131,7 +132,7 @@ def encode_plan(plan: Subplan) -> pl.LazyFrame:
 
 
 def inputs_of(plan: Subplan) -> list[Subplan]:
-    return [piece for piece in walk(plan.raw) if isinstance(piece, Subplan)]
+    return [piece for piece in _pieces(plan) if isinstance(piece, Subplan)]
 
 
 def on_inputs(plan: Subplan, frames: Sequence[pl.LazyFrame]) -> pl.LazyFrame:
@@ -161,7 +162,7 @@ def walk_plan(plan: Subplan) -> Iterator[Raw]:
     """Like `walk`, but enters each subplan once."""
     pending, seen = [plan], {plan}
     while pending:
-        for piece in walk(pending.pop().raw):
+        for piece in _pieces(pending.pop()):
             yield piece
             if isinstance(piece, Subplan) and piece not in seen:
                 seen.add(piece)
@@ -177,6 +178,15 @@ def folded_into_scan(plan: Subplan) -> dict[str, Raw]:
 @cache
 def _fresh_placeholder() -> Subplan:
     return decode_plan(placeholder({"column": pl.Int64}))
+
+
+def _is_placeholder(plan: Subplan) -> bool:
+    return placeholder_number(plan) is not None
+
+
+def _pieces(plan: Subplan) -> Iterable[Raw]:
+    """A placeholder's options are most of a small plan, and hold no input and no function."""
+    return [plan.raw] if _is_placeholder(plan) else walk(plan.raw)
 
 
 def _is_link(raw: Raw) -> bool:

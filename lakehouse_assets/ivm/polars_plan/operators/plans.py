@@ -96,7 +96,10 @@ class PlanReader:
             return piece.raw if isinstance(piece, Literal) else None
 
         if plan not in self._identities:
-            self._identities[plan] = digest_of(rewrite(plan.raw, inlined))
+            is_source = placeholder_number(plan) is not None
+            self._identities[plan] = digest_of(
+                plan.raw if is_source else rewrite(plan.raw, inlined)
+            )
         return self._identities[plan]
 
     def _node(self, plan: Subplan) -> Node:

@@ -102,7 +102,7 @@ def left_out_names(events: pl.DataFrame) -> list[str]:
 def with_left_out(events: pl.DataFrame, schema: pl.Schema) -> pl.DataFrame:
     """Replace the placeholders in these columns with nulls, and name them in `LEFT_OUT`."""
     tests = placeholder_tests(schema)
-    held = found_by(tests, events.lazy())
+    held = found_by(tests, events)
     found = {name: it for name, it in tests.items() if name in held}
     for name in left_out_names(events):
         found[name] = leaves_out(name) | found.get(name, False)

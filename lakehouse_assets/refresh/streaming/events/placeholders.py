@@ -33,11 +33,12 @@ def placeholder_tests(
     return {name: it.fill_null(False) for name, it in tests.items() if it is not None}
 
 
-def found_by(tests: Mapping[str, pl.Expr], rows: pl.LazyFrame) -> set[str]:
+def found_by(tests: Mapping[str, pl.Expr], rows: pl.LazyFrame | pl.DataFrame) -> set[str]:
     """The names of the tests that some row meets."""
     if not tests:
         return set()
-    found = rows.select(test.any().alias(name) for name, test in tests.items()).collect()
+    found = rows.select(test.any().alias(name) for name, test in tests.items())
+    found = found.collect() if isinstance(found, pl.LazyFrame) else found
     return {it.name for it in found if it.item()}
 
 
