@@ -13,9 +13,13 @@ import lakehouse_assets.lakehouse  # noqa: F401  It loads the modules that impor
 
 # By path within the package, in alphabetical order.
 LIMITS = {
+    "delta.index.pages._BYTES_AT_ONCE": 200,
     "delta.scan.handover._MOST_BYTES": 1000,
+    "delta.scan.index_search._MOST_SHARE": 1,
     "delta.scan.row_groups._BYTES_WORTH_SKIPPING": 0,
     "delta.scan.scanning._BYTES_AT_ONCE": 8000,
+    "delta.transaction.encoding._PAGE_ROWS": 2,
+    "delta.transaction.encoding._ROWS_WORTH_INDEXING": 3,
     "delta.transaction.pending_deletes._BYTES_WORTH_STREAMING": 0,
     "delta.transaction.pending_deletes._ROWS_WORTH_REWRITING": 4,
     "delta.transaction.rewriting._MOST_BYTES_IN_MEMORY": 2000,

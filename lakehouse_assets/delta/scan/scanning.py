@@ -10,6 +10,7 @@ from polars.io.plugins import register_io_source
 from lakehouse_assets.delta.damage import files_read, naming_bad_files
 from lakehouse_assets.delta.log.snapshot import Snapshot
 from lakehouse_assets.delta.protocol.actions import DataFile
+from lakehouse_assets.delta.scan.index_search import IndexSearch, indexed_key
 from lakehouse_assets.delta.scan.key_probe import can_probe, probe
 from lakehouse_assets.delta.scan.lookup_values import Wanted, wanted_values
 from lakehouse_assets.delta.scan.reading import (
@@ -25,7 +26,7 @@ from lakehouse_assets.delta.scan.skipping import (
     files_with_values,
 )
 from lakehouse_assets.delta.scan.small_files import many_small
-from lakehouse_assets.ivm.algebra.multisets import having_keys
+from lakehouse_assets.ivm.algebra.multisets import has_repeats, having_keys
 from lakehouse_assets.model.locations import is_url
 from lakehouse_assets.storage.redaction import masking
 
@@ -103,28 +104,35 @@ def find_keys(
         return
     wanted = wanted_values(keys)
     selective = _most_selective(wanted)
-    for rows in _candidates(snapshot, wanted, selective, columns, among):
+    for rows in _candidates(snapshot, keys, wanted, selective, columns, among):
         yield (rows if keys.columns == [selective] else having_keys(rows, keys)).collect()
 
 
 def place_known(snapshot: Snapshot, rows: pl.DataFrame) -> pl.DataFrame | None:
-    """Add `PLACE` columns to rows that are known to be stored, by reading one unique column.
+    """Add `PLACE` columns to rows that are known to be stored, by reading only a unique key.
 
-    None if no column tells the rows apart.
+    None if neither the files' indexed key nor any one column tells the rows apart.
     """
-    wanted = wanted_values(rows)
-    column = _most_selective(wanted)
-    if column is None or wanted[column].distinct < rows.height:
-        return None
-    found = [each.collect() for each in _candidates(snapshot, wanted, column, [column])]
+    wanted, key = wanted_values(rows), indexed_key(reader(snapshot, rows.columns), snapshot.files)
+    if not key or any(rows[name].has_nulls() for name in key) or has_repeats(rows[key]):
+        column = _most_selective(wanted)
+        if column is None or wanted[column].distinct < rows.height:
+            return None
+        key = [column]
+    selective = next((name for name in key if name in wanted), None)
+    found = [
+        (each if key == [selective] else having_keys(each, rows[key])).collect()
+        for each in _candidates(snapshot, rows, wanted, selective, key)
+    ]
     if sum(each.height for each in found) != rows.height:
         return None
     places = pl.concat(found)
-    return places.join(rows, on=column) if places[column].n_unique() == rows.height else None
+    return None if has_repeats(places[key]) else places.join(rows, on=key)
 
 
 def _candidates(
     snapshot: Snapshot,
+    keys: pl.DataFrame,
     wanted: Wanted,
     selective: str | None,
     columns: Iterable[str] | None,
@@ -141,6 +149,13 @@ def _candidates(
         taken = set(small)
         files = [file for file in files if file not in taken]
     footers = {file: it.parquet for file, it in read_footers(snapshot.log, files).items()}
+    for served in IndexSearch(source, keys, selective).run(files):
+        some = pl.concat(_with_number(rows, numbers[file]) for file, rows in served.items())
+        if selective is not None:
+            values = wanted[selective]
+            some = some.filter(some[selective].is_in(values.series.implode(), nulls_equal=True))
+        yield some.lazy()
+        files = [file for file in files if file not in served]
     groups = {file: groups_with_values(footers[file], metadata.columns, wanted) for file in files}
 
     def of_file(file: DataFile) -> pl.LazyFrame:
@@ -150,9 +165,7 @@ def _candidates(
 
     def probed(file: DataFile) -> pl.DataFrame:
         assert selective is not None
-        rows = probe(source, file, groups[file], wanted[selective])
-        number = pl.Series(FILE, [numbers[file]], pl.UInt32)
-        return rows.hstack([number.new_from_index(0, rows.height)])
+        return _with_number(probe(source, file, groups[file], wanted[selective]), numbers[file])
 
     for batch in _bounded([file for file in files if groups[file]]):
         if selective is not None and all(can_probe(source, it, groups[it]) for it in batch):
@@ -208,6 +221,10 @@ def _numbers(snapshot: Snapshot) -> dict[DataFile, int]:
 
 def _numbered(rows: pl.LazyFrame, number: int) -> pl.LazyFrame:
     return rows.with_columns(pl.lit(number, pl.UInt32).alias(FILE))
+
+
+def _with_number(rows: pl.DataFrame, number: int) -> pl.DataFrame:
+    return rows.hstack([pl.Series(FILE, [number], pl.UInt32).new_from_index(0, rows.height)])
 
 
 def _bounded(files: Sequence[DataFile]) -> Iterator[list[DataFile]]:

@@ -57,6 +57,11 @@ def key_order(metadata: Metadata, files: Sequence[DataFile]) -> Layout:
     return Layout()
 
 
+def sort_columns(metadata: Metadata, fields: Json) -> tuple[str, ...]:
+    """The columns that a file with these `Layout.action_fields` is sorted by."""
+    return _tagged(metadata, DataFile(fields), "sortedBy")
+
+
 def even_parts(rows: pl.Series, count: int) -> list[pl.Series]:
     cuts = sorted({len(rows) * number // count for number in range(count + 1)})
     return [rows[start:end] for start, end in pairwise(cuts)]

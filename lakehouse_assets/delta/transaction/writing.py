@@ -85,10 +85,13 @@ class FileWriter:
             self._flush(key)
         return self._files
 
-    def encode(self, rows: pl.DataFrame) -> memoryview:
+    def encode(self, rows: pl.DataFrame, sorted_by: Sequence[str] = ()) -> memoryview:
         # A table with deletion vectors needs a recent reader anyway, and is searched by key.
         may_pack = self._metadata.is_on(DELETION_VECTORS)
-        return table_bytes(rows, self._columns, self._metadata.mapping, may_pack=may_pack)
+        key = None if self._changes else sorted_by
+        return table_bytes(
+            rows, self._columns, self._metadata.mapping, may_pack=may_pack, index_by=key
+        )
 
     def _take(self, key: _Partition, rows: pl.DataFrame) -> None:
         row_bytes = max(rows.estimated_size() / rows.height, 1)
@@ -126,7 +129,7 @@ class FileWriter:
         folder = "_change_data/" * self._changes + partitions.folder(values)
         kind = "cdc" if self._changes else "part"
         path = f"{folder}{kind}-{len(self._files):05}-{self._name}.{COMPRESSION}.parquet"
-        content = self.encode(rows)
+        content = self.encode(rows, file_layout.sort_columns(self._metadata, extras))
         self._put(path, content)
         action = {"path": quote(path, safe="/="), "partitionValues": values, "size": len(content)}
         if not self._changes:

@@ -1,0 +1,97 @@
+"""Searching one local data file through its index."""
+
+import mmap
+from dataclasses import dataclass
+from functools import cached_property
+from typing import IO, Self
+
+import numpy as np
+import polars as pl
+import pyarrow.parquet as pq
+
+from lakehouse_assets.delta.index.arrays import Array, runs
+from lakehouse_assets.delta.index.embedding import BOUNDS, Index, flat_leaves, read_index
+from lakehouse_assets.delta.index.hash_table import candidates
+from lakehouse_assets.delta.index.pages import PAGE, PagedColumn
+
+# With fewer keys than one in so many rows, what the disk reads ahead is wasted.
+_ROWS_A_KEY = 100_000
+
+
+@dataclass(frozen=True, eq=False)
+class IndexedFile:
+    """Columns go by their names in the file. The file stays mapped as long as this lives."""
+
+    mapped: mmap.mmap
+    index: Index
+    footer: pq.FileMetaData
+    types: pl.Schema
+
+    @classmethod
+    def of(cls, source: IO[bytes], footer: pq.FileMetaData, types: pl.Schema) -> Self | None:
+        mapped = mmap.mmap(source.fileno(), 0, access=mmap.ACCESS_READ)
+        _advise(mapped, reads_ahead=False)
+        index = read_index(memoryview(mapped))
+        is_sound = index is not None and index.rows == footer.num_rows
+        return cls(mapped, index, footer, types) if index and is_sound else None
+
+    def hashed(self, hashes: Array) -> Array:
+        """The ascending positions whose key may have one of these hashes."""
+        assert self.index.table is not None
+        _advise(self.mapped, reads_ahead=len(hashes) * 100 > self.index.rows)
+        return candidates(
+            memoryview(self.mapped)[slice(*self.index.table)], self.index.rows, hashes
+        )
+
+    def matching(self, name: str, wanted: Array, most: float) -> Array | None:
+        """The ascending positions that have one of these ascending numbers, or null for zero.
+
+        None if there are more than `most`.
+        """
+        column, stored = self._column(name), self.index.columns[name].bounds
+        assert stored is not None
+        bounds = np.frombuffer(stored, BOUNDS)
+        first = np.searchsorted(wanted, bounds["low"], "left")
+        is_within = first < np.searchsorted(wanted, bounds["high"], "right")
+        pages, found = np.flatnonzero(column.pages["rows"])[is_within], [np.empty(0, np.int64)]
+        self._expect(len(pages))
+        for chosen, values in column.numbers(pages):
+            found.append(column.positions(chosen, _indices(values, wanted)))
+            if sum(map(len, found)) > most:
+                return None
+        return np.concatenate(found)
+
+    def take(self, name: str, positions: Array) -> pl.Series:
+        """The values at these ascending positions, of which there must be some."""
+        self._expect(len(positions) if positions[-1] - positions[0] > _ROWS_A_KEY else 0)
+        return self._column(name).take(positions)
+
+    def _expect(self, pages: int) -> None:
+        _advise(self.mapped, reads_ahead=pages * _ROWS_A_KEY > 8 * self.index.rows)
+
+    @cached_property
+    def _leaves(self) -> dict[str, int]:
+        return flat_leaves(self.footer)
+
+    def _column(self, name: str) -> PagedColumn:
+        leaf = self._leaves[name]
+        return PagedColumn(
+            memoryview(self.mapped),
+            np.frombuffer(self.index.columns[name].pages, PAGE),
+            self.footer.schema.column(leaf),
+            self.footer.row_group(0).column(leaf).compression,
+            self.types[name],
+        )
+
+
+def _indices(stored: Array, wanted: Array) -> Array:
+    if (stored[1:] < stored[:-1]).any():
+        return pl.Series(stored).is_in(pl.Series(wanted).implode()).arg_true().to_numpy()
+    near = wanted[np.searchsorted(wanted, stored[0]) : np.searchsorted(wanted, stored[-1], "right")]
+    starts = np.searchsorted(stored, near, "left")
+    return runs(starts, np.searchsorted(stored, near, "right") - starts)
+
+
+def _advise(mapped: mmap.mmap, *, reads_ahead: bool) -> None:
+    if hasattr(mapped, "madvise"):  # Windows has none.
+        mapped.madvise(mmap.MADV_NORMAL if reads_ahead else mmap.MADV_RANDOM)
