@@ -12,6 +12,9 @@ from benchmarks import harness, summary
 
 # `s3` and the Spark peer need servers, and `tpch.compare` changes how its process reads.
 TINY = {
+    "cliffs.busy_writer": "--rows 1000 --rivals none",
+    "cliffs.equal_snapshots": "--rows 100",
+    "cliffs.history": "--rows 100 --refreshes 2 --keys rising",
     "clustering": "--rows 20000 --files 4",
     "first_build": "--rows 1000 --repeats 1",
     "idle": "--tables 4 --repeats 1",
