@@ -15,6 +15,7 @@ from lakehouse_assets.delta.catalog import Catalog
 from lakehouse_assets.delta.failures import explained, summary
 from lakehouse_assets.delta.log.files import Log
 from lakehouse_assets.delta.log.snapshot import Snapshot, find_snapshot, load_snapshot
+from lakehouse_assets.delta.optimize.auto_compaction import auto_compact
 from lakehouse_assets.delta.transaction.rearranging import sync_iceberg
 from lakehouse_assets.errors import (
     ConflictError,
@@ -115,6 +116,8 @@ class Runner:
             if dataset.kind != "bronze" and done.snapshot is not target.snapshot:
                 publish(replace(target, snapshot=done.snapshot))
         step.warnings += sync_iceberg(done.snapshot) if done.snapshot else []
+        if done.snapshot and done.rows_added and not unfinished_erasure(done.snapshot):
+            step.warnings += [] if erased else auto_compact(done.snapshot)
         step.warnings += retyping.warnings if retyping else []
         done = replace(done, decision=with_retyping(done.decision, retyping))
         for warning in step.warnings:
