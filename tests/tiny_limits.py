@@ -15,6 +15,8 @@ import lakehouse_assets.lakehouse  # noqa: F401  It loads the modules that impor
 LIMITS = {
     "delta.index.pages._BYTES_AT_ONCE": 200,
     "delta.scan.handover._MOST_BYTES": 1000,
+    "delta.operations.state_parts._PAGE_ROWS": 2,
+    "delta.operations.state_parts._ROWS_WORTH_INDEXING": 3,
     "delta.scan.index_search._MOST_SHARE": 1,
     "delta.scan.row_groups._BYTES_WORTH_SKIPPING": 0,
     "delta.scan.scanning._BYTES_AT_ONCE": 8000,
@@ -22,6 +24,7 @@ LIMITS = {
     "delta.transaction.encoding._ROWS_WORTH_INDEXING": 3,
     "delta.transaction.pending_deletes._BYTES_WORTH_STREAMING": 0,
     "delta.transaction.pending_deletes._ROWS_WORTH_REWRITING": 4,
+    "delta.transaction.rebasing._ROWS_WORTH_SEARCHING": 2,
     "delta.transaction.rewriting._MOST_BYTES_IN_MEMORY": 2000,
     "delta.transaction.staging._MOST_BYTES_UNDER_WAY": 1,
     "delta.transaction.writing._MOST_BYTES_IN_MEMORY": 4000,

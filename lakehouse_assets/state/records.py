@@ -14,12 +14,24 @@ class Record(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True
     """Defaults are not stored, so changing one changes the format."""
 
 
+class PartIndex(Record, frozen=True, kw_only=True):
+    """How the file of a part that has an index stores its columns."""
+
+    halved: tuple[str, ...] = ()
+    """Those of 128-bit integers, each as its high half and a further column with the low one."""
+    nulls: tuple[str, ...] = ()
+    """The nested ones that hold only nulls."""
+
+
 class Part(Record, frozen=True, kw_only=True):
     """Rows of state in a Parquet file, or in `pieces` that share no key."""
 
     path: str = ""
     rows: int
     pieces: tuple["Part", ...] = ()
+    memory: int = 0
+    """The rows' bytes in memory. Zero if that was not recorded."""
+    index: PartIndex | None = None
 
     @property
     def paths(self) -> list[str]:
