@@ -1,5 +1,6 @@
 """What the UI shows of a table."""
 
+from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
 
@@ -119,7 +120,7 @@ def test_health_warns_of_small_files_and_of_a_consumer_far_behind(lake, filled):
     assert health()[0]
     for number in range(2, 34):
         land(filled, f"{number}.csv", f"id\n{number}\n")
-        lake.refresh(RAW)
+        lake.refresh(replace(RAW, properties={"delta.autoOptimize.autoCompact": "false"}))
     passed, found = health()
     assert (passed, found["small_files"]) == (False, 33)
     lake.table(RAW).optimize()

@@ -1,4 +1,5 @@
 import time
+from dataclasses import replace
 
 import dagster as dg
 import polars as pl
@@ -41,7 +42,9 @@ def test_the_sensor_has_small_files_compacted_and_that_wakes_nothing(lake, tmp_p
         if number == 31:
             assert due(deployment) == []
         land(tmp_path, f"sales/{number:02}.csv", "shop,amount\na,1\n")
-        lake.refresh(sales.inputs[0])
+        lake.refresh(
+            replace(sales.inputs[0], properties={"delta.autoOptimize.autoCompact": "false"})
+        )
     before = materialised(deployment.run())
 
     (tables,) = due(deployment)

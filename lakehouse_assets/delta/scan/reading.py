@@ -2,7 +2,8 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import groupby
 from threading import Lock
@@ -28,6 +29,7 @@ from lakehouse_assets.storage.store import fetch_each
 
 POSITION = "__lh_position"
 _ORDER, _IS_KEPT = "__lh_file_order", "__lh_is_kept"
+_UNLIKE = pl.exceptions.SchemaError, pl.exceptions.ColumnNotFoundError
 # The files of one `FileWriter` share this id, and so their columns.
 _WRITER = re.compile(r"(?:^|/)part-\d{5}-([0-9a-f-]{36})\.snappy\.parquet$")
 
@@ -56,7 +58,9 @@ def _fetch_footer(log: Log, file: DataFile) -> Footer:
     log.store.prefetch(file.path, file.size)
     try:
         with log.store.open(file.path, file.size) as source:
-            parquet = pq.read_metadata(source)
+            # `pq.read_metadata` takes half as long again.
+            (opened := pq.ParquetReader()).open(source)
+            parquet = opened.metadata
     except pa.ArrowInvalid as error:
         raise damaged(log, file, error) from None
     return Footer(parquet, *_types(parquet), legacy_calendar(parquet))
@@ -155,14 +159,31 @@ class Reader:
         unless columns go unused. With `positions`, the rows have `POSITION`.
         """
         only, small = only or {}, small_files.many_small(files)
-        layouts, heights = self._survey(files, small)
+        writers = self._writers(small)
+        note_read(self.log, writers)
+        footers = read_footers(self.log, (file for file in files if file not in writers))
+        heights = {file: file.stored_rows or 0 for file in writers}
+        for file, footer in ((it, footers[it]) for it in small if it in footers):
+            is_native = self._layout(file, footer).types is not None
+            if is_native and small_files.stays_small(file, footer.parquet):
+                heights[file] = footer.parquet.num_rows
+
+        def read(stretch: Sequence[DataFile], is_held: bool) -> pl.LazyFrame:
+            if is_held:
+                # Most likely all of ours are like the newest. Polars refuses any that is not.
+                layouts = self._layouts_of(stretch, footers, lambda _: "")
+                if all(map(self._is_complete, {id(it): it for it in layouts}.values())):
+                    with suppress(*_UNLIKE):
+                        return self._together(stretch, layouts, heights, only, positions, True)
+            layouts = self._layouts_of(stretch, footers, writers.get)
+            return self._together(stretch, layouts, heights, only, positions, is_held)
+
         for stretch, is_together in small_files.stretches(files, heights, len(self.columns)):
-            if is_together:
-                rows = self._together(stretch, layouts, heights, only, positions, held > 0)
+            if is_together and any(heights[file] for file in stretch):
+                yield read(stretch, held > 0)
                 held -= 1
             else:
-                rows = pl.concat(self._apart(stretch, layouts, only, positions))
-            yield rows
+                yield pl.concat(self._apart(stretch, only, positions))
 
     def positioned(
         self,
@@ -184,44 +205,47 @@ class Reader:
             rows = rows.filter(~position.is_in(to_series(dead_positions(self.log, file)).implode()))
         return self._shaped(rows, file, layout)
 
-    def _survey(
-        self, files: Sequence[DataFile], small: Sequence[DataFile]
-    ) -> tuple[dict[DataFile, _Layout], dict[DataFile, int]]:
-        """Each file's layout, and the row counts of the small files that Polars can read."""
-        first: dict[str, DataFile] = {}
-        twins = {}
+    def _writers(self, small: Sequence[DataFile]) -> dict[DataFile, str]:
+        """The writer's id of each file of ours: Polars can read those, whatever their footers."""
         # A bucket's small files are fetched along with their footers.
-        for file in () if is_url(self.log.store.uri) else small:
-            writer = file.stored_rows and _WRITER.search(file.path)
-            if writer and (twin := first.setdefault(writer[1], file)) is not file:
-                twins[file] = twin
-        note_read(self.log, twins)
-        footers = read_footers(self.log, (file for file in files if file not in twins))
-        layouts = {file: self._layout(file, footers[twins.get(file, file)]) for file in files}
-        return layouts, {
-            file: (file.stored_rows or 0) if file in twins else footers[file].parquet.num_rows
-            for file in small
-            if layouts[file].types is not None
-            and (file in twins or small_files.stays_small(file, footers[file].parquet))
+        if is_url(self.log.store.uri) or any(it.dtype.is_nested() for it in self.columns):
+            return {}
+        return {
+            it: found[1] for it in small if it.stored_rows and (found := _WRITER.search(it.path))
         }
 
-    def _apart(
+    def _layouts_of(
         self,
         files: Sequence[DataFile],
-        layouts: Mapping[DataFile, _Layout],
-        only: Mapping[DataFile, BitMap64],
-        positions: bool,
+        footers: Mapping[DataFile, Footer],
+        family: Callable[[DataFile], object],
+    ) -> list[_Layout]:
+        """Each file's layout: by its footer, or else by that of the last file of its family."""
+        keys = [it if it in footers else (family(it), *it.partition_values) for it in files]
+        last = dict(zip(keys, files, strict=True))
+        layouts = {key: self._layout(file, footers.get(file)) for key, file in last.items()}
+        return [layouts[key] for key in keys]
+
+    def _is_complete(self, layout: _Layout) -> bool:
+        """Whether it has all the columns. If not, no scan would notice a file that has more."""
+        wanted = [it for it in self.columns if it.physical_name not in layout.constant]
+        return len(layout.names) == len(wanted)
+
+    def _apart(
+        self, files: Sequence[DataFile], only: Mapping[DataFile, BitMap64], positions: bool
     ) -> Iterator[pl.LazyFrame]:
         """Scans that Polars can push a filter into: one for each run of files that are alike."""
 
         def kind(file: DataFile) -> object:
-            is_alone = positions or file.vector or file in only or layouts[file].types is None
-            return file if is_alone else (layouts[file], file.partition_values)
+            if positions or file.vector or file in only:
+                return file
+            layout = self._layout(file)
+            return file if layout.types is None else (layout, file.partition_values)
 
         for _, alike in groupby(files, kind):
             first, *rest = alike
             if rest:
-                rows = self._shaped(self._native([first, *rest]), first, layouts[first])
+                rows = self._shaped(self._native([first, *rest]), first, self._layout(first))
             else:
                 rows = self.positioned(first, only=only.get(first))
             yield rows if positions else rows.drop(POSITION)
@@ -229,7 +253,7 @@ class Reader:
     def _together(
         self,
         files: Sequence[DataFile],
-        layouts: Mapping[DataFile, _Layout],
+        layouts: Sequence[_Layout],
         heights: Mapping[DataFile, int],
         only: Mapping[DataFile, BitMap64],
         positions: bool,
@@ -239,14 +263,14 @@ class Reader:
         numbers: dict[int, list[int]] = defaultdict(list)
         for number, file in enumerate(files):
             if heights[file]:
-                numbers[id(layouts[file])].append(number)
+                numbers[id(layouts[number])].append(number)
         order = [number for some in numbers.values() for number in some]
         is_mixed = order != sorted(order)
         names = [*self.schema, *[POSITION] * positions, *[_ORDER] * is_mixed]
 
         def of_layout(some: Sequence[int]) -> pl.LazyFrame:
             alike = [files[number] for number in some]
-            layout, counts = layouts[alike[0]], [heights[file] for file in alike]
+            layout, counts = layouts[some[0]], [heights[file] for file in alike]
             constants = [
                 _constants(alike, it) for it in self.columns if it.physical_name in layout.constant
             ]
@@ -273,8 +297,6 @@ class Reader:
             # Selecting no column would lose the number of rows.
             return rows.select(names) if names else rows.drop(pl.all())
 
-        if not order:
-            return pl.concat(self._apart(files[:1], layouts, only, positions))
         rows = pl.concat(map(of_layout, numbers.values()))
         rows = rows.sort(_ORDER, maintain_order=True).drop(_ORDER) if is_mixed else rows
         return rows.collect().lazy() if is_held else rows

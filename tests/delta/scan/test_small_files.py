@@ -118,3 +118,21 @@ def test_backlog_of_a_partitioned_log_keeps_its_order_of_arrival(tmp_path):
         lake.refresh(log)
     lake.refresh(last)
     same(lake.table(last).scan(), pl.concat(arrived).unique("v", keep="last"))
+
+
+@pytest.mark.parametrize("partition_by", [[], ["part"]])
+def test_small_files_of_earlier_schemas_are_read_in_the_latest(tmp_path, partition_by):
+    lake = lh.Lakehouse(tmp_path)
+    narrow = rows(0, 4).cast({"v": pl.Int32})
+    table = lake.create("a.t", narrow, partition_by, properties=FEED)
+    batches = [narrow]
+    for n, extra in enumerate([None, "x", "y", None, None], 1):
+        more = narrow.with_columns(ID + n * 10)
+        batches.append(more.with_columns(pl.lit(n).alias(extra)) if extra else more)
+        table.append(batches[-1], merge_schema=True)
+        same(table.scan(), pl.concat(batches, how="diagonal"))
+    lake.sql("CREATE OR REPLACE TABLE a.t (id BIGINT, part BIGINT, v BIGINT, x INT)")
+    wide = narrow.with_columns(pl.col("v").cast(pl.Int64) + 2**40)
+    table.append(wide)
+    found = table.changes(0).filter(_change_type="insert").select("id", "part", "v", "x")
+    same(found, pl.concat([*batches, wide], how="diagonal_relaxed").drop("y"))
