@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Self
 
 from lakehouse_assets.delta.log.files import FOLDER, Log
@@ -11,7 +12,7 @@ from lakehouse_assets.delta.log.snapshot import Snapshot, load_snapshot
 from lakehouse_assets.errors import LakehouseError
 from lakehouse_assets.model.locations import absolute, is_url
 from lakehouse_assets.model.names import is_table_name, qualified_name
-from lakehouse_assets.storage.store import open_store
+from lakehouse_assets.storage.store import fetch_each, open_store
 from lakehouse_assets.storage.store_protocol import Store
 
 # An object store has no empty folders.
@@ -68,12 +69,20 @@ class Catalog:
                     continue
             yield self.named(f"{schema}.{name}")
 
-    def snapshots(self) -> Iterator[Snapshot]:
-        """The latest snapshot of each table that can be opened."""
-        for schema in self.folders():
-            for name in self.folders(schema):
-                with suppress(LakehouseError):
-                    yield load_snapshot(self.named(f"{schema}.{name}"))
+    def snapshots(self, without: str | None = None) -> Iterator[Snapshot]:
+        """The latest snapshot of each table that can be opened, but for the one at `without`."""
+
+        def logs(schema: str) -> list[Log]:
+            return [self.named(f"{schema}.{name}") for name in self.folders(schema)]
+
+        def opened(log: Log) -> Snapshot | None:
+            with suppress(LakehouseError):
+                return None if log.store.uri == without else load_snapshot(log)
+            return None
+
+        store = self._store()
+        found = chain.from_iterable(fetch_each(store, logs, self.folders()))
+        return filter(None, fetch_each(store, opened, found))
 
     def create_schema(self, schema: str) -> None:
         self._store().write(f"{schema}/{_SCHEMA_MARKER}", b"{}")

@@ -87,7 +87,8 @@ def _drop_abandoned(log: Log) -> None:
     if not (suspects := set(strays(log))):
         return
     alter(log, lambda it: it.metadata.with_properties({_FENCE: str(it.version + 1)}))
-    stored, past = log.store.walk(), Past(load_snapshot(log))
+    stored = log.store.walk()
+    past = Past(load_snapshot(log), stored)
     named, metadata = past.data_paths() | past.state_paths(), past.snapshot.metadata
     for file in removable(
         stored,

@@ -17,6 +17,7 @@ from lakehouse_assets.model.locations import is_url
 from lakehouse_assets.storage.backoff import attempts
 from lakehouse_assets.storage.caching import SharedCache
 from lakehouse_assets.storage.connection import Connection, connect, provider_of, tag_of
+from lakehouse_assets.storage.store import fetch_each
 from lakehouse_assets.storage.store_protocol import StoredFile
 
 _PART_BYTES = 16 << 20
@@ -124,12 +125,22 @@ class ObjectStore:
         """An object is durable once it is stored."""
 
     def delete(self, path: str) -> None:
-        self._prefetched.pop(path, None)
-        self._written.drop(f"{self.uri}/{path}")
-        if upload := self._uploads.pop(f"{self.uri}/{path}", None):
-            wait([upload])
-        with suppress(FileNotFoundError), self._connection.as_os_errors():
-            obstore.delete(self._connection.client, self._prefix + path)
+        self.delete_all([path])
+
+    def delete_all(self, paths: Sequence[str]) -> None:
+        for path in paths:
+            self._prefetched.pop(path, None)
+            self._written.drop(f"{self.uri}/{path}")
+            if upload := self._uploads.pop(f"{self.uri}/{path}", None):
+                wait([upload])
+        try:
+            if keys := [self._prefix + path for path in paths]:
+                with self._connection.as_os_errors():
+                    obstore.delete(self._connection.client, keys[0] if len(keys) == 1 else keys)
+        except FileNotFoundError:
+            # Azure and GCS refuse a missing object, and the client then gives up on the rest.
+            if len(paths) > 1:
+                list(fetch_each(self, self.delete, paths))
 
     def names(self, folder: str) -> list[str]:
         with self._connection.as_os_errors():

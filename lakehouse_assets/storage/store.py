@@ -134,6 +134,10 @@ class LocalStore:
         with suppress(OSError):
             _hadoop_checksum(self._path(path)).unlink()
 
+    def delete_all(self, paths: Sequence[str]) -> None:
+        for path in paths:
+            self.delete(path)
+
     def names(self, folder: str) -> list[str]:
         try:
             return os.listdir(self.url(folder))  # noqa: PTH208

@@ -54,6 +54,9 @@ class Store(Protocol):
 
     def delete(self, path: str) -> None: ...
 
+    def delete_all(self, paths: Sequence[str]) -> None:
+        """Delete files: in order on a disk, and in concurrent batches on an object store."""
+
     def names(self, folder: str) -> list[str]:
         """The names of the files and folders in a folder; none if it is missing."""
 

@@ -9,6 +9,7 @@ import re
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import groupby
 
 from lakehouse_assets.delta.log.files import Log
 from lakehouse_assets.delta.log.snapshot import Snapshot, files_digest
@@ -99,5 +100,6 @@ class Folder:
         return document if owner == (table.metadata.id, location(self.log)) else None
 
     def delete(self, names: Iterable[str]) -> None:
-        for name in names:
-            self.log.store.delete(f"{FOLDER}/{name}")
+        """The hint and the documents go before the manifests, so that none names a missing one."""
+        for _, alike in groupby(names, lambda name: name.rpartition(".")[2]):
+            self.log.store.delete_all([f"{FOLDER}/{name}" for name in alike])

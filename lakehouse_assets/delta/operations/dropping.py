@@ -54,11 +54,14 @@ def drop_table(catalog: Catalog, log: Log) -> None:
         # A damaged table can still be dropped.
         with suppress(LakehouseError):
             _release_inputs(catalog, log)
-        # The log goes last and oldest first: if this is cut short, no earlier version comes back,
-        # and dropping the table again finishes the job.
-        paths = [file.path for file in log.store.walk()]
-        for path in sorted(paths, key=lambda it: (it.startswith(f"{FOLDER}/0"), it)):
-            log.store.delete(path)
+        # The log goes last, and of it the newest version: if this is cut short, no earlier version
+        # comes back, and dropping the table again finishes the job.
+        paths = sorted(file.path for file in log.store.walk())
+        entries = [path for path in paths if path.startswith(f"{FOLDER}/0")]
+        newest = f"{FOLDER}/{log.listing().latest:020}"
+        log.store.delete_all([path for path in paths if not path.startswith(f"{FOLDER}/0")])
+        log.store.delete_all([path for path in entries if not path.startswith(newest)])
+        log.store.delete_all([path for path in entries if path.startswith(newest)])
         if not is_url(log.store.uri):
             shutil.rmtree(log.store.uri)
 

@@ -8,8 +8,8 @@ from lakehouse_assets.model.locations import absolute, is_url
 
 def clones_of(log: Log) -> list[Snapshot]:
     """The table's shallow clones in its catalog. A table opened by location has no catalog."""
-    tables = catalog.snapshots() if (catalog := catalog_of(log)) else ()
-    return [it for it in tables if it.log.store.uri != log.store.uri and shares_files(it, log)]
+    tables = catalog.snapshots(log.store.uri) if (catalog := catalog_of(log)) else ()
+    return [it for it in tables if shares_files(it, log)]
 
 
 def shares_files(table: Snapshot, log: Log) -> bool:

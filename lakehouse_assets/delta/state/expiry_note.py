@@ -68,6 +68,11 @@ def note_expiry(kept: Snapshot) -> None:
             log.store.delete(f"{EXPIRED}/{other}")
 
 
+def is_expired(base: Snapshot, version: int) -> bool:
+    """Whether a clean-up of ours has set out to remove this version's commit."""
+    return max(_names(base), default="") > f"{base.metadata.id}@{version:020}.json"
+
+
 def _name(snapshot: Snapshot) -> str:
     return f"{snapshot.metadata.id}@{snapshot.version:020}.json"
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from lakehouse_assets.delta.log.files import FOLDER, LAST_CHECKPOINT, Log, commit_path
 from lakehouse_assets.delta.log.snapshot import Snapshot
 from lakehouse_assets.delta.protocol.actions import Commit, Json
+from lakehouse_assets.delta.state.expiry_note import is_expired
 from lakehouse_assets.errors import CommitUnknownError, ConflictError
 from lakehouse_assets.model.locations import is_url
 from lakehouse_assets.model.properties import CHECKPOINT_INTERVAL
@@ -69,18 +70,32 @@ def check_seen(base: Snapshot) -> None:
     """Raise if log clean-up freed the version after `base` just before it was put."""
     log, version = base.log, base.version + 1
     try:
-        # Clean-up removes the oldest commit first.
-        log.store.modified_ms(commit_path(base.version))
-    except FileNotFoundError:
-        if min(log.listing().checkpoints, default=version) > version:
-            log.store.delete(commit_path(version))
-            raise CommitUnknownError(
-                f"{log.name}: the log was cleaned up past version {version} while that was being "
-                "committed. Look at the table's rows before repeating a write that has no "
-                "idempotency key; a refresh is always safe to repeat."
-            ) from None
+        is_lost = _may_have_been_freed(base)
     except OSError:
         return  # The put succeeded, which a failed check does not undo.
+    if is_lost:
+        log.store.delete(commit_path(version))
+        raise CommitUnknownError(
+            f"{log.name}: the log was cleaned up past version {version} while that was being "
+            "committed. Look at the table's rows before repeating a write that has no "
+            "idempotency key; a refresh is always safe to repeat."
+        )
+
+
+def _may_have_been_freed(base: Snapshot) -> bool:
+    log, version = base.log, base.version + 1
+    if is_url(log.store.uri):
+        # There a clean-up deletes in batches, in no order. It keeps a later checkpoint, though.
+        if not any(".checkpoint." in name for name in log.store.tags(FOLDER, f"{version + 1:020}")):
+            return False
+        if is_expired(base, version):
+            return True
+    try:
+        # Any other clean-up removes the oldest commit first.
+        log.store.modified_ms(commit_path(base.version))
+    except FileNotFoundError:
+        return min(log.listing().checkpoints, default=version) > version
+    return False
 
 
 def write_checkpoint(snapshot: Snapshot) -> None:

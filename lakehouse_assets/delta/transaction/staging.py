@@ -46,6 +46,6 @@ class Staging:
 
     def close(self) -> None:
         self._pool.shutdown()
-        for path in () if self.may_be_committed else (*self.sizes, *self.adopted):
-            with suppress(OSError):
-                self._store.delete(path)
+        if not self.may_be_committed:
+            with suppress(OSError):  # A vacuum removes what is left.
+                self._store.delete_all([*self.sizes, *self.adopted])

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import partial
 
 from lakehouse_assets.delta.failures import explained
 from lakehouse_assets.delta.features.table_features import check_writable
@@ -29,11 +30,13 @@ from lakehouse_assets.delta.state.files import (
     shown_by_files,
     trace,
 )
+from lakehouse_assets.delta.vacuum.retained_files import version_at
 from lakehouse_assets.model.properties import MAX_LAG
 from lakehouse_assets.storage import clock
 from lakehouse_assets.storage.store_protocol import StoredFile
 
 _ENABLED = "delta.enableExpiredLogCleanup"
+_FILES_AT_ONCE = 1000
 _DAY_MS = 24 * 3600 * 1000
 _ENTRY = re.compile(r"(\d{20})\.(json|crc|checkpoint\.([\w.-]+\.)?(parquet|json))")
 _SPANNING = re.compile(r"(\d{20})\.\d{20}\.compacted\.json|_staged_commits/(\d{20})\..+\.json")
@@ -66,7 +69,7 @@ def clean_log(
         keep, max_lag = retention.of_log(metadata, retain), retention.stated(metadata, MAX_LAG)
         if metadata.properties.get(_ENABLED, "").lower() == "false":
             return Cleaning(listing.oldest_snapshot)
-        by_age = _last_commit_by(log, listing, _cutoff_ms(keep), snapshot.version)
+        by_age = version_at(snapshot, listing, _cutoff_ms(keep), partial(log.store.walk, FOLDER))
         holds = [*restores, *consumer_holds(snapshot, consumers, max_lag)]
         newest = max((at for at in listing.checkpoints if at <= by_age), default=0)
         holds = [hold for hold in holds if hold.version < newest]
@@ -90,21 +93,15 @@ def remove_before(log: Log, kept: int, *, dry_run: bool = False) -> list[StoredF
         with suppress(FileNotFoundError, ValueError, LookupError):
             if json.loads(log.store.read(LAST_CHECKPOINT))["version"] < kept:
                 log.store.delete(LAST_CHECKPOINT)
-    # Oldest first, so that a clean-up that is killed leaves no gap.
-    for file in () if dry_run else files:
-        log.store.delete(file.path)
+    # Oldest first, so that a clean-up that is killed leaves no gap, or only within one batch.
+    for start in range(0, 0 if dry_run else len(files), _FILES_AT_ONCE):
+        log.store.delete_all([file.path for file in files[start : start + _FILES_AT_ONCE]])
     return files
 
 
 def _cutoff_ms(keep: timedelta) -> int:
     cutoff = clock.now_ms() - retention.in_ms(keep)
     return cutoff - cutoff % _DAY_MS if keep.days else cutoff
-
-
-def _last_commit_by(log: Log, listing: Listing, time_ms: int, latest: int) -> int:
-    versions = range(listing.oldest_commit, latest + 1)
-    later = (at for at in versions if log.commit_time_ms(log.commit(at)) > time_ms)
-    return next(later, latest + 1) - 1
 
 
 def _state_version(snapshot: Snapshot) -> int:

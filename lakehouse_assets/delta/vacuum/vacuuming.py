@@ -4,20 +4,22 @@ import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import timedelta
+from functools import partial
+from itertools import groupby
 
 from lakehouse_assets.delta.failures import explained
 from lakehouse_assets.delta.features.table_features import check_writable
 from lakehouse_assets.delta.iceberg.expiring import expire, expired, is_expirable
 from lakehouse_assets.delta.log.files import Log
 from lakehouse_assets.delta.log.history import paths_of
-from lakehouse_assets.delta.log.snapshot import Snapshot, existing, load_snapshot
+from lakehouse_assets.delta.log.snapshot import Snapshot, load_snapshot
 from lakehouse_assets.delta.protocol import retention
 from lakehouse_assets.delta.state import claims
 from lakehouse_assets.delta.state.clones import clones_of
 from lakehouse_assets.delta.state.consumers import Hold, consumer_holds
 from lakehouse_assets.delta.state.files import state_path
 from lakehouse_assets.delta.vacuum.removable_files import bare_name, removable
-from lakehouse_assets.delta.vacuum.retained_files import Past
+from lakehouse_assets.delta.vacuum.retained_files import Past, version_at
 from lakehouse_assets.model.properties import FILE_RETENTION, MAX_LAG
 from lakehouse_assets.state.records import STATE_FOLDER
 from lakehouse_assets.storage import clock
@@ -67,14 +69,15 @@ def vacuum(
         if dry_run or not plan.files:
             return plan
         with claims.vacuuming(log, plan.oldest_kept):
-            if claims.restore_holds(log) or log.listing().latest != plan.snapshot.version:
+            version = plan.snapshot.version
+            if claims.restore_holds(log) or log.listing(version).latest != version:
                 claimed = set(plan.files)
                 plan = decide(plan.oldest_kept)
                 plan = replace(plan, files=[file for file in plan.files if file in claimed])
             expire(plan.snapshot, plan.oldest_kept, plan.stored)
-            for file in plan.files:
-                if not is_expirable(file):
-                    log.store.delete(file.path)
+            paths = (file.path for file in plan.files if not is_expirable(file))
+            for _, alike in groupby(paths, lambda it: it.startswith(f"{STATE_FOLDER}/state/")):
+                log.store.delete_all(list(alike))
         for folder in {file.path.rpartition("/")[0] for file in plan.files}:
             log.store.prune(folder)
         return plan
@@ -106,33 +109,41 @@ def _decide(
     declared: Mapping[str, str],
     claimed: int | None,
 ) -> Vacuum:
-    existing(log)
     # In this order, a file that is committed meanwhile is either not listed or known to be live.
     now, stored, restores = clock.now_ms(), log.store.walk(), claims.restore_holds(log)
     snapshot = load_snapshot(log)
     # A writer feature that we do not know may keep files that we cannot tell from strays.
     check_writable(snapshot.protocol, snapshot.metadata)
-    past, metadata = Past(snapshot), snapshot.metadata.with_properties(declared)
+    past, metadata = Past(snapshot, stored), snapshot.metadata.with_properties(declared)
     max_lag = retention.stated(metadata, MAX_LAG) if max_lag is None else max_lag
     retain = retention.stated(metadata, FILE_RETENTION) if retain is None else retain
     # Commit times only grow, so they can be a little ahead of the clock.
     cutoff = now - retention.in_ms(retain) if retain else math.inf
-    by_age = past.version_at(cutoff)
+    by_age = version_at(snapshot, past.listing, cutoff, lambda: stored)
     holds = [*restores, *consumer_holds(snapshot, consumers, max_lag)]
     holds = sorted((it for it in holds if it.version < by_age), key=lambda it: it.version)
     oldest = min([by_age, *(it.version for it in holds if not it.is_lapsed)])
     oldest = oldest if claimed is None else min(oldest, claimed)
     # An older version that loses no data file can still be restored, which takes its state.
-    oldest_state = past.whole_since(oldest) if retain else oldest
-    files = removable(
+    oldest_state = past.whole_since(oldest) if retain and past.states else oldest
+    # Data first: it fetches in parallel the commits that the states are then checked against.
+    needed = past.data_paths(oldest, cutoff) | past.state_paths(oldest_state)
+    choose = partial(
+        removable,
         stored,
-        needed=past.data_paths(oldest, cutoff) | past.state_paths(oldest_state),
-        named=past.data_paths() | past.state_paths(),
+        needed=needed,
         orphans_until_ms=now - retention.in_ms(max(retain, retention.GRACE)),
         partition_columns=[metadata.columns[name].physical_name for name in metadata.partition_by],
         knows_state=past.states is not None,
     )
-    # States go last and oldest first, so that a vacuum that is killed leaves them all reachable.
+    # More of the log is read only while a file is left that could go if a commit named it.
+    named, most = needed | past.state_paths(), len(choose(named={file.path for file in stored}))
+    files = choose(named=named)
+    for more in (past.recent_paths, past.data_paths):
+        if len(files) < most:
+            files = choose(named=(named := named | more()))
+    # States go last and oldest first, so that a vacuum that is killed leaves them reachable. One
+    # that a batch leaves behind is an orphan, and goes with the others of its age.
     versions = {state_path(state.id): state.version for state in past.states or ()}
     files.sort(key=lambda file: (versions.get(file.path, -1), file.path))
     files = [*expired(snapshot, oldest, stored), *files]
