@@ -24,7 +24,7 @@ from lakehouse_assets.ingest.change_events.mongodb import (
     with_documents,
 )
 from lakehouse_assets.ingest.change_events.positions import position
-from lakehouse_assets.ingest.formats.json.reader import RowMaker
+from lakehouse_assets.ingest.formats.json.rows import RowMaker
 from lakehouse_assets.ingest.schema.casts import from_epoch
 from lakehouse_assets.ingest.schema.chunk import Chunk, Row, chunks_of
 from lakehouse_assets.ingest.schema.columns import Columns

@@ -10,7 +10,7 @@ import polars as pl
 from lakehouse_assets.errors import BadFileError
 from lakehouse_assets.ingest.change_events.debezium import EVENT_COLUMNS
 from lakehouse_assets.ingest.change_events.logical_types import members
-from lakehouse_assets.ingest.formats.json.reader import RowMaker
+from lakehouse_assets.ingest.formats.json.rows import RowMaker
 from lakehouse_assets.ingest.schema.chunk import Chunk, Row, chunks_of
 from lakehouse_assets.ingest.schema.columns import Columns
 from lakehouse_assets.ingest.schema.json_values import Members, Values, as_text

@@ -66,6 +66,7 @@ def read_file(
         it for it in folder_values(file.name, source.pattern, names) if it[0] not in withheld
     ]
     reserved = EVENT_COLUMNS if source.format in ("debezium", "dms") else ()
+    declared = limits.cells_in((source.schema or {}).values())
     typed = {name for name, dtype in (source.schema or {}).items() if dtype != pl.String}
 
     def chunks(
@@ -76,7 +77,9 @@ def read_file(
             columns = Columns(names, reserved, twins)
             columns.names_for(source.columns or (), "columns")  # So other spellings map to them.
             counted = expansion.anew() if again else expansion
-            read = READERS[part.kind](Reading(part.name, stream, source, columns, counted, as_sent))
+            keys = [key for key, _ in part.folders]
+            reading = Reading(part.name, stream, source, columns, counted, as_sent, keys)
+            read = READERS[part.kind](reading)
             if part.kind in _TABLES and not raw:
                 read = data_rows(read, partial(chunks, part, again=True, raw=True), typed)
             for chunk in read:
@@ -87,7 +90,7 @@ def read_file(
             count, held = 0, dict.fromkeys(names)
             typer = Typer(source, partial(chunks, part, again=True))
             with located(part.place), closing(chunks(part)) as read:
-                for chunk in _batches(read, part.kind, on_chunk, len(source.schema or ())):
+                for chunk in _batches(read, part.kind, on_chunk, declared):
                     rows = typer.rows(chunk)
                     count, held = count + rows.height, held | dict.fromkeys(rows.columns)
                     yield rows.with_columns(pl.col("_row") + before) if before else rows
@@ -139,8 +142,7 @@ def _batches(
     for chunk in chunks:
         if on_chunk:
             on_chunk(kind, chunk)
-        # A block of very short rows grows manyfold as columns.
-        step = max(1, 3 * limits.CHUNK_CELLS // (max(chunk.frame.width, declared) + 2))
+        step = limits.rows_at_once(max(chunk.frame.width, declared))
         yield from (chunk.slice(start, step) for start in range(0, chunk.frame.height, step))
         has_rows |= chunk.frame.height > 0
         header = None if has_rows else chunk

@@ -34,6 +34,8 @@ class Reading(NamedTuple):
     columns: Columns
     expansion: Expansion
     as_sent: Collection[str]
+    folders: Collection[str]
+    """The keys in the names of its folders."""
 
     @property
     def schema(self) -> Mapping[str, pl.DataType]:
@@ -44,7 +46,7 @@ class Reading(NamedTuple):
 
 
 def _json(it: Reading) -> Iterator[Chunk]:
-    return read_json(it.text(), it.schema, it.columns, it.source.records)
+    return read_json(it.text(), it.schema, it.columns, it.source.records, it.folders)
 
 
 def _parquet(it: Reading) -> Iterator[Chunk]:

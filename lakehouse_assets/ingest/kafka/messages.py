@@ -12,7 +12,8 @@ import pyarrow as pa
 
 from lakehouse_assets.errors import BadFileError
 from lakehouse_assets.ingest.change_events.debezium import EVENT_COLUMNS, Events
-from lakehouse_assets.ingest.formats.json.reader import RowMaker, read_flat_lines
+from lakehouse_assets.ingest.formats.json.flat import read_flat_lines
+from lakehouse_assets.ingest.formats.json.rows import RowMaker
 from lakehouse_assets.ingest.kafka.batches import BEFORE_YEAR_10000
 from lakehouse_assets.ingest.kafka.topic import Message
 from lakehouse_assets.ingest.schema import limits

@@ -67,6 +67,17 @@ class Columns:
                 taken.add(chosen[at])
         return tuple(chosen[at] for at in range(len(wanted)))
 
+    def is_only_fit(self, header: str, name: str, form: str) -> bool:
+        """Whether the header gets this column beside any others that do not have its loose form."""
+        wanted, twins = _PADDING.sub("", header), self.twins.listed
+        return (
+            bool(wanted)
+            and self._by_loose.get(form) == [name]
+            and self._ignoring_case(wanted) in (None, name)
+            and not (name in twins or wanted in twins)
+            and (wanted == name or not any(it.rpartition("_")[0] == wanted for it in twins))
+        )
+
     def _exactly(self, header: str) -> str | None:
         return header if self._ignoring_case(header) == header else None
 

@@ -1,5 +1,10 @@
 """How much a file may hold, and how much of it is in memory at once."""
 
+from collections.abc import Iterable
+from typing import Any
+
+import polars as pl
+
 from lakehouse_assets.errors import BadFileError
 
 RECORD_BYTES = 32 << 20
@@ -14,6 +19,18 @@ AVRO_BLOCK_BYTES = 128 << 20
 
 BLOCK_BYTES = 8 << 20
 CHUNK_CELLS = 1_000_000
+
+
+def cells_in(dtypes: Iterable[Any]) -> int:
+    """How many cells a row of these types holds, with one for each field of a struct."""
+    return sum(
+        cells_in(it.to_schema().values()) if isinstance(it, pl.Struct) else 1 for it in dtypes
+    )
+
+
+def rows_at_once(columns: int) -> int:
+    """A block of very short rows grows manyfold as columns."""
+    return max(1, 3 * CHUNK_CELLS // (columns + 2))
 
 
 def record_too_long(line: int) -> BadFileError:

@@ -72,7 +72,7 @@ def test_broken_json_is_refused_with_its_line(refusal, content, said):
 
 
 def test_flat_lines_never_need_the_slow_reader(read, monkeypatch, small_blocks):
-    monkeypatch.setattr("lakehouse_assets.ingest.formats.json.reader.RowMaker.row", None)
+    monkeypatch.setattr("lakehouse_assets.ingest.formats.json.rows.RowMaker.row", None)
     chunks = read('{"a": 1.10, "b": "\\"x\\"", "c": null}\n' * 20, "x.jsonl")
     assert pl.concat(chunks).rows() == [("1.10", '"x"', None, n, None) for n in range(1, 21)]
 
