@@ -84,7 +84,7 @@ class LocalStore:
         """The operating system's page cache does this."""
 
     def open(self, path: str, size: int = 0) -> IO[bytes]:
-        return self._path(path).open("rb")
+        return open(self.url(path), "rb")  # noqa: PTH123
 
     def read(self, path: str) -> bytes:
         with open(self.url(path), "rb", buffering=0) as file:  # noqa: PTH123
@@ -148,7 +148,7 @@ class LocalStore:
         return {name: "" for name in self.names(folder) if name > after}
 
     def modified_ms(self, path: str) -> int:
-        return self._path(path).stat().st_mtime_ns // 1_000_000
+        return os.stat(self.url(path)).st_mtime_ns // 1_000_000  # noqa: PTH116
 
     def can_read(self, path: str) -> bool:
         with suppress(FileNotFoundError):
