@@ -14,6 +14,8 @@ import lakehouse_assets.lakehouse  # noqa: F401  It loads the modules that impor
 # By path within the package, in alphabetical order.
 LIMITS = {
     "delta.index.pages._BYTES_AT_ONCE": 200,
+    "delta.operations.sorted_runs._FEWEST_PAGES": 2,
+    "delta.operations.sorted_runs._PAGE_ROWS": 2,
     "delta.scan.handover._MOST_BYTES": 1000,
     "delta.operations.state_parts._PAGE_ROWS": 2,
     "delta.operations.state_parts._ROWS_WORTH_INDEXING": 3,
@@ -30,9 +32,12 @@ LIMITS = {
     "delta.transaction.writing._MOST_BYTES_IN_MEMORY": 4000,
     "delta.transaction.writing._REWRITTEN_FILE_BYTES": 2500,
     "ivm.algebra.slicing.VALUES_AT_ONCE": 150,
+    "ivm.arrangements.ranking._BLOCK_VALUES": 1,
+    "ivm.arrangements.reserve._SPARE_ROWS": 1,
     "ivm.streaming.arrival.ROWS_AT_ONCE": 16,
     "refresh.expectations.outbox._BYTES_IN_MEMORY": 0,
     "refresh.streaming.inputs.new_rows._FEW_VALUES": 0,
+    "refresh.view.arrangements._FEWEST_ROWS": 4,
 }
 
 

@@ -295,6 +295,10 @@ class ViewState(DerivedState, frozen=True, kw_only=True, tag="view"):
     """Each stateful operator's rows."""
     operators_for: str | None = None
     """A digest of the only plan that `operators` fit."""
+    arrangements: Mapping[str, Parts] = {}
+    """Sorted rows that spare operators a search of their inputs. Any operator may lack its own."""
+    arranged_for: str | None = None
+    """A digest of the only plan, and Polars, that `arrangements` fit."""
     self_check: SelfCheck | None = None
     checked_at: int = 0
     """When a view that no fingerprint covers last committed, in milliseconds."""

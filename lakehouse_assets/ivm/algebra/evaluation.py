@@ -29,6 +29,8 @@ def run(plan: ViewPlan, node: Node, inputs: Sequence[pl.LazyFrame]) -> pl.LazyFr
         return pl.concat([conformed(rows, schema).select(needed) for rows in inputs])
     # Polars prunes what is not needed, so nulls can stand in for it.
     whole = [conformed(rows, child.schema) for rows, child in zip(inputs, node.inputs, strict=True)]
+    if isinstance(node, Keyed) and (summary := plan.summaries.get(node)):
+        return summary.finish(summary.accumulate(whole[0])).select(needed)
     if isinstance(node, Join | Keyed) and node.breaks_ties:
         last = node.inputs[-1]
         whole[-1] = in_order(whole[-1], last.order.keys, plan.needed[last])
@@ -75,7 +77,7 @@ def evaluate(plan: ViewPlan, scan: Scan) -> tuple[pl.LazyFrame, dict[Keyed, pl.D
 def each_operator(
     plan: ViewPlan, scan: Scan, states: dict[Keyed, pl.DataFrame] | None = None
 ) -> Iterator[tuple[Node, pl.LazyFrame]]:
-    """Yield each node with its rows, inputs first. Operator state is collected into `states`."""
+    """Yield each node with its rows, inputs first. `states` gets the operator state it lacks."""
     frames: dict[Node, pl.LazyFrame] = {}
     for node in plan.nodes:
         inputs = [frames[child] for child in node.inputs]
@@ -84,7 +86,8 @@ def each_operator(
         elif isinstance(node, Constant):
             frames[node] = node.frame.select(plan.needed[node])
         elif isinstance(node, Keyed) and node in plan.stateful and states is not None:
-            states[node] = state_of(plan, node, inputs[0]).collect()
+            if node not in states:
+                states[node] = state_of(plan, node, inputs[0]).collect()
             frames[node] = rows_of(plan, node, states[node].lazy())
         else:
             frames[node] = run(plan, node, inputs).select(plan.needed[node])

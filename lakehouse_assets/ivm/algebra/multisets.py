@@ -58,12 +58,17 @@ def weigh(added: pl.LazyFrame, removed: pl.LazyFrame) -> pl.LazyFrame:
         rows.select(*schema, pl.lit(weight, pl.Int64).alias(WEIGHT))
         for rows, weight in ((added, 1), (removed, -1))
     ]
+    return tally(pl.concat(signed))
+
+
+def tally(rows: pl.LazyFrame) -> pl.LazyFrame:
+    """Add up the `WEIGHT` of equal rows, and drop those where it comes to zero."""
+    schema = {name: dtype for name, dtype in rows.collect_schema().items() if name != WEIGHT}
     # Grouping would turn -0.0 into 0.0, so the sign is a key and is put back afterwards.
     floats = [name for name, dtype in schema.items() if dtype.is_float()]
     signs = [_is_negative_zero(pl.col(name)).alias(_SIGN + name) for name in floats]
     return (
-        pl.concat(signed)
-        .group_by(*schema, *signs)
+        rows.group_by(*schema, *signs)
         .agg(pl.col(WEIGHT).sum())
         .filter(pl.col(WEIGHT) != 0)
         .with_columns(

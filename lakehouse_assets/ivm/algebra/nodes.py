@@ -151,6 +151,12 @@ class Keyed(Node):
     is_aggregate: bool = False
     """It gives one row for all of its input."""
     totals: Totals | None = None
+    summary: Totals | None = None
+    """In place of `totals`, where a measure is holistic. Its state is still its rows."""
+    reach: int | None = None
+    """It sees only so many of the first rows of its input or, if negative, of the last."""
+    most_copies: int | None = None
+    """More copies of an input row than these do not change its result."""
     is_top: bool = False
     """It keeps the first rows of its input, unchanged."""
     thin: Callable[[pl.LazyFrame], pl.LazyFrame] | None = None

@@ -11,6 +11,8 @@ from lakehouse_assets.ivm.algebra.float_sums import INEXACT
 
 ROWS = "__lh_rows"
 STALE = "__lh_stale"
+HELD = "held"
+"""The accumulator of a holistic measure: its result, which `Totals.adjust` leaves as it was."""
 _ROLE = "__lh_role"
 _STORED, _ADDED, _REMOVED = range(3)
 
@@ -23,7 +25,7 @@ class Measure:
     """One aggregate of one row-wise value. Its accumulators' names start with `name`."""
 
     name: str
-    kind: Literal["sum", "mean", "count", "min", "max"]
+    kind: Literal["sum", "mean", "count", "min", "max", "holistic"]
     value: pl.Expr
     value_dtype: pl.DataType
     dtype: pl.DataType
@@ -64,6 +66,24 @@ class Measure:
     def extreme(self, values: pl.Expr) -> pl.Expr:
         return values.min() if self.kind == "min" else values.max()
 
+    @property
+    def counted(self) -> pl.Expr:
+        """What its value counts hold. NaN sorts last and `max` passes over it, hence the sign."""
+        return -self.value if self._is_float_max else self.value
+
+    @property
+    def _is_float_max(self) -> bool:
+        return self.kind == "max" and self.value_dtype.is_float()
+
+    def ranks(self, count: pl.Expr) -> pl.Expr:
+        """A list of the ranks that settle it among `count` values. A negative one is a null."""
+        rank = pl.lit(0) if self.kind == "min" or self._is_float_max else (count - 1).clip(0)
+        return pl.int_ranges(rank, rank + count.sign())
+
+    def of_ranked(self, values: pl.Expr, count: pl.Expr) -> pl.Expr:
+        """Its accumulator, from the values of those ranks."""
+        return self.extreme(-values if self._is_float_max else values)
+
     def result(self) -> pl.Expr:
         if self.is_extreme or self.kind == "count":
             return self.part("extreme" if self.is_extreme else "count").cast(self.dtype)
@@ -89,6 +109,12 @@ class Totals:
     def sums_floats(self) -> bool:
         return any(measure.is_float_sum for measure in self.measures)
 
+    @property
+    def is_inexact(self) -> pl.Expr:
+        """Whether a float sum of a key has to be taken from its rows."""
+        counts = (it.part(INEXACT) > 0 for it in self.measures if it.is_float_sum)
+        return pl.any_horizontal(pl.lit(False), *counts)
+
     def only(self, columns: Sequence[str]) -> "Totals":
         results = {name: value for name, value in self.results.items() if name in columns}
         used = {
@@ -113,15 +139,13 @@ class Totals:
         roles = {_STORED: stored, _ADDED: added, _REMOVED: removed}
         rows = pl.concat([part.with_columns(pl.lit(n).alias(_ROLE)) for n, part in roles.items()])
         parts = [_signed_sum(pl.col(ROWS))]
-        stale = [pl.lit(False)]
+        stale = [self.is_inexact]
         for measure in self.measures:
             parts += self._merged(measure)
             if measure.is_extreme:
                 extreme = measure.part("extreme")
                 kept = measure.part("added").eq_missing(extreme)
                 stale.append((measure.part("removed") == extreme) & ~kept)
-            elif measure.is_float_sum:
-                stale.append(measure.part(INEXACT) > 0)
         merged = self._grouped(rows.lazy(), {name: pl.col(name) for name in self.keys}, parts)
         flag = pl.any_horizontal(stale).fill_null(False).alias(STALE)
         return merged.with_columns(flag).select(*stored.columns, STALE).collect()
@@ -142,6 +166,8 @@ class Totals:
                 yield measure.extreme(part.filter(role != _REMOVED))
                 for name, number in (("added", _ADDED), ("removed", _REMOVED)):
                     yield part.filter(role == number).first().alias(f"{measure.name}_{name}")
+            elif suffix == HELD:
+                yield part.filter(role == _STORED).first()
             elif suffix == INEXACT:
                 yield _signed_sum(part.fill_null(_UNCOUNTED))
             else:

@@ -41,6 +41,11 @@ class ViewPlan:
         return {node: node.totals.only(self.needed[node]) for node in keyed if node.totals}
 
     @cached_property
+    def summaries(self) -> dict[Keyed, Totals]:
+        keyed = (node for node in self.nodes if isinstance(node, Keyed))
+        return {node: node.summary.only(self.needed[node]) for node in keyed if node.summary}
+
+    @cached_property
     def source_columns(self) -> dict[int, list[str]]:
         return {node.number: self.needed[node] for node in self.nodes if isinstance(node, Source)}
 
@@ -84,7 +89,7 @@ class ViewPlan:
     def settles_floats(self) -> bool:
         """Whether it sums or divides floats, which Polars may round differently from us."""
         sums = any(totals.sums_floats for totals in self.totals.values())
-        return sums or any(node.divides for node in self.nodes)
+        return sums or bool(self.summaries) or any(node.divides for node in self.nodes)
 
     def treatments(self) -> Iterator[str]:
         for node in self.nodes:
@@ -103,8 +108,10 @@ class ViewPlan:
 def _keyed_treatment(node: Keyed) -> str:
     if node.totals:
         return "adjusted from the change alone"
-    if node.is_top:
-        return "merged with the change, and recomputed when one of them is removed"
+    if node.summary:
+        return "adjusted from the change and its value counts, once its input is large"
+    if node.reach:
+        return "merged with the change, and refilled from a reserve once its input is large"
     names = [name if name in node.schema else key.column for name, key in node.keys.items()]
     if not names:
         return "recomputed from all of its input"

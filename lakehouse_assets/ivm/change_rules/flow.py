@@ -8,10 +8,14 @@ import polars as pl
 from lakehouse_assets.ivm.algebra.multisets import Change
 from lakehouse_assets.ivm.algebra.nodes import Keyed, Node
 from lakehouse_assets.ivm.algebra.view_plan import ViewPlan
+from lakehouse_assets.ivm.arrangements.store import Arrangements
 
 
 class Tables(Protocol):
     """Reads inputs and state. `keys` keeps the rows that match one of its rows, nulls included."""
+
+    @property
+    def arrangements(self) -> Arrangements: ...
 
     def change(self, source: int, columns: Sequence[str]) -> Change: ...
 

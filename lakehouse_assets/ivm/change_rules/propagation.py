@@ -38,7 +38,7 @@ def propagate(plan: ViewPlan, tables: Tables) -> Outcome:
     node, columns = plan.in_table
     if (change := flow.change(node.inputs[0])).is_empty:
         return Outcome(flow.no_change(plan.root), flow.replacements)
-    replacement = keyed_rules.recomputed(flow, node, keyed_rules.touched(node, change.both))
+    replacement = keyed_rules.renewed(flow, node, change, keyed_rules.touched(node, change.both))
     rows = replacement.rows.lazy().select(plan.needed[node])
     for above in plan.nodes[plan.nodes.index(node) + 1 :]:
         rows = run(plan, above, [rows])

@@ -11,8 +11,9 @@ from lakehouse_assets.ivm.algebra.multisets import collect_small, consolidate
 from lakehouse_assets.ivm.algebra.nodes import Join, Keyed, Node
 from lakehouse_assets.ivm.algebra.rounding import beyond_rounding
 from lakehouse_assets.ivm.algebra.view_plan import ViewPlan
+from lakehouse_assets.ivm.arrangements.store import Arrangements
 from lakehouse_assets.ivm.change_rules.propagation import Propagation, propagate
-from lakehouse_assets.ivm.self_check.in_memory import InMemoryTables, apply_change
+from lakehouse_assets.ivm.self_check.in_memory import CountingValues, InMemoryTables, apply_change
 from lakehouse_assets.ivm.self_check.originals import OutOfOrderError, run_originals
 from lakehouse_assets.ivm.self_check.samples import Variation, Version, draw_versions, real_rows
 
@@ -67,8 +68,11 @@ class _Trial:
         states: dict[Keyed, pl.DataFrame] = {}
         frames = self._built(versions[0], states)
         rows = self._checked(versions[0], frames)
-        for before, now in pairwise(versions):
-            tables, expected = InMemoryTables(before, now, states), self._expected(now)
+        counts = CountingValues()
+        for number, (before, now) in enumerate(pairwise(versions), 1):
+            # The last change but one builds the value counts, and the last goes by them.
+            store = counts if number >= len(versions) - 2 else Arrangements()
+            tables, expected = InMemoryTables(before, now, states, store), self._expected(now)
             with suppress(*_FAILURES):
                 outcome = propagate(plan, tables)
                 rows, states = apply_change(rows, outcome.result), tables.states_after(outcome)
@@ -76,6 +80,7 @@ class _Trial:
                     continue
                 if _same(rows, self._checked(now, self._built(now, {}))):
                     continue
+            tables.arrangements = Arrangements()
             raise self._wrong_change(tables, before, now)
 
     def _built(self, inputs: Version, states: dict[Keyed, pl.DataFrame]) -> _Rows:

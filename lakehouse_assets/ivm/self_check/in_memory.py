@@ -6,9 +6,17 @@ import polars as pl
 
 from lakehouse_assets.ivm.algebra.multisets import Change, consolidate, having_keys, lacking_keys
 from lakehouse_assets.ivm.algebra.nodes import Keyed
+from lakehouse_assets.ivm.arrangements.store import Arrangements
 from lakehouse_assets.ivm.change_rules.keyed_rules import Replacement
 from lakehouse_assets.ivm.change_rules.propagation import Outcome
 from lakehouse_assets.ivm.errors import Unprovable
+
+
+class CountingValues(Arrangements):
+    """Arranges for holistic aggregates, whose results are then ours and not Polars' own."""
+
+    def is_worth(self, node: Keyed) -> bool:
+        return node.summary is not None
 
 
 class InMemoryTables:
@@ -19,8 +27,10 @@ class InMemoryTables:
         before: Sequence[pl.DataFrame],
         now: Sequence[pl.DataFrame],
         states: dict[Keyed, pl.DataFrame],
+        arrangements: Arrangements,
     ) -> None:
         self._before, self._now, self._states = before, now, states
+        self.arrangements = arrangements
 
     def change(self, source: int, columns: Sequence[str]) -> Change:
         return consolidate(self._now[source][list(columns)], self._before[source][list(columns)])

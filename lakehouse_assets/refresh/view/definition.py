@@ -128,6 +128,10 @@ class Definition:
             return None
         return "its state was made for another plan; this rebuild renews it"
 
+    @cached_property
+    def arranged_for(self) -> str:
+        return digest_of([self.query.fingerprint, FINGERPRINTED_BY])
+
     @property
     def is_due(self) -> bool:
         """Whether a view with an `unseen` dependency is old enough for a sensor to refresh it."""

@@ -14,12 +14,20 @@ _COMPARE = 6.0
 _FIND_AND_MARK = 10.0
 _OPERATE = 1.0
 _WRITE = 6.0
+_ARRANGE = 30.0
 
 
 def estimate(
-    plan: ViewPlan, rows: Mapping[int, int], changed: Mapping[int, int], stored: int
+    plan: ViewPlan,
+    rows: Mapping[int, int],
+    changed: Mapping[int, int],
+    stored: int,
+    arranged: Mapping[Keyed, int | None],
 ) -> dict[str, float]:
-    """`rows` and `changed` are by input; `stored` is the size of the view."""
+    """`rows` and `changed` are by input; `stored` is the size of the view.
+
+    `arranged` has the operators that need not search their inputs, with the rows that they keep.
+    """
     size: dict[Node, float] = {}
     share: dict[Node, float] = {}  # Change rows for each row: 2 if every row is updated.
     rebuild = incremental = 0.0
@@ -37,7 +45,15 @@ def estimate(
             values = sum(size[child] * len(plan.needed[child]) for child in node.inputs)
             rebuild += values * _OPERATE
             incremental += values * _OPERATE * share[node]
-        if isinstance(node, Keyed) and node.totals is None and share[node]:
+        if isinstance(node, Keyed) and node in arranged:
+            # Filters and joins may have left it far fewer rows than the inputs have.
+            kept = min(arranged[node] or size[node], size[node]) / size[node]
+            if node.summary:
+                incremental += values * share[node] * _ARRANGE
+            elif not node.reach:
+                touched = min(1, share[node] * kept * size[node] / max(stored, 1))
+                incremental += values * kept * (touched * _CONSOLIDATE + share[node] * _ARRANGE)
+        elif isinstance(node, Keyed) and node.totals is None and share[node]:
             incremental += (
                 values * (_READ + _OPERATE) * min(1, share[node] * size[node] / max(stored, 1))
             )

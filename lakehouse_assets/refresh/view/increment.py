@@ -27,6 +27,7 @@ from lakehouse_assets.ivm.change_rules.propagation import propagate
 from lakehouse_assets.ivm.errors import Unprovable
 from lakehouse_assets.refresh.expectations.screen import Screen
 from lakehouse_assets.refresh.steps.cursors import Input
+from lakehouse_assets.refresh.view.arrangements import StoredArrangements
 from lakehouse_assets.state.records import Parts
 
 
@@ -38,8 +39,10 @@ class Increment:
         plan: ViewPlan,
         inputs: Sequence[Input],
         states: Mapping[Keyed, KeyedRows],
+        arrangements: StoredArrangements,
         screen: Screen,
     ) -> None:
+        self.arrangements, self._arranged = arrangements, len(arrangements.parts)
         self._plan, self._inputs, self._screen = plan, inputs, screen
         self._states = {node: _widened(plan, node, rows) for node, rows in states.items()}
         self._read_whole: dict[str, None] = {}
@@ -78,6 +81,8 @@ class Increment:
             yield f"It looked up the touched keys in {', '.join(searched)}."
         if not self._read_whole and not self._searched:
             yield "It read only the change."
+        if len(self.arrangements.parts) > self._arranged:
+            yield "It arranged an operator's input, so that later refreshes need not search it."
 
     def stage(
         self, transaction: Transaction, keys: Sequence[str], is_repeatable: bool
@@ -87,6 +92,7 @@ class Increment:
         assert snapshot is not None
         try:
             outcome = propagate(self._plan, self)
+            self.arrangements.stage(transaction)
         except (Unprovable, LakehouseError):
             raise
         except (Exception, pl.exceptions.PanicException) as error:

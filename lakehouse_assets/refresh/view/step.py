@@ -31,6 +31,7 @@ from lakehouse_assets.refresh.steps.engine import announced, not_on_spark
 from lakehouse_assets.refresh.steps.step import Done, Hooks, committed
 from lakehouse_assets.refresh.steps.target import Target
 from lakehouse_assets.refresh.view import on_spark
+from lakehouse_assets.refresh.view.arrangements import StoredArrangements
 from lakehouse_assets.refresh.view.definition import Definition, steady_query
 from lakehouse_assets.refresh.view.estimates import estimate
 from lakehouse_assets.refresh.view.increment import Increment
@@ -81,6 +82,7 @@ class ViewStep(Hooks):
             None if query.root is None else ViewPlan(query.root, is_stored=not dataset.expect)
         )
         self._definition = definition = Definition(target, standing, query, plan, inputs)
+        self.follows_changes = plan is not None and strategy != "rebuild" and not definition.unseen
         movements = {number: self._movement(number) for number in definition.columns}
         self._cause = "It was reset." if reset else definition.changed
         self.decision = self._announced(self._decide(strategy, movements))
@@ -96,7 +98,6 @@ class ViewStep(Hooks):
             where = " without Spark" if dataset.engine == "spark" else ""
             self.warnings.append(f"{target.name}: it is rebuilt{where}, since {query.obstacle}.")
         self.checks: Mapping[str, Check] = standing_checks(self.rules, standing.content)
-        self.follows_changes = plan is not None and strategy != "rebuild" and not definition.unseen
         self.work: object = definition.digests, [each.cursor.files for each in self.inputs]
         has_news = self._cause or any(each.changed_rows or each.lost for each in movements.values())
         if definition.unseen and not (has_news or definition.is_due):
@@ -110,7 +111,8 @@ class ViewStep(Hooks):
         changed, estimates = {number: it.changed_rows for number, it in movements.items()}, {}
         if self.plan and table and not invalid and any(changed.values()):
             sizes = {number: self.inputs[number].rows for number in changed}
-            estimates = estimate(self.plan, sizes, changed, table.rows or 0)
+            arranged = self._arrangements(self._operators, self._arranged).sizes()
+            estimates = estimate(self.plan, sizes, changed, table.rows or 0, arranged)
         return decide_view(
             strategy=strategy,
             invalid=invalid or None,
@@ -189,17 +191,37 @@ class ViewStep(Hooks):
         plan, target = self.plan, self._target
         assert plan is not None
         screen = Screen(target, self._stored)
-        stored = {node: self._stored.operators[name] for node, name in plan.stateful.items()}
+        stored = self._operators
+        arrangements = self._arrangements(stored, self._arranged)
         states = {node: KeyedRows(target.log, list(node.keys), it) for node, it in stored.items()}
-        increment = Increment(plan, self.inputs, states, screen)
+        increment = Increment(plan, self.inputs, states, arrangements, screen)
         # Only then is a removed row sure to come out as it is stored.
         is_repeatable = self._is_pure and not target.dataset.version
         with target.extending({}, target.dataset.keys) as transaction:
             operators = stored | increment.stage(transaction, target.dataset.keys, is_repeatable)
             reason = " ".join([self.decision.reason, *increment.notes()])
-            return self._commit(
-                transaction, replace(self.decision, reason=reason), operators, screen
-            )
+            decision = replace(self.decision, reason=reason)
+            return self._commit(transaction, decision, operators, screen, arrangements.parts)
+
+    @property
+    def _operators(self) -> dict[Keyed, Parts]:
+        names = self.plan.stateful if self.plan else {}
+        return {node: self._stored.operators.get(name, ()) for node, name in names.items()}
+
+    @property
+    def _arranged(self) -> Mapping[str, Parts]:
+        fits = self._stored.arranged_for == self._definition.arranged_for
+        return self._stored.arrangements if fits else {}
+
+    def _arrangements(
+        self, operators: Mapping[Keyed, Parts], parts: Mapping[str, Parts]
+    ) -> StoredArrangements:
+        assert self.plan is not None
+        # A UDF may not give a row again that it gave once, and so could not take it back.
+        may_build = self._is_pure and self.follows_changes
+        return StoredArrangements(
+            self._target.log, self.plan, self.inputs, parts, operators, may_build=may_build
+        )
 
     def _rebuild(self, decision: Decision) -> Done:
         target, keys = self._target, self._target.dataset.keys
@@ -215,7 +237,11 @@ class ViewStep(Hooks):
                 for node, state in states.items()
                 if not self._definition.unseen
             }
-            return self._commit(transaction, decision, operators, screen)
+            arranged: Mapping[str, Parts] = {}
+            # A view that is rebuilt for the size of its changes may never use arrangements.
+            if self.plan and not decision.estimates:
+                arranged = self._arrangements(operators, {}).build(transaction, self._scan, states)
+            return self._commit(transaction, decision, operators, screen, arranged)
 
     def _rebuild_on_spark(self, cluster: Cluster, decision: Decision) -> Done:
         assert self.plan is not None
@@ -229,7 +255,7 @@ class ViewStep(Hooks):
                 "took all of that input."
                 for label in distribution.gathering
             ]
-            return self._commit(transaction, decision, distribution.states, screen)
+            return self._commit(transaction, decision, distribution.states, screen, {})
 
     def _replacing(self, flagged: pl.LazyFrame) -> Transaction:
         target, schema = self._target, self.rules.kept(flagged).collect_schema()
@@ -246,6 +272,7 @@ class ViewStep(Hooks):
         decision: Decision,
         operators: Mapping[Keyed, Parts],
         screen: Screen,
+        arrangements: Mapping[str, Parts],
     ) -> Done:
         definition = self._definition
         names = self.plan.stateful if self.plan and not definition.unseen else {}
@@ -253,6 +280,8 @@ class ViewStep(Hooks):
             definition.digests,
             inputs=tuple(each.cursor for each in self.inputs),
             operators={name: operators[node] for node, name in names.items()},
+            arrangements=dict(arrangements),
+            arranged_for=definition.arranged_for if arrangements else None,
             self_check=self._checked,
             checks=screen.checks,
             quarantine=screen.stage(transaction),

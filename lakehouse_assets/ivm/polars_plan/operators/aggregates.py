@@ -7,6 +7,7 @@ from typing import Any
 import polars as pl
 from polars.lazyframe.group_by import LazyGroupBy
 
+from lakehouse_assets.ivm.algebra.holistic import Distinct, Holistic, Quantile
 from lakehouse_assets.ivm.algebra.nodes import Key, Keyed, Node, Order
 from lakehouse_assets.ivm.algebra.totals import Measure, Totals
 from lakehouse_assets.ivm.errors import Unprovable
@@ -31,6 +32,7 @@ from lakehouse_assets.ivm.polars_plan.format.codec import (
     rewrite,
     split,
 )
+from lakehouse_assets.ivm.polars_plan.operators.holistic import quantile_options, read_ends
 from lakehouse_assets.ivm.polars_plan.operators.parts import (
     check_fields,
     duration,
@@ -119,7 +121,7 @@ def read_group_by(body: Raw, child: Node) -> Node:
         breaks_ties=dependence.uses_order,
         sorts_by=(pl.col(index),) if index else (),
         premise=premise,
-        totals=read_totals(keys, named, schema, produced, having) if simple else None,
+        **(read_totals(keys, named, schema, produced, having) if simple else {}),
     )
 
 
@@ -158,19 +160,29 @@ def read_totals(
     schema: pl.Schema,
     produced: pl.Schema,
     having: Sequence[Raw] = (),
-) -> Totals | None:
-    """The aggregates as running totals, or None if any cannot be updated from a change alone."""
+) -> dict[str, Any]:
+    """The node's `totals` or its `summary`. Neither, if an aggregate needs a group's rows."""
     measures: dict[str, Measure] = {}
     dependence = Dependence(schema)
 
-    def measured(raw: Raw) -> Raw:
-        kind = split(raw)[0]
+    def column(raw: Raw, ends: Measure | None = None) -> Raw:
+        if repr(raw) not in measures:
+            measures[repr(raw)] = ends or _measure(f"__lh_m{len(measures)}", raw, schema)
+        return {"Column": measures[repr(raw)].name}
+
+    def measured(raw: Raw, *, is_whole: bool = False) -> Raw:
+        kind, operation = split(raw)[0], operation_name(raw)
         if kind in ("Alias", "KeepName", "RenameAlias"):
-            return measured(children(raw)[0])
-        if kind in ("Len", "Agg") or operation_name(raw) == "NullCount":
-            if repr(raw) not in measures:
-                measures[repr(raw)] = _measure(f"__lh_m{len(measures)}", raw, schema)
-            return {"Column": measures[repr(raw)].name}
+            return measured(children(raw)[0], is_whole=is_whole)
+        ends = read_ends(f"__lh_m{len(measures)}", raw, schema)
+        if ends and (is_whole or dependence.shape(raw) is Shape.SCALAR):
+            return column(raw, ends)
+        if operation == "NUnique":
+            nulls = decode_expression(encode_expression(children(raw)[0]).null_count())
+            count, null_count = (encode_expression(column(it)) for it in (raw, nulls))
+            return decode_expression(count + (null_count > 0))
+        if kind in ("Len", "Agg") or operation in ("NullCount", "Quantile"):
+            return column(raw)
         if kind == "Literal" and dependence.shape(raw) is Shape.SCALAR:
             return raw
         if kind in ("Column", "Selector", "Over") or not dependence.is_elementwise(raw):
@@ -179,7 +191,7 @@ def read_totals(
         return rewrite(raw, lambda p: measured(p) if any(p is part for part in parts) else None)
 
     try:
-        results = {name: encode_expression(measured(raw)) for raw, (name,) in aggs}
+        results = {name: encode_expression(measured(raw, is_whole=True)) for raw, (name,) in aggs}
         conditions = [encode_expression(measured(raw)) for raw in having]
         totals = Totals(
             {name: key.value for name, key in keys.items()},
@@ -189,8 +201,9 @@ def read_totals(
         )
         finished = totals.finish(totals.accumulate(placeholder(schema))).collect_schema()
     except (Unprovable, ValueError, pl.exceptions.PolarsError):
-        return None
-    return totals if finished == produced else None
+        return {}
+    is_holistic = any(isinstance(measure, Holistic) for measure in totals.measures)
+    return {"summary" if is_holistic else "totals": totals} if finished == produced else {}
 
 
 def _measure(name: str, raw: Raw, schema: pl.Schema) -> Measure:
@@ -202,7 +215,7 @@ def _measure(name: str, raw: Raw, schema: pl.Schema) -> Measure:
             inner, *by = children(inner)
             conditions += by or [decode_expression(_KEPT_BY[thinning](encode_expression(inner)))]
         options = split(raw["Agg"])[1] if "Agg" in raw else {}
-        adjustable = operation in _KINDS or operation == "NullCount"
+        adjustable = operation in (*_KINDS, "NullCount", "NUnique", "Median", "Quantile")
         if not adjustable or options.get("propagate_nans") or not columns_read(inner, schema):
             raise Unprovable(operation)
         if not all(Dependence.is_row_wise(part, schema) for part in [inner, *conditions]):
@@ -215,6 +228,10 @@ def _measure(name: str, raw: Raw, schema: pl.Schema) -> Measure:
         value = pl.when(encode_expression(condition)).then(value)
     (value_dtype,) = placeholder(schema).select(value).collect_schema().dtypes()
     measure = Measure(name, _KINDS.get(operation, "count"), value, value_dtype, dtype)
+    if operation == "NUnique":
+        measure = Distinct(name, "holistic", value, value_dtype, dtype)
+    elif operation in ("Median", "Quantile"):
+        measure = Quantile(name, "holistic", value, value_dtype, dtype, *quantile_options(raw))
     if not measure.is_adjustable:
         raise Unprovable(operation)
     return measure

@@ -94,6 +94,8 @@ def read_slice(body: Raw, child: Node) -> Node:
     def thin(rows: pl.LazyFrame) -> pl.LazyFrame:
         return rows.tail(-offset) if offset < 0 else rows.head(offset + length)
 
+    is_bounded = offset < 0 or (length is not None and offset + length < 2**32 - 1)
+
     return Keyed(
         label="top rows",
         uses=origins(order_uses("head, tail or slice", child.order)),
@@ -102,7 +104,8 @@ def read_slice(body: Raw, child: Node) -> Node:
         apply=lambda rows, _: rows.slice(offset, length),
         breaks_ties=True,
         is_top=offset == 0,
-        thin=thin if offset < 0 or (length is not None and offset + length < 2**32 - 1) else None,
+        thin=thin if is_bounded else None,
+        reach=None if not is_bounded else offset if offset < 0 else offset + length,
         **_unchanged(child),
     )
 
@@ -128,6 +131,7 @@ def read_unique(body: Raw, child: Node) -> Node:
         keys=dict(zip(names, keys, strict=True)),
         apply=lambda rows, _: rows.unique(names, keep=keep),
         breaks_ties=picks,
+        most_copies=2,
         thin=None if keep == "none" else lambda rows: rows.unique(names, keep=keep),
         **_unchanged(child),
     )

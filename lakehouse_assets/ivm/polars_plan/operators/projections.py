@@ -91,6 +91,6 @@ def read_projection(
         apply=apply,
         breaks_ties=dependence.uses_order,
         is_aggregate=is_aggregate,
-        totals=read_totals({}, named, schema, produced) if is_aggregate else None,
+        **(read_totals({}, named, schema, produced) if is_aggregate else {}),
         **common,
     )

@@ -1,0 +1,86 @@
+"""Which arrangements each keyed operator can have."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import polars as pl
+
+from lakehouse_assets.ivm.algebra.holistic import Holistic, is_orderable
+from lakehouse_assets.ivm.algebra.multisets import WEIGHT, Change, by_sign
+from lakehouse_assets.ivm.algebra.nodes import Keyed, conformed
+from lakehouse_assets.ivm.algebra.totals import Measure, Totals
+from lakehouse_assets.ivm.algebra.view_plan import ViewPlan
+from lakehouse_assets.ivm.arrangements.groups import Groups
+from lakehouse_assets.ivm.arrangements.reserve import Reserve
+from lakehouse_assets.ivm.arrangements.store import Arrangements, in_key_order, present, weighted
+from lakehouse_assets.ivm.arrangements.value_counts import ValueCounts
+
+
+@dataclass(frozen=True, eq=False)
+class Accumulators:
+    """The running totals of an aggregate whose own state is only its rows."""
+
+    name: str
+    node: Keyed
+    totals: Totals
+
+    def build(self, store: Arrangements, rows: pl.LazyFrame) -> None:
+        totals = self.totals.accumulate(conformed(rows, self.node.inputs[0].schema)).collect()
+        self._add(store, totals.with_columns(pl.lit(1, pl.Int64).alias(WEIGHT)))
+
+    def find(self, store: Arrangements, keys: pl.DataFrame | None) -> pl.DataFrame:
+        return by_sign(present(store.find(self.name, keys))).added
+
+    def replace(self, store: Arrangements, old: pl.DataFrame, new: pl.DataFrame) -> None:
+        self._add(store, weighted(Change(new, old)))
+
+    def _add(self, store: Arrangements, rows: pl.DataFrame) -> None:
+        store.add(self.name, in_key_order(rows, list(self.node.keys)), list(self.node.keys))
+
+
+Arrangement = Accumulators | Groups | Reserve | ValueCounts
+
+
+def arrangements_of(plan: ViewPlan, node: Keyed) -> list[Arrangement]:
+    """Those other than value counts come first. Their names start with the node's number."""
+    name, (child,) = str(plan.nodes.index(node)), node.inputs
+    if not all(is_orderable(key.dtype) for key in node.keys.values()):
+        return []
+    if node in plan.totals:
+        return [*_value_counts(name, plan.totals[node])]
+    if summary := plan.summaries.get(node):
+        return [Accumulators(f"{name}.totals", node, summary), *_value_counts(name, summary)]
+    # Tallying rows would lose the sign of a zero in a list or a struct.
+    if any(
+        child.schema[it].is_nested() and "Float" in str(child.schema[it])
+        for it in plan.needed[child]
+    ):
+        return []
+    if node.reach:
+        return [Reserve(f"{name}.top", node, node.reach)]
+    return [Groups(f"{name}.rows", node)] if node.keys else []
+
+
+def lacking(
+    plan: ViewPlan, node: Keyed, store: Arrangements, *, extremes: bool
+) -> list[Arrangement]:
+    """Those that are worth building. Only with `extremes`, any that serve just `min` and `max`."""
+    missing = [
+        each
+        for each in arrangements_of(plan, node)
+        if each.name not in store
+        and (extremes or not (isinstance(each, ValueCounts) and each.is_for_extremes))
+    ]
+    return missing if missing and store.is_worth(node) else []
+
+
+def _value_counts(name: str, totals: Totals) -> Iterator[ValueCounts]:
+    left: list[Measure] = [
+        it
+        for it in totals.measures
+        if isinstance(it, Holistic) or (it.is_extreme and is_orderable(it.value_dtype))
+    ]
+    while left:
+        shared = [it for it in left if it.counted.meta.eq(left[0].counted)]
+        left = [it for it in left if it not in shared]
+        yield ValueCounts(f"{name}.{shared[0].name.removeprefix('__lh_')}", totals.keys, shared)
