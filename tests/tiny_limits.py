@@ -20,6 +20,7 @@ LIMITS = {
     "delta.operations.state_parts._PAGE_ROWS": 2,
     "delta.operations.state_parts._ROWS_WORTH_INDEXING": 3,
     "delta.scan.index_search._MOST_SHARE": 1,
+    "delta.scan.index_search._FEW_ROWS": 4,
     "delta.scan.row_groups._BYTES_WORTH_SKIPPING": 0,
     "delta.scan.scanning._BYTES_AT_ONCE": 8000,
     "delta.transaction.encoding._PAGE_ROWS": 2,

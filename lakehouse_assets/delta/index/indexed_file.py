@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 import pyarrow.parquet as pq
 
-from lakehouse_assets.delta.index.arrays import Array, runs
+from lakehouse_assets.delta.index.arrays import Array, as_series, runs
 from lakehouse_assets.delta.index.embedding import BOUNDS, Index, flat_leaves, read_index
 from lakehouse_assets.delta.index.hash_table import candidates
 from lakehouse_assets.delta.index.pages import PAGE, PagedColumn
@@ -86,7 +86,7 @@ class IndexedFile:
 
 def _indices(stored: Array, wanted: Array) -> Array:
     if (stored[1:] < stored[:-1]).any():
-        return pl.Series(stored).is_in(pl.Series(wanted).implode()).arg_true().to_numpy()
+        return as_series(stored).is_in(as_series(wanted).implode()).arg_true().to_numpy()
     near = wanted[np.searchsorted(wanted, stored[0]) : np.searchsorted(wanted, stored[-1], "right")]
     starts = np.searchsorted(stored, near, "left")
     return runs(starts, np.searchsorted(stored, near, "right") - starts)

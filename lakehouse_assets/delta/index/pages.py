@@ -16,7 +16,7 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from lakehouse_assets.delta.index.arrays import Array, distinct
+from lakehouse_assets.delta.index.arrays import Array, as_series, distinct
 
 PAGE = np.dtype([("rows", "<u4"), ("start", "<u4"), ("end", "<u4")])
 """A page's rows, and its bytes in the file. A dictionary is a page with no rows."""
@@ -70,7 +70,8 @@ class PagedColumn:
             if self.leaf.physical_type in ("BYTE_ARRAY", "BOOLEAN"):
                 # Polars decodes text twice as fast. Gathered, it would keep all the pages alive.
                 values = pl.read_parquet(file).to_series()
-                taken.append(pl.Series(values.gather(indices).to_list(), dtype=values.dtype))
+                listed = values.gather(as_series(indices)).to_list()
+                taken.append(pl.Series(listed, dtype=values.dtype))
             else:
                 taken.append(_gathered(_decode(file), indices))
         values = taken[0] if len(taken) == 1 else pl.concat(taken)

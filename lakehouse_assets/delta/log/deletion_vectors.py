@@ -8,6 +8,7 @@ import zlib
 from collections.abc import Sequence
 from types import SimpleNamespace
 
+import numpy as np
 import polars as pl
 import pyarrow as pa
 from pyroaring import BitMap64
@@ -105,10 +106,8 @@ def to_series(positions: BitMap64) -> pl.Series:
 
 
 def from_series(positions: pl.Series) -> BitMap64:
-    values = array.array("Q")
-    for chunk in pa.chunked_array(positions.cast(pl.UInt64)).chunks:
-        values.frombytes(chunk.buffers()[1].slice(8 * chunk.offset, 8 * len(chunk)))
-    return BitMap64(values)
+    # A bitmap is built five times as fast in order.
+    return BitMap64(array.array("Q", np.sort(positions.to_numpy()).astype(np.uint64).tobytes()))
 
 
 def _file_name(identifier: uuid.UUID) -> str:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Sequence
 
 import polars as pl
 
+from lakehouse_assets.delta.index.arrays import places_among
 from lakehouse_assets.delta.scan.lookup_values import wanted_values
 from lakehouse_assets.delta.scan.scanning import PLACE, find_keys
 from lakehouse_assets.delta.scan.skipping import files_with_values
@@ -72,11 +73,10 @@ def merge(
         transaction.read_predicate = lambda files: files_with_values(
             metadata, files, wanted_values(wanted)
         )
-        numbered = wanted.with_row_index(_INDEX)
         for found in find_keys(snapshot, wanted):
-            joined = found.join(numbered, on=keys, maintain_order="left")
-            located, new = joined[found.columns], events[joined[_INDEX]]
-            matched.append(joined[_INDEX])
+            located, index = _beside(found, wanted)
+            matched.append(index)
+            new = events[index]
             old = transaction.fit(located[[it for it in located.columns if it not in PLACE]])
             if check:
                 check(new, old)
@@ -91,6 +91,15 @@ def merge(
         unmatched.scatter(pl.concat(matched), False)
     transaction.insert(_chosen(events[columns], unmatched))
     return pl.concat(stale)
+
+
+def _beside(found: pl.DataFrame, keys: pl.DataFrame) -> tuple[pl.DataFrame, pl.Series]:
+    """The stored rows that were found for these unique keys, and the index of each one's key."""
+    first = keys.to_series()
+    if keys.width == 1 and (index := places_among(first, found[first.name])) is not None:
+        return found, index
+    joined = found.join(keys.with_row_index(_INDEX), on=keys.columns, maintain_order="left")
+    return joined[found.columns], joined[_INDEX]
 
 
 def _chosen(rows: pl.DataFrame, mask: pl.Series) -> pl.DataFrame:

@@ -8,9 +8,10 @@ from contextlib import suppress
 import numpy as np
 import polars as pl
 import pyarrow as pa
+import pyarrow.parquet as pq
 from pyroaring import BitMap64
 
-from lakehouse_assets.delta.index.arrays import Array, distinct, numbers
+from lakehouse_assets.delta.index.arrays import Array, as_series, distinct, numbers
 from lakehouse_assets.delta.index.hash_table import hashes
 from lakehouse_assets.delta.index.indexed_file import IndexedFile
 from lakehouse_assets.delta.log.deletion_vectors import dead_positions
@@ -26,6 +27,8 @@ from lakehouse_assets.model.locations import is_url
 _MOST_SHARE = 1 / 8
 # With that share, this bounds the rows in memory by those of one file.
 _FILES_AT_ONCE = 8
+# Where one row in so many is wanted, as with recent keys, all pages are needed anyway.
+_DENSE_ROWS, _FEW_ROWS, _MOST_SPAN_BYTES = 32, 512, 16 << 20
 
 
 def indexed_key(source: Reader, files: Sequence[DataFile]) -> list[str]:
@@ -96,9 +99,14 @@ class IndexSearch:
         return self._numbers[name]
 
     def _read(self, file: DataFile, opened: IndexedFile, positions: Array) -> pl.DataFrame:
-        source, places = self._source, pl.Series(POSITION, positions, pl.get_index_type())
+        source, places = (
+            self._source,
+            as_series(positions).cast(pl.get_index_type()).alias(POSITION),
+        )
         if places.is_empty():
             return pl.DataFrame(schema={**source.schema, POSITION: places.dtype})
+        if len(source.columns) > 1 and _lie_close(opened.footer, positions):
+            return _from_span(source, file, places)
         stored, found, unpaged = read_footer(source.log, file).arrow, {}, []
         for column in source.columns:
             name = column.physical_name
@@ -159,6 +167,22 @@ def _live(source: Reader, file: DataFile, positions: Array) -> Array:
 
 def _bitmap(positions: Array) -> BitMap64:
     return BitMap64(array.array("Q", positions.astype(np.uint64).tobytes()))
+
+
+def _lie_close(footer: pq.FileMetaData, positions: Array) -> bool:
+    first, last = int(positions[0]), int(positions[-1])
+    if len(positions) < max(_FEW_ROWS, (last - first) / _DENSE_ROWS):
+        return False
+    start, end = np.searchsorted(row_starts(footer), [first, last], "right") - 1
+    groups = map(footer.row_group, range(start, end + 1))
+    return sum(group.total_byte_size for group in groups) <= _MOST_SPAN_BYTES
+
+
+def _from_span(source: Reader, file: DataFile, places: pl.Series) -> pl.DataFrame:
+    """Read all rows from the first to the last in one query, and take the wanted ones."""
+    first, whole = places[0], DataFile({**file.action, "deletionVector": None})
+    rows = source.positioned(whole).slice(first, places[-1] - first + 1).select(*source.schema)
+    return rows.collect()[places - first].hstack([places])
 
 
 def _from_row_groups(

@@ -8,6 +8,7 @@ from typing import Any
 import polars as pl
 
 from lakehouse_assets.delta.protocol.statistics import is_bounded
+from lakehouse_assets.ivm.algebra.multisets import has_repeats
 
 # Beyond this many, neighbouring values are taken as one span.
 _MOST_SPANS = 65_536
@@ -22,7 +23,9 @@ class Values:
 
     @cached_property
     def distinct(self) -> int:
-        return self._present.n_unique()
+        values = self._present
+        is_unique = values.dtype.is_integer() and not has_repeats(values.to_frame())
+        return len(values) if is_unique else values.n_unique()
 
     @cached_property
     def ascending(self) -> pl.Series:

@@ -8,6 +8,7 @@ import polars as pl
 from polars.io.plugins import register_io_source
 
 from lakehouse_assets.delta.damage import files_read, naming_bad_files
+from lakehouse_assets.delta.index.arrays import places_among
 from lakehouse_assets.delta.log.snapshot import Snapshot
 from lakehouse_assets.delta.protocol.actions import DataFile
 from lakehouse_assets.delta.scan.index_search import IndexSearch, indexed_key
@@ -105,7 +106,7 @@ def find_keys(
     wanted = wanted_values(keys)
     selective = _most_selective(wanted)
     for rows in _candidates(snapshot, keys, wanted, selective, columns, among):
-        yield (rows if keys.columns == [selective] else having_keys(rows, keys)).collect()
+        yield _having(rows, keys, selective)
 
 
 def place_known(snapshot: Snapshot, rows: pl.DataFrame) -> pl.DataFrame | None:
@@ -121,13 +122,17 @@ def place_known(snapshot: Snapshot, rows: pl.DataFrame) -> pl.DataFrame | None:
         key = [column]
     selective = next((name for name in key if name in wanted), None)
     found = [
-        (each if key == [selective] else having_keys(each, rows[key])).collect()
+        _having(each, rows[key], selective)
         for each in _candidates(snapshot, rows, wanted, selective, key)
     ]
     if sum(each.height for each in found) != rows.height:
         return None
     places = pl.concat(found)
-    return None if has_repeats(places[key]) else places.join(rows, on=key)
+    if has_repeats(places[key]):
+        return None
+    if len(key) == 1 and (index := places_among(rows[key[0]], places[key[0]])) is not None:
+        return rows[index].hstack(places[list(PLACE)])
+    return places.join(rows, on=key)
 
 
 def _candidates(
@@ -137,7 +142,7 @@ def _candidates(
     selective: str | None,
     columns: Iterable[str] | None,
     among: Sequence[DataFile] | None = None,
-) -> Iterator[pl.LazyFrame]:
+) -> Iterator[pl.LazyFrame | pl.DataFrame]:
     """Rows that may match, filtered by one column: enough for Polars to decode few of the rest."""
     metadata, source, numbers = snapshot.metadata, reader(snapshot, columns), _numbers(snapshot)
     if selective is not None:
@@ -151,10 +156,12 @@ def _candidates(
     footers = {file: it.parquet for file, it in read_footers(snapshot.log, files).items()}
     for served in IndexSearch(source, keys, selective).run(files):
         some = pl.concat(_with_number(rows, numbers[file]) for file, rows in served.items())
-        if selective is not None:
-            values = wanted[selective]
-            some = some.filter(some[selective].is_in(values.series.implode(), nulls_equal=True))
-        yield some.lazy()
+        if (
+            selective is not None
+            and places_among(wanted[selective].series, some[selective]) is None
+        ):
+            some = some.filter(_is_wanted(selective, wanted))
+        yield some
         files = [file for file in files if file not in served]
     groups = {file: groups_with_values(footers[file], metadata.columns, wanted) for file in files}
 
@@ -171,10 +178,20 @@ def _candidates(
         if selective is not None and all(can_probe(source, it, groups[it]) for it in batch):
             with ThreadPoolExecutor(pl.thread_pool_size()) as pool:
                 found = list((pool.map if len(batch) > 1 else map)(probed, batch))
-            yield pl.concat(found).lazy()
+            yield pl.concat(found)
             continue
         rows = pl.concat(map(of_file, batch))
         yield rows if selective is None else rows.filter(_is_wanted(selective, wanted))
+
+
+def _having(
+    rows: pl.LazyFrame | pl.DataFrame, keys: pl.DataFrame, selective: str | None
+) -> pl.DataFrame:
+    """Of rows that are filtered by `selective`, those that have one of the keys."""
+    is_exact = keys.columns == [selective]
+    if isinstance(rows, pl.DataFrame):
+        return rows if is_exact else having_keys(rows, keys)
+    return (rows if is_exact else having_keys(rows, keys)).collect()
 
 
 def _is_wanted(name: str, wanted: Wanted) -> pl.Expr:
@@ -203,7 +220,7 @@ def collect_keys(
     nothing = pl.DataFrame(schema={**reader(snapshot, names).schema, **places})
     everything = (rows.collect() for rows in located(snapshot, snapshot.files))
     found = everything if keys is None else find_keys(snapshot, keys, names)
-    return pl.concat([nothing, *(rows.select(nothing.columns) for rows in found)])
+    return pl.concat([nothing, *(rows[nothing.columns] for rows in found)])
 
 
 def _most_selective(wanted: Wanted) -> str | None:

@@ -5,6 +5,7 @@ from functools import reduce
 from operator import or_
 from typing import Literal, TypeVar
 
+import numpy as np
 import polars as pl
 
 Frame = TypeVar("Frame", pl.DataFrame, pl.LazyFrame)
@@ -38,6 +39,8 @@ def consolidate(added: pl.DataFrame, removed: pl.DataFrame) -> Change:
         return Change(added, removed)
     # Only rows that share a hash can be equal, and hashing is far cheaper than grouping.
     ours, theirs = _hashes(added), _hashes(removed)
+    if not _repeats(pl.concat([ours, theirs])):
+        return Change(added, removed)
     in_removed = ours.is_in(theirs.implode())
     if not in_removed.any():
         return Change(added, removed)
@@ -105,8 +108,16 @@ def differs(rows: pl.DataFrame, others: pl.DataFrame) -> pl.Series:
 
 def has_repeats(rows: pl.DataFrame) -> bool:
     if rows.width == 1 and (values := rows.to_series()).dtype.is_integer():
-        return values.n_unique() < rows.height
+        return _repeats(values)
     return rows.n_unique() < rows.height
+
+
+def _repeats(integers: pl.Series) -> bool:
+    if integers.has_nulls() or integers.dtype in (pl.Int128, pl.UInt128):
+        return integers.n_unique() < len(integers)
+    # NumPy sorts several times as fast, and wakes no other thread.
+    ascending = np.sort(integers.to_numpy())
+    return bool((ascending[1:] == ascending[:-1]).any())
 
 
 def take_matching(rows: pl.DataFrame, wanted: pl.DataFrame) -> pl.DataFrame:
