@@ -48,6 +48,7 @@ from lakehouse_assets.refresh.streaming.step import StreamingStep
 from lakehouse_assets.refresh.view.step import ViewStep
 from lakehouse_assets.spark.cluster import Cluster, SparkSettings
 from lakehouse_assets.storage.backoff import attempts
+from lakehouse_assets.storage.store import fetch_each
 
 Erased = Callable[[Target, Snapshot], pl.Expr | None]
 """For an erasure: selects its own deletes in a streaming table's first input, to allow them."""
@@ -203,13 +204,19 @@ class Runner:
         return Target(dataset, log, snapshot, self._retention, project)
 
     def _inputs(self, dataset: Dataset) -> list[Snapshot]:
-        pinned: dict[str, Snapshot] = {}
+        def pin(opened: tuple[Dataset, Log]) -> Snapshot:
+            source, log = opened
+            load = load_snapshot if source.kind == "external" else find_snapshot
+            if (snapshot := load(log)) is None:
+                raise _AwaitedError(source.name)
+            return snapshot
+
+        logs: dict[str, tuple[Dataset, Log]] = {}
         for source in dataset.inputs:
-            if source.name not in pinned:
-                load = load_snapshot if source.kind == "external" else find_snapshot
-                if (snapshot := load(self.log(source))) is None:
-                    raise _AwaitedError(source.name)
-                pinned[source.name] = snapshot
+            logs.setdefault(source.name, (source, self.log(source)))
+        pinned = dict(
+            zip(logs, fetch_each(self.log(dataset).store, pin, logs.values()), strict=True)
+        )
         return [pinned[source.name] for source in dataset.inputs]
 
     def _step(

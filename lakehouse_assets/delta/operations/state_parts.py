@@ -29,6 +29,7 @@ from lakehouse_assets.memory import budget
 from lakehouse_assets.memory.sizes import bytes_of
 from lakehouse_assets.model.locations import is_url
 from lakehouse_assets.state.records import STATE_FOLDER, Part, PartIndex
+from lakehouse_assets.storage.store import fetch_each
 
 # A smaller part is scanned as soon as an index is searched.
 _ROWS_WORTH_INDEXING = 32 * 1024
@@ -53,6 +54,8 @@ def put_part(transaction: Transaction, rows: pl.DataFrame, keys: Sequence[str] =
 
 def scan_part(log: Log, part: Part) -> pl.LazyFrame:
     pieces = part.pieces or [part]
+    # Or each query of a small part would fetch its footer, and then its rows.
+    list(fetch_each(log.store, lambda it: log.store.prefetch(it.path, it.memory or 0), pieces))
     return pl.concat(
         _whole(log.store.scan_parquet([it.path for it in alike]), index)
         for index, alike in groupby(pieces, lambda it: it.index)

@@ -191,10 +191,17 @@ class Reader:
         *,
         ranges: Sequence[tuple[int, int]] | None = None,
         only: BitMap64 | None = None,
+        content: bytes | None = None,
     ) -> pl.LazyFrame:
-        """A file's live rows (or `only` these positions), each with its position."""
+        """A file's live rows (or `only` these positions), each with its position.
+
+        `content` stands in for a file that has `native_names`.
+        """
         layout = self._layout(file)
-        rows = self._through_arrow(file) if layout.types is None else self._native([file])
+        if content is not None:
+            rows = pl.scan_parquet(content, row_index_name=POSITION)
+        else:
+            rows = self._through_arrow(file) if layout.types is None else self._native([file])
         position = pl.col(POSITION)
         if ranges is not None:
             # Polars reads no row group that a filter on the row index rules out.
@@ -204,6 +211,11 @@ class Reader:
         elif file.vector:
             rows = rows.filter(~position.is_in(to_series(dead_positions(self.log, file)).implode()))
         return self._shaped(rows, file, layout)
+
+    def native_names(self, file: DataFile) -> set[str] | None:
+        """The names that the columns have in the file. None unless Polars itself reads it."""
+        layout = self._layout(file)
+        return None if layout.types is None else {stored for _, stored in layout.names}
 
     def _writers(self, small: Sequence[DataFile]) -> dict[DataFile, str]:
         """The writer's id of each file of ours: Polars can read those, whatever their footers."""

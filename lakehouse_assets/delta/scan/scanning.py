@@ -11,6 +11,7 @@ from lakehouse_assets.delta.damage import files_read, naming_bad_files
 from lakehouse_assets.delta.index.arrays import places_among
 from lakehouse_assets.delta.log.snapshot import Snapshot
 from lakehouse_assets.delta.protocol.actions import DataFile
+from lakehouse_assets.delta.scan.column_chunks import sparse_copies
 from lakehouse_assets.delta.scan.index_search import IndexSearch, indexed_key
 from lakehouse_assets.delta.scan.key_probe import can_probe, probe
 from lakehouse_assets.delta.scan.lookup_values import Wanted, wanted_values
@@ -165,10 +166,11 @@ def _candidates(
         files = [file for file in files if file not in served]
     groups = {file: groups_with_values(footers[file], metadata.columns, wanted) for file in files}
 
-    def of_file(file: DataFile) -> pl.LazyFrame:
+    def of_file(file: DataFile, content: bytes | None) -> pl.LazyFrame:
         spans = row_ranges(footers[file], groups[file])
         is_whole = spans == [(0, footers[file].num_rows - 1)]
-        return _numbered(source.positioned(file, ranges=None if is_whole else spans), numbers[file])
+        rows = source.positioned(file, ranges=None if is_whole else spans, content=content)
+        return _numbered(rows, numbers[file])
 
     def probed(file: DataFile) -> pl.DataFrame:
         assert selective is not None
@@ -180,7 +182,8 @@ def _candidates(
                 found = list((pool.map if len(batch) > 1 else map)(probed, batch))
             yield pl.concat(found)
             continue
-        rows = pl.concat(map(of_file, batch))
+        copies = sparse_copies(source, {file: groups[file] for file in batch})
+        rows = pl.concat(of_file(file, copies.get(file)) for file in batch)
         yield rows if selective is None else rows.filter(_is_wanted(selective, wanted))
 
 

@@ -109,22 +109,25 @@ def is_ours(snapshot: Snapshot) -> bool:
     return False
 
 
-def record_position(source: Snapshot, consumer: Snapshot, version: int | None) -> None:
+def record_position(
+    source: Snapshot, consumer: Snapshot, version: int | None, *, is_external: bool = False
+) -> None:
     """Record in an input's folder how far a consumer has read. A stale record only keeps more.
 
-    A lookup has no version, since it needs no history.
+    A lookup has no version, since it needs no history. An external input must be `is_ours`.
     """
     store, prefix = source.log.store, _prefix(source.log, consumer)
     name = f"{prefix}{'latest.lookup' if version is None else f'{version}.json'}"
-    known = [each for each in store.names(CONSUMERS) if each.startswith(prefix)]
+    records = store.names(CONSUMERS)
+    if is_external and not (records or is_ours(source)):
+        return
+    known = [each for each in records if each.startswith(prefix)]
     if name not in known:
         who = consumer.name if is_beside(source.log, consumer.log) else consumer.log.store.uri
         record = _Record(consumer=who, version=version, at=clock.now_ms())
         with suppress(FileExistsError):
             store.create(f"{CONSUMERS}/{name}", json.dumps(asdict(record)).encode())
-    for other in known:
-        if other != name:
-            store.delete(f"{CONSUMERS}/{other}")
+    store.delete_all([f"{CONSUMERS}/{other}" for other in known if other != name])
 
 
 def release(source: Log, consumer: Snapshot) -> None:

@@ -1,14 +1,15 @@
 """Recording where a table's inputs lie and how far it has read them, for vacuum and DROP TABLE."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from lakehouse_assets.delta.log.snapshot import Snapshot
-from lakehouse_assets.delta.state.consumers import is_beside, is_ours, record_position
+from lakehouse_assets.delta.state.consumers import is_beside, record_position
 from lakehouse_assets.errors import LakehouseError
 from lakehouse_assets.model.quoting import foreign
 from lakehouse_assets.refresh.steps.cursors import Input
 from lakehouse_assets.refresh.steps.target import Target
 from lakehouse_assets.state.inputs import TableRef
+from lakehouse_assets.storage.store import fetch_each
 
 
 def note_locations(target: Target, read: Sequence[Input], pinned: Sequence[Snapshot]) -> None:
@@ -22,24 +23,27 @@ def note_locations(target: Target, read: Sequence[Input], pinned: Sequence[Snaps
 
 def record_reads(
     target: Target, built: Snapshot, pinned: Sequence[Snapshot], versions: Sequence[int | None]
-) -> Iterator[str]:
-    """Write a consumer record in the folder of each input of ours. Yields warnings."""
-    done = set()
-    for number, (source, snapshot) in enumerate(zip(target.dataset.inputs, pinned, strict=True)):
+) -> list[str]:
+    """Write a consumer record in the folder of each input of ours, and give any warnings."""
+    due: dict[str, int] = {}
+    for number, snapshot in enumerate(pinned):
         is_lookup = number >= len(versions)
-        version = None if is_lookup else versions[number]
-        is_due = not is_beside(snapshot.log, target.log) if is_lookup else version is not None
-        if not is_due or snapshot.log.store.uri in done:
-            continue
-        done.add(snapshot.log.store.uri)
+        if not is_beside(snapshot.log, target.log) if is_lookup else versions[number] is not None:
+            due.setdefault(snapshot.log.store.uri, number)
+
+    def record(number: int) -> str | None:
+        source = target.dataset.inputs[number]
+        version = versions[number] if number < len(versions) else None
         try:
-            if source.kind != "external" or is_ours(snapshot):
-                record_position(snapshot, built, version)
+            record_position(pinned[number], built, version, is_external=source.kind == "external")
         except (OSError, LakehouseError) as error:  # The commit stands; the next refresh retries.
-            yield (
+            return (
                 f"{target.name}: its position was not recorded on {source.name}, whose vacuum may "
                 f"not wait for it: {foreign(error)}"
             )
+        return None
+
+    return list(filter(None, fetch_each(target.log.store, record, due.values())))
 
 
 def _uri(target: Target, source: Snapshot) -> str | None:
