@@ -1,21 +1,27 @@
 """Listing landed files on a disk.
 
 Each file's status is read every time: no folder's time shows that a file was written in place.
-So that is all that is done for each file in Python, and the rest is done on columns.
+So no line of Python runs for each file: they pass through `map` in batches, and then as columns.
 """
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+import struct
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from itertools import compress, islice, starmap
 from operator import attrgetter
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 
 from lakehouse_assets.ingest.files.found import FoundFiles
 from lakehouse_assets.ingest.names.patterns import MARKER, name_test
 
 _NUMBERS = attrgetter("st_size", "st_mtime_ns", "st_ctime_ns", "st_ino")
+_PACKED = struct.Struct("=qqqQ")
+_NAME = attrgetter("name")
+_ENTRIES_AT_ONCE = 256
 
 
 def stamp_of(status: os.stat_result) -> str:
@@ -28,7 +34,7 @@ def files_on_disk(path: str, shown: str, wild: Sequence[str]) -> tuple[FoundFile
     walk = _Walk()
     if not wild and Path(path).is_file():
         walk.names.append(name := shown.rstrip("/"))
-        walk.numbers += _NUMBERS(Path(path).stat())
+        walk.numbers += _PACKED.pack(*_NUMBERS(Path(path).stat()))
         walk.other_paths[name] = path
     else:
         walk.visit(path.rstrip("/") + "/", shown, wild or ("**", "*"))
@@ -41,8 +47,7 @@ def files_on_disk(path: str, shown: str, wild: Sequence[str]) -> tuple[FoundFile
 class _Walk:
     def __init__(self) -> None:
         self.names: list[str] = []
-        self.numbers: list[int] = []
-        """Flat, since an object for each file would keep the garbage collector busy."""
+        self.numbers = bytearray()
         self.other_paths: dict[str, str] = {}
         self.marked: set[str] = set()
 
@@ -51,35 +56,28 @@ class _Walk:
         while own[0] == "**":
             own = own[1:]
         takes, rest, is_deep = name_test(own[0]), own[1:], own is not parts
-        names, numbers = [], self.numbers
         below: list[tuple[str, Sequence[str]]] = []
         with _entries(folder) as entries:
-            for entry in entries:
-                name = entry.name
-                if name == MARKER:
+            while batch := list(islice(entries, _ENTRIES_AT_ONCE)):
+                names = list(map(_NAME, batch))
+                if MARKER in names:
                     self.marked.add(shown.rstrip("/"))
-                if takes(name):
-                    if rest:
-                        below += [(name, rest)] if entry.is_dir() else []
-                    elif entry.is_file():
-                        try:
-                            numbers += _NUMBERS(entry.stat())
-                        except FileNotFoundError:
-                            continue
-                        names.append(name)
-                        continue
-                # Links are not followed here: one that points upwards would load files twice.
-                if is_deep and entry.is_dir(follow_symlinks=False) and name_test("*")(name):
-                    below.append((name, parts))
-        self._name(folder, shown, names)
+                taken = list(compress(batch, map(takes, names)))
+                files = [] if rest else list(filter(os.DirEntry.is_file, taken))
+                self._add(folder, shown, files)
+                if rest:
+                    below += ((it.name, rest) for it in taken if it.is_dir())
+                if is_deep and len(files) < len(batch):
+                    # Links are not followed here: one that points upwards would load files twice.
+                    folders = (it.name for it in batch if it.is_dir(follow_symlinks=False))
+                    below += ((name, parts) for name in filter(name_test("*"), folders))
         for name, left in below:
             self.visit(f"{folder}{name}/", f"{shown}{name}/", left)
 
     def frame(self) -> pl.DataFrame:
-        size, modified, changed = (
-            pl.Series(self.numbers[at::4], dtype=pl.Int64) for at in range(3)
-        )
-        inode = (pl.Series(self.numbers[3::4], dtype=pl.UInt64) & ((1 << 63) - 1)).cast(pl.Int64)
+        numbers = np.frombuffer(self.numbers, np.int64).reshape(-1, 4)
+        size, modified, changed, inode = map(pl.Series, numbers.T.copy())
+        inode &= (1 << 63) - 1
         return pl.select(
             name=pl.Series(self.names, dtype=pl.String),
             size=size,
@@ -88,7 +86,14 @@ class _Walk:
             inode=pl.when(inode != 0).then(inode),
         )
 
-    def _name(self, folder: str, shown: str, names: Sequence[str]) -> None:
+    def _add(self, folder: str, shown: str, files: Sequence[os.DirEntry[str]]) -> None:
+        try:
+            statuses = list(map(os.DirEntry.stat, files))
+        except FileNotFoundError:
+            files = list(filter(_is_there, files))
+            statuses = list(map(os.DirEntry.stat, files))  # An entry remembers its status.
+        self.numbers += b"".join(starmap(_PACKED.pack, map(_NUMBERS, statuses)))
+        names = list(map(_NAME, files))
         if shown.isascii() and "".join(names).isascii():
             self.names += map(shown.__add__, names) if shown else names
             return
@@ -99,11 +104,17 @@ class _Walk:
                 self.other_paths[spelt] = folder + name
 
 
+def _is_there(entry: os.DirEntry[str]) -> bool:
+    with suppress(FileNotFoundError):
+        return bool(entry.stat())
+    return False
+
+
 @contextmanager
-def _entries(folder: str) -> Iterator[Iterable[os.DirEntry[str]]]:
-    """None if it is no folder. By its descriptor, so that no file's path is resolved again."""
+def _entries(folder: str) -> Iterator[Iterator[os.DirEntry[str]]]:
+    """Empty if it is no folder. By its descriptor, so that no file's path is resolved again."""
     with ExitStack() as stack:
-        entries: Iterable[os.DirEntry[str]] = ()
+        entries: Iterator[os.DirEntry[str]] = iter(())
         with suppress(FileNotFoundError, NotADirectoryError):
             place: str | int = folder
             if os.scandir in os.supports_fd:
