@@ -1,5 +1,6 @@
 """Timing one piece of work in a fresh process, on a fresh copy of its tables."""
 
+import gc
 import multiprocessing
 import os
 import shutil
@@ -102,6 +103,7 @@ def print_table(header, rows):
 
 def _timed(prepare, folder, *arguments):
     work = prepare(folder, *arguments)
+    gc.collect()  # Or the collection that the imports made due falls on the clock, by chance.
     started = time.perf_counter()
     result = work()
     seconds = time.perf_counter() - started

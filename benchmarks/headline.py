@@ -30,10 +30,11 @@ def checksums(folder):
 def build(folder, options, uuids):
     """Each contender's function, its tables, and what it takes after the change."""
     # Imported here, so that each contender's process loads only its own libraries.
-    from benchmarks import peer_duckdb, peer_pipelines, pipeline
+    from benchmarks import bare, peer_duckdb, peer_pipelines, pipeline
 
     pipeline.build(folder / "ours", options.rows, uuids)
     contenders = {summary.OURS: (pipeline.refresh, folder / "ours")}
+    contenders[summary.BARE] = bare.refresh, folder / "ours"
     if "delta-rs" in options.peers:
         contenders |= peer_pipelines.contenders(folder, options.rows, uuids, options.file_mb)
     if "duckdb" in options.peers:
@@ -91,6 +92,7 @@ def main():
             each = {
                 name: (prepare, tables, folder / "changes" / change, *more)
                 for name, (prepare, tables, *more) in built[uuids].items()
+                if name != summary.BARE or change in TARGETS  # It takes only orders.
             }
             results[change] = harness.in_turn(each, options.repeats, checksums)
         if "spark" in options.peers:

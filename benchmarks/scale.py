@@ -38,8 +38,8 @@ def check_incremental(measured):
     assert "rebuild" not in {report.mode for report in measured.result.values()}
 
 
-def growth(folders, keys, repeats):
-    each = {it: (pipeline.refresh, it / "lake", it / "changes" / keys) for it in folders}
+def growth(folders, keys, repeats, strategy):
+    each = {it: (pipeline.refresh, it / "lake", it / "changes" / keys, strategy) for it in folders}
     small, large = harness.in_turn(each, repeats).values()
     for measured in (small, large):
         check_incremental(measured)
@@ -51,6 +51,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=100_000_000)
     parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--strategy", help="`incremental`, where so few rows are sooner rebuilt")
     options = parser.parse_args()
     rows, steps = options.rows, {}
     with tempfile.TemporaryDirectory() as scratch:
@@ -61,9 +62,13 @@ def main():
         harness.in_fresh_process(pipeline.build, small / "lake", rows // 10)
         harness.in_fresh_process(pipeline.create_sources, folder, rows)
         steps["First build"] = advance(folder, pipeline.first_build)
-        ratios = [growth((small, large), keys, options.repeats) for keys in TARGETS]
+        ratios = [
+            growth((small, large), keys, options.repeats, options.strategy) for keys in TARGETS
+        ]
         for change in ("scattered", "recent", "100 customers"):
-            measured = advance(folder, pipeline.refresh, large / "changes" / change)
+            measured = advance(
+                folder, pipeline.refresh, large / "changes" / change, options.strategy
+            )
             check_incremental(measured)
             steps[f"Refresh: {change}"] = measured
         steps["Compaction"] = advance(folder, compact)

@@ -51,11 +51,13 @@ def checksum(table):
 
 
 def compare(folder, keys, repeats):
-    tables, batch = (
-        [folder / "ours", *sorted(folder.glob("delta-rs*files"))],
-        folder / f"{keys}.parquet",
-    )
-    each = {it.name: (ours if it.name == "ours" else theirs, it, batch) for it in tables}
+    from benchmarks import bare
+
+    batch = folder / f"{keys}.parquet"
+    # Ours goes after the bare trial, so that its copy is the one that is left.
+    each = {"bare trial": (bare.upsert, folder / "ours", batch)}
+    each["ours"] = ours, folder / "ours", batch
+    each |= {it.name: (theirs, it, batch) for it in sorted(folder.glob("delta-rs*files"))}
     measured = harness.in_turn(each, repeats, checksum)
     own = measured["ours"]
     return [
