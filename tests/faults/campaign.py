@@ -16,11 +16,12 @@ from tests.faults.injection import CHANGES
 
 
 class Campaign:
-    def __init__(self, stage, spread):
+    def __init__(self, stage, scenes, spread):
         self.stage, self._spread = stage, spread
-        shop.prepare(stage)
-        rehearsals = spread(partial(trials.rehearse, stage), shop.SCENES)
-        self.undisturbed = dict(zip(shop.SCENES, rehearsals, strict=True))
+        with scenes[0].limits():
+            shop.prepare(stage, scenes)
+        rehearsals = spread(partial(trials.rehearse, stage), scenes)
+        self.undisturbed = dict(zip(scenes, rehearsals, strict=True))
 
     def chooser(self, seed):
         steps = {scene: each.steps for scene, each in self.undisturbed.items()}
@@ -67,15 +68,16 @@ def _kind(trial):
 
 
 @contextmanager
-def staged(jobs=1):
+def staged(scenes, jobs=1):
+    """The scenes share their starting states, so all or none must be tiny."""
     # In memory where there is room: a kill, unlike a power cut, does not care what was synced.
     memory = Path("/dev/shm")
     with tempfile.TemporaryDirectory(dir=memory if memory.is_dir() else None) as folder:
         if jobs == 1:
-            yield Campaign(Path(folder), map)
+            yield Campaign(Path(folder), scenes, map)
             return
         pool = ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn"), logging.disable)
         try:
-            yield Campaign(Path(folder), pool.map)
+            yield Campaign(Path(folder), scenes, pool.map)
         finally:
             pool.shutdown(cancel_futures=True)

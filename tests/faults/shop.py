@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import time
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from pathlib import Path
@@ -16,6 +17,7 @@ from lakehouse_assets.model.pipeline import gather
 from lakehouse_assets.shop import gold, silver
 from lakehouse_assets.shop.delivery import deliver
 from lakehouse_assets.storage import clock
+from tests import tiny_limits
 
 CUSTOMER = 7
 """Moves every day, has an order in quarantine every day, and asks to be erased."""
@@ -51,6 +53,11 @@ class Scene:
     jobs: tuple[str, ...]
     """Several run at once. The first is the one that recovers."""
     branch: str = "all"
+    is_tiny: bool = False
+    """Whether the size thresholds are so low that the shop spills, slices and indexes."""
+
+    def limits(self):
+        return tiny_limits.forced() if self.is_tiny else nullcontext()
 
     def landing(self, stage, later=0):
         return stage / "landing" / str(self.day + later)
@@ -87,12 +94,13 @@ SCENES = [
     for branch in BRANCHES
     if branch != "products" or scene.name not in ("erase", "race")
 ]
+TINY_SCENES = [replace(scene, is_tiny=True) for scene in SCENES]
 
 
-def prepare(stage):
+def prepare(stage, scenes):
     """The days are refreshed long ago, so that maintenance has things to delete."""
     _land_days(stage)
-    root, starts = stage / "growing", {scene.start for scene in SCENES}
+    root, starts = stage / "growing", {scene.start for scene in scenes}
     last = max(starts)
     for day in range(1, last + 1):
         with clock.using(lambda day=day: time.time() - _LONG_AGO + day * 24 * 3600):

@@ -14,8 +14,16 @@ pytestmark = pytest.mark.slow
 
 @pytest.fixture(scope="module")
 def campaign():
-    with staged() as campaign:
+    with staged(shop.SCENES) as campaign:
         yield campaign
+
+
+@pytest.fixture(scope="module")
+def tiny_campaign():
+    """One scene for each job, since each costs a rehearsal."""
+    branches = {"race": "orders"}
+    with staged([it for it in shop.TINY_SCENES if it.branch == branches.get(it.name, "all")]) as it:
+        yield it
 
 
 def scene_of(name, branch):
@@ -28,6 +36,19 @@ def test_faults_of_every_kind_lose_and_double_nothing(campaign):
     assert sum(it.has_fired for it in results) == 20
     kinds = {fault.kind for it in results if it.has_fired for fault in it.trial.faults}
     assert kinds >= {"kill", "error", "timed kill", "full disk"}
+
+
+def test_faults_lose_and_double_nothing_where_the_shop_spills_and_indexes(tiny_campaign):
+    results = list(tiny_campaign.until_fired(8, seed=0))
+    assert [(str(it.trial), it.differences) for it in results if it.differences] == []
+    assert sum(it.has_fired for it in results) == 8
+
+
+def test_tiny_limits_change_the_steps_and_no_row(campaign, tiny_campaign):
+    for scene, tiny in tiny_campaign.undisturbed.items():
+        real = campaign.undisturbed[scene_of(scene.name, scene.branch)]
+        assert tiny.looks == real.looks, scene
+        assert len(tiny.steps) > len(real.steps), scene
 
 
 def test_the_jobs_have_real_work_to_do(campaign):

@@ -22,7 +22,8 @@ class Trial(NamedTuple):
 
     def __str__(self):
         scene, faults = self.scene, ", then ".join(map(str, self.faults))
-        return f"{scene.name} of {scene.branch} ({scene.jobs[self.victim]}): {faults}"
+        job = scene.jobs[self.victim] + ", tiny limits" * scene.is_tiny
+        return f"{scene.name} of {scene.branch} ({job}): {faults}"
 
 
 class Result(NamedTuple):
@@ -38,7 +39,7 @@ class Undisturbed(NamedTuple):
 
 
 def rehearse(stage, scene):
-    with fresh_root(stage, scene) as root:
+    with scene.limits(), fresh_root(stage, scene) as root:
         lake, since = scene.open_lake(stage, root), shop.versions(root)
         with Injector([root, scene.landing(stage)]).active() as injector:
             report = scene.run(lake)
@@ -48,7 +49,7 @@ def rehearse(stage, scene):
 def run(stage, trial, expected):
     """`expected` has the looks of the undisturbed run."""
     scene = trial.scene
-    with fresh_root(stage, scene) as root:
+    with scene.limits(), fresh_root(stage, scene) as root:
         # One object throughout, so that what it remembers of a failed run counts.
         lake, since = scene.open_lake(stage, root), shop.versions(root)
         endings = [_disturb(stage, root, lake, trial, fault) for fault in trial.faults]

@@ -80,5 +80,6 @@ def _suffer(stage, root, scene, job, fault, news):
         # The kernel's own short writes and errors, which also reach delta-rs.
         resource.setrlimit(resource.RLIMIT_FSIZE, (fault.at, fault.at))
         fault = None
-    lake = scene.open_lake(stage, root)
-    news.send(run_here(stage, root, scene, lake, job, fault, lambda: news.send(None)))
+    with scene.limits():
+        lake = scene.open_lake(stage, root)
+        news.send(run_here(stage, root, scene, lake, job, fault, lambda: news.send(None)))

@@ -1,6 +1,6 @@
 """Random plans under random changes. A step is one view taken through one refresh.
 
-LAKEHOUSE_TEST_ROUNDS=500 makes it 100,000 steps.
+LAKEHOUSE_TEST_ROUNDS=500 makes it 100,000 steps, and some more under tiny size thresholds.
 """
 
 import os
@@ -9,6 +9,7 @@ import random
 import pytest
 
 import lakehouse_assets as lh
+from tests import tiny_limits
 from tests.ivm.random_changes import change, create
 from tests.ivm.random_plans import Plan
 from tests.tables import bag
@@ -56,3 +57,10 @@ def test_views_equal_plain_polars_and_are_kept_incrementally(lake):
 @pytest.mark.parametrize("seed", sorted({*range(ROUNDS), *FOUND_FAULTS}))
 def test_views_stay_equal_to_plain_polars_over_many_refreshes(lake, seed):
     keep_up(lake, seed, REFRESHES)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(2 * 10**6, 2 * 10**6 + max(ROUNDS // 2, 1)))
+def test_views_stay_equal_to_plain_polars_where_they_spill_and_index(lake, seed):
+    with tiny_limits.forced():
+        keep_up(lake, seed, REFRESHES // 2)
