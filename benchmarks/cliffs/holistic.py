@@ -2,6 +2,7 @@
 
 import argparse
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import polars as pl
@@ -49,13 +50,13 @@ def refresh(folder, title, strategy):
     return lambda: lake.refresh(view, strategy=strategy)[view.name].mode
 
 
-def compare(folder, title, repeats, run):
-    def rows(copy):
-        stored = lh.Lakehouse(copy).table(VIEWS[title]).scan().collect()
-        return stored.height, stored.hash_rows().sum()
+def answer(title, folder):
+    return lh.Lakehouse(folder).table(VIEWS[title]).scan().collect().hash_rows().sum()
 
+
+def compare(folder, title, repeats, run):
     contenders = {it: (refresh, folder, title, it) for it in ("auto", "rebuild")}
-    measured = harness.in_turn(contenders, repeats, rows, run)
+    measured = harness.in_turn(contenders, repeats, partial(answer, title), run)
     assert measured["auto"].result == "incremental", title
     return measured["auto"], measured["rebuild"]
 
