@@ -5,9 +5,11 @@ from collections.abc import Iterator
 from itertools import pairwise
 
 import polars as pl
+import pyarrow as pa
 
 # Polars has a view of this size for each text, and leaves it out of its estimate.
 VIEW_BYTES = 16
+_SLACK_BYTES = 64 << 10
 
 
 def bytes_of(rows: pl.DataFrame) -> int:
@@ -33,12 +35,22 @@ def chunks(rows: pl.DataFrame, most: int) -> Iterator[pl.DataFrame]:
 
 
 def compacted(rows: pl.DataFrame) -> pl.DataFrame:
-    """A copy that owns its text. Filtered or sliced rows keep alive all that they were cut from."""
-    if not any(it in (pl.String, pl.Binary) or it.is_nested() for it in rows.dtypes):
+    """The rows, copied if they were filtered from much more text, which they would keep alive."""
+    if not any(map(_holds_more, rows)):
         return rows
     buffer = io.BytesIO()
     rows.write_ipc(buffer, compression="uncompressed")
     return pl.read_ipc(buffer.getvalue())
+
+
+def _holds_more(values: pl.Series) -> bool:
+    if not (values.dtype in (pl.String, pl.Binary) or values.dtype.is_nested()):
+        return False
+    try:
+        held = values.to_arrow(compat_level=pl.CompatLevel.newest()).get_total_buffer_size()
+    except pa.ArrowException:  # It has a type that only Polars knows.
+        return True
+    return bool(held > 1.5 * (values.estimated_size() + VIEW_BYTES * len(values)) + _SLACK_BYTES)
 
 
 def _row_bytes(rows: pl.DataFrame) -> pl.Series:

@@ -2,7 +2,7 @@
 
 import io
 import weakref
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from errno import EDQUOT, ENOSPC
@@ -17,7 +17,7 @@ from polars.io.plugins import register_io_source
 from lakehouse_assets.errors import StorageError
 from lakehouse_assets.memory import budget
 from lakehouse_assets.memory.sizes import bytes_of, chunks, compacted, even_places
-from lakehouse_assets.memory.slicing import SAMPLES_A_SLICE, Slices, as_types
+from lakehouse_assets.memory.slicing import SAMPLES_A_SLICE, Slices, sample_columns
 
 _BLOCKS_A_SLICE = 8
 _NUMBER = "__lh_slice"
@@ -62,7 +62,7 @@ class Spill:
         self.height, self.size = self.height + rows.height, self.size + size
         self._held_size += size
         is_full = self._held_size * (_BLOCKS_A_SLICE if self._blocks else 1) > budget.SLICE_BYTES
-        # The first frame is most often the only one, and then not worth a copy.
+        # The first frame is most often the only one, and then not worth a look.
         self._held.append(rows if is_full or not self._held else compacted(rows))
         if is_full:
             self._write_held()
@@ -78,20 +78,22 @@ class Spill:
         if keys is not None and self._keys and size * _BLOCKS_A_SLICE > budget.SLICE_BYTES:
             self._reserved_height += height
             step = max(1, height // _sample_count(size))
-            self._samples.append(keys.select(as_types(self._keys)).gather_every(step).collect())
+            self._samples.append(self._sampled(keys.gather_every(step)))
 
     @property
     def slices(self) -> Slices:
         """They hold until more rows are added."""
         if self._slices is None:
             count = self._count if self._keys else 1
-            self._cut(Slices() if count == 1 else Slices.of(self._sample(), count))
+            self._cut(Slices() if count == 1 else Slices.of(self._keys, self._sample(), count))
         assert self._slices is not None
         return self._slices
 
-    def by_slice(self, columns: Sequence[str] | None = None) -> Iterator[pl.DataFrame]:
+    def by_slice(self, without: Collection[str] = ()) -> Iterator[pl.DataFrame]:
         """Each of `slices`, with its rows in the order in which they were added."""
-        slices = self.slices
+        slices, columns = self.slices, None
+        if without:
+            columns = [name for name in self._joined([]).columns if name not in without]
         if slices.count == 1:
             yield self._joined([*(self._read(it) for it in self._blocks), *self._held], columns)
             return
@@ -149,6 +151,9 @@ class Spill:
         self._write_held()
         return pl.concat(self._samples)
 
+    def _sampled(self, keys: pl.LazyFrame) -> pl.DataFrame:
+        return compacted(keys.select(sample_columns(self._keys)).collect())
+
     def _cut(self, slices: Slices) -> None:
         """Write again, a slice at a time, the blocks that many slices would each have to read."""
         blocks: list[_Block] = []
@@ -186,8 +191,7 @@ class Spill:
             self._blocks.append(block := self._write(rows))
             if self._keys:
                 places = even_places(rows, _sample_count(block.size))
-                keys = rows[list(self._keys)][places].select(as_types(self._keys))
-                self._samples.append(compacted(keys))
+                self._samples.append(self._sampled(rows[list(self._keys)][places].lazy()))
 
     def _write(self, rows: pl.DataFrame) -> _Block:
         buffer = io.BytesIO()

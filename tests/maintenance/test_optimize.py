@@ -3,7 +3,7 @@ import pytest
 from deltalake import DeltaTable
 
 import lakehouse_assets as lh
-from lakehouse_assets.delta.transaction import rewriting
+from lakehouse_assets.memory import budget
 from tests.maintenance.looking import FEED, NOW, VECTORS, before_first, live, numbered, on_disk
 from tests.tables import actions, bag, by_delta_rs
 
@@ -32,9 +32,10 @@ def test_small_files_become_one_for_each_partition_with_no_change_of_data(lake):
     assert DeltaTable(table.uri).load_cdf(5).read_all().num_rows == 0
 
 
-@pytest.mark.parametrize("memory", [1 << 30, 100_000], ids=["at once", "in passes"])
+@pytest.mark.parametrize("memory", [1 << 30, 200_000], ids=["at once", "spilled"])
 def test_files_are_filled_to_the_target_in_key_order(lake, monkeypatch, memory):
-    monkeypatch.setattr(rewriting, "_MOST_BYTES_IN_MEMORY", memory)
+    monkeypatch.setattr(budget, "REARRANGED_BYTES", memory)
+    monkeypatch.setattr(budget, "SLICE_BYTES", memory)
     rows = scattered(24_000)
     table = lake.create("t", rows.schema, properties={**VECTORS, "delta.targetFileSize": "50000"})
     for rest in range(12):
@@ -52,7 +53,7 @@ def test_files_are_filled_to_the_target_in_key_order(lake, monkeypatch, memory):
 
 
 def test_later_files_with_wider_rows_are_cut_by_their_size_in_memory(lake, monkeypatch):
-    monkeypatch.setattr(rewriting, "_MOST_BYTES_A_FILE", 10 << 20)
+    monkeypatch.setattr(budget, "FILE_BYTES", 12 << 20)
     table = lake.create("t", numbered(range(40_000)).with_columns(text=pl.lit("")))
     table.append(numbered(range(40_000)).with_columns(text=pl.lit("x" * 1000)))
 

@@ -42,7 +42,8 @@ def test_slices_are_bounded_by_bytes_and_match_their_filters(key, tmp_path):
     found = list(spill.by_slice())
     assert sum(it.height for it in found) == rows.height
     assert max(map(bytes_of, found)) < 1.5 * budget.SLICE_BYTES
-    for where, part, few in zip(spill.slices.filters, found, spill.by_slice(["n"]), strict=True):
+    narrow = spill.by_slice(without=["key", "text"])
+    for where, part, few in zip(spill.slices.filters, found, narrow, strict=True):
         assert part.equals(rows.filter(where))
         assert few.equals(part[["n"]])
     assert not list(tmp_path.iterdir())

@@ -52,8 +52,7 @@ class KeyedRows:
             marked = pl.concat([marked, emptied], how="diagonal")
         if parts and marked.is_empty():
             return self
-        is_piece = getattr(transaction, "is_sliced", False)
-        staying, older = (parts, ()) if is_piece else _split(parts, marked.height)
+        staying, older = (parts, ()) if transaction.is_sliced else _split(parts, marked.height)
         if older and not self._fit_in_memory(older):
             return self._compacted(transaction, staying, older, marked)
         if older:

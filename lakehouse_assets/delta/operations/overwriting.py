@@ -17,7 +17,9 @@ from lakehouse_assets.ivm.algebra.multisets import (
     lacking_keys,
     weigh,
 )
-from lakehouse_assets.ivm.algebra.slicing import slices
+from lakehouse_assets.memory.spill import Spill
+
+_IS_NEW = "__lh_is_new"
 
 Compare = Callable[[Transaction, Snapshot | None, Sequence[str], bool], bool]
 """Checks the new rows' keys if asked to, and declares their change from a snapshot if given one.
@@ -83,18 +85,14 @@ def _compare(
     transaction: Transaction, old: Snapshot | None, keys: Sequence[str], check: bool
 ) -> bool:
     if check:
-        written, height = transaction.written_rows().select(keys), transaction.rows_added
-        # Telling values apart takes several times their own memory.
-        for chosen in slices(written, height, 4 * height * len(keys), keys).filters:
-            check_unique(
-                transaction.metadata.table, written.filter(chosen).collect(), UNIQUE_KEYS_ADVICE
-            )
+        spill = Spill({name: transaction.metadata.schema[name] for name in keys})
+        spill.extend(transaction.written_rows().select(keys))
+        for written in spill.by_slice():
+            check_unique(transaction.metadata.table, written, UNIQUE_KEYS_ADVICE)
     if old is None:
         return False
     total = transaction.rows_added + transaction.rows_removed
-    for number, change in enumerate(
-        differences(transaction.written_rows(), scan(old), total, keys)
-    ):
+    for number, change in enumerate(differences(transaction.written_rows(), scan(old), keys)):
         if number == 0:
             if not keys and change.added.height + change.removed.height == total:
                 return False  # No row stayed, so the files themselves are the change.
@@ -103,16 +101,17 @@ def _compare(
     return True
 
 
-def differences(
-    new: pl.LazyFrame, old: pl.LazyFrame, rows: int, keys: Sequence[str] = ()
-) -> Iterator[Change]:
-    """The change from `old` to `new`, in slices that fit in memory. `rows` counts both sides."""
-    columns = new.collect_schema().names()
-    cut = slices(old, rows // 2, rows * len(columns), keys or columns)
-    for chosen in cut.filters:
-        sides = new.filter(chosen), old.filter(chosen)
-        if cut.column is not None:
-            sides = _without_equal_pairs(cut.column, *pl.collect_all(sides))
+def differences(new: pl.LazyFrame, old: pl.LazyFrame, keys: Sequence[str] = ()) -> Iterator[Change]:
+    """The change from `old` to `new`, in slices that fit in memory. Each side is read once."""
+    schema = new.collect_schema()
+    spill = Spill({name: schema[name] for name in keys or schema})
+    for rows, is_new in ((new, True), (old, False)):
+        spill.extend(rows.select(*schema, pl.lit(is_new).alias(_IS_NEW)))
+    for both in spill.by_slice():
+        ours, theirs = (both.filter(it).drop(_IS_NEW) for it in (both[_IS_NEW], ~both[_IS_NEW]))
+        sides = ours.lazy(), theirs.lazy()
+        if (column := spill.slices.column) is not None:
+            sides = _without_equal_pairs(column, ours, theirs)
         yield by_sign(weigh(*sides).collect())
 
 

@@ -12,8 +12,10 @@ from lakehouse_assets.delta.log.files import Log
 from lakehouse_assets.delta.protocol.actions import Commit
 from lakehouse_assets.delta.scan.reading import POSITION, read_footers
 from lakehouse_assets.ivm.algebra.multisets import Change, consolidate, take_matching
-from lakehouse_assets.ivm.algebra.slicing import slices
+from lakehouse_assets.memory.slicing import ROW_HASH, with_row_hash
+from lakehouse_assets.memory.spill import Spill
 
+_IS_ADDED = "__lh_is_added"
 # These record each row as they change it.
 _EXACT_ENGINES = ("lakehouse-assets", "Apache-Spark/", "Databricks-Runtime/")
 # The change rows that go with one row of each of delta-rs' metrics.
@@ -46,19 +48,20 @@ def is_in_doubt(log: Log, commit: Commit) -> bool:
     return not stated or stated != recorded_rows(log, commit)
 
 
-def difference(added: pl.LazyFrame, removed: pl.LazyFrame, height: int) -> Change:
-    """The multiset difference of two frames, in row order. `height` counts both sides."""
-    parts = [(part.added, part.removed) for part in uncancelled(added, removed, height)]
+def difference(added: pl.LazyFrame, removed: pl.LazyFrame) -> Change:
+    """The multiset difference of two frames, in row order."""
+    parts = [(part.added, part.removed) for part in uncancelled(added, removed)]
     sides = zip(*parts, strict=True)
     return Change(*(pl.concat(side).sort(POSITION).drop(POSITION) for side in sides))
 
 
-def uncancelled(added: pl.LazyFrame, removed: pl.LazyFrame, height: int) -> Iterator[Change]:
+def uncancelled(added: pl.LazyFrame, removed: pl.LazyFrame) -> Iterator[Change]:
     """As `difference`, with each row's position, in slices that fit in memory."""
-    columns = added.collect_schema().names()
-    for chosen in slices(removed, height // 2, height * len(columns), columns).filters:
-        new, old = pl.collect_all(
-            side.with_row_index(POSITION).filter(chosen) for side in (added, removed)
-        )
+    columns, spill = added.collect_schema().names(), Spill({ROW_HASH: pl.UInt64()})
+    for side, is_added in ((added, True), (removed, False)):
+        marked = side.with_row_index(POSITION).with_columns(pl.lit(is_added).alias(_IS_ADDED))
+        spill.extend(with_row_hash(marked, columns))
+    for both in spill.by_slice(without=[ROW_HASH]):
+        new, old = (both.filter(it).drop(_IS_ADDED) for it in (both[_IS_ADDED], ~both[_IS_ADDED]))
         change = consolidate(new.drop(POSITION), old.drop(POSITION))
         yield Change(take_matching(new, change.added), take_matching(old, change.removed))

@@ -207,7 +207,7 @@ class Changes:
         recorded = source.scan(commit.files("cdc")).collect()
         swapped = _read(source, [(piece, {}) for piece in self._from_files(commit)])
         added, removed = (swapped.filter(it).drop(CHANGE_TYPE) for it in (IS_ADDED, ~IS_ADDED))
-        actual = change_files.difference(added, removed, self._rows_in_files(commit))
+        actual = change_files.difference(added, removed)
         is_update = commit.operation == "UPDATE"
         parts = []
         for rows, side, kind in (

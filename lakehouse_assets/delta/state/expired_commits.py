@@ -75,7 +75,7 @@ def _have_equal_rows(snapshot: Snapshot, old: list[DataFile], new: list[DataFile
     if heights[0] != heights[1]:
         return False
     source = reader(snapshot)
-    return all(it.is_empty for it in uncancelled(source.scan(new), source.scan(old), sum(heights)))
+    return all(it.is_empty for it in uncancelled(source.scan(new), source.scan(old)))
 
 
 def _witness(path: str, vector: str) -> str:

@@ -1,8 +1,7 @@
 """Rewriting a batch of data files in a new layout, with bounded memory."""
 
 import math
-from bisect import bisect_left, bisect_right
-from collections import Counter
+from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, groupby
@@ -12,19 +11,20 @@ import polars as pl
 from lakehouse_assets.delta.log.snapshot import Snapshot
 from lakehouse_assets.delta.protocol.actions import DataFile, Json
 from lakehouse_assets.delta.scan import small_files
+from lakehouse_assets.delta.scan.footprints import bytes_in
 from lakehouse_assets.delta.scan.reading import Reader, label_column, labelled, stored_rows
 from lakehouse_assets.delta.scan.scanning import reader
 from lakehouse_assets.delta.transaction.encoding import ROW_GROUP_ROWS
 from lakehouse_assets.delta.transaction.file_layout import PROVIDER, Layout, even_parts
 from lakehouse_assets.delta.transaction.writing import FileWriter, target_bytes
 from lakehouse_assets.errors import StorageError
+from lakehouse_assets.memory import budget
+from lakehouse_assets.memory.sizes import bytes_of, compacted
+from lakehouse_assets.memory.spill import Spill
 
-_MOST_BYTES_IN_MEMORY = 768 << 20
-_MOST_BYTES_A_FILE = 256 << 20
 # In a file of fewer rows, most of the bytes are Parquet's own.
 _SAMPLE_ROWS = 1000
 _SAMPLE_BYTES = 16 << 20
-_PROBES = 8
 _RANK, _BATCH = "__lh_rank", "__lh_batch_number"
 
 
@@ -93,18 +93,19 @@ def _rewrite(
     }
     writer, values = FileWriter(metadata, put, indexed=indexed), files[0].partition_values
     if layout is None:
-        rows = source.scan(files).collect() if held is None else held
-        writer.write_file(rows, values, kept_fields(files[0]))
-    elif held is not None and held.estimated_size() <= _MOST_BYTES_A_FILE:
+        read = source.scan(files).collect_batches() if held is None else [held]
+        for rows in _in_files(read, [sum(live)]):
+            writer.write_file(rows, values, kept_fields(files[0]))
+    elif held is not None and bytes_of(held) <= budget.FILE_BYTES:
         rows = held.sort(layout.columns, maintain_order=True) if layout.columns else held
         writer.write_file(_in_row_groups(rows, layout), values, layout.action_fields(metadata))
     else:
         target = target_of(snapshot)
         on_disk, in_memory = _sizes(source, writer, files, live)
-        count = math.ceil(max(on_disk / target, in_memory / _MOST_BYTES_A_FILE))
+        count = math.ceil(max(on_disk / target, in_memory / budget.FILE_BYTES))
         extras = layout.action_fields(metadata, target if count > 1 else None)
-        passes = math.ceil(in_memory / _MOST_BYTES_IN_MEMORY)
-        for rows in _arranged(source, files, live, layout, count, passes):
+        fits = in_memory <= budget.REARRANGED_BYTES
+        for rows in _arranged(source, files, live, layout, count, fits=fits):
             writer.write_file(_in_row_groups(rows, layout), values, extras)
     written = writer.close()
     if (found := sum(file.stored_rows or 0 for file in written)) != sum(live):
@@ -132,7 +133,8 @@ def _sizes(
     source: Reader, writer: FileWriter, files: Sequence[DataFile], live: Sequence[int]
 ) -> tuple[float, float]:
     """The bytes that the live rows will take, on disk and in memory."""
-    rows, row_bytes = sum(live), _row_bytes(source, files, live)
+    rows = sum(live)
+    row_bytes = max(bytes_in(source, files) / rows, 1)
     stored = rows + sum(file.dead_rows for file in files)
     if stored < _SAMPLE_ROWS * len(files):
         wanted = min(ROW_GROUP_ROWS, math.ceil(_SAMPLE_BYTES / row_bytes))
@@ -144,27 +146,17 @@ def _sizes(
     return on_disk, max(rows * row_bytes, on_disk)
 
 
-def _row_bytes(source: Reader, files: Sequence[DataFile], live: Sequence[int]) -> float:
-    """A row's bytes in memory, sampled evenly, since later files may have wider rows."""
-    ends = list(accumulate(live))
-    places = (ends[-1] * (2 * number + 1) // (2 * _PROBES) for number in range(_PROBES))
-    total = 0.0
-    for file, times in Counter(files[bisect_right(ends, at)] for at in places).items():
-        probe = source.scan([file]).head(_SAMPLE_ROWS).collect()
-        total += times * probe.estimated_size() / max(probe.height, 1)
-    return max(total / _PROBES, 1)
-
-
 def _arranged(
     source: Reader,
     files: Sequence[DataFile],
     live: Sequence[int],
     layout: Layout,
     count: int,
-    passes: int,
+    *,
+    fits: bool,
 ) -> Iterator[pl.DataFrame]:
     """The rows of each new file."""
-    rows = source.scan(files).collect() if passes == 1 else None
+    rows = source.scan(files).collect() if fits else None
     if layout.columns:
         keys = source.scan(files).select(layout.columns).collect() if rows is None else rows
         parts = layout.split(keys, count)
@@ -175,31 +167,33 @@ def _arranged(
     if rows is not None:
         yield from (rows[part] for part in parts)
         return
-    ranks = pl.concat(parts).arg_sort().alias(_RANK)
-    start, at_once = 0, max(len(parts) // passes, 1)
-    for first in range(0, len(parts), at_once):
-        heights = [len(part) for part in parts[first : first + at_once]]
-        found = pl.concat(_ranked(source, files, live, ranks, start, start + sum(heights)))
-        for height in heights:
-            is_next = pl.col(_RANK).is_between(start, start + height, closed="left")
-            yield found.filter(is_next).sort(_RANK).drop(_RANK)
-            start += height
+    read: Iterable[pl.DataFrame] = source.scan(files).collect_batches()
+    if layout.columns:
+        read = _by_rank(read, pl.concat(parts).arg_sort().alias(_RANK))
+    yield from _in_files(read, [len(part) for part in parts])
 
 
-def _ranked(
-    source: Reader,
-    files: Sequence[DataFile],
-    live: Sequence[int],
-    ranks: pl.Series,
-    start: int,
-    end: int,
-) -> Iterator[pl.DataFrame]:
-    """The rows whose rank is from `start` up to `end`, reading one file at a time."""
-    offset = 0
-    for file, height in zip(files, live, strict=True):
-        own, offset = ranks.slice(offset, height), offset + height
-        if (wanted := own.is_between(start, end, closed="left")).any():
-            yield source.scan([file]).collect().hstack([own]).filter(wanted)
+def _by_rank(batches: Iterable[pl.DataFrame], ranks: pl.Series) -> Iterator[pl.DataFrame]:
+    spill = Spill({_RANK: ranks.dtype})
+    for rows in batches:
+        spill.add(rows.hstack([ranks.slice(spill.height, rows.height)]))
+    return (rows.drop(_RANK) for rows in spill.ascending())
+
+
+def _in_files(batches: Iterable[pl.DataFrame], heights: Sequence[int]) -> Iterator[pl.DataFrame]:
+    """Frames of these heights, or lower ones where the rows are too wide for that."""
+    wanted, waiting, size = iter(heights), [], 0
+    room = next(wanted)
+    for rows in batches:
+        while rows.height:
+            taken, rows = rows.head(room), rows.slice(room)
+            waiting.append(compacted(taken))
+            room, size = room - taken.height, size + bytes_of(taken)
+            if not room or size > budget.REARRANGED_BYTES:
+                yield pl.concat(waiting)
+                waiting, size, room = [], 0, room or next(wanted, max(heights))
+    if waiting:
+        yield pl.concat(waiting)
 
 
 def _in_row_groups(rows: pl.DataFrame, layout: Layout) -> pl.DataFrame:

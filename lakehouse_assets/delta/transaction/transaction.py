@@ -72,6 +72,8 @@ class Transaction:
         self.order_by, self.staging, self.files = order_by, Staging(log.store), FileActions()
         self.has_unrecorded = False
         """Some of its changes are in no change file, so readers take all from the data files."""
+        self.is_sliced = False
+        """It takes its rows a slice of the keys at a time, and inserts may come before deletes."""
         self._records_changes, self._recording = False, Recording()
         self._stored_keys = clustering.stored_keys(snapshot.domains if snapshot else {})
         self.clustering_keys = self._stored_keys
@@ -104,7 +106,7 @@ class Transaction:
         return fit(self.log.name, rows, self.metadata.schema)
 
     def insert(self, rows: Rows) -> None:
-        """Add rows. In a commit that also deletes or updates, call those first."""
+        """Add rows. Unless it `is_sliced`, call `delete` and `update` first."""
         if isinstance(rows, pl.LazyFrame) or rows.is_empty():
             self.fit(pl.DataFrame(schema=rows.collect_schema()))
         for batch in batches(rows):
@@ -128,6 +130,10 @@ class Transaction:
     def record(self, rows: pl.DataFrame, change_type: str) -> None:
         """Write rows to the change feed, if the table has one."""
         if self.has_feed:
+            if self.has_unrecorded and self.is_sliced and not self.files.removed:
+                self.has_unrecorded = False
+                for inserted in batches(self.written_rows()):
+                    self.record(inserted, changes.INSERT)
             if self.has_unrecorded:
                 raise AssertionError("A commit's change files must hold all of its changes.")
             self._records_changes = True

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Protocol
 
 import polars as pl
@@ -19,13 +20,13 @@ from lakehouse_assets.ivm.algebra.nodes import (
     conformed,
 )
 from lakehouse_assets.ivm.errors import Unprovable
+from lakehouse_assets.ivm.streaming.pieces import in_pieces, plan_in_pieces
 
 ARRIVAL = BATCH, ROW, LANE = "__lh_batch", "__lh_row", "__lh_lane"
 """A row's delivery or commit, and its place in it. Places compare only within one lane, and
 rows whose lane is null have no order within their batch."""
 OWN_LANE = pl.col(LANE).fill_null(pl.col(ROW).cast(pl.UInt64))
 """Gives each unordered row a lane of its own, so that the rows derived from it stay ordered."""
-ROWS_AT_ONCE = 1_000_000
 
 
 def check_splittable(root: Node) -> None:
@@ -78,13 +79,15 @@ def _sorted_join(join: Join, inputs: Sequence[pl.LazyFrame]) -> pl.LazyFrame:
     return joined.sort(kept).drop(kept)
 
 
-def by_arrival(rows: pl.LazyFrame) -> pl.LazyFrame:
-    """Sort rows by arrival. Rows already in that order are left alone, so that they can stream."""
+def is_out_of_order(rows: pl.LazyFrame) -> bool:
     batch, row = pl.col(BATCH), pl.col(ROW)
     goes_back = (batch < batch.shift()) | ((batch == batch.shift()) & (row < row.shift()))
-    if rows.select(goes_back.any()).collect().item():
-        return rows.sort(BATCH, ROW, maintain_order=True)
-    return rows
+    return bool(rows.select(goes_back.any()).collect().item())
+
+
+def by_arrival(rows: pl.LazyFrame) -> pl.LazyFrame:
+    """Sort rows by arrival. Rows already in that order are left alone, so that they can stream."""
+    return rows.sort(BATCH, ROW, maintain_order=True) if is_out_of_order(rows) else rows
 
 
 class RowFunction(Protocol):
@@ -99,8 +102,8 @@ class RowFunction(Protocol):
     def marked(self, rows: pl.LazyFrame, group: Sequence[str]) -> pl.LazyFrame:
         """The result with the `ARRIVAL` columns, which order at least the rows of one `group`."""
 
-    def in_order(self, rows: pl.LazyFrame) -> Iterator[pl.LazyFrame]:
-        """The result with `BATCH` and `LANE`, in batches and in arrival order."""
+    def in_order(self, rows: pl.LazyFrame, *, are_few: bool = False) -> Iterator[pl.LazyFrame]:
+        """The result with `BATCH` and `LANE`, in arrival order. In pieces, unless they are few."""
 
 
 @dataclass(frozen=True)
@@ -120,18 +123,22 @@ class ParsedFunction:
     def marked(self, rows: pl.LazyFrame, group: Sequence[str]) -> pl.LazyFrame:
         return run_with(self.root, rows, ARRIVAL, sorts_joins=self.sorts_joins)
 
-    def in_order(self, rows: pl.LazyFrame) -> Iterator[pl.LazyFrame]:
+    def in_order(self, rows: pl.LazyFrame, *, are_few: bool = False) -> Iterator[pl.LazyFrame]:
         root, rows = self.root, by_arrival(rows)
         if all(isinstance(node, Source | RowWise) for node in bottom_up(root)):
             multiplies = any(node.label in ("explode", "unpivot") for node in bottom_up(root))
-            yield run_with(root, rows.with_columns(OWN_LANE) if multiplies else rows, (BATCH, LANE))
+            rows = rows.with_columns(OWN_LANE) if multiplies else rows
+            plan = partial(run_with, root, hidden=(BATCH, LANE))
+            yield from [plan(rows)] if are_few else (it.lazy() for it in plan_in_pieces(rows, plan))
             return
         numbered = rows.drop(ROW).with_row_index(ROW)
-        yield run_with(root, numbered.clear(), (BATCH, LANE))
-        for piece in numbered.collect_batches(chunk_size=ROWS_AT_ONCE):
-            given = run_with(root, piece.lazy(), ARRIVAL).collect()
-            if has_repeats(given[[ROW]]):
-                if has_joins(root):
-                    given = run_with(root, piece.lazy(), ARRIVAL, sorts_joins=True).collect()
-                given = given.with_columns(OWN_LANE)
-            yield given.sort(ROW, maintain_order=True).drop(ROW).lazy()
+        pieces = [self._run(numbered.collect())] if are_few else in_pieces(numbered, self._run)
+        yield from (given.lazy() for given in pieces)
+
+    def _run(self, piece: pl.DataFrame) -> pl.DataFrame:
+        given = run_with(self.root, piece.lazy(), ARRIVAL).collect()
+        if has_repeats(given[[ROW]]):
+            if has_joins(self.root):
+                given = run_with(self.root, piece.lazy(), ARRIVAL, sorts_joins=True).collect()
+            given = given.with_columns(OWN_LANE)
+        return given.sort(ROW, maintain_order=True).drop(ROW)

@@ -16,9 +16,9 @@ from lakehouse_assets.ivm.streaming.arrival import (
     LANE,
     OWN_LANE,
     ROW,
-    ROWS_AT_ONCE,
     by_arrival,
 )
+from lakehouse_assets.ivm.streaming.pieces import in_pieces
 
 Run = Callable[[], pl.DataFrame]
 
@@ -87,15 +87,20 @@ class OpaqueFunction:
                 yield from settle(half, self._run(half))
 
         parts = [_stamped(pl.DataFrame(schema=self.schema), 0, 0, 0)]
-        for piece, batch, lane in _pieces(rows):
+        for piece, batch, lane in _lanes(by_arrival(rows).collect()):
             given, is_in_order = self._checked(piece)
             for part in [given] if is_in_order and lane is not None else settle(piece, given):
                 parts.append(_stamped(part, batch, len(parts), lane))
         return pl.concat(parts).lazy()
 
-    def in_order(self, rows: pl.LazyFrame) -> Iterator[pl.LazyFrame]:
-        yield _stamped(pl.DataFrame(schema=self.schema), 0, 0, 0).lazy().drop(ROW)
-        for piece, batch, lane in _pieces(rows):
+    def in_order(self, rows: pl.LazyFrame, *, are_few: bool = False) -> Iterator[pl.LazyFrame]:
+        rows = by_arrival(rows)
+        pieces = [self._ordered(rows.collect())] if are_few else in_pieces(rows, self._ordered)
+        return (given.lazy() for given in pieces)
+
+    def _ordered(self, rows: pl.DataFrame) -> pl.DataFrame:
+        parts = [_stamped(pl.DataFrame(schema=self.schema), 0, 0, 0)]
+        for piece, batch, lane in _lanes(rows):
             given, is_in_order = self._checked(piece)
             if (is_in_order and lane is not None) or piece.height > _MOST_CALLED_ALONE:
                 given = _stamped(given, batch, 0, lane if is_in_order else None)
@@ -104,7 +109,8 @@ class OpaqueFunction:
                     _stamped(self._run(row), batch, row[ROW][0], lane)
                     for row in piece.iter_slices(1)
                 ).with_columns(OWN_LANE)
-            yield given.lazy().drop(ROW)
+            parts.append(given)
+        return pl.concat(parts).drop(ROW)
 
     def _checked(self, piece: pl.DataFrame) -> tuple[pl.DataFrame, bool]:
         """Run a slice, check it against smaller ones, and say whether its order was kept."""
@@ -142,8 +148,7 @@ def _check_agreed(expected: Run, found: Run) -> None:
         raise Unprovable("it gives other rows when they come together than when they come apart")
 
 
-def _pieces(rows: pl.LazyFrame) -> Iterator[tuple[pl.DataFrame, int | None, int | None]]:
-    """Yield the rows of each batch and lane, in arrival order."""
-    for chunk in by_arrival(rows).collect_batches(chunk_size=ROWS_AT_ONCE):
-        for (batch, lane), piece in chunk.partition_by(BATCH, LANE, as_dict=True).items():
-            yield piece, batch, lane
+def _lanes(rows: pl.DataFrame) -> Iterator[tuple[pl.DataFrame, int | None, int | None]]:
+    """Yield the rows of each batch and lane."""
+    for (batch, lane), piece in rows.partition_by(BATCH, LANE, as_dict=True).items():
+        yield piece, batch, lane

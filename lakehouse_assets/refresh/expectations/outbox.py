@@ -11,6 +11,7 @@ from lakehouse_assets.delta.protocol.schema_enforcement import fit
 from lakehouse_assets.delta.transaction.transaction import Transaction
 from lakehouse_assets.errors import ConflictError
 from lakehouse_assets.ivm.errors import Unprovable
+from lakehouse_assets.memory.spill import Spill
 from lakehouse_assets.model.sources.schema import FEED_COLUMNS
 from lakehouse_assets.refresh.expectations.quarantine import Quarantine, batch_of
 from lakehouse_assets.refresh.steps.target import Target
@@ -18,7 +19,6 @@ from lakehouse_assets.state.inputs import TableVersion
 from lakehouse_assets.state.records import Part
 from lakehouse_assets.state.tables import QuarantineBatch
 
-_BYTES_IN_MEMORY = 64 << 20
 # No table may store a column under the change feed's names.
 _RENAMED = {name: f"_input{name}" for name in FEED_COLUMNS}
 
@@ -29,7 +29,8 @@ class Outbox:
     def __init__(self, owner: Target, *, replaces: bool) -> None:
         self._owner, self._replaces = owner, replaces
         self.is_in_use = bool(owner.dataset.quarantine or batch_of(owner))
-        self._waiting: list[pl.DataFrame] = []
+        self._waiting = Spill()
+        self._has_columns = False
         self._parts: list[Part] = []
         self._removed: list[pl.DataFrame] = []
 
@@ -37,8 +38,9 @@ class Outbox:
         snapshot = self._quarantine.table.snapshot
         if snapshot and not (self._owner.dataset.quarantine or self._replaces):
             rows = pl.DataFrame(schema=snapshot.metadata.schema)  # No rule adds to it any more.
-        if rows.height or not self._waiting:
-            self._waiting.append(self._fitted(rows))
+        if rows.height or not self._has_columns:
+            self._waiting.add(self._fitted(rows))
+            self._has_columns = True
 
     def remove(self, rows: pl.DataFrame) -> None:
         if rows.height:
@@ -46,13 +48,9 @@ class Outbox:
             if self._quarantine.locate(fitted).height < rows.height:
                 raise Unprovable("a row to be removed is not in the quarantine table")
 
-    def spill(self, transaction: Transaction) -> None:
-        if sum(rows.estimated_size() for rows in self._waiting) > _BYTES_IN_MEMORY:
-            self._put_waiting(transaction)
-
     def hand_over(self, transaction: Transaction) -> list[Part]:
         """In a Spark task: write the rows, and return their parts for the driver's `take_over`."""
-        if any(rows.height for rows in self._waiting):
+        if self._waiting.height:
             self._put_waiting(transaction)
         return self._parts
 
@@ -82,8 +80,10 @@ class Outbox:
         return Quarantine.of(self._owner)
 
     def _put_waiting(self, transaction: Transaction) -> None:
-        self._parts.append(put_part(transaction, pl.concat(self._waiting)))
-        self._waiting = [self._waiting[0].clear()]
+        waiting, self._waiting = self._waiting, Spill()
+        for rows in waiting.in_order():
+            self._parts.append(put_part(transaction, rows))
+            self._waiting.add(rows.clear())
 
     def _fitted(self, rows: pl.DataFrame) -> pl.DataFrame:
         """Enforce the quarantine table's schema now, so that a committed batch can be published."""

@@ -71,7 +71,6 @@ class Screen:
             self._count(batch)
             if not self._fatal():
                 transaction.insert(self._rules.kept(batch))
-                self._outbox.spill(transaction)
         self._enforce()
 
     def retract(self, flagged: pl.DataFrame) -> pl.DataFrame:

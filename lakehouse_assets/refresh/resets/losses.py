@@ -199,12 +199,11 @@ def _compared(
         comparisons.append([*keys, VALID_FROM] if is_history else [*keys, *sequence])
     else:
         comparisons += [None, [*keys, VALID_FROM]] if is_history else [None]
-    size = (first.rows or 0) + (target.snapshot.rows or 0)
-    if lost := max(_lacking(target.snapshot, given, each, size) for each in comparisons):
+    if lost := max(_lacking(target.snapshot, given, each) for each in comparisons):
         return f"{found.cause}, and {lost:,} of the table's rows would not come back"
     held = Quarantine.of(target).table.snapshot if stored and stored.quarantine else None
     by = None if found.level == "changed" else keys
-    if held and (lost := _lacking(held, given, by, size)):
+    if held and (lost := _lacking(held, given, by)):
         return f"{found.cause}, and {lost:,} of the rows of {held.name} would not come back"
     if stored and (back := revived_keys(target, stored, new.rows, inputs, is_same_input=is_same)):
         return f"{found.cause}, and {back:,} key(s) could come back, whose deletes it lacks"
@@ -238,7 +237,7 @@ def _is_cut(bronze: Snapshot, stored: StreamingState | None) -> bool:
     return bool({*range(1, taken.last + 1)} - {*taken.gaps, *whole})
 
 
-def _lacking(table: Snapshot, given: pl.LazyFrame, by: Sequence[str] | None, size: int) -> int:
+def _lacking(table: Snapshot, given: pl.LazyFrame, by: Sequence[str] | None) -> int:
     """Count the table's rows that `given` lacks, comparing the columns `by`, or all."""
     types, offered = table.metadata.schema, given.collect_schema()
     names = [it for it in types if it not in (*_OF_THE_LOAD, VALID_FROM)] if by is None else by
@@ -249,6 +248,6 @@ def _lacking(table: Snapshot, given: pl.LazyFrame, by: Sequence[str] | None, siz
         return int(max(counts[0] - counts[1], 0))
     given = given.select(pl.col(name).cast(types[name], strict=False) for name in shared)
     try:
-        return sum(it.removed.height for it in differences(given, held.select(shared), size))
+        return sum(it.removed.height for it in differences(given, held.select(shared)))
     except pl.exceptions.PolarsError:  # A column's type has changed beyond comparing.
         return int(held.select(pl.len()).collect().item())

@@ -42,6 +42,7 @@ def decide_view(
     obstacle: str | None,
     inputs: Sequence[Movement],
     estimates: Mapping[str, float],
+    is_too_large: bool = False,
 ) -> Decision:
     """`invalid` says why the stored rows are of no use, `obstacle` why no change can be derived."""
     lost = next((movement.lost for movement in inputs if movement.lost), None)
@@ -56,6 +57,8 @@ def decide_view(
         return Decision("rebuild", f'The strategy is "rebuild", and there are {moved}.', estimates)
     if strategy == "auto" and estimates["rebuild"] < estimates["incremental"]:
         return Decision("rebuild", f"A rebuild is estimated cheaper than {moved}.", estimates)
+    if strategy == "auto" and is_too_large:
+        return Decision("rebuild", f"A rebuild takes less memory than {moved}.", estimates)
     return Decision("incremental", f"{moved}.", estimates)
 
 

@@ -7,9 +7,11 @@ import polars as pl
 
 from lakehouse_assets.delta.log.snapshot import Snapshot
 from lakehouse_assets.delta.protocol.schema_enforcement import fit
-from lakehouse_assets.delta.scan.scanning import scan
+from lakehouse_assets.delta.scan.footprints import bytes_in
+from lakehouse_assets.delta.scan.scanning import reader, scan
 from lakehouse_assets.ivm.algebra.nodes import Node, Origin, Source
-from lakehouse_assets.ivm.algebra.slicing import slices
+from lakehouse_assets.memory import budget
+from lakehouse_assets.memory.slicing import sampled
 
 # A turn of verify runs beside the refreshes, so it takes a fraction of what memory would hold.
 _TURNS_IN_MEMORY = 5
@@ -47,18 +49,18 @@ class Slice:
 
 
 def cut(
-    stored: Snapshot, by: Sequence[str], values: int, turn: int | None, first: Sequence[str] = ()
+    stored: Snapshot, by: Sequence[str], size: int, turn: int | None, first: Sequence[str] = ()
 ) -> list[Slice]:
-    """Slice a job of `values` values in all. With `turn`, return only that turn's slice.
+    """Slice a job of `size` bytes in all. With `turn`, return only that turn's slice.
 
     Rows with equal `by` stay together. Slices are ranges of one of the columns `first`, if that
     has enough distinct values.
     """
     if not by:
         return [Slice()]
-    weight = values if turn is None else values * _TURNS_IN_MEMORY
+    count = size * (1 if turn is None else _TURNS_IN_MEMORY) // budget.REARRANGED_BYTES + 1
     for columns in filter(None, (first, by)):
-        found = slices(scan(stored, columns), stored.rows or 0, weight, columns)
+        found = sampled(scan(stored, columns), stored.rows or 0, count)
         if found.column or columns == by:
             break
     filters = found.filters
@@ -68,8 +70,8 @@ def cut(
     return every if turn is None else [every[turn % len(every)]]
 
 
-def values_in(snapshot: Snapshot) -> int:
-    return (snapshot.rows or 0) * len(snapshot.metadata.schema)
+def size_of(snapshot: Snapshot) -> int:
+    return bytes_in(reader(snapshot), snapshot.files)
 
 
 def passed_on(root: Node | None) -> dict[str, Origin]:

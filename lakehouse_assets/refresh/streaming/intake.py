@@ -11,7 +11,7 @@ from lakehouse_assets.delta.operations.overwriting import supersede
 from lakehouse_assets.delta.scan.changes import Changes
 from lakehouse_assets.delta.transaction.transaction import Transaction, batches
 from lakehouse_assets.errors import DataError, HistoryError
-from lakehouse_assets.ivm.algebra.multisets import lacking_keys
+from lakehouse_assets.ivm.algebra.multisets import having_keys
 from lakehouse_assets.ivm.expectations import Rules
 from lakehouse_assets.ivm.streaming.arrival import (
     BATCH,
@@ -20,26 +20,34 @@ from lakehouse_assets.ivm.streaming.arrival import (
     RowFunction,
     has_joins,
 )
+from lakehouse_assets.memory.sizes import compacted
+from lakehouse_assets.memory.slicing import KeySlice
 from lakehouse_assets.model.writes import ByKey
 from lakehouse_assets.refresh.expectations.screen import Screen
 from lakehouse_assets.refresh.steps.renames import Alteration
 from lakehouse_assets.refresh.steps.target import Target
 from lakehouse_assets.refresh.streaming.erased_events import ErasedEvents
 from lakehouse_assets.refresh.streaming.events.events import Events, admit
+from lakehouse_assets.refresh.streaming.events.flags import IS_TRUNCATE
 from lakehouse_assets.refresh.streaming.events.function import EventFunction
 from lakehouse_assets.refresh.streaming.events.recovery import Recovery
 from lakehouse_assets.refresh.streaming.events.source_tables import check_unmixed, may_mix
 from lakehouse_assets.refresh.streaming.files.file_input import FileInput, Sequencing
 from lakehouse_assets.refresh.streaming.files.increments import Increments
 from lakehouse_assets.refresh.streaming.inputs.new_rows import NewRows, from_feed, from_snapshot
-from lakehouse_assets.refresh.streaming.inputs.order import has_deliveries, history
+from lakehouse_assets.refresh.streaming.inputs.order import (
+    has_deliveries,
+    history,
+    in_arrival_order,
+)
 from lakehouse_assets.refresh.streaming.modes.append import Appended
-from lakehouse_assets.refresh.streaming.modes.mode import Fields, WriteMode, combined
+from lakehouse_assets.refresh.streaming.modes.mode import Fields, KeyedMode, WriteMode
 from lakehouse_assets.refresh.streaming.modes.registry import mode_for, mode_of
-from lakehouse_assets.refresh.streaming.retractions import check_overridden, deleted_error
+from lakehouse_assets.refresh.streaming.retractions import Retractions, deleted_error
 from lakehouse_assets.refresh.streaming.snapshots.intake import SnapshotIntake
 from lakehouse_assets.refresh.streaming.snapshots.series import Snapshots
-from lakehouse_assets.refresh.streaming.spilling import by_keys
+from lakehouse_assets.refresh.streaming.snapshots.source import SnapshotSource
+from lakehouse_assets.refresh.streaming.spilling import SpilledEvents
 from lakehouse_assets.state.tables import StreamingState
 
 
@@ -74,6 +82,7 @@ class Intake:
         self._erased = ErasedEvents.of(target)
         self.screen = Screen(target, stored)
         self.warnings: list[str] = []
+        self._own: Fields = {}
 
     @contextmanager
     def staged(
@@ -97,63 +106,103 @@ class Intake:
     ) -> tuple[Transaction, Fields]:
         target, write = self._target, self._target.dataset.by_key
         begin = target.extending if self._stored else target.replacing
-        modes = self._by_key(write, new, snapshots) if write else [(self._appended(new), {})]
-        transaction, keys, slices = None, write.keys if write else (), []
-        for mode, own in modes:
-            transaction = transaction or stack.enter_context(begin(mode.schema, keys))
-            if self._stored:
-                return transaction, own | mode.merge(transaction, self._stored, self._altered)
-            slices.append(mode.load(transaction))
-        assert transaction is not None
-        supersede(transaction, mode.unique_columns, check=False)
-        return transaction, own | combined(slices)
+        if write is None:
+            mode: WriteMode = self._appended(new)
+            transaction = stack.enter_context(begin(mode.schema, ()))
+            state = self._written(mode, transaction)
+        else:
+            modes = self._of_snapshots(new, snapshots) if snapshots else self._by_key(write, new)
+            opened, slices = None, []
+            for keyed in modes:
+                mode = keyed
+                transaction = opened = opened or stack.enter_context(begin(mode.schema, write.keys))
+                transaction.is_sliced = not keyed.within.is_all
+                slices.append(self._written(mode, transaction))
+            state = self._own | keyed.combined(transaction, self._stored, slices)
+        if not self._stored:
+            supersede(transaction, mode.unique_columns, check=False)
+        return transaction, state
+
+    def _written(self, mode: WriteMode, transaction: Transaction) -> Fields:
+        if self._stored:
+            return mode.merge(transaction, self._stored, self._altered)
+        return mode.load(transaction)
 
     def _appended(self, new: NewRows) -> WriteMode:
         if new.deleted is not None:
-            raise deleted_error(self._target.name, self._source, new.deleted.height)
+            count = new.deleted.select(pl.len()).collect().item()
+            raise deleted_error(self._target.name, self._source, count)
         return Appended(self._function.schema, self._in_order(new), self._rules, self.screen)
 
     def _in_order(self, new: NewRows) -> Iterator[pl.DataFrame]:
-        given = self._function.in_order(new.rows if new.lasting is None else new.lasting)
+        rows = new.rows if new.lasting is None else new.lasting
+        rows = rows if new.are_few else in_arrival_order(rows)
         added = added_columns(self._target, self._function.schema)
-        for number, rows in enumerate(given):
-            flagged = rows.with_columns(added)
+        for number, given in enumerate(self._function.in_order(rows, are_few=new.are_few)):
+            flagged = given.with_columns(added)
             if number == 0:
                 yield pl.DataFrame(schema=flagged.collect_schema())
             yield from batches(flagged)
 
-    def _by_key(
-        self, write: ByKey, new: NewRows, snapshots: Snapshots | None
-    ) -> Iterator[tuple[WriteMode, Fields]]:
-        """For each slice of the keys, its events in their write mode, and the snapshots' state."""
-        name, sequencing = self._target.name, Sequencing.of(write, self._function)
+    def _by_key(self, write: ByKey, new: NewRows) -> Iterator[KeyedMode]:
+        """For each slice of the keys, its events in their write mode."""
+        sequencing = Sequencing.of(write, self._function)
         files = FileInput.of(self._target.dataset, self._source, self._stored)
-        increments = None
-        if files and new.deliveries and not snapshots:
-            increments = Increments.up_to(files, new.deliveries)
-        reread = partial(self._reread, files)
-        for rows in self._flagged(write, new, in_slices=not self._stored and snapshots is None):
-            admitted = admit(self.screen, rows)
-            if not self._stored:
-                admitted = self._erased.added_to(admitted)
-            if increments:
+        increments = Increments.up_to(files, new.deliveries) if files and new.deliveries else None
+        spilled = self._spilled(write)
+        for rows in self._flagged(write, new):
+            spilled.add(rows)
+        retractions = Retractions(self._target.name, self._source, write, self._rules, new)
+        for rows in retractions.images(self._function):
+            spilled.add(rows)
+        for within, rows in spilled.slices():
+            admitted = self._with_erased(admit(self.screen, retractions.checked(rows)))
+            if files and increments:
+                reread = partial(self._rivals, files, within, admitted)
                 admitted = increments.settled(admitted, sequencing, reread, self._rules.kept)
-            events = Events(name, write, admitted)
+            events = Events(self._target.name, write, admitted, within)
             self._check_order_known(events, new)
-            if snapshots:
-                intake = SnapshotIntake(snapshots, sequencing, rows, admitted, reread)
-                self.warnings = intake.warnings
-                yield intake.mode(), {"snapshots": intake.state}
-            else:
-                yield mode_for(events), {}
+            yield mode_for(events)
 
-    def _reread(self, files: FileInput | None, numbers: Collection[int]) -> pl.DataFrame:
-        assert files is not None
+    def _of_snapshots(self, new: NewRows, snapshots: Snapshots) -> Iterator[KeyedMode]:
+        files, write = snapshots.files, snapshots.files.write
+        source = SnapshotSource(
+            files, self._spilled(write), partial(self._reread, files), self._with_erased
+        )
+        for rows in self._flagged(write, new):
+            events = Events(self._target.name, write, admit(self.screen, rows))
+            self._check_order_known(events, new)
+            source.add(rows)
+        intake = SnapshotIntake(snapshots, Sequencing.of(write, self._function), source)
+        self.warnings = intake.warnings
+        yield from intake.modes()
+        self._own = {"snapshots": intake.state}
+
+    def _spilled(self, write: ByKey) -> SpilledEvents:
+        # After a rename or a drop, a mode writes all of its state again, for all keys at once.
+        keys = write.keys if not self._stored or self._altered.only_adds else ()
+        return SpilledEvents(self._target, self._stored, self._function.schema, keys)
+
+    def _with_erased(self, admitted: pl.DataFrame) -> pl.DataFrame:
+        return admitted if self._stored else self._erased.added_to(admitted)
+
+    def _reread(self, files: FileInput, numbers: Collection[int]) -> Iterator[pl.DataFrame]:
         function = self._function
         if isinstance(function, ParsedFunction):
             function = ParsedFunction(function.root, sorts_joins=True)
-        rows = files.rows(numbers)
-        return EventFunction(self._rules, files.write, function, rows).flagged().collect()
+        return EventFunction(self._rules, files.write, function, files.rows(numbers)).pieces()
+
+    def _rivals(
+        self, files: FileInput, within: KeySlice, new: pl.DataFrame, numbers: Collection[int]
+    ) -> pl.DataFrame:
+        """The events of earlier deliveries that can bear on a slice's `new` ones."""
+
+        def bearing(rows: pl.DataFrame) -> pl.DataFrame:
+            if IS_TRUNCATE in rows.columns:
+                return rows.filter(within.has(rows) | rows[IS_TRUNCATE].fill_null(False))
+            return having_keys(rows, new.select(files.write.keys))
+
+        return pl.concat(compacted(bearing(rows)) for rows in self._reread(files, numbers))
 
     def _check_order_known(self, events: Events, new: NewRows) -> None:
         """Raise `_TiedError` for a tie that a costlier read can settle. Ties are rare."""
@@ -165,7 +214,7 @@ class Intake:
         if has_joins(function.root) and events.has_ties(BATCH, ROW):
             raise _TiedError(new, ParsedFunction(function.root, sorts_joins=True))
 
-    def _flagged(self, write: ByKey, new: NewRows, *, in_slices: bool) -> Iterator[pl.DataFrame]:
+    def _flagged(self, write: ByKey, new: NewRows) -> Iterator[pl.DataFrame]:
         function, name = self._function, self._target.name
 
         def held() -> pl.LazyFrame:
@@ -177,27 +226,7 @@ class Intake:
         recovered = recovery.applied(new.rows, held, checks=True)
         given = EventFunction(self._rules, write, function, recovered)
         given.check()
-        flagged = given.flagged()
-        if new.lasting is not None:
-            # A key that came and went between two refreshes leaves no history.
-            keys = function.plain(new.lasting).select(write.keys)
-            flagged = flagged.join(
-                keys, write.keys, "semi", nulls_equal=True, maintain_order="left"
-            )
-        if in_slices:
-            return by_keys(flagged, write.keys, (self._source.rows or 0) * len(function.schema))
-        rows = flagged.collect()
-        if new.deleted is not None:
-            # Without a change feed, an update shows as a delete and an insert of the same key.
-            gone = function.plain(new.deleted.lazy()).select(write.keys)
-            if lost := lacking_keys(gone, rows.select(write.keys)).collect().height:
-                raise deleted_error(name, self._source, lost)
-        if new.replaced is not None:
-            added = added_columns(self._target, function.schema)
-            old = function.plain(new.replaced.lazy()).with_columns(added).collect()
-            sides = (self._rules.kept(it) for it in (rows, old))
-            check_overridden(name, self._source, write, *sides)
-        return iter([rows])
+        return iter([given.flagged().collect()]) if new.are_few else given.pieces()
 
     def _whole_feed(self, write: ByKey) -> Changes | None:
         """The input's whole change feed, which orders the rows that its snapshot does not."""

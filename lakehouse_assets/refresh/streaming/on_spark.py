@@ -1,11 +1,12 @@
 """The first load of an upsert or a history, with the rows kept in Spark's executors."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import polars as pl
 
 from lakehouse_assets.delta.log.snapshot import Snapshot
+from lakehouse_assets.delta.operations.keyed_state import as_one_part
 from lakehouse_assets.delta.transaction.transaction import Transaction
 from lakehouse_assets.ivm.expectations import Rules
 from lakehouse_assets.ivm.streaming.arrival import BATCH, ROW, ParsedFunction, has_joins
@@ -24,7 +25,7 @@ from lakehouse_assets.refresh.streaming.events.source_tables import may_mix
 from lakehouse_assets.refresh.streaming.inputs import new_rows
 from lakehouse_assets.refresh.streaming.inputs.set_aside import SetAside
 from lakehouse_assets.refresh.streaming.intake import added_columns
-from lakehouse_assets.refresh.streaming.modes.mode import Fields, combined
+from lakehouse_assets.refresh.streaming.modes.mode import Fields
 from lakehouse_assets.refresh.streaming.modes.registry import mode_for, mode_of
 from lakehouse_assets.spark.cluster import Cluster
 from lakehouse_assets.spark.comparing import supersede
@@ -109,7 +110,7 @@ def first_load(
         if obstacles := [it for it in states if isinstance(it, str)]:
             raise OneMachineError(obstacles[0])
         supersede(jobs, written, shape.unique_columns, check=False)
-        own = combined(states) | {"erased": erased.stage(transaction, None, Alteration((), ()))}
+        own = _combined(states) | {"erased": erased.stage(transaction, None, Alteration((), ()))}
         yield transaction, own | {"deliveries": _deliveries(jobs, source) if is_bronze else None}
 
 
@@ -124,3 +125,11 @@ def _has_any(jobs: Jobs, source: Snapshot, tests: dict[str, pl.Expr]) -> bool:
 def _deliveries(jobs: Jobs, source: Snapshot) -> Deliveries:
     found = jobs.run([jobs.scan(source, ["_delivery"])], lambda _, it: new_rows.deliveries_in(it))
     return new_rows.consumed({number for numbers, _ in found for number in numbers})
+
+
+def _combined(shares: Sequence[Fields]) -> Fields:
+    """The state of a first load, from that of each share of its keys."""
+    if len(shares) == 1:
+        return shares[0]
+    names = {name for each in shares for name in each}
+    return {it: as_one_part([p for each in shares for p in each.get(it, ())]) for it in names}

@@ -42,10 +42,10 @@ def difference(expected: pl.DataFrame, stored: pl.DataFrame) -> Change:
     return beyond_rounding(consolidate(expected, stored.select(expected.columns)))
 
 
-def sliced_difference(expected: pl.LazyFrame, stored: pl.LazyFrame, height: int) -> Change:
+def sliced_difference(expected: pl.LazyFrame, stored: pl.LazyFrame) -> Change:
     """As `difference`, holding only a slice of the equal rows at a time."""
     exact = exact_columns(stored.collect_schema())
-    changes = differences(expected, stored, 2 * height, exact)
+    changes = differences(expected, stored, exact)
     if not exact:  # Sliced by their floats, two rows that differ by rounding can lie apart.
         return beyond_rounding(together(list(changes)))
     return together([beyond_rounding(change) for change in changes])

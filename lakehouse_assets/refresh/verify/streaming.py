@@ -26,7 +26,7 @@ from lakehouse_assets.ivm.expectations import FAILED
 from lakehouse_assets.ivm.polars_plan.expressions.columns import columns_of
 from lakehouse_assets.ivm.streaming.arrival import BATCH
 from lakehouse_assets.model.sources.schema import FEED_COLUMNS
-from lakehouse_assets.refresh.steps.slices import Slice, cut, values_in
+from lakehouse_assets.refresh.steps.slices import Slice, cut, size_of
 from lakehouse_assets.refresh.steps.target import Target
 from lakehouse_assets.refresh.streaming import replay_basis
 from lakehouse_assets.refresh.streaming.erased_events import ErasedEvents
@@ -173,8 +173,8 @@ class _Comparison:
         held = self.held.metadata.schema if self.held else schema
         names = replay.write.keys or exact_columns(schema)
         by = [name for name in names if name in replay.schema and held.get(name) == schema[name]]
-        values = values_in(replay.table) + 2 * replay.consumed.values
-        return cut(replay.table, by, values, turn, [name for name in by if name in replay.passed])
+        size = size_of(replay.table) + 2 * replay.consumed.size
+        return cut(replay.table, by, size, turn, [name for name in by if name in replay.passed])
 
     @cached_property
     def _files(self) -> ReplayedFiles | None:

@@ -9,7 +9,7 @@ from lakehouse_assets.delta.log.snapshot import Snapshot
 from lakehouse_assets.delta.scan.scanning import scan
 from lakehouse_assets.ivm.algebra.multisets import Change
 from lakehouse_assets.ivm.algebra.rounding import exact_columns
-from lakehouse_assets.refresh.steps.slices import Slice, cut, passed_on, values_in
+from lakehouse_assets.refresh.steps.slices import Slice, cut, passed_on, size_of
 from lakehouse_assets.refresh.verify import on_spark
 from lakehouse_assets.refresh.verify.comparison import (
     Verdict,
@@ -59,9 +59,9 @@ class ViewCheck:
 
     def _slice(self, turn: int) -> Slice:
         stored, passed = self.stored, self._passed
-        read = sum(values_in(self.step.inputs[n].snapshot) for n in set(passed.values()))
+        read = sum(size_of(self.step.inputs[n].snapshot) for n in set(passed.values()))
         by = list(passed) or exact_columns(stored.metadata.schema)
-        return cut(stored, by if (stored.rows or 0) > 1 else (), values_in(stored) + read, turn)[0]
+        return cut(stored, by if (stored.rows or 0) > 1 else (), size_of(stored) + read, turn)[0]
 
     def _compared(self, chosen: Slice) -> Verdict:
         schema, stored = self.stored.metadata.schema, chosen.of(scan(self.stored))
@@ -71,7 +71,7 @@ class ViewCheck:
             return chosen.fitted(self.stored.name, self.part(flagged), schema)
 
         def against(rows: pl.LazyFrame, other: pl.LazyFrame, but: Sequence[str] = ()) -> Change:
-            return sliced_difference(rows.drop(but), other.drop(but), height)
+            return sliced_difference(rows.drop(but), other.drop(but))
 
         expected, note, aside = recomputed(self.step.plain_rows()), "", ""
         change = against(expected, stored)

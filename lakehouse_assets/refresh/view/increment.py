@@ -1,6 +1,7 @@
 """A view's incremental refresh: propagating its inputs' changes, and staging the result."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 
 import polars as pl
@@ -14,19 +15,22 @@ from lakehouse_assets.delta.operations.merging import (
     exchange,
     put_in_place,
 )
+from lakehouse_assets.delta.protocol.schema import CHANGE_TYPE
 from lakehouse_assets.delta.protocol.schema_enforcement import enforce_type
 from lakehouse_assets.delta.scan import handover
+from lakehouse_assets.delta.scan.changes import IS_ADDED
 from lakehouse_assets.delta.scan.scanning import PLACE, collect_keys, place_known, reader, scan
 from lakehouse_assets.delta.transaction.transaction import Transaction
 from lakehouse_assets.errors import LakehouseError
 from lakehouse_assets.ivm.algebra.multisets import Change, consolidate, lacking_keys, take_matching
-from lakehouse_assets.ivm.algebra.nodes import Keyed
+from lakehouse_assets.ivm.algebra.nodes import Keyed, Source
 from lakehouse_assets.ivm.algebra.view_plan import ViewPlan
 from lakehouse_assets.ivm.change_rules.keyed_rules import Replacement
 from lakehouse_assets.ivm.change_rules.propagation import propagate
 from lakehouse_assets.ivm.errors import Unprovable
 from lakehouse_assets.refresh.expectations.screen import Screen
 from lakehouse_assets.refresh.steps.cursors import Input
+from lakehouse_assets.refresh.view import backlog
 from lakehouse_assets.refresh.view.arrangements import StoredArrangements
 from lakehouse_assets.state.records import Parts
 
@@ -47,6 +51,7 @@ class Increment:
         self._states = {node: _widened(plan, node, rows) for node, rows in states.items()}
         self._read_whole: dict[str, None] = {}
         self._searched: dict[str, None] = {}
+        self._piece: Change | None = None
 
     def change(self, source: int, columns: Sequence[str]) -> Change:
         pinned = self._inputs[source]
@@ -55,10 +60,10 @@ class Increment:
         if stored.files == now.files:
             nothing = pl.DataFrame(schema=reader(pinned.snapshot, columns).schema)
             return Change(nothing, nothing)
+        if self._piece is not None:
+            return self._piece
         change = handover.consolidated(pinned.changes, columns)
-        growth = change.added.height - change.removed.height
-        if stored.rows is not None and now.rows not in (None, stored.rows + growth):
-            raise Unprovable(f"the change feed of {now.name} does not add up to its row count")
+        _check_growth(pinned, change.added.height - change.removed.height)
         return change
 
     def rows(self, source: int, columns: Sequence[str], keys: pl.DataFrame | None) -> pl.LazyFrame:
@@ -87,29 +92,69 @@ class Increment:
     def stage(
         self, transaction: Transaction, keys: Sequence[str], is_repeatable: bool
     ) -> dict[Keyed, Parts]:
-        """Stage the change and return the new state. Raises `Unprovable` before staging."""
+        """Stage the change and return the new state. After `Unprovable`, commit nothing."""
         snapshot = transaction.snapshot
         assert snapshot is not None
-        try:
+        if source := backlog.sliced_source(self._plan, self._inputs):
+            transaction.is_sliced = True
+            for change in self._in_slices(source, keys, snapshot):
+                self._stage_change(transaction, change, keys, is_repeatable)
+            self.arrangements.stage(transaction)
+            return {}
+        with _unprovable_on_failure():
             outcome = propagate(self._plan, self)
             self.arrangements.stage(transaction)
-        except (Unprovable, LakehouseError):
-            raise
-        except (Exception, pl.exceptions.PanicException) as error:
-            # Rows that never were together can meet here. A rebuild shows if the fault is real.
-            raise Unprovable(summary(error).splitlines()[0]) from error
         result = outcome.result
         if isinstance(result, Replacement):
             admitted = replace(result, rows=self._screen.admit(result.rows))
             _replace(transaction, snapshot, admitted, keys)
         else:
-            removed, added = self._screen.retract(result.removed), self._screen.admit(result.added)
-            change = Change(transaction.fit(added), transaction.fit(removed))
-            _apply(transaction, snapshot, change, keys, is_repeatable)
+            self._stage_change(transaction, result, keys, is_repeatable)
         return {
             node: self._states[node].replacing(transaction, each.rows, each.keys).parts
             for node, each in outcome.states.items()
         }
+
+    def _stage_change(
+        self, transaction: Transaction, result: Change, keys: Sequence[str], is_repeatable: bool
+    ) -> None:
+        assert transaction.snapshot is not None
+        removed, added = self._screen.retract(result.removed), self._screen.admit(result.added)
+        change = Change(transaction.fit(added), transaction.fit(removed))
+        _apply(transaction, transaction.snapshot, change, keys, is_repeatable)
+
+    def _in_slices(self, source: Source, keys: Sequence[str], view: Snapshot) -> Iterator[Change]:
+        """The view's change. No keyed operator gets any of it, so the state stays."""
+        pinned, schema = self._inputs[source.number], view.metadata.schema
+        columns = self._plan.needed[source]
+
+        def run(piece: Change) -> Change:
+            self._piece = piece
+            result = propagate(self._plan, self).result
+            assert isinstance(result, Change)
+            return result
+
+        feed = pinned.changes.scan(columns).select(*columns, CHANGE_TYPE)
+        _check_growth(pinned, feed.select((IS_ADDED.cast(pl.Int64) * 2 - 1).sum()).collect().item())
+        with _unprovable_on_failure():
+            return backlog.result_slices(feed, run, {it: schema[it] for it in keys or schema})
+
+
+@contextmanager
+def _unprovable_on_failure() -> Iterator[None]:
+    try:
+        yield
+    except (Unprovable, LakehouseError):
+        raise
+    except (Exception, pl.exceptions.PanicException) as error:
+        # Rows that never were together can meet here. A rebuild shows if the fault is real.
+        raise Unprovable(summary(error).splitlines()[0]) from error
+
+
+def _check_growth(pinned: Input, growth: int) -> None:
+    stored, now = pinned.stored, pinned.cursor
+    if stored and stored.rows is not None and now.rows not in (None, stored.rows + growth):
+        raise Unprovable(f"the change feed of {now.name} does not add up to its row count")
 
 
 def _widened(plan: ViewPlan, node: Keyed, state: KeyedRows) -> KeyedRows:

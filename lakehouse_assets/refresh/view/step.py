@@ -30,7 +30,7 @@ from lakehouse_assets.refresh.steps.decisions import Decision, Movement, decide_
 from lakehouse_assets.refresh.steps.engine import announced, not_on_spark
 from lakehouse_assets.refresh.steps.step import Done, Hooks, committed
 from lakehouse_assets.refresh.steps.target import Target
-from lakehouse_assets.refresh.view import on_spark
+from lakehouse_assets.refresh.view import backlog, on_spark
 from lakehouse_assets.refresh.view.arrangements import StoredArrangements
 from lakehouse_assets.refresh.view.definition import Definition, steady_query
 from lakehouse_assets.refresh.view.estimates import estimate
@@ -109,16 +109,20 @@ class ViewStep(Hooks):
         if invalid and query.obstacle and (query.is_unreadable or definition.unseen):
             invalid += f" It cannot be kept up incrementally: {query.obstacle}."
         changed, estimates = {number: it.changed_rows for number, it in movements.items()}, {}
+        is_too_large = False
         if self.plan and table and not invalid and any(changed.values()):
             sizes = {number: self.inputs[number].rows for number in changed}
             arranged = self._arrangements(self._operators, self._arranged).sizes()
             estimates = estimate(self.plan, sizes, changed, table.rows or 0, arranged)
+            is_readable = not any(it.lost for it in movements.values())
+            is_too_large = is_readable and backlog.is_sooner_streamed(self.plan, self.inputs)
         return decide_view(
             strategy=strategy,
             invalid=invalid or None,
             obstacle=query.obstacle or definition.state_obstacle,
             inputs=list(movements.values()),
             estimates=estimates,
+            is_too_large=is_too_large,
         )
 
     def carry_out(self) -> Done:

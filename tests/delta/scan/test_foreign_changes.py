@@ -160,5 +160,5 @@ def test_short_change_files_are_lost_history_once_the_data_files_are_vacuumed(la
 
 def test_changes_are_the_same_when_worked_out_in_slices(lake, monkeypatch):
     theirs(lake).update({"qty": "qty + 1"})
-    monkeypatch.setattr("lakehouse_assets.ivm.algebra.slicing.VALUES_AT_ONCE", 3)
+    monkeypatch.setattr("lakehouse_assets.memory.budget.SLICE_BYTES", 72)
     assert lake.table("s.a").changes(1).collect()["qty"].to_list() == [1, 2, 3, 4]

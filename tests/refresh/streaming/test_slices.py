@@ -25,7 +25,7 @@ source = lh.external("a.source")
 
 @pytest.fixture(autouse=True)
 def little_memory(monkeypatch):
-    monkeypatch.setattr("lakehouse_assets.ivm.algebra.slicing.VALUES_AT_ONCE", 2500)
+    monkeypatch.setattr("lakehouse_assets.memory.budget.SLICE_BYTES", 60_000)
 
 
 @pytest.fixture
@@ -140,7 +140,7 @@ def test_a_reset_in_slices_keeps_every_type_and_quarantines_null_keys_once(lake,
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="It needs Linux's full device.")
 def test_a_full_temporary_folder_is_named(lake, table, monkeypatch):
     full = partial(open, "/dev/full", "w+b")
-    monkeypatch.setattr("lakehouse_assets.refresh.streaming.spilling.TemporaryFile", full)
+    monkeypatch.setattr("lakehouse_assets.memory.spill.TemporaryFile", full)
     latest = lh.silver(source, name="latest", write=lh.Upsert("id"))(lambda it: it)
     with pytest.raises(lh.RefreshError, match=r"silver\.latest: .* no space left.*Set TMPDIR"):
         lake.refresh(latest)

@@ -285,7 +285,7 @@ def test_a_table_that_reads_another_is_replayed_by_that_ones_changes(lake, mode,
 def test_no_course_of_events_raises_a_false_alarm(lake, feed, monkeypatch, seed):
     chance, mode = random.Random(seed), list(WRITES)[seed % len(WRITES)]
     if chance.random() < 0.3:
-        monkeypatch.setattr("lakehouse_assets.ivm.algebra.slicing.VALUES_AT_ONCE", 150)
+        monkeypatch.setattr("lakehouse_assets.memory.budget.REARRANGED_BYTES", 2_400)
     function, rules = events, []
     parted = chance.choice([[], ["value"]])
     log = lh.silver(RAW, name="log", write=lh.Append(), partition_by=parted)(events)
@@ -347,7 +347,7 @@ def test_a_history_is_replayed_whatever_its_types_and_however_it_is_sliced(
     def tagged(rows):
         return frame(rows).with_columns(tags=pl.concat_list(pl.struct("value", "seq")))
 
-    monkeypatch.setattr("lakehouse_assets.ivm.algebra.slicing.VALUES_AT_ONCE", 60)
+    monkeypatch.setattr("lakehouse_assets.memory.budget.REARRANGED_BYTES", 960)
     write = lh.Scd2("id", sequence_by=sequence, exclude="valid_from")
     dataset = lh.silver(SOURCE, name="t", write=write)(typed)
     source = lake.create(SOURCE.name, tagged(FILES[0]))
@@ -436,7 +436,7 @@ def test_a_view_whose_input_version_was_vacuumed_is_not_compared(lake):
 def test_turns_cover_every_key_once_and_each_runs_the_function_on_its_slice_alone(
     lake, tmp_path, monkeypatch, write
 ):
-    monkeypatch.setattr("lakehouse_assets.ivm.algebra.slicing.VALUES_AT_ONCE", 12_000)
+    monkeypatch.setattr("lakehouse_assets.memory.budget.REARRANGED_BYTES", 192_000)
     seen = []
 
     def counting(values):

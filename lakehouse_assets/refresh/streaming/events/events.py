@@ -10,6 +10,7 @@ from lakehouse_assets.delta.operations.merging import IS_DELETE, check_keys, che
 from lakehouse_assets.errors import DataError
 from lakehouse_assets.ivm.algebra.multisets import has_repeats, having_keys
 from lakehouse_assets.ivm.streaming.arrival import ARRIVAL, BATCH, LANE, OWN_LANE, ROW
+from lakehouse_assets.memory.slicing import KeySlice
 from lakehouse_assets.model.quoting import quoted
 from lakehouse_assets.model.writes import ByKey
 from lakehouse_assets.refresh.expectations.screen import Screen
@@ -27,11 +28,14 @@ class Events:
     """Validated change events. `schema` has the function's columns that are not excluded.
 
     `rows` has all of its columns, `IS_DELETE`, `ARRIVAL` and maybe `LEFT_OUT`. Truncates are not
-    among them: `truncates` has their sequence and `ARRIVAL`.
+    among them: `truncates` has their sequence and `ARRIVAL`. Other keys than those `within` are
+    another slice's business.
     """
 
-    def __init__(self, table: str, write: ByKey, rows: pl.DataFrame) -> None:
-        self.table, self.write = table, write
+    def __init__(
+        self, table: str, write: ByKey, rows: pl.DataFrame, within: KeySlice | None = None
+    ) -> None:
+        self.table, self.write, self.within = table, write, within or KeySlice()
         self.truncates = rows.select(*write.sequence_by, *ARRIVAL).clear()
         if IS_TRUNCATE in rows.columns and rows[IS_TRUNCATE].any():
             self.truncates = rows.filter(IS_TRUNCATE).select(self.truncates.columns)

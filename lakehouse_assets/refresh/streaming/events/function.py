@@ -21,6 +21,7 @@ from lakehouse_assets.ivm.streaming.arrival import (
     RowFunction,
     run_with,
 )
+from lakehouse_assets.ivm.streaming.pieces import in_pieces, plan_in_pieces
 from lakehouse_assets.model.writes import ByKey
 from lakehouse_assets.refresh.steps.slices import passed_on
 from lakehouse_assets.refresh.streaming.events.flags import IS_TRUNCATE, event_flags
@@ -32,6 +33,7 @@ from lakehouse_assets.refresh.streaming.events.placeholders import (
     mentions,
     placeholder_tests,
 )
+from lakehouse_assets.refresh.streaming.inputs.order import in_arrival_order
 
 _LACKS = "__lh_lacks_"
 _RESCUED = "_rescued"
@@ -98,15 +100,29 @@ class EventFunction:
 
     def flagged(self) -> pl.LazyFrame:
         """The function's rows, with `ARRIVAL` and `event_flags`."""
+        return self._flagged(self.given)
+
+    def pieces(self) -> Iterator[pl.DataFrame]:
+        """As `flagged`, in at least one frame, each of bounded size."""
+        if isinstance(self._function, ParsedFunction):
+            yield from plan_in_pieces(self.given, self._flagged)
+            return
+        start = 0  # A function that is called as it is numbers each piece's rows from zero.
+        ordered = in_arrival_order(self.given)
+        for rows in in_pieces(ordered, lambda piece: self._flagged(piece.lazy()).collect()):
+            yield rows.with_columns(pl.col(ROW) + start)
+            start += rows.select(pl.col(ROW).max().fill_null(0)).item() + 1
+
+    def _flagged(self, given: pl.LazyFrame) -> pl.LazyFrame:
         function, write = self._function, self._write
         hidden = [_LACKS + name for name in self._lacking] if self._traced else []
         if isinstance(function, ParsedFunction) and hidden:
             kept = [*ARRIVAL, *hidden]
-            rows = run_with(function.root, self.given, kept, sorts_joins=function.sorts_joins)
+            rows = run_with(function.root, given, kept, sorts_joins=function.sorts_joins)
         elif isinstance(function, ParsedFunction) or write.truncate_when is None:
-            rows = function.marked(self.given, [*write.keys, *write.sequence_by])
+            rows = function.marked(given, [*write.keys, *write.sequence_by])
         else:  # A truncate has its place among the events of all keys.
-            rows = pl.concat(function.in_order(self.given))
+            rows = pl.concat(function.in_order(given, are_few=True))
             rows = rows.with_columns(pl.int_range(pl.len()).alias(ROW))
         traced, needs = {}, {}
         for name, origins in self._traced.items():

@@ -1,6 +1,6 @@
 """The rows that a streaming table's function gets, each marked with when it arrived."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -13,14 +13,16 @@ from lakehouse_assets.delta.scan.scanning import reader, scan
 from lakehouse_assets.delta.scan.skipping import files_matching
 from lakehouse_assets.errors import HistoryError
 from lakehouse_assets.ivm.algebra.multisets import consolidate, take_matching
-from lakehouse_assets.ivm.algebra.slicing import slice_count
 from lakehouse_assets.ivm.streaming.arrival import ARRIVAL, ROW
+from lakehouse_assets.memory.slicing import ROW_HASH, with_row_hash
+from lakehouse_assets.memory.spill import Spill
 from lakehouse_assets.model.dataset import Dataset
 from lakehouse_assets.refresh.bronze.files.delivery_log import is_mend
 from lakehouse_assets.refresh.steps.cursors import Input
 from lakehouse_assets.refresh.streaming.inputs.order import (
     NO_LANE,
     ONE_LANE,
+    are_few,
     has_deliveries,
     history,
     marked_feed,
@@ -37,16 +39,18 @@ _FEW_VALUES = 20_000
 class NewRows:
     rows: pl.LazyFrame
     """With the `ARRIVAL` columns."""
-    deleted: pl.DataFrame | None = None
+    deleted: pl.LazyFrame | None = None
     """Rows that the input has lost, if any."""
     deliveries: Deliveries | None = None
     """Of a bronze input: those that are consumed once these rows are taken."""
     is_ordered: bool = True
     """False for a scan, which may not say which of two rows came last."""
-    replaced: pl.DataFrame | None = None
+    replaced: pl.LazyFrame | None = None
     """Rows that were taken in, and that the input has deleted or updated since, if any."""
     lasting: pl.LazyFrame | None = None
     """Set if the input has deleted rows: of `rows`, those that it still holds."""
+    are_few: bool = False
+    """Known to be so few that they are taken at once, and not in pieces."""
     note: str = ""
     """A sentence to add to the refresh's reason."""
 
@@ -62,9 +66,10 @@ def from_bronze(source: Input, seen: Deliveries | None, *, whole: bool) -> NewRo
     """
     snapshot = source.snapshot
     unseen = is_unseen(seen or Deliveries())
+    is_small = seen is not None and not whole and are_few(source.changes)
     if not seen:
         rows = scan(snapshot)
-    elif whole:
+    elif whole or not (is_small or source.changes.only_adds):
         rows = reader(snapshot).scan(files_matching(snapshot.metadata, snapshot.files, unseen))
         rows = rows.filter(unseen)
     else:
@@ -72,10 +77,10 @@ def from_bronze(source: Input, seen: Deliveries | None, *, whole: bool) -> NewRo
         rows = (
             feed if source.changes.only_adds else _consolidated(feed.collect(), snapshot)[1].lazy()
         )
-        if source.changes.size() * len(snapshot.metadata.schema) <= _FEW_VALUES:
+        if is_small and source.changes.size() * len(snapshot.metadata.schema) <= _FEW_VALUES:
             rows = rows.collect().lazy()
     marked = as_stored(rows, snapshot.metadata.schema)
-    return NewRows(marked, deliveries=consumed(deliveries_in(rows), seen))
+    return NewRows(marked, deliveries=consumed(deliveries_in(rows), seen), are_few=is_small)
 
 
 def deliveries_in(rows: pl.LazyFrame) -> set[int]:
@@ -119,14 +124,13 @@ def as_stored(rows: pl.LazyFrame, schema: pl.Schema) -> pl.LazyFrame:
 
 
 def usable_history(snapshot: Snapshot, *, if_edited: bool = False) -> Changes | None:
-    """The table's `history`, unless it is gone, or is too large to consolidate."""
+    """The table's `history`, unless it is gone."""
     with suppress(HistoryError):
         changes = history(snapshot)
         if if_edited and changes.only_adds:
             return None
         changes.check()
-        if changes.only_adds or slice_count(changes.size() * len(snapshot.metadata.schema)) == 1:
-            return changes if _accounts_for_rows(changes) else None
+        return changes if _accounts_for_rows(changes) else None
     return None
 
 
@@ -142,27 +146,43 @@ def from_feed(
 ) -> NewRows:
     """A row that was updated comes as it is now or, with `every_image`, as each commit left it."""
     snapshot, marked = changes.snapshot, marked_feed(changes, is_erasing=erased is not None)
-    columns = snapshot.metadata.schema.names()
+    columns, is_small = snapshot.metadata.schema.names(), are_few(changes)
     if changes.only_adds:
-        return NewRows(marked.select(*columns, *ARRIVAL))
-    feed, kind = marked.collect(), pl.col(CHANGE_TYPE)
+        return NewRows(marked.select(*columns, *ARRIVAL), are_few=is_small)
+    taken, lasting, replaced, deleted = Spill(), Spill(), Spill(), Spill()
+    has_deletes, kind = False, pl.col(CHANGE_TYPE)
 
-    def removed(adds: pl.Expr, removes: pl.Expr, *per: str) -> pl.DataFrame:
-        return consolidate(
-            *(feed.filter(it).select(*columns, *per) for it in (adds, removes))
-        ).removed
+    def removed(feed: pl.DataFrame, adds: pl.Expr, removes: pl.Expr, *per: str) -> pl.DataFrame:
+        sides = (feed.filter(it).select(*columns, *per) for it in (adds, removes))
+        return consolidate(*sides).removed
 
-    def unless_erased(rows: pl.DataFrame) -> pl.DataFrame | None:
-        rows = rows if erased is None else rows.remove(erased)
-        return rows if rows.height else None
+    def unless_erased(rows: pl.DataFrame) -> pl.DataFrame:
+        return rows if erased is None else rows.remove(erased)
 
-    replaced = removed(IS_ADDED, ~IS_ADDED)
-    deleted = unless_erased(removed(kind == INSERT, kind == DELETE)) if replaced.height else None
-    images, lasting = (it.lazy().select(*columns, *ARRIVAL) for it in _consolidated(feed, snapshot))
-    if not every_image:
-        return NewRows(lasting, deleted, replaced=unless_erased(replaced))
-    deletes = removed(kind == INSERT, kind == DELETE, COMMIT_VERSION)
-    return NewRows(images, deleted, lasting=lasting if deletes.height else None)
+    for feed in [marked.collect()] if is_small else _with_equal_rows(marked, columns):
+        if (outdated := removed(feed, IS_ADDED, ~IS_ADDED)).height:
+            deleted.add(unless_erased(removed(feed, kind == INSERT, kind == DELETE)))
+        images, held = (it.select(*columns, *ARRIVAL) for it in _consolidated(feed, snapshot))
+        lasting.add(held)
+        if every_image:
+            taken.add(images)
+            has_deletes |= removed(feed, kind == INSERT, kind == DELETE, COMMIT_VERSION).height > 0
+        else:
+            replaced.add(unless_erased(outdated))
+    return NewRows(
+        (taken if every_image else lasting).scan(),
+        deleted.scan() if deleted.height else None,
+        replaced=replaced.scan() if replaced.height else None,
+        lasting=lasting.scan() if has_deletes else None,
+        are_few=is_small,
+    )
+
+
+def _with_equal_rows(feed: pl.LazyFrame, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
+    """The feed in slices, each of which has all copies of its rows, in order."""
+    spill = Spill({ROW_HASH: pl.UInt64()})
+    spill.extend(with_row_hash(feed, columns))
+    return (rows.drop(ROW_HASH) for rows in spill.by_slice())
 
 
 def feed_schema(snapshot: Snapshot) -> pl.Schema:
@@ -177,7 +197,7 @@ def input_schemas(dataset: Dataset, inputs: Sequence[Snapshot]) -> list[pl.Schem
 
 def the_feed(changes: Changes, erased: pl.Expr | None = None) -> NewRows:
     """The change rows themselves."""
-    return NewRows(marked_feed(changes, is_erasing=erased is not None))
+    return NewRows(marked_feed(changes, is_erasing=erased is not None), are_few=are_few(changes))
 
 
 def as_inserts(snapshot: Snapshot) -> NewRows:

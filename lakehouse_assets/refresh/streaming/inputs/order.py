@@ -17,9 +17,12 @@ from lakehouse_assets.delta.protocol.actions import Commit, Json
 from lakehouse_assets.delta.protocol.schema import COMMIT_VERSION
 from lakehouse_assets.delta.protocol.schema_enforcement import fit
 from lakehouse_assets.delta.scan.changes import IS_ADDED, Changes
+from lakehouse_assets.delta.scan.footprints import files_of, rough_bound
 from lakehouse_assets.delta.state.files import standing
 from lakehouse_assets.delta.transaction.transaction import Transaction
-from lakehouse_assets.ivm.streaming.arrival import ARRIVAL, BATCH, LANE, ROW
+from lakehouse_assets.ivm.streaming.arrival import ARRIVAL, BATCH, LANE, ROW, is_out_of_order
+from lakehouse_assets.memory import budget
+from lakehouse_assets.memory.sorting import sorted_by
 from lakehouse_assets.refresh.steps.erasing import without_redactions
 from lakehouse_assets.state.records import Part
 from lakehouse_assets.state.tables import DerivedState, StreamingState
@@ -29,6 +32,7 @@ ORDER = "order"
 NO_LANE = pl.lit(None, pl.UInt64)
 ONE_LANE = pl.lit(0, pl.UInt64)
 
+_FEW_ROWS = 20_000
 _BATCH_OF_COMMIT = (pl.col(COMMIT_VERSION) * 2 + IS_ADDED) * 2**32
 
 
@@ -67,6 +71,16 @@ def history(snapshot: Snapshot) -> Changes:
                 chosen = [Commit(commit.version, added), *commits[at + 1 :]]
                 return _Chosen(snapshot, commit.version + 1, chosen=chosen)
     return Changes(snapshot, 0)
+
+
+def are_few(changes: Changes) -> bool:
+    """Whether the log shows the changes to be small enough to take at once."""
+    return changes.size() <= _FEW_ROWS and rough_bound(files_of(changes)) <= budget.SLICE_BYTES // 2
+
+
+def in_arrival_order(rows: pl.LazyFrame) -> pl.LazyFrame:
+    """As `by_arrival`, for rows that may not fit in memory."""
+    return sorted_by(rows, [BATCH, ROW]) if is_out_of_order(rows) else rows
 
 
 def marked_feed(changes: Changes, *, is_erasing: bool) -> pl.LazyFrame:
@@ -114,7 +128,8 @@ def _as_stored(changes: Changes, *within: str, is_known: bool, is_erasing: bool)
     lane = NO_LANE if not is_known else pl.struct(partitions).hash() if partitions else ONE_LANE
     if has_deliveries(metadata.schema):
         if partitions or not (is_known and changes.only_adds and is_appended(changes.snapshot)):
-            feed = feed.sort(*within, "_delivery", "_row", maintain_order=True)
+            by = [*within, "_delivery", "_row"]
+            feed = feed.sort(by, maintain_order=True) if are_few(changes) else sorted_by(feed, by)
         lane = ONE_LANE
     arrival = _BATCH_OF_COMMIT.alias(BATCH), pl.col(ROW).cast(pl.Int64), lane.alias(LANE)
     return feed.with_row_index(ROW).with_columns(arrival).select(*columns, *ARRIVAL)

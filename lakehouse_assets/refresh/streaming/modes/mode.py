@@ -1,13 +1,13 @@
 """The `WriteMode` interface. A mode's options are declared in `model.writes`."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar
 
 import polars as pl
 
-from lakehouse_assets.delta.operations.keyed_state import KeyedRows, as_one_part
+from lakehouse_assets.delta.operations.keyed_state import KeyedRows
 from lakehouse_assets.delta.transaction.transaction import Transaction
 from lakehouse_assets.ivm.expectations import Rules
 from lakehouse_assets.model.writes import Write
@@ -57,21 +57,43 @@ class WriteMode(ABC):
 
 
 class KeyedMode(WriteMode):
-    """A mode that takes change events. A first load may make one for each slice of the keys."""
+    """A mode that takes change events. A large refresh makes one for each slice of the keys."""
 
     flags = staticmethod(event_flags)
 
     def __init__(self, events: Events) -> None:
         self._events, self._write, self._table = events, events.write, events.table
         self._keys, self._sequence = [*events.write.keys], [*events.write.sequence_by]
+        self.within = events.within
 
+    def state_schema(self, transaction: Transaction) -> Mapping[str, pl.DataType] | None:
+        """The columns of its keyed state, if older parts may lack some."""
+        return None
 
-def combined(slices: Sequence[Fields]) -> Fields:
-    """The state of a first load, from that of each slice of its keys."""
-    if len(slices) == 1:
-        return slices[0]
-    names = {name for each in slices for name in each}
-    return {it: as_one_part([p for each in slices for p in each.get(it, ())]) for it in names}
+    def combined(
+        self, transaction: Transaction, stored: StreamingState | None, slices: Sequence[Fields]
+    ) -> Fields:
+        """The state of a refresh, from that of each slice of its keys."""
+        if len(slices) == 1:
+            return slices[0]
+        state: Fields = {}
+        for name in {name for each in slices for name in each}:
+            before = getattr(stored, name) if stored else ()
+            pieces = [it for each in slices for it in each.get(name, ()) if it not in before]
+            if name == "truncates":  # Each slice that met a new one has written them all.
+                state[name] = tuple(pieces[:1]) or before
+                for copy in pieces[1:]:
+                    transaction.staging.drop(copy.path)
+            else:
+                known = KeyedRows(
+                    transaction.log, self._keys, before, self.state_schema(transaction)
+                )
+                state[name] = known.extended(transaction, pieces).parts
+        return state
+
+    def _within(self, stored: pl.LazyFrame) -> pl.DataFrame:
+        """This slice's share of the table or of its state."""
+        return self.within.stored(stored).collect()
 
 
 def renamed_rows(known: KeyedRows, altered: Alteration) -> pl.DataFrame:

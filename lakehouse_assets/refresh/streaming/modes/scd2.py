@@ -4,6 +4,7 @@ Every event is kept as state, since one that opened no row matters once a late e
 before it. A touched key's history is worked out again from all of its events.
 """
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 import polars as pl
@@ -69,6 +70,9 @@ class History(KeyedMode):
         state = self._load(transaction, self._joined(new.clear(), new, truncates))
         return state | {"truncates": truncates.parts}
 
+    def state_schema(self, transaction: Transaction) -> Mapping[str, pl.DataType]:
+        return event_schema(transaction)
+
     def _load(self, transaction: Transaction, events: pl.DataFrame) -> Fields:
         transaction.insert(_spans(self._write, self._checked(events)))
         known = KeyedRows(transaction.log, self._keys).replacing(transaction, events)
@@ -89,7 +93,9 @@ class History(KeyedMode):
             known = replace(known, parts=()).replacing(transaction, events)
             return {"events": known.parts, "truncates": truncates.parts}
         if truncates.new.height:
-            touched = pl.concat([touched, self._cut(known.scan().collect(), truncates)]).unique()
+            touched = pl.concat(
+                [touched, self._cut(self._within(known.scan()), truncates)]
+            ).unique()
         if touched.height:
             events = self._joined(known.scan(touched).collect(), new, truncates)
             rewrite(transaction, self._write, touched, self._checked(events))

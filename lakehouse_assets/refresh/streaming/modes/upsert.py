@@ -88,7 +88,7 @@ class LatestRows(KeyedMode):
         unmoved = winners.select(keys).clear()
         unbroken = fit(self._table, self._unbroken, {key: schema[key] for key in keys})
         if self._tombstones.parts:
-            hidden = self._tombstones.scan().collect()
+            hidden = self._within(self._tombstones.scan())
             winners = self._not_older(winners, having_keys(hidden, unbroken))
             places = fit(self._table, hidden, winners.select(hidden.columns).schema)
             again = winners if self._hides_sequence else winners.filter(IS_DELETE)
@@ -97,7 +97,7 @@ class LatestRows(KeyedMode):
             )
             unmoved = unmoved.select(keys)
             forgotten = lacking_keys(hidden.select(keys), pl.concat([unbroken, unmoved]))
-        rows = scan(transaction.snapshot, [*keys, *compared]).collect()
+        rows = self._within(scan(transaction.snapshot, [*keys, *compared]))
         if compared:
             winners = self._not_older(winners, having_keys(rows, unbroken))
         missing = lacking_keys(rows.select(keys), pl.concat([unbroken, winners.select(keys)]))
@@ -148,7 +148,7 @@ class LatestRows(KeyedMode):
     def _with_last_truncate(self, table: Snapshot | None) -> Events:
         """Add a delete of every key at the last new truncate."""
         events, keys = self._events, self._keys
-        held = [events.rows.select(keys), *([scan(table, keys).collect()] if table else [])]
+        held = [events.rows.select(keys), *([self._within(scan(table, keys))] if table else [])]
         last = events.truncates.sort(*self._sequence, BATCH, ROW).tail(1)
         every = pl.concat(held, how="vertical_relaxed").unique()
         return events.with_deletes(every.join(last, how="cross"))

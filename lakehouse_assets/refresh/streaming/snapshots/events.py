@@ -45,17 +45,20 @@ class SnapshotRows:
     """One for each key that the rules let through, with its sequence in `valid_from`."""
     listed: pl.DataFrame
     """All of its keys."""
+    highest: pl.Series | None = None
+    """Its `moment`, if these are only a slice of its keys."""
 
     @property
     def moment(self) -> pl.Series:
         """Its highest sequence value. Empty if it has none."""
-        return self.rows[VALID_FROM].top_k(1)
+        return self.rows[VALID_FROM].top_k(1) if self.highest is None else self.highest
 
     def fitted(self, table: str, schema: pl.Schema) -> "SnapshotRows":
         """With the columns and types of stored events."""
         rows = self.rows.select(name for name in schema if name in self.rows.columns)
         keys = {name: schema[name] for name in self.listed.columns}
-        return SnapshotRows(fit(table, rows, schema), fit(table, self.listed, keys))
+        moment = fit(table, self.moment.to_frame(), {VALID_FROM: schema[VALID_FROM]}).to_series()
+        return SnapshotRows(fit(table, rows, schema), fit(table, self.listed, keys), moment)
 
     def going_back(self, before: "SnapshotRows") -> pl.DataFrame:
         """The keys whose sequence is lower than it was."""
@@ -71,10 +74,14 @@ def snapshot_rows(
     snapshot: FullSnapshot,
     rows: pl.DataFrame,
     listed: pl.DataFrame,
+    loads: pl.Series | None = None,
 ) -> SnapshotRows:
-    """Keep each key's last row. All get one load time or number, whenever their parts came."""
+    """Keep each key's last row. All get one load time or number, whenever their parts came.
+
+    If the rows are a slice of its keys, `loads` has the first and last load time of them all.
+    """
     if (arrival := sequencing.arrival) is not None:
-        column = pl.col(arrival)
+        column = pl.col(arrival) if loads is None else pl.lit(loads)
         # A file that grew is a new snapshot from its last delivery, and a folder from its first.
         loaded = column.max() if snapshot.head.delivery == max(snapshot.parts) else column.min()
         value = pl.lit(snapshot.stamp, rows[arrival].dtype) if sequencing.is_numbered else loaded
@@ -87,11 +94,11 @@ def snapshot_rows(
     return SnapshotRows(rows.drop(write.exclude), listed.select(write.keys))
 
 
-def are_steps(snapshots: Sequence[SnapshotRows]) -> bool:
-    """Whether each has a single sequence value, above the one before, as a snapshot's date is."""
-    if any(it.rows[VALID_FROM].n_unique() != 1 or it.moment.dtype.is_nested() for it in snapshots):
+def are_steps(sequences: Sequence[pl.Series]) -> bool:
+    """Whether each snapshot has a single sequence value, above the one before, as a date is."""
+    if any(it.n_unique() != 1 or it.dtype.is_nested() for it in sequences):
         return False
-    return all((a.moment < b.moment).all() for a, b in pairwise(snapshots))
+    return all((a.head(1) < b.head(1)).all() for a, b in pairwise(sequences))
 
 
 def is_below(values: pl.Series, others: pl.Series) -> pl.Series:

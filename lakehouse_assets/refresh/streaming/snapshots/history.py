@@ -46,7 +46,7 @@ class SnapshotHistory(History):
         keys, schema = self._keys, pl.Schema(event_schema(transaction))
         known = KeyedRows(transaction.log, keys, stored.events, schema)
         if altered.only_adds:
-            before = known.scan().collect()
+            before = self._within(known.scan())
         else:
             before, known = self._altered(known, altered), replace(known, parts=())
         kept = before

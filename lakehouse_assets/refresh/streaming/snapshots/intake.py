@@ -1,6 +1,7 @@
 """One refresh of a table with `snapshot=`: which snapshots it reads, and the checks on them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import pairwise
 
 import polars as pl
@@ -9,13 +10,12 @@ from lakehouse_assets.delta.operations.merging import IS_DELETE
 from lakehouse_assets.errors import DataError
 from lakehouse_assets.ingest.names.file_order import orders_by_name
 from lakehouse_assets.ivm.algebra.multisets import consolidate, having_keys, lacking_keys
-from lakehouse_assets.ivm.expectations import Rules
 from lakehouse_assets.ivm.streaming.arrival import BATCH, ROW
 from lakehouse_assets.model.quoting import quoted
+from lakehouse_assets.model.writes import VALID_FROM
 from lakehouse_assets.refresh.steps.decisions import reset_advice
-from lakehouse_assets.refresh.streaming.events.events import Events
 from lakehouse_assets.refresh.streaming.files.delivery_order import order_error
-from lakehouse_assets.refresh.streaming.files.file_input import Reread, Sequencing
+from lakehouse_assets.refresh.streaming.files.file_input import Sequencing
 from lakehouse_assets.refresh.streaming.modes.upsert import LatestRows
 from lakehouse_assets.refresh.streaming.snapshots.events import (
     SnapshotRows,
@@ -30,29 +30,20 @@ from lakehouse_assets.refresh.streaming.snapshots.grouping import (
 )
 from lakehouse_assets.refresh.streaming.snapshots.history import SnapshotHistory
 from lakehouse_assets.refresh.streaming.snapshots.series import Snapshots
+from lakehouse_assets.refresh.streaming.snapshots.source import Share, SnapshotSource
 from lakehouse_assets.state.inputs import TakenSnapshots
 
 _AGE = "__lh_age"
 
 
 class SnapshotIntake:
-    """`flagged` are the new rows, and `admitted` those of them that the rules let through."""
+    """Decides from all keys at once, and then gives the write mode for each slice of them."""
 
-    def __init__(
-        self,
-        snapshots: Snapshots,
-        sequencing: Sequencing,
-        flagged: pl.DataFrame,
-        admitted: pl.DataFrame,
-        reread: Reread,
-    ) -> None:
-        self._snapshots, self._sequencing, self._reread = snapshots, sequencing, reread
+    def __init__(self, snapshots: Snapshots, sequencing: Sequencing, source: SnapshotSource):
+        self._snapshots, self._sequencing, self._source = snapshots, sequencing, source
         self._files = files = snapshots.files
         self._table, self._write = files.dataset.name, files.write
         self._keys = [*files.write.keys]
-        self._rules = Rules(self._table, files.dataset.expect)
-        self._listed, self._admitted = flagged.select(*self._keys, BATCH).drop_nulls(), admitted
-        self._read = set(flagged[BATCH].unique())
         by_arrival = self._write.keeps_history and not sequencing.own
         self._series = snapshots.current(by_arrival=by_arrival)
         self._counted, taken = self._series.counted, snapshots.taken()
@@ -77,28 +68,31 @@ class SnapshotIntake:
     def state(self) -> TakenSnapshots:
         return self._snapshots.state(self._series, is_stepwise=self._is_stepwise)
 
-    def mode(self) -> LatestRows | SnapshotHistory:
+    def modes(self) -> Iterator[LatestRows | SnapshotHistory]:
         """Raises if the snapshots cannot be taken."""
         if self._counted and not (self._only_adds and self._start == len(self._counted)):
             self._check()
-        return self._history() if self._write.keeps_history else self._latest_rows()
-
-    def _latest_rows(self) -> LatestRows:
-        """For an upsert: each key's events since the last snapshot that lacked it."""
+        if self._write.keeps_history:
+            return self._histories()
         window = self._counted[self._start :] if self._only_adds else self._for_rebuild()
         # A file that only grew says nothing that the next one does not.
         window = [a for a, b in pairwise(window) if a.parts != b.parts[:-1]] + [*window[-1:]]
-        self._load(window)
-        listed = of_snapshots(self._listed, window).unique()
-        stamps = listed[BATCH].unique().sort(descending=True)
-        if stamps.is_empty():
-            return LatestRows(self._events(()))
+        window = self._source.with_keys(window)
+        return (self._latest_rows(share, window) for share in self._source.shares())
+
+    def _latest_rows(self, share: Share, window: Sequence[FullSnapshot]) -> LatestRows:
+        """For an upsert: each key's events since the last snapshot that lacked it."""
+        if not window:
+            return LatestRows(share.events(()))
+        listed = of_snapshots(share.listed, window).unique()
+        stamps = pl.Series(BATCH, [it.stamp for it in window], listed[BATCH].dtype)
+        stamps = stamps.unique().sort(descending=True)
         lasting = listed
         if len(stamps) > 1:
             aged = listed.join(stamps.to_frame().with_row_index(_AGE), on=BATCH).sort(_AGE)
             is_lasting = pl.col(_AGE) == pl.int_range(pl.len()).over(self._keys)
             lasting = aged.filter(is_lasting).drop(_AGE)
-        events = self._events(window)
+        events = share.events(window)
         rows = having_keys(events.rows, lasting)
         unbroken = lasting.filter(pl.col(BATCH) == stamps[-1]).select(self._keys)
         if self._sequencing.arrival and not self._sequencing.own:
@@ -118,57 +112,68 @@ class SnapshotIntake:
     def _for_rebuild(self) -> Sequence[FullSnapshot]:
         """The newest, and the others too if a key may keep the row that one of them gave it."""
         newest = self._counted[-1:]
-        self._load(newest)
-        listed, admitted = (of_snapshots(it, newest) for it in (self._listed, self._admitted))
-        is_whole = lacking_keys(listed, admitted.select(self._keys)).is_empty()
-        return newest if is_whole and not self._sequencing.own else self._counted
+        if self._sequencing.own:
+            return self._counted
+        self._source.load(newest)
+        for share in self._source.shares(only_keys=True):
+            listed, admitted = (of_snapshots(it, newest) for it in (share.listed, share.admitted))
+            if lacking_keys(listed, admitted.select(self._keys)).height:
+                return self._counted
+        return newest
 
-    def _history(self) -> SnapshotHistory:
+    def _histories(self) -> Iterator[SnapshotHistory]:
         """For a history: the new snapshots, or all from the first that was late or has changed."""
-        counted, start = self._counted, self._start
+        counted, start, source = self._counted, self._start, self._source
         if not self._only_adds and not self._is_stepwise:
             start = 0
-        if start < len(counted) or not self._only_adds:
-            self._load(counted[max(start - 1, 0) :])
-        before = self._rows_of(counted[start - 1]) if start else None
+        has_work = start < len(counted) or not self._only_adds
+        before = source.with_keys(counted[start - 1 : start]) if start and has_work else []
         if not self._only_adds:
-            if before is None:
-                start = 0
-                self._load(counted)
+            start = start if before else 0
             self._check_held(counted[start:])
-        window = [(it, found) for it in counted[start:] if (found := self._rows_of(it))]
-        chain = [(counted[start - 1], before), *window] if before else window
-        for older, newer in pairwise(chain):
-            self._check_forward(*older, *newer)
-        self._is_stepwise = (start == 0 or self._is_stepwise) and are_steps([it for _, it in chain])
-        until = None if self._only_adds else before.moment if before else pl.Series()
-        return SnapshotHistory(self._events(()), self._sequencing, [it for _, it in window], until)
+        window = source.with_keys(counted[start:])
+        chain = [*before, *window]
+        loads = self._loads(chain)
+        sequences = self._sequences(chain, loads)
+        self._is_stepwise = (start == 0 or self._is_stepwise) and are_steps(sequences)
+        moments = [it.top_k(1) for it in sequences]
+        until = None if self._only_adds else moments[0] if before else pl.Series()
+        for share in source.shares():
+            taken = [
+                replace(self._rows_of(share, chain[at], loads[at]), highest=moments[at])
+                for at in range(len(before), len(chain))
+            ]
+            yield SnapshotHistory(share.events(()), self._sequencing, taken, until)
 
-    def _rows_of(self, snapshot: FullSnapshot) -> SnapshotRows | None:
-        listed = of_snapshots(self._listed, [snapshot])
-        if listed.is_empty():
-            return None
-        events = self._events([snapshot])
-        return snapshot_rows(self._write, self._sequencing, snapshot, events.rows, listed)
+    def _loads(self, chain: Sequence[FullSnapshot]) -> Sequence[pl.Series | None]:
+        """Each snapshot's first and last load time, where that dates its rows."""
+        arrival = self._sequencing.arrival
+        if arrival is None or self._sequencing.is_numbered or not chain:
+            return [None] * len(chain)
+        ends = pl.col(arrival).min().append(pl.col(arrival).max())
+        found = [
+            [share.events([it]).rows.select(ends).to_series() for it in chain]
+            for share in self._source.shares(only_keys=True)
+        ]
+        return [pl.concat(each) for each in zip(*found, strict=True)]
 
-    def _load(self, snapshots: Sequence[FullSnapshot]) -> None:
-        """Read the rows of these snapshots that an earlier refresh took."""
-        parts = {part for it in snapshots for part in it.parts} - self._read
-        if wanted := set(filter(self._files.gave_rows, parts)):
-            flagged = self._reread(wanted)
-            listed = flagged.select(*self._keys, BATCH).drop_nulls()
-            self._listed = pl.concat([self._listed, listed], how="vertical_relaxed")
-            self._admitted = pl.concat(
-                [self._admitted, self._rules.kept(flagged)], how="diagonal_relaxed"
-            )
-        self._read |= parts
+    def _sequences(
+        self, chain: Sequence[FullSnapshot], loads: Sequence[pl.Series | None]
+    ) -> list[pl.Series]:
+        """Some of each snapshot's sequence values: its highest, and another if there is one."""
+        found = []
+        for share in self._source.shares(only_keys=True) if chain else ():
+            rows = [self._rows_of(share, *each) for each in zip(chain, loads, strict=True)]
+            for older, newer in pairwise(zip(chain, rows, strict=True)):
+                self._check_forward(*older, *newer)
+            found.append([it.rows[VALID_FROM].unique().top_k(2) for it in rows])
+        return [pl.concat(each) for each in zip(*found, strict=True)]
 
-    def _events(self, snapshots: Sequence[FullSnapshot]) -> Events:
-        return Events(self._table, self._write, of_snapshots(self._admitted, snapshots))
-
-    def _keys_of(self, snapshot: FullSnapshot) -> pl.DataFrame:
-        self._load([snapshot])
-        return of_snapshots(self._listed, [snapshot]).select(self._keys)
+    def _rows_of(
+        self, share: Share, snapshot: FullSnapshot, loads: pl.Series | None
+    ) -> SnapshotRows:
+        rows, listed = share.events([snapshot]).rows, of_snapshots(share.listed, [snapshot])
+        return snapshot_rows(self._write, self._sequencing, snapshot, rows, listed, loads)
 
     def _check(self) -> None:
         """Raise unless the newest snapshot is whole, and certainly the newest."""
@@ -183,7 +188,7 @@ class SnapshotIntake:
                 f"after {newest.stale} had left it, so it is unknown whether that part still "
                 "counts. Deliver it again, empty if it does not, or deliver a newer snapshot."
             )
-        if self._keys_of(newest).is_empty():
+        if not self._source.with_keys([newest]):
             what = "folder" if self._write.snapshot == "folder" else "file"
             raise DataError(
                 f"{self._table}: the newest snapshot, {newest.head.name}, gives no row with a key, "
@@ -215,10 +220,12 @@ class SnapshotIntake:
         if not (by_file and are_numbered_parts(one.head.name, other.head.name)):
             if self._series.order.declared or not may_be_parts(one.head, other.head, markers):
                 return
-            if self._keys_of(one).is_empty() or self._keys_of(other).is_empty():
+            if len(self._source.with_keys([one, other])) < 2:
                 return
             way_out += " If each is a whole snapshot, say which is newer with order= in lh.Files."
-        if having_keys(self._keys_of(one), self._keys_of(other)).is_empty():
+        self._source.load([one, other])
+        shares = self._source.shares(only_keys=True)
+        if all(having_keys(it.keys_of(one), it.keys_of(other)).is_empty() for it in shares):
             raise DataError(
                 f"{self._table}: {one.head.name} and {other.head.name} share no key, and look like "
                 "parts of one snapshot. Taken each for the full set, one would delete the other's "
@@ -226,12 +233,14 @@ class SnapshotIntake:
             )
 
     def _differ(self, one: FullSnapshot, other: FullSnapshot) -> bool:
-        self._load([one, other])
-        columns = [*self._sequencing.values(self._write, self._admitted), IS_DELETE]
-        sides = (of_snapshots(self._admitted, [it]).sort(ROW)[columns] for it in (one, other))
-        if self._keys_of(one).is_empty():
+        if one not in self._source.with_keys([one, other]):
             return bool(self._files.lost(one.parts))
-        return not consolidate(*(it.unique(self._keys, keep="last") for it in sides)).is_empty
+        for share in self._source.shares():
+            columns = [*self._sequencing.values(self._write, share.admitted), IS_DELETE]
+            sides = (of_snapshots(share.admitted, [it]).sort(ROW)[columns] for it in (one, other))
+            if not consolidate(*(it.unique(self._keys, keep="last") for it in sides)).is_empty:
+                return True
+        return False
 
     def _check_forward(
         self, older: FullSnapshot, before: SnapshotRows, newer: FullSnapshot, after: SnapshotRows

@@ -13,11 +13,12 @@ from lakehouse_assets.delta.log.snapshot import Snapshot
 from lakehouse_assets.delta.operations.retyping import is_readable_as
 from lakehouse_assets.delta.protocol.schema import CHANGE_TYPE, COMMIT_VERSION
 from lakehouse_assets.delta.scan.changes import INSERT, IS_ADDED, Changes
+from lakehouse_assets.delta.scan.footprints import bytes_of_changes
 from lakehouse_assets.delta.scan.scanning import reader
 from lakehouse_assets.errors import HistoryError
 from lakehouse_assets.ivm.streaming.arrival import ARRIVAL, BATCH, LANE, ROW
 from lakehouse_assets.refresh.steps.cursors import Input
-from lakehouse_assets.refresh.steps.slices import Slice, values_in
+from lakehouse_assets.refresh.steps.slices import Slice, size_of
 from lakehouse_assets.refresh.streaming.inputs.new_rows import feed_schema
 from lakehouse_assets.refresh.streaming.inputs.order import (
     ORDER,
@@ -39,7 +40,7 @@ class Consumed:
     rows: Callable[[Slice], pl.LazyFrame]
     """Gives a slice's rows with their position in `BATCH`, their `ROW`, and `WAS_TAKEN`."""
     schema: pl.Schema
-    values: int
+    size: int
     basis: ReplayBasis
     """With the breaks that reading the input has shown."""
     unordered: int | None = None
@@ -79,7 +80,7 @@ def _deliveries(
     return Consumed(
         lambda chosen: chosen.of(rows).with_columns(**arrival),
         latest.metadata.schema,
-        values_in(then),
+        size_of(then),
         basis,
     )
 
@@ -102,7 +103,7 @@ def _commits(first: Input, basis: ReplayBasis, *, as_feed: bool, is_cut: bool) -
     (feed, unordered), columns = _in_order(changes), latest.metadata.schema.names()
     feed = feed.with_columns(pl.col(COMMIT_VERSION).alias(BATCH))
     schema = feed_schema(latest) if as_feed else latest.metadata.schema
-    values = changes.size() * len(columns)
+    size = bytes_of_changes(changes)
     # Of the rows that the input has lost, the changes still show those after the base.
     breaks = {cause: at for cause, at in basis.breaks.items() if cause != REMOVED}
     basis, removed = structs.replace(basis, breaks=breaks), basis.breaks.get(REMOVED)
@@ -113,7 +114,7 @@ def _commits(first: Input, basis: ReplayBasis, *, as_feed: bool, is_cut: bool) -
         inserts = (pl.lit(value).alias(name) for name, value in constants.items())
         held = reader(latest).scan(base.files).with_columns(inserts)
         feed = pl.concat([held, feed], how="diagonal_relaxed")
-        values, unordered = values + values_in(base), unordered or 0
+        size, unordered = size + size_of(base), unordered or 0
         if as_feed:
             basis = basis.broken("history", last)
         elif removed is not None and (last > basis.start or basis.took_images):
@@ -131,7 +132,7 @@ def _commits(first: Input, basis: ReplayBasis, *, as_feed: bool, is_cut: bool) -
         found = found.with_columns(is_sure.alias(WAS_TAKEN)).filter(IS_ADDED)
         return found.select(*schema, *ARRIVAL)
 
-    return Consumed(rows, schema, values, basis, unordered)
+    return Consumed(rows, schema, size, basis, unordered)
 
 
 def _in_order(changes: Changes) -> tuple[pl.LazyFrame, int | None]:

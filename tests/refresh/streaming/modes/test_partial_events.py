@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 
 import lakehouse_assets as lh
-from lakehouse_assets.ivm.algebra import slicing
+from lakehouse_assets.memory import budget
 from tests.tables import land, rows_of
 
 LEFT_OUT = "__debezium_unavailable_value"
@@ -96,7 +96,7 @@ def play(lake, folder, seed, kind, ignore_nulls):
         return
     lake.verify(table)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(slicing, "VALUES_AT_ONCE", 50)
+        patch.setattr(budget, "SLICE_BYTES", 1500)
         lake.refresh(table, reset=[table])
         assert rows_of(lake, "silver.t") == sorted(rows, key=repr), events
         lake.verify(table)
