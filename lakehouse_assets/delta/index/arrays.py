@@ -25,7 +25,11 @@ def numbers(values: pl.Series) -> Array:
 def as_series(integers: Array) -> pl.Series:
     """Handed an array itself, Polars first imports numpy.ma, which takes 20 ms."""
     buffer = pa.py_buffer(np.ascontiguousarray(integers, np.int64))
-    values = pa.Array.from_buffers(pa.int64(), len(integers), [None, buffer])
+    return from_arrow(pa.Array.from_buffers(pa.int64(), len(integers), [None, buffer]))
+
+
+def from_arrow(values: pa.Array) -> pl.Series:
+    """Handed a pyarrow array itself, Polars first imports pyarrow.compute, which takes 50 ms."""
     return pl.Series(SimpleNamespace(__arrow_c_array__=values.__arrow_c_array__))
 
 

@@ -14,8 +14,8 @@ from lakehouse_assets.delta.index.embedding import BOUNDS, Index, flat_leaves, r
 from lakehouse_assets.delta.index.hash_table import candidates
 from lakehouse_assets.delta.index.pages import PAGE, PagedColumn
 
-# With fewer keys than one in so many rows, what the disk reads ahead is wasted.
-_ROWS_A_KEY = 100_000
+# For a smaller share of the pages, most of what the disk reads ahead is wasted.
+_SHARE_WORTH_READING_AHEAD = 1 / 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,10 +38,9 @@ class IndexedFile:
     def hashed(self, hashes: Array) -> Array:
         """The ascending positions whose key may have one of these hashes."""
         assert self.index.table is not None
-        _advise(self.mapped, reads_ahead=len(hashes) * 100 > self.index.rows)
-        return candidates(
-            memoryview(self.mapped)[slice(*self.index.table)], self.index.rows, hashes
-        )
+        table = memoryview(self.mapped)[slice(*self.index.table)]
+        self._expect(len(hashes), len(table) // mmap.PAGESIZE)
+        return candidates(table, self.index.rows, hashes)
 
     def matching(self, name: str, wanted: Array, most: float) -> Array | None:
         """The ascending positions that have one of these ascending numbers, or null for zero.
@@ -54,7 +53,7 @@ class IndexedFile:
         first = np.searchsorted(wanted, bounds["low"], "left")
         is_within = first < np.searchsorted(wanted, bounds["high"], "right")
         pages, found = np.flatnonzero(column.pages["rows"])[is_within], [np.empty(0, np.int64)]
-        self._expect(len(pages))
+        self._expect(len(pages), len(column.pages))
         for chosen, values in column.numbers(pages):
             found.append(column.positions(chosen, _indices(values, wanted)))
             if sum(map(len, found)) > most:
@@ -63,11 +62,12 @@ class IndexedFile:
 
     def take(self, name: str, positions: Array) -> pl.Series:
         """The values at these ascending positions, of which there must be some."""
-        self._expect(len(positions) if positions[-1] - positions[0] > _ROWS_A_KEY else 0)
-        return self._column(name).take(positions)
+        column = self._column(name)
+        self._expect(len(positions), len(column.pages))
+        return column.take(positions)
 
-    def _expect(self, pages: int) -> None:
-        _advise(self.mapped, reads_ahead=pages * _ROWS_A_KEY > 8 * self.index.rows)
+    def _expect(self, wanted: int, pages: int) -> None:
+        _advise(self.mapped, reads_ahead=wanted > pages * _SHARE_WORTH_READING_AHEAD)
 
     @cached_property
     def _leaves(self) -> dict[str, int]:

@@ -9,14 +9,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
-from types import SimpleNamespace
 
 import numpy as np
 import polars as pl
-import pyarrow as pa
 import pyarrow.parquet as pq
 
-from lakehouse_assets.delta.index.arrays import Array, as_series, distinct
+from lakehouse_assets.delta.index.arrays import Array, distinct
+from lakehouse_assets.delta.index.decoding import all_numbers, picked
 
 PAGE = np.dtype([("rows", "<u4"), ("start", "<u4"), ("end", "<u4")])
 """A page's rows, and its bytes in the file. A dictionary is a page with no rows."""
@@ -67,24 +66,14 @@ class PagedColumn:
         for chosen, file in self._files(distinct(page_of)):
             own = slice(*page_of.searchsorted([chosen[0], chosen[-1] + 1]))
             indices = positions[own] - self._skipped(chosen)[chosen.searchsorted(page_of[own])]
-            if self.leaf.physical_type in ("BYTE_ARRAY", "BOOLEAN"):
-                # Polars decodes text twice as fast. Gathered, it would keep all the pages alive.
-                values = pl.read_parquet(file).to_series()
-                listed = values.gather(as_series(indices)).to_list()
-                taken.append(pl.Series(listed, dtype=values.dtype))
-            else:
-                taken.append(_gathered(_decode(file), indices))
+            taken.append(picked(file, indices, by_dictionary=not self._rows[0]))
         values = taken[0] if len(taken) == 1 else pl.concat(taken)
         return values if values.dtype == self.dtype else values.cast(self.dtype)
 
     def numbers(self, chosen: Array) -> Iterator[tuple[Array, Array]]:
         """Some of these ascending data pages at a time, with their integers. Null is zero."""
         for some, file in self._files(chosen):
-            values = _decode(file)
-            stored = np.frombuffer(values.buffers()[1], f"<i{values.type.byte_width}", len(values))
-            if values.null_count:
-                stored = stored * _validity(values)
-            yield some, stored.astype(np.int64, copy=False)
+            yield some, all_numbers(file)
 
     def _files(self, chosen: Array) -> Iterator[tuple[Array, bytes]]:
         """Some of the pages at a time, each time as a Parquet file."""
@@ -128,32 +117,6 @@ class PagedColumn:
         spans = map(slice, starts[is_apart[:-1]].tolist(), ends[is_apart[1:]].tolist())
         ending = footer, len(footer).to_bytes(4, "little"), b"PAR1"
         return b"".join([b"PAR1", *map(self.content.__getitem__, spans), *ending])
-
-
-def _decode(file: bytes) -> pa.Array:
-    # pyarrow's default pool clears megabytes at each thread's first use of it.
-    reader = pq.ParquetReader(memory_pool=pa.system_memory_pool())
-    reader.open(pa.BufferReader(file))
-    return (
-        pa.concat_arrays(chunks) if len(chunks := reader.read_column(0).chunks) > 1 else chunks[0]
-    )
-
-
-def _validity(values: pa.Array) -> Array:
-    bits = np.frombuffer(values.buffers()[0], np.uint8)
-    return np.unpackbits(bits, count=len(values), bitorder="little")
-
-
-def _gathered(values: pa.Array, indices: Array) -> pl.Series:
-    """Of fixed-width values. pyarrow's own `take` first imports pyarrow.compute."""
-    stored = np.frombuffer(values.buffers()[1], f"V{values.type.byte_width}", len(values))
-    valid = None
-    if values.null_count:
-        valid = pa.py_buffer(np.packbits(_validity(values)[indices], bitorder="little"))
-    found = pa.Array.from_buffers(
-        values.type, len(indices), [valid, pa.py_buffer(stored[indices].view(np.uint8))]
-    )
-    return pl.Series(SimpleNamespace(__arrow_c_array__=found.__arrow_c_array__))
 
 
 def _footer(leaf: pq.ColumnSchema, codec: str, rows: Sequence[int], sizes: Sequence[int]) -> bytes:

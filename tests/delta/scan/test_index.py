@@ -50,8 +50,10 @@ def rows_of(kind, numbers, revision=0):
             "flag": n % 3 == 0,
             "status": f"status {n % 4}",
             "note": f"note {n} " * (n % 9),
+            "blob": bytes([n % 3]) * 2,
             "seen": START + timedelta(hours=n),
             "tags": [n, revision],
+            "rare": None if n % 1500 else "rare",
         }
         kept = {name: it for at, (name, it) in enumerate(values.items()) if (n + at) % 11}
         return KEYS[kind](n) | dict.fromkeys(values) | kept | {"empty": None, "revision": revision}
@@ -76,7 +78,7 @@ def upserted(rows, batch, keys):
 
 @pytest.mark.parametrize(
     "kind",
-    [it if it in ("text",) else pytest.param(it, marks=pytest.mark.slow) for it in KEYS],
+    [it if it == "text" else pytest.param(it, marks=pytest.mark.slow) for it in KEYS],
 )
 def test_upserts_and_a_view_find_their_old_rows(lake, kind, monkeypatch):
     # A fault in the index's code would pass for damage, and end in a scan.
