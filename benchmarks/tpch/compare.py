@@ -3,11 +3,14 @@
 import argparse
 import os
 import tempfile
+from contextlib import contextmanager
 from pathlib import Path
+from unittest.mock import patch
 
 import lakehouse_assets as lh
 from benchmarks import harness
 from benchmarks.tpch import lake as tpch
+from lakehouse_assets.delta.index.pages import PagedColumn
 from lakehouse_assets.ivm.polars_plan.format.codec import PLACEHOLDER
 
 
@@ -26,10 +29,25 @@ def refresh_each(folder, strategy):
         Path(f"{PLACEHOLDER}{number}/none.parquet").write_text("none")
     lake, results = lh.Lakehouse(folder), []
     for view in tpch.VIEWS:
-        before = _bytes_read()
-        results.append((lake.refresh(view, strategy=strategy)[view.name], _bytes_read() - before))
+        with _counting_pages() as mapped:
+            before = _bytes_read()
+            report = lake.refresh(view, strategy=strategy)[view.name]
+            results.append((report, _bytes_read() - before + sum(mapped)))
     lake.verify(tpch.VIEWS)
     return results
+
+
+@contextmanager
+def _counting_pages():
+    """A lookup takes its pages from a mapped file, which the kernel does not count as reading."""
+    sizes, spliced = [], PagedColumn._spliced
+
+    def counted(column, chosen):
+        sizes.append(len(content := spliced(column, chosen)))
+        return content
+
+    with patch.object(PagedColumn, "_spliced", counted):
+        yield sizes
 
 
 def _bytes_read():

@@ -176,6 +176,11 @@ def test_spark_reads_large_files_and_their_vectors(spark, lake):
     table.delete(dead)
     theirs = pl.DataFrame(spark.arrow(f"SELECT * FROM {quoted(table)}"))
     assert_frame_equal(theirs.sort("id").cast(rows.schema), rows.remove(dead))
+    # It skips pages by their bounds here, and must still count positions from the file's start.
+    found = spark.sql(
+        f"SELECT id FROM {quoted(table)} WHERE id BETWEEN 40000 AND 40005 ORDER BY id"
+    )
+    assert [row["id"] for row in found] == [40000, 40001, 40003, 40004]
 
 
 raw = lh.bronze("raw", lh.Files("*.csv", schema=dict.fromkeys(["id", "shop", "at"], pl.Int64)))
