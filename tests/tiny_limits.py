@@ -29,7 +29,6 @@ LIMITS = {
     "delta.transaction.pending_deletes._ROWS_WORTH_REWRITING": 4,
     "delta.transaction.rebasing._ROWS_WORTH_SEARCHING": 2,
     "delta.transaction.staging._MOST_BYTES_UNDER_WAY": 1,
-    "delta.transaction.writing._MOST_BYTES_IN_MEMORY": 4000,
     "delta.transaction.writing._REWRITTEN_FILE_BYTES": 2500,
     "ivm.arrangements.ranking._BLOCK_VALUES": 1,
     "ivm.arrangements.reserve._SPARE_ROWS": 1,

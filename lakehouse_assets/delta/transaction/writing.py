@@ -18,6 +18,8 @@ from lakehouse_assets.delta.transaction.encoding import (
     in_utc,
     table_bytes,
 )
+from lakehouse_assets.memory import budget
+from lakehouse_assets.memory.sizes import compacted
 from lakehouse_assets.model.properties import (
     DELETION_VECTORS,
     INDEXED_COLUMNS,
@@ -29,7 +31,6 @@ from lakehouse_assets.storage import clock
 _TARGET_FILE_BYTES = 64 << 20
 # Where one changed row costs its whole file. Beyond so many files, they grow with the table.
 _REWRITTEN_FILE_BYTES, _REWRITTEN_FILES = 2_500_000, 1000
-_MOST_BYTES_IN_MEMORY = 128 << 20
 _SIZE_UNITS = {"k": 10, "m": 20, "g": 30}
 
 _Partition = tuple[str | None, ...]
@@ -62,22 +63,27 @@ class FileWriter:
             if count < 0 or index < count or column.name in (*order_by, *indexed)
         ]
         self._target = _TARGET_FILE_BYTES if changes else target_bytes(metadata)
+        # Change files are filled beside data files, and gain little by being large.
+        self._most_bytes = budget.FILE_BYTES // 4 if changes else budget.FILE_BYTES
         self._filled_bytes = 0
         self._compression_ratio: float | None = None
         self._waiting: dict[_Partition, list[pl.DataFrame]] = defaultdict(list)
         self._sizes: dict[_Partition, float] = defaultdict(float)
+        self._has_rows = False
         self._name = uuid.uuid4()
         self._files: list[DataFile] = []
 
     def write(self, rows: pl.DataFrame) -> None:
         if rows.is_empty():
             return
+        rows = compacted(rows) if self._has_rows else rows  # The first are often all.
+        self._has_rows = True
         rows = in_utc(rows, self._columns)  # Once, and not for each file.
         table, by = self._metadata.table, self._metadata.partition_by
         # `as_dict` would run a query for each partition.
         for part in rows.partition_by(by) if by else [rows]:
             self._take(tuple(partitions.to_text(table, it, part[it][0]) for it in by), part)
-        while sum(self._sizes.values()) > 2 * _MOST_BYTES_IN_MEMORY:
+        while sum(self._sizes.values()) > 2 * self._most_bytes:
             self._flush(max(self._sizes, key=self._sizes.__getitem__))
 
     def close(self) -> list[DataFile]:
@@ -96,7 +102,7 @@ class FileWriter:
     def _take(self, key: _Partition, rows: pl.DataFrame) -> None:
         row_bytes = max(rows.estimated_size() / rows.height, 1)
         while rows.height:
-            limit = min(self._target * (self._compression_ratio or 1), _MOST_BYTES_IN_MEMORY)
+            limit = min(self._target * (self._compression_ratio or 1), self._most_bytes)
             room = max(1, int((limit - self._sizes[key]) / row_bytes) + 1)
             self._waiting[key].append(rows.head(room))
             self._sizes[key] += min(room, rows.height) * row_bytes

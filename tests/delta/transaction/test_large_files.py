@@ -76,7 +76,7 @@ def test_a_table_without_vectors_keeps_to_the_oldest_encodings(lake, tmp_path):
 
 
 def test_files_that_a_write_filled_are_not_compacted(lake, tmp_path, monkeypatch):
-    monkeypatch.setattr("lakehouse_assets.delta.transaction.writing._MOST_BYTES_IN_MEMORY", 100_000)
+    monkeypatch.setattr("lakehouse_assets.memory.budget.FILE_BYTES", 100_000)
     table = lake.create("a.b", pl.select(id=pl.int_range(ROWS)), properties=VECTORS)
     assert len(list((tmp_path / "lake/a/b").glob("*.parquet"))) > 3
     table.optimize()
