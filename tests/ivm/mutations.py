@@ -245,7 +245,7 @@ RULES = {
     ),
     "a join looks up no null keys": Mutation(
         join_rules._partners,
-        "keys if node.nulls_equal else ",
+        "node.nulls_equal or ",
         "",
         joined("inner", nulls_equal=True),
         "inner join",

@@ -47,7 +47,7 @@ class KeyedRows:
         marked = rows.with_columns(pl.lit(False).alias(_GONE))
         parts = self.parts if self.keys else ()
         if parts and gone is not None:
-            emptied = lacking_keys(gone.lazy(), rows.select(self.keys)).collect()
+            emptied = lacking_keys(gone, rows[list(self.keys)])
             emptied = emptied.with_columns(pl.lit(True).alias(_GONE))
             marked = pl.concat([marked, emptied], how="diagonal")
         if parts and marked.is_empty():

@@ -15,6 +15,7 @@ from lakehouse_assets.delta.protocol.actions import DataFile
 from lakehouse_assets.delta.scan.reading import POSITION, Reader, read_footers, stored_rows
 from lakehouse_assets.delta.scan.scanning import FILE
 from lakehouse_assets.delta.scan.small_files import many_small
+from lakehouse_assets.ivm.algebra.multisets import without
 
 # Below this a vector costs a reader nothing worth a rewrite.
 _ROWS_WORTH_REWRITING = 10_000
@@ -72,11 +73,12 @@ class PendingDeletes:
         return kept - self._positions[file] - deletion_vectors.dead_positions(self._log, file)
 
     def _of_file(self, reader: Reader, file: DataFile) -> Iterator[pl.DataFrame]:
-        deleted = deletion_vectors.to_series(self._positions[file]).implode()
-        rows = reader.positioned(file).filter(~pl.col(POSITION).is_in(deleted)).drop(POSITION)
-        yield from (
-            [rows.collect()] if file.size < _BYTES_WORTH_STREAMING else rows.collect_batches()
-        )
+        rows, deleted = reader.positioned(file), deletion_vectors.to_series(self._positions[file])
+        is_kept = ~pl.col(POSITION).is_in(deleted.implode())
+        if file.size < _BYTES_WORTH_STREAMING:
+            yield without(rows.collect().filter(is_kept), POSITION)
+        else:
+            yield from rows.filter(is_kept).drop(POSITION).collect_batches()
 
 
 def with_vectors(

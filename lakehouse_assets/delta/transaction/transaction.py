@@ -31,6 +31,7 @@ from lakehouse_assets.delta.transaction.rewriting import kept_fields
 from lakehouse_assets.delta.transaction.staging import Staging
 from lakehouse_assets.delta.transaction.writing import FileWriter, keeps_its_place
 from lakehouse_assets.errors import DataError
+from lakehouse_assets.ivm.algebra.multisets import without
 from lakehouse_assets.model import properties
 
 Rows = pl.DataFrame | pl.LazyFrame
@@ -242,7 +243,7 @@ class Transaction:
         if located.height:
             self._deletes.add(located)
             self.rows_removed += located.height
-            self.record(self.fit(located.drop(PLACE)), change_type)
+            self.record(self.fit(without(located, *PLACE)), change_type)
 
     def _apply_deletes(self) -> None:
         """Turn the pending deletes into deletion vectors or rewritten files."""

@@ -33,6 +33,12 @@ def collect_small(*frames: pl.LazyFrame) -> list[pl.DataFrame]:
     return pl.collect_all(frames, engine="in-memory")
 
 
+def without(rows: pl.DataFrame, *names: str) -> pl.DataFrame:
+    """As `drop(names, strict=False)`, which runs a query."""
+    kept = [name for name in rows.columns if name not in names]
+    return rows[kept] if kept else rows.drop(names, strict=False)
+
+
 def consolidate(added: pl.DataFrame, removed: pl.DataFrame) -> Change:
     """Consolidate a change: cancel each removed row against an equal added one."""
     if added.is_empty() or removed.is_empty():

@@ -6,7 +6,7 @@ from functools import partial
 import polars as pl
 
 from lakehouse_assets.ivm.algebra.evaluation import state_of
-from lakehouse_assets.ivm.algebra.multisets import Change, collect_small, having_keys
+from lakehouse_assets.ivm.algebra.multisets import Change, collect_small, having_keys, without
 from lakehouse_assets.ivm.algebra.nodes import Keyed, conformed
 from lakehouse_assets.ivm.algebra.totals import ROWS, STALE, Totals
 from lakehouse_assets.ivm.arrangements.choice import (
@@ -51,7 +51,7 @@ def touched(node: Keyed, rows: pl.DataFrame) -> pl.DataFrame | None:
     if not node.keys:
         return None
     values = [key.value.alias(name) for name, key in node.keys.items()]
-    return rows.lazy().select(values).unique().collect()
+    return collect_small(rows.lazy().select(values).unique())[0]
 
 
 def renewed(flow: Flow, node: Keyed, change: Change, keys: pl.DataFrame | None) -> Replacement:
@@ -113,8 +113,8 @@ def _adjusted(
             merged = merged.with_columns(totals.is_inexact.alias(STALE))
     if node.keys:
         merged = merged.filter(pl.col(ROWS) > 0)
+    if not merged[STALE].any():
+        return without(merged, STALE)
     stale = merged.filter(STALE)
-    if stale.is_empty():
-        return merged.drop(STALE)
     again = accumulated(_read(flow, node, stale.select(*node.keys) if node.keys else None))
     return pl.concat([merged.filter(~pl.col(STALE)).drop(STALE), again.collect()])

@@ -22,7 +22,13 @@ from lakehouse_assets.delta.scan.changes import IS_ADDED
 from lakehouse_assets.delta.scan.scanning import PLACE, collect_keys, place_known, reader, scan
 from lakehouse_assets.delta.transaction.transaction import Transaction
 from lakehouse_assets.errors import LakehouseError
-from lakehouse_assets.ivm.algebra.multisets import Change, consolidate, lacking_keys, take_matching
+from lakehouse_assets.ivm.algebra.multisets import (
+    Change,
+    consolidate,
+    lacking_keys,
+    take_matching,
+    without,
+)
 from lakehouse_assets.ivm.algebra.nodes import Keyed, Source
 from lakehouse_assets.ivm.algebra.view_plan import ViewPlan
 from lakehouse_assets.ivm.change_rules.keyed_rules import Replacement
@@ -74,7 +80,7 @@ class Increment:
         found = collect_keys(pinned.snapshot, keys, columns)
         notes = self._read_whole if found.height == pinned.rows else self._searched
         notes[pinned.snapshot.name] = None
-        return found.drop(PLACE).lazy()
+        return without(found, *PLACE).lazy()
 
     def state(self, node: Keyed, keys: pl.DataFrame | None) -> pl.LazyFrame:
         return self._states[node].scan(keys)

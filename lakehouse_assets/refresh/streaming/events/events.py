@@ -8,7 +8,7 @@ import polars as pl
 
 from lakehouse_assets.delta.operations.merging import IS_DELETE, check_keys, check_unique
 from lakehouse_assets.errors import DataError
-from lakehouse_assets.ivm.algebra.multisets import has_repeats, having_keys
+from lakehouse_assets.ivm.algebra.multisets import has_repeats, having_keys, without
 from lakehouse_assets.ivm.streaming.arrival import ARRIVAL, BATCH, LANE, OWN_LANE, ROW
 from lakehouse_assets.memory.slicing import KeySlice
 from lakehouse_assets.model.quoting import quoted
@@ -36,16 +36,16 @@ class Events:
         self, table: str, write: ByKey, rows: pl.DataFrame, within: KeySlice | None = None
     ) -> None:
         self.table, self.write, self.within = table, write, within or KeySlice()
-        self.truncates = rows.select(*write.sequence_by, *ARRIVAL).clear()
+        self.truncates = rows[[*write.sequence_by, *ARRIVAL]].clear()
         if IS_TRUNCATE in rows.columns and rows[IS_TRUNCATE].any():
             self.truncates = rows.filter(IS_TRUNCATE).select(self.truncates.columns)
             rows = rows.remove(IS_TRUNCATE)
-        given = rows.drop(IS_DELETE, *ARRIVAL, IS_TRUNCATE, LEFT_OUT, NEEDS_VALUE, strict=False)
+        given = without(rows, IS_DELETE, *ARRIVAL, IS_TRUNCATE, LEFT_OUT, NEEDS_VALUE)
         self._check_keys(given)
         self._check_sequence(given)
         self._check_needs(rows)
-        self.schema = given.drop(write.exclude).schema
-        self.rows = with_left_out(rows.drop(IS_TRUNCATE, NEEDS_VALUE, strict=False), self.schema)
+        self.schema = without(given, *write.exclude).schema
+        self.rows = with_left_out(without(rows, IS_TRUNCATE, NEEDS_VALUE), self.schema)
 
     @property
     def is_partial(self) -> bool:
@@ -137,9 +137,9 @@ class Events:
         self, values: pl.DataFrame, group: Sequence[str], order: Sequence[str] = ()
     ) -> pl.DataFrame:
         """Each group's last row by `order`, then by arrival. `values` has a row for each event."""
-        events = values.hstack(self.rows.select(IS_DELETE, *ARRIVAL))
+        events = values.hstack(self.rows[[IS_DELETE, *ARRIVAL]])
         if not has_repeats(events[list(group)]):
-            return events.drop(ARRIVAL)
+            return without(events, *ARRIVAL)
         repeated = events.select(group).is_duplicated()
         # The events that come of one input row keep the order that the function gave them.
         ordered = events.filter(repeated).sort(*order, BATCH, ROW, maintain_order=True)

@@ -7,6 +7,7 @@ import polars as pl
 from lakehouse_assets.delta.failures import summary
 from lakehouse_assets.delta.operations.merging import IS_DELETE
 from lakehouse_assets.errors import DataError, DeclarationError
+from lakehouse_assets.ivm.algebra.multisets import without
 from lakehouse_assets.ivm.expectations import Rules, flag
 from lakehouse_assets.ivm.polars_plan.expressions.columns import (
     batch_independent,
@@ -108,7 +109,7 @@ def with_left_out(events: pl.DataFrame, schema: pl.Schema) -> pl.DataFrame:
         found[name] = leaves_out(name) | found.get(name, False)
     found = {name: it & ~pl.col(IS_DELETE) for name, it in found.items() if name in schema}
     if not found:
-        return events.drop(LEFT_OUT, strict=False)
+        return without(events, LEFT_OUT)
     nulled = (pl.when(~it).then(pl.col(name)).alias(name) for name, it in found.items())
     return events.with_columns(*nulled, named_where(found).alias(LEFT_OUT))
 
