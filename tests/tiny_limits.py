@@ -36,6 +36,7 @@ LIMITS = {
     "memory.budget.FILE_BYTES": 4000,
     "memory.budget.REARRANGED_BYTES": 6000,
     "memory.budget.SLICE_BYTES": 3000,
+    "refresh.streaming.inputs.lookups._BYTES_WORTH_SEARCHING": 0,
     "refresh.streaming.inputs.new_rows._FEW_VALUES": 0,
     "refresh.view.arrangements._FEWEST_ROWS": 4,
 }

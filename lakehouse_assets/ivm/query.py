@@ -1,7 +1,7 @@
 """Traces a dataset's function, then parses and fingerprints its plan."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -15,6 +15,7 @@ from lakehouse_assets.ivm.polars_plan.format.digests import Digests
 from lakehouse_assets.ivm.polars_plan.format.round_trip import check_round_trip, decode_checked
 from lakehouse_assets.ivm.polars_plan.format.tracing import COLLECTS, Function, Then, call, trace
 from lakehouse_assets.ivm.polars_plan.format.unreadable import reading, unreadable
+from lakehouse_assets.ivm.polars_plan.operators.lookup_sides import LookupReader
 from lakehouse_assets.ivm.polars_plan.operators.plans import PlanReader
 
 __all__ = [
@@ -24,6 +25,7 @@ __all__ = [
     "call",
     "digests_for",
     "read_query",
+    "read_with_lookup_sides",
     "read_with_lookups",
 ]
 
@@ -83,6 +85,20 @@ def read_with_lookups(
     frame, schema = trace(function, [first], lookups)
     with reading("its steps"):
         return _read(PlanReader([first], lookups=True), decode_checked(frame), schema)
+
+
+def read_with_lookup_sides(
+    function: Function, schemas: Sequence[pl.Schema], bind: Callable[[Node], Node]
+) -> Node:
+    """As `read_with_lookups`, but the steps over lookups are parsed too, and handed to `bind`."""
+    frame, schema = trace(function, schemas)
+    with reading("its steps"):
+        plan = decode_checked(frame)
+        if calls_python(plan):
+            (digests := digests_for(function)).of_plan(plan)
+            if digests.holds_input:
+                raise Unprovable(COLLECTS)
+        return _read(LookupReader(list(schemas), bind), plan, schema)
 
 
 def _by_plan(

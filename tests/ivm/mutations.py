@@ -244,7 +244,7 @@ RULES = {
         join_rules._full, ", renamed])", "])", joined("full"), "full join"
     ),
     "a join looks up no null keys": Mutation(
-        join_rules._partners,
+        join_rules.partners,
         "node.nulls_equal or ",
         "",
         joined("inner", nulls_equal=True),

@@ -31,7 +31,7 @@ def rows(flow: Flow, node: Join, keys: pl.DataFrame | None) -> pl.LazyFrame:
         return run(flow.plan, node, [flow.rows(child, None) for child in node.inputs])
     side = max(options, key=lambda each: options[each].height)
     own = flow.rows(node.inputs[side], options[side]).collect()
-    other = flow.rows(node.inputs[1 - side], _partners(node, side, own))
+    other = flow.rows(node.inputs[1 - side], partners(node, side, own))
     return _joined(flow, node, side, own, other)
 
 
@@ -42,15 +42,15 @@ def _linear(flow: Flow, node: Join) -> tuple[list[pl.LazyFrame], list[pl.LazyFra
     change_a, change_b = flow.change(a), flow.change(b)
     added, removed = [], []
     if not change_a.is_empty:
-        partners = flow.rows(b, _partners(node, side, change_a.both)).collect()
-        added.append(_joined(flow, node, side, change_a.added, partners))
-        removed.append(_joined(flow, node, side, change_a.removed, partners))
+        matches = flow.rows(b, partners(node, side, change_a.both)).collect()
+        added.append(_joined(flow, node, side, change_a.added, matches))
+        removed.append(_joined(flow, node, side, change_a.removed, matches))
     if not change_b.is_empty:
-        keys = _partners(node, 1 - side, change_b.both)
+        keys = partners(node, 1 - side, change_b.both)
         old_a = _undone(flow.rows(a, keys).collect(), change_a, keys)
         after, before = change_b.added, change_b.removed
         if len(node.linear_sides) == 1:
-            keys = _partners(node, side, old_a)
+            keys = partners(node, side, old_a)
             after = flow.rows(b, keys).collect()
             before = _undone(after, change_b, keys)
         added.append(_joined(flow, node, side, old_a, after))
@@ -84,7 +84,7 @@ def _joined(
     return run(flow.plan, node, inputs[::-1] if side else inputs)
 
 
-def _partners(node: Join, side: int, own: pl.DataFrame) -> pl.DataFrame | None:
+def partners(node: Join, side: int, own: pl.DataFrame) -> pl.DataFrame | None:
     """The keys to look up on the other side for `own`. None if any row can match."""
     values = {
         theirs.column: ours.value.cast(theirs.dtype, strict=False)

@@ -20,6 +20,7 @@ from lakehouse_assets.ivm.algebra.nodes import (
     conformed,
 )
 from lakehouse_assets.ivm.errors import Unprovable
+from lakehouse_assets.ivm.streaming.lookups import joined_inputs
 from lakehouse_assets.ivm.streaming.pieces import in_pieces, plan_in_pieces
 
 ARRIVAL = BATCH, ROW, LANE = "__lh_batch", "__lh_row", "__lh_lane"
@@ -64,6 +65,7 @@ def run_with(
             case Union():
                 frames[node] = pl.concat([conformed(part, node.schema) for part in inputs])
             case Join():
+                inputs = joined_inputs(root, node, inputs)
                 frames[node] = _sorted_join(node, inputs) if sorts_joins else node.apply(*inputs)
     return frames[root].select(*root.schema, *hidden)
 

@@ -31,6 +31,7 @@ from lakehouse_assets.refresh.streaming.files.upstream import Find, Upstream
 from lakehouse_assets.refresh.streaming.half_rows import repair_for
 from lakehouse_assets.refresh.streaming.inputs import new_rows
 from lakehouse_assets.refresh.streaming.inputs.first_input import FirstInput
+from lakehouse_assets.refresh.streaming.inputs.lookups import searching_function
 from lakehouse_assets.refresh.streaming.inputs.order import ORDER
 from lakehouse_assets.refresh.streaming.inputs.row_function import Reading, row_by_row
 from lakehouse_assets.refresh.streaming.inputs.set_aside import SetAside
@@ -182,6 +183,9 @@ class StreamingStep(Hooks):
         # Without lookups, the plan that was read for the decision is the one to run.
         is_same = not lookups and rows.drop(ARRIVAL).collect_schema() == declared.schemas[0]
         read = declared.function if is_same else None
+        if lookups and self._stored:
+            first = rows.drop(ARRIVAL).collect_schema()
+            read = searching_function(self._function, first, self._lookups)
         return self._reading.checked(rows, self._held_rows, lookups, read)
 
     def _commit(self, transaction: Transaction, screen: Screen, own: Fields) -> Done:
