@@ -316,10 +316,11 @@ class Reader:
     def _layout(self, file: DataFile, footer: Footer | None = None) -> _Layout:
         footer = footer or read_footer(self.log, file)
         key = id(footer.arrow), footer.calendar, *file.partition_values
-        if key not in self._layouts:
+        # In a reader that came from another process, the id was that of another object.
+        if key not in self._layouts or self._layouts[key][0] is not footer.arrow:
             layout = self._new_layout(footer, frozenset(file.partition_values))
             layout = next((it for _, it in self._layouts.values() if it == layout), layout)
-            self._layouts[key] = footer.arrow, layout  # Kept, so that its id is not used again.
+            self._layouts[key] = footer.arrow, layout
         return self._layouts[key][1]
 
     def _new_layout(self, footer: Footer, constant: frozenset[str]) -> _Layout:

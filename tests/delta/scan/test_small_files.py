@@ -136,3 +136,21 @@ def test_small_files_of_earlier_schemas_are_read_in_the_latest(tmp_path, partiti
     table.append(wide)
     found = table.changes(0).filter(_change_type="insert").select("id", "part", "v", "x")
     same(found, pl.concat([*batches, wide], how="diagonal_relaxed").drop("y"))
+
+
+def test_lookup_of_many_partitions_with_vectors_is_read_as_a_plan(tmp_path):
+    source, lookup = lh.external("a.source"), lh.external("a.lookup")
+
+    @lh.silver(source, lookup, write=lh.Append())
+    def joined(source, lookup):
+        return source.join(lookup, on="id", how="left")
+
+    lake, known = lh.Lakehouse(tmp_path), rows(0, 60)
+    lake.create(lookup.name, known, ["part"], properties=VECTORS).delete(ID % 7 == 0)
+    table = lake.create(source.name, rows(0, 30).select("id"), properties=FEED)
+    lake.refresh(joined)
+    table.append(rows(30, 70).select("id"))
+    report = lake.refresh(joined)[joined.name]
+    assert (report.warnings, "plan" in report.reason) == ((), False)
+    expected = rows(0, 70).select("id").join(known.filter(ID % 7 != 0), on="id", how="left")
+    same(lake.table(joined).scan(), expected)
