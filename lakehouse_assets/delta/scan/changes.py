@@ -90,16 +90,13 @@ class Changes:
     def check(self, columns: Iterable[str] | None = None) -> None:
         """Raise `HistoryError` unless these columns of the changes can be read."""
         log = self.snapshot.log
-        commits = self.data_commits[::-1]
-        for commit, missing in zip(
-            commits, fetch_each(log.store, self.missing_file, commits), strict=True
-        ):
-            if missing:
-                later = f"They can be read from version {commit.version + 1} on."
-                raise HistoryError(
-                    f"{log.name}: the changes of {commit} were vacuumed; {missing} is gone. "
-                    + (later if commit.version < self.snapshot.version else "It is the latest.")
-                )
+        if self._last_vacuumed:
+            commit, missing = self._last_vacuumed
+            later = f"They can be read from version {commit.version + 1} on."
+            raise HistoryError(
+                f"{log.name}: the changes of {commit} were vacuumed; {missing} is gone. "
+                + (later if commit.version < self.snapshot.version else "It is the latest.")
+            )
         wanted = reader(self.snapshot, columns).columns
         for version, earlier in self._earlier_schemas():
             if earlier.mapping != "none" and self.snapshot.metadata.mapping == "none":
@@ -116,6 +113,13 @@ class Changes:
                         f"version {version} and is {column.dtype} now, so changes cannot be read "
                         "across that. Start after the version that changed it."
                     )
+
+    @cached_property
+    def _last_vacuumed(self) -> tuple[Commit, str] | None:
+        """The latest commit that lacks a file, and that file."""
+        commits = self.data_commits[::-1]
+        paths = fetch_each(self.snapshot.log.store, self.missing_file, commits)
+        return next(((it, path) for it, path in zip(commits, paths, strict=True) if path), None)
 
     def size(self) -> int:
         """How many change rows there are to read."""
