@@ -7,8 +7,9 @@ import polars as pl
 from msgspec.structs import replace
 
 from lakehouse_assets.delta.log.snapshot import Snapshot
-from lakehouse_assets.delta.operations.keyed_state import KeyedRows, put_part
+from lakehouse_assets.delta.operations.keyed_state import KeyedRows
 from lakehouse_assets.delta.operations.merging import IS_DELETE
+from lakehouse_assets.delta.operations.state_parts import put_part
 from lakehouse_assets.delta.protocol.schema import CHANGE_TYPE, stored_schema
 from lakehouse_assets.delta.scan.changes import DELETE, Changes
 from lakehouse_assets.delta.scan.scanning import skipping_scan

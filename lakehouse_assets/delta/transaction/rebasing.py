@@ -126,9 +126,8 @@ class _Move:
         deletes.add(located)
         use_vectors = is_enabled("deletionVectors", now.protocol, now.metadata)
         marked, rewritten = deletes.plan(use_vectors=use_vectors)
-        for file in rewritten:
-            for survivors in deletes.survivors(reader(now), file):
-                writer.write(survivors)
+        for survivors in deletes.survivors(reader(now), rewritten):
+            writer.write(survivors)
         return deletes.touched, [*writer.close(), *with_vectors(now.log, marked, self.staging.put)]
 
     def _count(self, files: Iterable[DataFile]) -> int:

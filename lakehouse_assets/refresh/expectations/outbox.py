@@ -5,7 +5,7 @@ from functools import cached_property
 
 import polars as pl
 
-from lakehouse_assets.delta.operations.keyed_state import put_part
+from lakehouse_assets.delta.operations.state_parts import put_part
 from lakehouse_assets.delta.protocol.schema import stored_schema
 from lakehouse_assets.delta.protocol.schema_enforcement import fit
 from lakehouse_assets.delta.transaction.transaction import Transaction

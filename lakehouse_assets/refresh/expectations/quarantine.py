@@ -16,9 +16,9 @@ import polars as pl
 from lakehouse_assets.delta.catalog import sibling
 from lakehouse_assets.delta.log.history import past_snapshot
 from lakehouse_assets.delta.log.snapshot import Snapshot, find_snapshot
-from lakehouse_assets.delta.operations.keyed_state import scan_part
 from lakehouse_assets.delta.operations.overwriting import replace_rows
 from lakehouse_assets.delta.operations.restoring import restore, restored_metadata
+from lakehouse_assets.delta.operations.state_parts import scan_part
 from lakehouse_assets.delta.scan.scanning import collect_keys
 from lakehouse_assets.delta.state import claims
 from lakehouse_assets.delta.state.files import (

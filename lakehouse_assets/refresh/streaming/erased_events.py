@@ -11,8 +11,8 @@ from typing import Self
 import polars as pl
 
 from lakehouse_assets.delta.log.files import Log
-from lakehouse_assets.delta.operations.keyed_state import put_part, scan_part
 from lakehouse_assets.delta.operations.merging import IS_DELETE
+from lakehouse_assets.delta.operations.state_parts import put_part, scan_part
 from lakehouse_assets.delta.transaction.transaction import Transaction
 from lakehouse_assets.ivm.algebra.multisets import having_keys
 from lakehouse_assets.ivm.streaming.arrival import BATCH, LANE, ROW

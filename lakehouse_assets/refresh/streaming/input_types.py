@@ -12,13 +12,13 @@ from msgspec import structs
 
 from lakehouse_assets.delta.log.history import past_snapshot
 from lakehouse_assets.delta.log.snapshot import Snapshot
-from lakehouse_assets.delta.operations.keyed_state import put_part, scan_part
 from lakehouse_assets.delta.operations.retyping import (
     CHANGE_COLUMN,
     described,
     rewrite,
     widened,
 )
+from lakehouse_assets.delta.operations.state_parts import put_part, scan_part
 from lakehouse_assets.delta.protocol.schema_enforcement import fit
 from lakehouse_assets.delta.protocol.widening import overlaid, retyped, stored_type, wider
 from lakehouse_assets.delta.scan.scanning import scan

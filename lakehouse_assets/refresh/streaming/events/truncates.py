@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from lakehouse_assets.delta.operations.keyed_state import put_part, scan_part
 from lakehouse_assets.delta.operations.merging import IS_DELETE
+from lakehouse_assets.delta.operations.state_parts import put_part, scan_part
 from lakehouse_assets.delta.protocol.schema_enforcement import fit
 from lakehouse_assets.delta.transaction.transaction import Transaction
 from lakehouse_assets.ivm.algebra.multisets import differs, having_keys

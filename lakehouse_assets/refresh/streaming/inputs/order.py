@@ -12,7 +12,7 @@ from itertools import groupby
 import polars as pl
 
 from lakehouse_assets.delta.log.snapshot import Snapshot
-from lakehouse_assets.delta.operations.keyed_state import put_part
+from lakehouse_assets.delta.operations.state_parts import put_part
 from lakehouse_assets.delta.protocol.actions import Commit, Json
 from lakehouse_assets.delta.protocol.schema import COMMIT_VERSION
 from lakehouse_assets.delta.protocol.schema_enforcement import fit

@@ -8,6 +8,7 @@ import pytest
 import lakehouse_assets as lh
 from lakehouse_assets.refresh.runner import Runner
 from tests.tables import files_under, land
+from tests.tiny_limits import forced
 
 RAW = lh.bronze("raw", lh.Files("**/*.csv", schema={"id": pl.Int64, "at": pl.Int64}))
 WRITES = {
@@ -145,3 +146,16 @@ def test_values_are_those_of_one_load_in_any_order_of_arrival(lake, put, mode):
         if chance.random() < 0.7:
             refreshed(lake, table)
     assert refreshed(lake, table, "id", "v") == refreshed(lake, table, "id", "v", reset=[table])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("mode", ["by hidden load", "history"])
+def test_equal_snapshot_that_is_taken_in_slices_writes_no_data(lake, put, mode):
+    table, rows = declared(WRITES[mode]), [f"{key},a" for key in range(60)]
+    with forced():
+        put("1", *rows)
+        lake.refresh(table)
+        before = [it for it in files_under(lake.table(table).uri) if it.suffix == ".parquet"]
+        put("2", *reversed(rows))
+        assert len(refreshed(lake, table)) == 60
+    assert [it for it in files_under(lake.table(table).uri) if it.suffix == ".parquet"] == before
