@@ -2,6 +2,7 @@
 
 import argparse
 import shutil
+import sys
 import tempfile
 from functools import partial
 from pathlib import Path
@@ -100,6 +101,7 @@ def run(folder, names, gigabytes, *, is_scattered):
         lines.append(
             [label, gigabytes, keys, f"{found.seconds:.1f}", f"{found.peak_mb:.0f}", target]
         )
+        print(*lines[-1], file=sys.stderr)
         return copy_of(base)
 
     in_fresh_process(build, folder, names, rows, is_scattered)

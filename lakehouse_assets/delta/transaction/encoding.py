@@ -12,10 +12,10 @@ import pyarrow.parquet as pq
 from lakehouse_assets.delta.index.embedding import add_index
 from lakehouse_assets.delta.protocol.reshaping import arrow_field, reshape
 from lakehouse_assets.delta.protocol.schema import Column
+from lakehouse_assets.memory import budget
 
 # Small row groups let a search by key read little of a file.
 ROW_GROUP_ROWS = 32 * 1024
-_ROW_GROUP_BYTES = 16 << 20
 # Finding scattered keys is mostly decompression, which takes zstd a third longer.
 COMPRESSION: Final = "snappy"
 _DIGITS_IN_64_BITS = 18
@@ -163,7 +163,7 @@ def _is_worth_packing(values: pl.Series) -> bool:
 
 
 def _row_group_rows(rows: pl.DataFrame) -> int:
-    by_size = _ROW_GROUP_BYTES * rows.height // max(int(rows.estimated_size()), 1)
+    by_size = budget.ROW_GROUP_BYTES * rows.height // max(int(rows.estimated_size()), 1)
     return max(1, min(ROW_GROUP_ROWS, by_size))
 
 
