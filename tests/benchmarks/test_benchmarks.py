@@ -16,6 +16,7 @@ TINY = {
     "cliffs.equal_snapshots": "--rows 100",
     "cliffs.history": "--rows 100 --refreshes 2 --keys rising",
     "cliffs.landed_files": "--files 200 --objects 0",
+    "cliffs.memory": "--large 0 --small 0.001",
     "clustering": "--rows 20000 --files 4",
     "cliffs.sparse_json": "--rows 1000 --members 20 --repeats 1",
     "first_build": "--rows 1000 --repeats 1",
