@@ -16,11 +16,11 @@ LIMITS = {
     "delta.index.pages._BYTES_AT_ONCE": 200,
     "delta.operations.sorted_runs._FEWEST_PAGES": 2,
     "delta.operations.sorted_runs._PAGE_ROWS": 2,
-    "delta.scan.handover._MOST_BYTES": 1000,
     "delta.operations.state_parts._PAGE_ROWS": 2,
     "delta.operations.state_parts._ROWS_WORTH_INDEXING": 3,
-    "delta.scan.index_search._MOST_SHARE": 1,
+    "delta.scan.handover._MOST_BYTES": 1000,
     "delta.scan.index_search._FEW_ROWS": 4,
+    "delta.scan.index_search._MOST_SHARE": 1,
     "delta.scan.row_groups._BYTES_WORTH_SKIPPING": 0,
     "delta.scan.scanning._BYTES_AT_ONCE": 8000,
     "delta.transaction.encoding._PAGE_ROWS": 2,
@@ -39,6 +39,7 @@ LIMITS = {
     "refresh.streaming.inputs.lookups._BYTES_WORTH_SEARCHING": 0,
     "refresh.streaming.inputs.new_rows._FEW_VALUES": 0,
     "refresh.view.arrangements._FEWEST_ROWS": 4,
+    "refresh.view.increment._BYTES_SOONER_SCANNED": 0,
 }
 
 

@@ -82,6 +82,7 @@ def main():
             )
     header = ["Query", "MB read", "Rebuild's MB", "Seconds", "Rebuild's seconds", "Times as fast"]
     harness.print_table(header, lines)
+    print(f"The least is {min(float(line[-1]) for line in lines)} times as fast. The target is 1.")
 
 
 if __name__ == "__main__":

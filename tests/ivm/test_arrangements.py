@@ -112,6 +112,14 @@ OTHERS = {
     "latest": lambda t: t.sort("id").unique("text", keep="last"),
     "computed_window": lambda t: t.select("id", n=col("n").sum().over(col("id") % 7, "k")),
 }
+JOINS = {
+    how: lambda t, how=how: pl.LazyFrame({"n": [None, *range(0, 150, 3)]}, {"n": pl.Int64}).join(
+        t.select("n", "g"), "n", how, nulls_equal=how == "anti"
+    )
+    for how in ("left", "semi", "anti")
+} | {
+    "right": lambda t: t.select("g", "id").join(pl.LazyFrame({"g": ["b", "rare 1"]}), "g", "right")
+}
 EXTREMES = {
     "extremes": by_group(col("price").min(), col("text", "day", "x").max(), col("n").sum()),
     "whole_extremes": lambda t: t.select(col("id").max(), col("x").min()),
@@ -161,7 +169,7 @@ def test_the_usual_operators_follow_the_change(lake):
 
 @pytest.mark.slow
 def test_all_equal_polars_to_the_last_digit_over_many_changes(lake):
-    reports = keep_up(lake, USUAL | OTHERS | EXTREMES, steps=6, seed=1)
+    reports = keep_up(lake, USUAL | OTHERS | JOINS | EXTREMES, steps=6, seed=1)
     assert all("read only the change" in reports[f"gold.{it}"].reason for it in EXTREMES)
 
 

@@ -32,7 +32,7 @@ def find(log: Log, parts: Parts, wanted: pl.DataFrame | None) -> list[pl.DataFra
     found = []
     for part in parts:
         rows, page = log.store.scan_parquet(part.paths), pl.col(_PAGE)
-        if wanted is None or part.rows < _FEWEST_PAGES * _PAGE_ROWS:
+        if wanted is None or not _is_paged(part.rows):
             found.append(rows.filter(page != _FENCES))
         else:
             fences = rows.filter(page == _FENCES).collect()
@@ -56,12 +56,17 @@ def with_rows(
     return (*kept, Part(path=path, rows=rows.height))
 
 
+def _is_paged(rows: int) -> bool:
+    return rows >= _FEWEST_PAGES * _PAGE_ROWS
+
+
 def _tallied(runs: Sequence[pl.DataFrame]) -> pl.DataFrame:
     return tally(pl.concat(runs).lazy()).collect(engine="in-memory")
 
 
 def _encoded(rows: pl.DataFrame) -> memoryview:
-    size = max(_PAGE_ROWS, rows.height // _MOST_PAGES)
+    least = _PAGE_ROWS * (1 if _is_paged(rows.height) else _FEWEST_PAGES)
+    size = max(least, rows.height // _MOST_PAGES)
     paged = rows.with_columns((pl.int_range(pl.len(), dtype=pl.Int32) // size).alias(_PAGE))
     fences = rows.gather_every(size).with_columns(pl.lit(_FENCES, pl.Int32).alias(_PAGE))
     buffer = io.BytesIO()

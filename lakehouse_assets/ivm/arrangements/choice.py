@@ -1,4 +1,4 @@
-"""Which arrangements each keyed operator can have."""
+"""Which arrangements each operator can have."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -7,10 +7,11 @@ import polars as pl
 
 from lakehouse_assets.ivm.algebra.holistic import Holistic, is_orderable
 from lakehouse_assets.ivm.algebra.multisets import WEIGHT, Change, by_sign
-from lakehouse_assets.ivm.algebra.nodes import Keyed, conformed
+from lakehouse_assets.ivm.algebra.nodes import Join, Keyed, Node, conformed
 from lakehouse_assets.ivm.algebra.totals import Measure, Totals
 from lakehouse_assets.ivm.algebra.view_plan import ViewPlan
 from lakehouse_assets.ivm.arrangements.groups import Groups
+from lakehouse_assets.ivm.arrangements.matches import Matches
 from lakehouse_assets.ivm.arrangements.reserve import Reserve
 from lakehouse_assets.ivm.arrangements.store import Arrangements, in_key_order, present, weighted
 from lakehouse_assets.ivm.arrangements.value_counts import ValueCounts
@@ -38,12 +39,14 @@ class Accumulators:
         store.add(self.name, in_key_order(rows, list(self.node.keys)), list(self.node.keys))
 
 
-Arrangement = Accumulators | Groups | Reserve | ValueCounts
+Arrangement = Accumulators | Groups | Matches | Reserve | ValueCounts
 
 
-def arrangements_of(plan: ViewPlan, node: Keyed) -> list[Arrangement]:
+def arrangements_of(plan: ViewPlan, node: Keyed | Join) -> list[Arrangement]:
     """Those other than value counts come first. Their names start with the node's number."""
-    name, (child,) = str(plan.nodes.index(node)), node.inputs
+    name, child = str(plan.nodes.index(node)), arranged_input(node)
+    if isinstance(node, Join):
+        return [counts] if (counts := matches_of(plan, node)) else []
     if not all(is_orderable(key.dtype) for key in node.keys.values()):
         return []
     if node in plan.totals:
@@ -61,8 +64,18 @@ def arrangements_of(plan: ViewPlan, node: Keyed) -> list[Arrangement]:
     return [Groups(f"{name}.rows", node)] if node.keys else []
 
 
+def matches_of(plan: ViewPlan, join: Join) -> Matches | None:
+    if join.how not in ("left", "right", "semi", "anti") or not _has_exact_keys(join):
+        return None
+    return Matches(f"{plan.nodes.index(join)}.matches", join, 1 - join.linear_sides[0])
+
+
+def arranged_input(node: Keyed | Join) -> Node:
+    return node.inputs[0 if isinstance(node, Keyed) or node.how == "right" else 1]
+
+
 def lacking(
-    plan: ViewPlan, node: Keyed, store: Arrangements, *, extremes: bool
+    plan: ViewPlan, node: Keyed | Join, store: Arrangements, *, extremes: bool
 ) -> list[Arrangement]:
     """Those that are worth building. Only with `extremes`, any that serve just `min` and `max`."""
     missing = [
@@ -72,6 +85,16 @@ def lacking(
         and (extremes or not (isinstance(each, ValueCounts) and each.is_for_extremes))
     ]
     return missing if missing and store.is_worth(node) else []
+
+
+def _has_exact_keys(join: Join) -> bool:
+    """Whether rows match on equal keys alone, with no cast, and may do so more than once."""
+    pairs = [(left.dtype, right.dtype) for left, right in zip(*join.keys, strict=True)]
+    is_exact = all(
+        (left == right and is_orderable(left)) or (left.is_integer() and right.is_integer())
+        for left, right in pairs
+    )
+    return bool(pairs) and is_exact and 1 - join.linear_sides[0] not in join.unique_sides
 
 
 def _value_counts(name: str, totals: Totals) -> Iterator[ValueCounts]:

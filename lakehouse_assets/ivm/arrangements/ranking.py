@@ -150,9 +150,14 @@ def _ranks(sized: pl.DataFrame, measure: Measure) -> pl.DataFrame:
 
 def _cut(values: pl.DataFrame) -> pl.DataFrame:
     """Of sorted counts, those in oversized blocks, each with the `LOW` of a smaller block."""
-    large = values.filter(pl.len().over(_BLOCK) > 2 * _BLOCK_VALUES)
-    place, value = pl.int_range(pl.len()).over(_BLOCK), pl.col(VALUE)
+    run = values[_BLOCK].rle_id()
+    lengths = values[_BLOCK].rle().struct.field("len")
+    place = pl.int_range(pl.len()) - (lengths.cum_sum() - lengths).gather(run)
+    large = values.with_columns(place.alias(_RANK)).filter(lengths.gather(run) > 2 * _BLOCK_VALUES)
+    place, value = pl.col(_RANK), pl.col(VALUE)
     # The two zeros are equal, so no bound can part them.
-    starts = (place > 0) & (place % _BLOCK_VALUES == 0) & (value != value.shift())
-    bound = pl.when(starts).then(value).forward_fill().over(_BLOCK)
-    return large.with_columns(pl.coalesce(bound, LOW).alias(LOW))
+    starts = (place == 0) | ((place % _BLOCK_VALUES == 0) & (value != value.shift()))
+    start = pl.when(starts).then(pl.int_range(pl.len())).forward_fill()
+    return large.with_columns(
+        pl.when(place == 0).then(LOW).otherwise(value).gather(start).alias(LOW)
+    )

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import polars as pl
 
 from lakehouse_assets.ivm.algebra.multisets import WEIGHT, Change, collect_small, having_keys, tally
-from lakehouse_assets.ivm.algebra.nodes import Keyed
+from lakehouse_assets.ivm.algebra.nodes import Join, Keyed
 from lakehouse_assets.ivm.errors import Unprovable
 
 VALUE = "__lh_value"
@@ -26,7 +26,7 @@ class Arrangements:
     def __contains__(self, name: str) -> bool:
         return name in self.added
 
-    def is_worth(self, node: Keyed) -> bool:
+    def is_worth(self, node: Keyed | Join) -> bool:
         """Whether the operator should get an arrangement that it lacks."""
         return False
 

@@ -5,6 +5,7 @@ import polars as pl
 from lakehouse_assets.ivm.algebra.evaluation import run
 from lakehouse_assets.ivm.algebra.multisets import Change, collect_small, consolidate, having_keys
 from lakehouse_assets.ivm.algebra.nodes import Join, Key, push_keys
+from lakehouse_assets.ivm.arrangements.choice import lacking, matches_of
 from lakehouse_assets.ivm.change_rules.flow import Flow
 from lakehouse_assets.ivm.errors import Unprovable
 
@@ -37,7 +38,7 @@ def rows(flow: Flow, node: Join, keys: pl.DataFrame | None) -> pl.LazyFrame:
 
 def _linear(flow: Flow, node: Join) -> tuple[list[pl.LazyFrame], list[pl.LazyFrame]]:
     """Join the linear side's change to the other's new rows, and its old rows to that change."""
-    side = node.linear_sides[0]
+    side, store = node.linear_sides[0], flow.tables.arrangements
     a, b = node.inputs[side], node.inputs[1 - side]
     change_a, change_b = flow.change(a), flow.change(b)
     added, removed = [], []
@@ -49,7 +50,11 @@ def _linear(flow: Flow, node: Join) -> tuple[list[pl.LazyFrame], list[pl.LazyFra
         keys = partners(node, 1 - side, change_b.both)
         old_a = _undone(flow.rows(a, keys).collect(), change_a, keys)
         after, before = change_b.added, change_b.removed
-        if len(node.linear_sides) == 1:
+        if (counts := matches_of(flow.plan, node)) and counts.name in store:
+            after, before = counts.update(store, change_b)
+        elif len(node.linear_sides) == 1:
+            for each in lacking(flow.plan, node, store, extremes=False):
+                each.build(store, flow.rows(b, None))
             keys = partners(node, side, old_a)
             after = flow.rows(b, keys).collect()
             before = _undone(after, change_b, keys)

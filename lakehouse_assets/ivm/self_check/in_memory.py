@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import polars as pl
 
 from lakehouse_assets.ivm.algebra.multisets import Change, consolidate, having_keys, lacking_keys
-from lakehouse_assets.ivm.algebra.nodes import Keyed
+from lakehouse_assets.ivm.algebra.nodes import Join, Keyed
 from lakehouse_assets.ivm.arrangements.store import Arrangements
 from lakehouse_assets.ivm.change_rules.keyed_rules import Replacement
 from lakehouse_assets.ivm.change_rules.propagation import Outcome
@@ -15,8 +15,8 @@ from lakehouse_assets.ivm.errors import Unprovable
 class CountingValues(Arrangements):
     """Arranges for holistic aggregates, whose results are then ours and not Polars' own."""
 
-    def is_worth(self, node: Keyed) -> bool:
-        return node.summary is not None
+    def is_worth(self, node: Keyed | Join) -> bool:
+        return isinstance(node, Keyed) and node.summary is not None
 
 
 class InMemoryTables:

@@ -6,12 +6,14 @@ import polars as pl
 
 from lakehouse_assets.delta.log.files import Log
 from lakehouse_assets.delta.operations import sorted_runs
+from lakehouse_assets.delta.scan.index_search import indexed_key
 from lakehouse_assets.delta.scan.locality import lies_in_order
+from lakehouse_assets.delta.scan.scanning import reader
 from lakehouse_assets.delta.transaction.transaction import Transaction
 from lakehouse_assets.ivm.algebra.evaluation import Scan, each_operator
-from lakehouse_assets.ivm.algebra.nodes import Keyed, Node, Source, Union
+from lakehouse_assets.ivm.algebra.nodes import Join, Keyed, Node, Source, Union
 from lakehouse_assets.ivm.algebra.view_plan import ViewPlan
-from lakehouse_assets.ivm.arrangements.choice import arrangements_of, lacking
+from lakehouse_assets.ivm.arrangements.choice import arranged_input, arrangements_of, lacking
 from lakehouse_assets.ivm.arrangements.store import Arrangements
 from lakehouse_assets.refresh.steps.cursors import Input
 from lakehouse_assets.state.records import Parts
@@ -45,11 +47,15 @@ class StoredArrangements(Arrangements):
     def stored(self, name: str, wanted: pl.DataFrame | None) -> list[pl.DataFrame]:
         return sorted_runs.find(self._log, self.parts.get(name, ()), wanted)
 
-    def is_worth(self, node: Keyed) -> bool:
-        (child,) = node.inputs
+    def is_worth(self, node: Keyed | Join) -> bool:
+        child = arranged_input(node)
         rows = self._rows(child)
         if not self._may_build or rows < _FEWEST_ROWS:
             return False
+        if isinstance(node, Join):
+            keys = node.keys[1 - node.linear_sides[0]]
+            columns = {key.column for key in keys if key.column}
+            return rows * len(keys) <= _MOST_VALUES and not self._is_found_by(child, columns)
         if node.reach:
             return abs(node.reach) <= max(rows // 100, 100)
         if rows * len(self._plan.needed[child]) > _MOST_VALUES:
@@ -74,11 +80,11 @@ class StoredArrangements(Arrangements):
     ) -> Mapping[str, Parts]:
         """Arrange the inputs of a view that has just been computed, with these states."""
         plan = self._plan
-        keyed = (node for node in plan.nodes if isinstance(node, Keyed))
-        wanted = [(node, it) for node in keyed for it in lacking(plan, node, self, extremes=False)]
+        nodes = (node for node in plan.nodes if isinstance(node, Keyed | Join))
+        wanted = [(node, it) for node in nodes for it in lacking(plan, node, self, extremes=False)]
         frames = dict(each_operator(plan, scan, dict(states))) if wanted else {}
         for node, each in wanted:
-            each.build(self, frames[node.inputs[0]])
+            each.build(self, frames[arranged_input(node)])
             self.stage(transaction)
         return self.parts
 
@@ -98,9 +104,11 @@ class StoredArrangements(Arrangements):
         return max(map(self._rows, node.inputs), default=0)
 
     def _is_found_by(self, node: Node, columns: set[str]) -> bool:
-        """Whether that table or state lies in the order of one of the node's `columns`."""
+        """Whether that table or state is ordered or indexed by some of the node's `columns`."""
         if isinstance(node, Source):
-            return any(lies_in_order(self._inputs[node.number].snapshot, it) for it in columns)
+            table = self._inputs[node.number].snapshot
+            is_indexed = bool(indexed_key(reader(table, columns), table.files))
+            return is_indexed or any(lies_in_order(table, it) for it in columns)
         if isinstance(node, Keyed) or not node.inputs:
             return isinstance(node, Keyed) and next(iter(node.keys), None) in columns
         number, child = max(enumerate(node.inputs), key=lambda pair: self._rows(pair[1]))

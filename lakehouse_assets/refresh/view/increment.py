@@ -20,11 +20,13 @@ from lakehouse_assets.delta.protocol.schema_enforcement import enforce_type
 from lakehouse_assets.delta.scan import handover
 from lakehouse_assets.delta.scan.changes import IS_ADDED
 from lakehouse_assets.delta.scan.scanning import PLACE, collect_keys, place_known, reader, scan
+from lakehouse_assets.delta.transaction.encoding import ROW_GROUP_ROWS
 from lakehouse_assets.delta.transaction.transaction import Transaction
 from lakehouse_assets.errors import LakehouseError
 from lakehouse_assets.ivm.algebra.multisets import (
     Change,
     consolidate,
+    having_keys,
     lacking_keys,
     take_matching,
     without,
@@ -39,6 +41,9 @@ from lakehouse_assets.refresh.steps.cursors import Input
 from lakehouse_assets.refresh.view import backlog
 from lakehouse_assets.refresh.view.arrangements import StoredArrangements
 from lakehouse_assets.state.records import Parts
+
+# In one file of this size, with a key for every so many rows, a lookup has little to skip.
+_BYTES_SOONER_SCANNED, _ROWS_A_KEY = 8 << 20, 256
 
 
 class Increment:
@@ -77,6 +82,9 @@ class Increment:
         if keys is None:
             self._read_whole[pinned.snapshot.name] = None
             return scan(pinned.snapshot, columns)
+        if _is_sooner_scanned(pinned, keys.height):
+            self._searched[pinned.snapshot.name] = None
+            return having_keys(scan(pinned.snapshot, columns), keys)
         found = collect_keys(pinned.snapshot, keys, columns)
         notes = self._read_whole if found.height == pinned.rows else self._searched
         notes[pinned.snapshot.name] = None
@@ -144,6 +152,13 @@ class Increment:
         _check_growth(pinned, feed.select((IS_ADDED.cast(pl.Int64) * 2 - 1).sum()).collect().item())
         with _unprovable_on_failure():
             return backlog.result_slices(feed, run, {it: schema[it] for it in keys or schema})
+
+
+def _is_sooner_scanned(source: Input, keys: int) -> bool:
+    """Then Polars also takes the filters that follow into the scan."""
+    files = source.snapshot.files
+    is_small = len(files) == 1 and files[0].size <= _BYTES_SOONER_SCANNED
+    return is_small and source.rows <= max(keys * _ROWS_A_KEY, ROW_GROUP_ROWS)
 
 
 @contextmanager
