@@ -51,7 +51,7 @@ def places_among(unique: pl.Series, values: pl.Series) -> pl.Series | None:
 def runs(starts: Array, lengths: Array) -> Array:
     """All the numbers of these runs, one run after another."""
     before = np.cumsum(lengths) - lengths
-    return np.repeat(starts - before, lengths) + np.arange(lengths.sum())
+    return np.asarray(np.repeat(starts - before, lengths) + np.arange(lengths.sum()))
 
 
 def distinct(ascending: Array) -> Array:

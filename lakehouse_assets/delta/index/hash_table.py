@@ -42,7 +42,7 @@ def encode_table(keys: pl.DataFrame) -> bytes:
     directory = np.zeros(count + 1, _BUCKET)
     directory["start"][1:] = np.cumsum(sizes)
     directory["checksum"][:-1] = _checksums(np.arange(count), sizes, entries)
-    return directory.tobytes() + entries.tobytes()
+    return b"".join([directory.tobytes(), entries.tobytes()])
 
 
 def candidates(table: memoryview, rows: int, wanted: Array) -> Array:
@@ -91,4 +91,4 @@ def _checksums(buckets: Array, sizes: Array, entries: Array) -> Array:
     np.cumsum(entries, dtype=np.uint32, out=totals[1:])
     ends = np.cumsum(sizes)
     salts = ((buckets + 1) * 0x9E3779B1 + sizes * 0x85EBCA6B).astype(np.uint32)
-    return totals[ends] - totals[ends - sizes] + salts
+    return np.asarray(totals[ends] - totals[ends - sizes] + salts)

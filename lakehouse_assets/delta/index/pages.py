@@ -94,12 +94,12 @@ class PagedColumn:
 
     @cached_property
     def _firsts(self) -> Array:
-        return np.cumsum(self._rows) - self._rows
+        return np.asarray(np.cumsum(self._rows) - self._rows)
 
     def _skipped(self, chosen: Array) -> Array:
         """For each of these pages, the rows before it that are in none of them."""
         rows = self._rows[chosen]
-        return self._firsts[chosen] - (np.cumsum(rows) - rows)
+        return np.asarray(self._firsts[chosen] - (np.cumsum(rows) - rows))
 
     def _spliced(self, chosen: Array) -> bytes:
         """A Parquet file of these pages, with a row group for each dictionary that they use."""

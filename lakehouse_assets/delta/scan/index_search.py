@@ -182,7 +182,8 @@ def _from_span(source: Reader, file: DataFile, places: pl.Series) -> pl.DataFram
     """Read all rows from the first to the last in one query, and take the wanted ones."""
     first, whole = places[0], DataFile({**file.action, "deletionVector": None})
     rows = source.positioned(whole).slice(first, places[-1] - first + 1).select(*source.schema)
-    return rows.collect()[places - first].hstack([places])
+    found: pl.DataFrame = rows.collect()[places - first]
+    return found.hstack([places])
 
 
 def _from_row_groups(
