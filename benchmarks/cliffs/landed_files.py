@@ -79,12 +79,17 @@ def tick(folder):
     from benchmarks.idle import instance_in
 
     storage = lh.Storage(root=folder / "lake", landing=landing_of(folder))
-    defs = lh.build_definitions(raw, storage=storage)
-    context = dg.build_sensor_context(
-        instance=instance_in(folder), definitions=defs, resources=defs.resources
-    )
+    defs, instance = lh.build_definitions(raw, storage=storage), instance_in(folder)
     sensor = defs.resolve_sensor_def("lakehouse_landing")
-    return lambda: len(sensor.evaluate_tick(context).run_requests)
+
+    def run():
+        with dg.build_sensor_context(
+            instance=instance, definitions=defs, resources=defs.resources
+        ) as context:
+            return len(sensor.evaluate_tick(context).run_requests)
+
+    run()  # The first sets up Dagster's storage, which a daemon does once.
+    return run
 
 
 def in_a_bucket(count):
