@@ -199,3 +199,27 @@ def test_commits_to_an_input_do_not_restart_a_refresh(lake, tmp_path, rival):
     starts, _ = rival(table, [lambda: [MOVES[it](lake.table(RAW), 1) for it in "aCAc"]])
     lake.refresh(LATEST)
     assert (len(starts), own_rows(table)) == (1, KINDS["upsert"][1])
+
+
+@slow
+def test_updates_and_deletes_do_not_restart_an_append(lake, tmp_path, rival):
+    dataset, _ = KINDS["append"]
+    table = loaded(lake, tmp_path, dataset)
+    edits = [
+        lambda: table.delete(pl.col("id") == 2),
+        lambda: DeltaTable(table.uri).update({"seq": "7"}, predicate="id = 3"),
+    ]
+    starts, _ = rival(table, edits)
+    lake.refresh(dataset)
+    assert (len(starts), own_rows(table)) == (1, [(1, 1), (2, 2), (3, 7), (4, 2)])
+
+
+@slow
+def test_restore_restarts_an_append(lake, tmp_path, rival):
+    dataset, expected = KINDS["append"]
+    table = loaded(lake, tmp_path, dataset)
+    lake.refresh(dataset)
+    land(tmp_path, "3.csv", "id,seq\n5,3\n")
+    starts, _ = rival(table, [lambda: DeltaTable(table.uri).restore(0)])
+    lake.refresh(dataset)
+    assert (len(starts), own_rows(table)) == (2, [*expected, (5, 3)])

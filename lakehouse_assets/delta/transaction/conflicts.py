@@ -10,6 +10,7 @@ from lakehouse_assets.delta.state.files import STATE_APP
 
 COMPACTIONS = ("OPTIMIZE", "REORG")
 """The operations of ours that commit the state again as it was."""
+_EDITS = ("WRITE", "DELETE", "UPDATE", "MERGE")
 _REDEFINITIONS = ("metaData", "protocol", "domainMetadata")
 
 ReadPredicate = Callable[[Sequence[DataFile]], Sequence[DataFile]]
@@ -30,6 +31,8 @@ class Footprint:
     """It has a state, and files that were written as the table was defined before still fit."""
     takes_appends: bool = False
     """With `takes_files`: a blind append that came first may count as coming just after it."""
+    takes_edits: bool = False
+    """With `takes_files`: it read no row and removes none, so no change of rows concerns it."""
     can_rebase: bool = False
     """With `takes_files`: its deletes can follow their rows through a compaction."""
 
@@ -40,7 +43,9 @@ class Footprint:
         if any(file.path in taken for file in self.removed) and not (is_moved and self.can_rebase):
             return "changed a file that this write changes too"
         if self.has_state:
-            if is_moved or (self.takes_files and self.takes_appends and _is_blind_append(winner)):
+            is_edit = self.takes_edits and winner.operation in _EDITS and _is_plain(winner)
+            is_append = self.takes_appends and _is_blind_append(winner)
+            if is_moved or (self.takes_files and (is_edit or is_append)):
                 return None
             return "came between this refresh and the version that it read"
         if any(winner.of_kind(kind) for kind in _REDEFINITIONS):
@@ -74,11 +79,15 @@ def _only_moves_rows(commit: Commit) -> bool:
 
 def _is_blind_append(commit: Commit) -> bool:
     """Whether it adds rows without having read any. delta-rs says so only by its mode."""
-    if _has_state(commit) or any(map(commit.of_kind, ("remove", *_REDEFINITIONS))):
+    if not _is_plain(commit) or commit.of_kind("remove"):
         return False
     is_append = commit.operation == "WRITE" and commit.parameters.get("mode") == "Append"
     is_blind = commit.info.get("isBlindAppend", is_append) is True
     return is_blind and all(file.changes_data for file in commit.files("add"))
+
+
+def _is_plain(commit: Commit) -> bool:
+    return not (_has_state(commit) or any(map(commit.of_kind, _REDEFINITIONS)))
 
 
 def _has_state(commit: Commit) -> bool:

@@ -136,9 +136,10 @@ class Draft:
         redefines |= self.new_clustering is not None
         may_widen = is_refresh and self.new_clustering is None
         is_wider = bool(may_widen and read and only_adds_columns(read.metadata, self.metadata))
+        streaming = StreamingState.of(state.content) if state and is_refresh else None
+        is_log = streaming is not None and not streaming.write.keys
         # Readers of an appended table take the commit of its reset for all of its rows.
-        streaming = StreamingState.of(state.content) if state else None
-        starts_log = streaming and not streaming.write.keys and parameters.get("mode") == "rebuild"
+        starts_log = is_log and parameters.get("mode") == "rebuild"
         return Footprint(
             files_seen=read.files if read else (),
             read_predicate=self.read_predicate,
@@ -148,13 +149,14 @@ class Draft:
             redefines=redefines,
             takes_files=state is not None and (not redefines or is_wider),
             takes_appends=(is_refresh or operation in COMPACTIONS) and not starts_log,
+            takes_edits=is_log and not (starts_log or self.files.leaving),
             can_rebase=is_refresh and not (self.files.moved_out or self.files.restored),
         )
 
     def _caught_up(
         self, base: Snapshot | None, footprint: Footprint, appends: list[Commit]
     ) -> Snapshot | None:
-        """Advance to the latest version, and list the appends that a state must own up to."""
+        """Advance to the latest version, and list the changes that a state must own up to."""
 
         def objection(winner: Commit) -> str | None:
             if self.state and winner.changes_data:
