@@ -5,6 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import groupby
 from typing import ClassVar
 
 import pyarrow as pa
@@ -200,9 +201,28 @@ class Log:
             {kind: action}
             for kind in table.column_names
             for chunk in table[kind].chunks
-            for action in chunk.to_pylist(maps_as_pydicts="lossy")
-            if action is not None
+            for run in _without_nulls(chunk)
+            for action in run.to_pylist(maps_as_pydicts="lossy")
         ]
+
+
+def _without_nulls(values: pa.Array) -> Iterator[pa.Array]:
+    """The runs of values. Most rows of an old table's checkpoint are removes, and so null here.
+
+    `drop_null` would import pyarrow.compute, which takes longer than all the rest.
+    """
+    if values.null_count in (0, len(values)):
+        yield values.slice(values.null_count)
+        return
+    bits = [None, values.buffers()[0]]
+    start = 0
+    for is_valid, run in groupby(
+        pa.Array.from_buffers(pa.bool_(), len(values), bits, offset=values.offset).to_pylist()
+    ):
+        length = len(list(run))
+        if is_valid:
+            yield values.slice(start, length)
+        start += length
 
 
 def _stamp(data: bytes, tag: str) -> str:
