@@ -50,8 +50,11 @@ def _columns_used(schema: pl.Schema, plan: Callable[[pl.LazyFrame], pl.LazyFrame
     """Those that Polars asks of a source that has no rows."""
     asked: set[str] = set()
 
-    def note(columns: list[str] | None, *_: object) -> Iterator[pl.DataFrame]:
-        asked.update(columns or schema)
+    def note(
+        columns: list[str] | None, where: pl.Expr | None, *_: object
+    ) -> Iterator[pl.DataFrame]:
+        # A plan with a lookup runs queries of its own, which may push a filter down.
+        asked.update(columns or schema, () if where is None else where.meta.root_names())
         yield pl.DataFrame(schema=schema).select(columns or schema.names())
 
     source = register_io_source(note, schema=schema)
