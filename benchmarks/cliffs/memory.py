@@ -45,7 +45,7 @@ def open_lake(folder):
 
 def land(folder, day, ids):
     """No two texts of a row group are equal, and each shrinks about ten times in Parquet."""
-    start = pl.concat_str((pl.int_range(GROUP_ROWS) + day).hash(seed) for seed in range(10))
+    start = pl.concat_str((pl.int_range(GROUP_ROWS) * 10 + day).hash(seed) for seed in range(10))
     text = pl.select(text=pl.concat_str([start.str.pad_end(200, ".")] * (ROW_BYTES // 200)))
     block = text.with_columns(id=pl.lit(0, pl.Int64), day=pl.lit(day, pl.Int64)).to_arrow()
     (folder / "landing").mkdir(parents=True, exist_ok=True)
@@ -120,13 +120,14 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--large", type=float, default=10, help="GB for the two upserts; or 0")
     parser.add_argument("--small", type=float, default=0.6, help="GB for every kind of work; or 0")
+    parser.add_argument("--only", nargs="+", default=[*TABLES], help="tables for --small")
     options, lines = parser.parse_args(), []
     with tempfile.TemporaryDirectory() as scratch:
         if options.large:
             lines += run(Path(scratch, "a/large"), [*TABLES][:2], options.large, is_scattered=False)
             shutil.rmtree(Path(scratch, "a"))
         if options.small:
-            lines += run(Path(scratch, "small"), [*TABLES], options.small, is_scattered=True)
+            lines += run(Path(scratch, "small"), options.only, options.small, is_scattered=True)
     print_table(["Work", "GB in memory", "Keys", "Seconds", "Peak MB", "Target"], lines)
 
 
