@@ -23,7 +23,7 @@ _SAMPLE_ROWS, _FEW_VALUES = 1024, 128
 # A file with fewer rows and bytes is read whole as soon as an index is searched.
 _ROWS_WORTH_INDEXING, _BYTES_WORTH_INDEXING = 32 * 1024, 4 << 20
 # A lookup decodes a page of each column for a row. With smaller ones, scans would suffer.
-_PAGE_ROWS, _PAGE_BYTES = 2048, 8 << 10
+_PAGE_ROWS, _PAGE_BYTES = 1024, 8 << 10
 
 
 def parquet_bytes(rows: pl.DataFrame, footer: dict[str, str] | None = None) -> memoryview:
