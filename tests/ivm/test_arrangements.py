@@ -14,6 +14,8 @@ import lakehouse_assets as lh
 from lakehouse_assets.delta.operations import sorted_runs
 from lakehouse_assets.ivm.arrangements import ranking, reserve
 from lakehouse_assets.refresh.view import arrangements
+from tests.compatibility import measures
+from tests.compatibility.test_stored import unpacked
 
 SOURCE = lh.external("source.rows")
 SWITCHES = {"delta.enableChangeDataFeed": "true", "delta.enableDeletionVectors": "true"}
@@ -244,3 +246,19 @@ def test_erasure_leaves_no_value_in_an_arrangement(lake, tmp_path):
     (tmp_path / "landing/people.parquet").unlink()
     lake.erase(views, where=col("text") == "person90@example.com")
     assert holders() == []
+
+
+@pytest.mark.slow
+def test_views_of_the_first_release_are_arranged_with_no_rebuild(lake, tmp_path, monkeypatch):
+    monkeypatch.setattr(arrangements, "_FEWEST_ROWS", 4)
+    unpacked("format-1-measures", tmp_path)
+    views = [measures.largest, measures.above_median]
+    lake.refresh(views)
+    for number in range(measures.DELIVERIES, measures.DELIVERIES + 3):
+        measures.deliver(tmp_path, number)
+        reports = lake.refresh(views)
+        rows = lake.table(measures.readings).scan()
+        for view in views:
+            assert reports[view.name].mode == "incremental"
+            assert spelled(lake.table(view).scan()) == spelled(view(rows))
+    assert all("read only the change" in reports[view.name].reason for view in views)

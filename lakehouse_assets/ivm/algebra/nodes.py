@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 import polars as pl
 
@@ -190,13 +191,17 @@ def conformed(rows: pl.LazyFrame, schema: Mapping[str, pl.DataType]) -> pl.LazyF
     have = rows.collect_schema()
     if have == schema:
         return rows
-    missing = [
-        pl.lit(None, dtype).alias(name) for name, dtype in schema.items() if name not in have
-    ]
+    missing = [_null(name, dtype) for name, dtype in schema.items() if name not in have]
     casts = {name: dtype for name, dtype in schema.items() if have.get(name, dtype) != dtype}
     extra = [name for name in have if name not in schema]
     rows = rows.with_columns(missing) if missing else rows
     return (rows.cast(casts) if casts else rows).select(*schema, *extra)  # type: ignore[arg-type]
+
+
+@lru_cache(1024)
+def _null(name: str, dtype: pl.DataType) -> pl.Expr:
+    """A typed literal is slow to make, and a refresh needs the same ones at every operator."""
+    return pl.lit(None, dtype).alias(name)
 
 
 def push_keys(node: Node, keys: pl.DataFrame | None, number: int) -> pl.DataFrame | None:

@@ -22,6 +22,9 @@ class Tables(Protocol):
     def rows(self, source: int, columns: Sequence[str], keys: pl.DataFrame | None) -> pl.LazyFrame:
         """An input's current rows."""
 
+    def is_tiny(self, source: int) -> bool:
+        """Whether an input is so small that keys would narrow it at a loss."""
+
     def state(self, node: Keyed, keys: pl.DataFrame | None) -> pl.LazyFrame:
         """An operator's state as the last refresh left it."""
 
@@ -35,3 +38,6 @@ class Flow(Protocol):
     def change(self, node: Node) -> Change: ...
 
     def rows(self, node: Node, keys: pl.DataFrame | None) -> pl.LazyFrame: ...
+
+    def whole(self, node: Node) -> pl.DataFrame | None:
+        """All of the node's current rows, if they come of tiny inputs alone."""

@@ -31,7 +31,10 @@ def rows(flow: Flow, node: Join, keys: pl.DataFrame | None) -> pl.LazyFrame:
     if not options:
         return run(flow.plan, node, [flow.rows(child, None) for child in node.inputs])
     side = max(options, key=lambda each: options[each].height)
-    own = flow.rows(node.inputs[side], options[side]).collect()
+    found = flow.rows(node.inputs[side], options[side])
+    if (tiny := flow.whole(node.inputs[1 - side])) is not None:
+        return _joined(flow, node, side, found, tiny)
+    own = found.collect()
     other = flow.rows(node.inputs[1 - side], partners(node, side, own))
     return _joined(flow, node, side, own, other)
 
@@ -83,7 +86,11 @@ def _full(flow: Flow, node: Join) -> tuple[list[pl.LazyFrame], list[pl.LazyFrame
 
 
 def _joined(
-    flow: Flow, node: Join, side: int, own: pl.DataFrame, other: pl.DataFrame | pl.LazyFrame
+    flow: Flow,
+    node: Join,
+    side: int,
+    own: pl.DataFrame | pl.LazyFrame,
+    other: pl.DataFrame | pl.LazyFrame,
 ) -> pl.LazyFrame:
     inputs = [own.lazy(), other.lazy()]
     return run(flow.plan, node, inputs[::-1] if side else inputs)

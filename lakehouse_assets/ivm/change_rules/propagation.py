@@ -17,7 +17,16 @@ from lakehouse_assets.ivm.algebra.multisets import (
     having_keys,
     lacking_keys,
 )
-from lakehouse_assets.ivm.algebra.nodes import Constant, Join, Keyed, Node, Source, Union, push_keys
+from lakehouse_assets.ivm.algebra.nodes import (
+    Constant,
+    Join,
+    Keyed,
+    Node,
+    Source,
+    Union,
+    bottom_up,
+    push_keys,
+)
 from lakehouse_assets.ivm.algebra.view_plan import ViewPlan
 from lakehouse_assets.ivm.change_rules import join_rules, keyed_rules
 from lakehouse_assets.ivm.change_rules.flow import Tables
@@ -53,6 +62,7 @@ class Propagation:
         self.plan, self.tables = plan, tables
         self.replacements: dict[Keyed, Replacement] = {}
         self._changes: dict[Node, Change] = {}
+        self._wholes: dict[Node, pl.DataFrame] = {}
 
     def change(self, node: Node) -> Change:
         if node not in self._changes:
@@ -81,8 +91,22 @@ class Propagation:
                 parts = [self.rows(child, _shared(keys, child.schema)) for child in node.inputs]
                 rows = run(self.plan, node, parts)
             case _:
-                rows = run(self.plan, node, [self.rows(node.inputs[0], push_keys(node, keys, 0))])
+                pushed = push_keys(node, keys, 0)
+                rows = run(self.plan, node, [self.rows(node.inputs[0], pushed)])
+                if keys is not None and pushed is not None and pushed.width == keys.width:
+                    return rows  # Its input has matched all of the keys.
         return rows if keys is None else having_keys(rows, keys)
+
+    def whole(self, node: Node) -> pl.DataFrame | None:
+        if node not in self._wholes:
+            sources = [it for it in bottom_up(node) if isinstance(it, Source | Constant)]
+            # A join of more than two could be large.
+            if len(sources) > 2 or not all(
+                isinstance(it, Source) and self.tables.is_tiny(it.number) for it in sources
+            ):
+                return None
+            (self._wholes[node],) = collect_small(self.rows(node, None))
+        return self._wholes[node]
 
     def _change(self, node: Node) -> Change:
         if isinstance(node, Source):

@@ -38,6 +38,9 @@ class InMemoryTables:
     def rows(self, source: int, columns: Sequence[str], keys: pl.DataFrame | None) -> pl.LazyFrame:
         return _narrowed(self._now[source][list(columns)], keys)
 
+    def is_tiny(self, source: int) -> bool:
+        return False  # The lookups are among what is checked.
+
     def state(self, node: Keyed, keys: pl.DataFrame | None) -> pl.LazyFrame:
         return _narrowed(self._states[node], keys)
 

@@ -50,14 +50,16 @@ class StoredArrangements(Arrangements):
     def is_worth(self, node: Keyed | Join) -> bool:
         child = arranged_input(node)
         rows = self._rows(child)
-        if not self._may_build or rows < _FEWEST_ROWS:
+        if not self._may_build:
+            return False
+        if isinstance(node, Keyed) and node.reach:  # A reserve is small, and soon pays.
+            return rows >= _FEWEST_ROWS // 10 and abs(node.reach) <= max(rows // 100, 100)
+        if rows < _FEWEST_ROWS:
             return False
         if isinstance(node, Join):
             keys = node.keys[1 - node.linear_sides[0]]
             columns = {key.column for key in keys if key.column}
             return rows * len(keys) <= _MOST_VALUES and not self._is_found_by(child, columns)
-        if node.reach:
-            return abs(node.reach) <= max(rows // 100, 100)
         if rows * len(self._plan.needed[child]) > _MOST_VALUES:
             return False
         columns = {key.column for key in node.keys.values() if key.column}

@@ -43,7 +43,8 @@ from lakehouse_assets.refresh.view.arrangements import StoredArrangements
 from lakehouse_assets.state.records import Parts
 
 # In one file of this size, with a key for every so many rows, a lookup has little to skip.
-_BYTES_SOONER_SCANNED, _ROWS_A_KEY = 8 << 20, 256
+_BYTES_SOONER_SCANNED, _ROWS_A_KEY = 16 << 20, 256
+_TINY_ROWS = 256
 
 
 class Increment:
@@ -89,6 +90,10 @@ class Increment:
         notes = self._read_whole if found.height == pinned.rows else self._searched
         notes[pinned.snapshot.name] = None
         return without(found, *PLACE).lazy()
+
+    def is_tiny(self, source: int) -> bool:
+        pinned = self._inputs[source]
+        return len(pinned.snapshot.files) == 1 and pinned.rows <= _TINY_ROWS
 
     def state(self, node: Keyed, keys: pl.DataFrame | None) -> pl.LazyFrame:
         return self._states[node].scan(keys)
