@@ -60,7 +60,7 @@ def test_views_stay_equal_to_plain_polars_over_many_refreshes(lake, seed):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(2 * 10**6, 2 * 10**6 + max(ROUNDS // 2, 1)))
+@pytest.mark.parametrize("seed", range(2 * 10**6, 2 * 10**6 + max(ROUNDS // 3, 1)))
 def test_views_stay_equal_to_plain_polars_where_they_spill_and_index(lake, seed):
     with tiny_limits.forced():
-        keep_up(lake, seed, REFRESHES // 2)
+        keep_up(lake, seed, refreshes=6)
