@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 import xxhash
 
 from lakehouse_assets.delta.protocol.action_validation import flaw
-from lakehouse_assets.delta.protocol.actions import Commit, DataFile, Json
+from lakehouse_assets.delta.protocol.actions import Commit, DataFile, Json, parse_json
 from lakehouse_assets.errors import StorageError
 from lakehouse_assets.model.quoting import foreign
 from lakehouse_assets.storage.caching import SharedCache
@@ -167,7 +167,7 @@ class Log:
     def _parse(self, path: str, data: bytes) -> list[Json]:
         lines = data.split(b"\n")
         try:
-            actions = [dict(json.loads(line)) for line in lines if line.strip()]
+            actions = [dict(parse_json(line)) for line in lines if line.strip()]
         except (ValueError, TypeError):
             actions = []
         if not actions:

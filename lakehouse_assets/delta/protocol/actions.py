@@ -9,6 +9,8 @@ from functools import cached_property
 from typing import Any
 from urllib.parse import unquote
 
+import msgspec
+
 Json = dict[str, Any]
 OUR_DATA_FILE = re.compile(r"(.*/)?part-\d{5}-[0-9a-f-]{36}\.\w+\.parquet")
 """Matches the path of a data file that we wrote."""
@@ -24,6 +26,15 @@ _FILE_FIELDS = (
     "defaultRowCommitVersion",
 )
 _MERGED_ROWS = ("numTargetRowsInserted", "numTargetRowsUpdated", "numTargetRowsDeleted")
+_DECODE, _DECODE_EXACTLY = msgspec.json.decode, msgspec.json.Decoder(float_hook=Decimal).decode
+
+
+def parse_json(text: str | bytes, *, exactly: bool = False) -> Any:
+    """As `json.loads`, but several times quicker. With `exactly`, a fraction is a `Decimal`."""
+    try:
+        return _DECODE_EXACTLY(text) if exactly else _DECODE(text)
+    except (msgspec.DecodeError, UnicodeError):  # It refuses NaN, and half a surrogate pair.
+        return json.loads(text, parse_float=Decimal if exactly else None)
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,7 +74,7 @@ class DataFile:
     @cached_property
     def statistics(self) -> Json:
         try:
-            return dict(json.loads(self.action.get("stats") or "{}", parse_float=Decimal))
+            return dict(parse_json(self.action.get("stats") or "{}", exactly=True))
         except (ValueError, TypeError):
             return {}
 
