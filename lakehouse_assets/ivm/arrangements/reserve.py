@@ -8,6 +8,7 @@ import polars as pl
 from lakehouse_assets.ivm.algebra.multisets import Change, by_sign, collect_small, consolidate
 from lakehouse_assets.ivm.algebra.nodes import Keyed, SortKey, in_order
 from lakehouse_assets.ivm.arrangements.store import Arrangements, present, weighted
+from lakehouse_assets.ivm.errors import Unprovable
 
 _SPARE_ROWS = 2000
 _IS_EDGE = "__lh_is_edge"
@@ -33,7 +34,9 @@ class Reserve:
         added, removed = collect_small(
             *map(_unmarked, (change.added.lazy(), change.removed.lazy()))
         )
-        candidates = pl.concat([consolidate(before, removed).added, added])
+        left = consolidate(before, removed)
+        self._check_beyond(before.filter(_IS_EDGE), left.removed)
+        candidates = pl.concat([left.added, added])
         held = self._cut(*collect_small(self._first(candidates.lazy())))
         if held[_IS_EDGE].any() and held.height <= abs(self.reach):
             held = self._cut(self._first(_unmarked(everything())).collect())
@@ -43,6 +46,13 @@ class Reserve:
     @property
     def _size(self) -> int:
         return 2 * abs(self.reach) + _SPARE_ROWS
+
+    def _check_beyond(self, edge: pl.DataFrame, missed: pl.DataFrame) -> None:
+        """Removed rows that were not held cannot have come before the edge."""
+        if missed.height:
+            (first,) = collect_small(self._first(pl.concat([edge, missed]).lazy()).head(1))
+            if not consolidate(first.drop(_IS_EDGE), edge.drop(_IS_EDGE)).is_empty:
+                raise Unprovable("a row to be removed is not among the top rows")
 
     def _first(self, rows: pl.LazyFrame) -> pl.LazyFrame:
         # Ties go by the other columns, and the edge comes after the rows that equal it.

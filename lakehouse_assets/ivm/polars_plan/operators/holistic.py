@@ -58,7 +58,8 @@ def read_ends(name: str, raw: Raw, schema: pl.Schema) -> Ends | None:
 
     value = encode_expression(inner)
     (dtype,) = placeholder(schema).select(value).collect_schema().dtypes()
-    return Ends(name, "holistic", value, dtype, dtype, reach=reach, aggregate=aggregate)
+    ends = Ends(name, "holistic", value, dtype, dtype, reach=reach, aggregate=aggregate)
+    return ends if ends.is_adjustable else None
 
 
 def quantile_options(raw: Raw) -> tuple[float, str]:
