@@ -7,7 +7,6 @@ import polars as pl
 from lakehouse_assets.delta.log.files import Log
 from lakehouse_assets.delta.operations import sorted_runs
 from lakehouse_assets.delta.scan.index_search import indexed_key
-from lakehouse_assets.delta.scan.locality import lies_in_order
 from lakehouse_assets.delta.scan.scanning import reader
 from lakehouse_assets.delta.transaction.transaction import Transaction
 from lakehouse_assets.ivm.algebra.evaluation import Scan, each_operator
@@ -16,6 +15,7 @@ from lakehouse_assets.ivm.algebra.view_plan import ViewPlan
 from lakehouse_assets.ivm.arrangements.choice import arranged_input, arrangements_of, lacking
 from lakehouse_assets.ivm.arrangements.store import Arrangements
 from lakehouse_assets.refresh.steps.cursors import Input
+from lakehouse_assets.refresh.view.locality import lies_in_order
 from lakehouse_assets.state.records import Parts
 
 # A smaller input is sooner read than arranged. A larger one would not be sorted in memory.
