@@ -2,7 +2,7 @@
 
 import io
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import Executor, Future, wait
+from concurrent.futures import Executor, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from threading import Lock
@@ -17,11 +17,11 @@ from lakehouse_assets.model.locations import is_url
 from lakehouse_assets.storage.backoff import attempts
 from lakehouse_assets.storage.caching import SharedCache
 from lakehouse_assets.storage.connection import Connection, connect, provider_of, tag_of
-from lakehouse_assets.storage.store import fetch_each
 from lakehouse_assets.storage.store_protocol import StoredFile
 
 _PART_BYTES = 16 << 20
 _SWAP_ATTEMPTS = 50
+_DELETES_AT_ONCE = 16
 # Reading a file in ranges takes three round trips or more, in which about this much arrives.
 _SMALL_FILE_BYTES, _PREFETCHED_BYTES = 4 << 20, 32 << 20
 
@@ -140,7 +140,8 @@ class ObjectStore:
         except FileNotFoundError:
             # Azure and GCS refuse a missing object, and the client then gives up on the rest.
             if len(paths) > 1:
-                list(fetch_each(self, self.delete, paths))
+                with ThreadPoolExecutor(_DELETES_AT_ONCE) as pool:
+                    list(pool.map(self.delete, paths))
 
     def names(self, folder: str) -> list[str]:
         with self._connection.as_os_errors():

@@ -33,7 +33,7 @@ def opened(server, name="lake"):
 
 def test_a_bucket_is_maintained_like_a_folder(server):
     place, lake = opened(server)
-    raw = lh.bronze("raw", lh.Files("*.csv"))
+    raw = lh.bronze("raw", lh.Files("*.csv", header_row=1))
     shops = lh.silver(raw, name="shops", write=lh.Upsert("shop"), partition_by="city")(
         lambda rows: rows.select("shop", "city", "_delivery")
     )

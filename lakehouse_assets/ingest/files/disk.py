@@ -11,9 +11,10 @@ from contextlib import ExitStack, contextmanager, suppress
 from itertools import compress, islice, starmap
 from operator import attrgetter
 from pathlib import Path
+from types import SimpleNamespace
 
-import numpy as np
 import polars as pl
+import pyarrow as pa
 
 from lakehouse_assets.ingest.files.found import FoundFiles
 from lakehouse_assets.ingest.names.patterns import MARKER, name_test
@@ -75,8 +76,11 @@ class _Walk:
             self.visit(f"{folder}{name}/", f"{shown}{name}/", left)
 
     def frame(self) -> pl.DataFrame:
-        numbers = np.frombuffer(self.numbers, np.int64).reshape(-1, 4)
-        size, modified, changed, inode = map(pl.Series, numbers.T.copy())
+        buffers = [None, pa.py_buffer(self.numbers)]
+        flat = pa.Array.from_buffers(pa.int64(), 4 * len(self.names), buffers)
+        # Handed a pyarrow array itself, Polars first imports pyarrow.compute.
+        numbers = pl.Series(SimpleNamespace(__arrow_c_array__=flat.__arrow_c_array__))
+        size, modified, changed, inode = (numbers.gather_every(4, at) for at in range(4))
         inode &= (1 << 63) - 1
         return pl.select(
             name=pl.Series(self.names, dtype=pl.String),
