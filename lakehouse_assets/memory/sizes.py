@@ -21,7 +21,8 @@ def even_places(rows: pl.DataFrame, count: int) -> pl.Series:
     """The numbers of `count` rows that lie equally many bytes apart. A wide row may repeat."""
     ends = _row_bytes(rows).cum_sum()
     marks = (pl.int_range(count, eager=True) + 0.5) * (ends[-1] / count)
-    return ends.search_sorted(marks).clip(upper_bound=rows.height - 1)
+    places: pl.Series = ends.search_sorted(marks)
+    return places.clip(upper_bound=rows.height - 1)
 
 
 def chunks(rows: pl.DataFrame, most: int) -> Iterator[pl.DataFrame]:
@@ -69,5 +70,5 @@ def _value_bytes(values: pl.Series) -> pl.Series | float:
         return _row_bytes(values.struct.unnest())
     if values.dtype == pl.List:
         lengths = values.list.len().fill_null(0).cast(pl.Float64) + 1
-        return lengths * (values.estimated_size() / max(lengths.sum(), 1))
+        return lengths * (values.estimated_size() / max(float(lengths.sum()), 1))
     return values.estimated_size() / max(len(values), 1)

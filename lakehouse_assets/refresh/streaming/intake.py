@@ -38,7 +38,6 @@ from lakehouse_assets.refresh.streaming.inputs.new_rows import NewRows, from_fee
 from lakehouse_assets.refresh.streaming.inputs.order import (
     has_deliveries,
     history,
-    in_arrival_order,
 )
 from lakehouse_assets.refresh.streaming.modes.append import Appended
 from lakehouse_assets.refresh.streaming.modes.mode import Fields, KeyedMode, WriteMode
@@ -47,6 +46,7 @@ from lakehouse_assets.refresh.streaming.retractions import Retractions, deleted_
 from lakehouse_assets.refresh.streaming.snapshots.intake import SnapshotIntake
 from lakehouse_assets.refresh.streaming.snapshots.series import Snapshots
 from lakehouse_assets.refresh.streaming.snapshots.source import SnapshotSource
+from lakehouse_assets.refresh.streaming.sorting import in_arrival_order
 from lakehouse_assets.refresh.streaming.spilling import SpilledEvents
 from lakehouse_assets.state.tables import StreamingState
 

@@ -33,7 +33,7 @@ from lakehouse_assets.refresh.streaming.events.placeholders import (
     mentions,
     placeholder_tests,
 )
-from lakehouse_assets.refresh.streaming.inputs.order import in_arrival_order
+from lakehouse_assets.refresh.streaming.sorting import in_arrival_order
 
 _LACKS = "__lh_lacks_"
 _RESCUED = "_rescued"

@@ -20,7 +20,7 @@ from lakehouse_assets.delta.scan.changes import IS_ADDED, Changes
 from lakehouse_assets.delta.scan.footprints import files_of, rough_bound
 from lakehouse_assets.delta.state.files import standing
 from lakehouse_assets.delta.transaction.transaction import Transaction
-from lakehouse_assets.ivm.streaming.arrival import ARRIVAL, BATCH, LANE, ROW, is_out_of_order
+from lakehouse_assets.ivm.streaming.arrival import ARRIVAL, BATCH, LANE, ROW
 from lakehouse_assets.memory import budget
 from lakehouse_assets.memory.sorting import sorted_by
 from lakehouse_assets.refresh.steps.erasing import without_redactions
@@ -76,11 +76,6 @@ def history(snapshot: Snapshot) -> Changes:
 def are_few(changes: Changes) -> bool:
     """Whether the log shows the changes to be small enough to take at once."""
     return changes.size() <= _FEW_ROWS and rough_bound(files_of(changes)) <= budget.SLICE_BYTES // 2
-
-
-def in_arrival_order(rows: pl.LazyFrame) -> pl.LazyFrame:
-    """As `by_arrival`, for rows that may not fit in memory."""
-    return sorted_by(rows, [BATCH, ROW]) if is_out_of_order(rows) else rows
 
 
 def marked_feed(changes: Changes, *, is_erasing: bool) -> pl.LazyFrame:
