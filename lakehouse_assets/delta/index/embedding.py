@@ -17,7 +17,7 @@ from xxhash import xxh3_64_intdigest
 
 from lakehouse_assets.delta.index.arrays import Array, is_whole_number, numbers
 from lakehouse_assets.delta.index.hash_table import encode_table, is_hashable
-from lakehouse_assets.delta.index.pages import list_pages
+from lakehouse_assets.delta.index.pages import first_rows, list_pages
 
 BOUNDS = np.dtype([("low", "<i8"), ("high", "<i8")])
 
@@ -35,6 +35,9 @@ class ColumnIndex(msgspec.Struct, frozen=True):
     """Its `PAGE` records."""
     bounds: memoryview | None = None
     """Of whole numbers: the `BOUNDS` of each data page, in which a null counts as zero."""
+    is_run: memoryview | None = None
+    """With those, a byte for each data page: whether it counts from its low bound to its high."""
+    has_nulls: bool = True
 
 
 class Index(msgspec.Struct, frozen=True):
@@ -68,7 +71,12 @@ def add_index(file: io.BytesIO, rows: pl.DataFrame, sorted_by: Sequence[str]) ->
     if key and not is_dense and rows.height < _MOST_HASHED_ROWS:
         table = encode_table(rows[key])
     columns = {
-        name: ColumnIndex(_bytes(found), _bytes(bounds[name]) if name in bounds else None)
+        name: ColumnIndex(
+            _bytes(found),
+            _bytes(bounds[name]) if name in bounds else None,
+            _bytes(_runs(rows[name], found)) if name in bounds else None,
+            rows[name].has_nulls(),
+        )
         for name, found in pages.items()
     }
     padding = bytes(-start % 8)  # NumPy is slow on numbers that are not aligned.
@@ -105,12 +113,19 @@ def _bytes(records: Array) -> memoryview:
 
 
 def _bounds(values: pl.Series, pages: Array) -> Array:
-    heights = pages["rows"][pages["rows"] > 0].astype(np.int64)
-    stored, firsts = numbers(values), np.cumsum(heights) - heights
+    stored, firsts = numbers(values), first_rows(pages)
     bounds = np.empty(len(firsts), BOUNDS)
     bounds["low"] = np.minimum.reduceat(stored, firsts)
     bounds["high"] = np.maximum.reduceat(stored, firsts)
     return bounds
+
+
+def _runs(values: pl.Series, pages: Array) -> Array:
+    stored, firsts = numbers(values), first_rows(pages)
+    follows = np.ones(len(stored), bool)
+    follows[1:] = (stored[1:] > stored[:-1]) & (stored[1:] - stored[:-1] == 1)
+    follows[firsts] = True
+    return np.asarray(np.logical_and.reduceat(follows, firsts) & (not values.has_nulls()))
 
 
 def _is_dense(bounds: Array, rows: int) -> bool:

@@ -9,10 +9,10 @@ import numpy as np
 import polars as pl
 import pyarrow.parquet as pq
 
-from lakehouse_assets.delta.index.arrays import Array, as_series, runs
+from lakehouse_assets.delta.index.arrays import Array, as_series, numbers, runs
 from lakehouse_assets.delta.index.embedding import BOUNDS, Index, flat_leaves, read_index
 from lakehouse_assets.delta.index.hash_table import candidates
-from lakehouse_assets.delta.index.pages import PAGE, PagedColumn
+from lakehouse_assets.delta.index.pages import PAGE, PagedColumn, first_rows
 
 # For a smaller share of the pages, most of what the disk reads ahead is wasted.
 _SHARE_WORTH_READING_AHEAD = 1 / 4
@@ -47,24 +47,37 @@ class IndexedFile:
 
         None if there are more than `most`.
         """
-        column, stored = self._column(name), self.index.columns[name].bounds
-        assert stored is not None
-        bounds = np.frombuffer(stored, BOUNDS)
-        first = np.searchsorted(wanted, bounds["low"], "left")
-        is_within = first < np.searchsorted(wanted, bounds["high"], "right")
-        pages, found = np.flatnonzero(column.pages["rows"])[is_within], [np.empty(0, np.int64)]
+        column, (bounds, is_run) = self._column(name), self._bounds(name)
+        starts = np.searchsorted(wanted, bounds["low"], "left")
+        counts = np.searchsorted(wanted, bounds["high"], "right") - starts
+        offsets = (first_rows(column.pages) - bounds["low"])[is_run]
+        found = [wanted[runs(starts[is_run], counts[is_run])] + np.repeat(offsets, counts[is_run])]
+        pages = np.flatnonzero(column.pages["rows"])[(counts > 0) & ~is_run]
         self._expect(len(pages), len(column.pages))
         for chosen, values in column.numbers(pages):
-            found.append(column.positions(chosen, _indices(values, wanted)))
             if sum(map(len, found)) > most:
-                return None
-        return np.concatenate(found)
+                break
+            found.append(column.positions(chosen, _indices(values, wanted)))
+        return None if sum(map(len, found)) > most else np.sort(np.concatenate(found))
 
     def take(self, name: str, positions: Array) -> pl.Series:
         """The values at these ascending positions, of which there must be some."""
         column = self._column(name)
         self._expect(len(positions), len(column.pages))
-        return column.take(positions)
+        if self.index.columns[name].bounds is None or not (known := self._bounds(name))[1].any():
+            return column.take(positions)
+        (bounds, is_run), firsts = known, first_rows(column.pages)
+        page_of = firsts.searchsorted(positions, "right") - 1
+        values, is_stored = bounds["low"][page_of] + (positions - firsts[page_of]), ~is_run[page_of]
+        if is_stored.any():  # A column with a run has no nulls.
+            values[is_stored] = numbers(column.take(positions[is_stored]))
+        return as_series(values).cast(column.dtype)
+
+    def _bounds(self, name: str) -> tuple[Array, Array]:
+        """Each data page's bounds, and whether it is a run of ids, which needs no decoding."""
+        column = self.index.columns[name]
+        bounds = np.frombuffer(column.bounds or b"", BOUNDS)
+        return bounds, np.frombuffer(column.is_run or bytes(len(bounds)), bool)
 
     def _expect(self, wanted: int, pages: int) -> None:
         _advise(self.mapped, reads_ahead=wanted > pages * _SHARE_WORTH_READING_AHEAD)
@@ -81,6 +94,7 @@ class IndexedFile:
             self.footer.schema.column(leaf),
             self.footer.row_group(0).column(leaf).compression,
             self.types[name],
+            self.index.columns[name].has_nulls,
         )
 
 

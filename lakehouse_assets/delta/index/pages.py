@@ -50,6 +50,12 @@ def list_pages(content: memoryview, footer: pq.FileMetaData, leaf: int) -> Array
     return listed if listed["rows"].sum() == footer.num_rows else None
 
 
+def first_rows(pages: Array) -> Array:
+    """The position of each data page's first row."""
+    heights = pages["rows"][pages["rows"] > 0].astype(np.int64)
+    return np.asarray(np.cumsum(heights) - heights)
+
+
 @dataclass(frozen=True, eq=False)
 class PagedColumn:
     content: memoryview
@@ -58,6 +64,7 @@ class PagedColumn:
     leaf: pq.ColumnSchema
     codec: str
     dtype: pl.DataType
+    has_nulls: bool
 
     def take(self, positions: Array) -> pl.Series:
         """The values of the rows at these ascending positions."""
@@ -111,7 +118,8 @@ class PagedColumn:
         starts, ends = self.pages["start"][chosen], self.pages["end"][chosen]
         rows = np.add.reduceat(self._rows[chosen], firsts).tolist()
         sizes = np.add.reduceat(ends - starts, firsts).tolist()
-        footer = _footer(self.leaf, self.codec, rows, sizes)
+        # A page of version 2 states the size of its levels, so a reader can pass over them.
+        footer = _footer(self.leaf, self.codec, rows, sizes, is_optional=self.has_nulls)
         is_apart = np.ones(len(chosen) + 1, bool)
         is_apart[1:-1] = starts[1:] != ends[:-1]
         spans = map(slice, starts[is_apart[:-1]].tolist(), ends[is_apart[1:]].tolist())
@@ -119,14 +127,25 @@ class PagedColumn:
         return b"".join([b"PAR1", *map(self.content.__getitem__, spans), *ending])
 
 
-def _footer(leaf: pq.ColumnSchema, codec: str, rows: Sequence[int], sizes: Sequence[int]) -> bytes:
+def _footer(
+    leaf: pq.ColumnSchema,
+    codec: str,
+    rows: Sequence[int],
+    sizes: Sequence[int],
+    *,
+    is_optional: bool,
+) -> bytes:
     """The `FileMetaData` of one column, with the fields that readers insist on.
 
     A field starts with a byte for its id's step and its type, and a struct ends with a zero.
     """
     kind = b"\x15" + _varint(_TYPES.get(leaf.physical_type, _FIXED_LENGTH))
     # SchemaElement: type, type_length, repetition_type, name, converted_type, scale, precision.
-    element = kind + _next_fields(max(leaf.length, 0), leaf.max_definition_level) + b"\x18\x01v"
+    element = (
+        kind
+        + _next_fields(max(leaf.length, 0), leaf.max_definition_level * is_optional)
+        + b"\x18\x01v"
+    )
     if leaf.converted_type == "UTF8":
         element += b"\x25" + _varint(_UTF8)
     elif leaf.converted_type == "DECIMAL":

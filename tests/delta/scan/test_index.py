@@ -23,6 +23,8 @@ PROPERTIES = {"delta.enableDeletionVectors": "true", "delta.enableChangeDataFeed
 START = datetime(2024, 1, 1, tzinfo=UTC)
 KEYS = {
     "rising": lambda n: {"key": n},
+    "with gaps": lambda n: {"key": n + n // 100 - 1500},
+    "days": lambda n: {"key": date(1969, 1, 1) + timedelta(n + n // 100)},
     "sparse": lambda n: {"key": (n * 0x9E3779B97F4A7C15) % 2**64 - 2**63},
     "text": lambda n: {"key": str(uuid.uuid5(uuid.NAMESPACE_OID, str(n)))},
     "binary": lambda n: {"key": uuid.uuid5(uuid.NAMESPACE_OID, str(n)).bytes},
@@ -56,7 +58,12 @@ def rows_of(kind, numbers, revision=0):
             "rare": None if n % 1500 else "rare",
         }
         kept = {name: it for at, (name, it) in enumerate(values.items()) if (n + at) % 11}
-        return KEYS[kind](n) | dict.fromkeys(values) | kept | {"empty": None, "revision": revision}
+        return (
+            KEYS[kind](n)
+            | dict.fromkeys(values)
+            | kept
+            | {"empty": None, "word": f"word {n % 3}", "even": n % 2 == 0, "revision": revision}
+        )
 
     types = {"count": pl.Int8, "price": pl.Decimal(10, 2), "huge": pl.Decimal(30, 0)}
     rows = pl.DataFrame(map(row, numbers), schema_overrides=types | {"empty": pl.String})
@@ -78,7 +85,10 @@ def upserted(rows, batch, keys):
 
 @pytest.mark.parametrize(
     "kind",
-    [it if it == "text" else pytest.param(it, marks=pytest.mark.slow) for it in KEYS],
+    [
+        it if it in ("text", "with gaps") else pytest.param(it, marks=pytest.mark.slow)
+        for it in KEYS
+    ],
 )
 def test_upserts_and_a_view_find_their_old_rows(lake, kind, monkeypatch):
     # A fault in the index's code would pass for damage, and end in a scan.
