@@ -5,6 +5,7 @@ import random
 import statistics
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import polars as pl
@@ -61,7 +62,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--young", type=int, default=50)
     parser.add_argument("--old", type=int, default=1000)
-    parser.add_argument("--fresh", type=int, default=3, help="refreshes in a process each")
+    parser.add_argument("--fresh", type=int, default=4, help="refreshes in a process each")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as temporary:
         ages = {Path(temporary, str(age)): age for age in (options.young, options.old)}
@@ -69,16 +70,17 @@ def main():
             for number in range(age - WINDOW):
                 refresh(folder, number)
 
-        def means(run, offsets):
+        def timed(run, offsets, summary):
             """The two pipelines take turns, so that a slow spell of the machine hits both."""
             rounds = [[run(folder, age + at) for folder, age in ages.items()] for at in offsets]
-            return list(map(statistics.mean, zip(*rounds, strict=True)))
+            return list(map(summary, zip(*rounds, strict=True)))
 
+        warm = timed(refresh, range(-WINDOW, 0), statistics.mean)
+        # One that writes a checkpoint imports delta-rs, and so few would compare only their luck.
+        fresh = timed(partial(harness.in_fresh_process, refresh), range(options.fresh), min)
         took = {
-            f"A warm process, mean of the last {WINDOW}": means(refresh, range(-WINDOW, 0)),
-            f"A fresh process each, mean of the next {options.fresh}": means(
-                lambda *which: harness.in_fresh_process(refresh, *which), range(options.fresh)
-            ),
+            f"A warm process, mean of the last {WINDOW}": warm,
+            f"A fresh process each, fastest of the next {options.fresh}": fresh,
         }
         for folder, age in ages.items():
             check(folder, age + options.fresh)

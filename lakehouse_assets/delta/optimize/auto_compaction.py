@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 from lakehouse_assets.delta.log.snapshot import Snapshot
 from lakehouse_assets.delta.optimize.packing import by_partition, plan_compaction, without_outsized
+from lakehouse_assets.delta.protocol.actions import DataFile
 from lakehouse_assets.delta.transaction.rearranging import rearrange
 from lakehouse_assets.delta.transaction.rewriting import Batch
 from lakehouse_assets.errors import LakehouseError
@@ -39,7 +40,7 @@ def _due(snapshot: Snapshot) -> Iterator[Batch]:
         peers = without_outsized(batch, 1).files if batch.layout else ()
         if len(peers) < _FEWEST_FILES or room <= 0:
             continue
-        taken = []
+        taken: list[DataFile] = []
         for file in peers:
             if room > 0 or len(taken) < _FEWEST_FILES:
                 taken.append(file)

@@ -307,7 +307,7 @@ class Reader:
             rows = rows.with_columns(pl.lit(None, it.dtype).alias(it.name) for it in absent)
             rows = rows.filter(_IS_KEPT) if is_partial else rows
             # Selecting no column would lose the number of rows.
-            return rows.select(names) if names else rows.drop(pl.all())
+            return rows.select(names) if names else rows.drop(pl.selectors.all())
 
         rows = pl.concat(map(of_layout, numbers.values()))
         rows = rows.sort(_ORDER, maintain_order=True).drop(_ORDER) if is_mixed else rows

@@ -154,3 +154,13 @@ def test_lookup_of_many_partitions_with_vectors_is_read_as_a_plan(tmp_path):
     assert (report.warnings, "plan" in report.reason) == ((), False)
     expected = rows(0, 70).select("id").join(known.filter(ID % 7 != 0), on="id", how="left")
     same(lake.table(joined).scan(), expected)
+
+
+def test_view_that_reads_no_column_counts_the_live_rows(tmp_path):
+    count = lh.gold(lh.external("a.t"), name="count")(lambda it: it.select(pl.len()))
+    lake = lh.Lakehouse(tmp_path)
+    table = lake.create("a.t", rows(0, 60), ["part"], properties=VECTORS | FEED)
+    for divisor, left in ((6, 50), (5, 40)):
+        table.delete(ID % divisor == 0)
+        lake.refresh(count, strategy="incremental")
+        assert lake.table(count).scan().collect().item() == left
