@@ -13,6 +13,9 @@ import pyarrow.parquet as pq
 
 from lakehouse_assets.delta.index.arrays import Array, as_series, from_arrow, runs
 
+# pyarrow's own pool reuses its memory, but clears megabytes at each thread's first use of it.
+_BYTES_WORTH_POOLING = 256 << 10
+
 
 def all_numbers(file: bytes) -> Array:
     """Of a column of integers, with zero for null."""
@@ -34,8 +37,8 @@ def picked(file: bytes, indices: Array, *, by_dictionary: bool) -> pl.Series:
 
 
 def _chunks(file: bytes, *, by_dictionary: bool = False) -> list[pa.Array]:
-    # pyarrow's default pool clears megabytes at each thread's first use of it.
-    reader = pq.ParquetReader(memory_pool=pa.system_memory_pool())
+    is_small = len(file) < _BYTES_WORTH_POOLING
+    reader = pq.ParquetReader(memory_pool=pa.system_memory_pool() if is_small else None)
     reader.open(pa.BufferReader(file), read_dictionary=[0] if by_dictionary else None)
     return list(reader.read_column(0).chunks)
 
