@@ -20,7 +20,7 @@ from lakehouse_assets.delta.index.decoding import all_numbers, picked
 PAGE = np.dtype([("rows", "<u4"), ("start", "<u4"), ("end", "<u4")])
 """A page's rows, and its bytes in the file. A dictionary is a page with no rows."""
 
-_BYTES_AT_ONCE = 8 << 20
+_BYTES_AT_ONCE = 4 << 20
 _NUMBER = rb"[\x80-\xff]*[\x00-\x7f]"
 # The header of a dictionary, or of a data page of version 2 with no statistics.
 _HEADER = re.compile(
