@@ -61,7 +61,7 @@ def in_fork(work, *arguments):
 
 
 def main():
-    multiprocessing.set_forkserver_preload(["benchmarks.strategies", "lakehouse_assets.lakehouse"])
+    multiprocessing.set_forkserver_preload(["benchmarks.orders", "lakehouse_assets.lakehouse"])
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=1_000_000)
     parser.add_argument("--repeats", type=int, default=3)
