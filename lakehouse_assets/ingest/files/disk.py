@@ -21,13 +21,22 @@ from lakehouse_assets.ingest.names.patterns import MARKER, name_test
 
 _NUMBERS = attrgetter("st_size", "st_mtime_ns", "st_ctime_ns", "st_ino")
 _PACKED = struct.Struct("=qqqQ")
+_LARGEST = (1 << 63) - 1
 _NAME = attrgetter("name")
 _ENTRIES_AT_ONCE = 256
 
 
 def stamp_of(status: os.stat_result) -> str:
     # The change time catches a rewrite that puts the old modification time back.
-    return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
+    size, modified, changed, _ = _in_range(status)
+    return f"{size}:{modified}:{changed}"
+
+
+def _in_range(status: os.stat_result) -> tuple[int, int, int, int]:
+    """Its `_NUMBERS` in 64 bits. Archives and Windows shares give files years such as 1601."""
+    size, *times, inode = _NUMBERS(status)
+    modified, changed = (max(-_LARGEST, min(it, _LARGEST)) for it in times)
+    return size, modified, changed, inode & _LARGEST
 
 
 def files_on_disk(path: str, shown: str, wild: Sequence[str]) -> tuple[FoundFiles, set[str]]:
@@ -35,7 +44,7 @@ def files_on_disk(path: str, shown: str, wild: Sequence[str]) -> tuple[FoundFile
     walk = _Walk()
     if not wild and Path(path).is_file():
         walk.names.append(name := shown.rstrip("/"))
-        walk.numbers += _PACKED.pack(*_NUMBERS(Path(path).stat()))
+        walk.numbers += _PACKED.pack(*_in_range(Path(path).stat()))
         walk.other_paths[name] = path
     else:
         walk.visit(path.rstrip("/") + "/", shown, wild or ("**", "*"))
@@ -81,7 +90,7 @@ class _Walk:
         # Handed a pyarrow array itself, Polars first imports pyarrow.compute.
         numbers = pl.Series(SimpleNamespace(__arrow_c_array__=flat.__arrow_c_array__))
         size, modified, changed, inode = (numbers.gather_every(4, at) for at in range(4))
-        inode &= (1 << 63) - 1
+        inode &= _LARGEST
         return pl.select(
             name=pl.Series(self.names, dtype=pl.String),
             size=size,
@@ -96,7 +105,10 @@ class _Walk:
         except FileNotFoundError:
             files = list(filter(_is_there, files))
             statuses = list(map(os.DirEntry.stat, files))  # An entry remembers its status.
-        self.numbers += b"".join(starmap(_PACKED.pack, map(_NUMBERS, statuses)))
+        try:
+            self.numbers += b"".join(starmap(_PACKED.pack, map(_NUMBERS, statuses)))
+        except struct.error:
+            self.numbers += b"".join(starmap(_PACKED.pack, map(_in_range, statuses)))
         names = list(map(_NAME, files))
         if shown.isascii() and "".join(names).isascii():
             self.names += map(shown.__add__, names) if shown else names

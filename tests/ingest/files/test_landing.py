@@ -2,6 +2,7 @@ import os
 
 import pytest
 
+import lakehouse_assets as lh
 from lakehouse_assets.ingest.files.landing import digest, find_files, is_unchanged
 from lakehouse_assets.ingest.names.patterns import split_pattern, takes_path
 from lakehouse_assets.refresh.bronze.files.source import Files
@@ -77,6 +78,14 @@ def test_rewrite_that_keeps_size_and_time_is_noticed(landing):
     assert digest(file) != before
     path.unlink()
     assert not is_unchanged(file)
+
+
+@pytest.mark.parametrize("pattern", ["a.csv", "*.csv"])
+def test_file_with_a_time_beyond_64_bits_is_loaded_once(landing, tmp_path, pattern):
+    os.utime(landing / "a.csv", (11e9, 11e9))
+    lake, raw = lh.Lakehouse(tmp_path / "lake", landing), lh.bronze("raw", lh.Files(pattern))
+    reports = [lake.refresh(raw)[raw.name] for _ in range(2)]
+    assert [(it.mode, it.rows) for it in reports] == [("incremental", 1), ("skip", 1)]
 
 
 def test_unknown_ending_asks_for_the_format(load, refusal):
