@@ -1,6 +1,7 @@
 """Reading data files as Polars frames with the table's current schema."""
 
 import re
+from base64 import b64decode
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -30,7 +31,7 @@ from lakehouse_assets.storage.store import fetch_each
 POSITION = "__lh_position"
 _ORDER, _IS_KEPT = "__lh_file_order", "__lh_is_kept"
 _UNLIKE = pl.exceptions.SchemaError, pl.exceptions.ColumnNotFoundError
-# The files of one `FileWriter` share this id, and so their columns.
+# The files of one `FileWriter` share this id, and so their columns. An old Spark names them alike.
 _WRITER = re.compile(r"(?:^|/)part-\d{5}-([0-9a-f-]{36})\.snappy\.parquet$")
 
 
@@ -40,6 +41,8 @@ class Footer:
     arrow: pa.Schema
     polars: pl.Schema
     has_int96: bool
+    is_misread: bool
+    """Polars gives a column other values or another type than `polars` says."""
     calendar: LegacyCalendar | None
 
 
@@ -72,11 +75,23 @@ def _types_key(parquet: pq.FileMetaData) -> object:
 
 
 @cached(LRUCache(64), _types_key, Lock())
-def _types(parquet: pq.FileMetaData) -> tuple[pa.Schema, pl.Schema, bool]:
-    """A file's schemas, and whether it has INT96. Files that are alike share these objects."""
+def _types(parquet: pq.FileMetaData) -> tuple[pa.Schema, pl.Schema, bool, bool]:
+    """The first fields of its `Footer`. Files that are alike share these objects."""
     arrow = parquet.schema.to_arrow_schema()
-    kinds = {parquet.schema.column(index).physical_type for index in range(parquet.num_columns)}
-    return arrow, pl.Schema(arrow), "INT96" in kinds
+    leaves = [parquet.schema.column(index) for index in range(parquet.num_columns)]
+    # Polars reads an INT96 timestamp beyond the year 2262 wrongly, with no error.
+    has_int96 = any(it.physical_type == "INT96" for it in leaves)
+    # It drops the zone of a timestamp that has only the older kind of annotation.
+    loses_zone = any("is_from_converted_type=true" in str(it.logical_type) for it in leaves)
+    return arrow, pl.Schema(arrow), has_int96, has_int96 or loses_zone or _had_date64(parquet)
+
+
+def _had_date64(parquet: pq.FileMetaData) -> bool:
+    """Polars reads a date that was written from Arrow's `date64` as a timestamp."""
+    with suppress(KeyError, ValueError, OSError):
+        written = pa.py_buffer(b64decode((parquet.metadata or {})[b"ARROW:schema"]))
+        return any("date64[ms]" in str(it) for it in pa.ipc.read_schema(written).types)
+    return False
 
 
 def read_footers(log: Log, files: Iterable[DataFile]) -> dict[DataFile, Footer]:
@@ -176,6 +191,8 @@ class Reader:
                     with suppress(*_UNLIKE):
                         return self._together(stretch, layouts, heights, only, positions, True)
             layouts = self._layouts_of(stretch, footers, writers.get)
+            if any(it.types is None for it in layouts):
+                return pl.concat(self._apart(stretch, only, positions))
             return self._together(stretch, layouts, heights, only, positions, is_held)
 
         for stretch, is_together in small_files.stretches(files, heights, len(self.columns)):
@@ -218,7 +235,7 @@ class Reader:
         return None if layout.types is None else {stored for _, stored in layout.names}
 
     def _writers(self, small: Sequence[DataFile]) -> dict[DataFile, str]:
-        """The writer's id of each file of ours: Polars can read those, whatever their footers."""
+        """The writer's id of each file that is named as ours are. One footer serves for each id."""
         # A bucket's small files are fetched along with their footers.
         if is_url(self.log.store.uri) or any(it.dtype.is_nested() for it in self.columns):
             return {}
@@ -239,9 +256,9 @@ class Reader:
         return [layouts[key] for key in keys]
 
     def _is_complete(self, layout: _Layout) -> bool:
-        """Whether it has all the columns. If not, no scan would notice a file that has more."""
+        """Whether Polars reads all the columns. If not, no scan would notice a file with more."""
         wanted = [it for it in self.columns if it.physical_name not in layout.constant]
-        return len(layout.names) == len(wanted)
+        return layout.types is not None and len(layout.names) == len(wanted)
 
     def _apart(
         self, files: Sequence[DataFile], only: Mapping[DataFile, BitMap64], positions: bool
@@ -291,6 +308,10 @@ class Reader:
             if stored:
                 rows = self.log.store.scan_parquet([file.path for file in alike])
                 rows = rows.select(stored.values())
+                # Polars lets files differ in their zone, and takes the first one's.
+                times = (it for it in self.columns if it.dtype == pl.Datetime and it.name in stored)
+                if zones := {it.name: it.dtype for it in times}:
+                    rows = rows.cast(pl.Schema(zones))
                 sides.append(rows.collect().rechunk().lazy() if is_held else rows)
             if constants or positions or not stored:
                 sides.append(small_files.spread(constants, counts, POSITION))
@@ -335,8 +356,7 @@ class Reader:
             return stored_name(column.field, footer.arrow, self.mapping.replace("id", "name"))
 
         names = {it.name: name_of(it) for it in self.columns if it.physical_name not in constant}
-        # Polars reads an INT96 timestamp beyond the year 2262 wrongly, with no error.
-        is_native = not (footer.has_int96 or footer.calendar) and all(
+        is_native = not (footer.is_misread or footer.calendar) and all(
             self.mapping == "none" and footer.polars.get(column.physical_name) == column.dtype
             for column in self.columns
             if column.dtype.is_nested()

@@ -1,9 +1,13 @@
 """Many small files are read in few scans, and each row still gets its own file's values."""
 
+import struct
+import uuid
 from datetime import UTC, date, datetime
 from decimal import Decimal
 
 import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from deltalake import DeltaTable, write_deltalake
 from polars.testing import assert_frame_equal
@@ -136,6 +140,36 @@ def test_small_files_of_earlier_schemas_are_read_in_the_latest(tmp_path, partiti
     table.append(wide)
     found = table.changes(0).filter(_change_type="insert").select("id", "part", "v", "x")
     same(found, pl.concat([*batches, wide], how="diagonal_relaxed").drop("y"))
+
+
+def without_logical_type(path):
+    """Leave a timestamp only its converted type, as parquet-mr wrote it up to Spark 3.1."""
+    data, field = path.read_bytes(), bytes.fromhex("4c8c111c2c00000000")
+    (length,) = struct.unpack("<I", data[-8:-4])
+    assert data.count(field) == 1
+    path.write_bytes(data[:-8].replace(field, b"") + struct.pack("<I4s", length - 9, b"PAR1"))
+
+
+@pytest.mark.parametrize("count", [1, 5])
+@pytest.mark.parametrize("kind", ["int96", "converted", "date64"])
+def test_files_that_polars_misreads_keep_their_values(tmp_path, kind, count):
+    value = date(9999, 1, 1) if kind == "date64" else datetime(9999, 1, 1, tzinfo=UTC)
+    written = pa.table({"x": pa.array([value], pa.date64() if kind == "date64" else None)})
+    (folder := tmp_path / "a" / "t").mkdir(parents=True)
+    for _ in range(count):
+        path = folder / f"part-00000-{uuid.uuid4()}.snappy.parquet"  # As we name ours.
+        how = {"use_deprecated_int96_timestamps": kind == "int96", "store_schema": kind == "date64"}
+        pq.write_table(written, path, **how)
+        if kind == "converted":
+            without_logical_type(path)
+    lake, one = lh.Lakehouse(tmp_path), pl.DataFrame({"x": [value]})
+    lake.sql("CONVERT TO DELTA a.t")
+    table = lake.table("a.t")
+    same(table.scan(), pl.concat([one] * count))
+    table.append(one)
+    same(table.changes(0).select("x"), pl.concat([one] * (count + 1)))
+    table.optimize()
+    same(table.scan(), pl.concat([one] * (count + 1)))
 
 
 def test_lookup_of_many_partitions_with_vectors_is_read_as_a_plan(tmp_path):
