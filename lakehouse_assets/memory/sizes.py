@@ -37,21 +37,24 @@ def chunks(rows: pl.DataFrame, most: int) -> Iterator[pl.DataFrame]:
 
 def compacted(rows: pl.DataFrame) -> pl.DataFrame:
     """The rows, copied if they were filtered from much more text, which they would keep alive."""
-    if not any(map(_holds_more, rows)):
+    if not _holds_more(rows):
         return rows
     buffer = io.BytesIO()
     rows.write_ipc(buffer, compression="uncompressed")
     return pl.read_ipc(buffer.getvalue())
 
 
-def _holds_more(values: pl.Series) -> bool:
-    if not (values.dtype in (pl.String, pl.Binary) or values.dtype.is_nested()):
+def _holds_more(rows: pl.DataFrame) -> bool:
+    """Columns may share their text, as those cut from one block of JSON do. It counts once."""
+    columns = [it for it in rows if it.dtype in (pl.String, pl.Binary) or it.dtype.is_nested()]
+    if not columns:
         return False
     try:
-        held = values.to_arrow(compat_level=pl.CompatLevel.newest()).get_total_buffer_size()
-    except pa.ArrowException:  # It has a type that only Polars knows.
+        arrays = {it.name: it.to_arrow(compat_level=pl.CompatLevel.newest()) for it in columns}
+    except pa.ArrowException:  # One has a type that only Polars knows.
         return True
-    return bool(held > 1.5 * (values.estimated_size() + VIEW_BYTES * len(values)) + _SLACK_BYTES)
+    own = sum(it.estimated_size() + VIEW_BYTES * len(it) for it in columns)
+    return bool(pa.table(arrays).get_total_buffer_size() > 1.5 * own + _SLACK_BYTES * len(columns))
 
 
 def _row_bytes(rows: pl.DataFrame) -> pl.Series:
