@@ -7,7 +7,7 @@ import polars as pl
 
 from lakehouse_assets.delta.failures import explained
 from lakehouse_assets.delta.log.snapshot import Snapshot
-from lakehouse_assets.delta.scan.scanning import skipping_scan
+from lakehouse_assets.delta.scan.scanning import scan, skipping_scan
 from lakehouse_assets.erasure.blocking import RefreshBlock
 from lakehouse_assets.erasure.deletes import OwnDeletes
 from lakehouse_assets.erasure.disk import drop_past, remove_temporary_copies, strays
@@ -16,7 +16,7 @@ from lakehouse_assets.erasure.landing import files_holding
 from lakehouse_assets.erasure.rows import erase_rows
 from lakehouse_assets.erasure.search.copies import Search
 from lakehouse_assets.erasure.search.former_columns import may_have_had, purge_dropped
-from lakehouse_assets.erasure.search.scope import decide_scope, doubts, searches
+from lakehouse_assets.erasure.search.scope import decide_scope, doubts, held_later, searches
 from lakehouse_assets.erasure.search.tracing import Tracer
 from lakehouse_assets.errors import ConflictError, DeclarationError, HistoryError, LakehouseError
 from lakehouse_assets.model.dataset import QUARANTINE, Dataset
@@ -26,6 +26,7 @@ from lakehouse_assets.model.report import RefreshError
 from lakehouse_assets.refresh.expectations.quarantine import batch_of, quarantine_of
 from lakehouse_assets.refresh.runner import Runner
 from lakehouse_assets.refresh.runs import refresh_all
+from lakehouse_assets.refresh.streaming.files.file_input import ABOUT_FILE
 from lakehouse_assets.storage.backoff import attempts
 
 Searches = Mapping[str, Search]
@@ -100,6 +101,8 @@ def erase(
     ours = [name for name in scope if tables[name].kind != "external"]
     for name in (it for it in ours if any(counts[it])):
         _check_not_append_only(runner.snapshot(tables[name]))
+        if name not in named:
+            _check_not_held_later(runner, tables[name], scope)
     rows = {name: count for name, (count, _) in counts.items()}
     redacted = {name: count for name in ours if (count := counts[name][1])}
     for name in finished.keys() & ours:
@@ -182,6 +185,22 @@ def _check_not_append_only(snapshot: Snapshot | None) -> None:
             f"{snapshot.name}: it has such rows, and is append-only. Nothing was erased. Declare "
             f'it with properties={{"{APPEND_ONLY}": "false"}}, and erase again.'
         )
+
+
+def _check_not_held_later(runner: Runner, dataset: Dataset, scope: Searches) -> None:
+    """Refuse to take an upsert's current rows for those of the old snapshots that they name."""
+    write, where = dataset.by_key, scope[dataset.name].where
+    if not (write and write.snapshot) or write.keeps_history or where is None:
+        return
+    columns, bronze = {*where.meta.root_names()} & {*ABOUT_FILE} - {*write.keys}, dataset.inputs[0]
+    theirs = scope[bronze.name].where if bronze.name in scope else None
+    if not columns or theirs is None or (snapshot := runner.snapshot(bronze)) is None:
+        return
+    rows, number = scan(snapshot), pl.col("_delivery")
+    first = rows.filter(theirs).select(number.min()).collect().item()
+    last = rows.remove(theirs).select(number.max()).collect().item()
+    if first is not None and last is not None and first < last:
+        raise held_later(dataset.name, columns)
 
 
 def _count(runner: Runner, dataset: Dataset, search: Search) -> Count:

@@ -58,7 +58,8 @@ def merge(
     """Apply one event for each key: the table's columns, and `IS_DELETE`.
 
     Gives the keys of the events that lost to a stored row with a higher sequence. `check` sees
-    the events beside the stored rows that they meet. A row that differs only in `ignored` stays.
+    the events beside the stored rows that they meet. A row that differs only in `ignored` stays,
+    unless it lacks a value there, as after the column was added.
     """
     snapshot, columns = transaction.snapshot, [it for it in events.columns if it != IS_DELETE]
     wanted, compared = events[list(keys)], [it for it in columns if it not in ignored]
@@ -83,7 +84,10 @@ def merge(
             wins = ~is_before(new, old, sequence_by)
             stale.append(_chosen(new[list(keys)], ~wins))
             deletes = new[IS_DELETE]
-            updates = wins & ~deletes & differs(old[compared], new)
+            is_changed = differs(old[compared], new)
+            for name in (it for it in columns if it in ignored and old[it].has_nulls()):
+                is_changed |= old[name].is_null() & new[name].is_not_null()
+            updates = wins & ~deletes & is_changed
             transaction.delete(_chosen(located, wins & deletes))
             transaction.update(_chosen(located, updates), _chosen(new[columns], updates))
     unmatched = ~events[IS_DELETE]

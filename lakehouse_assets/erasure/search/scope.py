@@ -103,6 +103,15 @@ def reshaped_copy(table: str, source: str, rows: pl.DataFrame) -> DeclarationErr
     )
 
 
+def held_later(table: str, columns: Collection[str]) -> DeclarationError:
+    return DeclarationError(
+        f"{table}: the condition finds rows by {sorted(columns)}, which name the snapshot that a "
+        "row was written from, but later snapshots may hold the same rows. Nothing was erased. "
+        f"If they may stay, give it None (--except {table}). {_advice(table)} That may be the same "
+        "condition."
+    )
+
+
 def untraced(table: str, error: Exception) -> DeclarationError:
     return DeclarationError(
         f"{table}: its function fails on earlier rows of its input, so nothing shows what it made "

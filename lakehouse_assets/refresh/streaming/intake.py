@@ -35,10 +35,7 @@ from lakehouse_assets.refresh.streaming.events.source_tables import check_unmixe
 from lakehouse_assets.refresh.streaming.files.file_input import FileInput, Sequencing
 from lakehouse_assets.refresh.streaming.files.increments import Increments
 from lakehouse_assets.refresh.streaming.inputs.new_rows import NewRows, from_feed, from_snapshot
-from lakehouse_assets.refresh.streaming.inputs.order import (
-    has_deliveries,
-    history,
-)
+from lakehouse_assets.refresh.streaming.inputs.order import has_deliveries, history
 from lakehouse_assets.refresh.streaming.modes.append import Appended
 from lakehouse_assets.refresh.streaming.modes.mode import Fields, KeyedMode, WriteMode
 from lakehouse_assets.refresh.streaming.modes.registry import mode_for, mode_of

@@ -107,10 +107,13 @@ class Sequencing:
     provenance: Sequence[str]
     """Those of them that only say where a row came from: under their own names, and no part of
     the key or of `own`. A snapshot does not replace an upsert's row for these alone."""
+    is_traced: bool
+    """Whether the function's plan shows all this. Otherwise only the columns' names suggest it."""
 
     @classmethod
     def of(cls, write: ByKey, function: RowFunction) -> Self:
-        passed = passed_on(function.root) if isinstance(function, ParsedFunction) else {}
+        root = function.root if isinstance(function, ParsedFunction) else None
+        passed = {} if root is None else passed_on(root)
         origins = {name: passed.get(name, (0, name))[1] for name in function.schema}
         about_file = {name for name, origin in origins.items() if origin in ABOUT_FILE}
         own = tuple(takewhile(lambda it: origins[it] not in _LOAD_ORDER, write.sequence_by))
@@ -119,10 +122,10 @@ class Sequencing:
             name
             for name in ABOUT_FILE
             if name in function.schema and name not in (*write.keys, *own)
-            if not isinstance(function, ParsedFunction) or passed.get(name) == (0, name)
+            if root is None or passed.get(name) == (0, name)
         ]
         is_numbered = arrival is not None and origins[arrival] == "_delivery"
-        return cls(own, arrival, is_numbered, about_file, provenance)
+        return cls(own, arrival, is_numbered, about_file, provenance, root is not None)
 
     def values(self, write: ByKey, rows: pl.DataFrame) -> list[str]:
         """The columns in which to compare two files' rows: the stored ones, less `about_file`."""

@@ -103,11 +103,12 @@ class SnapshotIntake:
         return LatestRows(events.with_rows(rows), unbroken, self._provenance())
 
     def _provenance(self) -> Sequence[str]:
-        """None if bronze has deleted half rows, which no row of the table may go on naming."""
-        files = self._files
-        return (
-            () if files.log.taken_half(files.cursor, files.taken) else self._sequencing.provenance
-        )
+        """None if the function may compute them, or if bronze has deleted half rows, which no
+        row of the table may go on naming."""
+        files, sequencing = self._files, self._sequencing
+        if not sequencing.is_traced or files.log.taken_half(files.cursor, files.taken):
+            return ()
+        return sequencing.provenance
 
     def _for_rebuild(self) -> Sequence[FullSnapshot]:
         """The newest, and the others too if a key may keep the row that one of them gave it."""

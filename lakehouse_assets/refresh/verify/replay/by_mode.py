@@ -42,7 +42,8 @@ def _upsert(
     events, complete, tombstones = fitted(table, events.drop(write.unstored)), None, None
     provenance = None
     if files and write.snapshot:
-        provenance = Provenance(files.sequencing.provenance, None if replay.breaks else events)
+        is_whole = not (replay.breaks or replay.consumed.basis.erased_at)
+        provenance = Provenance(files.sequencing.provenance, events if is_whole else None)
         stamps = pl.Series([it.stamp for it in files.snapshots], dtype=pl.Int64)
         listed = fitted(table, flagged.select(*keys, BATCH)).select(*keys, BATCH)
         listed = of_snapshots(listed.drop_nulls(), files.snapshots).unique()

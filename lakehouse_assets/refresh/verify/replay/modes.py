@@ -72,7 +72,7 @@ class Provenance:
 
     columns: Sequence[str]
     delivered: pl.DataFrame | None
-    """Every event. None after a break, when the one that a row names may be gone or differ."""
+    """Every event. None after a break or an erasure: the one that a row names may be gone."""
 
     def taken_from(
         self, stored: pl.DataFrame, rows: pl.DataFrame, keys: Sequence[str]

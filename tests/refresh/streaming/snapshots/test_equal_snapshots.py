@@ -7,6 +7,7 @@ import pytest
 
 import lakehouse_assets as lh
 from lakehouse_assets.refresh.runner import Runner
+from tests.ivm.drift import drifted
 from tests.tables import files_under, land
 from tests.tiny_limits import forced
 
@@ -90,6 +91,36 @@ def test_renamed_or_computed_column_of_bronze_is_a_value(lake, put):
     lake.refresh(table)
     put("2", "2,a", "1,a")
     assert refreshed(lake, table, "id", "_row", "seen") == [(1, 20, "2.csv"), (2, 10, "2.csv")]
+
+
+def test_column_is_a_value_where_the_plan_cannot_show_that_it_is_passed_on(lake, put):
+    table = declared(function=lambda raw: raw.select("id", _file="v"))
+    with drifted("another encoding"):
+        put("1", "1,a")
+        lake.refresh(table)
+        put("2", "1,b")
+        assert refreshed(lake, table, "id", "_file") == [(1, "b")]
+
+
+def test_next_snapshot_fills_in_a_column_that_the_function_begins_to_give(lake, put):
+    put("1", "1,a")
+    lake.refresh(declared(function=lambda raw: raw.select("id", "v")))
+    put("2", "1,a")
+    table = declared(function=lambda raw: raw.select("id", "v", "_file"))
+    assert refreshed(lake, table) == [(1, "a", "2.csv")]
+
+
+@pytest.mark.slow
+def test_erasing_an_old_snapshot_takes_no_row_that_the_newest_holds(lake, put):
+    put("1", "1,a", "2,a")
+    lake.refresh(table := declared())
+    put("2", "1,a", "2,b")
+    old = pl.col("_file") == "1.csv"
+    with pytest.raises(lh.LakehouseError, match="later snapshots may hold the same rows"):
+        lake.erase(table, where=old)
+    assert lake.erase(table, where=old, tables={table.name: None}).rows == {RAW.name: 2}
+    put("3", "1,a", "2,b")
+    assert refreshed(lake, table, "id", "v") == [(1, "a"), (2, "b")]
 
 
 def test_verify_refuses_a_delivery_that_held_another_row(lake, put):
