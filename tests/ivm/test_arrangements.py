@@ -218,6 +218,47 @@ def test_arrangements_of_another_function_are_dropped_despite_its_version(lake, 
     assert "It arranged" in reason_after_a_change(lake, view)
 
 
+@pytest.mark.parametrize(
+    ("keys", "reason"),
+    [
+        (["text", "n"], "read only the change"),
+        ([col("n") // 2, col("k").fill_nan(0).cast(pl.Int32)], "made for another plan"),
+    ],
+    ids=["columns", "expressions"],
+)
+def test_keys_may_come_in_another_order_as_from_a_set(lake, table, keys, reason):
+    def view(subset):
+        return views_of({"v": lambda t: t.sort("id").unique(subset, keep="last")})[0]
+
+    lake.refresh(view(keys))
+    table.append(table.scan().collect().head(20).with_columns(col("id") // 2))
+    report = lake.refresh(view(keys[::-1]), strategy="incremental")["gold.v"]
+    assert_exact(lake, [view(keys)])
+    assert reason in report.reason
+
+
+def test_a_join_on_a_constant_counts_every_row(lake, table):
+    def joined(rows):
+        one = pl.LazyFrame({"one": [1]})
+        return one.join(rows.select("id"), left_on=pl.lit(1), right_on=pl.lit(1), how="left")
+
+    (view,) = views_of({"v": joined})
+    lake.refresh(view)
+    assert "read only the change" in reason_after_a_change(lake, view, strategy="incremental")
+
+
+def test_rows_that_fail_but_that_a_later_filter_spares_do_not_fail_the_view(lake, table):
+    def ranked(rows):
+        small = rows.select("id", "n", small=(col("n") - 1).cast(pl.UInt8))
+        return small.with_columns(rank=col("id").rank().over("n")).filter(col("n") > 0)
+
+    (view,) = views_of({"v": ranked})
+    lake.refresh(view)
+    table.delete(col("n") == 7)
+    assert lake.refresh(view, strategy="incremental")[view.name].mode == "incremental"
+    assert_exact(lake, [view])
+
+
 def test_an_input_in_the_order_of_the_key_is_not_copied(lake):
     rows = pl.select(id=pl.int_range(140_000)).with_columns(day=col("id") // 100)
     lake.create(SOURCE.name, rows, properties=SWITCHES)

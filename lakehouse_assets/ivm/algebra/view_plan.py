@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
+import polars as pl
+
 from lakehouse_assets.ivm.algebra.nodes import Join, Keyed, Node, RowWise, Source, Union, bottom_up
 from lakehouse_assets.ivm.algebra.totals import Totals
 
@@ -80,6 +82,13 @@ class ViewPlan:
     @property
     def state_layout(self) -> list[object]:
         return [(node.label, list(node.keys), self.needed[node]) for node in self.stateful]
+
+    @property
+    def hidden_keys(self) -> list[list[pl.Expr]]:
+        """What the numbered keys of each operator hold, where two of them could change places."""
+        keyed = (node for node in self.nodes if isinstance(node, Keyed))
+        hidden = ([key for name, key in it.keys.items() if name not in it.schema] for it in keyed)
+        return [[key.value for key in keys] for keys in hidden if len(keys) > 1]
 
     @property
     def breaks_ties(self) -> bool:

@@ -1,6 +1,6 @@
 """Which arrangements each operator can have."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import polars as pl
@@ -85,6 +85,26 @@ def lacking(
         and (extremes or not (isinstance(each, ValueCounts) and each.is_for_extremes))
     ]
     return missing if missing and store.is_worth(node) else []
+
+
+def arrange(
+    missing: Sequence[Arrangement],
+    store: Arrangements,
+    rows: pl.LazyFrame,
+    after_each: Callable[[], None] = lambda: None,
+) -> None:
+    """Build what one operator lacks from its input's rows.
+
+    None is built if the function fails on a row, which Polars may spare by moving a later filter.
+    """
+    for each in missing:
+        try:
+            each.build(store, rows)
+        except pl.exceptions.PolarsError:
+            if each is missing[0]:
+                return
+            raise  # Accumulators would be wrong without their value counts.
+        after_each()
 
 
 def _has_exact_keys(join: Join) -> bool:

@@ -27,9 +27,12 @@ class Groups:
 
     @property
     def _columns(self) -> dict[str, str]:
-        """The column that holds each key, with the key's name."""
+        """The column that holds each key, with the key's name.
+
+        They are sorted, since the order of `unique`'s keys can change under one fingerprint.
+        """
         keys = enumerate(self.node.keys.items())
-        return {key.column or f"__lh_by{number}": name for number, (name, key) in keys}
+        return dict(sorted((key.column or f"__lh_by{n}", name) for n, (name, key) in keys))
 
     def _add(self, store: Arrangements, rows: pl.DataFrame) -> None:
         keys = [self.node.keys[own].value.alias(name) for name, own in self._columns.items()]

@@ -19,7 +19,8 @@ class Matches:
     side: int
 
     def build(self, store: Arrangements, rows: pl.LazyFrame) -> None:
-        counted = rows.select(**self._keys, **{WEIGHT: pl.lit(1, pl.Int64)})
+        # Not `select`, which would give one row where all keys are constants.
+        counted = rows.with_columns(**self._keys, **{WEIGHT: pl.lit(1, pl.Int64)})
         store.add(self.name, self._summed(counted).collect(), list(self._keys))
 
     def update(self, store: Arrangements, change: Change) -> tuple[pl.DataFrame, pl.DataFrame]:

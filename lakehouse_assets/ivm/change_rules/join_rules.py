@@ -5,7 +5,7 @@ import polars as pl
 from lakehouse_assets.ivm.algebra.evaluation import run
 from lakehouse_assets.ivm.algebra.multisets import Change, collect_small, consolidate, having_keys
 from lakehouse_assets.ivm.algebra.nodes import Join, Key, push_keys
-from lakehouse_assets.ivm.arrangements.choice import lacking, matches_of
+from lakehouse_assets.ivm.arrangements.choice import arrange, lacking, matches_of
 from lakehouse_assets.ivm.change_rules.flow import Flow
 from lakehouse_assets.ivm.errors import Unprovable
 
@@ -56,8 +56,8 @@ def _linear(flow: Flow, node: Join) -> tuple[list[pl.LazyFrame], list[pl.LazyFra
         if (counts := matches_of(flow.plan, node)) and counts.name in store:
             after, before = counts.update(store, change_b)
         elif len(node.linear_sides) == 1:
-            for each in lacking(flow.plan, node, store, extremes=False):
-                each.build(store, flow.rows(b, None))
+            if missing := lacking(flow.plan, node, store, extremes=False):
+                arrange(missing, store, flow.rows(b, None))
             keys = partners(node, side, old_a)
             after = flow.rows(b, keys).collect()
             before = _undone(after, change_b, keys)

@@ -12,6 +12,7 @@ from lakehouse_assets.ivm.algebra.totals import ROWS, STALE, Totals
 from lakehouse_assets.ivm.arrangements.choice import (
     Accumulators,
     Arrangement,
+    arrange,
     arrangements_of,
     lacking,
 )
@@ -80,8 +81,8 @@ def _arranged(flow: Flow, node: Keyed) -> list[Arrangement]:
 def _read(flow: Flow, node: Keyed, keys: pl.DataFrame | None) -> pl.LazyFrame:
     """The input's rows with these keys. If it is worth it, this is the last time they are read."""
     store, (child,) = flow.tables.arrangements, node.inputs
-    for each in lacking(flow.plan, node, store, extremes=True):
-        each.build(store, flow.rows(child, None))
+    if missing := lacking(flow.plan, node, store, extremes=True):
+        arrange(missing, store, flow.rows(child, None))
     plain = {key.column: name for name, key in node.keys.items() if key.column}
     narrowing = None
     if keys is not None and plain:

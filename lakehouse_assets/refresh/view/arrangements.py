@@ -1,6 +1,7 @@
 """A view's stored arrangements, and which of its operators are worth one."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 import polars as pl
 
@@ -12,7 +13,12 @@ from lakehouse_assets.delta.transaction.transaction import Transaction
 from lakehouse_assets.ivm.algebra.evaluation import Scan, each_operator
 from lakehouse_assets.ivm.algebra.nodes import Join, Keyed, Node, Source, Union
 from lakehouse_assets.ivm.algebra.view_plan import ViewPlan
-from lakehouse_assets.ivm.arrangements.choice import arranged_input, arrangements_of, lacking
+from lakehouse_assets.ivm.arrangements.choice import (
+    arrange,
+    arranged_input,
+    arrangements_of,
+    lacking,
+)
 from lakehouse_assets.ivm.arrangements.store import Arrangements
 from lakehouse_assets.refresh.steps.cursors import Input
 from lakehouse_assets.refresh.view.locality import lies_in_order
@@ -83,11 +89,10 @@ class StoredArrangements(Arrangements):
         """Arrange the inputs of a view that has just been computed, with these states."""
         plan = self._plan
         nodes = (node for node in plan.nodes if isinstance(node, Keyed | Join))
-        wanted = [(node, it) for node in nodes for it in lacking(plan, node, self, extremes=False)]
+        wanted = {node: it for node in nodes if (it := lacking(plan, node, self, extremes=False))}
         frames = dict(each_operator(plan, scan, dict(states))) if wanted else {}
-        for node, each in wanted:
-            each.build(self, frames[arranged_input(node)])
-            self.stage(transaction)
+        for node, missing in wanted.items():
+            arrange(missing, self, frames[arranged_input(node)], partial(self.stage, transaction))
         return self.parts
 
     def stage(self, transaction: Transaction) -> None:

@@ -70,7 +70,9 @@ class Definition:
             for number, names in self.columns.items()
         ]
         # Operator state fits one plan only, even where `version` vouches for the rows.
-        plans = [digest_of([each, layout]) for each in fingerprints if layout]
+        # The first release's digest lacks the hidden keys.
+        layouts = [[layout, self._hidden_keys], [layout]] if layout else []
+        plans = [digest_of([each, *it]) for it in layouts for each in fingerprints]
         return ViewState(
             rules=_kept(stored.rules, self._rules[0]),
             fingerprint=dataset.version or _kept(stored.fingerprint, fingerprints) or "",
@@ -130,12 +132,20 @@ class Definition:
 
     @cached_property
     def arranged_for(self) -> str:
-        return digest_of([self.query.fingerprint, FINGERPRINTED_BY])
+        """Arrangements go by the numbers of nodes and keys, which a fingerprint leaves open."""
+        labels = [node.label for node in self.plan.nodes] if self.plan else []
+        return digest_of([self.query.fingerprint, FINGERPRINTED_BY, labels, self._hidden_keys])
 
     @property
     def is_due(self) -> bool:
         """Whether a view with an `unseen` dependency is old enough for a sensor to refresh it."""
         return clock.now_ms() - self.stored.checked_at >= _RECHECK_MS
+
+    @cached_property
+    def _hidden_keys(self) -> str | None:
+        function, keys = self.target.dataset.function, self.plan and self.plan.hidden_keys
+        assert function is not None
+        return digests_for(function, normalized=True).of_value(keys) if keys else None
 
     @cached_property
     def _rules(self) -> tuple[list[str], Dependencies]:
