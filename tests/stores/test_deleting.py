@@ -36,6 +36,15 @@ def test_requests_follow_neither_the_files_nor_the_commits(server, proxy):
     assert server.keys(table.uri) == []
 
 
+def test_a_batch_finds_keys_with_odd_characters(server):
+    store = open_store(place := server.new_place(), server.options)
+    names = ["p=a%2Fb/1", "p=%2520/1", "p=é ü/1", "p=<&>'/1", "p=a+b#[1]/1"]
+    for name in names:
+        store.write(name, b"x")
+    store.delete_all([file.path for file in store.walk()])
+    assert server.keys(place) == []
+
+
 def test_a_missing_file_spares_no_other(server):
     store = open_store(place := server.new_place(), server.options)
     for name in "ac":
