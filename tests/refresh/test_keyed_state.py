@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import lakehouse_assets as lh
+from lakehouse_assets.delta.index.embedding import read_index
 from lakehouse_assets.delta.operations import state_parts
 from lakehouse_assets.memory import budget
 from lakehouse_assets.storage.store import LocalStore
@@ -118,3 +119,30 @@ def test_merging_parts_writes_each_row_a_few_times(lake, tmp_path):
         deliver(tmp_path, pl.DataFrame({"id": keys, "seq": 1}))
         lake.refresh(LATEST)
     assert sum(pq.read_metadata(it).num_rows for it in parts_of(lake, LATEST)) <= 6 * 250
+
+
+@pytest.mark.parametrize("key", ["text", pytest.param("rising", marks=slow)])
+def test_a_null_group_is_found_in_state_that_has_none(lake, tmp_path, monkeypatch, key):
+    monkeypatch.setattr(state_parts, "_ROWS_WORTH_INDEXING", 1000)
+    monkeypatch.setattr(state_parts, "_PAGE_ROWS", 16)
+    monkeypatch.setattr("lakehouse_assets.delta.scan.index_search._MOST_SHARE", 0)
+    first = pl.DataFrame({"id": map(KEYS[key], range(3000)), "seq": 1, "n": -1, "x": 0.5})
+    batches = [first, first[5:7].with_columns(seq=pl.Series([2, 7], dtype=first["seq"].dtype))]
+    for rows in batches:
+        deliver(tmp_path, rows)
+        report = lake.refresh(totals, strategy="incremental")["gold.totals"]
+    assert report.mode == "incremental"
+    assert bag(lake.table(totals).scan()) == bag(totals.function(pl.concat(batches).lazy()))
+
+
+@slow
+def test_a_part_keeps_its_index_when_a_column_widens(lake, tmp_path, monkeypatch):
+    monkeypatch.setattr(state_parts, "_ROWS_WORTH_INDEXING", 100)
+    rows = pl.DataFrame({"id": range(200), "seq": 1}).cast({"id": pl.Int32})
+    batches = [rows, pl.DataFrame({"id": [5, 2**40], "seq": 0})]
+    for rows in batches:
+        deliver(tmp_path, rows)
+        lake.refresh(LATEST)
+    large = [it for it in parts_of(lake, LATEST) if pq.read_metadata(it).num_rows == 200]
+    assert [read_index(memoryview(it.read_bytes())).key for it in large] == [("id",)] * 2
+    assert sorted(lake.table(LATEST).scan().collect()["id"]) == [*range(200), 2**40]

@@ -28,7 +28,7 @@ from lakehouse_assets.delta.scan.skipping import (
     files_with_values,
 )
 from lakehouse_assets.delta.scan.small_files import many_small
-from lakehouse_assets.ivm.algebra.multisets import has_repeats, having_keys
+from lakehouse_assets.ivm.algebra.multisets import has_repeats, having_keys, is_among
 from lakehouse_assets.model.locations import is_url
 from lakehouse_assets.storage.redaction import masking
 
@@ -151,7 +151,7 @@ def _candidates(
     files = _files_to_search(snapshot, wanted, snapshot.files if among is None else among)
     if small := many_small(files):
         for rows in _with_places(source, small, numbers, held=math.inf):
-            yield rows if selective is None else rows.filter(_is_wanted(selective, wanted))
+            yield rows if selective is None else rows.filter(is_among(wanted[selective].series))
         taken = set(small)
         files = [file for file in files if file not in taken]
     footers = {file: it.parquet for file, it in read_footers(snapshot.log, files).items()}
@@ -161,7 +161,7 @@ def _candidates(
             selective is not None
             and places_among(wanted[selective].series, some[selective]) is None
         ):
-            some = some.filter(_is_wanted(selective, wanted))
+            some = some.filter(is_among(wanted[selective].series))
         yield some
         files = [file for file in files if file not in served]
     groups = {file: groups_with_values(footers[file], metadata.columns, wanted) for file in files}
@@ -184,7 +184,7 @@ def _candidates(
             continue
         copies = sparse_copies(source, {file: groups[file] for file in batch})
         rows = pl.concat(of_file(file, copies.get(file)) for file in batch)
-        yield rows if selective is None else rows.filter(_is_wanted(selective, wanted))
+        yield rows if selective is None else rows.filter(is_among(wanted[selective].series))
 
 
 def _having(
@@ -195,10 +195,6 @@ def _having(
     if isinstance(rows, pl.DataFrame):
         return rows if is_exact else having_keys(rows, keys)
     return (rows if is_exact else having_keys(rows, keys)).collect()
-
-
-def _is_wanted(name: str, wanted: Wanted) -> pl.Expr:
-    return pl.col(name).is_in(wanted[name].series.implode(), nulls_equal=wanted[name].has_null)
 
 
 def _files_to_search(

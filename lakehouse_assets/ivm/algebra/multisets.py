@@ -155,9 +155,17 @@ def roughly_having(rows: pl.LazyFrame, keys: pl.DataFrame) -> pl.LazyFrame:
     """Prefilter by keys, with filters that reach a Parquet scan. Extra rows may remain."""
     for values in keys.iter_columns():
         if values.dtype.is_integer() or values.dtype in (pl.String, pl.Date, pl.Datetime):
-            wanted = values.unique().implode()
-            rows = rows.filter(pl.col(values.name).is_in(wanted, nulls_equal=values.has_nulls()))
+            rows = rows.filter(is_among(values.unique()))
     return rows
+
+
+def is_among(values: pl.Series) -> pl.Expr:
+    """Whether the column of that name has one of the values."""
+    column = pl.col(values.name)
+    if not values.has_nulls():
+        return column.is_in(values.implode())
+    # With `nulls_equal`, a Parquet scan panics at a page that has no dictionary and no null.
+    return column.is_in(values.drop_nulls().implode()) | column.is_null()
 
 
 def _hashes(rows: pl.DataFrame) -> pl.Series:

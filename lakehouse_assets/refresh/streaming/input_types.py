@@ -25,6 +25,7 @@ from lakehouse_assets.delta.scan.scanning import scan
 from lakehouse_assets.delta.state.files import carried_over
 from lakehouse_assets.delta.transaction.transaction import Transaction, batches
 from lakehouse_assets.errors import DataError, DeclarationError, HistoryError
+from lakehouse_assets.ivm.algebra.multisets import is_among
 from lakehouse_assets.ivm.algebra.view_plan import ViewPlan
 from lakehouse_assets.ivm.errors import Unprovable
 from lakehouse_assets.ivm.query import call, read_with_lookups
@@ -163,8 +164,7 @@ class InputTypes:
         def as_they_are() -> Iterator[pl.DataFrame]:
             if self._keeps_values or not self._stored.deliveries:
                 return (widened("", rows, self._now) for rows in as_they_were())
-            numbers = scan(earlier, ["_delivery"]).unique().collect().to_series().implode()
-            is_taken = pl.col("_delivery").is_in(numbers, nulls_equal=True)
+            is_taken = is_among(scan(earlier, ["_delivery"]).unique().collect().to_series())
             return batches(self._rows(self._first.snapshot).filter(is_taken))
 
         try:
@@ -240,7 +240,8 @@ def _widen(target: Target, types: Mapping[str, pl.DataType]) -> Snapshot | None:
         if state := carried_over(snapshot):
             content = state.content
             if isinstance(content, StreamingState):
-                content = content.with_parts(partial(_wider_part, transaction, types))
+                keys = content.write.keys
+                content = content.with_parts(partial(_wider_part, transaction, types, keys))
                 now = {it["name"]: it for it in transaction.metadata.struct["fields"]}
                 columns = content.columns and tuple(now[it["name"]] for it in content.columns)
                 content = structs.replace(content, columns=columns)
@@ -249,10 +250,13 @@ def _widen(target: Target, types: Mapping[str, pl.DataType]) -> Snapshot | None:
         return transaction.commit(CHANGE_COLUMN, stated)
 
 
-def _wider_part(transaction: Transaction, types: Mapping[str, pl.DataType], part: Part) -> Part:
+def _wider_part(
+    transaction: Transaction, types: Mapping[str, pl.DataType], keys: Sequence[str], part: Part
+) -> Part:
     rows = scan_part(transaction.log, part)
     held = rows.collect_schema()
     wide = {name: wider(held[name], dtype) for name, dtype in types.items() if name in held}
     if not retyped(held, wide):
         return part
-    return put_part(transaction, widened(transaction.log.name, rows.collect(), wide))
+    indexed = [name for name in keys if name in held] if part.index else []
+    return put_part(transaction, widened(transaction.log.name, rows.collect(), wide), indexed)
