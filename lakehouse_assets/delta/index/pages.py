@@ -75,7 +75,10 @@ class PagedColumn:
             indices = positions[own] - self._skipped(chosen)[chosen.searchsorted(page_of[own])]
             taken.append(picked(file, indices, by_dictionary=not self._rows[0]))
         values = taken[0] if len(taken) == 1 else pl.concat(taken)
-        return values if values.dtype == self.dtype else values.cast(self.dtype)
+        if values.dtype == self.dtype:
+            return values
+        # Parquet keeps an unsigned integer's bits in a signed one.
+        return values.cast(self.dtype, wrap_numerical=self.dtype.is_unsigned_integer())
 
     def numbers(self, chosen: Array) -> Iterator[tuple[Array, Array]]:
         """Some of these ascending data pages at a time, with their integers. Null is zero."""

@@ -340,7 +340,8 @@ class Reader:
         # In a reader that came from another process, the id was that of another object.
         if key not in self._layouts or self._layouts[key][0] is not footer.arrow:
             layout = self._new_layout(footer, frozenset(file.partition_values))
-            layout = next((it for _, it in self._layouts.values() if it == layout), layout)
+            known = [*self._layouts.values()]  # A copy, since threads that search share a reader.
+            layout = next((it for _, it in known if it == layout), layout)
             self._layouts[key] = footer.arrow, layout
         return self._layouts[key][1]
 

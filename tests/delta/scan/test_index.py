@@ -16,6 +16,7 @@ from deltalake import write_deltalake
 import lakehouse_assets as lh
 from lakehouse_assets.delta.index.embedding import read_index
 from lakehouse_assets.delta.index.hash_table import hashes
+from lakehouse_assets.errors import StorageError
 from tests.tables import by_delta_rs
 
 ROWS = 3000
@@ -56,6 +57,7 @@ def rows_of(kind, numbers, revision=0):
             "seen": START + timedelta(hours=n),
             "tags": [n, revision],
             "rare": None if n % 1500 else "rare",
+            "essay": f"é{n} " * (n % 60),
         }
         kept = {name: it for at, (name, it) in enumerate(values.items()) if (n + at) % 11}
         return (
@@ -211,3 +213,33 @@ def test_other_engines_read_an_indexed_file_and_their_own_files_are_searched_too
     batch = rows[::100].with_columns(revision=pl.lit(1, pl.Int64))
     table.upsert(batch, keys=["key"])
     assert same(by_delta_rs(table), upserted(rows, batch, "key"), "key")
+
+
+def test_a_merge_finds_a_null_key_beside_pages_that_have_no_null(lake):
+    rows = pl.DataFrame(map(KEYS["text"], range(ROWS))).with_columns(revision=0)
+    rows = pl.concat([rows, rows.clear(1)]).with_row_index("id").cast({"id": pl.Int64})
+    table = lake.create("source.rows", rows, properties=PROPERTIES)
+    lake.create("source.batch", rows[[3, ROWS]])
+    lake.sql(
+        "MERGE INTO source.rows t USING source.batch s ON t.key <=> s.key "
+        "WHEN MATCHED THEN UPDATE SET revision = 1"
+    )
+    assert sorted(table.scan().filter(revision=1).collect()["id"]) == [3, ROWS]
+
+
+@pytest.mark.parametrize("part", ["text", "row count"])
+def test_a_damaged_page_is_not_copied_into_new_files(lake, part):
+    rows = rows_of("text", range(ROWS)).select("key", "word", "revision")
+    rows = rows.with_columns(token=pl.col("key").str.reverse())
+    table = lake.create("source.rows", rows, properties=PROPERTIES)
+    path, version = largest_file(table), table.version
+    content = bytearray(path.read_bytes())
+    if part == "text":
+        content[content.index(rows["token"][3].encode())] = 0xFF
+    else:
+        page = pq.read_metadata(path).row_group(0).column(1).data_page_offset
+        content[content.index(b"\x5c\x15\x20", page) + 2] = 0x10  # 8 rows, not 16.
+    path.write_bytes(content)
+    with pytest.raises(StorageError, match="is damaged"):
+        table.upsert(rows[[3, 20]].with_columns(revision=1), keys=["key"])
+    assert table.version == version
