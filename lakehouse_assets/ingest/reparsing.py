@@ -15,7 +15,7 @@ from lakehouse_assets.ingest.formats.parquet import arrow_chunk
 from lakehouse_assets.ingest.schema.casts import without_exponents
 from lakehouse_assets.ingest.schema.chunk import Chunk, chunks_of
 from lakehouse_assets.ingest.schema.columns import Columns
-from lakehouse_assets.ingest.schema.json_values import Members, Number, only_value
+from lakehouse_assets.ingest.schema.json.values import Members, Number, only_value
 from lakehouse_assets.ingest.schema.typed import Typer
 from lakehouse_assets.model.sources.source import Source
 

@@ -8,7 +8,7 @@ from lakehouse_assets.state.records import Part
 REWRITTEN = {
     "FilesCursor": {"ledger", "delivery_log", "markers"},
     "StreamingState": {"tombstones", "origins", "events", "erased", "quarantine"},
-    "ViewState": {"operators", "quarantine"},
+    "ViewState": {"operators", "arrangements", "quarantine"},
 }
 # Offsets, places of rows, and the sequence of a truncate, which is no one's row.
 WITHOUT_ROWS = {

@@ -17,7 +17,7 @@ from lakehouse_assets.ingest.change_events.debezium import EVENT_COLUMNS, Events
 from lakehouse_assets.ingest.change_events.encoded_columns import readings_of_bytes
 from lakehouse_assets.ingest.schema.chunk import Row, chunks_of
 from lakehouse_assets.ingest.schema.columns import Columns
-from lakehouse_assets.ingest.schema.json_values import Members, as_text, only_value
+from lakehouse_assets.ingest.schema.json.values import Members, as_text, only_value
 from lakehouse_assets.ingest.schema.typed import Typer
 from lakehouse_assets.model.sources.source import Source
 from lakehouse_assets.refresh.bronze.files.source import Files

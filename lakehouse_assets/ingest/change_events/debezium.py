@@ -28,7 +28,7 @@ from lakehouse_assets.ingest.formats.json.rows import RowMaker
 from lakehouse_assets.ingest.schema.casts import from_epoch
 from lakehouse_assets.ingest.schema.chunk import Chunk, Row, chunks_of
 from lakehouse_assets.ingest.schema.columns import Columns
-from lakehouse_assets.ingest.schema.json_values import Members, Number, Values, as_text, only_value
+from lakehouse_assets.ingest.schema.json.values import Members, Number, Values, as_text, only_value
 from lakehouse_assets.model.quoting import quoted
 from lakehouse_assets.model.sources.files import FileOptions
 from lakehouse_assets.model.sources.source import Source

@@ -13,7 +13,7 @@ from lakehouse_assets.ingest.change_events.logical_types import members
 from lakehouse_assets.ingest.formats.json.rows import RowMaker
 from lakehouse_assets.ingest.schema.chunk import Chunk, Row, chunks_of
 from lakehouse_assets.ingest.schema.columns import Columns
-from lakehouse_assets.ingest.schema.json_values import Members, Values, as_text
+from lakehouse_assets.ingest.schema.json.values import Members, Values, as_text
 from lakehouse_assets.model.sources.files import FileOptions
 
 _OPS = {"load": "r", "insert": "c", "update": "u", "delete": "d"}

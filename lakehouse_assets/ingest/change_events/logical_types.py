@@ -7,7 +7,7 @@ from datetime import date, datetime, timedelta, timezone
 from decimal import Decimal
 from typing import Any
 
-from lakehouse_assets.ingest.schema.json_values import Members, Number
+from lakehouse_assets.ingest.schema.json.values import Members, Number
 
 WHOLE = re.compile(r"-?[0-9]{1,30}")
 LEFT_OUT = "__debezium_unavailable_value"

@@ -7,7 +7,7 @@ from typing import Any
 
 from lakehouse_assets.ingest.change_events.logical_types import WHOLE, members, moment
 from lakehouse_assets.ingest.schema import limits
-from lakehouse_assets.ingest.schema.json_values import Members, Number, only_value
+from lakehouse_assets.ingest.schema.json.values import Members, Number, only_value
 
 WHOLE_DOCUMENTS = (
     "Set the connector's capture.mode to change_streams_update_full_with_pre_image, and "

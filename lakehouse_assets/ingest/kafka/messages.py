@@ -19,7 +19,7 @@ from lakehouse_assets.ingest.kafka.topic import Message
 from lakehouse_assets.ingest.schema import limits
 from lakehouse_assets.ingest.schema.chunk import Chunk, Row, chunks_of
 from lakehouse_assets.ingest.schema.columns import Columns
-from lakehouse_assets.ingest.schema.json_values import Members, only_value
+from lakehouse_assets.ingest.schema.json.values import Members, only_value
 from lakehouse_assets.ingest.schema.twins import Twins
 from lakehouse_assets.ingest.schema.typed import Typer
 from lakehouse_assets.model.sources.kafka import MESSAGE_COLUMNS, KafkaOptions

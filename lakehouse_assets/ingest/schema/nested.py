@@ -6,7 +6,7 @@ import polars as pl
 
 from lakehouse_assets.errors import BadFileError
 from lakehouse_assets.ingest.schema.casts import cast, without_exponent, without_exponents
-from lakehouse_assets.ingest.schema.json_tokens import (
+from lakehouse_assets.ingest.schema.json.tokens import (
     can_cut,
     members_of,
     parts_of,
@@ -14,7 +14,7 @@ from lakehouse_assets.ingest.schema.json_tokens import (
     spread,
     texts_of,
 )
-from lakehouse_assets.ingest.schema.json_values import DECODER, Members, as_text
+from lakehouse_assets.ingest.schema.json.values import DECODER, Members, as_text
 
 _VALUES_WORTH_CUTTING = 100
 

@@ -13,7 +13,7 @@ import lakehouse_assets as lh
 from lakehouse_assets.errors import BadFileError
 from lakehouse_assets.ingest.formats.json import reader, rows
 from lakehouse_assets.ingest.schema import columns, limits, nested
-from lakehouse_assets.ingest.schema.json_tokens import can_cut
+from lakehouse_assets.ingest.schema.json.tokens import can_cut
 
 ROUNDS = int(os.environ.get("LAKEHOUSE_TEST_ROUNDS", "6"))
 ALIKE = ["id", "Id", " id", "ID", "Id_2", "id2", "userId", "user_id", "", "column_1", "_row"]

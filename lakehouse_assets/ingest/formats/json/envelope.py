@@ -6,7 +6,7 @@ from typing import Any
 from lakehouse_assets.errors import BadFileError
 from lakehouse_assets.ingest.schema import limits
 from lakehouse_assets.ingest.schema.columns import loose
-from lakehouse_assets.ingest.schema.json_values import Item, Members, Values
+from lakehouse_assets.ingest.schema.json.values import Item, Members, Values
 from lakehouse_assets.model.quoting import quoted
 
 _LISTED_KEYS = 20

@@ -9,8 +9,8 @@ from lakehouse_assets.ingest.formats.json.keys import Keys
 from lakehouse_assets.ingest.schema.casts import without_exponents
 from lakehouse_assets.ingest.schema.chunk import Chunk
 from lakehouse_assets.ingest.schema.columns import Columns
-from lakehouse_assets.ingest.schema.json_tokens import SPACE, TOKEN, lines_of, numbers_of, texts_of
-from lakehouse_assets.ingest.schema.json_values import DECODER, Members
+from lakehouse_assets.ingest.schema.json.tokens import SPACE, TOKEN, lines_of, numbers_of, texts_of
+from lakehouse_assets.ingest.schema.json.values import DECODER, Members
 
 _WIDEST = 200
 

@@ -12,7 +12,7 @@ from lakehouse_assets.ingest.formats.json.rows import RowMaker
 from lakehouse_assets.ingest.formats.json.sparse import read_sparse_lines
 from lakehouse_assets.ingest.schema.chunk import Chunk, chunks_of
 from lakehouse_assets.ingest.schema.columns import Columns, loose
-from lakehouse_assets.ingest.schema.json_values import Item, Members, Values
+from lakehouse_assets.ingest.schema.json.values import Item, Members, Values
 
 _WORTH_A_PATTERN = 64 << 10
 _LOOK_AHEAD = 256 << 10

@@ -11,7 +11,7 @@ from lakehouse_assets.ingest.formats.json.keys import Keys
 from lakehouse_assets.ingest.schema.casts import without_exponent
 from lakehouse_assets.ingest.schema.chunk import Row
 from lakehouse_assets.ingest.schema.columns import Columns
-from lakehouse_assets.ingest.schema.json_values import Members, Number, as_text
+from lakehouse_assets.ingest.schema.json.values import Members, Number, as_text
 from lakehouse_assets.model.quoting import quoted
 
 

@@ -17,7 +17,7 @@ from lakehouse_assets.ingest.formats.json.rows import RowMaker
 from lakehouse_assets.ingest.schema import limits
 from lakehouse_assets.ingest.schema.casts import cast, cast_plain, without_exponents
 from lakehouse_assets.ingest.schema.chunk import Chunk, Row
-from lakehouse_assets.ingest.schema.json_tokens import (
+from lakehouse_assets.ingest.schema.json.tokens import (
     SPACE,
     can_cut,
     lines_of,
@@ -26,7 +26,7 @@ from lakehouse_assets.ingest.schema.json_tokens import (
     spread,
     texts_of,
 )
-from lakehouse_assets.ingest.schema.json_values import Members, only_value
+from lakehouse_assets.ingest.schema.json.values import Members, only_value
 
 Schema = Mapping[str, pl.DataType]
 

@@ -11,7 +11,7 @@ from lakehouse_assets.ingest.formats.workbooks.sheets import Sheet
 from lakehouse_assets.ingest.schema.casts import without_exponent
 from lakehouse_assets.ingest.schema.chunk import Chunk, Row, chunks_of
 from lakehouse_assets.ingest.schema.columns import Columns
-from lakehouse_assets.ingest.schema.json_values import Number
+from lakehouse_assets.ingest.schema.json.values import Number
 from lakehouse_assets.ingest.schema.limits import Expansion
 from lakehouse_assets.model.sources.files import FileOptions
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from lakehouse_assets.errors import BadFileError
 from lakehouse_assets.ingest.formats.header import Record
 from lakehouse_assets.ingest.schema import limits
-from lakehouse_assets.ingest.schema.json_values import Number
+from lakehouse_assets.ingest.schema.json.values import Number
 
 Cell = tuple[int, Any, str]
 """Its column from 0, its value, and its number format. A formula with no result has `...`."""

@@ -5,7 +5,7 @@ Polars' JSON reader would turn 1.10 into 1.1. What these patterns leave out, Pyt
 
 import polars as pl
 
-from lakehouse_assets.ingest.schema.json_values import DECODER, as_text
+from lakehouse_assets.ingest.schema.json.values import DECODER, as_text
 
 SPACE = r"[ \t\r]*"
 _HEX, _NOT_0 = "[0-9a-fA-F]", "[1-9a-fA-F]"
