@@ -1,5 +1,6 @@
 """Frames as multisets of rows. Throughout, null equals null and NaN equals NaN."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import reduce
 from operator import or_
@@ -99,17 +100,23 @@ def by_sign(weighed: pl.DataFrame) -> Change:
     return Change(copies(1), copies(-1))
 
 
-def differs(rows: pl.DataFrame, others: pl.DataFrame) -> pl.Series:
-    """For each pair of rows, whether any value differs."""
+def differs(rows: pl.DataFrame, others: pl.DataFrame, keys: Collection[str] = ()) -> pl.Series:
+    """For each pair of rows, whether any value differs. In `keys`, as in a join, -0.0 is 0.0."""
 
     def column_differs(name: str) -> pl.Series:
         left, right = rows[name], others[name]
         if isinstance(left.dtype, pl.Map):
             left, right = left.map.entries(), right.map.entries()
         unequal = left.ne_missing(right)
-        return unequal | (1 / left).ne_missing(1 / right) if left.dtype.is_float() else unequal
+        is_signed = left.dtype.is_float() and name not in keys
+        return unequal | (1 / left).ne_missing(1 / right) if is_signed else unequal
 
     return reduce(or_, map(column_differs, rows.columns))
+
+
+def changes_key(keys: pl.DataFrame, shift: int) -> pl.Series:
+    """Whether each key differs from the one `shift` rows before."""
+    return differs(keys, keys.shift(shift), keys.columns)
 
 
 def has_repeats(rows: pl.DataFrame) -> bool:

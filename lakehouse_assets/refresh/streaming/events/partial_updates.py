@@ -6,7 +6,7 @@ import polars as pl
 
 from lakehouse_assets.delta.operations.merging import IS_DELETE
 from lakehouse_assets.errors import DataError
-from lakehouse_assets.ivm.algebra.multisets import differs
+from lakehouse_assets.ivm.algebra.multisets import changes_key
 from lakehouse_assets.model.quoting import quoted
 from lakehouse_assets.model.writes import ByKey
 from lakehouse_assets.refresh.steps.renames import Alteration
@@ -48,7 +48,7 @@ def filled(
     lacks, the number of the event that gave its value.
     """
     number, is_delete = pl.int_range(pl.len()), pl.col(IS_DELETE)
-    is_first = differs(events.select(group), events.select(group).shift(1))
+    is_first = changes_key(events.select(group), 1)
     is_fresh = (pl.col(IS_FRESH) | (is_delete.shift(1) & ~is_first)).fill_null(False)
 
     def latest(where: pl.Expr) -> pl.Expr:

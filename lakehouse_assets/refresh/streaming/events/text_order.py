@@ -8,7 +8,7 @@ from lakehouse_assets.errors import DataError
 from lakehouse_assets.ingest.change_events.positions import POSITION_FORM
 from lakehouse_assets.ingest.schema.dates import date_readings
 from lakehouse_assets.ingest.schema.spellings import number_readings
-from lakehouse_assets.ivm.algebra.multisets import differs
+from lakehouse_assets.ivm.algebra.multisets import changes_key
 from lakehouse_assets.model.quoting import quoted
 from lakehouse_assets.refresh.steps.decisions import reset_advice
 
@@ -52,7 +52,7 @@ def check_text_order(
 def check_sorted(table: str, keys: pl.DataFrame, sequence: pl.DataFrame) -> None:
     """Check each event against its key's previous one. They are sorted by key and sequence."""
     if has_text(sequence):
-        follows = ~differs(keys, keys.shift(1))
+        follows = ~changes_key(keys, 1)
         later, earlier = sequence.filter(follows), sequence.shift(1).filter(follows)
         check_text_order(table, later, earlier, sequence.columns)
 

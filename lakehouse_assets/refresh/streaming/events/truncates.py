@@ -8,7 +8,7 @@ from lakehouse_assets.delta.operations.merging import IS_DELETE
 from lakehouse_assets.delta.operations.state_parts import put_part, scan_part
 from lakehouse_assets.delta.protocol.schema_enforcement import fit
 from lakehouse_assets.delta.transaction.transaction import Transaction
-from lakehouse_assets.ivm.algebra.multisets import differs, having_keys
+from lakehouse_assets.ivm.algebra.multisets import changes_key, having_keys
 from lakehouse_assets.model.writes import VALID_FROM
 from lakehouse_assets.refresh.steps.renames import Alteration
 from lakehouse_assets.refresh.streaming.events.text_order import check_text_order, has_text
@@ -50,7 +50,7 @@ def closing(events: pl.DataFrame, keys: Sequence[str], truncates: pl.DataFrame) 
     moments = moments.with_columns(pl.col(_ENDS).shift(-1).backward_fill())
     placed = events.select(*keys, moment, IS_DELETE).join(moments, VALID_FROM, nulls_equal=True)
     placed = placed.sort(*keys, number)
-    is_last = differs(placed.select(keys), placed.select(keys).shift(-1))
+    is_last = changes_key(placed.select(keys), -1)
     is_ended = (number.shift(-1) > pl.col(_ENDS)) | is_last
     ended = placed.filter(is_ended & ~pl.col(IS_DELETE)).drop_nulls(_ENDS)
     return ended.select(*keys, moments[VALID_FROM].gather(ended[_ENDS]))

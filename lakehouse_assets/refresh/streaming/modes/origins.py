@@ -15,7 +15,7 @@ from lakehouse_assets.delta.operations.merging import IS_DELETE
 from lakehouse_assets.delta.protocol.schema_enforcement import fit
 from lakehouse_assets.delta.scan.scanning import PLACE, collect_keys
 from lakehouse_assets.delta.transaction.transaction import Transaction
-from lakehouse_assets.ivm.algebra.multisets import differs, having_keys, lacking_keys
+from lakehouse_assets.ivm.algebra.multisets import changes_key, differs, having_keys, lacking_keys
 from lakehouse_assets.refresh.steps.renames import Alteration
 from lakehouse_assets.refresh.streaming.events.events import Events
 from lakehouse_assets.refresh.streaming.events.flags import LEFT_OUT
@@ -75,7 +75,7 @@ class Origins:
         timeline = timeline.sort(*keys, *sequence, maintain_order=True)
         check_sorted(events.table, timeline[keys], timeline.select(sequence))
         whole, donors = filled(events.write, timeline, keys)
-        is_last = differs(whole[keys], whole[keys].shift(-1))
+        is_last = changes_key(whole[keys], -1)
         check_known(events.table, events.write, latest := whole.filter(is_last))
         if sequence:
             self._remember(timeline, is_last & ~whole[IS_DELETE], donors, known[keys].unique())

@@ -18,6 +18,7 @@ from lakehouse_assets.delta.transaction.transaction import Transaction
 from lakehouse_assets.errors import DeclarationError
 from lakehouse_assets.ingest.change_events.debezium import EVENT_COLUMNS
 from lakehouse_assets.ivm.algebra.multisets import (
+    changes_key,
     consolidate,
     differs,
     having_keys,
@@ -121,7 +122,7 @@ class History(KeyedMode):
         if self._events.is_partial:
             events = pl.concat([earlier, new]).sort(place, maintain_order=True)
             events, _ = filled(self._write, events, place)
-            events = events.filter(differs(events[place], events[place].shift(-1)))
+            events = events.filter(changes_key(events[place], -1))
         else:
             events = pl.concat([lacking_keys(earlier, new[place]), new]) if earlier.height else new
         if truncates.all.is_empty():
@@ -210,9 +211,9 @@ def _spans(write: ByKey, events: pl.DataFrame) -> pl.DataFrame:
         tracked = tuple(name for name in events.columns if name not in untracked)
     events = events.sort(*keys, VALID_FROM)
     watched = events.select(*dict.fromkeys([*keys, *tracked, IS_DELETE]))
-    opens = differs(watched, watched.shift(1))
+    opens = differs(watched, watched.shift(1), keys)
     first, last = events.filter(opens), events.filter(opens.shift(-1, fill_value=True))
-    is_current = differs(first.select(keys), first.select(keys).shift(-1))
+    is_current = changes_key(first.select(keys), -1)
     ends = pl.when(~is_current).then(first[VALID_FROM].shift(-1))
     rows = last.with_columns(first[VALID_FROM], ends.alias(VALID_TO))
     return rows.filter(~pl.col(IS_DELETE)).drop(IS_DELETE)

@@ -168,7 +168,8 @@ class Spans:
     def rows(self, events: pl.DataFrame) -> pl.DataFrame:
         versions = _last(events, self.identity, ()).sort(self.identity)
         watched = versions.select(*self.tracked, IS_DELETE)
-        numbered = versions.with_columns(differs(watched, watched.shift()).cum_sum().alias(_AT))
+        opens = differs(watched, watched.shift(), self.write.keys)
+        numbered = versions.with_columns(opens.cum_sum().alias(_AT))
         spans = numbered.with_columns(pl.col(VALID_FROM).first().over(_AT))
         spans = spans.unique(_AT, keep="last", maintain_order=True)
         ends = pl.col(VALID_FROM).shift(-1).over(self.write.keys).alias(VALID_TO)
@@ -207,7 +208,7 @@ class Spans:
         # Polars may round a float otherwise in a batch of another size.
         exact = [it for it in self.tracked if it in keys or it in exact_columns(stored.schema)]
         rows = stored.select(pl.col(exact).gather(places))
-        is_other = places.is_null() | differs(versions.select(exact), rows)
+        is_other = places.is_null() | differs(versions.select(exact), rows, keys)
         return versions.filter(pl.when(IS_DELETE).then(places.is_not_null()).otherwise(is_other))
 
 

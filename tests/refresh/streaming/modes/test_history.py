@@ -165,3 +165,13 @@ def test_tracking_other_columns_needs_a_reset(lake, tmp_path):
         lake.refresh(history(track=[]))
     lake.refresh(history(track=[]), reset="silver.t")
     assert rows_of(lake, "silver.t") == [(1, 2, "B", 1, None)]
+
+
+def test_zero_and_negative_zero_are_one_key(lake, tmp_path):
+    table = history(lh.bronze("raw", lh.Files("*.csv", schema={"id": pl.Float64, "seq": pl.Int64})))
+    deliver(tmp_path, ("0.0", 1, "A"), ("-0.0", 2, "A"), ("0.0", 3, "B"))
+    lake.refresh(table)
+    deliver(tmp_path, ("-0.0", 4, "C"))
+    lake.refresh(table)
+    assert spans(lake) == [("A", 1, 3), ("B", 3, 4), ("C", 4, None)]
+    lake.verify(table)
