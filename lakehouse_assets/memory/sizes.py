@@ -1,8 +1,9 @@
 """Measuring rows in memory, and cutting them by size."""
 
 import io
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import pairwise
+from typing import Protocol, TypeVar
 
 import polars as pl
 import pyarrow as pa
@@ -10,6 +11,28 @@ import pyarrow as pa
 # Polars has a view of this size for each text, and leaves it out of its estimate.
 VIEW_BYTES = 16
 _SLACK_BYTES = 64 << 10
+
+
+class _Sized(Protocol):
+    @property
+    def size(self) -> int: ...
+
+
+_Item = TypeVar("_Item", bound=_Sized)
+
+
+def batched_by_size(items: Iterable[_Item], most_bytes: int) -> Iterator[list[_Item]]:
+    """Consecutive items, in batches of at most this size. A larger item is a batch of its own."""
+    batch: list[_Item] = []
+    size = 0
+    for item in items:
+        if batch and size + item.size > most_bytes:
+            yield batch
+            batch, size = [], 0
+        batch.append(item)
+        size += item.size
+    if batch:
+        yield batch
 
 
 def bytes_of(rows: pl.DataFrame) -> int:

@@ -2,7 +2,7 @@
 
 import io
 import weakref
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from errno import EDQUOT, ENOSPC
@@ -16,7 +16,7 @@ from polars.io.plugins import register_io_source
 
 from lakehouse_assets.errors import StorageError
 from lakehouse_assets.memory import budget
-from lakehouse_assets.memory.sizes import bytes_of, chunks, compacted, even_places
+from lakehouse_assets.memory.sizes import batched_by_size, bytes_of, chunks, compacted, even_places
 from lakehouse_assets.memory.slicing import SAMPLES_A_SLICE, Slices, sample_columns
 
 _BLOCKS_A_SLICE = 8
@@ -106,7 +106,7 @@ class Spill:
 
     def in_order(self) -> Iterator[pl.DataFrame]:
         """The rows as they were added, unless they have been sliced. At least one frame."""
-        for group in _groups(self._blocks):
+        for group in batched_by_size(self._blocks, budget.SLICE_BYTES):
             yield self._joined([self._read(it) for it in group])
         if self._held or not self._blocks:
             yield self._joined(self._held)
@@ -157,7 +157,7 @@ class Spill:
     def _cut(self, slices: Slices) -> None:
         """Write again, a slice at a time, the blocks that many slices would each have to read."""
         blocks: list[_Block] = []
-        for group in _groups(self._blocks) if slices.count > 1 else ():
+        for group in batched_by_size(self._blocks, budget.SLICE_BYTES) if slices.count > 1 else ():
             numbers = [slices.numbers(self._read(it, list(slices.types))) for it in group]
             spans = [frozenset(it.unique()) for it in numbers]
             if max(map(len, spans)) <= 2:
@@ -232,17 +232,3 @@ def _close(file: IO[bytes]) -> None:
 
 def _sample_count(size: int) -> int:
     return min(size * SAMPLES_A_SLICE // max(budget.SLICE_BYTES, 1) + 1, size)
-
-
-def _groups(blocks: Iterable[_Block]) -> Iterator[list[_Block]]:
-    """Runs of blocks that fill a slice."""
-    group: list[_Block] = []
-    size = 0
-    for block in blocks:
-        if group and size + block.size > budget.SLICE_BYTES:
-            yield group
-            group, size = [], 0
-        group.append(block)
-        size += block.size
-    if group:
-        yield group

@@ -29,6 +29,7 @@ from lakehouse_assets.delta.scan.skipping import (
 )
 from lakehouse_assets.delta.scan.small_files import many_small
 from lakehouse_assets.ivm.algebra.multisets import has_repeats, having_keys, is_among
+from lakehouse_assets.memory.sizes import batched_by_size
 from lakehouse_assets.model.locations import is_url
 from lakehouse_assets.storage.redaction import masking
 
@@ -81,7 +82,7 @@ def located(
 ) -> Iterator[pl.LazyFrame]:
     """The files' rows with their `PLACE` columns, in batches of bounded size."""
     source, numbers = reader(snapshot), _numbers(snapshot)
-    for batch in [files] if at_once and files else _bounded(files):
+    for batch in [files] if at_once and files else batched_by_size(files, _BYTES_AT_ONCE):
         yield pl.concat(_with_places(source, batch, numbers))
 
 
@@ -176,7 +177,7 @@ def _candidates(
         assert selective is not None
         return _with_number(probe(source, file, groups[file], wanted[selective]), numbers[file])
 
-    for batch in _bounded([file for file in files if groups[file]]):
+    for batch in batched_by_size((file for file in files if groups[file]), _BYTES_AT_ONCE):
         if selective is not None and all(can_probe(source, it, groups[it]) for it in batch):
             with ThreadPoolExecutor(pl.thread_pool_size()) as pool:
                 found = list((pool.map if len(batch) > 1 else map)(probed, batch))
@@ -241,16 +242,3 @@ def _numbered(rows: pl.LazyFrame, number: int) -> pl.LazyFrame:
 
 def _with_number(rows: pl.DataFrame, number: int) -> pl.DataFrame:
     return rows.hstack([pl.Series(FILE, [number], pl.UInt32).new_from_index(0, rows.height)])
-
-
-def _bounded(files: Sequence[DataFile]) -> Iterator[list[DataFile]]:
-    batch: list[DataFile] = []
-    size = 0
-    for file in files:
-        if batch and size + file.size > _BYTES_AT_ONCE:
-            yield batch
-            batch, size = [], 0
-        batch.append(file)
-        size += file.size
-    if batch:
-        yield batch

@@ -38,7 +38,8 @@ def cast_nested(text: pl.Series, dtype: pl.DataType) -> pl.Series:
 def _structs(text: pl.Series, dtype: pl.Struct) -> pl.Series:
     members, fields = members_of(text), dtype.to_schema()
     fits = pl.col("key").is_in(list(fields)) & pl.struct("row", "key").is_first_distinct()
-    misfits, columns = [members.filter(~fits)["row"]], {}
+    misfits = [members.filter(~fits)["row"]]
+    columns: dict[str, pl.Series] = {}
     for kind in dict.fromkeys(fields.values()):
         names = [name for name in fields if fields[name] == kind]
         some = members.filter(pl.col("key").is_in(names), pl.col("token") != "null")
@@ -71,7 +72,7 @@ def _cast_tokens(tokens: pl.Series, dtype: Any) -> pl.Series:
 def _without(values: pl.Series, rows: pl.Series) -> pl.Series:
     if rows.is_empty():
         return values
-    is_kept = ~pl.int_range(len(values), dtype=rows.dtype).is_in(rows.implode())
+    is_kept = ~pl.int_range(len(values)).cast(rows.dtype).is_in(rows.implode())
     return pl.select(pl.when(is_kept).then(values)).to_series()
 
 

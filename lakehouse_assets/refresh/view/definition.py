@@ -71,7 +71,7 @@ class Definition:
         ]
         # Operator state fits one plan only, even where `version` vouches for the rows.
         # The first release's digest lacks the hidden keys.
-        layouts = [[layout, self._hidden_keys], [layout]] if layout else []
+        layouts: list[list[object]] = [[layout, self._hidden_keys], [layout]] if layout else []
         plans = [digest_of([each, *it]) for it in layouts for each in fingerprints]
         return ViewState(
             rules=_kept(stored.rules, self._rules[0]),

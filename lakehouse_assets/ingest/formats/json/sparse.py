@@ -148,7 +148,8 @@ def _between(cells: pl.DataFrame, start: int, length: int) -> pl.DataFrame:
 
 def _chunk(kinds: list[pl.DataFrame], names: list[str], numbers: pl.Series) -> Chunk:
     """The last of the `kinds` of cells is those that are still text."""
-    height, columns = len(numbers), {}
+    height = len(numbers)
+    columns: dict[str, pl.Series] = {}
     for cells in kinds:
         columns |= spread(cells[["row", "name", "text"]], height)
     exact = spread(kinds[-1][["row", "name", "exact"]].drop_nulls("exact"), height)
