@@ -7,11 +7,12 @@ from typing import TypeVar
 
 import polars as pl
 
+from lakehouse_assets.delta.footers import stored_rows
 from lakehouse_assets.delta.log.files import Log
 from lakehouse_assets.delta.operations.keyed_state import KeyedRows
 from lakehouse_assets.delta.protocol.actions import DataFile
 from lakehouse_assets.delta.protocol.metadata import Metadata
-from lakehouse_assets.delta.scan.reading import POSITION, Reader, stored_rows
+from lakehouse_assets.delta.scan.reading import POSITION, Reader
 from lakehouse_assets.spark.distributed_frame import DistributedFrame, Received
 from lakehouse_assets.state.records import Part
 

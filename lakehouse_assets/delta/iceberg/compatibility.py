@@ -4,12 +4,12 @@ from collections import Counter
 from collections.abc import Iterable
 from importlib.util import find_spec
 
+from lakehouse_assets.delta.footers import read_footer
 from lakehouse_assets.delta.iceberg.schema import full_names, shape_of
 from lakehouse_assets.delta.log.snapshot import Snapshot
 from lakehouse_assets.delta.protocol.actions import OUR_DATA_FILE, DataFile
 from lakehouse_assets.delta.protocol.metadata import Metadata
 from lakehouse_assets.delta.protocol.schema import TYPE_CHANGES, mentions_type, nested_fields
-from lakehouse_assets.delta.scan.reading import read_footer
 from lakehouse_assets.errors import DeclarationError
 from lakehouse_assets.model.properties import DELETION_VECTORS, ICEBERG
 

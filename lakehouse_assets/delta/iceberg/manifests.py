@@ -13,13 +13,13 @@ from pyiceberg.partitioning import PartitionSpec
 from pyiceberg.schema import Schema
 from pyiceberg.typedef import Record
 
+from lakehouse_assets.delta.footers import stored_rows
 from lakehouse_assets.delta.iceberg.compatibility import check_files
 from lakehouse_assets.delta.iceberg.folder import FOLDER
 from lakehouse_assets.delta.iceberg.schema import Shape
 from lakehouse_assets.delta.log.snapshot import Snapshot
 from lakehouse_assets.delta.protocol import statistics
 from lakehouse_assets.delta.protocol.actions import DataFile
-from lakehouse_assets.delta.scan.reading import stored_rows
 from lakehouse_assets.storage.store_protocol import Store
 
 _FILES_A_MANIFEST = 64

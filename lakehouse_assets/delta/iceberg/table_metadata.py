@@ -3,11 +3,11 @@
 import json
 import secrets
 
+from lakehouse_assets.delta.footers import stored_rows
 from lakehouse_assets.delta.iceberg import folder
 from lakehouse_assets.delta.iceberg.schema import shape_of
 from lakehouse_assets.delta.log.snapshot import Snapshot
 from lakehouse_assets.delta.protocol.actions import Json
-from lakehouse_assets.delta.scan.reading import stored_rows
 from lakehouse_assets.storage import clock
 
 _PROPERTIES = {

@@ -8,12 +8,13 @@ from urllib.parse import quote, unquote
 
 import polars as pl
 
+from lakehouse_assets.delta.footers import read_footer
 from lakehouse_assets.delta.log.files import Log
 from lakehouse_assets.delta.protocol import partitions, statistics
 from lakehouse_assets.delta.protocol.actions import OUR_DATA_FILE, DataFile
 from lakehouse_assets.delta.protocol.metadata import Metadata
 from lakehouse_assets.delta.protocol.schema import stored_schema
-from lakehouse_assets.delta.scan.reading import Reader, read_footer
+from lakehouse_assets.delta.scan.reading import Reader
 from lakehouse_assets.delta.transaction.transaction import Transaction
 from lakehouse_assets.errors import DataError, DeclarationError, StorageError
 from lakehouse_assets.storage.store_protocol import StoredFile

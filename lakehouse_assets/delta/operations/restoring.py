@@ -1,10 +1,10 @@
 """RESTORE: committing an earlier version's files, schema and state as a new version."""
 
+from lakehouse_assets.delta.footers import stored_rows
 from lakehouse_assets.delta.log.snapshot import Snapshot
 from lakehouse_assets.delta.protocol import statistics
 from lakehouse_assets.delta.protocol.actions import DataFile
 from lakehouse_assets.delta.protocol.metadata import MAX_COLUMN_ID, Metadata
-from lakehouse_assets.delta.scan.reading import stored_rows
 from lakehouse_assets.delta.state.files import (
     STATE_APP,
     MissingStateError,

@@ -15,12 +15,13 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from lakehouse_assets.delta.footers import read_footer
 from lakehouse_assets.delta.index.embedding import add_index
 from lakehouse_assets.delta.index.hash_table import is_hashable
 from lakehouse_assets.delta.log.files import Log
 from lakehouse_assets.delta.protocol.actions import DataFile
 from lakehouse_assets.delta.scan.index_search import IndexSearch
-from lakehouse_assets.delta.scan.reading import POSITION, Reader, label_column, read_footer
+from lakehouse_assets.delta.scan.reading import POSITION, Reader, label_column
 from lakehouse_assets.delta.transaction.encoding import COMPRESSION, ROW_GROUP_ROWS, parquet_bytes
 from lakehouse_assets.delta.transaction.transaction import Transaction
 from lakehouse_assets.errors import StorageError

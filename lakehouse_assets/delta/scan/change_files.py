@@ -8,9 +8,10 @@ from collections.abc import Iterator
 
 import polars as pl
 
+from lakehouse_assets.delta.footers import read_footers
 from lakehouse_assets.delta.log.files import Log
 from lakehouse_assets.delta.protocol.actions import Commit
-from lakehouse_assets.delta.scan.reading import POSITION, read_footers
+from lakehouse_assets.delta.scan.reading import POSITION
 from lakehouse_assets.ivm.algebra.multisets import Change, consolidate, take_matching
 from lakehouse_assets.memory.slicing import ROW_HASH, with_row_hash
 from lakehouse_assets.memory.spill import Spill

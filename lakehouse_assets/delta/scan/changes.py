@@ -13,6 +13,7 @@ import polars as pl
 import pyarrow as pa
 from pyroaring import BitMap64
 
+from lakehouse_assets.delta.footers import read_footers, stored_rows
 from lakehouse_assets.delta.log.deletion_vectors import dead_positions
 from lakehouse_assets.delta.log.history import missing_file
 from lakehouse_assets.delta.log.snapshot import Snapshot, load_snapshot
@@ -28,13 +29,7 @@ from lakehouse_assets.delta.protocol.schema import (
     widens,
 )
 from lakehouse_assets.delta.scan import change_files
-from lakehouse_assets.delta.scan.reading import (
-    Reader,
-    label_column,
-    labelled,
-    read_footers,
-    stored_rows,
-)
+from lakehouse_assets.delta.scan.reading import Reader, label_column, labelled
 from lakehouse_assets.delta.scan.scanning import reader
 from lakehouse_assets.errors import HistoryError
 from lakehouse_assets.ivm.algebra.multisets import Change, consolidate, take_matching

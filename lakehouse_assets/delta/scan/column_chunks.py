@@ -10,8 +10,9 @@ from itertools import pairwise
 
 import pyarrow.parquet as pq
 
+from lakehouse_assets.delta.footers import read_footer
 from lakehouse_assets.delta.protocol.actions import DataFile
-from lakehouse_assets.delta.scan.reading import Reader, read_footer
+from lakehouse_assets.delta.scan.reading import Reader
 from lakehouse_assets.model.locations import is_url
 from lakehouse_assets.storage.store import fetch_each
 

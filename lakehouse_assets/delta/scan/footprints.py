@@ -5,9 +5,10 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import accumulate
 
+from lakehouse_assets.delta.footers import read_footers, stored_rows
 from lakehouse_assets.delta.protocol.actions import DataFile
 from lakehouse_assets.delta.scan.changes import Changes
-from lakehouse_assets.delta.scan.reading import Reader, read_footers, stored_rows
+from lakehouse_assets.delta.scan.reading import Reader
 from lakehouse_assets.delta.scan.scanning import reader
 from lakehouse_assets.memory.sizes import bytes_of
 

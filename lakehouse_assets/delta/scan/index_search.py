@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pyroaring import BitMap64
 
+from lakehouse_assets.delta.footers import read_footer
 from lakehouse_assets.delta.index.arrays import Array, as_series, distinct, numbers
 from lakehouse_assets.delta.index.hash_table import hashes
 from lakehouse_assets.delta.index.indexed_file import IndexedFile
@@ -19,7 +20,7 @@ from lakehouse_assets.delta.protocol import partitions
 from lakehouse_assets.delta.protocol.actions import DataFile
 from lakehouse_assets.delta.protocol.reshaping import stored_name
 from lakehouse_assets.delta.protocol.schema import Column
-from lakehouse_assets.delta.scan.reading import POSITION, Reader, read_footer
+from lakehouse_assets.delta.scan.reading import POSITION, Reader
 from lakehouse_assets.delta.scan.row_groups import row_ranges, row_starts
 from lakehouse_assets.model.locations import is_url
 

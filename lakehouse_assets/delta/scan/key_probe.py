@@ -9,10 +9,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from lakehouse_assets.delta.damage import damaged
+from lakehouse_assets.delta.footers import read_footer
 from lakehouse_assets.delta.log.deletion_vectors import dead_positions, to_series
 from lakehouse_assets.delta.protocol.actions import DataFile
 from lakehouse_assets.delta.scan.lookup_values import Values
-from lakehouse_assets.delta.scan.reading import POSITION, Reader, read_footer
+from lakehouse_assets.delta.scan.reading import POSITION, Reader
 from lakehouse_assets.delta.scan.row_groups import row_starts
 from lakehouse_assets.model.locations import is_url
 

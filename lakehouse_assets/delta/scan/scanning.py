@@ -8,6 +8,7 @@ import polars as pl
 from polars.io.plugins import register_io_source
 
 from lakehouse_assets.delta.damage import files_read, naming_bad_files
+from lakehouse_assets.delta.footers import read_footers
 from lakehouse_assets.delta.index.arrays import places_among
 from lakehouse_assets.delta.log.snapshot import Snapshot
 from lakehouse_assets.delta.protocol.actions import DataFile
@@ -15,13 +16,7 @@ from lakehouse_assets.delta.scan.column_chunks import sparse_copies
 from lakehouse_assets.delta.scan.index_search import IndexSearch, indexed_key
 from lakehouse_assets.delta.scan.key_probe import can_probe, probe
 from lakehouse_assets.delta.scan.lookup_values import Wanted, wanted_values
-from lakehouse_assets.delta.scan.reading import (
-    POSITION,
-    Reader,
-    label_column,
-    labelled,
-    read_footers,
-)
+from lakehouse_assets.delta.scan.reading import POSITION, Reader, label_column, labelled
 from lakehouse_assets.delta.scan.row_groups import groups_with_values, row_ranges
 from lakehouse_assets.delta.scan.skipping import (
     files_matching,

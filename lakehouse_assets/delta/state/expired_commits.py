@@ -8,11 +8,11 @@ from threading import Lock
 import polars as pl
 from cachetools import LRUCache, cached
 
+from lakehouse_assets.delta.footers import stored_rows
 from lakehouse_assets.delta.log.files import DamagedCheckpointError
 from lakehouse_assets.delta.log.snapshot import Snapshot, files_digest
 from lakehouse_assets.delta.protocol.actions import DataFile
 from lakehouse_assets.delta.scan.change_files import uncancelled
-from lakehouse_assets.delta.scan.reading import stored_rows
 from lakehouse_assets.delta.scan.scanning import reader
 
 _MOST_WITNESSES = 8

@@ -8,11 +8,12 @@ from itertools import groupby
 import polars as pl
 from pyroaring import BitMap64
 
+from lakehouse_assets.delta.footers import read_footers, stored_rows
 from lakehouse_assets.delta.log import deletion_vectors
 from lakehouse_assets.delta.log.files import Log
 from lakehouse_assets.delta.protocol import statistics
 from lakehouse_assets.delta.protocol.actions import DataFile
-from lakehouse_assets.delta.scan.reading import POSITION, Reader, read_footers, stored_rows
+from lakehouse_assets.delta.scan.reading import POSITION, Reader
 from lakehouse_assets.delta.scan.scanning import FILE
 from lakehouse_assets.delta.scan.small_files import many_small
 from lakehouse_assets.ivm.algebra.multisets import without

@@ -10,10 +10,11 @@ from dataclasses import dataclass
 import polars as pl
 
 from lakehouse_assets.delta.features.table_features import is_enabled
+from lakehouse_assets.delta.footers import stored_rows
 from lakehouse_assets.delta.log.deletion_vectors import dead_positions, to_series
 from lakehouse_assets.delta.log.snapshot import Snapshot
 from lakehouse_assets.delta.protocol.actions import Commit, DataFile
-from lakehouse_assets.delta.scan.reading import POSITION, stored_rows
+from lakehouse_assets.delta.scan.reading import POSITION
 from lakehouse_assets.delta.scan.scanning import find_keys, reader
 from lakehouse_assets.delta.transaction.pending_deletes import PendingDeletes, with_vectors
 from lakehouse_assets.delta.transaction.staging import Staging

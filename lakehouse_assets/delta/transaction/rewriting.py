@@ -8,11 +8,12 @@ from itertools import accumulate, groupby
 
 import polars as pl
 
+from lakehouse_assets.delta.footers import stored_rows
 from lakehouse_assets.delta.log.snapshot import Snapshot
 from lakehouse_assets.delta.protocol.actions import DataFile, Json
 from lakehouse_assets.delta.scan import small_files
 from lakehouse_assets.delta.scan.footprints import bytes_in
-from lakehouse_assets.delta.scan.reading import Reader, label_column, labelled, stored_rows
+from lakehouse_assets.delta.scan.reading import Reader, label_column, labelled
 from lakehouse_assets.delta.scan.scanning import reader
 from lakehouse_assets.delta.transaction.encoding import ROW_GROUP_ROWS
 from lakehouse_assets.delta.transaction.file_layout import PROVIDER, Layout, even_parts

@@ -10,6 +10,7 @@ import polars as pl
 from lakehouse_assets.delta.features import clustering
 from lakehouse_assets.delta.features.constraints import check_rows
 from lakehouse_assets.delta.features.table_features import check_writable, is_enabled, protocol_for
+from lakehouse_assets.delta.footers import stored_rows
 from lakehouse_assets.delta.iceberg import compatibility
 from lakehouse_assets.delta.log.files import Log
 from lakehouse_assets.delta.log.snapshot import Snapshot
@@ -20,7 +21,7 @@ from lakehouse_assets.delta.protocol.schema import CHANGE_TYPE
 from lakehouse_assets.delta.protocol.schema_enforcement import fit
 from lakehouse_assets.delta.scan import changes
 from lakehouse_assets.delta.scan.handover import Recording
-from lakehouse_assets.delta.scan.reading import Reader, stored_rows
+from lakehouse_assets.delta.scan.reading import Reader
 from lakehouse_assets.delta.scan.scanning import PLACE
 from lakehouse_assets.delta.state.files import StateDraft
 from lakehouse_assets.delta.transaction.conflicts import ReadPredicate

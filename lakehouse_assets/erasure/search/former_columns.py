@@ -4,12 +4,12 @@ from collections.abc import Iterator, Sequence, Set
 
 import pyarrow as pa
 
+from lakehouse_assets.delta.footers import read_footers
 from lakehouse_assets.delta.log.files import Log
 from lakehouse_assets.delta.log.snapshot import Snapshot, load_snapshot
 from lakehouse_assets.delta.protocol.actions import DataFile
 from lakehouse_assets.delta.protocol.metadata import Metadata
 from lakehouse_assets.delta.protocol.schema import nested_fields, physical_name
-from lakehouse_assets.delta.scan.reading import read_footers
 from lakehouse_assets.delta.transaction.rearranging import rearrange
 from lakehouse_assets.delta.transaction.rewriting import Batch
 from lakehouse_assets.delta.vacuum.retained_files import Past

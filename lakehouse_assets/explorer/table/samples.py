@@ -6,11 +6,11 @@ from functools import cached_property
 import polars as pl
 
 from lakehouse_assets.delta.features.table_features import check_readable
+from lakehouse_assets.delta.footers import stored_rows
 from lakehouse_assets.delta.log.snapshot import Snapshot
 from lakehouse_assets.delta.protocol.actions import Commit, Json
 from lakehouse_assets.delta.protocol.schema import CHANGE_TYPE
 from lakehouse_assets.delta.scan.changes import AFTER_UPDATE, BEFORE_UPDATE, DELETE, INSERT, Changes
-from lakehouse_assets.delta.scan.reading import stored_rows
 from lakehouse_assets.delta.scan.scanning import reader
 from lakehouse_assets.explorer.limits import Limits
 from lakehouse_assets.explorer.text import clipped

@@ -8,11 +8,11 @@ from functools import cached_property
 
 from msgspec import structs
 
+from lakehouse_assets.delta.footers import stored_rows
 from lakehouse_assets.delta.log.snapshot import Snapshot, files_digest
 from lakehouse_assets.delta.operations.retyping import changed_values
 from lakehouse_assets.delta.protocol.actions import Commit
 from lakehouse_assets.delta.scan.changes import Changes
-from lakehouse_assets.delta.scan.reading import stored_rows
 from lakehouse_assets.delta.state.expiry_note import first_unread
 from lakehouse_assets.errors import HistoryError
 from lakehouse_assets.ivm.fingerprint.code_digest import digest_of

@@ -5,8 +5,8 @@ from typing import Any
 
 import pyarrow.parquet as pq
 
+from lakehouse_assets.delta.footers import read_footers
 from lakehouse_assets.delta.log.snapshot import Snapshot
-from lakehouse_assets.delta.scan.reading import read_footers
 
 _FILES_SAMPLED = 4
 
