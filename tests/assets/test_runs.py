@@ -2,6 +2,7 @@ import shutil
 
 import dagster as dg
 import polars as pl
+import pytest
 
 import lakehouse_assets as lh
 from tests.assets import two_branches
@@ -66,6 +67,7 @@ def test_a_failed_table_is_named_and_holds_back_only_its_dependants(tmp_path):
     assert "column 'amount'" in failure.step_failure_data.error.message
 
 
+@pytest.mark.slow
 def test_a_new_instance_and_a_moved_root_change_no_result_and_reload_nothing(lake, tmp_path):
     land_first_files(tmp_path)
     before = materialised(deploy(tmp_path, two_branches).run())

@@ -167,6 +167,7 @@ def test_what_cannot_be_reached_is_named(lake):
     assert lake.table(source).version == 0
 
 
+@pytest.mark.slow
 def test_the_command_erases_a_customer_of_the_shop(lake, tmp_path):
     delivery.deliver(tmp_path / "landing", days=3, scale=0.05)
     lake.refresh(silver, gold)
@@ -306,6 +307,7 @@ def cut_short(lake, folder, monkeypatch, mirror):
 
 
 @pytest.mark.parametrize("columns", [["customer"], []])
+@pytest.mark.slow
 def test_a_delete_that_comes_during_an_erasure_is_not_taken_for_its_own(
     lake, tmp_path, monkeypatch, columns
 ):

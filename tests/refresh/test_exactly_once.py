@@ -100,6 +100,7 @@ def test_fault_at_any_write_loses_and_doubles_nothing(lake, tmp_path, monkeypatc
         ]
 
 
+@pytest.mark.slow
 def test_a_kill_after_any_write_quarantines_each_row_once(lake, tmp_path, monkeypatch):
     land(tmp_path, "1.csv", "id,seq,op\n1,1,c\n2,1,c\n9,1,d\n")
     lake.refresh(history, revised)

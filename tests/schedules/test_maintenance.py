@@ -36,6 +36,7 @@ def due(deployment):
     return [it.run_config["ops"]["lakehouse_compact_tables"]["config"]["tables"] for it in requests]
 
 
+@pytest.mark.slow
 def test_the_sensor_has_small_files_compacted_and_that_wakes_nothing(lake, tmp_path):
     deployment = deploy(tmp_path, sales)
     for number in range(32):

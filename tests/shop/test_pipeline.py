@@ -13,6 +13,7 @@ from lakehouse_assets.shop.delivery import deliver
 from tests.shop.answers import assert_gold_equals_duckdb, assert_silver_equals_duckdb
 
 
+@pytest.mark.slow
 def test_gold_equals_duckdb_day_after_day(lake, tmp_path):
     for days in (1, 1, 1, 5):
         deliver(tmp_path / "landing", days=days, scale=0.3)

@@ -58,6 +58,7 @@ def test_upgrade_is_announced_in_any_format(sql):
     assert "one-way" in sql(script, "--format", "json").stderr
 
 
+@pytest.mark.slow
 def test_shell_completes_remembers_and_does_not_import_dagster(sql, tmp_path):
     sql("CREATE TABLE sales.orders AS SELECT 40 + 2 AS n")
     history = tmp_path / "lakehouse/sql_history"

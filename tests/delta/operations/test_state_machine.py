@@ -135,7 +135,7 @@ def frame(rows):
 
 
 @pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in (1, 2, 3))])
-@pytest.mark.parametrize("vectors", ["true", "false"])
+@pytest.mark.parametrize("vectors", ["true", pytest.param("false", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("partition_by", [(), ("part",)], ids=["plain", "partitioned"])
 def test_table_and_its_feed_equal_the_model_after_every_step(lake, partition_by, vectors, seed):
     properties = {"delta.enableDeletionVectors": vectors, "delta.enableChangeDataFeed": "true"}

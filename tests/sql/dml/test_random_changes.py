@@ -153,7 +153,7 @@ def compare(lake, seed, vectors, steps):
 
 
 @pytest.mark.parametrize("vectors", ["false", "true"])
-@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("seed", [0, pytest.param(1, marks=pytest.mark.slow)])
 def test_random_changes_leave_the_rows_that_duckdb_leaves(lake, seed, vectors):
     compare(lake, seed, vectors, 15)
 
