@@ -1,5 +1,6 @@
 import dagster as dg
 import polars as pl
+import pytest
 
 import lakehouse_assets as lh
 from tests.assets.deployment import QUIET, deploy, key, materialised, rows
@@ -81,6 +82,7 @@ def test_checks_wait_with_their_table(tmp_path):
     assert deploy(tmp_path, total).run().success
 
 
+@pytest.mark.slow
 def test_the_checks_or_the_quarantine_alone_refresh_nothing(lake, tmp_path):
     land(tmp_path, "1.csv", "name,amount\nb,-1\n")
     deployment = deploy(tmp_path, total)

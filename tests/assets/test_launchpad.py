@@ -30,6 +30,7 @@ def test_a_chosen_view_is_rebuilt(deployment):
     assert modes(result) == {"bronze.raw": "skip", "silver.log": "skip", "gold.total": "rebuild"}
 
 
+@pytest.mark.slow
 def test_a_chosen_table_is_reset_but_bronze_cannot_be(lake, tmp_path, deployment):
     changed = deploy(tmp_path, pipeline(10))
     changed.execute("lakehouse_refresh", silver__log={"reset": True})
@@ -39,6 +40,7 @@ def test_a_chosen_table_is_reset_but_bronze_cannot_be(lake, tmp_path, deployment
 
 
 @pytest.mark.parametrize(("replay", "total"), [(True, 3), (False, 1)])
+@pytest.mark.slow
 def test_the_restore_job_takes_a_table_back_and_the_sensors_follow(lake, deployment, replay, total):
     asked = {"table": "silver.log", "version": 0, "replay": replay}
     result = deployment.execute("lakehouse_restore", lakehouse_restore_table=asked)

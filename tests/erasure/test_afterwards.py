@@ -113,6 +113,7 @@ def test_a_function_that_fails_on_old_rows_needs_the_tables_own_condition(
 
 @pytest.mark.parametrize("through", modes("bronze", "append"))
 @pytest.mark.parametrize("write", modes("upsert", "append", "history"))
+@pytest.mark.slow
 def test_a_row_that_was_wrong_before_an_erasure_still_fails_verify(lake, deliver, write, through):
     people = table(write, RAW if through == "bronze" else table("append", name="log"))
     deliver(f"1,1,old 2,1,bob 1,2,{GONE} 3,1,{GONE} 4,1,dee", people)

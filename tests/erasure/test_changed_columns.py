@@ -38,6 +38,7 @@ def held(lake, table, *columns):
     return bag(by_delta_rs(lake.table(table)).select(columns))
 
 
+@pytest.mark.slow
 def test_a_table_that_only_looks_rows_up_does_not_keep_them_on_the_disk(lake, tmp_path):
     table = sold(pl.col("email"))
     lake.refresh(table)

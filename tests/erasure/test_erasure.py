@@ -76,6 +76,7 @@ def traces(folder, secret=SECRET):
     return [str(p) for p in files_under(Path(folder, "lake")) if secret in f"{p} {text(p)}"]
 
 
+@pytest.mark.slow
 def test_nothing_of_a_customer_is_left_on_the_disk_and_the_pipeline_carries_on(filled, tmp_path):
     tables = ["bronze.raw", "silver.orders_quarantine", "silver.log", "gold.copy", "gold.audit"]
     others = {name: bag(filled.table(name).scan().remove(THEIRS)) for name in tables[:4]}

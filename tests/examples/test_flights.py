@@ -52,6 +52,7 @@ def total(lake, table):
 @pytest.mark.parametrize(
     ("months", "count"), [(2, 51_955), pytest.param(12, 336_776, marks=pytest.mark.slow)]
 )
+@pytest.mark.slow
 def test_gold_equals_duckdb_before_and_after_the_corrections(lake, tmp_path, months, count):
     landing, source = tmp_path / "landing", flights.read_source("flights")
     for month in range(1, months + 1):

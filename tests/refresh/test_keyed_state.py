@@ -52,9 +52,8 @@ def parts_of(lake, table):
     return set(Path(lake.table(table).uri, "_lakehouse/parts").iterdir())
 
 
-@pytest.mark.parametrize(
-    "key", [it if it == "text" else pytest.param(it, marks=slow) for it in KEYS]
-)
+@pytest.mark.parametrize("key", KEYS)
+@pytest.mark.slow
 def test_indexed_and_sliced_state_gives_the_rows_of_a_recomputation(
     lake, tmp_path, monkeypatch, key
 ):

@@ -175,10 +175,11 @@ def check(tmp_path, seed):
             assert bag(found) == bag(rows), (chain, depths, table.name)
 
 
-SEEDS = [pytest.param(seed, marks=[pytest.mark.slow] * (seed > 0)) for seed in range(ROUNDS)]
+SEEDS = range(ROUNDS)
 
 
 @pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.slow
 def test_every_split_gives_the_rows_of_a_replay_or_says_why_it_cannot(tmp_path, seed):
     check(tmp_path, seed)
 
