@@ -86,3 +86,27 @@ def test_page_skips_the_same_files_of_other_engines(lake, corpus, visit):
     for name in ("column_mapping_partitioned", "decimals", "timestamp_ntz", "type_widening"):
         table = lake.table(corpus / "delta" / name / "table")
         assert assert_same_decisions(visit(table.uri), table, 3) > 0, name
+
+
+def test_quoted_value_skips_the_files_that_the_bare_one_does(lake, visit):
+    names = ['"A"', "O'Brien", "shipped"]
+    rows = pl.DataFrame({"name": names, "n": [1, 2, 3], "day": VALUES["day"][1:4]})
+    table = lake.create("t", rows[:1])
+    table.append(rows[1:2])
+    table.append(rows[2:])
+    page = visit("t")
+    page.get_by_role("tab", name="Files").click()
+    verdicts = page.get_by_role("group", name="Ranges").locator("tbody .chip")
+    # The value that the page starts with has quotes of its own.
+    assert verdicts.all_text_contents() == ["read", "skipped", "skipped"]
+    for column, file, spellings in [
+        ("name", 2, ["shipped", "'shipped'", '"shipped"', " 'shipped' ", "\u201cshipped\u201d"]),
+        ("name", 1, ["O'Brien", "'O''Brien'", '"O\'Brien"']),
+        ("n", 1, ["2", "'2'"]),
+        ("day", 2, ["1969-12-31", "'1969-12-31'", "DATE '1969-12-31'"]),
+    ]:
+        page.get_by_label("Column").select_option(column)
+        for text in spellings:
+            page.get_by_label("Value").fill(text)
+            wanted = ["read" if at == file else "skipped" for at in range(3)]
+            assert verdicts.all_text_contents() == wanted, text

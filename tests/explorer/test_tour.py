@@ -71,3 +71,16 @@ def test_each_step_shows_what_its_line_says(visit):
     assert not shows
     expect(tour.get_by_role("button", name="Next")).to_be_disabled()
     assert "lakehouse-tour-" not in page.content()
+
+
+@pytest.mark.browser
+def test_arrow_keys_step_the_tour_after_a_click_in_the_page(visit):
+    page = visit("--tour")
+    title = page.get_by_role("region", name="Tour").get_by_role("heading")
+    page.get_by_role("tab", name="Log").click()
+    page.keyboard.press("ArrowRight")
+    expect(title).to_have_text(STORY[1].title)
+    page.get_by_role("tab", name="Upkeep").click()
+    page.get_by_role("button", name="Keep no history").click()
+    page.keyboard.press("ArrowLeft")
+    expect(title).to_have_text(STORY[0].title)

@@ -7,6 +7,9 @@ const TABS = {
   upkeep: ["Upkeep", "vacuum and time travel", upkeepPanel],
 };
 
+/** Where the focus rests, so that the arrow keys do what the page promises. */
+const STEPPER = DATA.tour ? "title" : "strip";
+
 /** A table that was given by its path has that for a name. */
 const shortName = (table) => table.name.split(/[/\\]/).slice(-2).join("/");
 
@@ -30,7 +33,7 @@ function render() {
   byId("spoken").textContent = said.filter(Boolean).join(". ");
   document.title = `${table ? shortName(table) : "All tables"} · Lakehouse explorer`;
   // Drawing replaces the controls, and the keyboard must keep its place.
-  if (!focused.isConnected) byId(focused.id || "strip")?.focus({ preventScroll: true });
+  if (!focused.isConnected) byId(focused.id || STEPPER)?.focus({ preventScroll: true });
 }
 
 function heading(table) {
@@ -70,8 +73,8 @@ function tabs() {
     go({ level: LEVELS.at(to % LEVELS.length) });
     byId(`tab-${state.level}`).focus();
   };
-  // After a click the arrows should step through versions, as the timeline promises.
-  const onclick = (event) => event.detail && byId("strip").focus({ preventScroll: true });
+  // After a click the arrows should step through versions, or through the tour.
+  const onclick = (event) => event.detail && byId(STEPPER).focus({ preventScroll: true });
   const settings = { role: "tablist", "aria-label": "Level of detail", onkeydown, onclick };
   return h(".tabs", settings, LEVELS.map(tab));
 }

@@ -12,7 +12,7 @@ function skippingContent(table, entry, live) {
   const result = h(".flow");
   const input = h("input", { id: "value", type: "text", spellcheck: false, autocomplete: "off" });
   const isChosen = filter.column === name && filter.text !== null;
-  input.value = isChosen ? filter.text : tellingValue(column, files);
+  input.value = isChosen ? filter.text : typedAs(tellingValue(column, files));
   input.disabled = !takesValue(filter.operator);
   const draw = () =>
     fill(result, column.fault ? hint(column.fault) : rangeChart(column, files, input.value));
@@ -63,7 +63,7 @@ function tellingValue(column, files) {
 function rangeChart(column, files, text) {
   const { operator } = state.filter;
   const { read, compare, wants } = KINDS[column.kind];
-  const value = takesValue(operator) ? read(text) : null;
+  const value = takesValue(operator) ? read(unquoted(text)) : null;
   const isValid = value !== null || !takesValue(operator);
   const place = scaleOf(column, files, value);
   const judged = files.map((file) => {

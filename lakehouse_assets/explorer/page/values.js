@@ -74,3 +74,14 @@ const KINDS = {
     wants: "true or false",
   },
 };
+
+const QUOTED = /^\s*(?:(?:date|timestamp(?:_ntz)?)\s*)?(?:'(.*)'|"(.*)"|‘(.*)’|“(.*)”)\s*$/is;
+
+/** What the reader typed, without the quotes that SQL would have around it. */
+function unquoted(text) {
+  const [, single, ...others] = QUOTED.exec(text) ?? [];
+  return single?.replaceAll("''", "'") ?? others.find((it) => it !== undefined) ?? text;
+}
+
+/** How to type a value, which takes quotes only if it has some of its own around it. */
+const typedAs = (text) => (QUOTED.test(text) ? `'${text.replaceAll("'", "''")}'` : text);
