@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from lakehouse_assets.delta.table import Table
 from lakehouse_assets.errors import ConflictError, LakehouseError, VerifyError
+from lakehouse_assets.ivm.day import today
 from lakehouse_assets.lakehouse import Lakehouse
 from lakehouse_assets.model.dataset import Dataset
 from lakehouse_assets.model.declare import bronze, changes, external, gold, silver
@@ -46,6 +47,7 @@ __all__ = [
     "gold",
     "quarantine",
     "silver",
+    "today",
     "warn",
 ]
 

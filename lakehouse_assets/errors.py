@@ -54,6 +54,10 @@ class HistoryError(LakehouseError):
     """A version, or the changes between two versions, cannot be read."""
 
 
+class RebuildError(LakehouseError):
+    """A view whose strategy is "strict" would have to be rebuilt. Nothing was written."""
+
+
 class ConflictError(LakehouseError):
     """Another writer committed first. Nothing was written."""
 

@@ -11,6 +11,7 @@ from lakehouse_assets.ivm.algebra.nodes import Node
 from lakehouse_assets.ivm.errors import Unprovable, Unreadable
 from lakehouse_assets.ivm.fingerprint.dependencies import Dependencies
 from lakehouse_assets.ivm.polars_plan.format.codec import Subplan, calls_python
+from lakehouse_assets.ivm.polars_plan.format.days import frame_on_this_day, on_this_day
 from lakehouse_assets.ivm.polars_plan.format.digests import Digests
 from lakehouse_assets.ivm.polars_plan.format.round_trip import check_round_trip, decode_checked
 from lakehouse_assets.ivm.polars_plan.format.tracing import COLLECTS, Function, Then, call, trace
@@ -47,12 +48,18 @@ class Query:
     """The obstacle is this Polars release's plan format, and not the function."""
     is_revised: bool = True
     """The first release gave this function another fingerprint."""
+    has_loose_day: bool = False
+    """It holds a `today` that was made outside this refresh, and so may be another day."""
     plan: Subplan | None = field(default=None, compare=False, repr=False)
     """What `root` was read from."""
 
     @cached_property
     def calls_python(self) -> bool:
         return self.plan is None or calls_python(self.plan)
+
+    def dated(self, frame: pl.LazyFrame) -> pl.LazyFrame:
+        """The function's result over real inputs, with the days of the refresh throughout."""
+        return frame_on_this_day(frame) if self.has_loose_day else frame
 
 
 def digests_for(function: Function, *, normalized: bool = False) -> Digests:
@@ -84,7 +91,7 @@ def read_with_lookups(
     """Parse a streaming table's function, with its lookups as constants. May raise `Unprovable`."""
     frame, schema = trace(function, [first], lookups)
     with reading("its steps"):
-        return _read(PlanReader([first], lookups=True), decode_checked(frame), schema)
+        return _read(PlanReader([first], lookups=True), on_this_day(decode_checked(frame)), schema)
 
 
 def read_with_lookup_sides(
@@ -93,7 +100,7 @@ def read_with_lookup_sides(
     """As `read_with_lookups`, but the steps over lookups are parsed too, and handed to `bind`."""
     frame, schema = trace(function, schemas)
     with reading("its steps"):
-        plan = decode_checked(frame)
+        plan = on_this_day(decode_checked(frame))
         if calls_python(plan):
             (digests := digests_for(function)).of_plan(plan)
             if digests.holds_input:
@@ -109,9 +116,9 @@ def _by_plan(
     fingerprint = digests.of_plan(plan)
     if digests.holds_input:
         raise Unprovable(COLLECTS)
-    root, obstacle = None, None
+    root, obstacle, dated = None, None, on_this_day(plan) if digests.outside.zones else plan
     try:
-        root = _read(PlanReader(list(schemas), lookups=False), plan, schema)
+        root = _read(PlanReader(list(schemas), lookups=False), dated, schema)
     except Unprovable as error:
         check_round_trip(plan, frame)
         obstacle = error
@@ -124,7 +131,8 @@ def _by_plan(
         obstacle=None if obstacle is None else str(obstacle),
         is_unreadable=isinstance(obstacle, Unreadable),
         is_revised=digests.is_revised,
-        plan=None if root is None else plan,
+        has_loose_day=dated is not plan,
+        plan=None if root is None else dated,
     )
 
 

@@ -5,6 +5,7 @@ from concurrent.futures import FIRST_COMPLETED, wait
 from dataclasses import replace
 
 from lakehouse_assets.errors import LakehouseError, UnreachableError
+from lakehouse_assets.ivm.day import Calendar
 from lakehouse_assets.model.dataset import Dataset, Strategy
 from lakehouse_assets.model.report import ExpectationError, Mode, RefreshError, Report
 from lakehouse_assets.refresh.forecasts import may_pass
@@ -89,6 +90,7 @@ def _each(
     reports: dict[str, Report] = {}
     errors = []
     own = [it for it in datasets if it.kind != "external"]
+    calendar = Calendar()  # One day for all tables, however long they take.
     for dataset, unreachable in _as_ready(runner, own):
         modes = {s.name: reports[s.name].mode for s in dataset.inputs if s.name in reports}
         if held := [name for name, mode in modes.items() if mode in ("failed", "blocked")]:
@@ -98,7 +100,8 @@ def _each(
         try:
             if unreachable:
                 raise unreachable
-            reports[dataset.name] = act(dataset, reports)
+            with calendar.applying():
+                reports[dataset.name] = act(dataset, reports)
         except LakehouseError as error:
             if reset and isinstance(error, UnfinishedErasureError):
                 # A reset may be what the erasure needs, so a table that waits holds none back.

@@ -20,6 +20,7 @@ from lakehouse_assets.refresh.verify.comparison import Verdict, not_compared
 from lakehouse_assets.refresh.verify.views import ViewCheck
 from lakehouse_assets.refresh.view.step import ViewStep
 from lakehouse_assets.state.inputs import Cursor
+from lakehouse_assets.state.tables import ViewState
 
 _ROWS_SHOWN = 10
 
@@ -81,8 +82,11 @@ def _of_view(
     assert target.snapshot is not None
     cursors = {each.name: each for each in target.standing.content.cursors}
     inputs = [_as_consumed(each, cursors.get(each.name)) for each in latest]
-    renewed = partial(ViewStep, target, inputs, "auto", reset=False)
+    days = (ViewState.of(target.standing.content) or ViewState()).days
+    renewed = partial(ViewStep, target, inputs, "auto", reset=False, days=days)
     step, is_edited = renewed(), bool(target.standing.edited or (held and held.is_spoilt))
+    if days and step.plan is None:  # Its function may read the clock where we cannot set the day.
+        step = (renewed := partial(renewed, days=None))()
     tables = [(target.snapshot, step.rules.kept)]
     if held and held.table.snapshot:
         tables.append((held.table.snapshot, step.rules.set_aside))

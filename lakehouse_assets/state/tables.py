@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Mapping
+from datetime import date
 from typing import Literal, Self, TypeVar
 
 import msgspec
@@ -194,6 +195,8 @@ class ReplayBasis(Record, frozen=True, kw_only=True):
     rules: str
     lookups: tuple[TableVersion, ...] = ()
     """The last version that had changed each one's rows."""
+    days: Mapping[str, date] = {}
+    """The day in each zone that the function or a rule uses."""
     start: int
     """The position of the first load."""
     position: int
@@ -299,6 +302,8 @@ class ViewState(DerivedState, frozen=True, kw_only=True, tag="view"):
     """Sorted rows that spare operators a search of their inputs. Any operator may lack its own."""
     arranged_for: str | None = None
     """A digest of the only plan, and Polars, that `arrangements` fit."""
+    days: Mapping[str, date] = {}
+    """The day for which the rows stand, in each zone that it uses."""
     self_check: SelfCheck | None = None
     checked_at: int = 0
     """When a view that no fingerprint covers last committed, in milliseconds."""

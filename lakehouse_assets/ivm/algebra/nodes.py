@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import date
 from functools import lru_cache
 
 import polars as pl
@@ -60,6 +61,26 @@ class Premise:
 
 
 @dataclass(frozen=True, eq=False)
+class Span:
+    """The values of a column from `low` to `high`, both included."""
+
+    column: str
+    low: pl.Expr
+    high: pl.Expr
+
+
+@dataclass(frozen=True, eq=False)
+class Turn:
+    """A row-wise step as it was on an earlier day."""
+
+    apply: Apply
+    differs: pl.Expr | None
+    """Selects the input rows that it may treat otherwise now. None stands for all."""
+    spans: tuple[Span, ...]
+    """If there are any, each of those rows lies in one."""
+
+
+@dataclass(frozen=True, eq=False)
 class Original:
     """The step of the Polars plan that a node was parsed from, for the self-check."""
 
@@ -87,6 +108,8 @@ class Node:
     """It has a division, whose result in plain Polars can depend on the batch size."""
     literals: frozenset[str] = frozenset()
     """The columns that it sets to a constant."""
+    zones: frozenset[str] = frozenset()
+    """The zones whose day it uses."""
 
     @property
     def constants(self) -> set[str]:
@@ -117,6 +140,8 @@ class RowWise(Node):
     apply: Apply
     condition: pl.Expr | None = None
     """The predicate, if the node is a filter."""
+    turn: Callable[[Mapping[str, date], Sequence[str]], Turn | None] | None = None
+    """The step on those earlier days. None if it gives those of its columns as it does now."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -58,7 +58,8 @@ class ViewPlan:
         With it come the view's columns that hold its keys.
         """
         node, names = self.root, {name: name for name in self.root.schema}
-        while isinstance(node, RowWise):
+        # A step that uses the day needs the rows below it when that turns.
+        while isinstance(node, RowWise) and not node.zones:
             names = {node.passes[own][1]: view for own, view in names.items() if own in node.passes}
             node = node.inputs[0]
         if not (self.is_stored and isinstance(node, Keyed)) or node.totals or node.is_top:
@@ -103,7 +104,8 @@ class ViewPlan:
     def treatments(self) -> Iterator[str]:
         for node in self.nodes:
             if isinstance(node, RowWise) and node.label != "sort":
-                yield f"{node.label}: row by row"
+                turning = ", and again when the day turns" if node.zones else ""
+                yield f"{node.label}: row by row{turning}"
             elif isinstance(node, Union):
                 yield f"{node.label}: its inputs' changes"
             elif isinstance(node, Join):

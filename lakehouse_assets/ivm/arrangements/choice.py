@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
+from lakehouse_assets.errors import DataError
 from lakehouse_assets.ivm.algebra.holistic import Holistic, is_orderable
 from lakehouse_assets.ivm.algebra.multisets import WEIGHT, Change, by_sign
 from lakehouse_assets.ivm.algebra.nodes import Join, Keyed, Node, conformed
@@ -100,7 +101,7 @@ def arrange(
     for each in missing:
         try:
             each.build(store, rows)
-        except pl.exceptions.PolarsError:
+        except (pl.exceptions.PolarsError, DataError):
             if each is missing[0]:
                 return
             raise  # Accumulators would be wrong without their value counts.

@@ -22,6 +22,9 @@ class Tables(Protocol):
     def rows(self, source: int, columns: Sequence[str], keys: pl.DataFrame | None) -> pl.LazyFrame:
         """An input's current rows."""
 
+    def matching(self, source: int, columns: Sequence[str], where: pl.Expr) -> pl.LazyFrame:
+        """An input's current rows that pass a filter, which statistics can answer."""
+
     def is_tiny(self, source: int) -> bool:
         """Whether an input is so small that keys would narrow it at a loss."""
 

@@ -31,7 +31,11 @@ def rows(flow: Flow, node: Join, keys: pl.DataFrame | None) -> pl.LazyFrame:
     if not options:
         return run(flow.plan, node, [flow.rows(child, None) for child in node.inputs])
     side = max(options, key=lambda each: options[each].height)
-    found = flow.rows(node.inputs[side], options[side])
+    return with_partners(flow, node, side, flow.rows(node.inputs[side], options[side]))
+
+
+def with_partners(flow: Flow, node: Join, side: int, found: pl.LazyFrame) -> pl.LazyFrame:
+    """Join some rows of one side to the other side's current rows."""
     if (tiny := flow.whole(node.inputs[1 - side])) is not None:
         return _joined(flow, node, side, found, tiny)
     own = found.collect()

@@ -23,12 +23,13 @@ from lakehouse_assets.ivm.algebra.nodes import (
     Keyed,
     Node,
     Source,
+    Turn,
     Union,
     bottom_up,
     push_keys,
 )
 from lakehouse_assets.ivm.algebra.view_plan import ViewPlan
-from lakehouse_assets.ivm.change_rules import join_rules, keyed_rules
+from lakehouse_assets.ivm.change_rules import day_rules, join_rules, keyed_rules
 from lakehouse_assets.ivm.change_rules.flow import Tables
 from lakehouse_assets.ivm.change_rules.keyed_rules import Replacement
 
@@ -39,9 +40,12 @@ class Outcome:
     states: Mapping[Keyed, Replacement]
 
 
-def propagate(plan: ViewPlan, tables: Tables) -> Outcome:
-    """Compute the view's change and new state. Raises `Unprovable` if a change is inconsistent."""
-    flow = Propagation(plan, tables)
+def propagate(plan: ViewPlan, tables: Tables, turns: Mapping[Node, Turn] | None = None) -> Outcome:
+    """Compute the view's change and new state. Raises `Unprovable` if a change is inconsistent.
+
+    `turns` has the steps for which the day has turned.
+    """
+    flow = Propagation(plan, tables, turns)
     if plan.in_table is None:
         return Outcome(flow.change(plan.root), flow.replacements)
     node, columns = plan.in_table
@@ -58,8 +62,10 @@ def propagate(plan: ViewPlan, tables: Tables) -> Outcome:
 class Propagation:
     """The `Flow` of one refresh. It picks each node's change rule, and caches the result."""
 
-    def __init__(self, plan: ViewPlan, tables: Tables) -> None:
-        self.plan, self.tables = plan, tables
+    def __init__(
+        self, plan: ViewPlan, tables: Tables, turns: Mapping[Node, Turn] | None = None
+    ) -> None:
+        self.plan, self.tables, self._turns = plan, tables, turns or {}
         self.replacements: dict[Keyed, Replacement] = {}
         self._changes: dict[Node, Change] = {}
         self._wholes: dict[Node, pl.DataFrame] = {}
@@ -111,6 +117,8 @@ class Propagation:
     def _change(self, node: Node) -> Change:
         if isinstance(node, Source):
             return self.tables.change(node.number, self.plan.needed[node])
+        if turn := self._turns.get(node):
+            return day_rules.change(self, node, turn)
         changes = [self.change(child) for child in node.inputs]
         if all(change.is_empty for change in changes):
             return self.no_change(node)

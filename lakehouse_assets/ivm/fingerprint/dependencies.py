@@ -15,6 +15,8 @@ class Dependencies:
     """Environment variables and libraries' versions. They may be secret: store only a digest."""
     files: set[str] = field(default_factory=set)
     """The local paths and globs that its plan scans."""
+    zones: set[str] = field(default_factory=set)
+    """The zones whose day it uses, through `today`."""
     unseen: str | None = None
     """The first dependency that cannot be fingerprinted, as in "uses time.time". Never a value."""
 

@@ -38,6 +38,9 @@ class InMemoryTables:
     def rows(self, source: int, columns: Sequence[str], keys: pl.DataFrame | None) -> pl.LazyFrame:
         return _narrowed(self._now[source][list(columns)], keys)
 
+    def matching(self, source: int, columns: Sequence[str], where: pl.Expr) -> pl.LazyFrame:
+        return self.rows(source, columns, None).filter(where)
+
     def is_tiny(self, source: int) -> bool:
         return False  # The lookups are among what is checked.
 

@@ -8,6 +8,7 @@ from itertools import chain, cycle, islice
 
 import polars as pl
 
+from lakehouse_assets.errors import DataError
 from lakehouse_assets.ivm.algebra.nodes import Join, Node, Origin, RowWise, Source
 from lakehouse_assets.ivm.algebra.view_plan import ViewPlan
 from lakehouse_assets.ivm.polars_plan.expressions.columns import columns_of
@@ -80,7 +81,7 @@ def _passing(plan: ViewPlan, number: int, rows: pl.LazyFrame) -> list[pl.DataFra
         seen = rows.with_columns(pl.col(f"__lh_own_{v}").alias(k) for k, v in columns.items())
         narrowed = seen.filter(node.condition).select(hidden)
         # A filter may count on an earlier step to spare it some rows.
-        with suppress(pl.exceptions.PolarsError):
+        with suppress(pl.exceptions.PolarsError, DataError):
             if (some := narrowed.head(_PASSING_ROWS).collect()).height:
                 rows, found = narrowed, [some.rename(dict(zip(hidden, own, strict=True)))]
     return found

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from lakehouse_assets.errors import HistoryError
+from lakehouse_assets.errors import HistoryError, RebuildError
 from lakehouse_assets.model.dataset import Strategy
 
 
@@ -43,23 +43,36 @@ def decide_view(
     inputs: Sequence[Movement],
     estimates: Mapping[str, float],
     is_too_large: bool = False,
+    turn: str | None = None,
 ) -> Decision:
-    """`invalid` says why the stored rows are of no use, `obstacle` why no change can be derived."""
+    """`invalid` says why the stored rows are of no use, `obstacle` why no change can be derived.
+
+    `turn` says that the day has turned for a view that uses it.
+    """
     lost = next((movement.lost for movement in inputs if movement.lost), None)
     if cause := invalid or lost:
         return Decision("rebuild", cause)
-    moved = ", ".join(str(movement) for movement in inputs if movement.changed_rows)
+    moved = ", ".join(filter(None, [*(str(it) for it in inputs if it.changed_rows), turn]))
     if not moved:
         return Decision("skip", "No input has changed.")
     if obstacle:
-        return Decision("rebuild", f"It cannot be kept up incrementally: {obstacle}.")
+        stale = f"It is stale since {turn}. " if turn else ""
+        return Decision("rebuild", f"{stale}It cannot be kept up incrementally: {obstacle}.")
     if strategy == "rebuild":
-        return Decision("rebuild", f'The strategy is "rebuild", and there are {moved}.', estimates)
+        return Decision("rebuild", f'The strategy is "rebuild", after {moved}.', estimates)
     if strategy == "auto" and estimates["rebuild"] < estimates["incremental"]:
         return Decision("rebuild", f"A rebuild is estimated cheaper than {moved}.", estimates)
     if strategy == "auto" and is_too_large:
         return Decision("rebuild", f"A rebuild takes less memory than {moved}.", estimates)
-    return Decision("incremental", f"{moved}.", estimates)
+    return Decision("incremental", f"{moved[0].upper()}{moved[1:]}.", estimates)
+
+
+def refused_rebuild(table: str, reason: str) -> RebuildError:
+    return RebuildError(
+        f'{table}: its strategy is "strict", and it would have to be rebuilt. {reason} It was left '
+        'as it is. To rebuild it this once, refresh with strategy="auto" (lakehouse run --strategy '
+        f'auto), or with reset=["{table}"].'
+    )
 
 
 def decide_streaming(

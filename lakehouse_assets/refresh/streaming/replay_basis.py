@@ -12,6 +12,7 @@ from lakehouse_assets.delta.log.snapshot import Snapshot
 from lakehouse_assets.delta.scan.changes import IS_ADDED
 from lakehouse_assets.delta.scan.skipping import files_matching
 from lakehouse_assets.delta.state.expiry_note import last_data_version
+from lakehouse_assets.ivm.day import day_in
 from lakehouse_assets.ivm.fingerprint.code_digest import digest_of
 from lakehouse_assets.ivm.query import Query, digests_for, read_query
 from lakehouse_assets.model.dataset import Dataset
@@ -27,6 +28,7 @@ CAUSES = {
     "function": "its function, or something that it uses, has changed",
     "unseen": "its function uses something that no fingerprint can follow",
     "rules": "its expectations have changed",
+    "day": "it uses the day, which has turned",
     LOOKUPS: "a lookup has changed",
     REMOVED: "its input has lost rows that it took in",
     "edited": "rows that it took in were changed in its input",
@@ -60,6 +62,7 @@ def basis_of(
         function=function,
         rules=rules,
         lookups=_versions(inputs[1:]),
+        days={zone: day_in(zone) for zone in sorted(query.outside.zones | digests.outside.zones)},
         start=position,
         position=position,
         breaks={"unseen": position} if is_unseen else {},
@@ -76,12 +79,14 @@ def following(now: ReplayBasis, stored: StreamingState) -> ReplayBasis:
         function=now.function,
         rules=now.rules,
         lookups=now.lookups,
+        days=now.days,
         position=now.position,
         breaks={**earlier.breaks, **now.breaks},
     )
     differs = {
         "function": earlier.function != now.function,
         "rules": earlier.rules != now.rules,
+        "day": any(now.days.get(zone, day) != day for zone, day in earlier.days.items()),
         LOOKUPS: earlier.lookups != now.lookups,
         # Such a restore takes back all of the state but the cursor.
         "restored": earlier.position != position,

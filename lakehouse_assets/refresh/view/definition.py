@@ -18,6 +18,7 @@ from lakehouse_assets.state.tables import ViewState
 from lakehouse_assets.storage import clock
 
 _RECHECK_MS = 60 * 60 * 1000
+_OF_THE_PLAN = ("reads", "gives")
 
 
 def steady_query(function: Function, read: Callable[[], Query], stored: object) -> Query:
@@ -44,9 +45,7 @@ class Definition:
     @cached_property
     def columns(self) -> Mapping[int, Sequence[str]]:
         """The columns that the view reads of each input that it uses."""
-        if self.plan:
-            return self.plan.source_columns
-        return {number: each.metadata.schema.names() for number, each in enumerate(self.inputs)}
+        return self.plan.source_columns if self.plan else self._all_columns
 
     @cached_property
     def unseen(self) -> str | None:
@@ -65,10 +64,6 @@ class Definition:
         dataset, plan, stored = self.target.dataset, self.plan, self.stored
         fingerprints = [self.query.fingerprint, self.query.as_written]
         layout = plan.state_layout if plan and not self.unseen else None
-        reads = [
-            [_identity(self.inputs[number].metadata.columns[name]) for name in names]
-            for number, names in self.columns.items()
-        ]
         # Operator state fits one plan only, even where `version` vouches for the rows.
         # The first release's digest lacks the hidden keys.
         layouts: list[list[object]] = [[layout, self._hidden_keys], [layout]] if layout else []
@@ -78,7 +73,7 @@ class Definition:
             fingerprint=dataset.version or _kept(stored.fingerprint, fingerprints) or "",
             fingerprinted_by=FINGERPRINTED_BY,
             outside=digest_of(sorted(self._outside.items())) if self._outside else None,
-            reads=digest_of(reads),
+            reads=self._digest_of_reads(self.columns),
             gives=digest_of(list(plan.root.schema.items())) if plan else None,
             keys=tuple(dataset.keys),
             operators_for=_kept(stored.operators_for, plans),
@@ -111,9 +106,21 @@ class Definition:
             "keys": "Its keys changed.",
         }
         for field, cause in causes.items():
-            if getattr(stored, field) != getattr(self.digests, field):
+            if self._differs(field) and not (field in _OF_THE_PLAN and self._became_readable):
                 return cause
         return "Its partitioning changed." if target.has_other_partitioning else None
+
+    @property
+    def is_new(self) -> bool:
+        """Whether the table has not been built from this declaration, whatever its inputs did."""
+        if not isinstance(self.standing.content, ViewState) or self.target.has_other_partitioning:
+            return True
+        return any(map(self._differs, ("rules", "fingerprint", "outside", "keys")))
+
+    @property
+    def zones(self) -> set[str]:
+        """The zones whose day its function or its rules are seen to use."""
+        return self.query.outside.zones | self._rules[1].zones
 
     @property
     def doubt(self) -> str | None:
@@ -126,7 +133,7 @@ class Definition:
 
     @property
     def state_obstacle(self) -> str | None:
-        if self.stored.operators_for == self.digests.operators_for:
+        if self.stored.operators_for == self.digests.operators_for and not self._became_readable:
             return None
         return "its state was made for another plan; this rebuild renews it"
 
@@ -140,6 +147,24 @@ class Definition:
     def is_due(self) -> bool:
         """Whether a view with an `unseen` dependency is old enough for a sensor to refresh it."""
         return clock.now_ms() - self.stored.checked_at >= _RECHECK_MS
+
+    @cached_property
+    def _became_readable(self) -> bool:
+        """Whether plain Polars built the rows, which hold until an input changes."""
+        if self.plan is None or self.stored.gives is not None:
+            return False
+        return self.stored.reads == self._digest_of_reads(self._all_columns)
+
+    @property
+    def _all_columns(self) -> dict[int, list[str]]:
+        return {number: each.metadata.schema.names() for number, each in enumerate(self.inputs)}
+
+    def _digest_of_reads(self, columns: Mapping[int, Sequence[str]]) -> str:
+        known = [each.metadata.columns for each in self.inputs]
+        return digest_of([[_identity(known[n][it]) for it in own] for n, own in columns.items()])
+
+    def _differs(self, field: str) -> bool:
+        return bool(getattr(self.stored, field) != getattr(self.digests, field))
 
     @cached_property
     def _hidden_keys(self) -> str | None:

@@ -5,7 +5,7 @@ The unit is reading one value. The weights are fitted to `benchmarks/strategies.
 
 from collections.abc import Mapping
 
-from lakehouse_assets.ivm.algebra.nodes import Join, Keyed, Node, Source
+from lakehouse_assets.ivm.algebra.nodes import Join, Keyed, Node, Source, Turn
 from lakehouse_assets.ivm.algebra.view_plan import ViewPlan
 
 _READ = 1.0
@@ -23,10 +23,12 @@ def estimate(
     changed: Mapping[int, int],
     stored: int,
     arranged: Mapping[Keyed, int | None],
+    turns: Mapping[Node, Turn],
 ) -> dict[str, float]:
     """`rows` and `changed` are by input; `stored` is the size of the view.
 
     `arranged` has the operators that need not search their inputs, with the rows that they keep.
+    `turns` has the steps for which the day has turned.
     """
     size: dict[Node, float] = {}
     share: dict[Node, float] = {}  # Change rows for each row: 2 if every row is updated.
@@ -41,6 +43,9 @@ def estimate(
             continue
         size[node] = max((size[child] for child in node.inputs), default=1)
         share[node] = sum(share[child] for child in node.inputs)
+        if node in turns and turns[node].differs is None:
+            share[node] = 2
+            incremental += size[node] * width * (_READ + 2 * _CONSOLIDATE)
         if isinstance(node, Join | Keyed):
             values = sum(size[child] * len(plan.needed[child]) for child in node.inputs)
             rebuild += values * _OPERATE

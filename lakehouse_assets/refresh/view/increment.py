@@ -20,9 +20,10 @@ from lakehouse_assets.delta.protocol.schema_enforcement import enforce_type
 from lakehouse_assets.delta.scan import handover
 from lakehouse_assets.delta.scan.changes import IS_ADDED
 from lakehouse_assets.delta.scan.scanning import PLACE, collect_keys, place_known, reader, scan
+from lakehouse_assets.delta.scan.skipping import files_matching
 from lakehouse_assets.delta.transaction.encoding import ROW_GROUP_ROWS
 from lakehouse_assets.delta.transaction.transaction import Transaction
-from lakehouse_assets.errors import LakehouseError
+from lakehouse_assets.errors import DataError, LakehouseError
 from lakehouse_assets.ivm.algebra.multisets import (
     Change,
     consolidate,
@@ -31,7 +32,7 @@ from lakehouse_assets.ivm.algebra.multisets import (
     take_matching,
     without,
 )
-from lakehouse_assets.ivm.algebra.nodes import Keyed, Source
+from lakehouse_assets.ivm.algebra.nodes import Keyed, Node, Source, Turn
 from lakehouse_assets.ivm.algebra.view_plan import ViewPlan
 from lakehouse_assets.ivm.change_rules.keyed_rules import Replacement
 from lakehouse_assets.ivm.change_rules.propagation import propagate
@@ -57,12 +58,14 @@ class Increment:
         states: Mapping[Keyed, KeyedRows],
         arrangements: StoredArrangements,
         screen: Screen,
+        turns: Mapping[Node, Turn],
     ) -> None:
         self.arrangements, self._arranged = arrangements, len(arrangements.parts)
-        self._plan, self._inputs, self._screen = plan, inputs, screen
+        self._plan, self._inputs, self._screen, self._turns = plan, inputs, screen, turns
         self._states = {node: _widened(plan, node, rows) for node, rows in states.items()}
         self._read_whole: dict[str, None] = {}
         self._searched: dict[str, None] = {}
+        self._filtered: dict[str, None] = {}
         self._piece: Change | None = None
 
     def change(self, source: int, columns: Sequence[str]) -> Change:
@@ -91,6 +94,12 @@ class Increment:
         notes[pinned.snapshot.name] = None
         return without(found, *PLACE).lazy()
 
+    def matching(self, source: int, columns: Sequence[str], where: pl.Expr) -> pl.LazyFrame:
+        snapshot = self._inputs[source].snapshot
+        self._filtered[snapshot.name] = None
+        files = files_matching(snapshot.metadata, snapshot.files, where)
+        return reader(snapshot, columns).scan(files).filter(where)
+
     def is_tiny(self, source: int) -> bool:
         pinned = self._inputs[source]
         return len(pinned.snapshot.files) == 1 and pinned.rows <= _TINY_ROWS
@@ -103,7 +112,9 @@ class Increment:
             yield f"An operator read all of {', '.join(self._read_whole)}."
         if searched := [name for name in self._searched if name not in self._read_whole]:
             yield f"It looked up the touched keys in {', '.join(searched)}."
-        if not self._read_whole and not self._searched:
+        if self._filtered:
+            yield f"It looked up the rows that enter or leave in {', '.join(self._filtered)}."
+        if not (self._read_whole or self._searched or self._filtered):
             yield "It read only the change."
         if len(self.arrangements.parts) > self._arranged:
             yield "It arranged an operator's input, so that later refreshes need not search it."
@@ -114,14 +125,14 @@ class Increment:
         """Stage the change and return the new state. After `Unprovable`, commit nothing."""
         snapshot = transaction.snapshot
         assert snapshot is not None
-        if source := backlog.sliced_source(self._plan, self._inputs):
+        if not self._turns and (source := backlog.sliced_source(self._plan, self._inputs)):
             transaction.is_sliced = True
             for change in self._in_slices(source, keys, snapshot):
                 self._stage_change(transaction, change, keys, is_repeatable)
             self.arrangements.stage(transaction)
             return {}
         with _unprovable_on_failure():
-            outcome = propagate(self._plan, self)
+            outcome = propagate(self._plan, self, self._turns)
             self.arrangements.stage(transaction)
         result = outcome.result
         if isinstance(result, Replacement):
@@ -170,9 +181,9 @@ def _is_sooner_scanned(source: Input, keys: int) -> bool:
 def _unprovable_on_failure() -> Iterator[None]:
     try:
         yield
-    except (Unprovable, LakehouseError):
-        raise
     except (Exception, pl.exceptions.PanicException) as error:
+        if isinstance(error, Unprovable | LakehouseError) and not isinstance(error, DataError):
+            raise
         # Rows that never were together can meet here. A rebuild shows if the fault is real.
         raise Unprovable(summary(error).splitlines()[0]) from error
 

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
+from datetime import date
 from functools import partial
 
 import polars as pl
@@ -18,6 +19,7 @@ from lakehouse_assets.errors import DataError
 from lakehouse_assets.ivm.algebra.evaluation import broken_premise, evaluate
 from lakehouse_assets.ivm.algebra.nodes import Keyed
 from lakehouse_assets.ivm.algebra.view_plan import ViewPlan
+from lakehouse_assets.ivm.day import Calendar
 from lakehouse_assets.ivm.errors import Unprovable
 from lakehouse_assets.ivm.expectations import Rules
 from lakehouse_assets.ivm.query import Query, call, read_query
@@ -26,12 +28,18 @@ from lakehouse_assets.model.dataset import Strategy
 from lakehouse_assets.model.report import Check
 from lakehouse_assets.refresh.expectations.screen import Screen, standing_checks
 from lakehouse_assets.refresh.steps.cursors import Input
-from lakehouse_assets.refresh.steps.decisions import Decision, Movement, decide_view
+from lakehouse_assets.refresh.steps.decisions import (
+    Decision,
+    Movement,
+    decide_view,
+    refused_rebuild,
+)
 from lakehouse_assets.refresh.steps.engine import announced, not_on_spark
 from lakehouse_assets.refresh.steps.step import Done, Hooks, committed
 from lakehouse_assets.refresh.steps.target import Target
 from lakehouse_assets.refresh.view import backlog, on_spark
 from lakehouse_assets.refresh.view.arrangements import StoredArrangements
+from lakehouse_assets.refresh.view.days import Days
 from lakehouse_assets.refresh.view.definition import Definition, steady_query
 from lakehouse_assets.refresh.view.estimates import estimate
 from lakehouse_assets.refresh.view.increment import Increment
@@ -54,6 +62,7 @@ class ViewStep(Hooks):
         reset: bool,
         cluster: Cluster | None = None,
         checked: SelfCheck | None = None,
+        days: Mapping[str, date] | None = None,
     ) -> None:
         dataset = target.dataset
         assert dataset.function is not None
@@ -63,10 +72,11 @@ class ViewStep(Hooks):
         cursors = stored.inputs if len(stored.inputs) == len(inputs) else [None] * len(inputs)
         self.inputs: Sequence[Input] = [Input(*pair) for pair in zip(inputs, cursors, strict=True)]
         self.rules = Rules(target.name, dataset.expect)
-        if dataset.version:
-            query = self._read()
-        else:
-            query = steady_query(self._function, self._read, stored.fingerprint)
+        self._calendar = Calendar(days)
+        read = partial(self._read, self._calendar)
+        query = (
+            read() if dataset.version else steady_query(self._function, read, stored.fingerprint)
+        )
         self._self_check = self_check_for(query.fingerprint, inputs)
         answered = None if reset else known_result(self._self_check, stored.self_check)
         self._checked = checked or answered
@@ -83,6 +93,8 @@ class ViewStep(Hooks):
         )
         self._definition = definition = Definition(target, standing, query, plan, inputs)
         self.follows_changes = plan is not None and strategy != "rebuild" and not definition.unseen
+        self._days = Days(self._calendar, stored.days, plan)
+        self._is_strict = strategy == "strict" and not reset and not definition.is_new
         movements = {number: self._movement(number) for number in definition.columns}
         self._cause = "It was reset." if reset else definition.changed
         self.decision = self._announced(self._decide(strategy, movements))
@@ -98,9 +110,10 @@ class ViewStep(Hooks):
             where = " without Spark" if dataset.engine == "spark" else ""
             self.warnings.append(f"{target.name}: it is rebuilt{where}, since {query.obstacle}.")
         self.checks: Mapping[str, Check] = standing_checks(self.rules, standing.content)
-        self.work: object = definition.digests, [each.cursor.files for each in self.inputs]
+        files, turn = [each.cursor.files for each in self.inputs], self._days.turn
+        self.work: object = definition.digests, files, turn
         has_news = self._cause or any(each.changed_rows or each.lost for each in movements.values())
-        if definition.unseen and not (has_news or definition.is_due):
+        if definition.unseen and not (has_news or turn or definition.is_due):
             self.work = None  # Or a sensor would ask for a run at every tick.
 
     def _decide(self, strategy: Strategy, movements: Mapping[int, Movement]) -> Decision:
@@ -109,20 +122,26 @@ class ViewStep(Hooks):
         if invalid and query.obstacle and (query.is_unreadable or definition.unseen):
             invalid += f" It cannot be kept up incrementally: {query.obstacle}."
         changed, estimates = {number: it.changed_rows for number, it in movements.items()}, {}
-        is_too_large = False
-        if self.plan and table and not invalid and any(changed.values()):
+        is_too_large, days, obstacle = (
+            False,
+            self._days,
+            query.obstacle or definition.state_obstacle,
+        )
+        if self.plan and table and not invalid and (any(changed.values()) or days.turn):
+            obstacle = obstacle or days.obstacle(query.fingerprint, self._read)
             sizes = {number: self.inputs[number].rows for number in changed}
             arranged = self._arrangements(self._operators, self._arranged).sizes()
-            estimates = estimate(self.plan, sizes, changed, table.rows or 0, arranged)
+            estimates = estimate(self.plan, sizes, changed, table.rows or 0, arranged, days.turns)
             is_readable = not any(it.lost for it in movements.values())
             is_too_large = is_readable and backlog.is_sooner_streamed(self.plan, self.inputs)
         return decide_view(
             strategy=strategy,
             invalid=invalid or None,
-            obstacle=query.obstacle or definition.state_obstacle,
+            obstacle=obstacle,
             inputs=list(movements.values()),
             estimates=estimates,
             is_too_large=is_too_large,
+            turn=days.turn,
         )
 
     def carry_out(self) -> Done:
@@ -167,22 +186,27 @@ class ViewStep(Hooks):
         return scan(self.inputs[number].snapshot, names)
 
     def _plain(self, inputs: Sequence[pl.LazyFrame]) -> pl.LazyFrame:
-        return self.rules.flagged(call(self._function, inputs))
+        with self._calendar.applying():
+            return self._definition.query.dated(self.rules.flagged(call(self._function, inputs)))
 
     def _rebuild_without_plan(self, misread: str) -> Done:
         step = self._anew(checked=structs.replace(self._self_check, misread=misread))
         cause = f"{self.decision.reason} " if self.decision.mode == "rebuild" else ""
         reason = f"{cause}It cannot be kept up incrementally: {misread}."
-        done = step._rebuild(Decision("rebuild", reason))
+        done = step._rebuild(step._announced(Decision("rebuild", reason)))
         self.operators, self.warnings, self.checks = step.operators, step.warnings, step.checks
         return done
 
     def _announced(self, decision: Decision) -> Decision:
+        """Every decision passes here before it is carried out."""
+        if self._is_strict and decision.mode == "rebuild":
+            raise refused_rebuild(self._target.name, decision.reason)
         return announced(decision) if self._cluster else decision
 
-    def _read(self) -> Query:
+    def _read(self, calendar: Calendar) -> Query:
         schemas = [each.snapshot.metadata.schema for each in self.inputs]
-        return read_query(self._function, schemas, self.rules.flagged)
+        with calendar.applying():
+            return read_query(self._function, schemas, self.rules.flagged)
 
     def _move_cursors(self) -> Done:
         """Commit only the cursors, which would otherwise hold back the inputs' vacuums."""
@@ -198,7 +222,7 @@ class ViewStep(Hooks):
         stored = self._operators
         arrangements = self._arrangements(stored, self._arranged)
         states = {node: KeyedRows(target.log, list(node.keys), it) for node, it in stored.items()}
-        increment = Increment(plan, self.inputs, states, arrangements, screen)
+        increment = Increment(plan, self.inputs, states, arrangements, screen, self._days.turns)
         # Only then is a removed row sure to come out as it is stored.
         is_repeatable = self._is_pure and not target.dataset.version
         with target.extending({}, target.dataset.keys) as transaction:
@@ -286,6 +310,7 @@ class ViewStep(Hooks):
             operators={name: operators[node] for node, name in names.items()},
             arrangements=dict(arrangements),
             arranged_for=definition.arranged_for if arrangements else None,
+            days=self._days.used(definition.zones),
             self_check=self._checked,
             checks=screen.checks,
             quarantine=screen.stage(transaction),

@@ -22,6 +22,7 @@ from lakehouse_assets.ivm.polars_plan.format.codec import (
     placeholder_number,
     rewrite,
 )
+from lakehouse_assets.ivm.polars_plan.format.days import zone_of
 from lakehouse_assets.ivm.polars_plan.format.normalizing import (
     ARROW_STREAM,
     members_of,
@@ -89,6 +90,9 @@ class Digests:
 
     def _canonical(self, raw: Raw) -> Raw | None:
         if isinstance(raw, dict):
+            if zone := zone_of(raw):  # The day is an input, and no part of the function.
+                self.outside.zones.add(zone)
+                return {"Today": zone}
             self._note_sources(raw)
             if self._normalized and (settled := normalize_order(raw, self._rewritten)) is not None:
                 self.has_reordered = True

@@ -26,6 +26,7 @@ from lakehouse_assets.ivm.polars_plan.format.codec import (
     split,
     walk,
 )
+from lakehouse_assets.ivm.polars_plan.format.days import zones_in
 from lakehouse_assets.ivm.polars_plan.format.unreadable import reading, unreadable
 from lakehouse_assets.ivm.polars_plan.operators import frames
 from lakehouse_assets.ivm.polars_plan.operators.aggregates import read_group_by
@@ -85,7 +86,12 @@ class PlanReader:
         if not inputs or node in inputs:
             return node
         original = Original(inputs, partial(on_inputs, plan))
-        return replace(node, original=original, divides=node.divides or divides(plan.raw))
+        return replace(
+            node,
+            original=original,
+            divides=node.divides or divides(plan.raw),
+            zones=node.zones.union(zones_in(plan.raw)),
+        )
 
     def _identity(self, plan: Subplan) -> str:
         """A hash of the plan's exact bytes. A fingerprint could miss what a UDF can reach."""

@@ -1,11 +1,12 @@
 """Parses select, with_columns and filter into row-wise, window or aggregate nodes."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from datetime import date
 from typing import Any
 
 import polars as pl
 
-from lakehouse_assets.ivm.algebra.nodes import Join, Keyed, Node, Order, RowWise
+from lakehouse_assets.ivm.algebra.nodes import Apply, Join, Keyed, Node, Order, RowWise, Turn
 from lakehouse_assets.ivm.polars_plan.expressions.columns import (
     columns_read,
     expanded,
@@ -16,7 +17,9 @@ from lakehouse_assets.ivm.polars_plan.expressions.columns import (
 from lakehouse_assets.ivm.polars_plan.expressions.date_formats import without_ambiguous_dates
 from lakehouse_assets.ivm.polars_plan.expressions.dependence import Dependence, Shape
 from lakehouse_assets.ivm.polars_plan.expressions.division import is_constant, with_steady_division
+from lakehouse_assets.ivm.polars_plan.expressions.turning import turning_rows
 from lakehouse_assets.ivm.polars_plan.format.codec import Raw, encode_expression, placeholder
+from lakehouse_assets.ivm.polars_plan.format.days import on_days, zones_in
 from lakehouse_assets.ivm.polars_plan.operators.aggregates import read_totals
 from lakehouse_assets.ivm.polars_plan.operators.joins import with_filter
 from lakehouse_assets.ivm.polars_plan.operators.parts import (
@@ -43,14 +46,7 @@ def read_projection(
     shapes = [dependence.shape(raw) for raw in raws]
     shape = dependence.combined([*shapes, *[Shape.ALIGNED] * keeps_height], f"a value in {method}")
     expressions = [encode_expression(without_ambiguous_dates(it) if lenient else it) for it in raws]
-
-    def apply(rows: pl.LazyFrame, hidden: Sequence[str]) -> pl.LazyFrame:
-        if method == "filter":
-            return rows.filter(expressions)
-        if method == "select":
-            return rows.select(*expressions, *hidden)
-        return rows.with_columns(expressions)
-
+    apply = _applying(method, expressions)
     produced = apply(placeholder(schema), ()).collect_schema()
     passes = {} if method == "select" else {name: (0, name) for name in schema}
     lineage = {name: origins([name]) for name in passes}
@@ -70,7 +66,16 @@ def read_projection(
         if method == "filter" and isinstance(child, Join) and child.how == "cross":
             return with_filter(child, expressions[0], used)
         condition = expressions[0] if method == "filter" else None
-        return RowWise(label=method, uses=origins(used), apply=apply, condition=condition, **common)
+
+        def turn(before: Mapping[str, date], needed: Sequence[str]) -> Turn | None:
+            live = [raw for raw, names in named if any(it in needed for it in names)]
+            if not zones_in(live := raws if method == "filter" else live):
+                return None
+            earlier = [encode_expression(on_days(raw, before.get)) for raw in raws]
+            return Turn(_applying(method, earlier), *turning_rows(live, schema, before))
+
+        common |= {"condition": condition, "turn": turn}
+        return RowWise(label=method, uses=origins(used), apply=apply, **common)
     windows = dependence.windows or [[]]
     shared = [part for part in windows[0] if all(part in window for window in windows)]
     shared = expanded(shared, schema)
@@ -94,3 +99,14 @@ def read_projection(
         **(read_totals({}, named, schema, produced) if is_aggregate else {}),
         **common,
     )
+
+
+def _applying(method: str, expressions: Sequence[pl.Expr]) -> Apply:
+    def apply(rows: pl.LazyFrame, hidden: Sequence[str]) -> pl.LazyFrame:
+        if method == "filter":
+            return rows.filter(expressions)
+        if method == "select":
+            return rows.select(*expressions, *hidden)
+        return rows.with_columns(expressions)
+
+    return apply
