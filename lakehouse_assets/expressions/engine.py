@@ -28,21 +28,27 @@ _ROWS_AT_ONCE = 256 * 1024
 class Database:
     """A session's DuckDB database. It starts lazily, since that costs more than a small write."""
 
-    def __init__(self, scratch: Callable[[], AbstractContextManager[str]] | None = None) -> None:
+    def __init__(
+        self, scratch: Callable[[], AbstractContextManager[str]] | None = None, **settings: Any
+    ) -> None:
         """Large sorts and joins spill into the folder that `scratch` makes; without it, never."""
-        self._scratch = scratch
+        self._scratch, self._settings = scratch, settings
 
     @cached_property
     def connection(self) -> duckdb.DuckDBPyConnection:
         stack = ExitStack()
         spill = stack.enter_context(self._scratch()) if self._scratch else ""
         weakref.finalize(self, stack.close)
-        connection = duckdb.connect(config={**_SANDBOX, "temp_directory": spill})
+        connection = duckdb.connect(config={**_SANDBOX, **self._settings, "temp_directory": spill})
         connection.execute(
             "SET GLOBAL TimeZone = 'UTC'; SET GLOBAL Calendar = 'gregorian'; "
             "SET enable_external_access = false; SET lock_configuration = true"
         )
         return connection
+
+
+SHARED = Database(threads=1)
+"""For expressions over a batch. Polars' threads call it, and with one thread rows keep an order."""
 
 
 class Engine:

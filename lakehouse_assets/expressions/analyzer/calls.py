@@ -6,22 +6,21 @@ import polars as pl
 from sqlglot import exp
 
 from lakehouse_assets.expressions.analyzer.compiler import ExpressionCompiler
-from lakehouse_assets.expressions.analyzer.windows import window_sql
+from lakehouse_assets.expressions.analyzer.windows import window_of
 from lakehouse_assets.expressions.errors import SqlError, allow_only, excerpt, suggest, unsupported
 from lakehouse_assets.expressions.functions.aggregates import (
     AGGREGATES,
     FIRST_LAST,
     WINDOW_FUNCTIONS,
-    Over,
 )
 from lakehouse_assets.expressions.functions.collection_functions import element_type, struct
-from lakehouse_assets.expressions.functions.scalar import FUNCTIONS
+from lakehouse_assets.expressions.functions.scalar import FUNCTIONS, case
 from lakehouse_assets.expressions.functions.time_functions import add_units, count_units
 from lakehouse_assets.expressions.typing import types
 from lakehouse_assets.expressions.typing.casts import cast
 from lakehouse_assets.expressions.typing.scope import Field, Scope
 from lakehouse_assets.expressions.typing.signatures import Function, checked_call
-from lakehouse_assets.expressions.typing.values import Value, number
+from lakehouse_assets.expressions.typing.values import Over, Value, number
 
 _NOW = {"current_timestamp": types.TIMESTAMP, "now": types.TIMESTAMP, "current_date": types.DATE}
 _NOW |= {"curdate": types.DATE, "localtimestamp": types.TIMESTAMP_NTZ}
@@ -74,13 +73,18 @@ def call(compiler: "ExpressionCompiler", node: exp.Expr, scope: Scope) -> Value:
         raise unsupported(f"The function {name}()", node, suggest(name, sorted(KNOWN), "functions"))
     if over.skips_nulls and name not in _SKIP_NULLS:
         raise unsupported(f"IGNORE NULLS on {name}()", node)
-    if name in WINDOW_FUNCTIONS and "ORDER BY" not in (over.window or ""):
+    if name in WINDOW_FUNCTIONS and not (over.window and over.window.order):
         raise SqlError(f"{name}() needs OVER (ORDER BY ...).", node)
     if function := AGGREGATES.get(name) or WINDOW_FUNCTIONS.get(name):
         if name == "count" and arguments == [exp.Star()]:
-            return checked_call(function, over, number("1"))
-        rows = scope.rows or scope
-        return _invoke(name, function, over, *(compiler.value(each, rows) for each in arguments))
+            values = [number("1")]
+        else:
+            values = [compiler.value(each, scope.rows or scope) for each in arguments]
+        if over.filters and values and values[0].args:
+            # DuckDB computes the argument of every row, and would fail on one that is left out.
+            values[0] = case(list(over.filters), values[:1])
+        found = _invoke(name, function, over, *values)
+        return compiler.aggregated(replace(found, op=name, args=tuple(values), over=over), scope)
     if over != Over():
         raise SqlError(f"{name}() is not an aggregate or a window function.", node)
     return _plain_call(compiler, name, arguments, scope)
@@ -98,7 +102,7 @@ def _plain_call(
     compiler: "ExpressionCompiler", name: str, arguments: list[exp.Expr], scope: Scope
 ) -> Value:
     if name in _NOW and not arguments:
-        return cast(compiler.now, _NOW[name])
+        return compiler.today if _NOW[name] == types.DATE else cast(compiler.now, _NOW[name])
     if name == "unix_timestamp" and not arguments:
         return cast(compiler.now, types.BIGINT)
     if name == "struct":
@@ -113,7 +117,9 @@ def _plain_call(
         raise SqlError("explode() stands alone as a column, in FROM, or in LATERAL VIEW.")
     if name not in FUNCTIONS:
         raise SqlError(f"{name}(): It does not take these arguments.")
-    return _invoke(name, FUNCTIONS[name], *(compiler.value(each, scope) for each in arguments))
+    given = [compiler.value(each, scope) for each in arguments]
+    found = _invoke(name, FUNCTIONS[name], *given)
+    return found if found.op else found.described(name, *given)
 
 
 def _invoke(name: str, function: Function, *arguments: object) -> Value:
@@ -143,10 +149,10 @@ def _modifiers(
     over = Over()
     while isinstance(node, exp.Window | exp.Filter | exp.IgnoreNulls | exp.RespectNulls):
         if isinstance(node, exp.Window):
-            over = replace(over, window=window_sql(compiler, node, scope))
+            over = replace(over, window=window_of(compiler, node, scope))
         elif isinstance(node, exp.Filter):
             condition = compiler.condition(node.expression.this, scope.rows or scope)
-            over = replace(over, filters=(condition.sql,))
+            over = replace(over, filters=(condition,))
         else:
             over = replace(over, skips_nulls=isinstance(node, exp.IgnoreNulls))
         node = node.this

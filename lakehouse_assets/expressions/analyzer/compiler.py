@@ -15,6 +15,7 @@ from lakehouse_assets.expressions.engine import Engine
 from lakehouse_assets.expressions.errors import SqlError, start_of, unsupported
 from lakehouse_assets.expressions.functions.scalar import boolean
 from lakehouse_assets.expressions.typing import types
+from lakehouse_assets.expressions.typing.casts import cast
 from lakehouse_assets.expressions.typing.scope import Field, Relation, Scope
 from lakehouse_assets.expressions.typing.types import Type
 from lakehouse_assets.expressions.typing.values import Value, typed
@@ -29,6 +30,14 @@ class ExpressionCompiler(ABC):
     @cached_property
     def now(self) -> Value:
         return typed(f"make_timestamp({self._now_ms() * 1000})", types.TIMESTAMP)
+
+    @cached_property
+    def today(self) -> Value:
+        return cast(self.now, types.DATE)
+
+    def aggregated(self, call: Value, scope: Scope) -> Value:
+        """What stands for a call of an aggregate or a window function in its expression."""
+        return call
 
     @abstractmethod
     def value(self, node: exp.Expr, scope: Scope) -> Value:

@@ -19,7 +19,7 @@ from lakehouse_assets.expressions.typing import types
 from lakehouse_assets.expressions.typing.arithmetic import calculate, comparable
 from lakehouse_assets.expressions.typing.casts import cast, unified
 from lakehouse_assets.expressions.typing.scope import Scope, member
-from lakehouse_assets.expressions.typing.values import NULL, Value, number, text, typed
+from lakehouse_assets.expressions.typing.values import NULL, Value, number, operation, text, typed
 
 _ARITHMETIC = {exp.Add: "+", exp.Sub: "-", exp.Mul: "*", exp.Div: "/", exp.Mod: "%"}
 _ARITHMETIC |= {exp.IntDiv: "div"}
@@ -72,7 +72,7 @@ def _leaf(compiler: "ExpressionCompiler", node: exp.Expr, scope: Scope) -> Value
             return interval(node.this.name, node.text("unit"))
         case exp.CurrentDate() | exp.CurrentTimestamp():
             allow_only(node)
-            return cast(compiler.now, types.DATE) if type(node) is exp.CurrentDate else compiler.now
+            return compiler.today if type(node) is exp.CurrentDate else compiler.now
     return None
 
 
@@ -99,13 +99,14 @@ def _operation(compiler: "ExpressionCompiler", node: exp.Expr, scope: Scope) -> 
             return numeric(of(node.this))
         case exp.Neg():
             operand = numeric(of(node.this))
-            return typed(f"-({operand.sql})", operand.dtype)
+            return typed(f"-({operand.sql})", operand.dtype).described("negative", operand)
         case exp.BitwiseNot():
             return _bitwise("~({})".format, parts("this"))
         case exp.DPipe():
             if isinstance(node.expression, exp.Add | exp.Sub):
                 raise SqlError("|| and + or - meet here. Add parentheses.")
-            return concat(*parts("this", "expression"))
+            texts = parts("this", "expression")
+            return concat(*texts).described("concat", *texts)
         case exp.Cast():
             allow_only(node, "this", "to", "safe")
             target = types.parsed_type(node.to)
@@ -119,16 +120,19 @@ def _operation(compiler: "ExpressionCompiler", node: exp.Expr, scope: Scope) -> 
         case exp.Tuple():
             return struct_call(compiler, node.expressions, scope)
         case exp.Extract():
-            return extract(node.name, of(node.expression))
+            moment = of(node.expression)
+            return extract(node.name, moment).described(f"extract {node.name.lower()}", moment)
         case exp.Substring():
-            return FUNCTIONS["substring"](*parts("this", "start", "length"))
+            given = parts("this", "start", "length")
+            return FUNCTIONS["substring"](*given).described("substring", *given)
         case exp.StrPosition():
             allow_only(node, "this", "substr")
             return FUNCTIONS["instr"](*parts("this", "substr"))
         case exp.Trim():
             allow_only(node, "this", "expression", "position")
             name = _TRIMS.get(node.text("position").upper(), "trim")
-            return FUNCTIONS[name](*parts("expression", "this"))
+            given = parts("expression", "this")
+            return FUNCTIONS[name](*given).described(name, *given)
         case exp.Query():
             relation = compiler.query(node, scope)
             if len(relation.fields) != 1:
@@ -163,7 +167,6 @@ def _case(node: exp.Expr, of: Callable[[exp.Expr], Value]) -> Value:
     conditions = [of(branch.this) for branch in branches]
     if node.this is not None:
         subject = of(node.this)
-        pairs = (comparable([subject, each]) for each in conditions)
-        conditions = [Value(f"({one.sql} = {other.sql})", types.BOOLEAN) for one, other in pairs]
+        conditions = [operation("=", comparable([subject, each])) for each in conditions]
     otherwise = of(node.args["default"]) if node.args.get("default") else NULL
     return case(conditions, [of(branch.args["true"]) for branch in branches], otherwise)

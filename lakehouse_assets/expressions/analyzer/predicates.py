@@ -11,9 +11,9 @@ from lakehouse_assets.expressions.functions.text_functions import like
 from lakehouse_assets.expressions.typing import types
 from lakehouse_assets.expressions.typing.arithmetic import comparable
 from lakehouse_assets.expressions.typing.casts import cast
-from lakehouse_assets.expressions.typing.ordering import sortable
+from lakehouse_assets.expressions.typing.ordering import sortable, sortable_type
 from lakehouse_assets.expressions.typing.scope import Scope
-from lakehouse_assets.expressions.typing.values import Value
+from lakehouse_assets.expressions.typing.values import Value, operation, text
 
 _COMPARISONS = {
     exp.EQ: "=",
@@ -22,81 +22,84 @@ _COMPARISONS = {
     exp.LTE: "<=",
     exp.GT: ">",
     exp.GTE: ">=",
-    exp.NullSafeEQ: "IS NOT DISTINCT FROM",
-    exp.NullSafeNEQ: "IS DISTINCT FROM",
+    exp.NullSafeEQ: "<=>",
+    exp.NullSafeNEQ: "<=>",
 }
 
 
 def predicate(compiler: "ExpressionCompiler", node: exp.Expr, scope: Scope) -> Value | None:
-    sql = _sql(compiler, node, scope)
-    if sql is None:
-        return None
-    return Value(f"(NOT ({sql}))" if node.args.get("negate") else f"({sql})", types.BOOLEAN)
+    found = _positive(compiler, node, scope)
+    is_negated = node.args.get("negate") or isinstance(node, exp.NullSafeNEQ)
+    return operation("not", [found]) if found and is_negated else found
 
 
-def _sql(compiler: "ExpressionCompiler", node: exp.Expr, scope: Scope) -> str | None:
+def _positive(compiler: "ExpressionCompiler", node: exp.Expr, scope: Scope) -> Value | None:
     def of(part: exp.Expr) -> Value:
         return compiler.value(part, scope)
 
-    def compared(*parts: exp.Expr) -> list[str]:
-        return [sortable(value) for value in comparable([of(part) for part in parts])]
+    def compared(op: str, *parts: exp.Expr) -> Value:
+        values = comparable([of(part) for part in parts])
+        if values[0].dtype.is_nested():
+            values = [Value(sortable(each), sortable_type(each.dtype)) for each in values]
+        return operation(op, values)
 
     kind: Any = type(node)
     if kind in _COMPARISONS:
         if isinstance(node.expression, exp.Any | exp.All):
             return None
-        return f" {_COMPARISONS[kind]} ".join(compared(node.this, node.expression))
+        return compared(_COMPARISONS[kind], node.this, node.expression)
     match node:
         case exp.And() | exp.Or():
-            parts = (compiler.condition(part, scope).sql for part in node.flatten(unnest=False))
-            return f" {node.key.upper()} ".join(parts)
+            parts = [compiler.condition(part, scope) for part in node.flatten(unnest=False)]
+            return operation(node.key, parts)
         case exp.Not():
-            return f"NOT {boolean(of(node.this)).sql}"
+            return operation("not", [boolean(of(node.this))])
         case exp.Is(expression=exp.Null()):
-            return f"{of(node.this).sql} IS NULL"
+            return operation("is null", [of(node.this)])
         case exp.Is(expression=exp.Boolean()):
-            return f"{boolean(of(node.this)).sql} IS NOT DISTINCT FROM {of(node.expression).sql}"
+            return operation("<=>", [boolean(of(node.this)), of(node.expression)])
         case exp.Between():
             allow_only(node, "this", "low", "high")
-            low, high = (compared(node.this, node.args[side]) for side in ("low", "high"))
-            return f"{' >= '.join(low)} AND {' <= '.join(high)}"
+            low = compared(">=", node.this, node.args["low"])
+            return operation("and", [low, compared("<=", node.this, node.args["high"])])
         case exp.In() if node.args.get("query"):
-            return _in_query(compiler, node, scope)
+            return Value(f"({_in_query(compiler, node, scope)})", types.BOOLEAN)
         case exp.In():
             allow_only(node, "this", "expressions")
             if not node.expressions:
                 raise SqlError("Syntax error: IN needs at least one value.")
-            subject, *listed = compared(node.this, *node.expressions)
-            return f"{subject} IN ({', '.join(listed)})"
+            return compared("in", node.this, *node.expressions)
         case exp.Exists():
             allow_only(node, "this")
-            return f"EXISTS ({compiler.query(node.this, scope).sql})"
+            return Value(f"(EXISTS ({compiler.query(node.this, scope).sql}))", types.BOOLEAN)
         case exp.RegexpLike():
             allow_only(node, "this", "expression")
-            return FUNCTIONS["rlike"](of(node.this), of(node.expression)).sql
+            return FUNCTIONS["rlike"](of(node.this), of(node.expression))
         case exp.Like() | exp.ILike():
             return _like(compiler, node, scope, "\\")
         case exp.Escape(this=exp.Like() | exp.ILike(), expression=exp.Literal()):
             if len(node.expression.name) != 1:
                 raise SqlError("ESCAPE takes one character.")
-            sql = _like(compiler, node.this, scope, node.expression.name)
-            return f"NOT ({sql})" if node.this.args.get("negate") else sql
+            found = _like(compiler, node.this, scope, node.expression.name)
+            return operation("not", [found]) if node.this.args.get("negate") else found
     return None
 
 
-def _like(compiler: "ExpressionCompiler", node: exp.Expr, scope: Scope, escape: str) -> str:
-    patterns, joiner = [node.expression], " OR "
+def _like(compiler: "ExpressionCompiler", node: exp.Expr, scope: Scope, escape: str) -> Value:
+    patterns, joiner = [node.expression], "or"
     if isinstance(node.expression, exp.Any | exp.All):
         listed = node.expression.this
         patterns = listed.expressions if isinstance(listed, exp.Tuple) else [listed]
         # NOT LIKE ANY holds if any pattern fails, which is NOT (LIKE ALL).
         if isinstance(node.expression, exp.All) != bool(node.args.get("negate")):
-            joiner = " AND "
+            joiner = "and"
     subject, any_case = compiler.value(node.this, scope), isinstance(node, exp.ILike)
-    return joiner.join(
-        like(subject, compiler.value(each, scope), escape=escape, any_case=any_case).sql
-        for each in patterns
-    )
+
+    def matches(pattern: Value) -> Value:
+        found = like(subject, pattern, escape=escape, any_case=any_case)
+        return found.described(node.key, subject, pattern, text(escape))
+
+    return operation(joiner, [matches(compiler.value(each, scope)) for each in patterns])
 
 
 def _in_query(compiler: "ExpressionCompiler", node: exp.Expr, scope: Scope) -> str:

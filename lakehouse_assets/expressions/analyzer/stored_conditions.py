@@ -8,7 +8,7 @@ from sqlglot.tokenizer_core import TokenType
 
 from lakehouse_assets.expressions.analyzer.calls import refuse_aggregates
 from lakehouse_assets.expressions.analyzer.operations import ScalarCompiler
-from lakehouse_assets.expressions.engine import Database, Engine, for_engine
+from lakehouse_assets.expressions.engine import SHARED, Engine, for_engine
 from lakehouse_assets.expressions.parser.dialect import tokens_of
 from lakehouse_assets.expressions.parser.tokens import Words
 from lakehouse_assets.expressions.typing import types
@@ -20,8 +20,6 @@ _FUNCTIONS_OF_DELTA_RS = {
     "starts_with": "startswith",
     "strpos": "instr",
 }
-# Starting one costs more than a small write.
-_database = Database()
 
 
 def evaluate(condition: str, rows: pl.DataFrame, now_ms: Callable[[], int]) -> pl.Series:
@@ -29,7 +27,7 @@ def evaluate(condition: str, rows: pl.DataFrame, now_ms: Callable[[], int]) -> p
     words = Words(_in_spark_spelling(condition, rows.columns))
     node = refuse_aggregates(words.value())
     words.end()
-    with closing(Engine(_database)) as engine:
+    with closing(Engine(SHARED)) as engine:
         compiler = ScalarCompiler(engine, now_ms)
         fields = [compiler.new_field(name, dtype) for name, dtype in rows.schema.items()]
         sql = compiler.condition(node, Scope(fields)).sql

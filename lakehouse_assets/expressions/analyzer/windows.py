@@ -9,30 +9,30 @@ from lakehouse_assets.expressions.errors import SqlError, allow_only
 from lakehouse_assets.expressions.typing import types
 from lakehouse_assets.expressions.typing.ordering import sortable
 from lakehouse_assets.expressions.typing.scope import Scope, match_name
-from lakehouse_assets.expressions.typing.values import Value
+from lakehouse_assets.expressions.typing.values import Value, Window
 
 
-def window_sql(compiler: "ExpressionCompiler", window: exp.Expr, scope: Scope) -> str:
+def window_of(compiler: "ExpressionCompiler", window: exp.Expr, scope: Scope) -> Window:
     if (name := window.args.get("alias")) is not None:
         allow_only(window, "this", "alias", "over")
         known = match_name(name.name, list(scope.windows), "window", name)
         others = {key: each for key, each in scope.windows.items() if key != known}
-        return window_sql(compiler, scope.windows[known], replace(scope, windows=others))
+        return window_of(compiler, scope.windows[known], replace(scope, windows=others))
     allow_only(window, "this", "partition_by", "order", "spec", "over")
-    parts = []
-    if keys := window.args.get("partition_by"):
-        parts.append("PARTITION BY " + ", ".join(compiler.value(key, scope).sql for key in keys))
+    found = Window(
+        tuple(compiler.value(key, scope) for key in window.args.get("partition_by") or ())
+    )
     if order := window.args.get("order"):
         allow_only(order, "expressions")
         ordered = (sort_key(compiler.value(key.this, scope), key) for key in order.expressions)
-        parts.append("ORDER BY " + ", ".join(ordered))
+        found = replace(found, order=", ".join(ordered))
     if frame := window.args.get("spec"):
         allow_only(frame, "kind", "start", "start_side", "end", "end_side")
         if (kind := frame.text("kind").upper()) not in ("ROWS", "RANGE"):
             raise SqlError("A window's frame is ROWS or RANGE.", window)
         start, end = (_bound(compiler, frame, side, scope) for side in ("start", "end"))
-        parts.append(f"{kind} BETWEEN {start} AND {end}")
-    return " ".join(parts)
+        found = replace(found, frame=f"{kind} BETWEEN {start} AND {end}")
+    return found
 
 
 def sort_key(value: Value, key: exp.Expr) -> str:

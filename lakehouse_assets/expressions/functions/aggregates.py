@@ -1,6 +1,6 @@
 """Spark's aggregate and window functions."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 import polars as pl
@@ -12,31 +12,11 @@ from lakehouse_assets.expressions.typing import types
 from lakehouse_assets.expressions.typing.arithmetic import divide_decimals
 from lakehouse_assets.expressions.typing.casts import cast, implicitly
 from lakehouse_assets.expressions.typing.ordering import sortable
-from lakehouse_assets.expressions.typing.signatures import Function, literal_of
+from lakehouse_assets.expressions.typing.signatures import Function, checked_call, literal_of
 from lakehouse_assets.expressions.typing.types import BIGINT, BOOLEAN, DOUBLE, INT, Type
-from lakehouse_assets.expressions.typing.values import NULL, Value, number, typed
+from lakehouse_assets.expressions.typing.values import NULL, Over, Value, number, typed
 
 _ONE = number("1")
-
-
-@dataclass(frozen=True)
-class Over:
-    """The modifiers of an aggregate call: DISTINCT, IGNORE NULLS, FILTER and OVER."""
-
-    is_distinct: bool = False
-    skips_nulls: bool = False
-    filters: tuple[str, ...] = ()
-    window: str | None = None
-
-    def call(self, name: str, *values: Value, inside: str = "") -> str:
-        arguments = ", ".join(value.sql for value in values)
-        sql = f"{name}({'DISTINCT ' if self.is_distinct else ''}{arguments}{inside})"
-        if self.filters:
-            sql += f" FILTER (WHERE {' AND '.join(self.filters)})"
-        return sql if self.window is None else f"{sql} OVER ({self.window})"
-
-    def without_nulls(self, value: Value) -> "Over":
-        return replace(self, filters=(*self.filters, f"{value.sql} IS NOT NULL"))
 
 
 def _count(over: Over, first: Value, *rest: Value) -> Value:
@@ -58,13 +38,16 @@ def _sum(over: Over, value: Value) -> Value:
     return typed(over.call("sum", value), BIGINT if dtype.is_integer() else dtype)
 
 
+def decimal_average(total: Value, count: Value, result: Type) -> Value:
+    return divide_decimals(total, Value(f"nullif({count.sql}, 0)", pl.Decimal(20, 0)), result)
+
+
 def _avg(over: Over, value: Value) -> Value:
     value = numeric(value)
     dtype = value.dtype
     if dtype.is_decimal():
-        count = Value(f"nullif({over.call('count', value)}, 0)", pl.Decimal(20, 0))
         result = pl.Decimal(min(dtype.precision + 4, 38), min(dtype.scale + 4, 38))
-        return divide_decimals(_sum(over, value), count, result)
+        return decimal_average(_sum(over, value), _count(over, value), result)
     if dtype == pl.Duration:
         return typed(over.call("avg", value), dtype if dtype == types.MONTHS else types.SECONDS)
     return typed(over.call("avg", value), DOUBLE)
@@ -148,6 +131,13 @@ def _nth(over: Over, value: Value, place: Value) -> Value:
 
 def _ranking(name: str, dtype: Type, over: Over) -> Value:
     return typed(over.call(name), dtype)
+
+
+def aggregate_call(name: str, *values: Value, over: Over | None = None) -> Value:
+    """A call of one of these functions that knows what it is, so that it can be lowered."""
+    over = over or Over()
+    found = checked_call(AGGREGATES.get(name) or WINDOW_FUNCTIONS[name], over, *values)
+    return replace(found, op=name, args=values, over=over)
 
 
 FIRST_LAST = {"first": "first", "first_value": "first", "any_value": "first"}

@@ -14,7 +14,7 @@ from lakehouse_assets.expressions.typing.arithmetic import comparable
 from lakehouse_assets.expressions.typing.casts import cast, unified
 from lakehouse_assets.expressions.typing.signatures import Function, templated
 from lakehouse_assets.expressions.typing.types import BOOLEAN, DOUBLE, STRING
-from lakehouse_assets.expressions.typing.values import NULL, Value, text
+from lakehouse_assets.expressions.typing.values import NULL, Value, operation, text
 
 _RANDOM = ("rand", "random", "uuid")
 _CASTS = ("boolean", "tinyint", "smallint", "int", "bigint", "float", "double", "string", "binary")
@@ -34,13 +34,14 @@ def boolean(value: Value) -> Value:
 
 def case(conditions: list[Value], results: list[Value], otherwise: Value = NULL) -> Value:
     *chosen, last = unified([*results, otherwise])
-    pairs = zip(conditions, chosen, strict=True)
-    branches = " ".join(f"WHEN {boolean(when).sql} THEN {then.sql}" for when, then in pairs)
-    return Value(f"CASE {branches} ELSE {last.sql} END", last.dtype)
+    pairs = list(zip(map(boolean, conditions), chosen, strict=True))
+    branches = " ".join(f"WHEN {when.sql} THEN {then.sql}" for when, then in pairs)
+    found = Value(f"CASE {branches} ELSE {last.sql} END", last.dtype)
+    return found.described("case", *(each for pair in pairs for each in pair), last)
 
 
 def is_null(value: Value) -> Value:
-    return Value(f"({value.sql} IS NULL)", BOOLEAN)
+    return operation("is null", [value])
 
 
 def _variadic(name: str, first: Value, *rest: Value) -> Value:
@@ -49,12 +50,12 @@ def _variadic(name: str, first: Value, *rest: Value) -> Value:
         return FUNCTIONS["array_min" if name == "least" else "array_max"](
             FUNCTIONS["array"](*values)
         )
-    return Value(f"{name}({', '.join(value.sql for value in values)})", values[0].dtype)
+    found = Value(f"{name}({', '.join(value.sql for value in values)})", values[0].dtype)
+    return found.described(name, *values)
 
 
 def _nullif(value: Value, other: Value) -> Value:
-    left, right = comparable([value, other])
-    return case([Value(f"({left.sql} = {right.sql})", BOOLEAN)], [NULL], value)
+    return case([operation("=", comparable([value, other]))], [NULL], value)
 
 
 def _casting(dtype: types.Type) -> Function:
@@ -75,6 +76,6 @@ FUNCTIONS: dict[str, Function] = {
     "nvl2": lambda value, then, otherwise: case([is_null(value)], [otherwise], then),
     "nullif": _nullif,
     "isnull": is_null,
-    "isnotnull": lambda value: Value(f"({value.sql} IS NOT NULL)", BOOLEAN),
+    "isnotnull": lambda value: operation("not", [is_null(value)]),
     "typeof": lambda value: text(types.spark_name(value.dtype)),
 }

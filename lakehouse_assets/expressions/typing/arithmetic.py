@@ -23,15 +23,17 @@ def calculate(operator: str, left: Value, right: Value) -> Value:
         raise _mismatch(operator, left, right)
     if common.is_decimal():
         left, right = (cast(v, common) if v.dtype == types.NULL else v for v in (left, right))
-        return _decimals(operator, _as_decimal(left), _as_decimal(right))
+        left, right = _as_decimal(left), _as_decimal(right)
+        return _decimals(operator, left, right).described(operator, left, right)
     dtype: Type = {"/": types.DOUBLE, "div": types.BIGINT}.get(operator, common)
-    one, other = (cast(cast(each, common), dtype).sql for each in (left, right))
+    operands = [cast(cast(each, common), dtype) for each in (left, right)]
+    one, other = (each.sql for each in operands)
     if operator in ("/", "%") and dtype.is_float() and not right.literal:
         by_zero = f"{other} = 0 AND {one} IS NOT NULL"
-        return Value(
-            f"CASE WHEN {by_zero} THEN {_BY_ZERO} ELSE {one} {operator} {other} END", dtype
-        )
-    return typed(f"{one} {'//' if operator == 'div' else operator} {other}", dtype)
+        sql = f"CASE WHEN {by_zero} THEN {_BY_ZERO} ELSE {one} {operator} {other} END"
+        return Value(sql, dtype).described(operator, *operands)
+    found = typed(f"{one} {'//' if operator == 'div' else operator} {other}", dtype)
+    return found.described(operator, *operands)
 
 
 def comparable(values: list[Value]) -> list[Value]:
@@ -123,13 +125,16 @@ def _temporal(operator: str, left: Value, right: Value) -> Value:
         raise SqlError("Text and an interval cannot be added. Write TIMESTAMP '...' or DATE '...'.")
     if types.is_moment(left.dtype) and operator in ("+", "-"):
         if left.dtype == types.DATE and (right.dtype.is_integer() or right.dtype == types.NULL):
-            return Value(f"({left.sql} {operator} {cast(right, types.INT).sql})", types.DATE)
+            days = cast(right, types.INT)
+            found = Value(f"({left.sql} {operator} {days.sql})", types.DATE)
+            return found.described(operator, left, days)
         if right.dtype == pl.Duration:
             is_finer = (left.dtype, right.dtype) == (types.DATE, types.SECONDS)
             unit = "to_months" if right.dtype == types.MONTHS else "to_microseconds"
             span = cast(Value(right.sql, types.BIGINT), types.INT) if unit == "to_months" else right
             moved = f"CAST({left.sql} AS TIMESTAMP) {operator} {unit}({span.sql})"
-            return typed(moved, types.TIMESTAMP if is_finer else left.dtype)
+            found = typed(moved, types.TIMESTAMP if is_finer else left.dtype)
+            return found.described(operator, left, right)
     if operator == "-" and any(types.is_moment(each.dtype) for each in (left, right)):
         later, earlier = unified([left, right])
         span_type = types.DAYS if later.dtype == types.DATE else types.SECONDS

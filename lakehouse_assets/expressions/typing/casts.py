@@ -54,7 +54,8 @@ def cast(value: Value, target: Type, *, safe: bool = False) -> Value:
         raise SqlError(f"{spark_name(source)} cannot be cast to {spark_name(target)}.")
     if source == types.STRING and target == types.TIMESTAMP_NTZ:
         prepared = f"regexp_replace({prepared}, {_ENDING_ZONE}, '\\1')"
-    return Value(f"{'TRY_CAST' if safe else 'CAST'}({prepared} AS {engine_name(target)})", target)
+    sql = f"{'TRY_CAST' if safe else 'CAST'}({prepared} AS {engine_name(target)})"
+    return Value(sql, target, op="try_cast" if safe else "cast", args=(value,))
 
 
 def implicitly(value: Value, target: Type) -> Value:

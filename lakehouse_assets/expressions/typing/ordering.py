@@ -3,6 +3,7 @@
 import polars as pl
 
 from lakehouse_assets.expressions.typing.casts import field_of, struct_of
+from lakehouse_assets.expressions.typing.types import BOOLEAN, Type
 from lakehouse_assets.expressions.typing.values import Value
 
 
@@ -15,6 +16,17 @@ def sortable(value: Value) -> str:
         fields = (_with_null_flag(field_of(value, field.name)) for field in dtype.fields)
         return struct_of({f"f{place}": sql for place, sql in enumerate(fields)}, value.sql)
     return value.sql
+
+
+def sortable_type(dtype: Type) -> Type:
+    """The type of what `sortable` gives."""
+
+    def flagged(inner: Type) -> Type:
+        return pl.Struct({"known": BOOLEAN, "value": sortable_type(inner)})
+
+    if isinstance(dtype, pl.Struct):
+        return pl.Struct({f"f{n}": flagged(field.dtype) for n, field in enumerate(dtype.fields)})
+    return pl.List(flagged(dtype.inner)) if isinstance(dtype, pl.List) else dtype
 
 
 def sorted_list(elements: Value, order: str) -> str:

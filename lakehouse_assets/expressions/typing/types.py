@@ -21,6 +21,17 @@ SECONDS, DAYS, MONTHS = pl.Duration("us"), pl.Duration("ms"), pl.Duration("ns")
 
 _DIGITS = {pl.Int8(): 3, pl.Int16(): 5, INT: 10, BIGINT: 20}
 _MOMENTS = [DATE, TIMESTAMP_NTZ, TIMESTAMP]
+_FOREIGN: dict[Any, Type] = {
+    pl.UInt8: pl.Int16(),
+    pl.UInt16: INT,
+    pl.UInt32: BIGINT,
+    pl.UInt64: pl.Decimal(20, 0),
+    pl.Int128: pl.Decimal(38, 0),
+    pl.Float16: FLOAT,
+    pl.Categorical: STRING,
+    pl.Enum: STRING,
+    pl.Duration: SECONDS,
+}
 _KIND = exp.DataType.Type
 _PLAIN: list[tuple[Type, str, str, Any]] = [
     (NULL, "void", "INTEGER", None),
@@ -89,6 +100,17 @@ def sql_type(dtype: Type) -> Type:
     if isinstance(dtype, pl.Struct):
         return pl.Struct({field.name: sql_type(field.dtype) for field in dtype.fields})
     return dtype
+
+
+def input_type(dtype: Type) -> Type:
+    """The type that SQL gives a frame's column, which unlike a table's may be of any type."""
+    if isinstance(dtype, pl.List | pl.Array):
+        return pl.List(input_type(dtype.inner))
+    if isinstance(dtype, pl.Map):
+        return pl.Map(input_type(dtype.key), input_type(dtype.value))
+    if isinstance(dtype, pl.Struct):
+        return pl.Struct({field.name: input_type(field.dtype) for field in dtype.fields})
+    return _FOREIGN.get(dtype.base_type()) or sql_type(dtype)
 
 
 def parsed_type(node: exp.Expr) -> Type:

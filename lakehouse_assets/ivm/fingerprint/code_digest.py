@@ -23,6 +23,7 @@ from typing import Any
 import polars as pl
 
 from lakehouse_assets.ivm.fingerprint import bytecode
+from lakehouse_assets.ivm.fingerprint.declared import Declared
 from lakehouse_assets.ivm.fingerprint.dependencies import Dependencies
 from lakehouse_assets.ivm.fingerprint.mutation import Mutations, changes_itself
 from lakehouse_assets.ivm.fingerprint.purity import CLOCK, LOCAL_ZONE, SQL_READS
@@ -97,6 +98,8 @@ class CodeDigest:
                 return self._describe_polars(value)
             case Dataset():  # Called as its plain function; where it is declared does not count.
                 return self._value(value.function)
+            case Declared():
+                return self._declared(value)
             case re.Pattern():
                 return value.pattern, value.flags
             case CodeType():
@@ -129,6 +132,13 @@ class CodeDigest:
             case PurePath():
                 return self._library(f"pathlib.{kind.__name__}"), str(value)
         return self._value([value.__wrapped__]) if kind is _CACHED else self._object(value)
+
+    def _declared(self, function: Declared) -> str:
+        library, version = function.library
+        self._outside.values[f"the version of {library}"] = version
+        if function.unseen:
+            self._outside.cannot_see(function.unseen)
+        return digest_of(function)
 
     def _items(self, items: Any) -> object:
         if isinstance(items, list | tuple):

@@ -10,6 +10,7 @@ import polars as pl
 from lakehouse_assets.ivm.errors import Unprovable
 from lakehouse_assets.ivm.polars_plan.format.codec import (
     Raw,
+    declared_in,
     encode_expression,
     result_schema,
     rewrite,
@@ -116,6 +117,10 @@ class Dependence:
             return Shape.SCALAR
         if kind == "Over":
             return self._window(body)
+        if (own := declared_in(raw)) and own.partition is not None and not self._depth:
+            self.windows.append(body["input"][: own.partition])
+            self.uses_order |= own.breaks_ties
+            return Shape.ALIGNED
         name = operation_name(raw)
         self._check_repeatable(raw, name)
         if kind == "StructEval":
@@ -168,6 +173,8 @@ class Dependence:
             return split(body["variant"])[0].startswith(("List", "Array"))
         if kind not in ("Function", "AnonymousFunction"):
             return False
+        if own := declared_in(raw):
+            return own.partition is None
         name = operation_name(raw)
         if name == "Boolean.IsIn" and _is_constant(body["input"][1]):
             return True

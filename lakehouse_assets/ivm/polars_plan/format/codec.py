@@ -1,6 +1,8 @@
 """Converts Polars' serialized plans and expressions to plain Python data, and back."""
 
 import io
+import pickle
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -9,6 +11,7 @@ from typing import Any
 import msgpack
 import polars as pl
 
+from lakehouse_assets.ivm.fingerprint.declared import Declared
 from lakehouse_assets.ivm.polars_plan.format.unreadable import reading
 
 Raw = Any
@@ -151,11 +154,22 @@ def placeholder_number(plan: Subplan) -> int | None:
 
 
 def calls_python(plan: Subplan) -> bool:
+    """Whether it has a UDF other than ours, which may not give the same result twice."""
     return any(
-        "AnonymousFunction" in piece or "callback" in piece
+        ("AnonymousFunction" in piece and not declared_in(piece)) or "callback" in piece
         for piece in walk_plan(plan)
         if isinstance(piece, dict)
     )
+
+
+def declared_in(raw: Raw) -> Declared | None:
+    """An expression's UDF, if it is ours. Polars has just pickled it in this process."""
+    match raw:
+        case {"AnonymousFunction": {"function": bytes(data)}} if b"breaks_ties" in data:
+            if start := re.search(rb"\x80[\x04\x05]\x95", data):
+                function = getattr(pickle.loads(data[start.start() :]), "function", None)
+                return function if isinstance(function, Declared) else None
+    return None
 
 
 def walk_plan(plan: Subplan) -> Iterator[Raw]:

@@ -1,0 +1,1 @@
+"""Compiled expressions as Polars expressions, with the meaning that their SQL has in DuckDB."""
