@@ -5,10 +5,11 @@ from typing import Any
 
 import dagster as dg
 
+from lakehouse_assets.assets.rule_text import rule_text
 from lakehouse_assets.model.dataset import Dataset
 from lakehouse_assets.model.report import Check
 from lakehouse_assets.model.sources.schema import NOTHING_RESCUED
-from lakehouse_assets.resources.asset_metadata import as_table, code_span
+from lakehouse_assets.resources.asset_metadata import as_table
 from lakehouse_assets.resources.hiding import Redactor
 from lakehouse_assets.schedules.history import asset_key
 
@@ -25,7 +26,7 @@ _LOCATION_COLUMNS = ("_file", "_row", "_partition", "_offset", "file", "cause", 
 def check_specs(dataset: Dataset) -> list[dg.AssetCheckSpec]:
     described = dict(dataset.source.checks) if dataset.source else {}
     for rule in dataset.expect:
-        described[rule.name] = f"{code_span(str(rule.expr))}\n\n{_ACTION_DESCRIPTIONS[rule.action]}"
+        described[rule.name] = f"{rule_text(rule)}\n\n{_ACTION_DESCRIPTIONS[rule.action]}"
     key = asset_key(dataset.name)
     return [dg.AssetCheckSpec(name, asset=key, description=it) for name, it in described.items()]
 

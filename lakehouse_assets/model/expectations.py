@@ -1,8 +1,10 @@
 """Rules that a function's rows must meet."""
 
 import re
+import sys
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import islice
 from typing import Literal
 
 import polars as pl
@@ -19,6 +21,8 @@ class Expectation:
     name: str
     expr: pl.Expr
     action: Action
+    written_at: tuple[str, int | None, int | None] | None = field(default=None, repr=False)
+    """The file of the call that made it, and the line and column where that ends."""
 
     def __post_init__(self) -> None:
         # Dagster's rule for the name of a check.
@@ -36,22 +40,28 @@ class Expectation:
 
 def warn(name: str, expr: pl.Expr) -> Expectation:
     """Keep the rows that break the rule, and count them."""
-    return Expectation(name, expr, "warn")
+    return Expectation(name, expr, "warn", _call_site())
 
 
 def drop(name: str, expr: pl.Expr) -> Expectation:
     """Leave out the rows that break the rule, and count them."""
-    return Expectation(name, expr, "drop")
+    return Expectation(name, expr, "drop", _call_site())
 
 
 def quarantine(name: str, expr: pl.Expr) -> Expectation:
     """Put the rows that break the rule into `<table>_quarantine` instead."""
-    return Expectation(name, expr, "quarantine")
+    return Expectation(name, expr, "quarantine", _call_site())
 
 
 def fail(name: str, expr: pl.Expr) -> Expectation:
     """Commit nothing if a row breaks the rule."""
-    return Expectation(name, expr, "fail")
+    return Expectation(name, expr, "fail", _call_site())
+
+
+def _call_site() -> tuple[str, int | None, int | None]:
+    caller = sys._getframe(2)
+    _, line, _, column = next(islice(caller.f_code.co_positions(), caller.f_lasti // 2, None))
+    return caller.f_code.co_filename, line, column
 
 
 def checked_expectations(table: str, given: object) -> tuple[Expectation, ...]:
