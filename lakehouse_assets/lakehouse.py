@@ -1,9 +1,10 @@
 """The lakehouse, without Dagster."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Generator, Iterable, Mapping, Sequence
 from datetime import timedelta
 from functools import cached_property
+from threading import Event
 from typing import TYPE_CHECKING, Any
 
 import polars as pl
@@ -27,6 +28,8 @@ from lakehouse_assets.refresh import runs, verifying
 from lakehouse_assets.refresh.runner import Runner
 from lakehouse_assets.spark.cluster import SparkSettings
 from lakehouse_assets.storage.store import caching_writes
+from lakehouse_assets.watch.upkeep import Upkeep
+from lakehouse_assets.watch.watcher import Watcher
 
 if TYPE_CHECKING:
     from lakehouse_assets.sql.session import Session
@@ -69,6 +72,17 @@ class Lakehouse:
         """
         with self._runner.cluster.kept(), caching_writes(), handing_over():
             return runs.refresh_all(self._runner, *_checked(datasets, strategy, reset), force=force)
+
+    def watch(
+        self, *datasets: Declared, strategy: Strategy | None = None, stop: Event | None = None
+    ) -> Generator[tuple[str, Report | Maintenance]]:
+        """Keep the datasets current until `stop` is set, or the generator is closed.
+
+        It yields a table's name with each change, failure, recovery and maintenance.
+        """
+        runner, gathered = self._runner, _checked(datasets, strategy, ())[0]
+        upkeep = Upkeep(own_tables(runner.catalog, gathered, self._retention, runner.project))
+        return Watcher(runner, gathered, strategy, upkeep).news(stop or Event())
 
     def plan(
         self,

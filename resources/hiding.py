@@ -94,11 +94,13 @@ class Redactor:
 def _may_hold_values(error: BaseException) -> bool:
     """Whether an error may quote unmarked values. A broker's error or timeout does not."""
     is_kafkas = type(error).__name__ == "KafkaException"
-    return not (is_kafkas or isinstance(error, LakehouseError | TimeoutError))
+    return not (is_kafkas or isinstance(error, LakehouseError | TimeoutError | ExceptionGroup))
 
 
 def _chain(error: BaseException) -> list[BaseException]:
     chain = [error]
-    while (cause := chain[-1].__cause__ or chain[-1].__context__) and cause not in chain:
-        chain.append(cause)
+    for each in chain:
+        members = each.exceptions if isinstance(each, BaseExceptionGroup) else ()
+        causes = (*members, each.__cause__ or each.__context__)
+        chain += (it for it in causes if it and it not in chain)
     return chain

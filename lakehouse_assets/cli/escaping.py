@@ -5,6 +5,7 @@ import io
 import re
 import sys
 from collections.abc import Iterable
+from typing import TextIO
 
 # Spreadsheets skip blanks and control characters, and some take the full-width signs too.
 _FORMULA = re.compile(r"[\s\x00-\x1f\u200b\ufeff]*[=+\-@\uff1d\uff0b\uff0d\uff20]")
@@ -22,15 +23,16 @@ def escape_formula(text: str) -> str:
     return f"'{text}" if _FORMULA.match(text) else text
 
 
-def print_csv(rows: Iterable[Iterable[object]]) -> None:
+def print_csv(rows: Iterable[Iterable[object]], to: TextIO | None = None) -> None:
     """Print CSV. The caller applies `escape_formula`, since only it can tell text from a number."""
     # Only with both in the line's end does the writer quote a cell that has either.
     writer = csv.writer(line := io.StringIO(), lineterminator="\r\n")
-    is_terminal = sys.stdout.isatty()
+    out = to or sys.stdout
+    is_terminal = out.isatty()
     for cells in rows:
         writer.writerow(cells)
         text = line.getvalue().removesuffix("\r\n")
-        sys.stdout.write((printable(text, keep="\n") if is_terminal else text) + "\n")
+        out.write((printable(text, keep="\n") if is_terminal else text) + "\n")
         line.seek(0)
         line.truncate()
 

@@ -2,6 +2,7 @@
 
 import logging
 import sys
+import threading
 from importlib import import_module
 
 import click
@@ -34,7 +35,9 @@ class _Commands(click.Group):
 class _Progress(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         # The commands print the reports' warnings themselves.
-        if record.levelno == logging.INFO and sys.stderr.isatty():
+        # A watch has a line for each refresh that changes something.
+        is_ours = record.threadName == threading.main_thread().name
+        if record.levelno == logging.INFO and is_ours and sys.stderr.isatty():
             click.echo(record.getMessage(), err=True)
 
 

@@ -4,7 +4,8 @@ import json
 import shutil
 import sys
 from collections.abc import Mapping, Sequence
-from typing import Any
+from datetime import datetime
+from typing import Any, TextIO
 
 import click
 from rich.console import Console
@@ -32,6 +33,23 @@ def print_records(rows: Sequence[Row], output: str) -> None:
     elif rows:
         names = list(rows[0])
         print_csv(map(_cell, cells) for cells in (names, *(map(row.get, names) for row in rows)))
+
+
+def print_line(name: str, report: Report, output: str, to: TextIO, *, is_first: bool) -> None:
+    """Print one report of an endless series, as a line of text, of JSON or of CSV."""
+    now = datetime.now().astimezone()
+    record = {"time": now.isoformat(timespec="milliseconds"), **_record(name, report)}
+    if output == "json":
+        click.echo(json.dumps(record, default=str), to)
+    elif output == "csv":
+        lines = [record, record.values()] if is_first else [record.values()]
+        print_csv((map(_cell, cells) for cells in lines), to)
+        to.flush()
+    else:
+        counts = f"+{report.rows_added:,} -{report.rows_removed:,} in {report.seconds:.2f} s"
+        done = [counts] if report.mode in ("incremental", "rebuild") else []
+        reason = printable(report.reason.removeprefix(f"{name}: "), keep="\n")
+        click.echo("  ".join([f"{now:%H:%M:%S}", printable(name), report.mode, *done, reason]), to)
 
 
 def print_aligned(lines: Sequence[Sequence[str]]) -> None:

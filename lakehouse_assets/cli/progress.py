@@ -1,4 +1,4 @@
-"""The progress of loads on standard error: a bar on a terminal, and lines anywhere else."""
+"""Progress on standard error: lines, and on a terminal a bar for each load."""
 
 import logging
 import sys
@@ -23,7 +23,11 @@ class _Bar(logging.Handler):
     _bar: bars.Progress | None = None
 
     def emit(self, record: logging.LogRecord) -> None:
-        progress: Progress = vars(record)["progress"]
+        progress: Progress | None = vars(record).get("progress")
+        if progress is None:
+            if self._bar is None:
+                click.echo(printable(record.getMessage()), err=True)
+            return
         if self._bar is None:
             self._bar = bars.Progress(
                 bars.TextColumn("{task.description}", markup=False),
@@ -41,8 +45,8 @@ class _Bar(logging.Handler):
 
 
 @contextmanager
-def showing_progress() -> Iterator[None]:
-    handler, level = _Bar() if sys.stderr.isatty() else _Lines(), LOGGER.level
+def showing_progress(*, may_draw: bool = True) -> Iterator[None]:
+    handler, level = _Bar() if may_draw and sys.stderr.isatty() else _Lines(), LOGGER.level
     LOGGER.addHandler(handler)
     LOGGER.setLevel(logging.DEBUG)
     LOGGER.propagate = False

@@ -16,6 +16,7 @@ from lakehouse_assets.maintenance.health import diagnose
 from lakehouse_assets.maintenance.report import Action, Maintenance, MaintenanceError, in_bytes
 from lakehouse_assets.maintenance.tables import OwnTable
 from lakehouse_assets.refresh.steps.ownership import check_owner
+from lakehouse_assets.refresh.steps.progress import working
 
 _logger = logging.getLogger(__name__)
 
@@ -43,7 +44,7 @@ def maintain(
     _logger.info("Maintaining %s", table.name)
     report = Maintenance(reason="")
     try:
-        with explained(table.name):
+        with explained(table.name), working(table.name, "being maintained"):
             if (snapshot := find_snapshot(table.log)) is None:
                 return Maintenance(reason="It has not been built yet.")
             is_own = table.owner.name == table.name
@@ -64,7 +65,7 @@ def maintain(
 def _rewrite(report: Maintenance, snapshot: Snapshot, dry_run: bool) -> Maintenance:
     findings = diagnose(snapshot).findings
     for action, why in findings.items():
-        report = _noted(report, action, why)
+        report = _noted(report, action, f"Would {action}: {why}" if dry_run else why)
     if dry_run or not findings:
         return report
     parameters = {"reason": " ".join(findings.values())}
@@ -81,12 +82,14 @@ def _delete(
         log, retain, force=force, dry_run=dry_run, consumers=consumers, declared=declared
     )
     cleaned = clean_log(log, retain, dry_run=dry_run, consumers=consumers, declared=declared)
+    verb = "Would delete" if dry_run else "Deleted"
     if swept.files:
         size, kept = sum(file.size for file in swept.files), retention.in_words(swept.retain)
-        why = f"{len(swept.files):,} file(s) of {in_bytes(size)} are past the retention of {kept}."
+        files = f"{len(swept.files):,} file(s) of {in_bytes(size)}"
+        why = f"{verb} {files} that are past the retention of {kept}."
         report = _noted(report, "vacuum", why)
     if cleaned.files:
-        why = f"The log has expired before version {cleaned.oldest_kept}."
+        why = f"{verb} the log before version {cleaned.oldest_kept}, which has expired."
         report = _noted(report, "clean_log", why)
     holds = {hold.who: hold for hold in (*swept.holds, *cleaned.holds)}
     deleted = sum(file.size for file in (*swept.files, *cleaned.files))

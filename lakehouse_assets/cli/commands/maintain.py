@@ -8,6 +8,7 @@ import click
 
 from lakehouse_assets.cli import options
 from lakehouse_assets.cli.output import print_aligned, print_records
+from lakehouse_assets.cli.progress import showing_progress
 from lakehouse_assets.cli.project import OpenProject, pass_project
 from lakehouse_assets.delta.protocol.retention import parse_duration
 from lakehouse_assets.maintenance.report import Maintenance, MaintenanceError, in_bytes
@@ -38,7 +39,8 @@ def maintain(
     """Maintain TABLES and everything upstream of them. Default: every table."""
     chosen = opened.selected
     try:
-        reports = opened.lake.maintain(*chosen, retain=retain, force=force, dry_run=dry_run)
+        with showing_progress():
+            reports = opened.lake.maintain(*chosen, retain=retain, force=force, dry_run=dry_run)
     except MaintenanceError as error:
         _print(error.reports, output, dry_run)
         raise

@@ -10,6 +10,7 @@ import polars as pl
 from lakehouse_assets.cli import options
 from lakehouse_assets.cli.escaping import printable
 from lakehouse_assets.cli.output import Row, print_aligned, print_records
+from lakehouse_assets.cli.progress import showing_progress
 from lakehouse_assets.cli.project import OpenProject, pass_project
 from lakehouse_assets.errors import VerifyError
 from lakehouse_assets.model.locations import absolute, is_url
@@ -25,7 +26,7 @@ def verify(opened: OpenProject, output: str) -> None:
     if not is_url(opened.root) and not Path(absolute(opened.root)).is_dir():
         raise click.ClickException(f"There is no folder {opened.root}. Check --root, or run first.")
     try:
-        with redirect_stdout(sys.stderr):
+        with redirect_stdout(sys.stderr), showing_progress():
             results = opened.lake.verify(*opened.selected)
     except VerifyError as error:
         if output != "table":

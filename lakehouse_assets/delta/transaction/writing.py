@@ -3,6 +3,7 @@
 import uuid
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
+from contextvars import ContextVar
 from urllib.parse import quote
 
 import polars as pl
@@ -34,6 +35,9 @@ _REWRITTEN_FILE_BYTES, _REWRITTEN_FILES = 2_500_000, 1000
 _SIZE_UNITS = {"k": 10, "m": 20, "g": 30}
 
 _Partition = tuple[str | None, ...]
+
+ON_WRITE: ContextVar[Callable[[int], None] | None] = ContextVar("on_write", default=None)
+"""Is told the number of rows before they go into a data file. It may raise, to stop the work."""
 
 
 class FileWriter:
@@ -76,6 +80,8 @@ class FileWriter:
     def write(self, rows: pl.DataFrame) -> None:
         if rows.is_empty():
             return
+        if not self._changes and (listener := ON_WRITE.get()):
+            listener(rows.height)
         rows = compacted(rows) if self._has_rows else rows  # The first are often all.
         self._has_rows = True
         rows = in_utc(rows, self._columns)  # Once, and not for each file.

@@ -41,6 +41,20 @@ def _in_range(status: os.stat_result) -> tuple[int, int, int, int]:
 
 def files_on_disk(path: str, shown: str, wild: Sequence[str]) -> tuple[FoundFiles, set[str]]:
     """The files under `path` that match, named as if it were `shown`, and the marked folders."""
+    walk = _walked(path, shown, wild)
+    frame = walk.frame()
+    if wild.count("**") > 1:
+        frame = frame.unique("name")
+    return FoundFiles(frame, shown, path.rstrip("/") + "/", walk.other_paths), walk.marked
+
+
+def signature_on_disk(path: str, wild: Sequence[str]) -> int:
+    """A hash of all that `files_on_disk` would find, good within this process."""
+    walk = _walked(path, "", wild)
+    return hash((tuple(walk.names), bytes(walk.numbers), frozenset(walk.marked)))
+
+
+def _walked(path: str, shown: str, wild: Sequence[str]) -> "_Walk":
     walk = _Walk()
     if not wild and Path(path).is_file():
         walk.names.append(name := shown.rstrip("/"))
@@ -48,10 +62,7 @@ def files_on_disk(path: str, shown: str, wild: Sequence[str]) -> tuple[FoundFile
         walk.other_paths[name] = path
     else:
         walk.visit(path.rstrip("/") + "/", shown, wild or ("**", "*"))
-    frame = walk.frame()
-    if wild.count("**") > 1:
-        frame = frame.unique("name")
-    return FoundFiles(frame, shown, path.rstrip("/") + "/", walk.other_paths), walk.marked
+    return walk
 
 
 class _Walk:

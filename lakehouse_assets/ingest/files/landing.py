@@ -15,7 +15,7 @@ import xxhash
 
 from lakehouse_assets.errors import StorageError
 from lakehouse_assets.ingest.files.bucket import Bucket, StoredObject, without_folders
-from lakehouse_assets.ingest.files.disk import files_on_disk, stamp_of
+from lakehouse_assets.ingest.files.disk import files_on_disk, signature_on_disk, stamp_of
 from lakehouse_assets.ingest.files.found import COLUMNS, FoundFiles, LandedFile
 from lakehouse_assets.ingest.files.windows import Window, choose_windows, look_through
 from lakehouse_assets.ingest.formats.compression import blocks
@@ -57,6 +57,12 @@ def list_files(
         return _in_bucket(_Prefix(folder, wild, storage_options or {}), shown)
     with _reaching(folder):
         return Listing(*files_on_disk(folder, shown, wild))
+
+
+def signature(source: FileOptions, landing: str) -> int | None:
+    """See `Source.signature`."""
+    folder, _, wild = _place(source, landing)
+    return None if "://" in folder else signature_on_disk(folder, wild)
 
 
 def is_in_bucket(source: FileOptions, landing: str) -> bool:

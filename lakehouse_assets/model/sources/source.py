@@ -22,7 +22,7 @@ from lakehouse_assets.model.sources.schema import (
 )
 
 GIVE_UP: ContextVar[Event | None] = ContextVar("give_up", default=None)
-"""Once its event is set, a source that `may_hang` stops waiting for its server."""
+"""Once its event is set, a source that `may_hang` stops waiting, and a refresh stops writing."""
 
 Originals = Mapping[str, Callable[..., Iterator[pl.DataFrame]]]
 """By name, a reader of each thing that a source holds. It takes the known columns and `twins`."""
@@ -74,6 +74,13 @@ class Source(ABC):
         """A sensor's cheap look: a token for news, "" for none, or None if it takes a `step`.
 
         It may overlook news for a bounded time. No refresh relies on it.
+        """
+        return None
+
+    def signature(self, landing: str) -> int | None:
+        """A number that changes when there may be news, found with no request. None if it has none.
+
+        A watch asks for it many times a second.
         """
         return None
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import PurePosixPath
 
-from lakehouse_assets.ingest.files.landing import find_files
+from lakehouse_assets.ingest.files.landing import find_files, signature
 from lakehouse_assets.ingest.files.read import read_file
 from lakehouse_assets.model.sources.files import FileOptions
 from lakehouse_assets.model.sources.source import Originals
@@ -53,6 +53,9 @@ class Files(FileOptions):
 
     def glance(self, target: Target, landing: str, options: Mapping[str, str] | None) -> str | None:
         return glance(target, self, landing, options)
+
+    def signature(self, landing: str) -> int | None:
+        return signature(self, landing)
 
     def originals(self, landing: str, options: Mapping[str, str] | None) -> Originals:
         files = find_files(self, landing, options)

@@ -1,9 +1,12 @@
 """Loading landed files into a bronze table, each exactly once."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 
+from lakehouse_assets.errors import BadFileError, StorageError
 from lakehouse_assets.ingest.files.landing import near_miss
 from lakehouse_assets.ivm.query import digests_for
 from lakehouse_assets.model.locations import is_url
@@ -12,6 +15,7 @@ from lakehouse_assets.model.sources.files import FileOptions
 from lakehouse_assets.refresh.bronze.files.load import LeftOutError, Load
 from lakehouse_assets.refresh.bronze.files.mending import HalfRowsError, mend
 from lakehouse_assets.refresh.bronze.files.recognition import Arrival
+from lakehouse_assets.refresh.bronze.files.settling import settled
 from lakehouse_assets.refresh.bronze.files.survey import Survey, Task
 from lakehouse_assets.refresh.bronze.files.watch import keep_watch
 from lakehouse_assets.refresh.bronze.step import BronzeStep
@@ -25,6 +29,7 @@ NO_SKIPPED_FILES = "no_skipped_files"
 _FILES_A_COMMIT = 2000
 _BYTES_A_COMMIT = 2 << 30
 _FILES_LISTED = 100
+_FAULTS_NAMED = 20
 
 
 class FilesStep(BronzeStep[FileOptions]):
@@ -40,7 +45,7 @@ class FilesStep(BronzeStep[FileOptions]):
         survey.check_unambiguous()
         self._declared = digests_for(Survey).of_value(vars(self._source)) if arrivals else ""
         faults = {it.file: self._hints.fault(it.file, self._declared) for it in arrivals}
-        self._pending = [it for it in arrivals if not faults[it.file]]
+        self._pending = settled(target.name, source, [it for it in arrivals if not faults[it.file]])
         self._skipped = {file.name: fault for file, fault in faults.items() if fault}
         self._waiting = set(faults)
         self._mended: set[Task] = set()
@@ -123,9 +128,7 @@ class FilesStep(BronzeStep[FileOptions]):
         batch = list(_one_commit(queue))
         with self._staging() as staging:
             load = Load(self._source, staging, self._first, self._survey.beside)
-            staging.events.whole_files = {
-                it.file.name for it in queue if not (it.base and it.base.rows)
-            }
+            staging.events.whole_files = _whole_files(queue)
             for at, task in enumerate(batch):
                 try:
                     load.add(task, progress.add_rows, is_mended=task in self._mended)
@@ -134,6 +137,11 @@ class FilesStep(BronzeStep[FileOptions]):
                         raise
                     batch = batch[:at]  # Its rows are deleted in a commit of their own.
                     break
+                except BadFileError as error:
+                    others = list(islice(self._faults(batch[at + 1 :]), _FAULTS_NAMED))
+                    if not others:
+                        raise
+                    raise _together([error, *others]) from ExceptionGroup("files", [error, *others])
                 except LeftOutError as left_out:
                     self._leave_out(task, left_out)
                     # Its later deliveries would build on this one.
@@ -148,6 +156,23 @@ class FilesStep(BronzeStep[FileOptions]):
             }
             reason = _count(made) if made else "A file has grown, but by no row."
             return made if load.entries and self._commit(load, reason) else []
+
+    def _faults(self, tasks: Sequence[Task]) -> Iterator[BadFileError]:
+        """Try these too, and commit nothing, so that one failure names all the bad files."""
+        left, is_over = iter(tasks), not tasks
+        while not is_over:
+            # A file that failed may have left rows in its staging.
+            with self._staging() as staging, suppress(HalfRowsError, LeftOutError):
+                load = Load(self._source, staging, self._first, self._survey.beside)
+                staging.events.whole_files = _whole_files(tasks)
+                try:
+                    for task in left:
+                        load.add(task, lambda _: None, is_mended=False)
+                    is_over = True
+                except BadFileError as error:
+                    yield error
+                except StorageError:
+                    return
 
     def _commit(self, load: Load, reason: str) -> bool:
         survey = self._survey
@@ -172,6 +197,15 @@ class FilesStep(BronzeStep[FileOptions]):
         if left_out.is_bad:
             self._hints.fault(task.file, self._declared, left_out.warning)
             self._skipped[task.file.name] = left_out.warning
+
+
+def _whole_files(tasks: Sequence[Task]) -> set[str]:
+    return {it.file.name for it in tasks if not (it.base and it.base.rows)}
+
+
+def _together(faults: Sequence[BadFileError]) -> BadFileError:
+    more = ["More files cannot be loaded."] * (len(faults) > _FAULTS_NAMED)
+    return BadFileError("\n".join([*map(str, faults[:_FAULTS_NAMED]), *more]))
 
 
 def _count(files: Sequence[Arrival | Task]) -> str:

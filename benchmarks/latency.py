@@ -1,0 +1,210 @@
+"""From a day's files landing in the shop to gold's commit: under a watch, and under Dagster.
+
+The targets are under 1 s with a watch, and under Dagster at most 2 s more than a trivial sensor
+and job take in the same daemon.
+"""
+
+import argparse
+import json
+import os
+import signal
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import chdir, contextmanager
+from pathlib import Path
+
+import lakehouse_assets as lh
+from benchmarks import harness
+from lakehouse_assets.cli.instance import dagster_home
+from lakehouse_assets.shop import delivery, gold
+
+GOLD = ("daily_revenue", "customer_value")
+DAEMON_LOOP_SECONDS = 5
+
+# It imports nothing of ours. Each tick leaves its time, by which files land at a known phase.
+TRIVIAL = """
+from pathlib import Path
+import dagster as dg
+
+HERE = Path(__file__).parent
+
+@dg.op
+def note():
+    (HERE / "done" / str(len([*(HERE / "done").iterdir()]))).touch()
+
+@dg.job(executor_def=dg.in_process_executor)
+def trivial():
+    note()
+
+@dg.sensor(job=trivial, minimum_interval_seconds=1, default_status=dg.DefaultSensorStatus.RUNNING)
+def landed(context):
+    (HERE / "tick").touch()
+    newest = max((it.name for it in (HERE / "in").iterdir()), default=None)
+    if newest != context.cursor:
+        context.update_cursor(newest)
+        return dg.RunRequest()
+
+defs = dg.Definitions(jobs=[trivial], sensors=[landed])
+"""
+
+
+class Shop:
+    """A built shop, whose next days are made beforehand and land by plain writes."""
+
+    def __init__(self, folder, options):
+        self.folder, self.day = folder, options.days
+        self.landing, self.root = folder / "landing", folder / "tables"
+        delivery.deliver(self.landing, days=options.days, scale=options.scale)
+        delivery.deliver(folder / "later", days=self.day + options.repeats + 1, scale=options.scale)
+        self.lake = lh.Lakehouse(self.root, self.landing)
+        self.lake.refresh(gold)
+        self.environment = os.environ | {
+            "LAKEHOUSE_ROOT": str(self.root),
+            "LAKEHOUSE_LANDING": str(self.landing),
+        }
+
+    def land(self):
+        """Land a day, and give the seconds until both gold tables have all of it."""
+        self.day += 1
+        later = self.folder / "later"
+        files = {it.relative_to(later): it.read_bytes() for it in later.glob(f"*/*{self.day:05}.*")}
+        days = self._days()
+        landed = time.time()
+        for name, content in files.items():
+            (self.landing / name).write_bytes(content)
+        wait_for(lambda: self._is_current(landed, days))
+        return max(map(self._committed, GOLD)) - landed
+
+    def _is_current(self, landed, days):
+        if min(map(self._committed, GOLD)) < landed:
+            return False
+        time.sleep(0.3)  # Off the clock, and out of the way of a further commit.
+        reports = self.lake.plan(gold)
+        return self._days() > days and {it.mode for it in reports.values()} == {"skip"}
+
+    def _days(self):
+        return self.lake.table("gold.daily_revenue").scan().collect()["day"].n_unique()
+
+    def _committed(self, table):
+        return max((self.root / "gold" / table / "_delta_log").glob("0*.json")).stat().st_mtime
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline, "Nothing happened for two minutes."
+        time.sleep(0.05)
+
+
+@contextmanager
+def running(command, folder, environment):
+    log = folder / "log.txt"
+    with (
+        log.open("w") as out,
+        subprocess.Popen(command, cwd=folder, env=environment, stdout=out, stderr=out) as process,
+    ):
+        try:
+            yield process
+        except AssertionError:
+            sys.stderr.write(log.read_text())
+            raise
+        finally:
+            process.send_signal(signal.SIGINT)
+
+
+def under_watch(folder, options):
+    shop = Shop(folder, options)
+    command = [sys.executable, "-m", "lakehouse_assets.cli", "run", "--watch"]
+    with running(command, folder, shop.environment) as process:
+        shop.land()
+        times = [shop.land() for _ in range(options.repeats)]
+        before = cpu_seconds(process)
+        time.sleep(options.idle)
+        idle = (cpu_seconds(process) - before) / options.idle
+    shop.lake.verify(gold)
+    return times, idle
+
+
+def cpu_seconds(process):
+    fields = Path(f"/proc/{process.pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
+def under_dagster(folder, options):
+    """One daemon, with the instance of `lakehouse dev`, serves both in turn."""
+    import dagster as dg
+
+    shop = Shop(folder, options)
+    for name in ("in", "done"):
+        (folder / name).mkdir()
+    (folder / "trivial.py").write_text(TRIVIAL)
+    locations = [{"python_file": "trivial.py"}, {"python_module": "lakehouse_assets.definitions"}]
+    (folder / "workspace.yaml").write_text(json.dumps({"load_from": locations}))
+    with chdir(folder):
+        home = str(dagster_home())
+    command = [Path(sys.executable).with_name("dagster-daemon"), "run", "-w", "workspace.yaml"]
+
+    def trivial():
+        number = len([*(folder / "done").iterdir()])
+        landed, done = time.time(), folder / "done" / str(number)
+        (folder / "in" / f"{number:05}").touch()
+        wait_for(done.exists)
+        return done.stat().st_mtime - landed
+
+    def between_ticks(land):
+        """Halfway, where the median file lands, so that ten runs do not differ by chance."""
+        wait_for(lambda: all(run.is_finished for run in instance.get_runs(limit=3)))
+        half = DAEMON_LOOP_SECONDS / 2
+        time.sleep(((folder / "tick").stat().st_mtime + half - time.time()) % DAEMON_LOOP_SECONDS)
+        return land()
+
+    with (
+        dg.DagsterInstance.from_config(home) as instance,
+        running(command, folder, shop.environment | {"DAGSTER_HOME": home}),
+    ):
+        # The first ticks tell the new instance of the tables.
+        key = dg.AssetKey(["gold", GOLD[0]])
+        wait_for(lambda: instance.get_latest_materialization_event(key))
+        wait_for((folder / "tick").exists)
+        rounds = [[*map(between_ticks, (trivial, shop.land))] for _ in range(options.repeats)]
+        wait_for(lambda: all(run.is_finished for run in instance.get_runs(limit=3)))
+        assert all(run.is_success for run in instance.get_runs())
+    shop.lake.verify(gold)
+    return zip(*rounds, strict=True)
+
+
+def line(name, times, target="", is_met=None):
+    spread = f"{min(times):.2f} to {max(times):.2f}"
+    verdict = {None: "", True: "yes", False: "no"}[is_met]
+    return [name, f"{statistics.median(times):.2f}", spread, target, verdict]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--repeats", type=int, default=10)
+    parser.add_argument("--days", type=int, default=delivery.FIRST_DAYS, help="Built beforehand.")
+    parser.add_argument("--scale", type=float, default=1, help="Thousands of orders a day.")
+    parser.add_argument("--idle", type=float, default=15, help="Seconds of an idle watch.")
+    parser.add_argument("--only", choices=["watch", "dagster"])
+    options, lines, idle = parser.parse_args(), [], None
+    with tempfile.TemporaryDirectory() as scratch:
+        if options.only != "dagster":
+            times, idle = under_watch(Path(scratch, "watch"), options)
+            is_met = statistics.median(times) < 1
+            lines.append(line("`lakehouse run --watch`", times, "under 1", is_met))
+        if options.only != "watch":
+            trivial, ours = under_dagster(Path(scratch, "dagster"), options)
+            most = statistics.median(trivial) + 2
+            is_met = statistics.median(ours) <= most
+            lines.append(line("Dagster: a trivial sensor and job", trivial))
+            lines.append(line("Dagster: the shop", ours, f"at most {most:.2f}", is_met))
+    harness.print_table(["Under", "Median seconds", "Range", "Target", "Met"], lines)
+    if idle is not None:
+        print(f"While nothing lands, the watch takes {idle:.1%} of one core.")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""Keeping tables current in one process, with no Dagster."""
