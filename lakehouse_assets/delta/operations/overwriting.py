@@ -12,10 +12,10 @@ from lakehouse_assets.delta.transaction.transaction import Rows, Transaction
 from lakehouse_assets.ivm.algebra.multisets import (
     Change,
     by_sign,
-    differs,
     having_keys,
     lacking_keys,
     weigh,
+    without_equal_pairs,
 )
 from lakehouse_assets.memory.spill import Spill
 
@@ -109,18 +109,6 @@ def differences(new: pl.LazyFrame, old: pl.LazyFrame, keys: Sequence[str] = ()) 
         spill.extend(rows.select(*schema, pl.lit(is_new).alias(_IS_NEW)))
     for both in spill.by_slice():
         ours, theirs = (both.filter(it).drop(_IS_NEW) for it in (both[_IS_NEW], ~both[_IS_NEW]))
-        sides = ours.lazy(), theirs.lazy()
         if (column := spill.slices.column) is not None:
-            sides = _without_equal_pairs(column, ours, theirs)
-        yield by_sign(weigh(*sides).collect())
-
-
-def _without_equal_pairs(
-    column: str, new: pl.DataFrame, old: pl.DataFrame
-) -> tuple[pl.LazyFrame, pl.LazyFrame]:
-    """Drop the rows that are equal side by side, which is many times cheaper than grouping."""
-    if new.height == old.height:
-        new, old = (it if it[column].is_sorted() else it.sort(column) for it in (new, old))
-        unequal = differs(new, old.select(new.columns))
-        new, old = new.filter(unequal), old.filter(unequal)
-    return new.lazy(), old.lazy()
+            ours, theirs = without_equal_pairs(ours, theirs, [column])
+        yield by_sign(weigh(ours.lazy(), theirs.lazy()).collect())

@@ -1,6 +1,6 @@
 """Frames as multisets of rows. Throughout, null equals null and NaN equals NaN."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from operator import or_
@@ -59,6 +59,20 @@ def consolidate(added: pl.DataFrame, removed: pl.DataFrame) -> Change:
         pl.concat([added.filter(~in_removed), rest.added]),
         pl.concat([removed.filter(~in_added), rest.removed]),
     )
+
+
+def without_equal_pairs(
+    added: pl.DataFrame, removed: pl.DataFrame, by: Sequence[str] = ()
+) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """Drop the rows that are equal side by side, once sorted `by`. Grouping costs far more."""
+    if added.height != removed.height or added.is_empty():
+        return added, removed
+    if by:
+        added, removed = (
+            it if len(by) == 1 and it[by[0]].is_sorted() else it.sort(by) for it in (added, removed)
+        )
+    unequal = differs(added, removed)
+    return added.filter(unequal), removed.filter(unequal)
 
 
 def weigh(added: pl.LazyFrame, removed: pl.LazyFrame) -> pl.LazyFrame:

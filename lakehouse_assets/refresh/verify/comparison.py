@@ -7,7 +7,7 @@ import polars as pl
 from lakehouse_assets.delta.log.snapshot import Snapshot
 from lakehouse_assets.delta.operations.overwriting import differences
 from lakehouse_assets.delta.protocol.schema import stored_schema
-from lakehouse_assets.ivm.algebra.multisets import Change, consolidate
+from lakehouse_assets.ivm.algebra.multisets import Change, consolidate, without_equal_pairs
 from lakehouse_assets.ivm.algebra.rounding import beyond_rounding, exact_columns
 from lakehouse_assets.refresh.steps.renames import listed
 
@@ -37,9 +37,13 @@ def other_columns(stored: Snapshot, given: pl.Schema) -> Verdict | None:
     return "Its columns differ.", rows.filter(pl.struct("column", "type").is_unique())
 
 
-def difference(expected: pl.DataFrame, stored: pl.DataFrame) -> Change:
-    """The change from `stored` to `expected`, ignoring floats that differ only by rounding."""
-    return beyond_rounding(consolidate(expected, stored.select(expected.columns)))
+def difference(expected: pl.DataFrame, stored: pl.DataFrame, keys: Sequence[str] = ()) -> Change:
+    """The change from `stored` to `expected`, ignoring floats that differ only by rounding.
+
+    `keys` only make it faster.
+    """
+    rest = without_equal_pairs(expected, stored.select(expected.columns), keys)
+    return beyond_rounding(consolidate(*rest))
 
 
 def sliced_difference(expected: pl.LazyFrame, stored: pl.LazyFrame) -> Change:

@@ -195,7 +195,7 @@ class _Comparison:
             expected = mode.rows(taken)
             if isinstance(mode, Latest) and mode.provenance:
                 expected = mode.provenance.taken_from(stored, expected, mode.identity)
-            change = difference(expected.select(stored.columns), stored)
+            change = difference(expected.select(stored.columns), stored, mode.identity)
             if change.is_empty or taken.height == events.height:
                 break
         found.count(stored.height, change, unsteady, breaks)
