@@ -13,6 +13,7 @@ import polars as pl
 
 from lakehouse_assets.errors import DataError, LakehouseError
 from lakehouse_assets.expressions.errors import SqlError
+from lakehouse_assets.expressions.rowwise import calling
 from lakehouse_assets.expressions.typing.casts import UNREADABLE
 from lakehouse_assets.expressions.typing.types import sql_type
 
@@ -44,6 +45,7 @@ class Database:
             "SET GLOBAL TimeZone = 'UTC'; SET GLOBAL Calendar = 'gregorian'; "
             "SET enable_external_access = false; SET lock_configuration = true"
         )
+        calling.register(connection)
         return connection
 
 
@@ -107,6 +109,7 @@ class Engine:
         text = re.split(r"\n\s*(?:LINE \d|Candidate|Either add|At:|Traceback)", str(error))[0]
         kinds = re.findall(r"\b([A-Z][A-Za-z ]*) Error: ", text)
         text = re.sub(r"\b[A-Z][A-Za-z ]* Error: ", "", text).replace(UNREADABLE, "").strip()
+        text = text.removeprefix("Python exception occurred while executing the UDF: DataError: ")
         text = re.sub(r" when casting from source column .*", "", text, flags=re.DOTALL)
         if text.startswith("Division by zero in"):
             text = "Division by zero. Use try_divide(), or nullif() on the divisor"

@@ -250,7 +250,7 @@ REFUSED = [
     ("NOT 1", "A condition is true or false"),
     ("'a' || 1 + 2", "parentheses"),
     ("upper('a', 'b')", r"upper\(\): It takes 1"),
-    ("split('a,b', ',', 1)", r"split\(\)"),
+    ("split('a,b', ',', 1, 1)", r"split\(\)"),
     ("rand(7)", r"rand\(\)"),
     ("uper('a')", 'Did you mean "upper"'),
     ("date_format(now(), 'QQQ')", "in a pattern is not supported"),

@@ -2,18 +2,19 @@
 
 from dataclasses import replace
 
-import polars as pl
 from sqlglot import exp
 
 from lakehouse_assets.expressions.analyzer.compiler import ExpressionCompiler
+from lakehouse_assets.expressions.analyzer.lambdas import HIGHER_ORDER, lambda_arguments
 from lakehouse_assets.expressions.analyzer.windows import window_of
+from lakehouse_assets.expressions.analyzer.written_arguments import AS_WRITTEN
 from lakehouse_assets.expressions.errors import SqlError, allow_only, excerpt, suggest, unsupported
 from lakehouse_assets.expressions.functions.aggregates import (
     AGGREGATES,
     FIRST_LAST,
     WINDOW_FUNCTIONS,
 )
-from lakehouse_assets.expressions.functions.collection_functions import element_type, struct
+from lakehouse_assets.expressions.functions.collection_functions import struct
 from lakehouse_assets.expressions.functions.scalar import FUNCTIONS, case
 from lakehouse_assets.expressions.functions.time_functions import add_units, count_units
 from lakehouse_assets.expressions.typing import types
@@ -23,14 +24,14 @@ from lakehouse_assets.expressions.typing.signatures import Function, checked_cal
 from lakehouse_assets.expressions.typing.values import Over, Value, number
 
 _NOW = {"current_timestamp": types.TIMESTAMP, "now": types.TIMESTAMP, "current_date": types.DATE}
-_NOW |= {"curdate": types.DATE, "localtimestamp": types.TIMESTAMP_NTZ}
+_NOW |= {"getdate": types.TIMESTAMP, "curdate": types.DATE, "localtimestamp": types.TIMESTAMP_NTZ}
 _WITH_UNIT = {
     **dict.fromkeys(("timestampadd", "dateadd", "date_add"), add_units),
     **dict.fromkeys(("timestampdiff", "datediff", "date_diff"), count_units),
 }
 _SKIP_NULLS = {*FIRST_LAST, "lag", "lead", "nth_value"}
 KNOWN = {*FUNCTIONS, *AGGREGATES, *WINDOW_FUNCTIONS, *_NOW, *_WITH_UNIT}
-KNOWN |= {"struct", "transform", "filter", "explode"}
+KNOWN |= {*HIGHER_ORDER, *AS_WRITTEN, "struct", "explode"}
 
 
 def is_aggregated(node: exp.Expr) -> bool:
@@ -91,11 +92,23 @@ def call(compiler: "ExpressionCompiler", node: exp.Expr, scope: Scope) -> Value:
 
 
 def struct_call(compiler: "ExpressionCompiler", arguments: list[exp.Expr], scope: Scope) -> Value:
-    names = [
-        each.alias_or_name if isinstance(each, exp.Alias | exp.Column) else f"col{place}"
-        for place, each in enumerate(arguments, 1)
-    ]
-    return struct(names, [compiler.value(each.unalias(), scope) for each in arguments])
+    fields: list[Field] = []
+    for each in arguments:
+        if isinstance(each, exp.Star) or (isinstance(each, exp.Column) and each.is_star):
+            fields += _starred(each, scope)
+            continue
+        is_named = isinstance(each, exp.Alias | exp.Column | exp.Dot)
+        name = each.alias_or_name if is_named else f"col{len(fields) + 1}"
+        fields.append(Field(name, compiler.value(each.unalias(), scope)))
+    return struct([field.name for field in fields], [field.value for field in fields])
+
+
+def _starred(node: exp.Expr, scope: Scope) -> list[Field]:
+    qualifier = [part.name for part in node.parts[:-1]] if isinstance(node, exp.Column) else []
+    allow_only(node.this if qualifier else node)
+    if fields := [field for field in scope.fields if field.is_in(qualifier)]:
+        return fields
+    raise SqlError("This * stands for no columns.", node)
 
 
 def _plain_call(
@@ -110,9 +123,11 @@ def _plain_call(
     if name in _WITH_UNIT and len(arguments) == 3 and isinstance(arguments[0], exp.Column):
         values = (compiler.value(each, scope) for each in arguments[1:])
         return _invoke(name, _WITH_UNIT[name], arguments[0].name, *values)
-    if name in ("transform", "filter") and len(arguments) == 2:
-        array = compiler.value(arguments[0], scope)
-        return _with_lambda(compiler, name, array, arguments[1], scope)
+    if name in HIGHER_ORDER:
+        given_lambdas = lambda_arguments(compiler, name, arguments, scope)
+        return _invoke(name, HIGHER_ORDER[name][1], *given_lambdas)
+    if name in AS_WRITTEN:
+        return _invoke(name, AS_WRITTEN[name], lambda it: compiler.value(it, scope), *arguments)
     if name == "explode":
         raise SqlError("explode() stands alone as a column, in FROM, or in LATERAL VIEW.")
     if name not in FUNCTIONS:
@@ -126,21 +141,7 @@ def _invoke(name: str, function: Function, *arguments: object) -> Value:
     try:
         return checked_call(function, *arguments)
     except SqlError as error:
-        raise SqlError(f"{name}(): {error}") from None
-
-
-def _with_lambda(
-    compiler: "ExpressionCompiler", name: str, array: Value, function: exp.Expr, scope: Scope
-) -> Value:
-    if not isinstance(function, exp.Lambda) or len(function.expressions) not in (1, 2):
-        raise SqlError(f"{name}() takes an array and a lambda, as in x -> x > 0.", function)
-    depth = f"e{sum(isinstance(each, exp.Lambda) for each in function.walk())}"
-    given = [Value(depth, element_type(array)), Value(f"CAST({depth}i - 1 AS INTEGER)", types.INT)]
-    pairs = zip(function.expressions, given, strict=False)
-    inner = scope.within([Field(variable.name, value) for variable, value in pairs])
-    body = (compiler.condition if name == "filter" else compiler.value)(function.this, inner)
-    dtype = array.dtype if name == "filter" else pl.List(body.dtype)
-    return Value(f"list_{name}({array.sql}, lambda {depth}, {depth}i: {body.sql})", dtype)
+        raise SqlError(f"{name}(): {error}", error.at) from None
 
 
 def _modifiers(

@@ -11,10 +11,12 @@ from lakehouse_assets.expressions.analyzer.calls import call, struct_call
 from lakehouse_assets.expressions.analyzer.compiler import ExpressionCompiler
 from lakehouse_assets.expressions.errors import SqlError, allow_only, excerpt, start_of, unsupported
 from lakehouse_assets.expressions.functions.collection_functions import item
+from lakehouse_assets.expressions.functions.json_functions import path_value
 from lakehouse_assets.expressions.functions.number_functions import numeric
 from lakehouse_assets.expressions.functions.scalar import FUNCTIONS, case
 from lakehouse_assets.expressions.functions.text_functions import concat
 from lakehouse_assets.expressions.functions.time_functions import extract, interval
+from lakehouse_assets.expressions.rowwise.json_paths import Step
 from lakehouse_assets.expressions.typing import types
 from lakehouse_assets.expressions.typing.arithmetic import calculate, comparable
 from lakehouse_assets.expressions.typing.casts import cast, unified
@@ -117,6 +119,8 @@ def _operation(compiler: "ExpressionCompiler", node: exp.Expr, scope: Scope) -> 
             return member(of(node.this), node.expression.name, node.expression)
         case exp.Bracket(expressions=[index]):
             return item(of(node.this), of(index), first=0)
+        case exp.JSONExtract() if node.args.get("variant_extract"):
+            return path_value(of(node.this), [*map(_path_step, node.expression.expressions[1:])])
         case exp.Tuple():
             return struct_call(compiler, node.expressions, scope)
         case exp.Extract():
@@ -139,6 +143,12 @@ def _operation(compiler: "ExpressionCompiler", node: exp.Expr, scope: Scope) -> 
                 raise SqlError("A subquery that stands for a value gives one column.")
             return replace(relation.fields[0].value, sql=f"({relation.sql})", origin=None)
     return None
+
+
+def _path_step(step: exp.Expr) -> Step:
+    if isinstance(step, exp.JSONPathKey):
+        return [step.this]
+    return None if isinstance(step.this, exp.JSONPathWildcard) else step.this
 
 
 def _regrouped(node: exp.Expr) -> exp.Expr:

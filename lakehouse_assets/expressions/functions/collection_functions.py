@@ -6,11 +6,9 @@ from functools import partial
 import polars as pl
 
 from lakehouse_assets.expressions.errors import SqlError
-from lakehouse_assets.expressions.functions.text_functions import joined_text
 from lakehouse_assets.expressions.typing import types
 from lakehouse_assets.expressions.typing.casts import (
     cast,
-    implicitly,
     map_lists,
     struct_value,
     unified,
@@ -118,17 +116,6 @@ def _distinct(array: Value) -> Value:
     return Value(kept, pl.List(element_type(array)))
 
 
-def _sequence(start: Value, stop: Value, step: Value | None = None) -> Value:
-    first, last = unified([start, stop])
-    if not first.dtype.is_integer():
-        raise SqlError("Only sequences of whole numbers are supported.")
-    by = implicitly(step, BIGINT).sql if step else f"if({first.sql} <= {last.sql}, 1, -1)"
-    wrong = f"{first.sql} <> {last.sql} AND sign({last.sql} - {first.sql}) <> sign({by})"
-    numbers = f"generate_series({first.sql}, {last.sql}, {by})"
-    never = error_sql("The sequence's step does not lead to its end.")
-    return typed(f"CASE WHEN {wrong} THEN {never} ELSE {numbers} END", pl.List(first.dtype))
-
-
 COLLECTION_FUNCTIONS: dict[str, Function] = {
     "array": _array,
     "map": _map,
@@ -141,11 +128,7 @@ COLLECTION_FUNCTIONS: dict[str, Function] = {
     "array_distinct": _distinct,
     "array_min": partial(_extreme, "min"),
     "array_max": partial(_extreme, "max"),
-    "array_join": lambda array, between: typed(
-        joined_text(cast(array, pl.List(STRING)).sql, implicitly(between, STRING).sql), STRING
-    ),
     "sort_array": _sort,
-    "sequence": _sequence,
     "map_keys": lambda value: map_lists(value)[0],
     "map_values": lambda value: map_lists(value)[1],
 }

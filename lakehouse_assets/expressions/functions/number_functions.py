@@ -4,8 +4,11 @@ from functools import partial
 
 import polars as pl
 
+from lakehouse_assets.expressions.rowwise import texts
+from lakehouse_assets.expressions.rowwise.calling import rowwise_sql
 from lakehouse_assets.expressions.typing import types
 from lakehouse_assets.expressions.typing.arithmetic import calculate, comparable
+from lakehouse_assets.expressions.typing.binding import bound, with_bound
 from lakehouse_assets.expressions.typing.casts import cast, implicitly
 from lakehouse_assets.expressions.typing.signatures import Function, literal_of, templated
 from lakehouse_assets.expressions.typing.types import BIGINT, BOOLEAN, DOUBLE
@@ -56,10 +59,37 @@ def _pmod(left: Value, right: Value) -> Value:
     return typed(f"CASE WHEN {rest.sql} < 0 THEN {wrapped.sql} ELSE {rest.sql} END", dtype)
 
 
-def _try_divide(left: Value, right: Value) -> Value:
+def _bround(value: Value, places: Value = _ZERO) -> Value:
+    """Rounds as round does, but for a half, which goes to the even neighbour."""
+    value, digits = numeric(value), literal_of(places, int, "the number of places")
+    shortest = cast(value, DOUBLE) if value.dtype.is_float() else value
+    exact = rowwise_sql(texts.half_even, [digits], shortest.sql)
+    return typed(exact, _round(value, places).dtype)
+
+
+def _width_bucket(value: Value, low: Value, high: Value, count: Value) -> Value:
+    inside = "CAST(floor({3} * ({0} - {1}) / ({2} - {1})) AS BIGINT) + 1"
+    template = (
+        "CASE WHEN {3} <= 0 OR isnan({0}) OR {1} = {2} OR NOT (isfinite({1}) AND isfinite({2})) "
+        "THEN NULL WHEN if({1} < {2}, {0} < {1}, {0} > {1}) THEN 0 "
+        f"WHEN if({{1}} < {{2}}, {{0}} >= {{2}}, {{0}} <= {{2}}) THEN {{3}} + 1 ELSE {inside} END"
+    )
+    given = (implicitly(each, DOUBLE) for each in (value, low, high))
+    return bound(template, BIGINT, *given, implicitly(count, BIGINT), needs=4)
+
+
+def _unless_overflow(operator: str, left: Value, right: Value) -> Value:
+    def tried(one: Value, other: Value) -> Value:
+        result = calculate(operator, one, other)
+        return typed(f"TRY({result.sql})", result.dtype)
+
+    return with_bound(tried, left, right)
+
+
+def _unless_by_zero(operator: str, left: Value, right: Value) -> Value:
     divisor, zero = comparable([right, _ZERO])
     unless_zero = f"CASE WHEN {divisor.sql} <> {zero.sql} THEN {right.sql} END"
-    return calculate("/", left, Value(unless_zero, right.dtype))
+    return calculate(operator, left, Value(unless_zero, right.dtype))
 
 
 def _log(first: Value, second: Value | None = None) -> Value:
@@ -79,7 +109,13 @@ NUMBER_FUNCTIONS: dict[str, Function] = {
     **dict.fromkeys(("ceil", "ceiling"), partial(_floor_or_ceil, "ceil")),
     "mod": partial(calculate, "%"),
     "pmod": _pmod,
-    "try_divide": _try_divide,
+    "try_add": partial(_unless_overflow, "+"),
+    "try_subtract": partial(_unless_overflow, "-"),
+    "try_multiply": partial(_unless_overflow, "*"),
+    "try_divide": partial(_unless_by_zero, "/"),
+    "try_mod": partial(_unless_by_zero, "%"),
+    "bround": _bround,
+    "width_bucket": _width_bucket,
     "log": _log,
     **{
         n: _of_double(bind_once("{0}", f"CASE WHEN v > 0 THEN {n}(v) END"))
@@ -92,6 +128,11 @@ NUMBER_FUNCTIONS: dict[str, Function] = {
     "sqrt": _of_double(
         bind_once("{0}", "CASE WHEN v < 0 THEN CAST('NaN' AS DOUBLE) ELSE sqrt(v) END")
     ),
+    **{
+        name: _of_double(bind_once("{0}", f"if(abs(v) > 1, CAST('NaN' AS DOUBLE), {name}(v))"))
+        for name in ("asin", "acos")
+    },
+    "e": templated("exp(1)", [], DOUBLE),
     "atan2": templated("atan2({0}, {1})", [DOUBLE, DOUBLE], DOUBLE),
     "pi": templated("pi()", [], DOUBLE),
     "isnan": templated("coalesce(isnan({0}), false)", [DOUBLE], BOOLEAN),

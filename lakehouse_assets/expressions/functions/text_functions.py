@@ -7,10 +7,12 @@ import polars as pl
 
 from lakehouse_assets.expressions.errors import SqlError
 from lakehouse_assets.expressions.typing import types
+from lakehouse_assets.expressions.typing.binding import bound
 from lakehouse_assets.expressions.typing.casts import cast, implicitly, unified
 from lakehouse_assets.expressions.typing.signatures import Function, literal_of, templated
-from lakehouse_assets.expressions.typing.types import BINARY, BOOLEAN, INT, STRING
+from lakehouse_assets.expressions.typing.types import BIGINT, BINARY, BOOLEAN, INT, STRING
 from lakehouse_assets.expressions.typing.values import (
+    NULL,
     Value,
     bind_once,
     error_sql,
@@ -79,12 +81,16 @@ def _regexp_replace(value: Value, pattern: Value, replacement: Value) -> Value:
     return replace(value, pattern, ours)
 
 
-def _regexp_extract(value: Value, pattern: Value, group: Value = _ONE) -> Value:
+def _check_group(pattern: Value, group: Value) -> None:
     """Refuse a group that the pattern lacks, for which DuckDB would give an empty string."""
     if isinstance(pattern.literal, str) and isinstance(group.literal, int):
         bare = re.sub(r"\\.|\[(\\.|[^]])*]", "", pattern.literal)
         if group.literal > (count := len(re.findall(r"\((?!\?[^<P])", bare))):
             raise SqlError(f"The pattern has {count} group(s). For the whole match, pass 0.")
+
+
+def _regexp_extract(value: Value, pattern: Value, group: Value = _ONE) -> Value:
+    _check_group(pattern, group)
     extract = templated("regexp_extract({0}, {1}, {2})", [STRING, STRING, INT], STRING)
     return extract(value, pattern, group)
 
@@ -95,15 +101,45 @@ def _reverse(value: Value) -> Value:
     return _of_text("array_to_string(list_reverse(string_split({0}, '')), '')")(value)
 
 
-def _digest(name: str, value: Value) -> Value:
-    content = value if value.dtype == BINARY else implicitly(value, STRING)
-    return typed(f"{name}({content.sql})", STRING)
+def _regexp_extract_all(value: Value, pattern: Value, group: Value = _ONE) -> Value:
+    _check_group(pattern, group)
+    found = "list_transform(regexp_extract_all({0}, {1}, {2}), lambda e: coalesce(e, ''))"
+    return templated(found, [STRING, STRING, INT], _TEXTS)(value, pattern, group)
 
 
-def _sha2(value: Value, bits: Value) -> Value:
-    if literal_of(bits, int, "the number of bits") not in (0, 256):
-        raise SqlError("Only 256 bits are supported.")
-    return _digest("sha256", value)
+def _split(value: Value, pattern: Value, limit: Value | None = None) -> Value:
+    """With a limit, the last part is all that is left."""
+    if limit is None:
+        return _of_text("if({1} IS NULL, NULL, regexp_split_to_array({0}, {1}))", _TEXTS, 2)(
+            value, pattern
+        )
+    parts, between = "regexp_split_to_array({0}, {1})", "regexp_extract_all({0}, {1})"
+    taken = " + ".join(f"length(array_to_string({it}[:{{2}} - 1], ''))" for it in (parts, between))
+    template = (
+        f"CASE WHEN {{2}} <= 0 OR len({parts}) <= {{2}} THEN {parts} WHEN {{2}} = 1 THEN [{{0}}] "
+        f"ELSE list_concat({parts}[:{{2}} - 1], [substr({{0}}, {taken} + 1)]) END"
+    )
+    given = implicitly(value, STRING), implicitly(pattern, STRING), implicitly(limit, INT)
+    return bound(template, _TEXTS, *given, needs=3)
+
+
+def _substring_index(value: Value, between: Value, count: Value) -> Value:
+    kept = "list_slice(string_split({0}, {1}), if({2} > 0, 1, {2}), if({2} > 0, {2}, -1))"
+    template = f"if({{1}} = '' OR {{2}} = 0, '', {joined_text(kept, '{1}')})"
+    given = implicitly(value, STRING), implicitly(between, STRING), implicitly(count, INT)
+    return bound(template, STRING, *given, needs=3)
+
+
+def _locate(wanted: Value, value: Value, start: Value | None = None) -> Value:
+    if start is None:
+        return _of_text("strpos({1}, {0})", INT, 2)(wanted, value)
+    found = "nullif(strpos(substr({1}, {2}), {0}), 0) + {2} - 1"
+    template = (
+        "CASE WHEN {2} IS NULL THEN 0 WHEN {0} || {1} IS NULL THEN NULL WHEN {2} < 1 THEN 0 "
+        f"WHEN {{0}} = '' THEN 1 ELSE coalesce({found}, 0) END"
+    )
+    texts = (implicitly(each, STRING) for each in (wanted, value))
+    return bound(template, INT, *texts, implicitly(start, INT))
 
 
 def like(value: Value, pattern: Value, *, escape: str = "\\", any_case: bool = False) -> Value:
@@ -121,6 +157,12 @@ _NOT_NEGATIVE = "if({1} < 0, 0, {1})"
 _PAD = "({0}, if({2} = '' AND {1} > length({0}), CAST(length({0}) AS INTEGER), {1}), {2})"
 _NO_PART = error_sql("split_part counts from 1, or back from -1.")
 _PART = "if({1} = '', if(abs({2}) = 1, {0}, ''), split_part({0}, {1}, {2}))"
+_CHARACTER = "if({0} < 0, '', chr(CAST({0} & 255 AS INTEGER)))"
+_MASKED = (
+    "list_aggregate(list_transform(string_split({0}, ''), lambda e: coalesce(CASE "
+    r"WHEN e ~ '\p{{Lu}}' THEN {1} WHEN e ~ '\p{{Ll}}' THEN {2} WHEN e ~ '\p{{Nd}}' THEN {3} "
+    "WHEN e <> '' THEN {4} END, e)), 'string_agg', '')"
+)
 
 TEXT_FUNCTIONS: dict[str, Function] = {
     "concat": concat,
@@ -149,11 +191,11 @@ TEXT_FUNCTIONS: dict[str, Function] = {
     "reverse": _reverse,
     "ascii": _of_text("ascii({0})", INT),
     "instr": _of_text("strpos({0}, {1})", INT, 2),
-    **dict.fromkeys(("locate", "position"), _of_text("strpos({1}, {0})", INT, 2)),
+    **dict.fromkeys(("locate", "position"), _locate),
     "contains": _of_text("contains({0}, {1})", BOOLEAN, 2),
     "startswith": _of_text("starts_with({0}, {1})", BOOLEAN, 2),
     "endswith": _of_text("ends_with({0}, {1})", BOOLEAN, 2),
-    "split": _of_text("if({1} IS NULL, NULL, regexp_split_to_array({0}, {1}))", _TEXTS, 2),
+    "split": _split,
     "split_part": templated(
         f"CASE WHEN {{2}} = 0 THEN {_NO_PART} WHEN {{0}} || {{1}} || {{2}} IS NOT NULL "
         f"THEN {_PART} END",
@@ -165,11 +207,11 @@ TEXT_FUNCTIONS: dict[str, Function] = {
     ),
     "regexp_extract": _regexp_extract,
     "regexp_replace": _regexp_replace,
-    "md5": partial(_digest, "md5"),
-    **dict.fromkeys(("sha", "sha1"), partial(_digest, "sha1")),
-    "sha2": _sha2,
-    "get_json_object": _of_text(
-        "CASE WHEN json_valid({0}) AND {1} LIKE '$%' THEN json_extract_string({0}, {1}) END",
-        count=2,
-    ),
+    "regexp_extract_all": _regexp_extract_all,
+    "regexp_count": _of_text("len(regexp_extract_all({0}, {1}))", INT, 2),
+    "regexp_substr": _of_text("nullif(regexp_extract({0}, {1}), '')", count=2),
+    "substring_index": _substring_index,
+    **dict.fromkeys(("chr", "char"), templated(_CHARACTER, [BIGINT], STRING)),
+    "space": templated("repeat(' ', {0})", [INT], STRING),
+    "mask": templated(_MASKED, [STRING] * 5, STRING, *map(text, "Xxn"), NULL),
 }

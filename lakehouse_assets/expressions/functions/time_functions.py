@@ -10,6 +10,7 @@ from lakehouse_assets.expressions.errors import SqlError, unsupported
 from lakehouse_assets.expressions.functions.time_patterns import formatted, parsed
 from lakehouse_assets.expressions.typing import types
 from lakehouse_assets.expressions.typing.arithmetic import calculate
+from lakehouse_assets.expressions.typing.binding import bound
 from lakehouse_assets.expressions.typing.casts import cast, implicitly
 from lakehouse_assets.expressions.typing.signatures import Function, literal_of, templated
 from lakehouse_assets.expressions.typing.types import (
@@ -22,7 +23,7 @@ from lakehouse_assets.expressions.typing.types import (
     TIMESTAMP_NTZ,
     Type,
 )
-from lakehouse_assets.expressions.typing.values import Value, bind_once, text, typed
+from lakehouse_assets.expressions.typing.values import Value, bind_once, error_sql, text, typed
 
 _UNITS = {
     "year": (12, types.MONTHS),
@@ -37,6 +38,7 @@ _UNITS = {
     "microsecond": (1, types.SECONDS),
 }
 _SPELLINGS = {"yyyy": "year", "yy": "year", "mm": "month", "mon": "month", "dd": "day"}
+_WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
 _DEFAULT_PATTERN = text("yyyy-MM-dd HH:mm:ss")
 
 
@@ -94,10 +96,48 @@ def _time_part(name: str, value: Value) -> Value:
     return typed(f"{name}({_utc_time(value)})", INT)
 
 
-def _parsed(dtype: Type, value: Value, pattern: Value | None = None) -> Value:
+def _parsed(
+    dtype: Type, value: Value, pattern: Value | None = None, *, safe: bool = False
+) -> Value:
     if pattern is None or types.is_moment(value.dtype):
-        return cast(value, dtype)
-    return typed(parsed(implicitly(value, STRING).sql, pattern), dtype)
+        return cast(value, dtype, safe=safe)
+    return typed(parsed(implicitly(value, STRING).sql, pattern, safe=safe), dtype)
+
+
+def _tried(dtype: Type) -> Function:
+    return lambda value, pattern=None: _parsed(dtype, value, pattern, safe=True)
+
+
+def _next_day(day: Value, weekday: Value) -> Value:
+    wanted = literal_of(weekday, str, "the day of the week").lower()
+    spellings = ((name[:2], name[:3], name) for name in _WEEKDAYS)
+    if (at := next((at for at, names in enumerate(spellings) if wanted in names), None)) is None:
+        raise SqlError(f'"{weekday.literal}" is not a day of the week, such as Mon.')
+    template = f"{{0}} + CAST(({at + 7} - isodow({{0}})) % 7 + 1 AS INTEGER)"
+    return bound(template, DATE, implicitly(day, DATE))
+
+
+def _make_timestamp(*parts: Value) -> Value:
+    if len(parts) != 6:
+        raise SqlError("It takes a year, month, day, hour, minute and second.")
+    given = [*(implicitly(it, INT) for it in parts[:5]), implicitly(parts[5], pl.Decimal(16, 6))]
+    fits = "{3} BETWEEN 0 AND 23 AND {4} BETWEEN 0 AND 59 AND {5} BETWEEN 0 AND 60"
+    time = "to_microseconds(CAST((({3} * 60 + {4}) * 60 + {5}) * 1000000 AS BIGINT))"
+    wrong = error_sql("The hour, minute or second is out of range.")
+    template = f"CASE WHEN {fits} THEN make_date({{0}}, {{1}}, {{2}}) + {time} ELSE {wrong} END"
+    return bound(template, TIMESTAMP, *given, needs=6)
+
+
+def _convert_timezone(first: Value, second: Value, third: Value | None = None) -> Value:
+    source, target, moment = (first, second, third) if third else (text("UTC"), first, second)
+    instant = TIME_FUNCTIONS["to_utc_timestamp"](implicitly(moment, TIMESTAMP_NTZ), source)
+    return cast(TIME_FUNCTIONS["from_utc_timestamp"](instant, target), TIMESTAMP_NTZ)
+
+
+def _to_char(value: Value, pattern: Value) -> Value:
+    if not types.is_moment(value.dtype):
+        raise unsupported("Formatting anything but a date or a time", advice="Use format_number().")
+    return _date_format(value, pattern)
 
 
 def _date_format(value: Value, pattern: Value) -> Value:
@@ -142,7 +182,12 @@ TIME_FUNCTIONS: dict[str, Function] = {
     **{name: partial(_time_part, name) for name in ("hour", "minute", "second")},
     "dayofweek": templated("dayofweek({0}) + 1", [DATE], INT),
     "weekday": templated("isodow({0}) - 1", [DATE], INT),
-    "date_part": lambda part, value: extract(literal_of(part, str, "the field"), value),
+    **dict.fromkeys(
+        ("date_part", "datepart"), lambda part, it: extract(literal_of(part, str, "the field"), it)
+    ),
+    "dayname": templated("strftime({0}, '%a')", [DATE], STRING),
+    "monthname": templated("strftime({0}, '%b')", [DATE], STRING),
+    "next_day": _next_day,
     **dict.fromkeys(("date_add", "dateadd"), partial(_add_days, "+")),
     "date_sub": partial(_add_days, "-"),
     **dict.fromkeys(("datediff", "date_diff"), templated("{0} - {1}", [DATE, DATE], INT)),
@@ -150,14 +195,21 @@ TIME_FUNCTIONS: dict[str, Function] = {
     "months_between": _months_between,
     "last_day": templated("last_day({0})", [DATE], DATE),
     "make_date": templated("make_date({0}, {1}, {2})", [INT] * 3, DATE),
+    "make_timestamp": _make_timestamp,
+    "try_to_date": _tried(DATE),
+    "try_to_timestamp": _tried(TIMESTAMP),
+    "to_char": _to_char,
     "to_date": partial(_parsed, DATE),
     "to_timestamp": partial(_parsed, TIMESTAMP),
     "to_timestamp_ntz": partial(_parsed, TIMESTAMP_NTZ),
     "date_format": _date_format,
     "date_trunc": partial(_truncated, TIMESTAMP),
     "trunc": lambda value, unit: _truncated(DATE, unit, value),
-    "unix_timestamp": lambda value, pattern=_DEFAULT_PATTERN: cast(
-        implicitly(_parsed(TIMESTAMP, value, pattern), TIMESTAMP), BIGINT
+    **dict.fromkeys(
+        ("unix_timestamp", "to_unix_timestamp"),
+        lambda value, pattern=_DEFAULT_PATTERN: cast(
+            implicitly(_parsed(TIMESTAMP, value, pattern), TIMESTAMP), BIGINT
+        ),
     ),
     "from_unixtime": lambda seconds, pattern=_DEFAULT_PATTERN: _date_format(
         cast(implicitly(seconds, BIGINT), TIMESTAMP), pattern
@@ -166,6 +218,12 @@ TIME_FUNCTIONS: dict[str, Function] = {
     "timestamp_millis": templated("make_timestamp({0} * 1000)", [BIGINT], TIMESTAMP),
     "timestamp_micros": templated("make_timestamp({0})", [BIGINT], TIMESTAMP),
     "unix_micros": templated("epoch_us({0})", [TIMESTAMP], BIGINT),
+    "unix_millis": templated("floor(epoch_us({0}) * 0.001)", [TIMESTAMP], BIGINT),
+    "unix_seconds": lambda moment: cast(implicitly(moment, TIMESTAMP), BIGINT),
+    "unix_date": templated("{0} - DATE '1970-01-01'", [DATE], INT),
+    "date_from_unix_date": templated("DATE '1970-01-01' + {0}", [INT], DATE),
+    "current_timezone": lambda: text("UTC"),
+    "convert_timezone": _convert_timezone,
     "from_utc_timestamp": templated("timezone({1}, {0})", [TIMESTAMP, STRING], TIMESTAMP),
     "to_utc_timestamp": templated(_ZONED, [TIMESTAMP, STRING], TIMESTAMP),
 }

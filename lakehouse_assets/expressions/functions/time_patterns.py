@@ -42,7 +42,8 @@ def formatted(moment: str, pattern: Value) -> str:
     return f"strftime({moment}, {text_sql(_for_engine(list(_parts(pattern))))})"
 
 
-def parsed(text: str, pattern: Value) -> str:
+def parsed(text: str, pattern: Value, *, safe: bool = False) -> str:
+    """SQL that reads a time. With `safe`, text of another form gives null."""
     parts = list(_parts(pattern))
     letters = {field[:1] for field, _ in parts}
     # The two disagree on the century of a year of two digits.
@@ -57,7 +58,8 @@ def parsed(text: str, pattern: Value) -> str:
         "".join(_shape(field) if field else re.escape(plain) for field, plain in parts)
     )
     checked = bind_once(text, f"if(regexp_full_match(v, {shape}), v, '{UNREADABLE}' || v)")
-    return f"strptime({checked} || '{defaults}', {text_sql(_for_engine(parts) + codes)})"
+    read = "try_strptime" if safe else "strptime"
+    return f"{read}({checked} || '{defaults}', {text_sql(_for_engine(parts) + codes)})"
 
 
 def _parts(pattern: Value) -> Iterator[tuple[str, str]]:

@@ -46,7 +46,6 @@ class Parser(DatabricksParser):
     NO_PAREN_FUNCTION_PARSERS: ClassVar[dict[str, Any]] = {
         name: DatabricksParser.NO_PAREN_FUNCTION_PARSERS[name] for name in ("ANY", "CASE")
     }
-    COLON_IS_VARIANT_EXTRACT = False
     ADD_JOIN_ON_TRUE = False
 
     def _make_error(self, message: str, token: Any = None) -> ParseError:
@@ -88,6 +87,40 @@ class Parser(DatabricksParser):
                 self.raise_error("Expected an index, then ]")
             this = exp.Bracket(this=this, expressions=[index])
         return this
+
+    def _parse_colon_as_variant_extract(self, this: exp.Expr | None) -> exp.Expr | None:
+        """Parse `column:path`, and a cast after it. Only a name in brackets keeps its case."""
+        if not self._match(TokenType.COLON):
+            return this
+        steps: list[exp.Expr] = [exp.JSONPathRoot()]
+        while True:
+            if self._match(TokenType.L_BRACKET):
+                steps.append(exp.JSONPathSubscript(this=self._parse_path_subscript()))
+            elif len(steps) == 1 or self._match(TokenType.DOT):
+                token = self._curr
+                is_word = token.token_type != TokenType.STRING and token.text.isidentifier()
+                if not (token and (is_word or token.token_type == TokenType.IDENTIFIER)):
+                    self.raise_error("Expected the name of a JSON field")
+                self._advance()
+                steps.append(exp.JSONPathKey(this=token.text))
+            else:
+                break
+        path = exp.JSONPath(expressions=steps)
+        return self._parse_column_ops(
+            exp.JSONExtract(this=this, expression=path, variant_extract=True)
+        )
+
+    def _parse_path_subscript(self) -> exp.Expr | str | int:
+        token = self._curr
+        is_index = token.token_type == TokenType.NUMBER and token.text.isdecimal()
+        if not (is_index or token.token_type in (TokenType.STAR, TokenType.STRING)):
+            self.raise_error("Expected an index, * or a name in quotes")
+        self._advance()
+        if not self._match(TokenType.R_BRACKET):
+            self.raise_error("Expected ]")
+        if token.token_type == TokenType.STAR:
+            return exp.JSONPathWildcard()
+        return int(token.text) if is_index else str(token.text)
 
     def _parse_extract(self) -> exp.Extract:
         """Parse EXTRACT as written. sqlglot would turn some fields into function calls."""

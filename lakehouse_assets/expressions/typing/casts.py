@@ -108,6 +108,10 @@ def _castable_sql(value: Value, target: Type) -> str | None:
         return sql
     if source == types.DAYS and target.is_integer():
         return f"{sql} // 86400000000"
+    if source.is_nested() and target == types.STRING:
+        return bind_once(
+            sql, f"CASE WHEN v IS NOT NULL THEN {_nested_text(Value('v', source))} END"
+        )
     if any(each.is_nested() or each == pl.Duration for each in (source, target)):
         return None
     if source == types.STRING:
@@ -168,6 +172,24 @@ def _to_text(value: Value) -> str:
     if source == types.BINARY:
         return f"decode({sql})"
     return f"CAST({sql} AS TIMESTAMP)" if source == types.TIMESTAMP else sql
+
+
+def _nested_text(value: Value) -> str:
+    """As in `[1, null]`, `{a -> 1}` for a map, and `{1, a}` for a struct."""
+
+    def shown(part: Value) -> str:
+        return f"coalesce({cast(part, types.STRING).sql}, 'null')"
+
+    dtype = value.dtype
+    if isinstance(dtype, pl.Struct):
+        parts = f"[{', '.join(shown(field_of(value, name)) for name in dtype.to_schema())}]"
+    elif isinstance(dtype, pl.Map):
+        key, item = shown(Value('e."key"', dtype.key)), shown(Value('e."value"', dtype.value))
+        parts = f"list_transform(map_entries({value.sql}), lambda e: {key} || ' -> ' || {item})"
+    else:
+        parts = f"list_transform({value.sql}, lambda e: {shown(Value('e', dtype.inner))})"
+    start, end = "[]" if isinstance(dtype, pl.List) else "{}"
+    return f"'{start}' || coalesce(list_aggregate({parts}, 'string_agg', ', '), '') || '{end}'"
 
 
 def _nested(value: Value, target: Type) -> str:
