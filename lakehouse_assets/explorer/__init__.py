@@ -1,1 +1,1 @@
-"""Shows a Delta table's transaction log as one self-contained HTML page."""
+"""Shows a Delta table's transaction log: as one self-contained HTML page, or served live."""

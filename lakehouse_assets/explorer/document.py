@@ -8,12 +8,13 @@ from string import Template
 
 from lakehouse_assets.delta.protocol.actions import Json
 
-_STYLES = ("theme", "layout", "timeline", "charts")
+_STYLES = ("theme", "layout", "timeline", "charts", "trace")
 _SCRIPTS = (
     "dom",
     "words",
     "state",
     "history",
+    "live",
     "values",
     "skipping",
     "overview",
@@ -24,6 +25,8 @@ _SCRIPTS = (
     "ranges",
     "log",
     "upkeep",
+    "trace",
+    "effects",
     "tour",
     "main",
 )
@@ -32,10 +35,11 @@ _SCRIPTS = (
 def document(data: Json) -> str:
     style = "\n".join(_read(f"{name}.css") for name in _STYLES)
     script = "\n".join(['"use strict";', *(_read(f"{name}.js") for name in _SCRIPTS)])
-    # Only these two may run, and nothing may be fetched or sent.
+    # Only these two may run, and only a served page may ask its own server.
+    server = "connect-src 'self'; " if data.get("isLive") else ""
     policy = (
         f"default-src 'none'; script-src {_digest(script)}; style-src {_digest(style)}; "
-        "img-src data:; base-uri 'none'; form-action 'none'"
+        f"{server}img-src data:; base-uri 'none'; form-action 'none'"
     )
     page = Template(_read("page.html"))
     return page.substitute(policy=policy, style=style, script=script, data=encoded(data))

@@ -1,10 +1,14 @@
 import shutil
+from contextlib import ExitStack
 
 import pytest
 from click.testing import CliRunner
 from playwright.sync_api import sync_playwright
 
 from lakehouse_assets.cli.commands.explore import explore as command
+from lakehouse_assets.delta.catalog import Catalog
+from lakehouse_assets.explorer.serve.site import Site
+from tests.explorer.served import serving
 
 
 @pytest.fixture
@@ -19,6 +23,19 @@ def explore(tmp_path, monkeypatch):
         return result
 
     return invoke
+
+
+@pytest.fixture
+def serve(tmp_path):
+    """Serve the `lake` fixture's root, or one table, and give a client."""
+    with ExitStack() as stack:
+        catalog = Catalog(str(tmp_path / "lake"))
+        yield lambda table=None: stack.enter_context(serving(Site(catalog, table).routes))
+
+
+@pytest.fixture
+def served(serve):
+    return serve()
 
 
 @pytest.fixture(scope="module")

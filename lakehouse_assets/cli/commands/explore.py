@@ -1,7 +1,10 @@
 """`lakehouse explore`."""
 
+import signal
 import tempfile
+import threading
 import webbrowser
+from contextlib import suppress
 from pathlib import Path
 
 import click
@@ -12,6 +15,8 @@ from lakehouse_assets.delta.log.files import FOLDER
 from lakehouse_assets.errors import DeclarationError
 from lakehouse_assets.explorer.contents import contents
 from lakehouse_assets.explorer.document import document
+from lakehouse_assets.explorer.serve.server import Routes, Server
+from lakehouse_assets.explorer.serve.site import Site
 from lakehouse_assets.explorer.tour.play import play
 from lakehouse_assets.model.locations import default_root
 
@@ -26,13 +31,31 @@ from lakehouse_assets.model.locations import default_root
     help="Write the page here, and do not open it.",
 )
 @click.option("--tour", is_flag=True, help="Play the tutorial's story on a scratch table.")
-def explore(table: str | None, root: str | None, out: Path | None, tour: bool) -> None:
-    """Show TABLE's transaction log as one self-contained page. Default: every table.
+@click.option("--serve", is_flag=True, help="Serve a live page on loopback, until Ctrl-C.")
+@click.option("--port", type=click.IntRange(0, 65535), help="To serve on. Default: 0, a free one.")
+@click.option("--no-open", is_flag=True, help="Do not start a browser.")
+def explore(
+    table: str | None,
+    root: str | None,
+    out: Path | None,
+    tour: bool,
+    serve: bool,
+    port: int | None,
+    no_open: bool,
+) -> None:
+    """Show TABLE's transaction log, as one self-contained page or live. Default: every table.
 
     TABLE is a name, a path or a URL. Nothing is written to it.
     """
     if tour and table is not None:
         raise click.UsageError("The tour makes its own table. Give TABLE or --tour, not both.")
+    if serve and (tour or out is not None):
+        raise click.UsageError("--serve shows tables live, and takes neither --out nor --tour.")
+    if serve:
+        _serve(Site(Catalog(root or default_root()), table).routes, port or 0, not no_open)
+        return
+    if port is not None:
+        raise click.UsageError("--port is where to serve. Add --serve.")
     if out is not None:
         _check_destination(out)
     data = play() if tour else contents(Catalog(root or default_root()), table)
@@ -42,8 +65,20 @@ def explore(table: str | None, root: str | None, out: Path | None, tour: bool) -
     path = out or Path(tempfile.mkdtemp(prefix="lakehouse-explore-")) / "page.html"
     path.write_text(document(data), encoding="utf-8")
     click.echo(path)
-    if out is None and not webbrowser.open(path.as_uri()):
+    if out is None and not no_open and not webbrowser.open(path.as_uri()):
         click.echo("No browser could be started. Open that file in one.", err=True)
+
+
+def _serve(routes: Routes, port: int, opens: bool) -> None:
+    """Print the address, and serve until Ctrl-C or SIGTERM."""
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.default_int_handler)
+    with suppress(KeyboardInterrupt), Server(routes, port) as server:
+        click.echo(server.url)
+        click.echo("Open that address in a browser. Ctrl-C stops the explorer.", err=True)
+        if opens:  # Starting some browsers waits until they are closed.
+            threading.Thread(target=webbrowser.open, args=[server.url], daemon=True).start()
+        server.serve_forever()
 
 
 def _check_destination(out: Path) -> None:

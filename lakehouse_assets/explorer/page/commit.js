@@ -17,12 +17,12 @@ function commitCard(table, entry) {
         "h2",
         `Version ${version} `,
         chip(natureOf(entry), operationOf(entry)),
-        entry === latestOf(table) && chip("plain", "latest"),
+        version === table.latest && chip("plain", "latest"),
         entry.checkpoint && chip("plain", "checkpoint"),
         isVacuumed && chip("removed", "vacuumed"),
       ),
       commit && hint(byline(commit)),
-      h("p", whatHappened(entry)),
+      h("p", whatHappened(table, entry)),
       predicate && predicate !== "[]" && h("p", "Where ", h("code", predicate)),
       commit?.message && h("blockquote", commit.message),
       changes.length > 0 && h("ul.changes", changes),
@@ -44,7 +44,8 @@ function byline({ time, statedTime, user, engine }) {
   return `${moment(differs ? statedTime : time)}, by ${who}.${note}`;
 }
 
-function whatHappened({ commit, version }) {
+function whatHappened(table, { commit, version }) {
+  if (!commit && table.isErased) return "An erasure ended here. Its commit is not shown.";
   if (!commit)
     return "This version’s commit has expired from the log. A checkpoint holds its files.";
   const { added, removed, marked, restated, changesData } = commit;
@@ -68,8 +69,11 @@ function figure(name, value, before, inWords) {
 }
 
 function gapCard(table) {
-  const { kind, first, last } = gapsOf(table).find((it) => state.version <= it.last);
+  const { kind, first, last } = gapAt(table, state.version);
   const which = versionRuns([[first, last]]);
+  if (kind === "erased") {
+    return notice("Erased", `Rows were erased from this table, so nothing of ${which} is shown.`);
+  }
   if (kind === "omitted") {
     const text = `The log has ${which}, but the page leaves them out to stay small.`;
     return notice("Left out", `${text} DESCRIBE HISTORY, in lakehouse sql, lists every commit.`);

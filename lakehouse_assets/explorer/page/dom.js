@@ -19,6 +19,16 @@ function fill(element, ...children) {
 }
 
 const byId = (id) => document.getElementById(id);
+const drawn = new Map();
+
+/** Fills a region, unless it would look the same: that would shut what the reader has opened. */
+function redraw(id, content, chosen) {
+  const made = h("div", [content]);
+  const look = JSON.stringify([chosen, made.innerHTML]);
+  if (drawn.get(id) !== look) byId(id).replaceChildren(...made.childNodes);
+  drawn.set(id, look);
+}
+
 const percent = (share) => `${(100 * share).toFixed(3)}%`;
 const chip = (kind, text) => h(`span.chip.${kind}`, text);
 const hint = (...text) => h("p.hint", text);
@@ -53,12 +63,17 @@ function select(id, options, chosen, choose) {
   return element;
 }
 
+/** How far each list was opened, by its name, until the reader moves on. */
+const opened = new Map();
+
 /** Draws the first items, and more on request: thousands of rows would stall each step. */
 function paged(items, draw, size = 12) {
   const holder = h(".flow");
+  const name = () => holder.querySelector(".scroller")?.ariaLabel;
   const show = (count) => {
     const left = items.length - count;
     const more = () => {
+      opened.set(name(), count * 4);
       show(count * 4);
       (holder.querySelector(".more") ?? holder.querySelector(".scroller"))?.focus({
         preventScroll: true,
@@ -68,5 +83,6 @@ function paged(items, draw, size = 12) {
     fill(holder, draw(items.slice(0, count)), left > 0 && button(label, more, { class: "more" }));
   };
   show(size);
+  if (opened.has(name())) show(opened.get(name()));
   return holder;
 }

@@ -3,6 +3,15 @@
 const FATES = { added: "+ added", marked: "rows hidden", removed: "− removed", kept: "live" };
 
 function filesPanel(table, entry) {
+  if (!DATA.isLive) return filesContent(table, entry);
+  const found = part("files", table, { version: entry.version, column: state.filter.column });
+  if (!found) return PENDING;
+  if (found.fault) return notice("The files cannot be listed", found.fault);
+  const definitions = table.definitions.map((it) => ({ ...it, filters: found.filters }));
+  return filesContent({ ...table, ...found, definitions }, entry);
+}
+
+function filesContent(table, entry) {
   const files = filesAt(table, entry.version);
   const live = files.filter((it) => it.fate !== "removed");
   const lacking = entry.files - live.length;
@@ -88,8 +97,10 @@ function lifeBar(table, version, lives) {
     return h("span.span", { style });
   });
   const words = runs.map(([start, end]) => {
-    const from = start < table.oldest ? `≤${table.oldest}` : `${start}`;
-    return end === null ? `since ${from}` : end - 1 === start ? `${start}` : `${from}–${end - 1}`;
+    const known = DATA.isLive ? first : table.oldest;
+    const from = start < known ? `≤${known}` : `${start}`;
+    if (end === null) return last < table.latest ? `${from}–≥${last}` : `since ${from}`;
+    return end - 1 === start ? `${start}` : `${from}–${end - 1}`;
   });
   const now = h("span.needle", { style: { left: percent(place(version + 0.5)) } });
   return h(".measure", h(".track.thin", spans, now), h("span", words.slice(-3).join(", ")));

@@ -6,14 +6,23 @@ const within = (runs, version) => runs.some(([first, last]) => first <= version 
 const isLive = (file, version) => file.start <= version && (file.end ?? Infinity) > version;
 const operationOf = (entry) => entry.commit?.operation ?? "CHECKPOINT";
 
-/** The versions before the timeline: those that the log has lost, then those that the page has. */
+/** Why the versions before the oldest cannot be shown. */
+const lossOf = ({ isErased, damage }) => (isErased ? "erased" : damage ? "damaged" : "expired");
+
+/** The versions beyond the timeline: those that the log has lost, then those that the page lacks. */
 function gapsOf(table) {
   const gaps = [
-    { kind: table.damage ? "damaged" : "expired", first: 0, last: table.oldest - 1 },
+    { kind: lossOf(table), first: 0, last: table.oldest - 1 },
     { kind: "omitted", first: table.oldest, last: table.versions[0].version - 1 },
+    { kind: "omitted-later", first: latestOf(table).version + 1, last: table.latest },
   ];
   return gaps.filter((gap) => gap.first <= gap.last);
 }
+
+const gapAt = (table, version) =>
+  gapsOf(table).find((gap) => gap.first <= version && version <= gap.last);
+/** A gap is entered at the end that is next to the timeline. */
+const nearEndOf = (gap) => (gap.kind === "omitted-later" ? gap.first : gap.last);
 
 /** A version's live files and those that its commit removed, each with what happened to it. */
 function filesAt(table, version) {

@@ -16,11 +16,14 @@ const LOOKS = new Map([
 ]);
 
 function logPanel(table, entry) {
-  const { commit, checkpoint } = entry;
+  const { commit, checkpoint, version } = entry;
+  const isAsked = DATA.isLive && commit;
+  const log = isAsked ? part("log", table, { version, offset: offsetOf("log") }) : entry.log;
+  if (isAsked && !log) return PENDING;
   const stated = commit ? [...commit.parameters, ...commit.metrics] : [];
   return h(
     ".split",
-    card("The commit’s JSON", rawContent(entry)),
+    card("The commit’s JSON", rawContent(table, entry, log)),
     h(
       ".stack",
       checkpoint &&
@@ -37,7 +40,8 @@ function logPanel(table, entry) {
   );
 }
 
-function rawContent({ version, commit, log }) {
+function rawContent(table, { version, commit }, log) {
+  if (!commit && table.isErased) return hint("An erasure’s commit is not shown.");
   if (!commit) return hint("This commit’s file has expired from the log.");
   const counts = listed(commit.actions.map(([kind, count]) => `${number(count)} ${kind}`));
   const path = h("code", `_delta_log/${`${version}`.padStart(20, "0")}.json`);
@@ -54,6 +58,7 @@ function rawContent({ version, commit, log }) {
   );
   return [
     opening,
+    DATA.isLive && pager("log", "actions", log),
     actions,
     log.leftOut > 0 && hint(`Left out: ${counted(log.leftOut, "more action")}.`),
   ];
@@ -96,7 +101,7 @@ function definitionCards(definition) {
   return [
     card(
       "Schema",
-      dataTable("Columns", ["Column", "Type"], columns.map(row)),
+      paged(columns, (shown) => dataTable("Columns", ["Column", "Type"], shown.map(row)), 64),
       columnCount > columns.length &&
         hint(`Left out: ${counted(columnCount - columns.length, "column")}.`),
     ),

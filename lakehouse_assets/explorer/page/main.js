@@ -5,6 +5,7 @@ const TABS = {
   files: ["Files", "how they are stored", filesPanel],
   log: ["Log", "the raw JSON", logPanel],
   upkeep: ["Upkeep", "vacuum and time travel", upkeepPanel],
+  history: ["History", "of one row", tracePanel],
 };
 
 /** Where the focus rests, so that the arrow keys do what the page promises. */
@@ -15,25 +16,55 @@ const shortName = (table) => table.name.split(/[/\\]/).slice(-2).join("/");
 
 function render() {
   const focused = document.activeElement;
+  const place = controls().indexOf(focused);
   const table = currentTable();
-  const readable = table && !table.fault ? table : null;
+  const readable = table?.versions ? table : null;
   const entry = readable && versionAt(table, state.version);
-  fill(byId("places"), DATA.root && table && places());
-  fill(byId("tour"), DATA.tour && tourCard());
-  fill(byId("heading"), heading(table));
+  const isAway = DATA.isLive && readable && gapAt(table, state.version)?.kind.startsWith("omitted");
+  wanted = new Map();
+  redraw("places", DATA.root && table && places(), state.table);
+  redraw("live", DATA.isLive && liveMark());
+  redraw("tour", DATA.tour && tourCard(), state.step);
+  redraw("heading", heading(table));
   showTimeline(readable);
-  fill(byId("commit"), readable && (entry ? commitCard(table, entry) : gapCard(table)));
-  fill(byId("levels"), readable && tabs());
-  fill(byId("panel"), panel(table, entry));
-  fill(byId("notes"), readable?.leftOut.length > 0 && leftOut(table));
+  if (!isAway) redraw("commit", readable && (entry ? commitCard(table, entry) : gapCard(table)));
+  redraw("levels", readable && tabs());
+  showPanel(isAway && isOfVersion() ? PENDING : panel(table, entry));
+  redraw("notes", readable?.leftOut?.length > 0 && leftOut(table));
+  fetchWanted();
   const said = [
     DATA.tour?.[state.step].title,
     entry && `Version ${entry.version}, ${operationOf(entry)}`,
   ];
-  byId("spoken").textContent = said.filter(Boolean).join(". ");
+  redraw("spoken", said.filter(Boolean).join(". ") || null);
   document.title = `${table ? shortName(table) : "All tables"} · Lakehouse explorer`;
   // Drawing replaces the controls, and the keyboard must keep its place.
-  if (!focused.isConnected) byId(focused.id || STEPPER)?.focus({ preventScroll: true });
+  if (!focused.isConnected) {
+    const heir = byId(focused.id) ?? controls()[place] ?? byId(STEPPER);
+    heir?.focus({ preventScroll: true });
+    if (heir?.type === "text") heir.setSelectionRange(focused.selectionStart, focused.selectionEnd);
+  }
+  if (!table || isLoaded(table)) document.dispatchEvent(new Event("rendered"));
+}
+
+const controls = () => [...byId("panel").querySelectorAll("a, button, summary, [tabindex]")];
+const isOfVersion = () => !["upkeep", "history"].includes(state.level);
+
+function liveMark() {
+  return isOffline ? [h("span.dot.removed"), "Offline"] : [h("span.dot.added"), "Live"];
+}
+
+let panelOf = null;
+
+/** Until another page or version arrives the last one stays, so that the keyboard keeps its place. */
+function showPanel(content) {
+  const subject = JSON.stringify([currentTable()?.name, state.level]);
+  const isPending = content === PENDING;
+  if (!isPending || subject !== panelOf) {
+    redraw("panel", isPending ? h("p.hint.busy", "Reading…") : content, state);
+  }
+  panelOf = subject;
+  byId("panel").setAttribute("aria-busy", isPending);
 }
 
 function heading(table) {
@@ -82,8 +113,10 @@ function tabs() {
 function panel(table, entry) {
   if (!table) return overviewPanel();
   if (table.fault) return notice("This table cannot be read", table.fault);
-  const hasContent = entry || state.level === "upkeep";
+  if (!table.versions) return PENDING;
+  const hasContent = entry || !isOfVersion();
   const content = hasContent ? TABS[state.level][2](table, entry) : hint("Pick a later version.");
+  if ([content].flat().includes(PENDING)) return PENDING;
   return h(
     ".stack",
     { id: "level", role: "tabpanel", "aria-labelledby": `tab-${state.level}` },
@@ -105,14 +138,18 @@ function onKey(event) {
   const { target, key } = event;
   const isTaken = event.defaultPrevented || event.altKey || event.ctrlKey || event.metaKey;
   const scrolls = target.matches(".scroller, pre") && target.scrollWidth > target.clientWidth;
-  if (isTaken || scrolls || state.version === null || target.matches("input, select")) return;
+  const types = target.matches("input, select, textarea");
+  if (isTaken || scrolls || types || state.version === null || !currentTable().versions) return;
   const far = { Home: -Infinity, End: Infinity, PageUp: -10, PageDown: 10 };
   const distance = { ArrowLeft: -1, ArrowRight: 1, ...(target.id === "strip" && far) }[key];
   const level = LEVELS[Number(key) - 1];
   if (distance && DATA.tour && target.id !== "strip") go(tourView(state.step + distance));
   else if (distance) stepBy(distance);
   else if (level) go({ level });
-  else return;
+  else if (key === "/" && DATA.isLive) {
+    go({ level: "history" });
+    byId("key0")?.focus();
+  } else return;
   event.preventDefault();
 }
 
@@ -131,10 +168,14 @@ document.addEventListener("keydown", onKey);
 window.addEventListener("popstate", () => {
   readAddress();
   render();
+  if (DATA.isLive) loadTable();
 });
 fill(
   byId("footer"),
-  `Written at ${moment(DATA.written)}. The page uses no network, and does not follow later commits.`,
+  DATA.isLive
+    ? "Served from this machine. The page follows new commits for as long as the command runs."
+    : `Written at ${moment(DATA.written)}. The page uses no network, and does not follow later commits.`,
 );
 readAddress();
 render();
+if (DATA.isLive) loadTable().then(() => setTimeout(poll, DATA.pollMs));

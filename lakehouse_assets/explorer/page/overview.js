@@ -1,14 +1,21 @@
 // The lakehouse's tables, side by side.
 
+const TILES = 48;
+
 function overviewPanel() {
+  const total = DATA.tables.length;
+  if (!total) return notice("No tables yet", "They will appear here as they are made.");
+  const [first, pageSize] = [offsetOf("tables"), DATA.isLive ? TILES : total];
   const schemas = new Map();
-  DATA.tables.forEach((table, index) => {
+  DATA.tables.slice(first, first + pageSize).forEach((table, at) => {
     const schema = table.name.split(".")[0];
-    schemas.set(schema, [...(schemas.get(schema) ?? []), tableTile(table, index)]);
+    const known = DATA.isLive ? { name: table.name, ...part("tile", table) } : table;
+    schemas.set(schema, [...(schemas.get(schema) ?? []), tableTile(known, first + at)]);
   });
   const more = DATA.tablesLeftOut;
   return [
     [...schemas].map(([name, tiles]) => h("section.schema", h("h2", name), h(".tiles", tiles))),
+    pager("tables", "tables", { total, pageSize }),
     legend(
       Object.entries(NATURES).map(([nature, text]) => [`dot.${nature}`, `a commit that ${text}`]),
     ),
@@ -26,6 +33,7 @@ function tableTile(table, index) {
   if (table.fault) {
     return h(".card.tile", title, chip("removed", "cannot be read"), hint(table.fault));
   }
+  if (!table.versions) return h(".card.tile", title, h("p.hint.busy", "Reading…"));
   const latest = latestOf(table);
   const readers = table.consumers.each ?? [];
   const behind = readers.filter((it) => it.standing !== "current").length;

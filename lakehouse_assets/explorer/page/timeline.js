@@ -10,11 +10,21 @@ const NATURES = {
 let timelineTable = null;
 
 function showTimeline(table) {
-  if (table !== timelineTable) fill(byId("timeline"), table && buildTimeline(table));
+  // The slider stays, or a drag would end whenever the versions around it arrive.
+  if (table !== timelineTable) {
+    const [shown, made] = [byId("timeline").firstChild, table && buildTimeline(table)];
+    const slider = made?.querySelector("#scrub");
+    if (slider && byId("scrub") && table.name === timelineTable.name) {
+      Object.assign(byId("scrub"), { min: slider.min, max: slider.max });
+      for (const it of [".strip", ".legend"]) {
+        shown.querySelector(it).replaceWith(made.querySelector(it));
+      }
+    } else fill(byId("timeline"), made);
+  }
   timelineTable = table;
   if (!table) return;
   const strip = byId("strip");
-  const gap = gapsOf(table).find((it) => state.version <= it.last);
+  const gap = gapAt(table, state.version);
   const chosen = byId(gap ? gap.kind : `v${state.version}`);
   strip.querySelector("[aria-selected=true]")?.setAttribute("aria-selected", false);
   chosen.setAttribute("aria-selected", true);
@@ -31,6 +41,10 @@ function showTimeline(table) {
 /** Moves along the timeline, on which a gap is one stop. */
 function stepBy(distance) {
   const table = currentTable();
+  if (DATA.isLive) {
+    const first = Math.max(0, table.oldest - 1);
+    return go({ version: Math.max(first, Math.max(first, state.version) + distance) });
+  }
   const stops = [...gapsOf(table).map((it) => it.last), ...table.versions.map((it) => it.version)];
   const at = stops.findIndex((version) => version >= state.version) + distance;
   go({ version: stops[Math.max(0, Math.min(at, stops.length - 1))] });
@@ -38,16 +52,18 @@ function stepBy(distance) {
 
 function buildTimeline(table) {
   const most = Math.max(1, ...table.versions.map((it) => it.rows ?? 0));
+  const gaps = Object.groupBy(gapsOf(table), (it) => it.kind === "omitted-later");
   const stops = [
-    ...gapsOf(table).map(gapStop),
+    ...(gaps.false ?? []).map(gapStop),
     ...table.versions.map((it) => stop(table, it, most)),
+    ...(gaps.true ?? []).map(gapStop),
   ];
   const scrub = h("input", {
     id: "scrub",
     type: "range",
     "aria-label": "Go to version",
-    min: table.versions[0].version,
-    max: latestOf(table).version,
+    min: DATA.isLive ? table.oldest : table.versions[0].version,
+    max: table.latest,
     oninput: () => go({ version: Number(scrub.value) }),
   });
   return h(
@@ -64,7 +80,7 @@ function buildTimeline(table) {
       button("Later →", () => stepBy(1), { id: "later" }),
     ),
     h(".strip", { id: "strip", role: "listbox", tabindex: 0, "aria-label": "Versions" }, stops),
-    stops.length > 14 && scrub,
+    (stops.length > 14 || gaps.true !== undefined) && scrub,
     timelineLegend(table),
   );
 }
@@ -96,15 +112,18 @@ function stop(table, entry, most) {
   );
 }
 
-function gapStop({ kind, first, last }) {
-  const words = kind === "omitted" ? "left out" : kind;
+function gapStop(gap) {
+  const { kind, first, last } = gap;
+  const names = { omitted: DATA.isLive ? "earlier" : "left out", "omitted-later": "later" };
+  const words = names[kind] ?? kind;
+  const bead = first === last ? `${last}` : words === "later" ? `≥ ${first}` : `≤ ${last}`;
   const label = `${versionRuns([[first, last]])}, ${words}`;
   const settings = { id: kind, role: "option", "aria-label": label, "aria-selected": false };
   return h(
     ".stop.other.vacuumed",
-    { ...settings, onclick: () => go({ version: last }) },
+    { ...settings, onclick: () => go({ version: nearEndOf(gap) }) },
     h(".tower"),
-    h(".rail", h("span.bead", first === last ? `${last}` : `≤ ${last}`)),
+    h(".rail", h("span.bead", bead)),
     h(".operation", words),
   );
 }

@@ -7,7 +7,11 @@ const STANDINGS = {
   lost: ["removed", "lost its place"],
 };
 
-function upkeepPanel(table) {
+function upkeepPanel(known) {
+  const found = DATA.isLive ? part("upkeep", known) : {};
+  if (!found) return PENDING;
+  if (found.fault) return notice("There is no telling", found.fault);
+  const table = { files: [], ...known, ...found };
   return [
     card("How far back time travel reaches", reachContent(table)),
     card("What a vacuum would delete", vacuumContent(table)),
@@ -32,12 +36,16 @@ function reachBar(table, kept) {
     if (!within(table.readable, version)) return "vacuumed";
     return within(kept, version) ? "readable" : "doomed";
   };
-  const end = latestOf(table).version + 1;
+  const end = table.latest + 1;
   const cuts = [...table.readable, ...kept].flatMap(([first, last]) => [first, last + 1]);
   const edges = [...new Set([0, table.oldest, end, ...cuts])].sort(order);
   const parts = edges.slice(1).map((edge, at) => [edges[at], edge - 1, fateOf(edges[at])]);
   const names = {
-    expired: table.damage ? "in doubt: the log is damaged" : "expired from the log",
+    expired: {
+      erased: "not shown: rows were erased",
+      damaged: "in doubt: the log is damaged",
+      expired: "expired from the log",
+    }[lossOf(table)],
     vacuumed: "vacuumed",
     doomed: "would be lost",
     readable: "can be read",
@@ -105,9 +113,9 @@ function consumersContent(table) {
   const { each, fault } = table.consumers;
   if (fault) return notice("There is no telling", fault);
   if (!each.length) return hint("No table of a pipeline has recorded that it reads this one.");
-  const latest = latestOf(table).version;
+  const { latest } = table;
   const row = ({ name, version, standing, reason }) => {
-    const index = DATA.root ? DATA.tables.findIndex((it) => it.name === name) : -1;
+    const index = indexOf(name);
     const width = percent(Math.min(1, (version + 1) / (latest + 1)));
     const bar = h(".track", h("span.fill.kept", { style: { width } }));
     return h(
@@ -126,6 +134,8 @@ function consumersContent(table) {
     hint(
       "A consumer is a table that is refreshed from this one. A vacuum keeps what it has yet to read.",
     ),
-    dataTable("Consumers", ["Table", "Standing", "Version read", "Why"], each.map(row)),
+    paged(each, (shown) =>
+      dataTable("Consumers", ["Table", "Standing", "Version read", "Why"], shown.map(row)),
+    ),
   ];
 }

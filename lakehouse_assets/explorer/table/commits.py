@@ -50,16 +50,29 @@ def _describe_commit(log: PinnedLog, commit: Commit, fates: Counter[str]) -> Jso
 
 
 def raw_actions(log: PinnedLog, commit: Commit, most_of_a_kind: int) -> Json:
-    """The commit's JSON lines as written, since parsing them would round their numbers."""
-    stored = log.store.read(commit_path(commit.version)).split(b"\n")
-    lines = [line for line in stored if line.strip()]
+    lines, kept = _lines(log, commit), []
     seen: Counter[str] = Counter()
-    kept = []
-    for line, kind in zip(lines, map(_kind, commit.actions), strict=True):
+    for kind, line in lines:
         seen[kind] += 1
         if seen[kind] <= most_of_a_kind:
-            kept.append([kind, log_text(line.decode(errors="replace").strip(), _LONGEST_ACTION)])
+            kept.append([kind, _text(line)])
     return {"lines": kept, "leftOut": len(lines) - len(kept)}
+
+
+def action_page(log: PinnedLog, commit: Commit, offset: int, size: int) -> Json:
+    lines = _lines(log, commit)
+    page = [[kind, _text(line)] for kind, line in lines[offset : offset + size]]
+    return {"lines": page, "total": len(lines), "pageSize": size}
+
+
+def _lines(log: PinnedLog, commit: Commit) -> list[tuple[str, bytes]]:
+    """The commit's JSON lines as written, since parsing them would round their numbers."""
+    stored = log.store.read(commit_path(commit.version)).split(b"\n")
+    return list(zip(map(_kind, commit.actions), filter(bytes.strip, stored), strict=True))
+
+
+def _text(line: bytes) -> str:
+    return log_text(line.decode(errors="replace").strip(), _LONGEST_ACTION)
 
 
 def _kind(action: Json) -> str:

@@ -18,6 +18,7 @@ def describe_vacuum(past: Replay, retain: timedelta | None, most_files: int) -> 
     plan = vacuum(past.log, retain, force=True, dry_run=True, spares_clones=False)
     doomed = {file.path for file in plan.files}
     data = {life.file.path for life in past.lives}
+    listed = 0 if past.is_erased else most_files  # A partition's path may hold an erased value.
     return {
         "retain": retention.in_words(plan.retain),
         "count": len(plan.files),
@@ -25,7 +26,7 @@ def describe_vacuum(past: Replay, retain: timedelta | None, most_files: int) -> 
         "storedSize": sum(file.size for file in plan.stored),
         "files": [
             [log_text(file.path), file.size, _role(file.path, is_data=file.path in data)]
-            for file in sorted(plan.files, key=lambda it: it.path not in data)[:most_files]
+            for file in sorted(plan.files, key=lambda it: it.path not in data)[:listed]
         ],
         "readable": past.whole_versions(lambda path: path not in doomed and past.log.has(path)),
         "holds": [log_text(hold.reason) for hold in plan.holds],

@@ -41,17 +41,22 @@ def describe_ranges(
     last = {step.definition: step.version for step in steps}
     for step in (it for it in steps if it is steps[0] or it.definition is not it.before):
         names = named.setdefault(step.definition, [])
-        for column, is_partition in _filterable(step.definition)[:most_columns]:
+        for column, is_partition in filterable(step.definition)[:most_columns]:
             key = (column.physical_name, str(column.dtype), is_partition)
             new = _Use(column, is_partition, len(uses), step.version, step.version)
             use = uses.setdefault(key, new)
             use.last = last[step.definition]
             names.append([column.name, use.index])
     table = steps[0].definition.metadata.table
-    return [or_fault(table, partial(_of_column, use, lives)) for use in uses.values()], named
+    reads = (
+        partial(describe_column, it.column, it.is_partition, lives, it.first, it.last)
+        for it in uses.values()
+    )
+    return [or_fault(table, read) for read in reads], named
 
 
-def _filterable(definition: Definition) -> list[tuple[Column, bool]]:
+def filterable(definition: Definition) -> list[tuple[Column, bool]]:
+    """The columns by which files can be skipped, each with whether it is a partition column."""
     try:
         columns = definition.metadata.columns.values()
     except UnsupportedTableError:
@@ -64,21 +69,23 @@ def _filterable(definition: Definition) -> list[tuple[Column, bool]]:
     ]
 
 
-def _of_column(use: _Use, lives: Sequence[Life]) -> Json:
+def describe_column(
+    column: Column, is_partition: bool, lives: Sequence[Life], first: int, last: int
+) -> Json:
     """For each file: low, high, has nulls, has values, and the log's text where it differs."""
-    places = [index for index, life in enumerate(lives) if life.is_live(use.first, use.last)]
+    places = [index for index, life in enumerate(lives) if life.is_live(first, last)]
     files = [lives[index].file for index in places]
-    found = bounds(files, use.column, partition=use.is_partition)
+    found = bounds(files, column, partition=is_partition)
     exact = zip(_exact(found[LOW]), _exact(found[HIGH]), strict=True)
-    if use.is_partition:
+    if is_partition:
         stated = [[it, it] for it in page_texts(found[LOW])]
     else:
-        stated = [_stated(file, use.column) for file in files]
+        stated = [_stated(file, column) for file in files]
     flags = found.select(HAS_NULLS, HAS_VALUES).cast(pl.Int8).iter_rows()
     entries: list[list[str | int | None] | None] = [None] * len(lives)
     for index, pair, words, has in zip(places, exact, stated, flags, strict=True):
         entries[index] = [*pair, *has, *(() if words == list(pair) else words)]
-    return {"kind": _kind(use.column.dtype), "isPartition": use.is_partition, "files": entries}
+    return {"kind": _kind(column.dtype), "isPartition": is_partition, "files": entries}
 
 
 def _exact(values: pl.Series) -> list[str | None]:

@@ -1,4 +1,4 @@
-"""The whole log in one pass: each version's totals, and the versions in which each file lived.
+"""The log in one pass: each version's totals, and the versions in which each file lived.
 
 A snapshot for each version would take time in proportion to commits times files.
 """
@@ -14,7 +14,9 @@ from lakehouse_assets.delta.log.snapshot import LogReplay, Snapshot, existing, l
 from lakehouse_assets.delta.protocol.actions import Commit, DataFile, Json
 from lakehouse_assets.delta.protocol.metadata import Metadata
 from lakehouse_assets.errors import StorageError
+from lakehouse_assets.explorer.table.erased import last_erasure
 from lakehouse_assets.explorer.table.pinned import PinnedLog
+from lakehouse_assets.explorer.text import log_text
 
 
 @dataclass(eq=False)
@@ -42,7 +44,7 @@ class Definition:
 class Step:
     version: int
     commit: Commit | None
-    """None where only a checkpoint is left."""
+    """None where only a checkpoint is left, or it may quote erased values."""
     definition: Definition
     before: Definition | None
     files: int
@@ -59,6 +61,18 @@ class Replay:
     lives: Sequence[Life]
     damage: str | None
     """The error, if a damaged commit made the replay start at a later checkpoint."""
+    is_erased: bool
+    """Whether it starts where an erasure ended."""
+
+    def extent(self) -> Json:
+        """The versions that can be shown, replayed or not, and what became of the earlier ones."""
+        listing, is_cut = self.log.listing(), self.damage or self.is_erased
+        return {
+            "oldest": self.steps[0].version if is_cut else listing.oldest_snapshot,
+            "latest": listing.latest,
+            "damage": self.damage and log_text(self.damage),
+            "isErased": self.is_erased,
+        }
 
     def snapshot(self, step: Step) -> Snapshot:
         at, it = step.version, step.definition
@@ -79,19 +93,24 @@ class Replay:
         return [[first + run[0], first + run[-1]] for run in whole]
 
 
-def replay(log: PinnedLog) -> Replay:
+def replay(log: PinnedLog, first: int = 0, last: int | None = None) -> Replay:
+    """Follow the log from `first` to `last`, or as near to them as it can be followed."""
     listing = existing(log)
-    first, damage = _start(log)
+    last = listing.latest if last is None else min(last, listing.latest)
+    first, damage = _start(log, first, last)
+    if (erased := last_erasure(log, first)) is not None:
+        first, damage = erased, None
+    commits = listing.commits - {erased}
     state, files = LogReplay(), _Files()
-    if first > 0 or first not in listing.commits:
+    if first > 0 or first not in commits:
         base = load_snapshot(log, first)
         state = LogReplay.of(base)
-        state.files = _files_before(base)
+        state.files = _files_before(base) if first in commits else state.files
         for path, file in state.files.items():
             files.replace(path, file, first - 1)
     steps: list[Step] = []
-    for version in range(first, listing.latest + 1):
-        commit = log.commit(version) if version in listing.commits else None
+    for version in range(first, max(first, last) + 1):
+        commit = log.commit(version) if version in commits else None
         fates: Counter[str] = Counter()
         if commit:
             state.apply(commit.actions)
@@ -104,14 +123,14 @@ def replay(log: PinnedLog) -> Replay:
             Step(version, commit, definition, before, len(files.live), files.size, rows, fates)
         )
     check_readable(log.name, steps[-1].definition.protocol)
-    return Replay(log, steps, files.lives, damage)
+    return Replay(log, steps, files.lives, damage, erased is not None)
 
 
-def _start(log: PinnedLog) -> tuple[int, str | None]:
+def _start(log: PinnedLog, first: int, last: int) -> tuple[int, str | None]:
     """The oldest version from which the log can be followed. A checkpoint gets past damage."""
     listing = log.listing()
-    oldest = listing.oldest_snapshot
-    versions = range(listing.latest, max(oldest, listing.oldest_commit) - 1, -1)
+    oldest = max(first, listing.oldest_snapshot)
+    versions = range(last, max(oldest, listing.oldest_commit) - 1, -1)
     log.fetch(versions)
     for version in versions:
         try:

@@ -23,38 +23,54 @@ _FILE_ACTIONS = ("add", "remove", "cdc")
 _ORDER = [DELETE, BEFORE_UPDATE, AFTER_UPDATE, INSERT]
 
 
-def sample_rows(snapshot: Snapshot, limits: Limits) -> Json:
+def sample_rows(snapshot: Snapshot, limits: Limits, offset: int | None = None) -> Json:
+    """The first rows, or with an `offset` that page of them and their total."""
     check_readable(snapshot.name, snapshot.protocol)
-    files, found = [], 0
+    start, files, passed, found = offset or 0, [], 0, 0
     for file in snapshot.files:
-        if found > limits.rows:
+        if found > start + limits.rows:
             break
-        files.append(file)
         found += stored_rows(snapshot.log, file) - file.dead_rows
+        if found > start:
+            files.append(file)
+        else:
+            passed = found
     source = reader(snapshot, list(snapshot.metadata.columns)[: limits.columns])
-    rows = source.scan(files).head(limits.rows).collect()
-    is_whole = found <= limits.rows
+    rows = source.scan(files).slice(start - passed, limits.rows).collect()
+    is_whole = not start and found <= limits.rows
     # A rewritten file moves its rows to the end, which would look like a change.
-    return _grid(_sorted(rows) if is_whole else rows) | {"isWhole": is_whole}
+    sample = _grid(_sorted(rows) if is_whole else rows) | {"isWhole": is_whole}
+    if offset is None:
+        return sample
+    total = sum(stored_rows(snapshot.log, file) - file.dead_rows for file in snapshot.files)
+    return sample | {"total": total, "pageSize": limits.rows}
 
 
-def sample_changes(snapshot: Snapshot, commit: Commit, limits: Limits) -> Json:
+def sample_changes(
+    snapshot: Snapshot, commit: Commit, limits: Limits, offset: int | None = None
+) -> Json:
+    """The first changes, or with an `offset` that page of them and their total."""
+
+    def page(rows: pl.LazyFrame, total: int) -> Json:
+        grid = _grid(rows.slice(offset or 0, limits.rows).collect())
+        return grid if offset is None else grid | {"total": total, "pageSize": limits.rows}
+
     check_readable(snapshot.name, snapshot.protocol)
     columns = list(snapshot.metadata.columns)
     is_recorded = bool(commit.of_kind("cdc"))
     changes = Changes(snapshot, commit.version, commit.version)
     file_count = sum(len(commit.of_kind(kind)) for kind in _FILE_ACTIONS)
-    if file_count > _SMALL_FILES:
+    if is_cut := offset is None and file_count > _SMALL_FILES:
         changes = _FirstFiles(snapshot, commit.version, commit.version)
     read = changes.commits[0]
     if changes.missing_file(read):
         return {"isVacuumed": True}
     if not changes.only_adds:
         changes.check()  # Removed rows may be of a type that the commit changed.
-    if file_count > _SMALL_FILES or changes.size() > _SMALL_ROWS:
+    if is_cut or changes.size() > _SMALL_ROWS:
         shown = columns[: limits.columns]
         rows = changes.scan(shown).select(CHANGE_TYPE, *map(pl.col, shown))
-        sample = _grid(rows.head(limits.rows).collect())
+        sample = page(rows, changes.size())
         return sample | {"source": "feed" if is_recorded else "files", "counts": None}
     if is_recorded or changes.only_adds:
         found = changes.scan().select(*columns, CHANGE_TYPE).collect()
@@ -64,8 +80,10 @@ def sample_changes(snapshot: Snapshot, commit: Commit, limits: Limits) -> Json:
         found = pl.concat(it.with_columns(pl.lit(kind).alias(CHANGE_TYPE)) for it, kind in sides)
     counts = dict(found[CHANGE_TYPE].value_counts().iter_rows())
     rank = pl.col(CHANGE_TYPE).replace_strict(_ORDER, range(len(_ORDER)), default=len(_ORDER))
-    first = _sorted(found.sort(rank, maintain_order=True)).head(limits.rows)
-    return _grid(first.select(CHANGE_TYPE, *columns[: limits.columns])) | {
+    # Netting leaves rows in any order, and each page is read by itself.
+    flat = [name for name, dtype in found.schema.items() if not dtype.is_nested()]
+    ordered = _sorted(found.sort(rank, *flat, maintain_order=True)).lazy()
+    return page(ordered.select(CHANGE_TYPE, *columns[: limits.columns]), found.height) | {
         "source": "feed" if is_recorded else "net",
         "counts": [[kind, counts[kind]] for kind in _ORDER if kind in counts],
     }

@@ -28,15 +28,24 @@ def describe_table(log: Log, limits: Limits, most_bytes: int = PAGE_BYTES) -> Js
     return named | or_fault(log.name, partial(_fitted, log, limits, most_bytes))
 
 
-def _fitted(log: Log, limits: Limits, most_bytes: int) -> Json:
-    past = replay(PinnedLog(log.name, log.store))
-    upkeep = {
+def describe_upkeep(past: Replay, most_files: int) -> Json:
+    return {
         "vacuums": [
-            or_fault(log.name, partial(describe_vacuum, past, retain, limits.vacuumed_files))
+            or_fault(past.log.name, partial(describe_vacuum, past, retain, most_files))
             for retain in (None, timedelta(0))
         ],
-        "consumers": or_fault(log.name, partial(describe_consumers, past)),
+        "consumers": or_fault(past.log.name, partial(describe_consumers, past)),
     }
+
+
+def describe_files(past: Replay, lives: Sequence[Life]) -> list[Json]:
+    numbers = {path: n for n, path in enumerate(dict.fromkeys(it.file.path for it in past.lives))}
+    return [_describe_file(past.log, it, numbers[it.file.path] + 1) for it in lives]
+
+
+def _fitted(log: Log, limits: Limits, most_bytes: int) -> Json:
+    past = replay(PinnedLog(log.name, log.store))
+    upkeep = describe_upkeep(past, limits.vacuumed_files)
     while len(encoded(table := _described(past, limits) | upkeep)) > most_bytes:
         if limits == (limits := lower_limits(limits, table, most_bytes)):
             raise DeclarationError(
@@ -57,10 +66,7 @@ def _described(past: Replay, limits: Limits) -> Json:
     ranges, filters = describe_ranges(steps, lives, limits.columns)
     definitions = {it: index for index, it in enumerate(filters)}
     readable = past.whole_versions(past.log.has)
-    numbers = {path: n for n, path in enumerate(dict.fromkeys(it.file.path for it in past.lives))}
-    return {
-        "oldest": past.steps[0].version,
-        "damage": past.damage and log_text(past.damage),
+    return past.extent() | {
         "readable": readable,
         "versions": [
             describe_version(past.log, step)
@@ -71,7 +77,7 @@ def _described(past: Replay, limits: Limits) -> Json:
         "definitions": [
             describe_definition(it, limits.columns) | {"filters": filters[it]} for it in definitions
         ],
-        "files": [_describe_file(past.log, it, numbers[it.file.path] + 1) for it in lives],
+        "files": describe_files(past, lives),
         "ranges": ranges,
         "leftOut": list(_left_out(past, steps, len(in_view), len(lives), limits)),
     }

@@ -1,0 +1,122 @@
+"""The landed files behind a version: which deliveries its refresh took, and their rows of a key."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import polars as pl
+
+from lakehouse_assets.delta.log.files import Log
+from lakehouse_assets.delta.log.snapshot import Snapshot, load_snapshot
+from lakehouse_assets.delta.protocol.actions import Json
+from lakehouse_assets.delta.scan.scanning import reader
+from lakehouse_assets.delta.scan.skipping import files_matching
+from lakehouse_assets.delta.state.consumers import find_consumer
+from lakehouse_assets.errors import HistoryError
+from lakehouse_assets.explorer.table.erased import check_not_erased
+from lakehouse_assets.explorer.text import log_text
+from lakehouse_assets.explorer.trace.images import Image, images
+from lakehouse_assets.explorer.trace.keys import with_keys
+from lakehouse_assets.explorer.trace.states import state_at
+from lakehouse_assets.refresh.streaming.inputs.new_rows import is_unseen
+from lakehouse_assets.state.inputs import Cursor, Deliveries
+from lakehouse_assets.state.tables import BronzeState, StreamingState, TableState
+
+MOST_LISTED = 1_000
+_PLACE = ("_file", "_row", "_topic", "_partition", "_offset", "_delivery")
+
+
+@dataclass(frozen=True)
+class _Taken:
+    """The deliveries of a bronze table that are among `after` and not among `before`."""
+
+    bronze: Snapshot
+    before: Deliveries
+    after: Deliveries
+
+
+def origins(table: Snapshot, keys: pl.DataFrame, added: pl.DataFrame | None) -> Json:
+    """`added` has the key's new rows, unless they are gone."""
+    commit = table.commit
+    if commit is None or commit.operation != "REFRESH":
+        return {"isRefresh": False}
+    taken = _taken(table.log, table.version - 1, table.version)
+    distinct = {(it.bronze.name, it.before, it.after): it for it in taken}.values()
+    sources = [_describe(it, keys, added) for it in distinct if it.before != it.after]
+    is_rebuild = commit.parameters.get("mode") == "rebuild"
+    return {
+        "isRefresh": True,
+        "rebuilt": log_text(commit.parameters.get("reason", "")) if is_rebuild else None,
+        "sources": [it for it in sources if it["rows"] or it["files"]],
+    }
+
+
+def _taken(log: Log, after: int, version: int) -> Iterator[_Taken]:
+    """What reached a table from bronze in the versions after `after`, up to `version`."""
+    before, now = _state(log, after), _state(log, version)
+    if isinstance(now, BronzeState):
+        seen = before.last_delivery if isinstance(before, BronzeState) else 0
+        yield _Taken(load_snapshot(log), Deliveries(last=seen), Deliveries(last=now.last_delivery))
+    elif isinstance(now, StreamingState) and now.deliveries:
+        is_reset = log.commit(version).parameters.get("mode") == "rebuild"
+        earlier = before.deliveries if isinstance(before, StreamingState) and not is_reset else None
+        yield _Taken(_input(log, now.input), earlier or Deliveries(), now.deliveries)
+    else:
+        read = {it.id: it.version for it in before.cursors}
+        for cursor in now.cursors:
+            if cursor.version > (start_version := read.get(cursor.id, -1)):
+                yield from _taken(_input(log, cursor).log, start_version, cursor.version)
+
+
+def _state(log: Log, version: int) -> TableState:
+    if (state := state_at(log, version)) is None:
+        raise HistoryError(
+            f"{log.name} no longer records what it had read at version {version}: that was "
+            "vacuumed, or has left the log."
+        )
+    return state
+
+
+def _input(log: Log, cursor: Cursor) -> Snapshot:
+    if (found := find_consumer(log, cursor.uri or cursor.name)) is None:
+        raise HistoryError(f"{cursor.name} is gone, or lies in another bucket.")
+    if found.metadata.id != cursor.id:
+        raise HistoryError(f"{cursor.name} has been made anew since {log.name} read it.")
+    return found
+
+
+def _describe(taken: _Taken, keys: pl.DataFrame, added: pl.DataFrame | None) -> Json:
+    """From bronze as it is now, which outlasts a vacuum and has lost what was erased."""
+    bronze, schema = taken.bronze, taken.bronze.metadata.schema
+    check_not_erased(bronze.log, bronze.version)
+    is_taken = is_unseen(taken.before) & ~is_unseen(taken.after)
+    is_near = pl.col("_delivery").is_between(0, taken.after.last) & is_unseen(taken.before)
+    rows = reader(bronze).scan(files_matching(bronze.metadata, bronze.files, is_near))
+    rows, place = rows.filter(is_taken), [name for name in _PLACE if name in schema]
+    described = {"table": log_text(bronze.name), "hasKey": {*keys.columns} <= {*schema}}
+    if described["hasKey"]:
+        order = [name for name in ("_delivery", "_row", "_partition", "_offset") if name in schema]
+        found = with_keys(rows, keys).sort(order).collect()
+        if found.height:
+            listed = _describe_rows(found.head(MOST_LISTED), place, added)
+            return described | {"rows": listed, "files": [], "count": found.height}
+    files = rows.select(name for name in place if name in ("_file", "_delivery")).unique()
+    deliveries = files.sort("_delivery").collect()
+    listed = [_place(row, place) for row in images(deliveries.head(MOST_LISTED))]
+    return described | {"rows": [], "files": listed, "count": deliveries.height}
+
+
+def _describe_rows(found: pl.DataFrame, place: list[str], added: pl.DataFrame | None) -> list[Json]:
+    """Each row's place, and the columns in which it differs from the new row that is most alike."""
+    shared = [] if added is None else [name for name in added.columns if name in found.columns]
+    new = [] if added is None or added.height > MOST_LISTED else images(added[shared])
+
+    def differing(row: Image) -> list[str] | None:
+        own = frozenset(cell for cell in row if cell.column in shared)
+        names = min(({cell.column for cell in own ^ it} for it in new), key=len, default=None)
+        return None if names is None else [name for name in shared if name in names]
+
+    return [{"place": _place(row, place), "differs": differing(row)} for row in images(found)]
+
+
+def _place(row: Image, names: list[str]) -> Json:
+    return {cell.column[1:]: log_text(cell.text) for cell in row if cell.column in names}
