@@ -51,6 +51,15 @@ class Dataset:
     owners: tuple[str, ...] = ()
     tags: Mapping[str, str] = field(default_factory=dict)
     freshness: Any = None
+    descriptions: Mapping[str, str] = field(default_factory=dict)
+    group_name: str | None = None
+    deps: tuple[Any, ...] = ()
+    metadata: Mapping[str, Any] = field(default_factory=dict)
+    kinds: frozenset[str] | None = None
+    automation_condition: Any = None
+    retry_policy: Any = None
+    pool: str | None = None
+    op_tags: Mapping[str, Any] = field(default_factory=dict)
     declared_at: tuple[str, int] | None = None
     """The file and line of the declaration."""
 

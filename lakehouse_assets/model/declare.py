@@ -3,7 +3,7 @@
 import inspect
 import os
 import traceback
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, TypedDict, Unpack, get_args
 
@@ -33,6 +33,17 @@ class TableOptions(TypedDict, total=False):
     tags: Mapping[str, str]
     freshness: Any
     """A `timedelta`, or a `dagster.FreshnessPolicy`."""
+    descriptions: Mapping[str, str]
+    """The columns' comments."""
+    # The rest mean what they mean on `@dagster.asset`.
+    group_name: str | None
+    deps: Iterable[Any]
+    metadata: Mapping[str, Any]
+    kinds: str | Collection[str] | None
+    automation_condition: Any
+    retry_policy: Any
+    pool: str | None
+    op_tags: Mapping[str, Any]
 
 
 class FunctionOptions(TableOptions, total=False):
@@ -148,7 +159,7 @@ def _decorator(
 
 
 def _shared(name: str, layer: Layer, options: TableOptions) -> dict[str, Any]:
-    for option in ("properties", "tags"):
+    for option in ("properties", "tags", "descriptions", "metadata", "op_tags"):
         if not isinstance(options.get(option) or {}, Mapping):
             raise DeclarationError(f"{name}: {option} takes a dict of names and values.")
     properties = check_dataset_properties(name, options.get("properties") or {})
@@ -183,6 +194,41 @@ def _shared(name: str, layer: Layer, options: TableOptions) -> dict[str, Any]:
         "properties": MappingProxyType(properties),
         "owners": (owners,) if isinstance(owners, str) else tuple(owners),
         "tags": MappingProxyType(dict(options.get("tags") or {})),
+        "descriptions": _descriptions(name, options.get("descriptions") or {}),
+        **_asset_options(name, options),
+    }
+
+
+def _descriptions(name: str, given: Mapping[str, str]) -> Mapping[str, str]:
+    for column, text in given.items():
+        if not (isinstance(column, str) and isinstance(text, str)):
+            raise DeclarationError(
+                f"{name}: descriptions has {column!r}: {text!r}. Give a column's name and its "
+                'description as text, as in {"amount": "In cents."}.'
+            )
+    if len({column.lower() for column in given}) < len(given):
+        raise DeclarationError(
+            f"{name}: descriptions names a column twice, since Delta ignores case: {list(given)}."
+        )
+    return MappingProxyType(dict(given))
+
+
+def _asset_options(name: str, options: TableOptions) -> dict[str, Any]:
+    """The options that only Dagster reads. It checks their values when it loads them."""
+    deps, kinds = options.get("deps") or (), options.get("kinds")
+    if isinstance(deps, str) or not isinstance(deps, Iterable) or hasattr(deps, "_fields"):
+        raise DeclarationError(f"{name}: deps takes a list, as in deps=[an_asset].")
+    if kinds is not None and not isinstance(kinds, Iterable):
+        raise DeclarationError(f'{name}: kinds takes a set of names, as in kinds={{"s3"}}.')
+    if kinds is not None:
+        kinds = frozenset([kinds] if isinstance(kinds, str) else kinds)
+    plain = ("group_name", "automation_condition", "retry_policy", "pool")
+    return {
+        "deps": tuple(deps),
+        "kinds": kinds,
+        "metadata": MappingProxyType(dict(options.get("metadata") or {})),
+        "op_tags": MappingProxyType(dict(options.get("op_tags") or {})),
+        **{option: options.get(option) for option in plain},
     }
 
 

@@ -16,6 +16,7 @@ from lakehouse_assets.delta.failures import explained, summary
 from lakehouse_assets.delta.log.files import Log
 from lakehouse_assets.delta.log.snapshot import Snapshot, find_snapshot, load_snapshot
 from lakehouse_assets.delta.optimize.auto_compaction import auto_compact
+from lakehouse_assets.delta.protocol.comments import unknown_columns
 from lakehouse_assets.delta.transaction.rearranging import sync_iceberg
 from lakehouse_assets.errors import (
     ConflictError,
@@ -120,10 +121,29 @@ class Runner:
         if done.snapshot and done.rows_added and not unfinished_erasure(done.snapshot):
             step.warnings += [] if erased else auto_compact(done.snapshot)
         step.warnings += retyping.warnings if retyping else []
+        step.warnings += _misdescribed(dataset, done.snapshot) if done.snapshot else []
         done = replace(done, decision=with_retyping(done.decision, retyping))
         for warning in step.warnings:
             _logger.warning(warning)
         return _report(step, done, time.perf_counter() - started)
+
+    def pass_over(self, dataset: Dataset) -> bool:
+        """Whether a refresh would skip the table. If so, do the little that it would do."""
+        with blamed_on(dataset):
+            target = self.target(dataset)
+            check_not_erasing(target.snapshot)
+            try:
+                inputs = self._inputs(dataset)
+            except _AwaitedError:
+                return False
+            step = self._step(target, inputs, None, False)
+            if step.decision.mode != "skip" or pending_retyping(target, inputs):
+                return False
+            if batch_of(target) and Quarantine.of(target).is_behind:
+                return False
+            if snapshot := self._carry_out(target, step, inputs, is_erasing=False).snapshot:
+                sync_iceberg(snapshot)
+            return True
 
     def publish_quarantine(self, dataset: Dataset, before: Snapshot | None) -> Report:
         """Publish the pending batch, and report the quarantine table's commits since `before`."""
@@ -267,6 +287,13 @@ class Runner:
             versions = [it.consumed if is_skip else it.snapshot.version for it in step.inputs]
             step.warnings += record_reads(target, done.snapshot, inputs, versions)
         return done
+
+
+def _misdescribed(dataset: Dataset, table: Snapshot) -> list[str]:
+    return [
+        f'{dataset.name}: descriptions names "{column}", and the table has no such column.'
+        for column in unknown_columns(table.metadata, dataset.descriptions)
+    ]
 
 
 def _waiting(target: Target, awaited: _AwaitedError) -> Report:

@@ -85,6 +85,7 @@ class Staging(ExitStack):
         )
         schema = pl.Schema({name: with_typed_parts(it) for name, it in rows.schema.items()})
         self._begun(schema).add_columns(schema)
+        self.transaction.metadata = self.target.described(self.transaction.metadata)
         if rows.schema != self.transaction.metadata.schema:
             self._widen_for(rows)
             rows = widened(self.target.name, rows, self.transaction.metadata.schema)

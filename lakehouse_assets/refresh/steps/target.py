@@ -8,7 +8,7 @@ from typing import Any
 from lakehouse_assets.delta.features.constraints import check_rows, conditions
 from lakehouse_assets.delta.log.files import Log
 from lakehouse_assets.delta.log.snapshot import Snapshot
-from lakehouse_assets.delta.protocol.comments import with_comments_of
+from lakehouse_assets.delta.protocol.comments import with_comments_of, with_descriptions
 from lakehouse_assets.delta.protocol.metadata import Metadata
 from lakehouse_assets.delta.scan.scanning import scan
 from lakehouse_assets.delta.state.files import MissingStateError, Standing, standing
@@ -74,14 +74,18 @@ class Target:
         return wanted
 
     def sync_properties(self) -> Snapshot | None:
-        """Commit the declared properties and clustering, if the table has others."""
+        """Commit the declared properties, comments and clustering, if the table has others."""
         if (now := self.snapshot) is None:
             return None
         has_properties = self.properties.items() <= now.metadata.properties.items()
-        if has_properties and now.cluster_by == self.dataset.cluster_by:
+        has_comments = self.described(now.metadata) == now.metadata
+        if has_properties and has_comments and now.cluster_by == self.dataset.cluster_by:
             return now
         with self.extending({}) as transaction:
             return transaction.commit("SET TBLPROPERTIES")
+
+    def described(self, metadata: Metadata) -> Metadata:
+        return with_descriptions(metadata, self.dataset.descriptions)
 
     @property
     def has_other_partitioning(self) -> bool:
@@ -101,6 +105,7 @@ class Target:
             else:
                 reshaped = metadata.with_schema(schema, self.dataset.partition_by)
                 wanted = with_comments_of(metadata, reshaped)
+        wanted = self.described(wanted)
         return self._clustered(Transaction(self.log, self.snapshot, wanted, order_by=order_by))
 
     def extending(self, schema: Mapping[str, Any], order_by: Sequence[str] = ()) -> Transaction:
@@ -111,7 +116,7 @@ class Target:
         if conditions(metadata) != conditions(self.snapshot.metadata):
             for rows in batches(scan(self.snapshot)):
                 check_rows(metadata, rows)
-        metadata = metadata.with_added_columns(schema)
+        metadata = self.described(metadata.with_added_columns(schema))
         return self._clustered(
             Transaction(self.log, self.snapshot, metadata, order_by=order_by, may_rewrite=True)
         )
