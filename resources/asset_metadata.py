@@ -9,6 +9,7 @@ import dagster as dg
 import polars as pl
 
 from lakehouse_assets.delta.log.snapshot import Snapshot
+from lakehouse_assets.delta.protocol.schema import Column
 from lakehouse_assets.delta.scan.scanning import reader
 from lakehouse_assets.delta.state.expiry_note import last_data_version
 from lakehouse_assets.explorer.text import log_text
@@ -48,9 +49,9 @@ def table_metadata(
 ) -> dict[str, Any]:
     traced = lineage or {}
     columns = [
-        # Only Dagster+ draws column lineage, so it is in the column's description too.
-        dg.TableColumn(name, _type(dtype), _made_from(traced.get(name, ())))
-        for name, dtype in snapshot.metadata.schema.items()
+        # Only Dagster+ draws column lineage, so it describes a column that has no comment.
+        dg.TableColumn(name, _type(it.dtype), _comment(it) or _made_from(traced.get(name, ())))
+        for name, it in snapshot.metadata.columns.items()
     ]
     sources = {
         name: [dg.TableColumnDep(dg.AssetKey(table.split(".")), own) for table, own in origins]
@@ -87,6 +88,10 @@ def _preview(snapshot: Snapshot) -> dg.TableMetadataValue | str | None:
         newest = reader(snapshot).scan(snapshot.files[-1:]).head(_PREVIEW_ROWS).collect()
         return as_table(tuple(as_text(newest))) if newest.height else None
     return "The newest file could not be read."
+
+
+def _comment(column: Column) -> str | None:
+    return (column.field.get("metadata") or {}).get("comment")
 
 
 def _made_from(origins: Sequence[tuple[str, str]]) -> str | None:

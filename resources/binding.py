@@ -1,6 +1,8 @@
 """The keys of our Dagster resources, and opening the lakehouse that they describe."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from types import SimpleNamespace
 from typing import Any
 
 from lakehouse_assets.maintenance.tables import OwnTable, own_tables
@@ -14,13 +16,41 @@ RETENTION_KEY = "lakehouse_retention"
 SPARK_KEY = "lakehouse_spark"
 PROJECT_KEY = "lakehouse_project"
 SHOW_VALUES_KEY = "lakehouse_show_values"
+IO_KEY = "lakehouse_io"
+DATASETS_KEY = "lakehouse_datasets"
 
 REQUIRED = frozenset({STORAGE_KEY, RETENTION_KEY, PROJECT_KEY, SHOW_VALUES_KEY})
 """The resources of every step and sensor. Only a table that runs on Spark requires that one."""
 
 
+@dataclass(frozen=True)
+class Binding:
+    """The names of one set of definitions: `lakehouse_sales_refresh` if its name is "sales"."""
+
+    name: str | None = None
+
+    def named(self, plain: str) -> str:
+        """The name of the job, op, sensor or resource that is `plain` in a set with no name."""
+        return plain.replace("lakehouse", f"lakehouse_{self.name}", 1) if self.name else plain
+
+    @property
+    def required(self) -> set[str]:
+        return set(map(self.named, REQUIRED))
+
+    def of(self, resources: Any) -> Any:
+        """The set's own among a context's resources, under their plain keys."""
+        keys = {plain: self.named(plain) for plain in (*REQUIRED, SPARK_KEY)}
+        return SimpleNamespace(
+            **{
+                plain: getattr(resources, it)
+                for plain, it in keys.items()
+                if hasattr(resources, it)
+            }
+        )
+
+
 def open_runner(resources: Any) -> Runner:
-    """A runner for the resources of a step's or a sensor's context."""
+    """A runner for the resources that `Binding.of` gives."""
     storage = getattr(resources, STORAGE_KEY)
     return Runner(
         storage.root,

@@ -23,15 +23,15 @@ from lakehouse_assets.model.declare import external
 from lakehouse_assets.model.locations import is_url
 from lakehouse_assets.model.properties import CHANGE_FEED
 from lakehouse_assets.resources.binding import (
+    IO_KEY,
     PROJECT_KEY,
-    REQUIRED,
     RETENTION_KEY,
     STORAGE_KEY,
+    Binding,
     resolved_options,
 )
 from lakehouse_assets.resources.hiding import Redactor
 
-IO_KEY = "lakehouse_io"
 _PARTITION_COLUMN = "partition_column"
 
 
@@ -96,13 +96,15 @@ class _TableIOManager(dg.IOManager):
         return self._declared.get(named.name, named)
 
 
-def build_io_manager(datasets: Sequence[Dataset]) -> dg.IOManagerDefinition:
+def build_io_manager(binding: Binding, elsewhere: Sequence[Dataset]) -> dg.IOManagerDefinition:
+    """`elsewhere` has the external tables that do not lie where their names say."""
+
     @dg.io_manager(
-        required_resource_keys=set(REQUIRED),
+        required_resource_keys=binding.required,
         description="Gives assets the lakehouse's tables as Polars frames, and stores theirs.",
     )
     def tables(context: dg.InitResourceContext) -> _TableIOManager:
-        return _TableIOManager(context.resources, datasets)
+        return _TableIOManager(binding.of(context.resources), elsewhere)
 
     return tables
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from time import time
+from typing import Any
 
 import dagster as dg
 
@@ -12,7 +13,7 @@ from lakehouse_assets.maintenance.health import URGENT, diagnose
 from lakehouse_assets.maintenance.tables import OwnTable
 from lakehouse_assets.model.dataset import Dataset
 from lakehouse_assets.resources.asset_metadata import best_effort
-from lakehouse_assets.resources.binding import open_tables
+from lakehouse_assets.resources.binding import Binding, open_tables
 from lakehouse_assets.schedules.health import evaluation, health_result
 from lakehouse_assets.schedules.history import unfinished_runs
 from lakehouse_assets.schedules.jobs.maintenance import COMPACT_OP
@@ -21,11 +22,15 @@ from lakehouse_assets.schedules.sensors import build_sensor
 INTERVAL_SECONDS = 60
 
 
-def build_compaction_sensor(datasets: Sequence[Dataset], job_name: str) -> dg.SensorDefinition:
-    def tick(context: dg.SensorEvaluationContext) -> dg.SensorResult:
+def build_compaction_sensor(
+    binding: Binding, datasets: Sequence[Dataset], job_name: str
+) -> dg.SensorDefinition:
+    def tick(
+        context: dg.SensorEvaluationContext, resources: Any, own: Sequence[Dataset]
+    ) -> dg.SensorResult:
         if any(run.job_name == job_name for run in unfinished_runs(context.instance, time())):
             return dg.SensorResult(skip_reason="A compaction is under way.")
-        tables = open_tables(context.resources, datasets)
+        tables = open_tables(resources, own)
         found = dict(_examined(context, tables))
         # Health also changes between refreshes: by a compaction, or as a consumer falls behind.
         ailing = (context.cursor or "").split()
@@ -33,10 +38,11 @@ def build_compaction_sensor(datasets: Sequence[Dataset], job_name: str) -> dg.Se
             evaluation(it) for table, it in found.items() if it.passed == (table.name in ailing)
         ]
         due = [table for table, it in found.items() if not it.passed and _is_due(table)]
+        config = {"tables": [it.name for it in due]}
         request = dg.RunRequest(
             # A compaction that fails is tried again when a table changes, or by the schedule.
             run_key=digest_of([(it.metadata.id, it.version) for it in due]),
-            run_config={"ops": {COMPACT_OP: {"config": {"tables": [it.name for it in due]}}}},
+            run_config={"ops": {binding.named(COMPACT_OP): {"config": config}}},
         )
         return dg.SensorResult(
             run_requests=[request] if due else None,
@@ -48,7 +54,9 @@ def build_compaction_sensor(datasets: Sequence[Dataset], job_name: str) -> dg.Se
         )
 
     description = "Compacts a table once it has too many small files or dead rows."
-    return build_sensor("lakehouse_health", description, job_name, tick, INTERVAL_SECONDS)
+    return build_sensor(
+        binding, datasets, "lakehouse_health", description, job_name, tick, INTERVAL_SECONDS
+    )
 
 
 def _is_due(table: Snapshot) -> bool:

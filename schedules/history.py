@@ -31,8 +31,25 @@ def landing_key(bronze: str) -> dg.AssetKey:
     return dg.AssetKey(["landing", *bronze.split(".")])
 
 
+def has_landing(dataset: Dataset) -> bool:
+    """Whether its source is an asset. A condition would wait for ever if no sensor updated that."""
+    return dataset.source is not None and dataset.automation_condition is None
+
+
+def parents(dataset: Dataset) -> list[dg.AssetDep]:
+    """The dataset's source or inputs, and its `deps`."""
+    read = [landing_key(dataset.name)] if has_landing(dataset) else dataset.inputs
+    found: dict[dg.AssetKey, dg.AssetDep] = {}
+    for given in (*read, *dataset.deps):
+        dep = asset_key(given.name) if isinstance(given, Dataset) else given
+        found |= {it.asset_key: it for it in dg.AssetSpec(asset_key(dataset.name), deps=[dep]).deps}
+    return list(found.values())
+
+
 def parent_keys(dataset: Dataset) -> list[dg.AssetKey]:
-    if dataset.source:
+    if dataset.deps:
+        return [it.asset_key for it in parents(dataset)]
+    if has_landing(dataset):
         return [landing_key(dataset.name)]
     return [*map(asset_key, dict.fromkeys(each.name for each in dataset.inputs))]
 

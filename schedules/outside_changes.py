@@ -16,7 +16,6 @@ from lakehouse_assets.resources.asset_metadata import (
     data_version,
     table_metadata,
 )
-from lakehouse_assets.resources.hiding import Redactor
 from lakehouse_assets.schedules.history import asset_key, landing_key, parent_keys
 
 _CODE_VERSION_TAG = "dagster/code_version"
@@ -41,17 +40,20 @@ def outside_writes(
     datasets: Sequence[Dataset],
     code_versions: Mapping[dg.AssetKey, str | None],
     passed_over: Collection[str],
+    *,
+    shows_values: bool,
 ) -> Iterator[dg.AssetMaterialization]:
     """Events for new versions of external tables, and for tables refreshed outside Dagster.
 
     The tables in `passed_over` are skipped, since a run will report them.
     """
-    shows_values = Redactor(context.resources).shows_values
     own = [each for it in datasets for each in _with_parents(it)]
     names = {table.name for table, _ in own}
     sources = {each.name: each for it in datasets for each in it.inputs if each.name not in names}
     keys = {it for table, parents in own for it in (asset_key(table.name), *parents)}
     known = _latest(context.instance, keys)
+    for key in {it for table in datasets if table.deps for it in parent_keys(table)} - known.keys():
+        known |= _observed(context.instance, key)
     idle = [each for it in datasets if it.name not in passed_over for each in _with_parents(it)]
     for table, parents in [*((it, []) for it in sources.values()), *idle]:
         last = known.get(key := asset_key(table.name))

@@ -14,6 +14,7 @@ from lakehouse_assets.schedules.blocking_checks import Checks, Gate
 from lakehouse_assets.schedules.choice import Attempt, choose, with_unreachable
 from lakehouse_assets.schedules.history import (
     asset_key,
+    has_landing,
     last_failure,
     running_tables,
     unfinished_runs,
@@ -30,6 +31,7 @@ def tick(
     job_name: str,
     *,
     is_landing: bool,
+    shows_values: bool,
 ) -> dg.SensorResult:
     watched = {it for it in datasets if (it.kind == "bronze") == is_landing}
     now, instance = time(), context.instance
@@ -69,10 +71,17 @@ def tick(
             retries += [gate.check] if is_due else []
     cursor = json.dumps({**attempts, **choice.attempts})
     if is_landing:
-        events = list(arrivals(instance, stale))
+        landed = {
+            it.name: stale[it.name] for it in datasets if it.name in stale and has_landing(it)
+        }
+        events = list(arrivals(instance, landed))
     else:
         busy = {*running, *stale, *choice.tables, *choice.held}
-        events = list(outside_writes(context, runner, datasets, code_versions, busy))
+        events = list(
+            outside_writes(
+                context, runner, datasets, code_versions, busy, shows_values=shows_values
+            )
+        )
     if not choice.tables and not retries:
         why = _skip_reason(gates, choice.held, running)
         return dg.SensorResult(skip_reason=why, cursor=cursor, asset_events=[*events])

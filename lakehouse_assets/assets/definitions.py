@@ -1,24 +1,19 @@
 """A pipeline as a Dagster code location."""
 
+import re
 import warnings
 from collections.abc import Sequence
 from typing import Any
 
 import dagster as dg
 
-from lakehouse_assets.assets.specs import landing_spec
-from lakehouse_assets.assets.table import build_asset, check_names
+from lakehouse_assets.assets.served import Settings
+from lakehouse_assets.assets.sharing import serve
+from lakehouse_assets.assets.table import check_names
 from lakehouse_assets.errors import DeclarationError
 from lakehouse_assets.model.dataset import Dataset
 from lakehouse_assets.model.pipeline import Declared, gather
-from lakehouse_assets.resources.binding import (
-    PROJECT_KEY,
-    RETENTION_KEY,
-    SHOW_VALUES_KEY,
-    SPARK_KEY,
-    STORAGE_KEY,
-)
-from lakehouse_assets.resources.io import IO_KEY, build_io_manager
+from lakehouse_assets.resources.binding import DATASETS_KEY, Binding
 from lakehouse_assets.resources.retention import Retention
 from lakehouse_assets.resources.spark import Spark
 from lakehouse_assets.resources.storage import Storage
@@ -31,11 +26,13 @@ from lakehouse_assets.schedules.jobs.verifying import VERIFY, verify_checks
 from lakehouse_assets.schedules.sensors import build_sensors
 
 REFRESH_JOB = "lakehouse_refresh"
-DATASETS_KEY = "lakehouse_datasets"
 
 
 def build_definitions(
     *datasets: Declared,
+    name: str | None = None,
+    sensors: bool = True,
+    schedules: bool = True,
     storage: Storage | None = None,
     retention: Retention | None = None,
     spark: Spark | None = None,
@@ -46,17 +43,27 @@ def build_definitions(
     verify_cron: str = "0 4 * * *",
     timezone: str = "UTC",
 ) -> dg.Definitions:
-    """Give the datasets' assets, jobs, sensors, schedules and resources, to merge with your own."""
+    """Give the datasets' assets, jobs, sensors, schedules and resources, to merge with your own.
+
+    Definitions with different names merge, also when they share upstream datasets.
+    """
+    if name is not None and not (isinstance(name, str) and re.fullmatch(r"\w+", name, re.ASCII)):
+        raise DeclarationError(
+            f"lh.build_definitions: name is {name!r}. Give letters, digits and underscores, such "
+            'as "sales".'
+        )
     for given, kind in ((storage, Storage), (retention, Retention), (spark, Spark)):
         if given is not None and not isinstance(given, kind):
             raise DeclarationError(
                 f"lh.build_definitions: {kind.__name__.lower()} takes lh.{kind.__name__}(...), "
                 f"not a {type(given).__name__}."
             )
-    if not isinstance(show_values, bool):
-        raise DeclarationError(
-            f"lh.build_definitions: show_values is {show_values!r}. Give True or False."
-        )
+    switches = {"sensors": sensors, "schedules": schedules, "show_values": show_values}
+    for option, value in switches.items():
+        if not isinstance(value, bool):
+            raise DeclarationError(
+                f"lh.build_definitions: {option} is {value!r}. Give True or False."
+            )
     if project is not None and not (isinstance(project, str) and project.strip()):
         raise DeclarationError(
             f'lh.build_definitions: project is {project!r}. Give a name, such as "shop".'
@@ -70,10 +77,15 @@ def build_definitions(
             "Pass a bronze, silver or gold dataset."
         )
     check_names(tables)
-    assets = [build_asset(dataset) for dataset in tables]
+    binding = Binding(name)
+    settings = Settings(
+        storage or Storage(), retention or Retention(), spark or Spark(), project, show_values
+    )
+    served = serve(binding, settings, pipeline)
+    assets = [it.asset for it in served.built]
     code_versions = {key: it.get_asset_spec(key).code_version for it in assets for key in it.keys}
     job = dg.define_asset_job(
-        REFRESH_JOB,
+        binding.named(REFRESH_JOB),
         selection=(dg.AssetSelection.assets(*assets) | _input_checks(tables))
         - verify_checks(tables),
         description="Brings every table up to date with its files and inputs.",
@@ -82,34 +94,34 @@ def build_definitions(
         warnings.warn(
             f"lh.Retention: no layer or table here is named {', '.join(unused)}.", stacklevel=2
         )
-    compact, vacuum = build_compact_job(pipeline), build_vacuum_job(pipeline)
+    compact, vacuum = build_compact_job(binding, pipeline), build_vacuum_job(binding, pipeline)
+    restore, computed = build_restore_job(binding, pipeline), any(not it.source for it in tables)
     verify = dg.define_asset_job(
-        VERIFY,
+        binding.named(VERIFY),
         selection=verify_checks(tables),
         description="Compares a slice of each silver and gold table with a recomputation.",
     )
     scheduled: list[tuple[Any, str, str]] = [
         (compact, "compact_cron", compact_cron),
         (vacuum, "vacuum_cron", vacuum_cron),
-        *([(verify, "verify_cron", verify_cron)] if any(not it.source for it in tables) else []),
+        *([(verify, "verify_cron", verify_cron)] if computed else []),
     ]
+    # Built also when they are left out, so that a wrong cron line is found at once.
+    nightly = [build_schedule(*each, timezone) for each in scheduled]
+    watching = [
+        *build_sensors(binding, tables, code_versions, job.name),
+        build_compaction_sensor(binding, pipeline, compact.name),
+    ]
+    # A shared table keeps the resources of the definitions that built its asset first.
+    resources = [*(it.resources for it in served.built), served.resources]
     return dg.Definitions(
-        assets=[*assets, *(landing_spec(dataset) for dataset in tables if dataset.source)],
-        jobs=[job, *(it for it, _, _ in scheduled), build_restore_job(pipeline)],
-        sensors=[
-            *build_sensors(tables, code_versions, REFRESH_JOB),
-            build_compaction_sensor(pipeline, compact.name),
-        ],
-        schedules=[build_schedule(*each, timezone) for each in scheduled],
+        assets=[*assets, *(it.landing for it in served.built if it.landing)],
+        jobs=[job, compact, vacuum, *([verify] if computed else []), restore],
+        sensors=watching if sensors else [],
+        schedules=nightly if schedules else [],
         resources={
-            STORAGE_KEY: storage or Storage(),
-            RETENTION_KEY: retention or Retention(),
-            SPARK_KEY: spark or Spark(),
-            PROJECT_KEY: project,
-            SHOW_VALUES_KEY: show_values,
-            IO_KEY: build_io_manager(pipeline),
-            # A resource survives `Definitions.merge`, so the command can find the pipeline here.
-            DATASETS_KEY: pipeline,
+            **{key: it for each in resources for key, it in each.by_key.items()},
+            binding.named(DATASETS_KEY): served,
         },
     )
 

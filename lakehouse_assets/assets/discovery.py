@@ -1,43 +1,47 @@
 """Reading a pipeline back from a user's `Definitions`, for the command line."""
 
+from collections.abc import Collection, Sequence
 from types import ModuleType
 
 import dagster as dg
 
-from lakehouse_assets.assets.definitions import DATASETS_KEY
-from lakehouse_assets.model.dataset import Dataset
-from lakehouse_assets.model.locations import default_landing, default_root
-from lakehouse_assets.resources.binding import (
-    RETENTION_KEY,
-    SPARK_KEY,
-    STORAGE_KEY,
-    resolved_options,
-)
-from lakehouse_assets.resources.retention import Retention
-from lakehouse_assets.resources.spark import Spark
+from lakehouse_assets.assets.served import Served
+from lakehouse_assets.errors import DeclarationError
+from lakehouse_assets.model.locations import absolute, default_landing, default_root
+from lakehouse_assets.resources.storage import Storage
 
 
-def find_pipeline(module: ModuleType) -> tuple[dg.Definitions | None, tuple[Dataset, ...]]:
-    """The module's `defs` and their datasets, if they include those of `build_definitions`."""
+def find_pipeline(module: ModuleType) -> tuple[dg.Definitions | None, tuple[Served, ...]]:
+    """The module's `defs`, if they include any of `build_definitions`, and what those serve."""
     defs = getattr(module, "defs", None)
-    if isinstance(defs, dg.Definitions) and defs.resources and DATASETS_KEY in defs.resources:
-        return defs, defs.resources[DATASETS_KEY]
-    return None, ()
+    resources = defs.resources if isinstance(defs, dg.Definitions) else None
+    sets = tuple(it for it in (resources or {}).values() if isinstance(it, Served))
+    return defs if sets else None, sets
 
 
-def declared_settings(defs: dg.Definitions) -> tuple[dict[str, str] | None, Retention]:
-    """The pipeline's storage options, and its retention."""
-    resources = defs.resources or {}
-    return resolved_options(resources[STORAGE_KEY]), resources[RETENTION_KEY]
+def sets_meant(
+    sets: Sequence[Served], tables: Collection[str], root: str | None
+) -> tuple[Served, ...]:
+    """The sets that a command works on. They have the same settings, as it opens one lakehouse."""
+
+    def is_meant(served: Served) -> bool:
+        if tables:
+            return any(it.dataset.name in tables for it in served.built)
+        own = declared_locations(served.settings.storage).get("root") or default_root()
+        return root is not None and absolute(root) == absolute(own)
+
+    meant = [it for it in sets if is_meant(it)] or sets
+    if len(settings := {it.settings.identity for it in meant}) > 1:
+        names = ", ".join(it.resources.binding.name or "the one with no name" for it in meant)
+        raise DeclarationError(
+            f"The pipeline merges definitions whose settings differ ({names}), and a command works "
+            "with one storage, retention and project. Name tables of one, or pass its --root."
+        )
+    return tuple(it for it in sets if it.settings.identity in settings)
 
 
-def declared_spark(defs: dg.Definitions) -> Spark | None:
-    return (defs.resources or {}).get(SPARK_KEY)
-
-
-def declared_locations(defs: dg.Definitions) -> dict[str, str]:
+def declared_locations(storage: Storage) -> dict[str, str]:
     """The root and the landing folder, where the pipeline's `Storage` overrides the default."""
-    storage = (defs.resources or {})[STORAGE_KEY]
     declared = {}
     for option, default in (("root", default_root()), ("landing", default_landing())):
         given = getattr(storage, option)

@@ -1,7 +1,7 @@
 """The asset specs of a dataset's table, quarantine table and source."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
@@ -11,36 +11,46 @@ import dagster as dg
 from lakehouse_assets.errors import DeclarationError
 from lakehouse_assets.explorer.text import log_text
 from lakehouse_assets.model.dataset import Dataset
-from lakehouse_assets.resources.asset_metadata import code_span, code_version
-from lakehouse_assets.resources.io import IO_KEY
-from lakehouse_assets.schedules.history import asset_key, landing_key, parent_keys
+from lakehouse_assets.resources.asset_metadata import code_span
+from lakehouse_assets.resources.binding import IO_KEY, Binding
+from lakehouse_assets.schedules.history import asset_key, landing_key, parents
 
 
-def table_specs(dataset: Dataset) -> Iterator[dg.AssetSpec]:
+def table_specs(dataset: Dataset, binding: Binding, code: str | None) -> Iterator[dg.AssetSpec]:
     """The specs of the table and of its quarantine table."""
 
-    def spec(name: str, **own: Any) -> dg.AssetSpec:
+    def spec(name: str, metadata: Mapping[str, Any], **own: Any) -> dg.AssetSpec:
         return dg.AssetSpec(
             asset_key(name),
-            group_name=dataset.layer,
-            kinds={"polars", "deltalake"},
+            group_name=dataset.layer if dataset.group_name is None else dataset.group_name,
+            kinds={"polars", "deltalake"} if dataset.kinds is None else set(dataset.kinds),
             owners=dataset.owners,
             tags=dict(dataset.tags),
-            metadata={"dagster/table_name": name, **_source_link(dataset)},
+            metadata={"dagster/table_name": name, **_source_link(dataset), **metadata},
             skippable=True,
             **own,
-        ).with_io_manager_key(IO_KEY)
+        ).with_io_manager_key(binding.named(IO_KEY))
 
     yield spec(
         dataset.name,
-        deps=parent_keys(dataset),
+        {**_described_columns(dataset), **dataset.metadata},
+        deps=parents(dataset),
         description=_description(dataset),
-        code_version=code_version(dataset),
+        code_version=code,
+        automation_condition=dataset.automation_condition,
         freshness_policy=_freshness(dataset),
     )
     if dataset.quarantine:
         held = f"The rows that the rules of `{dataset.name}` set aside. `_failed` names the rules."
-        yield spec(dataset.quarantine, deps=[asset_key(dataset.name)], description=held)
+        # One step writes both, so whatever asks for the table asks for this one too.
+        along = dg.AutomationCondition.any_deps_match(dg.AutomationCondition.will_be_requested())
+        yield spec(
+            dataset.quarantine,
+            {},
+            deps=[asset_key(dataset.name)],
+            description=held,
+            automation_condition=None if dataset.automation_condition is None else along,
+        )
 
 
 def landing_spec(dataset: Dataset) -> dg.AssetSpec:
@@ -59,6 +69,12 @@ def _description(dataset: Dataset) -> str | None:
     if (source := dataset.source) is None:
         return dataset.description
     return f"The {source.noun} {code_span(log_text(source.address[1]))}, as received."
+
+
+def _described_columns(dataset: Dataset) -> dict[str, Any]:
+    """The UI shows these before a first run, and lays them over the columns of the last one."""
+    columns = [dg.TableColumn(name, "", text) for name, text in dataset.descriptions.items()]
+    return {"dagster/column_schema": dg.TableSchema(columns)} if columns else {}
 
 
 def _source_link(dataset: Dataset) -> dict[str, Any]:

@@ -8,7 +8,9 @@ import dagster as dg
 from lakehouse_assets.assets.checks import check_results, check_specs
 from lakehouse_assets.assets.progress import progress_in_log
 from lakehouse_assets.assets.reports import report_metadata, written_metadata
+from lakehouse_assets.assets.served import check_roots
 from lakehouse_assets.assets.specs import table_specs
+from lakehouse_assets.assets.waking import PASSED_OVER, stays_silent
 from lakehouse_assets.delta.failures import explained
 from lakehouse_assets.delta.log.snapshot import Snapshot
 from lakehouse_assets.errors import DeclarationError, LakehouseError
@@ -17,7 +19,7 @@ from lakehouse_assets.model.report import ExpectationError, Report
 from lakehouse_assets.refresh.expectations.quarantine import quarantine_of
 from lakehouse_assets.refresh.runner import Runner
 from lakehouse_assets.resources.asset_metadata import best_effort, data_version, table_metadata
-from lakehouse_assets.resources.binding import REQUIRED, SPARK_KEY, open_runner
+from lakehouse_assets.resources.binding import SPARK_KEY, Binding, open_runner
 from lakehouse_assets.resources.hiding import Redactor
 from lakehouse_assets.schedules.health import HEALTH, health_result, health_spec
 from lakehouse_assets.schedules.history import asset_key, failure_event
@@ -59,16 +61,18 @@ def _step_name(dataset: Dataset) -> str:
     return dataset.name.replace(".", "__")
 
 
-def build_asset(dataset: Dataset) -> dg.AssetsDefinition:
+def build_asset(dataset: Dataset, binding: Binding, code: str | None) -> dg.AssetsDefinition:
     def refresh(context: dg.AssetExecutionContext) -> Iterator[Result]:
         command = "run" if context.selected_asset_keys else "verify"
-        redactor = Redactor(context.resources, f"run `lakehouse {command} {dataset.name}`")
+        resources = binding.of(context.resources)
+        redactor = Redactor(resources, f"run `lakehouse {command} {dataset.name}`")
         results: list[Result] = []
         try:
             with redactor.guarding():
-                runner = open_runner(context.resources)
+                runner = open_runner(resources)
                 try:
                     with explained(dataset.name):
+                        check_roots(context, binding, runner, dataset)
                         results = list(_refresh(context, runner, redactor, dataset))
                 except LakehouseError as error:
                     results = list(_failed(context, runner, redactor, dataset, error))
@@ -81,17 +85,23 @@ def build_asset(dataset: Dataset) -> dg.AssetsDefinition:
     option, about = _RESET_OPTIONS.get(dataset.kind, (None, None))
     options = {option: about, "force": _FORCE} if option else {}
     tables = filter(None, (dataset.name, dataset.quarantine))
+    spark = [binding.named(SPARK_KEY)] if dataset.engine == "spark" else []
     try:
         return dg.multi_asset(
             name=_step_name(dataset),
-            specs=list(table_specs(dataset)),
+            specs=list(table_specs(dataset, binding, code)),
             check_specs=[*check_specs(dataset), *map(health_spec, tables), *verify_specs(dataset)],
             config_schema={k: dg.Field(bool, False, description=it) for k, it in options.items()}
             or None,
-            required_resource_keys={*REQUIRED, *([SPARK_KEY] if dataset.engine == "spark" else [])},
+            required_resource_keys={*binding.required, *spark},
             can_subset=True,
+            retry_policy=dataset.retry_policy,
+            pool=dataset.pool,
+            op_tags=dict(dataset.op_tags),
         )(refresh)
-    except dg.DagsterInvalidDefinitionError as error:
+    except DeclarationError:
+        raise
+    except Exception as error:  # Its checks of arguments' types raise no public class.
         raise DeclarationError(f"{dataset.name}: Dagster refuses it. {error}") from None
 
 
@@ -104,7 +114,7 @@ def _refresh(
         return
     tables = [dataset, held] if dataset.quarantine else [dataset]
     before = {table: runner.snapshot(table) for table in tables}
-    reports = {}
+    reports, reset = {}, False
     if asset_key(dataset.name) in selected:
         config = context.op_execution_context.op_config or {}
         reset = any(config.get(option) for option, _ in _RESET_OPTIONS.values())
@@ -119,11 +129,15 @@ def _refresh(
         report, _ = runner.plan_table(dataset)
     if asset_key(held.name) in selected:
         reports[held] = runner.publish_quarantine(dataset, before[held])
-    for table in tables:
-        now = runner.snapshot(table)
+    after = {table: runner.snapshot(table) for table in tables}
+    is_same = not (reset or any(it.rows_added or it.rows_removed for it in reports.values()))
+    is_silent = is_same and stays_silent(context, [after[table] for table in reports])
+    for table, now in after.items():
         if table in reports:
             done = reports[table]
-            yield from _materialised(context, runner, redactor, table, done, before[table], now)
+            yield from _materialised(
+                context, runner, redactor, table, done, before[table], now, is_silent=is_silent
+            )
         key = dg.AssetCheckKey(asset_key(table.name), HEALTH)
         if now and key in context.selected_asset_check_keys:
             yield health_result(now)
@@ -152,6 +166,8 @@ def _materialised(
     report: Report,
     before: Snapshot | None,
     now: Snapshot | None,
+    *,
+    is_silent: bool,
 ) -> Iterator[Result]:
     key, metadata = asset_key(dataset.name), report_metadata(report, redactor)
     if now is None:
@@ -164,7 +180,8 @@ def _materialised(
     with best_effort():
         metadata |= written_metadata(before, now)
     metadata |= table_metadata(now, lineage, preview=redactor.shows_values)
-    # Also when there was nothing to do: Dagster would skip the children, which may have news
-    # from another parent. The unchanged data version tells Dagster that this table has none.
+    if is_silent:
+        context.log_event(dg.AssetObservation(key, PASSED_OVER, metadata))
+        return
     version = dg.DataVersion(data_version(now))
     yield dg.MaterializeResult(asset_key=key, metadata=metadata, data_version=version)

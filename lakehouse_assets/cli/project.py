@@ -9,7 +9,7 @@ import sys
 import traceback
 from collections.abc import Callable, Sequence
 from contextlib import redirect_stdout, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import wraps
 from pathlib import Path
 from types import ModuleType
@@ -28,6 +28,8 @@ from lakehouse_assets.model.pipeline import gather
 if TYPE_CHECKING:
     import dagster as dg
 
+    from lakehouse_assets.assets.served import Served
+
 PIPELINE_FILE = "pipeline.py"
 _DECLARATION = re.compile(rb"\blh\.(?:bronze|silver|gold|build_definitions)\(")
 
@@ -38,8 +40,12 @@ class Project:
     """The pipeline's file, or None for the built-in shop."""
     datasets: tuple[Dataset, ...]
     definitions: "dg.Definitions | None" = None
-    served: tuple[Dataset, ...] = ()
-    """The datasets that `definitions` has."""
+    sets: "tuple[Served, ...]" = ()
+    """What each call of `build_definitions` has put in `definitions`."""
+
+    @property
+    def served(self) -> tuple[Dataset, ...]:
+        return tuple(it for each in self.sets for it in each.datasets)
 
     def find(self, name: str) -> Dataset:
         known = {dataset.name: dataset for dataset in self.datasets}
@@ -83,27 +89,35 @@ def pass_project(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def open_project(
-    file: str | None, root: str | None, landing: str | None, tables: Sequence[str] = ()
+    file: str | None,
+    root: str | None,
+    landing: str | None,
+    tables: Sequence[str] = (),
+    *,
+    is_for_dagster: bool = False,
 ) -> OpenProject:
     """Load the pipeline, and say on standard error what the command works on.
 
     A location comes from its option or variable, else from the pipeline's `lh.Storage`.
+    Only Dagster takes merged definitions whose settings differ all at once.
     """
     project = load_project(file)
     given = {"root": root, "landing": landing}
     declared: dict[str, str] = {}
     storage_options = retention = spark = name = None
-    if project.definitions is not None:
-        from lakehouse_assets.assets.discovery import (
-            declared_locations,
-            declared_settings,
-            declared_spark,
-        )
+    if project.sets:
+        from lakehouse_assets.assets.discovery import declared_locations, sets_meant
+        from lakehouse_assets.resources.binding import resolved_options
 
-        declared = declared_locations(project.definitions)
-        storage_options, retention = declared_settings(project.definitions)
-        spark = declared_spark(project.definitions)
-        name = (project.definitions.resources or {}).get("lakehouse_project")
+        if not is_for_dagster:
+            meant = sets_meant(project.sets, [project.find(it).name for it in tables], root)
+            others = set(project.served).difference(*(it.datasets for it in meant))
+            datasets = tuple(it for it in project.datasets if it not in others)
+            project = replace(project, datasets=datasets, sets=meant)
+        settings = project.sets[0].settings
+        declared = declared_locations(settings.storage)
+        storage_options = resolved_options(settings.storage)
+        retention, spark, name = settings.retention, settings.spark, settings.project
     root = root or declared.get("root") or default_root()
     landing = landing or declared.get("landing") or default_landing()
     if project.file is None and not _is_built(project, root):
@@ -140,18 +154,18 @@ def load_project(file: str | None) -> Project:
     _check_not_shadowed(path, module)
     datasets = [value for value in vars(module).values() if isinstance(value, Dataset)]
     definitions = None
-    served: tuple[Dataset, ...] = ()
+    sets: tuple[Served, ...] = ()
     if "dagster" in sys.modules:
         from lakehouse_assets.assets.discovery import find_pipeline
 
-        definitions, served = find_pipeline(module)
-        datasets.extend(served)
+        definitions, sets = find_pipeline(module)
+        datasets.extend(it for each in sets for it in each.datasets)
     if not datasets:
         raise DeclarationError(
             f"{path} has no datasets. Declare or import some, or set "
             "defs = lh.build_definitions(...) in it."
         )
-    return Project(path, gather(datasets), definitions, served)
+    return Project(path, gather(datasets), definitions, sets)
 
 
 def _is_built(project: Project, root: str) -> bool:

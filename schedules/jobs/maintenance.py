@@ -1,6 +1,7 @@
 """The compaction job and the vacuum job."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import dagster as dg
 from pydantic import Field
@@ -9,7 +10,7 @@ from lakehouse_assets.maintenance.report import Maintenance
 from lakehouse_assets.maintenance.runs import maintain
 from lakehouse_assets.maintenance.tables import OwnTable
 from lakehouse_assets.model.dataset import Dataset
-from lakehouse_assets.resources.binding import REQUIRED, open_tables
+from lakehouse_assets.resources.binding import Binding, open_tables
 from lakehouse_assets.resources.hiding import Redactor
 from lakehouse_assets.schedules.history import asset_key
 
@@ -21,34 +22,36 @@ class Settings(dg.Config):
     dry_run: bool = Field(default=False, description="Say what would be done, and change nothing.")
 
 
-def build_compact_job(datasets: Sequence[Dataset]) -> dg.JobDefinition:
+def build_compact_job(binding: Binding, datasets: Sequence[Dataset]) -> dg.JobDefinition:
     def compact(context: dg.OpExecutionContext, config: Settings) -> None:
-        _maintain_tables(context, config, datasets, rewrite=True)
+        _maintain_tables(context, binding.of(context.resources), config, datasets, rewrite=True)
 
     description = "Compacts, clusters and purges the tables that need it."
-    return single_op_job("lakehouse_compact", COMPACT_OP, description, compact)
+    return single_op_job(binding, "lakehouse_compact", COMPACT_OP, description, compact)
 
 
-def build_vacuum_job(datasets: Sequence[Dataset]) -> dg.JobDefinition:
+def build_vacuum_job(binding: Binding, datasets: Sequence[Dataset]) -> dg.JobDefinition:
     def vacuum(context: dg.OpExecutionContext, config: Settings) -> None:
-        _maintain_tables(context, config, datasets, rewrite=False)
+        _maintain_tables(context, binding.of(context.resources), config, datasets, rewrite=False)
 
     description = "Deletes the files and log entries that no version and no consumer needs."
-    return single_op_job("lakehouse_vacuum", "lakehouse_vacuum_tables", description, vacuum)
+    return single_op_job(
+        binding, "lakehouse_vacuum", "lakehouse_vacuum_tables", description, vacuum
+    )
 
 
 def single_op_job(
-    name: str, op_name: str, description: str, compute: Callable[..., None]
+    binding: Binding, name: str, op_name: str, description: str, compute: Callable[..., None]
 ) -> dg.JobDefinition:
     """A job of one op, which has our resources and no output."""
     op = dg.op(
-        name=op_name,
+        name=binding.named(op_name),
         description=description,
         out=dg.Out(dg.Nothing),
-        required_resource_keys=set(REQUIRED),
+        required_resource_keys=binding.required,
     )(compute)
 
-    @dg.job(name=name, description=description)
+    @dg.job(name=binding.named(name), description=description)
     def job() -> None:
         op()
 
@@ -56,21 +59,26 @@ def single_op_job(
 
 
 def chosen_tables(
-    context: dg.OpExecutionContext, datasets: Sequence[Dataset], names: Sequence[str]
+    resources: Any, datasets: Sequence[Dataset], names: Sequence[str]
 ) -> list[OwnTable]:
     """The tables that an op's config names, or all if it names none."""
-    known = {table.name: table for table in open_tables(context.resources, datasets)}
+    known = {table.name: table for table in open_tables(resources, datasets)}
     if unknown := [name for name in names if name not in known]:
         raise dg.Failure(f"{unknown[0]} is not among the tables: {', '.join(known)}.")
     return [known[name] for name in names or known]
 
 
 def _maintain_tables(
-    context: dg.OpExecutionContext, config: Settings, datasets: Sequence[Dataset], *, rewrite: bool
+    context: dg.OpExecutionContext,
+    resources: Any,
+    config: Settings,
+    datasets: Sequence[Dataset],
+    *,
+    rewrite: bool,
 ) -> None:
-    redactor, failures = Redactor(context.resources, "run `lakehouse maintain`"), []
+    redactor, failures = Redactor(resources, "run `lakehouse maintain`"), []
     with redactor.guarding():
-        for table in chosen_tables(context, datasets, config.tables):
+        for table in chosen_tables(resources, datasets, config.tables):
             report = maintain(table, rewrite=rewrite, delete=not rewrite, dry_run=config.dry_run)
             reason = redactor.text(report.reason)
             context.log.info("%s: %s", table.name, reason)

@@ -9,6 +9,7 @@ from lakehouse_assets.delta.log.snapshot import load_snapshot
 from lakehouse_assets.delta.table import Table
 from lakehouse_assets.model.dataset import Dataset
 from lakehouse_assets.resources.asset_metadata import DATA_VERSION_TAG, data_version, table_metadata
+from lakehouse_assets.resources.binding import Binding
 from lakehouse_assets.resources.hiding import Redactor
 from lakehouse_assets.schedules.history import asset_key
 from lakehouse_assets.schedules.jobs.maintenance import chosen_tables, single_op_job
@@ -25,11 +26,12 @@ class Restore(dg.Config):
     )
 
 
-def build_restore_job(datasets: Sequence[Dataset]) -> dg.JobDefinition:
+def build_restore_job(binding: Binding, datasets: Sequence[Dataset]) -> dg.JobDefinition:
     def restore(context: dg.OpExecutionContext, config: Restore) -> None:
-        redactor = Redactor(context.resources, "run the RESTORE in `lakehouse sql`")
+        resources = binding.of(context.resources)
+        redactor = Redactor(resources, "run the RESTORE in `lakehouse sql`")
         with redactor.guarding():
-            log = chosen_tables(context, datasets, [config.table])[0].log
+            log = chosen_tables(resources, datasets, [config.table])[0].log
             version = Table(log).restore(config.version, config.timestamp, config.replay)
             snapshot = load_snapshot(log, version)
             past = config.timestamp or f"version {config.version}"
@@ -41,4 +43,6 @@ def build_restore_job(datasets: Sequence[Dataset]) -> dg.JobDefinition:
         )
 
     description = "Commits an earlier version of a table again."
-    return single_op_job("lakehouse_restore", "lakehouse_restore_table", description, restore)
+    return single_op_job(
+        binding, "lakehouse_restore", "lakehouse_restore_table", description, restore
+    )

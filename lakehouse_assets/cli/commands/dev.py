@@ -28,7 +28,7 @@ def dev(file: str | None, root: str | None, landing: str | None, port: int) -> N
         if given:
             os.environ[variable] = absolute(given)
     # Loaded here first, so that a broken pipeline is a message and not an empty UI.
-    project = open_project(file, root, landing).project
+    project = open_project(file, root, landing, is_for_dagster=True).project
     if project.definitions is not None:
         served = {dataset.name for dataset in project.served}
         if left_out := [it.name for it in project.datasets if it.name not in served]:
