@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from lakehouse_assets.resources.retention import Retention
     from lakehouse_assets.resources.spark import Spark
     from lakehouse_assets.resources.storage import Storage
+    from lakehouse_assets.sql.lowering.query import query
 
 __all__ = [
     "Append",
@@ -46,14 +47,16 @@ __all__ = [
     "fail",
     "gold",
     "quarantine",
+    "query",
     "silver",
     "today",
     "warn",
 ]
 
-# Dagster takes seconds to import, so these load when they are first used.
-_NEED_DAGSTER = {
+# Dagster and the SQL compiler are slow to import, so these load when they are first used.
+_LAZY = {
     "build_definitions": "assets.definitions",
+    "query": "sql.lowering.query",
     "Retention": "resources.retention",
     "Spark": "resources.spark",
     "Storage": "resources.storage",
@@ -62,6 +65,6 @@ _NEED_DAGSTER = {
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
-        if name not in _NEED_DAGSTER:
+        if name not in _LAZY:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module(f"{__name__}.{_NEED_DAGSTER[name]}"), name)
+        return getattr(import_module(f"{__name__}.{_LAZY[name]}"), name)

@@ -5,9 +5,9 @@ explicit casts, so that its own rules never apply.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 from sqlglot import exp
 
@@ -16,9 +16,11 @@ from lakehouse_assets.expressions.errors import SqlError, start_of, unsupported
 from lakehouse_assets.expressions.functions.scalar import boolean
 from lakehouse_assets.expressions.typing import types
 from lakehouse_assets.expressions.typing.casts import cast
-from lakehouse_assets.expressions.typing.scope import Field, Relation, Scope
+from lakehouse_assets.expressions.typing.scope import Field, Scope
 from lakehouse_assets.expressions.typing.types import Type
 from lakehouse_assets.expressions.typing.values import Value, typed
+
+SubqueryKind = Literal["scalar", "exists", "in"]
 
 
 class ExpressionCompiler(ABC):
@@ -50,7 +52,10 @@ class ExpressionCompiler(ABC):
         except SqlError as error:
             raise SqlError(str(error), start_of(node)) from None
 
-    def query(self, node: exp.Expr, scope: Scope) -> Relation:
+    def subquery(
+        self, kind: SubqueryKind, node: exp.Expr, scope: Scope, operands: Sequence[Value] = ()
+    ) -> Value:
+        """A query that stands for a value. `operands` are what comes before IN."""
         raise unsupported("A subquery here", node)
 
     def parameter(self, name: str) -> Value:

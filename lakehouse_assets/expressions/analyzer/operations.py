@@ -1,7 +1,6 @@
 """Compiles each kind of expression node into a `Value`. A node that is not listed is refused."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 from sqlglot import exp
@@ -138,10 +137,7 @@ def _operation(compiler: "ExpressionCompiler", node: exp.Expr, scope: Scope) -> 
             given = parts("expression", "this")
             return FUNCTIONS[name](*given).described(name, *given)
         case exp.Query():
-            relation = compiler.query(node, scope)
-            if len(relation.fields) != 1:
-                raise SqlError("A subquery that stands for a value gives one column.")
-            return replace(relation.fields[0].value, sql=f"({relation.sql})", origin=None)
+            return compiler.subquery("scalar", node, scope)
     return None
 
 

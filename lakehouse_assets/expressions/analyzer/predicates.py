@@ -8,9 +8,7 @@ from lakehouse_assets.expressions.analyzer.compiler import ExpressionCompiler
 from lakehouse_assets.expressions.errors import SqlError, allow_only
 from lakehouse_assets.expressions.functions.scalar import FUNCTIONS, boolean
 from lakehouse_assets.expressions.functions.text_functions import like
-from lakehouse_assets.expressions.typing import types
 from lakehouse_assets.expressions.typing.arithmetic import comparable
-from lakehouse_assets.expressions.typing.casts import cast
 from lakehouse_assets.expressions.typing.ordering import sortable, sortable_type
 from lakehouse_assets.expressions.typing.scope import Scope
 from lakehouse_assets.expressions.typing.values import Value, operation, text
@@ -63,7 +61,9 @@ def _positive(compiler: "ExpressionCompiler", node: exp.Expr, scope: Scope) -> V
             low = compared(">=", node.this, node.args["low"])
             return operation("and", [low, compared("<=", node.this, node.args["high"])])
         case exp.In() if node.args.get("query"):
-            return Value(f"({_in_query(compiler, node, scope)})", types.BOOLEAN)
+            allow_only(node, "this", "query")
+            given = node.this.expressions if isinstance(node.this, exp.Tuple) else [node.this]
+            return compiler.subquery("in", node.args["query"], scope, [*map(of, given)])
         case exp.In():
             allow_only(node, "this", "expressions")
             if not node.expressions:
@@ -71,7 +71,7 @@ def _positive(compiler: "ExpressionCompiler", node: exp.Expr, scope: Scope) -> V
             return compared("in", node.this, *node.expressions)
         case exp.Exists():
             allow_only(node, "this")
-            return Value(f"(EXISTS ({compiler.query(node.this, scope).sql}))", types.BOOLEAN)
+            return compiler.subquery("exists", node.this, scope)
         case exp.RegexpLike():
             allow_only(node, "this", "expression")
             return FUNCTIONS["rlike"](of(node.this), of(node.expression))
@@ -100,22 +100,3 @@ def _like(compiler: "ExpressionCompiler", node: exp.Expr, scope: Scope, escape: 
         return found.described(node.key, subject, pattern, text(escape))
 
     return operation(joiner, [matches(compiler.value(each, scope)) for each in patterns])
-
-
-def _in_query(compiler: "ExpressionCompiler", node: exp.Expr, scope: Scope) -> str:
-    allow_only(node, "this", "query")
-    given = node.this.expressions if isinstance(node.this, exp.Tuple) else [node.this]
-    relation = compiler.query(node.args["query"], scope)
-    if len(given) != len(relation.fields):
-        raise SqlError(f"IN has {len(given)} value(s) and {len(relation.fields)} column(s).")
-    pairs = []
-    for part, field in zip(given, relation.fields, strict=True):
-        value = compiler.value(part, scope)
-        common = types.common_type([value.dtype, field.value.dtype])
-        pairs.append((cast(value, common).sql, cast(field.value, common).sql))
-    rows = f"FROM ({relation.sql})"
-    if len(pairs) == 1:
-        return f"{pairs[0][0]} IN (SELECT {pairs[0][1]} {rows})"
-    equal = " AND ".join(f"{ours} = {theirs}" for ours, theirs in pairs)
-    found, unknown = (f"EXISTS (SELECT 1 {rows} WHERE ({equal}){it})" for it in ("", " IS NULL"))
-    return f"CASE WHEN {found} THEN true WHEN NOT {unknown} THEN false END"

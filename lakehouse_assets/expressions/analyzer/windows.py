@@ -38,9 +38,12 @@ def window_of(compiler: "ExpressionCompiler", window: exp.Expr, scope: Scope) ->
 def sort_key(value: Value, key: exp.Expr) -> str:
     """SQL for one ORDER BY key. sqlglot has filled in Spark's default: nulls are lowest."""
     allow_only(key, "this", "desc", "nulls_first")
-    direction = "DESC" if key.args.get("desc") else "ASC"
+    return order_sql(value, bool(key.args.get("desc")), bool(key.args.get("nulls_first")))
+
+
+def order_sql(value: Value, descending: bool, nulls_first: bool) -> str:
     sql = "CAST(NULL AS INTEGER)" if value.sql == "NULL" else sortable(value)
-    return f"{sql} {direction} NULLS {'FIRST' if key.args.get('nulls_first') else 'LAST'}"
+    return f"{sql} {'DESC' if descending else 'ASC'} NULLS {'FIRST' if nulls_first else 'LAST'}"
 
 
 def _bound(compiler: "ExpressionCompiler", frame: exp.Expr, side: str, scope: Scope) -> str:

@@ -30,7 +30,7 @@ class Field:
 @dataclass(frozen=True)
 class Relation:
     sql: str
-    """A query or, in a FROM clause, what follows FROM."""
+    """A query whose columns are the fields."""
     fields: Sequence[Field]
 
 
@@ -61,7 +61,7 @@ class Scope:
 
     def find(self, parts: Sequence[str], at: exp.Expr | int | None = None) -> Value | None:
         """Look up a dotted name as Spark does: longest qualifier first, then struct fields."""
-        for length in range(min(len(parts), 3) - 1, -1, -1):
+        for length in range(min(len(parts), 4) - 1, -1, -1):
             name, qualifier = parts[length].lower(), parts[:length]
             found = [f for f in self.fields if f.name.lower() == name and f.is_in(qualifier)]
             if len({each.value.sql for each in found}) > 1:

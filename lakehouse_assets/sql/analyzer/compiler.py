@@ -1,9 +1,7 @@
 """The base class for compiling one statement: its tables, its parameters, and running its SQL."""
 
-from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
 
 import polars as pl
 import polars.selectors as cs
@@ -12,38 +10,37 @@ from sqlglot import exp
 from lakehouse_assets.delta.failures import explained
 from lakehouse_assets.delta.log.files import Log
 from lakehouse_assets.delta.log.snapshot import Snapshot, load_snapshot
-from lakehouse_assets.expressions.analyzer.operations import ScalarCompiler
 from lakehouse_assets.expressions.engine import for_engine
 from lakehouse_assets.expressions.errors import SqlError, suggest, unsupported
 from lakehouse_assets.expressions.typing import types
-from lakehouse_assets.expressions.typing.casts import cast
-from lakehouse_assets.expressions.typing.scope import CommonTable, Field, Relation, Scope
+from lakehouse_assets.expressions.typing.scope import Field, Relation, Scope
 from lakehouse_assets.expressions.typing.types import Type
 from lakehouse_assets.expressions.typing.values import Value
+from lakehouse_assets.sql.analyzer.clauses.analyzer import Planned
+from lakehouse_assets.sql.analyzer.clauses.labels import distinct_labels
+from lakehouse_assets.sql.analyzer.clauses.queries import QueryAnalyzer
 from lakehouse_assets.sql.analyzer.context import Context
-from lakehouse_assets.sql.analyzer.labels import distinct_labels
 from lakehouse_assets.sql.analyzer.parameters import bind_parameter
+from lakehouse_assets.sql.analyzer.pruning import prune
 from lakehouse_assets.sql.analyzer.scans import Scan
+from lakehouse_assets.sql.plan import nodes
 from lakehouse_assets.storage import clock
 
 
-class Compiler(ScalarCompiler):
+class Compiler(QueryAnalyzer):
     """Scans and runs a statement's tables. Its target is always read at the snapshot `pinned`."""
 
     def __init__(self, context: "Context", pinned: Snapshot | None = None) -> None:
         super().__init__(context.engine, clock.now_ms)
         self.context = context
-        self.expanding: list[CommonTable] = []
-        self.expanded: list[CommonTable] = []
         self.read: set[str] = set()
         """The locations of the tables that the statement reads at their latest version."""
         self._snapshots = {pinned.log.store.uri: pinned} if pinned else {}
         self._parameters: dict[str, Value] = {}
         self._waiting: list[tuple[str, Scan, dict[str, str]]] = []
 
-    @abstractmethod
-    def query(self, node: exp.Expr, scope: Scope) -> Relation:
-        """Compile one query. `queries.StatementCompiler` implements this."""
+    def note_filter(self, condition: exp.Expr, scope: Scope) -> None:
+        prune(self, condition, scope)
 
     def parameter(self, name: str) -> Value:
         if name not in self._parameters:
@@ -65,36 +62,24 @@ class Compiler(ScalarCompiler):
         schema = scan.snapshot.metadata.schema
         return [self.new_field(name, dtype, (scan, name)) for name, dtype in schema.items()]
 
-    def scan(self, snapshot: Snapshot) -> Relation:
+    def scan(self, snapshot: Snapshot) -> Planned:
         """A relation over a snapshot. Its files are chosen later, once all filters are known."""
         scan, name = Scan(snapshot), self.engine.new_name(snapshot.name)
         fields = self.fields_of(scan)
         self._waiting.append((name, scan, {field.name: field.value.sql for field in fields}))
-        return Relation(f"SELECT * FROM {name}", fields)
+        return _registered(name, fields)
 
-    def frame(self, rows: pl.LazyFrame) -> Relation:
+    def frame(self, rows: pl.LazyFrame) -> Planned:
         fields = [self.new_field(name, dtype) for name, dtype in rows.collect_schema().items()]
         name = self.engine.new_name()
         self.engine.register(name, for_engine(rows, {f.name: f.value.sql for f in fields}))
-        return Relation(f"SELECT * FROM {name}", fields)
+        return _registered(name, fields)
 
     def project(self, source: Relation, columns: Sequence[Field]) -> Relation:
         fields = [self.new_field(column.name, column.value.dtype) for column in columns]
         pairs = zip(columns, fields, strict=True)
         listed = ", ".join(f"{old.value.sql} AS {new.value.sql}" for old, new in pairs)
         return Relation(f"SELECT {listed} FROM ({source.sql})", fields)
-
-    def constants(self, values: Sequence[Value]) -> pl.Series:
-        """Evaluate expressions of one type that read no column."""
-        listed = ", ".join(f"({value.sql})" for value in values)
-        return self.rows(Relation(f"VALUES {listed}", [Field("value", values[0])])).to_series()
-
-    def constant(self, node: exp.Expr, dtype: Type = None) -> Any:
-        value = self.value(node, Scope())
-        if dtype is None and value.literal is not None:
-            return value.literal
-        value = value if dtype is None else cast(value, dtype)
-        return self.constants([value]).item()
 
     def rows(self, relation: Relation) -> pl.DataFrame:
         return self.engine.rows(relation.sql, self._ready(relation))
@@ -123,3 +108,7 @@ class Compiler(ScalarCompiler):
             raise unsupported("An interval of months, or inside an array, as a result")
         labels = distinct_labels([field.name for field in relation.fields])
         return dict(zip(labels, dtypes, strict=True))
+
+
+def _registered(name: str, fields: Sequence[Field]) -> Planned:
+    return Planned(nodes.Scan(name, {it.value.sql: it.value.dtype for it in fields}), fields)

@@ -13,7 +13,7 @@ from lakehouse_assets.expressions.functions.scalar import is_random
 from lakehouse_assets.expressions.typing import types
 from lakehouse_assets.expressions.typing.arithmetic import comparable
 from lakehouse_assets.expressions.typing.scope import Scope
-from lakehouse_assets.sql.analyzer.compiler import Compiler
+from lakehouse_assets.sql.analyzer.clauses.analyzer import Analyzer
 from lakehouse_assets.sql.analyzer.scans import Scan, balanced_tree
 
 _Compare = Callable[[Any, Any], Any]
@@ -47,7 +47,7 @@ def conjuncts(node: exp.Expr) -> Iterator[exp.Expr]:
             yield node
 
 
-def prune(compiler: "Compiler", condition: exp.Expr, scope: Scope) -> bool:
+def prune(compiler: Analyzer, condition: exp.Expr, scope: Scope) -> bool:
     """Push what can be translated of a condition down to its scans. True if that is all of it."""
     filters = _Filters(compiler, Scope(scope.fields))
     found = [filters.of(part) for part in conjuncts(condition)]
@@ -72,7 +72,7 @@ def cast_exactly(values: pl.Series, dtype: types.Type) -> pl.Series:
 
 @dataclass(frozen=True)
 class _Filters:
-    compiler: "Compiler"
+    compiler: Analyzer
     scope: Scope
 
     def of(self, node: exp.Expr) -> Filter | None:

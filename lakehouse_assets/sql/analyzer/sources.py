@@ -1,59 +1,27 @@
-"""Compiles one item of FROM: a table at some version, a view, a subquery or a function."""
+"""Resolves a name in FROM to a view, or to a Delta table at some version."""
 
-from collections.abc import Sequence
-from dataclasses import replace
 from datetime import datetime
 
 from sqlglot import exp
 
 from lakehouse_assets.delta.failures import explained
 from lakehouse_assets.delta.log.history import past_snapshot
-from lakehouse_assets.expressions.errors import SqlError, allow_only, start_of
-from lakehouse_assets.expressions.functions.scalar import is_random
+from lakehouse_assets.expressions.errors import SqlError, allow_only
 from lakehouse_assets.expressions.parser.dialect import as_of_clause
 from lakehouse_assets.expressions.parser.tokens import Name, Words
 from lakehouse_assets.expressions.typing import types
-from lakehouse_assets.expressions.typing.scope import CommonTable, Relation, Scope
+from lakehouse_assets.expressions.typing.scope import CommonTable, Scope
+from lakehouse_assets.sql.analyzer.clauses.analyzer import Planned
+from lakehouse_assets.sql.analyzer.clauses.sources import common_rows
 from lakehouse_assets.sql.analyzer.compiler import Compiler
-from lakehouse_assets.sql.analyzer.table_functions import table_function
 
 
-def source_of(compiler: "Compiler", node: exp.Expr, scope: Scope) -> Relation:
-    if isinstance(node, exp.Anonymous):
-        return table_function(compiler, node, scope)
-    if not isinstance(node, exp.Table):
-        bare = type(node)(**{key: part for key, part in node.copy().args.items() if key != "alias"})
-        return aliased(compiler.query(bare, scope), node)
-    if isinstance(node.this, exp.Anonymous):
-        allow_only(node, "this", "alias")
-        return aliased(table_function(compiler, node.this, scope), node)
-    allow_only(node, "this", "db", "catalog", "alias", "version")
-    name = Name(tuple(part.name for part in node.parts), start_of(node))
-    version, last = node.args.get("version"), name.parts[-1].lower()
-    common = scope.tables.get(last) or compiler.context.views.get(last)
-    if common and len(name.parts) == 1:
-        if version:
-            raise SqlError(f'"{name}" is not a Delta table, so it has no versions.', node)
-        return aliased(_qualified(_common_rows(compiler, common, name), (last,)), node)
+def stored_rows(compiler: Compiler, name: Name, version: exp.Expr | None, scope: Scope) -> Planned:
+    if len(name.parts) == 1 and (view := compiler.context.views.get(name.parts[0].lower())):
+        return _view_rows(compiler, view, name, version)
     if scope.schema and len(name.parts) == 1:
         name = Name((scope.schema, *name.parts), name.at)
-    return aliased(_table_rows(compiler, name, version), node)
-
-
-def aliased(relation: Relation, node: exp.Expr) -> Relation:
-    if not node.args.get("alias"):
-        return relation
-    relation = renamed(relation, node.alias_column_names, node)
-    return _qualified(relation, (node.alias.lower(),))
-
-
-def renamed(relation: Relation, names: Sequence[str], at: exp.Expr | int | None) -> Relation:
-    if not names:
-        return relation
-    if len(names) != len(relation.fields):
-        raise SqlError(f"{len(names)} name(s) for {len(relation.fields)} column(s).", at)
-    pairs = zip(relation.fields, names, strict=True)
-    return Relation(relation.sql, [replace(field, name=name) for field, name in pairs])
+    return _table_rows(compiler, name, version)
 
 
 def point_in_time(
@@ -74,28 +42,17 @@ def point_in_time(
     return None, moment
 
 
-def _qualified(relation: Relation, table: tuple[str, ...]) -> Relation:
-    return Relation(relation.sql, [replace(field, table=table) for field in relation.fields])
-
-
-def _common_rows(compiler: "Compiler", common: CommonTable, name: Name) -> Relation:
-    """Compile a view or WITH query again for each use, so that each use can skip its own files."""
-    if common in compiler.expanding:
-        raise SqlError(f'"{name}" reads itself. Recursive queries are not supported.', name.at)
-    if common in compiler.expanded and is_random(common.query):
-        raise SqlError(f'"{name}" draws random values, so it can be read only once.', name.at)
-    compiler.expanding.append(common)
+def _view_rows(
+    compiler: Compiler, view: CommonTable, name: Name, version: exp.Expr | None
+) -> Planned:
     try:
-        relation = compiler.query(common.query, common.scope)
+        return common_rows(compiler, view, name, version)
     except SqlError as error:
-        if common in compiler.context.views.values():
-            error.at = name.at  # The view's own text was another statement.
+        error.at = name.at  # The view's own text was another statement.
         raise
-    compiler.expanded.append(compiler.expanding.pop())
-    return renamed(relation, common.columns, name.at)
 
 
-def _table_rows(compiler: "Compiler", name: Name, version: exp.Expr | None) -> Relation:
+def _table_rows(compiler: "Compiler", name: Name, version: exp.Expr | None) -> Planned:
     tables = compiler.context.tables
     path, _, suffix = name.parts[-1].rpartition("@")
     if path and not version and (clause := as_of_clause(suffix)):
@@ -111,7 +68,7 @@ def _table_rows(compiler: "Compiler", name: Name, version: exp.Expr | None) -> R
             when = point_in_time(compiler, version.name, version.expression)
             snapshot = past_snapshot(log, *when)
     qualifier = name.parts if tables.is_path(name) else log.name.split(".")
-    return _qualified(compiler.scan(snapshot), tuple(part.lower() for part in qualifier))
+    return compiler.scan(snapshot).qualified(tuple(part.lower() for part in qualifier))
 
 
 def _version_clause(clause: str) -> exp.Expr:

@@ -1,9 +1,8 @@
-"""The table-valued functions: table_changes, range and explode."""
+"""The table-valued function table_changes."""
 
 from bisect import bisect_right
 from datetime import date, datetime
 
-import polars as pl
 from sqlglot import exp
 
 from lakehouse_assets.delta.failures import explained
@@ -12,53 +11,16 @@ from lakehouse_assets.delta.log.snapshot import existing, load_snapshot
 from lakehouse_assets.delta.protocol.metadata import Metadata
 from lakehouse_assets.delta.table import Table
 from lakehouse_assets.errors import HistoryError
-from lakehouse_assets.expressions.errors import SqlError, unsupported
-from lakehouse_assets.expressions.functions.collection_functions import element_type
+from lakehouse_assets.expressions.errors import SqlError
 from lakehouse_assets.expressions.parser.tokens import Name, Words
 from lakehouse_assets.expressions.typing import types
-from lakehouse_assets.expressions.typing.casts import map_lists
-from lakehouse_assets.expressions.typing.scope import Field, Relation, Scope
-from lakehouse_assets.expressions.typing.values import Value, typed
 from lakehouse_assets.model.properties import CHANGE_FEED
+from lakehouse_assets.sql.analyzer.clauses.analyzer import Planned
 from lakehouse_assets.sql.analyzer.compiler import Compiler
 from lakehouse_assets.storage import clock
 
 
-def is_explode(node: exp.Expr) -> bool:
-    return isinstance(node, exp.Anonymous) and node.name.lower() in ("explode", "posexplode")
-
-
-def table_function(compiler: "Compiler", call: exp.Expr, scope: Scope) -> Relation:
-    name = call.name.lower()
-    if name in ("table_changes", "table_changes_by_path"):
-        return _changes(compiler, call, by_path=name.endswith("path"))
-    if is_explode(call):
-        return compiler.project(Relation("SELECT 1", []), exploded(compiler, call, scope))
-    if name != "range":
-        raise unsupported(f"Reading from {name}()", call, "Read Delta tables.")
-    bounds = [compiler.constant(each) for each in call.expressions]
-    if not 1 <= len(bounds) <= 3 or any(type(each) is not int for each in bounds):
-        raise SqlError("range() takes whole numbers: [start,] end [, step].", call)
-    field = compiler.new_field("id", types.BIGINT)
-    listed = ", ".join(map(str, bounds))
-    return Relation(f"SELECT range AS {field.value.sql} FROM range({listed})", [field])
-
-
-def exploded(compiler: "Compiler", call: exp.Expr, scope: Scope) -> list[Field]:
-    if len(call.expressions) != 1:
-        raise SqlError(f"{call.name}() takes one array or map.", call)
-    value = compiler.value(call.expressions[0], scope)
-    if isinstance(value.dtype, pl.Map):
-        lists = dict(zip(("key", "value"), map_lists(value), strict=True))
-    else:
-        lists = {"col": value}
-    if call.name.lower() == "posexplode":
-        places = f"range(len({next(iter(lists.values())).sql}))"
-        lists = {"pos": typed(places, pl.List(types.INT)), **lists}
-    return [Field(n, Value(f"unnest({each.sql})", element_type(each))) for n, each in lists.items()]
-
-
-def _changes(compiler: "Compiler", call: exp.Expr, *, by_path: bool) -> Relation:
+def table_changes(compiler: "Compiler", call: exp.Expr, *, by_path: bool) -> Planned:
     table = compiler.constant(call.expressions[0]) if len(call.expressions) in (2, 3) else None
     if not isinstance(table, str):
         raise SqlError("Write table_changes('table', first version or time [, last]).", call)

@@ -21,9 +21,9 @@ from lakehouse_assets.expressions.parser.tokens import Name, Words
 from lakehouse_assets.expressions.typing import types
 from lakehouse_assets.expressions.typing.scope import Field, Relation, Scope, match_name
 from lakehouse_assets.expressions.typing.values import Value
+from lakehouse_assets.sql.analyzer.clauses.ordering import ORDER_AND_LIMIT
+from lakehouse_assets.sql.analyzer.clauses.queries import values_rows
 from lakehouse_assets.sql.analyzer.context import Context, naming_table, one_row
-from lakehouse_assets.sql.analyzer.queries import values_rows
-from lakehouse_assets.sql.analyzer.selects import ORDER_AND_LIMIT
 from lakehouse_assets.sql.dml import evolution
 from lakehouse_assets.sql.dml.assignments import assignable
 from lakehouse_assets.sql.dml.targets import Assignment, Target

@@ -13,9 +13,9 @@ from lakehouse_assets.expressions.parser.tokens import Name
 from lakehouse_assets.expressions.typing.arithmetic import comparable
 from lakehouse_assets.expressions.typing.scope import Scope
 from lakehouse_assets.expressions.typing.values import Value
+from lakehouse_assets.sql.analyzer.clauses.sources import source_of
 from lakehouse_assets.sql.analyzer.context import Context
 from lakehouse_assets.sql.analyzer.pruning import conjuncts, keeps_order, prune
-from lakehouse_assets.sql.analyzer.sources import source_of
 from lakehouse_assets.sql.dml.evolution import evolved, may_evolve
 from lakehouse_assets.sql.dml.merge_clauses import Clause, Merge, When
 from lakehouse_assets.sql.dml.targets import Target
@@ -42,7 +42,7 @@ class MergePlan:
     def __init__(self, context: Context, merge: Merge, snapshot: Snapshot) -> None:
         self.target = target = Target(context, snapshot, merge.alias)
         compiler = self._compiler = target.compiler
-        self.source = source_of(compiler, merge.source, context.scope)
+        self.source = source_of(compiler, merge.source, context.scope).relation
         both = context.scope.within([*target.fields, *self.source.fields])
         self._scopes: dict[When, Scope] = {
             "MATCHED": both,

@@ -19,10 +19,10 @@ from lakehouse_assets.errors import ConflictError, DeclarationError
 from lakehouse_assets.expressions.errors import SqlError, unsupported
 from lakehouse_assets.expressions.parser.tokens import Name, Words
 from lakehouse_assets.expressions.typing.scope import Field, Relation, match_name
+from lakehouse_assets.sql.analyzer.clauses.sources import renamed
 from lakehouse_assets.sql.analyzer.compiler import Compiler
 from lakehouse_assets.sql.analyzer.context import Context, naming_table, one_row
 from lakehouse_assets.sql.analyzer.queries import StatementCompiler
-from lakehouse_assets.sql.analyzer.sources import renamed
 from lakehouse_assets.sql.analyzer.tables import exists
 from lakehouse_assets.sql.dml.assignments import assignable
 from lakehouse_assets.sql.statements import definitions

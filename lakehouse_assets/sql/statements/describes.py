@@ -12,9 +12,9 @@ from lakehouse_assets.expressions.errors import SqlError, suggest
 from lakehouse_assets.expressions.parser.tokens import Name, Words
 from lakehouse_assets.expressions.typing.types import spark_name
 from lakehouse_assets.model import properties
+from lakehouse_assets.sql.analyzer.clauses.sources import renamed
 from lakehouse_assets.sql.analyzer.context import Context
 from lakehouse_assets.sql.analyzer.queries import StatementCompiler
-from lakehouse_assets.sql.analyzer.sources import renamed
 from lakehouse_assets.sql.analyzer.summaries import commits, detail
 from lakehouse_assets.sql.statements.definitions import read_key
 

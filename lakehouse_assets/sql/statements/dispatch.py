@@ -7,8 +7,9 @@ import polars as pl
 
 from lakehouse_assets.expressions.errors import SqlError, suggest
 from lakehouse_assets.expressions.parser.tokens import Words
+from lakehouse_assets.sql.analyzer.clauses.queries import with_common_tables
 from lakehouse_assets.sql.analyzer.context import Context
-from lakehouse_assets.sql.analyzer.queries import StatementCompiler, with_common_tables
+from lakehouse_assets.sql.analyzer.queries import StatementCompiler
 from lakehouse_assets.sql.dml import updates
 from lakehouse_assets.sql.dml.inserts import insert
 from lakehouse_assets.sql.dml.merges import merge

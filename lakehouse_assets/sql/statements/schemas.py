@@ -9,9 +9,9 @@ from lakehouse_assets.expressions.errors import SqlError, start_of, unsupported
 from lakehouse_assets.expressions.parser.tokens import Words
 from lakehouse_assets.expressions.typing.scope import CommonTable, Scope, match_name
 from lakehouse_assets.model.names import is_table_name
+from lakehouse_assets.sql.analyzer.clauses.sources import renamed
 from lakehouse_assets.sql.analyzer.context import Context
 from lakehouse_assets.sql.analyzer.queries import StatementCompiler
-from lakehouse_assets.sql.analyzer.sources import renamed
 from lakehouse_assets.sql.analyzer.tables import exists
 
 

@@ -1,0 +1,1 @@
+"""Analyzing the clauses of a query into a logical plan. Nothing here knows a Delta table."""

@@ -1,0 +1,61 @@
+"""Analyzes UNION, INTERSECT and EXCEPT. The last two count each row's copies on both sides."""
+
+from collections.abc import Sequence
+
+import polars as pl
+from sqlglot import exp
+
+from lakehouse_assets.expressions.errors import SqlError
+from lakehouse_assets.expressions.functions.aggregates import aggregate_call
+from lakehouse_assets.expressions.typing import types
+from lakehouse_assets.expressions.typing.casts import cast
+from lakehouse_assets.expressions.typing.scope import Scope
+from lakehouse_assets.expressions.typing.values import NULL, Value, number, operation, typed
+from lakehouse_assets.sql.analyzer.clauses.analyzer import Analyzer, Planned
+from lakehouse_assets.sql.plan.building import compared_with, distinct
+from lakehouse_assets.sql.plan.nodes import Aggregate, Explode, Filter, Node, Union
+
+
+def combined(analyzer: Analyzer, node: exp.Expr, scope: Scope) -> Planned:
+    sides = [analyzer.planned(side, scope) for side in (node.this, node.expression)]
+    left, right = (side.fields for side in sides)
+    if len(left) != len(right):
+        raise SqlError(f"{node.key.upper()} joins {len(left)} column(s) to {len(right)}.", node)
+    fields = []
+    columns: dict[str, Sequence[Value]] = {}
+    for pair in zip(left, right, strict=True):
+        try:
+            dtype = analyzer.common_type(each.value.dtype for each in pair)
+        except SqlError as error:
+            raise SqlError(
+                f'{node.key.upper()} of "{pair[0].name}": {error}', node.expression
+            ) from None
+        fields.append(analyzer.new_field(pair[0].name, dtype))
+        columns[fields[-1].value.sql] = [analyzer.cast(each.value, dtype) for each in pair]
+    union, is_distinct = (
+        Union([side.plan for side in sides], columns),
+        bool(node.args.get("distinct")),
+    )
+    if isinstance(node, exp.Union):
+        return Planned(distinct(union, list(columns)) if is_distinct else union, fields)
+    return Planned(_counted(analyzer, union, node.key, is_distinct=is_distinct), fields)
+
+
+def _counted(analyzer: Analyzer, union: Union, operator: str, *, is_distinct: bool) -> Node:
+    new_name = analyzer.engine.new_name
+    there, absent = number("1"), cast(NULL, types.INT)
+    tags = {new_name("side"): [there, absent], new_name("side"): [absent, there]}
+    tagged = Union(union.parts, {**union.columns, **tags})
+    calls = {new_name("count"): aggregate_call("count", tagged.column(name)) for name in tags}
+    counts = Aggregate(tagged, {name: union.column(name) for name in union.columns}, calls)
+    left, right = map(counts.column, calls)
+    if operator == "intersect":
+        tests = [compared_with(left, ">", 0), compared_with(right, ">", 0)]
+        copies = f"least({left.sql}, {right.sql})"
+    else:
+        tests = [compared_with(right, "=", 0) if is_distinct else operation(">", [left, right])]
+        copies = f"{left.sql} - {right.sql}"
+    kept = Filter(counts, tests)
+    if is_distinct:
+        return kept
+    return Explode(kept, {new_name("copy"): typed(f"range({copies})", pl.List(types.BIGINT))})

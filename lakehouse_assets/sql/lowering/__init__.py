@@ -1,0 +1,1 @@
+"""Rewriting a logical plan, and lowering it to a Polars plan that a view can keep up."""

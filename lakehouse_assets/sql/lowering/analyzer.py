@@ -1,0 +1,87 @@
+"""Analyzes a query whose tables are Polars frames."""
+
+import zlib
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import polars as pl
+from sqlglot import exp
+
+from lakehouse_assets.expressions.engine import SHARED, Engine
+from lakehouse_assets.expressions.errors import SqlError
+from lakehouse_assets.expressions.lowering.in_engine import TODAY, as_clock
+from lakehouse_assets.expressions.parser.tokens import Name
+from lakehouse_assets.expressions.typing import types
+from lakehouse_assets.expressions.typing.scope import CommonTable, Scope
+from lakehouse_assets.expressions.typing.values import Value
+from lakehouse_assets.sql.analyzer.clauses.analyzer import Planned
+from lakehouse_assets.sql.analyzer.clauses.queries import QueryAnalyzer
+from lakehouse_assets.sql.lowering.frames import Input
+from lakehouse_assets.sql.plan.nodes import Extend, Filter, Reuse, Scan, Subquery
+from lakehouse_assets.sql.plan.traversal import each_node, outer_columns
+from lakehouse_assets.storage import clock
+
+FrameOf = Callable[[Name], pl.LazyFrame]
+
+
+class SteadyNames(Engine):
+    """Numbers names by their label, so that a new column of an input changes no other's name."""
+
+    def __init__(self) -> None:
+        super().__init__(SHARED)
+        self._counts: Counter[int] = Counter()
+
+    def new_name(self, label: str = "") -> str:
+        kind = zlib.crc32("".join(label.lower().split()).encode()) % 100_000
+        self._counts[kind] += 1
+        name = f"lh{self._counts[kind]}{kind:05}_"
+        self.labels[name] = label
+        return name
+
+
+class FrameAnalyzer(QueryAnalyzer):
+    def __init__(self, engine: Engine, query: exp.Expr, frame_of: FrameOf) -> None:
+        super().__init__(engine, clock.now_ms)
+        self.today, self.now = TODAY, as_clock(self.now)
+        self.inputs: dict[str, Input] = {}
+        self._frame_of = frame_of
+        self._schemas: dict[str, pl.Schema] = {}
+        self._mentions = Counter(table.name.lower() for table in query.find_all(exp.Table))
+        self._common: dict[CommonTable, Planned] = {}
+
+    def table(self, name: Name, version: exp.Expr | None, scope: Scope) -> Planned:
+        if version:
+            raise SqlError(f'"{name}" is read as it is now, so it takes no version.', name.at)
+        frame, key = self._frame_of(name), str(name).lower()
+        if key not in self._schemas:
+            self._schemas[key] = frame.collect_schema()
+        if not (schema := self._schemas[key]):
+            raise SqlError(f'"{name}" has no columns.', name.at)
+        fields = [self.new_field(column, types.input_type(it)) for column, it in schema.items()]
+        names = [field.value.sql for field in fields]
+        scan = Scan(self.engine.new_name(key), {it.value.sql: it.value.dtype for it in fields})
+        self.inputs[scan.name] = Input(frame, dict(zip(names, schema.items(), strict=True)))
+        return Planned(scan, fields).qualified(tuple(part.lower() for part in name.parts))
+
+    def common_table(self, common: CommonTable) -> Planned:
+        """A WITH query that joins or aggregates is computed once, however often it is read."""
+        if first := self._common.get(common):
+            fields = [self.new_field(field.name, field.value.dtype) for field in first.fields]
+            return _reused(first, [field.value for field in fields])
+        rows = super().common_table(common)
+        is_light = all(isinstance(it, Scan | Filter | Extend) for it in each_node(rows.plan))
+        name = common.query.parent.alias.lower() if common.query.parent else ""
+        if is_light or self._mentions[name] < 2 or outer_columns(rows.plan):
+            return rows
+        self._common[common] = rows
+        return _reused(rows, [field.value for field in rows.fields])
+
+    def subquery_value(self, subquery: Subquery) -> Value:
+        return self.blocks[-1].subquery(subquery)
+
+
+def _reused(rows: Planned, columns: Sequence[Value]) -> Planned:
+    pairs = list(zip(rows.fields, columns, strict=True))
+    plan = Reuse(rows.plan, {column.sql: field.value.sql for field, column in pairs})
+    return Planned(plan, [replace(field, value=column) for field, column in pairs])

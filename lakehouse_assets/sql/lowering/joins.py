@@ -1,0 +1,75 @@
+"""Lowers a join with any condition to Polars' joins on equal columns."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import polars as pl
+
+from lakehouse_assets.expressions.typing.values import Value, is_column
+from lakehouse_assets.sql.lowering.conditions import JoinKey, join_key
+from lakehouse_assets.sql.lowering.rows import Rows
+from lakehouse_assets.sql.plan.building import TRUE, NewName, is_known
+from lakehouse_assets.sql.plan.nodes import Join
+from lakehouse_assets.sql.plan.traversal import columns_in
+
+
+def joined(node: Join, left: Rows, right: Rows, new_name: NewName) -> Rows:
+    keys, rest = _keys(node)
+    if node.kind == "inner" or not rest:
+        return _on_keys(node.kind, left, right, keys, new_name).where(rest)
+    # Rows have no identity, but those that agree in what the condition reads have the same matches.
+    pairs = _on_keys("inner", left, right, keys, new_name).where(rest)
+    read = columns_in(node.conditions)
+
+    def having(side: Rows, how: str) -> Rows:
+        own = [
+            Value(name, (node.left.schema | node.right.schema)[name])
+            for name in read
+            if name in side.columns
+        ]
+        twins = {new_name("matched"): each for each in own}
+        same = [JoinKey(it, Value(name, it.dtype), nulls_equal=True) for name, it in twins.items()]
+        return _on_keys(how, side, pairs.selecting(twins) if twins else pairs, same, new_name)
+
+    if node.kind in ("semi", "anti"):
+        return having(left, node.kind)
+    alone = [having(side, "anti") for side in ((left, right) if node.kind == "full" else (left,))]
+    return Rows(pl.concat([it.frame for it in (pairs, *alone)], how="diagonal"), pairs.columns)
+
+
+def _keys(node: Join) -> tuple[list[JoinKey], list[Value]]:
+    """The equalities to join on, and the other conditions."""
+    conditions = [each for each in dict.fromkeys(node.conditions) if each != TRUE]
+    keys = {each: join_key(each, node.left.schema, node.right.schema) for each in conditions}
+    if node.kind == "full" and any(key and not key.nulls_equal for key in keys.values()):
+        # Nulls are equal in all of Polars' keys or in none, and no side may lose its nulls.
+        keys = {each: None if key and key.nulls_equal else key for each, key in keys.items()}
+    found = [key for key in dict.fromkeys(keys.values()) if key]
+    return found, [each for each, key in keys.items() if key is None]
+
+
+def _on_keys(how: Any, left: Rows, right: Rows, keys: Sequence[JoinKey], new_name: NewName) -> Rows:
+    if not keys and how == "inner":
+        return Rows(left.frame.join(right.frame, how="cross"), [*left.columns, *right.columns])
+    keys = keys or [JoinKey(TRUE, TRUE, nulls_equal=False)]
+    left, ours = left.holding([_bare(key.left) for key in keys], new_name)
+    right, theirs = right.holding([_bare(key.right) for key in keys], new_name)
+    if nulls_equal := any(key.nulls_equal for key in keys):
+        strict = (
+            Value(n, key.right.dtype)
+            for n, key in zip(theirs, keys, strict=True)
+            if not key.nulls_equal
+        )
+        right = right.where([*map(is_known, strict)])
+    frame = left.frame.join(
+        right.frame, left_on=ours, right_on=theirs, how=how, nulls_equal=nulls_equal, coalesce=False
+    )
+    return Rows(frame, left.columns if how in ("semi", "anti") else [*left.columns, *right.columns])
+
+
+def _bare(key: Value) -> Value:
+    """Polars joins integers of different widths, and a view can look up only a plain column."""
+    if key.op != "cast" or not is_column(inner := key.args[0]):
+        return key
+    is_widened = inner.dtype.is_integer() and key.dtype == pl.Int64
+    return inner if is_widened else key
