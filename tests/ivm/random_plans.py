@@ -146,6 +146,7 @@ class Builder:
             value.is_in({1, 2, 5}).cast(pl.Int64),
             value.map_elements(lambda n: divmod(n, 3)[1], return_dtype=pl.Int64),
             pl.sum_horizontal(cs.signed_integer()),
+            pl.fold(pl.lit(0, pl.Int64), lambda a, b: a * 2 - b.fill_null(1), cs.signed_integer()),
         ]
         return rows.with_columns(self.pick(options).alias(next(self.names)))
 
@@ -255,6 +256,39 @@ class Builder:
             ]
         )
 
+    def sessions(self, rows):
+        keys, value = self.keys(rows), self.integer(rows)
+        starts, number = next(self.names), next(self.names)
+        marked = self.sorted(rows).with_columns((value != value.shift()).over(keys).alias(starts))
+        if self.chance.random() < 0.3:
+            marked = self.filter(marked)
+        counted = pl.col(starts).fill_null(True).cum_sum().cast(pl.Int64)
+        numbered = marked.with_columns(counted.over(self.pick([keys, keys[:1]])).alias(number))
+        last = value.last().alias(next(self.names))
+        return self.pick([numbered, numbered.group_by(*keys, number).agg(last)])
+
+    def by_rank(self, rows):
+        rank = self.integer(rows).rank("ordinal", descending=self.pick([True, False]))
+        return self.sorted(rows).filter(rank.over(self.keys(rows)) <= self.pick([1, 2]))
+
+    def pivot(self, rows):
+        on = self.column(rows, cs.string())
+        index = self.column(rows, cs.all() - cs.by_name(on))
+        values = self.column(rows, cs.signed_integer() - cs.by_name(index))
+        how = self.pick(["sum", "max", pl.len().cast(pl.Int64), quarters(pl.element().median())])
+        wide = rows.pivot(on, ["a", None, "z"], index=index, values=values, aggregate_function=how)
+        return wide.rename({name: next(self.names) for name in ("a", "null", "z")})
+
+    def sql(self, rows):
+        key, value = self.keys(rows)[0], self.column(rows, cs.signed_integer())
+        queries = [
+            'SELECT "{0}", sum("{1}") AS {2} FROM self GROUP BY 1 HAVING count(*) > 1',
+            'SELECT * FROM self WHERE "{1}" > (SELECT avg("{1}") FROM self)',
+            'SELECT *, dense_rank() OVER (PARTITION BY "{0}" ORDER BY "{1}") AS {2} FROM self',
+            'SELECT * FROM self WHERE "{1}" IN (SELECT "{1}" + 1 FROM self)',
+        ]
+        return rows.sql(self.pick(queries).format(key, value, next(self.names)))
+
     def unique(self, rows):
         keys = self.keys(rows)
         return self.pick(
@@ -308,6 +342,12 @@ class Builder:
                 rows.join(other.select(pl.col(name).max()), how="cross"),
                 rows.join(other.unique(), how="cross").filter(condition),
                 rows.join_where(other.unique(), condition),
+                rows.join_where(
+                    other.with_columns(pl.col(name).abs().alias(key := next(self.names))),
+                    self.integer(rows).eq_missing(pl.col(key)),
+                    condition,
+                    how=self.pick(["inner", "left", "right", "full"]),
+                ),
             ]
         )
 
@@ -346,5 +386,6 @@ OPERATORS = [
     *(Builder.unpivot, Builder.group_by, Builder.group_by, Builder.group_by_dynamic),
     *(Builder.aggregate, Builder.window, Builder.window, Builder.unique, Builder.top),
     *(Builder.over_selectors, Builder.nested, Builder.local_time, Builder.local_windows),
+    *(Builder.sessions, Builder.by_rank, Builder.pivot, Builder.sql),
     *COMBINING,
 ]

@@ -107,11 +107,11 @@ REBUILT = {
         .sort("id", maintain_order=True)
         .unique("id", keep="first")
     ),
-    "window in with_columns depends on an order.*one step": lambda t: (
-        t.sort("v")
-        .with_columns(n=col("v").cum_sum())
-        .with_columns(col("n").shift())
-        .select("v", "n")
+    "head, tail or slice depends on an order.*one step": lambda t: (
+        t.sort("v").with_columns(n=col("v").cum_sum()).head(9).select("v", "n")
+    ),
+    "fold hands whole columns": lambda t: t.select(
+        pl.fold(pl.lit(0), lambda total, values: total + values - values.min(), ["v", "id"])
     ),
     "with_row_index": lambda t: t.with_row_index().drop("index"),
     "sample or shuffle": lambda t: t.select(col("v").shuffle()),
@@ -121,7 +121,7 @@ REBUILT = {
     "no declared type.*return_dtype": lambda t: t.select(col("v").map_elements(lambda v: [v][0])),
     "map_batches is an opaque": lambda t: t.map_batches(lambda rows: rows),
     "collects data inside": lambda t: t.filter(v=t.select(col("v").max()).collect().item()),
-    "pl.sql": lambda t: t.sql("select id from self"),
+    "in pl.sql, head.*lh.query": lambda t: t.sql("select id from self limit 100"),
     "without a format": lambda t: t.select(col("at").dt.date().cast(pl.String).str.to_date()),
     "Categorical's codes": lambda t: t.select(col("g").cast(pl.Categorical).to_physical() * 0),
     "horizontal concat": lambda t: pl.concat(

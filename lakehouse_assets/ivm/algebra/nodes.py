@@ -155,6 +155,8 @@ class Join(Node):
     keys: tuple[Sequence[Key], Sequence[Key]]
     """The equality keys of the left and the right side. There may be none."""
     nulls_equal: bool
+    has_residual: bool = False
+    """Rows with equal keys must meet a further condition to match."""
     unique_sides: tuple[int, ...] = ()
     breaks_ties: bool = False
     apply: Callable[[pl.LazyFrame, pl.LazyFrame], pl.LazyFrame]
@@ -204,8 +206,10 @@ def bottom_up(root: Node) -> list[Node]:
 
 
 def in_order(rows: pl.LazyFrame, order: Sequence[SortKey], then: Sequence[str]) -> pl.LazyFrame:
+    # Before a `head`, Polars drops rows by the wrong key if an alias gives two keys one name.
+    by = [key.value.meta.undo_aliases() for key in order]
     return rows.sort(
-        [*(key.value for key in order), *then],
+        [*by, *then],
         descending=[key.descending for key in order] + [False] * len(then),
         nulls_last=[key.nulls_last for key in order] + [False] * len(then),
     )

@@ -115,6 +115,7 @@ def _has_exact_keys(join: Join) -> bool:
         (left == right and is_orderable(left)) or (left.is_integer() and right.is_integer())
         for left, right in pairs
     )
+    is_exact = is_exact and not join.has_residual
     return bool(pairs) and is_exact and 1 - join.linear_sides[0] not in join.unique_sides
 
 

@@ -8,6 +8,7 @@ from enum import Enum, auto
 import polars as pl
 
 from lakehouse_assets.ivm.errors import Unprovable
+from lakehouse_assets.ivm.polars_plan.expressions.folds import FOLDS, folds_row_by_row
 from lakehouse_assets.ivm.polars_plan.format.codec import (
     Raw,
     declared_in,
@@ -76,7 +77,6 @@ _PICKS_ONE = {
     "Implode",
     "StringExpr.ConcatVertical",
 }
-_FOLDS = {"FoldHorizontal", "ReduceHorizontal", "CumFoldHorizontal", "CumReduceHorizontal"}
 _FORGETS_ORDER = {"ListExpr.Sort", "ListExpr.Length", "ListExpr.Contains", "Boolean.IsIn"}
 _NAMESPACES = (
     "Boolean",
@@ -139,10 +139,10 @@ class Dependence:
                 "map_batches may look at other rows; pass is_elementwise=True and return_dtype "
                 "if it does not"
             )
-        if name in _FOLDS:
+        if name in FOLDS:
             raise Unprovable(
-                "fold and reduce hand whole columns to a function; use sum_horizontal and its "
-                "like, or functools.reduce over expressions"
+                "fold hands whole columns to a function that does more than add, multiply, compare "
+                "or fill them; use functools.reduce over expressions"
             )
         if not self._depth:
             self.windows.append([])
@@ -178,6 +178,8 @@ class Dependence:
         name = operation_name(raw)
         if name == "Boolean.IsIn" and _is_constant(body["input"][1]):
             return True
+        if name in FOLDS:
+            return folds_row_by_row(raw)
         # Strict parsing gives a text one meaning or fails, but for those that guessing.py refuses.
         may_guess = name == "StringExpr.Strptime" and self.allows_inferred_formats
         if may_guess and body["function"]["StringExpr"]["Strptime"][1]["strict"]:
@@ -209,6 +211,9 @@ class Dependence:
         for shape, names in _ORDER_FREE.items():
             if name in names and "Ordinal" not in walk(split(raw)[1]):
                 return together if shape is Shape.ALIGNED else shape
+        if name == "Rank" and together is Shape.ALIGNED and not self.is_sorted:
+            self.uses_order = self.is_stable = True  # The rows' order only breaks its ties.
+            return together
         if together not in (Shape.SORTED, Shape.SCALAR):
             self.need_order(name)
         is_one = name in _PICKS_ONE or (name == "Gather" and raw["Gather"]["returns_scalar"])

@@ -2,6 +2,7 @@
 
 import pickle
 import re
+from contextlib import suppress
 from typing import Any
 
 import polars as pl
@@ -187,15 +188,17 @@ class Digests:
         return digest_of(data)
 
     def _of_callback(self, data: bytes) -> object:
-        """Hash a pickled UDF. Loading it is safe: Polars has just pickled it in this process."""
         self.is_revised = True
-        for start in _PICKLE.finditer(data):
-            try:
-                callback: Any = pickle.loads(data[start.start() :])
-            except Exception:
-                continue
-            return digest_of(data[: max(start.start() - 3, 0)]), self.of_value(callback)
-        raise Unprovable("one of its Python functions cannot be loaded again")
+        header, callback = load_callback(data)
+        return digest_of(header), self.of_value(callback)
+
+
+def load_callback(data: bytes) -> tuple[bytes, Any]:
+    """A UDF and the bytes before it. It is safe to load: this process has just pickled it."""
+    for start in _PICKLE.finditer(data):
+        with suppress(Exception):
+            return data[: max(start.start() - 3, 0)], pickle.loads(data[start.start() :])
+    raise Unprovable("one of its Python functions cannot be loaded again")
 
 
 def _is_pickle(raw: Raw) -> bool:

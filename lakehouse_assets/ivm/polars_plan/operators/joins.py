@@ -1,6 +1,6 @@
 """Parses joins into nodes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -55,8 +55,15 @@ def read_join(body: Raw, left: Node, right: Node) -> Join:
     keys = [read_keys("a join", raws, side.schema) for raws, side in zip(on, sides, strict=True)]
     left_on, right_on = ([key.value for key in side] for side in keys)
     apply: _Apply
+    nulls_equal = arguments["nulls_equal"]
     if form == "NonEqui":
         apply, used = _non_equi(condition["predicates"], how, suffix, left, right)
+        pairs = [*_equalities(condition["predicates"], suffix, left.schema, right.schema)]
+        keys = [
+            read_keys("a join", [{"Column": pair[n]} for pair in pairs], sides[n].schema)
+            for n in (0, 1)
+        ]
+        nulls_equal = True  # A lookup then finds the partners of `eq_missing` too.
     elif how == "asof":
         apply = _as_of(detail, left_on[0], right_on[0], suffix, _COALESCE[arguments["coalesce"]])
         by = [detail["left_by"] or [], detail["right_by"] or []]
@@ -82,6 +89,9 @@ def read_join(body: Raw, left: Node, right: Node) -> Join:
     lineage = {name: frozenset([passes[name]]) if name in passes else uses for name in schema}
     if how not in ("right", "full"):
         passes |= {name: (0, name) for name in used[0] if schema.get(name) == left.schema[name]}
+    if how in ("inner", "left", "cross") and len(schema) == len(left.schema) + len(right.schema):
+        given = zip(schema.names()[len(left.schema) :], right.schema, strict=True)
+        passes |= {name: (1, own) for name, own in given if schema[name] == right.schema[own]}
     order = Order()
     if arguments["maintain_order"] != "None" or how == "cross":
         order = left.order.blurred() if how != "right" else right.order.blurred()
@@ -98,7 +108,8 @@ def read_join(body: Raw, left: Node, right: Node) -> Join:
         how=how,
         keys=(keys[0], keys[1]),
         # The `by` columns of an as-of join are groups, where nulls may meet.
-        nulls_equal=arguments["nulls_equal"] or how == "asof",
+        nulls_equal=nulls_equal or how == "asof",
+        has_residual=form == "NonEqui",
         unique_sides=unique_sides,
         breaks_ties=how == "asof",
         sorts_by=(left_on[0], right_on[0]) if how == "asof" else (),
@@ -134,6 +145,29 @@ def _non_equi(
         lambda a, b: a.join_where(b, *conditions, how=how, suffix=suffix),
         [names & set(left.schema), from_right],
     )
+
+
+def _equalities(
+    raws: list[Raw], suffix: str, left: pl.Schema, right: pl.Schema
+) -> Iterator[tuple[str, str]]:
+    """The pairs of a left and a right column that every match has equal."""
+    theirs = {name + suffix * (name in left): name for name in right}
+    for raw in raws:
+        match raw:
+            case {"BinaryExpr": {"left": one, "op": "And" | "LogicalAnd", "right": other}}:
+                yield from _equalities([one, other], suffix, left, right)
+            case {
+                "BinaryExpr": {
+                    "left": {"Column": one},
+                    "op": "Eq" | "EqValidity",
+                    "right": {"Column": other},
+                }
+            }:
+                for ours, named in ((one, other), (other, one)):
+                    if ours in left and named in theirs:
+                        dtype = left[ours]
+                        if dtype == right[theirs[named]] and not dtype.is_nested():
+                            yield ours, theirs[named]
 
 
 def _as_of(raw: Raw, left: pl.Expr, right: pl.Expr, suffix: str, coalesce: bool | None) -> _Apply:

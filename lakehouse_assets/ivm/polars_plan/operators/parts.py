@@ -12,6 +12,7 @@ from lakehouse_assets.ivm.polars_plan.expressions.dependence import Dependence
 from lakehouse_assets.ivm.polars_plan.format.codec import Raw, encode_expression
 from lakehouse_assets.ivm.polars_plan.format.unreadable import unreadable
 
+AFTER_TIES = "compute both in one step, or sort again between them"
 _AFTER_LAYOUT = "sort just before it, without maintain_order, by columns that give the order"
 
 
@@ -60,7 +61,7 @@ def kept_order(before: Order, passes: Mapping[str, Origin]) -> Order:
 
 def after_ties(order: Order) -> Order:
     """Mark the order as lost, so that a later step cannot break the same ties differently."""
-    return replace(order, lost=order.lost or "compute both in one step, or sort again between them")
+    return replace(order, lost=AFTER_TIES)
 
 
 def read_keys(label: str, raws: Sequence[Raw], schema: pl.Schema) -> list[Key]:

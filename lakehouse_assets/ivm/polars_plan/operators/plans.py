@@ -33,6 +33,8 @@ from lakehouse_assets.ivm.polars_plan.operators.aggregates import read_group_by
 from lakehouse_assets.ivm.polars_plan.operators.joins import read_join
 from lakehouse_assets.ivm.polars_plan.operators.parts import check_fields
 from lakehouse_assets.ivm.polars_plan.operators.projections import read_projection
+from lakehouse_assets.ivm.polars_plan.operators.rewrites import pivot_as_group_by, sql_as_steps
+from lakehouse_assets.ivm.polars_plan.operators.sequences import read_in_sequence
 
 _ONE_INPUT = {
     "GroupBy": read_group_by,
@@ -46,11 +48,9 @@ _ONE_INPUT = {
     "RowIndex": frames.read_row_index,
 }
 _OPAQUE = {
-    "SQL": "pl.sql is opaque; write the query with Polars' methods",
     "OpaquePython": "LazyFrame.map_batches is an opaque function; use expressions, or "
     "Expr.map_batches with is_elementwise=True and return_dtype",
     "PipeWithSchema": "pipe_with_schema is an opaque function; use pipe and collect_schema",
-    "Pivot": "pivot is not known; use group_by with a filtered aggregate for each column",
     "HConcat": "a horizontal concat depends on the order of the rows; join on a key",
     "MergeSorted": "merge_sorted depends on the order of the rows; use concat",
     "Scan": "it scans a file itself, which has no change feed; make that an input",
@@ -76,10 +76,20 @@ class PlanReader:
         if self._lookups and not self._reads_placeholder(plan):
             return _constant(plan)
         identity = plan if self._lookups else self._identity(plan)
-        if identity not in self._nodes:
+        if identity not in self._nodes and "SQL" in plan.raw:
+            self._nodes[identity] = self._query(plan.raw["SQL"])
+        elif identity not in self._nodes:
             with reading(f"a {api_name(split(plan.raw)[0])} step"):
                 self._nodes[identity] = self._with_original(self._node(plan), plan)
         return self._nodes[identity]
+
+    def _query(self, body: Raw) -> Node:
+        try:
+            with reading("its query"):
+                return self.read(sql_as_steps(body))
+        except Unprovable as obstacle:
+            # Not `Unreadable`: Polars translates SQL into steps that its API does not have.
+            raise Unprovable(f"in pl.sql, {obstacle} (lh.query keeps up more SQL)") from obstacle
 
     def _with_original(self, node: Node, plan: Subplan) -> Node:
         inputs = tuple(map(self.read, inputs_of(plan)))
@@ -127,7 +137,10 @@ class PlanReader:
             raise Unprovable(_OPAQUE[kind])
         if not isinstance(source, Subplan):
             raise unreadable(f"the step {api_name(kind)}")
-        return self._over(self.read(source), kind, body)
+        child = self.read(source)
+        if kind == "Pivot":
+            kind, body = "GroupBy", pivot_as_group_by(plan, child.schema)
+        return read_in_sequence(partial(self._over, kind=kind, body=body), child)
 
     def _over(self, child: Node, kind: str, body: Raw) -> Node:
         if kind in _ONE_INPUT:

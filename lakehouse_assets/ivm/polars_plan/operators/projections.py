@@ -87,7 +87,8 @@ def read_projection(
             common["order"] = after_ties(common["order"])
     if shape in (Shape.BAG, Shape.SORTED) and not keeps_height:
         used |= columns_read(raws, schema)  # Any of them may set the number of rows.
-        common["order"] = Order(lost="sort just before it")
+        if Shape.ALIGNED not in shapes:
+            common["order"] = Order(lost="sort just before it")
     is_aggregate = shape is Shape.SCALAR
     return Keyed(
         label="aggregate" if is_aggregate else f"window in {method}",
