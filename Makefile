@@ -13,6 +13,9 @@ SEAWEEDFS := 4.18
 PARTS := $(VENV)/.spark $(patsubst %,build/%/.fetched,azurite kafka seaweedfs spark)
 HEAVY := slow or browser or server
 
+# Without bytecode, every process that a test or benchmark starts would compile the package again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .DEFAULT_GOAL := help
 .NOTPARALLEL:
 .PHONY: help install run deliver ui test test-all faults bench parts lint format constraints
