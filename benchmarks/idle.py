@@ -56,10 +56,13 @@ def our_run(folder, chains):
     )
 
     def run():
-        events = job.execute_in_process(QUIET, instance=instance).get_asset_materialization_events()
-        assert {it.materialization.metadata["mode"].value for it in events} == {"skip"}
-        return len(events)
+        result = job.execute_in_process(QUIET, instance=instance)
+        assert not result.get_asset_materialization_events()
+        return len(result.get_asset_observation_events())
 
+    job.execute_in_process(
+        QUIET, instance=instance
+    )  # The first tells a new instance of the tables.
     return run
 
 
@@ -79,9 +82,13 @@ def trivial_run(folder, chains, with_checks=True):
 
     defs = dg.Definitions([*map(asset, pipeline(chains))], jobs=[dg.define_asset_job("all")])
     job, instance = defs.resolve_job_def("all"), instance_in(folder)
-    return lambda: len(
-        job.execute_in_process(QUIET, instance=instance).get_asset_materialization_events()
-    )
+
+    def run():
+        result = job.execute_in_process(QUIET, instance=instance)
+        return len(result.get_asset_materialization_events())
+
+    run()  # Ours has had a first run too.
+    return run
 
 
 def ticks(folder, chains):

@@ -78,12 +78,12 @@ def test_a_new_instance_and_a_moved_root_change_no_result_and_reload_nothing(lak
     deployment = deploy(moved, two_branches)
 
     assert deployment.settle() == []
-    after = materialised(deployment.run())
+    assert not materialised(deployment.run())
 
     for name, was in before.items():
-        now = after[name]
-        assert now["mode"] == "skip"
-        assert (now["version"], now["data_version"]) == (was["version"], was["data_version"])
+        now = deployment.instance.get_latest_materialization_event(key(name)).asset_materialization
+        assert now.metadata["version"].value == was["version"]
+        assert now.tags["dagster/data_version"] == was["data_version"]
     land(moved, "sales/2.csv", "shop,amount\na,10\n")
     assert deployment.settle() == [SALES | TOTALS]
     assert rows(lh.Lakehouse(moved / "lake"), "gold.totals") == [("Oslo", 11), ("Rome", 2)]
