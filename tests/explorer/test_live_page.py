@@ -60,7 +60,7 @@ def test_key_is_traced_by_keyboard_and_its_history_grows_live(lake, browse):
     )
     expect(page.get_by_role("group", name="Delivered by, version 1")).to_contain_text("b.csv")
     moved = page.get_by_role("group", name="What it moved, version 2")
-    expect(moved).to_contain_text("At least 1 other row of silver.orders with the same changed")
+    expect(moved).to_contain_text("At least 1 other row of silver.orders with those values")
     expect(page.get_by_label("Value of id")).to_be_focused()
     page.keyboard.type("23")
     page.keyboard.press("ArrowLeft")
@@ -128,7 +128,7 @@ def test_markup_stays_text_and_numbers_keep_their_digits(lake, browse):
     page.get_by_role("button", name="Add a column").click()
     page.get_by_label("Value of __proto__").fill(str(big))
     page.keyboard.press("Enter")
-    now = page.get_by_role("group", name="The row now")
+    now = page.get_by_role("group", name="Now", exact=True)
     expect(now).to_be_visible()
     assert now.locator("td").all_text_contents() == ["now", MARKUP, str(big), str(amount)]
     page.get_by_label("Value of __proto__").fill(MARKUP)

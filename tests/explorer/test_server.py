@@ -140,7 +140,7 @@ def test_secrets_are_masked_and_markup_is_escaped(lake, serve, monkeypatch):
         text = client.request(f'/api/{part}?table=shop.t&version=0&key=[["id","1"]]')[2]
         assert "Secret+0123" not in text
         assert "<" not in text
-    assert client.history("shop.t", id=1)["now"][2] == MARKUP
+    assert client.history("shop.t", id=1)["now"][0][2] == MARKUP
 
 
 @pytest.mark.parametrize(

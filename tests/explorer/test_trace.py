@@ -92,16 +92,16 @@ def test_keys_of_any_type_are_matched_exactly(lake, served):
         }
     )
     lake.create("t.t", rows)
-    first = served.history("t.t", big=big)["now"]
+    first = served.history("t.t", big=big)["now"][0]
     assert first[:2] == [str(big), "1234567890123456789.01"]
     for key in (
         *({name: text} for name, text in zip(rows.columns, first, strict=True)),
         {"at": "2026-01-22T12:00:00.000001+02:00"},
         {"day": "'2026-01-22'", "name": " O'Neil"},
     ):
-        assert served.history("t.t", **key)["now"] == first, key
+        assert served.history("t.t", **key)["now"][0] == first, key
     for key in ({"name": "'null'"}, {"day": "null"}):
-        assert served.history("t.t", **key)["now"][0] == str(big - 1)
+        assert served.history("t.t", **key)["now"][0][0] == str(big - 1)
     assert served.history("t.t", big=big, flag="false")["total"] == 0
     for key in ({"amount": "1234567890123456789.011"}, {"big": big + 1}, {"day": "2026-02-30"}):
         assert "cannot hold" in served.get("history", "t.t", key=key_of(key))["fault"]
@@ -203,12 +203,40 @@ def test_unread_undone_rebuilt_and_vacuumed_effects_say_so(lake, served):
     assert "vacuumed" in gold(1)["fault"]
 
 
+def test_delete_beside_an_insert_in_its_group_did_not_move_gold_alone(lake, served):
+    for number, lines in enumerate((["1,north,10", "2,north,1"], ["1,north,-1", "3,north,5"])):
+        land(lake, f"{number}.csv", *lines)
+        lake.refresh(pipeline.revenue, strategy="incremental")
+    found = moved(served.effects("silver.orders", 1, id=1))
+    assert found["gold.revenue"] == ([(["north", "11"], ["north", "6"])], 1, False)
+
+
+def test_column_of_the_same_name_is_not_taken_for_the_key(lake, served):
+    regions = lake.create("crm.regions", pl.DataFrame({"region": ["north", "east"], "id": [4, 1]}))
+
+    @lh.gold(pipeline.orders, lh.external("crm.regions"))
+    def by_id(orders, regions):
+        return orders.drop("id").join(regions, on="region").group_by("id").agg(pl.sum("amount"))
+
+    @lh.gold(pipeline.orders)
+    def ranked(orders):
+        return orders.select("id", place=pl.col("amount").rank("dense"))
+
+    for number, lines in enumerate((["1,north,10", "4,east,20"], ["1,north,30"])):
+        land(lake, f"{number}.csv", *lines)
+        lake.refresh(by_id, ranked, strategy="incremental")
+    assert regions.version == 0
+    found = moved(served.effects("silver.orders", 1, id=1))
+    assert found["gold.by_id"] == ([(["4", "10"], ["4", "30"])], 0, True)
+    assert found["gold.ranked"][0] == [(["1", "1"], ["1", "2"]), (["4", "2"], ["4", "1"])]
+
+
 def test_erased_values_never_show_though_a_consumer_keeps_them_on_disk(lake, served, explore):
     land(lake, "a.csv", "1,atlantis,10", "2,north,20")
     other = lh.gold(lh.external("silver.orders"), name="other")(lambda rows: rows.select("id"))
     lake.refresh(pipeline.orders)
     lake.refresh(other)
-    assert served.history("silver.orders", id=1)["now"][1] == "atlantis"
+    assert served.history("silver.orders", id=1)["now"][0][1] == "atlantis"
     with pytest.raises(lh.LakehouseError, match=r"gold\.other"):
         lake.erase(pipeline.orders, where=pl.col("id") == 1)
     assert "atlantis" in lake.table(pipeline.orders).scan(version=0).collect()["region"]

@@ -10,7 +10,8 @@ function effectsOf(found, version, operation) {
   return h(
     ".effects",
     side("Delivered by", originContent(found.origin ?? found, version, operation)),
-    side("What it moved", movedContent(found.moved ?? found, version)),
+    found.moved?.tables?.length !== 0 &&
+      side("What it moved", movedContent(found.moved ?? found, version)),
   );
 }
 
@@ -19,7 +20,7 @@ function originContent({ fault, isRefresh, rebuilt, sources }, version, operatio
   if (!isRefresh) return hint(`No file: ${operation} wrote it, not a refresh.`);
   const isMatched = sources.some((it) => it.rows.length > 0);
   return [
-    rebuilt !== null && hint(`The table was built anew in this version. ${rebuilt}`),
+    rebuilt !== null && version > 0 && hint(`The table was rebuilt in this version. ${rebuilt}`),
     !sources.length && hint("No landed file that bronze still holds led to this refresh."),
     sources
       .toSorted((a, b) => b.rows.length - a.rows.length)
@@ -36,7 +37,8 @@ function sourceContent({ table, hasKey, rows, files, count }, list, isMatched) {
         ? `, where no row has this ${key} now.`
         : `, which has no ${key} to find the row by.`);
   const likeness = (differs) =>
-    differs && (differs.length ? `; other values in ${listed(differs)}` : "; the same values");
+    differs &&
+    (differs.length ? `; it differs from the new row in ${listed(differs)}` : "; the same values");
   const item = ({ place, differs }) => {
     const { file, delivery, ...within } = place;
     const where = Object.entries(within).map(([name, value]) => `${name} ${value}`);
@@ -53,30 +55,29 @@ function sourceContent({ table, hasKey, rows, files, count }, list, isMatched) {
 
 function movedContent({ fault, tables }, version) {
   if (fault) return hint(`Not known. ${fault}`);
-  if (!tables.length) return hint("No table of a pipeline has recorded that it reads this one.");
   return tables.map((it, at) => h(".move.flow", moveContent(it, `moved-${version}-${at}`)));
 }
 
 function moveContent(move, list) {
   const { table, source, version, pairs } = move;
-  const line = (title, ...text) => h("p", h("strong", title), " ", h("span.hint", text));
+  const line = (title, text, mark) => [h("p", h("strong", title), " ", mark), hint(text)];
   if (move.fault) return line(table, `Not known. ${move.fault}`);
-  if (move.isUnread) return line(table, `has not read this from ${source} yet.`);
+  if (move.isUnread) return line(table, `It has not read this change from ${source} yet.`);
   const title = versionLink(table, version, `${table}, version ${version}`);
   if (move.isCancelled) return line(title, `It was undone in ${source} before this refresh read it.`);
   if (move.isTooLarge) return line(title, "Too many rows changed to tell which this one moved.");
   const by = listed(move.matchedBy);
   if (!pairs.length) return line(title, by ? `No row with this ${by} changed.` : "No row changed.");
-  const isSure = move.isAlone || by;
+  const which = by
+    ? `Its changed rows with this ${by}. `
+    : `All its changed rows${move.isAlone ? "" : ": no column tells which this one moved"}. `;
+  const mark = !move.isAlone && chip("marked", by ? "with others" : "not sure");
+  const [first, last] = move.read;
+  const together = 0 < first && first < last && ` It read ${versionRuns([move.read])} at once.`;
   return [
-    line(
-      title,
-      !move.isAlone && [chip("marked", isSure ? "with others" : "not sure"), " "],
-      by ? `The changed rows with this ${by}. ` : "All the rows that changed. ",
-      sharing(move, by),
-    ),
+    line(title, [which, sharing(move, by), together], mark),
     pageOf(list, `${table}’s rows`, pairs, 5, (shown) =>
-      pairTable(`Moved in ${table}`, move, shown, ["after", "before"]),
+      pairTable(`Moved in ${table}`, move, shown, ["+ added", "− removed"]),
     ),
     move.isCut && hint("These are the first of them. That version lists all its changes."),
   ];
@@ -86,14 +87,14 @@ function moveContent(move, list) {
 function sharing({ source, isAlone, otherRows, otherInputs, rebuilt, read }, by) {
   if (isAlone) {
     return by
-      ? `No other changed row of ${source} has the same.`
+      ? `No other change to ${source} has those values.`
       : "The refresh took in no other change.";
   }
   const others = `${counted(otherRows, "other row")} of ${source}`;
   const said = [
-    otherRows > 0 && `At least ${others}${by && " with the same"} changed too.`,
+    otherRows > 0 && `At least ${others}${by && " with those values"} changed too.`,
     otherInputs.length > 0 && `The refresh also took in ${listed(otherInputs)}.`,
-    rebuilt && (read[0] === 0 ? "This was the table’s first build." : `It was rebuilt: ${rebuilt}`),
+    rebuilt !== null && (read[0] ? `It was rebuilt: ${rebuilt}` : "This was its first build."),
   ].filter(Boolean);
-  return said.join(" ") || `Other rows had a part in the change to ${source}.`;
+  return said.join(" ") || `Others may have had a part in the change to ${source}.`;
 }

@@ -31,7 +31,7 @@ function searchForm(table) {
     const names = [...new Set([name, ...table.searchable])].filter(
       (it) => it === name || !draft.some(([other]) => other === it),
     );
-    const options = names.map((it) => [it, table.key.includes(it) ? `${it} (key)` : it]);
+    const options = names.map((it) => [it, it]);
     const column = select(`key-column${at}`, options, name, (it) =>
       edit(() => (draft[at][0] = it), `key-column${at}`),
     );
@@ -87,13 +87,19 @@ function traceResult(table) {
   }
   if (found.fault) return h("div", { role: "alert" }, notice("It cannot be traced", found.fault));
   const words = listed(state.key.map(([name, text]) => `${name} = ${text}`));
+  const rowsNow = (rows) =>
+    imageTable(
+      "Now",
+      found,
+      rows.map((row) => ["now", "kept", row]),
+    );
   return [
     h(
       "section.card",
       { "aria-label": "Result" },
       h("h2", words),
       h("p.verdict", { role: "status" }, standingOf(found)),
-      found.now && imageTable("The row now", found, [["now", "kept", found.now]]),
+      found.now.length > 0 && pageOf("now", "rows", found.now, 5, rowsNow),
       unknowns(table, found),
     ),
     h(
@@ -162,11 +168,13 @@ function pairTable(label, grid, pairs, [came, went]) {
     before && (after ? ["before", "before", before, differs] : [went, "removed", before]),
     after && (before ? ["after", "marked", after, differs] : [came, "added", after]),
   ]);
-  const only = pairs.length === 1 && pairs[0];
   // On a narrow screen the changed columns may be out of sight.
-  const changed = only && only.differs.map((at) => grid.columns[at]);
+  const { before, after, differs = [] } = pairs.length === 1 ? pairs[0] : {};
+  const shown = (text) => h("bdi", text ?? h("span.null", "null"));
+  const change = (at) =>
+    h("li", h("span.hint", grid.columns[at]), " ", shown(before[at]), " → ", shown(after[at]));
   return [
-    changed?.length > 0 && h("p.narrow", `Changed: ${listed(changed)}.`),
+    differs.length > 0 && h("ul.narrow", differs.map(change)),
     imageTable(label, grid, rows.filter(Boolean)),
   ];
 }

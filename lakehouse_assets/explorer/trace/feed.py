@@ -5,12 +5,14 @@ from typing import Self
 
 import polars as pl
 
+from lakehouse_assets.delta.footers import stored_rows
+from lakehouse_assets.delta.log.history import check_whole
 from lakehouse_assets.delta.log.snapshot import Snapshot
 from lakehouse_assets.delta.protocol.schema import CHANGE_TYPE
 from lakehouse_assets.delta.scan.changes import INSERT, IS_ADDED, Changes
 from lakehouse_assets.delta.scan.scanning import scan
-from lakehouse_assets.explorer.trace.keys import with_keys
-from lakehouse_assets.ivm.algebra.multisets import WEIGHT, Change, consolidate, weigh
+from lakehouse_assets.explorer.trace.keys import fitted, with_keys
+from lakehouse_assets.ivm.algebra.multisets import WEIGHT, Change, consolidate, lacking_keys, weigh
 
 
 @dataclass(frozen=True)
@@ -31,18 +33,31 @@ class Feed:
     @classmethod
     def whole(cls, snapshot: Snapshot) -> Self:
         """Every row as an insert, as a consumer's first refresh takes them."""
+        check_whole(snapshot)
         rows = scan(snapshot).with_columns(pl.lit(INSERT).alias(CHANGE_TYPE))
-        return cls(rows, snapshot.rows or 0, True)
+        size = sum(stored_rows(snapshot.log, it) - it.dead_rows for it in snapshot.files)
+        return cls(rows, size, True)
+
+    @property
+    def schema(self) -> pl.Schema:
+        return self.rows.drop(CHANGE_TYPE).collect_schema()
+
+    def has_all(self, values: pl.DataFrame) -> bool:
+        """Whether each of these rows' values are those of some changed row."""
+        wanted = values.unique()
+        found = with_keys(self.rows, wanted).select(wanted.columns).unique().select(pl.len())
+        return bool(found.collect().item() == wanted.height)
 
     def net(self, keys: pl.DataFrame | None = None) -> Change:
         rows = (self.rows if keys is None else with_keys(self.rows, keys)).collect()
         return consolidate(*(rows.filter(it).drop(CHANGE_TYPE) for it in (IS_ADDED, ~IS_ADDED)))
 
-    def count(self, keys: pl.DataFrame | None = None) -> int:
-        """How many rows changed, if every removed row that can be paired was updated."""
-        rows = self.rows if keys is None else with_keys(self.rows, keys)
+    def others(self, keys: pl.DataFrame, having: pl.DataFrame | None = None) -> int:
+        """The fewest rows without these keys that can have changed: an update is on both sides."""
+        rows = self.rows if having is None else with_keys(self.rows, having)
+        rows = lacking_keys(rows, fitted(keys, self.schema))
         if self.only_adds:
-            return self.size if keys is None else int(rows.select(pl.len()).collect().item())
+            return int(rows.select(pl.len()).collect().item())
         weight = pl.col(WEIGHT)
         net = weigh(*(rows.filter(it).drop(CHANGE_TYPE) for it in (IS_ADDED, ~IS_ADDED)))
         sides = (side.clip(0).sum() for side in (weight, -weight))

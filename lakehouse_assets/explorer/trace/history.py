@@ -25,6 +25,7 @@ from lakehouse_assets.explorer.table.pinned import PinnedLog
 from lakehouse_assets.explorer.table.replay import Life, Replay, Step, replay
 from lakehouse_assets.explorer.text import log_text
 from lakehouse_assets.explorer.trace.images import (
+    MOST_LISTED,
     Image,
     Pair,
     describe_pair,
@@ -104,7 +105,7 @@ def key_history(log: PinnedLog, key: Key) -> KeyHistory:
     about = past.extent() | {
         "numeric": [types[name].is_numeric() for name in columns],
         "rowsNow": None if latest.version + 1 in evidence.in_doubt else len(now),
-        "now": texts_of(now[0], columns) if len(now) == 1 else None,
+        "now": [texts_of(row, columns) for row in now[:MOST_LISTED]],
         "unknown": _runs(doubts),
         "inputs": [log_text(it.name) for it in latest_state(latest).cursors],
     }

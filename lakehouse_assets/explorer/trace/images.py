@@ -10,6 +10,8 @@ from lakehouse_assets.delta.protocol.actions import Json
 from lakehouse_assets.explorer.text import clipped
 from lakehouse_assets.model.cells import page_texts, within_python_range
 
+MOST_LISTED = 1_000
+"""Of the rows or files that go with one change."""
 _LONGEST_CELL = 2_000
 
 

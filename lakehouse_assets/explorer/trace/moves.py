@@ -20,14 +20,11 @@ from lakehouse_assets.errors import HistoryError, LakehouseError
 from lakehouse_assets.explorer.table.erased import check_not_erased
 from lakehouse_assets.explorer.text import log_text
 from lakehouse_assets.explorer.trace.feed import Feed
-from lakehouse_assets.explorer.trace.images import describe_pair, images, paired
-from lakehouse_assets.explorer.trace.keys import is_searchable, with_keys
-from lakehouse_assets.explorer.trace.origins import MOST_LISTED
+from lakehouse_assets.explorer.trace.images import MOST_LISTED, describe_pair, images, paired
+from lakehouse_assets.explorer.trace.keys import is_searchable
+from lakehouse_assets.explorer.trace.matching import Matching, telling_apart
 from lakehouse_assets.explorer.trace.states import declared_key, latest_state, row_key, state_at
-from lakehouse_assets.ivm.algebra.multisets import Change, has_repeats
-from lakehouse_assets.state.tables import TableState
-
-_MOST_ROWS_COMPARED = 200_000
+from lakehouse_assets.state.tables import TableState, ViewState
 
 
 @dataclass(frozen=True)
@@ -74,15 +71,13 @@ def moves(
             if (refresh := _refresh_that_read(consumer, source)) is None:
                 yield named | {"isUnread": True}
                 continue
-            described, moved = _describe(refresh, consumer, keys)
+            described, moved = _describe(refresh, consumer, keys, is_shared)
         except LakehouseError as error:
             yield named | {"fault": log_text(str(error))}
             continue
-        is_alone = not (is_shared or described["otherRows"] or refresh.other_inputs)
-        yield named | described | {"isAlone": is_alone and not described["rebuilt"]}
+        yield named | described
         if moved is not None and moved.height:
-            is_mixed = not is_alone or bool(described["rebuilt"])
-            yield from moves(refresh.table, moved, is_shared=is_mixed, path=path)
+            yield from moves(refresh.table, moved, is_shared=not described["isAlone"], path=path)
 
 
 def _refresh_that_read(consumer: Snapshot, source: Snapshot) -> _Refresh | None:
@@ -110,89 +105,39 @@ def _refresh_that_read(consumer: Snapshot, source: Snapshot) -> _Refresh | None:
         it.name for it in now.cursors if it.id != identifier and earlier.get(it.id) != it.files
     ]
     taken = source if read(now) == source.version else load_snapshot(source.log, read(now))
-    return _Refresh(_at(log, version, consumer), taken, read(before), others)
-
-
-def _at(log: Log, version: int, latest: Snapshot) -> Snapshot:
-    return latest if version == latest.version else load_snapshot(log, version)
+    return _Refresh(load_snapshot(log, version), taken, read(before), others)
 
 
 def _describe(
-    refresh: _Refresh, latest: Snapshot, keys: pl.DataFrame
+    refresh: _Refresh, latest: Snapshot, keys: pl.DataFrame, is_shared: bool
 ) -> tuple[Json, pl.DataFrame | None]:
     """What the refresh changed for these keys of its source, and the keys of those rows."""
     table, source, schema = refresh.table, refresh.source, refresh.table.metadata.schema
+    described: Json = {"version": table.version, "read": [refresh.after + 1, source.version]}
     given = Feed.whole(source) if refresh.after < 0 else Feed.of(source, refresh.after)
-    made, own = Feed.of(table, table.version - 1), given.net(keys)
-    own_count = max(own.added.height, own.removed.height)
-    is_known = bool(own_count)
-    if {*keys.columns} <= {*schema}:
-        shared, others = keys, 0
-    elif is_known and (columns := _carried(refresh, given, made, declared_key(latest))):
-        shared = own.both.select(columns).unique()
-        others = given.count(shared) - own_count
-    else:
-        shared, others = None, given.count() - own_count
-    is_listed = is_known and (shared is not None or made.size <= _MOST_ROWS_COMPARED)
-    nothing = pl.DataFrame(schema=schema)
-    change = made.net(shared) if is_listed else Change(nothing, nothing)
-    matched = [] if shared is None else shared.columns
-    identity = [it for it in row_key(latest) if it in schema] or _telling_apart(change, matched)
-    sides = (images(_first(it, identity)) for it in (change.removed, change.added))
-    pairs, names = paired(*sides, identity), schema.names()
+    if (own := given.net(keys)).is_empty:
+        return described | {"isCancelled": True}, None
     stated = table.commit.parameters if table.commit else {}
     is_rebuild = stated.get("mode") == "rebuild"
-    described = {
-        "version": table.version,
-        "read": [refresh.after + 1, source.version],
-        "rebuilt": log_text(stated.get("reason") or "It was rebuilt.") if is_rebuild else None,
-        "isCancelled": not is_known,
-        "isTooLarge": is_known and not is_listed,
-        "matchedBy": matched,
-        "otherRows": max(others, 0),
+    has_other_causes = bool(refresh.other_inputs) or is_rebuild
+    made, is_view = Feed.of(table, table.version - 1), isinstance(latest_state(latest), ViewState)
+    match = Matching(given, made, declared_key(latest), is_view, has_other_causes).of(keys, own)
+    if (change := match.change) is None:
+        return described | {"isTooLarge": True}, None
+    names, declared = schema.names(), [it for it in row_key(latest) if it in schema]
+    identity = declared or telling_apart(change, match.columns)
+    sides = [it.sort(identity) if identity else it for it in (change.removed, change.added)]
+    removed, added = (images(it.head(MOST_LISTED)) for it in sides)
+    described |= {
+        "rebuilt": log_text(stated.get("reason", "")) if is_rebuild else None,
+        "matchedBy": list(match.columns),
+        "otherRows": match.other_rows,
         "otherInputs": [log_text(it) for it in refresh.other_inputs],
+        "isAlone": not (is_shared or has_other_causes or match.other_rows),
         "columns": names,
         "numeric": [it.is_numeric() for it in schema.dtypes()],
-        "pairs": [describe_pair(pair, names) for pair in pairs],
-        "isCut": max(change.added.height, change.removed.height) > MOST_LISTED,
+        "pairs": [describe_pair(pair, names) for pair in paired(removed, added, identity)],
+        "isCut": any(it.height > MOST_LISTED for it in sides),
     }
-    onward = [name for name in names if is_searchable(schema[name])]
-    onward = matched or [it for it in row_key(latest) if it in schema] or onward
+    onward = match.columns or declared or [it for it in names if is_searchable(schema[it])]
     return described, change.both.select(onward).unique() if onward else None
-
-
-def _carried(refresh: _Refresh, given: Feed, made: Feed, declared: Sequence[str]) -> list[str]:
-    """The columns that go from the source to the table unchanged, as a grouping's do.
-
-    A name is not enough, since a sum may have its column's. So every changed row must have values
-    that some changed row of the source has.
-    """
-    ours, theirs = refresh.table.metadata.schema, refresh.source.metadata.schema
-    alike = [it for it, dtype in ours.items() if theirs.get(it) == dtype and is_searchable(dtype)]
-    alike = [it for it in alike if it in declared] if {*declared} & {*alike} else alike
-    if made.size > _MOST_ROWS_COMPARED or refresh.other_inputs:
-        proven = [it for it in alike if it in declared]
-        if proven or made.size > _MOST_ROWS_COMPARED:
-            return proven
-    changed, carried = made.net().both, list[str]()
-    for name in alike:
-        values = changed.select(*carried, name).unique()
-        found = with_keys(given.rows, values).select(values.columns).unique().select(pl.len())
-        if found.collect().item() == values.height:
-            carried.append(name)
-    return carried
-
-
-def _telling_apart(change: Change, matched: Sequence[str]) -> list[str]:
-    """The fewest leading columns that tell each side's rows apart, to pair a table with no key."""
-    names = [*matched, *(it for it in change.added.columns if it not in matched)]
-    names = [it for it in names if is_searchable(change.added.schema[it])]
-    sides = [it for it in (change.removed, change.added) if it.height > 1]
-    if not sides:
-        return list(matched[:1])
-    prefixes = (names[:count] for count in range(1, len(names)))
-    return next((it for it in prefixes if not any(has_repeats(s[it]) for s in sides)), names)
-
-
-def _first(rows: pl.DataFrame, identity: Sequence[str]) -> pl.DataFrame:
-    return rows.sort(identity).head(MOST_LISTED) if identity else rows.head(MOST_LISTED)

@@ -14,14 +14,13 @@ from lakehouse_assets.delta.state.consumers import find_consumer
 from lakehouse_assets.errors import HistoryError
 from lakehouse_assets.explorer.table.erased import check_not_erased
 from lakehouse_assets.explorer.text import log_text
-from lakehouse_assets.explorer.trace.images import Image, images
+from lakehouse_assets.explorer.trace.images import MOST_LISTED, Image, images
 from lakehouse_assets.explorer.trace.keys import with_keys
 from lakehouse_assets.explorer.trace.states import state_at
 from lakehouse_assets.refresh.streaming.inputs.new_rows import is_unseen
 from lakehouse_assets.state.inputs import Cursor, Deliveries
 from lakehouse_assets.state.tables import BronzeState, StreamingState, TableState
 
-MOST_LISTED = 1_000
 _PLACE = ("_file", "_row", "_topic", "_partition", "_offset", "_delivery")
 
 
