@@ -29,9 +29,12 @@ _WITH_UNIT = {
     **dict.fromkeys(("timestampadd", "dateadd", "date_add"), add_units),
     **dict.fromkeys(("timestampdiff", "datediff", "date_diff"), count_units),
 }
+_OF_SESSION = {"current_catalog": "catalog", "current_schema": "schema"}
+_OF_SESSION |= {"current_database": "schema"}
+_GENERATORS = ("explode", "posexplode", "inline", "stack", "json_tuple")
 _SKIP_NULLS = {*FIRST_LAST, "lag", "lead", "nth_value"}
 KNOWN = {*FUNCTIONS, *AGGREGATES, *WINDOW_FUNCTIONS, *_NOW, *_WITH_UNIT}
-KNOWN |= {*HIGHER_ORDER, *AS_WRITTEN, "struct", "explode"}
+KNOWN |= {*HIGHER_ORDER, *AS_WRITTEN, *_OF_SESSION, *_GENERATORS, "struct"}
 
 
 def is_aggregated(node: exp.Expr) -> bool:
@@ -128,8 +131,10 @@ def _plain_call(
         return _invoke(name, HIGHER_ORDER[name][1], *given_lambdas)
     if name in AS_WRITTEN:
         return _invoke(name, AS_WRITTEN[name], lambda it: compiler.value(it, scope), *arguments)
-    if name == "explode":
-        raise SqlError("explode() stands alone as a column, in FROM, or in LATERAL VIEW.")
+    if name in _OF_SESSION and not arguments:
+        return compiler.current(_OF_SESSION[name])
+    if name in _GENERATORS:
+        raise SqlError(f"{name}() stands alone as a column, in FROM, or in LATERAL VIEW.")
     if name not in FUNCTIONS:
         raise SqlError(f"{name}(): It does not take these arguments.")
     given = [compiler.value(each, scope) for each in arguments]

@@ -58,6 +58,10 @@ class ExpressionCompiler(ABC):
         """A query that stands for a value. `operands` are what comes before IN."""
         raise unsupported("A subquery here", node)
 
+    def current(self, what: str) -> Value:
+        """The name of the session's "catalog" or "schema"."""
+        raise unsupported(f"The current {what} here", advice="Only a statement has one.")
+
     def parameter(self, name: str) -> Value:
         raise unsupported("A parameter here")
 

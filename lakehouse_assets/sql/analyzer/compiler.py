@@ -15,7 +15,7 @@ from lakehouse_assets.expressions.errors import SqlError, suggest, unsupported
 from lakehouse_assets.expressions.typing import types
 from lakehouse_assets.expressions.typing.scope import Field, Relation, Scope
 from lakehouse_assets.expressions.typing.types import Type
-from lakehouse_assets.expressions.typing.values import Value
+from lakehouse_assets.expressions.typing.values import Value, text
 from lakehouse_assets.sql.analyzer.clauses.analyzer import Planned
 from lakehouse_assets.sql.analyzer.clauses.labels import distinct_labels
 from lakehouse_assets.sql.analyzer.clauses.queries import QueryAnalyzer
@@ -41,6 +41,10 @@ class Compiler(QueryAnalyzer):
 
     def note_filter(self, condition: exp.Expr, scope: Scope) -> None:
         prune(self, condition, scope)
+
+    def current(self, what: str) -> Value:
+        tables = self.context.tables
+        return text(tables.schema if what == "schema" else "spark_catalog")
 
     def parameter(self, name: str) -> Value:
         if name not in self._parameters:

@@ -21,6 +21,7 @@ _OPERATORS = {
     exp.Or: "OR",
     exp.Is: "IS",
 }
+_NAMED = (exp.Column, exp.Paren, exp.JSONExtract)
 
 
 def label(node: exp.Expr) -> str:
@@ -29,7 +30,10 @@ def label(node: exp.Expr) -> str:
             return node.alias
         case exp.Column() | exp.Dot():
             return node.name
-        case exp.Paren() | exp.Cast() if isinstance(node.this, exp.Column | exp.Paren):
+        case exp.JSONExtract(expression=exp.JSONPath(expressions=steps)):
+            names = [step.this for step in steps if isinstance(step.this, str)]
+            return names[-1] if names else label(node.this)
+        case exp.Paren() | exp.Cast() if isinstance(node.this, _NAMED):
             return label(node.this)
     return _pretty(node)
 
