@@ -8,7 +8,7 @@ from string import Template
 
 from lakehouse_assets.delta.protocol.actions import Json
 
-_STYLES = ("theme", "layout", "timeline", "charts", "trace")
+_STYLES = ("theme", "layout", "timeline", "charts", "trace", "play")
 _SCRIPTS = (
     "dom",
     "words",
@@ -28,6 +28,7 @@ _SCRIPTS = (
     "trace",
     "effects",
     "tour",
+    "play",
     "main",
 )
 

@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Literal, get_args
 
-Purpose = Literal["sql", "log"]
+Purpose = Literal["sql", "log", "play"]
 
 
 @contextmanager

@@ -17,7 +17,7 @@ from lakehouse_assets.explorer.contents import contents
 from lakehouse_assets.explorer.document import document
 from lakehouse_assets.explorer.serve.server import Routes, Server
 from lakehouse_assets.explorer.serve.site import Site
-from lakehouse_assets.explorer.tour.play import play
+from lakehouse_assets.explorer.tour.play import play as play_tour
 from lakehouse_assets.model.locations import default_root
 
 
@@ -32,6 +32,7 @@ from lakehouse_assets.model.locations import default_root
 )
 @click.option("--tour", is_flag=True, help="Play the tutorial's story on a scratch table.")
 @click.option("--serve", is_flag=True, help="Serve a live page on loopback, until Ctrl-C.")
+@click.option("--play", is_flag=True, help="Serve a scratch table to try SQL on, until Ctrl-C.")
 @click.option("--port", type=click.IntRange(0, 65535), help="To serve on. Default: 0, a free one.")
 @click.option("--no-open", is_flag=True, help="Do not start a browser.")
 def explore(
@@ -40,6 +41,7 @@ def explore(
     out: Path | None,
     tour: bool,
     serve: bool,
+    play: bool,
     port: int | None,
     no_open: bool,
 ) -> None:
@@ -47,6 +49,15 @@ def explore(
 
     TABLE is a name, a path or a URL. Nothing is written to it.
     """
+    if play and (table is not None or out is not None or tour or serve):
+        raise click.UsageError("--play serves its own table. It takes only --port and --no-open.")
+    if play:
+        # Here, so that the other commands do not load the SQL engine.
+        from lakehouse_assets.explorer.play.playground import playground
+
+        with playground() as routes:
+            _serve(routes, port or 0, not no_open)
+        return
     if tour and table is not None:
         raise click.UsageError("The tour makes its own table. Give TABLE or --tour, not both.")
     if serve and (tour or out is not None):
@@ -55,10 +66,10 @@ def explore(
         _serve(Site(Catalog(root or default_root()), table).routes, port or 0, not no_open)
         return
     if port is not None:
-        raise click.UsageError("--port is where to serve. Add --serve.")
+        raise click.UsageError("--port is where to serve. Add --serve or --play.")
     if out is not None:
         _check_destination(out)
-    data = play() if tour else contents(Catalog(root or default_root()), table)
+    data = play_tour() if tour else contents(Catalog(root or default_root()), table)
     for each in data["tables"]:
         if "fault" in each:
             click.echo(f"Warning: {each['fault']}", err=True)

@@ -178,4 +178,5 @@ fill(
 );
 readAddress();
 render();
+if (DATA.play) startPlay();
 if (DATA.isLive) loadTable().then(() => setTimeout(poll, DATA.pollMs));

@@ -1,0 +1,1 @@
+"""`explore --play`: a scratch table on which the reader runs SQL."""
