@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from lakehouse_assets.resources.spark import Spark
     from lakehouse_assets.resources.storage import Storage
     from lakehouse_assets.sql.lowering.query import query
+    from lakehouse_assets.sql.models.dbt import dbt_models
+    from lakehouse_assets.sql.models.folder import sql_models
 
 __all__ = [
     "Append",
@@ -42,6 +44,7 @@ __all__ = [
     "bronze",
     "build_definitions",
     "changes",
+    "dbt_models",
     "drop",
     "external",
     "fail",
@@ -49,6 +52,7 @@ __all__ = [
     "quarantine",
     "query",
     "silver",
+    "sql_models",
     "today",
     "warn",
 ]
@@ -57,6 +61,8 @@ __all__ = [
 _LAZY = {
     "build_definitions": "assets.definitions",
     "query": "sql.lowering.query",
+    "dbt_models": "sql.models.dbt",
+    "sql_models": "sql.models.folder",
     "Retention": "resources.retention",
     "Spark": "resources.spark",
     "Storage": "resources.storage",

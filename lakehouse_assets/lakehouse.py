@@ -123,11 +123,12 @@ class Lakehouse:
         dry_run: bool = False,
     ) -> Erasure:
         """Take rows out of every table, its state and its past. It cannot be undone."""
+        from lakehouse_assets.sql.models.materialized import with_materialized_views
+
         named = {k.name if isinstance(k, Dataset) else k: v for k, v in (tables or {}).items()}
+        reached = with_materialized_views(self._runner.catalog, gather(*datasets))
         with self._runner.cluster.kept():
-            return erase(
-                self._runner, gather(*datasets), where, named, force=force, dry_run=dry_run
-            )
+            return erase(self._runner, reached, where, named, force=force, dry_run=dry_run)
 
     def table(self, name: str | os.PathLike[str] | Dataset) -> Table:
         """The table of a name or a dataset, or the one at a path or URL."""

@@ -17,6 +17,7 @@ from lakehouse_assets.ivm.query import digests_for
 from lakehouse_assets.model.cells import Sample, as_text
 from lakehouse_assets.model.dataset import Dataset
 from lakehouse_assets.refresh.columns.lineage import Lineage
+from lakehouse_assets.storage.redaction import mask_sql
 
 DATA_VERSION_TAG = "dagster/data_version"
 _PREVIEW_ROWS = 5
@@ -79,8 +80,17 @@ def as_table(rows: Sample) -> dg.TableMetadataValue:
 
 def code_span(text: str) -> str:
     """Markdown that shows the text as it is."""
-    fence = "`" * (max(map(len, re.findall("`+", text)), default=0) + 1)
+    fence = _fence(text)
     return f"{fence} {' '.join(text.splitlines())} {fence}"
+
+
+def sql_block(text: str) -> str:
+    fence = _fence(text).ljust(3, "`")
+    return f"{fence}sql\n{mask_sql(text).strip()}\n{fence}"
+
+
+def _fence(text: str) -> str:
+    return "`" * (max(map(len, re.findall("`+", text)), default=0) + 1)
 
 
 def _preview(snapshot: Snapshot) -> dg.TableMetadataValue | str | None:

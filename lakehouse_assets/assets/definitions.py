@@ -10,8 +10,10 @@ import dagster as dg
 from lakehouse_assets.assets.served import Settings
 from lakehouse_assets.assets.sharing import serve
 from lakehouse_assets.assets.table import check_names
+from lakehouse_assets.delta.catalog import Catalog
 from lakehouse_assets.errors import DeclarationError
-from lakehouse_assets.model.dataset import Dataset
+from lakehouse_assets.model.dataset import Dataset, SqlText
+from lakehouse_assets.model.locations import absolute
 from lakehouse_assets.model.pipeline import Declared, gather
 from lakehouse_assets.resources.binding import DATASETS_KEY, Binding
 from lakehouse_assets.resources.retention import Retention
@@ -81,6 +83,7 @@ def build_definitions(
     settings = Settings(
         storage or Storage(), retention or Retention(), spark or Spark(), project, show_values
     )
+    _check_sql(pipeline, settings.storage)
     served = serve(binding, settings, pipeline)
     assets = [it.asset for it in served.built]
     code_versions = {key: it.get_asset_spec(key).code_version for it in assets for key in it.keys}
@@ -124,6 +127,15 @@ def build_definitions(
             binding.named(DATASETS_KEY): served,
         },
     )
+
+
+def _check_sql(pipeline: Sequence[Dataset], storage: Storage) -> None:
+    """Check SQL models against the stored tables, which their declaration could not find."""
+    root = storage.root.get_value() if isinstance(storage.root, dg.EnvVar) else storage.root
+    if root and any(isinstance(it.function, SqlText) for it in pipeline):
+        from lakehouse_assets.sql.models.columns import check_columns
+
+        check_columns(pipeline, Catalog(absolute(root)))
 
 
 def _input_checks(tables: Sequence[Dataset]) -> dg.AssetSelection:

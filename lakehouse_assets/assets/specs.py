@@ -10,8 +10,8 @@ import dagster as dg
 
 from lakehouse_assets.errors import DeclarationError
 from lakehouse_assets.explorer.text import log_text
-from lakehouse_assets.model.dataset import Dataset
-from lakehouse_assets.resources.asset_metadata import code_span
+from lakehouse_assets.model.dataset import Dataset, SqlText
+from lakehouse_assets.resources.asset_metadata import code_span, sql_block
 from lakehouse_assets.resources.binding import IO_KEY, Binding
 from lakehouse_assets.schedules.history import asset_key, landing_key, parents
 
@@ -66,6 +66,8 @@ def landing_spec(dataset: Dataset) -> dg.AssetSpec:
 
 
 def _description(dataset: Dataset) -> str | None:
+    if isinstance(function := dataset.function, SqlText):
+        return "\n\n".join(filter(None, [dataset.description, sql_block(function.text)]))
     if (source := dataset.source) is None:
         return dataset.description
     return f"The {source.noun} {code_span(log_text(source.address[1]))}, as received."

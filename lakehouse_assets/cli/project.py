@@ -23,7 +23,7 @@ from lakehouse_assets.errors import DeclarationError, LakehouseError
 from lakehouse_assets.lakehouse import Lakehouse
 from lakehouse_assets.model.dataset import Dataset
 from lakehouse_assets.model.locations import HOME, absolute, default_landing, default_root, is_url
-from lakehouse_assets.model.pipeline import gather
+from lakehouse_assets.model.pipeline import flatten, gather
 
 if TYPE_CHECKING:
     import dagster as dg
@@ -31,7 +31,9 @@ if TYPE_CHECKING:
     from lakehouse_assets.assets.served import Served
 
 PIPELINE_FILE = "pipeline.py"
-_DECLARATION = re.compile(rb"\blh\.(?:bronze|silver|gold|build_definitions)\(")
+_DECLARATION = re.compile(
+    rb"\blh\.(?:bronze|silver|gold|sql_models|dbt_models|build_definitions)\("
+)
 
 
 @dataclass(frozen=True)
@@ -139,9 +141,9 @@ def open_project(
 
 def load_project(file: str | None) -> Project:
     if file is None and not Path(PIPELINE_FILE).is_file():
-        from lakehouse_assets.shop import bronze, gold, silver
+        from lakehouse_assets.shop import bronze, gold, models, silver
 
-        return Project(None, gather(bronze, silver, gold))
+        return Project(None, gather(bronze, silver, gold, models))
     path = Path(file or PIPELINE_FILE)
     if not path.is_file() or path.suffix != ".py":
         raise DeclarationError(f"{path} is not a Python file. Give -f the pipeline's .py file.")
@@ -152,7 +154,7 @@ def load_project(file: str | None) -> Project:
     except Exception as error:
         raise DeclarationError(_describe(error, path)) from error
     _check_not_shadowed(path, module)
-    datasets = [value for value in vars(module).values() if isinstance(value, Dataset)]
+    datasets = list(flatten([module]))
     definitions = None
     sets: tuple[Served, ...] = ()
     if "dagster" in sys.modules:
@@ -170,7 +172,7 @@ def load_project(file: str | None) -> Project:
 
 def _is_built(project: Project, root: str) -> bool:
     catalog = Catalog(absolute(root))
-    return all(Path(catalog.location(it.name)).is_dir() for it in project.datasets)
+    return all(Path(catalog.location(it.name)).is_dir() for it in project.datasets if it.source)
 
 
 def _check_shop_is_meant(landing: str) -> None:

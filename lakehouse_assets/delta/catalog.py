@@ -94,6 +94,11 @@ class Catalog:
         store.prune(schema)
         return not store.names(schema)
 
+    def prune(self, name: str) -> None:
+        """Remove a name's folder if it is empty. Its schema stays."""
+        schema, table = name.split(".")
+        open_store(self.location(schema), self.options).prune(table)
+
     def _store(self) -> Store:
         return open_store(self.root, self.options)
 

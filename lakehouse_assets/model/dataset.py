@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol, get_args
@@ -23,6 +24,19 @@ QUARANTINE = "_quarantine"
 class RetentionPolicy(Protocol):
     def properties(self, table: str, layer: str | None = None) -> Mapping[str, str]:
         """The Delta properties that say how long `table` keeps its history."""
+
+
+class SqlText(ABC):
+    """A dataset's function that is written in SQL."""
+
+    text: str
+    replaces: str | None = None
+    """For a materialized view, the stored definition that this one may take the place of."""
+
+    @property
+    @abstractmethod
+    def logic(self) -> object:
+        """Plain values that say what it computes, whatever its comments and spacing."""
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

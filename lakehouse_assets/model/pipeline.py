@@ -10,10 +10,46 @@ from lakehouse_assets.model.dataset import Dataset
 Declared = Dataset | ModuleType | Iterable["Declared"]
 
 
+class UnknownModelError(DeclarationError, KeyError):
+    """No model has the name that was looked up."""
+
+    __str__ = Exception.__str__
+
+
+class Models:
+    """What `lh.sql_models` and `lh.dbt_models` declare: datasets to iterate over, or to look up."""
+
+    def __init__(self, datasets: Iterable[Dataset]) -> None:
+        self._datasets = tuple(datasets)
+
+    def __iter__(self) -> Iterator[Dataset]:
+        return iter(self._datasets)
+
+    def __len__(self) -> int:
+        return len(self._datasets)
+
+    def __contains__(self, item: object) -> bool:
+        return bool(self._named(item)) if isinstance(item, str) else item in self._datasets
+
+    def __getitem__(self, name: str) -> Dataset:
+        """The model `schema.table`, in any case. The schema can be left out if only one fits."""
+        if len(found := self._named(str(name))) != 1:
+            cause = f'"{name}" is ambiguous' if found else f'There is no model "{name}"'
+            names = ", ".join(sorted(it.name for it in found or self))
+            raise UnknownModelError(f"{cause}. Give one of {names}.")
+        return found[0]
+
+    def __repr__(self) -> str:
+        return f"<Models {', '.join(it.name for it in self)}>"
+
+    def _named(self, name: str) -> list[Dataset]:
+        return [it for it in self if name.lower() in (it.name, it.name.partition(".")[2])]
+
+
 def gather(*declared: Declared) -> tuple[Dataset, ...]:
     """The datasets and everything upstream of them, in topological order."""
     by_name: dict[str, Dataset] = {}
-    pending = list(_flatten(declared))
+    pending = list(flatten(declared))
     if not pending:
         raise DeclarationError("No datasets were given. Pass datasets, or a module that has some.")
     seen: set[Dataset] = set()
@@ -55,14 +91,14 @@ def _one_of(known: Dataset | None, other: Dataset) -> Dataset:
     )
 
 
-def _flatten(declared: Iterable[Declared]) -> Iterator[Dataset]:
+def flatten(declared: Iterable[Declared]) -> Iterator[Dataset]:
     for item in declared:
         if isinstance(item, Dataset):
             yield item
         elif isinstance(item, ModuleType):
-            yield from (value for value in vars(item).values() if isinstance(value, Dataset))
+            yield from flatten(it for it in vars(item).values() if isinstance(it, Dataset | Models))
         elif isinstance(item, Iterable) and not isinstance(item, str | bytes):
-            yield from _flatten(item)
+            yield from flatten(item)
         else:
             raise DeclarationError(
                 f"{item!r} is not a dataset. Pass what lh.bronze, @lh.silver, @lh.gold or "

@@ -19,6 +19,7 @@ LOG_RETENTION = "delta.logRetentionDuration"
 MAX_LAG = "lakehouse.maxConsumerLag"
 ICEBERG = "lakehouse.iceberg"
 TUNED_FOR_REWRITES = "lakehouse.tuneFileSizesForRewrites"
+MATERIALIZED_VIEW = "lakehouse.materializedView"
 CONSTRAINT_PREFIX = "delta.constraints."
 
 _SWITCH = ("true|false", '"true" or "false"')
@@ -69,6 +70,8 @@ def check_properties(table: str, properties: Mapping[str, object]) -> dict[str, 
                 value = value.lower()
             if not re.fullmatch(pattern, value.lower()):
                 raise DeclarationError(f"{table}: property {key} is {given!r}. Give {advice}.")
+        elif key == MATERIALIZED_VIEW:
+            raise DeclarationError(f"{table}: only CREATE MATERIALIZED VIEW sets {key}.")
         elif key.lower().startswith(("delta.universalformat.", "delta.enableicebergcompat")):
             raise DeclarationError(
                 f"{table}: the property {key} is not supported. For Iceberg readers, set "

@@ -41,7 +41,12 @@ from lakehouse_assets.refresh.expectations.quarantine import (
 from lakehouse_assets.refresh.resets.losses import advising, guarded
 from lakehouse_assets.refresh.steps.consuming import note_locations, record_reads
 from lakehouse_assets.refresh.steps.erasing import check_not_erasing, unfinished_erasure
-from lakehouse_assets.refresh.steps.ownership import check_owner, check_project, project_of
+from lakehouse_assets.refresh.steps.ownership import (
+    check_definition,
+    check_owner,
+    check_project,
+    project_of,
+)
 from lakehouse_assets.refresh.steps.step import Done, Step
 from lakehouse_assets.refresh.steps.target import Target
 from lakehouse_assets.refresh.streaming.inputs.retained import note_retained
@@ -219,6 +224,7 @@ class Runner:
             raise DeclarationError(f"{dataset.name}: it is external, so we never write to it.")
         log, project = self.log(dataset), project_of(dataset, self.project)
         snapshot = find_snapshot(log)
+        check_definition(snapshot, dataset)
         if not takes_over:
             check_owner(snapshot, project)
         return Target(dataset, log, snapshot, self._retention, project)

@@ -25,6 +25,15 @@ SELECT customer_id, name AS customer, region, count(*) AS orders, sum(amount) AS
     min(day) AS first_order, max(day) AS last_order
 FROM sales GROUP BY ALL
 """
+BEST_SELLERS = """
+SELECT category, products.name AS product, sum(quantity)::BIGINT AS items, sum(amount) AS revenue,
+    rank() OVER (PARTITION BY category ORDER BY revenue DESC) AS place
+FROM sales JOIN (
+    FROM read_parquet('{landing}/products/*.parquet', filename = true)
+    QUALIFY row_number() OVER (PARTITION BY product_id ORDER BY filename DESC) = 1
+) products USING (product_id)
+GROUP BY category, product QUALIFY place <= 3
+"""
 HISTORY = """
 WITH events AS (
     SELECT *, lag(region) OVER (PARTITION BY customer_id ORDER BY updated_at) AS previous
@@ -43,6 +52,10 @@ def assert_gold_equals_duckdb(lake, landing):
     sales = SALES.format(landing=landing)
     assert_table_is(lake, "gold.daily_revenue", sales + DAILY_REVENUE)
     assert_table_is(lake, "gold.customer_value", sales + CUSTOMER_VALUE)
+
+
+def assert_models_equal_duckdb(lake, landing):
+    assert_table_is(lake, "gold.best_sellers", (SALES + BEST_SELLERS).format(landing=landing))
 
 
 def assert_silver_equals_duckdb(lake, landing):

@@ -8,17 +8,22 @@ import polars as pl
 import pytest
 
 import lakehouse_assets as lh
-from lakehouse_assets.shop import gold, silver
+from lakehouse_assets.shop import gold, models, silver
 from lakehouse_assets.shop.delivery import deliver
-from tests.shop.answers import assert_gold_equals_duckdb, assert_silver_equals_duckdb
+from tests.shop.answers import (
+    assert_gold_equals_duckdb,
+    assert_models_equal_duckdb,
+    assert_silver_equals_duckdb,
+)
 
 
 @pytest.mark.slow
 def test_gold_equals_duckdb_day_after_day(lake, tmp_path):
     for days in (1, 1, 1, 5):
         deliver(tmp_path / "landing", days=days, scale=0.3)
-        reports = lake.refresh(silver, gold, strategy="incremental")
+        reports = lake.refresh(silver, gold, models, strategy="incremental")
         assert_gold_equals_duckdb(lake, tmp_path / "landing")
+        assert_models_equal_duckdb(lake, tmp_path / "landing")
 
     assert_silver_equals_duckdb(lake, tmp_path / "landing")
     assert {report.mode for report in reports.values()} == {"incremental"}

@@ -11,6 +11,7 @@ from lakehouse_assets.delta.log.snapshot import Snapshot, existing, load_snapsho
 from lakehouse_assets.delta.state import consumers
 from lakehouse_assets.delta.state.clones import shares_files
 from lakehouse_assets.delta.state.files import standing
+from lakehouse_assets.delta.state.views import VIEW_FILE
 from lakehouse_assets.errors import DeclarationError, LakehouseError
 from lakehouse_assets.model.locations import is_url
 from lakehouse_assets.model.names import is_table_name
@@ -64,6 +65,11 @@ def drop_table(catalog: Catalog, log: Log) -> None:
         log.store.delete_all([path for path in entries if path.startswith(newest)])
         if not is_url(log.store.uri):
             shutil.rmtree(log.store.uri)
+
+
+def drop_plain_view(catalog: Catalog, log: Log) -> None:
+    log.store.delete(VIEW_FILE)
+    catalog.prune(log.name)
 
 
 def _release_inputs(catalog: Catalog, log: Log) -> None:

@@ -24,6 +24,7 @@ from lakehouse_assets.delta.scan.handover import Recording
 from lakehouse_assets.delta.scan.reading import Reader
 from lakehouse_assets.delta.scan.scanning import PLACE
 from lakehouse_assets.delta.state.files import StateDraft
+from lakehouse_assets.delta.state.views import check_no_plain_view
 from lakehouse_assets.delta.transaction.conflicts import ReadPredicate
 from lakehouse_assets.delta.transaction.drafts import Draft, FileActions
 from lakehouse_assets.delta.transaction.pending_deletes import PendingDeletes, with_vectors
@@ -61,6 +62,8 @@ class Transaction:
     ) -> None:
         if snapshot is not None:
             check_writable(snapshot.protocol, snapshot.metadata)
+        else:
+            check_no_plain_view(log)
         compatibility.check_table(metadata)
         self.log, self.snapshot, self.metadata = log, snapshot, metadata
         self.rows_added = self.rows_removed = 0

@@ -28,7 +28,7 @@ from lakehouse_assets.ivm.fingerprint.dependencies import Dependencies
 from lakehouse_assets.ivm.fingerprint.mutation import Mutations, changes_itself
 from lakehouse_assets.ivm.fingerprint.purity import CLOCK, LOCAL_ZONE, SQL_READS
 from lakehouse_assets.ivm.fingerprint.scopes import Ownership, Unimported, Use, closure, uses
-from lakehouse_assets.model.dataset import Dataset
+from lakehouse_assets.model.dataset import Dataset, SqlText
 
 _SCALARS = (type(None), bool, str, bytes, int, float, complex)
 _BOOKKEEPING = re.compile(
@@ -100,6 +100,9 @@ class CodeDigest:
                 return self._value(value.function)
             case Declared():
                 return self._declared(value)
+            case SqlText():
+                self._runs_sql = True
+                return "SQL", self._value(value.logic)
             case re.Pattern():
                 return value.pattern, value.flags
             case CodeType():

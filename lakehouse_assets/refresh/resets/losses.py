@@ -54,7 +54,7 @@ def guarded(
 ) -> Decision:
     """Return the decision to rebuild, or raise if that would lose rows and is not forced."""
     if (loss := loss_of(target, inputs, catalog)) is None:
-        if reset and _may_overwrite(target, inputs[0]):
+        if reset and inputs and _may_overwrite(target, inputs[0]):
             return replace(decision, reason=f"{decision.reason} {WITH_NEW_ROWS}")
         return decision
     if reset and force:

@@ -8,8 +8,9 @@ from importlib import metadata
 from pathlib import Path
 
 from lakehouse_assets.delta.log.snapshot import Snapshot
-from lakehouse_assets.errors import DeclarationError
-from lakehouse_assets.model.dataset import Dataset
+from lakehouse_assets.errors import ConflictError, DeclarationError
+from lakehouse_assets.model.dataset import Dataset, SqlText
+from lakehouse_assets.model.properties import MATERIALIZED_VIEW
 from lakehouse_assets.model.quoting import foreign
 
 PROJECT = "lakehouse.project"
@@ -19,6 +20,8 @@ _UP_TO_THE_NAME = re.compile(r".*?^\[project\].*?^name\b[^\n]*", re.DOTALL | re.
 
 def project_of(dataset: Dataset, given: str | None) -> str | None:
     """The given name, or else that of the Python project whose file declares the dataset."""
+    if MATERIALIZED_VIEW in dataset.properties:
+        return None
     return given or (_project_at(dataset.declared_at[0]) if dataset.declared_at else None)
 
 
@@ -51,6 +54,21 @@ def check_owner(snapshot: Snapshot | None, project: str | None) -> None:
         f'project, pass project="{owner}" to lh.Lakehouse or lh.build_definitions{renaming}. '
         f'Unless it is bronze, reset=["{name}"] with force=True (lakehouse run --reset {name} '
         "--force) replaces its rows with this project's."
+    )
+
+
+def check_definition(snapshot: Snapshot | None, dataset: Dataset) -> None:
+    """Keep a pipeline off SQL's materialized view, and that view's refresh off a newer query."""
+    name, own = dataset.name, dataset.properties.get(MATERIALIZED_VIEW)
+    stored = snapshot.metadata.properties.get(MATERIALIZED_VIEW) if snapshot else None
+    former = dataset.function.replaces if isinstance(dataset.function, SqlText) else None
+    if stored == own or (stored == former and (stored or snapshot is None)):
+        return
+    if own:
+        raise ConflictError(f"{name}: someone else has just created, replaced or dropped it.")
+    raise DeclarationError(
+        f"{name}: a materialized view lies there. Give this dataset another name, read the view "
+        f'as lh.external("{name}"), or DROP MATERIALIZED VIEW {name}.'
     )
 
 

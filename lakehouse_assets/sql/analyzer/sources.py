@@ -1,19 +1,23 @@
 """Resolves a name in FROM to a view, or to a Delta table at some version."""
 
+from dataclasses import replace
 from datetime import datetime
 
 from sqlglot import exp
 
 from lakehouse_assets.delta.failures import explained
 from lakehouse_assets.delta.log.history import past_snapshot
+from lakehouse_assets.delta.state.views import plain_view
 from lakehouse_assets.expressions.errors import SqlError, allow_only
 from lakehouse_assets.expressions.parser.dialect import as_of_clause
 from lakehouse_assets.expressions.parser.tokens import Name, Words
 from lakehouse_assets.expressions.typing import types
-from lakehouse_assets.expressions.typing.scope import CommonTable, Scope
+from lakehouse_assets.expressions.typing.scope import CommonTable, Scope, match_name
 from lakehouse_assets.sql.analyzer.clauses.analyzer import Planned
+from lakehouse_assets.sql.analyzer.clauses.labels import distinct_labels
 from lakehouse_assets.sql.analyzer.clauses.sources import common_rows
 from lakehouse_assets.sql.analyzer.compiler import Compiler
+from lakehouse_assets.sql.analyzer.tables import PlainViewError
 
 
 def stored_rows(compiler: Compiler, name: Name, version: exp.Expr | None, scope: Scope) -> Planned:
@@ -52,12 +56,42 @@ def _view_rows(
         raise
 
 
+def _lasting_rows(compiler: Compiler, name: Name) -> Planned:
+    """The rows of a stored view, which sees neither the session's schema nor its views."""
+    session, log = compiler.context, compiler.context.tables.located(name)
+    with explained(log.name):
+        view = plain_view(log)
+    compiler.context = replace(
+        session, tables=replace(session.tables, schema=view.schema), views={}
+    )
+    try:
+        rows = compiler.planned(Words(view.query).query(), Scope())
+        # A table may have gained columns since, which `*` would bring.
+        given = dict(
+            zip(distinct_labels([it.name for it in rows.fields]), rows.fields, strict=True)
+        )
+        fields = [
+            replace(given[match_name(old, list(given), "column")], name=new)
+            for old, new in view.columns
+        ]
+    except SqlError as error:
+        raise SqlError(f"The query of {log.name}: {error}", name.at) from None
+    finally:
+        compiler.context = session
+    return replace(rows, fields=fields).qualified(tuple(log.name.lower().split(".")))
+
+
 def _table_rows(compiler: "Compiler", name: Name, version: exp.Expr | None) -> Planned:
     tables = compiler.context.tables
     path, _, suffix = name.parts[-1].rpartition("@")
     if path and not version and (clause := as_of_clause(suffix)):
         name, version = Name((*name.parts[:-1], path), name.at), _version_clause(clause)
-    log = tables.existing(name)
+    try:
+        log = tables.existing(name)
+    except PlainViewError:
+        if version:
+            raise
+        return _lasting_rows(compiler, name)
     with explained(log.name):
         if version is None:
             snapshot = compiler.latest(log)

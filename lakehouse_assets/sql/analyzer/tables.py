@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from lakehouse_assets.delta.catalog import Catalog
 from lakehouse_assets.delta.failures import explained
 from lakehouse_assets.delta.log.files import Log
+from lakehouse_assets.delta.state.views import is_plain_view
 from lakehouse_assets.errors import TableNotFoundError
 from lakehouse_assets.expressions.errors import SqlError, suggest
 from lakehouse_assets.expressions.parser.tokens import Name
@@ -15,6 +16,10 @@ from lakehouse_assets.storage.redaction import mask_sql
 
 class UnknownTableError(SqlError, TableNotFoundError):
     """A statement names a table that is not there."""
+
+
+class PlainViewError(SqlError):
+    """A statement needs a table, and names a view."""
 
 
 @dataclass
@@ -50,7 +55,10 @@ class Tables:
             return log
         if self.is_path(name):
             raise UnknownTableError(f"There is no Delta table at {log.store.uri}.", name.at)
-        known = self.names()
+        with explained(log.name):
+            if is_plain_view(log):
+                raise PlainViewError(f'"{log.name}" is a view, not a Delta table.', name.at)
+        known = [*self.names(), *self.views()]
         elsewhere = [each for each in known if each.lower().endswith(f".{name.parts[-1].lower()}")]
         advice = suggest(elsewhere[0] if elsewhere else log.name, known, "tables")
         where = f" under {self.catalog.root}" * (not known)
@@ -79,6 +87,13 @@ class Tables:
         with explained(self.catalog.root):
             return [log.name for each in self.schemas() for log in self.catalog.tables(each)]
 
+    def views(self) -> list[str]:
+        """The plain views that last."""
+        catalog = self.catalog
+        with explained(catalog.root):
+            names = (f"{each}.{it}" for each in self.schemas() for it in catalog.folders(each))
+            return [name for name in names if is_plain_view(catalog.named(name))]
+
     def _folder(self, parent: str, wanted: str, name: Name) -> str:
         alike = [each for each in self.catalog.folders(parent) if each.lower() == wanted.lower()]
         if len(alike) > 1 and wanted not in alike:
@@ -96,6 +111,12 @@ class Tables:
 def exists(log: Log) -> bool:
     with explained(log.name):
         return log.listing().latest >= 0
+
+
+def is_taken(log: Log) -> bool:
+    """Whether a table or a view of either kind has the name."""
+    with explained(log.name):
+        return exists(log) or is_plain_view(log)
 
 
 def _is_plain(part: str) -> bool:

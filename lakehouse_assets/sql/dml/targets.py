@@ -10,6 +10,7 @@ from lakehouse_assets.delta.log.snapshot import Snapshot
 from lakehouse_assets.delta.protocol.metadata import Metadata
 from lakehouse_assets.delta.protocol.schema import CHANGE_TYPE
 from lakehouse_assets.delta.scan.scanning import PLACE, located
+from lakehouse_assets.delta.state.views import check_not_materialized
 from lakehouse_assets.delta.transaction.transaction import Transaction
 from lakehouse_assets.expressions.analyzer.calls import refuse_aggregates
 from lakehouse_assets.expressions.engine import for_engine
@@ -47,6 +48,7 @@ class Target:
     """A statement's target at one snapshot. Each retry makes a new one."""
 
     def __init__(self, context: Context, snapshot: Snapshot, alias: str | None) -> None:
+        check_not_materialized(snapshot, "which rows it has")
         self.snapshot, self.scan = snapshot, Scan(snapshot)
         self.compiler = StatementCompiler(context, snapshot)
         self.table = (alias.lower(),) if alias else tuple(snapshot.name.lower().split(".")[-2:])

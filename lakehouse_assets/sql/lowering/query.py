@@ -59,8 +59,9 @@ def tables_read(text: str, dialect: str = "spark") -> list[Name]:
     """The tables that a query names, each once, in the order written."""
     with _parsed(text, dialect) as node:
         found: dict[str, Name] = {}
+        start = statements(text.removeprefix("\ufeff"))[0].offset
         for name in sorted(_tables(node, frozenset()), key=lambda each: each.at or 0):
-            found.setdefault(str(name).lower(), name)
+            found.setdefault(str(name).lower(), Name(name.parts, start + (name.at or 0)))
         return list(found.values())
 
 

@@ -8,6 +8,7 @@ from lakehouse_assets.delta.log.snapshot import Snapshot, load_snapshot
 from lakehouse_assets.delta.operations import altering
 from lakehouse_assets.delta.protocol.metadata import Metadata
 from lakehouse_assets.delta.state.files import standing
+from lakehouse_assets.delta.state.views import check_not_materialized
 from lakehouse_assets.delta.table import Table
 from lakehouse_assets.expressions.errors import SqlError, suggest
 from lakehouse_assets.expressions.parser.tokens import Name, Words
@@ -102,6 +103,8 @@ def _unset_properties(words: Words, _: Context) -> _Change:
 
 
 def _check_required(snapshot: Snapshot, metadata: Metadata) -> Metadata:
+    if properties.MATERIALIZED_VIEW not in metadata.properties:
+        check_not_materialized(snapshot, properties.MATERIALIZED_VIEW)
     for needed in (properties.CHANGE_FEED, properties.COMMIT_TIMESTAMPS):
         if snapshot.metadata.is_on(needed) and not metadata.is_on(needed):
             definitions.check_not_a_dataset(snapshot, needed)

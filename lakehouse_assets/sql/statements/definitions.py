@@ -16,6 +16,7 @@ from lakehouse_assets.delta.protocol.actions import Json
 from lakehouse_assets.delta.protocol.metadata import Metadata
 from lakehouse_assets.delta.protocol.schema import BOUNDED_TEXT, new_fields
 from lakehouse_assets.delta.state.files import STATE_APP
+from lakehouse_assets.delta.state.views import check_not_materialized
 from lakehouse_assets.errors import DeclarationError
 from lakehouse_assets.expressions.analyzer.calls import is_aggregated, reads_the_clock
 from lakehouse_assets.expressions.errors import SqlError
@@ -143,6 +144,7 @@ def note_upgrade(context: Context, table: str, before: Json, after: Json) -> str
 
 def check_not_a_dataset(snapshot: Snapshot, what: str) -> None:
     """Refuse to change a table that a pipeline maintains, whose state would no longer match."""
+    check_not_materialized(snapshot, what)
     if STATE_APP in snapshot.transactions:
         raise DeclarationError(
             f"{snapshot.name}: a pipeline keeps this table, so {what} is up to its declaration. "

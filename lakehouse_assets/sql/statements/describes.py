@@ -1,21 +1,24 @@
 """DESCRIBE and SHOW."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import polars as pl
 
 from lakehouse_assets.delta.failures import explained
 from lakehouse_assets.delta.log.snapshot import Snapshot, load_snapshot
 from lakehouse_assets.delta.protocol.schema import BOUNDED_TEXT
+from lakehouse_assets.delta.state.views import is_plain_view, materialized_view, plain_view
 from lakehouse_assets.expressions.errors import SqlError, suggest
 from lakehouse_assets.expressions.parser.tokens import Name, Words
+from lakehouse_assets.expressions.typing.scope import Scope
 from lakehouse_assets.expressions.typing.types import spark_name
 from lakehouse_assets.model import properties
-from lakehouse_assets.sql.analyzer.clauses.sources import renamed
 from lakehouse_assets.sql.analyzer.context import Context
 from lakehouse_assets.sql.analyzer.queries import StatementCompiler
+from lakehouse_assets.sql.analyzer.sources import stored_rows
 from lakehouse_assets.sql.analyzer.summaries import commits, detail
+from lakehouse_assets.sql.analyzer.tables import exists
 from lakehouse_assets.sql.statements.definitions import read_key
 
 _Row = tuple[str | None, ...]
@@ -40,13 +43,9 @@ def describe(words: Words, context: Context) -> pl.DataFrame:
         return rows.head(count)
     if kind == "DETAIL":
         return detail(context.table(name))
-    if view := context.views.get(str(name).lower()):
-        relation = renamed(
-            StatementCompiler(context).query(view.query, view.scope), view.columns, name.at
-        )
-        return _texts(
-            _DESCRIPTION, [(f.name, spark_name(f.value.dtype), None) for f in relation.fields]
-        )
+    is_extended = kind in ("EXTENDED", "FORMATTED")
+    if (of_view := _view_rows(context, name, is_extended=is_extended)) is not None:
+        return _texts(_DESCRIPTION, of_view)
     snapshot = _snapshot(context, name)
     described = _columns(snapshot, snapshot.metadata.schema.names())
     for heading, names in (
@@ -56,7 +55,7 @@ def describe(words: Words, context: Context) -> pl.DataFrame:
         if names:
             described += [(f"# {heading} Information", "", ""), ("# col_name", *_DESCRIPTION[1:])]
             described += _columns(snapshot, names)
-    if kind in ("EXTENDED", "FORMATTED"):
+    if is_extended:
         described += _extended(snapshot)
     return _texts(_DESCRIPTION, described)
 
@@ -65,6 +64,8 @@ def show_columns(words: Words, context: Context) -> pl.DataFrame:
     words.expect("IN", "FROM")
     name = words.name()
     words.end()
+    if (of_view := _view_rows(context, name)) is not None:
+        return _texts(["col_name"], [row[:1] for row in of_view])
     return _texts(["col_name"], [(each,) for each in _snapshot(context, name).metadata.schema])
 
 
@@ -86,21 +87,56 @@ def show_properties(words: Words, context: Context) -> pl.DataFrame:
 
 def show_tables(words: Words, context: Context) -> pl.DataFrame:
     """SHOW TABLES. In the default schema, which has few tables, it lists those of all schemas."""
-    tables = context.tables
-    name = words.name() if words.accept("IN") or words.accept("FROM") else None
-    wanted = _pattern(words)
-    current = None if tables.schema == "default" else tables.schema
-    chosen = tables.existing_schema(name) if name else current
-    found = [(*each.split("."), False) for each in tables.names()]
-    found = [each for each in found if chosen in (None, each[0])]
-    found += [("", view, True) for view in sorted(context.views)]
+    found = _listed(words, context, [*context.tables.names(), *context.tables.views()])
     schema = {"namespace": pl.String, "tableName": pl.String, "isTemporary": pl.Boolean}
-    return pl.DataFrame([each for each in found if wanted(str(each[1]))], schema, orient="row")
+    return pl.DataFrame(found, schema, orient="row")
+
+
+def show_views(words: Words, context: Context, *, only_materialized: bool = False) -> pl.DataFrame:
+    tables = context.tables
+    with explained(tables.catalog.root):
+        stored = tables.catalog.snapshots()
+        kept = {it.name for it in stored if properties.MATERIALIZED_VIEW in it.metadata.properties}
+    listed = _listed(words, context, [*kept, *tables.views()])
+    found = [(*each, f"{each[0]}.{each[1]}" in kept) for each in listed]
+    texts, flags = ("namespace", "viewName"), ("isTemporary", "isMaterialized")
+    schema = {**dict.fromkeys(texts, pl.String), **dict.fromkeys(flags, pl.Boolean)}
+    rows = pl.DataFrame(found, schema, orient="row")
+    return rows.filter("isMaterialized") if only_materialized else rows
 
 
 def show_schemas(words: Words, context: Context) -> pl.DataFrame:
     wanted = _pattern(words)
     return _texts(["namespace"], [(each,) for each in context.tables.schemas() if wanted(each)])
+
+
+def _listed(words: Words, context: Context, names: Sequence[str]) -> list[tuple[str, str, bool]]:
+    """Those of the names, and of the temporary views, that `[IN schema] [LIKE pattern]` picks."""
+    tables = context.tables
+    name = words.name() if words.accept("IN") or words.accept("FROM") else None
+    wanted = _pattern(words)
+    current = None if tables.schema == "default" else tables.schema
+    chosen = tables.existing_schema(name) if name else current
+    parts = sorted({each.partition(".") for each in names})
+    found = [(schema, table, False) for schema, _, table in parts if chosen in (None, schema)]
+    found += [("", view, True) for view in sorted(context.views)]
+    return [each for each in found if wanted(each[1])]
+
+
+def _view_rows(context: Context, name: Name, *, is_extended: bool = False) -> list[_Row] | None:
+    """The description of a temporary or plain view. None for anything else."""
+    comments: Mapping[str, str] = {}
+    details: list[_Row] = []
+    if str(name).lower() not in context.views:
+        log = context.tables.located(name)
+        with explained(log.name):
+            if exists(log) or not is_plain_view(log):
+                return None
+            view = plain_view(log)
+        facts = {"Name": log.name, "Type": "VIEW", "Comment": view.comment, "View Text": view.query}
+        comments, details = view.comments, _details(facts) if is_extended else []
+    fields = stored_rows(StatementCompiler(context), name, None, Scope()).fields
+    return [*((f.name, spark_name(f.value.dtype), comments.get(f.name)) for f in fields), *details]
 
 
 def _pattern(words: Words) -> Callable[[str], bool]:
@@ -133,17 +169,23 @@ def _columns(snapshot: Snapshot, names: Sequence[str]) -> list[_Row]:
 
 def _extended(snapshot: Snapshot) -> list[_Row]:
     metadata = snapshot.metadata
-    listed = ",".join(f"{key}={value}" for key, value in sorted(metadata.properties.items()))
+    view, settings = materialized_view(snapshot), sorted(metadata.properties.items())
+    listed = ",".join(f"{k}={v}" for k, v in settings if k != properties.MATERIALIZED_VIEW)
     facts = {
-        "": "",
-        "# Detailed Table Information": "",
         "Name": snapshot.name,
+        "Type": "MATERIALIZED_VIEW" if view else None,
+        "View Text": view.query if view else None,
         "Comment": metadata.action.get("description"),
         "Location": snapshot.log.store.uri,
         "Provider": "delta",
         "Table Properties": f"[{listed}]",
     }
-    return [(name, value, "") for name, value in facts.items() if value is not None]
+    return _details(facts)
+
+
+def _details(facts: Mapping[str, str | None]) -> list[_Row]:
+    headed = {"": "", "# Detailed Table Information": "", **facts}
+    return [(name, value, "") for name, value in headed.items() if value is not None]
 
 
 def _texts(columns: Sequence[str], rows: Sequence[_Row]) -> pl.DataFrame:

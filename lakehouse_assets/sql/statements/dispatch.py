@@ -18,8 +18,10 @@ from lakehouse_assets.sql.statements import (
     creates,
     describes,
     maintenance,
+    materialized_views,
     schemas,
     settings,
+    views,
 )
 
 _Statement = Callable[[Words, Context], pl.DataFrame]
@@ -27,6 +29,11 @@ _Statement = Callable[[Words, Context], pl.DataFrame]
 
 def _synonyms(start: str, spellings: str, statement: _Statement) -> dict[str, _Statement]:
     return {f"{start} {each}": statement for each in spellings.split("|")}
+
+
+def _creating(kind: str, statement: Callable[..., pl.DataFrame]) -> dict[str, _Statement]:
+    replacing = partial(statement, replaces=True)
+    return {f"CREATE {kind}": statement, f"CREATE OR REPLACE {kind}": replacing}
 
 
 STATEMENTS: dict[str, _Statement] = {
@@ -44,15 +51,19 @@ STATEMENTS: dict[str, _Statement] = {
     "DROP TABLE": schemas.drop_table,
     **_synonyms("CREATE", "SCHEMA|DATABASE", schemas.create_schema),
     **_synonyms("DROP", "SCHEMA|DATABASE", schemas.drop_schema),
-    **_synonyms("CREATE", "TEMPORARY VIEW|TEMP VIEW", schemas.create_view),
-    **_synonyms(
-        "CREATE OR REPLACE", "TEMPORARY VIEW|TEMP VIEW", partial(schemas.create_view, replaces=True)
-    ),
-    "DROP VIEW": schemas.drop_view,
+    **_creating("TEMPORARY VIEW", views.create_temporary_view),
+    **_creating("TEMP VIEW", views.create_temporary_view),
+    **_creating("VIEW", views.create_view),
+    "DROP VIEW": views.drop_view,
+    **_creating("MATERIALIZED VIEW", materialized_views.create),
+    "REFRESH MATERIALIZED VIEW": materialized_views.refresh,
+    "DROP MATERIALIZED VIEW": materialized_views.drop,
     "DESCRIBE": describes.describe,
     "DESC": describes.describe,
     "SHOW TABLES": describes.show_tables,
     **_synonyms("SHOW", "SCHEMAS|DATABASES", describes.show_schemas),
+    "SHOW VIEWS": describes.show_views,
+    "SHOW MATERIALIZED VIEWS": partial(describes.show_views, only_materialized=True),
     "SHOW COLUMNS": describes.show_columns,
     "SHOW TBLPROPERTIES": describes.show_properties,
     "RESTORE": maintenance.restore,
@@ -76,7 +87,6 @@ def run_statement(text: str, context: Context) -> pl.DataFrame:
     for start, statement in STATEMENTS.items():
         if words.accept(start):
             return statement(words, context)
-    words.refuse("CREATE VIEW", "CREATE OR REPLACE VIEW", advice="Make it TEMPORARY, or a dataset.")
     words.refuse("BEGIN", "START", "COMMIT", "ROLLBACK", advice="Each statement is one commit.")
     first = words.token().upper()
     known = ["SELECT", *STATEMENTS]

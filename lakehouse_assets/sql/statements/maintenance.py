@@ -11,6 +11,7 @@ from lakehouse_assets.delta.log.snapshot import Snapshot, load_snapshot
 from lakehouse_assets.delta.optimize import optimizing
 from lakehouse_assets.delta.protocol import retention
 from lakehouse_assets.delta.protocol.actions import DataFile
+from lakehouse_assets.delta.state.views import check_not_materialized
 from lakehouse_assets.delta.table import Table
 from lakehouse_assets.delta.transaction.rearranging import Optimized
 from lakehouse_assets.delta.vacuum import vacuuming
@@ -34,6 +35,7 @@ def restore(words: Words, context: Context) -> pl.DataFrame:
     words.end()
     log = context.table(name)
     with naming_table(log):
+        check_not_materialized(load_snapshot(log), "which rows it has")
         before = load_snapshot(log)
         after = load_snapshot(
             log, Table(log).restore(*point_in_time(StatementCompiler(context), kind, when))

@@ -1,0 +1,109 @@
+import json
+
+import polars as pl
+import pytest
+
+import lakehouse_assets as lh
+from tests.tables import rows_of
+
+
+def node(name, code="select 1 as n", kind="model", **fields):
+    file = f"{kind}s/{name}.{'csv' if kind == 'seed' else 'sql'}"
+    place = {"database": "db", "schema": "main", "package_name": "shop", "original_file_path": file}
+    return {"resource_type": kind, "name": name, "compiled_code": code, **place, **fields}
+
+
+def source(name, table, schema="raw", **fields):
+    return node(table, kind="source", source_name=name, schema=schema, **fields)
+
+
+@pytest.fixture
+def manifest(tmp_path):
+    """Write a manifest in which every model depends on every source."""
+
+    def write(*nodes, adapter="spark", flags=None):
+        (target := tmp_path / "target").mkdir(exist_ok=True)
+        named = {f"{it['resource_type']}.{number}": it for number, it in enumerate(nodes)}
+        sources = {k: v for k, v in named.items() if v["resource_type"] == "source"}
+        rest = {
+            k: {"depends_on": {"nodes": [*sources]}, **named[k]} for k in named if k not in sources
+        }
+        metadata = {"adapter_type": adapter, "project_name": "shop", "invocation_id": "1"}
+        whole = {"metadata": metadata, "nodes": rest, "sources": sources}
+        (target / "manifest.json").write_text(json.dumps(whole))
+        (target / "run_results.json").write_text(json.dumps({**whole, "args": flags or {}}))
+        return target / "manifest.json"
+
+    return write
+
+
+RECENT = node(
+    "recent",
+    config={"materialized": "incremental"},
+    raw_code="select 1 as n {% if is_incremental() %} where false {% endif %}",
+    depends_on={"macros": ["macro.dbt.is_incremental"]},
+)
+
+
+@pytest.mark.parametrize(
+    ("nodes", "options", "message"),
+    [
+        ([node("a", None)], {}, r"models/a\.sql is not compiled"),
+        ([node("a", language="python")], {}, "a Python model"),
+        ([node("a", kind="snapshot")], {}, r"snapshot.*lh\.Scd2"),
+        ([node("a")], {"adapter": "snowflake"}, "adapter snowflake"),
+        ([node("a")], {"flags": {"empty": True}}, "--empty"),
+        ([node("a", kind="seed")], {}, r"seeds/a\.csv is not in"),
+        ([node("a", schema="my-schema")], {}, "not a table name"),
+        ([node("a"), node("a", database="other")], {}, "one database"),
+        ([node("a"), source("crm", "people")], {}, r'crm\.people.*lh\.external\("raw\.people"\)'),
+        ([node("a", "\nselect * from elsewhere")], {}, r"(?s)a\.sql, as compiled.*line 2"),
+        ([node("a"), node("b", "select m from db.main.a")], {}, r'b\.sql.*no column "m"'),
+        ([RECENT], {}, r"is_incremental\(\).*--full-refresh"),
+        (
+            [node("a", "select * from db.main.a", config={"materialized": "incremental"})],
+            {},
+            r"\{\{ this \}\}.*--full-refresh",
+        ),
+    ],
+)
+def test_what_cannot_be_run_is_refused(manifest, nodes, options, message):
+    with pytest.raises(lh.LakehouseError, match=message):
+        lh.dbt_models(manifest(*nodes, **options))
+
+
+def test_other_json_is_refused(tmp_path):
+    (path := tmp_path / "catalog.json").write_text("{}")
+    with pytest.raises(lh.LakehouseError, match="not a dbt manifest"):
+        lh.dbt_models(path)
+
+
+def test_an_incremental_model_is_taken_from_a_full_refresh(manifest):
+    assert "main.recent" in lh.dbt_models(manifest(RECENT, flags={"full_refresh": True}))
+
+
+def test_datasets_stand_for_sources_and_for_what_cannot_be_run(manifest):
+    names = ["raw.a", "crm.b", "bronze.c", "silver.d"]
+    nodes = [*(source("crm", it) for it in "abc"), node("d", kind="snapshot")]
+    code = "select * from `db`.`raw`.`a`, db.raw.b, db.raw.c, db.main.d"
+    (model,) = lh.dbt_models(manifest(node("a", code), *nodes), map(lh.external, names))
+    assert {it.name for it in model.inputs} == {*names}
+
+    twins = source("crm", "c"), source("shop", "c", schema="shop")
+    with pytest.raises(lh.LakehouseError, match="no dataset is the source"):
+        lh.dbt_models(manifest(node("a"), *twins), lh.external("bronze.c"))
+
+
+def test_a_seed_holds_what_its_file_has_now(lake, manifest, tmp_path):
+    (seed := tmp_path / "seeds/codes.csv").parent.mkdir()
+    seed.write_bytes(b"\xef\xbb\xbfid;zip;name\r\n1;007;a\r\n\r\n2;010;NULL\r\n\r\n")
+    config = {"delimiter": ";", "column_types": {"zip": "string"}}
+    reader = node("zips", "select zip from db.main.codes")
+    models = lh.dbt_models(manifest(node("codes", kind="seed", config=config), reader))
+    lake.refresh(models)
+    assert rows_of(lake, "main.codes") == [(1, "007", "a"), (2, "010", None)]
+    assert lake.table("main.codes").scan().collect_schema()["id"] == pl.Int64
+    assert {it.mode for it in lake.refresh(models).values()} == {"skip"}
+    seed.write_text("id;zip;name\n2;010;\n3;300;c\n")
+    report = lake.refresh(models, strategy="incremental")["main.zips"]
+    assert (report.mode, rows_of(lake, "main.zips")) == ("incremental", [("010",), ("300",)])
