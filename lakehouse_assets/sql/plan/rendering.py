@@ -120,4 +120,4 @@ def _all(conditions: Iterable[Value]) -> str:
 
 
 def _sql(value: Value) -> str:
-    return "CAST(NULL AS INTEGER)" if value.dtype == types.NULL else value.sql
+    return f"CAST({value.sql} AS INTEGER)" if value.dtype == types.NULL else value.sql
