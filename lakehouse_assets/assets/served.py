@@ -60,13 +60,13 @@ class Served:
     built: tuple[Built, ...]
 
 
-def tables_in(job: dg.JobDefinition) -> dict[str, Built]:
-    """The tables of every set of definitions that is merged with the job, quarantines too."""
+def tables_in(context: dg.AssetExecutionContext) -> dict[str, Built]:
+    """The tables of every set of definitions that is merged with the run's, quarantines too."""
     found: dict[str, Built] = {}
-    for key, resource in job.resource_defs.items():
+    for key, resource in context.job_def.resource_defs.items():
         if key.startswith("lakehouse_") and key.endswith("_datasets"):
-            with dg.build_init_resource_context() as context:
-                served = resource(context)
+            with dg.build_init_resource_context(instance=context.instance) as opening:
+                served = resource(opening)
             for it in served.built if isinstance(served, Served) else ():
                 found |= dict.fromkeys(filter(None, (it.dataset.name, it.dataset.quarantine)), it)
     return found
@@ -88,7 +88,7 @@ def check_roots(
     context: dg.AssetExecutionContext, binding: Binding, runner: Runner, dataset: Dataset
 ) -> None:
     """Refuse to read an input in one place while Dagster shows it as a table built in another."""
-    known = tables_in(context.job_def) if dataset.inputs else {}
+    known = tables_in(context) if dataset.inputs else {}
     for source in dataset.inputs:
         if (owner := known.get(source.name)) and owner.resources.binding != binding:
             with runner_of(context, owner.resources.binding) as theirs:

@@ -29,13 +29,15 @@ from lakehouse_assets.schedules.pending import pending_works
 PASSED_OVER = "Nothing has changed."
 
 _AUTOMATED_TAG = "dagster/from_automation_condition"
+_BACKFILL_TAG = "dagster/backfill"
 
 Keys = set[dg.AssetKey]
 
 
 def stays_silent(context: dg.AssetExecutionContext, tables: Sequence[Snapshot | None]) -> bool:
     """`tables` are the step's own. If it may, this reports for the steps that will be skipped."""
-    if not tables or None in tables:
+    # A backfill starts the runs of an asset's children only when it has been materialised.
+    if not tables or None in tables or _BACKFILL_TAG in context.run.tags:
         return False
     with best_effort(), ExitStack() as stack:
         runners = cache(lambda binding: stack.enter_context(runner_of(context, binding)))
@@ -53,7 +55,7 @@ class _Run:
         self._graph = context.job_def.asset_layer.asset_graph
         self._selected = set(self._graph.executable_asset_keys)
         self._records = Records(context.instance)
-        self._built = {asset_key(name): it for name, it in tables_in(context.job_def).items()}
+        self._built = {asset_key(name): it for name, it in tables_in(context).items()}
         self._snapshots: dict[dg.AssetKey, Snapshot] = {}
 
     def passes_over(self, own: Sequence[Snapshot]) -> bool:
@@ -69,14 +71,13 @@ class _Run:
         order = [key for key in self._graph.toposorted_asset_keys if key in others | skipped]
         if not all(self._is_idle(key, is_below=key in skipped) for key in order):
             return False
+        quiet = keys | skipped
         checks = [
             key
-            for key in self._graph.asset_check_keys
-            if key.asset_key in keys | skipped
-            and key.name != VERIFY
-            and key not in self._context.selected_asset_check_keys
+            for key in self._graph.asset_check_keys - self._context.selected_asset_check_keys
+            if key.name != VERIFY and self._awaited_by(key) & quiet
         ]
-        if any(map(self._is_due, checks)):
+        if any(self._is_due(key, quiet) for key in checks):
             return False
         self._report(skipped, checks)
         return True
@@ -123,15 +124,20 @@ class _Run:
                 return record.run_id == self._context.run.run_id
         return False
 
-    def _is_due(self, check: dg.AssetCheckKey) -> bool:
-        """Whether a check of the user's has yet to pass on its table as it is."""
+    def _awaited_by(self, check: dg.AssetCheckKey) -> Keys:
+        """The assets in the run without whose outputs the check's step is skipped."""
+        specs = list(self._graph.assets_def_for_key(check).check_specs)
+        further = (dep.asset_key for it in specs for dep in it.additional_deps)
+        return self._selected & {*(it.asset_key for it in specs), *further}
+
+    def _is_due(self, check: dg.AssetCheckKey, quiet: Keys) -> bool:
+        """Whether a check of the user's has yet to pass on its assets as the run leaves them."""
         if self._is_ours(check):
             return False
         _, last, at = check_history(self._context.instance, check)
-        spec = self._graph.get_check_spec(check)
-        since = (check.asset_key, *(it.asset_key for it in spec.additional_deps))
-        is_waiting = not self._selected.isdisjoint(since[1:])
-        return is_waiting or not (last and last.passed) or at < max(map(self._records.time, since))
+        if not (last and last.passed and self._awaited_by(check) <= quiet):
+            return True
+        return at < max(map(self._records.time, {check.asset_key, *self._awaited_by(check)}))
 
     def _is_ours(self, check: dg.AssetCheckKey) -> bool:
         built = self._built.get(check.asset_key)

@@ -135,7 +135,9 @@ def test_a_table_never_reads_another_roots_table_of_its_parents_name(lake, tmp_p
     location(lake.table("silver.sales").uri).run("lakehouse_b_refresh")
     assert rows(other, "gold.largest") == [(2,)]
 
-    moved = {"lakehouse_b_storage": {"config": {"root": str(tmp_path / "other/lake")}}}
+    moved = {
+        "lakehouse_b_storage": {"config": {"root": str(tmp_path / "other/lake"), "landing": "in"}}
+    }
     job = Location(*both(tmp_path)).defs.resolve_job_def("lakehouse_b_refresh")
     with pytest.raises(dg.Failure, match=r"would read silver\.sales"):
         job.execute_in_process(QUIET | {"resources": moved})

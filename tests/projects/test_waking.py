@@ -124,6 +124,24 @@ def test_an_asset_of_the_users_that_is_asked_for_runs_and_gets_the_table(tmp_pat
 
 
 @slow
+def test_a_backfill_and_a_check_that_also_waits_for_another_asset_are_not_held_up(tmp_path):
+    other = dg.asset(name="other")(lambda: None)
+
+    @dg.asset_check(asset=other, additional_deps=[key("bronze.raw")])
+    def agrees():
+        return dg.AssetCheckResult(passed=True)
+
+    land(tmp_path, "1.csv", "n\n1\n")
+    ours = lh.build_definitions(lh.bronze("raw", lh.Files("*.csv")), storage=storage_in(tmp_path))
+    location = Location(ours, dg.Definitions([other, agrees]))
+    for _ in range(2):
+        evaluated = location.launch(["other", "bronze.raw"]).get_asset_check_evaluations()
+        assert "agrees" in {it.check_name for it in evaluated}
+    assert not materialised(location.run())
+    assert materialised(location.run(tags={"dagster/backfill": "x"})) == {"bronze.raw"}
+
+
+@slow
 def test_a_table_is_materialised_often_enough_for_its_freshness_policy(tmp_path, monkeypatch):
     location = settled(tmp_path, branches(gold={"freshness": timedelta(hours=2)}))
     assert not materialised(location.run())
