@@ -16,6 +16,7 @@ from lakehouse_assets.refresh.bronze.files.source import Files
 from lakehouse_assets.refresh.bronze.kafka.source import Kafka
 
 if TYPE_CHECKING:
+    from lakehouse_assets.assets.component import LakehouseComponent
     from lakehouse_assets.assets.definitions import build_definitions
     from lakehouse_assets.resources.retention import Retention
     from lakehouse_assets.resources.spark import Spark
@@ -31,6 +32,7 @@ __all__ = [
     "Files",
     "Kafka",
     "Lakehouse",
+    "LakehouseComponent",
     "LakehouseError",
     "RefreshError",
     "Report",
@@ -63,12 +65,17 @@ _LAZY = {
     "query": "sql.lowering.query",
     "dbt_models": "sql.models.dbt",
     "sql_models": "sql.models.folder",
+    "LakehouseComponent": "assets.component",
     "Retention": "resources.retention",
     "Spark": "resources.spark",
     "Storage": "resources.storage",
 }
 
 if not TYPE_CHECKING:
+
+    def __dir__() -> list[str]:
+        """`dg` finds the component by this."""
+        return [*globals(), *_LAZY]
 
     def __getattr__(name: str) -> Any:
         if name not in _LAZY:
