@@ -15,7 +15,7 @@ from lakehouse_assets.model.writes import ByKey, Write
 
 Layer = Literal["bronze", "silver", "gold", "external"]
 Kind = Literal["bronze", "view", "streaming", "external"]
-Strategy = Literal["auto", "incremental", "rebuild"]
+Strategy = Literal["auto", "incremental", "strict", "rebuild"]
 Engine = Literal["polars", "spark"]
 
 QUARANTINE = "_quarantine"
@@ -115,4 +115,6 @@ class ChangeFeed:
 
 def check_strategy(strategy: str) -> None:
     if strategy not in get_args(Strategy):
-        raise DeclarationError(f'strategy is {strategy!r}. Use "auto", "incremental" or "rebuild".')
+        raise DeclarationError(
+            f'strategy is {strategy!r}. Use "auto", "incremental", "strict" or "rebuild".'
+        )

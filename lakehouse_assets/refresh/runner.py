@@ -25,6 +25,7 @@ from lakehouse_assets.errors import (
     LakehouseError,
     StorageError,
 )
+from lakehouse_assets.ivm.day import Calendar
 from lakehouse_assets.ivm.fingerprint.code_digest import digest_of
 from lakehouse_assets.model.dataset import Dataset, RetentionPolicy, Strategy
 from lakehouse_assets.model.locations import absolute, default_landing
@@ -94,7 +95,9 @@ class Runner:
     ) -> Report:
         started = time.perf_counter()
         _logger.info("Refreshing %s", dataset.name)
-        with blamed_on(dataset):
+        if erased and dataset.strategy == "strict":  # An erasure must not stop half way.
+            strategy = "incremental"
+        with blamed_on(dataset), Calendar().applying():
             for is_last in attempts():
                 # The table is opened before its inputs, so they are never behind its cursors.
                 target = self.target(dataset, takes_over=reset and force)
