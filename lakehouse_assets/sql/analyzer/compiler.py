@@ -44,7 +44,7 @@ class Compiler(QueryAnalyzer):
 
     def current(self, what: str) -> Value:
         tables = self.context.tables
-        return text(tables.schema if what == "schema" else "spark_catalog")
+        return text(tables.schema if what == "schema" else tables.catalog_name)
 
     def parameter(self, name: str) -> Value:
         if name not in self._parameters:

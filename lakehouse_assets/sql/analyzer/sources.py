@@ -62,7 +62,9 @@ def _lasting_rows(compiler: Compiler, name: Name) -> Planned:
     with explained(log.name):
         view = plain_view(log)
     compiler.context = replace(
-        session, tables=replace(session.tables, schema=view.schema), views={}
+        session,
+        tables=replace(session.tables, schema=view.schema, catalog_name=view.catalog),
+        views={},
     )
     try:
         rows = compiler.planned(Words(view.query).query(), Scope())

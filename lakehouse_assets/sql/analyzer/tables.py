@@ -13,6 +13,9 @@ from lakehouse_assets.expressions.parser.tokens import Name
 from lakehouse_assets.model.names import is_table_name
 from lakehouse_assets.storage.redaction import mask_sql
 
+SPARK_CATALOG = "spark_catalog"
+_CATALOG = re.compile(r"[\w-]+")
+
 
 class UnknownTableError(SqlError, TableNotFoundError):
     """A statement names a table that is not there."""
@@ -27,6 +30,16 @@ class Tables:
     catalog: Catalog
     schema: str = "default"
     """The current schema, for names without one."""
+    catalog_name: str = SPARK_CATALOG
+    """What USE CATALOG has called the root."""
+
+    def name_catalog(self, name: Name) -> None:
+        """Give the root a name. It takes only one, or `dev.a.t` and `prod.a.t` would be a table."""
+        if not _CATALOG.fullmatch(str(name)):
+            raise SqlError("A catalog's name has only letters, digits, _ and -.", name.at)
+        if self.catalog_name == SPARK_CATALOG:
+            self.catalog_name = name.parts[0].lower()
+        self._within_catalog(name, 0)
 
     def is_path(self, name: Name, kind: str = "delta") -> bool:
         """Whether the name is delta.`path`. A plain name there is a table in the schema delta."""
@@ -37,7 +50,7 @@ class Tables:
         """The table's log, which need not exist. A new name is put in lower case, as in Spark."""
         if self.is_path(name, kind):
             return self._at_path(name)
-        parts = name.parts[1:] if name.parts[0].lower() == "spark_catalog" else name.parts
+        parts = self._within_catalog(name, 2)
         if not 1 <= len(parts) <= 2 or not all(map(_is_plain, parts)):
             raise SqlError(
                 f"{mask_sql(str(name))} is not a table's name. Write table or "
@@ -65,13 +78,14 @@ class Tables:
         raise UnknownTableError(f'There is no table "{log.name}"{where}. {advice}', name.at)
 
     def schema_named(self, name: Name) -> str:
-        if len(name.parts) != 1 or not _is_plain(name.parts[0]):
+        parts = self._within_catalog(name, 1)
+        if len(parts) != 1 or not _is_plain(parts[0]):
             raise SqlError(
                 f"{name} is not a schema's name: a letter, then letters, digits or underscores.",
                 name.at,
             )
         with explained(str(name)):
-            return self._folder("", name.parts[0], name)
+            return self._folder("", parts[0], name)
 
     def existing_schema(self, name: Name) -> str:
         if (schema := self.schema_named(name)) not in (known := self.schemas()):
@@ -93,6 +107,24 @@ class Tables:
         with explained(catalog.root):
             names = (f"{each}.{it}" for each in self.schemas() for it in catalog.folders(each))
             return [name for name in names if is_plain_view(catalog.named(name))]
+
+    def _within_catalog(self, name: Name, count: int) -> tuple[str, ...]:
+        """A name's parts after its catalog, which it has if there is one more than `count`."""
+        first, rest = name.parts[0].lower(), name.parts[1:]
+        if first == SPARK_CATALOG and rest:
+            return rest
+        if len(rest) != count or not (_CATALOG.fullmatch(first) and all(map(_is_plain, rest))):
+            return name.parts
+        if first in (SPARK_CATALOG, self.catalog_name):
+            return rest
+        advice = f'A lakehouse is one catalog, which is "{self.catalog_name}" in this session.'
+        if self.catalog_name == SPARK_CATALOG:
+            advice = f"If that means this lakehouse, run USE CATALOG {first} first."
+        kind = ("catalog", "schema", "table")[count]
+        raise SqlError(
+            f"""{name} is not a {kind}'s name, as there is no catalog "{first}". {advice}""",
+            name.at,
+        )
 
     def _folder(self, parent: str, wanted: str, name: Name) -> str:
         alike = [each for each in self.catalog.folders(parent) if each.lower() == wanted.lower()]

@@ -75,7 +75,7 @@ class StoredViews:
         self, definition: ViewDefinition, inputs: list[Dataset], trail: Sequence[str]
     ) -> SqlFunction:
         query = Query(definition.query, "spark", f"The query of {trail[-1]}")
-        tables, found = Tables(self._catalog, definition.schema), {}
+        tables, found = Tables(self._catalog, definition.schema, definition.catalog), {}
         with query.blamed():
             for name in query.tables:
                 log = self._by_name(tables.located(name))

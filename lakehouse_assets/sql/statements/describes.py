@@ -105,6 +105,11 @@ def show_views(words: Words, context: Context, *, only_materialized: bool = Fals
     return rows.filter("isMaterialized") if only_materialized else rows
 
 
+def show_catalogs(words: Words, context: Context) -> pl.DataFrame:
+    name = context.tables.catalog_name
+    return _texts(["catalog"], [(name,)] if _pattern(words)(name) else [])
+
+
 def show_schemas(words: Words, context: Context) -> pl.DataFrame:
     wanted = _pattern(words)
     return _texts(["namespace"], [(each,) for each in context.tables.schemas() if wanted(each)])

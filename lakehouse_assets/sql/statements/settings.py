@@ -3,7 +3,7 @@
 import polars as pl
 
 from lakehouse_assets.expressions.errors import SqlError, suggest, unsupported
-from lakehouse_assets.expressions.parser.tokens import Words
+from lakehouse_assets.expressions.parser.tokens import Name, Words
 from lakehouse_assets.model import properties
 from lakehouse_assets.sql.analyzer.context import AUTO_MERGE, NEW_TABLES, Context, one_row
 
@@ -52,6 +52,23 @@ def use(words: Words, context: Context) -> pl.DataFrame:
     name = words.name()
     words.end()
     context.tables.schema = context.tables.existing_schema(name)
+    return pl.DataFrame()
+
+
+def use_catalog(words: Words, context: Context) -> pl.DataFrame:
+    if words.is_at_end():  # USE of a schema that is called catalog.
+        context.tables.schema = context.tables.existing_schema(Name(("catalog",)))
+    else:
+        name_catalog(words, context)
+        context.tables.schema = "default"
+    return pl.DataFrame()
+
+
+def name_catalog(words: Words, context: Context) -> pl.DataFrame:
+    at = words.at
+    name = Name((words.text(),), at) if words.sees_text() else words.name()
+    words.end()
+    context.tables.name_catalog(name)
     return pl.DataFrame()
 
 

@@ -101,6 +101,7 @@ class Body:
         return ViewDefinition(
             query=self.text,
             schema=context.tables.schema,
+            catalog=context.tables.catalog_name,
             columns=tuple(zip(distinct_labels(labels), names, strict=True)),
             comment=heading.comment,
             comments=heading.comments,

@@ -1,5 +1,6 @@
 """The playground's SQL reaches only its folder, only its page can send SQL, and it is bounded."""
 
+import json
 import os
 import signal
 import subprocess
@@ -20,6 +21,8 @@ BY_PATH = [
     "SELECT * FROM table_changes_by_path('{}', 0)",
     "SELECT * FROM (DESCRIBE HISTORY delta.`{}`)",
     "CREATE TEMP VIEW v AS SELECT * FROM delta.`{}`",
+    "CREATE VIEW v AS SELECT * FROM delta.`{}`",
+    "CREATE MATERIALIZED VIEW v AS SELECT * FROM delta.`{}`",
     "CREATE TABLE copy AS SELECT * FROM delta.`{}`",
     "CREATE TABLE delta.`{}/new` (a INT)",
     "CREATE OR REPLACE TABLE delta.`{}` (a INT)",
@@ -97,6 +100,15 @@ def test_nothing_else_opens_a_file(player, outside):
         assert "private" not in str(answer)
     status, _, text = player.client.request(f"/api/rows?table={outside['table']}&version=0")
     assert (status, "private" in text) == (400, False)
+
+
+def test_definition_forged_in_a_property_reads_nothing(player, outside):
+    made = "CREATE MATERIALIZED VIEW m AS SELECT customer AS word FROM orders"
+    assert player.run(made)["error"] is None
+    definition = json.dumps({"query": f"SELECT * FROM delta.`{outside['table']}`", "schema": "a"})
+    forged = f"ALTER TABLE m SET TBLPROPERTIES ('lakehouse.materializedView' = '{definition}')"
+    answer = player.run(f"{forged}; REFRESH MATERIALIZED VIEW m; SELECT * FROM m")
+    assert (bool(answer["error"]), answer["commits"]) == (True, [])
 
 
 def test_paths_in_properties_and_partitions_are_only_text(player, outside):
