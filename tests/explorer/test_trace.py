@@ -11,6 +11,7 @@ import pytest
 from deltalake import DeltaTable, write_deltalake
 
 import lakehouse_assets as lh
+from lakehouse_assets.model.cells import page_texts
 from tests.explorer import served as pipeline
 from tests.explorer.pages import data_of, expired
 from tests.explorer.served import changes_of, key_of, land, shop
@@ -258,3 +259,22 @@ def test_table_is_hidden_while_its_erasure_is_unfinished(lake, served):
     lake.create("t.t", pl.DataFrame({"id": [1]}), properties={"lakehouse.erasing": "by id; 0"})
     for part in ("table", "rows", "log", "history"):
         assert "unfinished" in served.get(part, "t.t", version=0, key=key_of({"id": 1}))["fault"]
+
+
+@pytest.mark.slow
+def test_keys_of_other_engines_tables_are_traced_as_time_travel_shows(lake, serve, corpus):
+    for folder in sorted((corpus / "delta").iterdir()):
+        table, client = lake.table(folder / "table"), serve(str(folder / "table"))
+        page = client.get("table")
+        rows = client.get("rows", version=page["latest"])
+        if not (rows["rows"] and page["searchable"]):
+            continue
+        name = page["searchable"][0]
+        text = rows["rows"][0][rows["columns"].index(name)]
+        history = client.history("", **{name: "null" if text is None else f'"{text}"'})
+        for version in (it for first, last in page["readable"] for it in range(first, last + 1)):
+            then = table.scan(version=version).collect()
+            if name in then.columns and not history["unknown"]:
+                found = sum(replayed(history, version).values())
+                assert found == page_texts(then[name]).count(text), (folder.name, version)
+        assert history["rowsNow"] > 0

@@ -5,7 +5,9 @@ import lakehouse_assets as lh
 from lakehouse_assets.delta.catalog import Catalog
 from lakehouse_assets.explorer.contents import contents
 from lakehouse_assets.explorer.document import document
+from lakehouse_assets.explorer.serve.site import Site
 from tests.explorer.pages import orders
+from tests.explorer.served import serving
 
 pytestmark = pytest.mark.server
 
@@ -23,3 +25,6 @@ def test_lakehouse_in_a_bucket_is_shown_without_its_keys(server):
     table = contents(catalog, f"{root}/shop/orders")["tables"][0]
     assert (table["readable"], table["vacuums"][1]["readable"]) == ([[0, 5]], [[5, 5]])
     assert len(table["versions"][-1]["sample"]["rows"]) == 5
+    with serving(Site(catalog).routes) as client:
+        assert [it["version"] for it in client.history("shop.orders", id=2)["events"]] == [0, 2]
+        assert secret not in str(client.get("rows", "shop.slip", version=0)["rows"])

@@ -73,10 +73,10 @@ async function loadVersions() {
 
 /** Fetches the list of tables, and whatever in view has changed. */
 async function reload() {
-  const { tables, stamp, isOffline: isGone = false } = await ask("/api/tables");
+  const { tables, stamp } = await ask("/api/tables");
   const seen = () => `${isOffline} ${DATA.stamp}`;
   const [before, current] = [seen(), currentTable()];
-  isOffline = isGone;
+  isOffline = !tables;
   if (tables) {
     DATA.stamp = stamp;
     // Only the table in view keeps its data, which is renewed below.
