@@ -161,9 +161,16 @@ class Lakehouse:
             create_table(log, frame_or_schema, partitions, checked, clusters)
         return Table(log)
 
-    def sql(self, text: str, params: Mapping[str, Any] | None = None) -> pl.DataFrame:
-        """Run Delta Lake SQL statements, and give the result of the last."""
-        return self._session.run(text, params)
+    def sql(
+        self, text: str, params: Mapping[str, Any] | None = None, *, dialect: str = "spark"
+    ) -> pl.DataFrame:
+        """Run Delta Lake SQL statements, and give the result of the last.
+
+        With `dialect="duckdb"`, the text is one query, which means what it does in DuckDB.
+        """
+        if dialect == "spark":
+            return self._session.run(text, params)
+        return self._session.query(text, params, dialect)
 
     @cached_property
     def _session(self) -> "Session":

@@ -18,6 +18,9 @@ def explained(table: str) -> Iterator[None]:
     try:
         with masking(), noting_reads() as read, naming_bad_files(read):
             yield
+    except DataError as error:  # Polars adds its plan to the words of one that a UDF raised.
+        error.args = (str(error).split("\n\nThis error occurred")[0], *error.args[1:])
+        raise
     except OSError as error:
         raise StorageError(f"{table}: the storage failed: {foreign(error)}") from error
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:

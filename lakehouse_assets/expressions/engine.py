@@ -10,12 +10,13 @@ from typing import Any
 
 import duckdb
 import polars as pl
+from duckdb.sqltypes import DuckDBPyType
 
 from lakehouse_assets.errors import DataError, LakehouseError
 from lakehouse_assets.expressions.errors import SqlError
 from lakehouse_assets.expressions.rowwise import calling
 from lakehouse_assets.expressions.typing.casts import UNREADABLE
-from lakehouse_assets.expressions.typing.types import sql_type
+from lakehouse_assets.expressions.typing.types import HUGEINT, sql_type
 
 _SANDBOX: dict[str, Any] = {
     "autoinstall_known_extensions": False,
@@ -91,6 +92,11 @@ class Engine:
         with self._explained():
             return _shaped(pl.DataFrame(self._cursor.sql(sql)), schema)
 
+    def types(self, sql: str) -> list[DuckDBPyType]:
+        """Bind a query without running it."""
+        with self._explained():
+            return self._cursor.sql(sql).types
+
     def batches(self, sql: str, schema: Mapping[str, Any]) -> Iterator[pl.DataFrame]:
         with self._explained(), self._cursor.sql(sql).to_arrow_reader(_ROWS_AT_ONCE) as reader:
             for batch in reader:
@@ -134,7 +140,7 @@ def _shaped(rows: pl.DataFrame, schema: Mapping[str, Any]) -> pl.DataFrame:
     def column(values: pl.Series, dtype: Any) -> pl.Series:
         if dtype == pl.Null:
             return pl.Series([None]).new_from_index(0, len(values))
-        if values.dtype == dtype:
+        if dtype in (values.dtype, HUGEINT):
             return values
         return values.cast(pl.Duration("us") if dtype == pl.Duration else dtype)
 

@@ -4,6 +4,7 @@ import difflib
 from collections.abc import Iterable
 
 from sqlglot import exp
+from sqlglot.errors import ParseError
 
 from lakehouse_assets.errors import DeclarationError
 from lakehouse_assets.storage.redaction import mask_sql
@@ -22,6 +23,14 @@ class SqlError(DeclarationError):
 
 def unsupported(what: str, at: exp.Expr | int | None = None, advice: str = "") -> SqlError:
     return SqlError(f"{what} is not supported. {advice}".rstrip(), at)
+
+
+def syntax_error(error: ParseError, otherwise_at: int) -> SqlError:
+    cause = str(error).split("\n")[0].rstrip(".")
+    if cause.startswith("Required keyword"):
+        cause = "something is missing here"
+    at = error.errors[0].get("start") if error.errors else None
+    return SqlError(f"Syntax error: {cause[0].lower()}{cause[1:]}.", at or otherwise_at)
 
 
 def allow_only(node: exp.Expr, *known: str) -> None:

@@ -18,6 +18,7 @@ _WITHOUT_VALUES = re.compile(
     r"|datatypes of join keys don't match - `[^`]*`: \w+ on left does not match `[^`]*`: \w+"
     r"|cannot compare string with numeric type \(\w+\)"
     r"|name '\w+' is not defined|No module named '[\w.]+'|division by zero"
+    r"|Division by zero\. Use .*|Overflow in \w+ of [\w ]+(\(\d+\))?"
     r"|\[Errno \d+\] [\w /-]+(: )?"
     r"|(s3a?|gs|az|azure|abfss?)://[^\s/]+: [^(]*"
 )

@@ -3,7 +3,7 @@
 import logging
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import closing
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,7 +18,9 @@ from lakehouse_assets.expressions.errors import SqlError, caret_at
 from lakehouse_assets.expressions.typing.scope import CommonTable
 from lakehouse_assets.model.dataset import RetentionPolicy
 from lakehouse_assets.sql.analyzer.context import Context
+from lakehouse_assets.sql.analyzer.queries import StatementCompiler
 from lakehouse_assets.sql.analyzer.tables import Tables
+from lakehouse_assets.sql.lowering.query import parsed
 from lakehouse_assets.sql.script import Statement, statements
 from lakehouse_assets.sql.statements import settings
 from lakehouse_assets.sql.statements.dispatch import run_statement
@@ -51,12 +53,17 @@ class Session:
             raise SqlError("The text holds no statement.")
         return rows
 
+    def query(self, text: str, params: Mapping[str, Any] | None, dialect: str) -> pl.DataFrame:
+        """Run one query in a dialect."""
+        _check_call(text, params)
+        with parsed(text, dialect) as node, self._context(params or {}) as context:
+            compiler = StatementCompiler(context)
+            compiler.is_duckdb = dialect == "duckdb"
+            return compiler.rows(compiler.query(node, context.scope))
+
     def results(self, script: str, params: Mapping[str, Any] | None = None) -> Iterator[Result]:
         """Run a script, yielding each statement's result. The first error ends it."""
-        if not isinstance(script, str) or not isinstance(params, Mapping | None):
-            raise DeclarationError(
-                'Pass SQL as text and its values by name: sql("... id = :id", params={"id": 7}).'
-            )
+        _check_call(script, params)
         if re.search("[\ud800-\udfff]", script):
             raise SqlError("The text is not valid Unicode. Check its encoding.")
         found = statements(script)
@@ -78,16 +85,28 @@ class Session:
             raise SqlError(
                 "Syntax error: this quote or comment is never closed.", statement.unclosed
             )
+        with self._context(params) as context:
+            return Result(run_statement(statement.text, context), context.notes)
+
+    @contextmanager
+    def _context(self, params: Mapping[str, Any]) -> Iterator[Context]:
         with closing(Engine(self._database)) as engine:
             lasting = (self.tables, self._settings, self._views, self._retention)
             context = Context(*lasting, params, engine)
             try:
                 with noting_reads() as read, naming_bad_files(read):
-                    return Result(run_statement(statement.text, context), context.notes)
+                    yield context
             except RecursionError:
                 raise SqlError("The statement is nested too deeply. Do it in steps.") from None
             except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
                 raise DataError(summary(error)) from error
+
+
+def _check_call(text: object, params: object) -> None:
+    if not isinstance(text, str) or not isinstance(params, Mapping | None):
+        raise DeclarationError(
+            'Pass SQL as text and its values by name: sql("... id = :id", params={"id": 7}).'
+        )
 
 
 def _progress(failed: int, count: int, line: int) -> str:

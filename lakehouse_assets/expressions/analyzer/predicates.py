@@ -9,6 +9,7 @@ from lakehouse_assets.expressions.errors import SqlError, allow_only
 from lakehouse_assets.expressions.functions.scalar import FUNCTIONS, boolean
 from lakehouse_assets.expressions.functions.text_functions import like
 from lakehouse_assets.expressions.typing.arithmetic import comparable
+from lakehouse_assets.expressions.typing.failures import in_turn
 from lakehouse_assets.expressions.typing.ordering import sortable, sortable_type
 from lakehouse_assets.expressions.typing.scope import Scope
 from lakehouse_assets.expressions.typing.values import Value, operation, text
@@ -49,7 +50,7 @@ def _positive(compiler: "ExpressionCompiler", node: exp.Expr, scope: Scope) -> V
     match node:
         case exp.And() | exp.Or():
             parts = [compiler.condition(part, scope) for part in node.flatten(unnest=False)]
-            return operation(node.key, parts)
+            return in_turn(node.key, parts)
         case exp.Not():
             return operation("not", [boolean(of(node.this))])
         case exp.Is(expression=exp.Null()):

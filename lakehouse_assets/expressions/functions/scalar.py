@@ -20,7 +20,7 @@ from lakehouse_assets.expressions.typing.signatures import Function, templated
 from lakehouse_assets.expressions.typing.types import BOOLEAN, DOUBLE, STRING
 from lakehouse_assets.expressions.typing.values import NULL, Value, number, operation, text
 
-_RANDOM = ("rand", "random", "uuid")
+_RANDOM = ("rand", "random", "uuid", "uuidv4", "uuidv7", "gen_random_uuid")
 _CASTS = ("boolean", "tinyint", "smallint", "int", "bigint", "float", "double", "string", "binary")
 
 

@@ -16,6 +16,8 @@ def held_type(dtype: Type) -> Type:
         return pl.Map(held_type(dtype.key), held_type(dtype.value))
     if isinstance(dtype, pl.Struct):
         return pl.Struct({field.name: held_type(field.dtype) for field in dtype.fields})
+    if dtype == types.HUGEINT:
+        return pl.Decimal(38, 0)
     return types.BIGINT if dtype == pl.Duration else dtype
 
 

@@ -8,6 +8,7 @@ import polars as pl
 from lakehouse_assets.expressions.functions.aggregates import decimal_average
 from lakehouse_assets.expressions.functions.scalar import case
 from lakehouse_assets.expressions.lowering import in_engine
+from lakehouse_assets.expressions.lowering.columns import held_type
 from lakehouse_assets.expressions.lowering.native import known, native
 from lakehouse_assets.expressions.lowering.scalars import with_values
 from lakehouse_assets.expressions.typing import types
@@ -36,7 +37,7 @@ def aggregated(
 
 def of_no_rows(call: Value) -> Value:
     """What an aggregate gives for no rows."""
-    if call.op in ("count", "count_if", "approx_count_distinct", "regr_count"):
+    if call.op in ("count", "count_if", "approx_count_distinct", "regr_count", "entropy"):
         return typed("0", call.dtype)
     if call.op in ("collect_list", "collect_set", "array_agg"):
         return typed("[]", call.dtype)
@@ -58,7 +59,9 @@ def _aggregation(call: Value, column: Callable[[Value], pl.Expr]) -> pl.Expr:
     values = column(value)
     if is_distinct and call.op == "count":
         return values.drop_nulls().n_unique().cast(BIGINT)
-    return rule(values.unique() if is_distinct else values, value.dtype, call.dtype)
+    return rule(
+        values.unique() if is_distinct else values, *map(held_type, (value.dtype, call.dtype))
+    )
 
 
 def _is_taken(call: Value) -> bool:
@@ -69,7 +72,7 @@ def _is_taken(call: Value) -> bool:
     if call.op in ("bool_and", "every", "bool_or", "any", "some", "count_if"):
         return bool(dtype == BOOLEAN)
     if call.op == "median":
-        return bool(dtype.is_integer())
+        return bool(held_type(dtype).is_integer() and dtype.is_integer())
     return call.op in ("count", "min", "max") or dtype.is_numeric()
 
 
@@ -98,9 +101,11 @@ def _sum(values: pl.Expr, dtype: Type, result: Type) -> pl.Expr:
 
 
 def _avg(values: pl.Expr, dtype: Type, result: Type) -> pl.Expr:
-    if result == DOUBLE:
-        return (values if dtype.is_integer() or dtype == DOUBLE else values.cast(DOUBLE)).mean()
+    if not dtype.is_decimal():
+        return (values.cast(DOUBLE) if dtype == types.FLOAT else values).mean()
     total, _ = _total(values, dtype)
+    if result == DOUBLE:
+        return total.cast(DOUBLE) / values.count().cast(DOUBLE)
     summed = pl.Decimal(min(dtype.precision + 10, 38), dtype.scale)
     average = decimal_average(typed(_TOTAL, summed), Value(_COUNT, BIGINT), result)
     return _finished(average, total, values.count().cast(BIGINT))

@@ -13,6 +13,7 @@ from lakehouse_assets.errors import DataError
 from lakehouse_assets.expressions.engine import SHARED, Engine
 from lakehouse_assets.expressions.lowering.columns import held_type
 from lakehouse_assets.expressions.typing import types
+from lakehouse_assets.expressions.typing.failures import code_of, draws_random
 from lakehouse_assets.expressions.typing.types import Type
 from lakehouse_assets.expressions.typing.values import Value, columns_of
 from lakehouse_assets.ivm.day import today
@@ -23,8 +24,6 @@ TODAY = Value("lh_today", types.DATE, op="today")
 ROW = "lh_row"
 """The column that numbers a window's input rows."""
 
-_QUOTED = re.compile(r"""'[^']*'|"[^"]*\"""")
-_RANDOM = re.compile(r"\b(random|uuid|uuidv4|uuidv7|gen_random_uuid)\s*\(", re.IGNORECASE)
 _CLOCK = re.compile(r"/\*now\*/.*?/\*\*/")
 
 
@@ -35,15 +34,14 @@ def as_clock(now: Value) -> Value:
 
 def unseen_in(value: Value) -> str | None:
     """Why the value may differ between two runs over the same row."""
-    code = _QUOTED.sub("", value.sql)
-    if _CLOCK.search(code):
+    if _CLOCK.search(code_of(value)):
         return "reads the clock in SQL"
-    return "draws random values in SQL" if _RANDOM.search(code) else None
+    return "draws random values in SQL" if draws_random(value) else None
 
 
 def inputs_of(value: Value) -> dict[str, pl.Expr]:
     found = {name: pl.col(name) for name in columns_of(value)}
-    if TODAY.sql in _QUOTED.sub("", value.sql):
+    if TODAY.sql in code_of(value):
         found[TODAY.sql] = today()
     return found
 

@@ -12,8 +12,9 @@ from lakehouse_assets.errors import DataError
 from lakehouse_assets.expressions.lowering import in_engine
 from lakehouse_assets.expressions.lowering.columns import held_type
 from lakehouse_assets.expressions.typing import types
-from lakehouse_assets.expressions.typing.types import BOOLEAN, DATE, DOUBLE, STRING, Type
-from lakehouse_assets.expressions.typing.values import Value, is_column
+from lakehouse_assets.expressions.typing.casts import is_lossless
+from lakehouse_assets.expressions.typing.types import DATE, DOUBLE, STRING, Type
+from lakehouse_assets.expressions.typing.values import NULL, Value, is_column
 
 Rule = Callable[..., pl.Expr | None]
 """Takes a value, then its arguments in Polars. Gives None for types where Polars may differ."""
@@ -26,14 +27,14 @@ _SAFE_STEP = 100_000
 def native(value: Value) -> pl.Expr | None:
     if is_column(value):
         return pl.col(value.sql)
-    if value.dtype == types.NULL:
+    if value == NULL:
         return pl.lit(None)
     if in_engine.unseen_in(value):
         return None
     inputs = in_engine.inputs_of(value)
     if not inputs:
         return _literal(value)
-    if value.op == "today":
+    if value.sql in inputs:
         return inputs[value.sql]
     if rule := _RULES.get(value.op):
         parts = [native(each) for each in value.args]
@@ -71,10 +72,10 @@ def _literal(value: Value) -> pl.Expr | None:
     dtype = held_type(value.dtype)
     if value.literal is not None:
         return pl.lit(value.literal, dtype)
-    if value.op == "cast" and value.args[0].dtype == types.NULL:
+    if value.op == "cast" and value.args[0] == NULL:
         return pl.lit(None, dtype)
     whole = value.args[0].literal if value.op == "cast" else None
-    if type(whole) is int and _is_lossless(value.args[0].dtype, dtype):
+    if type(whole) is int and is_lossless(value.args[0].dtype, dtype):
         return pl.lit(whole, dtype)
     if dtype.is_nested() or (found := _folded(value)) is None:
         return None
@@ -83,25 +84,11 @@ def _literal(value: Value) -> pl.Expr | None:
     return pl.lit(found.item(), dtype)
 
 
-def _is_lossless(source: Type, target: Type) -> bool:
-    if source == types.NULL or (source, target) == (types.FLOAT, DOUBLE):
-        return True
-    if source == BOOLEAN:
-        return bool(target.is_integer())
-    if source.is_integer() and (target.is_integer() or target == DOUBLE):
-        return bool(types.common_type([source, target]) == target)
-    if (source.is_integer() or source.is_decimal()) and target.is_decimal():
-        own = types.as_decimal(source)
-        has_room = own.precision - own.scale <= target.precision - target.scale
-        return bool(has_room and own.scale <= target.scale)
-    return False
-
-
 def _cast(value: Value, given: pl.Expr) -> pl.Expr | None:
     source, target = value.args[0].dtype, value.dtype
-    if _is_lossless(source, target) or (source.is_integer() and target == STRING):
+    if is_lossless(source, target) or (source.is_integer() and target == STRING):
         return given.cast(held_type(target))
-    if isinstance(source, pl.Datetime) and types.is_moment(target):
+    if types.is_moment(source) and types.is_moment(target):
         return given.cast(target)
     return None
 
@@ -135,7 +122,7 @@ def _in(value: Value, subject: pl.Expr, *listed: pl.Expr) -> pl.Expr | None:
     dtype, members = value.args[0].dtype, [known(each) for each in value.args[1:]]
     if dtype.is_nested() or dtype == types.NULL or any(it.dtype != dtype for it in value.args):
         return None
-    if (dtype.is_integer() or dtype == STRING) and None not in members:
+    if (held_type(dtype).is_integer() or dtype == STRING) and None not in members:
         return subject.is_in(pl.lit(members, pl.List(dtype)))
     return _balanced(operator.or_, *(subject == each for each in listed))
 

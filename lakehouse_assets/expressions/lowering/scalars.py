@@ -7,23 +7,15 @@ import polars as pl
 from lakehouse_assets.expressions.functions.scalar import boolean, case
 from lakehouse_assets.expressions.lowering.in_engine import for_each_row
 from lakehouse_assets.expressions.lowering.native import native
-from lakehouse_assets.expressions.typing.types import STRING
+from lakehouse_assets.expressions.typing.failures import is_total
 from lakehouse_assets.expressions.typing.values import Value, conjuncts, operation
 
 _HOLDS = "lh_holds"
-_TOTAL = {"and", "or", "not", "is null", "=", "<>", "<", "<=", ">", ">=", "<=>", "in", "case"}
-_TOTAL |= {"coalesce"}
-_TOTAL_ON_TEXT = {"upper", "lower", "ltrim", "rtrim", "trim", "replace", "concat", "md5", "length"}
-_TOTAL_ON_TEXT |= {"contains", "startswith", "endswith", "instr"}
 
 
 def is_safe(value: Value) -> bool:
     """Whether it cannot fail and is not random, so that it may be computed for any row, twice."""
-    if native(value) is not None:
-        return True
-    is_text = all(each.dtype == STRING for each in value.args)
-    is_total = value.op in _TOTAL or (is_text and value.op in _TOTAL_ON_TEXT)
-    return is_total and all(map(is_safe, value.args))
+    return native(value) is not None or (is_total(value) and all(map(is_safe, value.args)))
 
 
 def as_polars(value: Value, name: str = "") -> pl.Expr:

@@ -10,8 +10,9 @@ from lakehouse_assets.expressions.lowering.scalars import as_polars
 from lakehouse_assets.expressions.typing.values import Value, Window, columns_of
 
 _COUNT_ROWS = ("row_number", "ntile", "lag", "lead")
+_RANKS = ("rank", "dense_rank", "rank_dense", "percent_rank", "cume_dist")
 _TREAT_PEERS_ALIKE = {
-    *("rank", "dense_rank", "percent_rank", "cume_dist"),
+    *_RANKS,
     *("count", "count_if", "sum", "avg", "mean", "min", "max", "bool_and", "bool_or"),
 }
 
@@ -41,7 +42,7 @@ def _keys(call: Value) -> list[Value]:
 def _column(call: Value) -> pl.Expr:
     window = _window(call)
     counts_rows = call.op in _COUNT_ROWS or window.frame.startswith("ROWS")
-    if counts_rows and call.op not in ("rank", "dense_rank", "percent_rank", "cume_dist"):
+    if counts_rows and call.op not in _RANKS and "EXCLUDE" not in window.frame:
         # Each call runs by itself, and all must put tied rows in one order.
         settled = replace(window, order=f"{window.order}, {ROW}".removeprefix(", "))
         call = replace(call, sql=call.sql.replace(f"OVER ({window.sql})", f"OVER ({settled.sql})"))

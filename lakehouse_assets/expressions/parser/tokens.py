@@ -13,7 +13,7 @@ from sqlglot import exp
 from sqlglot.errors import ParseError
 from sqlglot.tokenizer_core import TokenType
 
-from lakehouse_assets.expressions.errors import SqlError, unsupported
+from lakehouse_assets.expressions.errors import SqlError, syntax_error, unsupported
 from lakehouse_assets.expressions.parser.dialect import Parser, Spark, tokens_of
 
 T = TypeVar("T")
@@ -184,11 +184,7 @@ class Words(Parser):
         try:
             found = parse()
         except ParseError as error:
-            cause = str(error).split("\n")[0].rstrip(".")
-            if cause.startswith("Required keyword"):
-                cause = "something is missing here"
-            at = error.errors[0].get("start") if error.errors else None
-            raise SqlError(f"Syntax error: {cause[0].lower()}{cause[1:]}.", at or self.at) from None
+            raise syntax_error(error, self.at) from None
         if found is None:
             raise self.expected(what)
         return found

@@ -58,6 +58,23 @@ def cast(value: Value, target: Type, *, safe: bool = False) -> Value:
     return Value(sql, target, op="try_cast" if safe else "cast", args=(value,))
 
 
+def is_lossless(source: Type, target: Type) -> bool:
+    """Whether every engine's cast gives the same for every value, and never fails."""
+    if source in (target, types.NULL) or (source, target) == (types.FLOAT, types.DOUBLE):
+        return True
+    if source == types.BOOLEAN:
+        return bool(target.is_integer())
+    if source.is_integer() and target == types.DOUBLE:
+        return bool(source != types.HUGEINT)
+    if source.is_integer() and target.is_integer():
+        return bool(types.common_type([source, target]) == target)
+    if (source.is_integer() or source.is_decimal()) and target.is_decimal():
+        own = types.as_decimal(source)
+        has_room = own.precision - own.scale <= target.precision - target.scale
+        return bool(has_room and own.scale <= target.scale)
+    return False
+
+
 def implicitly(value: Value, target: Type) -> Value:
     """Cast a function's argument, if Spark would do so implicitly."""
     source = value.dtype

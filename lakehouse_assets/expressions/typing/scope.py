@@ -69,6 +69,10 @@ class Scope:
                 raise SqlError(f'"{".".join(parts)}" is ambiguous: it could be {choices}.', at)
             if found:
                 value = found[0].value
+                # An outer query's table may have the name of a column here.
+                is_hiding = parts[length + 1 :] and not value.dtype.is_nested()
+                if is_hiding and self.outer and (outer := self.outer.find(parts, at)):
+                    return outer
                 for part in parts[length + 1 :]:
                     value = member(value, part, at)
                 return value

@@ -18,8 +18,10 @@ TIMESTAMP, TIMESTAMP_NTZ = pl.Datetime("us", "UTC"), pl.Datetime("us")
 # Polars has one kind of interval, so its three units stand for the three that add differently to a
 # date. In the engine the first two are microseconds, and the third is months.
 SECONDS, DAYS, MONTHS = pl.Duration("us"), pl.Duration("ms"), pl.Duration("ns")
+# Only DuckDB's dialect has these two. Outside the engine the first is a decimal of 38 digits.
+HUGEINT, TIME = pl.Int128(), pl.Time()
 
-_DIGITS = {pl.Int8(): 3, pl.Int16(): 5, INT: 10, BIGINT: 20}
+_DIGITS = {pl.Int8(): 3, pl.Int16(): 5, INT: 10, BIGINT: 20, HUGEINT: 38}
 _MOMENTS = [DATE, TIMESTAMP_NTZ, TIMESTAMP]
 _FOREIGN: dict[Any, Type] = {
     pl.UInt8: pl.Int16(),
@@ -47,6 +49,8 @@ _PLAIN: list[tuple[Type, str, str, Any]] = [
     (DATE, "date", "DATE", _KIND.DATE),
     (TIMESTAMP, "timestamp", "TIMESTAMPTZ", _KIND.TIMESTAMPTZ),
     (TIMESTAMP_NTZ, "timestamp_ntz", "TIMESTAMP", _KIND.TIMESTAMPNTZ),
+    (HUGEINT, "hugeint", "HUGEINT", None),
+    (TIME, "time", "TIME", None),
     (SECONDS, "interval day to second", "BIGINT", None),
     (DAYS, "interval day", "BIGINT", None),
     (MONTHS, "interval year to month", "BIGINT", None),

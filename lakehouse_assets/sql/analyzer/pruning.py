@@ -9,9 +9,9 @@ import polars as pl
 from sqlglot import exp
 
 from lakehouse_assets.errors import LakehouseError
+from lakehouse_assets.expressions.errors import SqlError
 from lakehouse_assets.expressions.functions.scalar import is_random
 from lakehouse_assets.expressions.typing import types
-from lakehouse_assets.expressions.typing.arithmetic import comparable
 from lakehouse_assets.expressions.typing.scope import Scope
 from lakehouse_assets.sql.analyzer.clauses.analyzer import Analyzer
 from lakehouse_assets.sql.analyzer.scans import Scan, balanced_tree
@@ -106,7 +106,10 @@ class _Filters:
     def _column(self, node: exp.Expr) -> tuple[Scan, str] | None:
         if not isinstance(node, exp.Column):
             return None
-        value = self.scope.find([part.name for part in node.parts])
+        try:
+            value = self.scope.find([part.name for part in node.parts])
+        except SqlError:
+            return None  # It starts with an outer table's name, which a column here has too.
         return value.origin if value else None
 
     def _compared(
@@ -118,8 +121,9 @@ class _Filters:
             return None
         (scan, name), compiler = column, self.compiler
         dtype = scan.snapshot.metadata.schema[name]
-        _, *constants = comparable([compiler.value(each, self.scope) for each in (node, *others)])
-        if not keeps_order(dtype, constants[0].dtype):
+        listed = exp.In(this=node.copy(), expressions=[each.copy() for each in others])
+        constants = compiler.value(listed, self.scope).args[1:]  # As the dialect casts them.
+        if not constants or not keeps_order(dtype, constants[0].dtype):
             return None
         try:
             values = cast_exactly(compiler.constants(constants), dtype)

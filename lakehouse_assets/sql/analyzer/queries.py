@@ -22,7 +22,10 @@ class StatementCompiler(Compiler):
         return self.frame((detail if node.text("style") == "DETAIL" else commits)(log).lazy())
 
     def table(self, name: Name, version: exp.Expr | None, scope: Scope) -> Planned:
-        return stored_rows(self, name, version, scope)
+        is_duckdb, self.is_duckdb = self.is_duckdb, False  # A view's text is in Spark's dialect.
+        rows = stored_rows(self, name, version, scope)
+        self.is_duckdb = is_duckdb
+        return rows
 
     def table_function(self, call: exp.Expr) -> Planned:
         if (name := call.name.lower()) in ("table_changes", "table_changes_by_path"):

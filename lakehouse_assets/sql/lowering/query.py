@@ -8,6 +8,7 @@ import polars as pl
 from sqlglot import exp
 
 from lakehouse_assets.errors import DeclarationError
+from lakehouse_assets.expressions.duckdb_dialect.parser import parsed_query
 from lakehouse_assets.expressions.errors import SqlError, caret_at, suggest
 from lakehouse_assets.expressions.lowering.columns import as_result
 from lakehouse_assets.expressions.parser.tokens import Name, Words
@@ -17,9 +18,9 @@ from lakehouse_assets.sql.analyzer.clauses.sources import table_name
 from lakehouse_assets.sql.lowering.analyzer import FrameAnalyzer, FrameOf, SteadyNames
 from lakehouse_assets.sql.lowering.frames import lowered
 from lakehouse_assets.sql.lowering.rewrites import Rewriter
-from lakehouse_assets.sql.script import statements
+from lakehouse_assets.sql.script import Statement, statements
 
-DIALECTS = ("spark",)
+DIALECTS = ("spark", "duckdb")
 
 
 def query(
@@ -45,8 +46,9 @@ def query(
 
 def lower(text: str, frame_of: FrameOf, dialect: str = "spark") -> pl.LazyFrame:
     """The query's plan. `frame_of` gives a table's frame, or raises `SqlError`."""
-    with _parsed(text, dialect) as node, closing(SteadyNames()) as engine:
+    with parsed(text, dialect) as node, closing(SteadyNames()) as engine:
         analyzer = FrameAnalyzer(engine, node, frame_of)
+        analyzer.is_duckdb = dialect == "duckdb"
         rows = analyzer.planned(node, Scope())
         plan = Rewriter(engine.new_name).rewritten(rows.plan)
         shown = [field.value for field in rows.fields]
@@ -57,9 +59,9 @@ def lower(text: str, frame_of: FrameOf, dialect: str = "spark") -> pl.LazyFrame:
 
 def tables_read(text: str, dialect: str = "spark") -> list[Name]:
     """The tables that a query names, each once, in the order written."""
-    with _parsed(text, dialect) as node:
+    with parsed(text, dialect) as node:
         found: dict[str, Name] = {}
-        start = statements(text.removeprefix("\ufeff"))[0].offset
+        start = 0 if dialect == "duckdb" else statements(text.removeprefix("\ufeff"))[0].offset
         for name in sorted(_tables(node, frozenset()), key=lambda each: each.at or 0):
             found.setdefault(str(name).lower(), Name(name.parts, start + (name.at or 0)))
         return list(found.values())
@@ -82,29 +84,22 @@ def _tables(node: exp.Expr, hidden: frozenset[str]) -> Iterator[Name]:
 
 
 @contextmanager
-def _parsed(text: str, dialect: str) -> Iterator[exp.Expr]:
+def parsed(text: str, dialect: str) -> Iterator[exp.Expr]:
     """Parse the text's one query. An error, also of the block, is given its line and column."""
     if not isinstance(text, str):
         raise DeclarationError(
             'Pass SQL as text, and its tables by name: lh.query("...", t=frame).'
         )
-    if dialect not in DIALECTS:
-        raise DeclarationError(f"dialect is {' or '.join(map(repr, DIALECTS))}, not {dialect!r}.")
+    check_dialect(dialect)
     if re.search("[\ud800-\udfff]", text):
         raise SqlError("The text is not valid Unicode. Check its encoding.")
-    text = text.removeprefix("\ufeff")
-    if not (found := statements(text)):
-        raise SqlError("The text holds no query.")
-    statement = found[0]
+    text, start = text.removeprefix("\ufeff"), 0
     try:
-        if (unclosed := found[-1].unclosed) is not None:
-            at = found[-1].offset + unclosed - statement.offset
-            raise SqlError("Syntax error: this quote or comment is never closed.", at)
-        if found[1:]:
-            raise SqlError(
-                "Expected one query, and this is another.", found[1].offset - statement.offset
-            )
-        words = Words(statement.text)
+        if dialect == "duckdb":
+            yield parsed_query(text)
+            return
+        statement = _only_statement(text)
+        start, words = statement.offset, Words(statement.text)
         if not (words.sees_query() or words.sees("TABLE")):
             raise SqlError("Expected a query, which starts with SELECT, WITH or VALUES.", 0)
         node = words.query()
@@ -113,8 +108,24 @@ def _parsed(text: str, dialect: str) -> Iterator[exp.Expr]:
     except RecursionError:
         raise SqlError("The query is nested too deeply. Do it in steps.") from None
     except SqlError as error:
-        error.args = (f"{error}\n{caret_at(text, statement.offset + (error.at or 0))}",)
+        error.args = (f"{error}\n{caret_at(text, start + (error.at or 0))}",)
         raise
+
+
+def check_dialect(dialect: str) -> None:
+    if dialect not in DIALECTS:
+        raise DeclarationError(f"dialect is {' or '.join(map(repr, DIALECTS))}, not {dialect!r}.")
+
+
+def _only_statement(text: str) -> Statement:
+    if not (found := statements(text)):
+        raise SqlError("The text holds no query.")
+    if (unclosed := found[-1].unclosed) is not None:
+        at = found[-1].offset + unclosed
+        raise SqlError("Syntax error: this quote or comment is never closed.", at)
+    if found[1:]:
+        raise SqlError("Expected one query, and this is another.", found[1].offset)
+    return found[0]
 
 
 def _by_name(frames: Mapping[str, object]) -> dict[str, pl.LazyFrame]:

@@ -11,6 +11,8 @@ from sqlglot import exp
 
 from lakehouse_assets.expressions.analyzer.compiler import SubqueryKind
 from lakehouse_assets.expressions.analyzer.operations import ScalarCompiler
+from lakehouse_assets.expressions.duckdb_dialect import compiler as in_duckdb
+from lakehouse_assets.expressions.duckdb_dialect.terms import converted, united_type
 from lakehouse_assets.expressions.engine import Engine
 from lakehouse_assets.expressions.errors import SqlError, excerpt, unsupported
 from lakehouse_assets.expressions.parser.tokens import Name
@@ -44,8 +46,8 @@ class Planned:
 class Analyzer(ScalarCompiler):
     """Resolves a query's names and types. Subclasses say what its tables are."""
 
-    has_empty_totals = False
-    """Whether ROLLUP gives its total, and PIVOT a count of zero, where there are no rows."""
+    is_duckdb = False
+    """The query is in DuckDB's dialect, and not in Spark's."""
 
     def __init__(self, engine: Engine, now_ms: Callable[[], int]) -> None:
         super().__init__(engine, now_ms)
@@ -72,16 +74,31 @@ class Analyzer(ScalarCompiler):
     def note_filter(self, condition: exp.Expr, scope: Scope) -> None:
         """Told of each WHERE clause, by which files may be skipped."""
 
+    @property
+    def has_empty_totals(self) -> bool:
+        """Whether ROLLUP gives its total, and PIVOT a count of zero, where there are no rows."""
+        return self.is_duckdb
+
+    def value(self, node: exp.Expr, scope: Scope) -> Value:
+        return in_duckdb.value(self, node, scope) if self.is_duckdb else super().value(node, scope)
+
+    def condition(self, node: exp.Expr, scope: Scope) -> Value:
+        if self.is_duckdb:
+            return converted(self.value(node, scope), types.BOOLEAN)
+        return super().condition(node, scope)
+
     def label(self, node: exp.Expr) -> str:
-        return label(node)
+        return in_duckdb.label(node) if self.is_duckdb else label(node)
 
     def common_type(self, dtypes: Iterable[Type], *, reading_text: bool = True) -> Type:
         """The type of a column of a set operation, or of VALUES."""
+        if self.is_duckdb:
+            return united_type(list(dtypes))
         return types.common_type(dtypes, reading_text=reading_text)
 
     def cast(self, value: Value, dtype: Type) -> Value:
         """A cast that is not written, to a type that `common_type` gave."""
-        return cast(value, dtype)
+        return converted(value, dtype) if self.is_duckdb else cast(value, dtype)
 
     def query(self, node: exp.Expr, scope: Scope) -> Relation:
         return self.planned(node, scope).relation

@@ -61,7 +61,8 @@ def _pivot(analyzer: Analyzer, rows: Planned, clause: exp.Expr, scope: Scope) ->
                 )
                 values = [case([found], [value]) for value in values]
             for value, written in zip(values, clause.expressions, strict=True):
-                suffix = f"_{analyzer.label(written)}" if len(values) > 1 else ""
+                is_named = len(values) > 1 or (analyzer.is_duckdb and written.alias)
+                suffix = f"_{analyzer.label(written)}" if is_named else ""
                 cells.append(Field(name + suffix, value))
     kept = _others(rows.fields, block.reads([*consumed, *block.aggregates.values()]))
     groups = Groups(analyzer, block, rows.plan, Grouping([field.value for field in kept]))

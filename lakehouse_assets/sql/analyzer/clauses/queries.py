@@ -23,7 +23,9 @@ class QueryAnalyzer(Analyzer):
             case exp.Select():
                 return select(self, node, scope)
             case exp.SetOperation():
-                allow_only(node, "this", "expression", "distinct", "with_", *ORDER_AND_LIMIT)
+                allow_only(
+                    node, "this", "expression", "distinct", "by_name", "with_", *ORDER_AND_LIMIT
+                )
                 rows = combined(self, node, scope)
             case exp.Subquery():
                 allow_only(node, "this", "with_", *ORDER_AND_LIMIT)
@@ -74,7 +76,7 @@ def _inline_table(analyzer: Analyzer, node: exp.Expr, scope: Scope) -> Planned:
         rows = values_rows(analyzer, node, scope)
     fields = []
     columns: dict[str, Sequence[Value]] = {}
-    for place, cells in enumerate(zip(*rows, strict=True), 1):
+    for place, cells in enumerate(zip(*rows, strict=True), 0 if analyzer.is_duckdb else 1):
         dtype = analyzer.common_type((cell.dtype for cell in cells), reading_text=False)
         fields.append(analyzer.new_field(f"col{place}", dtype))
         columns[fields[-1].value.sql] = [analyzer.cast(cell, dtype) for cell in cells]

@@ -7,7 +7,7 @@ import polars as pl
 from sqlglot import exp
 
 from lakehouse_assets.expressions.errors import SqlError, allow_only, suggest, unsupported
-from lakehouse_assets.expressions.typing.scope import Field, Scope, member
+from lakehouse_assets.expressions.typing.scope import Field, Scope, match_name, member
 from lakehouse_assets.expressions.typing.values import Value, columns_of, conjuncts
 from lakehouse_assets.sql.analyzer.clauses.analyzer import Analyzer, Planned
 from lakehouse_assets.sql.analyzer.clauses.blocks import Block
@@ -143,7 +143,7 @@ def _select_list(analyzer: Analyzer, node: exp.Expr, scope: Scope) -> _SelectLis
     for each in node.expressions:
         inner, visible = each.unalias(), _with_aliases(scope, list(aliases))
         if isinstance(each, exp.Star) or (isinstance(each, exp.Column) and each.is_star):
-            found = [Field(field.name, field.value) for field in _star(each, scope)]
+            found = _edited(analyzer, each, _star(each, scope), scope)
         elif is_generator(call := each.this if isinstance(each, exp.Aliases) else inner):
             if listed.generator:
                 raise unsupported("A second explode() in one SELECT", each, "Use LATERAL VIEW.")
@@ -157,11 +157,28 @@ def _select_list(analyzer: Analyzer, node: exp.Expr, scope: Scope) -> _SelectLis
     return listed
 
 
+def _edited(
+    analyzer: Analyzer, node: exp.Expr, shown: Iterator[Field], scope: Scope
+) -> list[Field]:
+    """A star's columns after REPLACE and RENAME, which DuckDB has."""
+    star, fields = node.this if isinstance(node, exp.Column) else node, list(shown)
+    names = [field.name for field in fields]
+    for clause in ("replace", "rename"):
+        for item in star.args.get(clause) or ():
+            if not (analyzer.is_duckdb and isinstance(item, exp.Alias)):
+                raise unsupported(f"This {clause.upper()} after *", item)
+            old = item.alias if clause == "replace" else item.this.name
+            place = names.index(match_name(old, names, "column", item))
+            value = analyzer.value(item.this, scope) if clause == "replace" else fields[place].value
+            fields[place] = Field(item.alias, value)
+    return [Field(field.name, field.value) for field in fields]
+
+
 def _star(node: exp.Expr, scope: Scope) -> Iterator[Field]:
     star, qualifier = node, []
     if isinstance(node, exp.Column):
         star, qualifier = node.this, [part.name for part in node.parts[:-1]]
-    allow_only(star, "except_")
+    allow_only(star, "except_", "replace", "rename")
     fields = [field for field in scope.fields if field.is_in(qualifier)]
     if not fields and qualifier and (value := scope.find(qualifier, node)):
         names = value.dtype.to_schema() if isinstance(value.dtype, pl.Struct) else ()

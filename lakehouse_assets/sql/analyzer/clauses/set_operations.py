@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import polars as pl
 from sqlglot import exp
 
-from lakehouse_assets.expressions.errors import SqlError
+from lakehouse_assets.expressions.errors import SqlError, unsupported
 from lakehouse_assets.expressions.functions.aggregates import aggregate_call
 from lakehouse_assets.expressions.typing import types
 from lakehouse_assets.expressions.typing.casts import cast
-from lakehouse_assets.expressions.typing.scope import Scope
+from lakehouse_assets.expressions.typing.scope import Field, Scope
 from lakehouse_assets.expressions.typing.values import NULL, Value, number, operation, typed
 from lakehouse_assets.sql.analyzer.clauses.analyzer import Analyzer, Planned
 from lakehouse_assets.sql.plan.building import compared_with, distinct
@@ -19,6 +19,10 @@ from lakehouse_assets.sql.plan.nodes import Aggregate, Explode, Filter, Node, Un
 def combined(analyzer: Analyzer, node: exp.Expr, scope: Scope) -> Planned:
     sides = [analyzer.planned(side, scope) for side in (node.this, node.expression)]
     left, right = (side.fields for side in sides)
+    if node.args.get("by_name"):
+        if not analyzer.is_duckdb:
+            raise unsupported("BY NAME in Spark's dialect", node.expression)
+        left, right = _by_name(left, right, node)
     if len(left) != len(right):
         raise SqlError(f"{node.key.upper()} joins {len(left)} column(s) to {len(right)}.", node)
     fields = []
@@ -39,6 +43,17 @@ def combined(analyzer: Analyzer, node: exp.Expr, scope: Scope) -> Planned:
     if isinstance(node, exp.Union):
         return Planned(distinct(union, list(columns)) if is_distinct else union, fields)
     return Planned(_counted(analyzer, union, node.key, is_distinct=is_distinct), fields)
+
+
+def _by_name(
+    left: Sequence[Field], right: Sequence[Field], at: exp.Expr
+) -> tuple[list[Field], list[Field]]:
+    """Both sides' columns under the names that either has, with null for those that it lacks."""
+    ours, theirs = ({field.name.lower(): field for field in side} for side in (left, right))
+    if len(ours) < len(left) or len(theirs) < len(right):
+        raise SqlError("With BY NAME, each column needs a name of its own.", at)
+    absent = {key: Field(field.name, NULL) for key, field in (ours | theirs).items()}
+    return list((absent | ours).values()), list((absent | theirs).values())
 
 
 def _counted(analyzer: Analyzer, union: Union, operator: str, *, is_distinct: bool) -> Node:
