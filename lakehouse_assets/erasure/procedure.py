@@ -118,6 +118,8 @@ def erase(
         after = counts[name] if dry_run else _count(runner, tables[name], search)
         if (name not in ours or not dry_run) and (left := sum(it or 0 for it in after)):
             why = "Erase again" if name in ours else "It is external: have its owner erase them"
+            if tables[name].kind == "view" and not tables[name].inputs:
+                why = "Take them out of its seed or its query, and erase again"
             warnings.append(f"{name} still has {left:,} such row(s). {why}.")
         if (source := tables[name].source) and source.is_searchable and search.where is not None:
             landed = source.originals(runner.landing, runner.catalog.options)

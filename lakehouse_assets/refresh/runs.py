@@ -89,7 +89,12 @@ def _each(
 ) -> tuple[dict[str, Report], list[LakehouseError]]:
     reports: dict[str, Report] = {}
     errors = []
-    own = [it for it in datasets if it.kind != "external"]
+    declared = {it.name: it for it in datasets if it.kind != "external"}
+    # A table that is read as `lh.external`, and is built here too, is awaited as any input is.
+    own = [
+        replace(it, inputs=tuple(declared.get(each.name, each) for each in it.inputs))
+        for it in declared.values()
+    ]
     calendar = Calendar()  # One day for all tables, however long they take.
     for dataset, unreachable in _as_ready(runner, own):
         modes = {s.name: reports[s.name].mode for s in dataset.inputs if s.name in reports}

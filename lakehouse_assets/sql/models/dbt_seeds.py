@@ -6,7 +6,6 @@ from pathlib import Path
 
 import polars as pl
 
-from lakehouse_assets.delta.failures import summary
 from lakehouse_assets.errors import BadFileError, LakehouseError
 from lakehouse_assets.expressions.errors import SqlError
 from lakehouse_assets.ivm.query import Function
@@ -15,7 +14,7 @@ from lakehouse_assets.sql.lowering.query import lower
 from lakehouse_assets.sql.models.files import read_text
 
 _NULLS = ["", "null", "NULL", "Null"]
-_QUOTED_OR_BLANK_LINE = re.compile(r'("[^"]*")|\n(?=\n)')
+_QUOTED_OR_BLANK_LINE = re.compile(r'("[^"]*")|\n *(?=\n|\Z)')
 # dbt gives a column the first of these types that fits all its values.
 _SPELLINGS = {
     "BIGINT": r"[+-]?\d+(\.0*)?",
@@ -34,10 +33,13 @@ def seed_function(
         try:
             rows = pl.read_csv(text, separator=delimiter, infer_schema=False)
         except pl.exceptions.PolarsError as error:
-            raise BadFileError(f"{path} is not valid CSV: {foreign(summary(error))}") from None
+            raise BadFileError(
+                f"{path} is not a header and rows of as many fields, with {delimiter!r} between "
+                f"them. Mend it, or set the seed's delimiter. {foreign(str(error).splitlines()[0])}"
+            ) from None
         declared = {name.lower(): it for name, it in types.items()}
         return pl.DataFrame(
-            [_typed(it, declared.get(it.name.lower()), dialect, path) for it in rows]
+            [_typed(it, declared.get(it.name.strip().lower()), dialect, path) for it in rows]
         )
 
     seed.__doc__ = description
@@ -45,7 +47,7 @@ def seed_function(
 
 
 def _typed(column: pl.Series, declared: str | None, dialect: str, path: Path) -> pl.Series:
-    name, text = column.name, column.replace(_NULLS, None)
+    name, text = column.name.strip(), column.replace(_NULLS, None)
     trimmed = text.str.strip_chars().replace(_NULLS, None)
     kind = declared or _inferred(trimmed.drop_nulls(), dialect)
     if not declared and kind != "STRING":
@@ -64,7 +66,7 @@ def _typed(column: pl.Series, declared: str | None, dialect: str, path: Path) ->
 
 
 def _inferred(values: pl.Series, dialect: str) -> str:
-    fitting = (k for k, it in _SPELLINGS.items() if values.str.contains(f"^(?:{it})$").all())
+    fitting = (k for k, it in _SPELLINGS.items() if values.str.contains(f"^(?-u:{it})$").all())
     kind = next(fitting, "STRING")
     is_small = kind == "BIGINT" and not (values.cast(pl.Float64).abs() >= 2**31).any()
     return "INTEGER" if is_small and dialect == "duckdb" else kind

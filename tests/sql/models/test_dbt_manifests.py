@@ -96,7 +96,7 @@ def test_datasets_stand_for_sources_and_for_what_cannot_be_run(manifest):
 
 def test_a_seed_holds_what_its_file_has_now(lake, manifest, tmp_path):
     (seed := tmp_path / "seeds/codes.csv").parent.mkdir()
-    seed.write_bytes(b"\xef\xbb\xbfid;zip;name\r\n1;007;a\r\n\r\n2;010;NULL\r\n\r\n")
+    seed.write_bytes(b"\xef\xbb\xbfid ;zip;name\r\n1;007;a\r\n  \r\n2;010;NULL\r\n\r\n")
     config = {"delimiter": ";", "column_types": {"zip": "string"}}
     reader = node("zips", "select zip from db.main.codes")
     models = lh.dbt_models(manifest(node("codes", kind="seed", config=config), reader))
@@ -104,6 +104,8 @@ def test_a_seed_holds_what_its_file_has_now(lake, manifest, tmp_path):
     assert rows_of(lake, "main.codes") == [(1, "007", "a"), (2, "010", None)]
     assert lake.table("main.codes").scan().collect_schema()["id"] == pl.Int64
     assert {it.mode for it in lake.refresh(models).values()} == {"skip"}
+    (warning,) = lake.erase(models, where=pl.col("id") == 1).warnings
+    assert "main.codes still has 1 such row(s). Take them out of its seed" in warning
     seed.write_text("id;zip;name\n2;010;\n3;300;c\n")
     report = lake.refresh(models, strategy="incremental")["main.zips"]
     assert (report.mode, rows_of(lake, "main.zips")) == ("incremental", [("010",), ("300",)])

@@ -43,7 +43,7 @@ def test_models_and_functions_read_each_other_incrementally(lake, tmp_path, fold
     def total(revenue):
         return revenue.select(pl.col("twice").sum())
 
-    assert set(modes(lake.plan(models, total))) == set(lake.refresh(models, total))
+    assert modes(lake.plan(models, total)) == modes(lake.refresh(models, total))
     land(tmp_path, "orders/2.csv", HEADER + "1,2,south,6.00\n")
     reports = lake.refresh(models, total, strategy="incremental")
     assert set(modes(reports).values()) == {"incremental"}
