@@ -1,4 +1,4 @@
-"""From a day's files landing in the shop to gold's commit: under a watch, and under Dagster.
+"""From a file's landing in the shop to gold's commit: under a watch, and under Dagster.
 
 The targets are under 1 s with a watch, and under Dagster at most 2 s more than a trivial sensor
 and job take in the same daemon.
@@ -14,14 +14,15 @@ import sys
 import tempfile
 import time
 from contextlib import chdir, contextmanager
+from functools import partial
 from pathlib import Path
 
 import lakehouse_assets as lh
 from benchmarks import harness
 from lakehouse_assets.cli.instance import dagster_home
-from lakehouse_assets.shop import delivery, gold
+from lakehouse_assets.shop import delivery, gold, models
 
-GOLD = ("daily_revenue", "customer_value")
+GOLD = ("daily_revenue", "customer_value", "best_sellers")
 DAEMON_LOOP_SECONDS = 5
 
 # It imports nothing of ours. Each tick leaves its time, by which files land at a known phase.
@@ -58,19 +59,21 @@ class Shop:
         self.folder, self.day = folder, options.days
         self.landing, self.root = folder / "landing", folder / "tables"
         delivery.deliver(self.landing, days=options.days, scale=options.scale)
-        delivery.deliver(folder / "later", days=self.day + options.repeats + 1, scale=options.scale)
+        last = self.day + options.repeats + options.whole_days + 1
+        delivery.deliver(folder / "later", days=last, scale=options.scale)
         self.lake = lh.Lakehouse(self.root, self.landing)
-        self.lake.refresh(gold)
+        self.lake.refresh(gold, models)
         self.environment = os.environ | {
             "LAKEHOUSE_ROOT": str(self.root),
             "LAKEHOUSE_LANDING": str(self.landing),
         }
 
-    def land(self):
-        """Land a day, and give the seconds until both gold tables have all of it."""
+    def land(self, kinds="orders"):
+        """Land a day's files, and give the seconds until the gold tables have all of them."""
         self.day += 1
         later = self.folder / "later"
-        files = {it.relative_to(later): it.read_bytes() for it in later.glob(f"*/*{self.day:05}.*")}
+        paths = later.glob(f"{kinds}/*{self.day:05}.*")
+        files = {it.relative_to(later): it.read_bytes() for it in paths}
         days = self._days()
         landed = time.time()
         for name, content in files.items():
@@ -82,14 +85,16 @@ class Shop:
         if min(map(self._committed, GOLD)) < landed:
             return False
         time.sleep(0.3)  # Off the clock, and out of the way of a further commit.
-        reports = self.lake.plan(gold)
+        reports = self.lake.plan(gold, models)
         return self._days() > days and {it.mode for it in reports.values()} == {"skip"}
 
     def _days(self):
         return self.lake.table("gold.daily_revenue").scan().collect()["day"].n_unique()
 
     def _committed(self, table):
-        return max((self.root / "gold" / table / "_delta_log").glob("0*.json")).stat().st_mtime
+        """When its last refresh committed. A compaction may have followed."""
+        commits = sorted((self.root / "gold" / table / "_delta_log").glob("0*.json"), reverse=True)
+        return next(it for it in commits if b'"REFRESH"' in it.read_bytes()).stat().st_mtime
 
 
 def wait_for(condition):
@@ -119,13 +124,14 @@ def under_watch(folder, options):
     shop = Shop(folder, options)
     command = [sys.executable, "-m", "lakehouse_assets.cli", "run", "--watch"]
     with running(command, folder, shop.environment) as process:
-        shop.land()
+        shop.land("*")
+        days = [shop.land("*") for _ in range(options.whole_days)]
         times = [shop.land() for _ in range(options.repeats)]
         before = cpu_seconds(process)
         time.sleep(options.idle)
         idle = (cpu_seconds(process) - before) / options.idle
-    shop.lake.verify(gold)
-    return times, idle
+    shop.lake.verify(gold, models)
+    return times, days, idle
 
 
 def cpu_seconds(process):
@@ -169,11 +175,12 @@ def under_dagster(folder, options):
         key = dg.AssetKey(["gold", GOLD[0]])
         wait_for(lambda: instance.get_latest_materialization_event(key))
         wait_for((folder / "tick").exists)
+        days = [between_ticks(partial(shop.land, "*")) for _ in range(options.whole_days)]
         rounds = [[*map(between_ticks, (trivial, shop.land))] for _ in range(options.repeats)]
         wait_for(lambda: all(run.is_finished for run in instance.get_runs(limit=3)))
         assert all(run.is_success for run in instance.get_runs())
-    shop.lake.verify(gold)
-    return zip(*rounds, strict=True)
+    shop.lake.verify(gold, models)
+    return *zip(*rounds, strict=True), days
 
 
 def line(name, times, target="", is_met=None):
@@ -185,22 +192,25 @@ def line(name, times, target="", is_met=None):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repeats", type=int, default=10)
+    parser.add_argument("--whole-days", type=int, default=3, help="With all of their files.")
     parser.add_argument("--days", type=int, default=delivery.FIRST_DAYS, help="Built beforehand.")
     parser.add_argument("--scale", type=float, default=1, help="Thousands of orders a day.")
-    parser.add_argument("--idle", type=float, default=15, help="Seconds of an idle watch.")
+    parser.add_argument("--idle", type=float, default=10, help="Seconds of an idle watch.")
     parser.add_argument("--only", choices=["watch", "dagster"])
     options, lines, idle = parser.parse_args(), [], None
     with tempfile.TemporaryDirectory() as scratch:
         if options.only != "dagster":
-            times, idle = under_watch(Path(scratch, "watch"), options)
+            times, days, idle = under_watch(Path(scratch, "watch"), options)
             is_met = statistics.median(times) < 1
-            lines.append(line("`lakehouse run --watch`", times, "under 1", is_met))
+            lines.append(line("`run --watch`: a file of orders", times, "under 1", is_met))
+            lines += [line("`run --watch`: all of a day's files", days)] if days else []
         if options.only != "watch":
-            trivial, ours = under_dagster(Path(scratch, "dagster"), options)
+            trivial, ours, days = under_dagster(Path(scratch, "dagster"), options)
             most = statistics.median(trivial) + 2
             is_met = statistics.median(ours) <= most
             lines.append(line("Dagster: a trivial sensor and job", trivial))
-            lines.append(line("Dagster: the shop", ours, f"at most {most:.2f}", is_met))
+            lines.append(line("Dagster: a file of orders", ours, f"at most {most:.2f}", is_met))
+            lines += [line("Dagster: all of a day's files", days)] if days else []
     harness.print_table(["Under", "Median seconds", "Range", "Target", "Met"], lines)
     if idle is not None:
         print(f"While nothing lands, the watch takes {idle:.1%} of one core.")

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import chain, zip_longest
 from typing import Any
 
 import dagster as dg
@@ -64,7 +65,7 @@ def table_metadata(
         "dagster/uri": log_text(snapshot.log.store.uri),
         "dagster/column_schema": dg.TableSchema(columns),
         "dagster/column_lineage": dg.TableColumnLineage(sources) if sources else None,
-        "preview": _preview(snapshot) if preview else None,
+        **(_preview(snapshot) if preview else {}),
     }
     with best_effort():  # Files that have no statistics are opened for it.
         metadata["dagster/row_count"] = snapshot.rows
@@ -93,11 +94,20 @@ def _fence(text: str) -> str:
     return "`" * (max(map(len, re.findall("`+", text)), default=0) + 1)
 
 
-def _preview(snapshot: Snapshot) -> dg.TableMetadataValue | str | None:
+def _preview(snapshot: Snapshot) -> dict[str, dg.TableMetadataValue | str]:
+    """The first rows of a few files, from the oldest to the newest, and a note that says so."""
+    files = [it for it in snapshot.files if it.stored_rows != it.dead_rows]
+    if len(files) > _PREVIEW_ROWS:
+        files = [files[at * (len(files) - 1) // (_PREVIEW_ROWS - 1)] for at in range(_PREVIEW_ROWS)]
     with best_effort():
-        newest = reader(snapshot).scan(snapshot.files[-1:]).head(_PREVIEW_ROWS).collect()
-        return as_table(tuple(as_text(newest))) if newest.height else None
-    return "The newest file could not be read."
+        heads = pl.collect_all(reader(snapshot).scan([it]).head(_PREVIEW_ROWS) for it in files)
+        in_turn = chain.from_iterable(zip_longest(*map(as_text, heads)))
+        if not (rows := tuple(filter(None, in_turn))[:_PREVIEW_ROWS]):
+            return {}
+        spread = f"{len(files)} of its {len(snapshot.files):,} file(s), oldest to newest"
+        shows = "Every row." if len(rows) == snapshot.rows else f"The first rows of {spread}."
+        return {"preview": as_table(rows), "preview_shows": shows}
+    return {"preview": "A file could not be read."}
 
 
 def _comment(column: Column) -> str | None:

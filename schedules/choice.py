@@ -10,7 +10,7 @@ FIRST_WAIT_SECONDS = 60
 LONGEST_WAIT_SECONDS = 3600
 LONGEST_PUT_OFF_SECONDS = 600
 
-_PUT_OFF = "put off"
+_PUT_OFF, _RECOVERY = "put off", "a recovery"
 
 
 class Attempt(NamedTuple):
@@ -68,6 +68,24 @@ def choose(
             chosen[name] = None
             tried[name] = Attempt(stale[name], last.tries + 1 if last else 1, now)
     return Choice(tuple(chosen), tuple(held), tried)
+
+
+def with_recovered(
+    idle: Choice,
+    tables: Sequence[str],
+    remembered: Mapping[str, Attempt],
+    now: float,
+    *,
+    is_running: bool,
+) -> Choice:
+    """Give a run to tables that only look failed. If that fails too, it waits as any retry does."""
+    work, last = " ".join(tables), remembered.get(_RECOVERY)
+    if last and (last.work == work and now < last.retry_at if tables else is_running):
+        return Choice((), idle.held, {**idle.attempts, _RECOVERY: last})
+    if not tables:
+        return idle
+    tries = last.tries + 1 if last and last.work == work else 1
+    return Choice(tuple(tables), idle.held, {**idle.attempts, _RECOVERY: Attempt(work, tries, now)})
 
 
 def with_unreachable(

@@ -1,4 +1,4 @@
-"""The asset check for small files, dead rows and lagging consumers, which every table has."""
+"""Every table's asset check: for a failed refresh, small files, dead rows and lagging consumers."""
 
 import dagster as dg
 
@@ -8,7 +8,7 @@ from lakehouse_assets.delta.protocol import retention
 from lakehouse_assets.delta.state.consumers import consumer_holds
 from lakehouse_assets.maintenance.health import URGENT, diagnose
 from lakehouse_assets.model.properties import FILE_RETENTION
-from lakehouse_assets.resources.asset_metadata import best_effort
+from lakehouse_assets.resources.asset_metadata import best_effort, code_span
 from lakehouse_assets.schedules.history import asset_key
 from lakehouse_assets.storage import clock
 
@@ -19,8 +19,8 @@ def health_spec(table: str) -> dg.AssetCheckSpec:
     return dg.AssetCheckSpec(
         HEALTH,
         asset=asset_key(table),
-        description="It has few small files and dead rows, and no consumer is further behind "
-        "than its files are kept.",
+        description="Its last refresh succeeded, it has few small files and dead rows, and no "
+        "consumer is further behind than its files are kept.",
     )
 
 
@@ -36,6 +36,18 @@ def health_result(snapshot: Snapshot) -> dg.AssetCheckResult:
         severity=dg.AssetCheckSeverity.WARN,
         description="The table needs attention." if findings else "The table is healthy.",
         metadata={**({"findings": " ".join(findings)} if findings else {}), **figures},
+    )
+
+
+def failure_result(table: str, reason: str) -> dg.AssetCheckResult:
+    """An asset's overview shows its checks, but of its events only the last materialisation."""
+    return dg.AssetCheckResult(
+        asset_key=asset_key(table),
+        check_name=HEALTH,
+        passed=False,
+        severity=dg.AssetCheckSeverity.ERROR,
+        description=f"Its last refresh failed: {code_span(reason)}",
+        metadata={"cause": reason},
     )
 
 
@@ -61,9 +73,10 @@ def _examine(snapshot: Snapshot) -> tuple[list[str], dict[str, float]]:
 def evaluation(result: dg.AssetCheckResult) -> dg.AssetCheckEvaluation:
     """A check's result as an event that a sensor can report without a run."""
     assert result.asset_key is not None
+    assert result.check_name is not None
     return dg.AssetCheckEvaluation(
         result.asset_key,
-        HEALTH,
+        result.check_name,
         result.passed,
         result.metadata,
         severity=result.severity,

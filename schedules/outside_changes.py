@@ -4,9 +4,11 @@ Each event is a materialisation, since Dagster's staleness passes over most obse
 """
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
 import dagster as dg
 
+from lakehouse_assets.delta.log.snapshot import Snapshot
 from lakehouse_assets.model.dataset import Dataset
 from lakehouse_assets.refresh.expectations.quarantine import quarantine_of
 from lakehouse_assets.refresh.runner import Runner
@@ -16,6 +18,10 @@ from lakehouse_assets.resources.asset_metadata import (
     data_version,
     table_metadata,
 )
+from lakehouse_assets.resources.hiding import Redactor
+from lakehouse_assets.resources.reports import logged_metadata
+from lakehouse_assets.schedules.check_results import check_results
+from lakehouse_assets.schedules.health import evaluation, health_result
 from lakehouse_assets.schedules.history import asset_key, landing_key, parent_keys
 
 _CODE_VERSION_TAG = "dagster/code_version"
@@ -40,9 +46,8 @@ def outside_writes(
     datasets: Sequence[Dataset],
     code_versions: Mapping[dg.AssetKey, str | None],
     passed_over: Collection[str],
-    *,
-    shows_values: bool,
-) -> Iterator[dg.AssetMaterialization]:
+    redactor: Redactor,
+) -> Iterator[dg.AssetMaterialization | dg.AssetCheckEvaluation]:
     """Events for new versions of external tables, and for tables refreshed outside Dagster.
 
     The tables in `passed_over` are skipped, since a run will report them.
@@ -73,9 +78,41 @@ def outside_writes(
             if table.source and runner.pending_work(table):
                 continue
             pointers = {f"{_INPUT_EVENT_TAG}/{it.to_user_string()}": "NULL" for it in parents}
-            metadata = table_metadata(snapshot, runner.lineage(table), preview=shows_values)
+            metadata = table_metadata(
+                snapshot, runner.lineage(table), preview=redactor.shows_values
+            )
+            checks: list[dg.AssetCheckResult] = []
+            if table.name in names:
+                said, checks = _as_after_a_run(runner, redactor, table, snapshot, last)
+                metadata |= said
             known[key] = dg.AssetMaterialization(key, _SEEN, metadata, tags=tags | pointers)
             yield known[key]
+            yield from map(evaluation, checks)
+
+
+def _as_after_a_run(
+    runner: Runner,
+    redactor: Redactor,
+    table: Dataset,
+    snapshot: Snapshot,
+    last: dg.AssetMaterialization | None,
+) -> tuple[dict[str, Any], list[dg.AssetCheckResult]]:
+    """The metadata of its last refresh, from the log, and its checks, from its state."""
+    metadata: dict[str, Any] = {}
+    checks = [health_result(snapshot)]
+    told = last.metadata["version"].value if last and "version" in last.metadata else None
+    is_same_table = (_tag(last, DATA_VERSION_TAG) or "").endswith(snapshot.metadata.id[:8])
+    with best_effort():
+        since = told if isinstance(told, int) and is_same_table else -1
+        metadata = logged_metadata(snapshot, since, redactor)
+    if table.source or table.function:  # A quarantine table has neither rules nor inputs.
+        with best_effort():
+            report, _ = runner.plan_table(table)
+            keys = [dg.AssetCheckKey(asset_key(table.name), name) for name in report.checks]
+            checks += check_results(table, report.checks, keys, redactor)
+            if inputs := {name: read for name, (read, _) in report.inputs.items()}:
+                metadata["inputs"] = inputs
+    return metadata, checks
 
 
 def _is_users_asset(

@@ -1,17 +1,20 @@
 """The sensor for new files, and the sensor for new Delta versions."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
 import dagster as dg
 
 from lakehouse_assets.model.dataset import Dataset
+from lakehouse_assets.refresh.bronze.files.settling import Settling
 from lakehouse_assets.resources.binding import Binding, open_runner
 from lakehouse_assets.resources.hiding import Redactor
 from lakehouse_assets.schedules.tick import tick
 
-INTERVAL_SECONDS = 15
+INTERVAL_SECONDS = 3
+"""The daemon looks every 5 seconds, and passes over a sensor that is not quite due."""
 
 _TABLES = "lakehouse_tables"
 
@@ -30,6 +33,8 @@ def build_sensors(
     `code_versions` are their assets' own: calling a function may change what it closes over.
     """
 
+    settling = Settling(is_strict=False)
+
     def evaluate(
         context: dg.SensorEvaluationContext,
         resources: Any,
@@ -37,16 +42,11 @@ def build_sensors(
         *,
         is_landing: bool,
     ) -> dg.SensorResult:
-        runner, shows_values = open_runner(resources), Redactor(resources).shows_values
-        return tick(
-            context,
-            runner,
-            own,
-            code_versions,
-            job_name,
-            is_landing=is_landing,
-            shows_values=shows_values,
-        )
+        runner, redactor = open_runner(resources), Redactor(resources)
+        with settling.applied() if is_landing else nullcontext():
+            return tick(
+                context, runner, own, code_versions, job_name, redactor, is_landing=is_landing
+            )
 
     landing = "Loads new files, and refreshes the tables that follow from them."
     changes = "Refreshes the tables whose inputs or code changed, whoever wrote the inputs."

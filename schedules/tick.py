@@ -4,14 +4,16 @@ import json
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import partial
 from time import time
+from typing import Any
 
 import dagster as dg
 
 from lakehouse_assets.model.dataset import Dataset
 from lakehouse_assets.refresh.runner import Runner
 from lakehouse_assets.resources.asset_metadata import best_effort, data_version
+from lakehouse_assets.resources.hiding import Redactor
 from lakehouse_assets.schedules.blocking_checks import Checks, Gate
-from lakehouse_assets.schedules.choice import Attempt, choose, with_unreachable
+from lakehouse_assets.schedules.choice import Attempt, choose, with_recovered, with_unreachable
 from lakehouse_assets.schedules.history import (
     asset_key,
     has_landing,
@@ -21,6 +23,7 @@ from lakehouse_assets.schedules.history import (
 )
 from lakehouse_assets.schedules.outside_changes import arrivals, outside_writes
 from lakehouse_assets.schedules.pending import UNREACHABLE, pending_works
+from lakehouse_assets.schedules.recovery import recovered
 
 
 def tick(
@@ -29,9 +32,9 @@ def tick(
     datasets: Sequence[Dataset],
     code_versions: Mapping[dg.AssetKey, str | None],
     job_name: str,
+    redactor: Redactor,
     *,
     is_landing: bool,
-    shows_values: bool,
 ) -> dg.SensorResult:
     watched = {it for it in datasets if (it.kind == "bronze") == is_landing}
     now, instance = time(), context.instance
@@ -69,7 +72,11 @@ def tick(
             work = _version(runner, datasets, gate.check.asset_key)
             attempts[gate.name], is_due = gate.retry(work, remembered.get(gate.name), now)
             retries += [gate.check] if is_due else []
+    if not (choice.tables or retries):
+        mended = recovered(instance, runner, datasets, watched, {*running, *stale, *gated})
+        choice = with_recovered(choice, mended, remembered, now, is_running=bool(running))
     cursor = json.dumps({**attempts, **choice.attempts})
+    events: list[dg.AssetMaterialization | dg.AssetCheckEvaluation]
     if is_landing:
         landed = {
             it.name: stale[it.name] for it in datasets if it.name in stale and has_landing(it)
@@ -77,11 +84,7 @@ def tick(
         events = list(arrivals(instance, landed))
     else:
         busy = {*running, *stale, *choice.tables, *choice.held}
-        events = list(
-            outside_writes(
-                context, runner, datasets, code_versions, busy, shows_values=shows_values
-            )
-        )
+        events = list(outside_writes(context, runner, datasets, code_versions, busy, redactor))
     if not choice.tables and not retries:
         why = _skip_reason(gates, choice.held, running)
         return dg.SensorResult(skip_reason=why, cursor=cursor, asset_events=[*events])
@@ -90,9 +93,20 @@ def tick(
     set_aside = (it.quarantine for it in datasets if it.quarantine and it.name in choice.tables)
     assets = [*map(asset_key, (*choice.tables, *set_aside))]
     request = dg.RunRequest(
-        asset_selection=assets, asset_check_keys=checks.for_run(assets, retries)
+        run_config=_run_config(context, job_name),
+        asset_selection=assets,
+        asset_check_keys=checks.for_run(assets, retries),
     )
     return dg.SensorResult(run_requests=[request], cursor=cursor, asset_events=[*events])
+
+
+def _run_config(context: dg.SensorEvaluationContext, job_name: str) -> dict[str, Any]:
+    """Dagster's default executor starts a process for each step, which takes longer than most."""
+    location = context.repository_def
+    is_default = (
+        location and location.get_job(job_name).executor_def is dg.multi_or_in_process_executor
+    )
+    return {"execution": {"config": {"in_process": {}}}} if is_default else {}
 
 
 def _version(runner: Runner, datasets: Sequence[Dataset], key: dg.AssetKey) -> str:

@@ -5,9 +5,7 @@ from typing import Any
 
 import dagster as dg
 
-from lakehouse_assets.assets.checks import check_results, check_specs
-from lakehouse_assets.assets.progress import progress_in_log
-from lakehouse_assets.assets.reports import report_metadata, written_metadata
+from lakehouse_assets.assets.checks import check_specs
 from lakehouse_assets.assets.served import check_roots
 from lakehouse_assets.assets.specs import table_specs
 from lakehouse_assets.assets.waking import PASSED_OVER, stays_silent
@@ -21,7 +19,10 @@ from lakehouse_assets.refresh.runner import Runner
 from lakehouse_assets.resources.asset_metadata import best_effort, data_version, table_metadata
 from lakehouse_assets.resources.binding import SPARK_KEY, Binding, open_runner
 from lakehouse_assets.resources.hiding import Redactor
-from lakehouse_assets.schedules.health import HEALTH, health_result, health_spec
+from lakehouse_assets.resources.progress import progress_in_log
+from lakehouse_assets.resources.reports import report_metadata, written_metadata
+from lakehouse_assets.schedules.check_results import check_results
+from lakehouse_assets.schedules.health import HEALTH, failure_result, health_result, health_spec
 from lakehouse_assets.schedules.history import asset_key, failure_event
 from lakehouse_assets.schedules.jobs.verifying import VERIFY, verify_results, verify_specs
 from lakehouse_assets.schedules.pending import pending_work
@@ -109,7 +110,9 @@ def _refresh(
     context: dg.AssetExecutionContext, runner: Runner, redactor: Redactor, dataset: Dataset
 ) -> Iterator[Result]:
     held, selected = quarantine_of(dataset), context.selected_asset_keys
-    yield from verify_results(context, runner, redactor, dataset)
+    with progress_in_log(context):
+        verdicts = list(verify_results(context, runner, redactor, dataset))
+    yield from verdicts
     if not selected and {it.name for it in context.selected_asset_check_keys} == {VERIFY}:
         return
     tables = [dataset, held] if dataset.quarantine else [dataset]
@@ -121,7 +124,7 @@ def _refresh(
         with progress_in_log(context):
             report = runner.refresh_table(dataset, reset=reset, force=config.get("force", False))
         reports[dataset] = report
-        if report.mode != "skip":
+        if report.mode == "rebuild":  # Each event delays the next step, and metadata has the rest.
             context.log.info("%s: %s. %s", dataset.name, report.mode, redactor.text(report.reason))
         for warning in report.warnings:
             context.log.warning(redactor.text(warning))
@@ -152,8 +155,10 @@ def _failed(
     error: LakehouseError,
 ) -> Iterator[Result]:
     if context.selected_asset_keys:
-        work = pending_work(runner, dataset)
-        context.log_event(failure_event(dataset.name, redactor.reason(error), work))
+        reason, work = redactor.reason(error), pending_work(runner, dataset)
+        context.log_event(failure_event(dataset.name, reason, work))
+        if dg.AssetCheckKey(asset_key(dataset.name), HEALTH) in context.selected_asset_check_keys:
+            yield failure_result(dataset.name, reason)
     if isinstance(error, ExpectationError):
         yield from check_results(dataset, error.checks, context.selected_asset_check_keys, redactor)
 

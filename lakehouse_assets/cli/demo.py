@@ -51,8 +51,8 @@ def _materialise() -> None:
     import dagster as dg
 
     from lakehouse_assets.assets.definitions import REFRESH_JOB
-    from lakehouse_assets.assets.reports import read_reports
     from lakehouse_assets.definitions import defs
+    from lakehouse_assets.resources.reports import read_reports
 
     quiet = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
     with dg.DagsterInstance.from_config(str(dagster_home())) as instance:

@@ -2,8 +2,6 @@
 
 import ast
 import difflib
-import importlib
-import importlib.util
 import re
 import sys
 import traceback
@@ -18,6 +16,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from lakehouse_assets.cli import options
+from lakehouse_assets.cli.importing import DECLARED, import_pipeline
 from lakehouse_assets.delta.catalog import Catalog
 from lakehouse_assets.errors import DeclarationError, LakehouseError
 from lakehouse_assets.lakehouse import Lakehouse
@@ -103,7 +102,7 @@ def open_project(
     A location comes from its option or variable, else from the pipeline's `lh.Storage`.
     Only Dagster takes merged definitions whose settings differ all at once.
     """
-    project = load_project(file)
+    project = load_project(file, is_for_dagster=is_for_dagster)
     given = {"root": root, "landing": landing}
     declared: dict[str, str] = {}
     storage_options = retention = spark = name = None
@@ -139,7 +138,7 @@ def open_project(
     return OpenProject(project, lake, root, tables)
 
 
-def load_project(file: str | None) -> Project:
+def load_project(file: str | None, *, is_for_dagster: bool = True) -> Project:
     if file is None and not Path(PIPELINE_FILE).is_file():
         from lakehouse_assets.shop import bronze, gold, models, silver
 
@@ -150,14 +149,15 @@ def load_project(file: str | None) -> Project:
     try:
         # Standard output is for results alone.
         with redirect_stdout(sys.stderr):
-            module = _import(path.resolve())
+            module = import_pipeline(path.resolve(), is_for_dagster=is_for_dagster)
     except Exception as error:
         raise DeclarationError(_describe(error, path)) from error
     _check_not_shadowed(path, module)
     datasets = list(flatten([module]))
+    datasets += vars(module).get(DECLARED, ())
     definitions = None
     sets: tuple[Served, ...] = ()
-    if "dagster" in sys.modules:
+    if sys.modules.get("dagster"):
         from lakehouse_assets.assets.discovery import find_pipeline
 
         definitions, sets = find_pipeline(module)
@@ -205,26 +205,6 @@ def _check_not_shadowed(path: Path, module: ModuleType) -> None:
                     f"{lines[node.name]} and {node.lineno}. Rename one."
                 )
             lines[node.name] = node.lineno
-
-
-def _import(path: Path) -> ModuleType:
-    """Import the file under the name that it would have in its own project."""
-    folder, parts = path.parent, [] if path.stem == "__init__" else [path.stem]
-    while (folder / "__init__.py").is_file() and folder.name.isidentifier():
-        folder, parts = folder.parent, [folder.name, *parts]
-    for entry in map(str, (Path.cwd(), folder)):
-        if entry not in sys.path:
-            sys.path.insert(0, entry)
-    if folder != path.parent:
-        return importlib.import_module(".".join(parts))
-    spec = importlib.util.spec_from_file_location(path.stem, path)
-    assert spec is not None
-    assert spec.loader is not None
-    module = importlib.util.module_from_spec(spec)
-    # A file called, say, json.py must not replace the module that everyone else uses.
-    sys.modules.setdefault(path.stem, module)
-    spec.loader.exec_module(module)
-    return module
 
 
 def _describe(error: Exception, path: Path) -> str:

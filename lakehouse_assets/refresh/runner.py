@@ -48,6 +48,7 @@ from lakehouse_assets.refresh.steps.ownership import (
     check_project,
     project_of,
 )
+from lakehouse_assets.refresh.steps.progress import working
 from lakehouse_assets.refresh.steps.step import Done, Step
 from lakehouse_assets.refresh.steps.target import Target
 from lakehouse_assets.refresh.streaming.inputs.retained import note_retained
@@ -97,7 +98,7 @@ class Runner:
         _logger.info("Refreshing %s", dataset.name)
         if erased and dataset.strategy == "strict":  # An erasure must not stop half way.
             strategy = "incremental"
-        with blamed_on(dataset), Calendar().applying():
+        with blamed_on(dataset), Calendar().applying(), working(dataset.name, "refreshing"):
             for is_last in attempts():
                 # The table is opened before its inputs, so they are never behind its cursors.
                 target = self.target(dataset, takes_over=reset and force)

@@ -14,6 +14,7 @@ from lakehouse_assets.refresh.expectations.quarantine import Quarantine
 from lakehouse_assets.refresh.runner import Runner, blamed_on
 from lakehouse_assets.refresh.steps.cursors import Input
 from lakehouse_assets.refresh.steps.erasing import unfinished_erasure
+from lakehouse_assets.refresh.steps.progress import working
 from lakehouse_assets.refresh.steps.target import Target
 from lakehouse_assets.refresh.verify import streaming
 from lakehouse_assets.refresh.verify.comparison import Verdict, not_compared
@@ -42,7 +43,7 @@ def verify_table(runner: Runner, dataset: Dataset, turn: int | None = None) -> d
 
     With `turn`, only one slice of the keys is compared. Consecutive turns cover them all.
     """
-    with blamed_on(dataset):
+    with blamed_on(dataset), working(dataset.name, "being verified"):
         target = runner.target(dataset)
         names = list(filter(None, (dataset.name, dataset.quarantine)))
         if target.snapshot is None:

@@ -13,11 +13,12 @@ from lakehouse_assets.model.locations import is_url
 from lakehouse_assets.model.report import ExpectationError, Report
 from lakehouse_assets.refresh.bronze.files.settling import Settling, Wait
 from lakehouse_assets.refresh.runner import Runner, blamed_on
-from lakehouse_assets.refresh.steps.progress import LOGGER, working
+from lakehouse_assets.refresh.steps.progress import LOGGER
 
 _POLL_SECONDS = 0.1
 _IDLE_RATIO = 100
 """A poll waits so many times the CPU time that it took, which slows it in a very large folder."""
+_REST_RATIO = 5
 _LOOK_SECONDS, _LOOK_SECONDS_IN_BUCKET = 15.0, 60.0
 """For what no poll sees: a restore, another writer's commit, or a new day."""
 _FASTEST_SERVER_SECONDS, _SLOWEST_SERVER_SECONDS = 1.0, 10.0
@@ -48,6 +49,7 @@ class Watched:
         self.failure: _Failure | None = None
         self._look_at, self._pace = 0.0, _FASTEST_SERVER_SECONDS
         self._signature: Hashable = None
+        self._signed_at = self._rested_at = 0.0
 
     @property
     def is_settling(self) -> bool:
@@ -64,9 +66,14 @@ class Watched:
             signature = None  # The look says why.
         pause = min(max((thread_time() - started) * _IDLE_RATIO, _POLL_SECONDS), _LOOK_SECONDS)
         has_changed = False
-        if is_nudged or signature != self._signature or monotonic() >= self._look_at:
-            self._signature = signature
+        is_news = signature != self._signature and monotonic() >= self._rested_at
+        if is_nudged or is_news or monotonic() >= self._look_at:
+            if signature != self._signature:
+                self._signature, self._signed_at = signature, monotonic()
             has_changed = self._look(is_nudged=is_nudged)
+            # A file that keeps growing would otherwise be looked at without a break.
+            rest = 0 if has_changed else min((thread_time() - started) * _REST_RATIO, _LOOK_SECONDS)
+            self._rested_at = monotonic() + rest
             self._pace = min(self._pace * 1.5, _SLOWEST_SERVER_SECONDS)
             if has_changed:
                 self._pace = _FASTEST_SERVER_SECONDS
@@ -152,7 +159,7 @@ class RefreshedTable(Watched):
                     if work is None and self._last:
                         return False
                 self.busy_since = monotonic()
-                with self._slot, working(dataset.name, "refreshing"):
+                with self._slot:
                     report = runner.refresh_table(dataset, self._strategy)
         except LakehouseError as error:
             self._failed(error, work)
@@ -166,8 +173,7 @@ class RefreshedTable(Watched):
         pause = super()._next_look()
         if self._waits:
             # Closing a file changes no signature.
-            waited = monotonic() - max(it.since for it in self._waits)
-            pause = min(max(waited / 4, _POLL_SECONDS), _FASTEST_SERVER_SECONDS)
+            pause = min(max((monotonic() - self._signed_at) / 4, _POLL_SECONDS), pause)
         if self.failure and self.failure.retry_at > monotonic():
             pause = min(pause, self.failure.retry_at - monotonic())
         return pause

@@ -12,6 +12,7 @@ from lakehouse_assets.maintenance.tables import OwnTable
 from lakehouse_assets.model.dataset import Dataset
 from lakehouse_assets.resources.binding import Binding, open_tables
 from lakehouse_assets.resources.hiding import Redactor
+from lakehouse_assets.resources.progress import progress_in_log
 from lakehouse_assets.schedules.history import asset_key
 
 COMPACT_OP = "lakehouse_compact_tables"
@@ -77,7 +78,7 @@ def _maintain_tables(
     rewrite: bool,
 ) -> None:
     redactor, failures = Redactor(resources, "run `lakehouse maintain`"), []
-    with redactor.guarding():
+    with redactor.guarding(), progress_in_log(context):
         for table in chosen_tables(resources, datasets, config.tables):
             report = maintain(table, rewrite=rewrite, delete=not rewrite, dry_run=config.dry_run)
             reason = redactor.text(report.reason)
@@ -86,10 +87,24 @@ def _maintain_tables(
                 failures.append(reason)
             if report.failed or report.version is not None:
                 # An observation, since a materialisation would make the table's children stale.
-                metadata = {**_metadata(report), "reason": reason, "dry_run": config.dry_run}
+                done = _forecast(report) if config.dry_run else _metadata(report)
+                metadata = {**done, "reason": reason, "dry_run": config.dry_run}
                 context.log_event(dg.AssetObservation(asset_key(table.name), metadata=metadata))
         if failures:
             raise dg.Failure(redactor.with_way_to_see("\n".join(failures)))
+
+
+def _forecast(report: Maintenance) -> dict[str, str | int]:
+    """A dry run's metadata, under names that nobody takes, or plots, for work that was done."""
+    metadata = {key: it for key, it in _metadata(report).items() if not key.endswith("_after")}
+    if report.actions and not report.failed:
+        metadata["maintenance"] = f"would {metadata['maintenance']}"
+    if metadata.pop("files_deleted", None) is not None:
+        metadata |= {
+            "files_to_delete": report.files_deleted,
+            "bytes_to_delete": report.bytes_deleted,
+        }
+    return metadata
 
 
 def _metadata(report: Maintenance) -> dict[str, str | int]:

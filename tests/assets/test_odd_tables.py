@@ -41,7 +41,7 @@ def test_a_step_outlives_its_preview_and_its_health_check(lake, tmp_path, deploy
     assert (deployment.settle(), stale(deployment)) == ([], {})
     result = deployment.run()
     assert result.success
-    assert materialised(result)["gold.t"]["preview"] == "The newest file could not be read."
+    assert materialised(result)["gold.t"]["preview"] == "A file could not be read."
     assert [it.passed for it in result.get_asset_check_evaluations()] == [False]
 
 

@@ -92,7 +92,8 @@ def test_the_vacuum_job_takes_dry_run_and_the_declared_retention(lake, tmp_path)
     assert lake.table(shops).scan(0).collect().height == 2
     done = run(deployment, "lakehouse_vacuum")["silver.shops"]
 
-    assert done == {**planned, "dry_run": False}
+    assert done["files_deleted"] == planned["files_to_delete"] > 0
+    assert done["disk_bytes_after"] == planned["disk_bytes_before"] - planned["bytes_to_delete"]
     on_disk = sum(it.stat().st_size for it in (tmp_path / "lake/silver").rglob("*") if it.is_file())
     assert done["disk_bytes_before"] > done["disk_bytes_after"] == on_disk
     with pytest.raises(dg.Failure, match=r"silver\.nope is not among the tables"):

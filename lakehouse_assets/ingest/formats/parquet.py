@@ -38,7 +38,8 @@ def read_parquet(
         names = columns.names_for(file.schema_arrow.names, "the footer")
         if any(_depth(it.type) > limits.NESTING for it in file.schema_arrow):
             raise limits.too_deep("the footer")
-        yield arrow_chunk(file.schema_arrow.empty_table(), names, schema, 0)
+        # `empty_table` would import pandas, which takes longer than a small load.
+        yield arrow_chunk(pa.Table.from_batches([], file.schema_arrow), names, schema, 0)
         for batch in _batches(file):
             yield arrow_chunk(batch, names, schema, rows)
             rows += batch.num_rows

@@ -11,6 +11,7 @@ from lakehouse_assets.delta.log.snapshot import Snapshot, load_snapshot
 from lakehouse_assets.delta.optimize import optimizing
 from lakehouse_assets.delta.protocol import retention
 from lakehouse_assets.delta.protocol.actions import DataFile
+from lakehouse_assets.delta.state.files import STATE_APP
 from lakehouse_assets.delta.state.views import check_not_materialized
 from lakehouse_assets.delta.table import Table
 from lakehouse_assets.delta.transaction.rearranging import Optimized
@@ -39,6 +40,11 @@ def restore(words: Words, context: Context) -> pl.DataFrame:
         before = load_snapshot(log)
         after = load_snapshot(
             log, Table(log).restore(*point_in_time(StatementCompiler(context), kind, when))
+        )
+    if STATE_APP in after.transactions and after.version != before.version:
+        context.notes.append(
+            f"{log.name}: its next refresh takes in again what it consumed since, and so undoes "
+            "this. To hold a bronze or streaming table, use Table.restore(..., replay=False)."
         )
     removed, restored = _lacking(before, after), _lacking(after, before)
     return one_row(

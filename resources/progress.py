@@ -1,4 +1,4 @@
-"""Forwarding a long load's progress to the Dagster run's log."""
+"""Forwarding long work's progress to the Dagster run's log."""
 
 import logging
 from collections.abc import Iterator
@@ -8,9 +8,11 @@ import dagster as dg
 
 from lakehouse_assets.refresh.steps.progress import LOGGER
 
+Context = dg.AssetExecutionContext | dg.OpExecutionContext
+
 
 class _RunLogHandler(logging.Handler):
-    def __init__(self, context: dg.AssetExecutionContext) -> None:
+    def __init__(self, context: Context) -> None:
         super().__init__(logging.INFO)
         self._context = context
 
@@ -19,7 +21,7 @@ class _RunLogHandler(logging.Handler):
 
 
 @contextmanager
-def progress_in_log(context: dg.AssetExecutionContext) -> Iterator[None]:
+def progress_in_log(context: Context) -> Iterator[None]:
     handler, level = _RunLogHandler(context), LOGGER.level
     LOGGER.addHandler(handler)
     LOGGER.setLevel(min(LOGGER.getEffectiveLevel(), logging.INFO))
