@@ -84,7 +84,9 @@ def _members(name, kind):
 def _parameters(name, function):
     parameters = [it for it in inspect.signature(function).parameters.values() if it.name != "self"]
     for place, it in enumerate(parameters):
-        if it.kind is it.VAR_KEYWORD:
+        if it.kind is it.VAR_KEYWORD and typing.get_origin(it.annotation) is not typing.Unpack:
+            yield f"{name}: any keyword"
+        elif it.kind is it.VAR_KEYWORD:
             options = typing.get_args(it.annotation)[0].__annotations__
             yield from (f"{name}: {option} by name" for option in options)
         elif it.kind is it.VAR_POSITIONAL:

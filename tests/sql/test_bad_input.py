@@ -93,8 +93,6 @@ def test_unknown_name_suggests_the_nearest(shop, text, suggested):
     "text",
     [
         "SELECT * FROM t TABLESAMPLE (1 ROWS)",
-        "SELECT * FROM t SORT BY id",
-        "SELECT * FROM t DISTRIBUTE BY id",
         "SELECT * FROM t CLUSTER BY id",
         "SELECT * FROM t PIVOT (sum(id) FOR s IN (SELECT s FROM t))",
         "SELECT * INTO u FROM t",
@@ -109,7 +107,7 @@ def test_unknown_name_suggests_the_nearest(shop, text, suggested):
         "SELECT sum(id) OVER (ORDER BY id ROWS 1 PRECEDING EXCLUDE CURRENT ROW) FROM t",
         "SELECT s COLLATE UTF8_LCASE FROM t",
         "SELECT id FROM t UNION BY NAME SELECT id FROM t",
-        "WITH RECURSIVE r AS (SELECT 1) SELECT * FROM r",
+        "WITH RECURSIVE r(n) AS (SELECT 1 UNION ALL SELECT max(n) FROM r) SELECT * FROM r",
         "CREATE TABLE u (id INT) USING PARQUET",
         "CREATE TABLE u (id INT) LOCATION 'elsewhere'",
         "CREATE TABLE u (id INT) OPTIONS (a 'b')",

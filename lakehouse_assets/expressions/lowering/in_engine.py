@@ -39,6 +39,11 @@ def unseen_in(value: Value) -> str | None:
     return "draws random values in SQL" if draws_random(value) else None
 
 
+def meaning_of(value: Value) -> str:
+    """The SQL, less the time of day, which must not look like a change of the query."""
+    return _CLOCK.sub("now()", value.sql)
+
+
 def inputs_of(value: Value) -> dict[str, pl.Expr]:
     found = {name: pl.col(name) for name in columns_of(value)}
     if TODAY.sql in code_of(value):
@@ -50,7 +55,6 @@ def inputs_of(value: Value) -> dict[str, pl.Expr]:
 class _Call(Declared):
     sql: str = field(repr=False)
     meaning: str
-    """The SQL, less the time of day, which must not look like a change of the query."""
     names: tuple[str, ...]
     dtype: Type
 
@@ -58,7 +62,7 @@ class _Call(Declared):
     def of(cls, value: Value, names: Sequence[str], **declared: Any) -> "_Call":
         return cls(
             sql=value.sql,
-            meaning=_CLOCK.sub("now()", value.sql),
+            meaning=meaning_of(value),
             names=tuple(names),
             dtype=held_type(value.dtype),
             library=("duckdb", duckdb.__version__),

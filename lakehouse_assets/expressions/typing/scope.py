@@ -81,14 +81,14 @@ class Scope:
     def resolve(self, parts: Sequence[str], at: exp.Expr | int | None = None) -> Value:
         if (value := self.find(parts, at)) is not None:
             return value
-        fields = self._visible()
+        fields = self.visible()
         names = [".".join([*f.table[-1:], f.name]) if parts[1:] else f.name for f in fields]
         tables = dict.fromkeys(".".join(each.table) for each in fields if each.table)
         place, name = f" in {' or '.join(tables)}" if tables else "", ".".join(parts)
         raise SqlError(f'There is no column "{name}"{place}. {suggest(name, names, "columns")}', at)
 
-    def _visible(self) -> list[Field]:
-        return [*self.fields, *(self.outer._visible() if self.outer else ())]
+    def visible(self) -> list[Field]:
+        return [*self.fields, *(self.outer.visible() if self.outer else ())]
 
 
 def member(value: Value, name: str, at: exp.Expr | int | None = None) -> Value:

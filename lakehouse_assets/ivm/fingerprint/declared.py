@@ -11,6 +11,8 @@ class Declared:
     """The name and the version of the library that does the work."""
     unseen: str | None = None
     """Why the same rows may give another result, as in "calls rand()"."""
+    obstacle: str | None = None
+    """Why its result cannot be kept up from a change."""
     partition: int | None = None
     """For a window: how many of its first inputs are its keys."""
     breaks_ties: bool = False

@@ -2,7 +2,8 @@
 
 import zlib
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 
 import polars as pl
@@ -10,15 +11,18 @@ from sqlglot import exp
 
 from lakehouse_assets.expressions.engine import SHARED, Engine
 from lakehouse_assets.expressions.errors import SqlError
+from lakehouse_assets.expressions.lowering.columns import held_type
 from lakehouse_assets.expressions.lowering.in_engine import TODAY, as_clock
 from lakehouse_assets.expressions.parser.tokens import Name
 from lakehouse_assets.expressions.typing import types
 from lakehouse_assets.expressions.typing.scope import CommonTable, Scope
+from lakehouse_assets.expressions.typing.types import Type
 from lakehouse_assets.expressions.typing.values import Value
 from lakehouse_assets.sql.analyzer.clauses.analyzer import Planned
 from lakehouse_assets.sql.analyzer.clauses.queries import QueryAnalyzer
 from lakehouse_assets.sql.lowering.frames import Input
-from lakehouse_assets.sql.plan.nodes import Extend, Filter, Reuse, Scan, Subquery
+from lakehouse_assets.sql.lowering.recursion import recursive_frame
+from lakehouse_assets.sql.plan.nodes import Extend, Filter, Node, Reuse, Scan, Subquery
 from lakehouse_assets.sql.plan.traversal import each_node, outer_columns
 from lakehouse_assets.storage import clock
 
@@ -48,6 +52,7 @@ class FrameAnalyzer(QueryAnalyzer):
         self._frame_of = frame_of
         self._schemas: dict[str, pl.Schema] = {}
         self._mentions = Counter(table.name.lower() for table in query.find_all(exp.Table))
+        self._is_in_engine = False
         self._common: dict[CommonTable, Planned] = {}
 
     def table(self, name: Name, version: exp.Expr | None, scope: Scope) -> Planned:
@@ -66,6 +71,8 @@ class FrameAnalyzer(QueryAnalyzer):
 
     def common_table(self, common: CommonTable) -> Planned:
         """A WITH query that joins or aggregates is computed once, however often it is read."""
+        if self._is_in_engine:
+            return super().common_table(common)
         if first := self._common.get(common):
             fields = [self.new_field(field.name, field.value.dtype) for field in first.fields]
             return _reused(first, [field.value for field in fields])
@@ -78,7 +85,24 @@ class FrameAnalyzer(QueryAnalyzer):
         return _reused(rows, [field.value for field in rows.fields])
 
     def subquery_value(self, subquery: Subquery) -> Value:
+        if self._is_in_engine:
+            return super().subquery_value(subquery)
         return self.blocks[-1].subquery(subquery)
+
+    @contextmanager
+    def in_engine(self) -> Iterator[Callable[[str, Mapping[str, Type]], Node]]:
+        def scan(sql: str, columns: Mapping[str, Type]) -> Node:
+            name, frame = (
+                self.engine.new_name("recursion"),
+                recursive_frame(sql, columns, self.inputs),
+            )
+            self.inputs[name] = Input(frame, {n: (n, held_type(it)) for n, it in columns.items()})
+            return Scan(name, columns)
+
+        was_in_engine, self._is_in_engine = self._is_in_engine, True
+        with super().in_engine() as nested:
+            yield nested if was_in_engine else scan
+        self._is_in_engine = was_in_engine
 
 
 def _reused(rows: Planned, columns: Sequence[Value]) -> Planned:

@@ -75,6 +75,8 @@ class Correlation:
     def __init__(self, rows: Reuse, plan: Node, new_name: NewName) -> None:
         """`rows` are the outer rows, whose columns `plan` reads."""
         self._rows, self._new_name = rows, new_name
+        self._can_fail = False
+        """An operator on the way down can fail, so it must see no value that no outer row has."""
         self.outer = {
             name: rows.column(name) for name in outer_columns(plan) if name in rows.schema
         }
@@ -88,9 +90,10 @@ class Correlation:
         if not self.is_correlated(node):
             domain = self._domain()
             return replace(domain, plan=Join("inner", node, domain.plan))
+        if isinstance(node, Filter) and (equated := self._equated(node)):
+            return equated
+        self._note(node)
         match node:
-            case Filter():
-                return self._equated(node) or self.bound(node.input).over(node)
             case Join():
                 return self._join(node)
             case Union():
@@ -115,6 +118,7 @@ class Correlation:
         """Add an aggregate with no keys to each row. Where it has no input, a count is still 0."""
         if not self.is_correlated(total):
             return Join("inner", rows, total)
+        self._note(total)
         empty = {name: of_no_rows(call) for name, call in total.calls.items()}
         moved = {name: self._new_name("total") for name, it in empty.items() if not _is_null(it)}
         calls = {moved.get(name, name): call for name, call in total.calls.items()}
@@ -123,6 +127,10 @@ class Correlation:
         coalesce = FUNCTIONS["coalesce"]
         return extended(plan, {n: coalesce(plan.column(it), empty[n]) for n, it in moved.items()})
 
+    def _note(self, node: Node) -> None:
+        parts = (part for it in node.values for part in (it.args if it.over else [it]))
+        self._can_fail = self._can_fail or not all(map(is_safe, parts))
+
     def _domain(self) -> Bound:
         names = {name: self._new_name("outer") for name in self.outer}
         columns = {new: self._rows.columns[old] for old, new in names.items()}
@@ -130,7 +138,7 @@ class Correlation:
         return Bound(plan, {old: plan.column(new) for old, new in names.items()})
 
     def _equated(self, node: Filter) -> Bound | None:
-        if self.is_correlated(node.input):
+        if self._can_fail or self.is_correlated(node.input):
             return None
         equal: dict[str, Value] = {}
         rest = []
@@ -141,7 +149,6 @@ class Correlation:
                 equal[key.left.sql] = key.right
             else:
                 rest.append(condition)
-        # What can fail must not meet the rows of values that no outer row has.
         depends = [each for each in rest if any(n in self.outer for n in columns_in([each]))]
         if len(equal) < len(self.outer) or not all(map(is_safe, depends)):
             return None

@@ -1,5 +1,6 @@
 """Lowers a rewritten plan to a Polars plan, in steps that a view can keep up."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -44,6 +45,13 @@ class Input:
     columns: Mapping[str, tuple[str, pl.DataType]]
     """For each generated name, the frame's column and its type."""
 
+    def rows(self, names: Sequence[str]) -> Rows:
+        own = {name: self.columns[name] for name in names}
+        # Polars would take these names for patterns.
+        moved = {old: new for new, (old, _) in own.items() if re.fullmatch(r"\*|\^.*\$", old)}
+        columns = (as_input(moved.get(old, old), it).alias(new) for new, (old, it) in own.items())
+        return Rows((self.frame.rename(moved) if moved else self.frame).select(columns), names)
+
 
 def lowered(
     root: Node, shown: Sequence[str], inputs: Mapping[str, Input], new_name: NewName
@@ -71,9 +79,7 @@ class _Lowering:
     def _lower(self, node: Node, needed: list[str]) -> Rows:
         match node:
             case Scan():
-                source, names = self._inputs[node.name], needed or list(node.columns)[:1]
-                columns = (as_input(*source.columns[name]).alias(name) for name in names)
-                return Rows(source.frame.select(columns), names)
+                return self._inputs[node.name].rows(needed or list(node.columns)[:1])
             case Range():
                 bounds = node.numbers.start, node.numbers.stop, node.numbers.step
                 return Rows(

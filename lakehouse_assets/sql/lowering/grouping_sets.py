@@ -27,7 +27,7 @@ def _grouped(node: Aggregate, sets: Sequence[Sequence[str]], new_name: NewName) 
     columns |= {flags[key]: [TRUE if key in each else FALSE for each in sets] for key in node.keys}
     groupings = {name: call for name, call in node.calls.items() if call.op == "grouping"}
     for name, call in groupings.items():
-        columns[name] = [_grouping(call, is_in_set=call.args[0].sql in each) for each in sets]
+        columns[name] = [_grouping(call, each) for each in sets]
     table = Values(columns)
     keys = {name: table.column(name) for name in (place, *groupings)}
     keys |= {name: case([table.column(flags[name])], [key]) for name, key in node.keys.items()}
@@ -39,11 +39,12 @@ def _total(node: Aggregate, new_name: NewName) -> Node:
     groupings = {name: call for name, call in node.calls.items() if call.op == "grouping"}
     calls = {name: call for name, call in node.calls.items() if name not in groupings}
     constants = {name: cast(NULL, key.dtype) for name, key in node.keys.items()}
-    constants |= {name: _grouping(call, is_in_set=False) for name, call in groupings.items()}
+    constants |= {name: _grouping(call, ()) for name, call in groupings.items()}
     return Extend(
         Aggregate(node.input, {}, calls or {new_name("count"): count_of_rows()}), constants
     )
 
 
-def _grouping(call: Value, *, is_in_set: bool) -> Value:
-    return cast(number("0" if is_in_set else "1"), call.dtype)
+def _grouping(call: Value, keys: Sequence[str]) -> Value:
+    bits = "".join("0" if each.sql in keys else "1" for each in call.args)
+    return cast(number(str(int(bits, 2))), call.dtype)

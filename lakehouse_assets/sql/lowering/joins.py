@@ -5,8 +5,9 @@ from typing import Any
 
 import polars as pl
 
+from lakehouse_assets.expressions.lowering.scalars import is_safe
 from lakehouse_assets.expressions.typing.values import Value, is_column
-from lakehouse_assets.sql.lowering.conditions import JoinKey, join_key
+from lakehouse_assets.sql.lowering.conditions import JoinKey, join_key, reads_only
 from lakehouse_assets.sql.lowering.rows import Rows
 from lakehouse_assets.sql.plan.building import TRUE, NewName, is_known
 from lakehouse_assets.sql.plan.nodes import Join
@@ -17,17 +18,18 @@ def joined(node: Join, left: Rows, right: Rows, new_name: NewName) -> Rows:
     keys, rest = _keys(node)
     if node.kind == "inner" or not rest:
         return _on_keys(node.kind, left, right, keys, new_name).where(rest)
-    # Rows have no identity, but those that agree in what the condition reads have the same matches.
-    pairs = _on_keys("inner", left, right, keys, new_name).where(rest)
-    read = columns_in(node.conditions)
+    # A condition on one side comes first, since it may guard a key.
+    own = [
+        [it for it in rest if reads_only(it, side.schema) and is_safe(it)] for side in node.inputs
+    ]
+    pairs = _on_keys("inner", left.where(own[0]), right.where(own[1]), keys, new_name)
+    pairs = pairs.where([each for each in rest if each not in own[0] + own[1]])
+    schema = node.left.schema | node.right.schema
+    read = [Value(name, schema[name]) for name in columns_in(node.conditions)]
 
     def having(side: Rows, how: str) -> Rows:
-        own = [
-            Value(name, (node.left.schema | node.right.schema)[name])
-            for name in read
-            if name in side.columns
-        ]
-        twins = {new_name("matched"): each for each in own}
+        """Rows have no identity, but those alike in what the condition reads match alike."""
+        twins = {new_name("matched"): each for each in read if each.sql in side.columns}
         same = [JoinKey(it, Value(name, it.dtype), nulls_equal=True) for name, it in twins.items()]
         return _on_keys(how, side, pairs.selecting(twins) if twins else pairs, same, new_name)
 

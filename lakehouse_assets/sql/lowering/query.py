@@ -70,8 +70,10 @@ def tables_read(text: str, dialect: str = "spark") -> list[Name]:
 def _tables(node: exp.Expr, hidden: frozenset[str]) -> Iterator[Name]:
     clause = node.args.get("with_")
     for common in clause.expressions if clause else ():
-        yield from _tables(common.this, hidden)
-        hidden |= {common.alias.lower()}
+        before, hidden = hidden, hidden | {common.alias.lower()}
+        yield from _tables(
+            common.this, hidden if clause and clause.args.get("recursive") else before
+        )
 
     def has_with(each: exp.Expr) -> bool:
         return each is not node and bool(each.args.get("with_"))

@@ -1,6 +1,6 @@
 """Writes a logical plan as DuckDB's SQL, which `lake.sql` runs."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from lakehouse_assets.expressions.analyzer.windows import order_sql
 from lakehouse_assets.expressions.typing import types
@@ -39,6 +39,12 @@ def subquery_sql(subquery: Subquery) -> str:
         f"EXISTS (SELECT 1 FROM {_source(plan)} WHERE ({equal}){test})" for test in ("", " IS NULL")
     )
     return f"CASE WHEN {found} THEN true WHEN NOT {unknown} THEN false END"
+
+
+def recursion_sql(name: str, union: Union, *, is_distinct: bool) -> str:
+    """A query for a union whose second part scans `name`, which is the rows last added."""
+    body = (" UNION " if is_distinct else " UNION ALL ").join(_parts(union))
+    return f"WITH RECURSIVE {name} AS ({body}) SELECT * FROM {name}"
 
 
 def _select(node: Node, listed: str) -> str:
@@ -87,13 +93,14 @@ def _query(node: Node) -> str:
         case Aggregate():
             return _grouped(node)
         case Union():
-            selects = (
-                f"(SELECT {_named({n: values[place] for n, values in node.columns.items()})} "
-                f"FROM {_source(part)})"
-                for place, part in enumerate(node.parts)
-            )
-            return " UNION ALL ".join(selects)
+            return " UNION ALL ".join(_parts(node))
     raise TypeError(node)
+
+
+def _parts(node: Union) -> Iterator[str]:
+    for place, part in enumerate(node.parts):
+        columns = {name: values[place] for name, values in node.columns.items()}
+        yield f"(SELECT {_named(columns)} FROM {_source(part)})"
 
 
 def _grouped(node: Aggregate) -> str:

@@ -117,7 +117,9 @@ class Dependence:
             return Shape.SCALAR
         if kind == "Over":
             return self._window(body)
-        if (own := declared_in(raw)) and own.partition is not None and not self._depth:
+        if (own := declared_in(raw)) and own.obstacle:
+            raise Unprovable(own.obstacle)
+        if own and own.partition is not None and not self._depth:
             self.windows.append(body["input"][: own.partition])
             self.uses_order |= own.breaks_ties
             return Shape.ALIGNED
@@ -174,7 +176,7 @@ class Dependence:
         if kind not in ("Function", "AnonymousFunction"):
             return False
         if own := declared_in(raw):
-            return own.partition is None
+            return own.partition is None and not own.obstacle
         name = operation_name(raw)
         if name == "Boolean.IsIn" and _is_constant(body["input"][1]):
             return True

@@ -1,7 +1,7 @@
 """The base class for analyzing a query, which the modules for its clauses call on."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
@@ -24,7 +24,7 @@ from lakehouse_assets.expressions.typing.values import Value, columns_of, number
 from lakehouse_assets.sql.analyzer.clauses.blocks import Block
 from lakehouse_assets.sql.analyzer.clauses.labels import label
 from lakehouse_assets.sql.plan.building import extended
-from lakehouse_assets.sql.plan.nodes import Node, Subquery, Values
+from lakehouse_assets.sql.plan.nodes import Node, Scan, Subquery, Values
 from lakehouse_assets.sql.plan.rendering import as_sql, subquery_sql
 
 
@@ -53,6 +53,8 @@ class Analyzer(ScalarCompiler):
         super().__init__(engine, now_ms)
         self.expanding: list[CommonTable] = []
         self.expanded: list[CommonTable] = []
+        self.last_levels: dict[CommonTable, Planned | None] = {}
+        """What the step of each recursive query reads under its own name, until it has."""
         self.blocks: list[Block] = []
 
     @abstractmethod
@@ -111,6 +113,11 @@ class Analyzer(ScalarCompiler):
             yield self.blocks[-1]
         finally:
             self.blocks.pop()
+
+    @contextmanager
+    def in_engine(self) -> Iterator[Callable[[str, Mapping[str, Type]], Node]]:
+        """Analyze a part that only DuckDB can run. Gives what makes a plan of that part's SQL."""
+        yield lambda sql, columns: Scan(f"({sql})", columns)
 
     def aggregated(self, call: Value, scope: Scope) -> Value:
         if not self.blocks:

@@ -7,8 +7,7 @@ from itertools import chain, combinations, product
 from sqlglot import exp
 
 from lakehouse_assets.expressions.errors import SqlError, allow_only, unsupported
-from lakehouse_assets.expressions.functions.aggregates import aggregate_call
-from lakehouse_assets.expressions.typing.values import Value, columns_of, is_column
+from lakehouse_assets.expressions.typing.values import Over, Value, columns_of, is_column, typed
 from lakehouse_assets.sql.analyzer.clauses.analyzer import Analyzer
 from lakehouse_assets.sql.analyzer.clauses.blocks import Block
 from lakehouse_assets.sql.plan.building import count_of_rows, replacing
@@ -108,9 +107,11 @@ class Groups:
         return value
 
     def _call(self, call: Value, grouping: Grouping) -> Value:
-        if call.op != "grouping":
+        """A call of grouping() gets the keys' columns. It has a bit for each, the last lowest."""
+        if call.op not in ("grouping", "grouping_id"):
             return call
-        key = self._columns.get(call.args[0].sql)
-        if key is None or grouping.sets is None:
-            raise SqlError("grouping() takes a key of ROLLUP, CUBE or GROUPING SETS.")
-        return aggregate_call("grouping", key)
+        given = call.args or grouping.keys
+        if grouping.sets is None or any(each.sql not in self._columns for each in given):
+            raise SqlError(f"{call.op}() takes keys of ROLLUP, CUBE or GROUPING SETS.")
+        keys = [self._columns[each.sql] for each in given]
+        return typed(Over().call("grouping", *keys), call.dtype).described("grouping", *keys)

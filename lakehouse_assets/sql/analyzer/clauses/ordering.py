@@ -11,17 +11,22 @@ from lakehouse_assets.sql.analyzer.clauses.analyzer import Analyzer
 from lakehouse_assets.sql.plan.nodes import Node, Sort, SortKey
 from lakehouse_assets.sql.plan.traversal import order_of
 
-ORDER_AND_LIMIT = ("order", "limit", "offset")
+ORDER_AND_LIMIT = ("order", "sort", "cluster", "distribute", "limit", "offset")
 
 
 def sort_keys(
     analyzer: Analyzer, query: exp.Expr, result: Sequence[Field], scope: Scope
 ) -> list[SortKey]:
-    if not (order := query.args.get("order")):
+    # The result is one partition, so DISTRIBUTE BY does nothing, and SORT BY sorts it all.
+    for key in query.args["distribute"].expressions if query.args.get("distribute") else ():
+        analyzer.value(key.this, scope)
+    if not (order := order_clause(query)):
         return []
     allow_only(order, "expressions")
     keys = []
-    for key in order.expressions:
+    for written in order.expressions:
+        is_bare = not isinstance(written, exp.Ordered)
+        key = exp.Ordered(this=written.copy(), nulls_first=True) if is_bare else written
         # sqlglot has filled in the dialect's place for nulls.
         allow_only(key, "this", "desc", "nulls_first")
         if _is_all(key.this):
@@ -31,6 +36,13 @@ def sort_keys(
         direction = bool(key.args.get("desc")), bool(key.args.get("nulls_first"))
         keys += [SortKey(value, *direction) for value in values]
     return keys
+
+
+def order_clause(query: exp.Expr) -> exp.Expr | None:
+    clauses = [it for word in ("order", "sort", "cluster") if (it := query.args.get(word))]
+    if clauses[1:]:
+        raise SqlError("A query takes one of ORDER BY, SORT BY and CLUSTER BY.", clauses[1])
+    return clauses[0] if clauses else None
 
 
 def ordered(analyzer: Analyzer, query: exp.Expr, plan: Node, keys: Sequence[SortKey]) -> Node:

@@ -9,7 +9,12 @@ from lakehouse_assets.expressions.errors import SqlError, allow_only, excerpt, u
 from lakehouse_assets.expressions.typing.scope import CommonTable, Field, Scope
 from lakehouse_assets.expressions.typing.values import Value
 from lakehouse_assets.sql.analyzer.clauses.analyzer import Analyzer, Planned
-from lakehouse_assets.sql.analyzer.clauses.ordering import ORDER_AND_LIMIT, ordered, sort_keys
+from lakehouse_assets.sql.analyzer.clauses.ordering import (
+    ORDER_AND_LIMIT,
+    order_clause,
+    ordered,
+    sort_keys,
+)
 from lakehouse_assets.sql.analyzer.clauses.selects import select
 from lakehouse_assets.sql.analyzer.clauses.set_operations import combined
 from lakehouse_assets.sql.plan.nodes import Node, Union, Values
@@ -42,7 +47,7 @@ class QueryAnalyzer(Analyzer):
             block.source = rows.plan.schema
             keys = sort_keys(self, node, fields, scope.within(fields))
         if block.aggregates:
-            raise SqlError("An aggregate cannot stand in this ORDER BY.", node.args["order"])
+            raise SqlError("An aggregate cannot stand in this ORDER BY.", order_clause(node))
         plan = block.computed(rows.plan, [key.value for key in keys])
         return Planned(ordered(self, node, plan, keys), fields)
 
@@ -50,7 +55,7 @@ class QueryAnalyzer(Analyzer):
 def with_common_tables(clause: exp.Expr | None, scope: Scope) -> Scope:
     if clause is None:
         return scope
-    allow_only(clause, "expressions")
+    allow_only(clause, "expressions", "recursive")
     names = [table.alias.lower() for table in clause.expressions]
     for name, table in zip(names, clause.expressions, strict=True):
         allow_only(table, "this", "alias", "materialized")

@@ -14,7 +14,13 @@ from lakehouse_assets.sql.analyzer.clauses.blocks import Block
 from lakehouse_assets.sql.analyzer.clauses.generators import Generator, generator, is_generator
 from lakehouse_assets.sql.analyzer.clauses.grouping import Grouping, Groups, group_by
 from lakehouse_assets.sql.analyzer.clauses.joins import from_clause
-from lakehouse_assets.sql.analyzer.clauses.ordering import by_ordinal, ordered, sort_keys
+from lakehouse_assets.sql.analyzer.clauses.ordering import (
+    ORDER_AND_LIMIT,
+    by_ordinal,
+    order_clause,
+    ordered,
+    sort_keys,
+)
 from lakehouse_assets.sql.plan.building import distinct, replacing
 from lakehouse_assets.sql.plan.nodes import Filter, Node, SortKey
 
@@ -31,7 +37,7 @@ class _SelectList:
 
 
 def select(analyzer: Analyzer, node: exp.Expr, outer: Scope) -> Planned:
-    allow_only(node, *_CLAUSES, *_OF_MANY_ROWS, "order", "hint")  # A hint changes no row.
+    allow_only(node, *_CLAUSES, *_OF_MANY_ROWS, *ORDER_AND_LIMIT, "hint")  # A hint changes no row.
     source = from_clause(analyzer, node, outer)
     windows = {window.name: window for window in node.args.get("windows") or ()}
     scope = replace(outer.within(source.fields), windows=windows, rows=None)
@@ -77,7 +83,7 @@ def _result(analyzer: Analyzer, block: Block, node: exp.Expr, plan: Node, scope:
         return groups.value(value, at) if groups else value
 
     values = [staged(each.value, at) for each, at in zip(chosen, listed.nodes, strict=True)]
-    keys = [replace(key, value=staged(key.value, node.args.get("order"))) for key in keys]
+    keys = [replace(key, value=staged(key.value, order_clause(node))) for key in keys]
     arrays = {n: staged(it, node) for n, it in exploding.arrays.items()} if exploding else {}
     later = [*values, *arrays.values(), *(key.value for key in keys)]
     for test, clause in tests:
@@ -108,7 +114,7 @@ def _distinct_rows(
     read = (name for key in keys for name in columns_of(key.value))
     if any(name in result.plan.schema and name not in plan.schema for name in read):
         raise unsupported(
-            "With DISTINCT, ordering by what is not in the result", node.args["order"]
+            "With DISTINCT, ordering by what is not in the result", order_clause(node)
         )
     return plan, keys
 

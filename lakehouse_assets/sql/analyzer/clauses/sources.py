@@ -6,13 +6,14 @@ from typing import TypeVar
 
 from sqlglot import exp
 
-from lakehouse_assets.expressions.errors import SqlError, allow_only, start_of
+from lakehouse_assets.expressions.errors import SqlError, allow_only, start_of, unsupported
 from lakehouse_assets.expressions.functions.scalar import is_random
 from lakehouse_assets.expressions.parser.tokens import Name
 from lakehouse_assets.expressions.typing import types
 from lakehouse_assets.expressions.typing.scope import CommonTable, Relation, Scope
 from lakehouse_assets.sql.analyzer.clauses.analyzer import Analyzer, Planned
 from lakehouse_assets.sql.analyzer.clauses.generators import generator, is_generator
+from lakehouse_assets.sql.analyzer.clauses.recursion import is_recursive, recursive_rows
 from lakehouse_assets.sql.plan.nodes import Node, Range
 
 _Rows = TypeVar("_Rows", Planned, Relation)
@@ -62,12 +63,19 @@ def common_rows(
     """The rows of a view or a WITH query."""
     if version:
         raise SqlError(f'"{name}" is not a Delta table, so it has no versions.', name.at)
+    if common in analyzer.last_levels:
+        rows, analyzer.last_levels[common] = analyzer.last_levels[common], None
+        if rows is None:
+            raise unsupported("A recursive step that reads itself twice", name.at)
+        return rows.qualified((name.parts[0].lower(),))
     if common in analyzer.expanding:
-        raise SqlError(f'"{name}" reads itself. Recursive queries are not supported.', name.at)
+        raise SqlError(f'"{name}" reads itself. Only WITH RECURSIVE can.', name.at)
     if common in analyzer.expanded and is_random(common.query):
         raise SqlError(f'"{name}" draws random values, so it can be read only once.', name.at)
     analyzer.expanding.append(common)
-    rows = analyzer.common_table(common)
+    rows = (
+        recursive_rows(analyzer, common) if is_recursive(common) else analyzer.common_table(common)
+    )
     analyzer.expanded.append(analyzer.expanding.pop())
     return renamed(rows, common.columns, name.at).qualified(tuple(map(str.lower, name.parts)))
 
