@@ -56,6 +56,11 @@ def spelled(key: str) -> str:
     return next((known for known in _FORMS if known.lower() == key.lower()), key)
 
 
+def is_settable(key: str) -> bool:
+    """False for constraints, and for the `delta.` properties that only a writer sets."""
+    return spelled(key) in _FORMS or not key.lower().startswith("delta.")
+
+
 def check_properties(table: str, properties: Mapping[str, object]) -> dict[str, str]:
     """Validate properties, and normalise their spelling. Unknown `delta.` ones are refused."""
     checked = {}

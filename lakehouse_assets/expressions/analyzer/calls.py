@@ -6,7 +6,7 @@ from sqlglot import exp
 
 from lakehouse_assets.expressions.analyzer.compiler import ExpressionCompiler
 from lakehouse_assets.expressions.analyzer.lambdas import HIGHER_ORDER, lambda_arguments
-from lakehouse_assets.expressions.analyzer.windows import window_of
+from lakehouse_assets.expressions.analyzer.windows import sort_key, window_of
 from lakehouse_assets.expressions.analyzer.written_arguments import AS_WRITTEN
 from lakehouse_assets.expressions.errors import SqlError, allow_only, excerpt, suggest, unsupported
 from lakehouse_assets.expressions.functions.aggregates import (
@@ -40,7 +40,7 @@ KNOWN |= {*HIGHER_ORDER, *AS_WRITTEN, *_OF_SESSION, *_GENERATORS, "struct"}
 def is_aggregated(node: exp.Expr) -> bool:
     """Whether it calls an aggregate or a window function outside its subqueries."""
     return any(
-        isinstance(each, exp.Window)
+        isinstance(each, exp.Window | exp.WithinGroup)
         or (isinstance(each, exp.Any) and not isinstance(each.parent, exp.Like | exp.ILike))
         or (isinstance(each, exp.Anonymous) and each.name.lower() in AGGREGATES)
         for each in node.walk(prune=lambda inner: isinstance(inner, exp.Query))
@@ -162,4 +162,20 @@ def _modifiers(
         else:
             over = replace(over, skips_nulls=isinstance(node, exp.IgnoreNulls))
         node = node.this
+    if isinstance(node, exp.WithinGroup):
+        return _within_group(compiler, over, node, scope.rows or scope)
     return over, node
+
+
+def _within_group(
+    compiler: "ExpressionCompiler", over: Over, node: exp.Expr, scope: Scope
+) -> tuple[Over, exp.Expr]:
+    name, keys = node.this.name.lower(), node.expression.expressions
+    if name in ("listagg", "string_agg"):
+        order = ", ".join(sort_key(compiler.value(key.this, scope), key) for key in keys)
+        return replace(over, order=order), node.this
+    if name != "percentile_cont" or len(keys) != 1 or keys[0].args.get("desc"):
+        advice = "It is for listagg(), and for percentile_cont() of one ascending key."
+        raise unsupported("This WITHIN GROUP", node, advice)
+    arguments = [each.copy() for each in (keys[0].this, *node.this.expressions)]
+    return over, exp.Anonymous(this="percentile", expressions=arguments)

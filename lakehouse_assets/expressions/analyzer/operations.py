@@ -94,7 +94,7 @@ def _operation(compiler: "ExpressionCompiler", node: exp.Expr, scope: Scope) -> 
     match node:
         case exp.Paren():
             return of(node.this)
-        case _ if isinstance(node, _CALLS):
+        case _ if isinstance(node, (*_CALLS, exp.WithinGroup)):
             return call(compiler, node, scope)
         case exp.Pos():
             return numeric(of(node.this))

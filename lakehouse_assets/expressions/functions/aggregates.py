@@ -13,10 +13,10 @@ from lakehouse_assets.expressions.typing.arithmetic import divide_decimals
 from lakehouse_assets.expressions.typing.casts import cast, implicitly
 from lakehouse_assets.expressions.typing.ordering import sortable
 from lakehouse_assets.expressions.typing.signatures import Function, checked_call, literal_of
-from lakehouse_assets.expressions.typing.types import BIGINT, BOOLEAN, DOUBLE, INT, Type
-from lakehouse_assets.expressions.typing.values import NULL, Over, Value, number, typed
+from lakehouse_assets.expressions.typing.types import BIGINT, BOOLEAN, DOUBLE, INT, STRING, Type
+from lakehouse_assets.expressions.typing.values import NULL, Over, Value, number, text, typed
 
-_ONE = number("1")
+_ONE, _NOTHING = number("1"), text("")
 
 
 def _count(over: Over, first: Value, *rest: Value) -> Value:
@@ -82,6 +82,17 @@ def _first_or_last(name: str, over: Over, value: Value, skips_nulls: Value | Non
 def _collect(over: Over, value: Value, *, distinct: bool) -> Value:
     over = replace(over.without_nulls(value), is_distinct=distinct or over.is_distinct)
     return typed(f"coalesce({over.call('list', value)}, [])", pl.List(value.dtype))
+
+
+def _listagg(over: Over, value: Value, between: Value = _NOTHING) -> Value:
+    literal_of(between, str, "the separator")
+    inside = over.order and f" ORDER BY {over.order}"
+    return typed(over.call("string_agg", implicitly(value, STRING), between, inside=inside), STRING)
+
+
+def _mode(over: Over, value: Value) -> Value:
+    """Of equally frequent values Spark gives any. This gives the lowest, so that runs agree."""
+    return typed(f"list_mode(list_sort({_collect(over, value, distinct=False).sql}))", value.dtype)
 
 
 def _fraction(value: Value) -> Value:
@@ -160,6 +171,8 @@ AGGREGATES: dict[str, Function] = {
     **{name: partial(_statistic, ours) for name, ours in _STATISTICS.items()},
     **{name: partial(_bivariate, name) for name in ("covar_pop", "covar_samp")},
     "corr": _corr,
+    **dict.fromkeys(("listagg", "string_agg"), _listagg),
+    "mode": _mode,
     "percentile": _percentile,
     **dict.fromkeys(("percentile_approx", "approx_percentile"), _nearest_percentile),
     **dict.fromkeys(("bool_and", "every"), partial(_logical, "bool_and")),

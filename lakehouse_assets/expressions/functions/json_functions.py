@@ -84,7 +84,7 @@ def _with_times(raw: Value, dtype: Type, options: Options, *, safe: bool) -> str
     written = Value("substr(v, 2)", STRING)
     moment = cast(written, dtype, safe=safe)
     if pattern := options.get(_FORMATS[dtype][0]):
-        moment = typed(parsed(written.sql, text(pattern), safe=safe), dtype)
+        moment = parsed(written.sql, text(pattern), dtype, safe=safe)
     seconds = typed(f"make_timestamp(CAST({written.sql} AS BIGINT) * 1000000)", dtype)
     return bind_once(raw.sql, f"if(v LIKE 's%', {seconds.sql}, {moment.sql})")
 

@@ -101,7 +101,7 @@ def _parsed(
 ) -> Value:
     if pattern is None or types.is_moment(value.dtype):
         return cast(value, dtype, safe=safe)
-    return typed(parsed(implicitly(value, STRING).sql, pattern, safe=safe), dtype)
+    return parsed(implicitly(value, STRING).sql, pattern, dtype, safe=safe)
 
 
 def _tried(dtype: Type) -> Function:

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from lakehouse_assets.expressions.errors import unsupported
 from lakehouse_assets.expressions.typing.casts import UNREADABLE
 from lakehouse_assets.expressions.typing.signatures import literal_of
-from lakehouse_assets.expressions.typing.values import Value, bind_once, text_sql
+from lakehouse_assets.expressions.typing.types import TIMESTAMP, Type
+from lakehouse_assets.expressions.typing.values import Value, bind_once, text_sql, typed
 
 _PATTERNS = {
     "yyyy": "%Y",
@@ -34,17 +35,23 @@ _PATTERNS = {
     "ss": "%S",
     "SSS": "%g",
     "SSSSSS": "%f",
+    **dict.fromkeys(("X", "XX", "XXX"), "%z"),
 }
+_OFFSETS = {"X": r"(Z|[+-]\d\d(\d\d)?)", "XX": r"(Z|[+-]\d{4})", "XXX": r"(Z|[+-]\d\d:\d\d)"}
 _WORDS = ("MMM", "MMMM", "E", "EEE", "EEEE", "a")
 
 
 def formatted(moment: str, pattern: Value) -> str:
-    return f"strftime({moment}, {text_sql(_for_engine(list(_parts(pattern))))})"
+    parts = [("", "Z") if field in _OFFSETS else (field, plain) for field, plain in _parts(pattern)]
+    return f"strftime({moment}, {text_sql(_for_engine(parts))})"
 
 
-def parsed(text: str, pattern: Value, *, safe: bool = False) -> str:
-    """SQL that reads a time. With `safe`, text of another form gives null."""
+def parsed(text: str, pattern: Value, dtype: Type, *, safe: bool = False) -> Value:
+    """Read a date or a time. With `safe`, text of another form gives null."""
     parts = list(_parts(pattern))
+    offsets = [at for at, (field, _) in enumerate(parts) if field in _OFFSETS]
+    if offsets and (offsets != [len(parts) - 1] or dtype != TIMESTAMP):
+        raise unsupported("An offset other than at the end of a TIMESTAMP's pattern")
     letters = {field[:1] for field, _ in parts}
     # The two disagree on the century of a year of two digits.
     if ("yy", "") in parts:
@@ -57,9 +64,12 @@ def parsed(text: str, pattern: Value, *, safe: bool = False) -> str:
     shape = text_sql(
         "".join(_shape(field) if field else re.escape(plain) for field, plain in parts)
     )
-    checked = bind_once(text, f"if(regexp_full_match(v, {shape}), v, '{UNREADABLE}' || v)")
+    ours = "regexp_replace(v, 'Z$', '+00')" if offsets else "v"
+    checked = bind_once(text, f"if(regexp_full_match(v, {shape}), {ours}, '{UNREADABLE}' || v)")
     read = "try_strptime" if safe else "strptime"
-    return f"{read}({checked} || '{defaults}', {text_sql(_for_engine(parts) + codes)})"
+    return typed(
+        f"{read}({checked} || '{defaults}', {text_sql(_for_engine(parts) + codes)})", dtype
+    )
 
 
 def _parts(pattern: Value) -> Iterator[tuple[str, str]]:
@@ -81,6 +91,8 @@ def _for_engine(parts: list[tuple[str, str]]) -> str:
 
 
 def _shape(field: str) -> str:
+    if field in _OFFSETS:
+        return _OFFSETS[field]
     if field in _WORDS:
         return "[A-Za-z]+"
     return r"\d+" if len(field) == 1 or field[0] == "S" else rf"\d{{{len(field)}}}"

@@ -160,7 +160,15 @@ class Words(Parser):
     def query(self) -> exp.Expr:
         if self.accept("TABLE"):
             return exp.Select(expressions=[exp.Star()], from_=exp.From(this=self.relation()))
-        return self._parsed(lambda: self._parse_select(table=self.sees("(")), "a query")
+        return self._parsed(
+            self._parse_enclosed if self.sees("(") else self._parse_select, "a query"
+        )
+
+    def _parse_enclosed(self) -> exp.Expr | None:
+        """A query that starts in parentheses, and may go on with UNION after them."""
+        first = self._parse_select(table=True)
+        whole = self._parse_set_operations(first)
+        return whole if whole is first else self._parse_query_modifiers(whole)
 
     def common_tables(self) -> exp.Expr | None:
         """Read a WITH clause, but only if INSERT, UPDATE, DELETE or MERGE follows it."""

@@ -57,6 +57,8 @@ class Over:
     skips_nulls: bool = False
     filters: tuple[Value, ...] = ()
     window: Window | None = None
+    order: str = ""
+    """The keys of WITHIN GROUP."""
 
     def call(self, name: str, *values: Value, inside: str = "") -> str:
         arguments = ", ".join(value.sql for value in values)

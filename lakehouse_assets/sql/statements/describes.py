@@ -26,6 +26,12 @@ _DESCRIPTION = ("col_name", "data_type", "comment")
 
 
 def describe(words: Words, context: Context) -> pl.DataFrame:
+    if words.sees("SELECT", "WITH", "QUERY SELECT", "QUERY WITH"):
+        words.accept("QUERY")
+        query = words.query()
+        words.end()
+        fields = StatementCompiler(context).query(query, context.scope).fields
+        return _texts(_DESCRIPTION, [(it.name, spark_name(it.value.dtype), None) for it in fields])
     name = words.name()
     # A table can be called history or detail too.
     kind = str(name).upper() if not words.is_at_end() else ""
