@@ -109,6 +109,8 @@ def struct_call(compiler: "ExpressionCompiler", arguments: list[exp.Expr], scope
 def _starred(node: exp.Expr, scope: Scope) -> list[Field]:
     qualifier = [part.name for part in node.parts[:-1]] if isinstance(node, exp.Column) else []
     allow_only(node.this if qualifier else node)
+    if node.find_ancestor(exp.Lambda):
+        raise unsupported("A * in a lambda", node, "Name the columns.")
     if fields := [field for field in scope.fields if field.is_in(qualifier)]:
         return fields
     raise SqlError("This * stands for no columns.", node)

@@ -37,6 +37,7 @@ def test_json_paths_follow_databricks_manual(lake):
         ("from_json('{}', 'a NUMBER')", "The schema is not like"),
         ("from_json('{}', concat('a', ' INT'))", "Write out the schema"),
         ("from_json('{}', 'a INT', map('allowComments', 'true'))", "not supported"),
+        ("transform(array(1), x -> struct(*))", "in a lambda"),
         ("hash(array(1))", "to_json"),
         ("inline(array(1))", "array of structs"),
         ("1 + inline(array(struct(1)))", "stands alone"),
