@@ -25,6 +25,10 @@ class Calendar:
         self.asked: dict[str, date] = {}
         """The days that were given out while it applied."""
 
+    @staticmethod
+    def current() -> "Calendar":
+        return _calendar.get() or Calendar()
+
     def day(self, zone: str) -> date:
         moment = clock.to_datetime(self._moment)
         return self._fixed.get(zone) or moment.astimezone(_zone(zone)).date()
@@ -56,7 +60,7 @@ def today(zone: str = "UTC") -> pl.Expr:
 
 def day_in(zone: str) -> date:
     """The day by the calendar that applies, which notes that it was asked."""
-    calendar = _calendar.get() or Calendar()
+    calendar = Calendar.current()
     calendar.asked[zone] = calendar.day(zone)
     return calendar.asked[zone]
 

@@ -1,20 +1,33 @@
 """Traces a dataset's function, then parses and fingerprints its plan."""
 
 import sys
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import polars as pl
 
 from lakehouse_assets.ivm.algebra.nodes import Node
+from lakehouse_assets.ivm.day import Calendar
 from lakehouse_assets.ivm.errors import Unprovable, Unreadable
 from lakehouse_assets.ivm.fingerprint.dependencies import Dependencies
 from lakehouse_assets.ivm.polars_plan.format.codec import Subplan, calls_python
 from lakehouse_assets.ivm.polars_plan.format.days import frame_on_this_day, on_this_day
 from lakehouse_assets.ivm.polars_plan.format.digests import Digests
-from lakehouse_assets.ivm.polars_plan.format.round_trip import check_round_trip, decode_checked
-from lakehouse_assets.ivm.polars_plan.format.tracing import COLLECTS, Function, Then, call, trace
+from lakehouse_assets.ivm.polars_plan.format.round_trip import (
+    check_round_trip,
+    decode_checked,
+    serialized,
+)
+from lakehouse_assets.ivm.polars_plan.format.tracing import (
+    COLLECTS,
+    Function,
+    Parts,
+    Then,
+    built_once,
+    call,
+    trace,
+)
 from lakehouse_assets.ivm.polars_plan.format.unreadable import reading, unreadable
 from lakehouse_assets.ivm.polars_plan.operators.lookup_sides import LookupReader
 from lakehouse_assets.ivm.polars_plan.operators.plans import PlanReader
@@ -23,6 +36,7 @@ __all__ = [
     "FINGERPRINTED_BY",
     "Function",
     "Query",
+    "built_once",
     "call",
     "digests_for",
     "read_query",
@@ -52,10 +66,21 @@ class Query:
     """It holds a `today` that was made outside this refresh, and so may be another day."""
     plan: Subplan | None = field(default=None, compare=False, repr=False)
     """What `root` was read from."""
+    data: bytes = field(default=b"", compare=False, repr=False)
+    """The plan as Polars wrote it, with its inputs' columns."""
+    parts: Mapping[Hashable, pl.LazyFrame] = field(default_factory=dict, compare=False, repr=False)
+    read_on: object = None
+    """The rest of what the reading follows from."""
 
     @cached_property
     def calls_python(self) -> bool:
         return self.plan is None or calls_python(self.plan)
+
+    @property
+    def is_reusable(self) -> bool:
+        """Whether the same plan would read alike now. A UDF's bytes may only name it."""
+        is_plain = not (self.calls_python or self.outside.unseen)
+        return is_plain and self.read_on == _circumstances(self.outside)
 
     def dated(self, frame: pl.LazyFrame) -> pl.LazyFrame:
         """The function's result over real inputs, with the days of the refresh throughout."""
@@ -67,12 +92,25 @@ def digests_for(function: Function, *, normalized: bool = False) -> Digests:
     return Digests(package, normalized=normalized)
 
 
-def read_query(function: Function, schemas: Sequence[pl.Schema], then: Then | None = None) -> Query:
-    """Parse and fingerprint a function. Its own errors propagate, unless it tried to collect."""
+def read_query(
+    function: Function,
+    schemas: Sequence[pl.Schema],
+    then: Then | None = None,
+    known: Query | None = None,
+) -> Query:
+    """Parse and fingerprint a function. Its own errors propagate, unless it tried to collect.
+
+    `known` is an earlier reading, which is returned if the function has built that plan again.
+    """
+    known = known if known and known.is_reusable else None
+    parts = Parts(known.parts if known else {})
     try:
-        frame, schema = trace(function, schemas, then=then)
+        frame, schema = trace(function, schemas, then=then, parts=parts)
         with reading("its steps"):
-            return _by_plan(function, frame, schemas, schema)
+            if known and known.data == serialized(frame):
+                is_same = parts.made.keys() == known.parts.keys()
+                return known if is_same else replace(known, parts=parts.made)
+            return replace(_by_plan(function, frame, schemas, schema), parts=parts.made)
     except Unprovable as obstacle:
         digests = digests_for(function, normalized=True)
         fingerprint = digests.of_value(function)
@@ -133,7 +171,13 @@ def _by_plan(
         is_revised=digests.is_revised,
         has_loose_day=dated is not plan,
         plan=None if root is None else dated,
+        data=b"" if root is None else serialized(frame),
+        read_on=_circumstances(digests.outside),
     )
+
+
+def _circumstances(outside: Dependencies) -> object:
+    return [Calendar.current().day(zone) for zone in sorted(outside.zones)], pl.__version__
 
 
 def _read(reader: PlanReader, plan: Subplan, schema: pl.Schema) -> Node:

@@ -13,6 +13,8 @@ Frame = TypeVar("Frame", pl.DataFrame, pl.LazyFrame)
 
 WEIGHT = "__lh_weight"
 _SIGN = "__lh_sign_"
+# For fewer, the streaming engine takes longer to start than to run.
+_FEW_ROWS = 50_000
 
 
 @dataclass(frozen=True)
@@ -52,9 +54,8 @@ def consolidate(added: pl.DataFrame, removed: pl.DataFrame) -> Change:
     if not in_removed.any():
         return Change(added, removed)
     in_added = theirs.is_in(ours.implode())
-    rest = by_sign(
-        weigh(added.filter(in_removed).lazy(), removed.filter(in_added).lazy()).collect()
-    )
+    weighed = weigh(added.filter(in_removed).lazy(), removed.filter(in_added).lazy())
+    rest = by_sign(weighed.collect(engine="in-memory" if len(ours) < _FEW_ROWS else "auto"))
     return Change(
         pl.concat([added.filter(~in_removed), rest.added]),
         pl.concat([removed.filter(~in_added), rest.removed]),
@@ -104,14 +105,9 @@ def tally(rows: pl.LazyFrame) -> pl.LazyFrame:
 
 
 def by_sign(weighed: pl.DataFrame) -> Change:
-    def copies(sign: int) -> pl.DataFrame:
-        rows = weighed.filter(pl.col(WEIGHT) * sign > 0)
-        counts = rows[WEIGHT].abs()
-        if (counts > 1).any():
-            rows = rows[rows.select(pl.int_range(pl.len()).repeat_by(counts).explode()).to_series()]
-        return rows.drop(WEIGHT)
-
-    return Change(copies(1), copies(-1))
+    rows, weights = without(weighed, WEIGHT), weighed[WEIGHT].to_numpy()
+    places = np.arange(len(weights))
+    return Change(*(rows[np.repeat(places, it.clip(0))] for it in (weights, -weights)))
 
 
 def differs(rows: pl.DataFrame, others: pl.DataFrame, keys: Collection[str] = ()) -> pl.Series:
@@ -191,6 +187,8 @@ def is_among(values: pl.Series) -> pl.Expr:
 
 def _hashes(rows: pl.DataFrame) -> pl.Series:
     flat = [values for values in rows.get_columns() if not values.dtype.is_nested()]
+    if len(flat) == rows.width > 0:
+        return rows.hash_rows()
     return pl.DataFrame(flat).hash_rows() if flat else pl.zeros(rows.height, pl.UInt64, eager=True)
 
 

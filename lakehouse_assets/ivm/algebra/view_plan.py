@@ -38,6 +38,15 @@ class ViewPlan:
         return needed
 
     @cached_property
+    def readers(self) -> dict[Node, list[Node]]:
+        """The nodes that take each node's rows, one for each time that they do."""
+        readers: dict[Node, list[Node]] = {node: [] for node in self.nodes}
+        for node in self.nodes:
+            for child in node.inputs:
+                readers[child].append(node)
+        return readers
+
+    @cached_property
     def totals(self) -> dict[Keyed, Totals]:
         keyed = (node for node in self.nodes if isinstance(node, Keyed))
         return {node: node.totals.only(self.needed[node]) for node in keyed if node.totals}

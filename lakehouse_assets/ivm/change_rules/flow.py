@@ -38,7 +38,11 @@ class Flow(Protocol):
     plan: ViewPlan
     tables: Tables
 
-    def change(self, node: Node) -> Change: ...
+    def change(self, node: Node) -> Change:
+        """Rows that the node has, and rows that it had. Equal ones may be among both."""
+
+    def needs_net_change(self, node: Node) -> bool:
+        """Whether equal rows in its change would be written, or make a rule read for nothing."""
 
     def rows(self, node: Node, keys: pl.DataFrame | None) -> pl.LazyFrame: ...
 

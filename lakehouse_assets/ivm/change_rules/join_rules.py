@@ -14,7 +14,11 @@ def change(flow: Flow, node: Join) -> Change:
     for side in node.unique_sides:
         _check_unique(flow, node, side)
     added, removed = _linear(flow, node) if node.linear_sides else _full(flow, node)
-    return consolidate(*collect_small(pl.concat(added), pl.concat(removed)))
+    sides = collect_small(pl.concat(added), pl.concat(removed))
+    changed = [n for n, child in enumerate(node.inputs) if not flow.change(child).is_empty]
+    # With one linear side's change, only rows that were or are there can come out.
+    is_exact = len(changed) == 1 and changed[0] in node.linear_sides
+    return Change(*sides) if is_exact and not flow.needs_net_change(node) else consolidate(*sides)
 
 
 def rows(flow: Flow, node: Join, keys: pl.DataFrame | None) -> pl.LazyFrame:

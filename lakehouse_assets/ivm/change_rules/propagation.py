@@ -4,7 +4,7 @@ Only the inputs' new rows are ever read. Old rows are the new ones with the chan
 the state of a keyed operator. So nothing has to give the same floats twice.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import polars as pl
@@ -22,6 +22,7 @@ from lakehouse_assets.ivm.algebra.nodes import (
     Join,
     Keyed,
     Node,
+    RowWise,
     Source,
     Turn,
     Union,
@@ -75,6 +76,14 @@ class Propagation:
             self._changes[node] = self._change(node)
         return self._changes[node]
 
+    def needs_net_change(self, node: Node) -> bool:
+        def passes_it_on(reader: Node) -> bool:
+            if isinstance(reader, Join):
+                return node is not reader.inputs[1] and 0 in reader.linear_sides
+            return not isinstance(reader, Keyed)
+
+        return node is self.plan.root or not all(map(passes_it_on, self.plan.readers[node]))
+
     def no_change(self, node: Node) -> Change:
         nothing = pl.DataFrame(schema={name: node.schema[name] for name in self.plan.needed[node]})
         return Change(nothing, nothing)
@@ -119,7 +128,8 @@ class Propagation:
             return self.tables.change(node.number, self.plan.needed[node])
         if turn := self._turns.get(node):
             return day_rules.change(self, node, turn)
-        changes = [self.change(child) for child in node.inputs]
+        steps = self._run_up_to(node)
+        changes = [self.change(child) for child in steps[0].inputs]
         if all(change.is_empty for change in changes):
             return self.no_change(node)
         if isinstance(node, Join):
@@ -131,10 +141,35 @@ class Propagation:
             ]
         else:
             sides = [
-                run(self.plan, node, [change.added.lazy() for change in changes]),
-                run(self.plan, node, [change.removed.lazy() for change in changes]),
+                self._through(steps, [change.added.lazy() for change in changes]),
+                self._through(steps, [change.removed.lazy() for change in changes]),
             ]
+            if not self.needs_net_change(node) and all(map(self._keeps_rows_apart, steps)):
+                return Change(*collect_small(*sides))
         return consolidate(*collect_small(*sides))
+
+    def _run_up_to(self, node: Node) -> list[Node]:
+        """The node, after the row-wise steps that only it reads. They share one query."""
+        steps = [node]
+        while isinstance(steps[0], RowWise):
+            (child,) = steps[0].inputs
+            is_shared = len(self.plan.readers[child]) > 1
+            if not isinstance(child, RowWise) or is_shared or child in self._turns:
+                break
+            steps.insert(0, child)
+        return steps
+
+    def _through(self, steps: Sequence[Node], inputs: Sequence[pl.LazyFrame]) -> pl.LazyFrame:
+        for step in steps:
+            inputs = [run(self.plan, step, inputs)]
+        return inputs[0]
+
+    def _keeps_rows_apart(self, step: Node) -> bool:
+        """Whether rows that differ before the step are likely to differ after it."""
+        if isinstance(step, Union):
+            return True
+        kept = {step.passes[it][1] for it in self.plan.needed[step] if it in step.passes}
+        return kept >= set(self.plan.needed[step.inputs[0]])
 
     def _new_state(self, node: Keyed, keys: pl.DataFrame | None) -> pl.LazyFrame:
         self.change(node)

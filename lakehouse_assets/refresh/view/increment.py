@@ -45,6 +45,8 @@ from lakehouse_assets.state.records import Parts
 
 # In one file of this size, with a key for every so many rows, a lookup has little to skip.
 _BYTES_SOONER_SCANNED, _ROWS_A_KEY = 16 << 20, 256
+# So many values are read in less time than a lookup takes to start.
+_VALUES_SOONER_SCANNED = 300_000
 _TINY_ROWS = 256
 
 
@@ -86,7 +88,7 @@ class Increment:
         if keys is None:
             self._read_whole[pinned.snapshot.name] = None
             return scan(pinned.snapshot, columns)
-        if _is_sooner_scanned(pinned, keys.height):
+        if _is_sooner_scanned(pinned, keys.height, len(columns)):
             self._searched[pinned.snapshot.name] = None
             return having_keys(scan(pinned.snapshot, columns), keys)
         found = collect_keys(pinned.snapshot, keys, columns)
@@ -170,11 +172,12 @@ class Increment:
             return backlog.result_slices(feed, run, {it: schema[it] for it in keys or schema})
 
 
-def _is_sooner_scanned(source: Input, keys: int) -> bool:
+def _is_sooner_scanned(source: Input, keys: int, width: int) -> bool:
     """Then Polars also takes the filters that follow into the scan."""
     files = source.snapshot.files
     is_small = len(files) == 1 and files[0].size <= _BYTES_SOONER_SCANNED
-    return is_small and source.rows <= max(keys * _ROWS_A_KEY, ROW_GROUP_ROWS)
+    most = max(keys * _ROWS_A_KEY, ROW_GROUP_ROWS, _VALUES_SOONER_SCANNED // width)
+    return is_small and source.rows <= most
 
 
 @contextmanager

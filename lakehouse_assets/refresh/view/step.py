@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager
 from dataclasses import replace
 from datetime import date
 from functools import partial
+from typing import ClassVar
 
 import polars as pl
 from msgspec import structs
@@ -50,9 +51,15 @@ from lakehouse_assets.spark.operators import Distribution
 from lakehouse_assets.state.records import Parts
 from lakehouse_assets.state.tables import SelfCheck, ViewState
 from lakehouse_assets.storage import clock
+from lakehouse_assets.storage.caching import SharedCache
+
+_MOST_PLAN_BYTES = 8 << 20  # A reading takes several times the memory of its plan.
 
 
 class ViewStep(Hooks):
+    _readings: ClassVar[SharedCache[Query]] = SharedCache(_MOST_PLAN_BYTES)
+    """The last reading of each view's plan, which takes longer than most refreshes."""
+
     def __init__(
         self,
         target: Target,
@@ -73,6 +80,8 @@ class ViewStep(Hooks):
         self.inputs: Sequence[Input] = [Input(*pair) for pair in zip(inputs, cursors, strict=True)]
         self.rules = Rules(target.name, dataset.expect)
         self._calendar = Calendar(days)
+        if reset:
+            self._readings.drop(target.log.store.uri)
         read = partial(self._read, self._calendar)
         query = (
             read() if dataset.version else steady_query(self._function, read, stored.fingerprint)
@@ -205,8 +214,12 @@ class ViewStep(Hooks):
 
     def _read(self, calendar: Calendar) -> Query:
         schemas = [each.snapshot.metadata.schema for each in self.inputs]
+        uri = self._target.log.store.uri
         with calendar.applying():
-            return read_query(self._function, schemas, self.rules.flagged)
+            query = read_query(self._function, schemas, self.rules.flagged, self._readings.get(uri))
+        if not query.calls_python:
+            self._readings.put(uri, query, len(query.data))
+        return query
 
     def _move_cursors(self) -> Done:
         """Commit only the cursors, which would otherwise hold back the inputs' vacuums."""

@@ -13,6 +13,7 @@ from lakehouse_assets.errors import DeclarationError
 from lakehouse_assets.expressions.errors import SqlError, caret_at
 from lakehouse_assets.expressions.parser.tokens import Name
 from lakehouse_assets.expressions.typing.scope import match_name
+from lakehouse_assets.ivm.query import built_once
 from lakehouse_assets.model.dataset import SqlText
 from lakehouse_assets.sql.lowering.query import lower, tables_read
 
@@ -65,6 +66,10 @@ class SqlFunction(SqlText):
         self.__module__ = ""
 
     def __call__(self, *frames: pl.LazyFrame | pl.DataFrame) -> pl.LazyFrame:
+        lazy = [frame.lazy() for frame in frames]
+        return built_once((self.text, repr(self.logic)), lazy, lambda: self._lowered(lazy))
+
+    def _lowered(self, frames: Sequence[pl.LazyFrame]) -> pl.LazyFrame:
         def frame_of(name: Name) -> pl.LazyFrame:
             table = self._tables[str(name).lower()]
             if not isinstance(table, int):
@@ -74,7 +79,7 @@ class SqlFunction(SqlText):
                     f"{self.query.origin}: no frame was passed for {name}. Pass one for each of "
                     "the dataset's `inputs`, in their order."
                 )
-            return frames[table].lazy()
+            return frames[table]
 
         with self.query.blamed():
             rows = lower(self.text, frame_of, self.query.dialect)

@@ -21,8 +21,12 @@ _INPUT = re.compile(re.escape(PLACEHOLDER).encode() + rb"(\d+)/")
 
 def inputs_in(frame: pl.LazyFrame) -> set[int]:
     """The numbers of the placeholders that occur in the frame's serialized bytes."""
+    return {int(number) for number in _INPUT.findall(serialized(frame))}
+
+
+def serialized(frame: pl.LazyFrame) -> bytes:
     try:
-        return {int(number) for number in _INPUT.findall(frame.serialize())}
+        return frame.serialize()
     except Exception as error:
         if "pickl" not in str(error).lower():
             raise

@@ -1,7 +1,10 @@
 """Calls a dataset's function on placeholders, to get its plan without reading data."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from functools import cache
 from typing import Any
 
 import polars as pl
@@ -18,6 +21,60 @@ COLLECTS = (
     "it collects data inside the function; keep it lazy, with a join in place of the collected "
     "value"
 )
+
+
+@dataclass
+class Parts:
+    """The frames that `built_once` made in one trace of a function, and in an `earlier` one."""
+
+    earlier: Mapping[Hashable, pl.LazyFrame] = field(default_factory=dict)
+    made: dict[Hashable, pl.LazyFrame] = field(default_factory=dict)
+
+
+_Builder = Callable[[Hashable, Sequence[pl.LazyFrame], Callable[[], pl.LazyFrame]], pl.LazyFrame]
+_builder: ContextVar[_Builder | None] = ContextVar("builder", default=None)
+
+
+def built_once(
+    key: Hashable, frames: Sequence[pl.LazyFrame], build: Callable[[], pl.LazyFrame]
+) -> pl.LazyFrame:
+    """`build()`, which is slow, reads no rows, and follows from `key` and `frames` alone.
+
+    Every refresh calls a function twice before it reads a row. Those calls need not build again.
+    """
+    builder = _builder.get()
+    return builder(key, frames, build) if builder else build()
+
+
+@contextmanager
+def _building(builder: _Builder) -> Iterator[None]:
+    token = _builder.set(builder)
+    try:
+        yield
+    finally:
+        _builder.reset(token)
+
+
+def _deferred(_key: Hashable, _frames: object, build: Callable[[], pl.LazyFrame]) -> pl.LazyFrame:
+    built = cache(build)
+    return pl.defer(lambda: built().collect(), schema=lambda: built().collect_schema())
+
+
+def _reusing(
+    parts: Parts, inputs: Sequence[pl.LazyFrame], schemas: Sequence[pl.Schema]
+) -> _Builder:
+    shapes = {id(frame): (n, *schemas[n].items()) for n, frame in enumerate(inputs)}
+
+    def builder(
+        key: Hashable, frames: Sequence[pl.LazyFrame], build: Callable[[], pl.LazyFrame]
+    ) -> pl.LazyFrame:
+        if not all(id(frame) in shapes for frame in frames):
+            return build()
+        whole = key, repr([shapes[id(frame)] for frame in frames])
+        parts.made[whole] = parts.earlier[whole] if whole in parts.earlier else build()
+        return parts.made[whole]
+
+    return builder
 
 
 def call(function: Function, inputs: Sequence[pl.LazyFrame]) -> pl.LazyFrame:
@@ -43,7 +100,7 @@ def collects(
 
     inputs = [register_io_source(refuse, schema=schema) for schema in schemas]
     # Any other failure comes again when it is traced.
-    with suppress(Exception, pl.exceptions.PanicException):
+    with suppress(Exception, pl.exceptions.PanicException), _building(_deferred):
         function(*inputs, *others)
     return bool(asked)
 
@@ -53,13 +110,15 @@ def trace(
     schemas: Sequence[pl.Schema],
     others: Sequence[pl.LazyFrame] = (),
     then: Then | None = None,
+    parts: Parts | None = None,
 ) -> tuple[pl.LazyFrame, pl.Schema]:
     """The function's plan and schema over placeholders. Raises `Unprovable` if it collects."""
     if collects(function, schemas, others):
         raise Unprovable(COLLECTS)
     inputs = [placeholder(schema, number) for number, schema in enumerate(schemas)]
     try:
-        frame = call(function, [*inputs, *others])
+        with _building(_reusing(parts or Parts(), inputs, schemas)):
+            frame = call(function, [*inputs, *others])
         frame = then(frame) if then else frame
         return frame, frame.collect_schema()
     except Exception as error:
