@@ -13,6 +13,7 @@ from lakehouse_assets.expressions.errors import SqlError, caret_at, suggest
 from lakehouse_assets.expressions.lowering.columns import as_result
 from lakehouse_assets.expressions.parser.tokens import Name, Words
 from lakehouse_assets.expressions.typing.scope import Scope
+from lakehouse_assets.ivm.query import built_once
 from lakehouse_assets.sql.analyzer.clauses.labels import distinct_labels
 from lakehouse_assets.sql.analyzer.clauses.sources import table_name
 from lakehouse_assets.sql.lowering.analyzer import FrameAnalyzer, FrameOf, SteadyNames
@@ -41,7 +42,8 @@ def query(
             advice = suggest(name.parts[-1], frames, "tables")
         raise SqlError(f'There is no table "{name}". {advice}', name.at)
 
-    return lower(text, frame_of, dialect)
+    key = repr((text, dialect, *tables))
+    return built_once(key, [*tables.values()], lambda: lower(text, frame_of, dialect))
 
 
 def lower(text: str, frame_of: FrameOf, dialect: str = "spark") -> pl.LazyFrame:
