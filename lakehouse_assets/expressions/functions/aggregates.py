@@ -180,6 +180,7 @@ AGGREGATES: dict[str, Function] = {
     **dict.fromkeys(("collect_list", "array_agg"), partial(_collect, distinct=False)),
     "collect_set": partial(_collect, distinct=True),
     "grouping": lambda over, value: typed(over.call("grouping", value), pl.Int8()),
+    "grouping_id": lambda over, *values: typed(over.call("grouping", *values), BIGINT),
 }
 WINDOW_FUNCTIONS: dict[str, Function] = {
     **{name: partial(_ranking, name, INT) for name in ("row_number", "rank", "dense_rank")},

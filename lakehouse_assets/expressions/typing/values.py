@@ -124,7 +124,10 @@ def substituted(value: Value, columns: Mapping[str, Value]) -> Value:
         over = replace(
             over, window=Window(each(window.partition), written(window.order), window.frame)
         )
-    return replace(value, sql=sql, args=each(value.args), over=over)
+    found = replace(value, sql=sql, args=each(value.args), over=over)
+    if longer and not over and any(n not in sql for it in found.args for n in columns_of(it)):
+        return replace(found, op="", args=())  # What was replaced is none of the arguments.
+    return found
 
 
 def typed(sql: str, dtype: Type) -> Value:

@@ -65,6 +65,11 @@ class _Lowering:
         self, needed: Mapping[Node, list[str]], inputs: Mapping[str, Input], new_name: NewName
     ) -> None:
         self._needed, self._inputs, self._new_name = needed, inputs, new_name
+        self._last_sort = next(iter(needed))
+        """Without a LIMIT, only this operator's order can be seen."""
+        while isinstance(self._last_sort, Extend | Filter | Reuse):
+            last = self._last_sort
+            self._last_sort = last.plan if isinstance(last, Reuse) else last.input
         self._done: dict[Node, Rows] = {}
         self._reused = {node.plan for node in needed if isinstance(node, Reuse)}
 
@@ -158,7 +163,7 @@ class _Lowering:
             # Any rows will do, but a view can be kept up only if they are always the same.
             rows = self._selected(rows, {name: node.column(name) for name in needed})
             keys = [SortKey(Value(n, node.schema.get(n, types.BOOLEAN))) for n in rows.columns]
-        if not keys:
+        if not keys or not (node.drops_rows or node is self._last_sort):
             return rows
         rows, names = rows.holding([_ordered(key.value) for key in keys], self._new_name)
         by = dict(reversed(list(zip(names, keys, strict=True))))

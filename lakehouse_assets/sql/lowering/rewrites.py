@@ -42,6 +42,7 @@ from lakehouse_assets.sql.plan.traversal import (
 )
 
 Conditions = Sequence[Value]
+_MOST_GROWTH = 1000
 
 
 class Rewriter:
@@ -166,7 +167,9 @@ def _below(node: Unary, condition: Value) -> Value | None:
     match node:
         case Extend():
             moved = substituted(condition, node.columns)
-            return moved if is_movable(moved) else None
+            # Through a chain of CASEs it would grow exponentially.
+            is_small = len(moved.sql) - len(condition.sql) < _MOST_GROWTH
+            return moved if is_small and is_movable(moved) else None
         case Aggregate() if reads_only(condition, node.keys):
             moved = substituted(condition, node.keys)
             return moved if is_safe(moved) else None

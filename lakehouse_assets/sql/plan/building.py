@@ -1,6 +1,5 @@
 """Small plans and expressions that the analyzer and the rewrites both make."""
 
-import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
@@ -12,12 +11,10 @@ from lakehouse_assets.expressions.typing.values import (
     Over,
     Value,
     Window,
-    columns_of,
     number,
     operation,
 )
 from lakehouse_assets.sql.plan.nodes import Aggregate, Extend, Filter, Node, SortKey
-from lakehouse_assets.sql.plan.traversal import columns_in
 
 NewName = Callable[[str], str]
 """Generates a column's name, given what to call it in a message."""
@@ -67,30 +64,3 @@ def partitioned(call: Value, keys: Sequence[Value]) -> Value:
     new = replace(old, partition=(*keys, *old.partition))
     sql = call.sql.replace(f"OVER ({old.sql})", f"OVER ({new.sql})")
     return replace(call, sql=sql, over=replace(call.over, window=new))
-
-
-def replacing(columns: Mapping[str, Value]) -> Callable[[Value], Value]:
-    """A function that puts a column wherever a value has the SQL that `columns` has for it."""
-    known = "|".join(map(re.escape, sorted(columns, key=len, reverse=True)))
-    pattern = re.compile(rf"""(?<!\w)({known})(?![\w"])|'[^']*'|"[^"]*\"""")
-
-    def written(sql: str) -> str:
-        return pattern.sub(lambda found: columns[found[1]].sql if found[1] else found[0], sql)
-
-    def replaced(value: Value) -> Value:
-        if value.sql in columns:
-            return columns[value.sql]
-        if (sql := written(value.sql)) == value.sql:
-            return value
-        over = value.over and replace(value.over, filters=tuple(map(replaced, value.over.filters)))
-        if over and (window := over.window):
-            keys = tuple(map(replaced, window.partition))
-            over = replace(
-                over, window=replace(window, partition=keys, order=written(window.order))
-            )
-        found = replace(value, sql=sql, args=tuple(map(replaced, value.args)), over=over)
-        # What was replaced may be a part of the SQL that is none of the arguments.
-        is_described = over or set(columns_in(found.args)) <= set(columns_of(found))
-        return found if is_described else Value(sql, value.dtype)
-
-    return replaced if columns else lambda value: value

@@ -135,6 +135,23 @@ OTHERS = [
     ),
     "SELECT count(*) FROM (SELECT x FROM a UNION ALL SELECT y FROM b)",
     "SELECT * FROM (SELECT x, 'a' AS t FROM a UNION ALL SELECT NULL, 'b' FROM b) WHERE t = 'b'",
+    "SELECT x FROM a UNION SELECT y FROM b UNION ALL SELECT z FROM c UNION ALL SELECT 7",
+    "SELECT x FROM a UNION ALL SELECT y FROM b UNION SELECT z FROM c EXCEPT SELECT 1",
+    "SELECT k FROM (SELECT k, x FROM a UNION SELECT k, y FROM b) UNION SELECT z FROM c",
+    (
+        "SELECT x, row_number() OVER (ORDER BY x NULLS LAST) "
+        "FROM (SELECT x FROM a UNION ALL SELECT y FROM b)"
+    ),
+    "SELECT x, lag(x) OVER (ORDER BY x NULLS LAST) FROM (SELECT x FROM a ORDER BY id)",
+    (
+        "SELECT x, lag(n) OVER (ORDER BY n) FROM "
+        "(SELECT x, row_number() OVER (ORDER BY x NULLS LAST) AS n FROM a) ORDER BY n LIMIT 3"
+    ),
+    (
+        "SELECT row_number() OVER (ORDER BY x NULLS LAST), x "
+        "FROM (SELECT x FROM a ORDER BY -x NULLS LAST LIMIT 5)"
+    ),
+    "SELECT k, s, grouping_id(k, s), count(*) FROM a GROUP BY CUBE (k, s)",
     "SELECT 1 FROM a",
     "SELECT x, x, x AS again FROM a",
     "SELECT DISTINCT k, x + 1 FROM a",

@@ -72,6 +72,7 @@ def test_columns_of_types_that_sql_lacks_get_the_nearest_that_holds_them():
         ("SELECT b, a FROM (SELECT explode(map('x', 7)) AS (a, b))", [(7, "x")]),
         ("SELECT id FROM t ORDER BY l DESC LIMIT 2", [(1,), (4,)]),
         ("SELECT k, count(*) FROM t WHERE false GROUP BY ROLLUP (k)", []),
+        ("SELECT DISTINCT grouping_id() FROM t GROUP BY ROLLUP (k, s)", [(0,), (1,), (3,)]),
         ("SELECT 1 FROM t HAVING true", [(1,)]),
         ("SELECT DISTINCT k FROM t ORDER BY -k DESC LIMIT 1", [(0,)]),
         ("SELECT /*+ BROADCAST(t) */ id FROM t ORDER BY id OFFSET 3", [(4,)]),
@@ -113,6 +114,14 @@ def test_pivot_names_its_columns_and_leaves_empty_cells_null_as_spark_does(fille
     for rows in (lh.query(text, t=T).collect(), filled.sql(text)):
         assert rows.columns == ["k", "a_n", "a_sum(id)", "bee_n", "bee_sum(id)"]
         assert bag(rows) == bag([(1, 1, 1, 1, 2), (0, 1, 4, None, None), (None,) * 5])
+
+
+def test_long_chains_of_unions_and_of_with_queries_stay_small():
+    many = " UNION ALL ".join(f"SELECT {n} AS n FROM t WHERE id = 1" for n in range(400))
+    assert lh.query(f"SELECT sum(n) FROM ({many})", t=T).collect().item() == sum(range(400))
+    step = "c{} AS (SELECT CASE WHEN k > 0 THEN k ELSE coalesce(k, 7) END AS k FROM c{})"
+    steps = ", ".join(step.format(n + 1, n) for n in range(30))
+    assert lh.query(f"WITH {steps} SELECT * FROM c30 WHERE k > 1", c0=T).collect().item() == 7
 
 
 def test_scalar_subquery_of_several_rows_is_an_error():

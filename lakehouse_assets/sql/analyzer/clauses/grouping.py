@@ -2,15 +2,23 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain, combinations, product
 
 from sqlglot import exp
 
 from lakehouse_assets.expressions.errors import SqlError, allow_only, unsupported
-from lakehouse_assets.expressions.typing.values import Over, Value, columns_of, is_column, typed
+from lakehouse_assets.expressions.typing.values import (
+    Over,
+    Value,
+    columns_of,
+    is_column,
+    substituted,
+    typed,
+)
 from lakehouse_assets.sql.analyzer.clauses.analyzer import Analyzer
 from lakehouse_assets.sql.analyzer.clauses.blocks import Block
-from lakehouse_assets.sql.plan.building import count_of_rows, replacing
+from lakehouse_assets.sql.plan.building import count_of_rows
 from lakehouse_assets.sql.plan.nodes import Aggregate, Node, Subquery
 from lakehouse_assets.sql.plan.traversal import changed_subquery
 
@@ -79,7 +87,9 @@ class Groups:
             keys[key.sql if is_same else engine.new_name(engine.labels.get(key.sql, "key"))] = key
         self._columns = {key.sql: Value(name, key.dtype) for name, key in keys.items()}
         moved = (key.sql for name, key in keys.items() if name != key.sql and columns_of(key))
-        self._restated = restated = replacing({sql: self._columns[sql] for sql in moved})
+        self._restated = restated = partial(
+            substituted, columns={sql: self._columns[sql] for sql in moved}
+        )
         calls = {name: self._call(call, grouping) for name, call in block.aggregates.items()}
         if not keys and not calls:
             calls = {engine.new_name("count"): count_of_rows()}

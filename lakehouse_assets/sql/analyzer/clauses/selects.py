@@ -8,7 +8,7 @@ from sqlglot import exp
 
 from lakehouse_assets.expressions.errors import SqlError, allow_only, suggest, unsupported
 from lakehouse_assets.expressions.typing.scope import Field, Scope, match_name, member
-from lakehouse_assets.expressions.typing.values import Value, columns_of, conjuncts
+from lakehouse_assets.expressions.typing.values import Value, columns_of, conjuncts, substituted
 from lakehouse_assets.sql.analyzer.clauses.analyzer import Analyzer, Planned
 from lakehouse_assets.sql.analyzer.clauses.blocks import Block
 from lakehouse_assets.sql.analyzer.clauses.generators import Generator, generator, is_generator
@@ -21,7 +21,7 @@ from lakehouse_assets.sql.analyzer.clauses.ordering import (
     ordered,
     sort_keys,
 )
-from lakehouse_assets.sql.plan.building import distinct, replacing
+from lakehouse_assets.sql.plan.building import distinct
 from lakehouse_assets.sql.plan.nodes import Filter, Node, SortKey
 
 _CLAUSES = ("with_", "expressions", "distinct", "from_", "joins", "laterals", "where", "windows")
@@ -109,8 +109,8 @@ def _distinct_rows(
         return result.plan, keys
     allow_only(clause)
     plan = distinct(result.plan, [each.value.sql for each in result.fields])
-    restated = replacing({old.sql: shown[old.sql] for old in values if columns_of(old)})
-    keys = [replace(key, value=restated(key.value)) for key in keys]
+    shown = {old.sql: shown[old.sql] for old in values if columns_of(old)}
+    keys = [replace(key, value=substituted(key.value, shown)) for key in keys]
     read = (name for key in keys for name in columns_of(key.value))
     if any(name in result.plan.schema and name not in plan.schema for name in read):
         raise unsupported(

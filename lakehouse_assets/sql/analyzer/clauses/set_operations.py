@@ -17,7 +17,21 @@ from lakehouse_assets.sql.plan.nodes import Aggregate, Explode, Filter, Node, Un
 
 
 def combined(analyzer: Analyzer, node: exp.Expr, scope: Scope) -> Planned:
-    sides = [analyzer.planned(side, scope) for side in (node.this, node.expression)]
+    chain = [node]  # Generated SQL may have hundreds, which are too deep to recurse into.
+    while isinstance(first := chain[-1].this, exp.SetOperation) and _is_bare(first):
+        chain.append(first)
+    rows = analyzer.planned(first, scope)
+    for each in reversed(chain):
+        rows = _pair(analyzer, each, [rows, analyzer.planned(each.expression, scope)])
+    return rows
+
+
+def _is_bare(node: exp.Expr) -> bool:
+    given = {key for key, part in node.args.items() if part}
+    return given <= {"this", "expression", "distinct", "by_name"}
+
+
+def _pair(analyzer: Analyzer, node: exp.Expr, sides: Sequence[Planned]) -> Planned:
     left, right = (side.fields for side in sides)
     if node.args.get("by_name"):
         if not analyzer.is_duckdb:
@@ -36,13 +50,25 @@ def combined(analyzer: Analyzer, node: exp.Expr, scope: Scope) -> Planned:
             ) from None
         fields.append(analyzer.new_field(pair[0].name, dtype))
         columns[fields[-1].value.sql] = [analyzer.cast(each.value, dtype) for each in pair]
-    union, is_distinct = (
-        Union([side.plan for side in sides], columns),
-        bool(node.args.get("distinct")),
-    )
+    union = Union([side.plan for side in sides], columns)
+    is_distinct = bool(node.args.get("distinct"))
     if isinstance(node, exp.Union):
+        union = _flattened(union, is_distinct=is_distinct)
         return Planned(distinct(union, list(columns)) if is_distinct else union, fields)
     return Planned(_counted(analyzer, union, node.key, is_distinct=is_distinct), fields)
+
+
+def _flattened(union: Union, *, is_distinct: bool) -> Union:
+    """Merge a union with one that is its first part, so that a view keeps one state for both."""
+    first, second = union.parts
+    if is_distinct and isinstance(first, Aggregate) and not first.calls and first.sets is None:
+        first = first.input
+    if not isinstance(first, Union):
+        return union
+    if any(own.sql not in first.columns for own, _ in union.columns.values()):
+        return union
+    columns = {n: [*first.columns[own.sql], other] for n, (own, other) in union.columns.items()}
+    return Union([*first.parts, second], columns)
 
 
 def _by_name(
