@@ -26,7 +26,9 @@ def aggregated(
     arguments: dict[Value, str] = {}
 
     def column(value: Value) -> pl.Expr:
-        if columns_of(value) and (found := native(value)) is not None:
+        # A view can follow the day in a step before an aggregate, and not inside one.
+        is_dated = in_engine.TODAY.sql in value.sql
+        if columns_of(value) and not is_dated and (found := native(value)) is not None:
             return found
         return pl.col(arguments.setdefault(value, f"lh_argument{len(arguments)}"))
 

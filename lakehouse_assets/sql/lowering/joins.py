@@ -5,6 +5,7 @@ from typing import Any
 
 import polars as pl
 
+from lakehouse_assets.expressions.lowering.in_engine import TODAY
 from lakehouse_assets.expressions.lowering.scalars import is_safe
 from lakehouse_assets.expressions.typing.values import Value, is_column
 from lakehouse_assets.sql.lowering.conditions import JoinKey, join_key, reads_only
@@ -17,13 +18,15 @@ from lakehouse_assets.sql.plan.traversal import columns_in
 def joined(node: Join, left: Rows, right: Rows, new_name: NewName) -> Rows:
     keys, rest = _keys(node)
     if node.kind == "inner" or not rest:
-        return _on_keys(node.kind, left, right, keys, new_name).where(rest)
+        rows = _on_keys(node.kind, left, right, keys, new_name)
+        return rows.where(rest) if keys else _crossed(rows, rest, new_name)
     # A condition on one side comes first, since it may guard a key.
     own = [
         [it for it in rest if reads_only(it, side.schema) and is_safe(it)] for side in node.inputs
     ]
     pairs = _on_keys("inner", left.where(own[0]), right.where(own[1]), keys, new_name)
-    pairs = pairs.where([each for each in rest if each not in own[0] + own[1]])
+    rest = [each for each in rest if each not in own[0] + own[1]]
+    pairs = pairs.where(rest) if keys else _crossed(pairs, rest, new_name)
     schema = node.left.schema | node.right.schema
     read = [Value(name, schema[name]) for name in columns_in(node.conditions)]
 
@@ -37,6 +40,15 @@ def joined(node: Join, left: Rows, right: Rows, new_name: NewName) -> Rows:
         return having(left, node.kind)
     alone = [having(side, "anti") for side in ((left, right) if node.kind == "full" else (left,))]
     return Rows(pl.concat([it.frame for it in (pairs, *alone)], how="diagonal"), pairs.columns)
+
+
+def _crossed(pairs: Rows, conditions: Sequence[Value], new_name: NewName) -> Rows:
+    """A view takes the filter after a cross join into it, and cannot follow the day there."""
+    dated = {new_name("test"): it for it in conditions if TODAY.sql in it.sql and is_safe(it)}
+    before = [each for each in conditions if TODAY.sql not in each.sql and is_safe(each)]
+    after = [each for each in conditions if not is_safe(each)]
+    tests = [Value(name, each.dtype) for name, each in dated.items()]
+    return pairs.where(before).adding(dated).where([*tests, *after])
 
 
 def _keys(node: Join) -> tuple[list[JoinKey], list[Value]]:
