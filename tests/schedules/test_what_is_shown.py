@@ -136,6 +136,7 @@ def test_a_sensor_waits_for_a_file_that_is_open_for_writing(deployment, tmp_path
     assert deployment.tick(SENSORS[0]) == TABLES
 
 
+@pytest.mark.slow
 def test_a_sensors_run_takes_one_process_unless_an_executor_is_chosen(deployment, tmp_path):
     land(tmp_path, "3.csv", "n\n3\n")
     deployment.tick(SENSORS[0])
@@ -163,6 +164,7 @@ def test_a_preview_samples_the_whole_table_and_says_so(lake, tmp_path):
         }[number]
 
 
+@pytest.mark.slow
 def test_a_long_refresh_says_that_it_is_still_at_work(lake, tmp_path, monkeypatch):
     monkeypatch.setattr("lakehouse_assets.refresh.steps.progress._SECONDS_OF_SILENCE", 0)
     lake.create("crm.rows", pl.DataFrame({"n": [1]}))

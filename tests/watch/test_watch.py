@@ -86,7 +86,7 @@ def test_a_failed_view_holds_back_its_dependants_until_its_input_is_mended(lake,
 
 
 @pytest.mark.parametrize("start", ["", "id,no", "id,note\n1,wh", "id,note\n1,whole\n"])
-@pytest.mark.parametrize("stays_open", [True, False])
+@pytest.mark.parametrize("stays_open", [True, pytest.param(False, marks=pytest.mark.slow)])
 def test_a_half_written_file_is_loaded_once_it_is_whole(
     lake, tmp_path, watch, looks, monkeypatch, start, stays_open
 ):
@@ -142,6 +142,7 @@ def test_a_row_waits_for_the_lookup_that_landed_before_it(lake, tmp_path, watch,
     assert rows_of(lake, joined) == [("a", "Oslo"), ("b", "Rome"), ("c", "Bern")]
 
 
+@pytest.mark.slow
 def test_a_silent_source_holds_up_no_other_table(lake, tmp_path, watch):
     answers = Event()
 
