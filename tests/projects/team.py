@@ -11,6 +11,7 @@ directory_type = "project"
 
 [tool.dg.project]
 root_module = "cafe"
+code_location_name = "definitions"
 """,
     "cafe/__init__.py": "",
     "cafe/tables.py": '''
