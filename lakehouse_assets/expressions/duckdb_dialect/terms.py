@@ -125,6 +125,8 @@ def converted(value: Value, dtype: Type) -> Value:
 
 def _is_shared(source: Type, target: Type) -> bool:
     """Whether the cast is the same in both dialects."""
+    if source.is_numeric() and not source.is_float() and target.is_numeric():
+        return bool(source.is_integer() or not target.is_integer())
     return is_lossless(source, target) or (types.is_moment(source) and types.is_moment(target))
 
 

@@ -39,7 +39,8 @@ def _sum(over: Over, value: Value) -> Value:
 
 
 def decimal_average(total: Value, count: Value, result: Type) -> Value:
-    return divide_decimals(total, Value(f"nullif({count.sql}, 0)", pl.Decimal(20, 0)), result)
+    divisor = Value(f"nullif({count.sql}, 0)", pl.Decimal(20, 0))
+    return divide_decimals(total, divisor, result).described("/", total, cast(count, divisor.dtype))
 
 
 def _avg(over: Over, value: Value) -> Value:

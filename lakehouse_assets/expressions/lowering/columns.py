@@ -11,14 +11,19 @@ from lakehouse_assets.expressions.typing.values import Value
 def held_type(dtype: Type) -> Type:
     """The type inside a plan. An interval is a number there, as it is in the engine."""
     if isinstance(dtype, pl.List):
-        return pl.List(held_type(dtype.inner))
+        return pl.List(_inside(dtype.inner))
     if isinstance(dtype, pl.Map):
-        return pl.Map(held_type(dtype.key), held_type(dtype.value))
+        return pl.Map(_inside(dtype.key), _inside(dtype.value))
     if isinstance(dtype, pl.Struct):
         return pl.Struct({field.name: held_type(field.dtype) for field in dtype.fields})
     if dtype == types.HUGEINT:
         return pl.Decimal(38, 0)
     return types.BIGINT if dtype == pl.Duration else dtype
+
+
+def _inside(dtype: Type) -> Type:
+    """The engine has an array of voids as one of integers, which Polars cannot cast back."""
+    return types.INT if dtype == types.NULL else held_type(dtype)
 
 
 def as_input(name: str, dtype: Type) -> pl.Expr:
@@ -34,6 +39,6 @@ def as_input(name: str, dtype: Type) -> pl.Expr:
 def as_result(value: Value) -> pl.Expr:
     """A plan's column, as the user gets it."""
     column, dtype = pl.col(value.sql), value.dtype
-    if dtype == types.MONTHS or (dtype.is_nested() and held_type(dtype) != dtype):
+    if dtype == types.MONTHS or (dtype.is_nested() and "Duration(time_unit" in str(dtype)):
         raise unsupported("An interval of months, or inside an array, as a result")
     return column.cast(types.SECONDS) if dtype == pl.Duration else column

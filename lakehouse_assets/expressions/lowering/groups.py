@@ -8,6 +8,7 @@ import polars as pl
 from lakehouse_assets.expressions.functions.aggregates import decimal_average
 from lakehouse_assets.expressions.functions.scalar import case
 from lakehouse_assets.expressions.lowering import in_engine
+from lakehouse_assets.expressions.lowering.checked import attempt
 from lakehouse_assets.expressions.lowering.columns import held_type
 from lakehouse_assets.expressions.lowering.native import known, native
 from lakehouse_assets.expressions.lowering.scalars import with_values
@@ -80,7 +81,8 @@ def _is_taken(call: Value) -> bool:
 
 def _finished(value: Value, *parts: pl.Expr) -> pl.Expr:
     """A value of a group's total and count."""
-    return in_engine.for_each_row(value, inputs=dict(zip((_TOTAL, _COUNT), parts, strict=False)))
+    inputs = dict(zip((_TOTAL, _COUNT), parts, strict=False))
+    return in_engine.for_each_row(value, inputs=inputs, attempt=attempt(value))
 
 
 def _total(values: pl.Expr, dtype: Type) -> tuple[pl.Expr, Type]:
@@ -98,18 +100,18 @@ def _total(values: pl.Expr, dtype: Type) -> tuple[pl.Expr, Type]:
 def _sum(values: pl.Expr, dtype: Type, result: Type) -> pl.Expr:
     total, wide = _total(values, dtype)
     if result == BIGINT and wide != BIGINT:
-        return _finished(typed(_TOTAL, BIGINT), total)
+        return _finished(cast(Value(_TOTAL, wide), BIGINT), total)
     return total if wide == result else total.cast(result)
 
 
 def _avg(values: pl.Expr, dtype: Type, result: Type) -> pl.Expr:
     if not dtype.is_decimal():
         return (values.cast(DOUBLE) if dtype == types.FLOAT else values).mean()
-    total, _ = _total(values, dtype)
+    total, wide = _total(values, dtype)
     if result == DOUBLE:
         return total.cast(DOUBLE) / values.count().cast(DOUBLE)
-    summed = pl.Decimal(min(dtype.precision + 10, 38), dtype.scale)
-    average = decimal_average(typed(_TOTAL, summed), Value(_COUNT, BIGINT), result)
+    summed = cast(Value(_TOTAL, wide), pl.Decimal(min(dtype.precision + 10, 38), dtype.scale))
+    average = decimal_average(summed, Value(_COUNT, BIGINT), result)
     return _finished(average, total, values.count().cast(BIGINT))
 
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -57,6 +57,8 @@ class _Call(Declared):
     meaning: str
     names: tuple[str, ...]
     dtype: Type
+    attempt: bytes = field(default=b"", repr=False)
+    """What `checked.attempt` gave, serialized. It changes no result, only the cost."""
 
     @classmethod
     def of(cls, value: Value, names: Sequence[str], **declared: Any) -> "_Call":
@@ -83,6 +85,11 @@ class _Call(Declared):
         return self.result(rows)
 
     def result(self, rows: pl.DataFrame) -> pl.Series:
+        if self.attempt:
+            with suppress(pl.exceptions.PolarsError):
+                tried = rows.select(pl.Expr.deserialize(self.attempt)).to_series().struct
+                if not tried.field("doubt").any():
+                    return tried.field("value")
         return self.selected(rows)
 
     def selected(self, rows: pl.DataFrame, clauses: str = "") -> pl.Series:
@@ -110,11 +117,16 @@ class _GroupCall(_Call):
 
 
 def for_each_row(
-    value: Value, name: str = "", inputs: Mapping[str, pl.Expr] | None = None
+    value: Value,
+    name: str = "",
+    inputs: Mapping[str, pl.Expr] | None = None,
+    attempt: pl.Expr | None = None,
 ) -> pl.Expr:
     """`name` tells equal random values apart, of which Polars would otherwise draw only one."""
     inputs = _with_height(inputs or inputs_of(value), always=unseen_in(value) is not None)
-    call = _Call.of(value, list(inputs))
+    call = _Call.of(
+        value, list(inputs), attempt=b"" if attempt is None else attempt.meta.serialize()
+    )
     call = replace(call, meaning=f"{call.meaning} AS {name}") if call.unseen else call
     return pl.map_batches(list(inputs.values()), call, call.dtype, is_elementwise=True)
 

@@ -36,7 +36,7 @@ def native(value: Value) -> pl.Expr | None:
         return _literal(value)
     if value.sql in inputs:
         return inputs[value.sql]
-    if rule := _RULES.get(value.op):
+    if rule := RULES.get(value.op):
         parts = [native(each) for each in value.args]
         if all(part is not None for part in parts) and (found := rule(value, *parts)) is not None:
             return found
@@ -68,6 +68,7 @@ def _item(one: pl.Series) -> Any:
     return (one.to_physical() if one.dtype.is_temporal() else one).item()
 
 
+@lru_cache(maxsize=1024)
 def _literal(value: Value) -> pl.Expr | None:
     dtype = held_type(value.dtype)
     if value.literal is not None:
@@ -226,7 +227,7 @@ _DATE_PARTS: dict[str, Callable[[pl.Expr], pl.Expr]] = {
     "month": lambda day: day.dt.month(),
     "day": lambda day: day.dt.day(),
 }
-_RULES: dict[str, Rule] = {
+RULES: dict[str, Rule] = {
     "and": _flat(partial(_balanced, operator.and_)),
     "or": _flat(partial(_balanced, operator.or_)),
     "not": _flat(operator.invert),
@@ -255,5 +256,6 @@ _RULES: dict[str, Rule] = {
     **{name: _typed([DATE], part) for name, part in _DATE_PARTS.items()},
     **{f"extract {name}": _typed([DATE], part) for name, part in _DATE_PARTS.items()},
     "date_add": lambda value, day, _: _moved(value, day, 1),
+    "datediff": _typed([DATE, DATE], lambda end, start: end.cast(pl.Int32) - start.cast(pl.Int32)),
     "date_sub": lambda value, day, _: _moved(value, day, -1),
 }

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import polars as pl
 
 from lakehouse_assets.expressions.functions.scalar import boolean, case
+from lakehouse_assets.expressions.lowering.checked import attempt
 from lakehouse_assets.expressions.lowering.in_engine import for_each_row
 from lakehouse_assets.expressions.lowering.native import native
 from lakehouse_assets.expressions.typing.failures import is_total
@@ -20,7 +21,7 @@ def is_safe(value: Value) -> bool:
 
 def as_polars(value: Value, name: str = "") -> pl.Expr:
     found = native(value)
-    return for_each_row(value, name) if found is None else found
+    return for_each_row(value, name, attempt=attempt(value)) if found is None else found
 
 
 def with_values(frame: pl.LazyFrame, values: Mapping[str, Value]) -> pl.LazyFrame:

@@ -69,7 +69,7 @@ def spark_name(dtype: Type) -> str:
         return f"map<{spark_name(dtype.key)},{spark_name(dtype.value)}>"
     if isinstance(dtype, pl.Struct):
         return f"struct<{','.join(f'{f.name}:{spark_name(f.dtype)}' for f in dtype.fields)}>"
-    return _SPARK[sql_type(dtype)]
+    return _SPARK.get(sql_type(dtype), str(dtype))
 
 
 def type_named(name: str) -> Type:
@@ -86,6 +86,8 @@ def engine_name(dtype: Type) -> str:
     if isinstance(dtype, pl.Struct):
         fields = (f"{quoted(field.name)} {engine_name(field.dtype)}" for field in dtype.fields)
         return f"STRUCT({', '.join(fields)})"
+    if dtype not in _ENGINE:
+        raise unsupported(f"A value of the type {dtype}", advice="Cast its column in Polars first.")
     return _ENGINE[dtype]
 
 

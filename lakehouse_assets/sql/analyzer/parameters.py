@@ -1,5 +1,6 @@
 """Binds a Python value as a statement's parameter. It is never parsed as SQL."""
 
+import re
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from typing import Any
@@ -22,7 +23,7 @@ def bind_parameter(engine: Engine, name: str, given: Any) -> Value:
     try:
         dtype = _type_of(given)
         engine_type = types.engine_name(dtype)
-    except (KeyError, TypeError, ValueError, OverflowError, pl.exceptions.PolarsError):
+    except (TypeError, ValueError, OverflowError, pl.exceptions.PolarsError):
         raise SqlError(
             f"The parameter :{name} is a {type(given).__name__}. Pass text, bytes, a number, a "
             "boolean, a date, a datetime, a timedelta, None, or a list or dict of one of those."
@@ -40,4 +41,7 @@ def _type_of(given: Any) -> types.Type:
         return integer_type(given)
     if isinstance(given, pl.DataFrame | pl.Series | pl.Expr):
         raise TypeError
-    return types.sql_type(pl.Series([given]).dtype)
+    dtype = types.sql_type(pl.Series([given]).dtype)
+    if re.search(r"\b(Object|Time)\b", str(dtype)):
+        raise TypeError
+    return dtype
