@@ -23,3 +23,17 @@ def test_statements_work_in_a_bucket(server):
     beside = f"delta.`{root}2`"
     with pytest.raises(lh.LakehouseError, match="not under the root"):
         lake.sql(f"CREATE TABLE {beside} (a INT); DROP TABLE {beside}")
+
+
+def test_views_last_in_a_bucket(server):
+    root = server.new_place()
+
+    def sql(text):
+        return lh.Lakehouse(root, storage_options=server.options).sql(f"USE sales; {text}")
+
+    lh.Lakehouse(root, storage_options=server.options).sql("CREATE SCHEMA sales")
+    sql("CREATE TABLE t AS SELECT id FROM range(3); CREATE VIEW v AS SELECT 0 AS id")
+    sql("CREATE OR REPLACE VIEW v AS SELECT id FROM t WHERE id > 1")
+    sql("CREATE MATERIALIZED VIEW m AS SELECT sum(id) FROM v; INSERT INTO t VALUES (5)")
+    assert sql("REFRESH MATERIALIZED VIEW m; SELECT * FROM m").item() == 7
+    assert sql("DROP VIEW v; SHOW VIEWS")["viewName"].to_list() == ["m"]

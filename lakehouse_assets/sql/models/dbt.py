@@ -20,7 +20,9 @@ from lakehouse_assets.sql.models.function import Query
 from lakehouse_assets.sql.models.graph import Given, Model, connect, view_named
 
 _DIALECTS = {"duckdb": "duckdb", "spark": "spark", "databricks": "spark"}
-_THIS = re.compile(r"\{\{[^}]*\bthis\b")
+_BRANCH_WITH_THIS = re.compile(
+    r"if\s+is_incremental\(\)\s*-?%\}(?:(?!\{%).)*\{\{-?\s*this\s*-?\}\}", re.DOTALL
+)
 _RECOMPILE = "Run `dbt compile --full-refresh`"
 
 
@@ -31,8 +33,7 @@ def dbt_models(manifest: str | os.PathLike[str], *datasets: Declared) -> Models:
     project = _Project(path, parsed, flags_of(path, parsed))
     project.check()
     nodes = [it for it in parsed.nodes.values() if _is_table(it)]
-    read = {name for it in nodes for name in it.depends_on.nodes}
-    sources = [it for name, it in parsed.sources.items() if name in read]
+    sources = parsed.sources_of(nodes)
     stand_ins = _stand_ins([*sources, *nodes], given)
     relations = {it.relation: stand_ins.get(it.relation, it.table) for it in [*sources, *nodes]}
     first: dict[str, Node] = {}
@@ -151,11 +152,15 @@ class _Project:
             )
         with query.blamed():
             reads_itself = node.relation in (str(it).lower() for it in query.tables)
+        unquoted = re.sub('["`]', "", query.text.lower())
+        is_named = re.search(rf"\b{re.escape(node.relation)}\b", unquoted)
         if reads_itself:
             cause = "was compiled for an incremental run, and reads {{ this }}"
-        elif self.flags.get("full_refresh") or _THIS.search(node.raw_code):
-            return  # Its text lacks the table that its incremental branch reads.
-        elif self.manifest.calls(node, "is_incremental"):
+        elif self.flags.get("full_refresh"):
+            return
+        elif _BRANCH_WITH_THIS.search(node.raw_code) and not is_named:
+            return  # Its text lacks the table that its incremental branch names.
+        elif "is_incremental" in node.raw_code or self.manifest.calls(node, "is_incremental"):
             cause = "calls is_incremental(), and may have been compiled for an incremental run"
         else:
             return

@@ -1,6 +1,6 @@
 """The parts of dbt's `manifest.json` that say what a project's tables are."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -79,6 +79,14 @@ class Manifest(Struct):
     nodes: dict[str, Node]
     sources: dict[str, Node] = {}
     macros: dict[str, Macro] = {}
+
+    def sources_of(self, nodes: Sequence[Node]) -> list[Node]:
+        """The sources that the nodes read, also through ephemeral models."""
+        read = list(dict.fromkeys(name for it in nodes for name in it.depends_on.nodes))
+        for name in read:
+            if name in self.nodes and self.nodes[name].config.materialized == "ephemeral":
+                read += [it for it in self.nodes[name].depends_on.nodes if it not in read]
+        return [self.sources[name] for name in read if name in self.sources]
 
     def calls(self, node: Node, macro: str) -> bool:
         """Whether the node calls a macro of that name, also through others."""

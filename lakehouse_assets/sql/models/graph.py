@@ -89,7 +89,9 @@ class _Names:
     near: Sequence[str]
     """The models and the datasets that were passed, which a bare name means first."""
     known: Sequence[str]
-    relations: Mapping[str, str] = field(default_factory=dict)
+    relations: Mapping[str, str]
+    catalogs: list[str] = field(default_factory=list)
+    """Those that names have had so far. A lakehouse is one catalog, so only the first counts."""
 
     def inputs_of(self, model: Model) -> dict[Name, str]:
         with model.query.blamed():
@@ -100,6 +102,15 @@ class _Names:
         if written in self.relations:
             return self.relations[written]
         written = written.removeprefix("spark_catalog.")
+        if written.count(".") == 2 and not self.relations:
+            catalog, _, written = written.partition(".")
+            self.catalogs.append(catalog)
+            if catalog != self.catalogs[0]:
+                raise SqlError(
+                    f'A lakehouse is one catalog, which another name calls "{self.catalogs[0]}". '
+                    f'If "{catalog}" means it too, leave that out.',
+                    name.at,
+                )
         if written in self.known:
             return written
         for tables in (self.near, self.known):

@@ -33,6 +33,7 @@ def test_an_unknown_name_is_reported_before_any_table_exists(folder, orders, tex
         lambda raw: raw.collect().select("x_code"),
     ],
 )
+@pytest.mark.slow
 def test_a_column_that_only_the_files_bring_is_not_refused(lake, tmp_path, folder, function):
     land(tmp_path, "1.csv", "id,code,x_code\n1,a,a\n")
     raw = lh.bronze("raw", lh.Files("*.csv", schema={"id": pl.Int64}))

@@ -6,6 +6,8 @@ import pytest
 import lakehouse_assets as lh
 from tests.tables import rows_of
 
+MACROS = {"macro.shop.lately": {"depends_on": {"macros": ["macro.dbt.is_incremental"]}}}
+
 
 def node(name, code="select 1 as n", kind="model", **fields):
     file = f"{kind}s/{name}.{'csv' if kind == 'seed' else 'sql'}"
@@ -29,7 +31,7 @@ def manifest(tmp_path):
             k: {"depends_on": {"nodes": [*sources]}, **named[k]} for k in named if k not in sources
         }
         metadata = {"adapter_type": adapter, "project_name": "shop", "invocation_id": "1"}
-        whole = {"metadata": metadata, "nodes": rest, "sources": sources}
+        whole = {"metadata": metadata, "nodes": rest, "sources": sources, "macros": MACROS}
         (target / "manifest.json").write_text(json.dumps(whole))
         (target / "run_results.json").write_text(json.dumps({**whole, "args": flags or {}}))
         return target / "manifest.json"
@@ -40,8 +42,8 @@ def manifest(tmp_path):
 RECENT = node(
     "recent",
     config={"materialized": "incremental"},
-    raw_code="select 1 as n {% if is_incremental() %} where false {% endif %}",
-    depends_on={"macros": ["macro.dbt.is_incremental"]},
+    raw_code="{{ config(post_hook='analyze {{ this }}') }} select 1 as n {{ lately() }}",
+    depends_on={"macros": ["macro.shop.lately"]},
 )
 
 
@@ -94,6 +96,7 @@ def test_datasets_stand_for_sources_and_for_what_cannot_be_run(manifest):
         lh.dbt_models(manifest(node("a"), *twins), lh.external("bronze.c"))
 
 
+@pytest.mark.slow
 def test_a_seed_holds_what_its_file_has_now(lake, manifest, tmp_path):
     (seed := tmp_path / "seeds/codes.csv").parent.mkdir()
     seed.write_bytes(b"\xef\xbb\xbfid ;zip;name\r\n1;007;a\r\n  \r\n2;010;NULL\r\n\r\n")

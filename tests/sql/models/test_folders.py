@@ -27,6 +27,7 @@ def modes(reports):
     return {name: it.mode for name, it in reports.items()}
 
 
+@pytest.mark.slow
 def test_models_and_functions_read_each_other_incrementally(lake, tmp_path, folder, orders):
     files = {
         "staging/large.sql": "SELECT * FROM silver.orders WHERE amount > 3",
@@ -76,7 +77,7 @@ NOTED = "-- Sales,\n-- in €.\nSELECT region, 'a\nb;' AS note FROM orders WHERE
         ("gold/noted.sql", NOTED.encode("utf-8-sig")),
         ("gold/noted.sql", NOTED.replace("\n", "\r\n").encode("utf-16")),
         ("gold/noted.sql", NOTED.replace("\n", "\r") + ";\r\r-- The end."),
-        ("Gold/NOTED.SQL", NOTED.replace("FROM orders", "FROM SILVER.`Orders`")),
+        ("Gold/NOTED.SQL", NOTED.replace("FROM orders", "FROM Main.SILVER.`Orders`")),
         ("gold/noted.sql", "/*\n * Sales,\n * in €.\n */" + NOTED[NOTED.index("SELECT") :]),
     ],
     ids=["bom", "utf-16", "semicolon", "upper case", "block comment"],
@@ -121,6 +122,7 @@ def test_a_model_may_read_no_table(lake, folder):
             r'a\.sql: .*"ordres".*"orders".*line 2, column 6',
         ),
         ({"gold/a.sql": "SELECT * FROM gold.orders"}, r'"silver\.orders".*line 1, column 15'),
+        ({"gold/a.sql": "SELECT 1 FROM a.silver.orders, b.silver.orders"}, "one catalog"),
         ({"gold/a.sql": "SELECT * FROM a"}, r"circle.*gold\.a -> gold\.a"),
         (
             {"gold/a.sql": "SELECT * FROM b", "gold/b.sql": "\nSELECT * FROM gold.a"},
@@ -168,6 +170,7 @@ def test_the_command_finds_the_models_beside_its_pipeline(tmp_path, folder, orde
     assert json.loads(done.stdout)[-1]["rows"] == 2
 
 
+@pytest.mark.slow
 def test_an_asset_has_its_sql_and_its_columns_lineage(tmp_path, folder, orders):
     text = "-- By region.\nSELECT region, sum(amount) AS amount -- ```\nFROM orders GROUP BY ALL"
     storage = lh.Storage(root=tmp_path / "lake", landing=tmp_path / "landing")
@@ -186,6 +189,7 @@ def test_an_asset_has_its_sql_and_its_columns_lineage(tmp_path, folder, orders):
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/guides/sql-models.md"])
+@pytest.mark.slow
 def test_the_examples_run(page, tmp_path, monkeypatch):
     """An example that starts with a comment of its path is a file. dbt's has its own test."""
     monkeypatch.chdir(tmp_path)

@@ -45,6 +45,7 @@ def test_a_refresh_follows_changes_through_views_of_both_kinds(lake, again):
     assert {("Type", "MATERIALIZED_VIEW", ""), ("Comment", "The best.", "")} <= {*described}
 
 
+@pytest.mark.slow
 def test_a_new_definition_takes_effect_only_where_it_is_asked_for(lake, again):
     again("CREATE MATERIALIZED VIEW IF NOT EXISTS sales.totals AS SELECT 1 AS n")
     again("CREATE VIEW IF NOT EXISTS sales.large AS SELECT 1 AS n")
@@ -150,6 +151,7 @@ def test_a_view_reads_a_table_by_its_path(lake, tmp_path):
     assert lake.sql("REFRESH MATERIALIZED VIEW total; SELECT n FROM total").item() == 3
 
 
+@pytest.mark.slow
 def test_an_erasure_reaches_the_materialized_views_of_a_pipeline(tmp_path, orders):
     lake = lh.Lakehouse(tmp_path / "lake", tmp_path / "landing", project="shop")
     land(tmp_path, "orders/1.csv", "order_id,revision,region,amount\n1,1,hidden,5\n2,1,north,7\n")
