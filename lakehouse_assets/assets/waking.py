@@ -37,7 +37,7 @@ Keys = set[dg.AssetKey]
 def stays_silent(context: dg.AssetExecutionContext, tables: Sequence[Snapshot | None]) -> bool:
     """`tables` are the step's own. If it may, this reports for the steps that will be skipped."""
     # A backfill starts the runs of an asset's children only when it has been materialised.
-    if not tables or None in tables or _BACKFILL_TAG in context.run.tags:
+    if not any(tables) or _BACKFILL_TAG in context.run.tags:
         return False
     with best_effort(), ExitStack() as stack:
         runners = cache(lambda binding: stack.enter_context(runner_of(context, binding)))
@@ -101,7 +101,7 @@ class _Run:
         if is_main and (self._is_configured(built.asset.op.name) or not _is_done(runner, dataset)):
             return False
         if (table := runner.snapshot(dataset if is_main else quarantine_of(dataset))) is None:
-            return False
+            return True  # It still awaits its first files or inputs.
         self._snapshots[key] = table
         return self._is_known(key, table)
 

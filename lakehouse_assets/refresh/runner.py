@@ -144,7 +144,7 @@ class Runner:
             try:
                 inputs = self._inputs(dataset)
             except _AwaitedError:
-                return False
+                return True
             step = self._step(target, inputs, None, False)
             if step.decision.mode != "skip" or pending_retyping(target, inputs):
                 return False

@@ -60,6 +60,17 @@ def test_either_parent_reaches_the_child_also_from_outside_dagster(lake, tmp_pat
 
 
 @slow
+def test_a_source_that_has_yet_to_deliver_wakes_nobody_until_it_does(lake, tmp_path):
+    land(tmp_path, "sales/1.csv", "shop,amount\na,1\n")
+    location = Location(*parts(tmp_path, branches()))
+    assert materialised(location.run()) == SALES
+    assert not materialised(location.run())
+    land(tmp_path, "shops/1.csv", "shop,city\na,Oslo\n")
+    location.run()
+    assert rows(lake, "gold.totals") == [("Oslo", 1)]
+
+
+@slow
 def test_new_code_and_a_rebuild_reach_a_table_whose_parents_are_current(tmp_path):
     location = settled(tmp_path, branches())
     rebuilt = location.run(ops={"gold__totals": {"config": {"rebuild": True}}})
