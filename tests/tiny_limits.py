@@ -35,6 +35,8 @@ LIMITS = {
     "delta.transaction.rebasing._ROWS_WORTH_SEARCHING": 2,
     "delta.transaction.staging._MOST_BYTES_UNDER_WAY": 1,
     "delta.transaction.writing._REWRITTEN_FILE_BYTES": 2500,
+    "explorer.trace.feed._FIRST_ROWS": 2,
+    "explorer.trace.feed._VALUES_HELD": 0,
     "ingest.files.disk._ENTRIES_AT_ONCE": 2,
     "ingest.formats.json.reader._WORTH_A_PATTERN": 1,
     "ingest.schema.nested._VALUES_WORTH_CUTTING": 1,

@@ -64,6 +64,12 @@ def test_headline_gives_the_readme_its_table_and_chart(run, tmp_path):
     assert (tmp_path / "chart.png").read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.browser
+@pytest.mark.slow
+def test_explorer_traces_what_the_change_feed_has(run):
+    assert "| --- |" in run("explorer", "--rows 1000 --versions 8 --repeats 1")
+
+
 def test_page_names_every_benchmark():
     runnable = {
         ".".join(path.relative_to(bench.ROOT / "benchmarks").with_suffix("").parts)

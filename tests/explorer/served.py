@@ -45,7 +45,7 @@ class Client:
         return pages[0] | {"events": [it for page in pages for it in page["events"]][::-1]}
 
     def effects(self, table, version, **key):
-        return self.get("effects", table, version=version, key=key_of(key))
+        return self.get("effects", table, version=version, key=key_of(key))["each"][0]
 
 
 def key_of(values):

@@ -3,6 +3,7 @@
 import json
 import random
 from collections import Counter
+from contextlib import nullcontext
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 
@@ -15,6 +16,7 @@ from lakehouse_assets.model.cells import page_texts
 from tests.explorer import served as pipeline
 from tests.explorer.pages import data_of, expired
 from tests.explorer.served import changes_of, key_of, land, shop
+from tests.tiny_limits import forced
 
 VECTORS = {"delta.enableDeletionVectors": "true"}
 
@@ -154,7 +156,13 @@ def moved(effects):
     }
 
 
-def test_change_has_its_file_and_the_gold_rows_that_it_moved(lake, served):
+@pytest.fixture(params=[nullcontext, pytest.param(forced, marks=pytest.mark.slow)])
+def any_size(request):
+    with request.param():
+        yield
+
+
+def test_change_has_its_file_and_the_gold_rows_that_it_moved(lake, served, any_size):
     shop(lake)
     assert served.get("table", "silver.orders")["key"] == ["id"]
     assert changes_of(served.history("silver.orders", id=1)) == [
@@ -194,7 +202,12 @@ def test_unread_undone_rebuilt_and_vacuumed_effects_say_so(lake, served):
     assert gold(1)["isUnread"]
     land(lake, "d.csv", "3,south,1")
     lake.refresh(pipeline.revenue, strategy="incremental")
-    assert gold(1)["isCancelled"]
+    together = served.get("effects", "silver.orders", version="2,1,0", key=key_of({"id": 1}))
+    moves = [it["moved"]["tables"][0] for it in together["each"]]
+    assert [(it["read"], "isCancelled" in it) for it in moves] == [
+        *[([1, 3], True)] * 2,
+        ([0, 0], False),
+    ]
     lake.table(pipeline.orders).update(pl.col("id") == 1, set={"amount": 99})
     lake.refresh(pipeline.revenue, strategy="rebuild")
     assert served.effects("silver.orders", 4, id=1)["origin"] == {"isRefresh": False}

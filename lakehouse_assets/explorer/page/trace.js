@@ -143,20 +143,28 @@ function unknowns(table, found) {
   ];
 }
 
-function eventCard(table, found, { version, since, time, operation, pairs, key }) {
-  const isExact = since === version && operation !== undefined;
+/** A page's effects are asked for together, since one refresh may have read several changes. */
+function effectsAt(table, events, event) {
+  const key = JSON.stringify(event.key);
+  const alike = events.filter((it) => it.operation && JSON.stringify(it.key) === key);
+  const found = part("effects", table, { key, version: alike.map((it) => it.version) }, DATA.stamp);
+  return found?.each?.[alike.indexOf(event)] ?? found;
+}
+
+function eventCard(table, found, event) {
+  const { version, since, time, operation, pairs } = event;
+  const isExact = operation !== undefined;
   const title = isExact
     ? versionLink(table.name, version, `Version ${version}`)
     : since === 0 && version === found.oldest
       ? `Version ${version} or earlier`
       : `Within ${versionRuns([[since, version]])}`;
-  const asked = { key: JSON.stringify(key), version };
   return h(
     `li.card.event.${isExact ? natureOfPairs(pairs) : "other"}`,
     h(".event-head", h("h3", title), isExact && [chip("plain", operation), hint(moment(time))]),
     !isExact && hint("Only the net effect is known: not the version, nor any values in between."),
     pairTable(`Change in version ${version}`, found, pairs, ["+ inserted", "− deleted"]),
-    isExact && effectsOf(part("effects", table, asked, DATA.stamp), version, operation),
+    isExact && effectsOf(effectsAt(table, found.events, event), version, operation),
   );
 }
 

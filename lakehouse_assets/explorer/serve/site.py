@@ -71,7 +71,7 @@ class Site:
             "files": lambda log, asked: parts.files(log, _place(asked)[0], asked.get("column")),
             "upkeep": self._upkeep,
             "history": self._history,
-            "effects": lambda log, asked: effects(log, _key(asked), _place(asked)[0]),
+            "effects": lambda log, asked: effects(log, _key(asked), _versions(asked)),
         }
         routes: dict[tuple[str, str], Route] = {
             ("GET", f"/api/{name}"): partial(self._part, read) for name, read in of_table.items()
@@ -161,6 +161,11 @@ def _place(asked: Json) -> tuple[int, int]:
     if (version := _whole(asked, "version")) is None:
         raise DeclarationError("Give a version.")
     return version, _whole(asked, "offset") or 0
+
+
+def _versions(asked: Json) -> list[int]:
+    """Those of `version`, with commas between them."""
+    return [_place({"version": it})[0] for it in asked.get("version", "").split(",")]
 
 
 def _key(asked: Json) -> Key:

@@ -1,29 +1,30 @@
-"""Where one version's change to a key came from, and what it went on to move."""
+"""Where each of a key's changes came from, and what it went on to move."""
 
-from contextlib import suppress
+from collections.abc import Sequence
 from functools import partial
 
 from lakehouse_assets.delta.log.snapshot import load_snapshot
 from lakehouse_assets.delta.protocol.actions import Json
-from lakehouse_assets.errors import HistoryError
 from lakehouse_assets.explorer.table.erased import check_not_erased
 from lakehouse_assets.explorer.table.faults import or_fault
 from lakehouse_assets.explorer.table.pinned import PinnedLog
-from lakehouse_assets.explorer.trace.feed import Feed
 from lakehouse_assets.explorer.trace.keys import Key, typed_key
-from lakehouse_assets.explorer.trace.moves import moves
+from lakehouse_assets.explorer.trace.moves import Downstream
 from lakehouse_assets.explorer.trace.origins import origins
 
 
-def effects(log: PinnedLog, key: Key, version: int) -> Json:
-    """`key` has the names that its columns had at that version."""
-    check_not_erased(log, version - 1)
+def effects(log: PinnedLog, key: Key, versions: Sequence[int]) -> Json:
+    """`key` has the names that its columns had at those versions."""
+    check_not_erased(log, min(versions) - 1)
+    downstream = Downstream()
+    reads = (partial(_of_version, log, key, version, downstream) for version in versions)
+    return {"each": [or_fault(log.name, read) for read in reads]}
+
+
+def _of_version(log: PinnedLog, key: Key, version: int, downstream: Downstream) -> Json:
     then = load_snapshot(log, version)
     keys = typed_key(log.name, then.metadata.schema, key)
-    added = None
-    with suppress(HistoryError):
-        added = Feed.of(then, version - 1).net(keys).added
     return {
-        "origin": or_fault(log.name, partial(origins, then, keys, added)),
-        "moved": or_fault(log.name, lambda: {"tables": list(moves(then, keys))}),
+        "origin": or_fault(log.name, partial(origins, then, keys)),
+        "moved": or_fault(log.name, lambda: {"tables": downstream.moves(then, keys)}),
     }

@@ -14,6 +14,10 @@ from lakehouse_assets.delta.scan.scanning import scan
 from lakehouse_assets.explorer.trace.keys import fitted, with_keys
 from lakehouse_assets.ivm.algebra.multisets import WEIGHT, Change, consolidate, lacking_keys, weigh
 
+# A feed is searched several times, and opening its many small files is the main cost.
+_VALUES_HELD = 4_000_000
+_FIRST_ROWS = 100_000
+
 
 @dataclass(frozen=True)
 class Feed:
@@ -28,6 +32,8 @@ class Feed:
         changes = Changes(snapshot, after + 1)
         changes.check()
         rows = changes.scan().select(*snapshot.metadata.schema, CHANGE_TYPE)
+        if changes.size() * len(snapshot.metadata.schema) <= _VALUES_HELD:
+            rows = rows.collect().lazy()
         return cls(rows, changes.size(), changes.only_adds)
 
     @classmethod
@@ -45,8 +51,13 @@ class Feed:
     def has_all(self, values: pl.DataFrame) -> bool:
         """Whether each of these rows' values are those of some changed row."""
         wanted = values.unique()
-        found = with_keys(self.rows, wanted).select(wanted.columns).unique().select(pl.len())
-        return bool(found.collect().item() == wanted.height)
+
+        def is_enough(rows: pl.LazyFrame) -> bool:
+            found = with_keys(rows, wanted).select(wanted.columns).unique().select(pl.len())
+            return bool(found.collect().item() == wanted.height)
+
+        is_large = self.size > _FIRST_ROWS
+        return (is_large and is_enough(self.rows.head(_FIRST_ROWS))) or is_enough(self.rows)
 
     def net(self, keys: pl.DataFrame | None = None) -> Change:
         rows = (self.rows if keys is None else with_keys(self.rows, keys)).collect()

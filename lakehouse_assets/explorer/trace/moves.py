@@ -5,9 +5,9 @@ values that both tables hold say which of that refresh's changes it can have mad
 """
 
 from bisect import bisect_left
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 
 import polars as pl
@@ -52,32 +52,47 @@ def consumers_below(log: Log) -> list[Log]:
     return [*found.values()][1:]
 
 
-def moves(
-    source: Snapshot, keys: pl.DataFrame, *, is_shared: bool = False, path: Sequence[str] = ()
-) -> Iterator[Json]:
-    """For each table that reads `source`, at any depth, what it made of the change to these keys.
+@dataclass(frozen=True)
+class Downstream:
+    """The moves of one key. A refresh that read several of its changes is looked into once."""
 
-    With `is_shared`, other rows have had a part in that change already.
-    """
-    path = [*path, source.metadata.id]
-    for name in sorted(recorded_positions(source.log)):
-        named = {"table": log_text(name), "source": log_text(source.name)}
-        try:
-            consumer = find_consumer(source.log, name)
-            if consumer is None or consumer.metadata.id in path:
-                continue
-            if all(it.id != source.metadata.id for it in latest_state(consumer).cursors):
-                continue
-            if (refresh := _refresh_that_read(consumer, source)) is None:
-                yield named | {"isUnread": True}
-                continue
-            described, moved = _describe(refresh, consumer, keys, is_shared)
-        except LakehouseError as error:
-            yield named | {"fault": log_text(str(error))}
-            continue
-        yield named | described
-        if moved is not None and moved.height:
-            yield from moves(refresh.table, moved, is_shared=not described["isAlone"], path=path)
+    _known: dict[tuple[str, int], list[Json]] = field(default_factory=dict)
+
+    def moves(
+        self,
+        source: Snapshot,
+        keys: pl.DataFrame,
+        *,
+        is_shared: bool = False,
+        path: Sequence[str] = (),
+    ) -> list[Json]:
+        """For each table that reads `source`, at any depth, what it made of these keys' change.
+
+        With `is_shared`, other rows can have had a part in that change already.
+        """
+        path, found = [*path, source.metadata.id], list[Json]()
+        for name in sorted(recorded_positions(source.log)):
+            named = {"table": log_text(name), "source": log_text(source.name)}
+            try:
+                consumer = find_consumer(source.log, name)
+                if consumer is None or consumer.metadata.id in path:
+                    continue
+                if all(it.id != source.metadata.id for it in latest_state(consumer).cursors):
+                    continue
+                if (refresh := _refresh_that_read(consumer, source)) is None:
+                    found.append(named | {"isUnread": True})
+                    continue
+                if (place := (name, refresh.table.version)) not in self._known:
+                    described, moved = _describe(refresh, consumer, keys, is_shared)
+                    self._known[place] = [named | described]
+                    if moved is not None and moved.height:
+                        self._known[place] += Downstream().moves(
+                            refresh.table, moved, is_shared=not described["isAlone"], path=path
+                        )
+                found += self._known[place]
+            except LakehouseError as error:
+                found.append(named | {"fault": log_text(str(error))})
+        return found
 
 
 def _refresh_that_read(consumer: Snapshot, source: Snapshot) -> _Refresh | None:

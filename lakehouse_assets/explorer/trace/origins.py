@@ -1,6 +1,7 @@
 """The landed files behind a version: which deliveries its refresh took, and their rows of a key."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 
 import polars as pl
@@ -14,6 +15,7 @@ from lakehouse_assets.delta.state.consumers import find_consumer
 from lakehouse_assets.errors import HistoryError
 from lakehouse_assets.explorer.table.erased import check_not_erased
 from lakehouse_assets.explorer.text import log_text
+from lakehouse_assets.explorer.trace.feed import Feed
 from lakehouse_assets.explorer.trace.images import MOST_LISTED, Image, images
 from lakehouse_assets.explorer.trace.keys import with_keys
 from lakehouse_assets.explorer.trace.states import state_at
@@ -33,11 +35,13 @@ class _Taken:
     after: Deliveries
 
 
-def origins(table: Snapshot, keys: pl.DataFrame, added: pl.DataFrame | None) -> Json:
-    """`added` has the key's new rows, unless they are gone."""
+def origins(table: Snapshot, keys: pl.DataFrame) -> Json:
     commit = table.commit
     if commit is None or commit.operation != "REFRESH":
         return {"isRefresh": False}
+    added = None
+    with suppress(HistoryError):
+        added = Feed.of(table, table.version - 1).net(keys).added
     taken = _taken(table.log, table.version - 1, table.version)
     distinct = {(it.bronze.name, it.before, it.after): it for it in taken}.values()
     sources = [_describe(it, keys, added) for it in distinct if it.before != it.after]
