@@ -46,27 +46,16 @@ def is_equality(condition: Value) -> bool:
     return bool(one and other) and not one & other and not unseen_in(condition)
 
 
-def is_movable(condition: Value) -> bool:
-    """Whether it may go below an operator that keeps every row.
-
-    A join's key must reach the join even if it can fail, as in Spark, or every pair would be made.
-    """
-    return is_safe(condition) or is_equality(condition)
-
-
 def factored(conditions: Iterable[Value]) -> list[Value]:
     """The conjuncts, with what all branches of an OR have in common as conjuncts of their own."""
     found: list[Value] = []
     for condition in (part for each in conditions for part in conjuncts(each)):
         branches = [conjuncts(each) for each in condition.args] if condition.op == "or" else [[]]
         common = [it for it in branches[0] if all(it in other for other in branches[1:])]
-        if common := [each for each in common if is_movable(each)]:
+        if common := [each for each in common if is_safe(each) or is_equality(each)]:
             rests = [[part for part in branch if part not in common] for branch in branches]
-            found += (
-                [*common, operation("or", [operation("and", each) for each in rests])]
-                if all(rests)
-                else common
-            )
+            rest = [operation("or", [operation("and", it) for it in rests])] if all(rests) else []
+            found += [*rest, *common]
         else:
             found.append(condition)
     return found

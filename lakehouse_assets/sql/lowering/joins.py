@@ -21,9 +21,9 @@ def joined(node: Join, left: Rows, right: Rows, new_name: NewName) -> Rows:
         rows = _on_keys(node.kind, left, right, keys, new_name)
         return rows.where(rest) if keys else _crossed(rows, rest, new_name)
     # A condition on one side comes first, since it may guard a key.
-    own = [
-        [it for it in rest if reads_only(it, side.schema) and is_safe(it)] for side in node.inputs
-    ]
+    can_fail = not all(is_safe(part) for key in keys for part in (key.left, key.right))
+    early = [each for each in rest if can_fail or is_safe(each)]
+    own = [[each for each in early if reads_only(each, side.schema)] for side in node.inputs]
     pairs = _on_keys("inner", left.where(own[0]), right.where(own[1]), keys, new_name)
     rest = [each for each in rest if each not in own[0] + own[1]]
     pairs = pairs.where(rest) if keys else _crossed(pairs, rest, new_name)

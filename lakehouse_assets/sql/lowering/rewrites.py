@@ -3,13 +3,13 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from lakehouse_assets.expressions.lowering.in_engine import unseen_in
 from lakehouse_assets.expressions.lowering.scalars import is_safe
 from lakehouse_assets.expressions.typing.values import Value, columns_of, operation, substituted
 from lakehouse_assets.sql.lowering.conditions import (
     factored,
     implied,
     is_equality,
-    is_movable,
     reads_only,
     rejects_nulls,
 )
@@ -48,7 +48,7 @@ _MOST_GROWTH = 1000
 class Rewriter:
     """Its result has no subquery, lateral join, right join or grouping set.
 
-    Only a condition that cannot fail moves below an operator that removes rows.
+    A condition that can fail stays where it is, unless a join below needs it as its key.
     """
 
     def __init__(self, new_name: NewName) -> None:
@@ -69,10 +69,10 @@ class Rewriter:
             case Aggregate() if node.sets is not None:
                 return self.rewritten(expanded(node, self._new_name), above)
             case Unary():
-                moved = [_below(node, each) for each in above]
-                rows = self.rewritten(node.input, factored(filter(None, moved)))
-                stay = [each for each, it in zip(above, moved, strict=True) if it is None]
-                return filtered(replace(node, input=rows), stay)
+                moved, stay = _parted(above, [_below(node, each) for each in above], node.input)
+                return filtered(
+                    replace(node, input=self.rewritten(node.input, factored(moved))), stay
+                )
             case Reuse():
                 if node.plan not in self._reused:
                     self._reused[node.plan] = self.rewritten(node.plan)
@@ -108,9 +108,7 @@ class Rewriter:
         right: list[Value] = []
         on = factored(node.conditions)
         if node.kind != "full":
-            left, above = _split(
-                above, lambda it: reads_only(it, node.left.schema) and is_movable(it)
-            )
+            left, above = _entering(above, node.left)
             right, on = _split(on, lambda it: reads_only(it, node.right.schema) and is_safe(it))
         sides = self.rewritten(node.left, left), self.rewritten(node.right, right)
         return filtered(Join(node.kind, *sides, on), above)
@@ -118,7 +116,7 @@ class Rewriter:
     def _inner(self, tables: Sequence[Node], conditions: Conditions) -> Node:
         rewritten = []
         for table in tables:
-            own, conditions = _split(conditions, lambda it: _may_enter(it, table))  # noqa: B023
+            own, conditions = _entering(conditions, table)
             own += filter(None, (implied(each, table.schema) for each in conditions))
             rewritten.append(self.rewritten(table, own))
         return joined(rewritten, conditions)
@@ -128,7 +126,7 @@ class Rewriter:
             return self._join(replace(node, is_lateral=False), above)
         if node.kind == "inner" and (steps := _continued(node.left, node.right)):
             return self.rewritten(steps, [*node.conditions, *above])
-        own, above = _split(above, lambda it: reads_only(it, node.left.schema) and is_movable(it))
+        own, above = _entering(above, node.left)
         rows = self._finished(node.left, own)
         correlation = Correlation(rows, node.right, self._new_name)
         right = correlation.bound(node.right)
@@ -147,7 +145,10 @@ class Rewriter:
                 return self.rewritten(
                     _grafted(node.input, table, replace(node, input=table)), above
                 )
-        own, above = _split(above, lambda it: it not in tests and is_movable(it))
+        # What is written before the subquery may guard it.
+        first = above.index(tests[0]) if tests else 0
+        own, later = _entering(above[first:], node.input)
+        own, above = [*above[:first], *own], later
         unnesting = Unnesting(self._finished(node.input, own), self._new_name)
         for test, truth in ((column, True), (operation("not", [column]), False)):
             if test in above:
@@ -163,13 +164,13 @@ class Rewriter:
 
 
 def _below(node: Unary, condition: Value) -> Value | None:
-    """The condition as one on the operator's input, if it may be applied there."""
+    """The condition as one on the operator's input, if it would remove the same rows there."""
     match node:
         case Extend():
             moved = substituted(condition, node.columns)
             # Through a chain of CASEs it would grow exponentially.
             is_small = len(moved.sql) - len(condition.sql) < _MOST_GROWTH
-            return moved if is_small and is_movable(moved) else None
+            return moved if is_small else None
         case Aggregate() if reads_only(condition, node.keys):
             moved = substituted(condition, node.keys)
             return moved if is_safe(moved) else None
@@ -178,7 +179,7 @@ def _below(node: Unary, condition: Value) -> Value | None:
             is_whole = all(reads_only(condition, keys) for keys in partitions)
             return condition if is_whole and is_safe(condition) else None
         case Explode() if reads_only(condition, node.input.schema):
-            return condition if is_movable(condition) else None
+            return condition
         case Sort() if not node.drops_rows:
             return condition
     return None
@@ -194,11 +195,26 @@ def _continued(rows: Node, lateral: Node) -> Node | None:
     return None
 
 
-def _may_enter(condition: Value, table: Node) -> bool:
-    if not reads_only(condition, table.schema):
-        return False
-    has_join = any(isinstance(each, Join) for each in each_node(table))
-    return is_safe(condition) or (has_join and is_equality(condition))
+def _entering(conditions: Conditions, table: Node) -> tuple[list[Value], list[Value]]:
+    """The conditions that go into one input of an operator, and the others."""
+    own = [each if reads_only(each, table.schema) else None for each in conditions]
+    return _parted(conditions, own, table)
+
+
+def _parted(
+    conditions: Conditions, restated: Sequence[Value | None], below: Node
+) -> tuple[list[Value], list[Value]]:
+    """Those that move down, as they are restated for that, and those that stay.
+
+    A key must reach its join even if it can fail, as in Spark, or every pair would be made. The
+    conditions before it go with it, since they may guard it.
+    """
+    risky = {place: it for place, it in enumerate(restated) if it and not is_safe(it)}
+    keys = [place for place, each in risky.items() if is_equality(each)]
+    last = keys[-1] if keys and any(map(is_inner, each_node(below))) else -1
+    held = {place for place, each in risky.items() if place > last or unseen_in(each)}
+    moved = {place: it for place, it in enumerate(restated) if it and place not in held}
+    return list(moved.values()), [it for place, it in enumerate(conditions) if place not in moved]
 
 
 def _owner(node: Node, columns: Sequence[str]) -> Node:

@@ -96,7 +96,13 @@ def test_columns_of_types_that_sql_lacks_get_the_nearest_that_holds_them():
             ),
             [(9,)],
         ),
-        # Only the outer rows that pass can make these fail.
+        # Only the rows that pass the earlier conditions can make these fail.
+        ("SELECT id FROM t WHERE k + 1 > 1 AND id / k IN (SELECT id FROM t)", [(1,), (2,)]),
+        ("SELECT id FROM (SELECT *, 1 FROM t) WHERE k + 1 > 1 AND 2 / k = id", [(2,)]),
+        (
+            "SELECT id FROM (SELECT a.k, b.id, 1 FROM t a, t b) WHERE k + 1 > 1 AND 2 / k = id",
+            [(2,), (2,)],
+        ),
         ("SELECT (SELECT id FROM t b WHERE b.k = a.k) FROM t a WHERE k = 0", [(4,)]),
         ("SELECT (SELECT sum(id / k) FROM t b WHERE b.k = a.k) FROM t a WHERE id = 1", [(3.0,)]),
         ("SELECT a.id FROM t a JOIN t b ON a.id / a.k = b.id WHERE a.k <> 0", [(1,), (2,)]),
