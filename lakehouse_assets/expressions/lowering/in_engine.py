@@ -128,7 +128,9 @@ def for_each_row(
         value, list(inputs), attempt=b"" if attempt is None else attempt.meta.serialize()
     )
     call = replace(call, meaning=f"{call.meaning} AS {name}") if call.unseen else call
-    return pl.map_batches(list(inputs.values()), call, call.dtype, is_elementwise=True)
+    # Polars calls an elementwise function once for a column that has one value throughout.
+    is_elementwise = not draws_random(value)
+    return pl.map_batches(list(inputs.values()), call, call.dtype, is_elementwise=is_elementwise)
 
 
 def for_each_group(value: Value) -> pl.Expr:

@@ -49,6 +49,9 @@ def known(value: Value) -> Any:
     """A constant's value, as it is stored if it is a time. None for a null, and for no constant."""
     if value.literal is not None:
         return value.literal
+    if value.op == "cast" and value.dtype.is_integer() and type(value.args[0].literal) is int:
+        # A list of thousands must not cost a query each.
+        return pl.Series([value.args[0].literal]).cast(value.dtype, strict=False).item()
     if in_engine.inputs_of(value) or in_engine.unseen_in(value) or value.dtype.is_nested():
         return None
     found = _folded(value)

@@ -9,9 +9,11 @@ from lakehouse_assets.expressions.lowering.checked import attempt
 from lakehouse_assets.expressions.lowering.in_engine import for_each_row
 from lakehouse_assets.expressions.lowering.native import native
 from lakehouse_assets.expressions.typing.failures import is_total
+from lakehouse_assets.expressions.typing.types import BOOLEAN
 from lakehouse_assets.expressions.typing.values import Value, conjuncts, operation
 
 _HOLDS = "lh_holds"
+_TRUE = Value("true", BOOLEAN, True)
 
 
 def is_safe(value: Value) -> bool:
@@ -37,7 +39,7 @@ def filtered(frame: pl.LazyFrame, condition: Value) -> pl.LazyFrame:
     rest = sorted((each for each, found in parts if found is None), key=lambda it: not is_safe(it))
     if not rest:
         return frame
-    guarded = rest.pop()
+    guarded = _TRUE  # In WHEN as in WHERE, DuckDB stops at the part of an OR that decides.
     for guard in reversed(rest):
         guarded = case([guard], [guarded])
     # Polars merges a filter with those before it, and moves it below joins. A column stays put.

@@ -120,6 +120,9 @@ def test_the_clock_and_random_values_are_never_kept_up(lake, dialect, value, rea
 def test_each_row_and_each_call_draws_its_own_random_value():
     rows = lh.query("SELECT rand() AS a, rand() AS b FROM t", t=ROWS).collect()
     assert pl.concat(rows.get_columns()).n_unique() == 2 * len(ROWS)
+    constant = ROWS.lazy().select(pl.lit(1).alias("one"), "id")
+    rows = lh.query("SELECT one + rand() AS a, sum(one) OVER () AS b FROM t", t=constant).collect()
+    assert rows["a"].n_unique() == rows["b"][0] == len(ROWS)
 
 
 def test_columns_of_types_that_no_table_has_are_read_as_sql_types():
