@@ -127,6 +127,20 @@ def test_in_time_a_log_that_stays_open_gives_its_lines_and_a_stuck_file_lets_oth
     assert caplog.text.count("waiting for raw/1.csv") == 1
 
 
+def test_files_that_land_on_each_others_heels_are_ordered_by_name(
+    lake, tmp_path, watch, looks, monkeypatch
+):
+    for limit in ("_TOGETHER_SECONDS", "_PATIENCE_SECONDS"):
+        monkeypatch.setattr(f"lakehouse_assets.refresh.bronze.files.settling.{limit}", 600)
+    land(tmp_path, "raw/2.csv", "id\n2\n")
+    with land(tmp_path, "raw/3.csv", "id\n3\n").open("a"):
+        watched = watch(RAW)
+        watched.until(lambda: len(looks) > 3)
+        land(tmp_path, "raw/1.csv", "id\n1\n")
+    watched.reports("bronze.raw", 1)
+    assert lake.table(RAW).scan().sort("_delivery").collect()["id"].to_list() == ["1", "2", "3"]
+
+
 def test_a_row_waits_for_the_lookup_that_landed_before_it(lake, tmp_path, watch, monkeypatch):
     monkeypatch.setattr("lakehouse_assets.refresh.bronze.files.settling._PATIENCE_SECONDS", 600)
     joined = lh.silver(two_branches.raw_sales, two_branches.shops, name="j", write=lh.Append())(

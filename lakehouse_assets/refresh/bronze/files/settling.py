@@ -24,6 +24,8 @@ _CLOSED_SECONDS, _UNKNOWN_SECONDS, _CUT_SECONDS = 0.1, 1.0, 5.0
 """How long a file must stay the same: once closed, if that is unknown, and if it looks cut."""
 _PATIENCE_SECONDS = 10.0
 """After this, a log gives its whole lines, and later files pass one that is still written."""
+_TOGETHER_SECONDS = 3.0
+"""How long whole files wait for others that are landing, since a batch is ordered by name."""
 _OLD_SECONDS = 60
 _LINE_FORMATS = ("csv", "tsv", "psv", "tab", "txt", "dms", "jsonl", "ndjson", "log", "debezium")
 _NETWORK_DISKS = ("nfs", "cifs", "smb")
@@ -87,7 +89,8 @@ class Settling:
             elif not keeps_order:
                 ready.append(arrival)
         self._seen[table], self.waits[table] = seen, waits
-        return ready
+        waited = now - min((it.first for it in seen.values()), default=now)
+        return [] if keeps_order and self._is_strict and waited < _TOGETHER_SECONDS else ready
 
     def _has_settled(self, source: FileOptions, arrival: Arrival, quiet: float, wait: Wait) -> bool:
         file = arrival.file
@@ -97,10 +100,11 @@ class Settling:
         if not self._is_strict:
             return not is_open or wait.is_overdue
         _, modified, changed = map(int, file.stamp.split(":"))
-        # A rename, or a copy that keeps times, comes after the last write.
-        is_finished = changed > modified or time() - modified / 1e9 > _OLD_SECONDS
-        if is_finished and not is_open:
+        if not is_open and time() - max(modified, changed) / 1e9 > _OLD_SECONDS:
             return True
+        # A rename, or a copy that keeps times, comes after the last write.
+        if not is_open and changed > modified:
+            return quiet >= _CLOSED_SECONDS
         is_packed = PurePosixPath(file.name.lower()).suffix in ENDINGS
         has_lines = not is_packed and (source.format or ending_of(file.name)[1:]) in _LINE_FORMATS
         try:
