@@ -54,6 +54,9 @@ def dbt_models(manifest: str | os.PathLike[str], *datasets: Declared) -> Models:
         raise DeclarationError(f"{path} has no model to build.")
     seeds = [project.seed(it) for it in own if it.resource_type == "seed"]
     models = [project.model(it) for it in own if it.resource_type != "seed"]
+    # Some adapters leave the database out of the names that they write.
+    counts = Counter(it.table for it in first.values())
+    relations |= {it.table: table for table, it in first.items() if counts[it.table] == 1}
     return connect(models, given, relations, seeds)
 
 
@@ -137,10 +140,19 @@ class _Project:
         origin = f"{file}, as compiled" + (
             f" to {node.compiled_path}" if node.compiled_path else ""
         )
-        query = Query(re.sub("\r\n?", "\n", node.compiled_code), self.dialect, origin)
+        query = Query(self._text(node), self.dialect, origin)
         if node.config.materialized == "incremental":
             self._check_whole(node, query)
         return Model(self._view(node), query, node.description or None)
+
+    def _text(self, node: Node) -> str:
+        """Its SQL, with a source's name where dbt-duckdb has written its `external_location`."""
+        text = node.compiled_code or ""
+        for source in self.manifest.sources_of([node]):
+            if re.search(r"^'|\)$", written := source.relation_name or ""):
+                name = ".".join(f'"{it}"' for it in source.relation.split("."))
+                text = re.sub(rf"(?i)(\b(?:from|join)\s+){re.escape(written)}", rf"\1{name}", text)
+        return re.sub("\r\n?", "\n", text)
 
     def _check_whole(self, node: Node, query: Query) -> None:
         """Refuse the text of an incremental run, which gives only the rows that were new then."""

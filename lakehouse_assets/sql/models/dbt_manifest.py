@@ -41,6 +41,7 @@ class Node(Struct):
     database: str | None = None
     alias: str | None = None
     identifier: str | None = None
+    relation_name: str | None = None
     source_name: str | None = None
     package_name: str = ""
     original_file_path: str = ""

@@ -42,7 +42,8 @@ def seed_function(
             [_typed(it, declared.get(it.name.strip().lower()), dialect, path) for it in rows]
         )
 
-    seed.__doc__ = description
+    # A digest follows the code of the function's own package, which ours is not.
+    seed.__doc__, seed.__module__ = description, ""
     return seed
 
 

@@ -112,3 +112,17 @@ def test_a_seed_holds_what_its_file_has_now(lake, manifest, tmp_path):
     seed.write_text("id;zip;name\n2;010;\n3;300;c\n")
     report = lake.refresh(models, strategy="incremental")["main.zips"]
     assert (report.mode, rows_of(lake, "main.zips")) == ("incremental", [("010",), ("300",)])
+
+
+@pytest.mark.slow
+def test_the_sensors_build_a_seed_and_follow_its_file(lake, manifest, tmp_path):
+    from tests.assets.deployment import deploy
+
+    (seed := tmp_path / "seeds/codes.csv").parent.mkdir()
+    seed.write_text("id\n1\n")
+    total = node("total", "select sum(id) as n from db.main.codes")
+    deployment = deploy(tmp_path, lh.dbt_models(manifest(node("codes", kind="seed"), total)))
+    deployment.settle()
+    seed.write_text("id\n1\n2\n")
+    assert set().union(*deployment.settle()) == {"main.codes", "main.total"}
+    assert rows_of(lake, "main.total") == [(3,)]

@@ -33,10 +33,10 @@ def execute(*statements):
     with duckdb.connect("warehouse.duckdb") as warehouse:
         warehouse.execute(";".join(statements))
 
-execute("CREATE SCHEMA IF NOT EXISTS raw", *(
-    f"CREATE OR REPLACE TABLE raw.{it} AS FROM '../landing/{it}*.csv'"
-    for it in ("raw_orders", "raw_payments")
-))
+execute(
+    "CREATE SCHEMA IF NOT EXISTS raw",
+    "CREATE OR REPLACE TABLE raw.raw_orders AS FROM '../landing/raw_orders*.csv'",
+)
 command, *tables = sys.argv[1:]
 assert dbtRunner().invoke([*command.split(), "--no-version-check"]).success
 execute(*(

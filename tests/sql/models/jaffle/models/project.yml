@@ -6,6 +6,9 @@ sources:
         identifier: raw_orders
       - name: payments
         identifier: raw_payments
+        config:
+          meta:
+            external_location: ../landing/raw_payments*.csv
       - name: unused
 
 models:
