@@ -107,6 +107,12 @@ FUNCTIONS = {
         "QUALIFY row_number() OVER (PARTITION BY who ORDER BY at DESC) <= 3"
     ),
     "SQL with and union": sql("WITH s AS (SELECT v FROM u) SELECT v FROM s UNION SELECT w FROM t"),
+    "rows above an average": lambda t: (
+        t.join(t.select(col("v").mean()), how="cross")
+        .filter(col("v") * col("w") > col("v_right"))
+        .filter(col("v_right") < col("v") + 1)
+        .select("who", "v")
+    ),
     "left join with a residual": lambda t: t.join_where(
         t, col("who") == col("who_right"), col("v") < col("w_right"), how="left"
     ),

@@ -160,6 +160,8 @@ class Join(Node):
     unique_sides: tuple[int, ...] = ()
     breaks_ties: bool = False
     apply: Callable[[pl.LazyFrame, pl.LazyFrame], pl.LazyFrame]
+    filtered: "tuple[Join, pl.Expr] | None" = None
+    """For a cross join that is fused with a filter: the join alone, and the filter's condition."""
 
     @property
     def linear_sides(self) -> tuple[int, ...]:

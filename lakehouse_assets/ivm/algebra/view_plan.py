@@ -89,6 +89,11 @@ class ViewPlan:
         keyed = [node for node in self.nodes if isinstance(node, Keyed) and node is not standing_in]
         return {node: str(number) for number, node in enumerate(keyed)}
 
+    def only_tests(self, join: Join) -> bool:
+        """Whether the join filters its left side by the one row on its right, as by an average."""
+        shown = {side for name in self.needed[join] for side, _ in join.lineage[name]}
+        return join.filtered is not None and join.inputs[1].is_one_row and 1 not in shown
+
     @property
     def state_layout(self) -> list[object]:
         return [(node.label, list(node.keys), self.needed[node]) for node in self.stateful]

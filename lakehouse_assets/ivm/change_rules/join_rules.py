@@ -4,10 +4,12 @@ import polars as pl
 
 from lakehouse_assets.ivm.algebra.evaluation import run
 from lakehouse_assets.ivm.algebra.multisets import Change, collect_small, consolidate, having_keys
-from lakehouse_assets.ivm.algebra.nodes import Join, Key, push_keys
+from lakehouse_assets.ivm.algebra.nodes import Join, Key, conformed, push_keys
 from lakehouse_assets.ivm.arrangements.choice import arrange, lacking, matches_of
 from lakehouse_assets.ivm.change_rules.flow import Flow
 from lakehouse_assets.ivm.errors import Unprovable
+
+_PASSES = "__lh_passes"
 
 
 def change(flow: Flow, node: Join) -> Change:
@@ -59,7 +61,10 @@ def _linear(flow: Flow, node: Join) -> tuple[list[pl.LazyFrame], list[pl.LazyFra
         removed.append(_joined(flow, node, side, change_a.removed, matches))
     if not change_b.is_empty:
         keys = partners(node, 1 - side, change_b.both)
-        old_a = _undone(flow.rows(a, keys).collect(), change_a, keys)
+        if flow.plan.only_tests(node) and change_b.added.height == change_b.removed.height == 1:
+            old_a = _crossing(flow, node)
+        else:
+            old_a = _undone(flow.rows(a, keys).collect(), change_a, keys)
         after, before = change_b.added, change_b.removed
         if (counts := matches_of(flow.plan, node)) and counts.name in store:
             after, before = counts.update(store, change_b)
@@ -72,6 +77,23 @@ def _linear(flow: Flow, node: Join) -> tuple[list[pl.LazyFrame], list[pl.LazyFra
         added.append(_joined(flow, node, side, old_a, after))
         removed.append(_joined(flow, node, side, old_a, before))
     return added, removed
+
+
+def _crossing(flow: Flow, node: Join) -> pl.DataFrame:
+    """The old left rows that pass with only one of the old and the new row on the right."""
+    assert node.filtered is not None
+    (join, condition), (left, right) = node.filtered, node.inputs
+    passes, moved, bound = condition.fill_null(False), flow.change(left), flow.change(right)
+    new, old = (conformed(it.lazy(), right.schema) for it in (bound.added, bound.removed))
+
+    def crossing(rows: pl.LazyFrame) -> pl.DataFrame:
+        marked = join.apply(conformed(rows, left.schema), new)
+        marked = marked.select(*left.schema, passes.alias(_PASSES))
+        found = join.apply(marked, old).filter(passes != pl.col(_PASSES))
+        return found.select(flow.plan.needed[left]).collect()
+
+    change = Change(crossing(moved.added.lazy()), crossing(moved.removed.lazy()))
+    return _undone(crossing(flow.rows(left, None)), change, None)
 
 
 def _full(flow: Flow, node: Join) -> tuple[list[pl.LazyFrame], list[pl.LazyFrame]]:

@@ -93,6 +93,8 @@ class Propagation:
         needed = self.plan.needed[node]
         if keys is not None and keys.is_empty():
             return self.no_change(node).added.lazy()
+        if keys is None and node in self._wholes:
+            return self._wholes[node].lazy()
         match node:
             case Source():
                 return self.tables.rows(node.number, needed, keys)
@@ -110,6 +112,9 @@ class Propagation:
                 rows = run(self.plan, node, [self.rows(node.inputs[0], pushed)])
                 if keys is not None and pushed is not None and pushed.width == keys.width:
                     return rows  # Its input has matched all of the keys.
+        if keys is None and self._is_few(node):  # Each of a chain of scalar subqueries asks again.
+            self._wholes[node] = rows.collect()
+            return self._wholes[node].lazy()
         return rows if keys is None else having_keys(rows, keys)
 
     def whole(self, node: Node) -> pl.DataFrame | None:
@@ -122,6 +127,16 @@ class Propagation:
                 return None
             (self._wholes[node],) = collect_small(self.rows(node, None))
         return self._wholes[node]
+
+    def _is_few(self, node: Node) -> bool:
+        """Whether it is a one-row aggregate, or a tiny input that is joined to such."""
+        if isinstance(node, Join) and node.how == "cross" and node.inputs[1].is_one_row:
+            node = node.inputs[0]
+            while isinstance(node, RowWise) and node.label not in ("explode", "unpivot"):
+                node = node.inputs[0]
+            is_tiny = isinstance(node, Source) and self.tables.is_tiny(node.number)
+            return is_tiny or self._is_few(node)
+        return isinstance(node, Keyed) and node.is_aggregate
 
     def _change(self, node: Node) -> Change:
         if isinstance(node, Source):

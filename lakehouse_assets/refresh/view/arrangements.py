@@ -45,7 +45,7 @@ class StoredArrangements(Arrangements):
         super().__init__()
         self._log, self._plan, self._inputs, self._may_build = log, plan, inputs, may_build
         self.parts = dict(parts)
-        self._state_rows = {node: sum(it.rows for it in own) for node, own in operators.items()}
+        self.state_rows = {node: sum(it.rows for it in own) for node, own in operators.items()}
 
     def __contains__(self, name: str) -> bool:
         return name in self.parts or name in self.added
@@ -106,8 +106,8 @@ class StoredArrangements(Arrangements):
         """The size of the largest table or state that has to be read for the node's rows."""
         if isinstance(node, Source):
             return self._inputs[node.number].rows
-        if isinstance(node, Keyed) and node in self._state_rows:
-            return self._state_rows[node]
+        if isinstance(node, Keyed) and node in self.state_rows:
+            return self.state_rows[node]
         return max(map(self._rows, node.inputs), default=0)
 
     def _is_found_by(self, node: Node, columns: set[str]) -> bool:

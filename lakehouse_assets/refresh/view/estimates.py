@@ -23,12 +23,13 @@ def estimate(
     changed: Mapping[int, int],
     stored: int,
     arranged: Mapping[Keyed, int | None],
+    states: Mapping[Keyed, int],
     turns: Mapping[Node, Turn],
 ) -> dict[str, float]:
     """`rows` and `changed` are by input; `stored` is the size of the view.
 
     `arranged` has the operators that need not search their inputs, with the rows that they keep.
-    `turns` has the steps for which the day has turned.
+    `states` has the rows of operator state, and `turns` the steps for which the day has turned.
     """
     size: dict[Node, float] = {}
     share: dict[Node, float] = {}  # Change rows for each row: 2 if every row is updated.
@@ -46,6 +47,15 @@ def estimate(
         if node in turns and turns[node].differs is None:
             share[node] = 2
             incremental += size[node] * width * (_READ + 2 * _CONSOLIDATE)
+        if isinstance(node, Join) and not node.keys[0]:
+            # Whatever a one-row aggregate becomes, it meets every row of the other side again.
+            for one, other in (node.inputs, node.inputs[::-1]):
+                if one.is_one_row and share[one] and not other.is_one_row:
+                    size[node] = size[other]
+                    incremental += _reading(plan, other, size)
+                    if not plan.only_tests(node):
+                        share[node] = 2
+                        incremental += size[node] * width * 2 * _CONSOLIDATE
         if isinstance(node, Join | Keyed):
             values = sum(size[child] * len(plan.needed[child]) for child in node.inputs)
             rebuild += values * _OPERATE
@@ -63,9 +73,23 @@ def estimate(
                 values * (_READ + _OPERATE) * min(1, share[node] * size[node] / max(stored, 1))
             )
         if isinstance(node, Keyed) and "group_by" in node.label:
-            groups = min(size[node], max(stored, 1))
-            share[node], size[node] = min(2, share[node] * size[node] / groups), groups
+            groups = min(size[node], max(states.get(node, stored), 1))
+            # A distinct row changes only when its last copy goes or its first comes.
+            is_distinct = node in plan.totals and not plan.totals[node].measures
+            spread = 1 if is_distinct else size[node] / groups
+            share[node], size[node] = min(2, share[node] * spread), groups
+        elif isinstance(node, Keyed) and node.is_aggregate:
+            size[node] = 1
     values, touched = stored * len(plan.root.schema), min(share[plan.root], 2)
     rebuild += values * (_WRITE + 2 * _COMPARE + touched * _WRITE)
     incremental += values * touched * (_FIND_AND_MARK + 1.5 * _WRITE)
     return {"incremental": round(incremental), "rebuild": round(rebuild)}
+
+
+def _reading(plan: ViewPlan, node: Node, size: Mapping[Node, float]) -> float:
+    """The cost of all of a node's rows, from the inputs and the operator state below it."""
+    own = size[node] * len(plan.needed[node])
+    if isinstance(node, Source | Keyed):
+        return own * _READ
+    below = sum(_reading(plan, child, size) for child in node.inputs)
+    return below + own * _OPERATE * isinstance(node, Join)

@@ -139,8 +139,16 @@ class ViewStep(Hooks):
         if self.plan and table and not invalid and (any(changed.values()) or days.turn):
             obstacle = obstacle or days.obstacle(query.fingerprint, self._read)
             sizes = {number: self.inputs[number].rows for number in changed}
-            arranged = self._arrangements(self._operators, self._arranged).sizes()
-            estimates = estimate(self.plan, sizes, changed, table.rows or 0, arranged, days.turns)
+            kept = self._arrangements(self._operators, self._arranged)
+            estimates = estimate(
+                self.plan,
+                sizes,
+                changed,
+                table.rows or 0,
+                kept.sizes(),
+                kept.state_rows,
+                days.turns,
+            )
             is_readable = not any(it.lost for it in movements.values())
             is_too_large = is_readable and backlog.is_sooner_streamed(self.plan, self.inputs)
         return decide_view(

@@ -119,8 +119,10 @@ def read_join(body: Raw, left: Node, right: Node) -> Join:
 
 def with_filter(join: Join, condition: pl.Expr, columns: set[str]) -> Join:
     """Fuse a cross join with its filter, so that Polars never builds the product."""
+    alone, earlier = join.filtered or (join, None)
     return replace(
         join,
+        filtered=(alone, condition if earlier is None else earlier & condition),
         uses=join.uses.union(*(join.lineage[name] for name in columns)),
         apply=lambda a, b: join.apply(a, b).filter(condition),
     )
