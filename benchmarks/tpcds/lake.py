@@ -4,6 +4,7 @@ import subprocess
 from pathlib import Path
 
 import polars as pl
+import polars.selectors as cs
 
 from benchmarks.tpcds.queries import PARTS
 
@@ -35,3 +36,17 @@ def generate(folder, scale):
 def create(lake, tables):
     for name, rows in tables.items():
         lake.create(f"tpcds.{name}", rows, properties=_PROPERTIES)
+
+
+def change_facts(lake, share, seed=0):
+    """Change `share` of each fact table's rows, all over it. Whole orders come, change and go."""
+    for name, key in FACTS.items():
+        table, is_stock = lake.table(f"tpcds.{name}"), name == "inventory"
+        order = pl.col(key).cast(pl.Int64)
+        lot = (order * 10**6 + pl.col("inv_item_sk") if is_stock else order).hash(seed)
+        lot %= round(3 / share)
+        amounts = table.scan().select(cs.decimal() | cs.contains("quantity")).collect_schema()
+        later = pl.col(key) + (1 if is_stock else (seed + 1) * 10**7)
+        table.append(table.scan().filter(lot == 0).with_columns(later))
+        table.update(lot == 1, set={it: (pl.col(it) + 1).cast(to) for it, to in amounts.items()})
+        table.delete(lot == 2)

@@ -1,88 +1,88 @@
-"""Each TPC-H view's incremental refresh beside its rebuild: time, and bytes read."""
+"""Each TPC-H view's refresh beside its rebuild, and beside the same query in SQL."""
 
 import argparse
-import os
+import statistics
 import tempfile
-from contextlib import contextmanager
 from pathlib import Path
-from unittest.mock import patch
 
 import lakehouse_assets as lh
-from benchmarks import harness
+from benchmarks import harness, reads
 from benchmarks.tpch import lake as tpch
-from lakehouse_assets.delta.index.pages import PagedColumn
-from lakehouse_assets.ivm.polars_plan.format.codec import PLACEHOLDER
+
+BOTH = [view for pair in zip(tpch.VIEWS, tpch.SQL_VIEWS, strict=True) for view in pair]
 
 
 def build(folder, scale, share):
     lake = lh.Lakehouse(folder)
     tpch.create(lake, scale)
-    lake.refresh(tpch.VIEWS)
+    lake.refresh(BOTH)
     tpch.change_orders(lake, share)
 
 
-def refresh_each(folder, strategy):
-    # When it is made to read this way, Polars wants even a placeholder's file to exist.
-    os.chdir(folder)
-    for number in range(len(tpch.TABLES)):
-        Path(f"{PLACEHOLDER}{number}").mkdir()
-        Path(f"{PLACEHOLDER}{number}/none.parquet").write_text("none")
-    lake, results = lh.Lakehouse(folder), []
-    for view in tpch.VIEWS:
-        with _counting_pages() as mapped:
-            before = _bytes_read()
-            report = lake.refresh(view, strategy=strategy)[view.name]
-            results.append((report, _bytes_read() - before + sum(mapped)))
-    lake.verify(tpch.VIEWS)
-    return results
+def count_bytes(folder, strategy):
+    reads.with_placeholders(folder)
+    lake = lh.Lakehouse(folder)
+    return [reads.counted(lake.refresh, view, strategy=strategy)[1] for view in tpch.VIEWS]
 
 
-@contextmanager
-def _counting_pages():
-    """A lookup takes its pages from a mapped file, which the kernel does not count as reading."""
-    sizes, spliced = [], PagedColumn._spliced
-
-    def counted(column, chosen):
-        sizes.append(len(content := spliced(column, chosen)))
-        return content
-
-    with patch.object(PagedColumn, "_spliced", counted):
-        yield sizes
+def rebuild_each(folder):
+    lake = lh.Lakehouse(folder)
+    lake.plan(tpch.VIEWS)
+    return [lake.refresh(view, strategy="rebuild")[view.name].seconds for view in tpch.VIEWS]
 
 
-def _bytes_read():
-    return int(Path("/proc/self/io").read_text().split()[1])
+def refresh_each(folder, share, rounds):
+    """Each view's median seconds, in a process that has planned it. None if it is skipped."""
+    lake, reports = lh.Lakehouse(folder), {view.name: [] for view in BOTH}
+    lake.plan(BOTH)
+    for seed in range(rounds):
+        if seed:
+            tpch.change_orders(lake, share, seed)
+        for view in BOTH:
+            reports[view.name].append(report := lake.refresh(view)[view.name])
+            assert report.mode in ("incremental", "skip"), report.reason
+    lake.verify(BOTH)
+    return [
+        statistics.median(it.seconds for it in own) if own[0].mode != "skip" else None
+        for own in reports.values()
+    ]
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--scale", type=float, default=1)
     parser.add_argument("--share", type=float, default=0.001)
-    options = parser.parse_args()
+    parser.add_argument("--rounds", type=int, default=3)
+    options, run = parser.parse_args(), harness.in_fresh_process
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch, "lake")
-        harness.in_fresh_process(build, folder, options.scale, options.share)
-        # Polars then reads files instead of mapping them, so the kernel counts the bytes.
-        os.environ["POLARS_FORCE_ASYNC"] = "1"
-        runs = [
-            harness.in_fresh_process(refresh_each, harness.fresh_copy(folder), strategy)
-            for strategy in ("incremental", "rebuild")
+        run(build, folder, options.scale, options.share)
+        times = run(refresh_each, harness.fresh_copy(folder), options.share, options.rounds)
+        rebuilds = run(rebuild_each, harness.fresh_copy(folder))
+        with reads.unmapped():
+            counts = [run(count_bytes, harness.fresh_copy(folder), it) for it in (None, "rebuild")]
+    measured = zip(tpch.VIEWS, *counts, times[::2], rebuilds, times[1::2], strict=True)
+    lines = [
+        [
+            view.name.removeprefix("gold."),
+            *(f"{count / 1e6:.1f}" for count in (read, reread)),
+            *(
+                f"{it:.2f}"
+                for it in (seconds, rebuild, rebuild / seconds, in_sql, in_sql / seconds)
+            ),
         ]
-    lines = []
-    for view, (report, read), (rebuilt, reread) in zip(tpch.VIEWS, *runs, strict=True):
-        assert report.mode in ("incremental", "skip"), report.reason
-        if report.mode == "incremental":
-            lines.append(
-                [
-                    view.name.removeprefix("gold."),
-                    *(f"{count / 1e6:.1f}" for count in (read, reread)),
-                    *(f"{each.seconds:.2f}" for each in (report, rebuilt)),
-                    f"{rebuilt.seconds / report.seconds:.1f}",
-                ]
-            )
+        for view, read, reread, seconds, rebuild, in_sql in measured
+        if seconds
+    ]
     header = ["Query", "MB read", "Rebuild's MB", "Seconds", "Rebuild's seconds", "Times as fast"]
-    harness.print_table(header, lines)
-    print(f"The least is {min(float(line[-1]) for line in lines)} times as fast. The target is 1.")
+    harness.print_table([*header, "Seconds in SQL", "SQL / Polars"], lines)
+    least, ratios = min(float(line[5]) for line in lines), [float(line[7]) for line in lines]
+    print(f"The least is {least} times as fast as its rebuild. The target is 1.")
+    print(
+        f"SQL takes {statistics.median(ratios):.2f} times as long as Polars at the median, and "
+        f"{max(ratios)} at most. The target is 1.3, which {sum(it <= 1.3 for it in ratios)} of "
+        f"{len(ratios)} meet."
+    )
 
 
 if __name__ == "__main__":

@@ -5,11 +5,13 @@ import shutil
 import subprocess
 import sysconfig
 import tempfile
+from pathlib import Path
 
 import polars as pl
 
 import lakehouse_assets as lh
 from benchmarks.tpch import queries
+from lakehouse_assets.sql.lowering.query import tables_read
 
 TABLES = ("lineitem", "orders", "customer", "part", "partsupp", "supplier", "nation", "region")
 SOURCES = {name: lh.external(f"tpch.{name}") for name in TABLES}
@@ -17,6 +19,19 @@ VIEWS = [
     lh.gold(*(SOURCES[name] for name in inspect.signature(query).parameters))(query)
     for query in queries.ALL
 ]
+TEXTS = Path(__file__).with_name("queries.sql").read_text().split(";\n")[:-1]
+
+
+def _sql_view(number, text):
+    tables = [str(name) for name in tables_read(text)]
+
+    def rows(*frames):
+        return lh.query(text, **dict(zip(tables, frames, strict=True)))
+
+    return lh.gold(*(SOURCES[name] for name in tables), name=f"sql_q{number}")(rows)
+
+
+SQL_VIEWS = [_sql_view(number, text) for number, text in enumerate(TEXTS, 1)]
 
 
 def create(lake, scale):

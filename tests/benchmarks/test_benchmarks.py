@@ -10,7 +10,7 @@ import pytest
 from benchmarks import __main__ as bench
 from benchmarks import harness, summary
 
-# `s3` and the Spark peer need servers, and `tpch.compare` changes how its process reads.
+# `s3` and the Spark peer need servers, and the TPC ones change how their processes read.
 TINY = {
     "cliffs.busy_writer": "--rows 1000 --rivals none",
     "cliffs.equal_snapshots": "--rows 100",

@@ -1,0 +1,155 @@
+"""Each TPC-DS view's refresh beside DuckDB's recomputation and our rebuild: time, bytes read."""
+
+import argparse
+import statistics
+import tempfile
+import time
+from pathlib import Path
+
+import duckdb
+import sqlglot
+
+import lakehouse_assets as lh
+from benchmarks import harness, reads
+from benchmarks.tpcds import lake as tpcds
+from benchmarks.tpcds import queries
+from lakehouse_assets.ivm.algebra.multisets import consolidate
+from lakehouse_assets.ivm.algebra.rounding import beyond_rounding
+
+WARM_UP = """
+SELECT s_state, sum(wr_return_amt) / count(*) AS mean
+FROM web_returns JOIN store ON wr_reason_sk = s_store_sk GROUP BY 1
+"""
+
+
+def views(names):
+    """The first is not measured. It pays for the imports and the threads of its process."""
+    texts = {"warm_up": WARM_UP, **queries.texts()}
+    return {name: queries.view(name, texts[name]) for name in ("warm_up", *names)}
+
+
+def build(scratch, names, scale, share):
+    """Gives the queries that fail on this data, as by dividing by zero."""
+    lake = lh.Lakehouse(scratch / "lake")
+    tpcds.create(lake, tables := tpcds.generate(scratch / "generated", scale))
+    try:
+        reports = lake.refresh(*views(names).values())
+    except lh.RefreshError as error:
+        reports = error.reports
+    tpcds.change_facts(lake, share)
+    # DuckDB cannot read deletion vectors, so it gets the same rows in files that need none.
+    tpcds.create(lh.Lakehouse(scratch / "plain"), {it: _rows(lake, it) for it in tables})
+    return [name for name in names if reports[f"gold.{name}"].mode == "failed"]
+
+
+def _rows(lake, table):
+    return lake.table(f"tpcds.{table}").scan()
+
+
+def timed_refreshes(folder, names, strategy, share=None):
+    """With `share`, the facts then change again, and the same process refreshes once more."""
+    lake, declared = lh.Lakehouse(folder), views(names)
+
+    def each():
+        return {it: _timed(_refresh, lake, view, strategy) for it, view in declared.items()}
+
+    first = each()
+    rows = {name: lake.table(view).scan().collect() for name, view in declared.items()}
+    if share is None:
+        return first, rows
+    tpcds.change_facts(lake, share, seed=1)
+    return first, each(), rows
+
+
+def bytes_of_refreshes(folder, names):
+    reads.with_placeholders(folder)
+    lake = lh.Lakehouse(folder)
+    return {it: reads.counted(_refresh, lake, view, None)[1] for it, view in views(names).items()}
+
+
+def _refresh(lake, view, strategy):
+    return lake.refresh(view, strategy=strategy)[view.name]
+
+
+def recomputations(folder, names):
+    """Each query's number of rows, seconds and bytes read. DuckDB writes nothing."""
+    database = duckdb.connect(config={"autoinstall_known_extensions": False})
+    database.execute("SET enable_external_file_cache = false")
+    for table in (folder / "tpcds").iterdir():
+        database.read_parquet(f"{table}/*.parquet").create_view(table.name)
+    texts, found = {"warm_up": WARM_UP, **queries.texts()}, {}
+    for name in ("warm_up", *names):
+        (text,) = sqlglot.transpile(texts[name], read="spark", write="duckdb")
+        (rows, seconds), read = reads.counted(_timed, lambda it: database.sql(it).fetchall(), text)
+        found[name] = len(rows), seconds, read
+    return found
+
+
+def _timed(work, *arguments):
+    started = time.perf_counter()
+    return work(*arguments), time.perf_counter() - started
+
+
+def measure(scratch, names, share):
+    run, folder = harness.in_fresh_process, scratch / "lake"
+    first, later, rows = run(timed_refreshes, harness.fresh_copy(folder), names, None, share)
+    rebuilds, expected = run(timed_refreshes, harness.fresh_copy(folder), names, "rebuild")
+    with reads.unmapped():
+        read = run(bytes_of_refreshes, harness.fresh_copy(folder), names)
+    theirs = run(recomputations, scratch / "plain", names)
+    for name in names:
+        count, seconds, reread = theirs[name]
+        assert beyond_rounding(consolidate(rows[name], expected[name])).is_empty, name
+        assert count == rows[name].height, f"{name}: DuckDB has {count} rows"
+        if (mode := first[name][0].mode) != "skip":
+            times = (it[name][1] for it in (first, later, rebuilds))
+            yield name, mode, *times, seconds, read[name] / 1e6, reread / 1e6
+
+
+def report(results):
+    header = ["Query", "Seconds", "Next time", "Rebuild", "DuckDB", "MB read", "DuckDB's MB"]
+    lines = [
+        [name + " (rebuilt)" * (mode == "rebuild"), *(f"{it:.2f}" for it in rest[:4])]
+        + [f"{it:.1f}" for it in rest[4:]]
+        for name, mode, *rest in results
+    ]
+    names, _, *columns = zip(*results, strict=True)
+    ours, later, rebuilds, theirs, read, reread = columns
+    medians = [statistics.median(column) for column in columns]
+    median = ["Median", *(f"{it:.2f}" for it in medians[:4]), *(f"{it:.1f}" for it in medians[4:])]
+    harness.print_table(header, [median, *lines])
+
+    def ratios(above, below):
+        return [one / other for one, other in zip(above, below, strict=True)]
+
+    cold, warm, saved, less = (
+        statistics.median(ratios(*pair))
+        for pair in ((theirs, ours), (theirs, later), (rebuilds, ours), (reread, read))
+    )
+    worst, name = max(zip(ratios(ours, rebuilds), names, strict=True))
+    print(
+        f"The median refresh is {cold:.2f} times as fast as DuckDB, and {warm:.2f} times the next "
+        f"time; the target is 5. DuckDB reads {less:.1f} times as many bytes.\n"
+        f"It is {saved:.1f} times as fast as our rebuild. The slowest, {name}, takes {worst:.2f} "
+        "times as long as that; the target is 1.3."
+    )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--scale", type=float, default=1)
+    parser.add_argument("--share", type=float, default=0.001)
+    parser.add_argument("--queries", nargs="+", default=[*queries.texts()], metavar="NAME")
+    given = parser.parse_args()
+    if not given.queries:
+        parser.error("the queries are missing: run make parts")
+    with tempfile.TemporaryDirectory() as folder:
+        scratch = Path(folder)
+        failed = harness.in_fresh_process(build, scratch, given.queries, given.scale, given.share)
+        report([*measure(scratch, [it for it in given.queries if it not in failed], given.share)])
+    if failed:
+        print(f"These fail on this data, and are left out: {', '.join(failed)}.")
+
+
+if __name__ == "__main__":
+    main()
