@@ -20,7 +20,7 @@ from pathlib import Path
 import lakehouse_assets as lh
 from benchmarks import harness
 from lakehouse_assets.cli.instance import dagster_home
-from lakehouse_assets.shop import delivery, gold, models
+from lakehouse_assets.shop import delivery, gold, models, silver
 
 GOLD = ("daily_revenue", "customer_value", "best_sellers")
 DAEMON_LOOP_SECONDS = 5
@@ -62,7 +62,7 @@ class Shop:
         last = self.day + options.repeats + options.whole_days + 1
         delivery.deliver(folder / "later", days=last, scale=options.scale)
         self.lake = lh.Lakehouse(self.root, self.landing)
-        self.lake.refresh(gold, models)
+        self.lake.refresh(silver, gold, models)
         self.environment = os.environ | {
             "LAKEHOUSE_ROOT": str(self.root),
             "LAKEHOUSE_LANDING": str(self.landing),
@@ -85,7 +85,7 @@ class Shop:
         if min(map(self._committed, GOLD)) < landed:
             return False
         time.sleep(0.3)  # Off the clock, and out of the way of a further commit.
-        reports = self.lake.plan(gold, models)
+        reports = self.lake.plan(silver, gold, models)
         return self._days() > days and {it.mode for it in reports.values()} == {"skip"}
 
     def _days(self):
@@ -130,7 +130,7 @@ def under_watch(folder, options):
         before = cpu_seconds(process)
         time.sleep(options.idle)
         idle = (cpu_seconds(process) - before) / options.idle
-    shop.lake.verify(gold, models)
+    shop.lake.verify(silver, gold, models)
     return times, days, idle
 
 
@@ -179,7 +179,7 @@ def under_dagster(folder, options):
         rounds = [[*map(between_ticks, (trivial, shop.land))] for _ in range(options.repeats)]
         wait_for(lambda: all(run.is_finished for run in instance.get_runs(limit=3)))
         assert all(run.is_success for run in instance.get_runs())
-    shop.lake.verify(gold, models)
+    shop.lake.verify(silver, gold, models)
     return *zip(*rounds, strict=True), days
 
 
