@@ -27,13 +27,15 @@ class Graph:
     def lanes(self) -> list[list[str]]:
         """A source has a lane of its own, and tables that are computed from each other share one.
 
+        A table with one input and no reader cannot be out of step with another, so it is alone too.
         A row is joined with its lookups only once. So a table that has lookups shares a lane with
         all that is upstream of it, and no row overtakes a lookup's file that landed before it.
         """
         groups = [*map(self._with_above, self.looked_up)]
-        taken = set(chain(*groups))
+        taken, read = set(chain(*groups)), set(chain(*self.parents.values()))
+        ends = {name for name, it in self.parents.items() if len(it) == 1 and name not in read}
         groups += (
-            {name, *(parents - self.roots - taken)}
+            {name} if name in ends else {name, *(parents - self.roots - taken)}
             for name, parents in self.parents.items()
             if name not in taken
         )

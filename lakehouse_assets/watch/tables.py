@@ -19,7 +19,7 @@ _POLL_SECONDS = 0.1
 _IDLE_RATIO = 100
 """A poll waits so many times the CPU time that it took, which slows it in a very large folder."""
 _REST_RATIO = 5
-_LOOK_SECONDS, _LOOK_SECONDS_IN_BUCKET = 15.0, 60.0
+_LOOK_SECONDS, _LOOK_SECONDS_IN_BUCKET = 30.0, 60.0
 """For what no poll sees: a restore, another writer's commit, or a new day."""
 _FASTEST_SERVER_SECONDS, _SLOWEST_SERVER_SECONDS = 1.0, 10.0
 _FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 5.0, 300.0
