@@ -35,6 +35,7 @@ def structs(a):
             "id=a.id x=a.x z=b.z",
         ),
         (lambda a, b: a.join(b, on=["id", "x"], how="anti"), "id=a.id x=a.x"),
+        (lambda _, b: b.group_by("id", "x").agg(pl.col("z").sum()), "id=b.id x=b.x z=b.z"),
         (lambda a, _: structs(a).unnest("s", "t"), "id=a.id x=a.x"),
         (lambda a, _: structs(a).unnest("s", "t", separator="_"), "s_id=a.id t_x=a.x"),
         (lambda a, b: pl.concat([a, b.select("id", x="z")]), "id=a.id,b.id x=a.x,b.z"),

@@ -65,6 +65,11 @@ def test_under_make_ui_the_shop_is_shown_materialised_and_kept_current(
         expect(page.get_by_text(shown).first).to_be_visible()
     page.screenshot(path=tmp_path / "asset.png")
 
+    page.goto(f"{address}/assets/gold/best_sellers")
+    for shown in ("GROUP BY category, product", "silver.sales.amount", "Open best_sellers.sql"):
+        expect(page.get_by_text(shown).first).to_be_visible()
+    page.screenshot(path=tmp_path / "model.png")
+
     page.goto(f"{address}/assets/silver/orders?view=checks&checkDetail=quantity_is_positive")
     for shown in ("has_an_id", "lakehouse_health", "go to the quarantine table", "to_see_rows"):
         expect(page.get_by_text(shown).first).to_be_visible()

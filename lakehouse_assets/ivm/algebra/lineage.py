@@ -33,6 +33,8 @@ def _made_from(node: Node, name: str) -> Collection[Origin]:
     read = node.lineage.get(name, frozenset())
     if len(read) > 1 and isinstance(node, Join):
         return _join_key(node, name, read) or read
+    if len(read) > 1 and node.label == "group_by" and name in node.passes:
+        return [node.passes[name]]
     if len(read) > 1 and node.label == "unnest":
         return _holding_struct(node.inputs[0].schema, name, read) or read
     return read
