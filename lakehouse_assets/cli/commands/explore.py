@@ -1,5 +1,6 @@
 """`lakehouse explore`."""
 
+import gc
 import signal
 import tempfile
 import threading
@@ -84,6 +85,7 @@ def _serve(routes: Routes, port: int, opens: bool) -> None:
     """Print the address, and serve until Ctrl-C or SIGTERM."""
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
+    gc.freeze()  # Or parsing a long log has the collector walk all that was imported, repeatedly.
     with suppress(KeyboardInterrupt), Server(routes, port) as server:
         click.echo(server.url)
         click.echo("Open that address in a browser. Ctrl-C stops the explorer.", err=True)
