@@ -84,7 +84,7 @@ class _Run:
 
     def _is_known(self, key: dg.AssetKey, table: Snapshot | None) -> bool:
         spec = self._graph.get(key).assets_def.get_asset_spec(key)
-        return self._records.is_current(spec, table and data_version(table))
+        return self._records.is_current(spec, data_version(table) if table else None)
 
     def _is_idle(self, key: dg.AssetKey, *, is_below: bool) -> bool:
         """Whether the asset's step has nothing to do, or nothing more if it is not below ours."""
@@ -121,7 +121,7 @@ class _Run:
         for record in self._context.instance.fetch_observations(key, limit=1).records:
             seen = record.asset_observation
             if seen and seen.description == PASSED_OVER:
-                return record.run_id == self._context.run.run_id
+                return bool(record.run_id == self._context.run.run_id)
         return False
 
     def _awaited_by(self, check: dg.AssetCheckKey) -> Keys:
