@@ -85,5 +85,5 @@ def _bare(key: Value) -> Value:
     """Polars joins integers of different widths, and a view can look up only a plain column."""
     if key.op != "cast" or not is_column(inner := key.args[0]):
         return key
-    is_widened = inner.dtype.is_integer() and key.dtype == pl.Int64
+    is_widened = inner.dtype in (pl.Int8, pl.Int16, pl.Int32) and key.dtype == pl.Int64
     return inner if is_widened else key

@@ -129,6 +129,7 @@ def engine_of(dialect, folder):
         return
     from pyspark.sql import SparkSession
 
+    os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
     settings = {**_SPARK_SETTINGS, "spark.sql.warehouse.dir": str(folder / "warehouse")}
     session = SparkSession.builder.master("local[1]").config(map=settings).getOrCreate()
     session.sparkContext.setLogLevel("OFF")

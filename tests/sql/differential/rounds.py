@@ -95,6 +95,8 @@ def _view(query):
 def _attempt(action):
     try:
         return action()
+    except lh.RefreshError as error:
+        return error.__cause__
     except lh.LakehouseError as error:
         return error
 
@@ -147,12 +149,8 @@ def main():
                 known = len(tally.faults)
                 with TemporaryDirectory() as lake:
                     play(lake, engine, dialect, seed, tally, changes=options.changes)
-                print(
-                    *tally.faults[known:],
-                    sep="\n",
-                    end="\n" * bool(tally.faults[known:]),
-                    flush=True,
-                )
+                progress = f"{dialect}, after seed {seed}: {dict(tally.counts)}"
+                print(*tally.faults[known:], progress, sep="\n", flush=True)
                 seed += 1
             tally.seconds["engine"] += engine.seconds()
         steps = max(tally.counts["steps"], 1)
