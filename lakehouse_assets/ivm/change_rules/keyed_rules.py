@@ -89,10 +89,12 @@ def _read(flow: Flow, node: Keyed, keys: pl.DataFrame | None) -> pl.LazyFrame:
         narrowing = keys.select(pl.col(name).alias(own) for own, name in plain.items()).unique()
     rows = flow.rows(child, narrowing)
     if keys is not None and len(plain) < len(node.keys):
-        values = [key.value.meta.undo_aliases() for key in node.keys.values()]
-        rows = rows.join(
-            keys.lazy(), left_on=values, right_on=keys.columns, how="semi", nulls_equal=True
+        # A join whose key calls a UDF deadlocks if that UDF uses Polars, so the keys are columns.
+        values = {f"__lh_on{n}": key.value for n, key in enumerate(node.keys.values())}
+        rows = rows.with_columns(**values).join(
+            keys.lazy(), left_on=list(values), right_on=keys.columns, how="semi", nulls_equal=True
         )
+        rows = rows.drop(values)
     return rows
 
 

@@ -153,6 +153,7 @@ OTHERS = [
     ),
     "SELECT k, s, grouping_id(k, s), count(*) FROM a GROUP BY CUBE (k, s)",
     "SELECT 1 FROM a",
+    "SELECT x, count(*) OVER (PARTITION BY k + x, s) FROM a",
     "SELECT x, x, x AS again FROM a",
     "SELECT DISTINCT k, x + 1 FROM a",
     "SELECT count(*), sum(x), min(s) FROM a WHERE x > 9",
