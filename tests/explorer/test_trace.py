@@ -110,6 +110,7 @@ def test_keys_of_any_type_are_matched_exactly(lake, served):
         assert "cannot hold" in served.get("history", "t.t", key=key_of(key))["fault"]
 
 
+@pytest.mark.slow
 def test_history_follows_a_row_through_changes_of_schema(lake, served):
     table = lake.create("t.t", pl.DataFrame({"id": [1, 2], "list": [[0] * 30] * 2}))
     lake.sql("ALTER TABLE t.t SET TBLPROPERTIES ('delta.columnMapping.mode' = 'name')")
@@ -192,6 +193,7 @@ def test_change_has_its_file_and_the_gold_rows_that_it_moved(lake, served, any_s
     assert sources[0]["rows"][0]["place"]["file"].endswith("b.csv")
 
 
+@pytest.mark.slow
 def test_unread_undone_rebuilt_and_vacuumed_effects_say_so(lake, served):
     def gold(version):
         return served.effects("silver.orders", version, id=1)["moved"]["tables"][0]
@@ -225,6 +227,7 @@ def test_delete_beside_an_insert_in_its_group_did_not_move_gold_alone(lake, serv
     assert found["gold.revenue"] == ([(["north", "11"], ["north", "6"])], 1, False)
 
 
+@pytest.mark.slow
 def test_column_of_the_same_name_is_not_taken_for_the_key(lake, served):
     regions = lake.create("crm.regions", pl.DataFrame({"region": ["north", "east"], "id": [4, 1]}))
 
