@@ -8,7 +8,7 @@ import dagster as dg
 from lakehouse_assets.assets.checks import check_specs
 from lakehouse_assets.assets.served import check_roots
 from lakehouse_assets.assets.specs import table_specs
-from lakehouse_assets.assets.waking import PASSED_OVER, stays_silent
+from lakehouse_assets.assets.waking import PASSED_OVER, pass_over
 from lakehouse_assets.delta.failures import explained
 from lakehouse_assets.delta.log.snapshot import Snapshot
 from lakehouse_assets.errors import DeclarationError, LakehouseError
@@ -27,7 +27,7 @@ from lakehouse_assets.schedules.history import asset_key, failure_event
 from lakehouse_assets.schedules.jobs.verifying import VERIFY, verify_results, verify_specs
 from lakehouse_assets.schedules.pending import pending_work
 
-Result = dg.MaterializeResult[Any] | dg.AssetCheckResult
+Result = dg.MaterializeResult[Any] | dg.AssetCheckResult | dg.AssetCheckEvaluation
 
 _RESET_OPTIONS = {
     "view": ("rebuild", "Compute the view from its whole inputs, whether or not they changed."),
@@ -134,7 +134,9 @@ def _refresh(
         reports[held] = runner.publish_quarantine(dataset, before[held])
     after = {table: runner.snapshot(table) for table in tables}
     is_same = not (reset or any(it.rows_added or it.rows_removed for it in reports.values()))
-    is_silent = is_same and stays_silent(context, [after[table] for table in reports])
+    below = pass_over(context, [after[table] for table in reports]) if is_same else None
+    is_silent = below is not None
+    yield from below or ()
     for table, now in after.items():
         if table in reports:
             done = reports[table]

@@ -7,7 +7,7 @@ knows its table as it is, and none of those steps has anything to do. In doubt i
 What arrives after this look is left to the next run, which finds the skipped table behind.
 """
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from functools import cache
 
@@ -32,17 +32,23 @@ _AUTOMATED_TAG = "dagster/from_automation_condition"
 _BACKFILL_TAG = "dagster/backfill"
 
 Keys = set[dg.AssetKey]
+Evaluations = list[dg.AssetCheckEvaluation]
 
 
-def stays_silent(context: dg.AssetExecutionContext, tables: Sequence[Snapshot | None]) -> bool:
-    """`tables` are the step's own. If it may, this reports for the steps that will be skipped."""
+def pass_over(
+    context: dg.AssetExecutionContext, tables: Sequence[Snapshot | None]
+) -> Evaluations | None:
+    """`tables` are the step's own. None if it must materialise them.
+
+    Otherwise this reports for the steps that will be skipped, and gives their checks' results.
+    """
     # A backfill starts the runs of an asset's children only when it has been materialised.
     if not any(tables) or _BACKFILL_TAG in context.run.tags:
-        return False
+        return None
     with best_effort(), ExitStack() as stack:
         runners = cache(lambda binding: stack.enter_context(runner_of(context, binding)))
         return _Run(context, runners).passes_over(list(filter(None, tables)))
-    return False
+    return None
 
 
 class _Run:
@@ -58,10 +64,10 @@ class _Run:
         self._built = {asset_key(name): it for name, it in tables_in(context).items()}
         self._snapshots: dict[dg.AssetKey, Snapshot] = {}
 
-    def passes_over(self, own: Sequence[Snapshot]) -> bool:
+    def passes_over(self, own: Sequence[Snapshot]) -> Evaluations | None:
         keys = {asset_key(it.name) for it in own}
         if not all(self._is_known(asset_key(it.name), it) for it in own):
-            return False
+            return None
         below = self._reach(keys, self._children) - keys
         beside = self._reach(below, self._parents) - self._reach(keys, self._parents) - below
         silent = {key for key in beside if not self._parents(key) and self._was_passed_over(key)}
@@ -70,7 +76,7 @@ class _Run:
         # Upstream first, so that a commit made meanwhile is seen at one end or the other.
         order = [key for key in self._graph.toposorted_asset_keys if key in others | skipped]
         if not all(self._is_idle(key, is_below=key in skipped) for key in order):
-            return False
+            return None
         quiet = keys | skipped
         checks = [
             key
@@ -78,9 +84,8 @@ class _Run:
             if key.name != VERIFY and self._awaited_by(key) & quiet
         ]
         if any(self._is_due(key, quiet) for key in checks):
-            return False
-        self._report(skipped, checks)
-        return True
+            return None
+        return list(self._report(skipped, checks))
 
     def _is_known(self, key: dg.AssetKey, table: Snapshot | None) -> bool:
         spec = self._graph.get(key).assets_def.get_asset_spec(key)
@@ -143,7 +148,9 @@ class _Run:
         built = self._built.get(check.asset_key)
         return built is not None and check in built.asset.check_keys
 
-    def _report(self, skipped: Collection[dg.AssetKey], checks: Iterable[dg.AssetCheckKey]) -> None:
+    def _report(
+        self, skipped: Collection[dg.AssetKey], checks: Iterable[dg.AssetCheckKey]
+    ) -> Iterator[dg.AssetCheckEvaluation]:
         """Dagster shows a skipped check in place of its last result, and conditions wait for it."""
         instance = self._context.instance
         for key in sorted(self._snapshots.keys() & skipped):
@@ -156,11 +163,11 @@ class _Run:
             self._context.log_event(dg.AssetObservation(key, PASSED_OVER, metadata))
         for check in checks:
             if check.name == HEALTH and (table := self._snapshots.get(check.asset_key)):
-                instance.report_runless_asset_event(evaluation(health_result(table)))
+                yield evaluation(health_result(table))
             elif self._is_ours(check) or self._graph.get_check_spec(check).blocking:
                 _, last, _ = check_history(instance, check)
                 if last:
-                    instance.report_runless_asset_event(last)
+                    yield last
 
     def _reach(self, keys: Keys, step: Callable[[dg.AssetKey], Keys]) -> Keys:
         reached, latest = set(keys), keys
