@@ -207,9 +207,10 @@ TIME_FUNCTIONS: dict[str, Function] = {
     "trunc": lambda value, unit: _truncated(DATE, unit, value),
     **dict.fromkeys(
         ("unix_timestamp", "to_unix_timestamp"),
-        lambda value, pattern=_DEFAULT_PATTERN: cast(
-            implicitly(_parsed(TIMESTAMP, value, pattern), TIMESTAMP), BIGINT
-        ),
+        # Unlike a cast, it rounds toward zero.
+        lambda value, pattern=_DEFAULT_PATTERN: templated(
+            "epoch_us({0}) // 1000000", [TIMESTAMP], BIGINT
+        )(_parsed(TIMESTAMP, value, pattern)),
     ),
     "from_unixtime": lambda seconds, pattern=_DEFAULT_PATTERN: _date_format(
         cast(implicitly(seconds, BIGINT), TIMESTAMP), pattern

@@ -16,7 +16,7 @@ from lakehouse_assets.expressions.rowwise.json_text import (
 Step = str | int | list[str] | None
 """A field's exact name, an index, a name in any case (as a list of one), or None for `[*]`."""
 
-_STEP = re.compile(r"\[(\*)]|\[(\d+)]|\['([^']+)']|\.([^.\[]+)")
+_STEP = re.compile(r"\[\s*(\*)]|\[\s*(\d+)]|\['\s*([^']+)']|\.\s*([^.\[]+)")
 
 
 def steps_of(path: str) -> list[Step] | None:

@@ -22,7 +22,7 @@ _ZONED = re.compile(r":\d+(\.\d*)? ?[A-Z+-]")
 
 
 class _MismatchError(Exception):
-    """A value is not of its type. The nearest struct's field or map's value becomes null."""
+    """A value is not of its type. The nearest field of a struct stays null."""
 
 
 def from_json(shape: Shape, fails_fast: bool) -> Callable[[str], str | None]:
@@ -54,20 +54,19 @@ def from_json(shape: Shape, fails_fast: bool) -> Callable[[str], str | None]:
 
 
 def _fit(value: Any, shape: Shape, fails_fast: bool) -> Any:
-    def or_null(inner: Any, of: Shape) -> Any:
-        try:
-            return _fit(inner, of, fails_fast)
-        except _MismatchError:
-            if fails_fast:
-                raise
-            return None
-
     kind = shape[0]
     if value is None:
         return None
     if kind == "struct" and isinstance(value, Fields):
-        given = dict(value)
-        return {name: or_null(given.get(name), of) for name, of in shape[1].items()}
+        found = dict.fromkeys(shape[1])
+        for name, inner in value:
+            try:
+                if name in found:
+                    found[name] = _fit(inner, shape[1][name], fails_fast)
+            except _MismatchError:
+                if fails_fast:
+                    raise
+        return found
     if kind == "map" and isinstance(value, Fields):
         return {name: _fit(it, shape[1], fails_fast) for name, it in value}
     if kind == "array" and isinstance(value, list):
