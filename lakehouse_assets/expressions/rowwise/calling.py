@@ -15,26 +15,23 @@ Maker = Callable[..., Callable[..., str | None]]
 """From the settings that are known at compile time, to the function of one row's arguments."""
 
 _TAKING_NULLS: list[Maker] = [hashes.spark_hash, texts.format_field]
-_MAKERS: dict[str, Maker] = {
-    maker.__name__: maker
-    for maker in (
-        *_TAKING_NULLS,
-        hashes.digest,
-        json_paths.colon_path,
-        json_paths.get_json_object,
-        json_paths.json_array_length,
-        json_paths.json_field,
-        json_paths.json_object_keys,
-        json_paths.json_path,
-        json_schemas.from_json,
-        texts.format_number,
-        texts.half_even,
-        texts.levenshtein,
-        texts.parse_url,
-        texts.url_decode,
-        texts.url_encode,
-    )
-}
+_OTHERS: list[Maker] = [
+    hashes.digest,
+    json_paths.colon_path,
+    json_paths.get_json_object,
+    json_paths.json_array_length,
+    json_paths.json_field,
+    json_paths.json_object_keys,
+    json_paths.json_path,
+    json_schemas.from_json,
+    texts.format_number,
+    texts.half_even,
+    texts.levenshtein,
+    texts.parse_url,
+    texts.url_decode,
+    texts.url_encode,
+]
+_MAKERS = {maker.__name__: maker for maker in _TAKING_NULLS + _OTHERS}
 
 
 def rowwise_sql(maker: Maker, settings: Sequence[Any], *arguments: str) -> str:

@@ -2,13 +2,14 @@
 
 import inspect
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from lakehouse_assets.expressions.errors import SqlError
 from lakehouse_assets.expressions.typing.casts import implicitly
 from lakehouse_assets.expressions.typing.types import Type
 from lakehouse_assets.expressions.typing.values import Value, typed
 
+T = TypeVar("T")
 Function = Callable[..., Value]
 
 
@@ -30,7 +31,7 @@ def templated(template: str, takes: Sequence[Type], gives: Type, *defaults: Valu
     return function
 
 
-def checked_call(function: Function, *arguments: Any) -> Value:
+def checked_call(function: Callable[..., T], *arguments: Any) -> T:
     try:
         inspect.signature(function).bind(*arguments)
     except TypeError:
