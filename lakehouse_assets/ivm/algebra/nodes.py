@@ -193,6 +193,15 @@ class Keyed(Node):
     """Drops from a slice of the input the rows that cannot be in the result."""
     premise: Premise | None = None
 
+    @property
+    def shown_keys(self) -> dict[str, str]:
+        """For each key that its result shows, the column that holds it."""
+        copies = {own: name for name, (_, own) in self.passes.items()}
+        hidden = {
+            name: copies[key.column] for name, key in self.keys.items() if key.column in copies
+        }
+        return hidden | {name: name for name in self.keys if name in self.schema}
+
 
 def bottom_up(root: Node) -> list[Node]:
     seen: dict[Node, None] = {}

@@ -189,7 +189,11 @@ class Propagation:
     def _new_state(self, node: Keyed, keys: pl.DataFrame | None) -> pl.LazyFrame:
         self.change(node)
         stored = node.keys if node.totals else node.schema
-        old = self.tables.state(node, _shared(keys, {name: node.schema[name] for name in stored}))
+        wanted = _shared(keys, {name: node.schema[name] for name in stored})
+        if wanted is not None:  # A window's state is searched by its hidden keys.
+            shown = (it for it in node.shown_keys.items() if it[1] in wanted.columns)
+            wanted = wanted.hstack([wanted[own].alias(it) for it, own in shown if it != own])
+        old = self.tables.state(node, wanted)
         if (replacement := self.replacements.get(node)) is None:
             return old
         if replacement.keys is None:

@@ -116,8 +116,10 @@ class StoredArrangements(Arrangements):
             table = self._inputs[node.number].snapshot
             is_indexed = bool(indexed_key(reader(table, columns), table.files))
             return is_indexed or any(lies_in_order(table, it) for it in columns)
-        if isinstance(node, Keyed) or not node.inputs:
-            return isinstance(node, Keyed) and next(iter(node.keys), None) in columns
+        if isinstance(node, Keyed):
+            return node.shown_keys.get(next(iter(node.keys), "")) in columns
+        if not node.inputs:
+            return False
         number, child = max(enumerate(node.inputs), key=lambda pair: self._rows(pair[1]))
         if isinstance(node, Union):
             return self._is_found_by(child, columns & set(child.schema))

@@ -5,7 +5,7 @@ The unit is reading one value. The weights are fitted to `benchmarks/strategies.
 
 from collections.abc import Mapping
 
-from lakehouse_assets.ivm.algebra.nodes import Join, Keyed, Node, Source, Turn
+from lakehouse_assets.ivm.algebra.nodes import Join, Keyed, Node, RowWise, Source, Turn
 from lakehouse_assets.ivm.algebra.view_plan import ViewPlan
 
 _READ = 1.0
@@ -74,9 +74,8 @@ def estimate(
             )
         if isinstance(node, Keyed) and "group_by" in node.label:
             groups = min(size[node], max(states.get(node, stored), 1))
-            # A distinct row changes only when its last copy goes or its first comes.
-            is_distinct = node in plan.totals and not plan.totals[node].measures
-            spread = 1 if is_distinct else size[node] / groups
+            # A key alone changes only when its last row goes or its first comes.
+            spread = size[node] / groups if _shows_measures(plan, node) else 1
             share[node], size[node] = min(2, share[node] * spread), groups
         elif isinstance(node, Keyed) and node.is_aggregate:
             size[node] = 1
@@ -84,6 +83,16 @@ def estimate(
     rebuild += values * (_WRITE + 2 * _COMPARE + touched * _WRITE)
     incremental += values * touched * (_FIND_AND_MARK + 1.5 * _WRITE)
     return {"incremental": round(incremental), "rebuild": round(rebuild)}
+
+
+def _shows_measures(plan: ViewPlan, node: Keyed) -> bool:
+    """Whether an aggregate's values outlast the row-wise steps after it, as in no INTERSECT."""
+    last: Node = node
+    values = set(plan.needed[node]) - set(node.keys)
+    while len(readers := plan.readers[last]) == 1 and isinstance(last := readers[0], RowWise):
+        read = {name: {it for _, it in last.lineage[name]} for name in plan.needed[last]}
+        values = {name for name, columns in read.items() if columns & values}
+    return bool(values)
 
 
 def _reading(plan: ViewPlan, node: Node, size: Mapping[Node, float]) -> float:

@@ -98,7 +98,8 @@ def _tidied(plan: Subplan) -> Subplan:
             rows, *values = body["inputs"]
             if all(names := [*map(_scalar_name, values)]):
                 scalars.extend({"Agg": {"First": {"Column": name}}} for name in names)
-                return reduce(_cross_join, values, rows)
+                joined: Subplan = reduce(_cross_join, values, rows)
+                return joined
 
         def of_any_row(piece: Raw) -> Raw | None:
             if piece not in scalars:
