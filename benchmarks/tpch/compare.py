@@ -41,7 +41,8 @@ def refresh_each(folder, share, rounds):
         for view in BOTH:
             reports[view.name].append(report := lake.refresh(view)[view.name])
             assert report.mode in ("incremental", "skip"), report.reason
-    lake.verify(BOTH)
+    lake.verify(tpch.VIEWS)
+    tpch.check_sql(lake)
     return [
         statistics.median(it.seconds for it in own) if own[0].mode != "skip" else None
         for own in reports.values()

@@ -7,7 +7,10 @@ import sysconfig
 import tempfile
 from pathlib import Path
 
+import duckdb
 import polars as pl
+import polars.selectors as cs
+from polars.testing import assert_frame_equal
 
 import lakehouse_assets as lh
 from benchmarks.tpch import queries
@@ -44,6 +47,20 @@ def create(lake, scale):
             lake.create(
                 source.name, pl.scan_parquet(f"{folder}/{name}.parquet"), properties=properties
             )
+
+
+def check_sql(lake):
+    """Compare each view in SQL with DuckDB's answer."""
+    with duckdb.connect(config={"autoinstall_known_extensions": False}) as database:
+        for name, source in SOURCES.items():
+            database.register(name, lake.table(source).scan().collect().to_arrow())
+        for view, text in zip(SQL_VIEWS, TEXTS, strict=True):
+            # Spark's quotients of decimals have six digits, and DuckDB's are floats.
+            stored, expected = (
+                rows.cast({cs.numeric(): pl.Float64})
+                for rows in (lake.table(view).scan().collect(), database.sql(text).pl())
+            )
+            assert_frame_equal(stored, expected, check_row_order=False, rel_tol=1e-9, abs_tol=1e-6)
 
 
 def change_orders(lake, share, seed=0):

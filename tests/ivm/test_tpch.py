@@ -1,8 +1,6 @@
 import shutil
 
-import duckdb
 import polars as pl
-import polars.selectors as cs
 import pytest
 from polars.testing import assert_frame_equal
 
@@ -37,17 +35,8 @@ def test_all_22_queries_in_sql_are_kept_incrementally_and_equal_duckdb(lake):
     tpch.change_dimensions(lake)
     reports = lake.refresh(tpch.SQL_VIEWS, strategy="strict")
     assert [report.mode for report in reports.values()] == ["incremental"] * 22
-    with duckdb.connect(config={"autoinstall_known_extensions": False}) as database:
-        for name, source in tpch.SOURCES.items():
-            database.register(name, by_delta_rs(lake.table(source)))
-        for view, text in zip(tpch.SQL_VIEWS, tpch.TEXTS, strict=True):
-            # Spark's quotients of decimals have six digits, and DuckDB's are floats.
-            stored, expected = (
-                rows.cast({cs.numeric(): pl.Float64})
-                for rows in (lake.table(view).scan().collect(), database.sql(text).pl())
-            )
-            assert stored.height, view.name
-            assert_frame_equal(stored, expected, check_row_order=False, rel_tol=1e-9, abs_tol=1e-6)
+    tpch.check_sql(lake)
+    assert all(report.rows for report in reports.values())
 
 
 def test_queries_1_and_6_need_no_file_of_the_input_but_its_change(lake, tmp_path):
