@@ -19,6 +19,7 @@ from lakehouse_assets.expressions.functions.scalar import FUNCTIONS, case
 from lakehouse_assets.expressions.functions.time_functions import add_units, count_units
 from lakehouse_assets.expressions.typing import types
 from lakehouse_assets.expressions.typing.casts import cast
+from lakehouse_assets.expressions.typing.failures import draws_random, may_fail
 from lakehouse_assets.expressions.typing.scope import Field, Scope
 from lakehouse_assets.expressions.typing.signatures import Function, checked_call
 from lakehouse_assets.expressions.typing.values import Over, Value, number
@@ -84,7 +85,8 @@ def call(compiler: "ExpressionCompiler", node: exp.Expr, scope: Scope) -> Value:
             values = [number("1")]
         else:
             values = [compiler.value(each, scope.rows or scope) for each in arguments]
-        if over.filters and values and values[0].args:
+        can_guard = over.filters and not any(map(draws_random, over.filters))
+        if can_guard and values and may_fail(values[0]):
             # DuckDB computes the argument of every row, and would fail on one that is left out.
             values[0] = case(list(over.filters), values[:1])
         found = _invoke(name, function, over, *values)

@@ -97,11 +97,8 @@ def in_column(sql: str, bound: DuckDBPyType) -> Value:
     if (dtype := column_type(bound)) is None:
         raise unsupported(f"A column of the type {bound}", advice="Cast it.")
     # The SQL of a key of GROUP BY must be found as it is in the expressions that use it.
-    return (
-        Value(sql, dtype)
-        if str(bound) == str(DuckDBPyType(types.engine_name(dtype)))
-        else typed(sql, dtype)
-    )
+    is_same = str(bound) == str(DuckDBPyType(types.engine_name(dtype)))
+    return Value(sql, dtype) if is_same else typed(sql, dtype)
 
 
 def united_type(dtypes: Sequence[Type]) -> Type:
@@ -172,7 +169,7 @@ def exact(given: Term) -> Value | None:
 
 
 def _of_one_type(given: Sequence[Term], values: Sequence[Value]) -> list[Value]:
-    """The values as DuckDB casts them to compare them. None, where its rule may be another."""
+    """The values as DuckDB casts them to compare them. Empty, where its rule may be another."""
     pairs = zip(given, values, strict=True)
     own = {it.dtype for term, it in pairs if not isinstance(term.literal, str)} - {types.NULL}
     own = own or {types.STRING}
@@ -187,8 +184,7 @@ def _of_one_type(given: Sequence[Term], values: Sequence[Value]) -> list[Value]:
     has_text = any(isinstance(term.literal, str) for term in given)
     if dtype.is_nested() or (dtype.is_numeric() and has_text):
         return []
-    if dtype.is_decimal() and (
-        dtype.precision == 38 and not all(is_lossless(it, dtype) for it in columns)
-    ):
+    is_widest = dtype.is_decimal() and dtype.precision == 38
+    if is_widest and not all(is_lossless(each, dtype) for each in columns):
         return []
     return [converted(each, dtype) for each in values]

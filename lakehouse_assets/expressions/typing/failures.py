@@ -45,7 +45,7 @@ def is_total(value: Value) -> bool:
 def in_turn(op: str, parts: Sequence[Value]) -> Value:
     """AND or OR as in Spark, where a part is not computed once those before it have decided."""
     found = operation(op, parts)
-    last = max((place for place, each in enumerate(found.args) if _may_fail(each)), default=0)
+    last = max((place for place, each in enumerate(found.args) if may_fail(each)), default=0)
     if found.op != op or not last or draws_random(found):
         return found
     test, decided = ("NOT ", "false") if op == "and" else ("", "true")
@@ -53,7 +53,7 @@ def in_turn(op: str, parts: Sequence[Value]) -> Value:
     return replace(found, sql=f"CASE {guards} ELSE {found.sql} END")
 
 
-def _may_fail(value: Value) -> bool:
+def may_fail(value: Value) -> bool:
     if is_column(value) or not columns_of(value):
         return False
-    return not is_total(value) or any(map(_may_fail, value.args))
+    return not is_total(value) or any(map(may_fail, value.args))

@@ -22,6 +22,7 @@ AGGREGATES = [
     "median(i), median(d), stddev(i), var_pop(t), stddev(d), stddev_pop(r), corr(id, t)",
     "sum(DISTINCT d), avg(DISTINCT i), count(DISTINCT i, s), percentile(d, 0.3), max_by(s, id)",
     "sort_array(collect_list(s)), sort_array(collect_set(i)), count(DISTINCT s) FILTER (WHERE y)",
+    "sum(a[1]) FILTER (WHERE size(a) > 1)",
     "sum(10 / i) FILTER (WHERE i <> 0), count(*) FILTER (WHERE y), avg(d) FILTER (WHERE d > 1e9)",
 ]
 
