@@ -74,7 +74,7 @@ READERS = {
         "with_columns",
     ),
     "a filter keeps the other rows": Mutation(
-        projections.read_projection,
+        projections._applying,
         "rows.filter(expressions)",
         "rows.remove(expressions)",
         lambda orders, _: orders.filter(col("units") > 2),
