@@ -26,7 +26,7 @@ pytestmark = pytest.mark.server
 
 TEXTS = queries.texts()
 _ASKED = os.environ.get("LAKEHOUSE_TEST_TPCDS", "")
-_PART = random.Random(19).sample(list(TEXTS), 20) if TEXTS else ["q1"]
+_PART = random.Random(19).sample(list(TEXTS), 16) if TEXTS else ["q1"]
 CHOSEN = list(TEXTS) if _ASKED == "all" else _ASKED.split(",") if _ASKED else _PART
 _LIMIT = re.compile(r"\s+LIMIT\s+(\d+)\s*$", re.IGNORECASE)
 

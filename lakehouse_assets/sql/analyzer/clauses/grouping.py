@@ -93,12 +93,12 @@ class Groups:
         calls = {name: self._call(call, grouping) for name, call in block.aggregates.items()}
         if not keys and not calls:
             calls = {engine.new_name("count"): count_of_rows()}
-        sets = grouping.sets and [
+        sets = [
             list(dict.fromkeys(self._columns[key.sql].sql for key in each))
-            for each in grouping.sets
+            for each in grouping.sets or ()
         ]
         rows = block.computed(rows, [*keys.values(), *calls.values()])
-        self.plan = Aggregate(rows, keys, calls, sets, analyzer.has_empty_totals)
+        self.plan = Aggregate(rows, keys, calls, sets or None, analyzer.has_empty_totals)
         for name, each in block.pending.items():
             block.pending[name] = (
                 changed_subquery(each, restated) if isinstance(each, Subquery) else restated(each)
