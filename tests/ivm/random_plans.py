@@ -276,8 +276,8 @@ class Builder:
         index = self.column(rows, cs.all() - cs.by_name(on))
         values = self.column(rows, cs.signed_integer() - cs.by_name(index))
         how = self.pick(["sum", "max", pl.len().cast(pl.Int64), quarters(pl.element().median())])
-        wide = rows.pivot(on, ["a", None, "z"], index=index, values=values, aggregate_function=how)
-        return wide.rename({name: next(self.names) for name in ("a", "null", "z")})
+        wide = rows.pivot(on, ["a", None, "e"], index=index, values=values, aggregate_function=how)
+        return wide.rename({name: next(self.names) for name in ("a", "null", "e")})
 
     def sql(self, rows):
         key, value = self.keys(rows)[0], self.column(rows, cs.signed_integer())
