@@ -70,6 +70,23 @@ def choose(
     return Choice(tuple(chosen), tuple(held), tried)
 
 
+def lookups_needed(
+    datasets: Sequence[Dataset], stale: Collection[str], running: Collection[str]
+) -> list[Dataset]:
+    """The lookups of the streaming tables that `stale` leads to, and all that is upstream."""
+    reached: set[str] = set()
+    for it in datasets:
+        if it.name not in running and (it.name in stale or reached & {e.name for e in it.inputs}):
+            reached.update(filter(None, (it.name, it.quarantine)))
+    needed: set[str] = set()
+    for it in reversed(datasets):
+        if needed & {it.name, it.quarantine}:
+            needed.update((it.name, *(each.name for each in it.inputs)))
+        elif it.kind == "streaming" and it.name in reached:
+            needed.update(each.name for each in it.inputs[1:])
+    return [it for it in datasets if it.name in needed]
+
+
 def with_recovered(
     idle: Choice,
     tables: Sequence[str],

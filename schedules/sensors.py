@@ -45,7 +45,14 @@ def build_sensors(
         runner, redactor = open_runner(resources), Redactor(resources)
         with settling.applied() if is_landing else nullcontext():
             return tick(
-                context, runner, own, code_versions, job_name, redactor, is_landing=is_landing
+                context,
+                runner,
+                datasets,
+                own,
+                code_versions,
+                job_name,
+                redactor,
+                is_landing=is_landing,
             )
 
     landing = "Loads new files, and refreshes the tables that follow from them."

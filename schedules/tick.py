@@ -13,7 +13,13 @@ from lakehouse_assets.refresh.runner import Runner
 from lakehouse_assets.resources.asset_metadata import best_effort, data_version
 from lakehouse_assets.resources.hiding import Redactor
 from lakehouse_assets.schedules.blocking_checks import Checks, Gate
-from lakehouse_assets.schedules.choice import Attempt, choose, with_recovered, with_unreachable
+from lakehouse_assets.schedules.choice import (
+    Attempt,
+    choose,
+    lookups_needed,
+    with_recovered,
+    with_unreachable,
+)
 from lakehouse_assets.schedules.history import (
     asset_key,
     has_landing,
@@ -30,33 +36,37 @@ def tick(
     context: dg.SensorEvaluationContext,
     runner: Runner,
     datasets: Sequence[Dataset],
+    own: Sequence[Dataset],
     code_versions: Mapping[dg.AssetKey, str | None],
     job_name: str,
     redactor: Redactor,
     *,
     is_landing: bool,
 ) -> dg.SensorResult:
-    watched = {it for it in datasets if (it.kind == "bronze") == is_landing}
+    """`own` leaves out those of the job's `datasets` that merged definitions watch."""
+    watched = {it for it in own if (it.kind == "bronze") == is_landing}
     now, instance = time(), context.instance
     # Runs before tables: the other way round, a run that ends in between looks like a failure.
     unfinished = unfinished_runs(instance, now)
     running = running_tables(unfinished, [it.name for it in datasets], job_name)
     idle = [it for it in datasets if it.name not in running]
-    stale = pending_works(runner, [it for it in idle if it in watched])
+    asked = [it for it in idle if it in watched]
+    stale = pending_works(runner, asked)
+    due, lookups = _with_lookups(runner, datasets, stale, asked, running)
     remembered = _read_cursor(context.cursor)
-    others = [it for it in idle if it not in watched] if stale else []
+    others = [it for it in idle if it not in watched and it.name not in due] if stale else []
     checks = Checks(context.repository_def, datasets)
     # Runs again, since one that began meanwhile may have written what its checks have yet to see.
     gates = list(checks.gates(instance, {run.run_id for run in unfinished_runs(instance, now)}))
     gated = {name for gate in gates for name in gate.downstream}
-    free = {name: work for name, work in stale.items() if name not in gated}
+    free = {name: work for name, work in due.items() if name not in gated}
     unreachable = {name for name, work in free.items() if work == UNREACHABLE}
     among = partial(
         choose,
         stale=free,
         attempts=_attempts(instance, free, remembered),
         failing=_failing(instance, runner, others),
-        running=running,
+        running=running - lookups,
         now=now,
     )
     choice = with_unreachable(
@@ -73,7 +83,7 @@ def tick(
             attempts[gate.name], is_due = gate.retry(work, remembered.get(gate.name), now)
             retries += [gate.check] if is_due else []
     if not (choice.tables or retries):
-        mended = recovered(instance, runner, datasets, watched, {*running, *stale, *gated})
+        mended = recovered(instance, runner, own, watched, {*running, *stale, *gated})
         choice = with_recovered(choice, mended, remembered, now, is_running=bool(running))
     cursor = json.dumps({**attempts, **choice.attempts})
     events: list[dg.AssetMaterialization | dg.AssetCheckEvaluation]
@@ -84,7 +94,7 @@ def tick(
         events = list(arrivals(instance, landed))
     else:
         busy = {*running, *stale, *choice.tables, *choice.held}
-        events = list(outside_writes(context, runner, datasets, code_versions, busy, redactor))
+        events = list(outside_writes(context, runner, own, code_versions, busy, redactor))
     if not choice.tables and not retries:
         why = _skip_reason(gates, choice.held, running)
         return dg.SensorResult(skip_reason=why, cursor=cursor, asset_events=[*events])
@@ -98,6 +108,26 @@ def tick(
         asset_check_keys=checks.for_run(assets, retries),
     )
     return dg.SensorResult(run_requests=[request], cursor=cursor, asset_events=[*events])
+
+
+def _with_lookups(
+    runner: Runner,
+    datasets: Sequence[Dataset],
+    stale: Mapping[str, str],
+    asked: Iterable[Dataset],
+    running: Collection[str],
+) -> tuple[dict[str, str], set[str]]:
+    """Add the pending work of the lookups that the run will need, and name those too.
+
+    A row is joined only once, so it cannot count on another sensor's run to come first.
+    """
+    due, known = dict(stale), set(asked)
+    while True:
+        lookups = lookups_needed(datasets, due, running)
+        if not (more := [it for it in lookups if it not in known]):
+            return due, {it.name for it in lookups}
+        known.update(more)
+        due |= pending_works(runner, more)
 
 
 def _run_config(context: dg.SensorEvaluationContext, job_name: str) -> dict[str, Any]:

@@ -9,8 +9,8 @@ from click.testing import CliRunner
 import lakehouse_assets as lh
 from lakehouse_assets.cli.main import main
 from lakehouse_assets.errors import DeclarationError
-from tests.assets.deployment import QUIET, key, rows
-from tests.assets.two_branches import land_first_files, sales, totals
+from tests.assets.deployment import QUIET, deploy, key, rows
+from tests.assets.two_branches import land_first_files, raw_sales, sales, shops, totals
 from tests.projects.automation import Location, materialised, names, storage_in
 from tests.tables import land
 
@@ -164,3 +164,60 @@ def test_the_command_takes_each_table_to_its_own_root(tmp_path, monkeypatch):
     assert "settings differ (a, b)" in run().output
     assert run("bronze.b").exit_code == run("--root", "a").exit_code == 0
     assert [it.name for it in sorted(tmp_path.glob("?/bronze/*"))] == ["a", "b"]
+
+
+@lh.silver(raw_sales, shops, write=lh.Append())
+def placed(raw, shops):
+    return raw.join(shops, on="shop", how="left").select("shop", "city")
+
+
+def sharing_a_lookup(lake, folder, *checks):
+    """The first set watches the lookup, and the second the rows that are joined with it."""
+    land_first_files(folder)
+    lake.refresh(placed)
+    land(folder, "shops/2.csv", "shop,city\nc,Bern\n")
+    land(folder, "sales/2.csv", "shop,amount\nc,1\n")
+    return Location(
+        lh.build_definitions(shops, name="a", storage=storage_in(folder)),
+        lh.build_definitions(placed, name="b", storage=storage_in(folder)),
+        dg.Definitions(checks),
+    )
+
+
+@slow
+@pytest.mark.parametrize("is_broken", [False, True])
+def test_a_row_does_not_overtake_a_lookup_that_another_set_watches(lake, tmp_path, is_broken):
+    location = sharing_a_lookup(lake, tmp_path)
+    broken = is_broken and land(tmp_path, "shops/3.csv", 'shop,city\n"d\n')
+    for _ in range(1 + is_broken):
+        for job, selection in reversed(ticks(location)):
+            location.run(job, asset_selection=selection, raise_on_error=False)
+        if broken:
+            broken.unlink(missing_ok=True)
+    assert rows(lake, "silver.placed") == [("a", "Oslo"), ("b", "Rome"), ("c", "Bern")]
+
+
+@slow
+def test_a_blocking_check_above_a_shared_lookup_holds_both_sets(lake, tmp_path):
+    @dg.asset_check(asset=key("bronze.raw_shops"), blocking=True)
+    def complete():
+        return dg.AssetCheckResult(passed=False)
+
+    location = sharing_a_lookup(lake, tmp_path, complete)
+    only = [key("bronze.raw_shops")]
+    location.run("lakehouse_a_refresh", asset_selection=only, raise_on_error=False)
+    asked = names(it for _, selection in ticks(location) for it in selection)
+    assert asked == {"bronze.raw_sales"}
+
+
+@slow
+def test_a_row_does_not_overtake_a_lookup_that_the_other_sensor_watches(lake, tmp_path):
+    crm = lake.create("crm.shops", pl.DataFrame({"shop": ["a"], "city": ["Oslo"]}))
+    cities = lh.silver(lh.external("crm.shops"), name="cities")(lambda shops: shops)
+    joined = lh.silver(raw_sales, cities, name="joined", write=lh.Append())(placed.function)
+    land(tmp_path, "sales/1.csv", "shop,amount\na,1\n")
+    lake.refresh(joined)
+    crm.append(pl.DataFrame({"shop": ["c"], "city": ["Bern"]}))
+    land(tmp_path, "sales/2.csv", "shop,amount\nc,1\n")
+    deploy(tmp_path, joined).settle()
+    assert rows(lake, "silver.joined") == [("a", "Oslo"), ("c", "Bern")]
