@@ -39,6 +39,19 @@ class Records:
         has_failed = failure is not None and failure.at > last.timestamp
         return not has_failed and not _is_ageing(spec.freshness_policy, time() - last.timestamp)
 
+    def has_followed(self, spec: dg.AssetSpec) -> bool:
+        """Whether it has run since each parent's last materialisation, as `eager()` demands.
+
+        Data versions cannot tell: one that follows from a code version stays the same.
+        """
+        last = self._latest(spec.key)
+        tags = (last and last.asset_materialization and last.asset_materialization.tags) or {}
+        return all(
+            tags.get(f"dagster/input_event_pointer/{parent.to_user_string()}") == str(it.storage_id)
+            for parent in (dep.asset_key for dep in spec.deps)
+            for it in self._instance.fetch_materializations(parent, limit=1).records
+        )
+
     def _is_still(self, key: dg.AssetKey, version: str, since: float) -> bool:
         entry = self._latest(key)
         if entry is None:

@@ -89,7 +89,9 @@ class _Run:
 
     def _is_known(self, key: dg.AssetKey, table: Snapshot | None) -> bool:
         spec = self._graph.get(key).assets_def.get_asset_spec(key)
-        return self._records.is_current(spec, data_version(table) if table else None)
+        if table is None:
+            return self._records.is_current(spec, None) and self._records.has_followed(spec)
+        return self._records.is_current(spec, data_version(table))
 
     def _is_idle(self, key: dg.AssetKey, *, is_below: bool) -> bool:
         """Whether the asset's step has nothing to do, or nothing more if it is not below ours."""

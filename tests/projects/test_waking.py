@@ -197,3 +197,21 @@ def test_with_no_sensors_conditions_keep_the_tables_current_and_idle_ticks_wake_
         assert materialised(location.launch(chain)) == (chain if text else set())
         assert not location.requested(now + timedelta(milliseconds=1))
     assert rows(lake, "gold.total") == [(3,)]
+
+
+@slow
+@pytest.mark.parametrize("is_reported", [False, True])
+def test_an_eager_asset_follows_a_parent_whose_data_version_says_nothing(tmp_path, is_reported):
+    """A code version makes it the same in every run, and a reported event has none."""
+    rates = dg.asset(name="rates", code_version="1")(lambda: None)
+    both = dg.asset(name="both", deps=[key("bronze.raw"), rates], automation_condition=EAGER)
+    land(tmp_path, "1.csv", "n\n1\n")
+    ours = lh.build_definitions(lh.bronze("raw", lh.Files("*.csv")), storage=storage_in(tmp_path))
+    location = Location(ours, dg.Definitions([rates, both(lambda: None)]))
+    for _ in range(2):
+        if is_reported:
+            location.instance.report_runless_asset_event(dg.AssetMaterialization("rates"))
+        else:
+            location.launch(["rates"])
+        assert "both" in materialised(location.launch(["bronze.raw", "both"]))
+    assert not materialised(location.launch(["bronze.raw", "both"]))
