@@ -14,7 +14,7 @@ from lakehouse_assets.maintenance.tables import OwnTable
 from lakehouse_assets.model.dataset import Dataset
 from lakehouse_assets.resources.asset_metadata import best_effort
 from lakehouse_assets.resources.binding import Binding, open_tables
-from lakehouse_assets.schedules.health import evaluation, health_result
+from lakehouse_assets.schedules.health import evaluation, health_result, shows_failure
 from lakehouse_assets.schedules.history import unfinished_runs
 from lakehouse_assets.schedules.jobs.maintenance import COMPACT_OP
 from lakehouse_assets.schedules.sensors import build_sensor
@@ -35,7 +35,10 @@ def build_compaction_sensor(
         # Health also changes between refreshes: by a compaction, or as a consumer falls behind.
         ailing = (context.cursor or "").split()
         news = [
-            evaluation(it) for table, it in found.items() if it.passed == (table.name in ailing)
+            evaluation(it)
+            for table, it in found.items()
+            if it.passed == (table.name in ailing)
+            and not shows_failure(context.instance, table.name)
         ]
         due = [table for table, it in found.items() if not it.passed and _is_due(table)]
         config = {"tables": [it.name for it in due]}

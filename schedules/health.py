@@ -9,7 +9,7 @@ from lakehouse_assets.delta.state.consumers import consumer_holds
 from lakehouse_assets.maintenance.health import URGENT, diagnose
 from lakehouse_assets.model.properties import FILE_RETENTION
 from lakehouse_assets.resources.asset_metadata import best_effort, code_span
-from lakehouse_assets.schedules.history import asset_key
+from lakehouse_assets.schedules.history import asset_key, check_history
 from lakehouse_assets.storage import clock
 
 HEALTH = "lakehouse_health"
@@ -49,6 +49,12 @@ def failure_result(table: str, reason: str) -> dg.AssetCheckResult:
         description=f"Its last refresh failed: {code_span(reason)}",
         metadata={"cause": reason},
     )
+
+
+def shows_failure(instance: dg.DagsterInstance, table: str) -> bool:
+    """Whether the check's latest result is a `failure_result`, which only a refresh may clear."""
+    _, last, _ = check_history(instance, dg.AssetCheckKey(asset_key(table), HEALTH))
+    return last is not None and not last.passed and last.severity == dg.AssetCheckSeverity.ERROR
 
 
 def _examine(snapshot: Snapshot) -> tuple[list[str], dict[str, float]]:

@@ -176,3 +176,13 @@ def test_a_long_refresh_says_that_it_is_still_at_work(lake, tmp_path, monkeypatc
 def test_a_restore_in_sql_says_what_will_undo_it(lake, deployment, caplog):
     lake.sql("RESTORE TABLE silver.log TO VERSION AS OF 0")
     assert "silver.log: its next refresh" in caplog.text
+
+
+@pytest.mark.slow
+def test_the_health_sensor_leaves_a_failures_cause_in_place(deployment, tmp_path):
+    land(tmp_path, "x.csv", 'n\n"3\n')
+    deployment.settle()
+    deployment.cursors["lakehouse_health"] = "ailing: bronze.raw silver.log"
+    deployment.tick("lakehouse_health")
+    assert "x.csv" in check(deployment, "bronze.raw", "lakehouse_health").description
+    assert check(deployment, "silver.log", "lakehouse_health").passed
