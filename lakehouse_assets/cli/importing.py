@@ -13,6 +13,19 @@ from lakehouse_assets.model.pipeline import gather
 DECLARED = "_lakehouse_datasets"
 """The module's variable for the datasets of a `defs` that was not built."""
 
+_FOR_DAGSTER_ALONE = frozenset(
+    {
+        "name",
+        "sensors",
+        "schedules",
+        "show_values",
+        "timezone",
+        "compact_cron",
+        "vacuum_cron",
+        "verify_cron",
+    }
+)
+
 
 def import_pipeline(path: Path, *, is_for_dagster: bool) -> ModuleType:
     """Import the file under the name that it would have in its own project."""
@@ -43,11 +56,12 @@ def import_pipeline(path: Path, *, is_for_dagster: bool) -> ModuleType:
 
 
 def _plain_definitions(tree: ast.Module) -> ast.Assign | None:
-    """A last line `defs = lh.build_definitions(...)` with no options, which only names datasets.
+    """A last line `defs = lh.build_definitions(...)` with no option that bears on the tables.
 
     Dagster would take seconds to import, and add nothing that a command uses.
     """
     match tree.body[-1:]:
-        case [ast.Assign([ast.Name("defs")], ast.Call(function, _, [])) as last]:
-            return last if ast.unparse(function) == "lh.build_definitions" else None
+        case [ast.Assign([ast.Name("defs")], ast.Call(function, _, options)) as last]:
+            is_plain = all(it.arg in _FOR_DAGSTER_ALONE for it in options)
+            return last if is_plain and ast.unparse(function) == "lh.build_definitions" else None
     return None

@@ -1,7 +1,7 @@
 """The threads of a watch: one for each lane of tables, and one for maintenance."""
 
 from collections.abc import Callable, Generator, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from contextvars import copy_context
 from functools import partial
 from queue import Empty, SimpleQueue
@@ -84,7 +84,7 @@ class Watcher:
 
     def _maintain(self) -> None:
         while not self._stopping.wait(_UPKEEP_SECONDS):
-            for news in self._upkeep.turn():
+            for news in self._upkeep.turn(self._stopping):
                 self._news.put(news)
 
     def _drive(self, lane: Sequence[str], alarm: Event) -> None:
@@ -95,10 +95,13 @@ class Watcher:
         upstream = [
             tables[it] for it in {each for it in lane for each in graph.above[it]} - {*lane}
         ]
+        # Keeping Spark waits while it starts, which must not hold up the other lanes.
+        uses_spark = any(tables[it].dataset.engine == "spark" for it in lane)
+        kept = self._runner.cluster.kept if uses_spark else nullcontext
         while not self._stopping.is_set():
             alarm.clear()
             self._gather(upstream)
-            with self._runner.cluster.kept(), caching_writes(), handing_over():
+            with kept(), caching_writes(), handing_over():
                 if [name for name in roots if self._turn(name)]:
                     # Their files may have landed after their turn, but before those just loaded.
                     for name in lookups:

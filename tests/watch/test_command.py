@@ -58,6 +58,16 @@ def test_a_new_project_is_watched_without_dagster_until_ctrl_c(tmp_path):
     assert "Moon" in revenue["region"]
 
 
+def test_options_that_only_dagster_uses_do_not_import_it(tmp_path):
+    (tmp_path / "pipeline.py").write_text(
+        "import lakehouse_assets as lh\n"
+        "defs = lh.build_definitions(lh.bronze('raw', lh.Files('*.csv')), name='a', sensors=False)"
+    )
+    land(tmp_path / ".lakehouse", "1.csv", "id\n1\n")
+    with watching(tmp_path) as process:
+        assert "bronze.raw  incremental  +1 -0" in process.stdout.readline()
+
+
 def test_sigterm_ends_it_in_the_middle_of_a_refresh(tmp_path):
     (tmp_path / "pipeline.py").write_text(STUCK)
     land(tmp_path / ".lakehouse", "1.csv", "id\n1\n")

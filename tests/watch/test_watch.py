@@ -8,6 +8,7 @@ import pytest
 import lakehouse_assets as lh
 from lakehouse_assets.model.sources.source import GIVE_UP
 from lakehouse_assets.refresh.runner import Runner
+from lakehouse_assets.storage import clock
 from tests.assets import two_branches
 from tests.assets.two_branches import land_first_files
 from tests.refresh.bronze.test_toy_source import Toy, items
@@ -203,3 +204,85 @@ def test_a_table_with_many_dead_rows_is_purged(lake, tmp_path, watch, monkeypatc
     watched.until(lambda: watched.news)
     [(name, done)] = watched.news
     assert (name, done.actions, len(rows_of(lake, raw))) == ("bronze.raw", ("purge",), 3000)
+
+
+@pytest.mark.slow
+def test_files_that_keep_landing_hold_back_a_later_name_only_for_a_while(
+    lake, tmp_path, watch, monkeypatch
+):
+    for limit in ("_TOGETHER_SECONDS", "_PATIENCE_SECONDS"):
+        monkeypatch.setattr(f"lakehouse_assets.refresh.bronze.files.settling.{limit}", 0.5)
+    monkeypatch.setattr("lakehouse_assets.refresh.bronze.files.settling._CUT_SECONDS", 600)
+    land(tmp_path, "raw/a0.csv", "")
+    land(tmp_path, "raw/b.csv", "id\n1\n")
+    watched, numbers = watch(RAW), iter(range(1, 2000))
+    watched.until(lambda: land(tmp_path, f"raw/a{next(numbers)}.csv", "") and watched.news)
+    assert lake.table(RAW).scan().collect()["id"].to_list() == ["1"]
+
+
+@pytest.mark.slow
+def test_a_damaged_log_stops_neither_the_other_tables_nor_their_maintenance(
+    lake, tmp_path, watch, monkeypatch
+):
+    monkeypatch.setattr("lakehouse_assets.watch.watcher._UPKEEP_SECONDS", 0.05)
+    monkeypatch.setattr("lakehouse_assets.watch.upkeep._ROUTINE_SECONDS", 0.2)
+    lake.create("crm.rows", pl.DataFrame({"n": [1]}))
+    copy = lh.gold(lh.external("crm.rows"), name="copy")(lambda rows: rows)
+    lake.refresh(copy)
+    for table in ("crm/rows", "gold/copy"):
+        (tmp_path / "lake" / table / "_delta_log" / f"{1:020}.json").write_text("{\n")
+    watched = watch(copy, LOG)
+    watched.until(lambda: any(getattr(it, "failed", False) for _, it in watched.news))
+    land(tmp_path, "raw/1.csv", "id,note\n1,a\n")
+    watched.reports("silver.log", 1)
+    assert watched.modes("gold.copy") == ["failed"]
+
+
+def test_maintenance_goes_on_after_any_error_and_ends_with_the_watch(lake, watch, monkeypatch):
+    begun, has_started = [], Event()
+
+    def maintain(table, delete):
+        has_started.wait(120)
+        begun.append(table.name)
+        if len(begun) == 2:
+            watched.stop.set()
+            GIVE_UP.get().wait(120)
+        raise KeyError("unforeseen")
+
+    monkeypatch.setattr("lakehouse_assets.watch.watcher._UPKEEP_SECONDS", 0.05)
+    monkeypatch.setattr("lakehouse_assets.watch.upkeep._ROUTINE_SECONDS", 0)
+    monkeypatch.setattr("lakehouse_assets.watch.upkeep.maintain", maintain)
+    watched = watch(two_branches)
+    has_started.set()
+    watched.until(watched.stop.is_set)
+    watched.end()
+    assert [name for name, it in watched.news if getattr(it, "failed", False)] == begun
+    assert len(begun) == 2
+
+
+@pytest.mark.slow
+def test_the_daily_vacuum_deletes_dead_files_but_not_those_that_a_failing_reader_needs(
+    lake, tmp_path, watch, monkeypatch
+):
+    monkeypatch.setattr("lakehouse_assets.watch.watcher._UPKEEP_SECONDS", 0.05)
+    monkeypatch.setattr("lakehouse_assets.watch.upkeep._ROUTINE_SECONDS", 0.2)
+    source = lake.create("crm.rows", pl.DataFrame({"n": [1]}))
+    copy = lh.silver(lh.external("crm.rows"), name="copy", strategy="rebuild")(lambda rows: rows)
+
+    def feed(*rules):
+        declare = lh.silver(lh.changes(copy), name="feed", write=lh.Append(), expect=rules)
+        return declare(lambda rows: rows.select("n", kind="_change_type"))
+
+    for n in (2, 3, 4):
+        lake.refresh(feed() if n < 4 else copy)
+        source.overwrite(pl.DataFrame({"n": [n]}))
+    theirs, later = set((tmp_path / "lake/crm").rglob("*.parquet")), time.time() + 9 * 24 * 3600
+    with clock.using(lambda: later):
+        watched = watch(feed(lh.fail("never", pl.col("n") < 0)))
+        watched.until(lambda: any("vacuum" in getattr(it, "actions", ()) for _, it in watched.news))
+        watched.end()
+        lake.refresh(feed())
+    with pytest.raises(lh.LakehouseError):
+        lake.table(copy).scan(version=0).collect()
+    assert [n for n, kind in rows_of(lake, feed()) if kind == "insert"] == [1, 2, 3, 4]
+    assert theirs <= set(files_under(tmp_path / "lake/crm"))

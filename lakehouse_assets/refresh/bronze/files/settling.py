@@ -86,7 +86,7 @@ class Settling:
             if not self._has_settled(source, arrival, now - sighting.changed, wait):
                 waits.append(wait)
                 keeps_order |= not wait.is_overdue
-            elif not keeps_order:
+            elif not keeps_order or wait.is_overdue:  # Earlier names may never stop landing.
                 ready.append(arrival)
         self._seen[table], self.waits[table] = seen, waits
         waited = now - min((it.first for it in seen.values()), default=now)
