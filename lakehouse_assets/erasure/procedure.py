@@ -15,7 +15,7 @@ from lakehouse_assets.erasure.excusing import Excuses
 from lakehouse_assets.erasure.landing import files_holding
 from lakehouse_assets.erasure.rows import erase_rows
 from lakehouse_assets.erasure.search.copies import Search
-from lakehouse_assets.erasure.search.former_columns import may_have_had, purge_dropped
+from lakehouse_assets.erasure.search.former_columns import ever_read, may_have_had, purge_dropped
 from lakehouse_assets.erasure.search.scope import decide_scope, doubts, held_later, searches
 from lakehouse_assets.erasure.search.tracing import Tracer
 from lakehouse_assets.errors import ConflictError, DeclarationError, HistoryError, LakehouseError
@@ -70,7 +70,14 @@ def erase(
         excepted = (it for it in datasets if it.function and named.get(it.name, where) is None)
         built, columns = filter(None, map(runner.snapshot, excepted)), {*where.meta.root_names()}
         former = [it.name for it in built if may_have_had(it, columns)]
-        return searches(datasets, schemas, decide_scope(datasets, schemas, where, named, former))
+        rewired: set[str] = set()
+        while True:
+            chosen = decide_scope(datasets, schemas, where, named, former, rewired)
+            others = (it for it in written if it.kind == "view" and it.name not in chosen)
+            views = filter(None, map(runner.snapshot, others))
+            if not (more := {it.name for it in views if ever_read(it) & chosen.keys()} - rewired):
+                return searches(datasets, schemas, chosen)
+            rewired |= more
 
     def counted() -> dict[str, Count]:
         return {name: _count(runner, tables[name], search) for name, search in scope.items()}

@@ -1,4 +1,4 @@
-"""Columns that a table no longer shows, and whose values its files or its past still hold."""
+"""Columns and inputs that a table no longer has, and whose values its files or its past hold."""
 
 from collections.abc import Iterator, Sequence, Set
 
@@ -25,6 +25,12 @@ def may_have_had(snapshot: Snapshot, columns: Set[str]) -> bool:
     earlier = [oldest, *(Metadata(snapshot.name, action) for action in actions)]
     # The files do not say what a dropped column was called.
     return any(columns <= set(it.schema) for it in earlier) or bool(_with_dropped(snapshot))
+
+
+def ever_read(snapshot: Snapshot) -> set[str]:
+    """The inputs of all the versions whose state a vacuum has left."""
+    states = Past(snapshot).states or ()
+    return {table.name for state in states for table in state.content.tables_read}
 
 
 def purge_dropped(log: Log) -> None:

@@ -24,11 +24,13 @@ def decide_scope(
     where: pl.Expr,
     named: Mapping[str, pl.Expr | None],
     former: Collection[str],
+    rewired: Collection[str],
 ) -> Scope:
     """Choose each table's condition. Raises where the rows may hide under other column names.
 
     `schemas` has the tables that exist. The `former` ones have lost the condition's columns, so
-    only their earlier versions are concerned.
+    only their earlier versions are concerned. So are those of the `rewired` views, which once read
+    a table that can hold the rows.
     """
     columns = set(where.meta.root_names())
     if not columns:
@@ -53,7 +55,8 @@ def decide_scope(
             raise _unclear(unnamed, f"{name}, which is made from it, has {sorted(columns)}")
         if own is None and sources and dataset.kind == "streaming" and name not in named:
             raise _unclear(name, f"it took rows from {sources[0]}")
-        if own is not None or (sources and (dataset.kind == "view" or name in former)):
+        follows = sources and (dataset.kind == "view" or name in former)
+        if own is not None or follows or name in rewired:
             scope[name] = own
         if (held := name + QUARANTINE) in schemas and held not in declared:
             theirs = condition(held, own)

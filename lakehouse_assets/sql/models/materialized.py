@@ -11,6 +11,7 @@ from lakehouse_assets.delta.log.files import Log
 from lakehouse_assets.delta.log.snapshot import Snapshot, load_snapshot
 from lakehouse_assets.delta.state.files import standing
 from lakehouse_assets.delta.state.views import materialized_view, plain_view
+from lakehouse_assets.erasure.search.former_columns import ever_read
 from lakehouse_assets.errors import LakehouseError
 from lakehouse_assets.expressions.errors import SqlError
 from lakehouse_assets.ivm.fingerprint.code_digest import digest_of
@@ -135,8 +136,10 @@ def with_materialized_views(catalog: Catalog, datasets: Sequence[Dataset]) -> tu
 
 
 def _reads(view: Snapshot, names: set[str]) -> bool:
+    """Whether it reads one of them, or did so in a version that it still has."""
     with suppress(LakehouseError):
-        return any(it.name in names for it in standing(view).content.tables_read)
+        now = {it.name for it in standing(view).content.tables_read}
+        return not names.isdisjoint(now | ever_read(view))
     return True  # Its state is damaged, so there is no telling.
 
 
