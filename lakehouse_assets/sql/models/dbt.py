@@ -20,8 +20,9 @@ from lakehouse_assets.sql.models.function import Query
 from lakehouse_assets.sql.models.graph import Given, Model, connect, view_named
 
 _DIALECTS = {"duckdb": "duckdb", "spark": "spark", "databricks": "spark"}
-_BRANCH_WITH_THIS = re.compile(
-    r"if\s+is_incremental\(\)\s*-?%\}(?:(?!\{%).)*\{\{-?\s*this\s*-?\}\}", re.DOTALL
+# What dbt writes in place of a table's name under --empty and --sample.
+_CUT_SHORT = re.compile(
+    r"\(select \* from \S+ where (false limit 0|\S+ >= '[^']+\+00:00' and \S+ < '[^']+')\)"
 )
 _RECOMPILE = "Run `dbt compile --full-refresh`"
 
@@ -34,7 +35,7 @@ def dbt_models(manifest: str | os.PathLike[str], *datasets: Declared) -> Models:
     project.check()
     nodes = [it for it in parsed.nodes.values() if _is_table(it)]
     sources = parsed.sources_of(nodes)
-    stand_ins = _stand_ins([*sources, *nodes], given)
+    stand_ins = _stand_ins([*sources, *nodes], [*parsed.sources.values()], given)
     relations = {it.relation: stand_ins.get(it.relation, it.table) for it in [*sources, *nodes]}
     first: dict[str, Node] = {}
     for node in [*nodes, *sources]:
@@ -66,14 +67,16 @@ def _is_table(node: Node) -> bool:
     return is_kept and node.resource_type in ("model", "seed", "snapshot")
 
 
-def _stand_ins(nodes: Sequence[Node], given: Given) -> dict[str, str]:
-    """The dataset that takes each relation's place: by its whole name, or else by its last part."""
-    found, named = {}, {it.table for it in nodes}
+def _stand_ins(nodes: Sequence[Node], sources: Sequence[Node], given: Given) -> dict[str, str]:
+    """The dataset that takes each relation's place: by its whole name, or else by its last part.
+
+    One with the whole name of any of the `sources`, read or not, is no other's.
+    """
+    found, named = {}, {name for it in (*nodes, *sources) for name in it.names}
     others = [it for it in nodes if it.resource_type != "model" or it.language != "sql"]
     last_parts = Counter(table.partition(".")[2] for table in {it.table for it in others})
     for node in others:
-        whole = (node.table, f"{node.source_name}.{node.name}".lower())
-        choices = [it for it in whole if it in given.with_upstream][:1]
+        choices = [it for it in node.names if it in given.with_upstream][:1]
         if not choices and last_parts[last := node.table.partition(".")[2]] == 1:
             choices = [it for it in given.direct if it.endswith(f".{last}") and it not in named]
         if choices[1:]:
@@ -137,6 +140,11 @@ class _Project:
                 f"{file} is not compiled in {self.path}, as after `dbt parse` or with --select. "
                 f"{_RECOMPILE} on the whole project."
             )
+        if not self.flags and _CUT_SHORT.search(node.compiled_code):
+            raise DeclarationError(
+                f"{file} seems compiled with --empty or --sample, which leave rows out. "
+                f"{_RECOMPILE}, and keep run_results.json beside the manifest."
+            )
         origin = f"{file}, as compiled" + (
             f" to {node.compiled_path}" if node.compiled_path else ""
         )
@@ -162,16 +170,19 @@ class _Project:
                 f"{file}: with microbatch, or full_refresh=false, dbt does not compile the query "
                 "of the whole table. Make it materialized='table': it is incremental here anyway."
             )
+        # Some adapters leave the database out of the names that they write.
         with query.blamed():
-            reads_itself = node.relation in (str(it).lower() for it in query.tables)
+            reads_itself = {node.relation, node.table} & {str(it).lower() for it in query.tables}
         unquoted = re.sub('["`]', "", query.text.lower())
-        is_named = re.search(rf"\b{re.escape(node.relation)}\b", unquoted)
+        is_named = re.search(rf"\b{re.escape(node.table)}\b", unquoted)
         if reads_itself:
             cause = "was compiled for an incremental run, and reads {{ this }}"
-        elif self.flags.get("full_refresh"):
+        elif (
+            config.full_refresh
+            or self.flags.get("full_refresh")
+            or (node.names_itself_if_incremental and not is_named)
+        ):
             return
-        elif _BRANCH_WITH_THIS.search(node.raw_code) and not is_named:
-            return  # Its text lacks the table that its incremental branch names.
         elif "is_incremental" in node.raw_code or self.manifest.calls(node, "is_incremental"):
             cause = "calls is_incremental(), and may have been compiled for an incremental run"
         else:

@@ -1,5 +1,6 @@
 """The parts of dbt's `manifest.json` that say what a project's tables are."""
 
+import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -10,6 +11,12 @@ from msgspec import Struct, field
 
 from lakehouse_assets.errors import DeclarationError
 from lakehouse_assets.sql.models.files import read_text
+
+_JINJA_COMMENT = re.compile(r"\{#.*?#\}", re.DOTALL)
+_JINJA_TAG = re.compile(r"\{%[-+]?\s*(.*?)\s*[-+]?%\}", re.DOTALL)
+_OPENS_BLOCK = re.compile(r"(if|for|macro|call|filter|raw|with|block)\b|set\s+\w+\s*(\||$)")
+_THIS = re.compile(r"\{\{-?\s*this\s*-?\}\}")
+_JINJA_EXPRESSION = re.compile(r"\{\{.*?\}\}", re.DOTALL)
 
 
 class DependsOn(Struct):
@@ -63,6 +70,26 @@ class Node(Struct):
     def relation(self) -> str:
         """Its name as `ref` and `source` write it, without the quotes."""
         return f"{self.database.lower()}.{self.table}" if self.database else self.table
+
+    @property
+    def names(self) -> list[str]:
+        """The whole names of a dataset that takes its place."""
+        own = [f"{self.source_name}.{self.name}".lower()] if self.source_name else []
+        return [self.table, *own]
+
+    @property
+    def names_itself_if_incremental(self) -> bool:
+        """Whether an incremental run is sure to write `{{ this }}` into its SQL.
+
+        A branch within another block may be left out, or be the text of a query that Jinja runs.
+        """
+        pieces, depth = _JINJA_TAG.split(_JINJA_COMMENT.sub("", self.raw_code)), 0
+        for tag, text in zip(pieces[1::2], pieces[2::2], strict=True):
+            is_branch = not depth and re.fullmatch(r"if\s+is_incremental\(\)", tag)
+            if is_branch and any(map(_THIS.fullmatch, _JINJA_EXPRESSION.findall(text))):
+                return True
+            depth += bool(_OPENS_BLOCK.match(tag)) - tag.startswith("end")
+        return False
 
 
 class Macro(Struct):

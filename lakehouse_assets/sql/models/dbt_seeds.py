@@ -1,7 +1,9 @@
 """A dbt seed as a view with no inputs: it holds the rows that its file has now."""
 
-import re
+import csv
+import io
 from collections.abc import Mapping
+from itertools import zip_longest
 from pathlib import Path
 
 import polars as pl
@@ -9,42 +11,55 @@ import polars as pl
 from lakehouse_assets.errors import BadFileError, LakehouseError
 from lakehouse_assets.expressions.errors import SqlError
 from lakehouse_assets.ivm.query import Function
-from lakehouse_assets.model.quoting import foreign
 from lakehouse_assets.sql.lowering.query import lower
 from lakehouse_assets.sql.models.files import read_text
 
 _NULLS = ["", "null", "NULL", "Null"]
-_QUOTED_OR_BLANK_LINE = re.compile(r'("[^"]*")|\n *(?=\n|\Z)')
+_DAY = r"\d{4}-\d\d?-\d\d?"
 # dbt gives a column the first of these types that fits all its values.
-_SPELLINGS = {
-    "BIGINT": r"[+-]?\d+(\.0*)?",
-    "DOUBLE": r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?",
-    "DATE": r"\d{4}-\d\d?-\d\d?",
-    "TIMESTAMP": r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[+-]\d\d(:?\d\d)?)?)?",
-    "BOOLEAN": "(?i)true|false",
-}
+_SPELLINGS = [
+    ("BIGINT", r"[+-]?\d+(\.0*)?"),
+    ("DOUBLE", r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?"),
+    ("DATE", _DAY),
+    ("TIMESTAMP", rf"{_DAY} \d\d?:\d\d:\d\d"),
+    ("TIMESTAMP", rf"{_DAY}T\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[+-]\d\d(:?\d\d)?)?"),
+    ("BOOLEAN", "(?i)true|false"),
+]
 
 
 def seed_function(
     path: Path, dialect: str, delimiter: str, types: Mapping[str, str], description: str | None
 ) -> Function:
     def seed() -> pl.DataFrame:
-        text = _QUOTED_OR_BLANK_LINE.sub(r"\1", read_text(path)).encode()
-        try:
-            rows = pl.read_csv(text, separator=delimiter, infer_schema=False)
-        except pl.exceptions.PolarsError as error:
-            raise BadFileError(
-                f"{path} is not a header and rows of as many fields, with {delimiter!r} between "
-                f"them. Mend it, or set the seed's delimiter. {foreign(str(error).splitlines()[0])}"
-            ) from None
+        columns = _columns(path, delimiter)
         declared = {name.lower(): it for name, it in types.items()}
         return pl.DataFrame(
-            [_typed(it, declared.get(it.name.strip().lower()), dialect, path) for it in rows]
+            [_typed(it, declared.get(it.name.strip().lower()), dialect, path) for it in columns]
         )
 
     # A digest follows the code of the function's own package, which ours is not.
     seed.__doc__, seed.__module__ = description, ""
     return seed
+
+
+def _columns(path: Path, delimiter: str) -> list[pl.Series]:
+    """The file's text by column. As in dbt, a quote within a field is text: 5" nail."""
+    advice = f"Mend it, or set the seed's delimiter, which is {delimiter!r}."
+    if len(delimiter) != 1:
+        raise BadFileError(f"{path}: a seed's delimiter is one character, not {delimiter!r}.")
+    reader = csv.reader(io.StringIO(read_text(path)), delimiter=delimiter, strict=True)
+    rows: list[list[str]] = []
+    try:
+        for row in (it for it in reader if it[1:] or "".join(it).strip()):
+            if rows and len(row) > len(rows[0]):
+                raise csv.Error("it has more fields than the header")
+            rows.append(row)
+    except csv.Error as error:
+        raise BadFileError(f"{path}, line {reader.line_num}: {error}. {advice}") from None
+    names = {it.strip().lower() for it in rows[0]} - {""} if rows else set()
+    if not rows or len(names) < len(rows[0]):
+        raise BadFileError(f"{path}: its first line must give each column its own name. {advice}")
+    return [pl.Series(name, values, pl.String) for name, *values in zip_longest(*rows)]
 
 
 def _typed(column: pl.Series, declared: str | None, dialect: str, path: Path) -> pl.Series:
@@ -67,7 +82,10 @@ def _typed(column: pl.Series, declared: str | None, dialect: str, path: Path) ->
 
 
 def _inferred(values: pl.Series, dialect: str) -> str:
-    fitting = (k for k, it in _SPELLINGS.items() if values.str.contains(f"^(?-u:{it})$").all())
+    fitting = (k for k, it in _SPELLINGS if values.str.contains(f"^(?-u:{it})$").all())
     kind = next(fitting, "STRING")
+    if kind in ("DATE", "TIMESTAMP"):
+        days = values.str.extract(_DAY, 0).str.to_date("%Y-%m-%d", strict=False)
+        return "STRING" if days.has_nulls() else kind
     is_small = kind == "BIGINT" and not (values.cast(pl.Float64).abs() >= 2**31).any()
     return "INTEGER" if is_small and dialect == "duckdb" else kind

@@ -1,4 +1,5 @@
 import json
+from datetime import datetime
 
 import polars as pl
 import pytest
@@ -45,11 +46,27 @@ RECENT = node(
     raw_code="{{ config(post_hook='analyze {{ this }}') }} select 1 as n {{ lately() }}",
     depends_on={"macros": ["macro.shop.lately"]},
 )
+BRANCH = "{%- if is_incremental() %} where n > (select max(n) from {{ this }}) {% endif -%}"
+LATELY = "{% if is_incremental() %} where n > 7 {% endif %}"
+
+
+def incremental(raw, **config):
+    return node("a", config={"materialized": "incremental", **config}, raw_code=raw)
 
 
 @pytest.mark.parametrize(
     ("nodes", "options", "message"),
     [
+        *(
+            ([incremental(raw)], {}, r"is_incremental\(\).*--full-refresh")
+            for raw in (
+                f"{{# {BRANCH} #}} {LATELY}",
+                f"{{% if var('exact') %}} {BRANCH} {{% else %}} {LATELY} {{% endif %}}",
+                f"{{% set last %}} {BRANCH} {{% endset %}} where n > {{{{ value_of(last) }}}}",
+                "{% if is_incremental() %} where n > {{ value_of('{{ this }}') }} {% endif %}",
+            )
+        ),
+        ([node("a", "select * from (select * from db.b.c where false limit 0)")], {}, "--empty"),
         ([node("a", None)], {}, r"models/a\.sql is not compiled"),
         ([node("a", language="python")], {}, "a Python model"),
         ([node("a", kind="snapshot")], {}, r"snapshot.*lh\.Scd2"),
@@ -82,6 +99,9 @@ def test_other_json_is_refused(tmp_path):
 
 def test_an_incremental_model_is_taken_from_a_full_refresh(manifest):
     assert "main.recent" in lh.dbt_models(manifest(RECENT, flags={"full_refresh": True}))
+    assert "main.a" in lh.dbt_models(manifest(incremental(LATELY, full_refresh=True)))
+    blocks = "{% set n = 1 %}{% for it in [1] %}{% if it %}{% endif %}{% endfor %}"
+    assert "main.a" in lh.dbt_models(manifest(incremental(blocks + LATELY + BRANCH)))
 
 
 def test_datasets_stand_for_sources_and_for_what_cannot_be_run(manifest):
@@ -94,6 +114,32 @@ def test_datasets_stand_for_sources_and_for_what_cannot_be_run(manifest):
     twins = source("crm", "c"), source("shop", "c", schema="shop")
     with pytest.raises(lh.LakehouseError, match="no dataset is the source"):
         lh.dbt_models(manifest(node("a"), *twins), lh.external("bronze.c"))
+    reader = node("a", "select * from db.raw.c", depends_on={"nodes": ["source.1"]})
+    with pytest.raises(lh.LakehouseError, match=r"no dataset is the source crm\.c"):
+        lh.dbt_models(manifest(reader, *twins), lh.external("shop.c"))
+
+
+def test_a_seed_has_dbts_values_and_types(manifest, tmp_path):
+    (seed := tmp_path / "seeds/a.csv").parent.mkdir()
+    seed.touch()
+    (rows,) = lh.dbt_models(manifest(node("a", kind="seed"), adapter="duckdb"))
+    seed.write_text(
+        'size,day,minute,at\n5" long,2020-13-45,2020-01-02 03:04,2020-01-02T03:04:05\n'
+        '3" long,2020-01-02\n"a\n\nb"\n'
+    )
+    assert rows().rows() == [
+        ('5" long', "2020-13-45", "2020-01-02 03:04", datetime(2020, 1, 2, 3, 4, 5)),
+        ('3" long', "2020-01-02", None, None),
+        ("a\n\nb", None, None, None),
+    ]
+    for text, cause in (
+        ("a\n1,2", "line 2: it has more"),
+        ('a\n"1', "line 2"),
+        ("a,A", "own name"),
+    ):
+        seed.write_text(text)
+        with pytest.raises(lh.LakehouseError, match=cause):
+            rows()
 
 
 @pytest.mark.slow
