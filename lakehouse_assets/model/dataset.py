@@ -46,6 +46,8 @@ class Dataset:
     name: str
     layer: Layer
     inputs: tuple[Dataset, ...] = ()
+    linked: tuple[Dataset, ...] = ()
+    """The models that a table upstream reads as `lh.external`, since it was declared first."""
     function: Callable[..., Any] | None = None
     reads_feed: bool = False
     """The function gets its first input's change feed."""

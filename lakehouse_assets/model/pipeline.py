@@ -59,7 +59,7 @@ def gather(*declared: Declared) -> tuple[Dataset, ...]:
             # Names that differ only in case would share a folder on some file systems.
             folded = dataset.name.lower()
             by_name[folded] = _one_of(by_name.get(folded), dataset)
-            pending.extend(dataset.inputs)
+            pending += [*dataset.inputs, *dataset.linked]
     graph = {name: [item.name.lower() for item in it.inputs] for name, it in by_name.items()}
     for name, owner in by_name.items():
         if owner.quarantine and (twin := by_name.get(owner.quarantine.lower())):

@@ -29,7 +29,7 @@ Schema = Mapping[str, pl.DataType]
 _UNKNOWN_COLUMN = re.compile(r'There is no column "(.+?)"(?: in (.+?)\. )?')
 _UNKNOWN_NAME = re.compile(r'There is no column "|The function \w+\(\) is not supported')
 _NOT_FOUND = re.compile(r'"(.+?)"')
-# If a function gives more columns for these, it passes on columns that it does not name.
+# If a function gives more columns or fields for these, it passes on columns that it does not name.
 _PROBES: Schema = {
     f"unnamed_{number}": dtype
     for number, dtype in enumerate(
@@ -119,7 +119,7 @@ class _Inference:
                     self.errors[dataset.name] = error
                 return _Columns()  # Its refresh will say what is wrong, if anything is.
         with suppress(Exception, pl.exceptions.PanicException):
-            is_open = is_open and [*_given(dataset, inputs, {**guesses, **_PROBES})] != [*given]
+            is_open = is_open and {**_given(dataset, inputs, {**guesses, **_PROBES})} != {**given}
         # A streaming table keeps the columns that its function no longer gives.
         return _Columns(
             {**self._stored.get(dataset.name, {}), **given}, is_open or not given, has_guesses

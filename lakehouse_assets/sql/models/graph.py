@@ -76,8 +76,13 @@ def connect(
         model, inputs = own[name], sorted(set(graph[name]))
         places = {str(written).lower(): inputs.index(it) for written, it in reads[name].items()}
         function = SqlFunction(model.query, places, description=model.description)
+        passed = [known[each] for each in inputs if each not in own]
+        above = (it.name.lower() for it in gather(passed)) if passed else ()
         known[name] = replace(
-            model.dataset, inputs=tuple(known[each] for each in inputs), function=function
+            model.dataset,
+            inputs=tuple(known[each] for each in inputs),
+            linked=tuple(known[each] for each in above if each in own),
+            function=function,
         )
     datasets = [*seeds, *(known[name] for name in order)]
     check_columns(gather(datasets))

@@ -70,3 +70,9 @@ def test_a_stored_table_settles_its_columns(lake, tmp_path, folder):
     models = load("SELECT name FROM people")
     with pytest.raises(lh.RefreshError, match='no column "name"'):
         lake.refresh(models)
+
+
+def test_a_struct_of_all_columns_may_have_more_fields(folder):
+    raw = lh.bronze("raw", lh.Files("*.csv", schema={"id": pl.Int64}))
+    files = {"gold/a.sql": "SELECT struct(*) AS s FROM raw", "gold/b.sql": "SELECT s.name FROM a"}
+    assert "gold.b" in lh.sql_models(folder(files), raw)

@@ -46,7 +46,7 @@ def test_models_and_functions_read_each_other_incrementally(lake, tmp_path, fold
 
     assert modes(lake.plan(models, total)) == modes(lake.refresh(models, total))
     land(tmp_path, "orders/2.csv", HEADER + "1,2,south,6.00\n")
-    reports = lake.refresh(models, total, strategy="incremental")
+    reports = lake.refresh(total, strategy="incremental")
     assert set(modes(reports).values()) == {"incremental"}
     assert rows_of(lake, "gold.revenue") == [("north", 14), ("south", 12)]
     assert rows_of(lake, total) == [(26,)]
