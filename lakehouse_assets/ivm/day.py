@@ -20,7 +20,7 @@ class Calendar:
 
     def __init__(self, fixed: Mapping[str, date] | None = None) -> None:
         outer = _calendar.get()
-        self._moment: int = outer._moment if outer else clock.now_ms()
+        self.moment: int = outer.moment if outer else clock.now_ms()
         self._fixed = fixed or {}
         self.asked: dict[str, date] = {}
         """The days that were given out while it applied."""
@@ -30,7 +30,7 @@ class Calendar:
         return _calendar.get() or Calendar()
 
     def day(self, zone: str) -> date:
-        moment = clock.to_datetime(self._moment)
+        moment = clock.to_datetime(self.moment)
         return self._fixed.get(zone) or moment.astimezone(_zone(zone)).date()
 
     @contextmanager

@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from lakehouse_assets.errors import HistoryError, RebuildError
-from lakehouse_assets.model.dataset import Strategy
+from lakehouse_assets.model.dataset import Dataset, Strategy
+from lakehouse_assets.model.properties import MATERIALIZED_VIEW
 
 
 @dataclass(frozen=True)
@@ -67,11 +68,14 @@ def decide_view(
     return Decision("incremental", f"{moved[0].upper()}{moved[1:]}.", estimates)
 
 
-def refused_rebuild(table: str, reason: str) -> RebuildError:
+def refused_rebuild(dataset: Dataset, reason: str) -> RebuildError:
+    table = dataset.name
+    way = f'refresh with strategy="auto" (lakehouse run --strategy auto), or with reset=["{table}"]'
+    if MATERIALIZED_VIEW in dataset.properties:
+        way = f"run REFRESH MATERIALIZED VIEW {table} FULL"
     return RebuildError(
         f'{table}: its strategy is "strict", and it would have to be rebuilt. {reason} It was left '
-        'as it is. To rebuild it this once, refresh with strategy="auto" (lakehouse run --strategy '
-        f'auto), or with reset=["{table}"].'
+        f"as it is. To rebuild it this once, {way}."
     )
 
 

@@ -217,7 +217,7 @@ class ViewStep(Hooks):
     def _announced(self, decision: Decision) -> Decision:
         """Every decision passes here before it is carried out."""
         if self._is_strict and decision.mode == "rebuild":
-            raise refused_rebuild(self._target.name, decision.reason)
+            raise refused_rebuild(self._target.dataset, decision.reason)
         return announced(decision) if self._cluster else decision
 
     def _read(self, calendar: Calendar) -> Query:

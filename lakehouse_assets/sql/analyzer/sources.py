@@ -12,10 +12,9 @@ from lakehouse_assets.expressions.errors import SqlError, allow_only
 from lakehouse_assets.expressions.parser.dialect import as_of_clause
 from lakehouse_assets.expressions.parser.tokens import Name, Words
 from lakehouse_assets.expressions.typing import types
-from lakehouse_assets.expressions.typing.scope import CommonTable, Scope, match_name
+from lakehouse_assets.expressions.typing.scope import CommonTable, Scope
 from lakehouse_assets.sql.analyzer.clauses.analyzer import Planned
-from lakehouse_assets.sql.analyzer.clauses.labels import distinct_labels
-from lakehouse_assets.sql.analyzer.clauses.sources import common_rows
+from lakehouse_assets.sql.analyzer.clauses.sources import common_rows, picked
 from lakehouse_assets.sql.analyzer.compiler import Compiler
 from lakehouse_assets.sql.analyzer.tables import PlainViewError
 
@@ -67,20 +66,12 @@ def _lasting_rows(compiler: Compiler, name: Name) -> Planned:
         views={},
     )
     try:
-        rows = compiler.planned(Words(view.query).query(), Scope())
-        # A table may have gained columns since, which `*` would bring.
-        given = dict(
-            zip(distinct_labels([it.name for it in rows.fields]), rows.fields, strict=True)
-        )
-        fields = [
-            replace(given[match_name(old, list(given), "column")], name=new)
-            for old, new in view.columns
-        ]
+        rows = picked(compiler.planned(Words(view.query).query(), Scope()), view.columns)
     except SqlError as error:
         raise SqlError(f"The query of {log.name}: {error}", name.at) from None
     finally:
         compiler.context = session
-    return replace(rows, fields=fields).qualified(tuple(log.name.lower().split(".")))
+    return rows.qualified(tuple(log.name.lower().split(".")))
 
 
 def _table_rows(compiler: "Compiler", name: Name, version: exp.Expr | None) -> Planned:

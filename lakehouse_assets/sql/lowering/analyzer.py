@@ -4,7 +4,7 @@ import zlib
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import polars as pl
 from sqlglot import exp
@@ -13,20 +13,31 @@ from lakehouse_assets.expressions.engine import SHARED, Engine
 from lakehouse_assets.expressions.errors import SqlError
 from lakehouse_assets.expressions.lowering.columns import held_type
 from lakehouse_assets.expressions.lowering.in_engine import TODAY, as_clock
-from lakehouse_assets.expressions.parser.tokens import Name
+from lakehouse_assets.expressions.parser.tokens import Name, Words
 from lakehouse_assets.expressions.typing import types
+from lakehouse_assets.expressions.typing.failures import code_of
 from lakehouse_assets.expressions.typing.scope import CommonTable, Scope
 from lakehouse_assets.expressions.typing.types import Type
 from lakehouse_assets.expressions.typing.values import Value
+from lakehouse_assets.ivm.day import Calendar
 from lakehouse_assets.sql.analyzer.clauses.analyzer import Planned
 from lakehouse_assets.sql.analyzer.clauses.queries import QueryAnalyzer
+from lakehouse_assets.sql.analyzer.clauses.sources import picked
 from lakehouse_assets.sql.lowering.frames import Input
 from lakehouse_assets.sql.lowering.recursion import recursive_frame
 from lakehouse_assets.sql.plan.nodes import Extend, Filter, Node, Reuse, Scan, Subquery
 from lakehouse_assets.sql.plan.traversal import each_node, outer_columns
-from lakehouse_assets.storage import clock
 
-FrameOf = Callable[[Name], pl.LazyFrame]
+FrameOf = Callable[[Name], "pl.LazyFrame | PlainView"]
+
+
+@dataclass(frozen=True)
+class PlainView:
+    """A query that is read in its name's place. As a frame it would lose its order and types."""
+
+    text: str
+    frame_of: FrameOf
+    columns: Sequence[tuple[str, str]]
 
 
 class SteadyNames(Engine):
@@ -46,11 +57,12 @@ class SteadyNames(Engine):
 
 class FrameAnalyzer(QueryAnalyzer):
     def __init__(self, engine: Engine, query: exp.Expr, frame_of: FrameOf) -> None:
-        super().__init__(engine, clock.now_ms)
+        # A refresh lowers the query several times, and compares what those plans give.
+        super().__init__(engine, lambda: Calendar.current().moment)
         self.today, self.now = TODAY, as_clock(self.now)
         self.inputs: dict[str, Input] = {}
         self._frame_of = frame_of
-        self._schemas: dict[str, pl.Schema] = {}
+        self._schemas: dict[tuple[FrameOf, str], pl.Schema] = {}
         self._mentions = Counter(table.name.lower() for table in query.find_all(exp.Table))
         self._is_in_engine = False
         self._common: dict[CommonTable, Planned] = {}
@@ -59,15 +71,37 @@ class FrameAnalyzer(QueryAnalyzer):
         if version:
             raise SqlError(f'"{name}" is read as it is now, so it takes no version.', name.at)
         frame, key = self._frame_of(name), str(name).lower()
-        if key not in self._schemas:
-            self._schemas[key] = frame.collect_schema()
-        if not (schema := self._schemas[key]):
+        if isinstance(frame, PlainView):
+            return self._view(frame, name)
+        if (self._frame_of, key) not in self._schemas:
+            self._schemas[self._frame_of, key] = frame.collect_schema()
+        if not (schema := self._schemas[self._frame_of, key]):
             raise SqlError(f'"{name}" has no columns.', name.at)
         fields = [self.new_field(column, types.input_type(it)) for column, it in schema.items()]
         names = [field.value.sql for field in fields]
         scan = Scan(self.engine.new_name(key), {it.value.sql: it.value.dtype for it in fields})
         self.inputs[scan.name] = Input(frame, dict(zip(names, schema.items(), strict=True)))
         return Planned(scan, fields).qualified(tuple(part.lower() for part in name.parts))
+
+    def _view(self, view: PlainView, name: Name) -> Planned:
+        outer, self._frame_of = self._frame_of, view.frame_of
+        try:
+            query = Words(view.text).query()
+            self._mentions.update(table.name.lower() for table in query.find_all(exp.Table))
+            rows = picked(self.planned(query, Scope()), view.columns)
+        except SqlError as error:
+            raise SqlError(f"The query of {name}: {error}", name.at) from None
+        finally:
+            self._frame_of = outer
+        return rows.qualified(tuple(part.lower() for part in name.parts))
+
+    def constants(self, values: Sequence[Value]) -> pl.Series:
+        if any(TODAY.sql in code_of(value) for value in values):
+            raise SqlError(
+                "current_date cannot stand where a constant is needed, as in LIMIT or range(). "
+                "Use a filter, or explode(sequence(...))."
+            )
+        return super().constants(values)
 
     def common_table(self, common: CommonTable) -> Planned:
         """A WITH query that joins or aggregates is computed once, however often it is read."""

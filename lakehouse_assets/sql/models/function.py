@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import polars as pl
 import sqlglot
@@ -15,6 +15,7 @@ from lakehouse_assets.expressions.parser.tokens import Name
 from lakehouse_assets.expressions.typing.scope import match_name
 from lakehouse_assets.ivm.query import built_once
 from lakehouse_assets.model.dataset import SqlText
+from lakehouse_assets.sql.lowering.analyzer import PlainView
 from lakehouse_assets.sql.lowering.query import lower, tables_read
 
 
@@ -69,20 +70,20 @@ class SqlFunction(SqlText):
         lazy = [frame.lazy() for frame in frames]
         return built_once((self.text, repr(self.logic)), lazy, lambda: self._lowered(lazy))
 
-    def _lowered(self, frames: Sequence[pl.LazyFrame]) -> pl.LazyFrame:
-        def frame_of(name: Name) -> pl.LazyFrame:
-            table = self._tables[str(name).lower()]
-            if not isinstance(table, int):
-                return table(*frames)
-            if table >= len(frames):
-                raise DeclarationError(
-                    f"{self.query.origin}: no frame was passed for {name}. Pass one for each of "
-                    "the dataset's `inputs`, in their order."
-                )
-            return frames[table]
+    def _frame_of(self, frames: Sequence[pl.LazyFrame], name: Name) -> pl.LazyFrame | PlainView:
+        table = self._tables[str(name).lower()]
+        if not isinstance(table, int):
+            return PlainView(table.text, partial(table._frame_of, frames), table._columns)
+        if table >= len(frames):
+            raise DeclarationError(
+                f"{self.query.origin}: no frame was passed for {name}. Pass one for each of "
+                "the dataset's `inputs`, in their order."
+            )
+        return frames[table]
 
+    def _lowered(self, frames: Sequence[pl.LazyFrame]) -> pl.LazyFrame:
         with self.query.blamed():
-            rows = lower(self.text, frame_of, self.query.dialect)
+            rows = lower(self.text, partial(self._frame_of, frames), self.query.dialect)
             if not self._columns:
                 return rows
             given = rows.collect_schema().names()

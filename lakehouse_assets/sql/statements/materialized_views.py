@@ -86,7 +86,9 @@ def create(words: Words, context: Context, *, replaces: bool = False) -> pl.Data
                 properties.MATERIALIZED_VIEW: msgspec.json.encode(definition).decode(),
             },
         )
-        report = _runner(context).refresh_table(dataset)
+        # A replacement may rebuild, also if it only reads another table with the same columns.
+        is_strict = options.strategy == "strict"
+        report = _runner(context).refresh_table(dataset, "incremental" if is_strict else None)
         described = altering.alter(
             log,
             "SET TBLPROPERTIES",

@@ -1,7 +1,10 @@
+from datetime import date
+
 import polars as pl
 import pytest
 
 import lakehouse_assets as lh
+from lakehouse_assets.delta.transaction.transaction import Transaction
 from tests.tables import bag, by_delta_rs, files_under, land, rows_of
 
 TOTALS = "SELECT region, sum(amount) AS amount FROM large GROUP BY region"
@@ -168,3 +171,75 @@ def test_an_erasure_reaches_the_materialized_views_of_a_pipeline(tmp_path, order
         held = str(pl.read_parquet(path).rows()) if path.suffix == ".parquet" else path.read_bytes()
         assert "hidden" not in str(held), path
     assert lake.sql("REFRESH MATERIALIZED VIEW names")["mode"].item() == "skip"
+
+
+@pytest.mark.slow
+def test_an_erasure_reaches_the_past_of_views_that_now_read_other_tables(tmp_path, orders, folder):
+    lake = lh.Lakehouse(tmp_path / "lake", tmp_path / "landing")
+    land(tmp_path, "orders/1.csv", "order_id,revision,region,amount\n1,1,hidden,5\n2,1,north,7\n")
+    for text in ("SELECT region FROM silver.orders", "SELECT 'south' AS region"):
+        lake.refresh(orders, models := lh.sql_models(folder({"gold/places.sql": text}), orders))
+        lake.sql(f"""
+            CREATE OR REPLACE MATERIALIZED VIEW places AS {text};
+            CREATE MATERIALIZED VIEW IF NOT EXISTS behind AS SELECT * FROM places
+        """)
+    lake.erase(orders, models, where=pl.col("order_id") == 1)
+    for path in files_under(tmp_path / "lake"):
+        held = str(pl.read_parquet(path).rows()) if path.suffix == ".parquet" else path.read_bytes()
+        assert "hidden" not in str(held), path
+    assert rows_of(lake, "default.behind") == rows_of(lake, "gold.places") == [("south",)]
+
+
+def test_a_plain_view_means_the_same_under_a_materialized_one(again):
+    query = "SELECT id, coalesce(nothing, id) AS n, DATE '2020-01-01' + step AS d FROM last LIMIT 1"
+    stored = again(f"""
+        USE sales;
+        CREATE VIEW last AS
+        SELECT id, NULL AS nothing, INTERVAL 1 DAY AS step FROM large ORDER BY amount DESC;
+        CREATE MATERIALIZED VIEW top AS {query};
+        SELECT * FROM top
+    """)
+    assert stored.rows() == again(f"USE sales; {query}").rows() == [(2, 2, date(2020, 1, 2))]
+    with pytest.raises(lh.LakehouseError, match=r'sales\.last: .*no table "sales\.large"'):
+        again("DROP VIEW sales.large; REFRESH MATERIALIZED VIEW sales.top")
+
+
+def test_a_strict_view_can_be_replaced_and_says_how_to_rebuild_it(again):
+    create = "CREATE OR REPLACE MATERIALIZED VIEW v REFRESH POLICY INCREMENTAL STRICT AS TABLE"
+    again(f"CREATE TABLE few AS SELECT * FROM sales.orders WHERE id = 3; {create} sales.orders")
+    assert again(f"{create} few; SELECT id FROM v").item() == 3
+    again("DELETE FROM few; DROP TABLE few FORCE; CREATE TABLE few AS TABLE sales.orders")
+    with pytest.raises(lh.LakehouseError, match=r"run REFRESH MATERIALIZED VIEW default\.v FULL"):
+        again("REFRESH MATERIALIZED VIEW v")
+
+
+def test_a_refresh_has_one_time_and_no_constant_day(lake, again, caplog):
+    again("CREATE MATERIALIZED VIEW v AS SELECT id, current_timestamp() AS t FROM sales.orders")
+    assert "reads the clock" in caplog.text
+    assert "misread" not in caplog.text
+    with pytest.raises(lh.LakehouseError, match="current_date cannot stand where a constant"):
+        again("CREATE MATERIALIZED VIEW w AS SELECT * FROM range(day(current_date))")
+
+
+@pytest.mark.parametrize(
+    ("rival", "rows"),
+    [
+        ("CREATE OR REPLACE MATERIALIZED VIEW sales.totals AS SELECT 1 AS n", [(1,)]),
+        ("DROP MATERIALIZED VIEW sales.totals; CREATE TABLE sales.totals AS SELECT 2 AS n", [(2,)]),
+        ("DROP MATERIALIZED VIEW sales.totals", None),
+    ],
+)
+def test_a_refresh_yields_to_a_rival_statement(lake, again, monkeypatch, rival, rows):
+    def overtaken(transaction, *arguments):
+        monkeypatch.undo()
+        again(rival)
+        return transaction.commit(*arguments)
+
+    again("DELETE FROM sales.orders WHERE id = 1")
+    monkeypatch.setattr(Transaction, "commit", overtaken)
+    with pytest.raises(lh.LakehouseError, match="someone else has just"):
+        again("REFRESH MATERIALIZED VIEW sales.totals")
+    if rows:
+        assert rows_of(lake, "sales.totals") == rows
+    else:
+        assert "totals" not in again("SHOW TABLES IN sales")["tableName"]

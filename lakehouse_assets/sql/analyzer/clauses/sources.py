@@ -10,9 +10,10 @@ from lakehouse_assets.expressions.errors import SqlError, allow_only, start_of, 
 from lakehouse_assets.expressions.functions.scalar import is_random
 from lakehouse_assets.expressions.parser.tokens import Name
 from lakehouse_assets.expressions.typing import types
-from lakehouse_assets.expressions.typing.scope import CommonTable, Relation, Scope
+from lakehouse_assets.expressions.typing.scope import CommonTable, Relation, Scope, match_name
 from lakehouse_assets.sql.analyzer.clauses.analyzer import Analyzer, Planned
 from lakehouse_assets.sql.analyzer.clauses.generators import generator, is_generator
+from lakehouse_assets.sql.analyzer.clauses.labels import distinct_labels
 from lakehouse_assets.sql.analyzer.clauses.recursion import is_recursive, recursive_rows
 from lakehouse_assets.sql.plan.nodes import Node, Range
 
@@ -55,6 +56,13 @@ def renamed(rows: _Rows, names: Sequence[str], at: exp.Expr | int | None) -> _Ro
         raise SqlError(f"{len(names)} name(s) for {len(rows.fields)} column(s).", at)
     pairs = zip(rows.fields, names, strict=True)
     return replace(rows, fields=[replace(field, name=name) for field, name in pairs])
+
+
+def picked(rows: Planned, columns: Sequence[tuple[str, str]]) -> Planned:
+    """A stored view's columns, by old and new name. `*` may bring more than at its creation."""
+    given = dict(zip(distinct_labels([it.name for it in rows.fields]), rows.fields, strict=True))
+    fields = [replace(given[match_name(old, [*given], "column")], name=new) for old, new in columns]
+    return replace(rows, fields=fields)
 
 
 def common_rows(
