@@ -36,6 +36,7 @@ __all__ = [
     "FINGERPRINTED_BY",
     "Function",
     "Query",
+    "Then",
     "built_once",
     "call",
     "digests_for",

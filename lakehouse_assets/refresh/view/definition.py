@@ -1,16 +1,26 @@
 """Digests of a view's definition, and whether it has changed since the table was built."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from lakehouse_assets.delta.log.snapshot import Snapshot
+import polars as pl
+
+from lakehouse_assets.delta.log.snapshot import Snapshot, load_snapshot
 from lakehouse_assets.delta.protocol.schema import Column, nested_fields, physical_name
 from lakehouse_assets.delta.state.files import Standing
 from lakehouse_assets.ivm.algebra.view_plan import ViewPlan
 from lakehouse_assets.ivm.fingerprint.code_digest import digest_of
 from lakehouse_assets.ivm.fingerprint.dependencies import Dependencies
-from lakehouse_assets.ivm.query import FINGERPRINTED_BY, Function, Query, digests_for
+from lakehouse_assets.ivm.query import (
+    FINGERPRINTED_BY,
+    Function,
+    Query,
+    Then,
+    digests_for,
+    read_query,
+)
 from lakehouse_assets.refresh.expectations.quarantine import Quarantine
 from lakehouse_assets.refresh.steps.scanned_files import stamps
 from lakehouse_assets.refresh.steps.target import Target
@@ -110,12 +120,23 @@ class Definition:
                 return cause
         return "Its partitioning changed." if target.has_other_partitioning else None
 
-    @property
-    def is_new(self) -> bool:
+    def is_new(self, then: Then) -> bool:
         """Whether the table has not been built from this declaration, whatever its inputs did."""
         if not isinstance(self.standing.content, ViewState) or self.target.has_other_partitioning:
             return True
-        return any(map(self._differs, ("rules", "fingerprint", "outside", "keys")))
+        if any(map(self._differs, ("rules", "outside", "keys"))):
+            return True
+        return self._differs("fingerprint") and not self._is_same_over_consumed(then)
+
+    def _is_same_over_consumed(self, then: Then) -> bool:
+        """Whether the plan differs only for its inputs' new columns or types, as SQL's does."""
+        function, cursors = self.target.dataset.function, self.stored.inputs
+        assert function is not None
+        with suppress(Exception, pl.exceptions.PanicException):  # A new one may need them.
+            pairs = zip(self.inputs, cursors, strict=True)
+            schemas = [load_snapshot(it.log, at.version).metadata.schema for it, at in pairs]
+            return read_query(function, schemas, then).fingerprint == self.stored.fingerprint
+        return False
 
     @property
     def zones(self) -> set[str]:

@@ -103,7 +103,10 @@ class ViewStep(Hooks):
         self._definition = definition = Definition(target, standing, query, plan, inputs)
         self.follows_changes = plan is not None and strategy != "rebuild" and not definition.unseen
         self._days = Days(self._calendar, stored.days, plan)
-        self._is_strict = strategy == "strict" and not reset and not definition.is_new
+        with self._calendar.applying():
+            self._is_strict = strategy == "strict" and not (
+                reset or definition.is_new(self.rules.flagged)
+            )
         movements = {number: self._movement(number) for number in definition.columns}
         self._cause = "It was reset." if reset else definition.changed
         self.decision = self._announced(self._decide(strategy, movements))

@@ -61,3 +61,17 @@ def test_change_that_cannot_be_applied_fails_too(lake):
     with pytest.raises(lh.RefreshError, match=r"strict.*not in the table"):
         lake.refresh(view, strategy="strict")
     assert rows_of(lake, view) == [(1,), (2,), (3,)]
+
+
+def test_an_inputs_new_column_is_no_change_of_a_query(lake):
+    def view(text):
+        return lh.gold(lh.external("s.t"), name="v", strategy="strict")(
+            lambda t: lh.query(f"{text} WHERE day < current_date", t=t)
+        )
+
+    lake.sql("CREATE TABLE s.t AS SELECT DATE '2020-01-01' AS day")
+    lake.refresh(view("SELECT * FROM t"))
+    lake.sql("ALTER TABLE s.t ADD COLUMN n INT")
+    with pytest.raises(lh.LakehouseError, match='"strict"'):
+        lake.refresh(view("SELECT * FROM t"))
+    assert lake.refresh(view("SELECT n FROM t"))["gold.v"].mode == "rebuild"
