@@ -35,7 +35,7 @@ function sourceContent({ table, hasKey, rows, files, count }, list, isMatched) {
     : `The refresh ${isMatched ? "also " : ""}took ${counted(count, "file")} from ${table}` +
       (hasKey
         ? `, where no row has this ${key} now.`
-        : `, which has no ${key} to find the row by.`);
+        : `, whose rows cannot be matched with it by ${key}.`);
   const likeness = (differs) =>
     differs &&
     (differs.length ? `; it differs from the new row in ${listed(differs)}` : "; the same values");

@@ -1,5 +1,6 @@
 """The changes between two versions of a table, for asking about a few keys."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -8,15 +9,18 @@ import polars as pl
 from lakehouse_assets.delta.footers import stored_rows
 from lakehouse_assets.delta.log.history import check_whole
 from lakehouse_assets.delta.log.snapshot import Snapshot
-from lakehouse_assets.delta.protocol.schema import CHANGE_TYPE
+from lakehouse_assets.delta.protocol.schema import CHANGE_TYPE, COMMIT_VERSION
 from lakehouse_assets.delta.scan.changes import INSERT, IS_ADDED, Changes
 from lakehouse_assets.delta.scan.scanning import scan
 from lakehouse_assets.explorer.trace.keys import fitted, with_keys
 from lakehouse_assets.ivm.algebra.multisets import WEIGHT, Change, consolidate, lacking_keys, weigh
+from lakehouse_assets.model.writes import VALID_TO
 
 # A feed is searched several times, and opening its many small files is the main cost.
 _VALUES_HELD = 4_000_000
 _FIRST_ROWS = 100_000
+_VALUES_CHECKED = 1_000
+MOST_ROWS_COMPARED = 200_000
 
 
 @dataclass(frozen=True)
@@ -27,11 +31,16 @@ class Feed:
     only_adds: bool
 
     @classmethod
-    def of(cls, snapshot: Snapshot, after: int) -> Self:
-        """The changes since a version. Raises `HistoryError` if they are gone."""
+    def of(cls, snapshot: Snapshot, after: int, *, by_commit: bool = False) -> Self:
+        """The changes since a version. Raises `HistoryError` if they are gone.
+
+        With `by_commit`, rows have their version, so that a later commit cancels no earlier one.
+        """
         changes = Changes(snapshot, after + 1)
         changes.check()
-        rows = changes.scan().select(*snapshot.metadata.schema, CHANGE_TYPE)
+        rows = changes.scan().select(
+            *snapshot.metadata.schema, *[COMMIT_VERSION] * by_commit, CHANGE_TYPE
+        )
         if changes.size() * len(snapshot.metadata.schema) <= _VALUES_HELD:
             rows = rows.collect().lazy()
         return cls(rows, changes.size(), changes.only_adds)
@@ -51,6 +60,8 @@ class Feed:
     def has_all(self, values: pl.DataFrame) -> bool:
         """Whether each of these rows' values are those of some changed row."""
         wanted = values.unique()
+        if wanted.is_empty():
+            return True
 
         def is_enough(rows: pl.LazyFrame) -> bool:
             found = with_keys(rows, wanted).select(wanted.columns).unique().select(pl.len())
@@ -58,6 +69,16 @@ class Feed:
 
         is_large = self.size > _FIRST_ROWS
         return (is_large and is_enough(self.rows.head(_FIRST_ROWS))) or is_enough(self.rows)
+
+    def explains(self, made: Change, columns: Sequence[str]) -> bool:
+        """Whether a streaming table's new rows have these columns from here, going by some of them.
+
+        Snapshots and truncates delete or close rows that no event names, so those do not count.
+        """
+        new = made.added
+        if VALID_TO in new.columns:
+            new = new.filter(pl.col(VALID_TO).is_null())
+        return self.has_all(new.select(columns).head(_VALUES_CHECKED))
 
     def net(self, keys: pl.DataFrame | None = None) -> Change:
         rows = (self.rows if keys is None else with_keys(self.rows, keys)).collect()

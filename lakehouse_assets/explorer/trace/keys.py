@@ -41,6 +41,12 @@ def fitted(keys: pl.DataFrame, schema: pl.Schema) -> pl.DataFrame:
     wanted = pl.Schema({name: schema[name] for name in keys.columns})
     if keys.schema == wanted:
         return keys
+    differing = [name for name in wanted if keys.schema[name] != wanted[name]]
+    if all(keys.schema[it].is_integer() and wanted[it].is_integer() for it in differing):
+        fits = (
+            pl.col(it).cast(wanted[it], strict=False).eq_missing(pl.col(it)) for it in differing
+        )
+        return keys.filter(fits).cast(wanted)
     rows = [pl.DataFrame(schema=wanted)]
     for texts in zip(*map(page_texts, keys.get_columns()), strict=True):
         parsed = {it: _parsed(text, wanted[it]) for it, text in zip(wanted, texts, strict=True)}

@@ -6,11 +6,9 @@ from functools import cached_property
 
 import polars as pl
 
-from lakehouse_assets.explorer.trace.feed import Feed
+from lakehouse_assets.explorer.trace.feed import MOST_ROWS_COMPARED, Feed
 from lakehouse_assets.explorer.trace.keys import is_searchable
 from lakehouse_assets.ivm.algebra.multisets import Change, has_repeats
-
-_MOST_ROWS_COMPARED = 200_000
 
 
 @dataclass(frozen=True)
@@ -32,7 +30,9 @@ class Matching:
     """The key of the table that it refreshed."""
     is_view: bool
     has_other_causes: bool
-    """Other inputs changed too, or the table was computed anew."""
+    """Other inputs or the day changed too, or the table was computed anew."""
+    is_first: bool
+    """It had not read the input before, so `given` is all of it."""
 
     def of(self, keys: pl.DataFrame, own: Change) -> Match:
         """`own` is the part of `given` that has these keys."""
@@ -46,21 +46,28 @@ class Matching:
         # A lone cause also made the changes that share nothing with it, as when ranks shift.
         whole = None if self.has_other_causes or match.other_rows else self._whole
         if whole and match.change and whole.both.height > match.change.both.height:
-            is_lone = self.given.size <= _MOST_ROWS_COMPARED and not self.given.others(keys)
+            is_lone = self.given.size <= MOST_ROWS_COMPARED and not self.given.others(keys)
             return Match(whole, (), 0) if is_lone else match
         return match
 
     @cached_property
     def _whole(self) -> Change | None:
-        return self.made.net() if self.made.size <= _MOST_ROWS_COMPARED else None
+        return self.made.net() if self.made.size <= MOST_ROWS_COMPARED else None
+
+    @property
+    def _is_unchecked(self) -> bool:
+        """Whether changed rows may well have values that `given` lacks, so names are trusted."""
+        return self.has_other_causes and (self.is_view or not self.is_first)
 
     def _keeps(self, columns: Sequence[str]) -> bool:
         """Whether the table has these columns, and not just others of their names."""
         schema = self.made.schema
         if not all(name in schema and is_searchable(schema[name]) for name in columns):
             return False
-        if not self.is_view or self.has_other_causes or self._whole is None:
+        if self._whole is None or self._is_unchecked:
             return True
+        if not self.is_view:
+            return self.given.explains(self._whole, columns)
         return self.given.has_all(self._whole.both.select(columns))
 
     def _carried(self) -> list[str]:
@@ -76,7 +83,7 @@ class Matching:
             if theirs.get(name) == dtype and is_searchable(dtype)
         ]
         keyed = [name for name in alike if name in self.declared]
-        if (keyed and self.has_other_causes) or self._whole is None:
+        if self._whole is None or (keyed and self._is_unchecked):
             return keyed
         carried: list[str] = []
         for name in keyed or alike:

@@ -5,14 +5,15 @@ values that both tables hold say which of that refresh's changes it can have mad
 """
 
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
+from itertools import compress
 
 import polars as pl
 
-from lakehouse_assets.delta.log.files import Log
+from lakehouse_assets.delta.log.files import Log, commit_path
 from lakehouse_assets.delta.log.snapshot import Snapshot, load_snapshot
 from lakehouse_assets.delta.protocol.actions import Json
 from lakehouse_assets.delta.state.consumers import find_consumer, recorded_positions
@@ -25,6 +26,7 @@ from lakehouse_assets.explorer.trace.keys import is_searchable
 from lakehouse_assets.explorer.trace.matching import Matching, telling_apart
 from lakehouse_assets.explorer.trace.states import declared_key, latest_state, row_key, state_at
 from lakehouse_assets.state.tables import TableState, ViewState
+from lakehouse_assets.storage.store import fetch_each
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,7 @@ class _Refresh:
     source: Snapshot
     after: int
     other_inputs: Sequence[str]
-    """Those of which it took in new versions too."""
+    """Those of which it took in new versions too, and the new day if it uses the date."""
 
 
 def consumers_below(log: Log) -> list[Log]:
@@ -57,6 +59,8 @@ class Downstream:
     """The moves of one key. A refresh that read several of its changes is looked into once."""
 
     _known: dict[tuple[str, int], list[Json]] = field(default_factory=dict)
+    _runs: dict[str, list[range]] = field(default_factory=dict)
+    """By consumer, what `_between_restores` gave."""
 
     def moves(
         self,
@@ -79,14 +83,18 @@ class Downstream:
                     continue
                 if all(it.id != source.metadata.id for it in latest_state(consumer).cursors):
                     continue
-                if (refresh := _refresh_that_read(consumer, source)) is None:
+                if (at := f"{consumer.log.store.uri}@{consumer.version}") not in self._runs:
+                    self._runs[at] = [*_between_restores(consumer)]
+                if (refresh := _refresh_that_read(consumer, source, self._runs[at])) is None:
                     found.append(named | {"isUnread": True})
                     continue
                 if (place := (name, refresh.table.version)) not in self._known:
-                    described, moved = _describe(refresh, consumer, keys, is_shared)
+                    described, moved = _describe(
+                        refresh, consumer, _renamed(keys, source, refresh.source), is_shared
+                    )
                     self._known[place] = [named | described]
                     if moved is not None and moved.height:
-                        self._known[place] += Downstream().moves(
+                        self._known[place] += Downstream(_runs=self._runs).moves(
                             refresh.table, moved, is_shared=not described["isAlone"], path=path
                         )
                 found += self._known[place]
@@ -95,8 +103,10 @@ class Downstream:
         return found
 
 
-def _refresh_that_read(consumer: Snapshot, source: Snapshot) -> _Refresh | None:
-    """The consumer's first version that has the source's. None if it has none yet."""
+def _refresh_that_read(
+    consumer: Snapshot, source: Snapshot, runs: Sequence[range]
+) -> _Refresh | None:
+    """The consumer's last refresh that took the source's version in. None if it lacks that now."""
     log, identifier = consumer.log, source.metadata.id
     state = cache(lambda version: state_at(log, version))
 
@@ -104,11 +114,14 @@ def _refresh_that_read(consumer: Snapshot, source: Snapshot) -> _Refresh | None:
         cursors = () if found is None else found.cursors
         return min((it.version for it in cursors if it.id == identifier), default=-1)
 
-    versions = range(consumer.version + 1)
-    version = bisect_left(versions, source.version, key=lambda at: read(state(at)))
-    if version > consumer.version:
+    def has_it(version: int) -> bool:
+        return read(state(version)) >= source.version
+
+    if not has_it(consumer.version):
         return None
-    before, now = state(version - 1), state(version)
+    run = next((it for it in runs if has_it(it[-1]) and not has_it(it[0])), range(0))
+    version = run[bisect_left(run, True, key=has_it)] if run else -1
+    before, now = state(version - 1) if run else None, state(version)
     if before is None or now is None:
         raise HistoryError(
             f"It no longer records which refresh read version {source.version} of {source.name}: "
@@ -119,8 +132,39 @@ def _refresh_that_read(consumer: Snapshot, source: Snapshot) -> _Refresh | None:
     others = [
         it.name for it in now.cursors if it.id != identifier and earlier.get(it.id) != it.files
     ]
+    if isinstance(before, ViewState) and isinstance(now, ViewState) and before.days != now.days:
+        others.append("a new day")
     taken = source if read(now) == source.version else load_snapshot(source.log, read(now))
     return _Refresh(load_snapshot(log, version), taken, read(before), others)
+
+
+def _between_restores(table: Snapshot) -> Iterator[range]:
+    """The runs of versions in which its cursors only advance, newest first, down to -1."""
+    log = table.log
+
+    def is_restore(version: int) -> bool:
+        # Searching a commit's text is far quicker than parsing it.
+        is_named = b'"RESTORE"' in log.store.read(commit_path(version))
+        return is_named and log.commit(version).operation == "RESTORE"
+
+    versions = sorted((it for it in log.listing().commits if it <= table.version), reverse=True)
+    end = table.version + 1
+    for version in compress(versions, fetch_each(log.store, is_restore, versions)):
+        yield range(version, end)
+        end = version
+    yield range(-1, end)
+
+
+def _renamed(keys: pl.DataFrame, then: Snapshot, later: Snapshot) -> pl.DataFrame:
+    """The keys by the names that their columns have in a later version of their table."""
+    names = {it.physical_name: it.name for it in later.metadata.columns.values()}
+    stored = {name: then.metadata.columns[name].physical_name for name in keys.columns}
+    if lost := [name for name, it in stored.items() if it not in names]:
+        raise HistoryError(
+            f'{then.name} had lost or replaced the column "{lost[0]}" by version {later.version}, '
+            "which is the one that it read."
+        )
+    return keys.rename({name: names[it] for name, it in stored.items()})
 
 
 def _describe(
@@ -129,14 +173,18 @@ def _describe(
     """What the refresh changed for these keys of its source, and the keys of those rows."""
     table, source, schema = refresh.table, refresh.source, refresh.table.metadata.schema
     described: Json = {"version": table.version, "read": [refresh.after + 1, source.version]}
-    given = Feed.whole(source) if refresh.after < 0 else Feed.of(source, refresh.after)
+    is_view, is_first = isinstance(latest_state(latest), ViewState), refresh.after < 0
+    # A streaming table takes each event, also one that a later event undoes.
+    given = (
+        Feed.whole(source) if is_first else Feed.of(source, refresh.after, by_commit=not is_view)
+    )
     if (own := given.net(keys)).is_empty:
         return described | {"isCancelled": True}, None
     stated = table.commit.parameters if table.commit else {}
     is_rebuild = stated.get("mode") == "rebuild"
     has_other_causes = bool(refresh.other_inputs) or is_rebuild
-    made, is_view = Feed.of(table, table.version - 1), isinstance(latest_state(latest), ViewState)
-    match = Matching(given, made, declared_key(latest), is_view, has_other_causes).of(keys, own)
+    made, key = Feed.of(table, table.version - 1), declared_key(latest)
+    match = Matching(given, made, key, is_view, has_other_causes, is_first).of(keys, own)
     if (change := match.change) is None:
         return described | {"isTooLarge": True}, None
     names, declared = schema.names(), [it for it in row_key(latest) if it in schema]

@@ -1,8 +1,8 @@
 """The landed files behind a version: which deliveries its refresh took, and their rows of a key."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import polars as pl
 
@@ -15,10 +15,11 @@ from lakehouse_assets.delta.state.consumers import find_consumer
 from lakehouse_assets.errors import HistoryError
 from lakehouse_assets.explorer.table.erased import check_not_erased
 from lakehouse_assets.explorer.text import log_text
-from lakehouse_assets.explorer.trace.feed import Feed
+from lakehouse_assets.explorer.trace.feed import MOST_ROWS_COMPARED, Feed
 from lakehouse_assets.explorer.trace.images import MOST_LISTED, Image, images
-from lakehouse_assets.explorer.trace.keys import with_keys
+from lakehouse_assets.explorer.trace.keys import is_searchable, with_keys
 from lakehouse_assets.explorer.trace.states import state_at
+from lakehouse_assets.ivm.algebra.multisets import Change
 from lakehouse_assets.refresh.streaming.inputs.new_rows import is_unseen
 from lakehouse_assets.state.inputs import Cursor, Deliveries
 from lakehouse_assets.state.tables import BronzeState, StreamingState, TableState
@@ -33,6 +34,10 @@ class _Taken:
     bronze: Snapshot
     before: Deliveries
     after: Deliveries
+    has_key: bool = True
+    """Whether each table on the way from there has columns of the key's names."""
+    made: Change | None = None
+    """What the streaming table that took them made of them, if that can be compared."""
 
 
 def origins(table: Snapshot, keys: pl.DataFrame) -> Json:
@@ -42,8 +47,11 @@ def origins(table: Snapshot, keys: pl.DataFrame) -> Json:
     added = None
     with suppress(HistoryError):
         added = Feed.of(table, table.version - 1).net(keys).added
-    taken = _taken(table.log, table.version - 1, table.version)
-    distinct = {(it.bronze.name, it.before, it.after): it for it in taken}.values()
+    taken = _taken(table.log, table.version - 1, table.version, keys.columns)
+    ways = sorted(
+        taken, key=lambda it: it.has_key
+    )  # Of two ways to the same rows, the last counts.
+    distinct = {(it.bronze.name, it.before, it.after): it for it in ways}.values()
     sources = [_describe(it, keys, added) for it in distinct if it.before != it.after]
     is_rebuild = commit.parameters.get("mode") == "rebuild"
     return {
@@ -53,7 +61,7 @@ def origins(table: Snapshot, keys: pl.DataFrame) -> Json:
     }
 
 
-def _taken(log: Log, after: int, version: int) -> Iterator[_Taken]:
+def _taken(log: Log, after: int, version: int, key: Sequence[str]) -> Iterator[_Taken]:
     """What reached a table from bronze in the versions after `after`, up to `version`."""
     before, now = _state(log, after), _state(log, version)
     if isinstance(now, BronzeState):
@@ -62,12 +70,24 @@ def _taken(log: Log, after: int, version: int) -> Iterator[_Taken]:
     elif isinstance(now, StreamingState) and now.deliveries:
         is_reset = log.commit(version).parameters.get("mode") == "rebuild"
         earlier = before.deliveries if isinstance(before, StreamingState) and not is_reset else None
-        yield _Taken(_input(log, now.input), earlier or Deliveries(), now.deliveries)
+        taken = _Taken(_input(log, now.input), earlier or Deliveries(), now.deliveries)
+        yield replace(taken, made=_made(log, after, version, key))
     else:
         read = {it.id: it.version for it in before.cursors}
         for cursor in now.cursors:
             if cursor.version > (start_version := read.get(cursor.id, -1)):
-                yield from _taken(_input(log, cursor).log, start_version, cursor.version)
+                source = _input(log, cursor)
+                has_key = {*key} <= {*source.metadata.schema}
+                for taken in _taken(source.log, start_version, cursor.version, key):
+                    yield replace(taken, has_key=has_key and taken.has_key)
+
+
+def _made(log: Log, after: int, version: int, key: Sequence[str]) -> Change | None:
+    with suppress(HistoryError):
+        if {*key} <= {*(table := load_snapshot(log, version)).metadata.schema}:
+            feed = Feed.of(table, after)
+            return feed.net() if feed.size <= MOST_ROWS_COMPARED else None
+    return None
 
 
 def _state(log: Log, version: int) -> TableState:
@@ -95,8 +115,14 @@ def _describe(taken: _Taken, keys: pl.DataFrame, added: pl.DataFrame | None) -> 
     is_near = pl.col("_delivery").is_between(0, taken.after.last) & is_unseen(taken.before)
     rows = reader(bronze).scan(files_matching(bronze.metadata, bronze.files, is_near))
     rows, place = rows.filter(is_taken), [name for name in _PLACE if name in schema]
-    described = {"table": log_text(bronze.name), "hasKey": {*keys.columns} <= {*schema}}
-    if described["hasKey"]:
+    has_key = taken.has_key and all(
+        it in schema and is_searchable(schema[it]) for it in keys.columns
+    )
+    if has_key and taken.made is not None:
+        # A name is not enough, since the function may have filled that column from another.
+        has_key = Feed(rows, 0, only_adds=True).explains(taken.made, keys.columns)
+    described = {"table": log_text(bronze.name), "hasKey": has_key}
+    if has_key:
         order = [name for name in ("_delivery", "_row", "_partition", "_offset") if name in schema]
         found = with_keys(rows, keys).sort(order).collect()
         if found.height:
