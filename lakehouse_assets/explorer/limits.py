@@ -28,6 +28,8 @@ class Limits:
     columns: int = 64
     actions_of_a_kind: int = 12
     vacuumed_files: int = 200
+    entries: int = 100
+    """Of properties, or of a commit's parameters, metrics, checkpoint files or redefinitions."""
 
     @classmethod
     def among(cls, tables: int) -> Self:

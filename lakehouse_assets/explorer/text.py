@@ -25,7 +25,7 @@ def log_text(value: Any, most: int = 1_000) -> str:
     return clipped(mask_log(text), most)
 
 
-def log_pairs(values: Any, most: int = 100) -> list[list[str]]:
+def log_pairs(values: Any, most: int | None = None) -> list[list[str]]:
     """A mapping as masked pairs, since a JavaScript object reorders keys and traps `__proto__`."""
     pairs = list(values.items())[:most] if isinstance(values, Mapping) else []
     return [

@@ -150,3 +150,16 @@ def test_every_page_fits_a_phone(lake, browse):
         settled(page)
         assert page.evaluate("document.documentElement.scrollWidth") <= 360
         assert not re.search(r"undefined|\[object|NaN", page.inner_text("#panel"))
+
+
+def test_properties_and_changes_of_the_definition_page(lake, browse):
+    lake.create("t.t", pl.DataFrame({"id": [1]}))
+    properties = ", ".join(f"'p{it:03}' = 'v'" for it in range(150))
+    lake.sql(f"ALTER TABLE t.t SET TBLPROPERTIES ({properties})")
+    page = browse("#table=t.t&level=log")
+    for name in ("Properties", "This version"):
+        expect(region(page, name)).not_to_contain_text("p149")
+        last = region(page, name).get_by_label("Last page")
+        last.press("Enter")
+        expect(region(page, name)).to_contain_text("p149")
+        expect(last).to_be_focused()

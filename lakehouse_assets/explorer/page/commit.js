@@ -25,7 +25,8 @@ function commitCard(table, entry) {
       h("p", whatHappened(table, entry)),
       predicate && predicate !== "[]" && h("p", "Where ", h("code", predicate)),
       commit?.message && h("blockquote", commit.message),
-      changes.length > 0 && h("ul.changes", changes),
+      changes.length > 0 &&
+        pageOf("redefined", "definition changes", changes, 10, (shown) => h("ul.changes", shown)),
     ),
     h(
       "dl.figures",

@@ -32,9 +32,12 @@ function logPanel(table, entry) {
           hint(
             "The whole table’s state at this version. A reader starts here, not from version 0.",
           ),
-          checkpoint.map((name) => h("p", h("code", name))),
+          pageOf("checkpoint", "checkpoint files", checkpoint, 10, (names) =>
+            names.map((name) => h("p", h("code", name))),
+          ),
         ),
-      stated.length > 0 && card("Parameters and metrics", pairs(stated)),
+      stated.length > 0 &&
+        card("Parameters and metrics", pageOf("stated", "parameters", stated, 30, pairs)),
       definitionCards(table.definitions[entry.definition]),
     ),
   );
@@ -106,6 +109,11 @@ function definitionCards(definition) {
         hint(`Left out: ${counted(columnCount - columns.length, "column")}.`),
     ),
     card("Protocol", pairs(protocol)),
-    card("Properties", properties.length ? pairs(properties) : hint("None is set.")),
+    card(
+      "Properties",
+      properties.length
+        ? pageOf("properties", "properties", properties, 30, pairs)
+        : hint("None is set."),
+    ),
   ];
 }

@@ -1,5 +1,6 @@
 """The parts of a served table's page. Each reads only the versions near the one that it shows."""
 
+import sys
 from contextlib import suppress
 from functools import partial
 
@@ -21,7 +22,7 @@ from lakehouse_assets.explorer.table.summary import describe_files
 from lakehouse_assets.explorer.trace.keys import is_searchable
 from lakehouse_assets.explorer.trace.states import declared_key
 
-_PAGE = Limits(columns=2_000)
+_PAGE = Limits(columns=2_000, entries=sys.maxsize)
 _PAGE_OF_VERSIONS = 50
 _VERSIONS_ON_A_TILE = 24
 
@@ -29,7 +30,7 @@ _VERSIONS_ON_A_TILE = 24
 def tile(log: PinnedLog) -> Json:
     past = replay(log, existing(log).latest + 1 - _VERSIONS_ON_A_TILE)
     return {
-        "versions": [describe_version(log, step) for step in past.steps],
+        "versions": [describe_version(log, step, Limits.entries) for step in past.steps],
         "consumers": or_fault(log.name, partial(describe_consumers, past)),
     }
 
@@ -45,10 +46,11 @@ def timeline(log: PinnedLog, version: int | None) -> Json:
         key = [*declared_key(latest)]
     return reach(past) | {
         "versions": [
-            describe_version(log, step) | {"definition": definitions.index(step.definition)}
+            describe_version(log, step, _PAGE.entries)
+            | {"definition": definitions.index(step.definition)}
             for step in past.steps
         ],
-        "definitions": [describe_definition(it, _PAGE.columns) for it in definitions],
+        "definitions": [describe_definition(it, _PAGE) for it in definitions],
         "key": key if {*key} <= {*searchable} else [],
         "searchable": searchable,
     }

@@ -12,7 +12,7 @@ from lakehouse_assets.explorer.text import log_pairs, log_text
 _LONGEST_ACTION = 6_000
 
 
-def describe_version(log: PinnedLog, step: Step) -> Json:
+def describe_version(log: PinnedLog, step: Step, most: int) -> Json:
     record: Json = {
         "version": step.version,
         "files": step.files,
@@ -20,15 +20,15 @@ def describe_version(log: PinnedLog, step: Step) -> Json:
         "rows": step.rows,
     }
     if names := log.listing().checkpoints.get(step.version):
-        record["checkpoint"] = sorted(names)[:10]
+        record["checkpoint"] = sorted(names)[:most]
     if step.before is not None and step.before is not step.definition:
-        record["redefined"] = definition_changes(step.before, step.definition)
+        record["redefined"] = definition_changes(step.before, step.definition, most)
     if step.commit is not None:
-        record["commit"] = _describe_commit(log, step.commit, step.fates)
+        record["commit"] = _describe_commit(log, step.commit, step.fates, most)
     return record
 
 
-def _describe_commit(log: PinnedLog, commit: Commit, fates: Counter[str]) -> Json:
+def _describe_commit(log: PinnedLog, commit: Commit, fates: Counter[str], most: int) -> Json:
     info = commit.info
     stated_time = info.get("inCommitTimestamp") or info.get("timestamp")
     stated = {
@@ -41,8 +41,8 @@ def _describe_commit(log: PinnedLog, commit: Commit, fates: Counter[str]) -> Jso
         "time": log.commit_time_ms(commit),
         "statedTime": stated_time if isinstance(stated_time, int) else None,
         **{key: log_text(value) for key, value in stated.items() if value},
-        "parameters": log_pairs(info.get("operationParameters"), 30),
-        "metrics": log_pairs(info.get("operationMetrics"), 30),
+        "parameters": log_pairs(info.get("operationParameters"), most),
+        "metrics": log_pairs(info.get("operationMetrics"), most),
         "actions": [list(it) for it in Counter(map(_kind, commit.actions)).items()],
         **{fate: fates[fate] for fate in ("added", "removed", "marked", "restated")},
         "changesData": commit.changes_data,

@@ -6,27 +6,26 @@ from typing import Any
 from lakehouse_assets.delta.features import clustering
 from lakehouse_assets.delta.protocol.actions import Json
 from lakehouse_assets.delta.protocol.schema import physical_name
+from lakehouse_assets.explorer.limits import Limits
 from lakehouse_assets.explorer.table.replay import Definition
 from lakehouse_assets.explorer.text import clipped, log_pairs, log_text
 
-_MOST_CHANGES = 20
 
-
-def describe_definition(definition: Definition, most_columns: int) -> Json:
+def describe_definition(definition: Definition, limits: Limits) -> Json:
     columns, protocol = list(_columns(definition).values()), definition.protocol
     return {
-        "columns": columns[:most_columns],
+        "columns": columns[: limits.columns],
         "columnCount": len(columns),
         "partitionBy": list(definition.metadata.partition_by),
         "clusterBy": _cluster_by(definition),
-        "properties": log_pairs(definition.metadata.properties),
+        "properties": log_pairs(definition.metadata.properties, limits.entries),
         "reader": log_text(protocol.get("minReaderVersion")),
         "writer": log_text(protocol.get("minWriterVersion")),
         "features": _features(definition),
     }
 
 
-def definition_changes(old: Definition, new: Definition) -> list[list[str]]:
+def definition_changes(old: Definition, new: Definition, most: int) -> list[list[str]]:
     """A topic and a sentence for each change of schema, protocol, layout or properties."""
     found = [
         *(["schema", text] for text in _schema_changes(old, new)),
@@ -34,9 +33,9 @@ def definition_changes(old: Definition, new: Definition) -> list[list[str]]:
         *(["layout", text] for text in _layout_changes(old, new)),
         *(["property", text] for text in _property_changes(old, new)),
     ]
-    more = len(found) - _MOST_CHANGES
+    more = len(found) - most
     rest = [["more", f"{more:,} more changes are left out."]] if more > 0 else []
-    return [[topic, clipped(text, 400)] for topic, text in found[:_MOST_CHANGES]] + rest
+    return [[topic, clipped(text, 400)] for topic, text in found[:most]] + rest
 
 
 def type_name(kind: Any) -> str:

@@ -69,13 +69,13 @@ def _described(past: Replay, limits: Limits) -> Json:
     return past.extent() | {
         "readable": readable,
         "versions": [
-            describe_version(past.log, step)
+            describe_version(past.log, step, limits.entries)
             | {"definition": definitions[step.definition]}
             | _details(past, step, readable, limits)
             for step in steps
         ],
         "definitions": [
-            describe_definition(it, limits.columns) | {"filters": filters[it]} for it in definitions
+            describe_definition(it, limits) | {"filters": filters[it]} for it in definitions
         ],
         "files": describe_files(past, lives),
         "ranges": ranges,
