@@ -44,15 +44,17 @@ class _Parser(DuckDBParser):
     def query(self, text: str, tokens: list[Token]) -> exp.Expr:
         self.sql, self._chunks = text, [tokens]
         self._advance_chunk()
-        is_pivot = self._match_set((TokenType.PIVOT, TokenType.UNPIVOT), advance=False)
-        found = self._parse_statement() if is_pivot else self._parse_select(table=self._sees("("))
+        if self._match_set((TokenType.PIVOT, TokenType.UNPIVOT), advance=False):
+            found = self._parse_statement()
+        elif self._match(TokenType.L_PAREN, advance=False):
+            first = self._parse_select(table=True)
+            found = self._parse_query_modifiers(self._parse_set_operations(first))
+        else:
+            found = self._parse_select()
         if found is None or self._curr:
             self.raise_error("The query should end here, or this clause is not supported")
         assert found is not None
         return found
-
-    def _sees(self, text: str) -> bool:
-        return bool(self._curr) and self._curr.text == text
 
     def _make_error(self, message: str, token: Any = None) -> ParseError:
         token = token or self._curr

@@ -1,5 +1,6 @@
 """Each dialect's own engine. It answers one query for each of a round's states of the tables."""
 
+import logging
 import os
 from contextlib import contextmanager
 from pathlib import Path
@@ -7,6 +8,7 @@ from pathlib import Path
 import duckdb
 import polars as pl
 
+_STATES_AT_ONCE = 11
 _SPARK_SETTINGS = {
     "spark.driver.host": "127.0.0.1",
     "spark.driver.bindAddress": "127.0.0.1",
@@ -83,18 +85,21 @@ class Spark:
                 frame.coalesce(1).createOrReplaceTempView(f"{name}_{number}")
 
     def answers(self, query):
-        """One Spark query covers all states, unless one of them fails."""
+        """One Spark query covers several states, unless one of them fails."""
         from pyspark.errors import AnalysisException
 
-        numbers = range(self._count)
+        size, numbers = 1 if query.may_fail else _STATES_AT_ONCE, range(self._count)
         try:
-            together = None if query.may_fail else self._answer(query.sql, numbers)
-            if isinstance(together, pl.DataFrame):
-                return [together.filter(state=number).drop("state") for number in numbers]
-            found = [self._answer(query.sql, [number]) for number in numbers]
+            batches = (numbers[start : start + size] for start in numbers[::size])
+            return [each for batch in batches for each in self._each(query.sql, batch)]
         except AnalysisException as error:
             raise Refused(str(error)) from None
-        return [each.drop("state") if isinstance(each, pl.DataFrame) else each for each in found]
+
+    def _each(self, sql, numbers):
+        found = self._answer(sql, numbers)
+        if isinstance(found, pl.DataFrame):
+            return [found.filter(state=number).drop("state") for number in numbers]
+        return [self._each(sql, [number])[0] for number in numbers] if numbers[1:] else [found]
 
     def _answer(self, sql, numbers):
         from pyspark.errors import AnalysisException
@@ -133,6 +138,7 @@ def engine_of(dialect, folder):
     settings = {**_SPARK_SETTINGS, "spark.sql.warehouse.dir": str(folder / "warehouse")}
     session = SparkSession.builder.master("local[1]").config(map=settings).getOrCreate()
     session.sparkContext.setLogLevel("OFF")
+    logging.getLogger("SQLQueryContextLogger").disabled = True
     try:
         yield Spark(session)
     finally:

@@ -22,7 +22,8 @@ from tests.sql.differential.engines import Refused, engine_of
 from tests.sql.differential.queries import random_query
 from tests.sql.differential.tables import NAMES, change, random_rows
 
-VIEWS, CHANGES = 20, 10
+# A view's first build costs as much as ten changes.
+VIEWS, CHANGES = 20, 21
 
 
 @dataclass
@@ -129,7 +130,8 @@ def _judge(query, results, answers, seed, tally):
             return
         if number:
             tally.counts["steps"] += 1
-            tally.counts[report.mode if report else "failed alike"] += 1
+            mode = report and (report.mode if is_built else "first built")
+            tally.counts[mode or "failed alike"] += 1
             tally.counts["with rows"] += bool(report and len(view))
         is_built |= report is not None
 

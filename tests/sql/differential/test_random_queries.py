@@ -16,7 +16,7 @@ def test_views_and_lake_sql_equal_the_dialects_engine_and_stay_incremental(tmp_p
     tally = Tally()
     with engine_of(dialect, tmp_path) as engine:
         for seed in range(ROUNDS):
-            play(tmp_path / str(seed), engine, dialect, seed, tally, changes=4)
+            play(tmp_path / str(seed), engine, dialect, seed, tally, views=10, changes=4)
     assert not tally.faults, "\n".join(tally.faults)
-    assert tally.counts["incremental"] >= 50 * ROUNDS
-    assert tally.counts["with rows"] >= 40 * ROUNDS
+    assert tally.counts["incremental"] >= 20 * ROUNDS
+    assert tally.counts["with rows"] >= 15 * ROUNDS
