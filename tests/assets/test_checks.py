@@ -92,5 +92,7 @@ def test_the_checks_or_the_quarantine_alone_refresh_nothing(lake, tmp_path):
     job = dg.define_asset_job("checks", dg.AssetSelection.checks_for_assets(key("silver.orders")))
     defs = dg.Definitions.merge(deployment.defs, dg.Definitions(jobs=[job]))
     assert not checks(defs.resolve_job_def("checks").execute_in_process(QUIET))["positive"].passed
-    assert set(materialised(deployment.run([HELD]))) == {HELD}
+    alone = deployment.run([HELD])
+    assert [it.asset_key for it in alone.get_asset_observation_events()] == [key(HELD)]
+    assert not materialised(alone)
     assert lake.table(orders).version == 0

@@ -64,13 +64,13 @@ def test_freshness_is_a_policy_or_a_time():
 
 def test_a_materialisation_has_what_was_written_and_a_preview_as_text(lake, filled):
     deployment = deploy(filled, view(lambda raw: raw.select("id", "note")), show_values=True)
-    first, again = (materialised(deployment.run())["gold.t"] for _ in range(2))
+    first = materialised(deployment.run())["gold.t"]
     written = [*Path(lake.table("gold.t").uri).glob("*.parquet")]
     assert first["files_written"] == len(written) == 1
     assert first["bytes_written"] >= written[0].stat().st_size
-    assert (again["files_written"], again["bytes_written"]) == (0, 0)
-    assert {"id": "1", "note": "**<b>x</b>|"} in [it.data for it in again["preview"].records]
-    assert (again["dagster/table_name"], again["data_version"][:2]) == ("gold.t", "0-")
+    assert {"id": "1", "note": "**<b>x</b>|"} in [it.data for it in first["preview"].records]
+    assert (first["dagster/table_name"], first["data_version"][:2]) == ("gold.t", "0-")
+    assert not materialised(deployment.run())
 
 
 def test_columns_are_traced_through_joins_renames_windows_and_aggregates(filled):

@@ -38,11 +38,11 @@ def test_a_step_outlives_its_preview_and_its_health_check(lake, tmp_path, deploy
     monkeypatch.delattr("lakehouse_assets.schedules.health.consumer_holds")
     deployment = deployed(copy())
     deployment.load(deploy(tmp_path, copy(), show_values=True).defs)
-    assert (deployment.settle(), stale(deployment)) == ([], {})
     result = deployment.run()
     assert result.success
     assert materialised(result)["gold.t"]["preview"] == "A file could not be read."
     assert [it.passed for it in result.get_asset_check_evaluations()] == [False]
+    assert (deployment.settle(), stale(deployment)) == ([], {})
 
 
 def test_names_that_would_collide_in_dagster_are_refused():

@@ -42,7 +42,7 @@ def test_what_was_refreshed_outside_dagster_shows_as_fresh_with_no_run(lake, tmp
     assert deployment.instance.get_latest_materialization_event(key("gold.totals")) == latest
     deployment.run()
     deployment.settle()
-    assert deployment.instance.get_latest_materialization_event(key("gold.totals")).run_id
+    assert deployment.instance.get_latest_materialization_event(key("gold.totals")) == latest
 
 
 def test_new_code_with_the_same_plan_is_fresh_again_with_no_run(filled, deployed):

@@ -28,7 +28,7 @@ def test_a_bronze_table_stays_stale_while_its_load_is_awaited_or_fails(tmp_path,
     assert not deployment.run().success
     assert (deployment.settle(), stale(deployment)) == ([], {"bronze.raw": "STALE"})
     (tmp_path / "landing/2.csv").unlink()
-    assert (deployment.settle(), stale(deployment)) == ([], {})
+    assert (deployment.settle(), stale(deployment)) == ([{"bronze.raw"}], {})
 
 
 def test_only_an_asset_that_nobody_can_run_is_spoken_for(lake, tmp_path):
