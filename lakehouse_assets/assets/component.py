@@ -114,7 +114,10 @@ class LakehouseComponent(dg.Component, dg.Model, dg.Resolvable):
 
 
 class _KeepingAssets(dg.Definitions):
-    """Dagster copies a component's assets to label them, and a copy merges with no other set."""
+    """Dagster copies a component's assets to label them, and a copy merges with no other set.
+
+    The method that copies is not public, and nothing public prevents it.
+    """
 
     def with_definition_metadata_update(self, update: Callable[[Any], Any]) -> dg.Definitions:
         rest = dg.Definitions(None, self.schedules, self.sensors, self.jobs, self.resources)

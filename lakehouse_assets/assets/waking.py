@@ -58,6 +58,8 @@ class _Run:
         self, context: dg.AssetExecutionContext, runners: Callable[[Binding], Runner]
     ) -> None:
         self._context, self._runners = context, runners
+        # No public name shows a step the other assets of its run. Should this one go, steps
+        # materialise as they do in doubt.
         self._graph = context.job_def.asset_layer.asset_graph
         self._selected = set(self._graph.executable_asset_keys)
         self._records = Records(context.instance)
