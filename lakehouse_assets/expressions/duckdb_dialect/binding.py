@@ -57,13 +57,16 @@ def column_type(bound: DuckDBPyType) -> Type | None:
     """The type of a column that holds such values, if there is one."""
     kind = bound.id.strip('"')
     if kind == "decimal":
-        return pl.Decimal(*(number for _, number in bound.children))
+        precision, scale = (it for _, it in bound.children if isinstance(it, int))
+        return pl.Decimal(precision, scale)
     if kind not in ("list", "array", "map", "struct"):
         return _EXACT.get(kind) or _NEAREST.get(kind)
-    inner = {name: column_type(it) for name, it in bound.children if isinstance(it, DuckDBPyType)}
-    if any(each is None for each in inner.values()):
-        return None
-    inner = {n: pl.Decimal(38, 0) if it == types.HUGEINT else it for n, it in inner.items()}
+    inner: dict[str, pl.DataType] = {}
+    for name, child in bound.children:
+        if isinstance(child, DuckDBPyType):
+            if (found := column_type(child)) is None:
+                return None
+            inner[name] = pl.Decimal(38, 0) if found == types.HUGEINT else found
     if kind == "struct":
         return pl.Struct(inner)
     return pl.Map(*inner.values()) if kind == "map" else pl.List(*inner.values())

@@ -15,7 +15,7 @@ from lakehouse_assets.expressions.typing.scope import Scope
 from lakehouse_assets.expressions.typing.types import quoted
 from lakehouse_assets.expressions.typing.values import Value
 
-_CLOCKS = {
+_CLOCKS: dict[type[exp.Expr], str] = {
     exp.CurrentDate: "today",
     exp.CurrentTimestamp: "now",
     exp.Localtimestamp: "localtimestamp",

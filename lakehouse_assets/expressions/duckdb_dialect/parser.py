@@ -87,12 +87,14 @@ class _Parser(DuckDBParser):
 
     def _parse_interval(self, *_: Any, **__: Any) -> exp.Interval | None:
         amounts = (TokenType.STRING, TokenType.NUMBER, TokenType.L_PAREN)
-        if self._curr.token_type != TokenType.INTERVAL or self._next.token_type not in amounts:
+        if not (self._next and self._next.token_type in amounts):
             return None
-        self._advance()
+        if not self._match(TokenType.INTERVAL):
+            return None
         found = exp.Interval(this=self._parse_primary())
-        if self._curr.token_type != TokenType.IDENTIFIER and _UNIT.fullmatch(self._curr.text):
-            found.set("unit", exp.var(self._curr.text))
+        unit = self._curr
+        if unit.token_type != TokenType.IDENTIFIER and _UNIT.fullmatch(unit.text):
+            found.set("unit", exp.var(unit.text))
             self._advance()
         return found
 

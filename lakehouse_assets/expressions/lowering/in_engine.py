@@ -136,7 +136,7 @@ def for_each_row(
 def for_each_group(value: Value) -> pl.Expr:
     """An aggregate. Its rows are sorted, so that no result follows the order they came in."""
     inputs = _with_height(inputs_of(value), always=True)
-    members = pl.struct(**inputs).sort().implode()
+    members = pl.struct(it.alias(name) for name, it in inputs.items()).sort().implode()
     call = _GroupCall.of(value, ["members"])
     return pl.map_batches([members], call, call.dtype, is_elementwise=True)
 

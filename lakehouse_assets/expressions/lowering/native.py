@@ -154,8 +154,8 @@ def _arithmetic(symbol: str, value: Value, left: pl.Expr, right: pl.Expr) -> pl.
     if value.dtype.scale != scale or value.dtype.precision < whole + scale:
         return None
     # Polars rounds a product to the larger scale of the two.
-    found = function(left.cast(pl.Decimal(38, scale)), right)
-    return found.cast(value.dtype)
+    exact: pl.Expr = function(left.cast(pl.Decimal(38, scale)), right)
+    return exact.cast(value.dtype)
 
 
 def _moved(value: Value, moment: pl.Expr, sign: int) -> pl.Expr | None:
