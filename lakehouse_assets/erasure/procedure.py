@@ -7,6 +7,7 @@ import polars as pl
 
 from lakehouse_assets.delta.failures import explained
 from lakehouse_assets.delta.log.snapshot import Snapshot
+from lakehouse_assets.delta.optimize.optimizing import purge
 from lakehouse_assets.delta.scan.scanning import scan, skipping_scan
 from lakehouse_assets.erasure.blocking import RefreshBlock
 from lakehouse_assets.erasure.deletes import OwnDeletes
@@ -168,6 +169,12 @@ def _take_out_all(
             block.begin(dataset, traced.keys.get(dataset.name))
         for dataset in built:
             _take_out(block.runner, dataset, scope)
+        # While the tables are still marked: these files' statistics quote the erased values.
+        names = (each.name + suffix for each in built for suffix in ("", QUARANTINE))
+        for name in (it for it in names if it in scope):
+            with explained(name):
+                purge_dropped(log := block.runner.catalog.named(name))
+                purge(log)
         block.end(built)
     except LakehouseError as error:
         state = "The erasure is half done, and its tables wait for it."
@@ -257,7 +264,6 @@ def _off_the_disk(
         readers = [it.name for it in datasets if name in (each.name for each in it.inputs)]
         log = runner.catalog.named(name)
         with explained(name):
-            purge_dropped(log)
             if holds := drop_past(log, readers, force=force):
                 held += [f"{name}: {hold.reason}" for hold in holds]
             elif left := strays(log):

@@ -28,7 +28,7 @@ def last_erasure(log: Log, start: int) -> int | None:
         text = log.store.read(commit_path(version))
         return any(sign in text for sign in _SIGNS)
 
-    is_erasing, last = False, None
+    is_erasing, awaits_purge, last = False, False, None
     with suppress(StorageError):  # `start` may be the checkpoint that gets past a damaged commit.
         is_erasing = bool(unfinished_erasure(load_snapshot(log, first)))
     for version, is_signed in zip(versions, fetch_each(log.store, has_sign, versions), strict=True):
@@ -38,12 +38,17 @@ def last_erasure(log: Log, start: int) -> int | None:
             commit = log.commit(version)
         except StorageError:
             continue  # Whoever needs the commit meets the damage again.
-        is_purge = commit.operation == _PURGE and last == version - 1
+        is_purge = commit.operation == _PURGE and (awaits_purge or last == version - 1)
         if is_erasing or is_purge or commit.operation == ERASE:
             last = version
+            # A quarantine is never marked, and statistics still cover rows that a vector hides.
+            is_unmarked = commit.operation == ERASE and not is_erasing
+            awaits_purge = is_unmarked and any(
+                it.vector for it in load_snapshot(log, version).files
+            )
         for action in commit.of_kind("metaData"):
             is_erasing = ERASING in Metadata(log.name, action).properties
-    if is_erasing:
+    if is_erasing or awaits_purge:
         raise HistoryError(
             f"{log.name}: an erasure of it is unfinished, so nothing of it is shown. If that is no "
             "longer running, run it again with the same condition (lakehouse erase)."
