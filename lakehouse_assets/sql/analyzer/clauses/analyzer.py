@@ -164,7 +164,8 @@ class Analyzer(ScalarCompiler):
             if name not in plan.schema or name in taken:
                 added[name := self.engine.new_name(old.name)] = value
             taken.add(name)
-            origin = old.value.origin if keeps_origin else None
+            # A filter on an outer query's column must not skip that query's files.
+            origin = old.value.origin if keeps_origin and value.sql in plan.schema else None
             fields.append(Field(old.name, Value(name, value.dtype, origin=origin)))
         return Planned(extended(plan, added), fields)
 
