@@ -1,6 +1,7 @@
 """Lowers a rewritten plan to a Polars plan, in steps that a view can keep up."""
 
 import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -34,7 +35,6 @@ from lakehouse_assets.sql.plan.nodes import (
     Values,
     Window,
 )
-from lakehouse_assets.sql.plan.traversal import each_node
 
 _MOST_ROWS = 2**32 - 1
 
@@ -48,7 +48,7 @@ class Input:
     def rows(self, names: Sequence[str]) -> Rows:
         own = {name: self.columns[name] for name in names}
         # Polars would take these names for patterns.
-        moved = {old: new for new, (old, _) in own.items() if re.fullmatch(r"\*|\^.*\$", old)}
+        moved = {old: new for new, (old, _) in own.items() if re.fullmatch(r"(?s)\*|\^.*\$", old)}
         columns = (as_input(moved.get(old, old), it).alias(new) for new, (old, it) in own.items())
         return Rows((self.frame.rename(moved) if moved else self.frame).select(columns), names)
 
@@ -71,14 +71,16 @@ class _Lowering:
             last = self._last_sort
             self._last_sort = last.plan if isinstance(last, Reuse) else last.input
         self._done: dict[Node, Rows] = {}
-        self._reused = {node.plan for node in needed if isinstance(node, Reuse)}
+        self._readers = Counter(
+            read
+            for node in needed
+            for read in ([node.plan] if isinstance(node, Reuse) else node.inputs)
+        )
 
     def rows(self, node: Node) -> Rows:
         if node not in self._done:
             rows = self._lower(node, self._needed[node])
-            if node in self._reused and _is_random(node):  # Each use must see the same draw.
-                rows = Rows(rows.frame.cache(), rows.columns)
-            self._done[node] = rows
+            self._done[node] = rows.shared() if self._readers[node] > 1 else rows
         return self._done[node]
 
     def _lower(self, node: Node, needed: list[str]) -> Rows:
@@ -182,7 +184,3 @@ class _Lowering:
 def _ordered(value: Value) -> Value:
     """A value that Polars sorts as SQL sorts this one: inside it, a null is lowest."""
     return Value(sortable(value), sortable_type(value.dtype)) if value.dtype.is_nested() else value
-
-
-def _is_random(plan: Node) -> bool:
-    return any(unseen_in(value) for node in each_node(plan) for value in node.values)

@@ -1,12 +1,14 @@
 """Rewrites grouping sets as one plain aggregate, over a copy of each row for each set."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from lakehouse_assets.expressions.functions.scalar import case
 from lakehouse_assets.expressions.typing.casts import cast
 from lakehouse_assets.expressions.typing.values import NULL, Value, number
 from lakehouse_assets.sql.plan.building import FALSE, TRUE, NewName, count_of_rows
-from lakehouse_assets.sql.plan.nodes import Aggregate, Extend, Join, Node, Union, Values
+from lakehouse_assets.sql.plan.nodes import Aggregate, Extend, Join, Node, Reuse, Union, Values
+from lakehouse_assets.sql.plan.traversal import outer_columns
 
 
 def expanded(node: Aggregate, new_name: NewName) -> Node:
@@ -14,6 +16,8 @@ def expanded(node: Aggregate, new_name: NewName) -> Node:
     # Of no rows there is nothing to copy, so a total that is wanted even so is computed apart.
     totals = [each for each in node.sets if not each and node.has_empty_totals]
     sets = [each for each in node.sets if each or not node.has_empty_totals]
+    if totals and node.sets[1:] and not outer_columns(node.input):
+        node = replace(node, input=Reuse(node.input, {name: name for name in node.input.schema}))
     parts = [_grouped(node, sets, new_name)] if sets else []
     parts += [_total(node, new_name)] * len(totals)
     if len(parts) == 1:

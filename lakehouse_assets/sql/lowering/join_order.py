@@ -8,6 +8,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from lakehouse_assets.expressions.lowering.scalars import is_safe
+from lakehouse_assets.expressions.typing.failures import draws_random
 from lakehouse_assets.expressions.typing.values import Value, columns_of
 from lakehouse_assets.sql.lowering.conditions import JoinKey, join_key, reads_only
 from lakehouse_assets.sql.plan.building import filtered
@@ -21,6 +22,8 @@ def is_inner(node: Node) -> bool:
 
 def flattened(node: Node) -> tuple[list[Node], list[Value]]:
     """The tables of a tree of inner joins, and its conditions in the order written."""
+    if any(map(draws_random, node.values)):  # After a later join it would draw for other rows.
+        return [node], []
     if isinstance(node, Filter) and is_inner(node.input):
         tables, conditions = flattened(node.input)
         return tables, [*conditions, *node.conditions]

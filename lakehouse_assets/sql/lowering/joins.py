@@ -7,6 +7,7 @@ import polars as pl
 
 from lakehouse_assets.expressions.lowering.in_engine import TODAY
 from lakehouse_assets.expressions.lowering.scalars import is_safe
+from lakehouse_assets.expressions.typing.failures import draws_random
 from lakehouse_assets.expressions.typing.values import Value, is_column
 from lakehouse_assets.sql.lowering.conditions import JoinKey, join_key, reads_only
 from lakehouse_assets.sql.lowering.rows import Rows
@@ -20,6 +21,12 @@ def joined(node: Join, left: Rows, right: Rows, new_name: NewName) -> Rows:
     if node.kind == "inner" or not rest:
         rows = _on_keys(node.kind, left, right, keys, new_name)
         return rows.where(rest) if keys else _crossed(rows, rest, new_name)
+    schema = node.left.schema | node.right.schema
+    read = [Value(name, schema[name]) for name in columns_in(node.conditions)]
+    if any(map(draws_random, rest)):  # Even rows that are alike may match differently.
+        read = [Value(new_name("row"), pl.get_index_type()) for _ in node.inputs]
+        left, right = left.numbered(read[0].sql), right.numbered(read[1].sql)
+    left, right = left.shared(), right.shared() if node.kind == "full" else right
     # A condition on one side comes first, since it may guard a key.
     can_fail = not all(is_safe(part) for key in keys for part in (key.left, key.right))
     early = [each for each in rest if can_fail or is_safe(each)]
@@ -27,8 +34,7 @@ def joined(node: Join, left: Rows, right: Rows, new_name: NewName) -> Rows:
     pairs = _on_keys("inner", left.where(own[0]), right.where(own[1]), keys, new_name)
     rest = [each for each in rest if each not in own[0] + own[1]]
     pairs = pairs.where(rest) if keys else _crossed(pairs, rest, new_name)
-    schema = node.left.schema | node.right.schema
-    read = [Value(name, schema[name]) for name in columns_in(node.conditions)]
+    pairs = pairs if node.kind in ("semi", "anti") else pairs.shared()
 
     def having(side: Rows, how: str) -> Rows:
         """Rows have no identity, but those alike in what the condition reads match alike."""

@@ -20,6 +20,13 @@ class Rows:
     frame: pl.LazyFrame
     columns: Sequence[str]
 
+    def shared(self) -> "Rows":
+        """For several readers. Computed twice, a draw, a tie or a sum of floats could differ."""
+        return Rows(self.frame.cache(), self.columns)
+
+    def numbered(self, name: str) -> "Rows":
+        return Rows(self.frame.with_row_index(name), [name, *self.columns])
+
     def only(self, names: Sequence[str]) -> "Rows":
         names = list(dict.fromkeys(names or self.columns[:1]))
         return self if names == list(self.columns) else Rows(self.frame.select(names), names)
