@@ -1,6 +1,7 @@
 """Aggregate calls as Polars aggregations, in the forms that a view keeps up from the change."""
 
 from collections.abc import Callable, Mapping, Sequence
+from decimal import Decimal
 from functools import partial
 
 import polars as pl
@@ -18,6 +19,8 @@ from lakehouse_assets.expressions.typing.types import BIGINT, BOOLEAN, DOUBLE, T
 from lakehouse_assets.expressions.typing.values import NULL, Value, columns_of, operation, typed
 
 _TOTAL, _COUNT = "lh0_", "lh1_"
+_ROOMY_DIGITS = 32
+"""A sum of such decimals overflows only with a million values that use every digit."""
 
 
 def aggregated(
@@ -94,7 +97,19 @@ def _total(values: pl.Expr, dtype: Type) -> tuple[pl.Expr, Type]:
     else:
         wide = BIGINT  # A frame has at most 2^32 rows.
     widened = values if dtype == wide else values.cast(wide)
-    return pl.when(values.count() > 0).then(widened.sum()), wide
+    total = widened.sum()
+    if dtype.is_decimal() and dtype.precision > _ROOMY_DIGITS:
+        total = _unless_wrapped(total, values, wide)
+    return pl.when(values.count() > 0).then(total), wide
+
+
+def _unless_wrapped(total: pl.Expr, values: pl.Expr, dtype: Type) -> pl.Expr:
+    """Polars lets a group's sum of decimals exceed 38 digits, and wrap around at 1.7e38."""
+    roughly = (values.to_physical().cast(DOUBLE) * 1e-28).cast(BIGINT).sum()
+    most = pl.lit(Decimal(f"{'9' * 38}e-{dtype.scale}"), dtype)
+    fits = (roughly.abs() < 15 * 10**9) & total.is_between(-most, most)
+    # A cast that fails is Polars' one way to raise with our words.
+    return total + pl.when(fits).then(pl.lit("0")).otherwise(pl.lit("sum overflows")).cast(dtype)
 
 
 def _sum(values: pl.Expr, dtype: Type, result: Type) -> pl.Expr:

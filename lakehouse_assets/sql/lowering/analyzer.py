@@ -12,7 +12,7 @@ from sqlglot import exp
 from lakehouse_assets.expressions.engine import SHARED, Engine
 from lakehouse_assets.expressions.errors import SqlError
 from lakehouse_assets.expressions.lowering.columns import held_type
-from lakehouse_assets.expressions.lowering.in_engine import TODAY, as_clock
+from lakehouse_assets.expressions.lowering.in_engine import TODAY, as_clock, unseen_in
 from lakehouse_assets.expressions.parser.tokens import Name, Words
 from lakehouse_assets.expressions.typing import types
 from lakehouse_assets.expressions.typing.failures import code_of
@@ -96,10 +96,11 @@ class FrameAnalyzer(QueryAnalyzer):
         return rows.qualified(tuple(part.lower() for part in name.parts))
 
     def constants(self, values: Sequence[Value]) -> pl.Series:
-        if any(TODAY.sql in code_of(value) for value in values):
+        # The plan would hold the value with no trace of where it came from, and a view go stale.
+        if any(TODAY.sql in code_of(value) or unseen_in(value) for value in values):
             raise SqlError(
-                "current_date cannot stand where a constant is needed, as in LIMIT or range(). "
-                "Use a filter, or explode(sequence(...))."
+                "now(), rand() and current_date cannot stand where a constant is needed, as in "
+                "LIMIT or range(). Use a filter, or explode(sequence(...))."
             )
         return super().constants(values)
 

@@ -130,6 +130,25 @@ def test_long_chains_of_unions_and_of_with_queries_stay_small():
     assert lh.query(f"WITH {steps} SELECT * FROM c30 WHERE k > 1", c0=T).collect().item() == 7
 
 
+@pytest.mark.parametrize("engine", ["in-memory", "streaming"])
+@pytest.mark.parametrize("scale", [0, 18])
+def test_group_whose_decimals_overflow_is_an_error_and_does_not_wrap_around(engine, scale):
+    def total(*digits):
+        values = [Decimal(f"{each}e{37 - scale}") for each in digits]
+        rows = pl.DataFrame({"d": pl.Series(values, dtype=pl.Decimal(38, scale)), "k": 1})
+        return lh.query("SELECT sum(d) FROM t GROUP BY k", t=rows).collect(engine=engine).item()
+
+    assert total(5, 4, -1) == Decimal(f"8e{37 - scale}")
+    for digits in ((6, 6), (9, 9, 9, 9), (-9, -9, -9)):
+        with pytest.raises(pl.exceptions.PolarsError, match="overflow"):
+            total(*digits)
+
+
+def test_column_whose_name_looks_like_a_pattern_is_read_as_it_is():
+    rows = pl.DataFrame({"^a$": [1], "*": [2], "a": [3], "^a\nb$": [4]})
+    assert lh.query("SELECT * FROM t", t=rows).collect().equals(rows)
+
+
 def test_scalar_subquery_of_several_rows_is_an_error():
     for inner in ("SELECT id FROM t", "SELECT id FROM t b WHERE b.k = a.k"):
         assert "more than one row" in failure(f"SELECT ({inner}) FROM t a", t=T)
@@ -146,6 +165,7 @@ def test_scalar_subquery_of_several_rows_is_an_error():
         ("SELECT id FROM t UNION SELECT l FROM t", "no common type", "line 1, column 31"),
         ("SELECT * FROM t VERSION AS OF 1", "takes no version", "line 1, column 15"),
         (COUNTING.format("1", "n / 2 FROM r"), '"n" starts as int', "line 1, column 51"),
+        ("SELECT * FROM range(day(now()))", "where a constant is needed", "line 1, column 1"),
         ("SELECT 1; SELECT 2", "Expected one query", "line 1, column 11"),
         ("DELETE FROM t", "Expected a query", "line 1, column 1"),
         ("SELECT 'open", "never closed", "line 1, column 8"),
