@@ -40,8 +40,32 @@ def check_splittable(root: Node) -> None:
             raise Unprovable(f"its {node.label} looks at several rows of the first input")
         if isinstance(node, Union) and len(fed) < len(node.inputs):
             raise Unprovable("its concat would add the other rows again at every refresh")
-        if isinstance(node, Join) and (len(fed) > 1 or fed[0] not in node.linear_sides):
+        if isinstance(node, Join) and not (
+            _tests_each_row(node) if len(fed) > 1 else fed[0] in node.linear_sides
+        ):
             raise Unprovable(f"its {node.label} looks at several rows of the first input")
+
+
+def _tests_each_row(join: Join) -> bool:
+    """Whether it asks of each left row only if that row's own matches exist.
+
+    SQL's outer, semi and anti joins with any condition have this form. The right side is made of
+    the left one row by row, and from the keys alone, so rows with equal keys have equal matches.
+    """
+    left, node = join.inputs
+    ours, theirs = ([key.column for key in side] for side in join.keys)
+    if join.how not in ("semi", "anti") or join.has_residual or not join.nulls_equal:
+        return False
+    read = {name for name in theirs if name}
+    while node is not left:
+        fed = [side for side, child in enumerate(node.inputs) if not isinstance(child, Constant)]
+        if len(fed) != 1 or not isinstance(node, RowWise | Join):
+            return False
+        passed = {name: own for name, (side, own) in node.passes.items() if side == fed[0]}
+        theirs = [passed.get(name or "") for name in theirs]
+        origins = node.uses.union(*(node.lineage[name] for name in read))
+        read, node = {name for side, name in origins if side == fed[0]}, node.inputs[fed[0]]
+    return None not in ours and ours == theirs and read <= set(ours)
 
 
 def run_with(
@@ -77,7 +101,7 @@ def has_joins(root: Node) -> bool:
 def _sorted_join(join: Join, inputs: Sequence[pl.LazyFrame]) -> pl.LazyFrame:
     places = ["__lh_lookup" if isinstance(it, Constant) else "__lh_fed" for it in join.inputs]
     joined = join.apply(*map(pl.LazyFrame.with_row_index, inputs, places))
-    kept = [name for name in sorted(places) if name in joined.collect_schema()]
+    kept = [name for name in sorted(set(places)) if name in joined.collect_schema()]
     return joined.sort(kept).drop(kept)
 
 
