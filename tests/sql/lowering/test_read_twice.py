@@ -28,7 +28,7 @@ TIED = "(SELECT id FROM t GROUP BY id QUALIFY row_number() OVER (ORDER BY count(
         (
             (
                 "SELECT sum(if(g IS NULL, -n, n)) FROM "
-                "(SELECT id % 2 AS g, count(*) AS n FROM t WHERE random() < 0.5 GROUP BY ROLLUP (g))"
+                "(SELECT id % 2 g, count(*) n FROM t WHERE random() < 0.5 GROUP BY ROLLUP (g))"
             ),
             0,
         ),
