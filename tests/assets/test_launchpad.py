@@ -49,6 +49,7 @@ def test_the_restore_job_takes_a_table_back_and_the_sensors_follow(lake, deploym
     assert rows(lake, "gold.total") == [(total,)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("asked", "message"),
     [

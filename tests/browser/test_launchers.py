@@ -83,7 +83,8 @@ def test_dg_scaffolds_checks_and_launches_the_component(layer, quietly, tmp_path
 
     with (tmp_path / "cafe/defs/tips/defs.yaml").open("a") as file:
         file.write("  sensros: false\n")
-    refused = dg("check", "yaml")
+    # Of several components of one type, dg checks only the last that it finds.
+    refused = dg("check", "yaml", "cafe/defs/tips")
     assert refused.returncode
     assert "sensros" in refused.stdout
 

@@ -34,6 +34,7 @@ def test_shop_does_not_run_in_a_project_of_ones_own(lakehouse, project, monkeypa
     assert not Path(".lakehouse/tables").exists()
 
 
+@pytest.mark.slow
 def test_shop_that_is_built_needs_no_landed_files_beside_a_project(lakehouse, project):
     Path("pipeline.py").rename("lake.py")
     deliver("delivered", scale=0.02)

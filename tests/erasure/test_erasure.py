@@ -101,6 +101,7 @@ def test_nothing_of_a_customer_is_left_on_the_disk_and_the_pipeline_carries_on(f
     assert traces(tmp_path) == []
 
 
+@pytest.mark.slow
 def test_a_dry_run_counts_and_lists_and_changes_nothing(filled, tmp_path):
     before = files_under(tmp_path)
     done = filled.erase(PIPELINE, where=THEIRS, dry_run=True)
@@ -142,6 +143,7 @@ def test_a_table_that_may_hold_the_data_under_another_name_must_be_named(lake, t
     assert traces(tmp_path) == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("force", [False, True])
 def test_another_pipeline_that_is_behind_holds_the_files_back(lake, tmp_path, force):
     land(tmp_path, "0.csv", f"id,seq,customer,sum\n{FILES[0]}\n")
@@ -322,6 +324,7 @@ def test_a_delete_that_comes_during_an_erasure_is_not_taken_for_its_own(
     assert traces(tmp_path) == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("columns", [["customer"], []])
 def test_new_rows_do_not_stop_an_erasure_whose_deletes_can_be_told(
     lake, tmp_path, monkeypatch, columns

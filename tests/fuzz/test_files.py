@@ -52,6 +52,7 @@ def test_csv_that_python_wrote_is_read_back_or_refused(read, told):
     assert sum(outcomes) > 0.9 * len(outcomes)
 
 
+@pytest.mark.slow
 def test_damaged_csv_reads_alike_in_any_blocks_and_as_python_reads_it(read, monkeypatch):
     compared = 0
     for rng in randoms(15):

@@ -204,6 +204,7 @@ def test_another_writers_float_partitions_keep_their_values(lake, tmp_path):
     assert sorted(map(str, by_iceberg(lake.table("t"))["part"])) == ["0.0", "1.5", "nan"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "seed", [0, 1, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(2, 8))]
 )

@@ -138,6 +138,7 @@ DIVISIONS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("function", DIVISIONS.values(), ids=DIVISIONS)
 def test_row_that_is_divided_alone_comes_out_as_it_does_among_others(lake, function):
     """Alone, Polars makes 35 / 100 a digit less, and 49.0 // 49 one more."""

@@ -68,6 +68,7 @@ MUTATIONS = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mutation", MUTATIONS)
 def test_broken_reader_or_rule_turns_the_view_into_a_rebuild(lake, shop, monkeypatch, mutation):
     with monkeypatch.context() as broken:

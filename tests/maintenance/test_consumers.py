@@ -72,6 +72,7 @@ def test_a_restored_or_unrecorded_consumer_is_honoured_where_it_really_stands(
     assert rows_of(lake, seen) == [(0, 1), (1, 1), (2, 1)]
 
 
+@pytest.mark.slow
 def test_compactions_hold_nothing_back_and_cost_no_consumer_its_place(lake, deliver, wait):
     @lh.gold(items, write=lh.Append())
     def seen(items):

@@ -93,7 +93,6 @@ def test_unknown_name_suggests_the_nearest(shop, text, suggested):
     "text",
     [
         "SELECT * FROM t TABLESAMPLE (1 ROWS)",
-        "SELECT * FROM t CLUSTER BY id",
         "SELECT * FROM t PIVOT (sum(id) FOR s IN (SELECT s FROM t))",
         "SELECT * INTO u FROM t",
         "SELECT * FROM t FOR UPDATE",

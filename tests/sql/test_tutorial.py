@@ -53,4 +53,4 @@ def test_examples_of_the_reference_run(tmp_path, monkeypatch, capsys):
 
 def test_reference_lists_exactly_the_functions_that_there_are():
     table = (DOCS / "reference/sql.md").read_text().split("| Functions of |")[1].split("\n\n")[0]
-    assert set(re.findall(r"`(\w+)`", table)) == KNOWN
+    assert set(re.findall(r"`(\w+)`", table)) == KNOWN | {"percentile_cont"}  # Only WITHIN GROUP.

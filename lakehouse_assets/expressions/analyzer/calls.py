@@ -32,7 +32,8 @@ _WITH_UNIT = {
 }
 _OF_SESSION = {"current_catalog": "catalog", "current_schema": "schema"}
 _OF_SESSION |= {"current_database": "schema"}
-_GENERATORS = ("explode", "posexplode", "inline", "stack", "json_tuple")
+_GENERATORS: tuple[str, ...] = ("explode", "posexplode", "inline", "stack", "json_tuple")
+_GENERATORS += ("explode_outer", "posexplode_outer", "inline_outer")
 _SKIP_NULLS = {*FIRST_LAST, "lag", "lead", "nth_value"}
 KNOWN = {*FUNCTIONS, *AGGREGATES, *WINDOW_FUNCTIONS, *_NOW, *_WITH_UNIT}
 KNOWN |= {*HIGHER_ORDER, *AS_WRITTEN, *_OF_SESSION, *_GENERATORS, "struct"}

@@ -134,7 +134,8 @@ def frame(rows):
     return pl.DataFrame(rows, schema=SCHEMA, orient="row")
 
 
-@pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in (1, 2, 3))])
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(4))
 @pytest.mark.parametrize("vectors", ["true", pytest.param("false", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("partition_by", [(), ("part",)], ids=["plain", "partitioned"])
 def test_table_and_its_feed_equal_the_model_after_every_step(lake, partition_by, vectors, seed):

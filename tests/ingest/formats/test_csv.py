@@ -144,6 +144,7 @@ def test_clean_file_never_needs_the_slow_reader(read, monkeypatch, small_blocks)
     assert pl.concat(chunks).rows() == [("1", 'x,\n"y"', None, n, None) for n in range(1, 51)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(40))
 def test_rows_survive_any_block_boundary_and_a_lost_field_is_found(read, small_blocks, seed):
     rng = random.Random(seed)

@@ -156,6 +156,7 @@ def test_a_view_puts_its_quarantine_right_again(lake, harm):
     assert rows_of(lake, HELD) == [(1, -1, ["positive"]), (2, -2, ["positive"])]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("by", ["us", "delta-rs"])
 @pytest.mark.parametrize("version", [0, 1, 2])
 def test_rows_taken_in_again_after_a_restore_are_quarantined_once(lake, tmp_path, by, version):

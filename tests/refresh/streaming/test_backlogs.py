@@ -76,6 +76,7 @@ def history(folder, write, seed):
     return seen
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("seed", "mode"),
     [

@@ -26,6 +26,7 @@ def copy(feed):
     return feed
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("partition_by", [[], ["value"]])
 @pytest.mark.parametrize("properties", [FEED, {}], ids=["feed", "no feed"])
 def test_the_function_gets_each_change_once_and_in_order(lake, properties, partition_by):

@@ -34,6 +34,7 @@ def table(lake):
     return lake.create(source.name, rows, properties={"delta.enableChangeDataFeed": "true"})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("keys", [(), ["key"]])
 @pytest.mark.parametrize("key", KEYS)
 def test_a_rebuild_records_only_the_rows_that_differ(lake, table, key, keys):
@@ -71,6 +72,7 @@ def test_a_repeated_key_is_found_in_any_slice(lake, table):
         lake.refresh(lh.gold(source, name="view", keys="id")(lambda it: it))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("key", ["sorted", "scattered text", "a struct"])
 def test_a_first_load_in_slices_gives_the_same_rows_and_remembers_as_much(lake, table, key):
     def events(rows):

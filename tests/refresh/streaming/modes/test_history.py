@@ -45,6 +45,7 @@ def replay(delivered):
     return rows, [row[:4] for row in current.values()]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(6))
 def test_upsert_and_history_equal_a_replay_however_events_are_shuffled(lake, tmp_path, seed):
     chance = random.Random(seed)

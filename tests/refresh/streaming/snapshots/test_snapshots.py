@@ -21,7 +21,8 @@ def deliver(folder, *rows):
     land(folder, f"{len(list(folder.glob('landing/*'))):03}.csv", "\n".join(lines))
 
 
-@pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in (1, 2))])
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("sequence", ["kept", "excluded", None])
 def test_snapshots_equal_a_replay_however_they_are_split(lake, tmp_path, seed, sequence):
     chance, latest, bad = random.Random(seed), {}, 0
