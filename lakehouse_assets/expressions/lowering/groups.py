@@ -19,8 +19,8 @@ from lakehouse_assets.expressions.typing.types import BIGINT, BOOLEAN, DOUBLE, T
 from lakehouse_assets.expressions.typing.values import NULL, Value, columns_of, operation, typed
 
 _TOTAL, _COUNT = "lh0_", "lh1_"
-_ROOMY_DIGITS = 32
-"""A sum of such decimals overflows only with a million values that use every digit."""
+_ROOMY_DIGITS = 28
+"""The sum of a frame's 2^32 such decimals still has 38 digits."""
 
 
 def aggregated(
