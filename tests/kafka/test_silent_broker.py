@@ -84,7 +84,7 @@ def test_refresh_and_plan_wait_for_mute_brokers_once_and_after_the_files(
     )
     with pytest.raises(lh.RefreshError, match=f"bronze.c: .*{mute} cannot be read"):
         lake.refresh(tables)
-    assert tried == [FILES]
+    assert [it.name for it in tried] == [FILES.name]
     assert len(rows_of(lake, FILES)) == 1
 
 

@@ -1,7 +1,5 @@
 """A dbt seed as a view with no inputs: it holds the rows that its file has now."""
 
-import csv
-import io
 from collections.abc import Mapping
 from itertools import zip_longest
 from pathlib import Path
@@ -10,6 +8,8 @@ import polars as pl
 
 from lakehouse_assets.errors import BadFileError, LakehouseError
 from lakehouse_assets.expressions.errors import SqlError
+from lakehouse_assets.ingest.formats.csv.dialect import Dialect
+from lakehouse_assets.ingest.formats.csv.grammar import Records
 from lakehouse_assets.ivm.query import Function
 from lakehouse_assets.sql.lowering.query import lower
 from lakehouse_assets.sql.models.files import read_text
@@ -47,15 +47,17 @@ def _columns(path: Path, delimiter: str) -> list[pl.Series]:
     advice = f"Mend it, or set the seed's delimiter, which is {delimiter!r}."
     if len(delimiter) != 1:
         raise BadFileError(f"{path}: a seed's delimiter is one character, not {delimiter!r}.")
-    reader = csv.reader(io.StringIO(read_text(path)), delimiter=delimiter, strict=True)
+    records = Records(read_text(path), Dialect(delimiter, declared_quote='"'), 1, final=True)
     rows: list[list[str]] = []
     try:
-        for row in (it for it in reader if it[1:] or "".join(it).strip()):
-            if rows and len(row) > len(rows[0]):
-                raise csv.Error("it has more fields than the header")
-            rows.append(row)
-    except csv.Error as error:
-        raise BadFileError(f"{path}, line {reader.line_num}: {error}. {advice}") from None
+        for record in records.with_blanks():
+            if rows and len(record.cells) > len(rows[0]):
+                raise BadFileError(f"line {record.number}: it has more fields than the header.")
+            rows.append([it or "" for it in record.cells])
+    except BadFileError as error:
+        # Its further sentences are advice for lh.Files.
+        cause = str(error).partition(". ")[0].removesuffix(".")
+        raise BadFileError(f"{path}, {cause}. {advice}") from None
     names = {it.strip().lower() for it in rows[0]} - {""} if rows else set()
     if not rows or len(names) < len(rows[0]):
         raise BadFileError(f"{path}: its first line must give each column its own name. {advice}")
