@@ -10,7 +10,7 @@ from typing import Self
 from lakehouse_assets.delta.log.files import FOLDER, Log
 from lakehouse_assets.delta.log.snapshot import Snapshot, load_snapshot
 from lakehouse_assets.errors import LakehouseError
-from lakehouse_assets.model.locations import absolute, is_url
+from lakehouse_assets.model.locations import absolute, is_url, original_root
 from lakehouse_assets.model.names import is_table_name, qualified_name
 from lakehouse_assets.storage.store import fetch_each, open_store
 from lakehouse_assets.storage.store_protocol import Store
@@ -30,6 +30,17 @@ class Catalog:
     def around(cls, log: Log) -> Self:
         """The catalog whose root is two folders above a table."""
         return cls(_slashed(log.store.uri).rsplit("/", 2)[0], log.store.options)
+
+    @property
+    def original(self) -> "Catalog | None":
+        """The catalog that this one is a branch of."""
+        root = original_root(self.root)
+        return None if root is None else Catalog(root, self.options)
+
+    @property
+    def is_branch(self) -> bool:
+        """If so, nothing outside its root may change: no sink fires, and no source is told."""
+        return self.original is not None
 
     def location(self, name: str) -> str:
         return "/".join([self.root, *name.split(".")])

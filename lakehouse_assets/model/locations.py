@@ -8,6 +8,10 @@ from urllib.parse import unquote, urlparse
 from lakehouse_assets.errors import DeclarationError
 
 HOME = Path(".lakehouse")
+BRANCHES = "_branches"
+"""The folder of a root that holds its branches, each of which is a root itself."""
+
+_BRANCH_ROOT = re.compile(rf"(.*)[/\\]{BRANCHES}[/\\][a-z0-9-]+\.[0-9a-f]{{12}}", re.DOTALL)
 
 # Azure names the container before an @, with no colon; a port's colon has digits after it.
 _CREDENTIALS = re.compile(
@@ -21,6 +25,12 @@ def default_root() -> str:
 
 def default_landing() -> str:
     return os.environ.get("LAKEHOUSE_LANDING") or str(HOME / "landing")
+
+
+def original_root(root: str) -> str | None:
+    """The root that this one is a branch of, or None if it is no branch."""
+    found = _BRANCH_ROOT.fullmatch(root)
+    return found[1] if found else None
 
 
 def is_url(location: str) -> bool:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from lakehouse_assets.delta.catalog import Catalog
 from lakehouse_assets.delta.features.constraints import check_rows, conditions
 from lakehouse_assets.delta.log.files import Log
 from lakehouse_assets.delta.log.snapshot import Snapshot
@@ -38,6 +39,11 @@ class Target:
     @property
     def name(self) -> str:
         return self.dataset.name
+
+    @property
+    def is_on_branch(self) -> bool:
+        """If so, the step may read the outside world, but must not change it."""
+        return Catalog.around(self.log).is_branch
 
     @cached_property
     def standing(self) -> Standing:
