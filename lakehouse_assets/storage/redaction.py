@@ -10,6 +10,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
+from lakehouse_assets.model.sources.database_url import DatabaseUrl
+
 MASK = "***"
 
 # A shorter secret, such as an emulator's "test", is masked only where it is no part of a word.
@@ -107,6 +109,13 @@ def mask_settings(
     for value in _longest_first(it for it in values if it and isinstance(it, str)):
         text = text.replace(value, MASK)
     return text
+
+
+def mask_url_secrets(text: str, url: DatabaseUrl) -> str:
+    """A driver's message without the URL's secrets."""
+    for secret in url.secrets:
+        text = mask_secret(text, secret)
+    return _IN_ERROR.sub(_mask_after_prefix, text)
 
 
 def mask_log(text: str) -> str:

@@ -1,0 +1,1 @@
+from tests.postgres.fixtures import postgres, postgres_server  # noqa: F401
