@@ -50,7 +50,7 @@ test: $(READY) ## Run the tests that need only Python
 	$(PYTEST) --numprocesses auto --maxprocesses 4 -m 'not ($(HEAVY))' $(PYTEST_ARGS)
 
 test-all: parts test ## Run every test; CONTRIBUTING.md says what that needs
-	$(PYTEST) --numprocesses 2 --dist loadfile -m '$(HEAVY)' $(PYTEST_ARGS)
+	$(PYTEST) --numprocesses 3 --dist loadgroup --no-loadscope-reorder -m '$(HEAVY)' $(PYTEST_ARGS)
 
 faults: $(READY) ## Inject 1,000 faults into the shop; takes COUNT and SEED
 	$(BIN)/python -m tests.faults $(if $(COUNT),--count $(COUNT)) $(if $(SEED),--seed $(SEED))

@@ -1,9 +1,31 @@
+import gc
 import os
 from pathlib import Path
 
 import pytest
 
 import lakehouse_assets as lh
+
+# Their tests go to one process, which then starts their servers once.
+SHARING_SERVERS = ("kafka", "stores")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    """Group the tests by file, with the longest kinds first so that the processes end together."""
+    if not config.getoption("loadgroup", False):
+        return
+    for item in items:
+        room = item.path.parent.name
+        group = room if room in SHARING_SERVERS else item.nodeid.partition("::")[0]
+        item.add_marker(pytest.mark.xdist_group(group))
+    items.sort(key=lambda item: not {"browser", "server"} & {it.name for it in item.iter_markers()})
+
+
+def pytest_collection_finish():
+    # Or the collector takes a tenth of the time, walking every module and test again and again.
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture
