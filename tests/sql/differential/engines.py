@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -28,6 +29,10 @@ _SPARK_SETTINGS = {
     "spark.sql.maxPlanStringLength": "100",
     "spark.sql.maxSinglePartitionBytes": str(2**63 - 1),
     "spark.shuffle.compress": "false",
+    # A long run would otherwise keep the history of a thousand queries.
+    "spark.sql.ui.retainedExecutions": "1",
+    "spark.ui.retainedJobs": "1",
+    "spark.ui.retainedStages": "1",
 }
 
 
@@ -105,8 +110,8 @@ class Spark:
         from pyspark.errors import AnalysisException
 
         def in_state(number):
-            tables = ", ".join(f"{name} AS (SELECT * FROM {name}_{number})" for name in self._names)
-            return f"(WITH {tables} SELECT {number} AS state, * FROM ({sql}))"
+            own = re.sub(rf" ({'|'.join(self._names)})(?= t\d)", rf" \1_{number}", sql)
+            return f"(SELECT {number} AS state, * FROM ({own}))"
 
         frame = self._session.sql(" UNION ALL ".join(map(in_state, numbers)))
         try:

@@ -1,12 +1,14 @@
 """Compares views, `lake.sql` and each dialect's own engine on random queries under random changes.
 
-    python -m tests.sql.differential.rounds --steps 20000 --seed 0
+    POLARS_MAX_THREADS=1 TMPDIR=/dev/shm python -m tests.sql.differential.rounds --steps 20000
 
+On so few rows, more threads and a disk only add to the cost.
 A step is one view taken through one change of its tables. A round is one lakehouse, whose views
 share its tables. Each fault is printed with the seed that repeats its round.
 """
 
 import argparse
+import gc
 import random
 import sys
 import time
@@ -23,7 +25,7 @@ from tests.sql.differential.queries import random_query
 from tests.sql.differential.tables import NAMES, change, random_rows
 
 # A view's first build costs as much as ten changes.
-VIEWS, CHANGES = 20, 21
+VIEWS, CHANGES = 20, 54
 
 
 @dataclass
@@ -143,6 +145,7 @@ def main():
     parser.add_argument("--dialect", choices=["spark", "duckdb"], help="both by default")
     parser.add_argument("--changes", type=int, default=CHANGES, help="in each round")
     options = parser.parse_args()
+    gc.set_threshold(50_000)  # Plans and parse trees are many small objects.
     dialects, has_faults = [options.dialect] if options.dialect else ["duckdb", "spark"], False
     for dialect in dialects:
         tally, seed = Tally(), options.seed
@@ -151,7 +154,8 @@ def main():
                 known = len(tally.faults)
                 with TemporaryDirectory() as lake:
                     play(lake, engine, dialect, seed, tally, changes=options.changes)
-                progress = f"{dialect}, after seed {seed}: {dict(tally.counts)}"
+                used = sum(tally.seconds.values()) + engine.seconds()
+                progress = f"{dialect}, after seed {seed}, {used:.0f} CPU s: {dict(tally.counts)}"
                 print(*tally.faults[known:], progress, sep="\n", flush=True)
                 seed += 1
             tally.seconds["engine"] += engine.seconds()
