@@ -8,7 +8,7 @@ from lakehouse_assets.errors import ConflictError, LakehouseError, VerifyError
 from lakehouse_assets.ivm.day import today
 from lakehouse_assets.lakehouse import Lakehouse
 from lakehouse_assets.model.dataset import Dataset
-from lakehouse_assets.model.declare import bronze, changes, external, gold, silver
+from lakehouse_assets.model.declare import bronze, changes, external, gold, silver, stream
 from lakehouse_assets.model.expectations import drop, fail, quarantine, warn
 from lakehouse_assets.model.report import RefreshError, Report
 from lakehouse_assets.model.writes import Append, Scd2, Upsert
@@ -55,6 +55,7 @@ __all__ = [
     "query",
     "silver",
     "sql_models",
+    "stream",
     "today",
     "warn",
 ]

@@ -83,7 +83,7 @@ def lookups_needed(
         if needed & {it.name, it.quarantine}:
             needed.update((it.name, *(each.name for each in it.inputs)))
         elif it.kind == "streaming" and it.name in reached:
-            needed.update(each.name for each in it.inputs[1:])
+            needed.update(each.name for each in it.lookups)
     return [it for it in datasets if it.name in needed]
 
 

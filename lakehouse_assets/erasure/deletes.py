@@ -1,6 +1,6 @@
 """Telling the erasure's own deletes, which a streaming table passes over, from any other."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 import polars as pl
@@ -15,6 +15,7 @@ from lakehouse_assets.refresh.runner import Runner
 from lakehouse_assets.refresh.steps.cursors import Input
 from lakehouse_assets.refresh.steps.erasing import ERASE
 from lakehouse_assets.refresh.steps.target import Target
+from lakehouse_assets.state.inputs import Cursor
 from lakehouse_assets.state.tables import AnyState, StreamingState, ViewState
 
 
@@ -28,7 +29,6 @@ class OwnDeletes:
     def pick(self, target: Target, pinned: Snapshot) -> pl.Expr | None:
         """All deletes, if only the erasure changed the input. Else those that match."""
         source, state = target.dataset.inputs[0], StreamingState.of(target.standing.content)
-        self._doubt = None
         if source.kind in ("view", "streaming") and source.name in self._scope and state:
             if (other := self._otherwise_changed(source, Input(pinned, state.input))) is None:
                 return pl.lit(True)
@@ -69,7 +69,13 @@ class OwnDeletes:
         is_opaque = isinstance(now, ViewState) and now.checked_at
         if is_opaque or not _has_same_definition(then, now):
             return dataset.name
-        for source, cursor in zip(dataset.inputs, then.cursors, strict=False):
+        read_by: Iterable[tuple[Dataset, Cursor | None]] = zip(
+            dataset.inputs, then.cursors, strict=False
+        )
+        if isinstance(then, StreamingState) and then.feeds:
+            cursors = {it.name: it for it in then.cursors}
+            read_by = ((it, cursors[it.name]) for it in dataset.feeds if it.name in cursors)
+        for source, cursor in read_by:
             # The latest version has at least the changes that were passed on.
             if (latest := self._runner.snapshot(source)) is None:
                 return source.name

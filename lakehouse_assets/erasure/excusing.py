@@ -35,7 +35,11 @@ class Excuses:
         inputs = [it for it in map(self._runner.snapshot, dataset.inputs) if it]
         # A change feed goes with the log, so nothing will be left to replay.
         can_replay = not dataset.reads_feed and len(inputs) == len(dataset.inputs)
-        if not (can_replay and earlier and state and state.replay):
+        if (
+            not (can_replay and earlier and state and state.replay)
+            or state.feeds
+            or dataset.streams
+        ):
             return
         basis = replay_basis.without_erasure(earlier, state, inputs[1:])
         strict = replace(state, replay=basis)

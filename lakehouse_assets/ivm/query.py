@@ -30,7 +30,7 @@ from lakehouse_assets.ivm.polars_plan.format.tracing import (
 )
 from lakehouse_assets.ivm.polars_plan.format.unreadable import reading, unreadable
 from lakehouse_assets.ivm.polars_plan.operators.lookup_sides import LookupReader
-from lakehouse_assets.ivm.polars_plan.operators.plans import PlanReader
+from lakehouse_assets.ivm.polars_plan.operators.plans import PlanReader, idle_feed
 
 __all__ = [
     "FINGERPRINTED_BY",
@@ -40,6 +40,7 @@ __all__ = [
     "built_once",
     "call",
     "digests_for",
+    "idle_feed",
     "read_query",
     "read_with_lookup_sides",
     "read_with_lookups",
@@ -125,12 +126,16 @@ def read_query(
 
 
 def read_with_lookups(
-    function: Function, first: pl.Schema, lookups: Sequence[pl.LazyFrame]
+    function: Function, first: pl.Schema | list[pl.Schema], lookups: Sequence[pl.LazyFrame]
 ) -> Node:
-    """Parse a streaming table's function, with its lookups as constants. May raise `Unprovable`."""
-    frame, schema = trace(function, [first], lookups)
+    """Parse a streaming table's function, with its lookups as constants. May raise `Unprovable`.
+
+    `first` is a list for several feeds.
+    """
+    feeds = first if isinstance(first, list) else [first]
+    frame, schema = trace(function, feeds, lookups)
     with reading("its steps"):
-        return _read(PlanReader([first], lookups=True), on_this_day(decode_checked(frame)), schema)
+        return _read(PlanReader(feeds, lookups=True), on_this_day(decode_checked(frame)), schema)
 
 
 def read_with_lookup_sides(

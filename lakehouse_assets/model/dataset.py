@@ -51,6 +51,8 @@ class Dataset:
     function: Callable[..., Any] | None = None
     reads_feed: bool = False
     """The function gets its first input's change feed."""
+    streams: Mapping[int, bool] = field(default_factory=dict)
+    """The places of the later inputs that are feeds, and whether it gets each one's change feed."""
     source: Source | None = None
     uri: str | None = None
     write: Write | None = None
@@ -86,6 +88,22 @@ class Dataset:
         return "view" if self.write is None else "streaming"
 
     @property
+    def feed_places(self) -> Mapping[int, bool]:
+        """As `streams`, with a streaming table's first input."""
+        return {0: self.reads_feed, **self.streams} if self.write else {}
+
+    @property
+    def feeds(self) -> tuple[Dataset, ...]:
+        """The inputs of which a streaming table gets the new rows."""
+        return tuple(self.inputs[at] for at in self.feed_places)
+
+    @property
+    def lookups(self) -> tuple[Dataset, ...]:
+        """A streaming table's other inputs."""
+        feeds = self.feed_places
+        return tuple(it for at, it in enumerate(self.inputs) if feeds and at not in feeds)
+
+    @property
     def by_key(self) -> ByKey | None:
         """Its write mode, if that takes the rows as change events."""
         return self.write.by_key if self.write else None
@@ -113,6 +131,11 @@ class Dataset:
 @dataclass(frozen=True)
 class ChangeFeed:
     dataset: Dataset
+
+
+@dataclass(frozen=True)
+class Stream:
+    feed: Dataset | ChangeFeed
 
 
 def check_strategy(strategy: str) -> None:

@@ -14,6 +14,7 @@ from lakehouse_assets.model.dataset import (
     Engine,
     Layer,
     Strategy,
+    Stream,
     check_strategy,
 )
 from lakehouse_assets.model.expectations import Expectation, checked_expectations
@@ -84,23 +85,34 @@ def changes(dataset: Dataset) -> ChangeFeed:
     return ChangeFeed(dataset)
 
 
+def stream(dataset: Dataset | ChangeFeed) -> Stream:
+    """A later input of a streaming table that is taken as new rows, like the first."""
+    if not isinstance(dataset, Dataset | ChangeFeed):
+        raise DeclarationError(
+            f"lh.stream takes a dataset, not {dataset!r}. For a table that someone else writes, "
+            "pass lh.external(name)."
+        )
+    return Stream(dataset)
+
+
 def silver(
-    *inputs: Dataset | ChangeFeed, **options: Unpack[FunctionOptions]
+    *inputs: Dataset | ChangeFeed | Stream, **options: Unpack[FunctionOptions]
 ) -> Callable[[Callable[..., Any]], Dataset]:
     """Declare a silver table, computed by the decorated function from `inputs`."""
     return _decorator("silver", inputs, options)
 
 
 def gold(
-    *inputs: Dataset | ChangeFeed, **options: Unpack[FunctionOptions]
+    *inputs: Dataset | ChangeFeed | Stream, **options: Unpack[FunctionOptions]
 ) -> Callable[[Callable[..., Any]], Dataset]:
     """Declare a gold table, computed by the decorated function from `inputs`."""
     return _decorator("gold", inputs, options)
 
 
 def _decorator(
-    layer: Layer, given: tuple[Dataset | ChangeFeed, ...], options: FunctionOptions
+    layer: Layer, marked: tuple[Dataset | ChangeFeed | Stream, ...], options: FunctionOptions
 ) -> Callable[[Callable[..., Any]], Dataset]:
+    given = [item.feed if isinstance(item, Stream) else item for item in marked]
     inputs = tuple(item.dataset if isinstance(item, ChangeFeed) else item for item in given)
     if not inputs or not all(isinstance(item, Dataset) for item in inputs):
         raise DeclarationError(
@@ -128,10 +140,13 @@ def _decorator(
                 f"{name}: keys is for views. For one row a key, use write=lh.Upsert(keys)."
             )
         feeds = [number for number, item in enumerate(given) if isinstance(item, ChangeFeed)]
-        if feeds and (write is None or feeds != [0]):
+        streams = [number for number, item in enumerate(marked) if isinstance(item, Stream)]
+        _check_streams(name, inputs, streams, write)
+        if feeds and (write is None or not {*feeds} <= {0, *streams}):
             raise DeclarationError(
                 f"{name}: lh.changes can only be the first input of a table with write=, such as "
-                "write=lh.Append(). Views and lookups take the dataset itself."
+                "write=lh.Append(). Views and lookups take the dataset itself, and a later feed "
+                "lh.stream(lh.changes(dataset))."
             )
         source = inputs[0].source
         has_files = inputs[0].kind == "external" or (source and source.has_delivery_log)
@@ -145,7 +160,8 @@ def _decorator(
             layer=layer,
             inputs=inputs,
             function=function,
-            reads_feed=bool(feeds),
+            reads_feed=0 in feeds,
+            streams=MappingProxyType({at: at in feeds for at in streams if at}),
             write=write,
             expect=checked_expectations(name, options.get("expect")),
             keys=keys,
@@ -156,6 +172,27 @@ def _decorator(
         )
 
     return declare
+
+
+def _check_streams(
+    name: str, inputs: Sequence[Dataset], streams: Sequence[int], write: Write | None
+) -> None:
+    if streams and write is None:
+        raise DeclarationError(
+            f"{name}: lh.stream is for a table with write=, such as write=lh.Append(). A view "
+            "follows all of its inputs already, so pass the dataset itself."
+        )
+    feeds = [inputs[at].name for at in {0, *streams}]
+    if len(feeds) > 1 and write and write.snapshot:
+        raise DeclarationError(
+            f"{name}: with snapshot= a file or a folder is the full set, so each feed would delete "
+            "the rows of the others. Give each feed its own table, and pl.concat those in a view."
+        )
+    if twice := next((it for it in feeds if feeds.count(it) > 1), None):
+        raise DeclarationError(
+            f"{name}: it takes {twice} as a feed twice. Pass it once, and use that argument as "
+            "often as you need."
+        )
 
 
 def _shared(name: str, layer: Layer, options: TableOptions) -> dict[str, Any]:

@@ -20,9 +20,9 @@ def may_pass(
 ) -> bool:
     if isinstance(error, LossError):
         # What a restore took out of bronze is about to be loaded again.
-        first = dataset.inputs[0]
-        is_loading = first.kind == "bronze" and plans[first.name].mode != "skip"
-        return is_loading and runner.target(first).standing.undone is not None
+        bronze = (it for it in dataset.feeds or dataset.inputs[:1] if it.kind == "bronze")
+        loading = (it for it in bronze if plans[it.name].mode != "skip")
+        return any(runner.target(it).standing.undone is not None for it in loading)
     if advises_reset(error):  # It is about the table itself, whatever its inputs become.
         return False
     try:
@@ -55,7 +55,8 @@ def _given(runner: Runner, dataset: Dataset, plans: Mapping[str, Report]) -> pl.
     """The columns that the function will give once its inputs are refreshed."""
     assert dataset.function is not None
     schemas = [_columns(runner, each, plans) for each in dataset.inputs]
-    if dataset.reads_feed and (first := runner.snapshot(dataset.inputs[0])):
-        feed = {k: v for k, v in feed_schema(first).items() if k not in first.metadata.schema}
-        schemas[0] = pl.Schema({**schemas[0], **feed})
+    for at, as_changes in dataset.feed_places.items():
+        if as_changes and (table := runner.snapshot(dataset.inputs[at])):
+            feed = {k: v for k, v in feed_schema(table).items() if k not in table.metadata.schema}
+            schemas[at] = pl.Schema({**schemas[at], **feed})
     return call(dataset.function, [pl.LazyFrame(schema=it) for it in schemas]).collect_schema()

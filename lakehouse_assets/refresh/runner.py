@@ -4,7 +4,7 @@ import logging
 import os
 import time
 import traceback
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import cast
@@ -51,15 +51,12 @@ from lakehouse_assets.refresh.steps.ownership import (
 from lakehouse_assets.refresh.steps.progress import working
 from lakehouse_assets.refresh.steps.step import Done, Step
 from lakehouse_assets.refresh.steps.target import Target
-from lakehouse_assets.refresh.streaming.inputs.retained import note_retained
-from lakehouse_assets.refresh.streaming.step import StreamingStep
+from lakehouse_assets.refresh.streaming.feeds.function import arranged
+from lakehouse_assets.refresh.streaming.step import Erased, StreamingStep
 from lakehouse_assets.refresh.view.step import ViewStep
 from lakehouse_assets.spark.cluster import Cluster, SparkSettings
 from lakehouse_assets.storage.backoff import attempts
 from lakehouse_assets.storage.store import fetch_each
-
-Erased = Callable[[Target, Snapshot], pl.Expr | None]
-"""For an erasure: selects its own deletes in a streaming table's first input, to allow them."""
 
 _logger = logging.getLogger(__name__)
 
@@ -110,14 +107,14 @@ class Runner:
                     if not reset:  # A reset starts the quarantine over.
                         raise
                 try:
-                    inputs = self._inputs(dataset)
+                    inputs = self._inputs(target.dataset)
                     with advising(target, inputs, self.catalog, reset=reset):
                         step = self._step(target, inputs, strategy, reset, erased, force=force)
                         if retyping := pending_retyping(target, inputs, reset=reset):
                             target = replace(target, snapshot=retyping.carry_out())
                             step = self._step(target, inputs, strategy, reset, erased, force=force)
                         step.prepare()
-                        done = self._carry_out(target, step, inputs, is_erasing=bool(erased))
+                        done = self._carry_out(target, step, inputs)
                     break
                 except _AwaitedError as awaited:
                     return _waiting(target, awaited)
@@ -142,7 +139,7 @@ class Runner:
             target = self.target(dataset)
             check_not_erasing(target.snapshot)
             try:
-                inputs = self._inputs(dataset)
+                inputs = self._inputs(target.dataset)
             except _AwaitedError:
                 return True
             step = self._step(target, inputs, None, False)
@@ -150,7 +147,7 @@ class Runner:
                 return False
             if batch_of(target) and Quarantine.of(target).is_behind:
                 return False
-            if snapshot := self._carry_out(target, step, inputs, is_erasing=False).snapshot:
+            if snapshot := self._carry_out(target, step, inputs).snapshot:
                 sync_iceberg(snapshot)
             return True
 
@@ -175,7 +172,7 @@ class Runner:
             if not reset:
                 check_not_erasing(target.snapshot)
             try:
-                inputs = self._inputs(dataset)
+                inputs = self._inputs(target.dataset)
                 with advising(target, inputs, self.catalog, reset=reset):
                     step = self._step(target, inputs, strategy, reset, force=force)
                     retyping = pending_retyping(target, inputs, reset=reset)
@@ -195,7 +192,7 @@ class Runner:
             if source and (seen := source.glance(target, self.landing, options)) is not None:
                 return seen or None
             try:
-                step = self._step(target, self._inputs(dataset), None, False)
+                step = self._step(target, self._inputs(target.dataset), None, False)
             except _AwaitedError:
                 return None
             if step.decision.mode == "skip" or step.work is None:
@@ -231,6 +228,8 @@ class Runner:
         check_definition(snapshot, dataset)
         if not takes_over:
             check_owner(snapshot, project)
+        if dataset.streams:
+            dataset = arranged(dataset, snapshot, self.snapshot)
         return Target(dataset, log, snapshot, self._retention, project)
 
     def _inputs(self, dataset: Dataset) -> list[Snapshot]:
@@ -271,9 +270,8 @@ class Runner:
                 target, inputs, strategy or dataset.strategy, reset=reset, cluster=self.cluster
             )
         else:
-            forgiven = erased(target, inputs[0]) if erased else None
             step = StreamingStep(
-                target, inputs, self.snapshot, reset=reset, erased=forgiven, cluster=self.cluster
+                target, inputs, self.snapshot, reset=reset, erased=erased, cluster=self.cluster
             )
         if reset or dataset.kind == "view":
             step.decision = guarded(
@@ -281,14 +279,10 @@ class Runner:
             )
         return step
 
-    def _carry_out(
-        self, target: Target, step: Step, inputs: Sequence[Snapshot], *, is_erasing: bool
-    ) -> Done:
+    def _carry_out(self, target: Target, step: Step, inputs: Sequence[Snapshot]) -> Done:
         is_skip = step.decision.mode == "skip"
         if not is_skip:
             note_locations(target, step.inputs, inputs)
-            if target.dataset.kind == "streaming" and not target.dataset.reads_feed:
-                note_retained(target, step.inputs[0], is_erasing=is_erasing)
             done = step.carry_out()
         else:
             done = Done(step.decision, target.sync_properties())

@@ -62,10 +62,11 @@ def plan_all(
                 version=stands.version if stands else None,
             )
         if dataset.kind == "streaming" and report.version is not None:
-            moving = [name for name in moving if name == dataset.inputs[0].name]
+            moving = [name for name in moving if any(name == it.name for it in dataset.feeds)]
         if report.mode != "skip" or not moving:
             return report
-        unbuilt = (earlier[s.name] for s in dataset.inputs if s.name in earlier)
+        awaited = dataset.lookups if dataset.streams else dataset.inputs
+        unbuilt = (earlier[s.name] for s in awaited if s.name in earlier)
         if any(each.mode == "skip" and each.version is None for each in unbuilt):
             return report
         first = f"after the refresh of {', '.join(dict.fromkeys(moving))}"

@@ -51,7 +51,7 @@ def verify_table(runner: Runner, dataset: Dataset, turn: int | None = None) -> d
         if unfinished_erasure(target.snapshot):
             return dict.fromkeys(names, not_compared("an erasure is unfinished"))
         inputs = []
-        for source in dataset.inputs:
+        for source in target.dataset.inputs:
             if (latest := runner.snapshot(source)) is None:
                 return dict.fromkeys(names, not_compared(f"its input {source.name} is not there"))
             inputs.append(latest)

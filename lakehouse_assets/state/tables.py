@@ -1,7 +1,7 @@
 """The state of each kind of table."""
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from datetime import date
 from typing import Literal, Self, TypeVar
 
@@ -214,6 +214,32 @@ class ReplayBasis(Record, frozen=True, kw_only=True):
         return replace(self, breaks={**self.breaks, cause: last})
 
 
+Turns = tuple[tuple[int, int], ...]
+"""A feed's latest turns among a table's feeds: each one's number, and the position it led to."""
+
+
+class Feed(Record, frozen=True, kw_only=True):
+    """What a streaming table keeps for each feed. Those of the first are in its state itself."""
+
+    input: Cursor
+    as_changes: bool = False
+    deliveries: Deliveries | None = None
+    upstream: UpstreamCursor | None = None
+    plan_check: PlanCheck = PlanCheck()
+    replay: ReplayBasis | None = None
+    set_aside_after: int | None = None
+    turns: Turns = ()
+    is_former: bool = False
+    """It is no longer read. If it is declared again, it goes on from here."""
+
+    @property
+    def position(self) -> int:
+        return self.deliveries.last if self.deliveries else self.input.version
+
+
+_OF_A_FEED = [it for it in Feed.__struct_fields__ if it not in ("as_changes", "is_former")]
+
+
 class StreamingState(DerivedState, frozen=True, kw_only=True, tag="streaming"):
     write: WriteSignature
     input: Cursor
@@ -243,10 +269,28 @@ class StreamingState(DerivedState, frozen=True, kw_only=True, tag="streaming"):
     """The sequence of each truncate."""
     erased: Parts = ()
     """The key, sequence and arrival of erased events whose keys have others."""
+    turns: Turns = ()
+    feeds: tuple[Feed, ...] = ()
+    """Those other than `input`."""
 
     @property
     def cursors(self) -> tuple[Cursor, ...]:
-        return (self.input,)
+        return (self.input, *(it.input for it in self.feeds if not it.is_former))
+
+    @property
+    def all_feeds(self) -> tuple[Feed, ...]:
+        own = {name: getattr(self, name) for name in _OF_A_FEED}
+        return (Feed(as_changes=self.write.input is not None, **own), *self.feeds)
+
+    def with_feeds(self, feeds: Sequence[Feed]) -> Self:
+        first, *others = feeds
+        write = replace(self.write, input="changes" if first.as_changes else None)
+        own = {name: getattr(first, name) for name in _OF_A_FEED}
+        return replace(self, write=write, feeds=tuple(others), **own)
+
+    def of_feed(self, feed: Feed) -> Self:
+        """The state as if the table had that feed alone."""
+        return self.with_feeds([feed])
 
     @property
     def position(self) -> int:
@@ -254,10 +298,18 @@ class StreamingState(DerivedState, frozen=True, kw_only=True, tag="streaming"):
 
     def with_progress_of(self, later: Self) -> Self:
         """For a restore that takes the rows back, but not what was consumed and quarantined."""
+        own = {it.input.name: it for it in self.all_feeds}
+        if not (self.feeds or later.feeds):
+            own = {later.input.name: self.all_feeds[0]}
+        progress = ("input", "deliveries", "turns", "is_former")
+        feeds = [
+            replace(own[it.input.name], **{name: getattr(it, name) for name in progress})
+            if it.input.name in own
+            else replace(it, replay=it.replay and it.replay.broken("restored", it.position))
+            for it in later.all_feeds
+        ]
         return replace(
-            self,
-            input=later.input,
-            deliveries=later.deliveries,
+            self.with_feeds(feeds),
             quarantine=later.quarantine or self.quarantine,
             checks=later.checks or self.checks,
         )

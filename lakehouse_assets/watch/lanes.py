@@ -18,9 +18,9 @@ class Graph:
         for name, parents in self.parents.items():
             self.above[name] = parents.union(*(self.above[it] for it in parents))
         self.looked_up = {
-            it.name: {name for each in it.inputs[1:] for name in self._with_above(each.name)}
+            it.name: {name for each in it.lookups for name in self._with_above(each.name)}
             for it in datasets
-            if it.kind == "streaming" and it.inputs[1:]
+            if it.lookups
         }
         """For each streaming table with lookups, those and all that is upstream of them."""
 

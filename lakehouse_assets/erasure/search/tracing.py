@@ -28,6 +28,7 @@ from lakehouse_assets.refresh.steps.erasing import REDACTED
 from lakehouse_assets.refresh.streaming.events.flags import LEFT_OUT, NEEDS_VALUE
 from lakehouse_assets.refresh.streaming.events.function import ColumnUse, EventFunction
 from lakehouse_assets.refresh.streaming.events.placeholders import without_placeholders
+from lakehouse_assets.refresh.streaming.feeds.flows import FEED_SPAN, flows_of
 from lakehouse_assets.refresh.streaming.inputs import new_rows
 from lakehouse_assets.refresh.streaming.inputs.row_function import read_function
 from lakehouse_assets.refresh.streaming.intake import added_columns
@@ -61,10 +62,12 @@ class Tracer:
             if dataset.name in self._searches:
                 try:
                     with blamed_on(dataset):
-                        if dataset.inputs[0].name in self._searches or self._held(dataset).height:
-                            self._follow(dataset, is_named=dataset.name in named)
-                        if dataset.name not in named:
-                            self._check_not_reshaped(dataset)
+                        flows = self._flows(dataset)
+                        is_fed = any(it.name in self._searches for it in dataset.feeds)
+                        if is_fed or self._held(dataset).height:
+                            self._follow(dataset, flows, is_named=dataset.name in named)
+                        for flow in flows if dataset.name not in named else ():
+                            self._check_not_reshaped(flow)
                 except DataError as error:  # It applies to new rows, and need not fit old ones.
                     if dataset.name not in named:
                         raise untraced(dataset.name, error) from None
@@ -73,19 +76,31 @@ class Tracer:
                         f"what the condition finds in the table itself is erased. {error}"
                     )
 
-    def _follow(self, dataset: Dataset, *, is_named: bool) -> None:
-        source = dataset.inputs[0]
-        rows = scan(self._snapshot(source))
-        search = self._searches.get(source.name, Search(None, ()))
-        if not is_named and (hidden := self._hidden(dataset, rows, search)).height:
-            raise hidden_copy(dataset.name, source.name, hidden)
-        where = search.predicate(rows)
-        theirs = self._given(dataset, rows.filter(where)).collect()
-        also = [theirs]
-        if source.name in self._former:
-            former = conformed(self._former[source.name].lazy(), rows.collect_schema())
-            also.append(self._given(dataset, former).collect())
-        self._former[dataset.name] = given = pl.concat(also)
+    def _flows(self, dataset: Dataset) -> list[Dataset]:
+        """For each feed that has a table, the dataset as if it had that feed alone."""
+        if not dataset.streams:
+            return [dataset]
+        target = self._runner.target(dataset)
+        inputs = [*map(self._snapshot, target.dataset.inputs)]
+        return [it.target.dataset for it in flows_of(target, inputs, None)]
+
+    def _follow(self, dataset: Dataset, flows: Sequence[Dataset], *, is_named: bool) -> None:
+        own, also, rest = [], [], []
+        for at, flow in enumerate(flows):
+            source = flow.inputs[0]
+            rows = scan(self._snapshot(source))
+            search = self._searches.get(source.name, Search(None, ()))
+            if not is_named and (hidden := self._hidden(flow, rows, search)).height:
+                raise hidden_copy(dataset.name, source.name, hidden)
+            where = search.predicate(rows)
+            found = self._given(flow, rows.filter(where)).collect()
+            own.append(found.with_columns(pl.col(BATCH) + at * FEED_SPAN) if at else found)
+            rest.append(self._given(flow, rows.remove(where)))
+            if source.name in self._former:
+                former = conformed(self._former[source.name].lazy(), rows.collect_schema())
+                also.append(self._given(flow, former).collect())
+        theirs = pl.concat(own, how="diagonal_relaxed")
+        self._former[dataset.name] = given = pl.concat([theirs, *also], how="diagonal_relaxed")
         if not (write := dataset.by_key):
             return
         keys, rules = list(write.keys), Rules(dataset.name, dataset.expect)
@@ -95,9 +110,8 @@ class Tracer:
             held = held.cast({it: given.schema[it] for it in held.columns}, strict=False)
             touched = pl.concat([touched, held.select(keys)])
         touched = touched.drop_nulls().unique()
-        others = rules.kept(
-            self._given(dataset, rows.remove(where) if touched.height else rows.clear())
-        )
+        others = rules.kept(pl.concat(rest, how="diagonal_relaxed"))
+        others = others if touched.height else others.clear()
         left = having_keys(
             others.select(*dict.fromkeys([*keys, *sequence]), IS_DELETE), touched
         ).collect()
@@ -108,15 +122,17 @@ class Tracer:
             in_input = pl.concat(each.select(held.columns) for each in (erased, left))
             erased = pl.concat([erased, lacking_keys(held, in_input)], how="diagonal")
         erased = having_keys(erased, shared).drop_nulls(sequence)
-        is_log = source.kind == "bronze" or (source.write and not source.write.has_keys)
-        if not is_log or dataset.reads_feed or write.snapshot:
+        feeds = [it.inputs[0] for it in flows if not it.reads_feed]
+        logs = [it for it in feeds if it.kind == "bronze" or (it.write and not it.write.has_keys)]
+        if not logs or write.snapshot:
             erased = erased.clear()  # What a reset reads there is not outdated.
-        elif source.kind != "bronze" and not write.sequence_by:
+        elif any(it.kind != "bronze" for it in logs) and not write.sequence_by:
             # Only the table knows whether the erased event came last.
             counts = left.group_by(keys).agg(pl.len().cast(pl.Int64).alias(ROW))
             erased = lacking_keys(erased.drop(ROW), staying).join(counts, keys)
-        own = lacking_keys(lacking_keys(touched, shared), staying)
-        self.keys[dataset.name] = Traced(touched, own, erased)
+            erased = erased.with_columns(pl.lit(None, pl.Int64).alias(BATCH))
+        whole = lacking_keys(lacking_keys(touched, shared), staying)
+        self.keys[dataset.name] = Traced(touched, whole, erased)
 
     def _held(self, dataset: Dataset) -> pl.DataFrame:
         """The key and sequence of each of the table's matching rows, if it goes by a sequence."""

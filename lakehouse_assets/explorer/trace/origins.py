@@ -67,19 +67,29 @@ def _taken(log: Log, after: int, version: int, key: Sequence[str]) -> Iterator[_
     if isinstance(now, BronzeState):
         seen = before.last_delivery if isinstance(before, BronzeState) else 0
         yield _Taken(load_snapshot(log), Deliveries(last=seen), Deliveries(last=now.last_delivery))
-    elif isinstance(now, StreamingState) and now.deliveries:
-        is_reset = log.commit(version).parameters.get("mode") == "rebuild"
-        earlier = before.deliveries if isinstance(before, StreamingState) and not is_reset else None
-        taken = _Taken(_input(log, now.input), earlier or Deliveries(), now.deliveries)
-        yield replace(taken, made=_made(log, after, version, key))
-    else:
-        read = {it.id: it.version for it in before.cursors}
-        for cursor in now.cursors:
-            if cursor.version > (start_version := read.get(cursor.id, -1)):
-                source = _input(log, cursor)
-                has_key = {*key} <= {*source.metadata.schema}
-                for taken in _taken(source.log, start_version, cursor.version, key):
-                    yield replace(taken, has_key=has_key and taken.has_key)
+        return
+    loaded, earlier = _deliveries(now), _deliveries(before)
+    if loaded and log.commit(version).parameters.get("mode") == "rebuild":
+        earlier = {}
+    moved = [it for it in now.cursors if it.id in loaded and loaded[it.id] != earlier.get(it.id)]
+    read = {it.id: it.version for it in before.cursors}
+    for cursor in now.cursors:
+        if cursor in moved:
+            # What several feeds have made cannot be told apart.
+            made = _made(log, after, version, key) if len(moved) == 1 else None
+            since = earlier.get(cursor.id, Deliveries())
+            yield _Taken(_input(log, cursor), since, loaded[cursor.id], made=made)
+        elif cursor.id not in loaded and cursor.version > (start := read.get(cursor.id, -1)):
+            source = _input(log, cursor)
+            has_key = {*key} <= {*source.metadata.schema}
+            for taken in _taken(source.log, start, cursor.version, key):
+                yield replace(taken, has_key=has_key and taken.has_key)
+
+
+def _deliveries(state: TableState) -> dict[str, Deliveries]:
+    """What a streaming table has taken of each bronze feed, by its id."""
+    feeds = state.all_feeds if isinstance(state, StreamingState) else ()
+    return {it.input.id: it.deliveries for it in feeds if it.deliveries}
 
 
 def _made(log: Log, after: int, version: int, key: Sequence[str]) -> Change | None:

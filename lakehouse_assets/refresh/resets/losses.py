@@ -14,7 +14,6 @@ from lakehouse_assets.delta.scan.changes import Changes
 from lakehouse_assets.delta.scan.scanning import scan
 from lakehouse_assets.delta.state.files import STATE_APP, MissingStateError, standing
 from lakehouse_assets.errors import DeclarationError, HistoryError, LakehouseError
-from lakehouse_assets.ivm.query import call
 from lakehouse_assets.ivm.streaming.arrival import ARRIVAL
 from lakehouse_assets.model.dataset import Dataset
 from lakehouse_assets.model.writes import VALID_FROM, Append, Upsert
@@ -24,6 +23,7 @@ from lakehouse_assets.refresh.steps.cursors import Input
 from lakehouse_assets.refresh.steps.decisions import Decision
 from lakehouse_assets.refresh.steps.target import Target
 from lakehouse_assets.refresh.streaming.erased_events import ErasedEvents
+from lakehouse_assets.refresh.streaming.feeds.flows import flows_of
 from lakehouse_assets.refresh.streaming.inputs import new_rows
 from lakehouse_assets.refresh.streaming.inputs.retained import (
     FORCED,
@@ -31,7 +31,7 @@ from lakehouse_assets.refresh.streaming.inputs.retained import (
     retained,
     stored_kind,
 )
-from lakehouse_assets.state.inputs import Retained
+from lakehouse_assets.state.inputs import Cursor, Retained
 from lakehouse_assets.state.tables import QuarantineState, StreamingState, WriteSignature
 
 # The same file gives other values each time that it is loaded.
@@ -54,7 +54,7 @@ def guarded(
 ) -> Decision:
     """Return the decision to rebuild, or raise if that would lose rows and is not forced."""
     if (loss := loss_of(target, inputs, catalog)) is None:
-        if reset and inputs and _may_overwrite(target, inputs[0]):
+        if reset and inputs and _may_overwrite(target, inputs):
             return replace(decision, reason=f"{decision.reason} {WITH_NEW_ROWS}")
         return decision
     if reset and force:
@@ -118,21 +118,32 @@ def loss_of(target: Target, inputs: Sequence[Snapshot], catalog: Catalog) -> str
             "it knows its erased events only by its former keys and sequence_by, so older events "
             "could take their place (erasing by the key takes those too)"
         )
-    found = _retained(stored, inputs, catalog)
-    if found.level == "all":
-        return None
-    if is_view:
-        return f"it was built with write=, and {found.cause}"
-    return found.cause if found.level == "less" else _compared(target, inputs, stored, found)
+    for feed in stored.all_feeds:
+        found = _retained(stored.of_feed(feed), inputs, catalog)
+        if found.level == "all" or (feed.is_former and not is_view):
+            continue  # A reset is the way to be rid of a former feed's rows.
+        if is_view:
+            return f"it was built with write=, and {found.cause}"
+        if found.level == "less":
+            return found.cause
+        if loss := _compared(target, inputs, stored, found, feed.input):
+            return loss
+    return None
 
 
-def _may_overwrite(target: Target, first: Snapshot) -> bool:
+def _may_overwrite(target: Target, inputs: Sequence[Snapshot]) -> bool:
     """Whether a reset by key takes in events that the table has not seen."""
     if not target.dataset.by_key:
         return False
     with suppress(MissingStateError):
         if stored := StreamingState.of(target.standing.content):
-            return not Input(first, stored.input).has_same_files
+            # Without a sequence, it also matters that a reset takes the feeds in another order.
+            if stored.feeds and not stored.write.sequence_by:
+                return True
+            flows = flows_of(target, inputs, stored)
+            return not all(
+                it.stored and Input(it.source, it.stored.input).has_same_files for it in flows
+            )
     return False
 
 
@@ -168,23 +179,27 @@ def _was_only_retyped(snapshot: Snapshot) -> bool:
 
 
 def _compared(
-    target: Target, inputs: Sequence[Snapshot], stored: StreamingState | None, found: Retained
+    target: Target,
+    inputs: Sequence[Snapshot],
+    stored: StreamingState | None,
+    found: Retained,
+    cursor: Cursor | None = None,
 ) -> str | None:
-    """Where the log cannot tell, check that the function gives every stored row again."""
-    dataset, first = target.dataset, inputs[0]
-    assert dataset.function is not None
+    """Where the log cannot tell, check that the function gives every stored row again.
+
+    `found` is about the feed with that `cursor`.
+    """
     assert target.snapshot is not None
-    is_same = stored is not None and Input(first, stored.input).is_same_table
-    new = new_rows.from_snapshot(first)
-    if dataset.reads_feed:
-        is_whole = _has_whole_feed(first)
-        if is_whole and is_same:
-            return None
-        feed = Changes(first, 0, as_feed=True)
-        new = new_rows.the_feed(feed) if is_whole else new_rows.as_inserts(first)
-    elif (images := _with_earlier_images(dataset, first)) is not None:
-        new = images
-    given = call(dataset.function, [new.rows.drop(ARRIVAL), *map(scan, inputs[1:])])
+    dataset, flows = target.dataset, flows_of(target, inputs, stored)
+    doubted = next((it for it in flows if it.stored and it.stored.input == cursor), flows[0])
+    first, own = doubted.source, doubted.stored
+    is_same = own is not None and Input(first, own.input).is_same_table
+    if doubted.target.dataset.reads_feed and is_same and _has_whole_feed(first):
+        return None
+    fed = [(it, _from_the_start(it.target.dataset, it.source)) for it in flows]
+    given = pl.concat(
+        it.target.dataset(rows.drop(ARRIVAL), *map(scan, it.lookups)).lazy() for it, rows in fed
+    )
     write = stored.write if stored else _assumed(dataset)
     keys, sequence, is_history = write.keys, write.sequence_by, write.kind.keeps_history
     if is_history and sequence and {*sequence} <= {*given.collect_schema()}:
@@ -195,7 +210,7 @@ def _compared(
     comparisons: list[Sequence[str] | None] = []
     if is_same and kind != "bronze" and not write.kind.keeps_every_image:
         comparisons.append(keys)
-    elif found.level == "unknown" and kind in ("bronze", "log") and not _is_cut(first, stored):
+    elif found.level == "unknown" and kind in ("bronze", "log") and not _is_cut(first, own):
         comparisons.append([*keys, VALID_FROM] if is_history else [*keys, *sequence])
     else:
         comparisons += [None, [*keys, VALID_FROM]] if is_history else [None]
@@ -205,9 +220,18 @@ def _compared(
     by = None if found.level == "changed" else keys
     if held and (lost := _lacking(held, given, by)):
         return f"{found.cause}, and {lost:,} of the rows of {held.name} would not come back"
-    if stored and (back := revived_keys(target, stored, new.rows, inputs, is_same_input=is_same)):
+    if stored and (back := revived_keys(target, stored, fed, is_same_input=is_same)):
         return f"{found.cause}, and {back:,} key(s) could come back, whose deletes it lacks"
     return None
+
+
+def _from_the_start(dataset: Dataset, first: Snapshot) -> pl.LazyFrame:
+    """The rows that a reset would take of a feed, with `ARRIVAL`."""
+    if not dataset.reads_feed:
+        return (_with_earlier_images(dataset, first) or new_rows.from_snapshot(first)).rows
+    if _has_whole_feed(first):
+        return new_rows.the_feed(Changes(first, 0, as_feed=True)).rows
+    return new_rows.as_inserts(first).rows
 
 
 def _with_earlier_images(dataset: Dataset, first: Snapshot) -> new_rows.NewRows | None:

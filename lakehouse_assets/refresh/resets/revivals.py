@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from lakehouse_assets.delta.log.snapshot import Snapshot
 from lakehouse_assets.delta.operations.keyed_state import KeyedRows
 from lakehouse_assets.delta.operations.merging import IS_DELETE
 from lakehouse_assets.delta.scan.scanning import scan
@@ -16,6 +15,7 @@ from lakehouse_assets.refresh.steps.target import Target
 from lakehouse_assets.refresh.streaming.erased_events import ErasedEvents
 from lakehouse_assets.refresh.streaming.events.flags import IS_TRUNCATE
 from lakehouse_assets.refresh.streaming.events.function import EventFunction
+from lakehouse_assets.refresh.streaming.feeds.flows import FEED_SPAN, Flow
 from lakehouse_assets.refresh.streaming.inputs.row_function import read_function, row_by_row
 from lakehouse_assets.refresh.streaming.signature import table_alteration
 from lakehouse_assets.refresh.streaming.snapshots.series import Snapshots
@@ -28,19 +28,18 @@ _IS_KNOWN = "__lh_is_known"
 def revived_keys(
     target: Target,
     stored: StreamingState,
-    rows: pl.LazyFrame,
-    inputs: Sequence[Snapshot],
+    fed: Sequence[tuple[Flow, pl.LazyFrame]],
     *,
     is_same_input: bool,
 ) -> int:
-    """How many keys would have a row where the table has them deleted. `rows` has `ARRIVAL`."""
+    """How many keys would have a row where the table has them deleted. `fed` has `ARRIVAL`."""
     built, write = stored.write, target.dataset.by_key
     if not (write and built.kind.has_keys):
         return 0
     assert target.snapshot is not None
     renamed = table_alteration(target, stored).renamed
     keys, sequence = ([*map(renamed, it)] for it in (built.keys, built.sequence_by))
-    events = _events(target, write, rows, inputs[1:])
+    events = _events(write, fed)
     types = events.collect_schema()
     if not {*keys, *sequence} <= {*types} or not {*keys} <= {*target.snapshot.metadata.schema}:
         return 0
@@ -64,21 +63,26 @@ def revived_keys(
         return 0
     # Such a table keeps nothing of its deletes, so any key that it lacks may have been deleted.
     if is_snapshot:
-        snapshots = Snapshots(target.dataset, inputs[0], None).current(by_arrival=False).counted
+        snapshots = (
+            Snapshots(target.dataset, fed[0][0].source, None).current(by_arrival=False).counted
+        )
         events = events.filter(pl.col(BATCH).is_in(snapshots[-1].parts if snapshots else []))
     absent = _with_erased(target, write, lacking_keys(events, shown.collect()))
     return absent.sort(*sequence, BATCH, ROW).unique(keys, keep="last").remove(IS_DELETE).height
 
 
-def _events(
-    target: Target, write: ByKey, rows: pl.LazyFrame, lookups: Sequence[Snapshot]
-) -> pl.LazyFrame:
-    assert target.dataset.function is not None
-    with row_by_row(target.name):
-        schema = rows.drop(ARRIVAL).collect_schema()
-        function = read_function(target.dataset.function, schema, [*map(scan, lookups)])
-        rules = Rules(target.name, target.dataset.expect)
-        events = rules.kept(EventFunction(rules, write, function, rows).flagged())
+def _events(write: ByKey, fed: Sequence[tuple[Flow, pl.LazyFrame]]) -> pl.LazyFrame:
+    parts = []
+    for at, (flow, rows) in enumerate(fed):
+        dataset = flow.target.dataset
+        assert dataset.function is not None
+        with row_by_row(dataset.name):
+            schema = rows.drop(ARRIVAL).collect_schema()
+            function = read_function(dataset.function, schema, [*map(scan, flow.lookups)])
+            rules = Rules(dataset.name, dataset.expect)
+            own = rules.kept(EventFunction(rules, write, function, rows).flagged())
+        parts.append(own.with_columns(pl.col(BATCH).cast(pl.Int64) + at * FEED_SPAN) if at else own)
+    events = pl.concat(parts, how="diagonal_relaxed")
     if write.truncate_when is None:
         return events
     held = events.collect()

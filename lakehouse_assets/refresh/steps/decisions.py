@@ -79,12 +79,8 @@ def refused_rebuild(dataset: Dataset, reason: str) -> RebuildError:
     )
 
 
-def decide_streaming(
-    table: str, *, start: str | None, first: Movement, has_deliveries: bool
-) -> Decision:
-    """`start` is the reason for loading the table from scratch, if there is one."""
-    if start:
-        return Decision("rebuild", start)
+def decide_streaming(table: str, *, first: Movement, has_deliveries: bool) -> Decision:
+    """For one feed that the table has read before."""
     if first.lost and has_deliveries:
         return Decision("incremental", f"{first.lost} Its _delivery column says what is new.")
     if first.lost:

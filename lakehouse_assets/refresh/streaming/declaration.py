@@ -46,8 +46,19 @@ def stored_state(target: Target, *, reset: bool) -> StreamingState | None:
     return stored
 
 
+def has_grown(feed: Input) -> bool:
+    """Whether it has gained columns since it was read, and has had no other change to them."""
+    if not (feed.stored and feed.is_same_table):
+        return False
+    altered = alteration_since(feed.snapshot, feed.stored.columns, feed.consumed)
+    return altered.only_adds and not altered.is_none
+
+
 class Declaration:
-    """What has changed since `stored`. Raises if the table cannot carry on without a reset."""
+    """What has changed since `stored`. Raises if the table cannot carry on without a reset.
+
+    `grew` says that another of its feeds has gained columns.
+    """
 
     def __init__(
         self,
@@ -55,6 +66,8 @@ class Declaration:
         first: Input,
         lookups: Sequence[Snapshot],
         stored: StreamingState | None,
+        *,
+        grew: bool = False,
     ) -> None:
         self._target, self._lookups, self._stored = target, lookups, stored
         self.schemas = input_schemas(target.dataset, [first.snapshot, *lookups])
@@ -73,7 +86,7 @@ class Declaration:
             )
         if stored.write.mode != signature(target.dataset).mode:
             check_signature(target, stored, self.altered)
-        input_grew = self.input_altered.only_adds and not self.input_altered.is_none
+        input_grew = grew or (self.input_altered.only_adds and not self.input_altered.is_none)
         self.unfilled, warnings = check_columns_kept(
             target, stored, function.schema, self.altered, input_grew=input_grew
         )

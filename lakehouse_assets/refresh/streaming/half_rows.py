@@ -1,6 +1,6 @@
 """Repairing a streaming table that took in half rows: ones read from a half-written file."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -15,6 +15,7 @@ from lakehouse_assets.refresh.bronze.files.delivery_log import Delivery, Deliver
 from lakehouse_assets.refresh.steps.cursors import Input
 from lakehouse_assets.refresh.steps.decisions import reset_advice
 from lakehouse_assets.refresh.steps.target import Target
+from lakehouse_assets.refresh.streaming.feeds.flows import Flow, former_feeds
 from lakehouse_assets.refresh.streaming.inputs.new_rows import half_rows
 from lakehouse_assets.refresh.streaming.inputs.retained import WITH_NEW_ROWS, retained, stored_kind
 from lakehouse_assets.refresh.streaming.replay_basis import basis_of, following, in_words, past
@@ -26,20 +27,36 @@ _RESULT_CHANGERS = ("function", "unseen", "unrecorded", "unsteady", "lookups")
 
 
 def repair_for(
-    target: Target, first: Input, lookups: Sequence[Snapshot], stored: StreamingState | None
+    flows: Sequence[Flow], read: Sequence[Input], stored: StreamingState | None
 ) -> str | None:
     """Why the table is to be rebuilt, or None if it can carry on. Raises if neither is right."""
-    if not stored or target.dataset.reads_feed or not first.is_same_table or first.has_same_files:
+    pairs = zip(flows, read, strict=True)
+    feeds = [_HalfRows(it.target, own, it.lookups, it.stored) for it, own in pairs if it.stored]
+
+    def obstacle() -> str | None:
+        if former := former_feeds(flows, stored):
+            return f"it has rows of {former[0].input.name}, which it no longer reads"
+        write = flows[0].target.dataset.by_key
+        if len(flows) > 1 and write and not write.sequence_by:
+            return "it has no sequence_by, and a rebuild takes its feeds in another order"
+        return next(filter(None, (it.obstacle() for it in feeds)), None)
+
+    # Each may raise, so all are asked.
+    return next(filter(None, [_repair(it, obstacle) for it in feeds]), None)
+
+
+def _repair(taken: "_HalfRows", find_obstacle: Callable[[], str | None]) -> str | None:
+    target, first, stored = taken.target, taken.first, taken.stored
+    if target.dataset.reads_feed or not first.is_same_table or first.has_same_files:
         return None
-    taken = _HalfRows(target, first, lookups, stored)
     if not (deliveries := stored.deliveries):
         reason = _repair_above(first)
-        return None if reason is None or taken.obstacle() else _reason(target, reason)
+        return None if reason is None or find_obstacle() else _reason(target, reason)
     spoilt = DeliveryLog.of(first.snapshot).taken_half(first.stored, deliveries)
     if not spoilt or taken.are_overwritten(spoilt):
         return None
     names = ", ".join(list(dict.fromkeys(it.name for it in spoilt))[:5])
-    if (obstacle := taken.obstacle()) is None:
+    if (obstacle := find_obstacle()) is None:
         return _reason(target, f"{_HALF}: {names}.")
     is_append = not target.dataset.by_key and taken.can_be_traced(spoilt)
     if is_append and taken.are_gone():

@@ -14,10 +14,11 @@ from lakehouse_assets.delta.scan.skipping import files_matching
 from lakehouse_assets.delta.state.expiry_note import last_data_version
 from lakehouse_assets.ivm.day import day_in
 from lakehouse_assets.ivm.fingerprint.code_digest import digest_of
-from lakehouse_assets.ivm.query import Query, digests_for, read_query
+from lakehouse_assets.ivm.query import Query, digests_for
 from lakehouse_assets.model.dataset import Dataset
 from lakehouse_assets.refresh.steps.cursors import Input
 from lakehouse_assets.refresh.steps.scanned_files import stamps
+from lakehouse_assets.refresh.streaming.feeds.function import declared, query_of
 from lakehouse_assets.refresh.streaming.files.file_input import FileInput
 from lakehouse_assets.refresh.streaming.inputs.new_rows import input_schemas, is_of_mend
 from lakehouse_assets.state.inputs import TableVersion
@@ -46,10 +47,11 @@ def basis_of(
     dataset: Dataset, inputs: Sequence[Snapshot], position: int, query: Query | None = None
 ) -> ReplayBasis:
     """The basis of rows that would be computed now. Pass the `query` if it has been read."""
-    assert dataset.function is not None
+    own = declared(dataset).function
+    assert own is not None
     assert dataset.write is not None
-    query = query or read_query(dataset.function, input_schemas(dataset, inputs))
-    digests = digests_for(dataset.function)
+    query = query or query_of(dataset, input_schemas(dataset, inputs))
+    digests = digests_for(own)
     mode = [*dataset.write.expressions, dataset.write.snapshot, dataset.reads_feed]
     if (files := FileInput.of(dataset, inputs[0], None)) and files.log.order:
         mode.append(files.log.order)
@@ -128,9 +130,14 @@ def in_words(causes: Iterable[str]) -> str:
 
 def after_erasure(state: StreamingState) -> StreamingState:
     """The state with a break for the rows that are being erased."""
-    if state.replay is None:
-        return state
-    return replace(state, replay=replace(state.replay, erased=()).broken(ERASURE, state.position))
+    return state.with_feeds(
+        [
+            replace(it, replay=replace(it.replay, erased=()).broken(ERASURE, it.position))
+            if it.replay
+            else it
+            for it in state.all_feeds
+        ]
+    )
 
 
 def without_erasure(

@@ -8,7 +8,7 @@ import polars as pl
 from lakehouse_assets.delta.log.snapshot import Snapshot
 from lakehouse_assets.delta.operations.merging import is_before
 from lakehouse_assets.errors import DataError
-from lakehouse_assets.ivm.algebra.multisets import lacking_keys
+from lakehouse_assets.ivm.algebra.multisets import lacking_keys, without
 from lakehouse_assets.ivm.expectations import Rules
 from lakehouse_assets.ivm.streaming.arrival import RowFunction
 from lakehouse_assets.ivm.streaming.pieces import in_pieces
@@ -53,7 +53,7 @@ class Retractions:
     def checked(self, rows: pl.DataFrame) -> pl.DataFrame:
         """The events among a slice's rows. Raises if they leave an old image standing."""
         if not self._roles:
-            return rows
+            return without(rows, _ROLE)  # Another feed's images bring the column.
         keys, role = list(self.write.keys), pl.col(_ROLE)
         events = rows.filter(role.is_null()).drop(_ROLE)
         images = {it: rows.filter(role == it).drop(_ROLE) for it in self._roles}
@@ -79,7 +79,7 @@ class Retractions:
 def deleted_error(table: str, source: Snapshot, count: int) -> DataError:
     switch = "" if source.metadata.is_on(CHANGE_FEED) else f" (it lacks {CHANGE_FEED})"
     return DataError(
-        f"{table}: {count:,} row(s) were deleted from its first input {source.name}, or "
+        f"{table}: {count:,} row(s) were deleted from its input {source.name}, or "
         f"replaced with no update in its change feed{switch}. A streaming table cannot "
         "take rows back. Give it lh.changes(input), which has the deletes too, or leave out "
         f"write= to make it a view, and reset it. {reset_advice(table)}"

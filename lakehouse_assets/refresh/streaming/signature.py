@@ -10,7 +10,7 @@ from lakehouse_assets.delta.protocol.actions import Json
 from lakehouse_assets.delta.state.files import STATE_APP, lineage, read_state
 from lakehouse_assets.errors import DeclarationError, HistoryError
 from lakehouse_assets.ivm.expectations import FAILED
-from lakehouse_assets.ivm.query import FINGERPRINTED_BY, digests_for, read_query
+from lakehouse_assets.ivm.query import FINGERPRINTED_BY, digests_for
 from lakehouse_assets.model.dataset import Dataset
 from lakehouse_assets.model.sources.schema import FEED_COLUMNS
 from lakehouse_assets.refresh.expectations.quarantine import Quarantine
@@ -24,6 +24,7 @@ from lakehouse_assets.refresh.steps.renames import (
     renamed_error,
 )
 from lakehouse_assets.refresh.steps.target import Target
+from lakehouse_assets.refresh.streaming.feeds.function import declared, query_of
 from lakehouse_assets.refresh.streaming.modes.mode import Fields
 from lakehouse_assets.refresh.streaming.modes.registry import mode_of
 from lakehouse_assets.state.tables import StreamingState, WriteSignature
@@ -35,14 +36,15 @@ class FunctionChange:
     def __init__(
         self, dataset: Dataset, schemas: Sequence[pl.Schema], stored: StreamingState | None
     ) -> None:
-        assert dataset.function is not None
+        function = declared(dataset).function
+        assert function is not None
         assert dataset.write is not None
         by, is_comparable = stored.fingerprinted_by if stored else None, True
         spellings, self._by = [dataset.version], "version"
-        self.query = None if dataset.version else read_query(dataset.function, schemas)
+        self.query = None if dataset.version else query_of(dataset, schemas)
         if query := self.query:
             extras = dataset.write.expressions
-            digest = digests_for(dataset.function).of_value
+            digest = digests_for(function).of_value
             spellings = [digest([it, extras]) for it in (query.fingerprint, query.as_written)]
             self._by = FINGERPRINTED_BY + ", by its code" * query.is_unreadable
             is_comparable = by in (self._by, "version") if by else not query.is_revised

@@ -30,6 +30,7 @@ from lakehouse_assets.refresh.steps.slices import Slice, cut, size_of
 from lakehouse_assets.refresh.steps.target import Target
 from lakehouse_assets.refresh.streaming import replay_basis
 from lakehouse_assets.refresh.streaming.erased_events import ErasedEvents
+from lakehouse_assets.refresh.streaming.feeds.flows import flows_of
 from lakehouse_assets.refresh.streaming.files.file_input import FileInput
 from lakehouse_assets.refresh.streaming.replay_basis import ERASURE, LOOKUPS, REMOVED
 from lakehouse_assets.refresh.streaming.signature import (
@@ -44,6 +45,7 @@ from lakehouse_assets.refresh.verify.replay.files import ReplayedFiles
 from lakehouse_assets.refresh.verify.replay.findings import Findings
 from lakehouse_assets.refresh.verify.replay.function import Replay, Run
 from lakehouse_assets.refresh.verify.replay.input import WAS_TAKEN, consumed_rows
+from lakehouse_assets.refresh.verify.replay.merged import Merged, Part
 from lakehouse_assets.refresh.verify.replay.modes import IS_SURE, Appended, Doubt, Latest, Mode
 from lakehouse_assets.state.tables import StreamingState
 
@@ -57,9 +59,9 @@ def verdicts(
 ) -> dict[str, Verdict]:
     """Compare the table, and `held`, its quarantine table."""
     assert target.snapshot is not None
-    dataset, stored = target.dataset, target.standing.content
+    stored = target.standing.content
     names = [each.name for each in (target.snapshot, held) if each]
-    if not isinstance(stored, StreamingState) or stored.write != signature(dataset):
+    if not isinstance(stored, StreamingState) or not _is_as_declared(target, stored, inputs):
         return dict.fromkeys(names, not_compared("it was not built as it is declared now"))
     replay = _replay(target, stored, inputs)
     try:
@@ -98,8 +100,29 @@ def differing_digests(
     return None
 
 
+def _is_as_declared(target: Target, stored: StreamingState, inputs: Sequence[Snapshot]) -> bool:
+    flows = flows_of(target, inputs, stored)
+    return all(it.stored and it.stored.write == signature(it.target.dataset) for it in flows)
+
+
 def _replay(
     target: Target, stored: StreamingState, inputs: Sequence[Snapshot], *, is_cut: bool = False
+) -> Replay:
+    if not stored.feeds:
+        return _of_one_feed(target, stored, inputs, is_cut=is_cut)
+    parts = []
+    for flow in flows_of(target, inputs, stored):
+        assert flow.stored is not None
+        replay = _of_one_feed(flow.target, flow.stored, flow.inputs, is_cut=is_cut)
+        feed = next(it for it in stored.all_feeds if it.input == flow.stored.input)
+        parts.append(
+            Part(replay, feed, FileInput.of(flow.target.dataset, flow.source, flow.stored))
+        )
+    return Merged.of(target, stored, parts)
+
+
+def _of_one_feed(
+    target: Target, stored: StreamingState, inputs: Sequence[Snapshot], *, is_cut: bool
 ) -> Replay:
     dataset, lookups = target.dataset, list(_as_consumed(inputs[1:], stored))
     assert target.snapshot is not None
@@ -178,6 +201,8 @@ class _Comparison:
 
     @cached_property
     def _files(self) -> ReplayedFiles | None:
+        if isinstance(self.replay, Merged):
+            return None
         files = FileInput.of(self.replay.target.dataset, self.source, self.replay.state)
         return ReplayedFiles(self.replay, files) if files else None
 

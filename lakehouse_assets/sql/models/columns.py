@@ -97,8 +97,8 @@ class _Inference:
 
     def _computed(self, dataset: Dataset) -> _Columns:
         inputs = [self.columns(each.name) for each in dataset.inputs]
-        if dataset.reads_feed:
-            inputs[0] = _Columns(inputs[0].schema, True, inputs[0].has_guessed_types)
+        for at in (at for at, as_changes in dataset.feed_places.items() if as_changes):
+            inputs[at] = _Columns(inputs[at].schema, True, inputs[at].has_guessed_types)
         is_open = any(it.is_open for it in inputs)
         # SQL takes a null for any type. Polars does not, and most undeclared columns are text.
         is_sql = isinstance(dataset.function, SqlFunction)

@@ -151,7 +151,7 @@ def refusals(chain):
     """The only ones that such a chain may meet."""
     reasons = ["a wildcard or a selector"] * any({*it.steps} & {*WILDCARDS} for it in chain)
     if any(it.write != "append" for it in chain[:-1]):
-        reasons += ["their old images would stay", "were deleted from its first input"]
+        reasons += ["their old images would stay", "were deleted from its input"]
     return reasons
 
 

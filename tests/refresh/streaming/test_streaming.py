@@ -161,7 +161,7 @@ def test_update_adds_its_new_image_and_a_delete_is_an_error_until_reset(lake):
     lake.refresh(table)
     assert rows_of(lake, table) == [(1, 0, "a"), (1, 0, "b"), (1, 0, "c")]
     source.overwrite(frame((2, 0, "d")))
-    with pytest.raises(lh.RefreshError, match=r"deleted from its first input.*reset.*force"):
+    with pytest.raises(lh.RefreshError, match=r"deleted from its input.*reset.*force"):
         lake.refresh(table)
     assert lake.refresh(table, reset=[table], force=True)["silver.t"].mode == "rebuild"
     assert rows_of(lake, table) == [(2, 0, "d")]
@@ -259,7 +259,7 @@ def test_upsert_follows_updates_of_an_input_with_no_change_feed_but_not_deletes(
     lake.refresh(table)
     assert rows_of(lake, table) == [(1, 0, "b"), (2, 0, "a")]
     source.delete(pl.col("id") == 2)
-    with pytest.raises(lh.RefreshError, match="deleted from its first input"):
+    with pytest.raises(lh.RefreshError, match="deleted from its input"):
         lake.refresh(table)
 
 

@@ -6,7 +6,16 @@ from typing import Any
 
 import polars as pl
 
-from lakehouse_assets.ivm.algebra.nodes import Apply, Keyed, Node, Order, RowWise, SortKey, Union
+from lakehouse_assets.ivm.algebra.nodes import (
+    Apply,
+    Keyed,
+    Node,
+    Order,
+    RowWise,
+    SortKey,
+    Union,
+    conformed,
+)
 from lakehouse_assets.ivm.errors import Unprovable
 from lakehouse_assets.ivm.polars_plan.expressions.columns import (
     columns_read,
@@ -47,6 +56,26 @@ def read_union(body: Raw, children: Sequence[Node]) -> Node:
     order = Order(lost=lost, is_laid_out=True)
     return Union(
         label="concat", schema=schema, inputs=tuple(children), lineage=lineage, order=order
+    )
+
+
+def without_inputs(union: Node, idle: Sequence[bool]) -> Node:
+    """The concat with the same columns, less its `idle` inputs."""
+    kept = [child for child, is_idle in zip(union.inputs, idle, strict=True) if not is_idle]
+    schema = union.schema
+    lineage = {
+        name: frozenset((n, name) for n, child in enumerate(kept) if name in child.schema)
+        for name in schema
+    }
+    if len(kept) != 1:
+        return replace(union, inputs=tuple(kept), lineage=lineage) if kept else union
+    return RowWise(
+        label="concat",
+        schema=schema,
+        inputs=tuple(kept),
+        lineage=lineage,
+        passes={k: (0, k) for k, dtype in kept[0].schema.items() if schema[k] == dtype},
+        apply=lambda rows, _: conformed(rows, schema),
     )
 
 

@@ -25,6 +25,7 @@ from lakehouse_assets.ivm.polars_plan.format.codec import (
     rewrite,
     split,
     walk,
+    walk_plan,
 )
 from lakehouse_assets.ivm.polars_plan.format.days import zones_in
 from lakehouse_assets.ivm.polars_plan.format.unreadable import reading, unreadable
@@ -57,6 +58,15 @@ _OPAQUE = {
     "PythonScan": "it scans a source itself, which has no change feed; make that an input",
 }
 _STATISTICS = ("Sum", "Mean", "Min", "Max", "Median")
+_IDLE = "lakehouse-idle-feed"
+
+
+def idle_feed(schema: pl.Schema) -> pl.LazyFrame:
+    """No rows, for a feed whose turn it is not. Only for a function that `check_separable` passed.
+
+    Whatever such a function makes of them alone has no rows either, so a concat leaves that out.
+    """
+    return pl.LazyFrame(schema=schema).filter(pl.lit(True).alias(_IDLE))
 
 
 class PlanReader:
@@ -127,7 +137,9 @@ class PlanReader:
         if kind == "DataFrameScan":
             return _constant(plan)
         if kind == "Union":
-            return frames.read_union(body, [self.read(each) for each in body["inputs"]])
+            union = frames.read_union(body, [self.read(each) for each in body["inputs"]])
+            idle = [self._lookups and _is_idle(each) for each in body["inputs"]]
+            return frames.without_inputs(union, idle) if any(idle) else union
         if kind == "Join":
             return read_join(body, self.read(body["input_left"]), self.read(body["input_right"]))
         source = body.get("input")
@@ -180,6 +192,13 @@ class PlanReader:
             is_named = any(isinstance(it, str) and PLACEHOLDER in it for it in walk(plan.raw))
             self._reading[plan] = is_named or any(map(self._reads_placeholder, inputs_of(plan)))
         return self._reading[plan]
+
+
+def _is_idle(plan: Subplan) -> bool:
+    pieces = [plan, *walk_plan(plan)]
+    if not any(isinstance(it, str) and it == _IDLE for it in pieces):
+        return False
+    return all(placeholder_number(it) != 0 for it in pieces if isinstance(it, Subplan))
 
 
 def _constant(plan: Subplan) -> Node:

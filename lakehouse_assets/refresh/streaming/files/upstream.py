@@ -54,6 +54,8 @@ class Upstream:
     def of(cls, target: Target, stored: StreamingState | None, find: Find) -> Self | None:
         chain = [target.dataset.inputs[0]]
         while chain[0].kind == "view" or (chain[0].write and not chain[0].write.keeps_history):
+            if chain[0].streams:
+                return None
             chain.insert(0, chain[0].inputs[0])
         is_direct = len(chain) == 1 and not target.dataset.reads_feed
         if is_direct or not (chain[0].source and chain[0].source.has_delivery_log):

@@ -25,6 +25,7 @@ from lakehouse_assets.refresh.streaming.inputs.order import (
     are_few,
     has_deliveries,
     history,
+    is_merged,
     marked_feed,
 )
 from lakehouse_assets.state.inputs import Deliveries
@@ -112,13 +113,14 @@ def half_rows(changes: Changes) -> pl.LazyFrame:
 
 
 def from_snapshot(snapshot: Snapshot) -> NewRows:
-    return NewRows(as_stored(scan(snapshot), snapshot.metadata.schema), is_ordered=False)
+    rows = as_stored(scan(snapshot), snapshot.metadata.schema, is_merged=is_merged(snapshot))
+    return NewRows(rows, is_ordered=False)
 
 
-def as_stored(rows: pl.LazyFrame, schema: pl.Schema) -> pl.LazyFrame:
+def as_stored(rows: pl.LazyFrame, schema: pl.Schema, *, is_merged: bool = False) -> pl.LazyFrame:
     """Add `ARRIVAL` to scanned rows: from `_delivery` and `_row`, or else from their position."""
     arrival = _DELIVERY, pl.col("_row"), ONE_LANE
-    if not has_deliveries(schema):
+    if is_merged or not has_deliveries(schema):
         rows, arrival = rows.with_row_index(ROW), (pl.lit(0), pl.col(ROW), NO_LANE)
     return rows.select(*schema, **dict(zip(ARRIVAL, arrival, strict=True)))
 
@@ -191,8 +193,10 @@ def feed_schema(snapshot: Snapshot) -> pl.Schema:
 
 def input_schemas(dataset: Dataset, inputs: Sequence[Snapshot]) -> list[pl.Schema]:
     """The columns that the dataset's function gets of each input."""
-    first = feed_schema(inputs[0]) if dataset.reads_feed else inputs[0].metadata.schema
-    return [first, *(each.metadata.schema for each in inputs[1:])]
+    as_changes = dataset.feed_places.get
+    return [
+        feed_schema(it) if as_changes(at) else it.metadata.schema for at, it in enumerate(inputs)
+    ]
 
 
 def the_feed(changes: Changes, erased: pl.Expr | None = None) -> NewRows:

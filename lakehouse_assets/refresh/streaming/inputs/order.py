@@ -40,6 +40,12 @@ def has_deliveries(schema: pl.Schema) -> bool:
     return {"_delivery", "_row"} <= set(schema)
 
 
+def is_merged(snapshot: Snapshot) -> bool:
+    """Whether it has rows of several feeds, whose deliveries' numbers do not compare."""
+    state = StreamingState.of(standing(snapshot).content)
+    return bool(state and state.feeds)
+
+
 def is_appended(snapshot: Snapshot) -> bool:
     state = StreamingState.of(standing(snapshot).content)
     return state is not None and not state.write.kind.has_keys
@@ -121,7 +127,7 @@ def _as_stored(changes: Changes, *within: str, is_known: bool, is_erasing: bool)
     metadata, feed = changes.snapshot.metadata, without_redactions(changes, is_erasing=is_erasing)
     columns, partitions = feed.collect_schema(), metadata.partition_by
     lane = NO_LANE if not is_known else pl.struct(partitions).hash() if partitions else ONE_LANE
-    if has_deliveries(metadata.schema):
+    if has_deliveries(metadata.schema) and not is_merged(changes.snapshot):
         if partitions or not (is_known and changes.only_adds and is_appended(changes.snapshot)):
             by = [*within, "_delivery", "_row"]
             feed = feed.sort(by, maintain_order=True) if are_few(changes) else sorted_by(feed, by)

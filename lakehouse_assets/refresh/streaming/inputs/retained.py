@@ -17,7 +17,6 @@ from lakehouse_assets.errors import HistoryError
 from lakehouse_assets.refresh.bronze.files.delivery_log import DeliveryLog, is_mend
 from lakehouse_assets.refresh.steps.cursors import Input
 from lakehouse_assets.refresh.steps.erasing import ERASE
-from lakehouse_assets.refresh.steps.target import Target
 from lakehouse_assets.refresh.streaming.inputs.new_rows import is_unseen
 from lakehouse_assets.state.inputs import Deliveries, Retained
 from lakehouse_assets.state.tables import BronzeState, QuarantineState, StreamingState, ViewState
@@ -27,13 +26,6 @@ FORCED = "It was reset by force"
 WITH_NEW_ROWS = "It also takes in what is new."
 
 _WHOLE_ROWS = ("DELETE", "RESTORE")
-
-
-def note_retained(target: Target, source: Input, *, is_erasing: bool) -> None:
-    """Add the result of `retained` to the cursor that the refresh will store."""
-    stored = StreamingState.of(target.standing.content) if source.stored else None
-    deliveries = stored.deliveries if stored else None
-    source.note(retained=retained(source, deliveries, is_erasing=is_erasing))
 
 
 def retained(source: Input, deliveries: Deliveries | None, *, is_erasing: bool = False) -> Retained:

@@ -24,6 +24,7 @@ from lakehouse_assets.refresh.streaming.inputs.order import (
     ORDER,
     has_deliveries,
     is_appended,
+    is_merged,
     marked_feed,
 )
 from lakehouse_assets.refresh.streaming.inputs.set_aside import as_taken
@@ -120,9 +121,11 @@ def _commits(first: Input, basis: ReplayBasis, *, as_feed: bool, is_cut: bool) -
         elif removed is not None and (last > basis.start or basis.took_images):
             basis = basis.broken(REMOVED, min(removed, last))
 
+    by_delivery = has_deliveries(schema) and not is_merged(latest)
+
     def rows(chosen: Slice) -> pl.LazyFrame:
         # What a commit removes arrives before what it adds.
-        order = [IS_ADDED, *map(pl.col, ["_delivery", "_row"] if has_deliveries(schema) else [])]
+        order = [IS_ADDED, *map(pl.col, ["_delivery", "_row"] if by_delivery else [])]
         found = chosen.of(feed).sort(BATCH, *order, maintain_order=True).with_row_index(ROW)
         if as_feed or changes.only_adds:
             return found.select(*schema, BATCH, ROW, pl.lit(1).alias(WAS_TAKEN))
