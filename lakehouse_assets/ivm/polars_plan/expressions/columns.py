@@ -12,6 +12,7 @@ from lakehouse_assets.ivm.polars_plan.format.codec import (
     Raw,
     decode_expression,
     encode_expression,
+    may_hold,
     placeholder,
     result_schema,
     rewrite,
@@ -98,7 +99,7 @@ def resolved(
             return "Element"
         return replace(piece) if isinstance(piece, dict) and "Selector" in piece else None
 
-    return rewrite(raw, replace)
+    return rewrite(raw, replace) if may_hold(raw, "Selector", "SetSortedFlag") else raw
 
 
 def selected(selector: Raw, schema: pl.Schema) -> list[str]:
@@ -110,6 +111,19 @@ def outputs(raw: Raw, schema: pl.Schema) -> pl.Schema:
         case {"Column": str(name)} if name in schema:
             return pl.Schema({name: schema[name]})
     return result_schema(raw, schema)
+
+
+def output_names(raw: Raw, schema: pl.Schema) -> list[str]:
+    """The names of `outputs`, which Polars takes long to tell."""
+    return [name] if (name := stated_name(raw)) is not None else outputs(raw, schema).names()
+
+
+def stated_name(raw: Raw) -> str | None:
+    """The alias of an expression that is sure to give one column."""
+    match raw:
+        case {"Alias": [inner, str(name)]} if not may_hold(inner, "Selector", "Field", "Struct"):
+            return name
+    return None
 
 
 def columns_read(raw: Raw, schema: pl.Schema) -> set[str]:
@@ -136,6 +150,8 @@ def plain_column(raw: Raw) -> str | None:
 
 def expanded(raws: Sequence[Raw], schema: pl.Schema) -> list[Raw]:
     """Expand each resolved expression that maps over a selector into one for each column."""
+    if not may_hold(raws, "Selector"):
+        return list(raws)
     return [each for raw in raws for each in _per_column(raw, schema)]
 
 

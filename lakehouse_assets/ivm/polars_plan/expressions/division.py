@@ -16,6 +16,7 @@ from lakehouse_assets.ivm.polars_plan.format.codec import (
     Raw,
     decode_expression,
     encode_expression,
+    may_hold,
     result_schema,
     rewrite,
     walk,
@@ -26,12 +27,13 @@ _ELEMENT, _FIELD = "__lh_element", "__lh_field_"
 
 
 def divides(raw: Raw) -> bool:
-    return any(isinstance(it, dict) and it.get("op") in _DIVISIONS for it in walk(raw))
+    pieces = walk(raw) if may_hold(raw, *_DIVISIONS) else ()
+    return any(isinstance(it, dict) and it.get("op") in _DIVISIONS for it in pieces)
 
 
 def is_constant(raw: Raw, schema: pl.Schema, constants: Collection[str] = ()) -> bool:
     """Whether the expression is a scalar computed from literals and `constants` columns alone."""
-    for name in constants:
+    for name in (it for it in constants if may_hold(raw, it)):
         raw = _swapped(raw, [({"Column": name}, decode_expression(pl.lit(None, schema[name])))])
     names = (key for it in walk(raw) for key in (it if isinstance(it, dict) else [it]))
     reads_rows = any(name in ("Column", "Selector", "Len") for name in names)

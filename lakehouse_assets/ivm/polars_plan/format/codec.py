@@ -35,7 +35,8 @@ class Literal:
 
 def placeholder(schema: Mapping[str, Any], number: int = 0) -> pl.LazyFrame:
     """A frame with a schema and no data: collecting it raises instead of giving no rows."""
-    return pl.scan_parquet(f"{PLACEHOLDER}{number}/none.parquet", schema=dict(schema), glob=False)
+    path = f"{PLACEHOLDER}{number}/none.parquet"
+    return pl.scan_parquet(path, schema=dict(schema), glob=False, credential_provider=None)
 
 
 def result_schema(raw: Raw, schema: pl.Schema) -> pl.Schema:
@@ -58,6 +59,15 @@ def walk(raw: Raw) -> Iterator[Raw]:
             pending += reversed(piece.values())
         elif isinstance(piece, list) and not is_bytes(piece):
             pending += reversed(piece)
+
+
+def may_hold(raw: Raw, *names: str) -> bool:
+    """False if `walk` would meet none of these in any key or text. It is far quicker."""
+    try:
+        packed = msgpack.packb(raw, default=lambda _: None)
+    except ValueError:  # It is nested too deeply.
+        return True
+    return any(name.encode() in packed for name in names)
 
 
 def rewrite(raw: Raw, replace: Callable[[Raw], Raw | None]) -> Raw:
@@ -100,9 +110,11 @@ def decode_plan(frame: pl.LazyFrame) -> Subplan:
         return given if _is_placeholder(given) else Subplan(rewrite(given.raw, link))
 
     def link(raw: Raw) -> Raw | None:
+        if not isinstance(raw, dict):
+            return raw if isinstance(raw, list) and not may_hold(raw, "idx", "Union") else None
         if _is_link(raw):
             return subplan(raw["idx"])
-        for field in ("df", "on_columns") if isinstance(raw, dict) else ():
+        for field in ("df", "on_columns"):
             if _is_link(raw.get(field)):
                 rest = {key: rewrite(value, link) for key, value in raw.items() if key != field}
                 return rest | {field: Literal(frames[raw[field]["idx"]]["value"])}
@@ -135,7 +147,9 @@ def encode_plan(plan: Subplan) -> pl.LazyFrame:
 
 
 def inputs_of(plan: Subplan) -> list[Subplan]:
-    return [piece for piece in _pieces(plan) if isinstance(piece, Subplan)]
+    met: list[Subplan | Literal] = []
+    msgpack.packb(plan.raw, default=met.append)  # It meets them in the order that `walk` would.
+    return [piece for piece in met if isinstance(piece, Subplan)]
 
 
 def on_inputs(plan: Subplan, frames: Sequence[pl.LazyFrame]) -> pl.LazyFrame:
@@ -157,7 +171,7 @@ def calls_python(plan: Subplan) -> bool:
     """Whether it has a UDF other than ours, which may not give the same result twice."""
     return any(
         ("AnonymousFunction" in piece and not declared_in(piece)) or "callback" in piece
-        for piece in walk_plan(plan)
+        for piece in walk_plan(plan, "AnonymousFunction", "callback")
         if isinstance(piece, dict)
     )
 
@@ -172,15 +186,17 @@ def declared_in(raw: Raw) -> Declared | None:
     return None
 
 
-def walk_plan(plan: Subplan) -> Iterator[Raw]:
-    """Like `walk`, but enters each subplan once."""
+def walk_plan(plan: Subplan, *names: str) -> Iterator[Raw]:
+    """Like `walk`, but enters each subplan once. It may pass over steps that hold no such name."""
     pending, seen = [plan], {plan}
     while pending:
-        for piece in _pieces(pending.pop()):
-            yield piece
-            if isinstance(piece, Subplan) and piece not in seen:
-                seen.add(piece)
-                pending.append(piece)
+        step = pending.pop()
+        if not names or may_hold(step.raw, *names):
+            yield from _pieces(step)
+        for below in inputs_of(step):
+            if below not in seen:
+                seen.add(below)
+                pending.append(below)
 
 
 def folded_into_scan(plan: Subplan) -> dict[str, Raw]:

@@ -13,6 +13,7 @@ from lakehouse_assets.ivm.polars_plan.format.codec import (
     decode_expression,
     decode_plan,
     encode_plan,
+    may_hold,
     placeholder_number,
     rewrite,
     walk,
@@ -29,7 +30,8 @@ def zone_of(raw: Raw) -> str | None:
 
 def zones_in(raw: Raw) -> list[str]:
     """The zone of each use of the day, outside any subplan."""
-    return [zone for piece in walk(raw) if (zone := zone_of(piece))]
+    pieces = walk(raw) if may_hold(raw, MARK) else ()
+    return [zone for piece in pieces if (zone := zone_of(piece))]
 
 
 def on_days(raw: Raw, day_of: Callable[[str], date | None]) -> Raw:

@@ -90,7 +90,11 @@ class Digests:
         return rewrite(raw, self._canonical)
 
     def _canonical(self, raw: Raw) -> Raw | None:
+        if type(raw) in (str, int, bool, type(None)):
+            return None
         if isinstance(raw, dict):
+            if len(raw) == 1 and type(raw.get("Column")) is str:
+                return raw
             if zone := zone_of(raw):  # The day is an input, and no part of the function.
                 self.outside.zones.add(zone)
                 return {"Today": zone}

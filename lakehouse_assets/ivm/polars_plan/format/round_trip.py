@@ -39,7 +39,7 @@ def serialized(frame: pl.LazyFrame) -> bytes:
 def decode_checked(frame: pl.LazyFrame) -> Subplan:
     """Decode a plan, and raise if an input is missing from it: its changes would be ignored."""
     missing, plan = inputs_in(frame), decode_plan(frame)
-    for piece in walk_plan(plan):
+    for piece in walk_plan(plan, "Scan", "PLPYFN"):
         if isinstance(piece, dict) and "Scan" in piece:
             missing -= {placeholder_number(Subplan(piece))}
         elif isinstance(piece, bytes) and piece.startswith(b"PLPYFN") and _INPUT.search(piece):

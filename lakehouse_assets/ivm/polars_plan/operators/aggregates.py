@@ -16,6 +16,7 @@ from lakehouse_assets.ivm.polars_plan.expressions.columns import (
     expanded,
     outputs,
     resolved,
+    stated_name,
 )
 from lakehouse_assets.ivm.polars_plan.expressions.dependence import (
     Dependence,
@@ -74,6 +75,8 @@ def read_group_by(body: Raw, child: Node) -> Node:
     leading = result().names()
 
     def own(raw: Raw) -> list[str]:
+        if (name := stated_name(raw)) is not None:
+            return [name]
         return result(encode_expression(raw)).names()[len(leading) :]
 
     def selected(selector: Raw) -> list[str]:

@@ -16,6 +16,7 @@ from lakehouse_assets.ivm.polars_plan.format.codec import (
     Raw,
     decode_expression,
     encode_expression,
+    may_hold,
     placeholder,
     rewrite,
     split,
@@ -28,6 +29,8 @@ _METHODS = ("Nearest", "Lower", "Higher", "Midpoint", "Linear", "Equiprobable")
 
 def read_ends(name: str, raw: Raw, schema: pl.Schema) -> Ends | None:
     """The aggregate as `Ends`, if all that it reads is one value's `top_k` or its like."""
+    if not may_hold(raw, "TopK", "Slice"):
+        return None
     tops: list[tuple[Raw, int]] = []
 
     def hidden(piece: Raw) -> Raw | None:

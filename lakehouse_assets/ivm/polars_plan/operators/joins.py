@@ -85,7 +85,7 @@ def read_join(body: Raw, left: Node, right: Node) -> Join:
 
     schema = apply(placeholder(left.schema), placeholder(right.schema)).collect_schema()
     uses = origins(used[0]) | origins(used[1], 1)
-    passes = _traced(apply, sides, used)
+    passes = _traced(apply, sides, used, schema)
     lineage = {name: frozenset([passes[name]]) if name in passes else uses for name in schema}
     if how not in ("right", "full"):
         passes |= {name: (0, name) for name in used[0] if schema.get(name) == left.schema[name]}
@@ -193,8 +193,13 @@ def _as_of(raw: Raw, left: pl.Expr, right: pl.Expr, suffix: str, coalesce: bool 
     )
 
 
-def _traced(apply: _Apply, sides: tuple[Node, Node], used: list[set[str]]) -> dict[str, Origin]:
+def _traced(
+    apply: _Apply, sides: tuple[Node, Node], used: list[set[str]], joined: pl.Schema
+) -> dict[str, Origin]:
     """Find each output column's input, by giving every column that is not a key a unique type."""
+    owners = {name: number for number, side in enumerate(sides) for name in side.schema}
+    if len(owners) == sum(len(side.schema) for side in sides) and joined.keys() <= owners.keys():
+        return {it: (owners[it], it) for it in joined if it not in used[owners[it]]}  # No suffix.
     tags: dict[str, Origin] = {}
     probes = []
     for number, side in enumerate(sides):

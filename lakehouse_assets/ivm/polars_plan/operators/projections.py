@@ -10,7 +10,7 @@ from lakehouse_assets.ivm.algebra.nodes import Apply, Join, Keyed, Node, Order, 
 from lakehouse_assets.ivm.polars_plan.expressions.columns import (
     columns_read,
     expanded,
-    outputs,
+    output_names,
     plain_column,
     resolved,
 )
@@ -50,7 +50,7 @@ def read_projection(
     produced = apply(placeholder(schema), ()).collect_schema()
     passes = {} if method == "select" else {name: (0, name) for name in schema}
     lineage = {name: origins([name]) for name in passes}
-    named = [] if method == "filter" else [(raw, outputs(raw, schema).names()) for raw in raws]
+    named = [] if method == "filter" else [(raw, output_names(raw, schema)) for raw in raws]
     for raw, names in named:
         for name in names:
             lineage[name] = origins(columns_read(raw, schema))
