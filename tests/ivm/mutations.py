@@ -229,8 +229,8 @@ RULES = {
     ),
     "a join meets the new rows of both sides twice": Mutation(
         join_rules._linear,
-        "_undone(flow.rows(a, keys).collect(), change_a, keys)",
-        "flow.rows(a, keys).collect()",
+        "_undone(flow.collect(flow.rows(a, keys)), change_a, keys)",
+        "flow.collect(flow.rows(a, keys))",
         joined("inner"),
         "inner join",
     ),

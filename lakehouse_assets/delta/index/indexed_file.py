@@ -48,8 +48,7 @@ class IndexedFile:
         None if there are more than `most`.
         """
         column, (bounds, is_run) = self._column(name), self._bounds(name)
-        starts = np.searchsorted(wanted, bounds["low"], "left")
-        counts = np.searchsorted(wanted, bounds["high"], "right") - starts
+        starts, counts = _within(bounds, wanted)
         offsets = (first_rows(column.pages) - bounds["low"])[is_run]
         found = [wanted[runs(starts[is_run], counts[is_run])] + np.repeat(offsets, counts[is_run])]
         pages = np.flatnonzero(column.pages["rows"])[(counts > 0) & ~is_run]
@@ -59,6 +58,10 @@ class IndexedFile:
                 break
             found.append(column.positions(chosen, _indices(values, wanted)))
         return None if sum(map(len, found)) > most else np.sort(np.concatenate(found))
+
+    def share_of_pages(self, name: str, wanted: Array) -> float:
+        """The share of a column's pages whose bounds hold one of these ascending numbers."""
+        return float((_within(self._bounds(name)[0], wanted)[1] > 0).mean())
 
     def take(self, name: str, positions: Array) -> pl.Series:
         """The values at these ascending positions, of which there must be some."""
@@ -96,6 +99,12 @@ class IndexedFile:
             self.types[name],
             self.index.columns[name].has_nulls,
         )
+
+
+def _within(bounds: Array, wanted: Array) -> tuple[Array, Array]:
+    """For each page, the first of the wanted numbers within its bounds, and how many there are."""
+    starts = np.searchsorted(wanted, bounds["low"], "left")
+    return starts, np.searchsorted(wanted, bounds["high"], "right") - starts
 
 
 def _indices(stored: Array, wanted: Array) -> Array:

@@ -6,7 +6,7 @@ written again a number of times that grows with the logarithm of the state's siz
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import polars as pl
@@ -14,7 +14,7 @@ import polars as pl
 from lakehouse_assets.delta.log.files import Log
 from lakehouse_assets.delta.operations.state_parts import put_part, scan_part, search_part
 from lakehouse_assets.delta.transaction.transaction import Transaction
-from lakehouse_assets.ivm.algebra.multisets import having_keys, lacking_keys
+from lakehouse_assets.ivm.algebra.multisets import collect_sized, having_keys, lacking_keys
 from lakehouse_assets.memory import budget
 from lakehouse_assets.memory.spill import Spill
 from lakehouse_assets.state.records import Part, Parts
@@ -22,6 +22,8 @@ from lakehouse_assets.state.records import Part, Parts
 _GONE, _AGE = "__lh_gone", "__lh_age"
 _GROWTH = 4
 _GUESSED_ROW_BYTES = 256
+# So small a part is read whole, and once for all of its searches and its merge.
+_BYTES_HELD = 256 << 10
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,9 @@ class KeyedRows:
     parts: Parts = ()
     schema: Mapping[str, pl.DataType] | None = None
     """Set where older parts may lack columns."""
+    _held: dict[Part, pl.DataFrame] = field(
+        default_factory=dict, init=False, compare=False, repr=False
+    )
 
     def scan(self, wanted: pl.DataFrame | None = None) -> pl.LazyFrame:
         """All rows, or those with the keys in `wanted`. There must be at least one part."""
@@ -85,7 +90,7 @@ class KeyedRows:
 
     def _merged(self, older: Sequence[Part], marked: pl.DataFrame) -> pl.DataFrame:
         kept = lacking_keys(self._newest(older, None), marked.select(self.keys))
-        return pl.concat([kept.collect(), marked])
+        return pl.concat([collect_sized(kept, _count(older)), marked])
 
     def _compacted(
         self, transaction: Transaction, staying: Parts, older: Parts, marked: pl.DataFrame | None
@@ -104,9 +109,9 @@ class KeyedRows:
     def _newest(self, parts: Sequence[Part], wanted: pl.DataFrame | None) -> pl.LazyFrame:
         # By any other column, a search would miss the rows that replace those it finds.
         if wanted is None or not (keys := [it for it in self.keys if it in wanted.columns]):
-            scans = [self._widened(scan_part(self.log, part)) for part in parts]
+            scans = [self._widened(self._scan(part)) for part in parts]
         else:
-            scans = [self._widened(search_part(self.log, part, wanted[keys])) for part in parts]
+            scans = [self._widened(self._search(part, wanted[keys])) for part in parts]
             if len(scans) > 1:
                 scans = [it.lazy() for it in pl.collect_all(scans, engine="in-memory")]
         frames = []
@@ -116,6 +121,14 @@ class KeyedRows:
                 current = rows.join(pl.concat(later), self.keys, "anti", nulls_equal=True)
             frames.append(current)
         return pl.concat(frames)
+
+    def _scan(self, part: Part) -> pl.LazyFrame:
+        return self._held[part].lazy() if part in self._held else scan_part(self.log, part)
+
+    def _search(self, part: Part, keys: pl.DataFrame) -> pl.LazyFrame:
+        if part not in self._held and not part.index and 0 < part.memory <= _BYTES_HELD:
+            self._held[part] = scan_part(self.log, part).collect()
+        return self._scan(part) if part in self._held else search_part(self.log, part, keys)
 
     def _widened(self, rows: pl.LazyFrame) -> pl.LazyFrame:
         if self.schema is None:

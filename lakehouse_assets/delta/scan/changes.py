@@ -32,7 +32,7 @@ from lakehouse_assets.delta.scan import change_files
 from lakehouse_assets.delta.scan.reading import Reader, label_column, labelled
 from lakehouse_assets.delta.scan.scanning import reader
 from lakehouse_assets.errors import HistoryError
-from lakehouse_assets.ivm.algebra.multisets import Change, consolidate, take_matching
+from lakehouse_assets.ivm.algebra.multisets import Change, collect_sized, consolidate, take_matching
 from lakehouse_assets.model.properties import CHANGE_FEED
 from lakehouse_assets.storage import clock
 from lakehouse_assets.storage.store import fetch_each
@@ -135,7 +135,8 @@ class Changes:
         return self._rows(reader(self.snapshot, columns), _COMMIT_COLUMNS)
 
     def consolidated(self, columns: Sequence[str]) -> Change:
-        feed = self._rows(reader(self.snapshot, columns), ()).select(*columns, IS_ADDED).collect()
+        changed = self._rows(reader(self.snapshot, columns), ()).select(*columns, IS_ADDED)
+        feed = collect_sized(changed, self.size())
         rows, is_added = feed[list(columns)], feed[CHANGE_TYPE]
         return consolidate(rows.filter(is_added), rows.filter(~is_added))
 

@@ -26,6 +26,8 @@ from lakehouse_assets.model.locations import is_url
 
 # A larger share of a file's rows is sooner scanned for.
 _MOST_SHARE = 1 / 8
+# Where a column's bounds leave more of its pages to search, another column may do better.
+_MOST_PAGES = 1 / 2
 # With that share, this bounds the rows in memory by those of one file.
 _FILES_AT_ONCE = 8
 # Where one row in so many is wanted, as with recent keys, all pages are needed anyway.
@@ -83,10 +85,23 @@ class IndexSearch:
         if index.table and set(index.key) <= usable:
             found = opened.hashed(self._hashed(index.key)) if self._count <= most else None
             return None if found is None or len(found) > most else distinct(found)
-        for name in (*index.key[: len(index.key) == 1], *self._selective):
-            if name in usable and name in index.columns and index.columns[name].bounds is not None:
-                return opened.matching(name, self._ascending(name), most)
-        return None
+        bounded = [
+            name
+            for name in self._keys
+            if name in usable and name in index.columns and index.columns[name].bounds is not None
+        ]
+        preferred = (*index.key[: len(index.key) == 1], *self._selective)
+        if (name := next((it for it in preferred if it in bounded), None)) is None:
+            return None
+
+        def share(name: str) -> float:
+            return opened.share_of_pages(name, self._ascending(name))
+
+        # Of an order's number and its items, the items are more, but lie all over the file.
+        if len(bounded) > 1 and (own := share(name)) > _MOST_PAGES:
+            best = min(bounded, key=share)
+            name = best if share(best) < own * _MOST_PAGES else name
+        return opened.matching(name, self._ascending(name), most)
 
     def _hashed(self, key: tuple[str, ...]) -> Array:
         if key not in self._hashes:

@@ -118,7 +118,7 @@ class Reader:
                 yield read(stretch, held > 0)
                 held -= 1
             else:
-                yield pl.concat(self._apart(stretch, only, positions))
+                yield pl.concat(self._apart(stretch, only, positions, held > 0 and not small))
 
     def positioned(
         self,
@@ -127,16 +127,22 @@ class Reader:
         ranges: Sequence[tuple[int, int]] | None = None,
         only: BitMap64 | None = None,
         content: bytes | None = None,
+        is_held: bool = False,
     ) -> pl.LazyFrame:
         """A file's live rows (or `only` these positions), each with its position.
 
-        `content` stands in for a file that has `native_names`.
+        `content` stands in for a file that has `native_names`. With `is_held`, a small file may be
+        read at once.
         """
         layout = self._layout(file)
         if content is not None:
             rows = pl.scan_parquet(content, row_index_name=POSITION)
+        elif layout.types is None:
+            rows = self._through_arrow(file)
+        elif is_held and (decoded := self._decoded(file, layout)) is not None:
+            rows = decoded.lazy().with_row_index(POSITION)
         else:
-            rows = self._through_arrow(file) if layout.types is None else self._native([file])
+            rows = self._native([file])
         position = pl.col(POSITION)
         if ranges is not None:
             # Polars reads no row group that a filter on the row index rules out.
@@ -179,7 +185,11 @@ class Reader:
         return layout.types is not None and len(layout.names) == len(wanted)
 
     def _apart(
-        self, files: Sequence[DataFile], only: Mapping[DataFile, BitMap64], positions: bool
+        self,
+        files: Sequence[DataFile],
+        only: Mapping[DataFile, BitMap64],
+        positions: bool,
+        is_held: bool = False,
     ) -> Iterator[pl.LazyFrame]:
         """Scans that Polars can push a filter into: one for each run of files that are alike."""
 
@@ -194,7 +204,7 @@ class Reader:
             if rest:
                 rows = self._shaped(self._native([first, *rest]), first, self._layout(first))
             else:
-                rows = self.positioned(first, only=only.get(first))
+                rows = self.positioned(first, only=only.get(first), is_held=is_held)
             yield rows if positions else rows.drop(POSITION)
 
     def _together(
@@ -282,6 +292,10 @@ class Reader:
         )
         found = tuple((name, stored) for name, stored in names.items() if stored is not None)
         return _Layout(found, tuple(footer.polars.items()) if is_native else None, constant)
+
+    def _decoded(self, file: DataFile, layout: _Layout) -> pl.DataFrame | None:
+        wanted = self.schema
+        return small_files.decoded(self.log, file, {it: wanted[name] for name, it in layout.names})
 
     def _native(self, files: Sequence[DataFile]) -> pl.LazyFrame:
         return self.log.store.scan_parquet([file.path for file in files], row_index_name=POSITION)

@@ -5,14 +5,20 @@ which file a row is of, so that follows from the files' row counts.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from itertools import groupby
+from types import SimpleNamespace
 
 import polars as pl
+import pyarrow as pa
 import pyarrow.parquet as pq
 from pyroaring import BitMap64
 
+from lakehouse_assets.delta.footers import read_footer
 from lakehouse_assets.delta.log.deletion_vectors import to_series
+from lakehouse_assets.delta.log.files import Log
 from lakehouse_assets.delta.protocol.actions import DataFile
+from lakehouse_assets.model.locations import is_url
 
 # Larger files gain more from a filter inside their scan.
 _SMALL_BYTES, _SMALL_ROWS = 512 << 10, 1 << 16
@@ -31,6 +37,33 @@ def stays_small(file: DataFile, footer: pq.FileMetaData) -> bool:
     """Whether the file's size bounds its rows' memory."""
     groups = map(footer.row_group, range(footer.num_row_groups))
     return bool(sum(it.total_byte_size for it in groups) <= _MOST_COMPRESSION * file.size)
+
+
+def decoded(log: Log, file: DataFile, columns: Mapping[str, pl.DataType]) -> pl.DataFrame | None:
+    """Flat columns of one small local file, in a third of the time that a scan takes to start.
+
+    None unless the file holds them in these types. After any damage too, which a scan reports.
+    """
+    if not (columns and is_small(file)) or is_url(log.store.uri):
+        return None
+    footer = read_footer(log, file)
+    is_flat = footer.parquet.num_columns == len(footer.polars)
+    is_plain = all(
+        it == footer.polars.get(name) and not it.is_nested() for name, it in columns.items()
+    )
+    is_few = footer.parquet.num_rows <= _SMALL_ROWS and stays_small(file, footer.parquet)
+    if not (is_flat and is_plain and is_few):
+        return None
+    leaves = [number for number, name in enumerate(footer.polars) if name in columns]
+    with suppress(OSError, pa.ArrowException), log.store.open(file.path, file.size) as source:
+        reader = pq.ParquetReader(memory_pool=pa.system_memory_pool())
+        reader.open(source, metadata=footer.parquet, pre_buffer=False)
+        table = reader.read_all(leaves, use_threads=False)
+        table.validate(full=True)
+        if table.num_rows == footer.parquet.num_rows > 0:
+            # Handed a pyarrow table itself, Polars first imports pyarrow.compute.
+            return pl.DataFrame(SimpleNamespace(__arrow_c_stream__=table.__arrow_c_stream__))
+    return None
 
 
 def many_small(files: Sequence[DataFile]) -> list[DataFile]:

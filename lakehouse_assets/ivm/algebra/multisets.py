@@ -15,6 +15,8 @@ WEIGHT = "__lh_weight"
 _SIGN = "__lh_sign_"
 # For fewer, the streaming engine takes longer to start than to run.
 _FEW_ROWS = 50_000
+# Up to here, sorting the rows' hashes on one thread is quicker than grouping the rows.
+_MOST_ROWS_PAIRED = 200_000
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,18 @@ def collect_small(*frames: pl.LazyFrame) -> list[pl.DataFrame]:
     return pl.collect_all(frames, engine="in-memory")
 
 
+def collect_sized(frame: pl.LazyFrame, rows: int) -> pl.DataFrame:
+    """Collect a query over about so many rows, in the engine that suits them."""
+    return frame.collect(engine="in-memory" if rows < _FEW_ROWS else "auto")
+
+
+def distinct(rows: pl.DataFrame) -> pl.DataFrame:
+    """As `unique()`, which runs a query."""
+    if rows.width == 1 and (values := rows.to_series()).dtype.is_integer():
+        return values.unique().to_frame()
+    return rows.unique()
+
+
 def without(rows: pl.DataFrame, *names: str) -> pl.DataFrame:
     """As `drop(names, strict=False)`, which runs a query."""
     kept = [name for name in rows.columns if name not in names]
@@ -48,18 +62,42 @@ def consolidate(added: pl.DataFrame, removed: pl.DataFrame) -> Change:
         return Change(added, removed)
     # Only rows that share a hash can be equal, and hashing is far cheaper than grouping.
     ours, theirs = _hashes(added), _hashes(removed)
-    if not _repeats(pl.concat([ours, theirs])):
+    if len(ours) + len(theirs) < _MOST_ROWS_PAIRED:
+        if (unpaired := _unpaired(added, removed, ours, theirs)) is not None:
+            return unpaired
+    elif not _repeats(pl.concat([ours, theirs])):
         return Change(added, removed)
     in_removed = ours.is_in(theirs.implode())
     if not in_removed.any():
         return Change(added, removed)
     in_added = theirs.is_in(ours.implode())
     weighed = weigh(added.filter(in_removed).lazy(), removed.filter(in_added).lazy())
-    rest = by_sign(weighed.collect(engine="in-memory" if len(ours) < _FEW_ROWS else "auto"))
+    rest = by_sign(collect_sized(weighed, len(ours)))
     return Change(
         pl.concat([added.filter(~in_removed), rest.added]),
         pl.concat([removed.filter(~in_added), rest.removed]),
     )
+
+
+def _unpaired(
+    added: pl.DataFrame, removed: pl.DataFrame, ours: pl.Series, theirs: pl.Series
+) -> Change | None:
+    """Cancel the nth row with a hash against the other side's. None if any such pair differs."""
+    left, right = ours.to_numpy(), theirs.to_numpy()
+    left_order, right_order = left.argsort(), right.argsort()
+    left, right = left[left_order], right[right_order]
+    places = right.searchsorted(left) + (np.arange(len(left)) - left.searchsorted(left))
+    is_paired = (places < len(right)) & (right.take(places, mode="clip") == left)
+    if not is_paired.any():
+        return Change(added, removed)
+    if not added.width or any(dtype.is_nested() for dtype in added.dtypes):
+        return None
+    pairs = (added, left_order[is_paired]), (removed, right_order[places[is_paired]])
+    one, other = (rows[paired] for rows, paired in pairs)
+    floats = [name for name, dtype in one.schema.items() if dtype.is_float()]
+    if not one.equals(other) or (floats and differs(one[floats], other[floats]).any()):
+        return None
+    return Change(*(rows[np.delete(np.arange(rows.height), paired)] for rows, paired in pairs))
 
 
 def without_equal_pairs(
@@ -149,12 +187,9 @@ def take_matching(rows: pl.DataFrame, wanted: pl.DataFrame) -> pl.DataFrame:
     signs = [_is_negative_zero(pl.col(name)).alias(_SIGN + name) for name in floats]
     on = [*wanted.columns, *(_SIGN + name for name in floats)]
     counts = wanted.lazy().with_columns(signs).group_by(on).agg(pl.len().alias(WEIGHT))
-    found = (
-        rows.lazy()
-        .with_columns(signs)
-        .join(counts, on=on, nulls_equal=True, maintain_order="left")
-        .collect()
-    )
+    signed = rows.lazy().with_columns(signs)
+    joined = signed.join(counts, on=on, nulls_equal=True, maintain_order="left")
+    found = collect_sized(joined, rows.height)
     if found.height > found.select(on).n_unique():
         found = found.filter(pl.int_range(pl.len()).over(on) < pl.col(WEIGHT))
     return found.select(rows.columns)

@@ -7,6 +7,7 @@ from functools import lru_cache
 
 import polars as pl
 
+from lakehouse_assets.ivm.algebra.multisets import distinct
 from lakehouse_assets.ivm.algebra.totals import Totals
 
 Origin = tuple[int, str]
@@ -252,4 +253,5 @@ def push_keys(node: Node, keys: pl.DataFrame | None, number: int) -> pl.DataFram
     names = {origin[1]: name for name, origin in origins if origin and origin[0] == number}
     if not names:
         return None
-    return keys.select(pl.col(own).alias(name) for name, own in names.items()).unique()
+    pushed = pl.DataFrame([keys[own].alias(name) for name, own in names.items()])
+    return pushed if pushed.width == keys.width else distinct(pushed)

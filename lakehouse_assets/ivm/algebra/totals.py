@@ -8,6 +8,7 @@ import polars as pl
 
 from lakehouse_assets.ivm.algebra import float_sums
 from lakehouse_assets.ivm.algebra.float_sums import INEXACT
+from lakehouse_assets.ivm.algebra.multisets import collect_sized
 
 ROWS = "__lh_rows"
 STALE = "__lh_stale"
@@ -148,7 +149,7 @@ class Totals:
                 stale.append((measure.part("removed") == extreme) & ~kept)
         merged = self._grouped(rows.lazy(), {name: pl.col(name) for name in self.keys}, parts)
         flag = pl.any_horizontal(stale).fill_null(False).alias(STALE)
-        return merged.with_columns(flag).select(*stored.columns, STALE).collect()
+        return collect_sized(merged.with_columns(flag).select(*stored.columns, STALE), rows.height)
 
     def finish(self, accumulators: pl.LazyFrame) -> pl.LazyFrame:
         measured = accumulators.with_columns(

@@ -46,5 +46,8 @@ class Flow(Protocol):
 
     def rows(self, node: Node, keys: pl.DataFrame | None) -> pl.LazyFrame: ...
 
+    def collect(self, rows: pl.LazyFrame) -> pl.DataFrame:
+        """Run a query over what `rows` and `tables` gave."""
+
     def whole(self, node: Node) -> pl.DataFrame | None:
         """All of the node's current rows, if they come of tiny inputs alone."""

@@ -3,13 +3,19 @@
 import polars as pl
 
 from lakehouse_assets.ivm.algebra.evaluation import run
-from lakehouse_assets.ivm.algebra.multisets import Change, collect_small, consolidate, having_keys
+from lakehouse_assets.ivm.algebra.multisets import (
+    Change,
+    collect_small,
+    consolidate,
+    distinct,
+    having_keys,
+)
 from lakehouse_assets.ivm.algebra.nodes import Join, Key, conformed, push_keys
 from lakehouse_assets.ivm.arrangements.choice import arrange, lacking, matches_of
 from lakehouse_assets.ivm.change_rules.flow import Flow
 from lakehouse_assets.ivm.errors import Unprovable
 
-_PASSES = "__lh_passes"
+_PASSES, _KEY = "__lh_passes", "__lh_partner"
 
 
 def change(flow: Flow, node: Join) -> Change:
@@ -44,7 +50,7 @@ def with_partners(flow: Flow, node: Join, side: int, found: pl.LazyFrame) -> pl.
     """Join some rows of one side to the other side's current rows."""
     if (tiny := flow.whole(node.inputs[1 - side])) is not None:
         return _joined(flow, node, side, found, tiny)
-    own = found.collect()
+    own = flow.collect(found)
     other = flow.rows(node.inputs[1 - side], partners(node, side, own))
     return _joined(flow, node, side, own, other)
 
@@ -56,7 +62,7 @@ def _linear(flow: Flow, node: Join) -> tuple[list[pl.LazyFrame], list[pl.LazyFra
     change_a, change_b = flow.change(a), flow.change(b)
     added, removed = [], []
     if not change_a.is_empty:
-        matches = flow.rows(b, partners(node, side, change_a.both)).collect()
+        matches = flow.collect(flow.rows(b, partners(node, side, change_a.both)))
         added.append(_joined(flow, node, side, change_a.added, matches))
         removed.append(_joined(flow, node, side, change_a.removed, matches))
     if not change_b.is_empty:
@@ -64,7 +70,7 @@ def _linear(flow: Flow, node: Join) -> tuple[list[pl.LazyFrame], list[pl.LazyFra
         if flow.plan.only_tests(node) and change_b.added.height == change_b.removed.height == 1:
             old_a = _crossing(flow, node)
         else:
-            old_a = _undone(flow.rows(a, keys).collect(), change_a, keys)
+            old_a = _undone(flow.collect(flow.rows(a, keys)), change_a, keys)
         after, before = change_b.added, change_b.removed
         if (counts := matches_of(flow.plan, node)) and counts.name in store:
             after, before = counts.update(store, change_b)
@@ -72,7 +78,7 @@ def _linear(flow: Flow, node: Join) -> tuple[list[pl.LazyFrame], list[pl.LazyFra
             if missing := lacking(flow.plan, node, store, extremes=False):
                 arrange(missing, store, flow.rows(b, None))
             keys = partners(node, side, old_a)
-            after = flow.rows(b, keys).collect()
+            after = flow.collect(flow.rows(b, keys))
             before = _undone(after, change_b, keys)
         added.append(_joined(flow, node, side, old_a, after))
         removed.append(_joined(flow, node, side, old_a, before))
@@ -90,7 +96,7 @@ def _crossing(flow: Flow, node: Join) -> pl.DataFrame:
         marked = join.apply(conformed(rows, left.schema), new)
         marked = marked.select(*left.schema, passes.alias(_PASSES))
         found = join.apply(marked, old).filter(passes != pl.col(_PASSES))
-        return found.select(flow.plan.needed[left]).collect()
+        return flow.collect(found.select(flow.plan.needed[left]))
 
     change = Change(crossing(moved.added.lazy()), crossing(moved.removed.lazy()))
     return _undone(crossing(flow.rows(left, None)), change, None)
@@ -110,7 +116,7 @@ def _full(flow: Flow, node: Join) -> tuple[list[pl.LazyFrame], list[pl.LazyFrame
         renamed = changes[1].both.select(names[1]).rename(dict(zip(*names[::-1], strict=True)))
         touched = pl.concat([changes[0].both.select(names[0]), renamed]).unique()
         keys = [touched, touched.rename(dict(zip(*names, strict=True)))]
-    new = [flow.rows(node.inputs[side], keys[side]).collect() for side in (0, 1)]
+    new = [flow.collect(flow.rows(node.inputs[side], keys[side])) for side in (0, 1)]
     old = [_undone(new[side], changes[side], keys[side]) for side in (0, 1)]
     return [_joined(flow, node, 0, *new)], [_joined(flow, node, 0, *old)]
 
@@ -128,14 +134,19 @@ def _joined(
 
 def partners(node: Join, side: int, own: pl.DataFrame) -> pl.DataFrame | None:
     """The keys to look up on the other side for `own`. None if any row can match."""
-    values = {
-        theirs.column: ours.value.cast(theirs.dtype, strict=False)
+    pairs = {
+        theirs.column: (ours, theirs.dtype)
         for ours, theirs in zip(node.keys[side], node.keys[1 - side], strict=True)
         if theirs.column and _comparable(ours, theirs)
     }
-    if not values:
+    if not pairs:
         return None
-    keys = own.select(value.alias(name) for name, value in values.items()).unique()
+
+    def values(key: Key, dtype: pl.DataType) -> pl.Series:
+        found = own[key.column] if key.column else own.with_columns(key.value.alias(_KEY))[_KEY]
+        return found if found.dtype == dtype else found.cast(dtype, strict=False)
+
+    keys = distinct(pl.DataFrame({name: values(*pair) for name, pair in pairs.items()}))
     return keys if node.nulls_equal or not any(it.has_nulls() for it in keys) else keys.drop_nulls()
 
 
@@ -144,9 +155,11 @@ def _comparable(ours: Key, theirs: Key) -> bool:
 
 
 def _undone(new: pl.DataFrame, change: Change, keys: pl.DataFrame | None) -> pl.DataFrame:
-    added, removed = (
-        rows if keys is None else having_keys(rows, keys) for rows in (change.added, change.removed)
-    )
+    if change.is_empty:
+        return new
+    added, removed = change.added, change.removed
+    if keys is not None:
+        added, removed = collect_small(*(having_keys(it.lazy(), keys) for it in (added, removed)))
     kept = consolidate(new, added)
     if kept.removed.height:
         raise Unprovable("a row that an input's change added is not in that input")

@@ -34,7 +34,7 @@ class Replacement:
 def step(flow: Flow, node: Keyed, change: Change) -> tuple[pl.DataFrame, Replacement]:
     """Return the old and the new state of the keys that a change touches."""
     keys = touched(node, change.both)
-    old = flow.tables.state(node, keys).collect()
+    old = flow.collect(flow.tables.state(node, keys))
     if node.totals is not None:
         return old, Replacement(keys, _adjusted(flow, node, flow.plan.totals[node], old, change))
     is_plain_top = node.is_top and not _arranged(flow, node)
@@ -42,7 +42,8 @@ def step(flow: Flow, node: Keyed, change: Change) -> tuple[pl.DataFrame, Replace
         candidates = pl.concat([old, change.added], how="diagonal")
         # Ties were broken by all of the input's columns, so the old rows must have them all.
         if candidates.width == old.width:
-            return old, Replacement(None, state_of(flow.plan, node, candidates.lazy()).collect())
+            new = flow.collect(state_of(flow.plan, node, candidates.lazy()))
+            return old, Replacement(None, new)
     return old, renewed(flow, node, change, keys)
 
 
@@ -70,7 +71,8 @@ def renewed(flow: Flow, node: Keyed, change: Change, keys: pl.DataFrame | None) 
         case [Reserve() as reserve]:
             held = reserve.update(store, change, partial(flow.rows, node.inputs[0], None))
         case _:
-            return Replacement(keys, state_of(flow.plan, node, _read(flow, node, keys)).collect())
+            rows = state_of(flow.plan, node, _read(flow, node, keys))
+            return Replacement(keys, flow.collect(rows))
     return Replacement(keys, *collect_small(state_of(flow.plan, node, held.lazy())))
 
 
@@ -120,4 +122,4 @@ def _adjusted(
         return without(merged, STALE)
     stale = merged.filter(STALE)
     again = accumulated(_read(flow, node, stale.select(*node.keys) if node.keys else None))
-    return pl.concat([merged.filter(~pl.col(STALE)).drop(STALE), again.collect()])
+    return pl.concat([merged.filter(~pl.col(STALE)).drop(STALE), flow.collect(again)])

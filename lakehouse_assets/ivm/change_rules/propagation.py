@@ -14,6 +14,7 @@ from lakehouse_assets.ivm.algebra.multisets import (
     Change,
     collect_small,
     consolidate,
+    distinct,
     having_keys,
     lacking_keys,
 )
@@ -57,7 +58,7 @@ def propagate(plan: ViewPlan, tables: Tables, turns: Mapping[Node, Turn] | None 
     for above in plan.nodes[plan.nodes.index(node) + 1 :]:
         rows = run(plan, above, [rows])
     keys = None if replacement.keys is None else replacement.keys.rename(columns)
-    return Outcome(Replacement(keys, rows.collect()), flow.replacements)
+    return Outcome(Replacement(keys, flow.collect(rows)), flow.replacements)
 
 
 class Propagation:
@@ -70,6 +71,7 @@ class Propagation:
         self.replacements: dict[Keyed, Replacement] = {}
         self._changes: dict[Node, Change] = {}
         self._wholes: dict[Node, pl.DataFrame] = {}
+        self._reads_whole_input = False
 
     def change(self, node: Node) -> Change:
         if node not in self._changes:
@@ -97,6 +99,7 @@ class Propagation:
             return self._wholes[node].lazy()
         match node:
             case Source():
+                self._reads_whole_input |= keys is None and not self.tables.is_tiny(node.number)
                 return self.tables.rows(node.number, needed, keys)
             case Constant():
                 rows = node.frame.select(needed)
@@ -113,9 +116,13 @@ class Propagation:
                 if keys is not None and pushed is not None and pushed.width == keys.width:
                     return rows  # Its input has matched all of the keys.
         if keys is None and self._is_few(node):  # Each of a chain of scalar subqueries asks again.
-            self._wholes[node] = rows.collect()
+            self._wholes[node] = self.collect(rows)
             return self._wholes[node].lazy()
         return rows if keys is None else having_keys(rows, keys)
+
+    def collect(self, rows: pl.LazyFrame) -> pl.DataFrame:
+        # Over the rows that lookups find, the streaming engine takes longer to start than to run.
+        return rows.collect(engine="auto" if self._reads_whole_input else "in-memory")
 
     def whole(self, node: Node) -> pl.DataFrame | None:
         if node not in self._wholes:
@@ -205,4 +212,6 @@ def _shared(keys: pl.DataFrame | None, schema: Mapping[str, pl.DataType]) -> pl.
     if keys is None:
         return None
     names = [name for name, dtype in keys.schema.items() if schema.get(name) == dtype]
-    return keys.select(names).unique() if names else None
+    if len(names) == keys.width:
+        return keys
+    return distinct(keys[names]) if names else None

@@ -69,6 +69,7 @@ class Increment:
         self._searched: dict[str, None] = {}
         self._filtered: dict[str, None] = {}
         self._piece: Change | None = None
+        self._scans: dict[object, pl.LazyFrame | pl.DataFrame] = {}
 
     def change(self, source: int, columns: Sequence[str]) -> Change:
         pinned = self._inputs[source]
@@ -87,14 +88,27 @@ class Increment:
         pinned = self._inputs[source]
         if keys is None:
             self._read_whole[pinned.snapshot.name] = None
-            return scan(pinned.snapshot, columns)
+            return self._scan(source, columns)
         if _is_sooner_scanned(pinned, keys.height, len(columns)):
             self._searched[pinned.snapshot.name] = None
-            return having_keys(scan(pinned.snapshot, columns), keys)
+            return having_keys(self._scan(source, columns), keys)
         found = collect_keys(pinned.snapshot, keys, columns)
         notes = self._read_whole if found.height == pinned.rows else self._searched
         notes[pinned.snapshot.name] = None
         return without(found, *PLACE).lazy()
+
+    def _scan(self, source: int, columns: Sequence[str]) -> pl.LazyFrame:
+        """A small input that is asked for again is read once more, and then stays in memory."""
+        pinned, key = self._inputs[source], (source, *columns)
+        if not _is_sooner_scanned(pinned, 1, len(columns)):
+            return scan(pinned.snapshot, columns)
+        if key not in self._scans:
+            frames = reader(pinned.snapshot, columns).frames(pinned.snapshot.files, held=1)
+            self._scans[key] = rows = pl.concat(frames)
+            return rows
+        if isinstance(known := self._scans[key], pl.LazyFrame):
+            self._scans[key] = known.collect(engine="in-memory")
+        return self._scans[key].lazy()
 
     def matching(self, source: int, columns: Sequence[str], where: pl.Expr) -> pl.LazyFrame:
         snapshot = self._inputs[source].snapshot
