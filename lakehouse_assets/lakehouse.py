@@ -9,12 +9,14 @@ from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
+from lakehouse_assets.delta.branching.branches import branch_names, drop_branch, open_branch
 from lakehouse_assets.delta.failures import explained
 from lakehouse_assets.delta.log.snapshot import existing
 from lakehouse_assets.delta.operations.creating import create_table
 from lakehouse_assets.delta.scan.handover import handing_over
 from lakehouse_assets.delta.table import Table
-from lakehouse_assets.erasure.procedure import Erasure, erase
+from lakehouse_assets.erasure.everywhere import Request
+from lakehouse_assets.erasure.procedure import Erasure
 from lakehouse_assets.errors import DeclarationError
 from lakehouse_assets.maintenance.report import Maintenance
 from lakehouse_assets.maintenance.runs import maintain_all
@@ -54,7 +56,7 @@ class Lakehouse:
         project: str | None = None,
     ) -> None:
         self._runner = Runner(root, landing, storage_options, retention, spark, project)
-        self._retention = retention
+        self._retention, self._spark = retention, spark
 
     def __repr__(self) -> str:
         return f"<Lakehouse {self._runner.catalog.root}>"
@@ -122,13 +124,36 @@ class Lakehouse:
         force: bool = False,
         dry_run: bool = False,
     ) -> Erasure:
-        """Take rows out of every table, its state and its past. It cannot be undone."""
+        """Take rows out of every table, branch and clone, and their pasts. It cannot be undone."""
         from lakehouse_assets.sql.models.materialized import with_materialized_views
 
         named = {k.name if isinstance(k, Dataset) else k: v for k, v in (tables or {}).items()}
-        reached = with_materialized_views(self._runner.catalog, gather(*datasets))
+        asked = gather(*datasets), with_materialized_views, where, named
         with self._runner.cluster.kept():
-            return erase(self._runner, reached, where, named, force=force, dry_run=dry_run)
+            return Request(self._runner, *asked, force=force, dry_run=dry_run).carry_out()
+
+    def branch(self, name: str) -> "Lakehouse":
+        """A lakehouse that starts as this one stands, copies no data, and never changes this one.
+
+        It is made on first use, and lasts until it is dropped.
+        """
+        runner = self._runner
+        return Lakehouse(
+            open_branch(runner.catalog, name).root,
+            runner.landing,
+            runner.catalog.options,
+            retention=self._retention,
+            spark=self._spark,
+            project=runner.project,
+        )
+
+    def branches(self) -> list[str]:
+        """The names of this lakehouse's branches, sorted."""
+        return branch_names(self._runner.catalog)
+
+    def drop_branch(self, name: str) -> None:
+        """Delete a branch and all that it wrote. A vacuum then frees what was kept for it."""
+        drop_branch(self._runner.catalog, name)
 
     def table(self, name: str | os.PathLike[str] | Dataset) -> Table:
         """The table of a name or a dataset, or the one at a path or URL."""

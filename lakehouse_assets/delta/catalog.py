@@ -5,13 +5,14 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import chain
-from typing import Self
+from typing import Self, cast
 
 from lakehouse_assets.delta.log.files import FOLDER, Log
 from lakehouse_assets.delta.log.snapshot import Snapshot, load_snapshot
 from lakehouse_assets.errors import LakehouseError
-from lakehouse_assets.model.locations import absolute, is_url, original_root
+from lakehouse_assets.model.locations import BRANCHES, absolute, is_url, original_root
 from lakehouse_assets.model.names import is_table_name, qualified_name
+from lakehouse_assets.storage.read_only import ReadOnlyStore
 from lakehouse_assets.storage.store import fetch_each, open_store
 from lakehouse_assets.storage.store_protocol import Store
 
@@ -48,13 +49,24 @@ class Catalog:
     def named(self, name: str, uri: str | None = None, *, for_step: bool = False) -> Log:
         """A table's log, whether or not it exists. An external table's `uri` overrides its name."""
         name = qualified_name(name)
-        return Log(name, open_store(uri or self.location(name), self.options, for_step=for_step))
+        location = self.branched(uri) if uri else self.location(name)
+        return Log(name, self._opened(location, for_step=for_step))
 
     def named_or_at(self, name: str | os.PathLike[str]) -> Log:
         """A table by name, or by location: text with a slash in it, or a path object."""
         if isinstance(name, str) and not (is_url(name) or "/" in name or os.sep in name):
             return self.named(name)
-        return Log(absolute(name), open_store(absolute(name), self.options))
+        return Log(absolute(name), self._opened(absolute(name)))
+
+    def branched(self, uri: str) -> str:
+        """For the location of a table of the original, that of the branch's. Others stay."""
+        if (original := self.original) is None:
+            return uri
+        root, *names = _slashed(absolute(original.branched(uri))).rsplit("/", 2)
+        name = ".".join(names)
+        return (
+            self.location(name) if root == _slashed(original.root) and is_table_name(name) else uri
+        )
 
     def contains(self, log: Log) -> bool:
         """Whether a table lies anywhere under the root, with symbolic links resolved."""
@@ -110,15 +122,37 @@ class Catalog:
         schema, table = name.split(".")
         open_store(self.location(schema), self.options).prune(table)
 
+    def _opened(self, location: str, *, for_step: bool = False) -> Store:
+        store = open_store(location, self.options, for_step=for_step)
+        if self.is_branch and not self.contains(Log("", store)):
+            return cast("Store", ReadOnlyStore(store))
+        return store
+
     def _store(self) -> Store:
         return open_store(self.root, self.options)
 
 
 def catalog_of(log: Log) -> Catalog | None:
     """The catalog in which a table's name gives its location. None for one opened by location."""
+    return Catalog.around(log) if log.name == name_at(log) else None
+
+
+def name_at(log: Log) -> str | None:
+    """The name that a table would have under a root two folders above it, if it could have one."""
+    root, *names = _slashed(log.store.uri).rsplit("/", 2)
+    name = ".".join(names)
+    return name if len(names) == 2 and is_table_name(name) and not root.endswith("/") else None
+
+
+def catalog_above(log: Log) -> Catalog | None:
+    """As `catalog_of`, but also for a table opened by location, if it has branches beside it."""
+    if (catalog := catalog_of(log)) or name_at(log) is None:
+        return catalog
     catalog = Catalog.around(log)
-    is_named = is_table_name(log.name) and catalog.location(log.name) == _slashed(log.store.uri)
-    return catalog if is_named else None
+    with suppress(PermissionError):  # The credentials for a table need not reach above it.
+        if catalog.is_branch or open_store(catalog.root, catalog.options).names(BRANCHES):
+            return catalog
+    return None
 
 
 def sibling(log: Log, suffix: str) -> Log:

@@ -15,9 +15,9 @@ from lakehouse_assets.delta.transaction.transaction import Transaction
 from lakehouse_assets.erasure.keys import with_keys_settled
 from lakehouse_assets.erasure.search.tracing import Traced
 from lakehouse_assets.model.dataset import Dataset
+from lakehouse_assets.model.properties import ERASING
 from lakehouse_assets.refresh.runner import Runner
 from lakehouse_assets.refresh.steps.erasing import (
-    ERASING,
     UnfinishedErasureError,
     unfinished_erasure,
 )

@@ -11,13 +11,16 @@ from functools import partial
 from lakehouse_assets.delta.log.files import FOLDER, SIDECARS, Log
 from lakehouse_assets.delta.log.snapshot import load_snapshot
 from lakehouse_assets.delta.optimize.optimizing import purge
+from lakehouse_assets.delta.state.clones import clones_of
 from lakehouse_assets.delta.state.consumers import Hold
 from lakehouse_assets.delta.state.files import STATE_APP, standing, state_path
+from lakehouse_assets.delta.vacuum.lending import lent_files, shared_paths
 from lakehouse_assets.delta.vacuum.log_truncation import truncate_log
 from lakehouse_assets.delta.vacuum.removable_files import removable
 from lakehouse_assets.delta.vacuum.retained_files import Past
 from lakehouse_assets.delta.vacuum.vacuuming import vacuum
 from lakehouse_assets.erasure.blocking import alter
+from lakehouse_assets.model.locations import original_root
 from lakehouse_assets.state.records import STATE_FOLDER
 from lakehouse_assets.storage.scratch import own_folders, remove_abandoned
 
@@ -25,12 +28,18 @@ _FENCE = "lakehouse.fencedAt"
 _STATE_FILES = (f"{STATE_FOLDER}/state/", f"{STATE_FOLDER}/parts/")
 
 
-def drop_past(log: Log, consumers: Collection[str], *, force: bool) -> list[Hold]:
-    """Remove all earlier versions, or return the holds of the consumers that still need them."""
+def drop_past(
+    log: Log, consumers: Collection[str], cleared: Collection[str] = (), *, force: bool
+) -> list[Hold]:
+    """Remove all earlier versions, or return the holds of the consumers that still need them.
+
+    Branches, and the clones at the `cleared` locations, have lost the rows. What they use stays.
+    """
     max_lag = timedelta(0) if force else None
     purge(log)
     sweep = partial(vacuum, log, timedelta(0), force=True, consumers=consumers, max_lag=max_lag)
-    holds = sweep(spares_clones=not force).holds
+    only = cleared if force else None
+    holds = [it for it in sweep(only_clones=only).holds if not _is_cleared(it, cleared)]
     if all(hold.is_lapsed for hold in holds):
         _drop_abandoned(log)
         # Statistics and predicates in the log quote values too, and hints quote bad files.
@@ -38,19 +47,23 @@ def drop_past(log: Log, consumers: Collection[str], *, force: bool) -> list[Hold
         holds = truncate_log(log, consumers=consumers, max_lag=max_lag).holds
         for path in sidecars - _sidecars(log):  # A clean-up spares those of the last day.
             log.store.delete(path)
-        sweep(spares_clones=not force)
+        sweep(only_clones=only)
         log.store.delete(f"{STATE_FOLDER}/hints.json")
     return [hold for hold in holds if not hold.is_lapsed]
 
 
 def strays(log: Log) -> list[str]:
-    """Files that are no part of the table, and that a vacuum left."""
+    """Files that are no part of the table, its branches or its clones, and that a vacuum left."""
     snapshot = load_snapshot(log)
     live = {file.path for file in snapshot.files} | set(standing(snapshot).content.paths)
     if STATE_APP in snapshot.transactions:
         live.add(state_path(snapshot.transactions[STATE_APP]))
     stored = [file.path for file in log.store.walk()]
-    return sorted(set(filter(_may_hold_values, stored)) - live - _sidecars(log))
+    found = set(filter(_may_hold_values, stored)) - live - _sidecars(log)
+    for _, lent in lent_files(log) if found else ():
+        found -= found if lent is None else lent
+    shared = (shared_paths(it, log) for it in (clones_of(log) if found else ()))
+    return sorted(found.difference(*shared))
 
 
 def remove_temporary_copies(locations: Collection[str]) -> None:
@@ -63,6 +76,10 @@ def remove_temporary_copies(locations: Collection[str]) -> None:
             if any(it in page for it in spelled):
                 shutil.rmtree(folder)
     remove_abandoned()
+
+
+def _is_cleared(hold: Hold, clones: Collection[str]) -> bool:
+    return hold.sharer is not None and (hold.sharer in clones or bool(original_root(hold.sharer)))
 
 
 def _may_hold_values(path: str) -> bool:

@@ -1,7 +1,7 @@
 """The erasure of a pipeline's rows, upstream first. Run again, it finishes what was cut short."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 
 import polars as pl
 
@@ -14,6 +14,7 @@ from lakehouse_assets.erasure.deletes import OwnDeletes
 from lakehouse_assets.erasure.disk import drop_past, remove_temporary_copies, strays
 from lakehouse_assets.erasure.excusing import Excuses
 from lakehouse_assets.erasure.landing import files_holding
+from lakehouse_assets.erasure.reach import Reach
 from lakehouse_assets.erasure.rows import erase_rows
 from lakehouse_assets.erasure.search.copies import Search
 from lakehouse_assets.erasure.search.former_columns import ever_read, may_have_had, purge_dropped
@@ -45,6 +46,8 @@ class Erasure:
     """Where else the data may still be."""
     redacted: Mapping[str, int]
     """For each table that has any, the rows that stay but quoted the data in an added column."""
+    branches: Mapping[str, Mapping[str, int | None]] = field(default_factory=dict)
+    """The same as `rows`, for each branch."""
 
 
 @explained("erase")
@@ -53,10 +56,12 @@ def erase(
     datasets: Sequence[Dataset],
     where: pl.Expr,
     named: Mapping[str, pl.Expr | None],
+    beyond: Callable[[Searches], Reach],
     *,
     force: bool,
     dry_run: bool,
 ) -> Erasure:
+    """`beyond` erases from whatever shares the tables' files, before their pasts are removed."""
     tables = {each.name: each for each in datasets}
     written = [it for it in datasets if it.kind != "external"]
     for dataset in written:
@@ -118,9 +123,11 @@ def erase(
         rows |= {name: deleted + (rows[name] or 0)} if deleted else {}
         redacted |= {name: edited + redacted.get(name, 0)} if edited else {}
     warnings = [*block.warnings, *doubts(datasets, rows, named), *take_out()]
+    reach = beyond({name: scope[name] for name in ours})
+    warnings += reach.warnings
     if not dry_run:
         remove_temporary_copies([runner.log(tables[name]).store.uri for name in ours])
-        warnings += _off_the_disk(runner, datasets, ours, force=force)
+        warnings += _off_the_disk(runner, datasets, ours, reach, force=force)
     files: dict[str, None] = {}
     for name, search in scope.items():
         after = counts[name] if dry_run else _count(runner, tables[name], search)
@@ -135,7 +142,7 @@ def erase(
             files |= dict.fromkeys(files_holding(source, landed, snapshot, search))
         elif source is not None:
             warnings.append(f"{name}: what it was loaded from may still hold the data.")
-    return Erasure(rows, list(files), warnings, redacted)
+    return Erasure(rows | reach.rows, list(files), warnings, redacted, reach.branches)
 
 
 def _concerned(datasets: Sequence[Dataset], scope: Searches) -> list[Dataset]:
@@ -257,14 +264,14 @@ def _take_out(runner: Runner, dataset: Dataset, scope: Searches) -> None:
 
 
 def _off_the_disk(
-    runner: Runner, datasets: Sequence[Dataset], names: Sequence[str], *, force: bool
+    runner: Runner, datasets: Sequence[Dataset], names: Sequence[str], reach: Reach, *, force: bool
 ) -> Iterator[str]:
-    held = []
+    held = [*reach.failures]
     for name in names:
         readers = [it.name for it in datasets if name in (each.name for each in it.inputs)]
         log = runner.catalog.named(name)
         with explained(name):
-            if holds := drop_past(log, readers, force=force):
+            if holds := drop_past(log, readers, reach.cleared, force=force):
                 held += [f"{name}: {hold.reason}" for hold in holds]
             elif left := strays(log):
                 yield (

@@ -47,11 +47,11 @@ def erase_rows(target: Target, search: Search, landed: Collection[str] | None) -
             case StreamingState():
                 state = _erase_streaming(transaction, target, state, search)
             case BronzeState():
-                _delete_and_redact(transaction, search)
+                delete_and_redact(transaction, search)
                 if renamed := _without_names(transaction, target, state, search, landed):
                     state, undone = renamed, None
             case QuarantineState() | NoState() | ViewState():  # A view is rebuilt instead.
-                _delete_and_redact(transaction, search)
+                delete_and_redact(transaction, search)
             case _:
                 assert_never(state)
         # Another source needs that state, which has no values, to read undone deliveries again.
@@ -68,7 +68,7 @@ def _erase_streaming(
     if write and write.keeps_history:
         state = without_events(transaction, write, state, search)
     else:
-        _delete_and_redact(transaction, search)
+        delete_and_redact(transaction, search)
     if write and search.where is not None:
         state = without_keys(transaction, target, state, search.where)
     checks = {name: dataclasses.replace(it, sample=()) for name, it in state.checks.items()}
@@ -85,7 +85,7 @@ def is_named_after_them(names: pl.Series, search: Search) -> pl.Series:
     return search.mentions(names) | search.mentions(stems)
 
 
-def _delete_and_redact(transaction: Transaction, search: Search) -> None:
+def delete_and_redact(transaction: Transaction, search: Search) -> None:
     snapshot = transaction.snapshot
     assert snapshot is not None
     rows = skipping_scan(snapshot)

@@ -48,7 +48,7 @@ def paths_in(value: object) -> Iterator[str]:
             yield from value.paths
         case Struct():
             yield from paths_in(astuple(value))
-        case {"path": str(path), "rows": int()} if path.startswith(f"{STATE_FOLDER}/"):
+        case {"path": str(path), "rows": int()} if f"/{STATE_FOLDER}/" in f"/{path}":
             yield path
         case dict():
             yield from paths_in(list(value.values()))

@@ -79,6 +79,9 @@ class TableState(Record, frozen=True, tag_field="kind"):
 class NoState(TableState, frozen=True, tag="none"):
     """No refresh has written the table. Unlike every other state, it is false."""
 
+    starts_over: bool = False
+    """An erasure took its state, and any dataset of its name may replace its rows."""
+
     def __bool__(self) -> bool:
         return False
 

@@ -1,6 +1,7 @@
 """A table's folder on an object store."""
 
 import io
+import posixpath
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
@@ -55,8 +56,8 @@ class ObjectStore:
         if is_url(path):
             if provider_of(path) is None or provider_of(path) != provider_of(self.uri):
                 raise OSError(f"the log names {path}, which is not on the table's kind of store")
-            return path
-        url = self._bucket + path if path.startswith("/") else f"{self.uri}/{path}"
+            return _resolved(path)
+        url = _resolved(self._bucket + path if path.startswith("/") else f"{self.uri}/{path}")
         if upload := self._uploads.get(url):
             upload.result()
         return url
@@ -219,6 +220,14 @@ class ObjectStore:
     def _described(self, meta: Any) -> StoredFile:
         modified = int(meta["last_modified"].timestamp() * 1000)
         return StoredFile(meta["path"].removeprefix(self._prefix), meta["size"], modified)
+
+
+def _resolved(url: str) -> str:
+    """The URL without `..`, by which a branch or a clone names another table's file."""
+    if "/../" not in url:
+        return url
+    bucket, key = _split(url)
+    return bucket + posixpath.normpath(f"/{key}")
 
 
 def _split(url: str) -> tuple[str, str]:

@@ -71,7 +71,9 @@ class LocalStore:
 
     def url(self, path: str) -> str:
         if path.startswith("file:/"):
-            return "/" + path.removeprefix("file:").lstrip("/")
+            return os.path.normpath("/" + path.removeprefix("file:").lstrip("/"))
+        if path.startswith("../"):  # A folder on the way may be gone.
+            return os.path.normpath(os.path.join(self.uri, path))  # noqa: PTH118
         if "://" in path and is_url(path):
             raise OSError(f"the log names {path}, which is not on the table's kind of store")
         return os.path.join(self.uri, path)  # noqa: PTH118
@@ -178,6 +180,9 @@ class LocalStore:
                 folder = folder.rpartition("/")[0]
 
     def _path(self, path: str) -> Path:
+        """The file to change, which is never one that the table only borrows."""
+        if path.startswith("../"):
+            raise OSError(f"{path} belongs to another table")
         return Path(self.url(path))
 
 

@@ -116,7 +116,6 @@ def test_unknown_name_suggests_the_nearest(shop, text, suggested):
         "CREATE TABLE u (id STRUCT<a: INT NOT NULL>)",
         "CREATE TABLE u (id CHAR(3))",
         "CREATE TABLE u (id INT) TBLPROPERTIES ('delta.enableRowTracking' = 'true')",
-        "CREATE TABLE u SHALLOW CLONE t",
         "CREATE MATERIALIZED VIEW u SCHEDULE EVERY 1 HOUR AS SELECT 1",
         "CREATE SCHEMA u LOCATION 'elsewhere'",
         "INSERT INTO t VALUES (2, 'b') ON CONFLICT DO NOTHING",

@@ -1,7 +1,6 @@
 """Reading and writing deletion vectors: the positions of a data file's deleted rows."""
 
 import array
-import base64
 import struct
 import uuid
 import zlib
@@ -14,26 +13,12 @@ import pyarrow as pa
 from pyroaring import BitMap64
 
 from lakehouse_assets.delta.log.files import Log
+from lakehouse_assets.delta.log.vector_names import file_name, from_z85, to_z85, vector_path
 from lakehouse_assets.delta.protocol.actions import DataFile, Json
 from lakehouse_assets.errors import StorageError
 
 _MAGIC = struct.pack("<I", 1681511377)
 _FILE_VERSION = b"\x01"
-_DIGITS = "0123456789"
-_LETTERS = "abcdefghijklmnopqrstuvwxyz"
-# Z85 is the standard library's base 85 with another alphabet.
-_Z85 = _DIGITS + _LETTERS + _LETTERS.upper() + ".-:+=^!/*?&<>()[]{}@%$#"
-_B85 = _DIGITS + _LETTERS.upper() + _LETTERS + "!#$%&()*+-;<=>?@^_`{|}~"
-_TO_B85 = str.maketrans(_Z85, _B85)
-
-
-def vector_path(descriptor: Json) -> str | None:
-    """The path of a deletion vector's file. None for one that is inline in the log."""
-    text = descriptor["pathOrInlineDv"]
-    if descriptor["storageType"] == "u":
-        name = _file_name(uuid.UUID(bytes=_from_z85(text[-20:])))
-        return f"{text[:-20]}/{name}" if text[:-20] else name
-    return DataFile({"path": text}).path if descriptor["storageType"] == "p" else None
 
 
 def dead_positions(log: Log, file: DataFile) -> BitMap64:
@@ -61,7 +46,7 @@ def _decode(log: Log, descriptor: Json) -> BitMap64:
     if not (is_placed and is_named and descriptor["storageType"] in ("u", "p", "i")):
         raise ValueError("its entry in the log is not valid")
     if (path := vector_path(descriptor)) is None:
-        data = _from_z85(descriptor["pathOrInlineDv"])[:size]
+        data = from_z85(descriptor["pathOrInlineDv"])[:size]
     else:
         with log.store.open(path) as source:
             source.seek(offset)
@@ -77,7 +62,7 @@ def _decode(log: Log, descriptor: Json) -> BitMap64:
 def encode_vectors(vectors: Sequence[BitMap64]) -> tuple[str, bytes, list[Json]]:
     """One file for all the vectors of a commit: its path, its content, and their descriptors."""
     identifier = uuid.uuid4()
-    encoded = base64.b85encode(identifier.bytes).decode().translate(str.maketrans(_B85, _Z85))
+    encoded = to_z85(identifier.bytes)
     content = bytearray(_FILE_VERSION)
     descriptors = []
     for vector in vectors:
@@ -93,7 +78,7 @@ def encode_vectors(vectors: Sequence[BitMap64]) -> tuple[str, bytes, list[Json]]
             }
         )
         content += struct.pack(f">I{len(data)}sI", len(data), data, zlib.crc32(data))
-    return _file_name(identifier), bytes(content), descriptors
+    return file_name(identifier), bytes(content), descriptors
 
 
 def to_series(positions: BitMap64) -> pl.Series:
@@ -108,18 +93,3 @@ def to_series(positions: BitMap64) -> pl.Series:
 def from_series(positions: pl.Series) -> BitMap64:
     # A bitmap is built five times as fast in order.
     return BitMap64(array.array("Q", np.sort(positions.to_numpy()).astype(np.uint64).tobytes()))
-
-
-def _file_name(identifier: uuid.UUID) -> str:
-    return f"deletion_vector_{identifier}.bin"
-
-
-def _from_z85(text: str) -> bytes:
-    """Spark pads a short last block with zeros. Rust's z85 puts a # before it for each byte.
-
-    Spark misreads the latter, and revives the vector's last row. delta-rs reads it as we do.
-    """
-    whole, last = text[:-5], text[-5:]
-    absent = len(last) - len(last.lstrip("#"))
-    data = base64.b85decode((whole + "0" * absent + last[absent:]).translate(_TO_B85))
-    return data[:-4] + data[-4:][absent:]

@@ -4,20 +4,22 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import groupby
+from functools import cached_property
 from typing import ClassVar
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 import xxhash
 
+from lakehouse_assets.delta.log.borrowing import borrowed, borrowed_state, original_table
+from lakehouse_assets.delta.log.checkpoints import decode_checkpoint
 from lakehouse_assets.delta.protocol.action_validation import flaw
 from lakehouse_assets.delta.protocol.actions import Commit, DataFile, Json, parse_json
 from lakehouse_assets.errors import StorageError
 from lakehouse_assets.model.quoting import foreign
 from lakehouse_assets.storage.caching import SharedCache
-from lakehouse_assets.storage.store import fetch_each
+from lakehouse_assets.storage.store import fetch_each, open_store
 from lakehouse_assets.storage.store_protocol import Store
 
 FOLDER = "_delta_log"
@@ -37,6 +39,8 @@ class Listing:
 
     commits: frozenset[int]
     checkpoints: Mapping[int, Sequence[str]]
+    inherited: int = 0
+    """In a branch, the versions below this one lie in the original's log."""
 
     @property
     def latest(self) -> int:
@@ -50,6 +54,11 @@ class Listing:
         while version in self.commits:
             version -= 1
         return version + 1
+
+    @property
+    def oldest_own(self) -> int:
+        """The oldest version that the table's own folder has."""
+        return self.inherited or self.oldest_snapshot
 
     @property
     def oldest_snapshot(self) -> int:
@@ -66,11 +75,16 @@ class _Seen:
 
     tags: dict[int, str] = field(default_factory=dict)
     files: dict[str, bytes] = field(default_factory=dict)
+    inherited: int | None = None
 
 
 @dataclass(frozen=True)
 class Log:
-    """Lists, reads and creates the files of one table's Delta log."""
+    """Lists, reads and creates the files of one table's Delta log.
+
+    A branch's log starts with a copy of one commit of the original's. While both have that
+    commit, the earlier ones are read from the original.
+    """
 
     name: str
     """The table's name in messages."""
@@ -89,9 +103,51 @@ class Log:
             elif match := _CHECKPOINT.fullmatch(name):
                 pieces[int(match[1]), int(match[2] or 1), "" if match[2] else name].append(name)
         whole = {at: names for (at, count, _), names in pieces.items() if len(names) == count}
-        listing = Listing(frozenset(commits), whole)
-        self._seen.tags, self._seen.files = commits, {}
-        return listing
+        self._seen.tags, self._seen.files, self._seen.inherited = commits, {}, None
+        if self._original and (first := min(commits, default=0)) > start:
+            earlier = self._original[0].listing(start)
+            if self._continues_original(first):
+                self._seen.inherited = first
+                versions = {*commits, *(at for at in earlier.commits if at < first)}
+                whole |= {at: [*it] for at, it in earlier.checkpoints.items() if at < first}
+                return Listing(frozenset(versions), whole, first)
+        if start == 0:
+            self._seen.inherited = 0
+        return Listing(frozenset(commits), whole)
+
+    def lenders(self, version: int) -> list["Log"]:
+        """The originals, nearest first, through which a branch reads a version that it lacks."""
+        if self._original is None or version in self._seen.tags:
+            return []
+        inherited = self._seen.inherited
+        if version >= (self.listing().inherited if inherited is None else inherited):
+            return []
+        return [self._original[0], *self._original[0].lenders(version)]
+
+    def path_of(self, path: str) -> str:
+        """How this table spells a part's path as a commit's parameters give it."""
+        if self._original is None or self.store.can_read(path):
+            return path
+        original, prefix = self._original
+        return prefix + original.path_of(path)
+
+    def stored_commit(self, version: int) -> bytes:
+        """A commit's file, as it lies in whichever folder has it."""
+        return [self, *self.lenders(version)][-1].store.read(commit_path(version))
+
+    @cached_property
+    def _original(self) -> "tuple[Log, str] | None":
+        """For a branch's table: the original's log, and the relative path of its folder."""
+        if (found := original_table(self.store.uri)) is None:
+            return None
+        return Log(self.name, open_store(found[0], self.store.options)), found[1]
+
+    def _continues_original(self, first: int) -> bool:
+        assert self._original is not None
+        with suppress(FileNotFoundError, StorageError):
+            info = self._stored(first)[0].info
+            return bool(info) and info == self._original[0].commit(first).info
+        return False
 
     def last_checkpoint(self) -> int:
         """The version in `_last_checkpoint`, or 0. It is only a hint, and may be wrong."""
@@ -110,6 +166,16 @@ class Log:
 
     def stamped(self, version: int) -> tuple[Commit, str]:
         """A commit and its stamp, which is the file's ETag or else a hash of its content."""
+        try:
+            return self._stored(version)
+        except FileNotFoundError:
+            if not (self._original and self.lenders(version)):
+                raise
+        original, prefix = self._original
+        commit, stamp = original.stamped(version)
+        return Commit(version, [borrowed(it, prefix) for it in commit.actions]), stamp
+
+    def _stored(self, version: int) -> tuple[Commit, str]:
         tag = self._seen.tags.get(version)
         if tag and (commit := self._commits.get((self.store.uri, version, tag))):
             return commit, tag
@@ -124,6 +190,8 @@ class Log:
         """A commit's stamp, without parsing the commit."""
         if tag := self._seen.tags.get(version):
             return tag
+        if lenders := self.lenders(version):
+            return lenders[-1].stamp(version)
         return _stamp(*self.store.read_tagged(commit_path(version)))
 
     def create(self, commit: Commit, data: bytes) -> None:
@@ -137,16 +205,30 @@ class Log:
         """Read an immutable state file, at most once for each listing."""
         files = self._seen.files
         if path not in files:
-            files[path] = self.store.read(path)
+            try:
+                files[path] = self.store.read(path)
+            except FileNotFoundError:
+                if self._original is None:
+                    raise
+                original, prefix = self._original
+                files[path] = borrowed_state(original.read_immutable(path), prefix)
         return files[path]
 
     def commit_time_ms(self, commit: Commit) -> int:
-        stamp = commit.info.get("inCommitTimestamp")
-        return int(stamp) if stamp else self.store.modified_ms(commit_path(commit.version))
+        if stamp := commit.info.get("inCommitTimestamp"):
+            return int(stamp)
+        # The commit that a branch starts with is a copy, whose file is younger.
+        if lenders := self.lenders(max(commit.version - 1, 0)):
+            return lenders[0].commit_time_ms(commit)
+        return self.store.modified_ms(commit_path(commit.version))
 
     def checkpoint(
         self, names: Sequence[str], kinds: Sequence[str] = _SNAPSHOT_ACTIONS
     ) -> Iterator[Json]:
+        if names and self._original and self.lenders(int(names[0][:20])):
+            original, prefix = self._original
+            yield from (borrowed(it, prefix) for it in original.checkpoint(names, kinds))
+            return
         for name in names:
             for action in self._read_actions(f"{FOLDER}/{name}", [*kinds, "sidecar"]):
                 if sidecar := action.get("sidecar"):
@@ -155,6 +237,8 @@ class Log:
                     yield action
 
     def sidecars(self, name: str) -> list[str]:
+        if self.lenders(int(name[:20])):
+            return []
         actions = self._read_actions(f"{FOLDER}/{name}", ["sidecar"])
         return [_sidecar_path(action["sidecar"]) for action in actions]
 
@@ -185,44 +269,11 @@ class Log:
     def _read_parquet(self, path: str, kinds: Sequence[str]) -> list[Json]:
         data = self.store.read(path)
         try:
-            return self._parse_parquet(data, kinds)
+            return decode_checkpoint(data, kinds)
         except (pa.ArrowException, OSError, UnicodeError) as error:
             raise DamagedCheckpointError(
                 f"{self.name}: {path} is damaged ({foreign(error)}). Restore it from a backup."
             ) from None
-
-    def _parse_parquet(self, data: bytes, kinds: Sequence[str]) -> list[Json]:
-        file = pq.ParquetFile(pa.BufferReader(data))
-        leaves = [file.schema.column(index).path for index in range(len(file.schema))]
-        parts = dict.fromkeys(".".join(leaf.split(".")[:2]) for leaf in leaves)
-        wanted = [it for it in parts if it.split(".")[0] in kinds and not it.endswith("_parsed")]
-        table = file.read(wanted, use_threads=False)
-        return [
-            {kind: action}
-            for kind in table.column_names
-            for chunk in table[kind].chunks
-            for run in _without_nulls(chunk)
-            for action in run.to_pylist(maps_as_pydicts="lossy")
-        ]
-
-
-def _without_nulls(values: pa.Array) -> Iterator[pa.Array]:
-    """The runs of values. Most rows of an old table's checkpoint are removes, and so null here.
-
-    `drop_null` would import pyarrow.compute, which takes longer than all the rest.
-    """
-    if values.null_count in (0, len(values)):
-        yield values.slice(values.null_count)
-        return
-    bits = [None, values.buffers()[0]]
-    start = 0
-    for is_valid, run in groupby(
-        pa.Array.from_buffers(pa.bool_(), len(values), bits, offset=values.offset).to_pylist()
-    ):
-        length = len(list(run))
-        if is_valid:
-            yield values.slice(start, length)
-        start += length
 
 
 def _stamp(data: bytes, tag: str) -> str:

@@ -8,9 +8,9 @@ from typing import Any
 
 import polars as pl
 
-from lakehouse_assets.delta.log.deletion_vectors import vector_path
 from lakehouse_assets.delta.log.files import Log
 from lakehouse_assets.delta.log.snapshot import Snapshot, existing, load_snapshot
+from lakehouse_assets.delta.log.vector_names import vector_path
 from lakehouse_assets.delta.protocol.actions import DataFile
 from lakehouse_assets.errors import DeclarationError, HistoryError
 from lakehouse_assets.storage import clock

@@ -13,6 +13,7 @@ from typing import ClassVar
 
 from lakehouse_assets.delta.features import clustering
 from lakehouse_assets.delta.features.table_features import check_readable
+from lakehouse_assets.delta.log.borrowing import native_identity
 from lakehouse_assets.delta.log.files import DamagedCheckpointError, Listing, Log, commit_path
 from lakehouse_assets.delta.protocol.actions import Commit, DataFile, Json
 from lakehouse_assets.delta.protocol.metadata import Metadata
@@ -92,7 +93,7 @@ class _Cached:
 
 def files_digest(files: Iterable[DataFile]) -> str:
     """A hash of the files' paths and deletion vectors, in any order."""
-    listed = "\n".join(sorted(" ".join(file.identity) for file in files))
+    listed = "\n".join(sorted(" ".join(native_identity(file)) for file in files))
     return hashlib.sha256(listed.encode()).hexdigest()[:32]
 
 

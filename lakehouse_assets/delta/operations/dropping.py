@@ -1,7 +1,7 @@
 """DROP TABLE: deleting a table's data files, log and state."""
 
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 from lakehouse_assets.delta.catalog import Catalog
@@ -9,12 +9,14 @@ from lakehouse_assets.delta.failures import explained
 from lakehouse_assets.delta.log.files import FOLDER, Log
 from lakehouse_assets.delta.log.snapshot import Snapshot, existing, load_snapshot
 from lakehouse_assets.delta.state import consumers
-from lakehouse_assets.delta.state.clones import shares_files
-from lakehouse_assets.delta.state.files import standing
+from lakehouse_assets.delta.state.branches import Branch, all_branches
+from lakehouse_assets.delta.state.clones import recorded_clones, shares_files
+from lakehouse_assets.delta.state.files import STATE_APP, standing, state_path
 from lakehouse_assets.delta.state.views import VIEW_FILE
 from lakehouse_assets.errors import DeclarationError, LakehouseError
 from lakehouse_assets.model.locations import is_url
 from lakehouse_assets.model.names import is_table_name
+from lakehouse_assets.state.records import STATE_FOLDER
 
 
 def check_droppable(catalog: Catalog, log: Log) -> None:
@@ -41,10 +43,13 @@ def check_unneeded(catalog: Catalog, logs: Sequence[Log], statement: str) -> Non
     for log in logs:
         with explained(log.name):
             needs = [f"{name} reads it" for name in sorted(_readers(log, staying, going))]
-            needs += [f"{it.name} shares its files" for it in staying if shares_files(it, log)]
+            others = [it for it in recorded_clones(log) if it.log.store.uri not in going]
+            clones = {it.log.store.uri: it for it in (*others, *staying)}.values()
+            needs += [f"{it.name} shares its files" for it in clones if shares_files(it, log)]
+            needs += [f"the {it} shares its files" for it in _branches_sharing(catalog, log)]
         if needs:
             raise DeclarationError(
-                f"{log.name}: {', '.join(needs)}, so nothing was dropped. Drop those tables "
+                f"{log.name}: {', '.join(needs)}, so nothing was dropped. Drop those "
                 f"first, or add FORCE: {statement} FORCE."
             )
 
@@ -70,6 +75,24 @@ def drop_table(catalog: Catalog, log: Log) -> None:
 def drop_plain_view(catalog: Catalog, log: Log) -> None:
     log.store.delete(VIEW_FILE)
     catalog.prune(log.name)
+
+
+def _branches_sharing(catalog: Catalog, log: Log) -> Iterator[Branch]:
+    """A branch that has rewritten all the files may still rest on the table's state."""
+
+    def shares(table: Snapshot) -> bool:
+        if shares_files(table, log):
+            return True
+        with suppress(LakehouseError):
+            state = standing(table).content
+            own = [state_path(table.transactions[STATE_APP])] if state else []
+            places = (table.log.store.url(table.log.path_of(it)) for it in (*own, *state.paths))
+            return any(place.startswith(log.store.url(STATE_FOLDER)) for place in places)
+        return False
+
+    for branch in all_branches(catalog):
+        if not branch.is_finished or any(map(shares, branch.catalog.snapshots())):
+            yield branch
 
 
 def _release_inputs(catalog: Catalog, log: Log) -> None:

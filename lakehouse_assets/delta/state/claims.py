@@ -19,13 +19,14 @@ CLAIMS = f"{STATE_FOLDER}/claims"
 
 
 @contextmanager
-def restoring(log: Log, version: int) -> Iterator[None]:
+def restoring(log: Log, version: int, verb: str = "restored") -> Iterator[None]:
+    """A clone takes this claim too, since it also revives a version's files."""
     with _claimed(log, "restore", version):
         for path, oldest in _claims(log, "vacuum"):
             if version < oldest:
                 raise ConflictError(
                     f"{log.name}: a vacuum is removing the versions before {oldest}, so version "
-                    f"{version} was not restored. If that vacuum was killed, delete {path}."
+                    f"{version} was not {verb}. If that vacuum was killed, delete {path}."
                 )
         yield
 

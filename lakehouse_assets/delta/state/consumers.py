@@ -36,13 +36,15 @@ class _Record(msgspec.Struct, frozen=True, kw_only=True):
 
 @dataclass(frozen=True)
 class Hold:
-    """A consumer, restore or clone that needs this version and all later ones kept."""
+    """A consumer, restore, branch or clone that needs this version and all later ones kept."""
 
     who: str
     version: int
     reason: str
     is_lapsed: bool = False
     """It is past the maximum lag, so nothing is kept for it any more."""
+    sharer: str | None = None
+    """The location of a branch or a clone that needs some files, and no version."""
 
 
 def consumer_holds(
@@ -128,6 +130,12 @@ def record_position(
         with suppress(FileExistsError):
             store.create(f"{CONSUMERS}/{name}", json.dumps(asdict(record)).encode())
     store.delete_all([f"{CONSUMERS}/{other}" for other in known if other != name])
+
+
+def first_record(consumer: Snapshot, version: int) -> tuple[str, bytes]:
+    """The path and content of a record for a consumer in its input's catalog."""
+    record = _Record(consumer=consumer.name, version=version, at=clock.now_ms())
+    return f"{CONSUMERS}/{consumer.metadata.id}@{version}.json", msgspec.json.encode(record)
 
 
 def release(source: Log, consumer: Snapshot) -> None:

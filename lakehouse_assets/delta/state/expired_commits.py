@@ -9,6 +9,7 @@ import polars as pl
 from cachetools import LRUCache, cached
 
 from lakehouse_assets.delta.footers import stored_rows
+from lakehouse_assets.delta.log.borrowing import native_identity
 from lakehouse_assets.delta.log.files import DamagedCheckpointError
 from lakehouse_assets.delta.log.snapshot import Snapshot, files_digest
 from lakehouse_assets.delta.protocol.actions import DataFile
@@ -20,15 +21,15 @@ _MOST_WITNESSES = 8
 
 def witnesses_of(new_files: Iterable[DataFile]) -> tuple[str, ...]:
     """Hashes of a few files that a commit added. A restore to before it removes them all."""
-    return tuple(sorted(_witness(*file.identity) for file in new_files)[:_MOST_WITNESSES])
+    return tuple(sorted(_witness(*native_identity(file)) for file in new_files)[:_MOST_WITNESSES])
 
 
 def has_witness(snapshot: Snapshot, witnesses: Collection[str]) -> bool:
     """Whether the snapshot still has one of the files that `witnesses_of` hashed."""
     return any(
-        _witness(file.path, vector) in witnesses
-        for file in snapshot.files
-        for vector in {"", file.identity[1]}
+        _witness(path, vector) in witnesses
+        for path, stated in map(native_identity, snapshot.files)
+        for vector in {"", stated}
     )
 
 

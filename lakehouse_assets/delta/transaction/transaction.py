@@ -23,6 +23,7 @@ from lakehouse_assets.delta.scan import changes
 from lakehouse_assets.delta.scan.handover import Recording
 from lakehouse_assets.delta.scan.reading import Reader
 from lakehouse_assets.delta.scan.scanning import PLACE
+from lakehouse_assets.delta.state.branches import check_not_dropped
 from lakehouse_assets.delta.state.files import StateDraft
 from lakehouse_assets.delta.state.views import check_no_plain_view
 from lakehouse_assets.delta.transaction.conflicts import ReadPredicate
@@ -64,6 +65,7 @@ class Transaction:
             check_writable(snapshot.protocol, snapshot.metadata)
         else:
             check_no_plain_view(log)
+            check_not_dropped(log)
         compatibility.check_table(metadata)
         self.log, self.snapshot, self.metadata = log, snapshot, metadata
         self.rows_added = self.rows_removed = 0

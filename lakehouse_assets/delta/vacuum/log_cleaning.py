@@ -30,6 +30,7 @@ from lakehouse_assets.delta.state.files import (
     shown_by_files,
     trace,
 )
+from lakehouse_assets.delta.vacuum.lending import log_holds
 from lakehouse_assets.delta.vacuum.retained_files import version_at
 from lakehouse_assets.model.properties import MAX_LAG
 from lakehouse_assets.storage import clock
@@ -72,6 +73,7 @@ def clean_log(
         by_age = version_at(snapshot, listing, _cutoff_ms(keep), partial(log.store.walk, FOLDER))
         holds = [*restores, *consumer_holds(snapshot, consumers, max_lag)]
         newest = max((at for at in listing.checkpoints if at <= by_age), default=0)
+        holds += log_holds(log) if newest > listing.oldest_commit else []
         holds = [hold for hold in holds if hold.version < newest]
         needed = (hold.version for hold in holds if not hold.is_lapsed)
         limit = min(by_age, _state_version(snapshot), *needed)

@@ -17,6 +17,7 @@ from lakehouse_assets.delta.state.consumers import consumer_holds
 from lakehouse_assets.delta.state.files import carried_over
 from lakehouse_assets.delta.transaction.committing import write_checkpoint
 from lakehouse_assets.delta.transaction.transaction import Transaction
+from lakehouse_assets.delta.vacuum.lending import log_holds
 from lakehouse_assets.delta.vacuum.log_cleaning import Cleaning, remove_before
 from lakehouse_assets.errors import ConflictError, StorageError
 from lakehouse_assets.storage.backoff import attempts
@@ -34,7 +35,7 @@ def truncate_log(
     with explained(log.name):
         for is_last in attempts():
             restores, snapshot = claims.restore_holds(log), load_snapshot(log)
-            holds = [*restores, *consumer_holds(snapshot, consumers, max_lag)]
+            holds = [*restores, *consumer_holds(snapshot, consumers, max_lag), *log_holds(log)]
             if any(not hold.is_lapsed for hold in holds):
                 return Cleaning(log.listing().oldest_snapshot, (), holds)
             try:

@@ -43,7 +43,8 @@ def version_at(
         count = bisect_right(versions, time_ms, key=lambda at: log.commit_time_ms(log.commit(at)))
         return min(versions.start + count - 1, snapshot.version)
     times = {file.path: file.modified_ms for file in stored()}
-    later = (at for at in versions if times.get(commit_path(at), math.inf) > time_ms)
+    own = range(max(versions.start, listing.inherited), versions.stop)
+    later = (at for at in own if times.get(commit_path(at), math.inf) > time_ms)
     return next(later, snapshot.version + 1) - 1
 
 

@@ -1,4 +1,4 @@
-"""VACUUM: deleting the files that no retained version, consumer or clone needs."""
+"""VACUUM: deleting the files that no retained version, consumer, branch or clone needs."""
 
 import math
 from collections.abc import Collection, Mapping, Sequence
@@ -18,6 +18,7 @@ from lakehouse_assets.delta.state import claims
 from lakehouse_assets.delta.state.clones import clones_of
 from lakehouse_assets.delta.state.consumers import Hold, consumer_holds
 from lakehouse_assets.delta.state.files import state_path
+from lakehouse_assets.delta.vacuum.lending import lent_files, unfinished_hold
 from lakehouse_assets.delta.vacuum.removable_files import bare_name, removable
 from lakehouse_assets.delta.vacuum.retained_files import Past, version_at
 from lakehouse_assets.model.properties import FILE_RETENTION, MAX_LAG
@@ -51,29 +52,33 @@ def vacuum(
     consumers: Collection[str] = (),
     max_lag: timedelta | None = None,
     declared: Mapping[str, str] | None = None,
-    spares_clones: bool = True,
+    only_clones: Collection[str] | None = None,
 ) -> Vacuum:
     """Delete the files that are past the retention, without making a commit.
 
     `consumers` names tables that may read this one, besides those that have left a record.
     `declared` has properties that count although no refresh may have set them yet.
+    `only_clones` has the locations of the clones to keep files for, if not for all.
     """
     retention.check_retain(log.name, retain, force=force)
 
     def decide(claimed: int | None = None) -> Vacuum:
-        plan = _decide(log, retain, consumers, max_lag, declared or {}, claimed)
-        return _sparing_clones(plan) if spares_clones else plan
+        return _decide(log, retain, consumers, max_lag, declared or {}, claimed)
+
+    def sparing(plan: Vacuum) -> Vacuum:
+        return _sparing_branches(_sparing_clones(plan, only_clones))
 
     with explained(log.name):
         plan = decide()
         if dry_run or not plan.files:
-            return plan
+            return sparing(plan)
         with claims.vacuuming(log, plan.oldest_kept):
             version = plan.snapshot.version
             if claims.restore_holds(log) or log.listing(version).latest != version:
                 claimed = set(plan.files)
                 plan = decide(plan.oldest_kept)
                 plan = replace(plan, files=[file for file in plan.files if file in claimed])
+            plan = sparing(plan)  # Under the claim, so that no clone is made unseen.
             expire(plan.snapshot, plan.oldest_kept, plan.stored)
             paths = (file.path for file in plan.files if not is_expirable(file))
             for _, alike in groupby(paths, lambda it: it.startswith(f"{STATE_FOLDER}/state/")):
@@ -83,20 +88,36 @@ def vacuum(
         return plan
 
 
-def _sparing_clones(plan: Vacuum) -> Vacuum:
+def _sparing_branches(plan: Vacuum) -> Vacuum:
+    """The plan without the files that a branch starts from, or has yet to read the changes of."""
+    going, spared, holds = {it.path for it in plan.files if not is_expirable(it)}, set[str](), []
+    for branch, needed in lent_files(plan.snapshot.log) if going else ():
+        if needed is None:
+            spared = going
+            holds.append(unfinished_hold(branch))
+        elif shared := going & needed:
+            spared = spared | shared
+            reason = f"{len(shared):,} old file(s) are kept for the {branch} until it is dropped."
+            holds.append(Hold(str(branch), plan.oldest_kept, reason, sharer=branch.catalog.root))
+    files = [file for file in plan.files if file.path not in spared]
+    return replace(plan, files=files, holds=[*plan.holds, *holds])
+
+
+def _sparing_clones(plan: Vacuum, only: Collection[str] | None) -> Vacuum:
     """The plan without the files that shallow clones reference. They need no history."""
     # Finding one means opening every table.
     if all(file.path.startswith((f"{STATE_FOLDER}/", "_change_data/")) for file in plan.files):
         return plan
     going, spared, holds = {bare_name(file.path) for file in plan.files}, set[str](), []
-    for clone in clones_of(plan.snapshot.log):
+    clones = clones_of(plan.snapshot.log)
+    for clone in (it for it in clones if only is None or it.log.store.uri in only):
         if shared := going & {bare_name(path) for it in clone.files for path in paths_of(it)}:
             spared |= shared
             reason = (
                 f"{clone.name} is a shallow clone, so {len(shared):,} old file(s) are kept for it "
                 "until it is dropped or rewritten."
             )
-            holds.append(Hold(clone.name, plan.oldest_kept, reason))
+            holds.append(Hold(clone.name, plan.oldest_kept, reason, sharer=clone.log.store.uri))
     files = [file for file in plan.files if bare_name(file.path) not in spared]
     return replace(plan, files=files, holds=[*plan.holds, *holds])
 

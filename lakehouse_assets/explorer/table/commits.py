@@ -2,7 +2,6 @@
 
 from collections import Counter
 
-from lakehouse_assets.delta.log.files import commit_path
 from lakehouse_assets.delta.protocol.actions import Commit, Json
 from lakehouse_assets.explorer.table.definitions import definition_changes
 from lakehouse_assets.explorer.table.pinned import PinnedLog
@@ -67,7 +66,7 @@ def action_page(log: PinnedLog, commit: Commit, offset: int, size: int) -> Json:
 
 def _lines(log: PinnedLog, commit: Commit) -> list[tuple[str, bytes]]:
     """The commit's JSON lines as written, since parsing them would round their numbers."""
-    stored = log.store.read(commit_path(commit.version)).split(b"\n")
+    stored = log.stored_commit(commit.version).split(b"\n")
     return list(zip(map(_kind, commit.actions), filter(bytes.strip, stored), strict=True))
 
 

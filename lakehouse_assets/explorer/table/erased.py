@@ -2,11 +2,12 @@
 
 from contextlib import suppress
 
-from lakehouse_assets.delta.log.files import Log, commit_path
+from lakehouse_assets.delta.log.files import Log
 from lakehouse_assets.delta.log.snapshot import load_snapshot
 from lakehouse_assets.delta.protocol.metadata import Metadata
 from lakehouse_assets.errors import HistoryError, StorageError
-from lakehouse_assets.refresh.steps.erasing import ERASE, ERASING, unfinished_erasure
+from lakehouse_assets.model.properties import ERASING
+from lakehouse_assets.refresh.steps.erasing import ERASE, unfinished_erasure
 from lakehouse_assets.storage.store import fetch_each
 
 _PURGE = "REORG"
@@ -25,7 +26,7 @@ def last_erasure(log: Log, start: int) -> int | None:
     versions = [it for it in range(first, listing.latest + 1) if it in listing.commits]
 
     def has_sign(version: int) -> bool:
-        text = log.store.read(commit_path(version))
+        text = log.stored_commit(version)
         return any(sign in text for sign in _SIGNS)
 
     is_erasing, awaits_purge, last = False, False, None

@@ -46,7 +46,7 @@ class PinnedLog(Log):
     def has(self, path: str) -> bool:
         if path in self._modified:
             return True
-        if is_url(self.store.uri):
+        if is_url(self.store.uri) and not path.startswith("../"):
             return False
         try:
             # The log may spell a path absolutely, or through a link.

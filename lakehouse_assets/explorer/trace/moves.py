@@ -13,7 +13,7 @@ from itertools import compress
 
 import polars as pl
 
-from lakehouse_assets.delta.log.files import Log, commit_path
+from lakehouse_assets.delta.log.files import Log
 from lakehouse_assets.delta.log.snapshot import Snapshot, load_snapshot
 from lakehouse_assets.delta.protocol.actions import Json
 from lakehouse_assets.delta.state.consumers import find_consumer, recorded_positions
@@ -144,7 +144,7 @@ def _between_restores(table: Snapshot) -> Iterator[range]:
 
     def is_restore(version: int) -> bool:
         # Searching a commit's text is far quicker than parsing it.
-        is_named = b'"RESTORE"' in log.store.read(commit_path(version))
+        is_named = b'"RESTORE"' in log.stored_commit(version)
         return is_named and log.commit(version).operation == "RESTORE"
 
     versions = sorted((it for it in log.listing().commits if it <= table.version), reverse=True)

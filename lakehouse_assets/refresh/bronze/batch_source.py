@@ -41,7 +41,10 @@ class BatchSource(Source, Generic[C]):
         """
 
     def acknowledge(self, cursor: C) -> None:
-        """Learn that this cursor is committed. It is told again whenever nothing is new."""
+        """Learn that this cursor is committed. It is told again whenever nothing is new.
+
+        A branch never tells it.
+        """
 
     def step(
         self, target: Target, landing: str, options: Mapping[str, str] | None
@@ -70,6 +73,12 @@ class BatchStep(BronzeStep[BatchSource[C]]):
     def skipped(self) -> None:
         """A process may have died between its commit and its acknowledgement."""
         if self._loaded:
+            self._acknowledge()
+
+    def _acknowledge(self) -> None:
+        if (
+            not self._target.is_on_branch
+        ):  # The original has yet to read what the source would drop.
             self._source.acknowledge(self._cursor)
 
     def _load(self) -> Decision:
@@ -82,7 +91,7 @@ class BatchStep(BronzeStep[BatchSource[C]]):
         for rows, cursor in self._source.read(self._cursor, None):
             if rows.height or (self._target.snapshot and cursor != self._cursor):
                 self._commit([rows], self._last + bool(rows.height), cursor)
-                self._source.acknowledge(cursor)
+                self._acknowledge()
         return _NOTHING_NEW if self._target is before else _count(self._tally.rows)
 
     def _again(self, delivery: int, until: C, count: int) -> Iterator[pl.DataFrame]:

@@ -28,6 +28,8 @@ def record_reads(
     due: dict[str, int] = {}
     for number, snapshot in enumerate(pinned):
         is_lookup = number >= len(versions)
+        if target.is_on_branch and not is_beside(snapshot.log, target.log):
+            continue  # A branch leaves no trace outside itself.
         if not is_beside(snapshot.log, target.log) if is_lookup else versions[number] is not None:
             due.setdefault(snapshot.log.store.uri, number)
 

@@ -7,10 +7,9 @@ from lakehouse_assets.delta.protocol.schema import COMMIT_VERSION
 from lakehouse_assets.delta.scan.changes import IS_ADDED, Changes
 from lakehouse_assets.errors import LakehouseError
 from lakehouse_assets.ivm.algebra.multisets import consolidate, take_matching
+from lakehouse_assets.model.properties import ERASING
 
 ERASE = "ERASE"
-ERASING = "lakehouse.erasing"
-"""A table property that names the erasure, until the rows are out of every table."""
 REDACTED = ("_event", "_rescued", "_headers")
 """The columns in which an erasure edits the rows that stay."""
 

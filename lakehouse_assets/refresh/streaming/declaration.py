@@ -25,7 +25,7 @@ from lakehouse_assets.refresh.streaming.signature import (
     signature,
     table_alteration,
 )
-from lakehouse_assets.state.tables import StreamingState
+from lakehouse_assets.state.tables import NoState, StreamingState
 
 
 def stored_state(target: Target, *, reset: bool) -> StreamingState | None:
@@ -37,6 +37,8 @@ def stored_state(target: Target, *, reset: bool) -> StreamingState | None:
             return None
         raise
     if reset or target.snapshot is None or not (stored or target.snapshot.files):
+        return None
+    if isinstance(stored, NoState) and stored.starts_over:
         return None
     if not isinstance(stored, StreamingState):
         raise DeclarationError(

@@ -98,8 +98,9 @@ class StoredViews:
 
     def _by_name(self, log: Log) -> Log:
         """A table of the catalog goes by its name, also where a query gives its folder."""
-        name = ".".join(PurePath(log.store.uri).parts[-2:])
-        is_named = is_table_name(name) and self._catalog.location(name) == log.store.uri
+        uri = self._catalog.branched(log.store.uri)
+        name = ".".join(PurePath(uri).parts[-2:])
+        is_named = is_table_name(name) and self._catalog.location(name) == uri
         return self._catalog.named(name) if is_named else log
 
     def _input(self, log: Log, trail: Sequence[str]) -> Dataset:

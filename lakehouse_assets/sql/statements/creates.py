@@ -25,7 +25,7 @@ from lakehouse_assets.sql.analyzer.context import Context, naming_table, one_row
 from lakehouse_assets.sql.analyzer.queries import StatementCompiler
 from lakehouse_assets.sql.analyzer.tables import exists
 from lakehouse_assets.sql.dml.assignments import assignable
-from lakehouse_assets.sql.statements import definitions
+from lakehouse_assets.sql.statements import clones, definitions
 from lakehouse_assets.sql.statements.definitions import Check, ColumnDefinition, read_column
 
 _OPTIONS = ("USING", "PARTITIONED BY", "CLUSTER BY", "COMMENT", "TBLPROPERTIES")
@@ -44,8 +44,11 @@ class _Table:
 
 def create_table(words: Words, context: Context, *, verb: str = "CREATE") -> pl.DataFrame:
     may_exist = verb == "CREATE" and words.accept("IF NOT EXISTS")
-    name, table = words.name(), _read(words)
+    name = words.name()
+    table = None if words.sees(*clones.KINDS) else _read(words)
     log = context.tables.existing(name) if verb == "REPLACE" else context.tables.located(name)
+    if table is None:
+        return clones.clone(words, context, log, may_exist=may_exist, replaces=verb != "CREATE")
     operation = f"{verb} TABLE{' AS SELECT' * bool(table.query)}"
     parameters = {
         "partitionBy": json.dumps([*map(str, table.partition_by)]),
@@ -127,7 +130,8 @@ def _read(words: Words) -> _Table:
         elif option == "TBLPROPERTIES":
             table.properties = definitions.read_properties(words)
     words.refuse("LOCATION", advice="Name the table by its folder instead, as delta.`path`.")
-    words.refuse("LIKE", "CLONE", "SHALLOW CLONE", "DEEP CLONE", advice="Use AS SELECT.")
+    words.refuse("LIKE", advice="Use AS SELECT.")
+    words.refuse(*clones.KINDS, advice="A clone has its source's columns: put it after the name.")
     words.refuse("OPTIONS", "CLUSTERED BY", "STORED AS", "ROW FORMAT")
     if words.accept("AS") or words.sees_query():
         table.query = words.query()

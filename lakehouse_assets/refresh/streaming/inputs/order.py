@@ -112,7 +112,8 @@ def _of_run(
     changes = _Chosen(snapshot, commits[0].version, chosen=commits)
     if not has_parts:
         return _as_stored(changes, COMMIT_VERSION, is_known=is_known, is_erasing=is_erasing)
-    parts = snapshot.log.store.scan_parquet([_parameters(it)[ORDER] for it in commits])
+    log = snapshot.log
+    parts = log.store.scan_parquet([log.path_of(_parameters(it)[ORDER]) for it in commits])
     # The sum runs on from one commit to the next, which keeps the order within each.
     stored = parts.select(BATCH, pl.col(ROW).cum_sum(), LANE)
     rows = pl.concat([changes.scan(), stored], how="horizontal")
@@ -148,7 +149,7 @@ def _parameters(commit: Commit) -> Json:
 
 def _exists(snapshot: Snapshot, path: str) -> bool:
     try:
-        snapshot.log.store.modified_ms(path)
+        snapshot.log.store.modified_ms(snapshot.log.path_of(path))
     except FileNotFoundError:
         return False
     return True

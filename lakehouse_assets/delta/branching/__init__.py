@@ -1,0 +1,1 @@
+"""Making and dropping branches, and cloning one table."""

@@ -1,0 +1,99 @@
+"""An erasure on the original reaches its branches and its clones."""
+
+from datetime import timedelta
+
+import polars as pl
+import pytest
+
+import lakehouse_assets as lh
+from tests.branches.pipeline import contents, deliver, holding, modes, pipeline, row, squeeze
+from tests.tables import files_under, rows_of
+
+pytestmark = pytest.mark.slow
+THEIRS, EMAIL = pl.col("id") == 7, "user7@example.com"
+
+
+def without_them(folder):
+    """Take the rows out of the landed files, for a fresh build."""
+    for path in files_under(folder / "landing"):
+        lines = path.read_text().splitlines(keepends=True)
+        path.write_text("".join(it for it in lines if EMAIL not in it))
+
+
+def test_every_branch_loses_the_rows_and_stays_incremental(lake, built, tmp_path, fresh):
+    first = lake.branch("a")
+    deliver(tmp_path, "3", [row(7, 3, 5), row(8, 3, 5)])
+    first.refresh(built.orders)
+    second = first.branch("b")
+    lake.refresh(built.all)
+    squeeze(lake, built)
+
+    counted = lake.erase(built.all, where=THEIRS, dry_run=True)
+    assert counted.branches["a"]["bronze.raw"] == 3
+    assert holding(tmp_path / "lake/_branches", EMAIL)
+    done = lake.erase(built.all, where=THEIRS)
+    assert (done.rows["bronze.raw"], done.branches["a"]["bronze.raw"], done.warnings) == (3, 3, [])
+    assert holding(tmp_path / "lake", EMAIL) == []
+
+    squeeze(lake, built)
+    deliver(tmp_path, "4", [row(9, 4, 1)])
+    for each in (first, second):
+        assert set(modes(each.refresh(built.all)).values()) == {"incremental"}
+    without_them(tmp_path)
+    assert contents(first, built) == contents(second, built) == fresh(built)
+
+
+def test_tables_that_a_branch_changed_or_added_lose_the_rows(lake, built, tmp_path, fresh):
+    changed, branch = pipeline(factor=2, least=11), lake.branch("a")
+
+    @lh.gold(changed.history)
+    def contacts(history):
+        return history.select(contact="email").unique()
+
+    branch.refresh(changed.all, contacts, reset=[changed.orders])
+    branch.sql("CREATE TABLE s.copy AS SELECT * FROM silver.log")
+    branch.sql("CREATE MATERIALIZED VIEW s.names AS SELECT email FROM silver.latest")
+    done = lake.erase(built.all, where=THEIRS)
+    assert holding(tmp_path / "lake", EMAIL) == []
+    assert rows_of(branch, changed.orders) == [row(1, 2, 20)]
+    assert (len(rows_of(branch, "s.copy")), len(rows_of(branch, "s.names"))) == (42, 41)
+    assert any("gold.contacts" in it and "was emptied" in it for it in done.warnings)
+
+    again = ("silver.orders", "gold.totals", "gold.contacts")
+    assert modes(branch.refresh(changed.all, contacts)) == dict.fromkeys(again, "rebuild")
+    assert len(rows_of(branch, contacts)) == 41
+    without_them(tmp_path)
+    assert contents(branch, changed) == fresh(changed)
+
+
+def test_a_damaged_branch_is_named_and_the_erasure_finishes_without_it(lake, built, tmp_path):
+    lake.branch("a")
+    for path in (tmp_path / "lake/_branches").glob("*/silver/latest/_delta_log/0*"):
+        path.write_text("{")
+    with pytest.raises(lh.LakehouseError, match=r'branch "a".*drop'):
+        lake.erase(built.all, where=THEIRS, force=True)
+    assert EMAIL not in str(rows_of(lake, built.raw))
+    lake.drop_branch("a")
+    lake.erase(built.all, where=THEIRS)
+    assert holding(tmp_path / "lake", EMAIL) == []
+
+
+def test_clones_lose_the_rows_wherever_they_lie(lake, built, tmp_path):
+    far = tmp_path / "far/away"
+    lake.sql(f"""
+        CREATE TABLE c.shallow SHALLOW CLONE silver.orders VERSION AS OF 0;
+        CREATE TABLE c.deep DEEP CLONE c.shallow;
+        CREATE TABLE delta.`{far}` SHALLOW CLONE silver.log;
+        CREATE TABLE c.totals DEEP CLONE gold.totals
+    """)
+    branch = lake.branch("a")
+    branch.sql("CREATE TABLE c.own SHALLOW CLONE silver.history")
+    done = lake.erase(built.all, where=THEIRS)
+    assert (done.rows["c.shallow"], done.rows["c.deep"], done.rows[str(far)]) == (1, 1, 2)
+    assert any(it.startswith("c.totals is a clone that lacks") for it in done.warnings)
+    assert holding(tmp_path / "lake", EMAIL) == holding(far, EMAIL) == []
+    squeeze(lake, built)
+    lake.table("c.shallow").vacuum(timedelta(0), force=True)
+    for each in (lake, branch):
+        assert len(rows_of(each, "c.shallow")) == len(rows_of(each, "c.deep")) == 39
+    assert len(rows_of(lake, far)) == len(rows_of(branch, "c.own")) == 42
