@@ -12,6 +12,8 @@ from lakehouse_assets.model.declare import bronze, changes, external, gold, silv
 from lakehouse_assets.model.expectations import drop, fail, quarantine, warn
 from lakehouse_assets.model.report import RefreshError, Report
 from lakehouse_assets.model.writes import Append, Scd2, Upsert
+from lakehouse_assets.refresh.bronze.database.source import Database
+from lakehouse_assets.refresh.bronze.extract.source import Extract
 from lakehouse_assets.refresh.bronze.files.source import Files
 from lakehouse_assets.refresh.bronze.kafka.source import Kafka
 
@@ -28,7 +30,9 @@ if TYPE_CHECKING:
 __all__ = [
     "Append",
     "ConflictError",
+    "Database",
     "Dataset",
+    "Extract",
     "Files",
     "Kafka",
     "Lakehouse",

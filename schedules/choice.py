@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from lakehouse_assets.model.dataset import Dataset
+from lakehouse_assets.model.sources.rounds import is_round
 
 FIRST_WAIT_SECONDS = 60
 LONGEST_WAIT_SECONDS = 3600
@@ -62,6 +63,8 @@ def choose(
         elif any(item in chosen for item in inputs):
             # Its work is about to change, so an earlier failure says nothing.
             chosen[name] = None
+        elif last and is_round(last.work):
+            continue  # It has had its run, and gets the next in the next round.
         elif name in failing or (last and now < last.retry_at):
             held[name] = None
         elif name in stale:

@@ -153,7 +153,7 @@ def _decorator(
         if write and write.snapshot and (feeds or not has_files):
             raise DeclarationError(
                 f"{name}: with snapshot= a file or a folder is the full set, so its first input "
-                "must be a bronze table of lh.Files."
+                "must be a bronze table of lh.Files, or of lh.Database with no cursor."
             )
         return Dataset(
             name=name,

@@ -30,6 +30,7 @@ from lakehouse_assets.ivm.fingerprint.code_digest import digest_of
 from lakehouse_assets.model.dataset import Dataset, RetentionPolicy, Strategy
 from lakehouse_assets.model.locations import absolute, default_landing
 from lakehouse_assets.model.report import Report
+from lakehouse_assets.refresh.bronze.extract.source import has_only_cursor
 from lakehouse_assets.refresh.columns.lineage import Lineage, column_lineage
 from lakehouse_assets.refresh.columns.renamed_headers import check_headers
 from lakehouse_assets.refresh.columns.retyping import pending_retyping, with_retyping
@@ -236,7 +237,7 @@ class Runner:
         def pin(opened: tuple[Dataset, Log]) -> Snapshot:
             source, log = opened
             load = load_snapshot if source.kind == "external" else find_snapshot
-            if (snapshot := load(log)) is None:
+            if (snapshot := load(log)) is None or has_only_cursor(source, snapshot):
                 raise _AwaitedError(source.name)
             return snapshot
 

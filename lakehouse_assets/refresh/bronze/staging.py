@@ -39,7 +39,8 @@ class Staging(ExitStack):
     def __init__(self, target: Target, source: Source, tally: Tally) -> None:
         super().__init__()
         self.target, self._source, self.tally = target, source, tally
-        self._time = pl.lit(clock.to_datetime(clock.now_ms()), pl.Datetime("us", "UTC"))
+        self.time_ms = clock.now_ms()
+        self._time = pl.lit(clock.to_datetime(self.time_ms), pl.Datetime("us", "UTC"))
         self._transaction: Transaction | None = None
         self.events = EventOrder(target)
         self._state = BronzeState.of(target.standing.content) or BronzeState()

@@ -16,6 +16,7 @@ from lakehouse_assets.delta.state.files import standing
 from lakehouse_assets.delta.transaction.transaction import Transaction
 from lakehouse_assets.refresh.bronze.files.ledger import Ledger
 from lakehouse_assets.state.inputs import Cursor, Deliveries
+from lakehouse_assets.state.polling import DatabaseCursor
 from lakehouse_assets.state.sources import FilesCursor
 
 _SCHEMA = {
@@ -68,15 +69,20 @@ def is_mend(commit: Commit) -> bool:
 class DeliveryLog:
     log: Log
     cursor: FilesCursor
+    is_polled: bool = False
+    """Each delivery is all of a database's table, and so is whole even if its `size` is 0 rows."""
 
     @classmethod
     def of(cls, bronze: Snapshot) -> Self:
-        return cls(bronze.log, standing(bronze).content.cursor_as(FilesCursor))
+        state = standing(bronze).content
+        if polls := state.cursor_as(DatabaseCursor).delivery_log:
+            return cls(bronze.log, FilesCursor(delivery_log=polls, order="name"), is_polled=True)
+        return cls(bronze.log, state.cursor_as(FilesCursor))
 
     @property
     def exists(self) -> bool:
         """Whether the table's source keeps one. The ledger stands in for it in an older table."""
-        return bool(self.cursor.ledger)
+        return bool(self.cursor.ledger) or self.is_polled
 
     @property
     def order(self) -> str | None:

@@ -168,7 +168,16 @@ class SnapshotIntake:
             for older, newer in pairwise(zip(chain, rows, strict=True)):
                 self._check_forward(*older, *newer)
             found.append([it.rows[VALID_FROM].unique().top_k(2) for it in rows])
-        return [pl.concat(each) for each in zip(*found, strict=True)]
+        sequences = (pl.concat(each) for each in zip(*found, strict=True))
+        return [*map(self._or_its_load, sequences, chain)]
+
+    def _or_its_load(self, sequence: pl.Series, snapshot: FullSnapshot) -> pl.Series:
+        """Where the load dates the rows, it also dates a poll that found none."""
+        if len(sequence) or self._write.sequence_by != (self._sequencing.arrival,):
+            return sequence
+        microseconds = (snapshot.head.modified or 0) // 1000
+        value = snapshot.stamp if self._sequencing.is_numbered else microseconds
+        return pl.Series(sequence.name, [value]).cast(sequence.dtype)
 
     def _rows_of(
         self, share: Share, snapshot: FullSnapshot, loads: pl.Series | None

@@ -1,0 +1,1 @@
+"""Polling a database's table: `lh.Database`."""

@@ -1,0 +1,1 @@
+"""Loading what a function of the user's yields: `lh.Extract`."""
