@@ -23,6 +23,10 @@ class TableRef(Record, frozen=True, kw_only=True):
     id: str
     uri: str | None = None
     """Its location, where its name does not lead to it."""
+    retractions: int = 0
+    """How often a retraction had changed its rows by then."""
+    trimmed: int = 0
+    """The last delivery that `keep=` had trimmed from it by then."""
 
 
 class Cursor(TableRef, frozen=True, kw_only=True):

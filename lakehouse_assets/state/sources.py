@@ -92,6 +92,8 @@ class FilesCursor(SourceCursor, frozen=True, kw_only=True):
     """A digest of the last listing's markers, once all of those are recorded."""
     undone: Mapping[str, UndoneLoad] = {}
     """By path. They keep their delivery numbers, so that consumers know them again."""
+    retracted: Parts = ()
+    """The number, size and hash of each delivery that was retracted."""
 
     def has_undone_loads(self, last_delivery: int) -> bool:
         return bool(self.undone)

@@ -12,6 +12,7 @@ REWRITTEN = {
 }
 # Offsets, places of rows, and the sequence of a truncate, which is no one's row.
 WITHOUT_ROWS = {
+    "FilesCursor": {"retracted"},
     "KafkaCursor": {"ledger", "stale_keys"},
     "StreamingState": {"row_order", "truncates"},
 }
