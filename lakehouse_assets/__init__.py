@@ -8,8 +8,16 @@ from lakehouse_assets.errors import ConflictError, LakehouseError, VerifyError
 from lakehouse_assets.ivm.day import today
 from lakehouse_assets.lakehouse import Lakehouse
 from lakehouse_assets.model.dataset import Dataset
-from lakehouse_assets.model.declare import bronze, changes, external, gold, silver, stream
-from lakehouse_assets.model.expectations import drop, fail, quarantine, warn
+from lakehouse_assets.model.declare import (
+    bronze,
+    changes,
+    external,
+    gold,
+    references,
+    silver,
+    stream,
+)
+from lakehouse_assets.model.expectations import drop, fail, quarantine, unique, warn
 from lakehouse_assets.model.report import RefreshError, Report
 from lakehouse_assets.model.writes import Append, Scd2, Upsert
 from lakehouse_assets.refresh.bronze.database.source import Database
@@ -57,10 +65,12 @@ __all__ = [
     "gold",
     "quarantine",
     "query",
+    "references",
     "silver",
     "sql_models",
     "stream",
     "today",
+    "unique",
     "warn",
 ]
 

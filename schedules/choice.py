@@ -54,7 +54,7 @@ def choose(
     held: dict[str, None] = {}
     owners = {it.quarantine: it.name for it in datasets if it.quarantine}
     for dataset in datasets:
-        name, inputs = dataset.name, [owners.get(item.name, item.name) for item in dataset.inputs]
+        name, inputs = dataset.name, [owners.get(item.name, item.name) for item in dataset.upstream]
         last = tried.get(name)
         if name in running:
             continue
@@ -76,17 +76,19 @@ def choose(
 def lookups_needed(
     datasets: Sequence[Dataset], stale: Collection[str], running: Collection[str]
 ) -> list[Dataset]:
-    """The lookups of the streaming tables that `stale` leads to, and all that is upstream."""
+    """The lookups and referenced tables of those that `stale` leads to, and all upstream."""
     reached: set[str] = set()
     for it in datasets:
-        if it.name not in running and (it.name in stale or reached & {e.name for e in it.inputs}):
+        if it.name not in running and (it.name in stale or reached & {e.name for e in it.upstream}):
             reached.update(filter(None, (it.name, it.quarantine)))
     needed: set[str] = set()
     for it in reversed(datasets):
         if needed & {it.name, it.quarantine}:
-            needed.update((it.name, *(each.name for each in it.inputs)))
+            needed.update((it.name, *(each.name for each in it.upstream)))
         elif it.kind == "streaming" and it.name in reached:
             needed.update(each.name for each in it.lookups)
+        if it.name in reached:
+            needed.update(each.name for each in it.referenced)
     return [it for it in datasets if it.name in needed]
 
 

@@ -38,7 +38,7 @@ def has_landing(dataset: Dataset) -> bool:
 
 def parents(dataset: Dataset) -> list[dg.AssetDep]:
     """The dataset's source or inputs, and its `deps`."""
-    read = [landing_key(dataset.name)] if has_landing(dataset) else dataset.inputs
+    read = [landing_key(dataset.name)] if has_landing(dataset) else dataset.upstream
     found: dict[dg.AssetKey, dg.AssetDep] = {}
     for given in (*read, *dataset.deps):
         dep = asset_key(given.name) if isinstance(given, Dataset) else given
@@ -51,7 +51,7 @@ def parent_keys(dataset: Dataset) -> list[dg.AssetKey]:
         return [it.asset_key for it in parents(dataset)]
     if has_landing(dataset):
         return [landing_key(dataset.name)]
-    return [*map(asset_key, dict.fromkeys(each.name for each in dataset.inputs))]
+    return [*map(asset_key, dict.fromkeys(each.name for each in dataset.upstream))]
 
 
 def unfinished_runs(instance: dg.DagsterInstance, now: float) -> Iterator[dg.DagsterRun]:

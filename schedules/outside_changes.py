@@ -54,7 +54,7 @@ def outside_writes(
     """
     own = [each for it in datasets for each in _with_parents(it)]
     names = {table.name for table, _ in own}
-    sources = {each.name: each for it in datasets for each in it.inputs if each.name not in names}
+    sources = {each.name: each for it in datasets for each in it.upstream if each.name not in names}
     keys = {it for table, parents in own for it in (asset_key(table.name), *parents)}
     known = _latest(context.instance, keys)
     for key in {it for table in datasets if table.deps for it in parent_keys(table)} - known.keys():

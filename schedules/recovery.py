@@ -24,7 +24,7 @@ def recovered(
     failed = _shown_as_failed(instance, [it.name for it in datasets])
     chosen: list[str] = []
     for dataset in datasets:
-        above = failed.intersection(it.name for it in dataset.inputs)
+        above = failed.intersection(it.name for it in dataset.upstream)
         if dataset.name not in failed or dataset.name in passed_over or above.difference(chosen):
             continue
         if dataset in watched or (above and not pending_work(runner, dataset)):

@@ -141,7 +141,7 @@ def _run_config(context: dg.SensorEvaluationContext, job_name: str) -> dict[str,
 
 def _version(runner: Runner, datasets: Sequence[Dataset], key: dg.AssetKey) -> str:
     """The data version of an input, if it is a table that can be read."""
-    for table in {each for it in datasets for each in it.inputs if asset_key(each.name) == key}:
+    for table in {each for it in datasets for each in it.upstream if asset_key(each.name) == key}:
         with best_effort():
             if snapshot := runner.snapshot(table):
                 return data_version(snapshot)

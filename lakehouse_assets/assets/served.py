@@ -88,8 +88,8 @@ def check_roots(
     context: dg.AssetExecutionContext, binding: Binding, runner: Runner, dataset: Dataset
 ) -> None:
     """Refuse to read an input in one place while Dagster shows it as a table built in another."""
-    known = tables_in(context) if dataset.inputs else {}
-    for source in dataset.inputs:
+    known = tables_in(context) if dataset.upstream else {}
+    for source in dataset.upstream:
         if (owner := known.get(source.name)) and owner.resources.binding != binding:
             with runner_of(context, owner.resources.binding) as theirs:
                 written = theirs.catalog.named(source.name).store.uri

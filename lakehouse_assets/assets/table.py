@@ -50,7 +50,7 @@ def check_names(tables: Iterable[Dataset]) -> None:
             VERIFY,
             *(("quarantine", f"quarantine_{HEALTH}") if table.quarantine else ()),
         )
-        for rule in table.expect:
+        for rule in (*table.expect, *table.table_rules):
             if rule.name in taken:
                 raise DeclarationError(
                     f'{table.name}: in Dagster, the name "{rule.name}" is taken by a check or an '

@@ -150,7 +150,7 @@ def _concerned(datasets: Sequence[Dataset], scope: Searches) -> list[Dataset]:
     return [
         it
         for it in datasets
-        if it.kind != "external" and any(each.name in scope for each in (it, *it.inputs))
+        if it.kind != "external" and any(each.name in scope for each in (it, *it.upstream))
     ]
 
 
@@ -268,7 +268,7 @@ def _off_the_disk(
 ) -> Iterator[str]:
     held = [*reach.failures]
     for name in names:
-        readers = [it.name for it in datasets if name in (each.name for each in it.inputs)]
+        readers = [it.name for it in datasets if name in (each.name for each in it.upstream)]
         log = runner.catalog.named(name)
         with explained(name):
             if holds := drop_past(log, readers, reach.cleared, force=force):

@@ -36,7 +36,7 @@ def own_tables(
     def own(dataset: Dataset, owner: Dataset) -> OwnTable:
         name = dataset.name
         kept = retention.properties(name, dataset.layer) if retention else {}
-        consumers = [it.name for it in datasets if name in (source.name for source in it.inputs)]
+        consumers = [it.name for it in datasets if name in (source.name for source in it.upstream)]
         return OwnTable(
             catalog.named(name),
             {**kept, **dataset.properties},

@@ -5,11 +5,11 @@ from __future__ import annotations
 import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Protocol, get_args
 
 from lakehouse_assets.errors import DeclarationError
-from lakehouse_assets.model.expectations import Expectation
+from lakehouse_assets.model.expectations import Expectation, TableRule
 from lakehouse_assets.model.sources.source import Source
 from lakehouse_assets.model.writes import ByKey, Write
 
@@ -57,6 +57,8 @@ class Dataset:
     uri: str | None = None
     write: Write | None = None
     expect: tuple[Expectation, ...] = ()
+    table_rules: tuple[TableRule[Dataset], ...] = ()
+    """The rules across rows, which leave the rows as they are."""
     keys: tuple[str, ...] = ()
     partition_by: tuple[str, ...] = ()
     cluster_by: tuple[str, ...] = ()
@@ -107,6 +109,28 @@ class Dataset:
     def by_key(self) -> ByKey | None:
         """Its write mode, if that takes the rows as change events."""
         return self.write.by_key if self.write else None
+
+    @property
+    def referenced(self) -> tuple[Dataset, ...]:
+        """The other tables that its rules read."""
+        parents = {it.parent.name: it.parent for it in self.table_rules if it.parent}
+        return tuple(
+            it for it in parents.values() if it.uri or it.name.lower() != self.name.lower()
+        )
+
+    @property
+    def upstream(self) -> tuple[Dataset, ...]:
+        """The tables that are refreshed before it."""
+        return (*self.inputs, *self.referenced)
+
+    def reading(self, declared: Mapping[str, Dataset]) -> Dataset:
+        """Itself, with these in place of the tables of their names that it reads."""
+        rules = (
+            replace(it, parent=declared.get(it.parent.name, it.parent)) if it.parent else it
+            for it in self.table_rules
+        )
+        inputs = tuple(declared.get(it.name, it) for it in self.inputs)
+        return replace(self, inputs=inputs, table_rules=tuple(rules))
 
     @property
     def quarantine(self) -> str | None:

@@ -17,7 +17,14 @@ from lakehouse_assets.model.dataset import (
     Stream,
     check_strategy,
 )
-from lakehouse_assets.model.expectations import Expectation, checked_expectations
+from lakehouse_assets.model.expectations import (
+    Action,
+    Expectation,
+    Keys,
+    TableRule,
+    checked_rules,
+    rule_name,
+)
 from lakehouse_assets.model.names import column_names, qualified_name
 from lakehouse_assets.model.properties import DELETION_VECTORS, ICEBERG, check_dataset_properties
 from lakehouse_assets.model.sources.source import Source
@@ -50,7 +57,7 @@ class TableOptions(TypedDict, total=False):
 class FunctionOptions(TableOptions, total=False):
     name: str
     write: Write | None
-    expect: Expectation | Sequence[Expectation]
+    expect: Expectation | TableRule[Dataset] | Sequence[Expectation | TableRule[Dataset]]
     keys: str | Sequence[str]
     strategy: Strategy
     version: str | int | None
@@ -60,6 +67,11 @@ class FunctionOptions(TableOptions, total=False):
 def bronze(name: str, source: Source, **options: Unpack[TableOptions]) -> Dataset:
     """Declare a table of raw data as received."""
     name = qualified_name(name, "bronze")
+    if "expect" in options:
+        raise DeclarationError(
+            f'{name}: there is no option "expect", since bronze keeps all that it receives. Put '
+            "the rules on a silver table that reads it."
+        )
     _check_option_names(name, options, TableOptions)
     if not isinstance(source, Source):
         raise DeclarationError(
@@ -93,6 +105,28 @@ def stream(dataset: Dataset | ChangeFeed) -> Stream:
             "pass lh.external(name)."
         )
     return Stream(dataset)
+
+
+def references(
+    column: str,
+    dataset: Dataset,
+    other_column: str,
+    *,
+    action: Action = "fail",
+    name: str | None = None,
+) -> TableRule[Dataset]:
+    """A rule: each value of `column`, but for null, is in `other_column` of `dataset`."""
+    if not (
+        isinstance(dataset, Dataset) and all(isinstance(it, str) for it in (column, other_column))
+    ):
+        raise DeclarationError(
+            "lh.references takes a column, a dataset and its column, as in lh.references("
+            f'"customer_id", customers, "id"), but got {[column, dataset, other_column]}. For the '
+            'table itself, or one that someone else writes, pass lh.external("schema.table").'
+        )
+    name = name or rule_name(column, "references", dataset.name.rpartition(".")[2])
+    meaning = f"each {column} is in {other_column} of {dataset.name}"
+    return TableRule(name, "references", Keys((column,)), action, meaning, dataset, other_column)
 
 
 def silver(
@@ -163,7 +197,7 @@ def _decorator(
             reads_feed=0 in feeds,
             streams=MappingProxyType({at: at in feeds for at in streams if at}),
             write=write,
-            expect=checked_expectations(name, options.get("expect")),
+            **checked_rules(name, options.get("expect"), is_view=write is None),
             keys=keys,
             strategy=strategy,
             engine=engine,

@@ -59,8 +59,8 @@ def gather(*declared: Declared) -> tuple[Dataset, ...]:
             # Names that differ only in case would share a folder on some file systems.
             folded = dataset.name.lower()
             by_name[folded] = _one_of(by_name.get(folded), dataset)
-            pending += [*dataset.inputs, *dataset.linked]
-    graph = {name: [item.name.lower() for item in it.inputs] for name, it in by_name.items()}
+            pending += [*dataset.upstream, *dataset.linked]
+    graph = {name: [item.name.lower() for item in it.upstream] for name, it in by_name.items()}
     for name, owner in by_name.items():
         if owner.quarantine and (twin := by_name.get(owner.quarantine.lower())):
             if twin.kind != "external":
@@ -71,9 +71,11 @@ def gather(*declared: Declared) -> tuple[Dataset, ...]:
     try:
         return tuple(by_name[name] for name in TopologicalSorter(graph).static_order())
     except CycleError as error:
+        has_rules = any(by_name[it].referenced for it in error.args[1])
+        or_rule = ", or an lh.references, whose table is refreshed first" * has_rules
         raise DeclarationError(
             f"The pipeline has a cycle: {' -> '.join(error.args[1])}. "
-            "A table cannot be computed from itself; remove one of these inputs."
+            f"A table cannot be computed from itself; remove one of these inputs{or_rule}."
         ) from None
 
 

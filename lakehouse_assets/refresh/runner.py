@@ -40,6 +40,7 @@ from lakehouse_assets.refresh.expectations.quarantine import (
     batch_of,
     publish,
 )
+from lakehouse_assets.refresh.expectations.table_rules import CheckedStep
 from lakehouse_assets.refresh.resets.losses import advising, guarded
 from lakehouse_assets.refresh.steps.consuming import note_locations, record_reads
 from lakehouse_assets.refresh.steps.erasing import check_not_erasing, unfinished_erasure
@@ -141,9 +142,9 @@ class Runner:
             check_not_erasing(target.snapshot)
             try:
                 inputs = self._inputs(target.dataset)
+                step = self._step(target, inputs, None, False)
             except _AwaitedError:
                 return True
-            step = self._step(target, inputs, None, False)
             if step.decision.mode != "skip" or pending_retyping(target, inputs):
                 return False
             if batch_of(target) and Quarantine.of(target).is_behind:
@@ -234,6 +235,9 @@ class Runner:
         return Target(dataset, log, snapshot, self._retention, project)
 
     def _inputs(self, dataset: Dataset) -> list[Snapshot]:
+        return self._pinned(dataset, dataset.inputs)
+
+    def _pinned(self, dataset: Dataset, sources: Sequence[Dataset]) -> list[Snapshot]:
         def pin(opened: tuple[Dataset, Log]) -> Snapshot:
             source, log = opened
             load = load_snapshot if source.kind == "external" else find_snapshot
@@ -242,14 +246,39 @@ class Runner:
             return snapshot
 
         logs: dict[str, tuple[Dataset, Log]] = {}
-        for source in dataset.inputs:
+        for source in sources:
             logs.setdefault(source.name, (source, self.log(source)))
         pinned = dict(
             zip(logs, fetch_each(self.log(dataset).store, pin, logs.values()), strict=True)
         )
-        return [pinned[source.name] for source in dataset.inputs]
+        return [pinned[source.name] for source in sources]
 
     def _step(
+        self,
+        target: Target,
+        inputs: Sequence[Snapshot],
+        strategy: Strategy | None,
+        reset: bool,
+        erased: Erased | None = None,
+        *,
+        force: bool = False,
+    ) -> Step:
+        def make(watched: Target) -> Step:
+            return self._plain_step(watched, inputs, strategy, reset, erased, force=force)
+
+        dataset = target.dataset
+        if dataset.source or not (
+            dataset.table_rules or target.standing_or_blank.content.table_rules
+        ):
+            return make(target)
+        referenced = () if erased else dataset.referenced
+        read = dict(zip(dataset.inputs, inputs, strict=True))
+        unread = [it for it in referenced if it not in read]
+        read |= zip(unread, self._pinned(dataset, unread), strict=True)
+        parents = {it.name: read[it] for it in referenced}
+        return CheckedStep(target, make, parents, reset=reset, is_erasing=bool(erased))
+
+    def _plain_step(
         self,
         target: Target,
         inputs: Sequence[Snapshot],

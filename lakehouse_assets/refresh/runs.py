@@ -93,13 +93,10 @@ def _each(
     errors = []
     declared = {it.name: it for it in datasets if it.kind != "external"}
     # A table that is read as `lh.external`, and is built here too, is awaited as any input is.
-    own = [
-        replace(it, inputs=tuple(declared.get(each.name, each) for each in it.inputs))
-        for it in declared.values()
-    ]
+    own = [it.reading(declared) for it in declared.values()]
     calendar = Calendar()  # One day for all tables, however long they take.
     for dataset, unreachable in _as_ready(runner, own):
-        modes = {s.name: reports[s.name].mode for s in dataset.inputs if s.name in reports}
+        modes = {s.name: reports[s.name].mode for s in dataset.upstream if s.name in reports}
         if held := [name for name, mode in modes.items() if mode in ("failed", "blocked")]:
             reason = f"It depends on {', '.join(held)}, which could not be refreshed."
             reports[dataset.name] = Report(mode="blocked", reason=reason)
@@ -126,7 +123,7 @@ def _as_ready(
 ) -> Iterator[tuple[Dataset, UnreachableError | None]]:
     """In their order, but those that wait for a broker let the others pass."""
     left = {it.name: it for it in datasets}
-    starts = [it for it in datasets if not any(each.name in left for each in it.inputs)]
+    starts = [it for it in datasets if not any(each.name in left for each in it.upstream)]
     with probing(runner, starts if len(starts) > 1 else ()) as probes:
         while left:
             waiting = {name: it for name, it in probes.items() if not it.done()}
@@ -134,7 +131,7 @@ def _as_ready(
             ready = (
                 it
                 for it in left.values()
-                if it.name not in waiting and behind.isdisjoint(each.name for each in it.inputs)
+                if it.name not in waiting and behind.isdisjoint(each.name for each in it.upstream)
             )
             # Nothing shows beforehand whether an extract's function will hang, so it goes last.
             answered = (name for name in probes if name not in waiting)

@@ -37,6 +37,19 @@ class QuarantineBatch(Record, frozen=True, kw_only=True):
     removed: Parts = ()
 
 
+class RuleState(Record, frozen=True, kw_only=True):
+    """What a rule across rows found in the table at `version`."""
+
+    of: str
+    """A digest of the rule, and of the columns that it reads."""
+    version: int
+    check: Check
+    counts: Parts = ()
+    """The number of rows of each key, and whether they break the rule."""
+    parent: Cursor | None = None
+    """The version of the referenced table, if that is another."""
+
+
 class TableState(Record, frozen=True, tag_field="kind"):
     """What can be asked of a state without knowing its kind."""
 
@@ -66,6 +79,15 @@ class TableState(Record, frozen=True, tag_field="kind"):
     @property
     def checks(self) -> Mapping[str, Check]:
         return {}
+
+    @property
+    def table_rules(self) -> Mapping[str, RuleState]:
+        return {}
+
+    @property
+    def referenced(self) -> tuple[Cursor, ...]:
+        """Of the tables that its rules read, and whose history they use."""
+        return tuple(it.parent for it in self.table_rules.values() if it.parent)
 
     @property
     def quarantine(self) -> QuarantineBatch | None:
@@ -159,6 +181,7 @@ class DerivedState(TableState, frozen=True, kw_only=True):
     """The scheme, Python and Polars that made it. None if that was not recorded."""
     checks: Mapping[str, Check] = {}
     """By rule."""
+    table_rules: Mapping[str, RuleState] = {}
     quarantine: QuarantineBatch | None = None
     """The latest batch."""
 

@@ -11,18 +11,18 @@ class Graph:
 
     def __init__(self, datasets: Sequence[Dataset]) -> None:
         self._datasets = datasets
-        self.roots = {it.name for it in datasets if not it.inputs}
+        self.roots = {it.name for it in datasets if not it.upstream}
         """The bronze and the external tables."""
-        self.parents = {it.name: {each.name for each in it.inputs} for it in datasets}
+        self.parents = {it.name: {each.name for each in it.upstream} for it in datasets}
         self.above: dict[str, set[str]] = {}
         for name, parents in self.parents.items():
             self.above[name] = parents.union(*(self.above[it] for it in parents))
         self.looked_up = {
-            it.name: {name for each in it.lookups for name in self._with_above(each.name)}
+            it.name: {name for each in looked_up for name in self._with_above(each.name)}
             for it in datasets
-            if it.lookups
+            if (looked_up := (*it.lookups, *it.referenced))
         }
-        """For each streaming table with lookups, those and all that is upstream of them."""
+        """For each table with lookups or referenced tables, those and all upstream of them."""
 
     def lanes(self) -> list[list[str]]:
         """A source has a lane of its own, and tables that are computed from each other share one.

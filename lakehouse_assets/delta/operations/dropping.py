@@ -98,7 +98,8 @@ def _branches_sharing(catalog: Catalog, log: Log) -> Iterator[Branch]:
 def _release_inputs(catalog: Catalog, log: Log) -> None:
     """Remove the table's consumer records, so that its inputs stop keeping history for it."""
     snapshot = load_snapshot(log)
-    for read in standing(snapshot).content.tables_read:
+    state = standing(snapshot).content
+    for read in (*state.tables_read, *state.referenced):
         with suppress(LakehouseError, OSError):  # Under another root, it may be out of reach.
             consumers.release(catalog.named(read.name, read.uri), snapshot)
 
@@ -128,6 +129,7 @@ def _may_read(source: Log, location: str) -> bool:
 def _reads(table: Snapshot, identifier: str | None) -> bool | None:
     """Whether the table's state names the input with this id. None if either is too damaged."""
     with suppress(LakehouseError):
-        read = {each.id for each in standing(table).content.tables_read}
+        state = standing(table).content
+        read = {each.id for each in (*state.tables_read, *state.referenced)}
         return identifier in read if identifier else None
     return None

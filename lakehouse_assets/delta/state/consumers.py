@@ -82,8 +82,9 @@ def position_of(source: Snapshot, name: str, recorded: int | None) -> tuple[int,
     """
     with suppress(LakehouseError, OSError):
         if consumer := find_consumer(source.log, name):
+            state = standing(consumer).content
             cursors = (
-                it for it in standing(consumer).content.cursors if it.id == source.metadata.id
+                it for it in (*state.cursors, *state.referenced) if it.id == source.metadata.id
             )
             return min(((it.version, it.files) for it in cursors), default=None)
     return None if recorded is None else (recorded, None)

@@ -1,6 +1,6 @@
 """The one way to change a table: stage files against a pinned snapshot, then commit them."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property, partial
 from typing import Self
@@ -70,6 +70,8 @@ class Transaction:
         self.log, self.snapshot, self.metadata = log, snapshot, metadata
         self.rows_added = self.rows_removed = 0
         self.state: StateDraft | None = None
+        self.before_commit: Callable[[Transaction], None] | None = None
+        """Called once all files are written. It may amend `state`, or raise to commit nothing."""
         self.applications: dict[str, int] = {}
         self.read_predicate: ReadPredicate | None = None
         """None for a blind append."""
@@ -206,6 +208,8 @@ class Transaction:
             files.restored = [described(it) or it for it in files.restored]
             files.added = [described(it) or it for it in files.added]
             files.restated = list(filter(None, map(described, files.staying(base))))
+        if self.before_commit:
+            self.before_commit(self)
         draft = Draft(
             self.log,
             base,

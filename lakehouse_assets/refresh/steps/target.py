@@ -1,6 +1,6 @@
 """The table that a dataset writes: its snapshot, its state, and transactions on it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -35,6 +35,8 @@ class Target:
     snapshot: Snapshot | None
     retention: RetentionPolicy | None
     project: str | None = None
+    before_commit: Callable[[Transaction], None] | None = None
+    """For each of its transactions."""
 
     @property
     def name(self) -> str:
@@ -112,7 +114,7 @@ class Target:
                 reshaped = metadata.with_schema(schema, self.dataset.partition_by)
                 wanted = with_comments_of(metadata, reshaped)
         wanted = self.described(wanted)
-        return self._clustered(Transaction(self.log, self.snapshot, wanted, order_by=order_by))
+        return self._prepared(Transaction(self.log, self.snapshot, wanted, order_by=order_by))
 
     def extending(self, schema: Mapping[str, Any], order_by: Sequence[str] = ()) -> Transaction:
         """A transaction that keeps the rows, and adds any of these columns that are new."""
@@ -123,7 +125,7 @@ class Target:
             for rows in batches(scan(self.snapshot)):
                 check_rows(metadata, rows)
         metadata = self.described(metadata.with_added_columns(schema))
-        return self._clustered(
+        return self._prepared(
             Transaction(self.log, self.snapshot, metadata, order_by=order_by, may_rewrite=True)
         )
 
@@ -139,6 +141,7 @@ class Target:
             return metadata.without_properties([PROJECT])
         return metadata.with_properties({PROJECT: self.project})
 
-    def _clustered(self, transaction: Transaction) -> Transaction:
+    def _prepared(self, transaction: Transaction) -> Transaction:
         transaction.cluster_by(self.dataset.cluster_by)
+        transaction.before_commit = self.before_commit
         return transaction

@@ -339,7 +339,9 @@ class ViewStep(Hooks):
             checks=screen.checks,
             quarantine=screen.stage(transaction),
         )
-        is_news = self._cause or state != structs.replace(self._stored, checked_at=0)
+        is_news = self._cause or state != structs.replace(
+            self._stored, checked_at=0, table_rules={}
+        )
         if not definition.unseen:
             transaction.state = StateDraft(state)
         elif is_news or transaction.changes_data or definition.is_due:
