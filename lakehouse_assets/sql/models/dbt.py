@@ -15,6 +15,7 @@ from lakehouse_assets.model.names import is_table_name
 from lakehouse_assets.model.pipeline import Declared, Models
 from lakehouse_assets.sql.models.dbt_manifest import Manifest, Node, flags_of, read_manifest
 from lakehouse_assets.sql.models.dbt_seeds import seed_function
+from lakehouse_assets.sql.models.dbt_tests import with_tests
 from lakehouse_assets.sql.models.files import located
 from lakehouse_assets.sql.models.function import Query
 from lakehouse_assets.sql.models.graph import Given, Model, connect, view_named
@@ -58,7 +59,15 @@ def dbt_models(manifest: str | os.PathLike[str], *datasets: Declared) -> Models:
     # Some adapters leave the database out of the names that they write.
     counts = Counter(it.table for it in first.values())
     relations |= {it.table: table for table, it in first.items() if counts[it.table] == 1}
-    return connect(models, given, relations, seeds)
+    built = connect(models, given, relations, seeds)
+    known = {**given.with_upstream, **{it.name: it for it in built}}
+
+    def dataset_of(node: Node) -> Dataset | None:
+        """A source that only tests read is found by its whole name."""
+        names = node.names if node.resource_type == "source" else ()
+        return next(filter(None, map(known.get, [relations.get(node.relation, ""), *names])), None)
+
+    return with_tests(built, parsed, project.dialect, dataset_of)
 
 
 def _is_table(node: Node) -> bool:

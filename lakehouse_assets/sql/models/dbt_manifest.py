@@ -37,6 +37,17 @@ class Config(Struct):
     delimiter: str = ","
     pre_hook: list[Any] = field(name="pre-hook", default_factory=list)
     post_hook: list[Any] = field(name="post-hook", default_factory=list)
+    # Only of a test. A model may have any value under these names.
+    severity: Any = "error"
+    where: Any = None
+    error_if: Any = "!= 0"
+    fail_calc: Any = "count(*)"
+
+
+class GenericTest(Struct):
+    name: str = ""
+    namespace: str | None = None
+    kwargs: dict[str, Any] = {}
 
 
 class Node(Struct):
@@ -61,6 +72,9 @@ class Node(Struct):
     columns: dict[str, Column] = {}
     config: Config = field(default_factory=Config)
     depends_on: DependsOn = field(default_factory=DependsOn)
+    test_metadata: GenericTest | None = None
+    attached_node: str | None = None
+    """The model or seed that a test is on."""
 
     @property
     def table(self) -> str:

@@ -1,5 +1,6 @@
 """dbt itself compiles and builds the project in `jaffle`, over the jaffle shop's data."""
 
+import json
 import os
 import re
 import shutil
@@ -95,7 +96,13 @@ def test_a_project_gives_dbts_tables_and_follows_new_orders(dbt, lake, tmp_path,
     dbt("build")
     models = declared()
     assert sorted(it.name for it in models) == sorted(TABLES)
-    lake.refresh(models)
+    reports = lake.refresh(models)
+    results = json.loads((project / "target/run_results.json").read_text())["results"]
+    tests = [it for it in results if it["unique_id"].startswith("test.")]
+    checks = [it for report in reports.values() for it in report.checks.values()]
+    assert len(checks) == len(tests) == 5
+    assert sum(it.passed for it in checks) == sum(it["status"] == "pass" for it in tests) < 5
+    assert reports["main.customers"].checks["unique_customers_customer_id"].action == "fail"
     assert_tables_are_dbts(lake, project)
     assert models["main.customers"].description == "What each customer has bought."
     described = lake.sql("DESCRIBE main.customers").row(0)
