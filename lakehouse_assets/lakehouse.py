@@ -14,6 +14,7 @@ from lakehouse_assets.delta.failures import explained
 from lakehouse_assets.delta.log.snapshot import existing
 from lakehouse_assets.delta.operations.creating import create_table
 from lakehouse_assets.delta.scan.handover import handing_over
+from lakehouse_assets.delta.scan.scanning import skipping_scan
 from lakehouse_assets.delta.table import Table
 from lakehouse_assets.erasure.everywhere import Request
 from lakehouse_assets.erasure.procedure import Erasure
@@ -23,10 +24,11 @@ from lakehouse_assets.maintenance.runs import maintain_all
 from lakehouse_assets.maintenance.tables import own_tables
 from lakehouse_assets.model.dataset import Dataset, RetentionPolicy, Strategy, check_strategy
 from lakehouse_assets.model.names import column_names
-from lakehouse_assets.model.pipeline import Declared, gather
+from lakehouse_assets.model.pipeline import Declared, flatten, gather
 from lakehouse_assets.model.properties import check_properties
 from lakehouse_assets.model.report import Report
 from lakehouse_assets.refresh import runs, verifying
+from lakehouse_assets.refresh.consistent.versions import consistent_snapshots
 from lakehouse_assets.refresh.runner import Runner
 from lakehouse_assets.spark.cluster import SparkSettings
 from lakehouse_assets.storage.store import caching_writes
@@ -166,6 +168,11 @@ class Lakehouse:
         with explained(log.name):
             existing(log)
         return Table(log)
+
+    def snapshot(self, *datasets: Declared) -> dict[str, pl.LazyFrame]:
+        """Each table's rows, at the newest versions that were computed from the same inputs."""
+        chosen = consistent_snapshots(self._runner.catalog, [*flatten(datasets)])
+        return {name: skipping_scan(it) for name, it in chosen.items()}
 
     def create(
         self,

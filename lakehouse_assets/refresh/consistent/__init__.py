@@ -1,0 +1,1 @@
+"""`lake.snapshot`: versions of several tables that were computed from the same inputs."""

@@ -1,0 +1,198 @@
+"""`lake.snapshot`."""
+
+from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
+
+import polars as pl
+import pytest
+
+import lakehouse_assets as lh
+from lakehouse_assets.delta.log.files import Log
+from lakehouse_assets.storage import clock
+from tests.tables import land
+
+SOURCE, OTHER = lh.external("source.rows"), lh.external("source.other")
+AMOUNT = pl.col("amount")
+
+
+def view(name, *inputs, function=None, **options):
+    return lh.silver(*inputs, name=name, **options)(function or (lambda *rows: pl.concat(rows)))
+
+
+def alone(dataset):
+    """The same table, so that a refresh leaves its inputs as they are."""
+    inputs = (lh.external(it.name) for it in dataset.inputs)
+    return view(dataset.name, *inputs, function=dataset.function, write=dataset.write)
+
+
+def totals(lake, *datasets):
+    found = lake.snapshot(*datasets)
+    assert list(found) == [it.name for it in datasets]
+    return [it.select(AMOUNT.sum()).collect().item() for it in found.values()]
+
+
+def amounts(*values):
+    return pl.DataFrame({"amount": values})
+
+
+@pytest.fixture
+def source(lake):
+    return lake.create("source.rows", amounts(1), properties={"delta.enableChangeDataFeed": "true"})
+
+
+LEFT, RIGHT = view("left", SOURCE, write=lh.Append()), view("right", SOURCE)
+BOTH, BELOW = view("both", LEFT, RIGHT), view("below", LEFT)
+
+
+def test_tables_go_back_to_what_the_slowest_has_read_through_those_not_named(lake, source):
+    lake.refresh(BELOW, RIGHT)
+    source.append(amounts(10))
+    lake.refresh(LEFT, RIGHT)
+    assert totals(lake, LEFT, RIGHT) == [11, 11]
+    assert totals(lake, RIGHT, BELOW, SOURCE) == [1, 1, 1]
+    assert totals(lake, lh.external("silver.right"), lh.external("silver.below")) == [1, 1]
+    lake.refresh(BELOW)
+    assert totals(lake, RIGHT, BELOW, SOURCE) == [11, 11, 11]
+
+
+def test_a_version_that_met_two_states_of_a_diamond_is_passed_over(lake, source):
+    lake.refresh(BOTH)
+    source.append(amounts(10))
+    lake.refresh(LEFT)
+    lake.refresh(alone(BOTH))
+    assert (totals(lake, BOTH), totals(lake, BOTH, LEFT)) == ([2], [2, 1])
+    lake.refresh(BOTH)
+    assert totals(lake, BOTH, LEFT) == [22, 11]
+
+
+def test_what_changes_no_row_holds_nothing_back(lake, source):
+    large = view("large", SOURCE, function=lambda rows: rows.filter(AMOUNT > 0))
+    below = view("below", large)
+    for amount in (2, -5):
+        source.append(amounts(amount))
+        assert lake.refresh(below)["silver.below"].mode == ("skip" if amount < 0 else "rebuild")
+    source.optimize()
+    source.vacuum(timedelta(0), force=True)
+    assert totals(lake, below, SOURCE) == [3, -2]
+
+
+def test_a_reset_or_an_edit_shows_only_with_what_follows_it(lake, source):
+    lake.refresh(BELOW)
+    doubled = view("left", SOURCE, write=lh.Append(), function=lambda rows: rows.select(AMOUNT * 2))
+    lake.refresh(doubled, reset=doubled)
+    assert totals(lake, doubled, lh.external("silver.below")) == [1, 1]
+    lake.refresh(alone(BELOW))
+    lake.table(BELOW).append(amounts(100))
+    assert totals(lake, doubled, lh.external("silver.below")) == [2, 2]
+
+
+def test_a_lookup_may_be_newer_than_its_reader_but_never_older(lake, source):
+    other = lake.create("source.other", amounts(5))
+    stale = view("stale", OTHER)
+    fact = view(
+        "fact",
+        SOURCE,
+        OTHER,
+        write=lh.Append(),
+        function=lambda rows, other: rows.join(other, on="amount", how="left"),
+    )
+    lake.refresh(fact, stale)
+    other.append(amounts(50))
+    assert totals(lake, fact, OTHER) == [1, 55]
+    source.append(amounts(10))
+    lake.refresh(fact)
+    assert totals(lake, fact, stale) == [1, 5]
+
+
+def test_each_feed_counts_also_one_that_came_later(lake, source, tmp_path):
+    late = lh.bronze("late", lh.Files("*.csv", schema={"amount": pl.Int64}))
+
+    @lh.silver(SOURCE, lh.stream(late), write=lh.Append())
+    def every(one, other):
+        return pl.concat([one, other.select("amount")])
+
+    lake.refresh(every)
+    land(tmp_path, "1.csv", "amount\n10")
+    lake.refresh(late)
+    with pytest.raises(lh.LakehouseError, match=r"silver\.every has not read bronze\.late yet"):
+        lake.snapshot(every, late)
+    lake.refresh(every)
+    land(tmp_path, "2.csv", "amount\n100")
+    lake.refresh(late)
+    source.append(amounts(1000))
+    assert totals(lake, every, late, SOURCE) == [11, 10, 1]
+
+
+def test_views_that_use_the_day_stand_for_the_same_one(lake, source, monkeypatch):
+    def dated(rows):
+        return rows.select(AMOUNT * lh.today().dt.year())
+
+    one, other = (view(name, SOURCE, function=dated) for name in ("one", "other"))
+    for years, refreshed in ((130, [one, other]), (131, [one])):
+        monkeypatch.setattr(clock, "now_ms", lambda years=years: int(years * 365.3 * 86_400_000))
+        lake.refresh(refreshed)
+    assert (totals(lake, one), totals(lake, one, other)) == ([2101], [2100, 2100])
+
+
+def test_it_says_why_there_are_no_such_versions(lake, source):
+    def fails(cause, *datasets):
+        with pytest.raises(lh.LakehouseError, match=cause):
+            lake.snapshot(*datasets)
+
+    lake.refresh(LEFT)
+    fails(r"silver\.right: there is no Delta table", LEFT, RIGHT)
+    source.append(amounts(10))
+    lake.refresh(RIGHT)
+    fails(r"first version of silver\.right is ahead.*Refresh these", LEFT, RIGHT)
+    lake.refresh(LEFT)
+    source.overwrite(amounts(7))
+    lake.refresh(RIGHT)
+    lake.table(RIGHT).vacuum(timedelta(0), force=True)
+    fails("same inputs.*vacuumed", LEFT, RIGHT)
+    lake.sql("DROP TABLE source.rows FORCE")
+    lake.create("source.rows", amounts(1))
+    fails("source.rows was replaced since silver.right read it", RIGHT, SOURCE)
+
+
+@pytest.mark.slow
+def test_it_reads_few_commits_of_a_long_log(lake, source, monkeypatch):
+    large = view("large", SOURCE, function=lambda rows: rows.filter(AMOUNT > 0))
+    below, stale = view("below", large), view("stale", SOURCE)
+    source.append(amounts(2))
+    lake.refresh(below, stale, RIGHT)
+    for _ in range(64):
+        source.append(amounts(-1))
+        lake.refresh(large, strategy="incremental")
+    source.append(amounts(10))
+    lake.refresh(large)
+    read, commit = set(), Log.commit
+    monkeypatch.setattr(Log, "commit", lambda log, at: read.add((log.name, at)) or commit(log, at))
+    assert totals(lake, below, SOURCE) == [3, 3 - 64]
+    assert totals(lake, large, stale) == [3, 3]
+    assert len(read) < 32
+
+
+@pytest.mark.slow
+def test_a_reader_beside_refreshes_never_sees_gold_disagree_with_silver(lake, tmp_path):
+    raw = lh.bronze("raw", lh.Files("*.csv", schema={"id": pl.Int64, "amount": pl.Int64}))
+    orders = view("orders", raw, write=lh.Upsert("id"), function=lambda it: it.select("id", AMOUNT))
+    by_id = view("by_id", orders, function=lambda it: it.group_by("id").agg(AMOUNT.sum()))
+    total = lh.gold(by_id, name="total")(lambda it: it.select(AMOUNT.sum()))
+
+    def refresh(numbers):
+        for number in numbers:
+            land(tmp_path, f"{number}.csv", f"id,amount\n{number % 5},{2**number}")
+            lake.refresh(total)
+            if number % 4 == 0:
+                lake.table(orders).optimize()
+
+    refresh([0])
+    seen = set()
+    with ThreadPoolExecutor(1) as pool:
+        writer = pool.submit(refresh, range(1, 13))
+        while not writer.done():
+            seen.add(tuple(totals(lh.Lakehouse(tmp_path / "lake"), orders, total)))
+        writer.result()
+    assert len(seen) > 6
+    assert all(silver == gold for silver, gold in seen)
+    assert totals(lake, orders, total) == [sum(2**it for it in range(8, 13))] * 2
