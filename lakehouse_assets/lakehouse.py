@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import polars as pl
 
 from lakehouse_assets.delta.branching.branches import branch_names, drop_branch, open_branch
+from lakehouse_assets.delta.diffing.rows import difference
 from lakehouse_assets.delta.failures import explained
 from lakehouse_assets.delta.log.snapshot import existing
 from lakehouse_assets.delta.operations.creating import create_table
@@ -156,6 +157,14 @@ class Lakehouse:
     def drop_branch(self, name: str) -> None:
         """Delete a branch and all that it wrote. A vacuum then frees what was kept for it."""
         drop_branch(self._runner.catalog, name)
+
+    def diff(self, dataset: Dataset | str) -> pl.LazyFrame:
+        """The rows in which this branch's table differs from the original's, as both are now.
+
+        `_difference` is "added" for a row that only the branch has, and else "removed".
+        """
+        name, uri = (dataset.name, dataset.uri) if isinstance(dataset, Dataset) else (dataset, None)
+        return difference(self._runner.catalog, name, uri).rows.scan()
 
     def table(self, name: str | os.PathLike[str] | Dataset) -> Table:
         """The table of a name or a dataset, or the one at a path or URL."""

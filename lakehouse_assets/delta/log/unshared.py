@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from pyroaring import BitMap64
 
+from lakehouse_assets.delta.log.borrowing import native_identity
 from lakehouse_assets.delta.log.deletion_vectors import dead_positions
 from lakehouse_assets.delta.log.snapshot import Snapshot
 from lakehouse_assets.delta.protocol.actions import DataFile
@@ -23,7 +24,7 @@ def unshared(ours: Snapshot, theirs: Snapshot, key: Callable[[DataFile], object]
     for file in ours.files:
         if (twin := twins.get(key(file))) is None:
             found.files.append(file)
-        elif twin.vector not in (None, file.vector) and (
+        elif native_identity(twin)[1] not in ("", native_identity(file)[1]) and (
             positions := dead_positions(theirs.log, twin) - dead_positions(ours.log, file)
         ):
             found.files.append(file)

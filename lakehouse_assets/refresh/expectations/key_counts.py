@@ -29,12 +29,12 @@ from lakehouse_assets.refresh.expectations.rule_rows import (
     exactly,
     keeps_history,
 )
-from lakehouse_assets.refresh.expectations.screen import COMPARED_WITH_SAMPLE, SAMPLE_ROWS
 from lakehouse_assets.refresh.steps.cursors import Input
 from lakehouse_assets.state.records import Parts
 from lakehouse_assets.state.tables import RuleState
 
 _THEIRS, _ROWS, _BREAKS = "theirs", "rows", "breaks"
+_SAMPLE_KEYS, _COMPARED_WITH_SAMPLE = 5, 1000
 
 
 @dataclass(frozen=True, eq=False)
@@ -166,10 +166,10 @@ class KeyCounts:
         failed = check.failed + int(breaks[_ROWS].sum()) - int(broke["had"].sum())
         sample, mended = check.sample, broke.remove(_BREAKS)
         if sample and mended.height:
-            gone = self._texts(mended) if mended.height <= COMPARED_WITH_SAMPLE else sample
+            gone = self._texts(mended) if mended.height <= _COMPARED_WITH_SAMPLE else sample
             sample = tuple(it for it in sample if it not in gone)
-        more = self._texts(breaks.bottom_k(SAMPLE_ROWS, by=self._keys).sort(self._keys))
-        sample = (*sample, *(it for it in more if it not in sample))[:SAMPLE_ROWS]
+        more = self._texts(breaks.bottom_k(_SAMPLE_KEYS, by=self._keys).sort(self._keys))
+        sample = (*sample, *(it for it in more if it not in sample))[:_SAMPLE_KEYS]
         return replace(check, failed=failed, sample=sample)
 
     def _texts(self, rows: pl.DataFrame) -> Sample:

@@ -16,8 +16,8 @@ from lakehouse_assets.refresh.steps.target import Target
 from lakehouse_assets.state.records import Part
 from lakehouse_assets.state.tables import QuarantineBatch, TableState
 
-SAMPLE_ROWS = 5
-COMPARED_WITH_SAMPLE = 1000
+_SAMPLE_ROWS = 5
+_COMPARED_WITH_SAMPLE = 1000
 
 Screened = tuple[dict[str, Check], list[Part]]
 """A Spark task's counts by rule, and the parts with the rows that it quarantined."""
@@ -77,7 +77,7 @@ class Screen:
         """Uncount rows that a view's function no longer gives. Returns those in its table."""
         for rule in self._rules.all:
             old, gone = self._before[rule.name], flagged.filter(flag(rule))
-            is_few = gone.height <= COMPARED_WITH_SAMPLE
+            is_few = gone.height <= _COMPARED_WITH_SAMPLE
             texts = list(as_text(_visible(gone))) if old.sample and is_few else old.sample
             self._before[rule.name] = replace(
                 old,
@@ -113,7 +113,7 @@ class Screen:
     def _count(self, flagged: pl.DataFrame) -> None:
         for rule in self._rules.all:
             so_far, broken = self._new[rule.name], flagged.filter(flag(rule))
-            more = tuple(as_text(_visible(broken.head(SAMPLE_ROWS - len(so_far.sample)))))
+            more = tuple(as_text(_visible(broken.head(_SAMPLE_ROWS - len(so_far.sample)))))
             found = replace(so_far, checked=flagged.height, failed=broken.height, sample=more)
             self._new[rule.name] = _together(so_far, found)
         if self._outbox.is_in_use:
@@ -141,7 +141,7 @@ def _together(one: Check, other: Check) -> Check:
         one,
         checked=one.checked + other.checked,
         failed=one.failed + other.failed,
-        sample=(*one.sample, *other.sample)[:SAMPLE_ROWS],
+        sample=(*one.sample, *other.sample)[:_SAMPLE_ROWS],
     )
 
 

@@ -11,7 +11,7 @@ from dataclasses import replace
 from msgspec import structs
 
 from lakehouse_assets.delta.log.snapshot import Snapshot
-from lakehouse_assets.delta.state.consumers import record_position
+from lakehouse_assets.delta.state.consumers import is_beside, record_position
 from lakehouse_assets.delta.state.files import carried_over
 from lakehouse_assets.delta.transaction.transaction import Transaction
 from lakehouse_assets.errors import LakehouseError
@@ -144,7 +144,9 @@ class CheckedStep:
         """For the parents' vacuums. Without its history, a rule is only checked in full."""
         read = {it.snapshot.name for it in self.inputs}
         for parent in self._target.dataset.referenced:
-            if parent.name not in read and (pinned := self._parents.get(parent.name)):
+            pinned = self._parents[parent.name]
+            is_outside = self._target.is_on_branch and not is_beside(pinned.log, built.log)
+            if parent.name not in read and not is_outside:
                 with suppress(OSError, LakehouseError):
                     is_external = parent.kind == "external"
                     record_position(pinned, built, pinned.version, is_external=is_external)

@@ -1,0 +1,1 @@
+"""Comparing a branch's tables with the original's."""
