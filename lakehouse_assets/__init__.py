@@ -15,6 +15,7 @@ from lakehouse_assets.model.declare import (
     gold,
     references,
     silver,
+    sink,
     stream,
 )
 from lakehouse_assets.model.expectations import drop, fail, quarantine, unique, warn
@@ -67,6 +68,7 @@ __all__ = [
     "query",
     "references",
     "silver",
+    "sink",
     "sql_models",
     "stream",
     "today",

@@ -228,10 +228,10 @@ def _checked(
         check_strategy(strategy)
     given = [reset] if isinstance(reset, Dataset | str) else reset
     names = {each.name if isinstance(each, Dataset) else each for each in given}
-    allowed = [dataset.name for dataset in datasets if dataset.kind in ("view", "streaming")]
+    allowed = [dataset.name for dataset in datasets if dataset.function or dataset.sink]
     for name in sorted(names.difference(allowed)):
         raise DeclarationError(
-            f"{name} cannot be reset: only this run's silver and gold tables can "
+            f"{name} cannot be reset: only this run's silver and gold tables and sinks can "
             f"({', '.join(allowed) or 'it has none'}). Nothing empties a bronze table."
         )
     return datasets, strategy, names

@@ -70,11 +70,13 @@ def tick(
         now=now,
     )
     choice = with_unreachable(
-        among([it for it in datasets if it.name not in gated | unreachable]),
+        among([it for it in datasets if it.name not in gated | unreachable and not it.sink]),
         among([it for it in datasets if it.name in unreachable]),
         remembered,
         now,
     )
+    # A sink may hang, so each has runs of its own.
+    sinks = among([it for it in datasets if it.sink and it in watched and it.name not in gated])
     attempts = {name: it for name, it in remembered.items() if name in running}
     retries = []
     for gate in gates:
@@ -85,7 +87,8 @@ def tick(
     if not (choice.tables or retries):
         mended = recovered(instance, runner, own, watched, {*running, *stale, *gated})
         choice = with_recovered(choice, mended, remembered, now, is_running=bool(running))
-    cursor = json.dumps({**attempts, **choice.attempts})
+    sent = {name: sinks.attempts[name] for name in sinks.tables}
+    cursor = json.dumps({**attempts, **choice.attempts, **sent})
     events: list[dg.AssetMaterialization | dg.AssetCheckEvaluation]
     if is_landing:
         landed = {
@@ -95,19 +98,24 @@ def tick(
     else:
         busy = {*running, *stale, *choice.tables, *choice.held}
         events = list(outside_writes(context, runner, own, code_versions, busy, redactor))
-    if not choice.tables and not retries:
-        why = _skip_reason(gates, choice.held, running)
+    if not (choice.tables or sinks.tables or retries):
+        why = _skip_reason(gates, choice.held + sinks.held, running)
         return dg.SensorResult(skip_reason=why, cursor=cursor, asset_events=[*events])
     if gates:
         context.log.info(_skip_reason(gates, (), ()))
     set_aside = (it.quarantine for it in datasets if it.quarantine and it.name in choice.tables)
     assets = [*map(asset_key, (*choice.tables, *set_aside))]
-    request = dg.RunRequest(
-        run_config=_run_config(context, job_name),
-        asset_selection=assets,
-        asset_check_keys=checks.for_run(assets, retries),
-    )
-    return dg.SensorResult(run_requests=[request], cursor=cursor, asset_events=[*events])
+    runs = [(assets, retries), *(([asset_key(name)], []) for name in sinks.tables)]
+    requests = [
+        dg.RunRequest(
+            run_config=_run_config(context, job_name),
+            asset_selection=keys,
+            asset_check_keys=checks.for_run(keys, again),
+        )
+        for keys, again in runs
+        if keys or again
+    ]
+    return dg.SensorResult(run_requests=requests, cursor=cursor, asset_events=[*events])
 
 
 def _with_lookups(

@@ -19,11 +19,13 @@ from lakehouse_assets.schedules.history import asset_key, landing_key, parents
 def table_specs(dataset: Dataset, binding: Binding, code: str | None) -> Iterator[dg.AssetSpec]:
     """The specs of the table and of its quarantine table."""
 
+    kinds = {"python"} if dataset.sink else {"polars", "deltalake"}
+
     def spec(name: str, metadata: Mapping[str, Any], **own: Any) -> dg.AssetSpec:
         return dg.AssetSpec(
             asset_key(name),
             group_name=dataset.layer if dataset.group_name is None else dataset.group_name,
-            kinds={"polars", "deltalake"} if dataset.kinds is None else set(dataset.kinds),
+            kinds=kinds if dataset.kinds is None else set(dataset.kinds),
             owners=dataset.owners,
             tags=dict(dataset.tags),
             metadata={"dagster/table_name": name, **_source_link(dataset), **metadata},

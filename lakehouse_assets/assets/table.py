@@ -31,7 +31,8 @@ Result = dg.MaterializeResult[Any] | dg.AssetCheckResult | dg.AssetCheckEvaluati
 
 _RESET_OPTIONS = {
     "view": ("rebuild", "Compute the view from its whole inputs, whether or not they changed."),
-    "streaming": ("reset", "Start the table over, from the rows that its first input has now."),
+    "streaming": ("reset", "Start the table over, from the rows that its feeds have now."),
+    "sink": ("reset", "Send every row of its input again."),
 }
 _FORCE = "Start over even if rows are lost for good, or another project built the table."
 
@@ -98,7 +99,8 @@ def build_asset(dataset: Dataset, binding: Binding, code: str | None) -> dg.Asse
             can_subset=True,
             retry_policy=dataset.retry_policy,
             pool=dataset.pool,
-            op_tags=dict(dataset.op_tags),
+            # A sink may hang, so it goes after the tables of its run.
+            op_tags={**({"dagster/priority": -1} if dataset.sink else {}), **dataset.op_tags},
         )(refresh)
     except DeclarationError:
         raise

@@ -20,6 +20,7 @@ from lakehouse_assets.erasure.search.copies import Search
 from lakehouse_assets.erasure.search.former_columns import ever_read, may_have_had, purge_dropped
 from lakehouse_assets.erasure.search.scope import decide_scope, doubts, held_later, searches
 from lakehouse_assets.erasure.search.tracing import Tracer
+from lakehouse_assets.erasure.sinks import Sinks
 from lakehouse_assets.errors import ConflictError, DeclarationError, HistoryError, LakehouseError
 from lakehouse_assets.model.dataset import QUARANTINE, Dataset
 from lakehouse_assets.model.pipeline import gather
@@ -62,6 +63,7 @@ def erase(
     dry_run: bool,
 ) -> Erasure:
     """`beyond` erases from whatever shares the tables' files, before their pasts are removed."""
+    declared, datasets = datasets, [it for it in datasets if not it.sink]
     tables = {each.name: each for each in datasets}
     written = [it for it in datasets if it.kind != "external"]
     for dataset in written:
@@ -125,9 +127,12 @@ def erase(
     warnings = [*block.warnings, *doubts(datasets, rows, named), *take_out()]
     reach = beyond({name: scope[name] for name in ours})
     warnings += reach.warnings
+    sinks = Sinks(runner, declared, scope)
     if not dry_run:
+        warnings += sinks.pin()
         remove_temporary_copies([runner.log(tables[name]).store.uri for name in ours])
         warnings += _off_the_disk(runner, datasets, ours, reach, force=force)
+        warnings += sinks.tell(force=force)
     files: dict[str, None] = {}
     for name, search in scope.items():
         after = counts[name] if dry_run else _count(runner, tables[name], search)

@@ -30,6 +30,7 @@ from lakehouse_assets.state.tables import (
     BronzeState,
     NoState,
     QuarantineState,
+    SinkState,
     StreamingState,
     ViewState,
 )
@@ -52,6 +53,8 @@ def erase_rows(target: Target, search: Search, landed: Collection[str] | None) -
                     state, undone = renamed, None
             case QuarantineState() | NoState() | ViewState():  # A view is rebuilt instead.
                 delete_and_redact(transaction, search)
+            case SinkState():
+                return  # See `sinks`.
             case _:
                 assert_never(state)
         # Another source needs that state, which has no values, to read undone deliveries again.

@@ -13,8 +13,8 @@ from lakehouse_assets.model.expectations import Expectation, TableRule
 from lakehouse_assets.model.sources.source import Source
 from lakehouse_assets.model.writes import ByKey, Write
 
-Layer = Literal["bronze", "silver", "gold", "external"]
-Kind = Literal["bronze", "view", "streaming", "external"]
+Layer = Literal["bronze", "silver", "gold", "external", "sink"]
+Kind = Literal["bronze", "view", "streaming", "external", "sink"]
 Strategy = Literal["auto", "incremental", "strict", "rebuild"]
 Engine = Literal["polars", "spark"]
 
@@ -39,6 +39,12 @@ class SqlText(ABC):
         """Plain values that say what it computes, whatever its comments and spacing."""
 
 
+@dataclass(frozen=True, repr=False)
+class Sink:
+    function: Callable[[Any, int], object]
+    batch_size: int
+
+
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Dataset:
     """A table and how it is made. Get one from `bronze`, `silver`, `gold` or `external`."""
@@ -54,6 +60,7 @@ class Dataset:
     streams: Mapping[int, bool] = field(default_factory=dict)
     """The places of the later inputs that are feeds, and whether it gets each one's change feed."""
     source: Source | None = None
+    sink: Sink | None = None
     uri: str | None = None
     write: Write | None = None
     expect: tuple[Expectation, ...] = ()
@@ -83,10 +90,17 @@ class Dataset:
     declared_at: tuple[str, int] | None = None
     """The file and line of the declaration."""
 
+    def __post_init__(self) -> None:
+        for read in (it for it in self.inputs if it.sink):
+            raise DeclarationError(
+                f"{self.name}: {read.name} is a sink, and has no rows. Read its input, "
+                f"{read.inputs[0].name}."
+            )
+
     @property
     def kind(self) -> Kind:
-        if self.layer in ("bronze", "external"):
-            return "bronze" if self.layer == "bronze" else "external"
+        if self.layer != "silver" and self.layer != "gold":
+            return self.layer
         return "view" if self.write is None else "streaming"
 
     @property
@@ -140,10 +154,13 @@ class Dataset:
 
     @property
     def description(self) -> str | None:
-        return inspect.getdoc(self.function) if self.function else None
+        function = self.sink.function if self.sink else self.function
+        return inspect.getdoc(function) if function else None
 
     def __call__(self, *frames: Any, **named: Any) -> Any:
         """Call the plain function."""
+        if self.sink:
+            return self.sink.function(*frames, **named)
         if self.function is None:
             raise DeclarationError(f"{self.name}: {self.layer} tables have no function to call.")
         return self.function(*frames, **named)

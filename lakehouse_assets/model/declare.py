@@ -5,7 +5,7 @@ import os
 import traceback
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from types import MappingProxyType
-from typing import Any, TypedDict, Unpack, get_args
+from typing import Any, TypedDict, Unpack, cast, get_args
 
 from lakehouse_assets.errors import DeclarationError
 from lakehouse_assets.model.dataset import (
@@ -13,6 +13,7 @@ from lakehouse_assets.model.dataset import (
     Dataset,
     Engine,
     Layer,
+    Sink,
     Strategy,
     Stream,
     check_strategy,
@@ -31,18 +32,11 @@ from lakehouse_assets.model.sources.source import Source
 from lakehouse_assets.model.writes import Write
 
 
-class TableOptions(TypedDict, total=False):
-    partition_by: str | Sequence[str]
-    cluster_by: str | Sequence[str]
-    deletion_vectors: bool
-    iceberg: bool
-    properties: Mapping[str, str]
+class AssetOptions(TypedDict, total=False):
     owners: Sequence[str]
     tags: Mapping[str, str]
     freshness: Any
     """A `timedelta`, or a `dagster.FreshnessPolicy`."""
-    descriptions: Mapping[str, str]
-    """The columns' comments."""
     # The rest mean what they mean on `@dagster.asset`.
     group_name: str | None
     deps: Iterable[Any]
@@ -52,6 +46,21 @@ class TableOptions(TypedDict, total=False):
     retry_policy: Any
     pool: str | None
     op_tags: Mapping[str, Any]
+
+
+class SinkOptions(AssetOptions, total=False):
+    name: str
+    batch_size: int
+
+
+class TableOptions(AssetOptions, total=False):
+    partition_by: str | Sequence[str]
+    cluster_by: str | Sequence[str]
+    deletion_vectors: bool
+    iceberg: bool
+    properties: Mapping[str, str]
+    descriptions: Mapping[str, str]
+    """The columns' comments."""
 
 
 class FunctionOptions(TableOptions, total=False):
@@ -141,6 +150,40 @@ def gold(
 ) -> Callable[[Callable[..., Any]], Dataset]:
     """Declare a gold table, computed by the decorated function from `inputs`."""
     return _decorator("gold", inputs, options)
+
+
+def sink(
+    dataset: Dataset, **options: Unpack[SinkOptions]
+) -> Callable[[Callable[..., Any]], Dataset]:
+    """Declare a sink: the decorated `function(changes, batch_id)` gets the dataset's changes."""
+    if not isinstance(dataset, Dataset):
+        raise DeclarationError(
+            f"@lh.sink takes one dataset, as in @lh.sink(orders), but got a "
+            f"{type(dataset).__name__}. For a table that someone else writes, pass "
+            "lh.external(name)."
+        )
+
+    def declare(function: Callable[..., Any]) -> Dataset:
+        name = qualified_name(options.get("name") or getattr(function, "__name__", ""), "sink")
+        _check_option_names(name, options, SinkOptions)
+        size = options.get("batch_size", 100_000)
+        if not isinstance(size, int) or size < 1:
+            raise DeclarationError(f"{name}: batch_size is {size!r}. Give a number of rows.")
+        try:
+            inspect.signature(function).bind(None, None)
+        except TypeError:
+            raise DeclarationError(
+                f"{name}: give its function the two arguments (changes, batch_id)."
+            ) from None
+        if inspect.iscoroutinefunction(function):
+            raise DeclarationError(
+                f"{name}: its function is async. Give a plain one that calls asyncio.run(...)."
+            )
+        shared = _shared(name, "sink", cast("TableOptions", options))
+        own = Sink(function, size)
+        return Dataset(name=name, layer="sink", inputs=(dataset,), sink=own, **shared)
+
+    return declare
 
 
 def _decorator(

@@ -42,6 +42,7 @@ from lakehouse_assets.refresh.expectations.quarantine import (
 )
 from lakehouse_assets.refresh.expectations.table_rules import CheckedStep
 from lakehouse_assets.refresh.resets.losses import advising, guarded
+from lakehouse_assets.refresh.sinks.step import SinkStep
 from lakehouse_assets.refresh.steps.consuming import note_locations, record_reads
 from lakehouse_assets.refresh.steps.erasing import check_not_erasing, unfinished_erasure
 from lakehouse_assets.refresh.steps.ownership import (
@@ -263,6 +264,9 @@ class Runner:
         *,
         force: bool = False,
     ) -> Step:
+        if target.dataset.sink:
+            return SinkStep(target, inputs[0], reset=reset, force=force)
+
         def make(watched: Target) -> Step:
             return self._plain_step(watched, inputs, strategy, reset, erased, force=force)
 
@@ -340,7 +344,7 @@ def _report(step: Step, done: Done, seconds: float) -> Report:
         mode=done.decision.mode,
         reason=done.decision.reason,
         version=done.snapshot.version if done.snapshot else None,
-        rows=done.snapshot.rows if done.snapshot else None,
+        rows=done.snapshot.rows if done.snapshot and not isinstance(step, SinkStep) else None,
         rows_added=done.rows_added,
         rows_removed=done.rows_removed,
         seconds=seconds,

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, wait
 from dataclasses import replace
+from functools import partial
 
 from lakehouse_assets.errors import LakehouseError, UnreachableError
 from lakehouse_assets.ivm.day import Calendar
@@ -12,6 +13,7 @@ from lakehouse_assets.model.sources.rounds import is_round
 from lakehouse_assets.refresh.forecasts import may_pass
 from lakehouse_assets.refresh.probes import probing
 from lakehouse_assets.refresh.runner import Runner
+from lakehouse_assets.refresh.sinks.together import run_together
 from lakehouse_assets.refresh.steps.erasing import UnfinishedErasureError
 
 
@@ -64,7 +66,7 @@ def plan_all(
             )
         if dataset.kind == "streaming" and report.version is not None:
             moving = [name for name in moving if any(name == it.name for it in dataset.feeds)]
-        if report.mode != "skip" or not moving:
+        if report.mode != "skip" or not moving or (dataset.sink and runner.catalog.is_branch):
             return report
         awaited = dataset.lookups if dataset.streams else dataset.inputs
         unbuilt = (earlier[s.name] for s in awaited if s.name in earlier)
@@ -95,12 +97,13 @@ def _each(
     # A table that is read as `lh.external`, and is built here too, is awaited as any input is.
     own = [it.reading(declared) for it in declared.values()]
     calendar = Calendar()  # One day for all tables, however long they take.
-    for dataset, unreachable in _as_ready(runner, own):
+
+    def take(dataset: Dataset, unreachable: UnreachableError | None = None) -> None:
         modes = {s.name: reports[s.name].mode for s in dataset.upstream if s.name in reports}
         if held := [name for name, mode in modes.items() if mode in ("failed", "blocked")]:
             reason = f"It depends on {', '.join(held)}, which could not be refreshed."
             reports[dataset.name] = Report(mode="blocked", reason=reason)
-            continue
+            return
         try:
             if unreachable:
                 raise unreachable
@@ -111,10 +114,15 @@ def _each(
                 # A reset may be what the erasure needs, so a table that waits holds none back.
                 waiting = str(error)
                 reports[dataset.name] = Report(mode="skip", reason=waiting, warnings=(waiting,))
-                continue
+                return
             errors.append(error)
             checks = error.checks if isinstance(error, ExpectationError) else {}
             reports[dataset.name] = Report(mode="failed", reason=str(error), checks=checks)
+
+    for ready in _as_ready(runner, [it for it in own if not it.sink]):
+        take(*ready)
+    if sinks := [partial(take, it) for it in own if it.sink]:
+        run_together(sinks)
     return {it.name: reports[it.name] for it in own}, errors
 
 

@@ -21,6 +21,7 @@ from lakehouse_assets.state.inputs import (
     UpstreamCursor,
 )
 from lakehouse_assets.state.records import STATE_FOLDER, Json, Part, Parts, Record, paths_in
+from lakehouse_assets.state.sinks import Batch
 from lakehouse_assets.state.sources import SourceCursor
 
 C = TypeVar("C", bound=SourceCursor)
@@ -396,7 +397,26 @@ class QuarantineState(TableState, frozen=True, kw_only=True, tag="quarantine"):
     """Of the last batch that the table took."""
 
 
-AnyState = NoState | BronzeState | StreamingState | ViewState | QuarantineState
+class SinkState(TableState, frozen=True, kw_only=True, tag="sink"):
+    input: Cursor
+    """The version up to which changes are pinned."""
+    last: int = 0
+    """The last id given to a batch."""
+    batches: tuple[Batch, ...] = ()
+    """Those that were not delivered when this was stored."""
+    known: Parts = ()
+    """Changes that add up to the input's rows at that version, to compare with if it loses them."""
+    marks: tuple[int, int] = (0, 0)
+    """The input's counters of erasures and of trims, which leave no changes to read."""
+    purges: bool = False
+    """Earlier parts hold erased rows, and are deleted once the batches are delivered."""
+
+    @property
+    def cursors(self) -> tuple[Cursor, ...]:
+        return (self.input,)
+
+
+AnyState = NoState | BronzeState | StreamingState | ViewState | QuarantineState | SinkState
 
 
 def damaged(table: str, path: str, cause: object) -> StorageError:

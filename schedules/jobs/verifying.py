@@ -14,10 +14,10 @@ VERIFY = "lakehouse_verify"
 
 
 def verify_specs(dataset: Dataset) -> list[dg.AssetCheckSpec]:
-    """The spec of the verification check. A bronze table is not computed, so it has none."""
+    """The spec of the verification check. Only a table that is computed has one."""
     about = "A slice of its rows equals a recomputation. It runs only when no refresh runs with it."
     key = asset_key(dataset.name)
-    return [] if dataset.source else [dg.AssetCheckSpec(VERIFY, asset=key, description=about)]
+    return [dg.AssetCheckSpec(VERIFY, asset=key, description=about)] if dataset.function else []
 
 
 def verify_checks(tables: Sequence[Dataset]) -> dg.AssetSelection:

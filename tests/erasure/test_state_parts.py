@@ -8,6 +8,7 @@ from lakehouse_assets.state.records import Part
 REWRITTEN = {
     "FilesCursor": {"ledger", "delivery_log", "markers"},
     "StreamingState": {"tombstones", "origins", "events", "erased", "quarantine", "table_rules"},
+    "SinkState": {"batches", "known"},
     "ViewState": {"operators", "arrangements", "quarantine", "table_rules"},
 }
 # Offsets, places of rows, and the sequence of a truncate, which is no one's row.

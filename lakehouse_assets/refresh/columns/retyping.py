@@ -42,7 +42,7 @@ def pending_retyping(
     target: Target, inputs: Sequence[Snapshot], *, reset: bool = False
 ) -> Retyping | None:
     """The change of types that is due. Call it after making the step, which checks the table."""
-    if reset or target.snapshot is None or target.dataset.kind == "view":
+    if reset or target.snapshot is None or target.dataset.kind in ("view", "sink"):
         return None
     if target.dataset.kind == "bronze":
         declared = DeclaredTypes(target)
