@@ -232,8 +232,12 @@ class Runner:
         if not takes_over:
             check_owner(snapshot, project)
         if dataset.streams:
-            dataset = arranged(dataset, snapshot, self.snapshot)
+            dataset = arranged(dataset, snapshot, self._with_columns)
         return Target(dataset, log, snapshot, self._retention, project)
+
+    def _with_columns(self, dataset: Dataset) -> Snapshot | None:
+        found = self.snapshot(dataset)
+        return None if found and has_only_cursor(dataset, found) else found
 
     def _inputs(self, dataset: Dataset) -> list[Snapshot]:
         return self._pinned(dataset, dataset.inputs)
