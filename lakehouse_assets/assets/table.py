@@ -51,10 +51,10 @@ def check_names(tables: Iterable[Dataset]) -> None:
             VERIFY,
             *(("quarantine", f"quarantine_{HEALTH}") if table.quarantine else ()),
         )
-        for rule in (*table.expect, *table.table_rules):
-            if rule.name in taken:
+        for name in [it.name for it in table.expect] + [it.name for it in table.table_rules]:
+            if name in taken:
                 raise DeclarationError(
-                    f'{table.name}: in Dagster, the name "{rule.name}" is taken by a check or an '
+                    f'{table.name}: in Dagster, the name "{name}" is taken by a check or an '
                     "asset of ours. Rename the rule."
                 )
 

@@ -46,6 +46,16 @@ def document(data: Json) -> str:
     return page.substitute(policy=policy, style=style, script=script, data=encoded(data))
 
 
+def plain_document(content: str) -> str:
+    """A page in the same style around finished markup. No script can run in it."""
+    style = "\n".join(_read(f"{name}.css") for name in _STYLES[:2])
+    policy = (
+        f"default-src 'none'; style-src {_digest(style)}; img-src data:; base-uri 'none'; "
+        "form-action 'none'"
+    )
+    return Template(_read("plain.html")).substitute(policy=policy, style=style, content=content)
+
+
 def encoded(data: Json) -> str:
     """ASCII JSON without `<`, so that no value can end its element or open a comment."""
     return json.dumps(data, separators=(",", ":"), allow_nan=False).replace("<", "\\u003c")

@@ -75,6 +75,8 @@ class TableRule(Generic[Parent]):
     """What is true of a good table, in words."""
     parent: Parent | None = None
     other_column: str = ""
+    matches_text: bool = False
+    """As in dbt's SQL, text can be compared with whole numbers: "7" is 7."""
 
     def __post_init__(self) -> None:
         _check_name(self.kind, self.name)

@@ -202,12 +202,13 @@ class KeyCounts:
     def _types(self) -> dict[str, pl.DataType]:
         schema = self.table.metadata.schema
         given = {**{it: schema[it] for it in self._ours.names}, SIGN: pl.Int64()}
-        types = self.rule.keys.of(pl.LazyFrame(schema=given)).collect_schema()
+        keyed = self.rule.keys.of(pl.LazyFrame(schema=given)).collect_schema()
+        types = {it: keyed[it] for it in self._keys}
         for name, alias in zip(self.rule.keys.names, self._keys, strict=True):
             if types[alias].is_nested():
                 raise self._misfit(f'"{name}" is {types[alias]}. Give it columns of plain values.')
-        types = {it: types[it] for it in self._keys}
-        if self._theirs and not are_comparable(ours := types[self._keys[0]], self._other_column[1]):
+        ours, text = types[self._keys[0]], self.rule.matches_text
+        if self._theirs and not are_comparable(ours, self._other_column[1], matches_text=text):
             raise self._misfit(
                 f'"{self.rule.keys.names[0]}" is {ours}, and "{self._other_column[0]}" of '
                 f"{self._theirs.snapshot.name} is {self._other_column[1]}. Cast one to the type "

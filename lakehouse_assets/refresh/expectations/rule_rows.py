@@ -113,10 +113,14 @@ def keeps_history(dataset: Dataset, table: Snapshot) -> bool:
     return False
 
 
-def are_comparable(one: pl.DataType, other: pl.DataType) -> bool:
+def are_comparable(one: pl.DataType, other: pl.DataType, *, matches_text: bool) -> bool:
     """Whether it is plain which of their values are equal. No float equals the decimal 0.1."""
     pair = one, other
     if one == other or pl.Null in pair:
+        return True
+    if matches_text and pl.String in pair:
+        return any(it.is_integer() for it in pair)
+    if all(isinstance(it, pl.Datetime) and it.time_zone for it in pair):
         return True
     is_inexact = any(it.is_float() for it in pair) and any(it.is_decimal() for it in pair)
     return all(it.is_numeric() for it in pair) and not is_inexact

@@ -133,7 +133,9 @@ def _rule(test: Node, dialect: str) -> TableRule[Dataset]:
     if (field := _plain_column(str(given.get("field")))) is None:
         raise _UnfitError("its field is not a column")
     meaning = f"each {column}{among and among + ','} is in {field}"
-    return TableRule(name, "references", keys(), action, meaning, other_column=field)
+    return TableRule(
+        name, "references", keys(), action, meaning, other_column=field, matches_text=True
+    )
 
 
 def _plain_column(written: str) -> str | None:
@@ -160,7 +162,7 @@ def _parent(test: Node, manifest: Manifest, find: Callable[[Node], Dataset | Non
     others = [it for it in test.depends_on.nodes if it != test.attached_node]
     name = next(iter(others), test.attached_node or "")
     node = manifest.nodes.get(name) or manifest.sources.get(name)
-    if (parent := node and find(node)) is None:
+    if node is None or (parent := find(node)) is None:
         raise _UnfitError("what it refers to is no table here")
     return parent
 

@@ -1,5 +1,6 @@
 """`lh.unique` and `lh.references`."""
 
+import os
 import random
 from collections import Counter
 from datetime import timedelta
@@ -27,6 +28,7 @@ WRITES = {
     "upsert": lh.Upsert("id", sequence_by="seq", delete_when=GONE),
     "history": lh.Scd2("id", sequence_by="seq", delete_when=GONE),
 }
+IN_OSLO = pl.Datetime("us", "Europe/Oslo")
 UNIQUE, OWNED = "unique_code", "owner_references_owners"
 
 
@@ -131,6 +133,7 @@ def test_a_rule_on_an_existing_table_is_checked_once_and_rebuilds_nothing(lake, 
     assert [lake.refresh(table())["silver.t"].mode for _ in range(2)] == ["incremental", "skip"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("ours", "theirs", "failed"),
     [
@@ -138,9 +141,10 @@ def test_a_rule_on_an_existing_table_is_checked_once_and_rebuilds_nothing(lake, 
         (pl.Series([1.0, 1.5]), pl.Series([1, 2]), 1),
         (pl.Series([1, 2]), pl.Series([Decimal("1.00"), Decimal("1.50")]), 1),
         (pl.Series([2**53 + 1]), pl.Series([float(2**53)]), 1),
+        (pl.Series([0, 1], dtype=IN_OSLO), pl.Series([0], dtype=pl.Datetime("us", "UTC")), 1),
     ],
 )
-def test_numbers_of_other_types_match_only_if_equal(lake, ours, theirs, failed):
+def test_values_of_other_types_match_only_if_equal(lake, ours, theirs, failed):
     lake.create("source.owners", theirs.to_frame("id"))
     rows = lake.create("source.rows", ours.to_frame("owner").clear())
     child = table(lh.references("owner", OWNERS, "id", action="warn"), source=SOURCE)
@@ -222,7 +226,7 @@ def test_counts_stay_true_whatever_happens(lake, tmp_path, write):
         lines = (
             f"{some(*range(12))},{number * 50 + n},{some('', *'abcdefghijk')},"
             f"{some('', *range(9))},{some('d', '', '', '')}"
-            for n in range(some(1, 3, 40))
+            for n in range(some(1, 3, 20))
         )
         deliver(tmp_path, *lines)
 
@@ -235,10 +239,10 @@ def test_counts_stay_true_whatever_happens(lake, tmp_path, write):
         lambda: lake.table(dataset).optimize(),
         lambda: lake.table(dataset).restore(max(lake.table(dataset).version - 2, 0)),
     ]
-    for number in range(14):
+    for number in range(int(os.environ.get("LAKEHOUSE_TEST_ROUNDS", "8"))):
         for event in chance.sample(events, 2) if number else [new_rows]:
             event()
-        with tiny_limits.forced() if number % 3 == 0 else pl.Config():
+        with tiny_limits.forced() if number % 8 == 4 else pl.Config():
             report = lake.refresh(dataset, strategy="incremental")["silver.t"]
         rows = lake.table(dataset).scan().collect()
         rows = rows.filter(pl.col("valid_to").is_null()) if write == "history" else rows

@@ -99,7 +99,7 @@ def test_a_project_gives_dbts_tables_and_follows_new_orders(dbt, lake, tmp_path,
     reports = lake.refresh(models)
     results = json.loads((project / "target/run_results.json").read_text())["results"]
     tests = [it for it in results if it["unique_id"].startswith("test.")]
-    checks = [it for report in reports.values() for it in report.checks.values()]
+    checks = [it for name in TABLES for it in reports[name].checks.values()]
     assert len(checks) == len(tests) == 5
     assert sum(it.passed for it in checks) == sum(it["status"] == "pass" for it in tests) < 5
     assert reports["main.customers"].checks["unique_customers_customer_id"].action == "fail"

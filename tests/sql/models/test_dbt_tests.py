@@ -75,13 +75,14 @@ def test_tests_count_as_in_dbt_and_leave_a_running_project_its_rows(lake, projec
         check("known", "relationships", "kind", to="seed.kinds", field="kind", config=warn),
         check("in_source", "relationships", "id", on="model.b", to="rows", field="id"),
         check("own", "relationships", "id", field="id"),
+        check("text", "relationships", "cast(id as string)", to="rows", field="id"),
         check("seed", "unique", "kind", on="seed.kinds"),
         check("off", "unique", "id", config={"enabled": False}),
         check("redefined", "unique", "id", macro="shop"),
         adapter=adapter,
     )
     reports = lake.refresh(models["b"], strategy="strict")
-    passing = dict.fromkeys(["some_ids", "pairs", "small", "in_source", "own", "seed"], 0)
+    passing = dict.fromkeys(["some_ids", "pairs", "small", "in_source", "own", "text", "seed"], 0)
     assert failed(reports) == passing | {"ids": 2, "has_id": 2, "kinds": 2, "known": 2}
     assert {(it.rows_added, it.rows_removed) for it in reports.values()} == {(0, 0)}
 
