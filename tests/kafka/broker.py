@@ -13,6 +13,7 @@ from confluent_kafka import OFFSET_BEGINNING, Consumer, IsolationLevel, Producer
 from confluent_kafka.admin import AdminClient, NewPartitions, NewTopic, OffsetSpec
 
 import lakehouse_assets as lh
+from tests.kafka.security.certificates import write_certificates
 
 JARS = Path(__file__).parents[2] / "build" / "kafka"
 PASSWORD = "dummy-password"
@@ -22,15 +23,24 @@ _PROPERTIES = """
 process.roles=broker,controller
 node.id=1
 log.dirs={folder}/data
-listeners=PLAIN://{plain},SASL://{sasl},CONTROLLER://{controller}
-advertised.listeners=PLAIN://{plain},SASL://{sasl}
-listener.security.protocol.map=PLAIN:PLAINTEXT,SASL:SASL_PLAINTEXT,CONTROLLER:PLAINTEXT
+listeners=PLAIN://{plain},SASL://{sasl},TLS://{tls},BOTH://{both},CONTROLLER://{controller}
+advertised.listeners=PLAIN://{plain},SASL://{sasl},TLS://{tls},BOTH://{both}
+listener.security.protocol.map=PLAIN:PLAINTEXT,SASL:SASL_PLAINTEXT,\
+TLS:SSL,BOTH:SASL_SSL,CONTROLLER:PLAINTEXT
 inter.broker.listener.name=PLAIN
 controller.listener.names=CONTROLLER
 controller.quorum.voters=1@{controller}
 sasl.enabled.mechanisms=PLAIN
 listener.name.sasl.plain.sasl.jaas.config=\
 org.apache.kafka.common.security.plain.PlainLoginModule required user_lake="{password}";
+listener.name.both.sasl.enabled.mechanisms=SCRAM-SHA-512
+listener.name.both.scram-sha-512.sasl.jaas.config=\
+org.apache.kafka.common.security.scram.ScramLoginModule required;
+listener.name.tls.ssl.client.auth=required
+ssl.keystore.type=PEM
+ssl.keystore.location={folder}/broker.pem
+ssl.truststore.type=PEM
+ssl.truststore.location={folder}/authority.pem
 auto.create.topics.enable=true
 offsets.topic.num.partitions=1
 offsets.topic.replication.factor=1
@@ -53,21 +63,20 @@ def until(condition, what):
 @contextmanager
 def running_broker(folder):
     with ExitStack() as held:
-        sockets = [held.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(3)]
-        plain, sasl, controller = (f"127.0.0.1:{it.getsockname()[1]}" for it in sockets)
+        sockets = [held.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(5)]
+        ports = (f"127.0.0.1:{it.getsockname()[1]}" for it in sockets)
+        places = dict(zip(("plain", "sasl", "tls", "both", "controller"), ports, strict=True))
+    write_certificates(folder, PASSWORD)
     settings, log = folder / "server.properties", folder / "broker.log"
-    settings.write_text(
-        _PROPERTIES.format(
-            folder=folder, plain=plain, sasl=sasl, controller=controller, password=PASSWORD
-        )
-    )
+    settings.write_text(_PROPERTIES.format(folder=folder, password=PASSWORD, **places))
     java = ["java", "-Xmx512m", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-cp", f"{JARS}/*"]
     cluster = base64.urlsafe_b64encode(b"a" + os.urandom(15)).decode().rstrip("=")
     with log.open("w") as output:
         quiet = {"stdout": output, "stderr": output, "cwd": folder}
         formatting = ["kafka.tools.StorageTool", "format", "-t", cluster, "-c", settings]
+        formatting += ["--add-scram", f"SCRAM-SHA-512=[name=lake,password={PASSWORD}]"]
         assert subprocess.call([*java, *formatting], **quiet) == 0, log.read_text()
-    broker = Broker(plain, sasl, folder, [*java, "kafka.Kafka", settings])
+    broker = Broker(places, folder, [*java, "kafka.Kafka", settings])
     try:
         broker.start()
         yield broker
@@ -76,8 +85,9 @@ def running_broker(folder):
 
 
 class Broker:
-    def __init__(self, address, sasl_address, folder, command):
-        self.address, self.sasl_address = address, sasl_address
+    def __init__(self, listeners, folder, command):
+        self.listeners = listeners
+        self.address = address = listeners["plain"]
         self.folder, self._command = folder, command
         self.settings = {"bootstrap.servers": address, "enable.metrics.push": False, "log_level": 0}
 

@@ -49,7 +49,9 @@ def test_password_works_and_is_shown_and_stored_nowhere(topic, tmp_path, monkeyp
             "sasl.username": "lake",
             "sasl.password": password,
         }
-        source = lh.Kafka(topic.name, bootstrap_servers=topic.broker.sasl_address, config=config)
+        source = lh.Kafka(
+            topic.name, bootstrap_servers=topic.broker.listeners["sasl"], config=config
+        )
         deployment = deploy(tmp_path, lh.bronze("raw", source))
         result = deployment.run()
         assert result.success == works

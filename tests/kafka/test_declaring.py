@@ -16,7 +16,7 @@ SERVERS = {"bootstrap_servers": "broker.invalid:9092"}
     [
         ({"topic": "^orders.*"}, "one topic"),
         ({"bootstrap_servers": []}, "bootstrap_servers is"),
-        ({"format": "avro"}, '"json", "debezium", "text", "bytes"'),
+        ({"format": "protobuf"}, '"json", "avro", "debezium", "text", "bytes"'),
         ({"format": "text", "schema": {"id": pl.Int64}}, "schema does not apply to text"),
         ({"schema": {"_offset": pl.Int64}}, "'_offset' cannot name a column"),
         ({"start": datetime(2026, 3, 1)}, "a time with a zone"),

@@ -3,7 +3,7 @@
 import io
 import struct
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from decimal import Decimal
 from typing import Any, NamedTuple
 
@@ -53,11 +53,17 @@ class Layout(NamedTuple):
         return decoded if decoded is None or self.convert is None else self.convert(decoded)
 
 
-def row_layout(schema: Any) -> Layout:
-    """Translate a file's schema. One that is not a record becomes the one column "value"."""
+def row_layout(schema: Any, references: Sequence[Any] = ()) -> Layout:
+    """Translate a file's schema. One that is not a record becomes the one column "value".
+
+    `references` define the types that it only names.
+    """
     if not (isinstance(schema, dict) and schema.get("type") == "record"):
         schema = {"type": "record", "name": "", "fields": [{"name": "value", "type": schema}]}
-    return _Translation().of(schema, "", ())
+    translation = _Translation()
+    for reference in references:
+        translation.of(reference, "", ())
+    return translation.of(schema, "", ())
 
 
 class _Translation:

@@ -5,7 +5,7 @@ import json
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from itertools import compress
+from itertools import chain, compress
 
 import polars as pl
 import pyarrow as pa
@@ -14,7 +14,9 @@ from lakehouse_assets.errors import BadFileError
 from lakehouse_assets.ingest.change_events.debezium import EVENT_COLUMNS, Events
 from lakehouse_assets.ingest.formats.json.flat import read_flat_lines
 from lakehouse_assets.ingest.formats.json.rows import RowMaker
+from lakehouse_assets.ingest.kafka.avro_rows import AvroRows, Placed
 from lakehouse_assets.ingest.kafka.batches import BEFORE_YEAR_10000
+from lakehouse_assets.ingest.kafka.registry import Registry
 from lakehouse_assets.ingest.kafka.topic import Message
 from lakehouse_assets.ingest.schema import limits
 from lakehouse_assets.ingest.schema.chunk import Chunk, Row, chunks_of
@@ -36,17 +38,30 @@ def read_messages(
     known: Mapping[str, pl.DataType],
     as_sent: Collection[str] = (),
     twins: Twins | None = None,
+    registry: Registry | None = None,
 ) -> Iterator[pl.DataFrame]:
-    """Give the rows in chunks: the data columns, the message's own, `_row` and `_rescued`."""
+    """Give the rows in chunks: the data columns, the message's own, `_row` and `_rescued`.
+
+    With a `registry`, only `_row` gives their order.
+    """
     reader = _Reader(source, messages, known, as_sent, twins)
-    typer, start = Typer(source), 0
-    for chunk in reader.chunks():
-        span = range(start, start := start + chunk.frame.height)
-        rows = typer.rows(chunk).with_columns(reader.envelopes(span))
+    if registry:
+        avro = AvroRows(source, messages, registry, known, twins, reader.rescued)
+        typed: Iterable[Placed] = chain.from_iterable(map(avro.typed, reader.blocks()))
+    else:
+        typed = _in_order(reader.chunks(), Typer(source))
+    for span, data in typed:
+        rows = data.with_columns(reader.envelopes(span))
         if any(at in reader.rescued for at in span):
             found = (reader.rescued.get(at) for at in span)
             rows = rows.with_columns(_rescued=_merged(rows["_rescued"], found))
         yield rows
+
+
+def _in_order(chunks: Iterable[Chunk], typer: Typer) -> Iterator[Placed]:
+    start = 0
+    for chunk in chunks:
+        yield range(start, start := start + chunk.frame.height), typer.rows(chunk)
 
 
 class _Reader:
@@ -71,7 +86,7 @@ class _Reader:
         """What no column can hold, by the message's place in the batch."""
 
     def chunks(self) -> Iterator[Chunk]:
-        for block in self._blocks():
+        for block in self.blocks():
             if self._format in ("text", "bytes"):
                 yield self._whole(block)
             elif isinstance(self._maker, Events):
@@ -81,9 +96,9 @@ class _Reader:
             else:
                 yield from chunks_of(map(self._row, block), "message")
 
-    def envelopes(self, span: range) -> pl.DataFrame:
+    def envelopes(self, span: Sequence[int]) -> pl.DataFrame:
         partitions, offsets, times, keys, values, headers, unread, _ = zip(
-            *self._messages[span.start : span.stop], strict=True
+            *map(self._messages.__getitem__, span), strict=True
         )
         for at, time in zip(span, times, strict=True):
             if time != -1 and time not in BEFORE_YEAR_10000:
@@ -103,7 +118,7 @@ class _Reader:
             }
         )
 
-    def _blocks(self) -> Iterator[range]:
+    def blocks(self) -> Iterator[range]:
         start = size = 0
         for end, message in enumerate(self._messages, 1):
             size += len(message.value or b"")

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from lakehouse_assets.errors import ConflictError, DeclarationError, StorageError, UnreachableError
 from lakehouse_assets.model.environment import from_environment
-from lakehouse_assets.model.sources.kafka import FIXED_SETTINGS, KafkaOptions
+from lakehouse_assets.model.sources.kafka import FIXED_SETTINGS, OF_REGISTRY, KafkaOptions
 from lakehouse_assets.model.sources.source import GIVE_UP
 from lakehouse_assets.storage.redaction import SENSITIVE_IN_KAFKA, mask_settings
 
@@ -227,6 +227,7 @@ def connect(source: KafkaOptions) -> Iterator[Topic]:
     given = {
         name: from_environment(value, f'"{name}" in config', "the table is refreshed")
         for name, value in (source.config or {}).items()
+        if not name.startswith(OF_REGISTRY)
     }
     servers = {"bootstrap.servers": source.bootstrap_servers}
     try:

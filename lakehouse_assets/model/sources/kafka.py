@@ -2,18 +2,23 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, field
 from datetime import datetime
 from types import MappingProxyType
 from typing import Any, Literal, get_args
 
 from lakehouse_assets.errors import DeclarationError
+from lakehouse_assets.model.sources.database_url import DatabaseUrl
 from lakehouse_assets.model.sources.schema import CONVENTIONS, DateOrder, DecimalMark, EpochUnit
 from lakehouse_assets.model.sources.source import Source
 
-MessageFormat = Literal["json", "debezium", "text", "bytes"]
+MessageFormat = Literal["json", "avro", "debezium", "text", "bytes"]
 
 MESSAGE_COLUMNS = ("_key", "_headers", "_tombstone", "_timestamp", "_partition", "_offset")
+DECODED_KEY = "_decoded_key"
+OF_REGISTRY = "schema.registry."
+"""The start of the names in `config` that are for the registry's client."""
 FIXED_SETTINGS = {
     "isolation.level": "read_committed",
     "auto.offset.reset": "error",
@@ -22,7 +27,10 @@ FIXED_SETTINGS = {
     "enable.partition.eof": True,
     "allow.auto.create.topics": False,
 }
-_FORMATS_OF_OPTION = dict.fromkeys(("schema", *CONVENTIONS), ("json", "debezium"))
+_FORMATS_OF_OPTION = {
+    **dict.fromkeys(("schema", *CONVENTIONS), ("json", "avro", "debezium")),
+    "registry": ("avro", "debezium"),
+}
 _TOPIC = re.compile(r"[A-Za-z0-9._-]{1,249}")
 
 
@@ -34,6 +42,8 @@ class KafkaOptions(Source):
     _: KW_ONLY
     bootstrap_servers: str | Sequence[str]
     format: MessageFormat = "json"
+    registry: Any = None
+    """Text or a `dagster.EnvVar`, which is kept as a `DatabaseUrl`."""
     schema: Mapping[str, Any] | None = None
     start: datetime | None = None
     allow_gaps: bool = False
@@ -50,12 +60,24 @@ class KafkaOptions(Source):
         with self._named():
             self._check_format(get_args(MessageFormat), _FORMATS_OF_OPTION)
             self._check_flag("allow_gaps")
-            self._check_typing(MESSAGE_COLUMNS)
+            object.__setattr__(self, "registry", self._registry())
+            self._check_typing((*MESSAGE_COLUMNS, *[DECODED_KEY] * bool(self.registry)))
             start = self.start
             if start is not None and not (isinstance(start, datetime) and start.tzinfo):
                 raise self._wrong("start", "a time with a zone: datetime(2026, 3, 1, tzinfo=UTC)")
             object.__setattr__(self, "bootstrap_servers", self._servers())
             object.__setattr__(self, "config", MappingProxyType(self._settings()))
+
+    def _registry(self) -> DatabaseUrl | None:
+        if self.registry is None and self.format != "avro":
+            return None
+        with suppress(DeclarationError):
+            if (url := DatabaseUrl(self.registry)).address.startswith(("http://", "https://", "$")):
+                return url
+        raise DeclarationError(
+            'registry takes the URL of one schema registry, as "https://user:password@host:8081". '
+            "In a user or a password, write @ as %40 and / as %2F."
+        )
 
     def _servers(self) -> str:
         given = self.bootstrap_servers

@@ -43,7 +43,10 @@ class EventOrder:
     def __init__(self, target: Target) -> None:
         assert target.dataset.source is not None
         self._target, self._source = target, target.dataset.source
-        self._format = self._source.format
+        # Messages in Avro may be events, which their rows then show.
+        self._format = (
+            "debezium" if getattr(self._source, "registry", None) else self._source.format
+        )
         self.whole_files: Collection[str] = ()
         """The files that wait to be loaded from their start, which shows a reload of DMS."""
 
@@ -67,7 +70,7 @@ class EventOrder:
         return self.stored
 
     def placed(self, rows: pl.DataFrame, delivery: int) -> pl.DataFrame:
-        if rows.is_empty() or self._format not in ("debezium", "dms"):
+        if rows.is_empty() or self._format not in ("debezium", "dms") or "_op" not in rows:
             return rows
         if self._format == "dms":
             return self._of_dms(rows, delivery)

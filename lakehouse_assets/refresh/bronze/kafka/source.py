@@ -15,6 +15,7 @@ class Kafka(KafkaOptions):
 
     `schema` types some columns, as for `Files`. The first load begins at the time `start`, or else
     with the oldest message. `config` holds librdkafka's settings, such as those for SASL.
+    `registry` is the URL of the schema registry, for messages in Avro.
     """
 
     noun = "messages of the Kafka topic"

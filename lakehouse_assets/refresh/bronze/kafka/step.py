@@ -11,6 +11,7 @@ from lakehouse_assets.delta.transaction.transaction import Transaction
 from lakehouse_assets.errors import HistoryError
 from lakehouse_assets.ingest.kafka.batches import batches, in_order
 from lakehouse_assets.ingest.kafka.messages import read_messages
+from lakehouse_assets.ingest.kafka.registry import open_registry
 from lakehouse_assets.ingest.kafka.topic import Message, Ranges, Topic, connect
 from lakehouse_assets.model.report import Check
 from lakehouse_assets.model.sources.kafka import KafkaOptions
@@ -120,7 +121,11 @@ class KafkaStep(BronzeStep[KafkaOptions]):
 
     def _load(self) -> Decision:
         gaps, total = self._new.gaps, sum(it.size for it in (*self._undone.values(), self._new))
-        with connect(self._source) as topic, Progress(self._target.name, total, "offsets") as bar:
+        with (
+            connect(self._source) as topic,
+            open_registry(self._source) as self._registry,
+            Progress(self._target.name, total, "offsets") as bar,
+        ):
             for delivery, reading in self._undone.items():
                 messages = in_order(topic.messages(reading.ranges))
                 self._commit(topic, messages, reading, bar, again=delivery)
@@ -157,7 +162,12 @@ class KafkaStep(BronzeStep[KafkaOptions]):
         with self._staging() as staging:
             with explaining_misfits(target.name):
                 for rows in read_messages(
-                    self._source, messages, staging.columns, staging.events.as_sent, staging.twins
+                    self._source,
+                    messages,
+                    staging.columns,
+                    staging.events.as_sent,
+                    staging.twins,
+                    self._registry,
                 ):
                     staging.insert(rows, delivery)
                     progress.add_rows(rows.height)

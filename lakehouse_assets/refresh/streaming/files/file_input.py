@@ -78,6 +78,12 @@ class FileInput:
         rows = reader(source).scan(files_matching(source.metadata, source.files, wanted))
         return as_stored(rows.filter(wanted), source.metadata.schema)
 
+    def is_whole(self, delivery: Delivery) -> bool:
+        """Whether it is the full set even if it gives no row: a poll whose rows are in bronze."""
+        return self.log.is_polled and (
+            not delivery.size or not self.rows([delivery.delivery]).head(1).collect().is_empty()
+        )
+
     def lost(self, numbers: Collection[int]) -> set[int]:
         """Those that gave the table rows, and have since been taken out of bronze."""
         first = Input(self.source, self.cursor)

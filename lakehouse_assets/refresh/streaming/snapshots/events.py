@@ -94,6 +94,16 @@ def snapshot_rows(
     return SnapshotRows(rows.drop(write.exclude), listed.select(write.keys))
 
 
+def or_its_load(
+    write: ByKey, sequencing: Sequencing, snapshot: FullSnapshot, sequence: pl.Series
+) -> pl.Series:
+    """A snapshot's sequence values. Where the load dates rows, it dates a poll with none too."""
+    if len(sequence) or tuple(write.sequence_by) != (sequencing.arrival,):
+        return sequence
+    value = snapshot.stamp if sequencing.is_numbered else (snapshot.head.modified or 0) // 1000
+    return pl.Series(sequence.name, [value]).cast(sequence.dtype)
+
+
 def are_steps(sequences: Sequence[pl.Series]) -> bool:
     """Whether each snapshot has a single sequence value, above the one before, as a date is."""
     if any(it.n_unique() != 1 or it.dtype.is_nested() for it in sequences):

@@ -21,6 +21,7 @@ from lakehouse_assets.refresh.streaming.snapshots.events import (
     SnapshotRows,
     are_steps,
     of_snapshots,
+    or_its_load,
     snapshot_rows,
 )
 from lakehouse_assets.refresh.streaming.snapshots.grouping import (
@@ -169,15 +170,10 @@ class SnapshotIntake:
                 self._check_forward(*older, *newer)
             found.append([it.rows[VALID_FROM].unique().top_k(2) for it in rows])
         sequences = (pl.concat(each) for each in zip(*found, strict=True))
-        return [*map(self._or_its_load, sequences, chain)]
-
-    def _or_its_load(self, sequence: pl.Series, snapshot: FullSnapshot) -> pl.Series:
-        """Where the load dates the rows, it also dates a poll that found none."""
-        if len(sequence) or self._write.sequence_by != (self._sequencing.arrival,):
-            return sequence
-        microseconds = (snapshot.head.modified or 0) // 1000
-        value = snapshot.stamp if self._sequencing.is_numbered else microseconds
-        return pl.Series(sequence.name, [value]).cast(sequence.dtype)
+        return [
+            or_its_load(self._write, self._sequencing, *it)
+            for it in zip(chain, sequences, strict=True)
+        ]
 
     def _rows_of(
         self, share: Share, snapshot: FullSnapshot, loads: pl.Series | None

@@ -71,7 +71,9 @@ class SnapshotSource:
     def with_keys(self, snapshots: Sequence[FullSnapshot]) -> list[FullSnapshot]:
         """Load them, and give those that have a row with a key, or are known to be whole."""
         self.load(snapshots)
-        return [it for it in snapshots if self._with_keys & {*it.parts} or self._is_whole(it)]
+        return [
+            it for it in snapshots if self._with_keys & {*it.parts} or self._files.is_whole(it.head)
+        ]
 
     def shares(self, *, only_keys: bool = False) -> Iterator[Share]:
         """With `only_keys`, the rows may lack the columns that the write mode does not name."""
@@ -81,14 +83,6 @@ class SnapshotSource:
         write = self._files.write
         named = {*write.keys, *write.sequence_by, *write.exclude}
         return self._shares([it for it in self._spilled.columns if only_keys and it not in named])
-
-    def _is_whole(self, snapshot: FullSnapshot) -> bool:
-        """A poll is, unlike a file with no rows, unless its rows have left bronze."""
-        if not self._files.log.is_polled:
-            return False
-        return (
-            not snapshot.head.size or self._files.rows(snapshot.parts).head(1).collect().height > 0
-        )
 
     def _shares(self, without: Collection[str]) -> Iterator[Share]:
         for within, flagged in self._spilled.slices(without):

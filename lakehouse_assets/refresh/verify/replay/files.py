@@ -1,7 +1,7 @@
 """A replay's events in the order of their files, and as the snapshots that they make up."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import polars as pl
@@ -16,6 +16,7 @@ from lakehouse_assets.refresh.streaming.snapshots.events import (
     Comparison,
     SnapshotRows,
     of_snapshots,
+    or_its_load,
     snapshot_rows,
 )
 from lakehouse_assets.refresh.streaming.snapshots.grouping import FullSnapshot
@@ -43,13 +44,13 @@ class ReplayedFiles:
 
     @cached_property
     def snapshots(self) -> Sequence[FullSnapshot]:
-        """The full snapshots that the table has taken, and that give a row with a key."""
+        """The snapshots that the table has taken, and that have a key or are known to be whole."""
         files = self.input
         snapshots = Snapshots(files.dataset, files.source, self.replay.state)
         by_arrival = files.write.keeps_history and not self.sequencing.own
         series = snapshots.taken() or snapshots.current(by_arrival=by_arrival)
         keyed = set(self.replay.batches_with(files.write.keys))
-        return [it for it in series.counted if not keyed.isdisjoint(it.parts)]
+        return [it for it in series.counted if keyed & {*it.parts} or files.is_whole(it.head)]
 
     @cached_property
     def history_events(self) -> pl.DataFrame:
@@ -63,7 +64,8 @@ class ReplayedFiles:
         for snapshot in self.snapshots:
             rows, listed = (of_snapshots(it, [snapshot]) for it in (kept, flagged))
             version = snapshot_rows(write, self.sequencing, snapshot, rows, listed)
-            versions.append(version.fitted(table.name, events.schema))
+            moment = or_its_load(write, self.sequencing, snapshot, version.moment)
+            versions.append(replace(version, highest=moment).fitted(table.name, events.schema))
         columns = [it for it in schema if it != VALID_FROM and it in self.replay.schema]
         events = Comparison(table.name, write, self.sequencing, columns).extended(events, versions)
         # Each depends on all the snapshots before it, so none is sure after any break.
