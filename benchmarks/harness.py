@@ -72,7 +72,7 @@ def in_turn(contenders, repeats, answer=None, run=in_fresh_process):
 def _once(run, prepare, folder, *arguments):
     copy = fresh_copy(folder)
     before = _size(copy)
-    seconds, peak, result = run(_timed, prepare, copy, *arguments)
+    seconds, peak, result = run(timed, prepare, copy, *arguments)
     return seconds, peak, (_size(copy) - before) / 1e6, result
 
 
@@ -101,7 +101,7 @@ def print_table(header, rows):
     print(as_table(header, rows), flush=True)
 
 
-def _timed(prepare, folder, *arguments):
+def timed(prepare, folder, *arguments):
     work = prepare(folder, *arguments)
     gc.collect()  # Or the collection that the imports made due falls on the clock, by chance.
     started = time.perf_counter()

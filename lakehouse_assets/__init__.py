@@ -25,6 +25,7 @@ from lakehouse_assets.refresh.bronze.database.source import Database
 from lakehouse_assets.refresh.bronze.extract.source import Extract
 from lakehouse_assets.refresh.bronze.files.source import Files
 from lakehouse_assets.refresh.bronze.kafka.source import Kafka
+from lakehouse_assets.refresh.bronze.postgres.source import Postgres
 
 if TYPE_CHECKING:
     from lakehouse_assets.assets.component import LakehouseComponent
@@ -47,6 +48,7 @@ __all__ = [
     "Lakehouse",
     "LakehouseComponent",
     "LakehouseError",
+    "Postgres",
     "RefreshError",
     "Report",
     "Retention",

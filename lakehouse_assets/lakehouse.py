@@ -230,8 +230,10 @@ def _checked(
     names = {each.name if isinstance(each, Dataset) else each for each in given}
     allowed = [dataset.name for dataset in datasets if dataset.function or dataset.sink]
     for name in sorted(names.difference(allowed)):
+        advice = (it.source.reset_advice for it in datasets if it.source and it.name == name)
         raise DeclarationError(
             f"{name} cannot be reset: only this run's silver and gold tables and sinks can "
-            f"({', '.join(allowed) or 'it has none'}). Nothing empties a bronze table."
+            f"({', '.join(allowed) or 'it has none'}). Nothing empties a bronze table. "
+            f"{next(advice, '')}".rstrip()
         )
     return datasets, strategy, names

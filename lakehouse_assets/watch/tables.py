@@ -170,7 +170,8 @@ class RefreshedTable(Watched):
         return report.mode != "skip"
 
     def _next_look(self) -> float:
-        pause = super()._next_look()
+        source = None if self.failure else self.dataset.source
+        pause = (source and source.look_seconds) or super()._next_look()
         if self._waits:
             # Closing a file changes no signature.
             pause = min(max((monotonic() - self._signed_at) / 4, _POLL_SECONDS), pause)

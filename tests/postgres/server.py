@@ -28,6 +28,13 @@ fsync = off
 """
 
 
+def until(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline, "Gave up waiting."
+        time.sleep(0.02)
+
+
 @contextmanager
 def running_server(**settings):
     """`settings` go into postgresql.conf. Without fsync it still survives its own crash."""
@@ -58,11 +65,15 @@ class Server:
         options = ["--no-sync", "--no-locale", "-E", "UTF8", "-A", "scram-sha-256"]
         command = [self._bin / "initdb", *options, "-U", "postgres", "--pwfile", secret, self.data]
         command += ["-c", "scram_iterations=1"]
-        subprocess.run(command, stdout=subprocess.DEVNULL, check=True, **self._as)
+        self.run(*command)
         with (self.data / "postgresql.conf").open("a") as file:
             file.write(_SETTINGS.format(port=self.port))
             file.writelines(f"{name} = '{value}'\n" for name, value in settings.items())
         self.admin = Database(self, "postgres")
+
+    def run(self, *command):
+        """As the server's user."""
+        subprocess.run(command, stdout=subprocess.DEVNULL, check=True, **self._as)
 
     def start(self):
         with self.log.open("a") as log:
@@ -117,4 +128,4 @@ class Database:
             connection.autocommit = True
             cursor = connection.cursor()
             cursor.execute(statements, values or None)
-            return cursor.fetchall() if cursor.description else None
+            return cursor.fetchall() if cursor.description is not None else None

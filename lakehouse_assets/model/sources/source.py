@@ -46,6 +46,10 @@ class Source(ABC):
     """Dagster describes the table as `The <noun> <address>, as received.`"""
     may_hang: ClassVar[bool] = False
     """It asks a server, so it is probed in a thread, and raises `UnreachableError` on silence."""
+    look_seconds: ClassVar[float | None] = None
+    """A watch asks its server this often. With None, less and less often while nothing is new."""
+    reset_advice: ClassVar[str] = ""
+    """What to do instead of a reset, which a bronze table refuses."""
     types_values_alone: ClassVar[bool] = True
     """Otherwise the rest of a delivery settles how an ambiguous number or date is read."""
     has_ordered_keys: ClassVar[bool] = False

@@ -67,8 +67,10 @@ def _first_file(source: Snapshot, went: Sequence[str], came: Sequence[str]) -> s
     """The first file with a row that has only the new column. Without one, no row is affected."""
     lacks = pl.any_horizontal(pl.col(it).is_null() for it in went)
     has = pl.any_horizontal(pl.col(it).is_not_null() for it in came)
-    rows = scan(source, [*went, *came, "_file", "_delivery"]).filter(lacks & has)
-    found = rows.select("_file", "_delivery").bottom_k(1, by="_delivery").collect()
+    has_files = "_file" in source.metadata.schema
+    file = pl.col("_file") if has_files else pl.format("delivery {}", "_delivery")
+    rows = scan(source).filter(lacks & has).select("_delivery", _file=file)
+    found = rows.bottom_k(1, by="_delivery").collect()
     return found["_file"][0] if found.height else None
 
 

@@ -1,15 +1,22 @@
 """CREATE and DROP for schemas, and DROP TABLE."""
 
+from contextlib import suppress
+
 import polars as pl
 
 from lakehouse_assets.delta.failures import explained
 from lakehouse_assets.delta.log.files import Log
+from lakehouse_assets.delta.log.snapshot import load_snapshot
 from lakehouse_assets.delta.operations import dropping
+from lakehouse_assets.delta.state.files import newest_state
+from lakehouse_assets.errors import LakehouseError
 from lakehouse_assets.expressions.errors import SqlError
 from lakehouse_assets.expressions.parser.tokens import Words
 from lakehouse_assets.model.names import is_table_name
+from lakehouse_assets.refresh.bronze.postgres.ownership import is_copy
 from lakehouse_assets.sql.analyzer.context import Context
 from lakehouse_assets.sql.analyzer.tables import is_taken
+from lakehouse_assets.state.postgres import PostgresCursor
 
 
 def create_schema(words: Words, context: Context) -> pl.DataFrame:
@@ -45,7 +52,7 @@ def drop_schema(words: Words, context: Context) -> pl.DataFrame:
         if logs and not is_forced:
             dropping.check_unneeded(catalog, logs, f"DROP SCHEMA {schema} CASCADE")
         for log in logs:
-            dropping.drop_table(catalog, log)
+            _drop(context, log)
         for view in views:
             dropping.drop_plain_view(catalog, catalog.named(view))
         if not catalog.drop_schema(schema):
@@ -74,4 +81,17 @@ def drop_stored(context: Context, log: Log, kind: str, *, force: bool) -> None:
             dropping.check_droppable(catalog, log)
             written = log.name if is_table_name(log.name) else f"delta.`{log.name}`"
             dropping.check_unneeded(catalog, [log], f"DROP {kind} {written}")
-    dropping.drop_table(catalog, log)
+    _drop(context, log)
+
+
+def _drop(context: Context, log: Log) -> None:
+    """Also say what the table leaves on a server. A branch's or a copy's slot is the original's."""
+    cursor = PostgresCursor()
+    with suppress(LakehouseError, OSError, KeyError):  # A damaged table can still be dropped.
+        cursor = newest_state(load_snapshot(log)).content.cursor_as(PostgresCursor)
+    is_own = cursor.slot and not context.tables.catalog.is_branch
+    with suppress(LakehouseError, OSError):
+        is_own = is_own and not is_copy(log, cursor)
+    dropping.drop_table(context.tables.catalog, log)
+    if is_own:
+        context.notes.append(f"{log.name} is dropped. {cursor.slot_advice}")

@@ -191,7 +191,7 @@ def test_an_asset_has_its_sql_and_its_columns_lineage(tmp_path, folder, orders):
 @pytest.mark.parametrize("page", ["README.md", "docs/guides/sql-models.md"])
 @pytest.mark.slow
 def test_the_examples_run(page, tmp_path, monkeypatch):
-    """An example that starts with a comment of its path is a file. dbt's has its own test."""
+    """An example that starts with a comment of its path is a file. Others have their own tests."""
     monkeypatch.chdir(tmp_path)
     lake, module = lh.Lakehouse("lake", "landing"), types.ModuleType("example")
     text = (Path(__file__).parents[3] / page).read_text()
@@ -199,7 +199,7 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
         if path := re.match(r"-- (models/\S+)\n", code):
             Path(path[1]).parent.mkdir(parents=True, exist_ok=True)
             Path(path[1]).write_text(code[path.end() :])
-        elif "dbt_models" not in code:
+        elif "dbt_models" not in code and "lh.Postgres" not in code:
             lake.sql(code) if language == "sql" else exec(code, vars(module))
     lake.refresh(module)
     assert rows_of(lake, "gold.revenue") == [("north", 12), ("south", 2)]
