@@ -208,7 +208,7 @@ RULES = {
         "select",
     ),
     "a concat looks up rows in its first input alone": Mutation(
-        propagation.Propagation.rows,
+        propagation.Propagation._rows,
         "for child in node.inputs]",
         "for child in node.inputs[:1]]",
         lambda orders, _: (

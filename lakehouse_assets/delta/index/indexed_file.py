@@ -16,6 +16,7 @@ from lakehouse_assets.delta.index.pages import PAGE, PagedColumn, first_rows
 
 # For a smaller share of the pages, most of what the disk reads ahead is wasted.
 _SHARE_WORTH_READING_AHEAD = 1 / 4
+_MANY_PAGES = 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,6 +63,11 @@ class IndexedFile:
     def share_of_pages(self, name: str, wanted: Array) -> float:
         """The share of a column's pages whose bounds hold one of these ascending numbers."""
         return float((_within(self._bounds(name)[0], wanted)[1] > 0).mean())
+
+    def is_scattered(self, name: str, wanted: Array) -> bool:
+        """Whether each of these ascending numbers lies within the bounds of most of many pages."""
+        counts = _within(self._bounds(name)[0], wanted)[1]
+        return len(counts) >= _MANY_PAGES and bool(counts.mean() > len(wanted) / 2)
 
     def take(self, name: str, positions: Array) -> pl.Series:
         """The values at these ascending positions, of which there must be some."""

@@ -101,6 +101,8 @@ class IndexSearch:
         if len(bounded) > 1 and (own := share(name)) > _MOST_PAGES:
             best = min(bounded, key=share)
             name = best if share(best) < own * _MOST_PAGES else name
+        if len(self._source.columns) > 1 and opened.is_scattered(name, self._ascending(name)):
+            return None  # All of the column must be decoded, and Polars does that sooner.
         return opened.matching(name, self._ascending(name), most)
 
     def _hashed(self, key: tuple[str, ...]) -> Array:

@@ -42,6 +42,15 @@ class Matches:
         )
         return pl.concat([change.added, stand_ins]), pl.concat([change.removed, stand_ins])
 
+    def present(self, store: Arrangements, keys: pl.DataFrame) -> pl.LazyFrame:
+        """Those of the keys that some row has. Each key of the side is one of their columns."""
+        columns = dict(
+            zip(self._keys, (it.column for it in self.node.keys[self.side]), strict=True)
+        )
+        wanted = pl.DataFrame({name: keys[str(own)] for name, own in columns.items()})
+        counts = self._summed(store.find(self.name, wanted).lazy())
+        return counts.select(pl.col(name).alias(str(own)) for name, own in columns.items())
+
     @property
     def _keys(self) -> dict[str, pl.Expr]:
         return {f"__lh_by{n}": key.value for n, key in enumerate(self.node.keys[self.side])}

@@ -44,6 +44,8 @@ class Flow(Protocol):
     def needs_net_change(self, node: Node) -> bool:
         """Whether equal rows in its change would be written, or make a rule read for nothing."""
 
+    def no_change(self, node: Node) -> Change: ...
+
     def rows(self, node: Node, keys: pl.DataFrame | None) -> pl.LazyFrame: ...
 
     def collect(self, rows: pl.LazyFrame) -> pl.DataFrame:

@@ -22,7 +22,10 @@ def change(flow: Flow, node: Join) -> Change:
     for side in node.unique_sides:
         _check_unique(flow, node, side)
     added, removed = _linear(flow, node) if node.linear_sides else _full(flow, node)
-    sides = collect_small(pl.concat(added), pl.concat(removed))
+    if not (added or removed):
+        return flow.no_change(node)
+    given = collect_small(*(pl.concat(side) for side in (added, removed) if side))
+    sides = given[0] if added else given[0].clear(), given[-1] if removed else given[0].clear()
     changed = [n for n, child in enumerate(node.inputs) if not flow.change(child).is_empty]
     # With one linear side's change, only rows that were or are there can come out.
     is_exact = len(changed) == 1 and changed[0] in node.linear_sides
@@ -51,8 +54,18 @@ def with_partners(flow: Flow, node: Join, side: int, found: pl.LazyFrame) -> pl.
     if (tiny := flow.whole(node.inputs[1 - side])) is not None:
         return _joined(flow, node, side, found, tiny)
     own = flow.collect(found)
-    other = flow.rows(node.inputs[1 - side], partners(node, side, own))
-    return _joined(flow, node, side, own, other)
+    flow.change(node)  # That brings the join's arrangement up to date.
+    return _joined(flow, node, side, own, _matching(flow, node, side, own))
+
+
+def _matching(flow: Flow, node: Join, side: int, own: pl.DataFrame) -> pl.LazyFrame:
+    """The other side's current rows that may match `own`. A semi or anti join needs only keys."""
+    keys, store = partners(node, side, own), flow.tables.arrangements
+    counts = matches_of(flow.plan, node) if node.how in ("semi", "anti") else None
+    is_whole = keys is not None and keys.height and keys.width == len(node.keys[0])
+    if keys is not None and is_whole and counts and counts.name in store:
+        return counts.present(store, keys)
+    return flow.rows(node.inputs[1 - side], keys)
 
 
 def _linear(flow: Flow, node: Join) -> tuple[list[pl.LazyFrame], list[pl.LazyFrame]]:
@@ -60,11 +73,8 @@ def _linear(flow: Flow, node: Join) -> tuple[list[pl.LazyFrame], list[pl.LazyFra
     side, store = node.linear_sides[0], flow.tables.arrangements
     a, b = node.inputs[side], node.inputs[1 - side]
     change_a, change_b = flow.change(a), flow.change(b)
-    added, removed = [], []
-    if not change_a.is_empty:
-        matches = flow.collect(flow.rows(b, partners(node, side, change_a.both)))
-        added.append(_joined(flow, node, side, change_a.added, matches))
-        removed.append(_joined(flow, node, side, change_a.removed, matches))
+    added: list[tuple[pl.DataFrame, pl.DataFrame]] = []
+    removed: list[tuple[pl.DataFrame, pl.DataFrame]] = []
     if not change_b.is_empty:
         keys = partners(node, 1 - side, change_b.both)
         if flow.plan.only_tests(node) and change_b.added.height == change_b.removed.height == 1:
@@ -80,9 +90,22 @@ def _linear(flow: Flow, node: Join) -> tuple[list[pl.LazyFrame], list[pl.LazyFra
             keys = partners(node, side, old_a)
             after = flow.collect(flow.rows(b, keys))
             before = _undone(after, change_b, keys)
-        added.append(_joined(flow, node, side, old_a, after))
-        removed.append(_joined(flow, node, side, old_a, before))
-    return added, removed
+        added.append((old_a, after))
+        removed.append((old_a, before))
+    if not change_a.is_empty:  # Only now is the arrangement up to date.
+        matches = flow.collect(_matching(flow, node, side, change_a.both))
+        added.append((change_a.added, matches))
+        removed.append((change_a.removed, matches))
+
+    def joins(pairs: list[tuple[pl.DataFrame, pl.DataFrame]]) -> list[pl.LazyFrame]:
+        needs_match = node.how in ("inner", "cross", "semi")
+        return [
+            _joined(flow, node, side, own, other)
+            for own, other in pairs
+            if own.height and (other.height or not needs_match)
+        ]
+
+    return joins(added), joins(removed)
 
 
 def _crossing(flow: Flow, node: Join) -> pl.DataFrame:

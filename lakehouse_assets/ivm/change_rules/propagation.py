@@ -34,6 +34,7 @@ from lakehouse_assets.ivm.algebra.view_plan import ViewPlan
 from lakehouse_assets.ivm.change_rules import day_rules, join_rules, keyed_rules
 from lakehouse_assets.ivm.change_rules.flow import Tables
 from lakehouse_assets.ivm.change_rules.keyed_rules import Replacement
+from lakehouse_assets.ivm.change_rules.lookups import Lookups
 
 
 @dataclass(frozen=True)
@@ -71,6 +72,7 @@ class Propagation:
         self.replacements: dict[Keyed, Replacement] = {}
         self._changes: dict[Node, Change] = {}
         self._wholes: dict[Node, pl.DataFrame] = {}
+        self._found = Lookups()
         self._reads_whole_input = False
 
     def change(self, node: Node) -> Change:
@@ -92,11 +94,19 @@ class Propagation:
 
     def rows(self, node: Node, keys: pl.DataFrame | None) -> pl.LazyFrame:
         """The node's current rows that match `keys`, reading as little as the keys allow."""
-        needed = self.plan.needed[node]
-        if keys is not None and keys.is_empty():
+        if keys is None:
+            return self._wholes[node].lazy() if node in self._wholes else self._rows(node, None)
+        if keys.is_empty():
             return self.no_change(node).added.lazy()
-        if keys is None and node in self._wholes:
-            return self._wholes[node].lazy()
+        # A join collects its inputs' rows anyway. An aggregate may stream them.
+        if isinstance(node, Join) and any(isinstance(it, Join) for it in self.plan.readers[node]):
+            return self._found.rows(
+                node, keys, lambda it: self.collect(self._rows(node, it))
+            ).lazy()
+        return self._rows(node, keys)
+
+    def _rows(self, node: Node, keys: pl.DataFrame | None) -> pl.LazyFrame:
+        needed = self.plan.needed[node]
         match node:
             case Source():
                 self._reads_whole_input |= keys is None and not self.tables.is_tiny(node.number)

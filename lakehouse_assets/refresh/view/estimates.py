@@ -5,7 +5,7 @@ The unit is reading one value. The weights are fitted to `benchmarks/strategies.
 
 from collections.abc import Mapping
 
-from lakehouse_assets.ivm.algebra.nodes import Join, Keyed, Node, RowWise, Source, Turn
+from lakehouse_assets.ivm.algebra.nodes import Join, Keyed, Node, RowWise, Source, Turn, bottom_up
 from lakehouse_assets.ivm.algebra.view_plan import ViewPlan
 
 _READ = 1.0
@@ -15,6 +15,9 @@ _FIND_AND_MARK = 10.0
 _OPERATE = 1.0
 _WRITE = 6.0
 _ARRANGE = 30.0
+_MANY_PARTNERS = 100
+# Less takes no longer than a commit.
+_NOTICED = 1e6
 
 
 def estimate(
@@ -56,6 +59,8 @@ def estimate(
                     if not plan.only_tests(node):
                         share[node] = 2
                         incremental += size[node] * width * 2 * _CONSOLIDATE
+        if isinstance(node, Join) and node.keys[0]:
+            incremental += _meeting_again(plan, node, size, share)
         if isinstance(node, Join | Keyed):
             values = sum(size[child] * len(plan.needed[child]) for child in node.inputs)
             rebuild += values * _OPERATE
@@ -83,6 +88,25 @@ def estimate(
     rebuild += values * (_WRITE + 2 * _COMPARE + touched * _WRITE)
     incremental += values * touched * (_FIND_AND_MARK + 1.5 * _WRITE)
     return {"incremental": round(incremental), "rebuild": round(rebuild)}
+
+
+def _meeting_again(
+    plan: ViewPlan, join: Join, size: Mapping[Node, float], share: Mapping[Node, float]
+) -> float:
+    """The cost of a few groups that change, and so meet many finer groups again.
+
+    Only operator state tells how many those are. A table's filters may leave any share of it.
+    """
+
+    def groups(side: Node) -> float:
+        return max((size[it] for it in bottom_up(side) if isinstance(it, Keyed)), default=0)
+
+    for few, many in (join.inputs, join.inputs[::-1]):
+        if groups(few) and size[few] * _MANY_PARTNERS < (rows := groups(many)):
+            pairs = rows * len(plan.needed[join]) * 2 * _CONSOLIDATE
+            cost = min(1, share[few]) * (_reading(plan, many, size) + pairs)
+            return cost if cost > _NOTICED else 0
+    return 0
 
 
 def _shows_measures(plan: ViewPlan, node: Keyed) -> bool:

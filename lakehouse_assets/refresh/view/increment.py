@@ -26,6 +26,7 @@ from lakehouse_assets.delta.transaction.transaction import Transaction
 from lakehouse_assets.errors import DataError, LakehouseError
 from lakehouse_assets.ivm.algebra.multisets import (
     Change,
+    collect_sized,
     consolidate,
     having_keys,
     lacking_keys,
@@ -35,6 +36,7 @@ from lakehouse_assets.ivm.algebra.multisets import (
 from lakehouse_assets.ivm.algebra.nodes import Keyed, Node, Source, Turn
 from lakehouse_assets.ivm.algebra.view_plan import ViewPlan
 from lakehouse_assets.ivm.change_rules.keyed_rules import Replacement
+from lakehouse_assets.ivm.change_rules.lookups import Lookups
 from lakehouse_assets.ivm.change_rules.propagation import propagate
 from lakehouse_assets.ivm.errors import Unprovable
 from lakehouse_assets.refresh.expectations.screen import Screen
@@ -69,6 +71,7 @@ class Increment:
         self._searched: dict[str, None] = {}
         self._filtered: dict[str, None] = {}
         self._piece: Change | None = None
+        self._found = Lookups()
         self._scans: dict[object, pl.LazyFrame | pl.DataFrame] = {}
 
     def change(self, source: int, columns: Sequence[str]) -> Change:
@@ -92,10 +95,14 @@ class Increment:
         if _is_sooner_scanned(pinned, keys.height, len(columns)):
             self._searched[pinned.snapshot.name] = None
             return having_keys(self._scan(source, columns), keys)
-        found = collect_keys(pinned.snapshot, keys, columns)
+        found = self._found.rows(
+            (source, *columns),
+            keys,
+            lambda some: without(collect_keys(pinned.snapshot, some, columns), *PLACE),
+        )
         notes = self._read_whole if found.height == pinned.rows else self._searched
         notes[pinned.snapshot.name] = None
-        return without(found, *PLACE).lazy()
+        return found.lazy()
 
     def _scan(self, source: int, columns: Sequence[str]) -> pl.LazyFrame:
         """A small input that is asked for again is read once more, and then stays in memory."""
@@ -121,7 +128,12 @@ class Increment:
         return len(pinned.snapshot.files) == 1 and pinned.rows <= _TINY_ROWS
 
     def state(self, node: Keyed, keys: pl.DataFrame | None) -> pl.LazyFrame:
-        return self._states[node].scan(keys)
+        rows = self._states[node]
+        if keys is None:
+            return rows.scan()
+        return self._found.rows(
+            node, keys, lambda it: collect_sized(rows.scan(it), it.height)
+        ).lazy()
 
     def notes(self) -> Iterator[str]:
         if self._read_whole:
