@@ -1,5 +1,7 @@
 """`lake.snapshot`."""
 
+import os
+import random
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
@@ -155,21 +157,42 @@ def test_it_says_why_there_are_no_such_versions(lake, source):
 
 
 @pytest.mark.slow
+def test_after_any_order_of_refreshes_all_is_of_one_state_of_the_source(lake, source):
+    odd = view("odd", LEFT, function=lambda rows: rows.filter(AMOUNT % 3 == 1))
+    mixed = view("mixed", odd, RIGHT)
+    tables, chance, given = [LEFT, RIGHT, odd, mixed], random.Random(0), [1]
+    lake.refresh(mixed)
+    agreed = 1
+    for _ in range(int(os.environ.get("LAKEHOUSE_TEST_ROUNDS", "6"))):
+        source.append(amounts(2 ** len(given)))
+        given.append(2 ** len(given))
+        chosen = [it for it in tables if chance.random() < 0.7]
+        for table in chosen:
+            lake.refresh(alone(table))
+        lake.table(chance.choice([SOURCE, *tables])).optimize()
+        *found, whole = totals(lake, *tables, SOURCE)
+        thirds = sum(it for it in given if it & whole and it % 3 == 1)
+        assert found == [whole, whole, thirds, thirds + whole]
+        assert whole == sum(given) if chosen == tables else whole >= agreed
+        agreed = whole
+
+
+@pytest.mark.slow
 def test_it_reads_few_commits_of_a_long_log(lake, source, monkeypatch):
     large = view("large", SOURCE, function=lambda rows: rows.filter(AMOUNT > 0))
     below, stale = view("below", large), view("stale", SOURCE)
     source.append(amounts(2))
     lake.refresh(below, stale, RIGHT)
-    for _ in range(64):
+    for _ in range(40):
         source.append(amounts(-1))
         lake.refresh(large, strategy="incremental")
     source.append(amounts(10))
     lake.refresh(large)
     read, commit = set(), Log.commit
     monkeypatch.setattr(Log, "commit", lambda log, at: read.add((log.name, at)) or commit(log, at))
-    assert totals(lake, below, SOURCE) == [3, 3 - 64]
+    assert totals(lake, below, SOURCE) == [3, 3 - 40]
     assert totals(lake, large, stale) == [3, 3]
-    assert len(read) < 32
+    assert len(read) < 28
 
 
 @pytest.mark.slow

@@ -16,6 +16,7 @@ from lakehouse_assets.memory.spill import Spill
 from lakehouse_assets.model.quoting import without_values
 from tests import tiny_limits
 from tests.assets.deployment import deploy, key
+from tests.spark.engine.scheduler import SCATTERED, Scheduler
 from tests.tables import expire_log, files_under, land, rows_of
 
 TYPES = {"id": pl.Int64, "seq": pl.Int64, "code": pl.String, "owner": pl.Int32, "op": pl.String}
@@ -285,6 +286,18 @@ def test_the_rows_that_are_read_follow_the_change(lake, monkeypatch):
     rows.append(every.head(1))
     refused(lake, child, f"2 row.*code=.{codes[0]}")
     assert 0 < sum(read) < size // 50
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("write", ["view", "upsert"])
+def test_what_tasks_of_spark_write_is_checked_too(tmp_path, monkeypatch, write):
+    scheduler = Scheduler(monkeypatch)
+    lake = lh.Lakehouse(tmp_path / "lake", tmp_path / "landing", spark=SCATTERED)
+    spread = table(lh.unique("code"), write=WRITES[write], engine="spark", strategy="rebuild")
+    deliver(tmp_path, "1,1,a,,", "2,1,a,,")
+    refused(lake, spread, "2 row")
+    assert scheduler.jobs
+    assert not files_under(tmp_path / "lake/silver")
 
 
 @pytest.mark.slow
