@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
+from functools import partial
 
 import polars as pl
 from sqlglot import exp
@@ -17,8 +18,9 @@ from lakehouse_assets.ivm.query import built_once
 from lakehouse_assets.sql.analyzer.clauses.labels import distinct_labels
 from lakehouse_assets.sql.analyzer.clauses.sources import table_name
 from lakehouse_assets.sql.lowering.analyzer import FrameAnalyzer, FrameOf, SteadyNames
-from lakehouse_assets.sql.lowering.frames import lowered
+from lakehouse_assets.sql.lowering.frames import Input, lowered
 from lakehouse_assets.sql.lowering.rewrites import Rewriter
+from lakehouse_assets.sql.plan.nodes import Scan
 from lakehouse_assets.sql.script import Statement, statements
 
 DIALECTS = ("spark", "duckdb")
@@ -52,11 +54,16 @@ def lower(text: str, frame_of: FrameOf, dialect: str = "spark") -> pl.LazyFrame:
         analyzer = FrameAnalyzer(engine, node, frame_of)
         analyzer.is_duckdb = dialect == "duckdb"
         rows = analyzer.planned(node, Scope())
-        plan = Rewriter(engine.new_name).rewritten(rows.plan)
+        plan = Rewriter(engine.new_name, partial(_is_twin, analyzer.inputs)).rewritten(rows.plan)
         shown = [field.value for field in rows.fields]
         frame = lowered(plan, [each.sql for each in shown], analyzer.inputs, engine.new_name)
         labels = distinct_labels([field.name for field in rows.fields])
         return frame.select(as_result(it).alias(n) for it, n in zip(shown, labels, strict=True))
+
+
+def _is_twin(inputs: Mapping[str, Input], one: Scan, other: Scan) -> bool:
+    ours, theirs = inputs.get(one.name), inputs.get(other.name)
+    return ours is not None and theirs is not None and ours.frame is theirs.frame
 
 
 def tables_read(text: str, dialect: str = "spark") -> list[Name]:

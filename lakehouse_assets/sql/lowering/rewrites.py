@@ -16,7 +16,7 @@ from lakehouse_assets.sql.lowering.conditions import (
 from lakehouse_assets.sql.lowering.correlation import Correlation
 from lakehouse_assets.sql.lowering.grouping_sets import expanded
 from lakehouse_assets.sql.lowering.join_order import flattened, is_inner, joined
-from lakehouse_assets.sql.lowering.subqueries import Unnesting
+from lakehouse_assets.sql.lowering.subqueries import IsTwin, Unnesting, as_window
 from lakehouse_assets.sql.plan.building import NewName, extended, filtered, window_of
 from lakehouse_assets.sql.plan.nodes import (
     Aggregate,
@@ -51,8 +51,8 @@ class Rewriter:
     A condition that can fail stays where it is, unless a join below needs it as its key.
     """
 
-    def __init__(self, new_name: NewName) -> None:
-        self._new_name = new_name
+    def __init__(self, new_name: NewName, is_twin: IsTwin) -> None:
+        self._new_name, self._is_twin = new_name, is_twin
         self._reused: dict[Node, Node] = {}
 
     def rewritten(self, node: Node, above: Conditions = ()) -> Node:
@@ -149,6 +149,8 @@ class Rewriter:
         first = above.index(tests[0]) if tests else 0
         own, later = _entering(above[first:], node.input)
         own, above = [*above[:first], *own], later
+        if windowed := as_window(node, own, self._is_twin):
+            return self.rewritten(windowed, above)
         unnesting = Unnesting(self._finished(node.input, own), self._new_name)
         for test, truth in ((column, True), (operation("not", [column]), False)):
             if test in above:

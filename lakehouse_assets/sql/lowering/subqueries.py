@@ -1,15 +1,29 @@
-"""Rewrites scalar subqueries, EXISTS and IN as joins, with SQL's nulls."""
+"""Rewrites scalar subqueries, EXISTS and IN as joins or windows, with SQL's nulls."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import reduce
+from itertools import permutations
+
+import polars as pl
 
 from lakehouse_assets.expressions.functions.aggregates import aggregate_call
 from lakehouse_assets.expressions.functions.scalar import case
+from lakehouse_assets.expressions.lowering.scalars import is_safe
+from lakehouse_assets.expressions.typing import values
 from lakehouse_assets.expressions.typing.casts import cast
-from lakehouse_assets.expressions.typing.types import BOOLEAN
-from lakehouse_assets.expressions.typing.values import NULL, Value, error_sql, operation
-from lakehouse_assets.sql.lowering.conditions import factored
+from lakehouse_assets.expressions.typing.types import BOOLEAN, Type
+from lakehouse_assets.expressions.typing.values import (
+    NULL,
+    Over,
+    Value,
+    error_sql,
+    operation,
+    substituted,
+)
+from lakehouse_assets.sql.lowering.conditions import factored, join_key, reads_only
 from lakehouse_assets.sql.lowering.correlation import Correlation
+from lakehouse_assets.sql.lowering.join_order import flattened
 from lakehouse_assets.sql.plan.building import (
     FALSE,
     TRUE,
@@ -21,17 +35,24 @@ from lakehouse_assets.sql.plan.building import (
 )
 from lakehouse_assets.sql.plan.nodes import (
     Aggregate,
+    Apply,
     Extend,
     Filter,
     Join,
     JoinKind,
     Node,
     Reuse,
+    Scan,
     Sort,
     Subquery,
+    Window,
 )
 from lakehouse_assets.sql.plan.traversal import columns_in, outer_columns_of, with_inputs
 
+IsTwin = Callable[[Scan, Scan], bool]
+"""Whether two scans read one table."""
+
+_ROOMY_DIGITS = 28
 _SEVERAL_ROWS = "A subquery that stands for a value gave more than one row. Aggregate it."
 
 
@@ -137,6 +158,69 @@ class Unnesting:
         failure = Value(error_sql(_SEVERAL_ROWS), result.dtype)
         value = case([compared_with(total.column(count), ">", 1)], [failure], total.column(most))
         return Extend(total, {name: value}), Value(name, result.dtype)
+
+
+def as_window(node: Apply, conditions: Sequence[Value], is_twin: IsTwin) -> Node | None:
+    """The rows that pass the conditions, with an average of their own table as a window.
+
+    In `t JOIN d ON t.k = d.k WHERE d.x = 1`, the subquery `avg(v) FROM t WHERE k = d.k` is then
+    computed for the keys that are left, and not for all of `t`. A key that `d` has twice repeats
+    all of its rows alike, which changes no average, minimum or maximum.
+    """
+    above, total = [], node.subquery.plan
+    while isinstance(total, Extend):
+        above, total = [total, *above], total.input
+    if node.subquery.kind != "scalar" or not isinstance(total, Aggregate):
+        return None
+    match total:
+        case Aggregate(input=Filter(input=Scan() as inner, conditions=[test]), sets=None):
+            is_plain = is_safe(test) and not total.keys and total.calls
+        case _:
+            return None
+    if not is_plain or not all(_ignores_repeats(call, inner) for call in total.calls.values()):
+        return None
+    tables, written = flattened(node.input)
+    conditions = [*factored(written), *conditions]
+    for fact, other in permutations([it for it in tables if isinstance(it, Scan)], 2):
+        key = join_key(test, inner.schema, other.schema)
+        if not (key and is_twin(inner, fact)) or key.nulls_equal or not _is_exact(key.left.dtype):
+            continue
+        twins = {its: fact.column(own) for its, own in zip(inner.schema, fact.schema, strict=True)}
+        key = replace(key, left=substituted(key.left, twins))
+        on = [it for it in conditions if join_key(it, fact.schema, other.schema) == key]
+        thinning = [it for it in conditions if reads_only(it, other.schema) and is_safe(it)]
+        if on and any(it.op == "=" for it in thinning):
+            over = Over(window=values.Window((key.left,)))
+            calls = {
+                name: aggregate_call(call.op, substituted(call.args[0], twins), over=over)
+                for name, call in total.calls.items()
+            }
+            both = Window(Join("inner", fact, other, [*on, *thinning]), calls)
+            rest = [both if it is fact else it for it in tables if it is not other]
+            plan = reduce(lambda left, right: Join("inner", left, right), rest)
+            plan = filtered(plan, [it for it in conditions if it not in (*on, *thinning)])
+            for step in above:
+                plan = with_inputs(step, [plan])
+            return Extend(plan, {node.name: node.subquery.results[0]})
+    return None
+
+
+def _ignores_repeats(call: Value, table: Scan) -> bool:
+    if call.op not in ("avg", "min", "max") or len(call.args) != 1:
+        return False
+    (value,) = call.args
+    # A sum of repeated rows must neither round nor overflow.
+    is_small = value.dtype in (pl.Int8, pl.Int16, pl.Int32) or (
+        isinstance(value.dtype, pl.Decimal) and value.dtype.precision <= _ROOMY_DIGITS
+    )
+    is_taken = is_small if call.op == "avg" else _is_exact(value.dtype)
+    if not (is_taken and reads_only(value, table.schema) and is_safe(value)):
+        return False
+    return call == aggregate_call(call.op, value)  # It has no modifier, and Spark's meaning.
+
+
+def _is_exact(dtype: Type) -> bool:
+    return dtype.is_integer() or dtype.is_decimal() or dtype in (pl.String, pl.Date)
 
 
 def _keeps_a_row(node: Node) -> bool:
