@@ -1,7 +1,7 @@
 """The lakehouse, without Dagster."""
 
 import os
-from collections.abc import Generator, Iterable, Mapping, Sequence
+from collections.abc import Collection, Generator, Iterable, Mapping, Sequence
 from datetime import timedelta
 from functools import cached_property
 from threading import Event
@@ -31,6 +31,8 @@ from lakehouse_assets.model.report import Report
 from lakehouse_assets.refresh import runs, verifying
 from lakehouse_assets.refresh.consistent.versions import consistent_snapshots
 from lakehouse_assets.refresh.runner import Runner
+from lakehouse_assets.retraction.choice import FileNames
+from lakehouse_assets.retraction.procedure import retract
 from lakehouse_assets.spark.cluster import SparkSettings
 from lakehouse_assets.storage.store import caching_writes
 from lakehouse_assets.watch.upkeep import Upkeep
@@ -110,13 +112,19 @@ class Lakehouse:
         retain: timedelta | None = None,
         force: bool = False,
         dry_run: bool = False,
+        consumers: Declared = (),
     ) -> dict[str, Maintenance]:
-        """Compact, cluster, purge, vacuum and clean the log of each table that needs it.
+        """Trim, compact, cluster, purge, vacuum and clean the log of each table that needs it.
 
         `retain` stands in for each table's file retention, and needs `force` below 7 days.
+        `consumers` are not maintained, but `keep=` waits for them as it does for the `datasets`.
         """
         runner = self._runner
-        tables = own_tables(runner.catalog, gather(*datasets), self._retention, runner.project)
+        chosen = {name for it in gather(*datasets) for name in (it.name, it.quarantine)}
+        known = own_tables(
+            runner.catalog, gather(datasets, consumers), self._retention, runner.project
+        )
+        tables = [it for it in known if it.name in chosen]
         return maintain_all(tables, retain=retain, force=force, dry_run=dry_run)
 
     def erase(
@@ -165,6 +173,23 @@ class Lakehouse:
         """
         name, uri = (dataset.name, dataset.uri) if isinstance(dataset, Dataset) else (dataset, None)
         return difference(self._runner.catalog, name, uri).rows.scan()
+
+    def retract(
+        self,
+        *datasets: Declared,
+        files: FileNames,
+        deliveries: Collection[int] | None = None,
+        force: bool = False,
+        dry_run: bool = False,
+    ) -> dict[str, Report]:
+        """Take files back by their `_file`, so that every table is as if they had never landed.
+
+        `deliveries` picks among files of one name. `force` recomputes a table even if that loses
+        other rows.
+        """
+        runner, gathered = self._runner, gather(*datasets)
+        with runner.cluster.kept(), caching_writes(), handing_over():
+            return retract(runner, gathered, files, deliveries, force=force, dry_run=dry_run)
 
     def table(self, name: str | os.PathLike[str] | Dataset) -> Table:
         """The table of a name or a dataset, or the one at a path or URL."""

@@ -7,7 +7,18 @@ from importlib import import_module
 
 import click
 
-_COMMANDS = ("init", "run", "plan", "verify", "maintain", "erase", "sql", "explore", "dev")
+_COMMANDS = (
+    "init",
+    "run",
+    "plan",
+    "verify",
+    "maintain",
+    "erase",
+    "retract",
+    "sql",
+    "explore",
+    "dev",
+)
 
 
 class _Commands(click.Group):

@@ -6,7 +6,7 @@ from typing import Literal
 
 from lakehouse_assets.errors import LakehouseError
 
-Action = Literal["compact", "cluster", "purge", "vacuum", "clean_log"]
+Action = Literal["trim", "compact", "cluster", "purge", "vacuum", "clean_log"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,6 +23,8 @@ class Maintenance:
     files_after: int = 0
     bytes_before: int = 0
     bytes_after: int = 0
+    rows_trimmed: int = 0
+    """The rows that `keep=` took out of a bronze table."""
     files_deleted: int = 0
     """The files that the vacuum and the log's clean-up deleted from storage."""
     bytes_deleted: int = 0

@@ -6,7 +6,7 @@ from dataclasses import replace
 from datetime import timedelta
 
 from lakehouse_assets.delta.failures import explained
-from lakehouse_assets.delta.log.snapshot import Snapshot, find_snapshot
+from lakehouse_assets.delta.log.snapshot import Snapshot, find_snapshot, load_snapshot
 from lakehouse_assets.delta.protocol import retention
 from lakehouse_assets.delta.transaction.rearranging import rearrange
 from lakehouse_assets.delta.vacuum.log_cleaning import clean_log
@@ -15,6 +15,7 @@ from lakehouse_assets.errors import LakehouseError
 from lakehouse_assets.maintenance.health import diagnose
 from lakehouse_assets.maintenance.report import Action, Maintenance, MaintenanceError, in_bytes
 from lakehouse_assets.maintenance.tables import OwnTable
+from lakehouse_assets.maintenance.trimming import trim
 from lakehouse_assets.refresh.steps.ownership import check_owner
 from lakehouse_assets.refresh.steps.progress import working
 
@@ -40,7 +41,7 @@ def maintain(
     force: bool = False,
     dry_run: bool = False,
 ) -> Maintenance:
-    """Maintain a table. `rewrite` compacts, clusters and purges; `delete` vacuums files and log."""
+    """Maintain a table. `rewrite` compacts, clusters and purges; `delete` trims and vacuums."""
     _logger.info("Maintaining %s", table.name)
     report = Maintenance(reason="")
     try:
@@ -52,6 +53,9 @@ def maintain(
             retention.check_stated(snapshot.metadata.with_properties(table.properties))
             files, size = len(snapshot.files), sum(file.size for file in snapshot.files)
             report = _after(replace(report, files_before=files, bytes_before=size), snapshot)
+            if delete and table.keep is not None:
+                report = _trim(report, table, table.keep, dry_run)
+                report = _after(report, snapshot := load_snapshot(table.log))
             if rewrite:
                 report = _rewrite(report, snapshot, dry_run)
             if delete:
@@ -60,6 +64,17 @@ def maintain(
         return replace(report, failed=True, reason=str(error))
     healthy = "" if report.actions else "It is healthy." if rewrite else "Nothing can be deleted."
     return replace(report, reason=f"{healthy}{report.reason}".strip())
+
+
+def _trim(report: Maintenance, table: OwnTable, keep: timedelta, dry_run: bool) -> Maintenance:
+    done, older = trim(table, keep, dry_run=dry_run), f"older than {retention.in_words(keep)}"
+    if done.rows:
+        why = f"{'Would trim' if dry_run else 'Trimmed'} {done.rows:,} row(s) that are {older}."
+        report = _noted(report, "trim", why)
+    kept = [f"Rows {older} stay, since {it.who} {it.why}." for it in done.needs]
+    held_by = tuple(dict.fromkeys(it.who for it in done.needs))
+    reason = " ".join([report.reason, *kept])
+    return replace(report, reason=reason, rows_trimmed=done.rows, held_by=held_by)
 
 
 def _rewrite(report: Maintenance, snapshot: Snapshot, dry_run: bool) -> Maintenance:
@@ -92,6 +107,7 @@ def _delete(
         why = f"{verb} the log before version {cleaned.oldest_kept}, which has expired."
         report = _noted(report, "clean_log", why)
     holds = {hold.who: hold for hold in (*swept.holds, *cleaned.holds)}
+    waited_for = [who for who, hold in holds.items() if not hold.is_lapsed]
     deleted = sum(file.size for file in (*swept.files, *cleaned.files))
     return replace(
         report,
@@ -99,7 +115,7 @@ def _delete(
         files_deleted=len(swept.files) + len(cleaned.files),
         bytes_deleted=deleted,
         disk_bytes=sum(file.size for file in swept.stored) - deleted,
-        held_by=tuple(who for who, hold in holds.items() if not hold.is_lapsed),
+        held_by=tuple(dict.fromkeys([*report.held_by, *waited_for])),
     )
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from datetime import timedelta
 
 from lakehouse_assets.delta.catalog import Catalog
 from lakehouse_assets.delta.log.files import Log
@@ -15,10 +16,15 @@ class OwnTable:
     log: Log
     properties: Mapping[str, str]
     """The declared properties: a longer retention counts before a refresh has stored it."""
-    consumers: Sequence[str]
+    readers: Sequence[Dataset]
     project: str | None
     owner: Log
     """The table that says which project built this one: itself, unless it is a quarantine."""
+    keep: timedelta | None = None
+
+    @property
+    def consumers(self) -> list[str]:
+        return [it.name for it in self.readers]
 
     @property
     def name(self) -> str:
@@ -36,13 +42,14 @@ def own_tables(
     def own(dataset: Dataset, owner: Dataset) -> OwnTable:
         name = dataset.name
         kept = retention.properties(name, dataset.layer) if retention else {}
-        consumers = [it.name for it in datasets if name in (source.name for source in it.upstream)]
+        readers = [it for it in datasets if name in (source.name for source in it.upstream)]
         return OwnTable(
             catalog.named(name),
             {**kept, **dataset.properties},
-            consumers,
+            readers,
             project_of(owner, project),
             catalog.named(owner.name),
+            dataset.keep,
         )
 
     return [

@@ -6,6 +6,7 @@ import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from datetime import timedelta
 from typing import Any, Literal, Protocol, get_args
 
 from lakehouse_assets.errors import DeclarationError
@@ -61,6 +62,8 @@ class Dataset:
     """The places of the later inputs that are feeds, and whether it gets each one's change feed."""
     source: Source | None = None
     sink: Sink | None = None
+    keep: timedelta | None = None
+    """How long a bronze table keeps the rows that its consumers have taken. None is for ever."""
     uri: str | None = None
     write: Write | None = None
     expect: tuple[Expectation, ...] = ()

@@ -4,6 +4,7 @@ import inspect
 import os
 import traceback
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from datetime import timedelta
 from types import MappingProxyType
 from typing import Any, TypedDict, Unpack, cast, get_args
 
@@ -27,7 +28,13 @@ from lakehouse_assets.model.expectations import (
     rule_name,
 )
 from lakehouse_assets.model.names import column_names, qualified_name
-from lakehouse_assets.model.properties import DELETION_VECTORS, ICEBERG, check_dataset_properties
+from lakehouse_assets.model.properties import (
+    APPEND_ONLY,
+    DELETION_VECTORS,
+    ICEBERG,
+    check_dataset_properties,
+    parse_duration,
+)
 from lakehouse_assets.model.sources.source import Source
 from lakehouse_assets.model.writes import Write
 
@@ -73,8 +80,17 @@ class FunctionOptions(TableOptions, total=False):
     engine: Engine
 
 
-def bronze(name: str, source: Source, **options: Unpack[TableOptions]) -> Dataset:
-    """Declare a table of raw data as received."""
+def bronze(
+    name: str,
+    source: Source,
+    *,
+    keep: str | timedelta | None = None,
+    **options: Unpack[TableOptions],
+) -> Dataset:
+    """Declare a table of raw data as received.
+
+    With `keep`, as in "90 days", maintenance trims older rows that every consumer has taken.
+    """
     name = qualified_name(name, "bronze")
     if "expect" in options:
         raise DeclarationError(
@@ -87,7 +103,15 @@ def bronze(name: str, source: Source, **options: Unpack[TableOptions]) -> Datase
             f"{name}: the source is {source!r}. Pass lh.Files or lh.Kafka, as in "
             'lh.Files("orders/*.csv").'
         )
-    return Dataset(name=name, layer="bronze", source=source, **_shared(name, "bronze", options))
+    kept = parse_duration(keep) if isinstance(keep, str) else keep
+    if keep is not None and not (isinstance(kept, timedelta) and kept >= timedelta()):
+        raise DeclarationError(
+            f'{name}: keep is {keep!r}. Give a length of time, such as "90 days", or a timedelta.'
+        )
+    shared = _shared(name, "bronze", options)
+    if kept is not None and shared["properties"].get(APPEND_ONLY) == "true":
+        raise DeclarationError(f"{name}: keep deletes rows, and {APPEND_ONLY} forbids that.")
+    return Dataset(name=name, layer="bronze", source=source, keep=kept, **shared)
 
 
 def external(name: str, uri: str | os.PathLike[str] | None = None) -> Dataset:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from datetime import timedelta
 
 from lakehouse_assets.errors import DeclarationError
 
@@ -51,6 +52,19 @@ _FORMS = {
     AUTO_COMPACT: _SWITCH,
     "delta.isolationLevel": ("(write)?serializable", '"Serializable" or "WriteSerializable"'),
 }
+_AMOUNT = r"([0-9]{1,9}) *(microsecond|millisecond|second|minute|hour|day|week)s?"
+
+
+def parse_duration(text: str) -> timedelta | None:
+    """Read an interval as Spark does: "interval 1 day 12 hours" is 36 hours."""
+    amounts = " ".join(text.lower().split()).removeprefix("interval ")
+    if not re.fullmatch(f"(?:{_AMOUNT} ?)+", amounts):
+        return None
+    try:
+        found = re.findall(_AMOUNT, amounts)
+        return sum((timedelta(**{f"{unit}s": int(count)}) for count, unit in found), timedelta())
+    except OverflowError:
+        return None
 
 
 def spelled(key: str) -> str:

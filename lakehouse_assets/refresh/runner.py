@@ -42,6 +42,9 @@ from lakehouse_assets.refresh.expectations.quarantine import (
 )
 from lakehouse_assets.refresh.expectations.table_rules import CheckedStep
 from lakehouse_assets.refresh.resets.losses import advising, guarded
+from lakehouse_assets.refresh.resets.trimmed import check_untrimmed
+from lakehouse_assets.refresh.retracting.answers import Answer
+from lakehouse_assets.refresh.retracting.step import RetractionStep, followed_by
 from lakehouse_assets.refresh.sinks.step import SinkStep
 from lakehouse_assets.refresh.steps.consuming import note_locations, record_reads
 from lakehouse_assets.refresh.steps.erasing import check_not_erasing, unfinished_erasure
@@ -113,7 +116,9 @@ class Runner:
                     inputs = self._inputs(target.dataset)
                     with advising(target, inputs, self.catalog, reset=reset):
                         step = self._step(target, inputs, strategy, reset, erased, force=force)
-                        if retyping := pending_retyping(target, inputs, reset=reset):
+                        if retyping := pending_retyping(
+                            target, inputs, reset=_starts_over(target, step)
+                        ):
                             target = replace(target, snapshot=retyping.carry_out())
                             step = self._step(target, inputs, strategy, reset, erased, force=force)
                         step.prepare()
@@ -134,7 +139,10 @@ class Runner:
         done = replace(done, decision=with_retyping(done.decision, retyping))
         for warning in step.warnings:
             _logger.warning(warning)
-        return _report(step, done, time.perf_counter() - started)
+        report = _report(step, done, time.perf_counter() - started)
+        if done.has_more:
+            return followed_by(report, self.refresh_table(dataset, strategy, erased=erased))
+        return report
 
     def pass_over(self, dataset: Dataset) -> bool:
         """Whether a refresh would skip the table. If so, do the little that it would do."""
@@ -178,7 +186,7 @@ class Runner:
                 inputs = self._inputs(target.dataset)
                 with advising(target, inputs, self.catalog, reset=reset):
                     step = self._step(target, inputs, strategy, reset, force=force)
-                    retyping = pending_retyping(target, inputs, reset=reset)
+                    retyping = pending_retyping(target, inputs, reset=_starts_over(target, step))
             except _AwaitedError as awaited:
                 return _waiting(target, awaited), False
             step.prepare()
@@ -268,6 +276,8 @@ class Runner:
         *,
         force: bool = False,
     ) -> Step:
+        if not ((reset and force) or (target.dataset.sink and target.is_on_branch)):
+            check_untrimmed(target, inputs)
         if target.dataset.sink:
             return SinkStep(target, inputs[0], reset=reset, force=force)
 
@@ -308,9 +318,15 @@ class Runner:
                 target, inputs, strategy or dataset.strategy, reset=reset, cluster=self.cluster
             )
         else:
+            answer = None if reset else Answer(target, inputs)
+            way = answer.decide(self.catalog) if answer and answer.cause else None
+            if isinstance(way, RetractionStep):
+                return way
+            start = "It was reset." if reset else way and way.reason
             step = StreamingStep(
-                target, inputs, self.snapshot, reset=reset, erased=erased, cluster=self.cluster
+                target, inputs, self.snapshot, start=start, erased=erased, cluster=self.cluster
             )
+            step.warnings += answer.warnings if answer else []
         if reset or dataset.kind == "view":
             step.decision = guarded(
                 step.decision, target, inputs, self.catalog, reset=reset, force=force
@@ -325,10 +341,14 @@ class Runner:
         else:
             done = Done(step.decision, target.sync_properties())
             step.skipped()
-        if done.snapshot:
+        if done.snapshot and not done.has_more:
             versions = [it.consumed if is_skip else it.snapshot.version for it in step.inputs]
             step.warnings += record_reads(target, done.snapshot, inputs, versions)
         return done
+
+
+def _starts_over(target: Target, step: Step) -> bool:
+    return target.dataset.kind == "streaming" and step.decision.mode == "rebuild"
 
 
 def _misdescribed(dataset: Dataset, table: Snapshot) -> list[str]:

@@ -36,6 +36,7 @@ class QuarantineBatch(Record, frozen=True, kw_only=True):
     replaces: bool = False
     added: Parts = ()
     removed: Parts = ()
+    is_retraction: bool = False
 
 
 class RuleState(Record, frozen=True, kw_only=True):
@@ -132,6 +133,8 @@ class Layouts(Record, frozen=True, kw_only=True):
     """Each header that lacked columns and brought new ones."""
     twins: Mapping[str, bool] | None = None
     """The columns that hold a header in another case, and whether that is sure."""
+    brought: Mapping[str, tuple[int, int]] = {}
+    """The first and the last delivery that had each column, where that was recorded."""
 
 
 class StoredCursor(Json):
@@ -284,6 +287,8 @@ class StreamingState(DerivedState, frozen=True, kw_only=True, tag="streaming"):
     """The columns that the function does not give."""
     set_aside_after: int | None = None
     """After this position, Kafka messages that hold no row were kept from the function."""
+    counted_after: Mapping[str, int] = {}
+    """By the id of a bronze feed: `checks` cover the deliveries after this one."""
     row_order: Part | None = None
     """The order in which the rows of an appended table's commit arrived."""
     tombstones: Parts = ()

@@ -10,8 +10,8 @@ from lakehouse_assets.cli import options
 from lakehouse_assets.cli.output import print_aligned, print_records
 from lakehouse_assets.cli.progress import showing_progress
 from lakehouse_assets.cli.project import OpenProject, pass_project
-from lakehouse_assets.delta.protocol.retention import parse_duration
 from lakehouse_assets.maintenance.report import Maintenance, MaintenanceError, in_bytes
+from lakehouse_assets.model.properties import parse_duration
 
 
 def _duration(_: click.Context, __: click.Parameter, text: str | None) -> timedelta | None:
@@ -40,7 +40,13 @@ def maintain(
     chosen = opened.selected
     try:
         with showing_progress():
-            reports = opened.lake.maintain(*chosen, retain=retain, force=force, dry_run=dry_run)
+            reports = opened.lake.maintain(
+                *chosen,
+                retain=retain,
+                force=force,
+                dry_run=dry_run,
+                consumers=opened.project.datasets,
+            )
     except MaintenanceError as error:
         _print(error.reports, output, dry_run)
         raise

@@ -1,30 +1,16 @@
 """Retention periods: of deleted files, of the log, and of history for slow consumers."""
 
-import re
 from datetime import timedelta
 
 from lakehouse_assets.delta.protocol.metadata import Metadata
 from lakehouse_assets.errors import DeclarationError
-from lakehouse_assets.model.properties import FILE_RETENTION, LOG_RETENTION, MAX_LAG
+from lakehouse_assets.model.properties import FILE_RETENTION, LOG_RETENTION, MAX_LAG, parse_duration
 
 GRACE = timedelta(hours=24)
 """How long a writer may take to commit the files that it has staged."""
 
 _SAFE = timedelta(days=7)
 _DEFAULTS = {FILE_RETENTION: _SAFE, LOG_RETENTION: timedelta(days=30), MAX_LAG: timedelta(days=90)}
-_AMOUNT = r"([0-9]{1,9}) *(microsecond|millisecond|second|minute|hour|day|week)s?"
-
-
-def parse_duration(text: str) -> timedelta | None:
-    """Read an interval as Spark does: "interval 1 day 12 hours" is 36 hours."""
-    amounts = " ".join(text.lower().split()).removeprefix("interval ")
-    if not re.fullmatch(f"(?:{_AMOUNT} ?)+", amounts):
-        return None
-    try:
-        found = re.findall(_AMOUNT, amounts)
-        return sum((timedelta(**{f"{unit}s": int(count)}) for count, unit in found), timedelta())
-    except OverflowError:
-        return None
 
 
 def stated(metadata: Metadata, name: str) -> timedelta:

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
@@ -45,6 +45,7 @@ class Staging(ExitStack):
         self.events = EventOrder(target)
         self._state = BronzeState.of(target.standing.content) or BronzeState()
         self._layouts = self._state.layouts
+        self._brought = dict(self._layouts.brought)
         self.twins = twins_for(self._layouts, source, self.columns)
         self._noticed: dict[int, list[tuple[str, list[str], list[str]]]] = defaultdict(list)
 
@@ -72,6 +73,8 @@ class Staging(ExitStack):
 
     def insert(self, rows: pl.DataFrame, delivery: int) -> None:
         rows = self.events.placed(rows, delivery)
+        if "_file" in rows.columns:
+            self._note_columns(rows.columns, delivery)
         rows = rows.with_columns(_delivery=pl.lit(delivery, pl.Int64), _ingested_at=self._time)
         # Nulls alone fit a column of any type. One with no type is added when a value comes.
         held = self.columns
@@ -103,12 +106,22 @@ class Staging(ExitStack):
             stated = rewrite(transaction)
         state = BronzeState(
             last_load=self.tally.stored if self.tally.rows else self._state.last_load,
-            layouts=structs.replace(self._layouts, twins=dict(self.twins.listed)),
+            layouts=structs.replace(
+                self._layouts, twins=dict(self.twins.listed), brought=self._brought
+            ),
             events=self.events.stored,
         )
         transaction.state = StateDraft(state.with_cursor(cursor, last_delivery))
         done = transaction.commit("REFRESH", {"mode": "incremental", "reason": reason, **stated})
         self.target = replace(self.target, snapshot=done)
+
+    def _note_columns(self, names: Sequence[str], delivery: int) -> None:
+        """Record the first and the last delivery that had each column, where that is known."""
+        held = self.columns
+        for name in (it for it in names if it not in ADDED_COLUMNS):
+            if name not in held or name in self._brought:
+                first, last = self._brought.get(name, (delivery, delivery))
+                self._brought[name] = min(first, delivery), max(last, delivery)
 
     def _widen_for(self, rows: pl.DataFrame) -> None:
         """Restage in wider types if these rows need them. Stored rows follow at the commit."""

@@ -28,6 +28,7 @@ from lakehouse_assets.delta.state.files import (
     newest_state,
     standing,
 )
+from lakehouse_assets.delta.state.removals import RETRACTION, RETRACTIONS, retractions
 from lakehouse_assets.delta.transaction.transaction import Transaction
 from lakehouse_assets.errors import ConflictError, DeclarationError, HistoryError
 from lakehouse_assets.ivm.algebra.multisets import take_matching
@@ -171,7 +172,11 @@ def _publish(quarantine: Quarantine) -> None:
                 transaction.delete(quarantine.locate(scan_part(log, part).collect()))
             transaction.insert(rows)
         transaction.state = StateDraft(QuarantineState(token=batch.token), edited)
-        transaction.commit(_PUBLISH)
+        stated = {}
+        if batch.is_retraction and transaction.changes_data:
+            number = transaction.applications[RETRACTIONS] = retractions(table.snapshot) + 1
+            stated[RETRACTION] = str(number)
+        transaction.commit(_PUBLISH, stated)
 
 
 def _taken_back(current: Snapshot | None, batch: QuarantineBatch) -> Snapshot | None:

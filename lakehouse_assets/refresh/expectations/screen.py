@@ -57,6 +57,10 @@ class Screen:
 
         return {name: check(new, self._before.get(name)) for name, new in self._new.items()}
 
+    @property
+    def has_counted(self) -> bool:
+        return any(it.checked for it in self._new.values())
+
     def admit(self, flagged: pl.DataFrame, counted: pl.DataFrame | None = None) -> pl.DataFrame:
         """Check the rows, or only those `counted`, and return the ones that go into the table."""
         self._count(flagged if counted is None else counted)

@@ -13,6 +13,7 @@ from lakehouse_assets.delta.operations.retyping import is_retyping
 from lakehouse_assets.delta.scan.changes import Changes
 from lakehouse_assets.delta.scan.scanning import scan
 from lakehouse_assets.delta.state.files import STATE_APP, MissingStateError, standing
+from lakehouse_assets.delta.state.removals import is_retraction, retractions
 from lakehouse_assets.errors import DeclarationError, HistoryError, LakehouseError
 from lakehouse_assets.ivm.streaming.arrival import ARRIVAL
 from lakehouse_assets.model.dataset import Dataset
@@ -155,13 +156,16 @@ def _retained(stored: StreamingState, inputs: Sequence[Snapshot], catalog: Catal
     read = Input(source, cursor)
     if stored.write.input != "changes" or not read.is_same_table:
         return retained(read, stored.deliveries)
-    if _has_whole_feed(source) or _was_only_retyped(source):
+    if _has_whole_feed(source) or _has_lost_no_row(source):
         return Retained()
     cause = f"the earliest changes of {source.name} are gone"
     return Retained(level="less" if stored.write.kind.keeps_every_image else "changed", cause=cause)
 
 
 def _has_whole_feed(snapshot: Snapshot) -> bool:
+    """Whether a first load would take all of it."""
+    if retractions(snapshot):
+        return False
     try:
         Changes(snapshot, 0).check()
     except HistoryError:
@@ -169,12 +173,14 @@ def _has_whole_feed(snapshot: Snapshot) -> bool:
     return True
 
 
-def _was_only_retyped(snapshot: Snapshot) -> bool:
-    """Whether its only removals are rewrites that changed a type, so that no row was lost."""
+def _has_lost_no_row(snapshot: Snapshot) -> bool:
+    """Whether its only removals are rewrites that changed a type, or retractions from a log."""
     with suppress(HistoryError):
         commits = Changes(snapshot, 0).data_commits
         removals = [it for it in commits if it.of_kind("remove")]
-        return bool(removals) and all(map(is_retyping, removals))
+        is_log = stored_kind(snapshot) in ("bronze", "log")
+        harmless = (is_retyping(it) or (is_log and is_retraction(it)) for it in removals)
+        return bool(removals) and all(harmless)
     return False
 
 
@@ -214,11 +220,11 @@ def _compared(
         comparisons.append([*keys, VALID_FROM] if is_history else [*keys, *sequence])
     else:
         comparisons += [None, [*keys, VALID_FROM]] if is_history else [None]
-    if lost := max(_lacking(target.snapshot, given, each) for each in comparisons):
+    if lost := max(lacking(target.snapshot, given, each) for each in comparisons):
         return f"{found.cause}, and {lost:,} of the table's rows would not come back"
     held = Quarantine.of(target).table.snapshot if stored and stored.quarantine else None
     by = None if found.level == "changed" else keys
-    if held and (lost := _lacking(held, given, by)):
+    if held and (lost := lacking(held, given, by)):
         return f"{found.cause}, and {lost:,} of the rows of {held.name} would not come back"
     if stored and (back := revived_keys(target, stored, fed, is_same_input=is_same)):
         return f"{found.cause}, and {back:,} key(s) could come back, whose deletes it lacks"
@@ -261,7 +267,7 @@ def _is_cut(bronze: Snapshot, stored: StreamingState | None) -> bool:
     return bool({*range(1, taken.last + 1)} - {*taken.gaps, *whole})
 
 
-def _lacking(table: Snapshot, given: pl.LazyFrame, by: Sequence[str] | None) -> int:
+def lacking(table: Snapshot, given: pl.LazyFrame, by: Sequence[str] | None) -> int:
     """Count the table's rows that `given` lacks, comparing the columns `by`, or all."""
     types, offered = table.metadata.schema, given.collect_schema()
     names = [it for it in types if it not in (*_OF_THE_LOAD, VALID_FROM)] if by is None else by

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from lakehouse_assets.delta.log.snapshot import Snapshot
 from lakehouse_assets.delta.state.consumers import is_beside, record_position
+from lakehouse_assets.delta.state.removals import retractions, trimmed
 from lakehouse_assets.errors import LakehouseError
 from lakehouse_assets.model.quoting import foreign
 from lakehouse_assets.refresh.steps.cursors import Input
@@ -17,7 +18,16 @@ def note_locations(target: Target, read: Sequence[Input], pinned: Sequence[Snaps
     for each in read:
         each.note(uri=_uri(target, each.snapshot))
     if lookups := pinned[len(read) :]:
-        named = (TableRef(name=it.name, id=it.metadata.id, uri=_uri(target, it)) for it in lookups)
+        named = (
+            TableRef(
+                name=it.name,
+                id=it.metadata.id,
+                uri=_uri(target, it),
+                retractions=retractions(it),
+                trimmed=trimmed(it),
+            )
+            for it in lookups
+        )
         read[0].note(lookups=tuple(named))
 
 

@@ -14,6 +14,7 @@ from lakehouse_assets.delta.operations.retyping import changed_values
 from lakehouse_assets.delta.protocol.actions import Commit
 from lakehouse_assets.delta.scan.changes import Changes
 from lakehouse_assets.delta.state.expiry_note import first_unread
+from lakehouse_assets.delta.state.removals import retractions, trimmed
 from lakehouse_assets.errors import HistoryError
 from lakehouse_assets.ivm.fingerprint.code_digest import digest_of
 from lakehouse_assets.refresh.steps.decisions import Movement
@@ -40,6 +41,8 @@ class Input:
             commit=_digest(snapshot.commit) if snapshot.commit else None,
             files=files_digest(snapshot.files),
             rows=snapshot.rows,
+            retractions=retractions(snapshot),
+            trimmed=trimmed(snapshot),
         )
 
     def note(self, **fields: object) -> None:

@@ -1,14 +1,20 @@
 """A step is the refresh of one table. It decides on construction, and writes in `carry_out`."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import Protocol
 
+from msgspec import structs
+
 from lakehouse_assets.delta.log.snapshot import Snapshot
+from lakehouse_assets.delta.state.files import MissingStateError, standing
+from lakehouse_assets.delta.state.removals import RETRACTION, RETRACTIONS, retractions
 from lakehouse_assets.delta.transaction.transaction import Transaction
 from lakehouse_assets.model.report import Check
 from lakehouse_assets.refresh.steps.cursors import Input
 from lakehouse_assets.refresh.steps.decisions import Decision
+from lakehouse_assets.state.tables import StreamingState
 
 
 @dataclass(frozen=True)
@@ -19,6 +25,8 @@ class Done:
     snapshot: Snapshot | None
     rows_added: int = 0
     rows_removed: int = 0
+    has_more: bool = False
+    """It left its cursors where they were, for another step to follow."""
 
 
 class Hooks:
@@ -54,8 +62,35 @@ class Step(Protocol):
     def skipped(self) -> None: ...
 
 
-def committed(transaction: Transaction, decision: Decision, **parameters: str) -> Done:
+def committed(
+    transaction: Transaction, decision: Decision, is_retraction: bool = False, **parameters: str
+) -> Done:
     """Commit a REFRESH, with the decision among its operation parameters."""
     stated = {"mode": decision.mode, "reason": decision.reason, **parameters}
+    if (draft := transaction.state) and (
+        is_retraction or _follows_retraction(transaction, decision)
+    ):
+        if transaction.changes_data:
+            number = transaction.applications[RETRACTIONS] = retractions(transaction.snapshot) + 1
+            stated[RETRACTION] = str(number)
+        if batch := draft.content.quarantine:
+            marked = structs.replace(batch, is_retraction=True)
+            transaction.state = replace(
+                draft, content=structs.replace(draft.content, quarantine=marked)
+            )
     snapshot = transaction.commit("REFRESH", stated)
     return Done(decision, snapshot, transaction.rows_added, transaction.rows_removed)
+
+
+def _follows_retraction(transaction: Transaction, decision: Decision) -> bool:
+    """Whether the rows are brought in line with an input that a retraction has changed."""
+    assert transaction.state is not None
+    state = transaction.state.content
+    # What a streaming table takes in as new rows, the tables below can take in too.
+    if isinstance(state, StreamingState) and decision.mode != "rebuild" and not state.snapshots:
+        return False
+    if now := {it.id: it.retractions for it in state.tables_read if it.retractions}:
+        with suppress(MissingStateError):
+            before = standing(transaction.snapshot).content.tables_read
+            return any(it.retractions < now.get(it.id, 0) for it in before)
+    return False

@@ -11,13 +11,16 @@ from typing import Self
 import polars as pl
 
 from lakehouse_assets.delta.log.files import Log
+from lakehouse_assets.delta.log.snapshot import Snapshot
 from lakehouse_assets.delta.operations.merging import IS_DELETE
 from lakehouse_assets.delta.operations.state_parts import put_part, scan_part
 from lakehouse_assets.delta.transaction.transaction import Transaction
 from lakehouse_assets.ivm.algebra.multisets import having_keys
 from lakehouse_assets.ivm.streaming.arrival import BATCH, LANE, ROW
+from lakehouse_assets.refresh.bronze.retracted import RetractedLoads
 from lakehouse_assets.refresh.steps.renames import Alteration
 from lakehouse_assets.refresh.steps.target import Target
+from lakehouse_assets.refresh.streaming.feeds.flows import FEED_SPAN
 from lakehouse_assets.refresh.streaming.signature import table_alteration
 from lakehouse_assets.state.records import Parts
 from lakehouse_assets.state.tables import StreamingState
@@ -38,6 +41,8 @@ class ErasedEvents:
     """
     renamed: Mapping[str, str] = field(default_factory=dict)
     """The columns that the table has renamed since the parts were written."""
+    retracted: Sequence[int] = ()
+    """The values of `BATCH` whose events outdate no other, as their deliveries were retracted."""
 
     @classmethod
     def of(cls, target: Target) -> Self:
@@ -56,6 +61,12 @@ class ErasedEvents:
                 renamed = {it: name_of(it) for it in (*keys, *sequence) if name_of(it) != it}
                 return replace(none, parts=stored.erased, renamed=renamed)
         return none
+
+    def not_retracted(self, feeds: Sequence[Snapshot]) -> Self:
+        if not self.parts:
+            return self
+        loads = ((at, it) for at, feed in enumerate(feeds) for it in RetractedLoads.of(feed).all)
+        return replace(self, retracted=[at * FEED_SPAN + it.delivery for at, it in loads])
 
     @property
     def columns(self) -> list[str]:
@@ -83,6 +94,7 @@ class ErasedEvents:
             return events
         types = events.schema
         known = self.read().select(pl.col(it).cast(types[it], strict=False) for it in self.columns)
+        known = known.remove(pl.col(BATCH).is_in(self.retracted))
         if not self.sequence:
             counted, known = known.filter(pl.col(BATCH).is_null()), known.drop_nulls(BATCH)
             now = having_keys(events, counted.select(self.keys)).group_by(self.keys).len(_COUNT)

@@ -90,6 +90,8 @@ class Intake:
         self._schema = feeds[0].function.schema
         self._rules = Rules(target.name, target.dataset.expect)
         self._erased = ErasedEvents.of(target)
+        if not stored:
+            self._erased = self._erased.not_retracted([it.source for it in feeds])
         self.screen = Screen(target, stored)
         self.warnings: list[str] = []
         self._own: Fields = {}

@@ -9,9 +9,11 @@ import polars as pl
 from msgspec.structs import replace
 
 from lakehouse_assets.delta.log.snapshot import Snapshot
+from lakehouse_assets.delta.protocol.schema import COMMIT_VERSION
 from lakehouse_assets.delta.scan.changes import IS_ADDED
 from lakehouse_assets.delta.scan.skipping import files_matching
 from lakehouse_assets.delta.state.expiry_note import last_data_version
+from lakehouse_assets.delta.state.removals import is_retraction, trimmed
 from lakehouse_assets.ivm.day import day_in
 from lakehouse_assets.ivm.fingerprint.code_digest import digest_of
 from lakehouse_assets.ivm.query import Query, digests_for
@@ -101,6 +103,8 @@ def following(now: ReplayBasis, stored: StreamingState) -> ReplayBasis:
 def past(basis: ReplayBasis, first: Input, stored: StreamingState) -> ReplayBasis:
     """Add a break if consumed rows were removed from the input, or edited there, since `stored`."""
     position, deliveries = stored.position, stored.deliveries
+    if deliveries and (cut := trimmed(first.snapshot)) > stored.input.trimmed:
+        basis = basis.broken(REMOVED, cut)  # The change feed does not show it.
     if first.has_same_files and deliveries:
         return basis
     if first.logged_movement().lost:
@@ -116,8 +120,9 @@ def past(basis: ReplayBasis, first: Input, stored: StreamingState) -> ReplayBasi
     old = changes.scan(["_delivery"]).filter(
         is_old & ~delivery.is_in(deliveries.gaps).fill_null(False)
     )
-    # Half rows are taken out of the table too, or it stops.
-    old = old.remove(is_of_mend(changes))
+    # Half rows and retracted ones are taken out of the table too, or it stops.
+    retracting = [it.version for it in changes.data_commits if is_retraction(it)]
+    old = old.remove(is_of_mend(changes) | pl.col(COMMIT_VERSION).is_in(retracting))
     newest = old.group_by(IS_ADDED).agg(delivery.fill_null(position).max())
     for is_added, last in newest.collect().rows():
         basis = basis.broken("edited" if is_added else REMOVED, last)

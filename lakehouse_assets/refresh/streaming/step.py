@@ -48,7 +48,10 @@ Erased = Callable[[Target, Snapshot], pl.Expr | None]
 
 
 class StreamingStep(Hooks):
-    """Creating it decides, and writes nothing. `carry_out` does what was decided."""
+    """Creating it decides, and writes nothing. `carry_out` does what was decided.
+
+    `start` is the reason for starting the table over, if there is one.
+    """
 
     operators: tuple[str, ...] = ()
     follows_changes = True
@@ -59,7 +62,7 @@ class StreamingStep(Hooks):
         inputs: Sequence[Snapshot],
         find: Find,
         *,
-        reset: bool,
+        start: str | None,
         erased: Erased | None,
         cluster: Cluster,
     ) -> None:
@@ -67,7 +70,7 @@ class StreamingStep(Hooks):
         if dataset.engine == "spark":
             on_spark.check_distributable(dataset)
         check_feeds(dataset, inputs)
-        stored = stored_state(target, reset=reset)
+        stored = stored_state(target, reset=bool(start))
         self._cluster = cluster if dataset.engine == "spark" and not stored else None
         flows = flows_of(target, inputs, stored)
         check_not_swapped(target.name, flows, stored)
@@ -97,7 +100,7 @@ class StreamingStep(Hooks):
         self.warnings = self._declared.warnings
         rules = Rules(target.name, dataset.expect)
         self.checks: Mapping[str, Check] = standing_checks(rules, stored)
-        decision = Decision("rebuild", repair) if repair else self._decide(reset=reset)
+        decision = Decision("rebuild", repair) if repair else self._decide(start)
         self.decision = announced(decision) if self._cluster else decision
 
     @property
@@ -108,9 +111,9 @@ class StreamingStep(Hooks):
         logic = [dataset.function, dataset.write, dataset.expect]
         return digests_for(dataset.function).of_value(logic), [it.version for it in self._pinned]
 
-    def _decide(self, *, reset: bool) -> Decision:
+    def _decide(self, start: str | None) -> Decision:
         if (stored := self._stored) is None:
-            return Decision("rebuild", "It was reset." if reset else "This is its first load.")
+            return Decision("rebuild", start or "This is its first load.")
         decisions = [it.decision() for it in self._feeds]
         reasons = [it.reason for it in decisions if it.mode != "skip"]
         gone = (it.input.name for it in self._former if not it.is_former)
@@ -192,6 +195,7 @@ class StreamingStep(Hooks):
             columns=tuple(transaction.metadata.struct["fields"]),
             unfilled=tuple(self._declared.unfilled),
             checks=screen.checks,
+            counted_after=self._counted_after(screen),
             quarantine=screen.stage(transaction),
             **self._declared.logic.state,
             **own,
@@ -202,4 +206,11 @@ class StreamingStep(Hooks):
         notes = "".join(dict.fromkeys(it.plan.note for it in self._feeds))
         decision = replace(self.decision, reason=self.decision.reason + notes)
         order = {ORDER: state.row_order.path} if state.row_order else {}
-        return committed(transaction, decision, **order)
+        return committed(transaction, decision, False, **order)
+
+    def _counted_after(self, screen: Screen) -> Mapping[str, int]:
+        if (stored := self._stored) is None or not screen.checks:
+            return {}
+        if not screen.has_counted:
+            return stored.counted_after
+        return {it.input.id: it.deliveries.last for it in stored.all_feeds if it.deliveries}

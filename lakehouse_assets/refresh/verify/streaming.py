@@ -124,7 +124,7 @@ def _replay(
 def _of_one_feed(
     target: Target, stored: StreamingState, inputs: Sequence[Snapshot], *, is_cut: bool
 ) -> Replay:
-    dataset, lookups = target.dataset, list(_as_consumed(inputs[1:], stored))
+    dataset, lookups = target.dataset, list(lookups_as_consumed(inputs[1:], stored))
     assert target.snapshot is not None
     assert dataset.write is not None
     basis = replay_basis.basis_of(dataset, [inputs[0], *lookups], stored.position)
@@ -143,7 +143,7 @@ def _has_its_columns(replay: Replay) -> bool:
     return True
 
 
-def _as_consumed(lookups: Sequence[Snapshot], stored: StreamingState) -> Iterator[Snapshot]:
+def lookups_as_consumed(lookups: Sequence[Snapshot], stored: StreamingState) -> Iterator[Snapshot]:
     """Each lookup as the last refresh saw it, if that version can still be read."""
     seen = {it.id: it.version for it in stored.replay.lookups} if stored.replay else {}
     for latest in lookups:

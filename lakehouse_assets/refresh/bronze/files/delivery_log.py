@@ -58,7 +58,7 @@ class Delivery(NamedTuple):
     lost: int | None = None
     """How many rows that was."""
     is_void: bool | None = None
-    """Whether it proved to be the start of a file that had been loaded already."""
+    """Whether it was retracted, or proved to be the start of a file that was loaded already."""
 
 
 def is_mend(commit: Commit) -> bool:
@@ -112,6 +112,15 @@ class DeliveryLog:
 
     def deliveries(self, after: int = 0) -> list[Delivery]:
         return [Delivery(*row) for row in self.frame().filter(pl.col("delivery") > after).rows()]
+
+    def with_retracted(self, numbers: Collection[int]) -> list[Delivery]:
+        """As `deliveries`, and these too."""
+        is_listed = pl.col("is_void").is_null() | pl.col("delivery").is_in(list(numbers))
+        return [Delivery(*row) for row in self._all.filter(is_listed).rows()]
+
+    @property
+    def void_count(self) -> int:
+        return self._all["is_void"].count()
 
     def of_file(self, first: int) -> list[Delivery]:
         return [Delivery(*row) for row in self.frame().filter(first=first).rows()]

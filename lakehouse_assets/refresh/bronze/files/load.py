@@ -27,6 +27,7 @@ from lakehouse_assets.refresh.bronze.files.ledger import Ledger, moved_to
 from lakehouse_assets.refresh.bronze.files.mending import HalfRowsError, rewritten_halfway
 from lakehouse_assets.refresh.bronze.files.survey import Task, last_row
 from lakehouse_assets.refresh.bronze.files.undone_loads import UndoneLoads
+from lakehouse_assets.refresh.bronze.retracted import RetractedLoads
 from lakehouse_assets.refresh.bronze.staging import Staging, misfit
 from lakehouse_assets.state.sources import FilesCursor, LedgerEntry
 
@@ -108,7 +109,8 @@ class Load:
         cursor = replace(
             cursor, ledger=parts, undone=undone.loads, order=self._source.order, markers_seen=seen
         )
-        self._staging.commit(cursor, undone.last, reason)
+        retracted = RetractedLoads(self._target.log, self._target.standing).stage(transaction)
+        self._staging.commit(replace(cursor, retracted=retracted), undone.last, reason)
         return True
 
     def _add_whole(

@@ -13,6 +13,7 @@ from lakehouse_assets.refresh.bronze.files.delivery_log import MEND, DeliveryLog
 from lakehouse_assets.refresh.bronze.files.ledger import Ledger, as_start_of
 from lakehouse_assets.refresh.bronze.files.survey import Task
 from lakehouse_assets.refresh.bronze.files.undone_loads import UndoneLoads
+from lakehouse_assets.refresh.bronze.retracted import RetractedLoads
 from lakehouse_assets.refresh.steps.target import Target
 from lakehouse_assets.state.sources import FilesCursor, LedgerEntry
 from lakehouse_assets.state.tables import BronzeState
@@ -80,6 +81,8 @@ def mend(target: Target, half: HalfRowsError) -> tuple[Snapshot, int]:
         undone = UndoneLoads.of(target)
         ledger = Ledger(target.log, log.cursor.ledger).with_entries(transaction, [half.base])
         cursor = replace(log.extended(transaction, deliveries), ledger=ledger, undone=undone.loads)
+        retracted = RetractedLoads(target.log, target.standing).stage(transaction)
+        cursor = replace(cursor, retracted=retracted)
         transaction.state = StateDraft(state.with_cursor(cursor, max(undone.last, number)))
         after = transaction.commit("DELETE", {"reason": reason, MEND: str(number)})
     return after, transaction.rows_removed

@@ -61,6 +61,7 @@ class FilesStep(BronzeStep[FileOptions]):
             reason = f"Waiting for files that match {pattern}{place}.{near_miss(source, landing)}"
             self.decision = Decision("skip", reason)
         self.warnings = [*self._skipped.values(), *_odd_keys(target.name, survey.listing.odd)]
+        self.warnings += survey.barred.warnings(target.name)
         stamps = [(it.file.name, it.file.stamp) for it in self._pending]
         self.work = self._declared, stamps, self._news
 

@@ -1,5 +1,6 @@
 """Comparing the landing folder with the ledger, and numbering the deliveries to make."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
@@ -29,6 +30,7 @@ from lakehouse_assets.refresh.bronze.files.recognition import (
     may_bear_on,
 )
 from lakehouse_assets.refresh.bronze.files.undone_loads import UndoneLoads
+from lakehouse_assets.refresh.bronze.retracted import BarredFiles, RetractedLoads
 from lakehouse_assets.refresh.steps.target import Target
 from lakehouse_assets.state.sources import FilesCursor, LedgerEntry, Piece
 
@@ -62,7 +64,9 @@ class Survey:
             self.listing = list_files(source, landing, options)
             reading.result()
         self.files, self._marked = self.listing.files, self.listing.marked
-        self._unknown = unknown = self._ledger.unknown(self.files)
+        self.barred = BarredFiles(RetractedLoads(target.log, target.standing), self.hints.digest)
+        unknown = self._ledger.unknown(self.files)
+        self._unknown = unknown = self.barred.sifted(unknown, self.files, self._ledger.entries)
         self._are_touched = unknown.height >= _MANY_TOUCHED and self._were_touched()
         self.findings = Findings() if self._are_touched or unknown.is_empty() else self._find()
 
@@ -118,10 +122,14 @@ class Survey:
         entries = {it.name: it for it in stays} | found.touched | found.moved
         return list(entries.values()), found.vacated
 
-    @property
+    @cached_property
     def beside(self) -> Mapping[str, int]:
-        """How many files each folder has."""
-        return self.files.per_folder
+        """How many files each folder has, but for retracted ones that replaced no other."""
+        if not self.barred.found:
+            return self.files.per_folder
+        alone = self.barred.found.keys() - set(self._ledger.entries["name"])
+        gone = Counter(name.rpartition("/")[0] for name in alone)
+        return {folder: count - gone[folder] for folder, count in self.files.per_folder.items()}
 
     def new_markers(self, waiting: Iterable[LandedFile]) -> set[str]:
         """The folders with an unrecorded `_SUCCESS` file, whose files have all been loaded."""
@@ -163,6 +171,8 @@ class Survey:
         unknown = in_declared_order(self._source, self.files.among(self._unknown))
         entries = self._ledger.read(may_bear_on(unknown, self._is_listed, self._landing))
         found = self._recognised(entries, unknown)
+        found.arrivals = [it for it in found.arrivals if not self.barred.has(it.file)]
+        found.doubts = [(entry, file) for entry, file in found.doubts if not self.barred.has(file)]
         if len(found.touched) == len(unknown) >= _MANY_TOUCHED:
             self.hints.keep(_TOUCHED, self._fingerprint)
         return found

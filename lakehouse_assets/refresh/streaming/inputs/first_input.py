@@ -7,6 +7,7 @@ import polars as pl
 
 from lakehouse_assets.delta.scan.changes import Changes
 from lakehouse_assets.delta.state.files import standing
+from lakehouse_assets.delta.state.removals import retractions
 from lakehouse_assets.errors import HistoryError
 from lakehouse_assets.model.dataset import Dataset
 from lakehouse_assets.refresh.steps.cursors import Input
@@ -64,6 +65,8 @@ class FirstInput:
             if unread := changes if stored else self.history_to_replay:
                 return new_rows.from_feed(unread, erased, every_image=self._takes_every_image)
             return new_rows.from_snapshot(snapshot)
+        if not stored and retractions(snapshot):
+            return new_rows.since_retraction(snapshot)
         if not stored:
             try:
                 changes.check()
@@ -73,6 +76,10 @@ class FirstInput:
 
     @cached_property
     def _takes_every_image(self) -> bool:
-        """Whether each image of an updated row counts. A derived input starts as it stands."""
-        is_start = not self.stored and is_derived(self.input.snapshot)
+        """Whether each image of an updated row counts. A derived input starts as it stands.
+
+        So does one whose history has rows that were retracted.
+        """
+        source = self.input.snapshot
+        is_start = not self.stored and (is_derived(source) or retractions(source))
         return bool(self.dataset.write and self.dataset.write.keeps_every_image and not is_start)

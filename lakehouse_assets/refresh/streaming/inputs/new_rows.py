@@ -25,6 +25,7 @@ from lakehouse_assets.refresh.streaming.inputs.order import (
     are_few,
     has_deliveries,
     history,
+    is_appended,
     is_merged,
     marked_feed,
 )
@@ -206,10 +207,24 @@ def the_feed(changes: Changes, erased: pl.Expr | None = None) -> NewRows:
 
 def as_inserts(snapshot: Snapshot) -> NewRows:
     """The table's rows as inserts, in place of a change feed whose start is gone."""
-    committed = snapshot.log.commit_time_ms(snapshot.commit) if snapshot.commit else clock.now_ms()
-    rows = as_feed_rows(scan(snapshot), snapshot, snapshot.version, clock.to_datetime(committed))
+    rows = as_feed_rows(scan(snapshot), snapshot, snapshot.version, _time_of(snapshot))
     note = f" The earliest changes of {snapshot.name} are gone, so its rows count as inserts."
     return NewRows(as_stored(rows, feed_schema(snapshot)), note=note)
+
+
+def since_retraction(snapshot: Snapshot) -> NewRows:
+    """The table's rows as inserts, in place of a change feed that has retracted rows."""
+    note = f" The changes of {snapshot.name} have retracted rows, so its rows count as inserts."
+    new = as_inserts(snapshot)
+    if is_appended(snapshot) and (changes := usable_history(snapshot)):
+        rows = as_feed_rows(from_feed(changes).rows, snapshot, snapshot.version, _time_of(snapshot))
+        new = NewRows(rows.select(*feed_schema(snapshot), *ARRIVAL))
+    return NewRows(new.rows, note=note)
+
+
+def _time_of(snapshot: Snapshot) -> object:
+    committed = snapshot.log.commit_time_ms(snapshot.commit) if snapshot.commit else clock.now_ms()
+    return clock.to_datetime(committed)
 
 
 def as_feed_rows(rows: pl.LazyFrame, table: Snapshot, version: int, time: object) -> pl.LazyFrame:

@@ -13,8 +13,10 @@ from lakehouse_assets.delta.operations.retyping import is_retyping
 from lakehouse_assets.delta.protocol.actions import Commit
 from lakehouse_assets.delta.scan.scanning import skipping_scan
 from lakehouse_assets.delta.state.files import MissingStateError, standing
+from lakehouse_assets.delta.state.removals import TRIM, is_retraction, trimmed
 from lakehouse_assets.errors import HistoryError
 from lakehouse_assets.refresh.bronze.files.delivery_log import DeliveryLog, is_mend
+from lakehouse_assets.refresh.bronze.retracted import RetractedLoads
 from lakehouse_assets.refresh.steps.cursors import Input
 from lakehouse_assets.refresh.steps.erasing import ERASE
 from lakehouse_assets.refresh.streaming.inputs.new_rows import is_unseen
@@ -25,7 +27,7 @@ from lakehouse_assets.state.tables import BronzeState, QuarantineState, Streamin
 FORCED = "It was reset by force"
 WITH_NEW_ROWS = "It also takes in what is new."
 
-_WHOLE_ROWS = ("DELETE", "RESTORE")
+_WHOLE_ROWS = ("DELETE", "RESTORE", TRIM)
 
 
 def retained(source: Input, deliveries: Deliveries | None, *, is_erasing: bool = False) -> Retained:
@@ -65,7 +67,11 @@ def _since(source: Input, deliveries: Deliveries | None) -> Retained:
         is_counted = deliveries and all(it.operation in _WHOLE_ROWS for it in removals)
         found = Retained() if is_counted else _changed(name, removals[0])
     if deliveries and (gone := _rows_gone(source, deliveries, commits)) > 0:
-        return Retained(level="less", cause=f"{gone:,} row(s) that it took in have left {name}")
+        how = ", as keep= trims it" * (
+            trimmed(snapshot) > (source.stored.trimmed if source.stored else 0)
+        )
+        cause = f"{gone:,} row(s) that it took in have left {name}{how}"
+        return Retained(level="less", cause=cause)
     return found
 
 
@@ -88,7 +94,7 @@ def _removals(snapshot: Snapshot, commits: Sequence[Commit]) -> list[Commit]:
 
 def _removes(commit: Commit) -> bool:
     removes = any(file.changes_data for file in commit.files("remove"))
-    is_harmless = is_mend(commit) or is_retyping(commit)
+    is_harmless = is_mend(commit) or is_retyping(commit) or is_retraction(commit)
     return removes and commit.changes_data and commit.operation != ERASE and not is_harmless
 
 
@@ -99,7 +105,7 @@ def _is_plain_rebuild(commit: Commit) -> bool:
 
 
 def _rows_gone(source: Input, deliveries: Deliveries, commits: Sequence[Commit]) -> int:
-    """How many consumed rows have left bronze, other than by an erasure or a mend."""
+    """How many consumed rows have left bronze, other than by an erasure, a mend or a retraction."""
     assert source.stored is not None
     rows = skipping_scan(source.snapshot).filter(is_unseen(deliveries))
     new = rows.select(pl.len()).collect().item()
@@ -107,6 +113,9 @@ def _rows_gone(source: Input, deliveries: Deliveries, commits: Sequence[Commit])
     erased = sum(int(it["numRowsRemoved"]) - int(it["numRowsAdded"]) for it in erasures)
     mended = DeliveryLog.of(source.snapshot).taken_half(source.stored, deliveries)
     erased += sum(it.lost or 0 for it in mended)
+    for load in RetractedLoads.of(source.snapshot).all:
+        is_since = load.retraction > source.stored.retractions
+        erased += load.rows * (is_since and load.delivery <= deliveries.last)
     return int((source.stored.rows or 0) - erased - (source.rows - new))
 
 

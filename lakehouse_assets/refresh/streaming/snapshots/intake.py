@@ -7,6 +7,7 @@ from itertools import pairwise
 import polars as pl
 
 from lakehouse_assets.delta.operations.merging import IS_DELETE
+from lakehouse_assets.delta.state.removals import retractions
 from lakehouse_assets.errors import DataError
 from lakehouse_assets.ingest.names.file_order import orders_by_name
 from lakehouse_assets.ivm.algebra.multisets import consolidate, having_keys, lacking_keys
@@ -104,10 +105,12 @@ class SnapshotIntake:
         return LatestRows(events.with_rows(rows), unbroken, self._provenance())
 
     def _provenance(self) -> Sequence[str]:
-        """None if the function may compute them, or if bronze has deleted half rows, which no
-        row of the table may go on naming."""
+        """None if the function may compute them, or if bronze has deleted half rows or
+        retracted a file, which no row of the table may go on naming."""
         files, sequencing = self._files, self._sequencing
         if not sequencing.is_traced or files.log.taken_half(files.cursor, files.taken):
+            return ()
+        if files.cursor and files.cursor.retractions < retractions(files.source):
             return ()
         return sequencing.provenance
 

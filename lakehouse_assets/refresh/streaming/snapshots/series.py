@@ -1,6 +1,6 @@
 """Which snapshots count and in what order, now and as of the table's last refresh."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -59,6 +59,12 @@ class Snapshots:
 
     def current(self, *, by_arrival: bool) -> Series:
         return self._series(self.files.deliveries, None, by_arrival=by_arrival)
+
+    def without(self, retracted: Collection[int]) -> Series:
+        """The series of the deliveries that it has seen, less these."""
+        known = (it for it in self.files.deliveries if it.delivery <= self.last)
+        left = [it for it in known if it.delivery not in retracted]
+        return self._series(left, None, by_arrival=self._by_arrival)
 
     def taken(self) -> Series | None:
         """The series as of the last refresh. None if it has changed, as under another `order=`."""

@@ -96,7 +96,7 @@ def _commits(first: Input, basis: ReplayBasis, *, as_feed: bool, is_cut: bool) -
         base: Snapshot | None = (
             past_snapshot(latest.log, end, None)
             if is_cut
-            else _oldest_base(first, end, basis.start if as_feed else 0)
+            else _oldest_base(first, end, basis.start if as_feed or _is_retracted(first) else 0)
         )
     except HistoryError:
         base, end, basis = latest, latest.version, basis.broken("history", position)
@@ -152,6 +152,11 @@ def _in_order(changes: Changes) -> tuple[pl.LazyFrame, int | None]:
     return feed.sort(BATCH, ROW).drop(ARRIVAL), max(lost, default=None)
 
 
+def _is_retracted(first: Input) -> bool:
+    """Whether the table started over from its input's rows, as it does after a retraction."""
+    return bool(first.stored and first.stored.retractions)
+
+
 def _oldest_base(first: Input, end: int, at_least: int) -> Snapshot | None:
     """The oldest version from which the changes up to `end` can be read. None if they all can."""
     latest = first.snapshot
@@ -165,7 +170,7 @@ def _oldest_base(first: Input, end: int, at_least: int) -> Snapshot | None:
         except HistoryError:
             return False
 
-    if can_start(-1):
+    if not _is_retracted(first) and can_start(-1):
         return None
     versions = range(max(at_least, latest.log.listing().oldest_snapshot), end + 1)
     if (index := bisect_left(versions, True, key=can_start)) == len(versions):

@@ -1,0 +1,1 @@
+"""How a streaming table answers a retraction above it: row by row, or by being recomputed."""
