@@ -9,9 +9,11 @@ from typing import Any
 import dagster as dg
 import polars as pl
 
+from lakehouse_assets.delta.catalog import Catalog
 from lakehouse_assets.delta.log.snapshot import Snapshot
 from lakehouse_assets.delta.protocol.schema import Column
 from lakehouse_assets.delta.scan.scanning import reader
+from lakehouse_assets.delta.state.branches import name_of
 from lakehouse_assets.delta.state.expiry_note import last_data_version
 from lakehouse_assets.explorer.text import log_text
 from lakehouse_assets.ivm.query import digests_for
@@ -67,6 +69,8 @@ def table_metadata(
         "dagster/column_lineage": dg.TableColumnLineage(sources) if sources else None,
         **(_preview(snapshot) if preview else {}),
     }
+    with best_effort():
+        metadata["branch"] = name_of(Catalog.around(snapshot.log))
     with best_effort():  # Files that have no statistics are opened for it.
         metadata["dagster/row_count"] = snapshot.rows
     return {key: value for key, value in metadata.items() if value is not None}

@@ -5,9 +5,12 @@ from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any
 
+from lakehouse_assets.delta.branching.branches import open_branch
+from lakehouse_assets.delta.catalog import Catalog
 from lakehouse_assets.maintenance.tables import OwnTable, own_tables
 from lakehouse_assets.model.dataset import Dataset
 from lakehouse_assets.model.environment import from_environment
+from lakehouse_assets.model.locations import absolute
 from lakehouse_assets.refresh.runner import Runner
 from lakehouse_assets.resources.storage import Storage
 
@@ -53,13 +56,21 @@ def open_runner(resources: Any) -> Runner:
     """A runner for the resources that `Binding.of` gives."""
     storage = getattr(resources, STORAGE_KEY)
     return Runner(
-        storage.root,
+        root_of(storage),
         storage.landing,
         resolved_options(storage),
         getattr(resources, RETENTION_KEY),
         getattr(resources, SPARK_KEY, None),
         project=getattr(resources, PROJECT_KEY),
     )
+
+
+def root_of(storage: Storage) -> str:
+    """Where the tables lie: under the storage's branch, if it names one."""
+    if storage.branch is None:
+        return storage.root
+    original = Catalog(absolute(storage.root), resolved_options(storage))
+    return open_branch(original, storage.branch).root
 
 
 def open_tables(resources: Any, datasets: Sequence[Dataset]) -> list[OwnTable]:

@@ -29,6 +29,7 @@ from lakehouse_assets.resources.binding import (
     STORAGE_KEY,
     Binding,
     resolved_options,
+    root_of,
 )
 from lakehouse_assets.resources.hiding import Redactor
 
@@ -45,7 +46,7 @@ class _TableIOManager(dg.IOManager):
         """Opened late, so that a wrong setting fails a step, and not the run before any step."""
         storage = getattr(self._resources, STORAGE_KEY)
         return Lakehouse(
-            storage.root,
+            root_of(storage),
             storage.landing,
             resolved_options(storage),
             retention=getattr(self._resources, RETENTION_KEY),

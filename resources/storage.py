@@ -7,8 +7,9 @@ from typing import Any, cast
 import dagster as dg
 from pydantic import Field
 
+from lakehouse_assets.delta.state.branches import checked_name
 from lakehouse_assets.errors import DeclarationError
-from lakehouse_assets.model.locations import default_landing, default_root
+from lakehouse_assets.model.locations import default_branch, default_landing, default_root
 from lakehouse_assets.storage.redaction import MaskedDict
 
 
@@ -17,6 +18,9 @@ class Storage(dg.ConfigurableResource[Any]):
 
     root: str = Field(description="The folder or object-store URL that holds the tables.")
     landing: str = Field(description="The folder or object-store URL that files arrive in.")
+    branch: str | None = Field(
+        default=None, description="The branch of the tables to work on. It is made on first use."
+    )
     # Not configuration: Dagster stores that with every run, and shows it in the UI.
     storage_options: dg.ResourceDependency[Any] = cast(Any, Field(default=None, repr=False))
 
@@ -26,11 +30,14 @@ class Storage(dg.ConfigurableResource[Any]):
         root: str | os.PathLike[str] | None = None,
         landing: str | os.PathLike[str] | None = None,
         storage_options: Mapping[str, str] | None = None,
+        branch: str | None = None,
     ) -> None:
         fields: dict[str, Any] = {
             "root": _location("root", default_root() if root is None else root),
             "landing": _location("landing", default_landing() if landing is None else landing),
         }
+        if (branch := default_branch() if branch is None else branch) is not None:
+            fields["branch"] = branch if isinstance(branch, dg.EnvVar) else checked_name(branch)
         if storage_options is not None:
             if not isinstance(storage_options, Mapping):
                 raise DeclarationError("lh.Storage: storage_options takes a dict of text values.")

@@ -37,6 +37,7 @@ class StorageModel(dg.Model, dg.Resolvable):
     root: str | None = Field(default=None, description="The folder or URL that holds the tables.")
     landing: str | None = Field(default=None, description="The folder or URL that files arrive in.")
     storage_options: dict[str, str] | None = None
+    branch: str | None = Field(default=None, description="The branch of the tables to work on.")
 
 
 class RetentionModel(dg.Model, dg.Resolvable):

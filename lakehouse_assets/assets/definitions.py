@@ -10,10 +10,11 @@ import dagster as dg
 from lakehouse_assets.assets.served import Settings
 from lakehouse_assets.assets.sharing import serve
 from lakehouse_assets.assets.table import check_names
+from lakehouse_assets.delta.branching.branches import find_branch
 from lakehouse_assets.delta.catalog import Catalog
 from lakehouse_assets.errors import DeclarationError
 from lakehouse_assets.model.dataset import Dataset, SqlText
-from lakehouse_assets.model.locations import absolute
+from lakehouse_assets.model.locations import absolute, is_url
 from lakehouse_assets.model.pipeline import Declared, gather
 from lakehouse_assets.resources.binding import DATASETS_KEY, Binding
 from lakehouse_assets.resources.retention import Retention
@@ -135,7 +136,11 @@ def _check_sql(pipeline: Sequence[Dataset], storage: Storage) -> None:
     if root and any(isinstance(it.function, SqlText) for it in pipeline):
         from lakehouse_assets.sql.models.columns import check_columns
 
-        check_columns(pipeline, Catalog(absolute(root)))
+        catalog, name = Catalog(absolute(root)), storage.branch
+        name = name.get_value() if isinstance(name, dg.EnvVar) else name
+        # Loading definitions makes no branch, and asks no object store.
+        branch = find_branch(catalog, name) if name and not is_url(catalog.root) else None
+        check_columns(pipeline, branch or catalog)
 
 
 def _input_checks(tables: Sequence[Dataset]) -> dg.AssetSelection:

@@ -7,6 +7,7 @@ import dagster as dg
 
 from lakehouse_assets.assets.served import Served
 from lakehouse_assets.errors import DeclarationError
+from lakehouse_assets.model.environment import from_environment
 from lakehouse_assets.model.locations import absolute, default_landing, default_root
 from lakehouse_assets.resources.storage import Storage
 
@@ -49,3 +50,10 @@ def declared_locations(storage: Storage) -> dict[str, str]:
         if location and location != default:
             declared[option] = location
     return declared
+
+
+def declared_branch(storage: Storage) -> str | None:
+    """The branch that the pipeline's `Storage` names. A variable that names none is refused."""
+    if not isinstance(storage.branch, dg.EnvVar):
+        return storage.branch
+    return from_environment(storage.branch, "lh.Storage: branch")

@@ -15,6 +15,7 @@ _COMMANDS = (
     "maintain",
     "erase",
     "retract",
+    "branches",
     "sql",
     "explore",
     "dev",

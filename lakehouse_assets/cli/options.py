@@ -7,11 +7,14 @@ from typing import Any, get_args
 import click
 
 from lakehouse_assets.cli.escaping import printable
+from lakehouse_assets.delta.branching.branches import find_branch, open_branch
+from lakehouse_assets.delta.catalog import Catalog
 from lakehouse_assets.errors import LakehouseError
 from lakehouse_assets.model.dataset import Strategy
-from lakehouse_assets.model.locations import HOME
+from lakehouse_assets.model.locations import HOME, absolute, default_branch, default_root
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+_BRANCH = "lakehouse.branch"
 
 
 class Command(click.Command):
@@ -48,6 +51,40 @@ def _together(*decorators: Decorator) -> Decorator:
     return lambda function: reduce(lambda inner, it: it(inner), reversed(decorators), function)
 
 
+def _note_branch(context: click.Context, _: click.Parameter, value: str | None) -> None:
+    if value == "":  # As from an unset variable, which must not mean the original.
+        raise click.BadParameter("it is empty. Give a name, or leave the option out.")
+    context.meta[_BRANCH] = value
+
+
+def given_branch() -> str | None:
+    """The value of --branch in the command that is running."""
+    context = click.get_current_context(silent=True)
+    return context.meta.get(_BRANCH) if context else None
+
+
+def announce_branch(original: Catalog, name: str) -> None:
+    """Say which branch it is, and whether it is new: a slip in the name makes another."""
+    is_new = find_branch(original, name) is None
+    click.echo(f"Branch: {name}{' (new)' * is_new}", err=True)
+
+
+def open_catalog(root: str | None) -> Catalog:
+    """The catalog of a command that loads no pipeline."""
+    catalog = Catalog(absolute(root or default_root()))
+    if (name := given_branch() or default_branch()) is None:
+        return catalog
+    announce_branch(catalog, name)
+    return open_branch(catalog, name)
+
+
+branch = click.option(
+    "--branch",
+    metavar="NAME",
+    expose_value=False,
+    callback=_note_branch,
+    help="Work on this branch, which is made on first use. Default: LAKEHOUSE_BRANCH.",
+)
 root = _location("root", "Where the tables lie.")
 landing = _location("landing", "Where files arrive.")
 file = click.option(
@@ -63,11 +100,12 @@ output = click.option(
     default="table",
     help="How to print the results. Default: table.",
 )
-pipeline = _together(file, root, landing)
+pipeline = _together(file, root, landing, branch)
 without_pipeline = _together(
     _location("root", "Where the tables lie.", sees_storage=False),
     # Every command takes it, so that a script can pass the same options to all.
     click.option("--landing", hidden=True, expose_value=False),
+    branch,
 )
 refresh = _together(
     click.option(

@@ -21,7 +21,14 @@ from lakehouse_assets.delta.catalog import Catalog
 from lakehouse_assets.errors import DeclarationError, LakehouseError
 from lakehouse_assets.lakehouse import Lakehouse
 from lakehouse_assets.model.dataset import Dataset
-from lakehouse_assets.model.locations import HOME, absolute, default_landing, default_root, is_url
+from lakehouse_assets.model.locations import (
+    HOME,
+    absolute,
+    default_branch,
+    default_landing,
+    default_root,
+    is_url,
+)
 from lakehouse_assets.model.pipeline import flatten, gather
 
 if TYPE_CHECKING:
@@ -68,6 +75,8 @@ class OpenProject:
     root: str
     tables: Sequence[str]
     """The command's TABLES argument."""
+    branch: str | None = None
+    """The name of the branch that `lake` is. `root` is the original's."""
 
     @property
     def selected(self) -> tuple[Dataset, ...]:
@@ -96,6 +105,7 @@ def open_project(
     tables: Sequence[str] = (),
     *,
     is_for_dagster: bool = False,
+    takes_default_branch: bool = True,
 ) -> OpenProject:
     """Load the pipeline, and say on standard error what the command works on.
 
@@ -106,8 +116,13 @@ def open_project(
     given = {"root": root, "landing": landing}
     declared: dict[str, str] = {}
     storage_options = retention = spark = name = None
+    usual = default_branch()
     if project.sets:
-        from lakehouse_assets.assets.discovery import declared_locations, sets_meant
+        from lakehouse_assets.assets.discovery import (
+            declared_branch,
+            declared_locations,
+            sets_meant,
+        )
         from lakehouse_assets.resources.binding import resolved_options
 
         if not is_for_dagster:
@@ -119,6 +134,7 @@ def open_project(
         declared = declared_locations(settings.storage)
         storage_options = resolved_options(settings.storage)
         retention, spark, name = settings.retention, settings.spark, settings.project
+        usual = declared_branch(settings.storage)
     root = root or declared.get("root") or default_root()
     landing = landing or declared.get("landing") or default_landing()
     if project.file is None and not _is_built(project, root):
@@ -135,7 +151,11 @@ def open_project(
             "folder's. Run it from the pipeline's folder, or pass --root and --landing."
         )
     lake = Lakehouse(root, landing, storage_options, retention=retention, spark=spark, project=name)
-    return OpenProject(project, lake, root, tables)
+    branch = options.given_branch() or (usual if takes_default_branch else None)
+    if branch is not None:
+        options.announce_branch(Catalog(absolute(root), storage_options), branch)
+        lake = lake.branch(branch)
+    return OpenProject(project, lake, root, tables, branch)
 
 
 def load_project(file: str | None, *, is_for_dagster: bool = True) -> Project:

@@ -27,6 +27,10 @@ def default_landing() -> str:
     return os.environ.get("LAKEHOUSE_LANDING") or str(HOME / "landing")
 
 
+def default_branch() -> str | None:
+    return os.environ.get("LAKEHOUSE_BRANCH") or None
+
+
 def original_root(root: str) -> str | None:
     """The root that this one is a branch of, or None if it is no branch."""
     found = _BRANCH_ROOT.fullmatch(root)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import click
 
+from lakehouse_assets.assets.discovery import declared_branch
 from lakehouse_assets.cli import options
 from lakehouse_assets.cli.instance import dagster_home
 from lakehouse_assets.cli.project import open_project
@@ -27,8 +28,17 @@ def dev(file: str | None, root: str | None, landing: str | None, port: int) -> N
     for variable, given in (("LAKEHOUSE_ROOT", root), ("LAKEHOUSE_LANDING", landing)):
         if given:
             os.environ[variable] = absolute(given)
+    if branch := options.given_branch():
+        os.environ["LAKEHOUSE_BRANCH"] = branch
     # Loaded here first, so that a broken pipeline is a message and not an empty UI.
-    project = open_project(file, root, landing, is_for_dagster=True).project
+    opened = open_project(file, root, landing, is_for_dagster=True)
+    project = opened.project
+    for own in {declared_branch(it.settings.storage) for it in project.sets} - {opened.branch}:
+        if branch:
+            raise click.ClickException(
+                f'The pipeline\'s lh.Storage names the branch "{own}", and Dagster goes by that. '
+                "Leave that out, or --branch."
+            )
     if project.definitions is not None:
         served = {dataset.name for dataset in project.served}
         if left_out := [it.name for it in project.datasets if it.name not in served]:
@@ -37,7 +47,7 @@ def dev(file: str | None, root: str | None, landing: str | None, port: int) -> N
                 err=True,
             )
     _check_free(port)
-    home = dagster_home()
+    home = dagster_home(opened.branch)
     location = {
         "module_name": "lakehouse_assets." + ("cli.location" if project.file else "definitions"),
         "attribute": "defs",

@@ -64,6 +64,8 @@ def erase(
             for name, n in done.rows.items()
         )
         print_aligned(list(zip(done.rows, counts, strict=True)))
+        for branch, rows in done.branches.items():
+            click.echo(f'\nIn the branch "{branch}": {sum(filter(None, rows.values())):,} row(s).')
         click.echo("\nNothing was changed." if dry_run else "\nErased.")
         if done.files:
             click.echo("These landed files still hold the data, or cannot be read. Delete them:")
@@ -71,6 +73,8 @@ def erase(
     else:
         records = [{"kind": "table", "name": k, "rows": count} for k, count in done.rows.items()]
         records += [{"kind": "redacted", "name": k, "rows": n} for k, n in done.redacted.items()]
+        totals = {name: sum(filter(None, it.values())) for name, it in done.branches.items()}
+        records += [{"kind": "branch", "name": name, "rows": n} for name, n in totals.items()]
         records += [{"kind": "file", "name": name, "rows": None} for name in done.files]
         print_records(records, output)
     for warning in done.warnings:

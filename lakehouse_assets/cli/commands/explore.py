@@ -11,7 +11,6 @@ from pathlib import Path
 import click
 
 from lakehouse_assets.cli import options
-from lakehouse_assets.delta.catalog import Catalog
 from lakehouse_assets.delta.log.files import FOLDER
 from lakehouse_assets.errors import DeclarationError
 from lakehouse_assets.explorer.contents import contents
@@ -19,7 +18,6 @@ from lakehouse_assets.explorer.document import document
 from lakehouse_assets.explorer.serve.server import Routes, Server
 from lakehouse_assets.explorer.serve.site import Site
 from lakehouse_assets.explorer.tour.play import play as play_tour
-from lakehouse_assets.model.locations import default_root
 
 
 @click.command(cls=options.Command, short_help="Step through a table's history in the browser.")
@@ -64,13 +62,13 @@ def explore(
     if serve and (tour or out is not None):
         raise click.UsageError("--serve shows tables live, and takes neither --out nor --tour.")
     if serve:
-        _serve(Site(Catalog(root or default_root()), table).routes, port or 0, not no_open)
+        _serve(Site(options.open_catalog(root), table).routes, port or 0, not no_open)
         return
     if port is not None:
         raise click.UsageError("--port is where to serve. Add --serve or --play.")
     if out is not None:
         _check_destination(out)
-    data = play_tour() if tour else contents(Catalog(root or default_root()), table)
+    data = play_tour() if tour else contents(options.open_catalog(root), table)
     for each in data["tables"]:
         if "fault" in each:
             click.echo(f"Warning: {each['fault']}", err=True)

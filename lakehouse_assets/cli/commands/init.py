@@ -17,6 +17,7 @@ _TEMPLATE = Path(__file__).parents[1] / "template"
 @click.argument("directory", metavar="DIR", type=click.Path(file_okay=False, path_type=Path))
 @options.root
 @options.landing
+@options.branch
 @options.output
 def init(directory: Path, root: str | None, landing: str | None, output: str) -> None:
     """Write a small working project into DIR, which may exist. No file is overwritten."""
@@ -49,4 +50,5 @@ def init(directory: Path, root: str | None, landing: str | None, output: str) ->
     command = ["lakehouse", "run"]
     command += ["--root", root] if root != default_root() else []
     command += ["--landing", landing] if landing != default_landing() else []
+    command += ["--branch", branch] if (branch := options.given_branch()) else []
     click.echo(f"Next: cd {shlex.quote(str(directory))} && {shlex.join(command)}", err=True)

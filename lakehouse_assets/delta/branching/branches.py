@@ -39,6 +39,13 @@ from lakehouse_assets.storage.store import fetch_each, open_store
 _Files = dict[str, bytes]
 
 
+def find_branch(catalog: Catalog, name: str) -> Catalog | None:
+    name, records = checked_name(name), Records(catalog)
+    with explained(f'branch "{name}"'):
+        folder = records.current(key_of(name))
+    return records.opened(folder) if folder else None
+
+
 def open_branch(catalog: Catalog, name: str) -> Catalog:
     """The catalog of the branch with this name, which is made if there is none."""
     name, records = checked_name(name), Records(catalog)

@@ -15,7 +15,7 @@ from lakehouse_assets.state.records import STATE_FOLDER
 
 
 def describe_vacuum(past: Replay, retain: timedelta | None, most_files: int) -> Json:
-    plan = vacuum(past.log, retain, force=True, dry_run=True, spares_clones=False)
+    plan = vacuum(past.log, retain, force=True, dry_run=True, only_clones=())
     doomed = {file.path for file in plan.files}
     data = {life.file.path for life in past.lives}
     listed = 0 if past.is_erased else most_files  # A partition's path may hold an erased value.
