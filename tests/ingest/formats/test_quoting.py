@@ -160,3 +160,25 @@ def test_quoted_lines_after_a_space_are_one_field_wherever_a_block_ends(rows, sm
     found = rows(f'id,note,n\r\n1,{"a" * 70},1\r\n2, "{value}",2\r\n3, "5,3\r\n')
 
     assert [row[1] for row in found] == ["a" * 70, value, ' "5']
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ('a, b\n1, "x"\n2, "y', "a quote is never closed"),
+        ('a, b, c\n1, "x", 3\n2, "y,z', "a quote is never closed"),
+        ("a,b,\n1,x,\n2,y", r"it has 2 field\(s\), and the rows above 3"),
+        ("a,b,,\n1,x,y,z\n2,x,y", r"it has 3 field\(s\), and the rows above 4"),
+    ],
+)
+def test_last_line_that_shows_a_cut_is_refused(rows, text, cause):
+    with pytest.raises(BadFileError, match=f"line 3: the last line has no line break and {cause}"):
+        rows(text)
+    assert len(rows(text + "\n")) == len(rows(text.replace("\n", "\r") + "\r")) == 2
+
+
+@pytest.mark.parametrize(
+    "text", ['a, b\n1, "x"\n2, "y"', "a,b,\n1,x,\n2,y,", "a,b,\n1,x\n2,y", "a,b\n1,x\n2,y"]
+)
+def test_whole_file_needs_no_last_line_break(rows, text):
+    assert rows(text) == [("1", "x"), ("2", "y")]

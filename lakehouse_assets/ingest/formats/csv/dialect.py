@@ -23,6 +23,8 @@ class Dialect:
     """Whether a space belongs to each separator, as in `a, b`."""
     one_column_tsv: bool = False
     """Whether it is a TSV file of one column, which shows no separator."""
+    quotes_after_spaces: bool = True
+    """Whether a quote opens a field also if spaces come before it."""
 
     @cached_property
     def quote(self) -> str:

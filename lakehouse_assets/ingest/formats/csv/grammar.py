@@ -35,6 +35,8 @@ class Records:
         """The first line that has a quoted field."""
         self.first_stray: int | None = None
         """The first line that has a quote in a field that is not quoted."""
+        self.ends_in_quotes = False
+        """Whether the latest record has a quote after spaces that the final text never closes."""
         self._text, self._dialect, self._final, self._start = text, dialect, final, 0
         mark, quote, escape = map(re.escape, (dialect.separator, dialect.quote, dialect.escape))
         escaped = rf"{escape}(?:\r\n|[\s\S])" if escape else _NEVER
@@ -42,12 +44,13 @@ class Records:
         opened = f"{quote}({inside}(?:(?:{quote}{quote}|{escaped}){inside})*+)" if quote else _NEVER
         closed = opened + quote
         pad = "" if dialect.separator == " " else " *+"
+        lead = pad if dialect.quotes_after_spaces else ""
         space = f"(?:(?<={mark}) )?" if dialect.spaced else ""
         outside = rf"[^{mark}{escape}\r\n]*+"
         self._plain_line = re.compile(rf"([^{quote}{escape}\r\n]*+)(?:{_END})")
         self._closed = re.compile(closed)
-        self._open = re.compile(rf"{pad}{opened}\Z")
-        self._quoted = re.compile(rf"{pad}{closed}{pad}({mark}|{_END})")
+        self._open = re.compile(rf"{lead}{opened}\Z")
+        self._quoted = re.compile(rf"{lead}{closed}{pad}({mark}|{_END})")
         self._bare = re.compile(rf"{space}({outside}(?:{escaped}{outside})*+)({mark}|{_END})")
 
     @property
@@ -73,7 +76,7 @@ class Records:
         """Also yield the records whose fields are all empty."""
         text, separator, spaced = self._text, self._dialect.separator, self._dialect.spaced
         while self.position < len(text):
-            line, self._start = self.line, self.position
+            line, self._start, self.ends_in_quotes = self.line, self.position, False
             if empty := _EMPTY_LINES.match(text, self.position):
                 self._advance(empty.end())
                 continue
@@ -117,7 +120,9 @@ class Records:
             return not self._is_stray(at)
         # After spaces, a quote that is never closed is plain text, so the wait has a bound.
         is_near_end = len(self._text) - at < _PADDED_FIELD_CHARACTERS
-        return not self._final and is_near_end and bool(self._open.match(self._text, at))
+        is_open = is_near_end and bool(self._open.match(self._text, at))
+        self.ends_in_quotes |= is_open and self._final
+        return is_open and not self._final
 
     def _is_stray(self, at: int) -> bool:
         """Whether the opening quote of a malformed field is plain text. Raises if it is a fault."""

@@ -30,6 +30,8 @@ class LineBuffer:
 
     def __init__(self, blocks: Iterator[bytes]) -> None:
         self.lines, self.line, self.ended = b"", 1, False
+        self.lacks_line_end = False
+        """Whether the file's last line had none, and so may be cut. `lines` has one anyway."""
         self._blocks, self._partial = blocks, b""
 
     def extend(self) -> bool:
@@ -45,7 +47,7 @@ class LineBuffer:
             # DOS tools end a file with Ctrl-Z.
             last = self._partial.removesuffix(b"\x1a")
             self.lines += last + b"\n" if last else b""
-            self.ended = True
+            self.ended, self.lacks_line_end = True, bool(last) and not last.endswith(b"\r")
             return True
         # A CR at the very end may be half of a CRLF.
         cut = block.rfind(b"\n") + 1 or block.rfind(b"\r", 0, -1) + 1
@@ -140,14 +142,24 @@ def _skip_to_line(text: LineBuffer, line: int) -> None:
 
 def _read_rows(text: LineBuffer, layout: Layout, names: tuple[str, ...]) -> Iterator[Chunk]:
     check = DialectCheck(layout.dialect)
+    widths: set[int] = set()
+
+    def rows(records: Records, size: int) -> Iterator[Row]:
+        for record in records:
+            row = _row(record, records, layout, names)
+            if text.lacks_line_end and records.position == size:
+                _check_not_cut(record, records, min(widths, default=0))
+            widths.add(len(record.cells))
+            yield row
 
     def buffered() -> Iterator[Chunk]:
         if chunk := None if layout.dialect.spaced else _read_fast(text, layout, names, check):
+            widths.update([len(names)] if chunk.frame.height else ())
             yield chunk
         if text.lines and (text.ended or not chunk):
             decoded = text.lines.decode()
             records = Records(decoded, layout.dialect, text.line, final=text.ended)
-            yield from chunks_of((_row(it, records, layout, names) for it in records), "line")
+            yield from chunks_of(rows(records, len(decoded)), "line")
             check.check_quotes(quoted=bool(records.first_quoted), stray=records.first_stray)
             text.consume(len(decoded[: records.position].encode()), records.line)
 
@@ -195,6 +207,20 @@ def _row(record: Record, records: Records, layout: Layout, names: tuple[str, ...
     if has_lines and may_be_rows(records.latest, layout.dialect, layout.widths):
         raise swallowed_rows(record.number)
     return Row(record.number, names, cells + [None] * (len(names) - len(cells)), {}, 0)
+
+
+def _check_not_cut(last: Record, records: Records, narrowest: int) -> None:
+    """With a line break after it, such a row would be whole: a writer may leave fields out."""
+    if records.ends_in_quotes:
+        cause, hint = "a quote is never closed", f" {NAME_THE_QUOTE}"
+    elif len(last.cells) < narrowest:
+        cause, hint = f"it has {len(last.cells)} field(s), and the rows above {narrowest}", ""
+    else:
+        return
+    raise BadFileError(
+        f"line {last.number}: the last line has no line break and {cause}, so the file may be cut "
+        f"short. Deliver it again, whole and with a line break at its end.{hint}"
+    )
 
 
 def _wrong_width(record: Record, records: Records, layout: Layout, width: int) -> BadFileError:
