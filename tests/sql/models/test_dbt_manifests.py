@@ -142,6 +142,26 @@ def test_a_seed_has_dbts_values_and_types(manifest, tmp_path):
             rows()
 
 
+@pytest.mark.parametrize(
+    ("cells", "dtype", "values"),
+    [
+        ("1e3|1.50E+1|.0|1_000|-0|2.", pl.Int32, [1000, 15, 0, 1000, 0, 2]),
+        ("1e3|1e-3|inf", pl.Float64, [1000.0, 0.001, float("inf")]),
+        (' "5"|  "x"| "a""b"', pl.String, ["5", '  "x"', 'a"b']),
+        (' "x|y"', pl.String, [' "x', 'y"']),
+        # dbt-duckdb fails on these.
+        ("1e10|3000000000", pl.Int64, [10**10, 3 * 10**9]),
+        ("1e30", pl.Float64, [1e30]),
+        ("Nan|1", pl.String, ["Nan", "1"]),
+    ],
+)
+def test_a_seed_spells_numbers_and_quotes_as_in_dbt(manifest, tmp_path, cells, dtype, values):
+    (seed := tmp_path / "seeds/a.csv").parent.mkdir()
+    seed.write_text("id,v\n" + "".join(f"1,{cell}\n" for cell in cells.split("|")))
+    (rows,) = lh.dbt_models(manifest(node("a", kind="seed"), adapter="duckdb"))
+    assert (rows()["v"].dtype, rows()["v"].to_list()) == (dtype, values)
+
+
 @pytest.mark.slow
 def test_a_seed_holds_what_its_file_has_now(lake, manifest, tmp_path):
     (seed := tmp_path / "seeds/codes.csv").parent.mkdir()
