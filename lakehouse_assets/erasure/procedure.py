@@ -81,9 +81,11 @@ def erase(
         rewired: set[str] = set()
         while True:
             chosen = decide_scope(datasets, schemas, where, named, former, rewired)
-            others = (it for it in written if it.kind == "view" and it.name not in chosen)
-            views = filter(None, map(runner.snapshot, others))
-            if not (more := {it.name for it in views if ever_read(it) & chosen.keys()} - rewired):
+            others = (it for it in written if it.function and it.name not in chosen)
+            if not (
+                more := {it.name for it in others if _once_read(runner, it) & chosen.keys()}
+                - rewired
+            ):
                 return searches(datasets, schemas, chosen)
             rewired |= more
 
@@ -148,6 +150,13 @@ def erase(
         elif source is not None:
             warnings.append(f"{name}: what it was loaded from may still hold the data.")
     return Erasure(rows | reach.rows, list(files), warnings, redacted, reach.branches)
+
+
+def _once_read(runner: Runner, dataset: Dataset) -> set[str]:
+    """A streaming table answers for its present inputs by its own condition, or by None."""
+    snapshot = runner.snapshot(dataset)
+    present = gather(dataset) if dataset.kind == "streaming" else ()
+    return ever_read(snapshot) - {it.name for it in present} if snapshot else set()
 
 
 def _concerned(datasets: Sequence[Dataset], scope: Searches) -> list[Dataset]:

@@ -27,6 +27,9 @@ class StateFile(Record, frozen=True, kw_only=True):
     """The commit, if any, by which another writer had changed the rows before this state."""
     undone: int | None = None
     """The id of the state that a restore undid, until a refresh has made up for it."""
+    former_inputs: tuple[str, ...] = ()
+    """The tables that earlier states read. What came of them outlasts those states, in dead rows,
+    change files and statistics, so an erasure must know them."""
     content: AnyState
 
 

@@ -1,5 +1,7 @@
 """Erasure where a function, a lookup or an ALTER TABLE has changed the columns."""
 
+from datetime import timedelta
+
 import polars as pl
 import pytest
 
@@ -140,3 +142,20 @@ def test_an_append_only_table_is_refused_before_anything_is_erased(lake, tmp_pat
 
     lake.erase(people(properties={"delta.appendOnly": "false"}), where=THEIRS)
     assert traces(tmp_path / "lake", GONE) == []
+
+
+@pytest.mark.slow
+def test_a_streaming_table_that_once_read_the_data_is_asked_about_after_a_vacuum(lake, tmp_path):
+    def notes(source, column):
+        return lh.silver(source, name="notes", write=lh.Append())(lambda it: it.select(note=column))
+
+    lake.refresh(notes(RAW, "email"))
+    lake.refresh(table := notes(SALES, "sale"), reset=[table], force=True)
+    lake.table(table).vacuum(timedelta(0), force=True)
+
+    with pytest.raises(lh.LakehouseError, match=r"silver\.notes: .* it once read a table"):
+        lake.erase(RAW, table, where=THEIRS)
+    lake.erase(RAW, table, where=THEIRS, tables={table: None})
+
+    assert traces(tmp_path / "lake", GONE) == []
+    assert held(lake, table, "note") == bag([("a",), ("b",)])

@@ -23,12 +23,18 @@ _NOT_REBUILT = (BronzeState, StreamingState)
 class State(StateFile, frozen=True, kw_only=True):
     id: int
 
+    @property
+    def ever_read(self) -> set[str]:
+        return {*self.former_inputs, *(it.name for it in self.content.tables_read)}
+
 
 @dataclass(frozen=True)
 class StateDraft:
     content: AnyState
     edited: str | None = None
     undone: int | None = None
+    has_no_past: bool = False
+    """Nothing is left of the earlier versions, so what they read is forgotten."""
 
     def stage(
         self,
@@ -39,10 +45,12 @@ class StateDraft:
     ) -> int:
         """Stage the state and return its id. `new_files` are those that no earlier version had."""
         digest, witnesses = files_digest(files), expired_commits.witnesses_of(new_files)
-        if base and not witnesses:
+        former: set[str] = set()
+        if base:
             with suppress(KeyError, MissingStateError):
                 previous = newest_state(base)
-                witnesses = previous.witnesses if previous.files == digest else ()
+                witnesses = witnesses or (previous.witnesses if previous.files == digest else ())
+                former = set() if self.has_no_past else previous.ever_read
         # Random, so that racing writers cannot take each other's file. It fits a JSON double.
         identifier = secrets.randbits(52) + 1
         stored = StateFile(
@@ -52,6 +60,7 @@ class StateDraft:
             witnesses=witnesses,
             edited=self.edited,
             undone=self.undone,
+            former_inputs=tuple(sorted(former - {it.name for it in self.content.tables_read})),
             content=self.content,
         )
         put(state_path(identifier), encode(stored))

@@ -3,6 +3,7 @@
 import io
 import json
 from collections.abc import Collection
+from dataclasses import replace
 from datetime import timedelta
 
 import pyarrow as pa
@@ -20,6 +21,7 @@ from lakehouse_assets.delta.transaction.transaction import Transaction
 from lakehouse_assets.delta.vacuum.lending import log_holds
 from lakehouse_assets.delta.vacuum.log_cleaning import Cleaning, remove_before
 from lakehouse_assets.errors import ConflictError, StorageError
+from lakehouse_assets.state.tables import ViewState
 from lakehouse_assets.storage.backoff import attempts
 
 _APP = "lakehouse.truncation"
@@ -52,7 +54,9 @@ def _empty_commit(snapshot: Snapshot) -> Snapshot:
     """Make an empty commit, since the commit of the oldest checkpoint has to stay in the log."""
     with Transaction(snapshot.log, snapshot, snapshot.metadata) as transaction:
         transaction.read_predicate = list
-        transaction.state = carried_over(snapshot)
+        if state := carried_over(snapshot):
+            # A streaming table may still have rows that came of a former input.
+            transaction.state = replace(state, has_no_past=isinstance(state.content, ViewState))
         transaction.applications[_APP] = snapshot.version + 1
         return transaction.commit("TRUNCATE LOG")
 

@@ -28,9 +28,8 @@ def may_have_had(snapshot: Snapshot, columns: Set[str]) -> bool:
 
 
 def ever_read(snapshot: Snapshot) -> set[str]:
-    """The inputs of all the versions whose state a vacuum has left."""
-    states = Past(snapshot).states or ()
-    return {table.name for state in states for table in state.content.tables_read}
+    """Its inputs, and those that it had before."""
+    return {name for state in Past(snapshot).states or () for name in state.ever_read}
 
 
 def purge_dropped(log: Log) -> None:

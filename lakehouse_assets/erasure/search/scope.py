@@ -29,8 +29,8 @@ def decide_scope(
     """Choose each table's condition. Raises where the rows may hide under other column names.
 
     `schemas` has the tables that exist. The `former` ones have lost the condition's columns, so
-    only their earlier versions are concerned. So are those of the `rewired` views, which once read
-    a table that can hold the rows.
+    only their earlier versions are concerned. So are those of the `rewired` tables, which once read
+    one that can hold the rows.
     """
     columns = set(where.meta.root_names())
     if not columns:
@@ -53,8 +53,11 @@ def decide_scope(
         if own is not None and inputs and not sources and not all(it in named for it in inputs):
             unnamed = next(each for each in inputs if each not in named)
             raise _unclear(unnamed, f"{name}, which is made from it, has {sorted(columns)}")
-        if own is None and sources and dataset.kind == "streaming" and name not in named:
-            raise _unclear(name, f"it took rows from {sources[0]}")
+        if own is None and dataset.kind == "streaming" and name not in named:
+            if sources:
+                raise _unclear(name, f"it took rows from {sources[0]}")
+            if name in rewired:
+                raise _unclear(name, "it once read a table that can hold them")
         follows = sources and (dataset.kind == "view" or name in former)
         if own is not None or follows or name in rewired:
             scope[name] = own
