@@ -249,6 +249,7 @@ RULES: dict[str, Rule] = {
     **{symbol: partial(_arithmetic, symbol) for symbol in "+-*"},
     "negative": partial(_signed, operator.neg),
     "abs": partial(_signed, pl.Expr.abs),
+    "sign bit": lambda _, given: (given < 0) | (1 / given < 0),
     "greatest": partial(_extreme, pl.max_horizontal),
     "least": partial(_extreme, pl.min_horizontal),
     "concat": _concat,

@@ -56,6 +56,8 @@ class SteadyNames(Engine):
 
 
 class FrameAnalyzer(QueryAnalyzer):
+    merges_outer_lists = True
+
     def __init__(self, engine: Engine, query: exp.Expr, frame_of: FrameOf) -> None:
         # A refresh lowers the query several times, and compares what those plans give.
         super().__init__(engine, lambda: Calendar.current().moment)

@@ -159,16 +159,14 @@ class Correlation:
 
     def _grouped(self, node: Aggregate) -> Bound:
         rows = self.bound(node.input)
-        keys = {name: rows.value(key) for name, key in node.keys.items()}
-        keys |= {each.sql: each for each in rows.columns.values()}
-        calls = {name: rows.value(call) for name, call in node.calls.items()}
-        return replace(rows, plan=Aggregate(rows.plan, keys, calls))
+        keys = {**node.keys, **{each.sql: each for each in rows.columns.values()}}
+        return rows.over(Aggregate(rows.plan, keys, node.calls))
 
     def _top_rows(self, node: Sort) -> Bound:
         rows, name = self.bound(node.input), self._new_name("place")
-        keys = [replace(key, value=rows.value(key.value)) for key in node.keys]
         partition = list(rows.columns.values())
-        plan = Window(rows.plan, {name: row_number(partition, keys or [SortKey(partition[0])])})
+        place = row_number(partition, node.keys or [SortKey(partition[0])])
+        plan = rows.over(Window(rows.plan, {name: place})).plan
         tests = [compared_with(plan.column(name), ">", node.offset)] if node.offset else []
         if node.limit is not None:
             tests.append(compared_with(plan.column(name), "<=", node.offset + node.limit))

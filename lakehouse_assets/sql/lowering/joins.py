@@ -14,6 +14,7 @@ from lakehouse_assets.sql.lowering.rows import Rows
 from lakehouse_assets.sql.plan.building import TRUE, NewName, is_known
 from lakehouse_assets.sql.plan.nodes import Join
 from lakehouse_assets.sql.plan.traversal import columns_in
+from lakehouse_assets.sql.plan.zeros import telling_apart
 
 
 def joined(node: Join, left: Rows, right: Rows, new_name: NewName) -> Rows:
@@ -23,6 +24,7 @@ def joined(node: Join, left: Rows, right: Rows, new_name: NewName) -> Rows:
         return rows.where(rest) if keys else _crossed(rows, rest, new_name)
     schema = node.left.schema | node.right.schema
     read = [Value(name, schema[name]) for name in columns_in(node.conditions)]
+    read += filter(None, [telling_apart(each, node.conditions) for each in read])
     if any(map(draws_random, rest)):  # Even rows that are alike may match differently.
         read = [Value(new_name("row"), pl.get_index_type()) for _ in node.inputs]
         left, right = left.numbered(read[0].sql), right.numbered(read[1].sql)
@@ -38,7 +40,7 @@ def joined(node: Join, left: Rows, right: Rows, new_name: NewName) -> Rows:
 
     def having(side: Rows, how: str) -> Rows:
         """Rows have no identity, but those alike in what the condition reads match alike."""
-        twins = {new_name("matched"): each for each in read if each.sql in side.columns}
+        twins = {new_name("matched"): it for it in read if reads_only(it, side.columns)}
         same = [JoinKey(it, Value(name, it.dtype), nulls_equal=True) for name, it in twins.items()]
         return _on_keys(how, side, pairs.selecting(twins) if twins else pairs, same, new_name)
 

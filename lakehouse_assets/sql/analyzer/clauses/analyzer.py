@@ -20,12 +20,14 @@ from lakehouse_assets.expressions.typing import types
 from lakehouse_assets.expressions.typing.casts import cast
 from lakehouse_assets.expressions.typing.scope import CommonTable, Field, Relation, Scope
 from lakehouse_assets.expressions.typing.types import Type
-from lakehouse_assets.expressions.typing.values import Value, columns_of, number
+from lakehouse_assets.expressions.typing.values import Value, columns_of, is_column, number
 from lakehouse_assets.sql.analyzer.clauses.blocks import Block
 from lakehouse_assets.sql.analyzer.clauses.labels import label
 from lakehouse_assets.sql.plan.building import extended
-from lakehouse_assets.sql.plan.nodes import Node, Scan, Subquery, Values
+from lakehouse_assets.sql.plan.nodes import Node, Range, Reuse, Scan, Subquery, Values
 from lakehouse_assets.sql.plan.rendering import as_sql, subquery_sql
+from lakehouse_assets.sql.plan.traversal import each_node
+from lakehouse_assets.sql.plan.zeros import with_exact_zeros
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,8 @@ class Analyzer(ScalarCompiler):
 
     is_duckdb = False
     """The query is in DuckDB's dialect, and not in Spark's."""
+    merges_outer_lists = False
+    """A correlated query that reads a table runs once for equal arrays too. DuckDB's does not."""
 
     def __init__(self, engine: Engine, now_ms: Callable[[], int]) -> None:
         super().__init__(engine, now_ms)
@@ -123,7 +127,7 @@ class Analyzer(ScalarCompiler):
         if not self.blocks:
             raise SqlError("An aggregate or a window cannot stand here. Put it in a subquery.")
         if call.over and call.over.window is not None:
-            return self.blocks[-1].window(call)
+            return self.blocks[-1].held(call)
         # An aggregate of only an outer query's columns belongs to that query.
         names = columns_of(call)
         owners = (each for each in reversed(self.blocks) if any(n in each.source for n in names))
@@ -143,7 +147,22 @@ class Analyzer(ScalarCompiler):
             dtypes = [self.common_type(each.dtype for each in pair) for pair in pairs]
             operands, results = ([*map(self.cast, each, dtypes)] for each in (operands, results))
         dtype = results[0].dtype if kind == "scalar" else types.BOOLEAN
-        return self.subquery_value(Subquery(kind, rows.plan, dtype, results, operands))
+        plan = rows.plan
+        if self.blocks:
+            plan = self.correlated(plan, scope.visible(), self.blocks[-1].held)
+        return self.subquery_value(Subquery(kind, plan, dtype, results, operands))
+
+    def correlated(
+        self, plan: Node, outer: Sequence[Field], hold: Callable[[Value], Value]
+    ) -> Node:
+        """A plan that may read these fields of an outer row, made to tell -0.0 from 0.0 there."""
+        columns = {it.value.sql: it.value.dtype for it in outer if is_column(it.value)}
+        if not (
+            self.merges_outer_lists
+            and any(isinstance(it, Scan | Reuse | Range) for it in each_node(plan))
+        ):
+            columns = {name: it for name, it in columns.items() if it != pl.List}
+        return with_exact_zeros(plan, columns, hold)
 
     def subquery_value(self, subquery: Subquery) -> Value:
         """What stands for a subquery in its expression. DuckDB takes it as it is."""

@@ -8,6 +8,7 @@ from sqlglot import exp
 from lakehouse_assets.expressions.engine import Engine
 from lakehouse_assets.expressions.errors import SqlError
 from lakehouse_assets.expressions.typing.values import Value
+from lakehouse_assets.sql.plan.building import extended
 from lakehouse_assets.sql.plan.nodes import Apply, Node, Subquery, Window
 from lakehouse_assets.sql.plan.traversal import columns_in, outer_columns_of
 
@@ -19,7 +20,7 @@ class Block:
     """The columns of its FROM clause."""
     aggregates: dict[str, Value] = field(default_factory=dict)
     pending: dict[str, Value | Subquery] = field(default_factory=dict)
-    """Window calls and subqueries, which `computed` adds to the plan where they are first read."""
+    """Window calls, subqueries and `held` values. `computed` adds each where it is first read."""
 
     def aggregate(self, call: Value) -> Value:
         if self.is_aggregated([call]):
@@ -28,7 +29,8 @@ class Block:
         self.aggregates[name] = call
         return Value(name, call.dtype)
 
-    def window(self, call: Value) -> Value:
+    def held(self, call: Value) -> Value:
+        """A column for a window call, or for another value that must be a column of the rows."""
         name = self._name_of(call, self.pending)
         self.pending[name] = call
         return Value(name, call.dtype)
@@ -71,7 +73,7 @@ class Block:
         return self._with(plan, columns_in(values))
 
     def _is_window(self, name: str) -> bool:
-        return isinstance(self.pending.get(name), Value)
+        return isinstance(call := self.pending.get(name), Value) and call.over is not None
 
     def _with(self, plan: Node, names: Iterable[str]) -> Node:
         missing = {n: self.pending[n] for n in names if n in self.pending and n not in plan.schema}
@@ -79,7 +81,9 @@ class Block:
             return plan
         plan = self._with(plan, [name for each in missing.values() for name in _read_by(each)])
         missing = {name: each for name, each in missing.items() if name not in plan.schema}
-        if calls := {name: each for name, each in missing.items() if isinstance(each, Value)}:
+        values = {name: each for name, each in missing.items() if isinstance(each, Value)}
+        plan = extended(plan, {name: each for name, each in values.items() if not each.over})
+        if calls := {name: each for name, each in values.items() if each.over}:
             plan = Window(plan, calls)
         for name, each in missing.items():
             plan = Apply(plan, name, each) if isinstance(each, Subquery) else plan

@@ -55,8 +55,17 @@ def _joined(
         if is_lateral and kind in ("right", "full"):
             raise unsupported(f"A {kind} join with LATERAL", join)
         right = _side(analyzer, join.this, outer.within(found.fields) if is_lateral else outer)
+        if is_lateral:
+            found, right = _correlated(analyzer, found, right)
         found = pivoted(analyzer, _join(analyzer, join, kind, found, right, outer), join, outer)
     return found
+
+
+def _correlated(analyzer: Analyzer, left: Planned, right: Planned) -> tuple[Planned, Planned]:
+    block = Block(analyzer.engine)
+    plan = analyzer.correlated(right.plan, left.fields, block.held)
+    held = [Value(name, each.dtype) for name, each in block.pending.items()]
+    return replace(left, plan=block.computed(left.plan, held)), replace(right, plan=plan)
 
 
 def _side(analyzer: Analyzer, node: exp.Expr, scope: Scope) -> Planned:

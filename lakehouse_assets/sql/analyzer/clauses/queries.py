@@ -85,7 +85,7 @@ def _inline_table(analyzer: Analyzer, node: exp.Expr, scope: Scope) -> Planned:
         dtype = analyzer.common_type((cell.dtype for cell in cells), reading_text=False)
         fields.append(analyzer.new_field(f"col{place}", dtype))
         columns[fields[-1].value.sql] = [analyzer.cast(cell, dtype) for cell in cells]
-    if block.aggregates or any(isinstance(each, Value) for each in block.pending.values()):
+    if block.aggregates or block.has_window(cell for row in rows for cell in row):
         raise SqlError("An aggregate or a window cannot stand in VALUES.", node)
     if not (block.pending or (scope.outer and columns_in(cell for row in rows for cell in row))):
         return Planned(Values(columns), fields)
