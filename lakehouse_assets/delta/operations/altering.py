@@ -22,7 +22,7 @@ _ENABLEMENT = (
     "delta.inCommitTimestampEnablementVersion",
     "delta.inCommitTimestampEnablementTimestamp",
 )
-_PERMANENT = (COLUMN_MAPPING, MAX_COLUMN_ID, *_ENABLEMENT)
+PERMANENT = (COLUMN_MAPPING, MAX_COLUMN_ID, *_ENABLEMENT)
 
 Path = Sequence[str]
 """A column and the struct fields within it, spelled as the table spells them."""
@@ -56,7 +56,7 @@ def with_settings(
     metadata: Metadata, values: Mapping[str, str], removed: Collection[str] = ()
 ) -> Metadata:
     for key in removed:
-        if key in _PERMANENT and (metadata.mapping != "none" or key in _ENABLEMENT):
+        if key in PERMANENT and (metadata.mapping != "none" or key in _ENABLEMENT):
             raise DeclarationError(
                 f"{metadata.table}: {key} cannot be unset, since the table is read by it."
             )
@@ -66,7 +66,7 @@ def with_settings(
 
 def replaced(current: Metadata, wanted: Metadata) -> Metadata:
     """The metadata for CREATE OR REPLACE: `wanted`, with the current table's id."""
-    kept = {key: value for key, value in current.properties.items() if key in _PERMANENT}
+    kept = {key: value for key, value in current.properties.items() if key in PERMANENT}
     stated = {key: value for key, value in wanted.properties.items() if key != MAX_COLUMN_ID}
     metadata = with_settings(current, kept | stated, set(current.properties) - {*kept, *stated})
     fields = []

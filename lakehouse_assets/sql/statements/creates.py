@@ -28,17 +28,11 @@ from lakehouse_assets.sql.dml.assignments import assignable
 from lakehouse_assets.sql.statements import clones, definitions
 from lakehouse_assets.sql.statements.definitions import Check, ColumnDefinition, read_column
 
-_OPTIONS = ("USING", "PARTITIONED BY", "CLUSTER BY", "COMMENT", "TBLPROPERTIES")
-
 
 @dataclass
-class _Table:
+class _Table(definitions.TableOptions):
     columns: list[ColumnDefinition] = field(default_factory=list)
     checks: list[Check] = field(default_factory=list)
-    partition_by: list[Name] = field(default_factory=list)
-    cluster_by: list[Name] = field(default_factory=list)
-    comment: str | None = None
-    properties: dict[str, str] = field(default_factory=dict)
     query: exp.Expr | None = None
 
 
@@ -115,20 +109,7 @@ def _read(words: Words) -> _Table:
 
     if words.sees("(") and not words.sees_query():
         words.enclosed(element)
-    options = list(_OPTIONS)
-    while words.sees(*options):
-        options.remove(option := words.expect(*options))
-        if option == "USING" and not words.accept("DELTA"):
-            raise unsupported("A format other than DELTA", words.at)
-        if option == "PARTITIONED BY":
-            table.partition_by = words.enclosed(partition_column)
-        elif option == "CLUSTER BY":
-            words.refuse("AUTO", advice="Name the columns.")
-            table.cluster_by = words.enclosed(words.name)
-        elif option == "COMMENT":
-            table.comment = words.text()
-        elif option == "TBLPROPERTIES":
-            table.properties = definitions.read_properties(words)
+    table.read(words, partition_column)
     words.refuse("LOCATION", advice="Name the table by its folder instead, as delta.`path`.")
     words.refuse("LIKE", advice="Use AS SELECT.")
     words.refuse(*clones.KINDS, advice="A clone has its source's columns: put it after the name.")

@@ -1,6 +1,7 @@
 """Parses the columns, constraints and properties that CREATE and ALTER share."""
 
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 
 import polars as pl
 from sqlglot import exp
@@ -19,7 +20,7 @@ from lakehouse_assets.delta.state.files import STATE_APP
 from lakehouse_assets.delta.state.views import check_not_materialized
 from lakehouse_assets.errors import DeclarationError
 from lakehouse_assets.expressions.analyzer.calls import is_aggregated, reads_the_clock
-from lakehouse_assets.expressions.errors import SqlError
+from lakehouse_assets.expressions.errors import SqlError, unsupported
 from lakehouse_assets.expressions.functions.scalar import is_random
 from lakehouse_assets.expressions.parser.dialect import tokens_of
 from lakehouse_assets.expressions.parser.tokens import Name, Words
@@ -30,6 +31,41 @@ from lakehouse_assets.sql.analyzer.context import Context
 from lakehouse_assets.sql.analyzer.queries import StatementCompiler
 
 _PROTOCOL = {f"delta.{key}".lower(): key for key in ("minReaderVersion", "minWriterVersion")}
+
+
+@dataclass
+class TableOptions:
+    """The clauses that follow the columns of a table or a materialized view, in any order."""
+
+    partition_by: list[Name] = field(default_factory=list)
+    cluster_by: list[Name] = field(default_factory=list)
+    comment: str | None = None
+    properties: dict[str, str] = field(default_factory=dict)
+
+    def read(
+        self,
+        words: Words,
+        partition_column: Callable[[], Name],
+        others: Mapping[str, Callable[[], None]] | None = None,
+    ) -> None:
+        """`others` read what follows the first words of further clauses."""
+        left = ["USING", "PARTITIONED BY", "CLUSTER BY", "COMMENT", "TBLPROPERTIES"]
+        left += others or ()
+        while words.sees(*left):
+            left.remove(option := words.expect(*left))
+            if option == "USING" and not words.accept("DELTA"):
+                raise unsupported("A format other than DELTA", words.at)
+            if option == "PARTITIONED BY":
+                self.partition_by = words.enclosed(partition_column)
+            elif option == "CLUSTER BY":
+                words.refuse("AUTO", advice="Name the columns.")
+                self.cluster_by = words.enclosed(words.name)
+            elif option == "COMMENT":
+                self.comment = words.text()
+            elif option == "TBLPROPERTIES":
+                self.properties = read_properties(words)
+            elif others and option in others:
+                others[option]()
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """CREATE, REFRESH and DROP MATERIALIZED VIEW."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 
 import msgspec
 import polars as pl
@@ -9,9 +9,10 @@ import polars as pl
 from lakehouse_assets.delta.log.snapshot import Snapshot, find_snapshot, load_snapshot
 from lakehouse_assets.delta.operations import altering
 from lakehouse_assets.delta.operations.converting import check_vacant
+from lakehouse_assets.delta.protocol.metadata import Metadata
 from lakehouse_assets.delta.scan.handover import handing_over
 from lakehouse_assets.errors import DeclarationError
-from lakehouse_assets.expressions.errors import SqlError, unsupported
+from lakehouse_assets.expressions.errors import SqlError
 from lakehouse_assets.expressions.parser.tokens import Name, Words
 from lakehouse_assets.model import properties
 from lakehouse_assets.model.dataset import Strategy
@@ -28,7 +29,6 @@ from lakehouse_assets.sql.statements.schemas import drop_stored
 from lakehouse_assets.sql.statements.views import Body, Heading
 from lakehouse_assets.storage.store import caching_writes
 
-_OPTIONS = ("USING", "PARTITIONED BY", "CLUSTER BY", "COMMENT", "TBLPROPERTIES", "REFRESH POLICY")
 _POLICIES: dict[str, Strategy] = {
     "AUTO": "auto",
     "INCREMENTAL STRICT": "strict",
@@ -38,10 +38,7 @@ _POLICIES: dict[str, Strategy] = {
 
 
 @dataclass
-class _Options:
-    partition_by: list[Name] = field(default_factory=list)
-    cluster_by: list[Name] = field(default_factory=list)
-    properties: dict[str, str] = field(default_factory=dict)
+class _Options(definitions.TableOptions):
     strategy: Strategy = "auto"
 
 
@@ -88,14 +85,24 @@ def create(words: Words, context: Context, *, replaces: bool = False) -> pl.Data
         )
         # A replacement may rebuild, also if it only reads another table with the same columns.
         is_strict = options.strategy == "strict"
-        report = _runner(context).refresh_table(dataset, "incremental" if is_strict else None)
+        runner = _runner(context)
+        report = runner.refresh_table(dataset, "incremental" if is_strict else None)
+        stated = runner.target(dataset).properties
         described = altering.alter(
-            log,
-            "SET TBLPROPERTIES",
-            {"clause": "COMMENT"},
-            lambda it: it.metadata.with_description(heading.comment),
+            log, "SET TBLPROPERTIES", {}, lambda it: _as_stated(it, stated, options.comment)
         )
     return _result(replace(report, version=described.version))
+
+
+def _as_stated(view: Snapshot, stated: Collection[str], comment: str | None) -> Metadata:
+    """A replacement has only its own settings, where a refresh keeps those of ALTER TABLE."""
+    stale = [
+        key
+        for key in view.metadata.properties
+        if key not in (*stated, *altering.PERMANENT)
+        and (key == properties.MAX_LAG or not key.startswith("lakehouse."))
+    ]
+    return view.metadata.without_properties(stale).with_description(comment)
 
 
 def refresh(words: Words, context: Context) -> pl.DataFrame:
@@ -122,22 +129,11 @@ def drop(words: Words, context: Context) -> pl.DataFrame:
 
 
 def _read_options(words: Words, heading: Heading) -> _Options:
-    options, left = _Options(), list(_OPTIONS)
-    while words.sees(*left):
-        left.remove(option := words.expect(*left))
-        if option == "USING" and not words.accept("DELTA"):
-            raise unsupported("A format other than DELTA", words.at)
-        if option == "PARTITIONED BY":
-            options.partition_by = words.enclosed(words.name)
-        elif option == "CLUSTER BY":
-            words.refuse("AUTO", advice="Name the columns.")
-            options.cluster_by = words.enclosed(words.name)
-        elif option == "COMMENT":
-            heading.comment = words.text()
-        elif option == "TBLPROPERTIES":
-            options.properties = definitions.read_properties(words)
-        elif option == "REFRESH POLICY":
-            options.strategy = _POLICIES[words.expect(*_POLICIES)]
+    def policy() -> None:
+        options.strategy = _POLICIES[words.expect(*_POLICIES)]
+
+    options = _Options(comment=heading.comment)
+    options.read(words, words.name, {"REFRESH POLICY": policy})
     words.refuse("SCHEDULE", "TRIGGER", advice="Dagster keeps the models of lh.sql_models current.")
     if options.partition_by and options.cluster_by:
         raise SqlError("CLUSTER BY excludes PARTITIONED BY.", options.cluster_by[0].at)
