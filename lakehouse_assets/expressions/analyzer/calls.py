@@ -22,7 +22,7 @@ from lakehouse_assets.expressions.typing.casts import cast
 from lakehouse_assets.expressions.typing.failures import draws_random, may_fail
 from lakehouse_assets.expressions.typing.scope import Field, Scope
 from lakehouse_assets.expressions.typing.signatures import Function, checked_call
-from lakehouse_assets.expressions.typing.values import Over, Value, number
+from lakehouse_assets.expressions.typing.values import Over, Value, number, text
 
 _NOW = {"current_timestamp": types.TIMESTAMP, "now": types.TIMESTAMP, "current_date": types.DATE}
 _NOW |= {"getdate": types.TIMESTAMP, "curdate": types.DATE, "localtimestamp": types.TIMESTAMP_NTZ}
@@ -58,8 +58,33 @@ def refuse_aggregates(node: exp.Expr) -> exp.Expr:
 def reads_the_clock(node: exp.Expr) -> bool:
     calls = {call.name.lower() for call in node.find_all(exp.Anonymous) if not call.expressions}
     return bool(
-        node.find(exp.CurrentDate, exp.CurrentTimestamp) or calls & {*_NOW, "unix_timestamp"}
+        node.find(exp.CurrentDate, exp.CurrentTimestamp)
+        or calls & {*_NOW, "unix_timestamp"}
+        or any(_moment_named(it) not in (None, "epoch") for it in node.find_all(exp.Cast))
     )
+
+
+def named_moment(compiler: "ExpressionCompiler", node: exp.Cast) -> Value | None:
+    """What the text of a literal such as DATE 'today' stands for."""
+    match word := _moment_named(node):
+        case "epoch":
+            return text("1970-01-01")
+        case "now":
+            return compiler.today if node.to.is_type("date") else compiler.now
+        case "today":
+            return compiler.today
+        case "yesterday" | "tomorrow":
+            days = number("1" if word == "tomorrow" else "-1")
+            return FUNCTIONS["date_add"](compiler.today, days).described(
+                "date_add", compiler.today, days
+            )
+    return None
+
+
+def _moment_named(node: exp.Cast) -> str | None:
+    word = node.this.name.strip().lower() if node.this.is_string else None
+    is_named = word in ("epoch", "now", "today", "yesterday", "tomorrow")
+    return word if is_named and types.is_moment(types.parsed_type(node.to)) else None
 
 
 def call(compiler: "ExpressionCompiler", node: exp.Expr, scope: Scope) -> Value:

@@ -6,7 +6,7 @@ from typing import Any
 from sqlglot import exp
 
 from lakehouse_assets.expressions.analyzer import predicates
-from lakehouse_assets.expressions.analyzer.calls import call, struct_call
+from lakehouse_assets.expressions.analyzer.calls import call, named_moment, struct_call
 from lakehouse_assets.expressions.analyzer.compiler import ExpressionCompiler
 from lakehouse_assets.expressions.errors import SqlError, allow_only, excerpt, start_of, unsupported
 from lakehouse_assets.expressions.functions.collection_functions import item
@@ -111,7 +111,8 @@ def _operation(compiler: "ExpressionCompiler", node: exp.Expr, scope: Scope) -> 
         case exp.Cast():
             allow_only(node, "this", "to", "safe")
             target = types.parsed_type(node.to)
-            return cast(of(node.this), target, safe=isinstance(node, exp.TryCast))
+            subject = named_moment(compiler, node) or of(node.this)
+            return cast(subject, target, safe=isinstance(node, exp.TryCast))
         case exp.Case():
             return _case(node, of)
         case exp.Dot(expression=exp.Identifier()):

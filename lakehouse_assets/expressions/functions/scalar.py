@@ -11,6 +11,7 @@ from lakehouse_assets.expressions.functions.collection_functions import COLLECTI
 from lakehouse_assets.expressions.functions.json_functions import JSON_FUNCTIONS
 from lakehouse_assets.expressions.functions.map_functions import MAP_FUNCTIONS
 from lakehouse_assets.expressions.functions.number_functions import NUMBER_FUNCTIONS
+from lakehouse_assets.expressions.functions.regex_functions import REGEX_FUNCTIONS
 from lakehouse_assets.expressions.functions.text_functions import TEXT_FUNCTIONS
 from lakehouse_assets.expressions.functions.time_functions import TIME_FUNCTIONS
 from lakehouse_assets.expressions.typing import types
@@ -91,6 +92,7 @@ def _casting(dtype: types.Type) -> Function:
 FUNCTIONS: dict[str, Function] = {
     **NUMBER_FUNCTIONS,
     **TEXT_FUNCTIONS,
+    **REGEX_FUNCTIONS,
     **TIME_FUNCTIONS,
     **COLLECTION_FUNCTIONS,
     **ARRAY_FUNCTIONS,

@@ -1,15 +1,13 @@
 """Spark's functions of text."""
 
-import re
 from functools import partial
 
 import polars as pl
 
-from lakehouse_assets.expressions.errors import SqlError
 from lakehouse_assets.expressions.typing import types
 from lakehouse_assets.expressions.typing.binding import bound
 from lakehouse_assets.expressions.typing.casts import cast, implicitly, unified
-from lakehouse_assets.expressions.typing.signatures import Function, literal_of, templated
+from lakehouse_assets.expressions.typing.signatures import Function, templated
 from lakehouse_assets.expressions.typing.types import BIGINT, BINARY, BOOLEAN, INT, STRING
 from lakehouse_assets.expressions.typing.values import (
     NULL,
@@ -21,7 +19,7 @@ from lakehouse_assets.expressions.typing.values import (
     typed,
 )
 
-_SPACE, _ONE, _ALL = text(" "), number("1"), number(str(2**31 - 1))
+_SPACE, _ALL = text(" "), number(str(2**31 - 1))
 _TEXTS = pl.List(STRING)
 # Spark counts a start before the text's beginning against the length, and takes 0 for 1.
 _START = "CASE WHEN {1} > 0 THEN {1} - 1 WHEN {1} < 0 THEN length({0}) + {1} ELSE {1} END"
@@ -69,58 +67,10 @@ def _trim(name: str, first: Value, second: Value | None = None) -> Value:
     return templated(name + "({0}, {1})", [STRING, STRING], STRING)(*given)
 
 
-def _regexp_replace(value: Value, pattern: Value, replacement: Value) -> Value:
-    def in_re2(match: re.Match[str]) -> str:
-        return f"\\{match[1]}" if match[1] else match[2].replace("\\", "\\\\")
-
-    java = literal_of(replacement, str, "the replacement")
-    if re.search(r"(?<!\\)\$(\D|$)", java):
-        raise SqlError(r"In the replacement, write $1 for a group and \\$ for a dollar sign.")
-    ours = text(re.sub(r"\$(\d)|\\(.)", in_re2, java))
-    replace = templated("regexp_replace({0}, {1}, {2}, 'g')", [STRING] * 3, STRING)
-    return replace(value, pattern, ours)
-
-
-def _check_group(pattern: Value, group: Value) -> None:
-    """Refuse a group that the pattern lacks, for which DuckDB would give an empty string."""
-    if isinstance(pattern.literal, str) and isinstance(group.literal, int):
-        bare = re.sub(r"\\.|\[(\\.|[^]])*]", "", pattern.literal)
-        if group.literal > (count := len(re.findall(r"\((?!\?[^<P])", bare))):
-            raise SqlError(f"The pattern has {count} group(s). For the whole match, pass 0.")
-
-
-def _regexp_extract(value: Value, pattern: Value, group: Value = _ONE) -> Value:
-    _check_group(pattern, group)
-    extract = templated("regexp_extract({0}, {1}, {2})", [STRING, STRING, INT], STRING)
-    return extract(value, pattern, group)
-
-
 def _reverse(value: Value) -> Value:
     if isinstance(value.dtype, pl.List):
         return Value(f"if({value.sql} IS NULL, NULL, list_reverse({value.sql}))", value.dtype)
     return _of_text("array_to_string(list_reverse(string_split({0}, '')), '')")(value)
-
-
-def _regexp_extract_all(value: Value, pattern: Value, group: Value = _ONE) -> Value:
-    _check_group(pattern, group)
-    found = "list_transform(regexp_extract_all({0}, {1}, {2}), lambda e: coalesce(e, ''))"
-    return templated(found, [STRING, STRING, INT], _TEXTS)(value, pattern, group)
-
-
-def _split(value: Value, pattern: Value, limit: Value | None = None) -> Value:
-    """With a limit, the last part is all that is left."""
-    if limit is None:
-        return _of_text("if({1} IS NULL, NULL, regexp_split_to_array({0}, {1}))", _TEXTS, 2)(
-            value, pattern
-        )
-    parts, between = "regexp_split_to_array({0}, {1})", "regexp_extract_all({0}, {1})"
-    taken = " + ".join(f"length(array_to_string({it}[:{{2}} - 1], ''))" for it in (parts, between))
-    template = (
-        f"CASE WHEN {{2}} <= 0 OR len({parts}) <= {{2}} THEN {parts} WHEN {{2}} = 1 THEN [{{0}}] "
-        f"ELSE list_concat({parts}[:{{2}} - 1], [substr({{0}}, {taken} + 1)]) END"
-    )
-    given = implicitly(value, STRING), implicitly(pattern, STRING), implicitly(limit, INT)
-    return bound(template, _TEXTS, *given, needs=3)
 
 
 def _substring_index(value: Value, between: Value, count: Value) -> Value:
@@ -195,21 +145,12 @@ TEXT_FUNCTIONS: dict[str, Function] = {
     "contains": _of_text("contains({0}, {1})", BOOLEAN, 2),
     "startswith": _of_text("starts_with({0}, {1})", BOOLEAN, 2),
     "endswith": _of_text("ends_with({0}, {1})", BOOLEAN, 2),
-    "split": _split,
     "split_part": templated(
         f"CASE WHEN {{2}} = 0 THEN {_NO_PART} WHEN {{0}} || {{1}} || {{2}} IS NOT NULL "
         f"THEN {_PART} END",
         [STRING, STRING, INT],
         STRING,
     ),
-    **dict.fromkeys(
-        ("rlike", "regexp", "regexp_like"), _of_text("regexp_matches({0}, {1})", BOOLEAN, 2)
-    ),
-    "regexp_extract": _regexp_extract,
-    "regexp_replace": _regexp_replace,
-    "regexp_extract_all": _regexp_extract_all,
-    "regexp_count": _of_text("len(regexp_extract_all({0}, {1}))", INT, 2),
-    "regexp_substr": _of_text("nullif(regexp_extract({0}, {1}), '')", count=2),
     "substring_index": _substring_index,
     **dict.fromkeys(("chr", "char"), templated(_CHARACTER, [BIGINT], STRING)),
     "space": templated("repeat(' ', {0})", [INT], STRING),

@@ -46,6 +46,11 @@ class Parser(DatabricksParser):
     NO_PAREN_FUNCTION_PARSERS: ClassVar[dict[str, Any]] = {
         name: DatabricksParser.NO_PAREN_FUNCTION_PARSERS[name] for name in ("ANY", "CASE")
     }
+    UNARY_PARSERS: ClassVar[dict[TokenType, Any]] = {
+        **DatabricksParser.UNARY_PARSERS,
+        # sqlglot would drop it, though it makes a number of text.
+        TokenType.PLUS: lambda self: self.expression(exp.Pos(this=self._parse_unary())),
+    }
     ADD_JOIN_ON_TRUE = False
 
     def _make_error(self, message: str, token: Any = None) -> ParseError:
@@ -65,6 +70,13 @@ class Parser(DatabricksParser):
             return found
 
         return super()._parse_csv(item, sep)
+
+    def _parse_types(self, *args: Any, **options: Any) -> exp.Expr | None:
+        """sqlglot would try array(NULL, 1) as a type, and fail at its second item."""
+        is_call = self._next and self._next.token_type == TokenType.L_PAREN
+        if is_call and self._curr.token_type in (TokenType.ARRAY, TokenType.MAP, TokenType.STRUCT):
+            return None
+        return super()._parse_types(*args, **options)
 
     def _parse_disjunction(self) -> exp.Expr | None:
         is_needed = self._prev and self._prev.token_type in (TokenType.ON, TokenType.WHERE)
@@ -163,11 +175,11 @@ def _with_versions_spelled_out(tokens: list[Token]) -> Iterator[Token]:
         if token.token_type != TokenType.PARAMETER or token.text != "@":
             yield token
             continue
-        clause = as_of_clause(next(stream, token).text)
-        if clause is None:
+        suffix = next(stream, token)
+        if (clause := as_of_clause(suffix.text)) is None:
             raise SqlError("Syntax error: write t@v2, or t@yyyyMMddHHmmssSSS.", token.start)
         for part in Spark().tokenize(clause):
-            yield Token(part.token_type, part.text, token.line, token.col, token.start, token.end)
+            yield Token(part.token_type, part.text, token.line, token.col, token.start, suffix.end)
 
 
 def as_of_clause(suffix: str) -> str | None:

@@ -165,10 +165,9 @@ class Words(Parser):
         )
 
     def _parse_enclosed(self) -> exp.Expr | None:
-        """A query that starts in parentheses, and may go on with UNION after them."""
-        first = self._parse_select(table=True)
-        whole = self._parse_set_operations(first)
-        return whole if whole is first else self._parse_query_modifiers(whole)
+        """A query that starts in parentheses, and may go on with UNION or ORDER BY after them."""
+        first = self._parse_select(table=True, parse_subquery_alias=False)
+        return self._parse_query_modifiers(self._parse_set_operations(first))
 
     def common_tables(self) -> exp.Expr | None:
         """Read a WITH clause, but only if INSERT, UPDATE, DELETE or MERGE follows it."""

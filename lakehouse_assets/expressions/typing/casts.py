@@ -107,7 +107,12 @@ def struct_value(fields: dict[str, Value], original: str | None = None) -> Value
 
 
 def field_of(value: Value, name: str) -> Value:
-    return Value(f"({value.sql}).{quoted(name)}", value.dtype.to_schema()[name])
+    fields = value.dtype.to_schema()
+    if sum(each.lower() == name.lower() for each in fields) > 1:
+        # DuckDB would take the first, even by its place if that is pushed into the scan.
+        by_place = f"struct_extract_at(v, {[*fields].index(name) + 1})"
+        return Value(bind_once(value.sql, by_place), fields[name])
+    return Value(f"({value.sql}).{quoted(name)}", fields[name])
 
 
 def map_lists(value: Value) -> tuple[Value, Value]:

@@ -100,6 +100,8 @@ def member(value: Value, name: str, at: exp.Expr | int | None = None) -> Value:
         return typed(f"map_extract_value({value.sql}, {text_sql(name)})", dtype.value)
     if not isinstance(dtype, pl.Struct):
         raise SqlError(f'{spark_name(dtype)} is not a struct, so it has no field "{name}".', at)
+    if len(alike := [it.name for it in dtype.fields if it.name.lower() == name.lower()]) > 1:
+        raise SqlError(f'The field "{name}" is ambiguous: it could be {" or ".join(alike)}.', at)
     return field_of(value, match_name(name, list(dtype.to_schema()), "field", at))
 
 

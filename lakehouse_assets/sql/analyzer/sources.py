@@ -9,7 +9,6 @@ from lakehouse_assets.delta.failures import explained
 from lakehouse_assets.delta.log.history import past_snapshot
 from lakehouse_assets.delta.state.views import plain_view
 from lakehouse_assets.expressions.errors import SqlError, allow_only
-from lakehouse_assets.expressions.parser.dialect import as_of_clause
 from lakehouse_assets.expressions.parser.tokens import Name, Words
 from lakehouse_assets.expressions.typing import types
 from lakehouse_assets.expressions.typing.scope import CommonTable, Scope
@@ -76,9 +75,6 @@ def _lasting_rows(compiler: Compiler, name: Name) -> Planned:
 
 def _table_rows(compiler: "Compiler", name: Name, version: exp.Expr | None) -> Planned:
     tables = compiler.context.tables
-    path, _, suffix = name.parts[-1].rpartition("@")
-    if path and not version and (clause := as_of_clause(suffix)):
-        name, version = Name((*name.parts[:-1], path), name.at), _version_clause(clause)
     try:
         log = tables.existing(name)
     except PlainViewError:
@@ -96,8 +92,3 @@ def _table_rows(compiler: "Compiler", name: Name, version: exp.Expr | None) -> P
             snapshot = past_snapshot(log, *when)
     qualifier = name.parts if tables.is_path(name) else log.name.split(".")
     return compiler.scan(snapshot).qualified(tuple(part.lower() for part in qualifier))
-
-
-def _version_clause(clause: str) -> exp.Expr:
-    found: exp.Expr = Words(f"t {clause}").relation().args["version"]
-    return found

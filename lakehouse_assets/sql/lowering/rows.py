@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
+from lakehouse_assets.expressions.errors import unsupported
 from lakehouse_assets.expressions.lowering.scalars import as_polars, filtered, with_values
 from lakehouse_assets.expressions.typing.values import Value, is_column, operation
 from lakehouse_assets.sql.plan.building import TRUE, NewName
@@ -47,6 +48,10 @@ class Rows:
 
     def holding(self, values: Sequence[Value], new_name: NewName) -> tuple["Rows", list[str]]:
         """The rows with a column for each value, and those columns."""
+        if any(value.dtype == pl.Object for value in values):  # Polars would panic.
+            raise unsupported(
+                "Joining or sorting on Python objects", advice="Cast the column in Polars first."
+            )
         names = [value.sql if is_column(value) else new_name("key") for value in values]
         return self.adding(dict(zip(names, values, strict=True))), names
 

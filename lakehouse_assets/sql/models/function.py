@@ -87,9 +87,11 @@ class SqlFunction(SqlText):
             if not self._columns:
                 return rows
             given = rows.collect_schema().names()
-            return rows.select(
-                pl.col(match_name(old, given, "column")).alias(new) for old, new in self._columns
-            )
+            # By place, since Polars would take a name such as * for a pattern.
+            places = {
+                new: given.index(match_name(old, given, "column")) for old, new in self._columns
+            }
+            return rows.select(pl.nth(place).alias(new) for new, place in places.items())
 
     @cached_property
     def logic(self) -> object:

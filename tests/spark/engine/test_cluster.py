@@ -123,6 +123,25 @@ def test_all_22_queries_equal_plain_polars_and_go_on_without_spark(tmp_path, mon
     assert all("equal a recomputation" in it for it in lake.verify(tpch.VIEWS).values())
 
 
+def test_executors_run_sql_with_its_functions_in_duckdb_and_python(tmp_path):
+    lake, _ = numbers(tmp_path, 3000, tasks=2)
+    text = """
+        SELECT `group`, sum(value % 7) AS rest, max(url_encode(id || ' ')) AS last,
+          rank() OVER (PARTITION BY `group` % 3 ORDER BY min(id)) AS place
+        FROM n WHERE `group` IN (SELECT id * 9 FROM n) GROUP BY 1
+    """
+    view = lh.gold(SOURCE, name="view", engine="spark")(lambda rows: lh.query(text, n=rows))
+    assert "It runs on Spark" in lake.refresh(view)[view.name].reason
+    assert bag(lake.table(view).scan()) == bag(
+        lake.sql(f"WITH n AS (SELECT * FROM {SOURCE.name}) {text}")
+    )
+    lake.table(SOURCE).delete(pl.col("id") < 20)
+    assert lake.refresh(view, strategy="incremental")[view.name].mode == "incremental"
+    assert bag(lake.table(view).scan()) == bag(
+        lake.sql(f"WITH n AS (SELECT * FROM {SOURCE.name}) {text}")
+    )
+
+
 def test_a_table_far_larger_than_the_driver_may_receive_is_built_and_compared(tmp_path):
     lake, rows = numbers(tmp_path, 300_000, tasks=2)
 

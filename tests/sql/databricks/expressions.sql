@@ -237,3 +237,33 @@ convert_timezone('America/New_York', TIMESTAMP_NTZ '2026-07-01 12:00:00')
 to_timestamp('2026-01-22 10:00-02:30', 'yyyy-MM-dd HH:mmXXX')
 try_to_timestamp('2026-01-22 10:00+0230', 'yyyy-MM-dd HH:mmXXX')
 to_timestamp('2026-01-22 10:00+02', 'yyyy-MM-dd HH:mmX')
+'abc\n' RLIKE '^abc$'
+'abc\r\n' RLIKE 'c$'
+'abc\n\n' RLIKE 'c$'
+'a$\n' RLIKE '[$]\\z'
+regexp_extract('k=v\r\n', 'k=(.*)')
+regexp_extract('k=12\n', '(\\d+)$')
+regexp_replace('a \n', '\\s+$', '')
+regexp_replace('ab\n', '(b)$', '<$1\\$>')
+regexp_replace('abc', 'b*', 'X')
+regexp_replace('abc', '.*', 'x')
+regexp_replace('abc', '', '-')
+regexp_replace('  a', '^\\s*', '')
+regexp_replace('ab', '(a)', '$2')
+regexp_replace('aa', 'a*?', '-')
+regexp_replace(CAST(NULL AS STRING), 'a*', '-')
+regexp_extract_all('a1b', '(\\d*)')
+regexp_extract_all('é"1', '(?<n>[^1]*)', 1)
+regexp_count('a1b', '\\d*')
+regexp_substr('a1\n', '\\d$')
+split('a1b', '\\d*')
+split('a,b,c', ',?', 3)
+split('abc', '')
+split('', 'x*')
+split('a.b', '\\.')
+'a.' RLIKE '\\Qa.\\E'
+DATE 'epoch'
+TIMESTAMP_NTZ 'Epoch'
++'1'
+array_position(array(NULL, 1), 1)
+arrays_overlap(array(NULL, 1), array(2))

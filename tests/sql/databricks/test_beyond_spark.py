@@ -120,3 +120,14 @@ def test_partitions_and_a_querys_columns_are_listed(lake):
 def test_statement_may_start_with_a_query_in_parentheses(lake):
     query = "(SELECT 2 AS n LIMIT 1) UNION ALL (SELECT 3) UNION SELECT 1 ORDER BY n LIMIT 2"
     assert lake.sql(query).rows() == [(1,), (2,)]
+    for query in ("((SELECT 1 n) UNION (SELECT 2))", "(SELECT 2 n)"):
+        assert lake.sql(f"{query} ORDER BY n DESC LIMIT 1").rows() == [(2,)]
+
+
+def test_named_days_follow_the_clock(lake):
+    query = """SELECT DATE 'today' = current_date,
+    DATE ' Yesterday' + 2 = TRY_CAST('tomorrow' AS DATE),
+    TIMESTAMP 'today' = timestamp(current_date), TIMESTAMP 'now' = now(), year(DATE 'epoch')"""
+    assert lake.sql(query).row(0) == lh.query(query).collect().row(0) == (*[True] * 4, 1970)
+    with pytest.raises(lh.LakehouseError, match="constraint"):
+        lake.sql("CREATE TABLE t (d DATE, CONSTRAINT past CHECK (d < DATE 'today'))")

@@ -235,3 +235,17 @@ def test_plan_is_the_same_in_every_process():
     env = os.environ | {"PYTHONHASHSEED": "1"}
     theirs = subprocess.run([sys.executable, "-c", code], env=env, capture_output=True, check=True)
     assert theirs.stdout.decode().strip() == fingerprints()
+
+
+def test_fields_that_differ_only_in_case_are_told_apart():
+    rows = pl.DataFrame({"s": [{"a": 1, "A": 2}]})
+    found = lh.query("SELECT string(s), to_json(s), s.* FROM t", t=rows)
+    assert found.collect().row(0) == ("{1, 2}", '{"a":1,"A":2}', 1, 2)
+    assert '"A" is ambiguous: it could be a or A' in failure("SELECT s.A FROM t", t=rows)
+
+
+def test_python_objects_pass_through_a_join_and_are_refused_as_its_key():
+    rows = pl.DataFrame([pl.Series("id", [1]), pl.Series("held", [{1}], pl.Object)])
+    found = lh.query("SELECT held, s FROM o JOIN t USING (id)", o=rows, t=T)
+    assert found.collect().rows() == [({1}, "a")]
+    assert "on Python objects" in failure("SELECT 1 FROM o a JOIN o b USING (held)", o=rows)

@@ -1,4 +1,4 @@
-from datetime import date
+from datetime import date, timedelta
 
 import polars as pl
 import pytest
@@ -174,7 +174,10 @@ def test_an_erasure_reaches_the_materialized_views_of_a_pipeline(tmp_path, order
 
 
 @pytest.mark.slow
-def test_an_erasure_reaches_the_past_of_views_that_now_read_other_tables(tmp_path, orders, folder):
+@pytest.mark.parametrize("is_vacuumed", [False, True])
+def test_an_erasure_reaches_the_past_of_views_that_now_read_other_tables(
+    tmp_path, orders, folder, is_vacuumed
+):
     lake = lh.Lakehouse(tmp_path / "lake", tmp_path / "landing")
     land(tmp_path, "orders/1.csv", "order_id,revision,region,amount\n1,1,hidden,5\n2,1,north,7\n")
     for text in ("SELECT region FROM silver.orders", "SELECT 'south' AS region"):
@@ -183,11 +186,17 @@ def test_an_erasure_reaches_the_past_of_views_that_now_read_other_tables(tmp_pat
             CREATE OR REPLACE MATERIALIZED VIEW places AS {text};
             CREATE MATERIALIZED VIEW IF NOT EXISTS behind AS SELECT * FROM places
         """)
+    if is_vacuumed:  # That takes the states which read it, and leaves the log's statistics.
+        lake.sql("REFRESH MATERIALIZED VIEW behind")
+        for name in ("gold.places", "default.places", "default.behind"):
+            lake.table(name).vacuum(timedelta(0), force=True)
     lake.erase(orders, models, where=pl.col("order_id") == 1)
     for path in files_under(tmp_path / "lake"):
         held = str(pl.read_parquet(path).rows()) if path.suffix == ".parquet" else path.read_bytes()
         assert "hidden" not in str(held), path
     assert rows_of(lake, "default.behind") == rows_of(lake, "gold.places") == [("south",)]
+    again = lake.erase(orders, models, where=pl.col("order_id") == 2, dry_run=True)
+    assert again.rows.keys() == {"bronze.raw_orders", "silver.orders"}
 
 
 def test_a_plain_view_means_the_same_under_a_materialized_one(again):
@@ -243,3 +252,29 @@ def test_a_refresh_yields_to_a_rival_statement(lake, again, monkeypatch, rival, 
         assert rows_of(lake, "sales.totals") == rows
     else:
         assert "totals" not in again("SHOW TABLES IN sales")["tableName"]
+
+
+def test_a_replacement_has_only_its_own_properties(lake):
+    def own(clause):
+        lake.sql(f"CREATE OR REPLACE MATERIALIZED VIEW v {clause} AS SELECT 1 AS n")
+        return set(lake.sql("SHOW TBLPROPERTIES v")["key"])
+
+    plain, given = own(""), ("team", "delta.checkpointInterval", "delta.logRetentionDuration")
+    values = zip(given, ("a", "5", "interval 9 days"), strict=True)
+    assert own(f"TBLPROPERTIES ({', '.join(f'{k!r} = {v!r}' for k, v in values)})") > {*given}
+    assert own("TBLPROPERTIES ('team' = 'b')") == plain | {"team"}
+
+
+def test_a_plain_view_may_read_an_earlier_version_and_a_materialized_one_may_not(lake):
+    table = lake.create("t", pl.DataFrame({"n": [1]}))
+    table.append(pl.DataFrame({"n": [2]}))
+    for source in ("t@v0", f"delta.`{table.uri}@v0`", f"delta.`{table.uri}`@v0"):
+        query = f"AS SELECT n FROM {source}"
+        assert lake.sql(f"CREATE OR REPLACE VIEW v {query}; TABLE v").rows() == [(1,)]
+        with pytest.raises(lh.LakehouseError, match="takes no version"):
+            lake.sql(f"CREATE MATERIALIZED VIEW m {query}")
+
+
+def test_a_materialized_view_renames_columns_that_read_as_patterns(lake):
+    lake.sql("CREATE MATERIALIZED VIEW v (a, b) AS SELECT 1 AS `*`, 2 AS `^.*$`")
+    assert lake.sql("SELECT b, a FROM v").rows() == [(2, 1)]

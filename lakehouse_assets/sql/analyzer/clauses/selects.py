@@ -7,7 +7,8 @@ import polars as pl
 from sqlglot import exp
 
 from lakehouse_assets.expressions.errors import SqlError, allow_only, suggest, unsupported
-from lakehouse_assets.expressions.typing.scope import Field, Scope, match_name, member
+from lakehouse_assets.expressions.typing.casts import field_of
+from lakehouse_assets.expressions.typing.scope import Field, Scope, match_name
 from lakehouse_assets.expressions.typing.values import Value, columns_of, conjuncts, substituted
 from lakehouse_assets.sql.analyzer.clauses.analyzer import Analyzer, Planned
 from lakehouse_assets.sql.analyzer.clauses.blocks import Block
@@ -188,7 +189,7 @@ def _star(node: exp.Expr, scope: Scope) -> Iterator[Field]:
     fields = [field for field in scope.fields if field.is_in(qualifier)]
     if not fields and qualifier and (value := scope.find(qualifier, node)):
         names = value.dtype.to_schema() if isinstance(value.dtype, pl.Struct) else ()
-        fields = [Field(name, member(value, name)) for name in names]
+        fields = [Field(name, field_of(value, name)) for name in names]
     if not fields:
         tables = {field.table[-1] for field in scope.fields if field.table}
         advice = suggest(".".join(qualifier), sorted(tables), "tables")

@@ -8,7 +8,8 @@ from sqlglot import exp
 
 from lakehouse_assets.expressions.errors import SqlError, allow_only, start_of, unsupported
 from lakehouse_assets.expressions.functions.scalar import is_random
-from lakehouse_assets.expressions.parser.tokens import Name
+from lakehouse_assets.expressions.parser.dialect import as_of_clause
+from lakehouse_assets.expressions.parser.tokens import Name, Words
 from lakehouse_assets.expressions.typing import types
 from lakehouse_assets.expressions.typing.scope import CommonTable, Relation, Scope, match_name
 from lakehouse_assets.sql.analyzer.clauses.analyzer import Analyzer, Planned
@@ -33,14 +34,23 @@ def source_of(analyzer: Analyzer, node: exp.Expr, scope: Scope, *handled: str) -
         allow_only(node, "this", "alias", *handled)
         return aliased(_function_rows(analyzer, node.this, scope), node)
     allow_only(node, "this", "db", "catalog", "alias", "version", *handled)
-    name, version = table_name(node), node.args.get("version")
+    name, version = name_and_version(node)
     if len(name.parts) == 1 and (common := scope.tables.get(name.parts[0].lower())):
         return aliased(common_rows(analyzer, common, name, version), node)
     return aliased(analyzer.table(name, version, scope), node)
 
 
 def table_name(table: exp.Table) -> Name:
-    return Name(tuple(part.name for part in table.parts), start_of(table))
+    return name_and_version(table)[0]
+
+
+def name_and_version(table: exp.Table) -> tuple[Name, exp.Expr | None]:
+    """The version may also stand inside the quotes, as in delta.`path@v2`."""
+    parts, version = [part.name for part in table.parts], table.args.get("version")
+    path, _, suffix = parts[-1].rpartition("@")
+    if path and not version and (clause := as_of_clause(suffix)):
+        parts[-1], version = path, Words(f"t {clause}").relation().args["version"]
+    return Name(tuple(parts), start_of(table)), version
 
 
 def aliased(rows: Planned, node: exp.Expr) -> Planned:
