@@ -25,6 +25,8 @@ from lakehouse_assets.refresh.expectations.quarantine import Quarantine
 from lakehouse_assets.refresh.steps.erasing import ERASE
 from lakehouse_assets.refresh.steps.target import Target
 from lakehouse_assets.refresh.streaming import replay_basis
+from lakehouse_assets.refresh.bronze.database.ranges import without_values
+from lakehouse_assets.state.polling import DatabaseCursor
 from lakehouse_assets.state.sources import FilesCursor
 from lakehouse_assets.state.tables import (
     BronzeState,
@@ -51,6 +53,9 @@ def erase_rows(target: Target, search: Search, landed: Collection[str] | None) -
                 delete_and_redact(transaction, search)
                 if renamed := _without_names(transaction, target, state, search, landed):
                     state, undone = renamed, None
+                elif (polled := state.cursor_as(DatabaseCursor)).column:
+                    last = ((undone and BronzeState.of(undone.content)) or state).last_delivery
+                    state, undone = state.with_cursor(without_values(polled), last), None
             case QuarantineState() | NoState() | ViewState():  # A view is rebuilt instead.
                 delete_and_redact(transaction, search)
             case SinkState():

@@ -146,6 +146,7 @@ class Comparison:
                 match = old["key" if self._by_key else "digest"]
                 old = old.with_columns(-_WEIGHT, place=pl.lit(place, pl.Int64), match=match)
                 spill.add(old.select("place", *_STORED, "match", is_old=True))
+        spill.reserve(3 * spill.size)  # For the groupings.
         for rows in spill.by_slice():
             digests.patch(rows)
             if (fresh := self._fresh(rows)).height:
