@@ -16,6 +16,7 @@ from lakehouse_assets.delta.transaction.transaction import Transaction
 from lakehouse_assets.erasure.keys import without_events, without_keys
 from lakehouse_assets.erasure.search.copies import Search
 from lakehouse_assets.ingest.names.moved_names import MOVES, relation
+from lakehouse_assets.refresh.bronze.database.ranges import without_values
 from lakehouse_assets.refresh.bronze.event_order import EventOrder
 from lakehouse_assets.refresh.bronze.files.delivery_log import DeliveryLog
 from lakehouse_assets.refresh.bronze.files.ledger import Ledger
@@ -25,7 +26,6 @@ from lakehouse_assets.refresh.expectations.quarantine import Quarantine
 from lakehouse_assets.refresh.steps.erasing import ERASE
 from lakehouse_assets.refresh.steps.target import Target
 from lakehouse_assets.refresh.streaming import replay_basis
-from lakehouse_assets.refresh.bronze.database.ranges import without_values
 from lakehouse_assets.state.polling import DatabaseCursor
 from lakehouse_assets.state.sources import FilesCursor
 from lakehouse_assets.state.tables import (

@@ -143,7 +143,9 @@ def test_transactions_that_commit_in_any_order_give_each_row_once(lake, served, 
                 writer.cursor().execute("INSERT INTO t (v) VALUES (1), (2)")
                 choose.choice([writer.commit, writer.commit, writer.rollback, list])()
             lake.refresh(raw)
-            assert sorted(data(lake)["id"]) == sorted(it for (it,) in served.execute("SELECT id FROM t"))
+            assert sorted(data(lake)["id"]) == sorted(
+                it for (it,) in served.execute("SELECT id FROM t")
+            )
 
 
 def test_without_the_right_for_a_proof_all_is_checked_and_the_grant_named(

@@ -32,7 +32,13 @@ def has_parts(kind):
 
 def test_every_part_of_a_state_is_rewritten_by_an_erasure_or_holds_no_rows():
     """A new part fails here until erasure/rows.py takes the rows out of it, or it has none."""
-    kinds = [*typing.get_args(tables.AnyState), sources.FilesCursor, sources.KafkaCursor, polling.DatabaseCursor, polling.ExtractCursor]
+    kinds = [
+        *typing.get_args(tables.AnyState),
+        sources.FilesCursor,
+        sources.KafkaCursor,
+        polling.DatabaseCursor,
+        polling.ExtractCursor,
+    ]
     for kind in kinds:
         found = {it.name for it in msgspec.structs.fields(kind) if has_parts(it.type)}
         name = kind.__name__

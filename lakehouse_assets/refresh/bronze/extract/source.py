@@ -59,6 +59,10 @@ class Extract(Source):
         function = getattr(self.function, "func", self.function)
         return "function", getattr(function, "__name__", type(function).__name__)
 
+    @property
+    def look_seconds(self) -> float:  # type: ignore[override]
+        return self.every_seconds
+
     def glance(self, target: Target, landing: str, options: Mapping[str, str] | None) -> str:
         """Only a call could tell what is new, and a call may take it off a queue."""
         return round_at(clock.now_ms(), self.every_seconds)
