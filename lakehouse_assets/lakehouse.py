@@ -205,7 +205,8 @@ class Lakehouse:
 
     def snapshot(self, *datasets: Declared) -> dict[str, pl.LazyFrame]:
         """Each table's rows, at the newest versions that were computed from the same inputs."""
-        chosen = consistent_snapshots(self._runner.catalog, [*flatten(datasets)])
+        tables = [it for it in flatten(datasets) if not it.sink]
+        chosen = consistent_snapshots(self._runner.catalog, tables)
         return {name: skipping_scan(it) for name, it in chosen.items()}
 
     def create(

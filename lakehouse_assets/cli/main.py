@@ -16,6 +16,7 @@ _COMMANDS = (
     "erase",
     "retract",
     "branches",
+    "diff",
     "sql",
     "explore",
     "dev",

@@ -7,7 +7,7 @@ from typing import Any, get_args
 import click
 
 from lakehouse_assets.cli.escaping import printable
-from lakehouse_assets.delta.branching.branches import find_branch, open_branch
+from lakehouse_assets.delta.branching.branches import branch_names, find_branch, open_branch
 from lakehouse_assets.delta.catalog import Catalog
 from lakehouse_assets.errors import LakehouseError
 from lakehouse_assets.model.dataset import Strategy
@@ -63,18 +63,21 @@ def given_branch() -> str | None:
     return context.meta.get(_BRANCH) if context else None
 
 
-def announce_branch(original: Catalog, name: str) -> None:
+def announce_branch(original: Catalog, name: str, *, makes_branch: bool = True) -> None:
     """Say which branch it is, and whether it is new: a slip in the name makes another."""
     is_new = find_branch(original, name) is None
+    if is_new and not makes_branch:
+        known = ", ".join(f'"{it}"' for it in branch_names(original)) or "none"
+        raise click.ClickException(printable(f'There is no branch "{name}". There are: {known}.'))
     click.echo(f"Branch: {name}{' (new)' * is_new}", err=True)
 
 
-def open_catalog(root: str | None) -> Catalog:
+def open_catalog(root: str | None, *, makes_branch: bool = True) -> Catalog:
     """The catalog of a command that loads no pipeline."""
     catalog = Catalog(absolute(root or default_root()))
     if (name := given_branch() or default_branch()) is None:
         return catalog
-    announce_branch(catalog, name)
+    announce_branch(catalog, name, makes_branch=makes_branch)
     return open_branch(catalog, name)
 
 

@@ -75,6 +75,7 @@ class OpenProject:
     root: str
     tables: Sequence[str]
     """The command's TABLES argument."""
+    original: Catalog
     branch: str | None = None
     """The name of the branch that `lake` is. `root` is the original's."""
 
@@ -106,6 +107,7 @@ def open_project(
     *,
     is_for_dagster: bool = False,
     takes_default_branch: bool = True,
+    makes_branch: bool = True,
 ) -> OpenProject:
     """Load the pipeline, and say on standard error what the command works on.
 
@@ -152,10 +154,11 @@ def open_project(
         )
     lake = Lakehouse(root, landing, storage_options, retention=retention, spark=spark, project=name)
     branch = options.given_branch() or (usual if takes_default_branch else None)
+    catalog = Catalog(absolute(root), storage_options)
     if branch is not None:
-        options.announce_branch(Catalog(absolute(root), storage_options), branch)
+        options.announce_branch(catalog, branch, makes_branch=makes_branch)
         lake = lake.branch(branch)
-    return OpenProject(project, lake, root, tables, branch)
+    return OpenProject(project, lake, root, tables, catalog, branch)
 
 
 def load_project(file: str | None, *, is_for_dagster: bool = True) -> Project:

@@ -94,7 +94,7 @@ class Dataset:
     """The file and line of the declaration."""
 
     def __post_init__(self) -> None:
-        for read in (it for it in self.inputs if it.sink):
+        for read in (it for it in self.upstream if it.sink):
             raise DeclarationError(
                 f"{self.name}: {read.name} is a sink, and has no rows. Read its input, "
                 f"{read.inputs[0].name}."

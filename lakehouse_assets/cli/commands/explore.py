@@ -11,10 +11,13 @@ from pathlib import Path
 import click
 
 from lakehouse_assets.cli import options
+from lakehouse_assets.delta.diffing.rows import difference, table_names
 from lakehouse_assets.delta.log.files import FOLDER
 from lakehouse_assets.errors import DeclarationError
 from lakehouse_assets.explorer.contents import contents
+from lakehouse_assets.explorer.diff_page import diff_page
 from lakehouse_assets.explorer.document import document
+from lakehouse_assets.explorer.finding import one_table
 from lakehouse_assets.explorer.serve.server import Routes, Server
 from lakehouse_assets.explorer.serve.site import Site
 from lakehouse_assets.explorer.tour.play import play as play_tour
@@ -30,6 +33,7 @@ from lakehouse_assets.explorer.tour.play import play as play_tour
     help="Write the page here, and do not open it.",
 )
 @click.option("--tour", is_flag=True, help="Play the tutorial's story on a scratch table.")
+@click.option("--diff", is_flag=True, help="Show how --branch differs from the original.")
 @click.option("--serve", is_flag=True, help="Serve a live page on loopback, until Ctrl-C.")
 @click.option("--play", is_flag=True, help="Serve a scratch table to try SQL on, until Ctrl-C.")
 @click.option("--port", type=click.IntRange(0, 65535), help="To serve on. Default: 0, a free one.")
@@ -39,6 +43,7 @@ def explore(
     root: str | None,
     out: Path | None,
     tour: bool,
+    diff: bool,
     serve: bool,
     play: bool,
     port: int | None,
@@ -48,6 +53,8 @@ def explore(
 
     TABLE is a name, a path or a URL. Nothing is written to it.
     """
+    if diff and (tour or serve or play):
+        raise click.UsageError("--diff writes one page, and takes no --tour, --serve or --play.")
     if play and (table is not None or out is not None or tour or serve):
         raise click.UsageError("--play serves its own table. It takes only --port and --no-open.")
     if play:
@@ -68,15 +75,27 @@ def explore(
         raise click.UsageError("--port is where to serve. Add --serve or --play.")
     if out is not None:
         _check_destination(out)
+    page = _diff_page(root, table) if diff else _log_page(root, table, tour=tour)
+    path = out or Path(tempfile.mkdtemp(prefix="lakehouse-explore-")) / "page.html"
+    path.write_text(page, encoding="utf-8")
+    click.echo(path)
+    if out is None and not no_open and not webbrowser.open(path.as_uri()):
+        click.echo("No browser could be started. Open that file in one.", err=True)
+
+
+def _log_page(root: str | None, table: str | None, *, tour: bool) -> str:
     data = play_tour() if tour else contents(options.open_catalog(root), table)
     for each in data["tables"]:
         if "fault" in each:
             click.echo(f"Warning: {each['fault']}", err=True)
-    path = out or Path(tempfile.mkdtemp(prefix="lakehouse-explore-")) / "page.html"
-    path.write_text(document(data), encoding="utf-8")
-    click.echo(path)
-    if out is None and not no_open and not webbrowser.open(path.as_uri()):
-        click.echo("No browser could be started. Open that file in one.", err=True)
+    return document(data)
+
+
+def _diff_page(root: str | None, table: str | None) -> str:
+    names = table_names(catalog := options.open_catalog(root, makes_branch=False))
+    if table is not None:
+        names = [table if table in names else one_table(catalog, table).name]
+    return diff_page(difference(catalog, name) for name in names)
 
 
 def _serve(routes: Routes, port: int, opens: bool) -> None:
