@@ -20,6 +20,7 @@ from lakehouse_assets.ivm.query import digests_for
 from lakehouse_assets.model.cells import Sample, as_text
 from lakehouse_assets.model.dataset import Dataset
 from lakehouse_assets.refresh.columns.lineage import Lineage
+from lakehouse_assets.state.sinks import DELIVERED, PINNED
 from lakehouse_assets.storage.redaction import mask_sql
 
 DATA_VERSION_TAG = "dagster/data_version"
@@ -33,6 +34,8 @@ def best_effort() -> suppress:
 
 def data_version(snapshot: Snapshot) -> str:
     """The last version that changed rows, plus the table's id, since a new table restarts at 0."""
+    if PINNED in snapshot.transactions:  # A sink has no rows, and changes with each batch.
+        return f"{snapshot.transactions.get(DELIVERED, 0)}-{snapshot.metadata.id[:8]}"
     return f"{last_data_version(snapshot)}-{snapshot.metadata.id[:8]}"
 
 
@@ -51,6 +54,8 @@ def code_version(dataset: Dataset) -> str | None:
 def table_metadata(
     snapshot: Snapshot, lineage: Lineage | None = None, *, preview: bool
 ) -> dict[str, Any]:
+    if PINNED in (counters := snapshot.transactions):
+        return {"version": snapshot.version, "last_batch_id": counters.get(DELIVERED, 0)}
     traced = lineage or {}
     columns = [
         # Only Dagster+ draws column lineage, so it describes a column that has no comment.

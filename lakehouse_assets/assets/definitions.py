@@ -99,7 +99,7 @@ def build_definitions(
             f"lh.Retention: no layer or table here is named {', '.join(unused)}.", stacklevel=2
         )
     compact, vacuum = build_compact_job(binding, pipeline), build_vacuum_job(binding, pipeline)
-    restore, computed = build_restore_job(binding, pipeline), any(not it.source for it in tables)
+    restore, computed = build_restore_job(binding, pipeline), any(it.function for it in tables)
     verify = dg.define_asset_job(
         binding.named(VERIFY),
         selection=verify_checks(tables),

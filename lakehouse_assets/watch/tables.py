@@ -125,7 +125,8 @@ class RefreshedTable(Watched):
         super().__init__(runner, dataset)
         self._strategy, self._tell = strategy, tell
         # One that waits for a server would keep its slot from tables that could use it.
-        self._slot = nullcontext() if dataset.source and dataset.source.may_hang else slot
+        may_hang = dataset.sink or (dataset.source and dataset.source.may_hang)
+        self._slot = nullcontext() if may_hang else slot
         self._settling = Settling(is_strict=True)
         self._last: Report | None = None
         self._overdue: set[str] = set()

@@ -19,6 +19,7 @@ from lakehouse_assets.ivm.streaming.arrival import ARRIVAL
 from lakehouse_assets.model.dataset import Dataset
 from lakehouse_assets.model.writes import VALID_FROM, Append, Upsert
 from lakehouse_assets.refresh.expectations.quarantine import Quarantine
+from lakehouse_assets.refresh.resets.feed_order import contested_keys, took_turns
 from lakehouse_assets.refresh.resets.revivals import revived_keys
 from lakehouse_assets.refresh.steps.cursors import Input
 from lakehouse_assets.refresh.steps.decisions import Decision
@@ -129,6 +130,14 @@ def loss_of(target: Target, inputs: Sequence[Snapshot], catalog: Catalog) -> str
             return found.cause
         if loss := _compared(target, inputs, stored, found, feed.input):
             return loss
+    if (write := target.dataset.by_key) and stored.feeds:
+        flows = flows_of(target, inputs, stored)
+        fed = ((it, _from_the_start(it.target.dataset, it.source)) for it in flows)
+        if took_turns(flows, stored) and (count := contested_keys(write, [*fed])):
+            return (
+                f"{count:,} key(s) have events in several feeds that no sequence_by tells apart, "
+                "and a reset takes those in another order"
+            )
     return None
 
 

@@ -39,7 +39,7 @@ def revived_keys(
     assert target.snapshot is not None
     renamed = table_alteration(target, stored).renamed
     keys, sequence = ([*map(renamed, it)] for it in (built.keys, built.sequence_by))
-    events = _events(write, fed)
+    events = events_of(write, fed)
     types = events.collect_schema()
     if not {*keys, *sequence} <= {*types} or not {*keys} <= {*target.snapshot.metadata.schema}:
         return 0
@@ -71,7 +71,8 @@ def revived_keys(
     return absent.sort(*sequence, BATCH, ROW).unique(keys, keep="last").remove(IS_DELETE).height
 
 
-def _events(write: ByKey, fed: Sequence[tuple[Flow, pl.LazyFrame]]) -> pl.LazyFrame:
+def events_of(write: ByKey, fed: Sequence[tuple[Flow, pl.LazyFrame]]) -> pl.LazyFrame:
+    """The events of each feed's rows. With several, `BATCH` says which feed and little more."""
     parts = []
     for at, (flow, rows) in enumerate(fed):
         dataset = flow.target.dataset
@@ -81,7 +82,8 @@ def _events(write: ByKey, fed: Sequence[tuple[Flow, pl.LazyFrame]]) -> pl.LazyFr
             function = read_function(dataset.function, schema, [*map(scan, flow.lookups)])
             rules = Rules(dataset.name, dataset.expect)
             own = rules.kept(EventFunction(rules, write, function, rows).flagged())
-        parts.append(own.with_columns(pl.col(BATCH).cast(pl.Int64) + at * FEED_SPAN) if at else own)
+        apart = pl.col(BATCH).rank("dense").cast(pl.Int64) + at * FEED_SPAN
+        parts.append(own.with_columns(apart) if len(fed) > 1 else own)
     events = pl.concat(parts, how="diagonal_relaxed")
     if write.truncate_when is None:
         return events

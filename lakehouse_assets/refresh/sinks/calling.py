@@ -12,14 +12,16 @@ from types import CodeType, ModuleType
 
 import polars as pl
 
-from lakehouse_assets.delta.failures import summary
 from lakehouse_assets.errors import DataError, DeclarationError, LakehouseError
 from lakehouse_assets.model.dataset import Dataset
+from lakehouse_assets.model.quoting import foreign
 from lakehouse_assets.model.sources.database_url import DatabaseUrl
-from lakehouse_assets.storage.redaction import mask_log, mask_secret
+from lakehouse_assets.storage.redaction import mask_log, mask_secret, masked
 
-_NAMED = re.compile(r"pass|pwd|secret|token|credential|auth|(api|access|private).?key", re.I)
-_STATED = re.compile(r"((?:password|passwd|pwd|secret|token|api.?key)=)[^\s&;'\"]+", re.I)
+_NAMED = re.compile(
+    r"pass|pwd|secret|token|credential|auth|(api|access|private).?key", re.IGNORECASE
+)
+_STATED = re.compile(r"((?:password|passwd|pwd|secret|token|api.?key)=)[^\s&;'\"]+", re.IGNORECASE)
 _IN_URL = re.compile(r"://[^\s/:@]*:(\S+)@")
 _MOST_VALUES, _MOST_MEMBERS = 5000, 200
 
@@ -33,9 +35,7 @@ def call_sink(dataset: Dataset, changes: pl.DataFrame, batch_id: int) -> None:
         file = getattr(getattr(function, "__code__", None), "co_filename", None)
         frames = [it for it in traceback.extract_tb(error.__traceback__) if it.filename == file]
         place = f" at {file}:{frames[-1].lineno}" if frames else ""
-        # Before `summary`, whose marks could split a secret.
-        said = type(type(error).__name__, (Exception,), {})(_masked(str(error), function))
-        cause = summary(said)
+        cause = f"{type(error).__name__}: {foreign(_masked(str(error), function))}"
     else:
         if inspect.isawaitable(result) or inspect.isgenerator(result) or inspect.isasyncgen(result):
             raise DeclarationError(
@@ -53,10 +53,12 @@ def call_sink(dataset: Dataset, changes: pl.DataFrame, batch_id: int) -> None:
 
 def _masked(text: str, function: object) -> str:
     values = [*os.environ.items(), *islice(_reached(function), _MOST_VALUES)]
-    secrets = {it for name, value in values if isinstance(value, str) for it in _secrets(name, value)}
+    secrets = {
+        it for name, value in values if isinstance(value, str) for it in _secrets(name, value)
+    }
     for secret in sorted(secrets - {""}, key=len, reverse=True):
         text = mask_secret(text, secret)
-    return _STATED.sub(r"\1***", mask_log(text))
+    return _STATED.sub(r"\1***", mask_log(masked(text)))
 
 
 def _secrets(name: str, value: str) -> Iterator[str]:

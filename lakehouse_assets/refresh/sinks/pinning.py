@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain, count
+from itertools import count
 from typing import Literal
 
 import polars as pl
@@ -14,6 +14,7 @@ from lakehouse_assets.delta.operations.state_parts import put_part
 from lakehouse_assets.delta.protocol.schema import CHANGE_TYPE
 from lakehouse_assets.delta.scan.changes import INSERT, IS_ADDED
 from lakehouse_assets.delta.scan.scanning import scan
+from lakehouse_assets.delta.state.removals import trimmed
 from lakehouse_assets.delta.transaction.transaction import Transaction
 from lakehouse_assets.errors import DeclarationError
 from lakehouse_assets.memory import budget
@@ -39,7 +40,7 @@ from lakehouse_assets.state.tables import SinkState
 Way = Literal["start", "feed", "compare", "resend"]
 """Send all rows; follow the change feed; compare with what was sent; send all rows again."""
 
-_ERASED, _TRIMMED = "lakehouse.truncation", "lakehouse.trimmed"
+_ERASED = "lakehouse.truncation"
 _FEWEST_MERGED, _SPARE_ROWS = 8, 10_000
 
 
@@ -86,13 +87,13 @@ class Pin:
         compared = "So its rows are compared with those that were sent."
         if self._follows_erasure:
             return "compare", f"Rows were erased from {name}. {compared}"
-        if self._marks[1] != stored.marks[1]:
-            return "compare", f"{name} was trimmed. {compared}"
         movement = self.read.movement()
         if movement.lost:
             return "compare", f"{movement.lost} {compared}"
         if movement.changed_rows:
             return "feed", f"{movement}."
+        if self._marks[1] != stored.marks[1]:
+            return "feed", f"{name} was trimmed, which deletes nothing from the target."
         return None, f"Nothing is new in {name}."
 
     def carry_out(self, warnings: list[str]) -> Outbox:
@@ -112,7 +113,9 @@ class Pin:
             pinned = outbox.store(transaction, state, **stated)
         assert pinned.target.snapshot is not None
         # Now, since the function may fail for a long time.
-        warnings += record_reads(target, pinned.target.snapshot, [self.source], [self.source.version])
+        warnings += record_reads(
+            target, pinned.target.snapshot, [self.source], [self.source.version]
+        )
         return pinned
 
     def _staged(self, transaction: Transaction) -> tuple[list[Batch], list[Part]]:
@@ -143,7 +146,8 @@ class Pin:
         if way == "feed":
             new = pinned(self._from_feed())
             parts, rows = [it.part for it in new], self.read.rows
-            if sum(it.rows for it in (*stored.known, *parts)) > 3 * rows + _SPARE_ROWS:
+            is_large = sum(it.rows for it in (*stored.known, *parts)) > 3 * rows + _SPARE_ROWS
+            if is_large or self._marks[1] != stored.marks[1]:
                 return [*outbox.pending, *new], copied()
             return [*outbox.pending, *new], [*self._merged(transaction, stored.known), *parts]
         kept, sent = self._sent(stored)
@@ -163,6 +167,8 @@ class Pin:
         return [*kept, *deletes, *new], [it.part for it in new]
 
     def _from_feed(self) -> Frames:
+        if self.read.has_same_files:
+            return ()
         changes = self.read.changes
         feed = changes.scan().select(*self._schema, CHANGE_TYPE)
         sides = Signed(*(feed.filter(it).drop(CHANGE_TYPE) for it in (IS_ADDED, ~IS_ADDED)))
@@ -179,7 +185,11 @@ class Pin:
         pending = outbox.pending
         kept = [it for at, it in enumerate(pending) if it.is_former or not (at or self.reset)]
         undone = [it.part for it in pending if it not in kept]
-        sent = outbox.signed(stored.known, schema) - outbox.signed(undone, schema)
+        known = outbox.signed(stored.known, schema)
+        if (last := self._marks[1]) and self.read.is_same_table:
+            is_trimmed = pl.col("_delivery") <= last  # The target keeps those.
+            known = Signed(known.added.remove(is_trimmed), known.removed.remove(is_trimmed))
+        sent = known - outbox.signed(undone, schema)
         if pending and pending[0] not in kept:
             in_doubt = outbox.signed([pending[0].part], schema).added
             sent = Signed(pl.concat([sent.added, in_doubt]), sent.removed)
@@ -223,8 +233,8 @@ class Pin:
 
     @property
     def _marks(self) -> tuple[int, int]:
-        counters = self.source.transactions
-        return counters.get(_ERASED, 0), counters.get(_TRIMMED, 0)
+
+        return self.source.transactions.get(_ERASED, 0), trimmed(self.source)
 
     @property
     def _follows_erasure(self) -> bool:

@@ -46,11 +46,11 @@ class SinkStep(Hooks):
         self.warnings: list[str] = []
         self._sent: list[int] = []
         self._added = self._removed = 0
+        self.inputs: Sequence[Input] = []
         if target.is_on_branch:
-            self.follows_changes, self.inputs = False, []
             self.decision = Decision("skip", "A sink never fires on a branch.")
             return
-        self.inputs: Sequence[Input] = [self._pin.read]
+        self.inputs = [self._pin.read]
         self.decision = self._decide()
 
     @property

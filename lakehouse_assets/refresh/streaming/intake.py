@@ -35,6 +35,7 @@ from lakehouse_assets.refresh.streaming.events.flags import IS_TRUNCATE
 from lakehouse_assets.refresh.streaming.events.function import EventFunction
 from lakehouse_assets.refresh.streaming.events.recovery import Recovery
 from lakehouse_assets.refresh.streaming.events.source_tables import check_unmixed, may_mix
+from lakehouse_assets.refresh.streaming.events.spilling import SpilledEvents
 from lakehouse_assets.refresh.streaming.feeds.flows import FEED_SPAN
 from lakehouse_assets.refresh.streaming.files.file_input import FileInput, Sequencing
 from lakehouse_assets.refresh.streaming.files.increments import Increments
@@ -48,7 +49,6 @@ from lakehouse_assets.refresh.streaming.snapshots.intake import SnapshotIntake
 from lakehouse_assets.refresh.streaming.snapshots.series import Snapshots
 from lakehouse_assets.refresh.streaming.snapshots.source import SnapshotSource
 from lakehouse_assets.refresh.streaming.sorting import in_arrival_order
-from lakehouse_assets.refresh.streaming.spilling import SpilledEvents
 from lakehouse_assets.state.tables import StreamingState
 
 _FEED = "__lh_feed"

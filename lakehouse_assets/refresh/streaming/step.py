@@ -21,6 +21,7 @@ from lakehouse_assets.refresh.steps.step import Done, Hooks, committed
 from lakehouse_assets.refresh.steps.target import Target
 from lakehouse_assets.refresh.streaming import on_spark
 from lakehouse_assets.refresh.streaming.declaration import has_grown, stored_state
+from lakehouse_assets.refresh.streaming.feed_reading import FeedReading
 from lakehouse_assets.refresh.streaming.feeds.flows import (
     check_not_swapped,
     flows_of,
@@ -28,7 +29,6 @@ from lakehouse_assets.refresh.streaming.feeds.flows import (
     with_turns,
 )
 from lakehouse_assets.refresh.streaming.feeds.function import check_feeds, declared
-from lakehouse_assets.refresh.streaming.feeds.reading import FeedReading
 from lakehouse_assets.refresh.streaming.files.file_input import FileInput, Sequencing
 from lakehouse_assets.refresh.streaming.files.increments import Increments
 from lakehouse_assets.refresh.streaming.files.upstream import Find

@@ -59,7 +59,7 @@ def flows_of(
         idle = {other: schemas[other] for other in range(count) if other != at}
         own = stored.of_feed(feed) if stored and feed else None
         alone = narrowed(dataset, [at], idle) if idle else dataset
-        of_feed = _OfOneFeed(**shared | {"dataset": alone}, stored=own)
+        of_feed = replace(_OfOneFeed(**shared), dataset=alone, stored=own)
         flows.append(Flow(of_feed, [inputs[at], *inputs[count:]], own))
     return flows
 

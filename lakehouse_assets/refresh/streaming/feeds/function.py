@@ -49,7 +49,8 @@ def query_of(dataset: Dataset, schemas: Sequence[pl.Schema]) -> Query:
     """The reading of the user's own function, which is the same for each of its feeds."""
     function = dataset.function
     if isinstance(function, Narrowed):
-        function, schemas = function.whole.function, function.in_place(schemas, pl.Schema)
+        schemas = function.in_place(schemas, pl.Schema)
+        function = function.whole.function
     assert function is not None
     return read_query(function, schemas)
 

@@ -9,10 +9,10 @@ from lakehouse_assets.ivm.expectations import Rules
 from lakehouse_assets.ivm.streaming.arrival import BATCH
 from lakehouse_assets.memory.slicing import KeySlice
 from lakehouse_assets.refresh.streaming.events.events import Events
+from lakehouse_assets.refresh.streaming.events.spilling import SpilledEvents
 from lakehouse_assets.refresh.streaming.files.file_input import FileInput
 from lakehouse_assets.refresh.streaming.snapshots.events import of_snapshots
 from lakehouse_assets.refresh.streaming.snapshots.grouping import FullSnapshot
-from lakehouse_assets.refresh.streaming.spilling import SpilledEvents
 
 
 @dataclass(frozen=True)
