@@ -168,7 +168,7 @@ def _wider(left: Type, right: Type, reading_text: bool) -> Type:
         one, other = as_decimal(left), as_decimal(right)
         whole = max(one.precision - one.scale, other.precision - other.scale)
         scale = max(one.scale, other.scale)
-        return pl.Decimal(min(whole + scale, 38), scale)
+        return pl.Decimal(min(whole + scale, 38), min(scale, 38 - whole))  # Places give way.
     if is_moment(left) and is_moment(right):
         return max(pair, key=_MOMENTS.index)
     if SECONDS in pair and DAYS in pair:

@@ -58,6 +58,8 @@ def prune(compiler: Analyzer, condition: exp.Expr, scope: Scope) -> bool:
 
 def keeps_order(column: types.Type, compared_as: types.Type) -> bool:
     """Whether comparing in the wider type is the same as comparing in the column's own."""
+    if column.is_decimal() and compared_as.is_decimal():
+        return bool(compared_as.scale >= column.scale)
     if column.is_integer() or column.is_decimal():
         return bool(compared_as.is_integer() or compared_as.is_decimal())
     return bool(types.sql_type(column) == compared_as and not column.is_nested())

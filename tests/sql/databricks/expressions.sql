@@ -267,3 +267,4 @@ TIMESTAMP_NTZ 'Epoch'
 +'1'
 array_position(array(NULL, 1), 1)
 arrays_overlap(array(NULL, 1), array(2))
+coalesce(CAST(0.123456789 AS DECIMAL(38,30)), CAST(1 AS DECIMAL(20,0)))

@@ -131,3 +131,20 @@ def test_named_days_follow_the_clock(lake):
     assert lake.sql(query).row(0) == lh.query(query).collect().row(0) == (*[True] * 4, 1970)
     with pytest.raises(lh.LakehouseError, match="constraint"):
         lake.sql("CREATE TABLE t (d DATE, CONSTRAINT past CHECK (d < DATE 'today'))")
+
+
+def test_decimals_with_no_common_type_are_rounded_also_where_files_are_skipped(lake):
+    table = lake.create("t", pl.select(d=pl.lit("0.996").cast(pl.Decimal(38, 3))))
+    wide = "CAST(1 AS DECIMAL(38, 2))"
+    query = f"SELECT d FROM t WHERE d = {wide} UNION SELECT {wide}"
+    for rows in (lake.sql(query), lh.query(query, t=table.scan()).collect()):
+        assert (rows.dtypes, rows.rows()) == ([pl.Decimal(38, 2)], [(1,)])
+    assert len(lake.sql(f"SELECT d FROM t WHERE d = {wide}")) == 1
+
+
+def test_try_cast_does_not_take_a_zones_name_for_unreadable_text(lake):
+    assert lake.sql("SELECT try_cast('2026-01-22 10:00:00 noon' AS TIMESTAMP)").item() is None
+    with pytest.raises(lh.LakehouseError, match="to_utc_timestamp"):
+        lake.sql("SELECT try_cast('2026-01-22 10:00:00 Europe/Paris' AS TIMESTAMP)")
+    shifted = lake.sql("SELECT hour(to_utc_timestamp('2026-01-22 10:00:00', 'Europe/Paris'))")
+    assert shifted.item() == 9
