@@ -202,8 +202,8 @@ READERS = {
 RULES = {
     "a row-wise step removes nothing": Mutation(
         propagation.Propagation._change,
-        "change.removed.lazy()",
-        "change.removed.clear().lazy()",
+        "change.removed for",
+        "change.removed.clear() for",
         lambda orders, _: orders.select("id", twice=col("amount") * 2),
         "select",
     ),
@@ -278,8 +278,8 @@ RULES = {
     ),
     "a group with no rows stays": Mutation(
         keyed_rules._adjusted,
-        "pl.col(ROWS) > 0",
-        "pl.col(ROWS) >= 0",
+        "merged[ROWS] > 0",
+        "merged[ROWS] >= 0",
         lambda orders, _: orders.group_by("id").agg(col("units").sum()),
         "group_by",
     ),

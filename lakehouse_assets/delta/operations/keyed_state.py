@@ -14,7 +14,8 @@ import polars as pl
 from lakehouse_assets.delta.log.files import Log
 from lakehouse_assets.delta.operations.state_parts import put_part, scan_part, search_part
 from lakehouse_assets.delta.transaction.transaction import Transaction
-from lakehouse_assets.ivm.algebra.multisets import collect_sized, having_keys, lacking_keys
+from lakehouse_assets.ivm.algebra.multisets import having_keys, lacking_keys
+from lakehouse_assets.ivm.algebra.small_frames import collect_sized, stacked
 from lakehouse_assets.memory import budget
 from lakehouse_assets.memory.spill import Spill
 from lakehouse_assets.state.records import Part, Parts
@@ -90,7 +91,7 @@ class KeyedRows:
 
     def _merged(self, older: Sequence[Part], marked: pl.DataFrame) -> pl.DataFrame:
         kept = lacking_keys(self._newest(older, None), marked.select(self.keys))
-        return pl.concat([collect_sized(kept, _count(older)), marked])
+        return stacked([collect_sized(kept, _count(older)), marked])
 
     def _compacted(
         self, transaction: Transaction, staying: Parts, older: Parts, marked: pl.DataFrame | None

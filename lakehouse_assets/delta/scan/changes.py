@@ -32,7 +32,8 @@ from lakehouse_assets.delta.scan import change_files
 from lakehouse_assets.delta.scan.reading import Reader, label_column, labelled
 from lakehouse_assets.delta.scan.scanning import reader
 from lakehouse_assets.errors import HistoryError
-from lakehouse_assets.ivm.algebra.multisets import Change, collect_sized, consolidate, take_matching
+from lakehouse_assets.ivm.algebra.multisets import Change, consolidate, take_matching
+from lakehouse_assets.ivm.algebra.small_frames import collect_sized, kept
 from lakehouse_assets.model.properties import CHANGE_FEED
 from lakehouse_assets.storage import clock
 from lakehouse_assets.storage.store import fetch_each
@@ -138,7 +139,7 @@ class Changes:
         changed = self._rows(reader(self.snapshot, columns), ()).select(*columns, IS_ADDED)
         feed = collect_sized(changed, self.size())
         rows, is_added = feed[list(columns)], feed[CHANGE_TYPE]
-        return consolidate(rows.filter(is_added), rows.filter(~is_added))
+        return consolidate(kept(rows, is_added), kept(rows, ~is_added))
 
     @cached_property
     def only_adds(self) -> bool:

@@ -194,7 +194,7 @@ class Reader:
         """Scans that Polars can push a filter into: one for each run of files that are alike."""
 
         def kind(file: DataFile) -> object:
-            if positions or file.vector or file in only:
+            if positions or file.vector or file in only or (is_held and small_files.is_small(file)):
                 return file
             layout = self._layout(file)
             return file if layout.types is None else (layout, file.partition_values)

@@ -22,8 +22,9 @@ from lakehouse_assets.delta.scan.skipping import (
     files_matching,
     files_with_values,
 )
-from lakehouse_assets.delta.scan.small_files import many_small
+from lakehouse_assets.delta.scan.small_files import is_small, many_small
 from lakehouse_assets.ivm.algebra.multisets import has_repeats, having_keys, is_among
+from lakehouse_assets.ivm.algebra.small_frames import stacked
 from lakehouse_assets.memory.sizes import batched_by_size
 from lakehouse_assets.model.locations import is_url
 from lakehouse_assets.storage.redaction import masking
@@ -152,7 +153,7 @@ def _candidates(
         files = [file for file in files if file not in taken]
     footers = {file: it.parquet for file, it in read_footers(snapshot.log, files).items()}
     for served in IndexSearch(source, keys, selective).run(files):
-        some = pl.concat(_with_number(rows, numbers[file]) for file, rows in served.items())
+        some = stacked(_with_number(rows, numbers[file]) for file, rows in served.items())
         if (
             selective is not None
             and places_among(wanted[selective].series, some[selective]) is None
@@ -165,7 +166,8 @@ def _candidates(
     def of_file(file: DataFile, content: bytes | None) -> pl.LazyFrame:
         spans = row_ranges(footers[file], groups[file])
         is_whole = spans == [(0, footers[file].num_rows - 1)]
-        rows = source.positioned(file, ranges=None if is_whole else spans, content=content)
+        ranges = None if is_whole else spans
+        rows = source.positioned(file, ranges=ranges, content=content, is_held=True)
         return _numbered(rows, numbers[file])
 
     def probed(file: DataFile) -> pl.DataFrame:
@@ -180,7 +182,8 @@ def _candidates(
             continue
         copies = sparse_copies(source, {file: groups[file] for file in batch})
         rows = pl.concat(of_file(file, copies.get(file)) for file in batch)
-        yield rows if selective is None else rows.filter(is_among(wanted[selective].series))
+        rows = rows if selective is None else rows.filter(is_among(wanted[selective].series))
+        yield rows.collect(engine="in-memory") if all(map(is_small, batch)) else rows
 
 
 def _having(
@@ -215,7 +218,7 @@ def collect_keys(
     nothing = pl.DataFrame(schema={**reader(snapshot, names).schema, **places})
     everything = (rows.collect() for rows in located(snapshot, snapshot.files))
     found = everything if keys is None else find_keys(snapshot, keys, names)
-    return pl.concat([nothing, *(rows[nothing.columns] for rows in found)])
+    return stacked([nothing, *(rows[nothing.columns] for rows in found)])
 
 
 def _most_selective(wanted: Wanted) -> str | None:

@@ -74,10 +74,11 @@ class PendingDeletes:
         return kept - self._positions[file] - deletion_vectors.dead_positions(self._log, file)
 
     def _of_file(self, reader: Reader, file: DataFile) -> Iterator[pl.DataFrame]:
-        rows, deleted = reader.positioned(file), deletion_vectors.to_series(self._positions[file])
+        deleted = deletion_vectors.to_series(self._positions[file])
+        rows = reader.positioned(file, is_held=file.size < _BYTES_WORTH_STREAMING)
         is_kept = ~pl.col(POSITION).is_in(deleted.implode())
         if file.size < _BYTES_WORTH_STREAMING:
-            yield without(rows.collect().filter(is_kept), POSITION)
+            yield without(rows.collect(engine="in-memory").filter(is_kept), POSITION)
         else:
             yield from rows.filter(is_kept).drop(POSITION).collect_batches()
 

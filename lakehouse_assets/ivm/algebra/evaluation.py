@@ -27,6 +27,9 @@ def run(plan: ViewPlan, node: Node, inputs: Sequence[pl.LazyFrame]) -> pl.LazyFr
     if isinstance(node, Union):
         schema = {name: node.schema[name] for name in needed}
         return pl.concat([conformed(rows, schema).select(needed) for rows in inputs])
+    if picks := plan.picks.get(node):
+        rows = conformed(inputs[0], {it: node.inputs[0].schema[it] for it in picks.values()})
+        return rows.select(pl.col(own).alias(name) for name, own in picks.items())
     # Polars prunes what is not needed, so nulls can stand in for it.
     whole = [conformed(rows, child.schema) for rows, child in zip(inputs, node.inputs, strict=True)]
     if isinstance(node, Keyed) and (summary := plan.summaries.get(node)):

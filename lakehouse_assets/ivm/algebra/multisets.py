@@ -9,12 +9,12 @@ from typing import Literal, TypeVar
 import numpy as np
 import polars as pl
 
+from lakehouse_assets.ivm.algebra.small_frames import collect_sized, stacked, taken
+
 Frame = TypeVar("Frame", pl.DataFrame, pl.LazyFrame)
 
 WEIGHT = "__lh_weight"
 _SIGN = "__lh_sign_"
-# For fewer, the streaming engine takes longer to start than to run.
-_FEW_ROWS = 50_000
 # Up to here, sorting the rows' hashes on one thread is quicker than grouping the rows.
 _MOST_ROWS_PAIRED = 200_000
 
@@ -30,24 +30,12 @@ class Change:
 
     @property
     def both(self) -> pl.DataFrame:
-        return pl.concat([self.added, self.removed])
+        return stacked([self.added, self.removed])
 
 
 def collect_small(*frames: pl.LazyFrame) -> list[pl.DataFrame]:
     """Collect queries over in-memory rows, without the streaming engine's start-up cost."""
     return pl.collect_all(frames, engine="in-memory")
-
-
-def collect_sized(frame: pl.LazyFrame, rows: int) -> pl.DataFrame:
-    """Collect a query over about so many rows, in the engine that suits them."""
-    return frame.collect(engine="in-memory" if rows < _FEW_ROWS else "auto")
-
-
-def distinct(rows: pl.DataFrame) -> pl.DataFrame:
-    """As `unique()`, which runs a query."""
-    if rows.width == 1 and (values := rows.to_series()).dtype.is_integer():
-        return values.unique().to_frame()
-    return rows.unique()
 
 
 def without(rows: pl.DataFrame, *names: str) -> pl.DataFrame:
@@ -61,11 +49,11 @@ def consolidate(added: pl.DataFrame, removed: pl.DataFrame) -> Change:
     if added.is_empty() or removed.is_empty():
         return Change(added, removed)
     # Only rows that share a hash can be equal, and hashing is far cheaper than grouping.
+    is_few = added.height + removed.height < _MOST_ROWS_PAIRED and added.schema == removed.schema
+    if is_few and (unpaired := _unpaired(added, removed)) is not None:
+        return unpaired
     ours, theirs = _hashes(added), _hashes(removed)
-    if len(ours) + len(theirs) < _MOST_ROWS_PAIRED:
-        if (unpaired := _unpaired(added, removed, ours, theirs)) is not None:
-            return unpaired
-    elif not _repeats(pl.concat([ours, theirs])):
+    if not _repeats(pl.concat([ours, theirs])):
         return Change(added, removed)
     in_removed = ours.is_in(theirs.implode())
     if not in_removed.any():
@@ -79,25 +67,23 @@ def consolidate(added: pl.DataFrame, removed: pl.DataFrame) -> Change:
     )
 
 
-def _unpaired(
-    added: pl.DataFrame, removed: pl.DataFrame, ours: pl.Series, theirs: pl.Series
-) -> Change | None:
+def _unpaired(added: pl.DataFrame, removed: pl.DataFrame) -> Change | None:
     """Cancel the nth row with a hash against the other side's. None if any such pair differs."""
-    left, right = ours.to_numpy(), theirs.to_numpy()
+    if not added.width or any(dtype.is_nested() for dtype in added.dtypes):
+        return None
+    left, right = np.split(stacked([added, removed]).hash_rows().to_numpy(), [added.height])
     left_order, right_order = left.argsort(), right.argsort()
     left, right = left[left_order], right[right_order]
     places = right.searchsorted(left) + (np.arange(len(left)) - left.searchsorted(left))
     is_paired = (places < len(right)) & (right.take(places, mode="clip") == left)
     if not is_paired.any():
         return Change(added, removed)
-    if not added.width or any(dtype.is_nested() for dtype in added.dtypes):
-        return None
     pairs = (added, left_order[is_paired]), (removed, right_order[places[is_paired]])
-    one, other = (rows[paired] for rows, paired in pairs)
+    one, other = (taken(rows, paired) for rows, paired in pairs)
     floats = [name for name, dtype in one.schema.items() if dtype.is_float()]
     if not one.equals(other) or (floats and differs(one[floats], other[floats]).any()):
         return None
-    return Change(*(rows[np.delete(np.arange(rows.height), paired)] for rows, paired in pairs))
+    return Change(*(taken(it, np.delete(np.arange(it.height), paired)) for it, paired in pairs))
 
 
 def without_equal_pairs(
@@ -145,7 +131,7 @@ def tally(rows: pl.LazyFrame) -> pl.LazyFrame:
 def by_sign(weighed: pl.DataFrame) -> Change:
     rows, weights = without(weighed, WEIGHT), weighed[WEIGHT].to_numpy()
     places = np.arange(len(weights))
-    return Change(*(rows[np.repeat(places, it.clip(0))] for it in (weights, -weights)))
+    return Change(*(taken(rows, np.repeat(places, it.clip(0))) for it in (weights, -weights)))
 
 
 def differs(rows: pl.DataFrame, others: pl.DataFrame, keys: Collection[str] = ()) -> pl.Series:

@@ -7,7 +7,7 @@ from functools import lru_cache
 
 import polars as pl
 
-from lakehouse_assets.ivm.algebra.multisets import distinct
+from lakehouse_assets.ivm.algebra.small_frames import distinct
 from lakehouse_assets.ivm.algebra.totals import Totals
 
 Origin = tuple[int, str]

@@ -8,7 +8,7 @@ import polars as pl
 
 from lakehouse_assets.ivm.algebra import float_sums
 from lakehouse_assets.ivm.algebra.float_sums import INEXACT
-from lakehouse_assets.ivm.algebra.multisets import collect_sized
+from lakehouse_assets.ivm.algebra.small_frames import collect_sized, stacked
 
 ROWS = "__lh_rows"
 STALE = "__lh_stale"
@@ -138,7 +138,10 @@ class Totals:
     ) -> pl.DataFrame:
         """Apply a change to stored accumulators. `STALE` flags the keys to recompute from rows."""
         roles = {_STORED: stored, _ADDED: added, _REMOVED: removed}
-        rows = pl.concat([part.with_columns(pl.lit(n).alias(_ROLE)) for n, part in roles.items()])
+        rows = stacked(
+            part.hstack([pl.Series(_ROLE, [n], pl.Int32).new_from_index(0, part.height)])
+            for n, part in roles.items()
+        )
         parts = [_signed_sum(pl.col(ROWS))]
         stale = [self.is_inexact]
         for measure in self.measures:

@@ -9,6 +9,8 @@ import polars as pl
 from lakehouse_assets.ivm.algebra.nodes import Join, Keyed, Node, RowWise, Source, Union, bottom_up
 from lakehouse_assets.ivm.algebra.totals import Totals
 
+_KEEP_ROWS = ("select", "with_columns", "rename", "sort")
+
 
 @dataclass(frozen=True, eq=False)
 class ViewPlan:
@@ -45,6 +47,16 @@ class ViewPlan:
             for child in node.inputs:
                 readers[child].append(node)
         return readers
+
+    @cached_property
+    def picks(self) -> dict[Node, dict[str, str]]:
+        """The steps that only pick and rename columns, with the input's name for each."""
+        steps = (it for it in self.nodes if isinstance(it, RowWise) and it.label in _KEEP_ROWS)
+        return {
+            node: {name: node.passes[name][1] for name in self.needed[node]}
+            for node in steps
+            if all(name in node.passes for name in self.needed[node])
+        }
 
     @cached_property
     def totals(self) -> dict[Keyed, Totals]:

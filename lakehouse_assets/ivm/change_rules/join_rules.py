@@ -7,10 +7,10 @@ from lakehouse_assets.ivm.algebra.multisets import (
     Change,
     collect_small,
     consolidate,
-    distinct,
     having_keys,
 )
-from lakehouse_assets.ivm.algebra.nodes import Join, Key, conformed, push_keys
+from lakehouse_assets.ivm.algebra.nodes import Join, Key, Keyed, RowWise, conformed, push_keys
+from lakehouse_assets.ivm.algebra.small_frames import distinct, stacked
 from lakehouse_assets.ivm.arrangements.choice import arrange, lacking, matches_of
 from lakehouse_assets.ivm.change_rules.flow import Flow
 from lakehouse_assets.ivm.errors import Unprovable
@@ -43,10 +43,33 @@ def rows(flow: Flow, node: Join, keys: pl.DataFrame | None) -> pl.LazyFrame:
         has_nulls = any(column.has_nulls() for column in narrowing)
         if side in node.linear_sides or (node.how in ("left", "right") and not has_nulls):
             options[side] = narrowing
+    if 0 in options and node.how == "semi":
+        options[0] = _with_match(flow, node, options[0])
     if not options:
         return run(flow.plan, node, [flow.rows(child, None) for child in node.inputs])
     side = max(options, key=lambda each: options[each].height)
     return with_partners(flow, node, side, flow.rows(node.inputs[side], options[side]))
+
+
+def _with_match(flow: Flow, node: Join, keys: pl.DataFrame) -> pl.DataFrame:
+    """Of keys for a semi join's left side, those that a filter over state lets pass, as HAVING."""
+    right, is_filtered = node.inputs[1], False
+    while isinstance(right, RowWise):
+        right, is_filtered = right.inputs[0], is_filtered or right.condition is not None
+    names = {ours.column: theirs.column for ours, theirs in zip(*node.keys, strict=True)}
+    is_plain = all(
+        a.column and b.column and a.dtype == b.dtype for a, b in zip(*node.keys, strict=True)
+    )
+    if not (
+        is_filtered
+        and isinstance(right, Keyed)
+        and is_plain
+        and set() < {*names} <= {*keys.columns}
+    ):
+        return keys
+    found = flow.rows(node.inputs[1], partners(node, 0, keys))
+    matched = found.select(pl.col(str(theirs)).alias(str(ours)) for ours, theirs in names.items())
+    return flow.collect(keys.lazy().join(matched, [*map(str, names)], "semi", nulls_equal=True))
 
 
 def with_partners(flow: Flow, node: Join, side: int, found: pl.LazyFrame) -> pl.LazyFrame:
@@ -186,7 +209,7 @@ def _undone(new: pl.DataFrame, change: Change, keys: pl.DataFrame | None) -> pl.
     kept = consolidate(new, added)
     if kept.removed.height:
         raise Unprovable("a row that an input's change added is not in that input")
-    return pl.concat([kept.added, removed])
+    return stacked([kept.added, removed])
 
 
 def _check_unique(flow: Flow, node: Join, side: int) -> None:

@@ -8,6 +8,7 @@ import polars as pl
 from lakehouse_assets.ivm.algebra.evaluation import state_of
 from lakehouse_assets.ivm.algebra.multisets import Change, collect_small, having_keys, without
 from lakehouse_assets.ivm.algebra.nodes import Keyed, conformed
+from lakehouse_assets.ivm.algebra.small_frames import distinct, kept
 from lakehouse_assets.ivm.algebra.totals import ROWS, STALE, Totals
 from lakehouse_assets.ivm.arrangements.choice import (
     Accumulators,
@@ -52,6 +53,10 @@ def touched(node: Keyed, rows: pl.DataFrame) -> pl.DataFrame | None:
         raise Unprovable(node.premise.obstacle)
     if not node.keys:
         return None
+    if all(key.column for key in node.keys.values()):
+        return distinct(
+            pl.DataFrame({name: rows[str(it.column)] for name, it in node.keys.items()})
+        )
     values = [key.value.alias(name) for name, key in node.keys.items()]
     return collect_small(rows.lazy().select(values).unique())[0]
 
@@ -60,11 +65,11 @@ def renewed(flow: Flow, node: Keyed, change: Change, keys: pl.DataFrame | None) 
     """The touched keys' new rows, from the operator's arrangement or else from its input."""
     store = flow.tables.arrangements
     match _arranged(flow, node):
-        case [Accumulators() as kept, *_]:
-            old = kept.find(store, keys)
-            new = _adjusted(flow, node, kept.totals, old, change)
-            kept.replace(store, old, new)
-            rows = kept.totals.finish(new.lazy()).select(flow.plan.needed[node])
+        case [Accumulators() as sums, *_]:
+            old = sums.find(store, keys)
+            new = _adjusted(flow, node, sums.totals, old, change)
+            sums.replace(store, old, new)
+            rows = sums.totals.finish(new.lazy()).select(flow.plan.needed[node])
             return Replacement(keys, *collect_small(rows))
         case [Groups() as groups] if keys is not None:
             held = groups.update(store, change, keys)
@@ -117,7 +122,7 @@ def _adjusted(
         if all(measure in settled for measure in totals.measures if measure.is_extreme):
             merged = merged.with_columns(totals.is_inexact.alias(STALE))
     if node.keys:
-        merged = merged.filter(pl.col(ROWS) > 0)
+        merged = kept(merged, merged[ROWS] > 0)
     if not merged[STALE].any():
         return without(merged, STALE)
     stale = merged.filter(STALE)

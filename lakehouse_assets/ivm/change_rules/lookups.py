@@ -2,9 +2,11 @@
 
 from collections.abc import Callable, Hashable
 
+import numpy as np
 import polars as pl
 
 from lakehouse_assets.ivm.algebra.multisets import collect_small, having_keys, lacking_keys
+from lakehouse_assets.ivm.algebra.small_frames import are_few_integers, stacked, taken
 
 _MOST_BYTES = 32 << 20
 # Each earlier lookup that a new one is set against costs it a query.
@@ -26,15 +28,24 @@ class Lookups:
         for asked, found in earlier:
             # A lookup by fewer columns has found all the rows of these keys too.
             if asked.schema.items() <= keys.schema.items() and {*keys.columns} <= {*found.columns}:
-                known, keys = collect_small(
-                    having_keys(found.lazy(), keys), lacking_keys(keys.lazy(), asked)
-                )
+                known, keys = _split(keys, asked, found)
                 parts.append(known)
                 if keys.is_empty():
-                    return pl.concat(parts)
+                    return stacked(parts)
         found = find(keys)
         size = keys.estimated_size() + found.estimated_size()
         if len(earlier) < _MOST_LOOKUPS and self._bytes + size <= _MOST_BYTES:
             earlier.append((keys, found))
             self._bytes += size
-        return pl.concat([*parts, found])
+        return stacked([*parts, found])
+
+
+def _split(keys: pl.DataFrame, asked: pl.DataFrame, found: pl.DataFrame) -> list[pl.DataFrame]:
+    """The rows found that have one of the keys, and the keys that were not asked for."""
+    if keys.width == 1:
+        columns = (it[keys.columns[0]] for it in (keys, asked, found))
+        if len(arrays := [it.to_numpy() for it in columns if are_few_integers(it)]) == 3:
+            wanted, before, there = arrays
+            masks = (found, np.isin(there, wanted)), (keys, np.isin(wanted, before, invert=True))
+            return [taken(rows, np.flatnonzero(mask)) for rows, mask in masks]
+    return collect_small(having_keys(found.lazy(), keys), lacking_keys(keys.lazy(), asked))

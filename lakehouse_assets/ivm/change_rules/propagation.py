@@ -14,7 +14,6 @@ from lakehouse_assets.ivm.algebra.multisets import (
     Change,
     collect_small,
     consolidate,
-    distinct,
     having_keys,
     lacking_keys,
 )
@@ -30,6 +29,7 @@ from lakehouse_assets.ivm.algebra.nodes import (
     bottom_up,
     push_keys,
 )
+from lakehouse_assets.ivm.algebra.small_frames import distinct
 from lakehouse_assets.ivm.algebra.view_plan import ViewPlan
 from lakehouse_assets.ivm.change_rules import day_rules, join_rules, keyed_rules
 from lakehouse_assets.ivm.change_rules.flow import Tables
@@ -171,14 +171,23 @@ class Propagation:
             sides = [
                 rows_of(self.plan, node, s.lazy()) for s in (self.replacements[node].rows, old)
             ]
-        else:
-            sides = [
-                self._through(steps, [change.added.lazy() for change in changes]),
-                self._through(steps, [change.removed.lazy() for change in changes]),
-            ]
-            if not self.needs_net_change(node) and all(map(self._keeps_rows_apart, steps)):
-                return Change(*collect_small(*sides))
-        return consolidate(*collect_small(*sides))
+            return consolidate(*collect_small(*sides))
+        given = [change.added for change in changes], [change.removed for change in changes]
+        picked = [rows for it in given if (rows := self._picked(steps, it[0])) is not None]
+        if len(picked) < 2:
+            picked = collect_small(*(self._through(steps, [r.lazy() for r in it]) for it in given))
+        if not self.needs_net_change(node) and all(map(self._keeps_rows_apart, steps)):
+            return Change(*picked)
+        return consolidate(*picked)
+
+    def _picked(self, steps: Sequence[Node], rows: pl.DataFrame) -> pl.DataFrame | None:
+        """The rows after steps that only pick columns, which needs no query. Else None."""
+        for step in steps:
+            picks, have = self.plan.picks.get(step), rows.schema
+            if not picks or any(have.get(own) != step.schema[it] for it, own in picks.items()):
+                return None
+            rows = pl.DataFrame({name: rows[own] for name, own in picks.items()})
+        return rows
 
     def _run_up_to(self, node: Node) -> list[Node]:
         """The node, after the row-wise steps that only it reads. They share one query."""

@@ -26,7 +26,6 @@ from lakehouse_assets.delta.transaction.transaction import Transaction
 from lakehouse_assets.errors import DataError, LakehouseError
 from lakehouse_assets.ivm.algebra.multisets import (
     Change,
-    collect_sized,
     consolidate,
     having_keys,
     lacking_keys,
@@ -34,6 +33,7 @@ from lakehouse_assets.ivm.algebra.multisets import (
     without,
 )
 from lakehouse_assets.ivm.algebra.nodes import Keyed, Node, Source, Turn
+from lakehouse_assets.ivm.algebra.small_frames import collect_sized
 from lakehouse_assets.ivm.algebra.view_plan import ViewPlan
 from lakehouse_assets.ivm.change_rules.keyed_rules import Replacement
 from lakehouse_assets.ivm.change_rules.lookups import Lookups

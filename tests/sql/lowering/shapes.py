@@ -119,8 +119,7 @@ SUBQUERIES = [
     "SELECT * FROM (SELECT id, x IN (SELECT y FROM b) AS found FROM a) WHERE found",
     "SELECT x, z FROM a, c WHERE a.k = c.k AND x IN (SELECT y FROM b) AND z < (SELECT 3)",
     "SELECT * FROM a WHERE x > (SELECT avg(x) FROM a other WHERE other.k = a.k)",
-    "SELECT a.*, y FROM a, b WHERE a.k = b.k AND b.s = 'p' AND a.id < 9 "
-    "AND x < (SELECT max(x) FROM a other WHERE other.k = b.k)",
+    "SELECT x FROM a, b WHERE a.k = b.k AND y = 1 AND x < (SELECT max(x) FROM a WHERE k = b.k)",
     "SELECT k FROM a GROUP BY k HAVING count(*) > (SELECT count(*) FROM b WHERE b.k = a.k)",
     "SELECT k FROM a GROUP BY k HAVING EXISTS (SELECT 1 FROM b WHERE y = max(a.x))",
     "SELECT k, (SELECT count(*) FROM b WHERE b.k = a.k) FROM a GROUP BY GROUPING SETS (k, s)",

@@ -16,8 +16,10 @@ AS_WINDOWS = [
     f"SELECT s.* {JOIN} AND s.price < (SELECT 0.9 * avg(price) {OWN})",
     f"SELECT s.units {JOIN} AND s.units > 1 AND s.units >= (SELECT avg(units) {OWN})",
     f"SELECT p.size, (SELECT max(units) - min(price) {OWN}) AS spread {JOIN} AND p.size < s.units",
-    "SELECT s.*, q.size FROM parts q, parts p JOIN sales s ON p.part = s.part "
-    f"WHERE p.brand = 1 AND q.size = s.units AND s.price = (SELECT max(price) {OWN})",
+    (
+        "SELECT s.*, q.size FROM parts q, parts p JOIN sales s ON p.part = s.part "
+        f"WHERE p.brand = 1 AND q.size = s.units AND s.price = (SELECT max(price) {OWN})"
+    ),
 ]
 # A part that is there twice would count twice, or the window would be over other rows.
 AS_JOINS = [
@@ -26,8 +28,10 @@ AS_JOINS = [
     f"SELECT s.* {JOIN} AND s.units < (SELECT avg(units) {OWN} AND price > 2)",
     f"SELECT s.* {JOIN} AND s.units < (SELECT avg(units) FROM sales WHERE units = p.part)",
     f"SELECT s.* {JOIN} AND s.units < (SELECT max(size) FROM parts WHERE part = p.part)",
-    "SELECT s.* FROM parts p LEFT JOIN sales s ON s.part = p.part AND s.units > 1 "
-    f"WHERE p.brand = 1 AND p.size < (SELECT max(units) {OWN})",
+    (
+        "SELECT s.* FROM parts p LEFT JOIN sales s ON s.part = p.part AND s.units > 1 "
+        f"WHERE p.brand = 1 AND p.size < (SELECT max(units) {OWN})"
+    ),
 ]
 
 
