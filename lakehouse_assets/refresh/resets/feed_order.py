@@ -9,14 +9,6 @@ from lakehouse_assets.model.sources.schema import RESERVED_START
 from lakehouse_assets.model.writes import ByKey
 from lakehouse_assets.refresh.resets.revivals import events_of
 from lakehouse_assets.refresh.streaming.feeds.flows import FEED_SPAN, Flow
-from lakehouse_assets.state.tables import StreamingState
-
-
-def took_turns(flows: Sequence[Flow], stored: StreamingState) -> bool:
-    """Whether some feed had a turn after one that is declared behind it."""
-    turns = {it.input.name: it.turns for it in stored.all_feeds}
-    taken = [number for it in flows if it.stored for number, _ in turns[it.stored.input.name]]
-    return taken != sorted(taken)
 
 
 def contested_keys(write: ByKey, fed: Sequence[tuple[Flow, pl.LazyFrame]]) -> int:

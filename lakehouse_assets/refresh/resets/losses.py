@@ -19,13 +19,14 @@ from lakehouse_assets.ivm.streaming.arrival import ARRIVAL
 from lakehouse_assets.model.dataset import Dataset
 from lakehouse_assets.model.writes import VALID_FROM, Append, Upsert
 from lakehouse_assets.refresh.expectations.quarantine import Quarantine
-from lakehouse_assets.refresh.resets.feed_order import contested_keys, took_turns
+from lakehouse_assets.refresh.resets.feed_order import contested_keys
 from lakehouse_assets.refresh.resets.revivals import revived_keys
 from lakehouse_assets.refresh.steps.cursors import Input
 from lakehouse_assets.refresh.steps.decisions import Decision
 from lakehouse_assets.refresh.steps.target import Target
 from lakehouse_assets.refresh.streaming.erased_events import ErasedEvents
 from lakehouse_assets.refresh.streaming.feeds.flows import flows_of
+from lakehouse_assets.refresh.streaming.feeds.turns import loses_order
 from lakehouse_assets.refresh.streaming.inputs import new_rows
 from lakehouse_assets.refresh.streaming.inputs.retained import (
     FORCED,
@@ -130,13 +131,18 @@ def loss_of(target: Target, inputs: Sequence[Snapshot], catalog: Catalog) -> str
             return found.cause
         if loss := _compared(target, inputs, stored, found, feed.input):
             return loss
+    return loss_of_order(target, inputs, stored)
+
+
+def loss_of_order(target: Target, inputs: Sequence[Snapshot], stored: StreamingState) -> str | None:
+    """Why starting over could give a key another feed's row, or None if it could not."""
     if (write := target.dataset.by_key) and stored.feeds:
         flows = flows_of(target, inputs, stored)
         fed = ((it, _from_the_start(it.target.dataset, it.source)) for it in flows)
-        if took_turns(flows, stored) and (count := contested_keys(write, [*fed])):
+        if loses_order(flows, stored) and (count := contested_keys(write, [*fed])):
             return (
                 f"{count:,} key(s) have events in several feeds that no sequence_by tells apart, "
-                "and a reset takes those in another order"
+                "and it would take those in another order"
             )
     return None
 

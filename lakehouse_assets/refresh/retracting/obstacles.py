@@ -22,7 +22,7 @@ from lakehouse_assets.ivm.expectations import Rules
 from lakehouse_assets.ivm.streaming.arrival import ARRIVAL, BATCH
 from lakehouse_assets.refresh.bronze.files.delivery_log import DeliveryLog
 from lakehouse_assets.refresh.bronze.files.ledger import Ledger
-from lakehouse_assets.refresh.resets.losses import lacking, loss_of
+from lakehouse_assets.refresh.resets.losses import lacking, loss_of, loss_of_order
 from lakehouse_assets.refresh.retracting.taken import among_taken
 from lakehouse_assets.refresh.steps.cursors import Input
 from lakehouse_assets.refresh.steps.target import Target
@@ -52,6 +52,8 @@ def loss_by_recomputing(
         return f"it has rows of {feed.input.name}, which it no longer reads"
     if any(it.replay and ERASURE in it.replay.breaks for it in stored.all_feeds):
         return "nothing shows that the rows which were erased from it would stay out"
+    if loss := loss_of_order(target, inputs, stored):
+        return loss
     is_in_doubt = reads_feed = False
     for flow in flows:
         source, own = flow.source, flow.stored

@@ -16,6 +16,7 @@ from lakehouse_assets.refresh.steps.cursors import Input
 from lakehouse_assets.refresh.steps.decisions import reset_advice
 from lakehouse_assets.refresh.steps.target import Target
 from lakehouse_assets.refresh.streaming.feeds.flows import Flow, former_feeds
+from lakehouse_assets.refresh.streaming.feeds.turns import loses_order
 from lakehouse_assets.refresh.streaming.inputs.new_rows import half_rows
 from lakehouse_assets.refresh.streaming.inputs.retained import WITH_NEW_ROWS, retained, stored_kind
 from lakehouse_assets.refresh.streaming.replay_basis import basis_of, following, in_words, past
@@ -37,8 +38,8 @@ def repair_for(
         if former := former_feeds(flows, stored):
             return f"it has rows of {former[0].input.name}, which it no longer reads"
         write = flows[0].target.dataset.by_key
-        if len(flows) > 1 and write and not write.sequence_by:
-            return "it has no sequence_by, and a rebuild takes its feeds in another order"
+        if write and stored and stored.feeds and loses_order(flows, stored):
+            return "a rebuild takes its feeds in another order"
         return next(filter(None, (it.obstacle() for it in feeds)), None)
 
     # Each may raise, so all are asked.

@@ -37,6 +37,7 @@ from lakehouse_assets.refresh.streaming.events.recovery import Recovery
 from lakehouse_assets.refresh.streaming.events.source_tables import check_unmixed, may_mix
 from lakehouse_assets.refresh.streaming.events.spilling import SpilledEvents
 from lakehouse_assets.refresh.streaming.feeds.flows import FEED_SPAN
+from lakehouse_assets.refresh.streaming.feeds.turns import in_turns
 from lakehouse_assets.refresh.streaming.files.file_input import FileInput, Sequencing
 from lakehouse_assets.refresh.streaming.files.increments import Increments
 from lakehouse_assets.refresh.streaming.inputs.new_rows import NewRows, from_feed, from_snapshot
@@ -49,7 +50,7 @@ from lakehouse_assets.refresh.streaming.snapshots.intake import SnapshotIntake
 from lakehouse_assets.refresh.streaming.snapshots.series import Snapshots
 from lakehouse_assets.refresh.streaming.snapshots.source import SnapshotSource
 from lakehouse_assets.refresh.streaming.sorting import in_arrival_order
-from lakehouse_assets.state.tables import StreamingState
+from lakehouse_assets.state.tables import StreamingState, Turns
 
 _FEED = "__lh_feed"
 
@@ -77,7 +78,10 @@ def added_columns(target: Target, schema: pl.Schema) -> list[pl.Expr]:
 
 
 class Intake:
-    """`stored` is None if the table starts over. `altered` is how its columns have changed."""
+    """`stored` is None if the table starts over. `altered` is how its columns have changed.
+
+    With `turns`, it takes its feeds in those again.
+    """
 
     def __init__(
         self,
@@ -85,9 +89,10 @@ class Intake:
         stored: StreamingState | None,
         feeds: Sequence[Inflow],
         altered: Alteration,
+        turns: Sequence[Turns] | None = None,
     ) -> None:
         self._target, self._stored, self._feeds, self._altered = target, stored, feeds, altered
-        self._schema = feeds[0].function.schema
+        self._schema, self._turns = feeds[0].function.schema, turns
         self._rules = Rules(target.name, target.dataset.expect)
         self._erased = ErasedEvents.of(target)
         if not stored:
@@ -172,11 +177,9 @@ class Intake:
                 parts.append(
                     settled(within, own)[0].with_columns(batch.cast(pl.Int64) + at * FEED_SPAN)
                 )
-            yield mode_for(
-                Events(
-                    name, write, self._with_erased(pl.concat(parts, how="diagonal_relaxed")), within
-                )
-            )
+            events = self._with_erased(pl.concat(parts, how="diagonal_relaxed"))
+            events = in_turns(events, self._turns) if self._turns else events
+            yield mode_for(Events(name, write, events, within))
 
     def _spill(
         self, write: ByKey, feed: Inflow, spilled: SpilledEvents

@@ -26,9 +26,9 @@ from lakehouse_assets.refresh.streaming.feeds.flows import (
     check_not_swapped,
     flows_of,
     former_feeds,
-    with_turns,
 )
 from lakehouse_assets.refresh.streaming.feeds.function import check_feeds, declared
+from lakehouse_assets.refresh.streaming.feeds.turns import turns_to_keep, with_turns
 from lakehouse_assets.refresh.streaming.files.file_input import FileInput, Sequencing
 from lakehouse_assets.refresh.streaming.files.increments import Increments
 from lakehouse_assets.refresh.streaming.files.upstream import Find
@@ -85,7 +85,10 @@ class StreamingStep(Hooks):
             flows = flows_of(target, inputs, None)
 
         self._target, self._stored, self._pinned = target, stored, inputs
-        self._former = former_feeds(flows, stored)
+        self._former, self._turns = former_feeds(flows, stored), None
+        if len(flows) > 1 and dataset.by_key and not stored:
+            before = StreamingState.of(target.standing_or_blank.content)
+            self._turns = turns_to_keep(flows_of(target, inputs, before), before)
         grew = len(flows) > 1 and any(map(has_grown, read))
         self._feeds = [
             FeedReading(flow, first, find, mend=mend, grew=grew)
@@ -144,7 +147,7 @@ class StreamingStep(Hooks):
         inflows = [feed.read(erased, self.warnings) for feed, erased in pairs]
         notes = "".join(it.new.note for it in inflows)
         self.decision = replace(self.decision, reason=self.decision.reason + notes)
-        intake = Intake(self._target, self._stored, inflows, self._declared.altered)
+        intake = Intake(self._target, self._stored, inflows, self._declared.altered, self._turns)
         with intake.staged(self._snapshots) as (transaction, own):
             self.warnings += intake.warnings
             return self._commit(transaction, intake.screen, own)
@@ -188,6 +191,9 @@ class StreamingStep(Hooks):
         stored, dataset = self._stored, self._target.dataset
         earlier = stored.all_feeds if stored else ()
         feeds = [it.state(own.get("deliveries"), earlier) for it in self._feeds]
+        if self._turns:
+            kept = zip(feeds, self._turns, strict=True)
+            feeds = [structs.replace(feed, turns=turns) for feed, turns in kept]
         feeds += [structs.replace(it, is_former=True) for it in self._former]
         state = StreamingState(
             write=signature(dataset),

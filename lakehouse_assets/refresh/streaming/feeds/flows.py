@@ -4,8 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 
-from msgspec import structs
-
 from lakehouse_assets.delta.log.snapshot import Snapshot
 from lakehouse_assets.delta.state.files import Standing
 from lakehouse_assets.errors import DeclarationError
@@ -17,7 +15,6 @@ from lakehouse_assets.state.tables import Feed, NoState, StreamingState
 
 FEED_SPAN = 2**40
 """Within a refresh, each feed's `BATCH` starts so much above that of the one before."""
-MOST_TURNS = 128
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,27 +80,6 @@ def check_not_swapped(table: str, flows: Sequence[Flow], stored: StreamingState 
             f"{table}: it read {', '.join(gone)}, and now reads {', '.join(new)} instead, which "
             f"may have the rows that it already holds. {apart}{reset_advice(table)}"
         )
-
-
-def with_turns(feeds: Sequence[Feed], stored: StreamingState | None) -> list[Feed]:
-    """Give each feed that has moved on the next turn. `feeds` have their earlier turns."""
-    if stored and not stored.feeds:  # Until now its one feed had all the turns.
-        first = ((0, stored.position),)
-        feeds = [
-            structs.replace(it, turns=first) if it.input.id == stored.input.id else it
-            for it in feeds
-        ]
-    latest, result = max((it.turns[-1][0] for it in feeds if it.turns), default=-1), []
-    for feed in feeds:
-        turns = feed.turns
-        if not turns or turns[-1][1] != feed.position:
-            if turns and turns[-1][0] == latest:
-                turns = turns[:-1]  # No other feed came between.
-            else:
-                latest += 1
-            turns = (*turns, (latest, feed.position))[-MOST_TURNS:]
-        result.append(structs.replace(feed, turns=turns))
-    return result
 
 
 def _matched(sources: Sequence[Snapshot], stored: StreamingState | None) -> list[Feed | None]:

@@ -14,7 +14,7 @@ from msgspec import structs
 from lakehouse_assets.ivm.streaming.arrival import BATCH, LANE, ROW
 from lakehouse_assets.refresh.steps.slices import Slice
 from lakehouse_assets.refresh.steps.target import Target
-from lakehouse_assets.refresh.streaming.feeds.flows import MOST_TURNS
+from lakehouse_assets.refresh.streaming.feeds.turns import MOST_TURNS
 from lakehouse_assets.refresh.streaming.files.file_input import FileInput
 from lakehouse_assets.refresh.streaming.replay_basis import REMOVED
 from lakehouse_assets.refresh.verify.replay.files import ReplayedFiles

@@ -37,16 +37,27 @@ def test_sensors_watches_lineage_and_traces_know_every_feed(lake, tmp_path, deli
     assert (source["table"], source["rows"][0]["place"]["file"]) == ("bronze.shop", "shop/001.csv")
 
 
-def test_slices_keep_the_order_of_the_feeds_and_a_reset_does_not_lose_it(lake, deliver):  # noqa: F811
+def test_slices_keep_the_order_of_the_feeds_and_a_reset_does_not_lose_it(
+    lake,
+    deliver,
+    monkeypatch,
+):
     table = merged(WEB, SHOP, write=lh.Upsert(["id"]))
     with forced():
         deliver("web", *((it, 1, "web") for it in range(200)))
         deliver("shop", *((it, 1, "shop") for it in range(0, 200, 2)))
         lake.refresh(table)
     assert sorted(rows_of(lake, table)) == [(it, 1, ("shop", "web")[it % 2]) for it in range(200)]
-    lake.refresh(table, reset=table)
     deliver("web", (0, 1, "later"))
+    deliver("shop", (2, 1, "mistake"))
     lake.refresh(table)
+    lake.retract(table, files=["shop/001.csv"])
+    deliver("shop", (4, 1, "new"))
+    deliver("web", (4, 1, "overtaken"))
+    lake.refresh(table, reset=table)
+    assert [it[2] for it in sorted(rows_of(lake, table))[:5:2]] == ["later", "shop", "new"]
+    assert is_verified(lake, table)
+    monkeypatch.setattr("lakehouse_assets.refresh.streaming.feeds.turns.MOST_TURNS", 2)
     with pytest.raises(lh.RefreshError, match="events in several feeds that no sequence_by"):
         lake.refresh(table, reset=table)
 
