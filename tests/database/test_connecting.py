@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 import socket
@@ -95,6 +96,18 @@ def test_a_server_that_freezes_in_a_load_fails_it_and_loses_nothing(lake, mysql,
         finally:
             os.kill(mysql.process.pid, signal.SIGCONT)
     assert came(lake, raw) == [(1,)]
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_load_that_fails_half_way_leaves_a_connection_with_tls_cleanly(lake, mysql):
+    values = ", ".join(f"({it})" for it in range(999))
+    mysql.execute(f"CREATE TABLE t (id int); INSERT INTO t VALUES {values}")
+    raw = polled(mysql, url=mysql.url.partition("?")[0])
+    assert len(came(lake, raw)) == 999
+    mysql.execute("ALTER TABLE t MODIFY id text; UPDATE t SET id = 'x'")
+    with pytest.raises(lh.RefreshError, match="Give the column a type in schema"):
+        lake.refresh(raw)
+    gc.collect()
 
 
 def test_a_wrong_url_is_explained(lake, tmp_path):

@@ -50,7 +50,8 @@ def test_added_and_dropped_columns_bring_no_row_again_and_hide_none(lake, databa
     database.execute("ALTER TABLE t ADD w int DEFAULT 7; INSERT INTO t VALUES (2, 5, 'b', 8)")
     assert came(lake, raw) == [(2, 5, "b", 8)]
     database.execute("ALTER TABLE t DROP COLUMN v; INSERT INTO t VALUES (3, 5, 9)")
-    assert came(lake, raw) == [(3, 5, None, 9)]
+    assert "by at, id alone" in lake.refresh(raw)["bronze.raw"].warnings[-1]
+    assert data(lake).drop("_rescued").rows()[2:] == [(3, 5, None, 9)]
     assert is_quiet(lake, raw)
 
 
@@ -195,6 +196,15 @@ def test_an_erased_row_stays_out_and_its_cursor_leaves_the_state(lake, sqlite, t
     assert is_quiet(lake, raw)
     sqlite.execute("INSERT INTO t VALUES ('bob@x.org'), ('zz@x.org')")
     assert came(lake, raw) == [("bob@x.org",), ("zz@x.org",)]
+
+
+def test_a_branch_goes_on_from_the_original_and_takes_nothing_from_it(lake, sqlite):
+    raw = polled(sqlite, "at")
+    sqlite.execute(f"{KEYED}; INSERT INTO t VALUES (1, 5, 'a')")
+    lake.refresh(raw)
+    branch = lake.branch("trial")
+    sqlite.execute("INSERT INTO t VALUES (2, 5, 'b')")
+    assert came(branch, raw) == came(lake, raw) == [(2, 5, "b")]
 
 
 def test_a_restore_fails_with_a_way_out_and_gives_nothing_twice(lake, sqlite):

@@ -37,6 +37,7 @@ def test_each_change_is_a_snapshot_and_another_order_is_none(lake, database):
     lake.verify(table)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("at_once", [False, True])
 @pytest.mark.parametrize("by", ["_delivery", "_ingested_at"])
 def test_a_history_closes_its_rows_at_an_empty_snapshot(lake, sqlite, at_once, by):

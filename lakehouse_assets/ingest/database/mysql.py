@@ -57,7 +57,7 @@ WHERE command NOT IN ('Sleep', 'Daemon') AND command NOT LIKE 'Binlog Dump%'
 """
 
 
-class _Streaming(SSCursor):
+class _Streaming(SSCursor):  # type: ignore[misc]
     def __del__(self) -> None:
         """PyMySQL would read the rest of a result that was given up."""
 

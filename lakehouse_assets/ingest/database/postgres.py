@@ -193,7 +193,7 @@ def opened(url: DatabaseUrl, table: str) -> Iterator[Session]:
 
 
 def _connect(url: DatabaseUrl) -> Connection:
-    defaults = {
+    defaults: dict[str, Any] = {
         "connect_timeout": silence.PATIENCE_SECONDS,
         "keepalives_idle": 60,
         "keepalives_interval": 10,

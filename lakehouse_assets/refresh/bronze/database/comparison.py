@@ -42,9 +42,9 @@ class Comparison:
         self._digest = session.digest(sorted(session.columns))
         self._key = session.digest([session.column(it) for it in stored.keys])
         # Once a column is gone, only its key tells a row that was taken.
-        self._by_key = not stored.shapes.items() <= self.shapes.items()
+        self.by_key = not stored.shapes.items() <= self.shapes.items()
         known = sorted(it for it in session.columns if it.name in stored.shapes)
-        self._match = self._key if self._by_key else session.digest(known or session.columns)
+        self._match = self._key if self.by_key else session.digest(known or session.columns)
         self.repeated = 0
         """How many rows may have come again, as nothing told them from new ones beside them."""
         self._survivors = 0
@@ -143,7 +143,7 @@ class Comparison:
         for at, place in {at: place for place, (at, _) in enumerate(pieces)}.items():
             for part in self.ranges[at].digests:
                 old = scan_part(digests.transaction.log, part).collect()
-                match = old["key" if self._by_key else "digest"]
+                match = old["key" if self.by_key else "digest"]
                 old = old.with_columns(-_WEIGHT, place=pl.lit(place, pl.Int64), match=match)
                 spill.add(old.select("place", *_STORED, "match", is_old=True))
         spill.reserve(3 * spill.size)  # For the groupings.
@@ -158,7 +158,7 @@ class Comparison:
         counts = rows.group_by("match").agg(was=was, now=now)
         self._survivors += counts.select(pl.min_horizontal("was", "now").sum()).item() or 0
         grown = counts.filter(pl.col("now") > pl.col("was"))
-        if self._by_key:
+        if self.by_key:
             self.repeated += int(grown["was"].sum())
             return grown.select("match", count="now")
         return grown.select("match", count=pl.col("now") - pl.col("was"))

@@ -182,11 +182,12 @@ class CursorStep(_PollStep):
             if isinstance(mark, str) and unsettled > 2 * RANGE_ROWS:
                 reason += f" Each poll checks {unsettled:,} rows for late ones, since {mark}."
             staging.commit(cursor, last, reason)
-        if comparison.repeated:
+        if comparison.by_key:
+            again = f" {comparison.repeated:,} row(s) came again." * bool(comparison.repeated)
             self.warnings.append(
-                f"{self._target.name}: {comparison.repeated:,} row(s) may have come again, since "
-                f"{session.name} has no primary key, and lost a column while it gained rows with "
-                "their cursor."
+                f"{self._target.name}: a column of {session.name} is gone or has another type, so "
+                f"this poll told new rows by {', '.join(cursor.keys)} alone.{again} If the table "
+                "was made anew with other rows, give this dataset another name to load them all."
             )
         return Decision("incremental", reason)
 
