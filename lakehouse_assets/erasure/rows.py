@@ -21,6 +21,7 @@ from lakehouse_assets.refresh.bronze.event_order import EventOrder
 from lakehouse_assets.refresh.bronze.files.delivery_log import DeliveryLog
 from lakehouse_assets.refresh.bronze.files.ledger import Ledger
 from lakehouse_assets.refresh.bronze.files.undone_loads import UndoneLoads
+from lakehouse_assets.refresh.bronze.retracted import RetractedLoads
 from lakehouse_assets.refresh.expectations.outbox import Outbox
 from lakehouse_assets.refresh.expectations.quarantine import Quarantine
 from lakehouse_assets.refresh.steps.erasing import ERASE
@@ -143,4 +144,5 @@ def _without_names(
     parts = Ledger(transaction.log, ()).with_entries(transaction, entries)
     loads = {name: it for name, it in undone.loads.items() if name not in nameless}
     cursor = replace(log.renamed(transaction, nameless), ledger=parts, undone=loads)
-    return state.with_cursor(cursor, undone.last)
+    retracted = RetractedLoads(target.log, target.standing).stage(transaction)
+    return state.with_cursor(replace(cursor, retracted=retracted), undone.last)

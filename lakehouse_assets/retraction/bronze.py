@@ -19,6 +19,7 @@ from lakehouse_assets.refresh.bronze.files.undone_loads import UndoneLoads
 from lakehouse_assets.refresh.bronze.retracted import RetractedLoad, RetractedLoads
 from lakehouse_assets.retraction.choice import Loaded
 from lakehouse_assets.retraction.columns import delete_with_columns, layouts_without
+from lakehouse_assets.retraction.full_loads import events_without
 from lakehouse_assets.state.sources import LedgerEntry
 from lakehouse_assets.state.tables import BronzeState, LoadCounts
 
@@ -61,6 +62,7 @@ def take_out(
         state = replace(
             state.with_cursor(cursor, UndoneLoads.of(loaded.target).last),
             layouts=layouts_without(state.layouts, columns),
+            events=events_without(loaded, {it.delivery for it in chosen}),
             last_load=_last_load(state.last_load, counts),
         )
         transaction.state = StateDraft(state)

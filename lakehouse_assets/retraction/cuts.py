@@ -20,6 +20,7 @@ from lakehouse_assets.refresh.steps.target import Target
 from lakehouse_assets.retraction.bronze import count_rows, take_out
 from lakehouse_assets.retraction.choice import Loaded
 from lakehouse_assets.retraction.columns import brought_by
+from lakehouse_assets.retraction.full_loads import events_without
 
 _DELIVERIES_SHOWN = 10
 
@@ -51,6 +52,7 @@ class Cut:
                 f"{self.name}: it was restored, and has yet to load again what that took out. "
                 "Refresh it first."
             )
+        events_without(self.loaded, self.numbers)
         for it in (it for it in self.chosen if it.delivery <= trimmed(self.loaded.table)):
             raise HistoryError(
                 f"{self.name}: keep= has trimmed the rows of {it.name}, so there is no telling "

@@ -30,9 +30,9 @@ def events(chance, day, folder):
     return [*map(line, range(chance.randrange(1, 5)))]
 
 
-def dump(chance, day):
+def dump(chance, stamp):
     keys = chance.sample(range(6), chance.randrange(2, 6))
-    return [f"{key},{10 * day},{chance.randrange(5)},w,u" for key in keys]
+    return [f"{key},{stamp},{chance.randrange(5)},w,u" for key in keys]
 
 
 def trial(folder, seed, names=None, steps=10):
@@ -49,10 +49,14 @@ def trial(folder, seed, names=None, steps=10):
     def land(place, *, is_kept=False):
         nonlocal day
         day += 1
-        name = f"{place}/day-{day:03}.csv"
-        lines = dump(chance, day) if place == "dumps" else events(chance, day, place)
+        # A file that comes late is older than the one before, by its name.
+        is_late = not is_kept and CHAINED.isdisjoint(names) and chance.random() < 0.2
+        stamp = 10 * day + 20 - 15 * is_late
+        name = f"{place}/day-{stamp:04}.csv"
+        lines = dump(chance, stamp) if place == "dumps" else events(chance, day, place)
         # No two files are equal, and the first has a plain row.
-        put(folder, name, f"{day % 6 + 6},{2 * day},0,first{day},u", *lines)
+        sequence = stamp if place == "dumps" else 2 * day
+        put(folder, name, f"{day % 6 + 6},{sequence},0,first{day},u", *lines)
         landed.extend([] if is_kept else [name])
 
     for place in folders:

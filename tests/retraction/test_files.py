@@ -167,3 +167,25 @@ def test_a_file_that_stops_the_pipeline_can_be_retracted(lake, tmp_path, bad):
     lake.retract(strict, LOG, files=["in/a-3.csv", "in/a-4.csv"])
     assert_as_fresh(lake, tmp_path, [RAW, strict, LOG], ["in/a-3.csv", "in/a-4.csv"])
     assert all(it.passed for it in lake.refresh(RAW)["bronze.raw"].checks.values())
+
+
+def test_a_part_of_a_full_load_that_comes_again_after_its_retraction_is_no_reload(lake, tmp_path):
+    raw = lh.bronze("dms", lh.Files("dms/**/*.csv", format="dms"))
+    write = lh.Upsert("k", sequence_by="_position", truncate_when=pl.col("_op") == "t")
+    rows = table("rows", raw, lambda it: it.select("k", "_op", "_position"), write=write)
+
+    def load(*values):
+        for part, value in enumerate(values, 1):
+            put(tmp_path, f"dms/shop/t/LOAD0000000{part}.csv", f"I,{value}", header="Op,k\n")
+        lake.refresh(rows)
+
+    load("a", "bad")
+    lake.retract(rows, files=["dms/shop/t/LOAD00000002.csv"])
+    load("a", "b")
+    assert keys(lake, rows) == ["a", "b"]
+    load("c", "d")
+    names = [f"dms/shop/t/LOAD0000000{part}.csv" for part in (1, 2)]
+    with pytest.raises(lh.LakehouseError, match="began a reload"):
+        lake.retract(rows, files=names, deliveries=[4])
+    lake.retract(rows, files=names, deliveries=[4, 5])
+    assert keys(lake, rows) == ["a", "b"]

@@ -11,14 +11,14 @@ from lakehouse_assets.delta.operations.keyed_state import KeyedRows
 from lakehouse_assets.delta.operations.merging import put_in_place
 from lakehouse_assets.delta.protocol.schema import stored_schema
 from lakehouse_assets.delta.protocol.schema_enforcement import fit
-from lakehouse_assets.delta.scan.scanning import PLACE, collect_keys, scan
+from lakehouse_assets.delta.scan.scanning import PLACE, collect_keys, find_keys, scan
 from lakehouse_assets.delta.transaction.transaction import Transaction
 from lakehouse_assets.ivm.algebra.multisets import consolidate, having_keys, take_matching
 from lakehouse_assets.ivm.errors import Unprovable
 from lakehouse_assets.ivm.streaming.arrival import BATCH, ROW, ParsedFunction
 from lakehouse_assets.model.writes import VALID_FROM, ByKey
 from lakehouse_assets.refresh.retracting.appended import Change
-from lakehouse_assets.refresh.retracting.taken import Taken, held_at_once
+from lakehouse_assets.refresh.retracting.taken import Taken, bounded, held_at_once
 from lakehouse_assets.refresh.steps.renames import Alteration
 from lakehouse_assets.refresh.steps.slices import passed_on
 from lakehouse_assets.refresh.streaming.events.flags import IS_TRUNCATE
@@ -79,8 +79,10 @@ def _events(
     passed = passed_on(function.root)
     origins = {key: passed[key][1] for key in write.keys if passed.get(key, (1,))[0] == 0}
     if write.truncate_when is None and len({*origins.values()}) == len(write.keys):
-        found = having_keys(scan(bronze), keys.rename(origins))
-        return held_at_once(taken.as_input(found.remove(is_new)))
+        found = bounded(find_keys(bronze, keys.rename(origins), taken.schema))
+        nothing = pl.DataFrame(schema=taken.schema)
+        rows = pl.concat([nothing, *(it.select(*taken.schema) for it in found)]).lazy()
+        return taken.as_input(rows.remove(is_new)).collect()
     rows = taken.as_input(scan(bronze).remove(is_new))
     given = EventFunction(taken.rules, write, function, rows).flagged()
     wanted = [having_keys(given, keys)]

@@ -11,16 +11,13 @@ from lakehouse_assets.delta.state.files import StateDraft
 from lakehouse_assets.delta.state.removals import RETRACT
 from lakehouse_assets.ivm.errors import Unprovable
 from lakehouse_assets.model.report import Check, Report
-from lakehouse_assets.model.writes import ByKey
 from lakehouse_assets.refresh.retracting import appended, keyed, screened
+from lakehouse_assets.refresh.retracting.snapshots import check_snapshots
 from lakehouse_assets.refresh.retracting.taken import Taken
 from lakehouse_assets.refresh.steps.cursors import Input
 from lakehouse_assets.refresh.steps.decisions import Decision
 from lakehouse_assets.refresh.steps.step import Done, Hooks, committed
 from lakehouse_assets.refresh.steps.target import Target
-from lakehouse_assets.refresh.streaming.files.file_input import Sequencing
-from lakehouse_assets.refresh.streaming.inputs.retained import retained
-from lakehouse_assets.refresh.streaming.snapshots.series import Snapshots
 from lakehouse_assets.state.inputs import Cursor
 from lakehouse_assets.state.tables import StreamingState
 
@@ -42,7 +39,7 @@ class RetractionStep(Hooks):
         if write and stored.feeds:
             raise Unprovable("the events of several feeds decide its keys")
         if write and write.snapshot:
-            _check_snapshots(taken, write)
+            check_snapshots(taken, write)
             how = "The snapshots that remain decide its rows."
         elif write:
             self._change = keyed.replaying_keys(taken, write)
@@ -104,22 +101,3 @@ def followed_by(first: Report, then: Report) -> Report:
         seconds=first.seconds + then.seconds,
         warnings=(*first.warnings, *then.warnings),
     )
-
-
-def _check_snapshots(taken: Taken, write: ByKey) -> None:
-    """An ordinary step goes by bronze's log of deliveries, as it does after a late snapshot."""
-    target, stored = taken.target, taken.stored
-    if write.keeps_history:
-        raise Unprovable("each snapshot of a history is compared with all those before it")
-    taken.check_nothing_erased()
-    taken.check_repeatable(since=taken.numbers[0])
-    snapshots = Snapshots(target.dataset, taken.bronze, stored)
-    counted = snapshots.without(taken.numbers).counted
-    if not (counted and stored.snapshots):
-        raise Unprovable("no snapshot that it has taken remains")
-    if retained(taken.first, stored.deliveries).level == "all":
-        return
-    removes_rows = any(rule.action in ("drop", "quarantine") for rule in target.dataset.expect)
-    if removes_rows or Sequencing.of(write, taken.function).own:
-        raise Unprovable("a key may keep the row that any earlier snapshot gave it")
-    taken.check_repeatable(since=min(counted[-1].parts))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -42,13 +42,16 @@ def among_taken(taken: Deliveries, numbers: Collection[int]) -> list[int]:
 
 
 def held_at_once(rows: pl.LazyFrame) -> pl.DataFrame:
-    """Raises `Unprovable` if they are more than a slice of a refresh."""
-    found, size = [pl.DataFrame(schema=rows.collect_schema())], 0.0
-    for batch in rows.collect_batches():
-        found.append(batch)
+    return pl.concat([pl.DataFrame(schema=rows.collect_schema()), *bounded(rows.collect_batches())])
+
+
+def bounded(batches: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+    """Raises `Unprovable` once they are more than a slice of a refresh."""
+    size = 0.0
+    for batch in batches:
         if (size := size + batch.estimated_size()) > budget.SLICE_BYTES:
             raise Unprovable("the rows concerned are too many to hold at once")
-    return pl.concat(found)
+        yield batch
 
 
 @dataclass(frozen=True, eq=False)

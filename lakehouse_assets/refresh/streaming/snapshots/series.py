@@ -5,10 +5,12 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from lakehouse_assets.delta.log.snapshot import Snapshot
+from lakehouse_assets.delta.state.removals import retractions
 from lakehouse_assets.errors import DeclarationError
 from lakehouse_assets.ivm.fingerprint.code_digest import digest_of
 from lakehouse_assets.model.dataset import Dataset
 from lakehouse_assets.refresh.bronze.files.delivery_log import Delivery
+from lakehouse_assets.refresh.bronze.retracted import RetractedLoads
 from lakehouse_assets.refresh.streaming.files.delivery_order import DeliveryOrder
 from lakehouse_assets.refresh.streaming.files.file_input import FileInput
 from lakehouse_assets.refresh.streaming.snapshots.grouping import FullSnapshot, by_file, by_folder
@@ -61,14 +63,13 @@ class Snapshots:
         return self._series(self.files.deliveries, None, by_arrival=by_arrival)
 
     def without(self, retracted: Collection[int]) -> Series:
-        """The series of the deliveries that it has seen, less these."""
-        known = (it for it in self.files.deliveries if it.delivery <= self.last)
-        left = [it for it in known if it.delivery not in retracted]
+        """The series now, less these deliveries."""
+        left = [it for it in self.files.deliveries if it.delivery not in retracted]
         return self._series(left, None, by_arrival=self._by_arrival)
 
     def taken(self) -> Series | None:
         """The series as of the last refresh. None if it has changed, as under another `order=`."""
-        known = [it for it in self.files.deliveries if it.delivery <= self.last]
+        known = [it for it in self._with_those_retracted_since() if it.delivery <= self.last]
         own = self._own
         series = self._series(known, own.waiting if own else (), by_arrival=self._by_arrival)
         if own or not self.files.cursor:
@@ -116,6 +117,13 @@ class Snapshots:
                     f"{table}: {each.head.name} came after a newer snapshot, and is passed over. "
                     "A history can place it only by a sequence_by that its rows carry."
                 )
+
+    def _with_those_retracted_since(self) -> Sequence[Delivery]:
+        files = self.files
+        if not files.cursor or (seen := files.cursor.retractions) == retractions(files.source):
+            return files.deliveries
+        loads = RetractedLoads.of(files.source).all
+        return files.log.with_retracted({it.delivery for it in loads if it.retraction > seen})
 
     @cached_property
     def _current_names(self) -> dict[int, str]:
