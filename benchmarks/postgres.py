@@ -50,10 +50,13 @@ def dlts(folder, url, table, sources, first):
     from dlt.sources.credentials import ConnectionStringCredentials
     from pg_replication import replication_resource
     from pg_replication.helpers import init_replication
+    from sqlalchemy.dialects import registry
 
     destination = dlt.destinations.filesystem(str(folder / "dlt-files"))
     pipeline, names = dlt.pipeline("peer", destination=destination), ("dlt_slot", "dlt_published")
     credentials = ConnectionStringCredentials(url)
+    # Its source brings psycopg2, which was SQLAlchemy's default until 2.1.
+    registry.register("postgresql", "sqlalchemy.dialects.postgresql.psycopg2", "dialect")
 
     def work():
         if first:

@@ -78,11 +78,11 @@ def writing(database, script):
             writer.kill()
 
 
-def killed_run(database, root, dice, restart):
+def killed_run(database, root, dice, longest, restart):
     """Half of the kills go by CPU time, which finds our own work on a busy machine too."""
     by_cpu = dice.random() < 0.5
     code = f"import sys, {__spec__.name} as it; it.follow(*sys.argv[1:])"
-    seconds = dice.uniform(0.01, 1.2)
+    seconds = dice.uniform(0.01, longest)
     command = [sys.executable, "-c", code, database.url, root, str(seconds * by_cpu)]
     environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[2])}
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment) as child:
@@ -113,8 +113,11 @@ def campaign(database, folder, count, seed, accounts=100_000):
     for kills, restart in [(third, "crash"), (third, "clean"), (count - 2 * third, None)]:
         with writing(database, script):
             for left in reversed(range(kills)):
-                killed_run(database, root, dice, None if left else restart)
-                in_first_load += len([*root.glob("bronze/*/_delta_log/*0.json")]) < len(tables)
+                # Sooner at first, or the snapshots would be over after a kill or two.
+                is_first = len([*root.glob(f"bronze/*/_delta_log/{0:020}.json")]) < len(tables)
+                longest = 0.1 + 0.02 * in_first_load if is_first else 1.2
+                killed_run(database, root, dice, longest, None if left else restart)
+                in_first_load += is_first
     until(
         lambda: (
             not database.execute("SELECT FROM pg_stat_activity WHERE application_name = 'pgbench'")
@@ -133,7 +136,7 @@ def campaign(database, folder, count, seed, accounts=100_000):
         len(slots(database)) == len(database.execute("SELECT FROM pg_publication")) == len(tables)
     )
     return (
-        f"{count} kills ({in_first_load} before all snapshots were in), 2 restarts, "
+        f"{count} kills ({in_first_load} in runs that had a snapshot to take), 2 restarts, "
         f"{sum(map(len, events)):,} changes: silver and gold equal the database."
     )
 

@@ -55,6 +55,19 @@ def test_each_missing_right_comes_with_the_statement_that_grants_it(lake, postgr
     assert followed.refresh().mode == "skip"
 
 
+def test_another_role_takes_over_with_no_new_snapshot(lake, postgres):
+    old, new = (f"r{uuid.uuid4().hex[:8]}" for _ in range(2))
+    postgres.execute(f"""
+        CREATE ROLE {old} LOGIN REPLICATION PASSWORD 'dummy'; {TABLE}; ALTER TABLE t OWNER TO {old};
+        GRANT CREATE ON DATABASE {postgres.name} TO {old};
+        CREATE ROLE {new} LOGIN REPLICATION PASSWORD 'dummy'; GRANT SELECT ON t TO {new}""")
+    Followed(lake, postgres, url=postgres.url_of(old, "dummy")).refresh()
+    followed = Followed(lake, postgres, url=postgres.url_of(new, "dummy"))
+    mend(postgres, refusal(followed))
+    postgres.execute("INSERT INTO t VALUES (1, 'a')")
+    assert followed.check().reason == "1 new change."
+
+
 def test_each_missing_setting_comes_with_the_statement_that_sets_it(lake):
     with running_server(wal_level="replica", max_replication_slots=1) as server:
         server.admin.execute(TABLE)
@@ -89,7 +102,8 @@ def test_each_missing_setting_comes_with_the_statement_that_sets_it(lake):
         ),
         (
             (
-                "CREATE TABLE t (id int) PARTITION BY LIST (id); ALTER TABLE t REPLICA IDENTITY FULL;"
+                "CREATE TABLE t (id int) PARTITION BY LIST (id);"
+                "ALTER TABLE t REPLICA IDENTITY FULL;"
                 "CREATE TABLE p PARTITION OF t DEFAULT"
             ),
             "ALTER TABLE public.p REPLICA IDENTITY FULL;",

@@ -19,7 +19,7 @@ def interrupted(followed, monkeypatch, owner, method):
 
 
 def test_silver_equals_pgbenchs_tables_after_kills_and_restarts(postgres, tmp_path):
-    assert "equal the database" in campaign(postgres, tmp_path, count=4, seed=1, accounts=5000)
+    assert "equal the database" in campaign(postgres, tmp_path, count=6, seed=1, accounts=5000)
 
 
 def test_a_first_load_that_is_cut_short_leaves_no_rows_and_no_spare_slot(

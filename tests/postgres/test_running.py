@@ -3,6 +3,7 @@ from contextlib import closing
 from decimal import Decimal
 from pathlib import Path
 
+import polars as pl
 import pytest
 
 import lakehouse_assets as lh
@@ -90,3 +91,28 @@ def test_a_branch_leaves_the_server_as_it_is(followed, postgres, caplog):
     assert slots(postgres) == before
     assert len(postgres.execute("SELECT FROM pg_publication")) == 1
     assert followed.check().rows_added == 1
+
+
+def test_maintenance_and_an_erasure_leave_the_table_following(followed, postgres):
+    lake = followed.lake
+    postgres.execute("UPDATE t SET v = 'secret' WHERE id = 2; DELETE FROM t WHERE id = 2")
+    followed.refresh()
+    lake.erase(followed.rows, where=pl.col("id") == 2)
+    lake.maintain(followed.rows)
+    postgres.execute("UPDATE t SET v = 'later' WHERE id = 3")
+    assert followed.check().reason == "1 new change."
+    assert followed.events("id") == [(1,), (3,), (3,)]
+
+
+def test_a_history_closes_the_row_of_a_key_that_changed(followed, postgres):
+    write = lh.Scd2(["id"], sequence_by="_position", delete_when=pl.col("_op") == "d")
+
+    @lh.silver(followed.raw, write=write)
+    def history(events):
+        return events.select("id", "v", "_op", "_position")
+
+    postgres.execute("UPDATE t SET v = 'x' WHERE id = 1; UPDATE t SET id = 9 WHERE id = 1")
+    followed.lake.refresh(history)
+    rows = followed.lake.table(history).scan().filter(pl.col("id").is_in([1, 9])).sort("id", "v")
+    found = rows.select("id", "v", pl.col("valid_to").is_null()).collect().rows()
+    assert found == [(1, "a", False), (1, "x", False), (9, "x", True)]

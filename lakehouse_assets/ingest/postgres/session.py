@@ -17,6 +17,10 @@ from lakehouse_assets.storage.redaction import mask_url_secrets
 
 _SECONDS_OF_SILENCE = 10
 _BLOCK_BYTES = 4 << 20
+_PIECE_BYTES = 64 << 10
+"""A slow link shows that it is alive by delivering so much."""
+_BLOCKS_AHEAD = 16
+"""Enough to keep the server busy while a data file is written."""
 _TICK = 0.05
 # The first six decide how values are spelt, in COPY and in the log alike.
 _SETTINGS = {
@@ -65,7 +69,7 @@ class Session:
         self._socket = socket.socket(fileno=socket.dup(connection.fileno()))
         self._worker = ThreadPoolExecutor(1, "lakehouse-postgres")
         self._call: Future[Any] | None = None
-        self._is_closed = False
+        self._is_closed, self._heard = False, 0.0
 
     def rows(self, statement: str, *values: object) -> list[Any]:
         def run() -> list[Any]:
@@ -82,8 +86,9 @@ class Session:
 
     def copy(self, statement: str) -> Iterator[bytes]:
         """The output of a COPY, in blocks that are received while the caller works on one."""
-        blocks: Queue[bytes | None] = Queue(2)
+        blocks: Queue[bytes | None] = Queue(_BLOCKS_AHEAD)
         taken: list[bytes | None] = []
+        pieces: list[bytes] = []
 
         def put(block: bytes | None) -> None:
             while not self._is_closed:
@@ -91,11 +96,19 @@ class Session:
                     return blocks.put(block, timeout=_TICK)
             return None
 
+        def receive(piece: bytes) -> None:
+            self._heard = monotonic()
+            pieces.append(piece)
+            if sum(map(len, pieces)) >= _BLOCK_BYTES:
+                put(b"".join(pieces))
+                pieces.clear()
+
         def run() -> None:
             try:
                 # The driver writes each row, and this buffer takes it without running Python.
-                with io.BufferedWriter(_Sink(put), _BLOCK_BYTES) as file:
+                with io.BufferedWriter(_Sink(receive), min(_PIECE_BYTES, _BLOCK_BYTES)) as file:
                     self._connection.cursor().copy_expert(statement, file)
+                put(b"".join(pieces))
             finally:
                 put(None)
 
@@ -126,6 +139,8 @@ class Session:
         while not is_ready():
             if (ended := GIVE_UP.get()) and ended.is_set():
                 raise _SilenceError
+            if self._heard > since:
+                since, doubts = self._heard, 0
             if monotonic() - since > _SECONDS_OF_SILENCE / 2:
                 # One doubt is no proof: the answer may be on its way.
                 doubts = 0 if self._is_at_work() else doubts + 1

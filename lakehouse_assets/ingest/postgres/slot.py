@@ -31,7 +31,8 @@ SELECT concat_ws(':', p.oid, p.xmin,
         AND coalesce(to_jsonb(p) ->> 'pubgencols', 's') = 's'
         AND ARRAY(SELECT prrelid FROM pg_publication_rel
             WHERE prpubid = p.oid AND prqual IS NULL AND prattrs IS NULL) = ARRAY[%s::oid],
-    pg_has_role(pubowner, 'USAGE'), coalesce(obj_description(p.oid, 'pg_publication'), '')
+    pg_has_role(pubowner, 'USAGE'), pubowner::regrole::text,
+    coalesce(obj_description(p.oid, 'pg_publication'), '')
 FROM pg_publication p WHERE pubname = %s
 """
 _MAY_PUBLISH = """
@@ -53,6 +54,7 @@ class Publication:
     is_right: bool
     """It has every change of the table, and no other table."""
     is_ours: bool
+    owner: str
     comment: str
 
     def quiet_until(self, lsn: int) -> int:

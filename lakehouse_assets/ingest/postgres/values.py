@@ -8,7 +8,7 @@ import polars as pl
 import pyarrow as pa
 
 from lakehouse_assets.ingest.postgres.session import Session
-from lakehouse_assets.ingest.schema.casts import cast_iso_datetimes, cast_plain
+from lakehouse_assets.ingest.schema.casts import cast_plain
 
 LEFT_OUT = "__debezium_unavailable_value"
 """Stands for a large value that an update did not change, as in Debezium's events."""
@@ -76,11 +76,11 @@ def typed(text: pl.Series, kind: Kind) -> pl.Series:
     if dtype == pl.Binary:
         return text.str.strip_prefix("\\x").str.decode("hex", strict=False)
     if isinstance(dtype, pl.Datetime):
-        plain = text.str.strip_suffix("+00") if dtype.time_zone else text
-        naive = pl.Datetime("us")
-        if (values := cast_iso_datetimes(plain, naive, zoned=False)) is None:
-            values = pl.select(cast_plain(pl.lit(plain), naive, gap=" ")).to_series()
-        return values.cast(pl.Int64).cast(dtype)
+        try:
+            return pl.Series(text.to_arrow().cast(pa.timestamp("us", dtype.time_zone)))
+        except pa.ArrowInvalid:  # Arrow is quick, but takes all values or none.
+            plain = pl.lit(text.str.strip_suffix("+00"))
+            return pl.select(cast_plain(plain, dtype, gap=" ")).to_series()
     if dtype == pl.Date:
         return pl.select(cast_plain(pl.lit(text), dtype)).to_series()
     return text.cast(dtype, strict=False)

@@ -134,10 +134,12 @@ class PostgresStep(BronzeStep[Source]):
         gap: str | None,
     ) -> Decision:
         """Take a snapshot with a new slot, which becomes lasting only just before the commit."""
-        name, cursor = self._target.name, loading.cursor
+        name, cursor, advice = self._target.name, loading.cursor, self._cursor.slot_advice
         if gap:
             self._check_allowed(gap, table)
             self.warnings.append(f"{name}: changes may be lost, as {gap}. It took a new snapshot.")
+            if cursor.system != server.system:
+                self.warnings.append(f"{name}: the former server may still be up. {advice}")
             gaps = (*cursor.gaps, gap)[-_GAPS_KEPT:]
             cursor = replace(cursor, gaps=gaps, gap_count=cursor.gap_count + 1)
         require(session, table, slot.unfit(server, table, is_new=True))

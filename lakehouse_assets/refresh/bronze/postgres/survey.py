@@ -56,6 +56,11 @@ def standpoint(
         return Standpoint(f"{table.name} is not the table that was loaded, or was created again")
     if publication is None or publication.stamp != cursor.publication:
         return Standpoint(f"the publication {slot.name} was altered or dropped")
+    if not publication.is_ours:
+        raise StorageError(
+            f"{server.role} does not own the publication {slot.name}, and a new owner would count "
+            f"as a gap. Run: GRANT {publication.owner} TO {server.role};"
+        )
     start = publication.quiet_until(cursor.lsn)
     if state.confirmed > start:
         return Standpoint(f"the replication slot {slot.name} was advanced, or created again")
