@@ -1,6 +1,7 @@
 """Each TPC-H view's refresh beside its rebuild, and beside the same query in SQL."""
 
 import argparse
+import gc
 import statistics
 import tempfile
 from pathlib import Path
@@ -39,6 +40,8 @@ def refresh_each(folder, share, rounds):
         if seed:
             tpch.change_orders(lake, share, seed)
         for view in BOTH:
+            gc.collect()  # Or a collection of all views' objects falls on one's clock, by chance.
+            gc.freeze()
             reports[view.name].append(report := lake.refresh(view)[view.name])
             assert report.mode in ("incremental", "skip"), report.reason
     lake.verify(tpch.VIEWS)
@@ -53,7 +56,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--scale", type=float, default=1)
     parser.add_argument("--share", type=float, default=0.001)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=5)
     options, run = parser.parse_args(), harness.in_fresh_process
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch, "lake")

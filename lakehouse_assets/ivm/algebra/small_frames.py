@@ -54,7 +54,10 @@ def distinct(rows: pl.DataFrame) -> pl.DataFrame:
     present = values.filter(values.is_not_null()) if values.has_nulls() else values
     if not are_few_integers(present):
         return rows.unique()
-    unique = pl.Series(values.name, np.unique(present.to_numpy()))
+    ascending = np.sort(present.to_numpy())  # `np.unique` takes ten times as long.
+    is_new = np.ones(len(ascending), bool)
+    is_new[1:] = ascending[1:] != ascending[:-1]
+    unique = pl.Series(values.name, ascending[is_new])
     return (unique.append(values.clear(1)) if values.has_nulls() else unique).to_frame()
 
 

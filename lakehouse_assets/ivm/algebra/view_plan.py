@@ -59,6 +59,15 @@ class ViewPlan:
         }
 
     @cached_property
+    def self_joined(self) -> set[tuple[Node, str]]:
+        """The inputs that a join matches with themselves on one column, with that column."""
+        joins = (it for it in self.nodes if isinstance(it, Join) and len(it.keys[0]) == 1)
+        pairs = (
+            [_origin(join.inputs[n], join.keys[n][0].column) for n in (0, 1)] for join in joins
+        )
+        return {left for left, right in pairs if left and left == right}
+
+    @cached_property
     def totals(self) -> dict[Keyed, Totals]:
         keyed = (node for node in self.nodes if isinstance(node, Keyed))
         return {node: node.totals.only(self.needed[node]) for node in keyed if node.totals}
@@ -140,6 +149,14 @@ class ViewPlan:
                 yield f"{node.label}: each side's change against {partners}"
             elif isinstance(node, Keyed):
                 yield f"{node.label}: {_keyed_treatment(node)}"
+
+
+def _origin(node: Node, column: str | None) -> tuple[Node, str] | None:
+    """The input and the column of it whose values a column holds, past no keyed operator."""
+    while isinstance(node, RowWise | Join) and column in node.passes:
+        number, column = node.passes[column]
+        node = node.inputs[number]
+    return (node, column) if isinstance(node, Source) and column else None
 
 
 def _keyed_treatment(node: Keyed) -> str:

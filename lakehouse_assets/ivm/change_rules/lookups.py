@@ -1,9 +1,11 @@
 """What the lookups of one refresh have found, so that no key is looked up twice."""
 
 from collections.abc import Callable, Hashable
+from typing import Any
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from lakehouse_assets.ivm.algebra.multisets import collect_small, having_keys, lacking_keys
 from lakehouse_assets.ivm.algebra.small_frames import are_few_integers, stacked, taken
@@ -46,6 +48,12 @@ def _split(keys: pl.DataFrame, asked: pl.DataFrame, found: pl.DataFrame) -> list
         columns = (it[keys.columns[0]] for it in (keys, asked, found))
         if len(arrays := [it.to_numpy() for it in columns if are_few_integers(it)]) == 3:
             wanted, before, there = arrays
-            masks = (found, np.isin(there, wanted)), (keys, np.isin(wanted, before, invert=True))
+            masks = (found, _is_in(there, wanted)), (keys, ~_is_in(wanted, before))
             return [taken(rows, np.flatnonzero(mask)) for rows, mask in masks]
     return collect_small(having_keys(found.lazy(), keys), lacking_keys(keys.lazy(), asked))
+
+
+def _is_in(values: NDArray[Any], others: NDArray[Any]) -> NDArray[Any]:
+    """As `np.isin`, which takes several times as long."""
+    ascending = np.sort(others)
+    return np.asarray(ascending.searchsorted(values, "right") > ascending.searchsorted(values))

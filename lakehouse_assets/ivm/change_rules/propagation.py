@@ -29,12 +29,15 @@ from lakehouse_assets.ivm.algebra.nodes import (
     bottom_up,
     push_keys,
 )
-from lakehouse_assets.ivm.algebra.small_frames import distinct
+from lakehouse_assets.ivm.algebra.small_frames import distinct, stacked
 from lakehouse_assets.ivm.algebra.view_plan import ViewPlan
 from lakehouse_assets.ivm.change_rules import day_rules, join_rules, keyed_rules
 from lakehouse_assets.ivm.change_rules.flow import Tables
 from lakehouse_assets.ivm.change_rules.keyed_rules import Replacement
 from lakehouse_assets.ivm.change_rules.lookups import Lookups
+
+# The most change rows to look ahead for, for each key that is asked for now.
+_MOST_AHEAD = 16
 
 
 @dataclass(frozen=True)
@@ -72,7 +75,7 @@ class Propagation:
         self.replacements: dict[Keyed, Replacement] = {}
         self._changes: dict[Node, Change] = {}
         self._wholes: dict[Node, pl.DataFrame] = {}
-        self._found = Lookups()
+        self._found, self._ahead = Lookups(), set(plan.self_joined)
         self._reads_whole_input = False
 
     def change(self, node: Node) -> Change:
@@ -110,6 +113,8 @@ class Propagation:
         match node:
             case Source():
                 self._reads_whole_input |= keys is None and not self.tables.is_tiny(node.number)
+                if keys is not None:
+                    self._look_ahead(node, keys)
                 return self.tables.rows(node.number, needed, keys)
             case Constant():
                 rows = node.frame.select(needed)
@@ -129,6 +134,15 @@ class Propagation:
             self._wholes[node] = self.collect(rows)
             return self._wholes[node].lazy()
         return rows if keys is None else having_keys(rows, keys)
+
+    def _look_ahead(self, source: Source, keys: pl.DataFrame) -> None:
+        """A self-join will ask for the changed keys, whose pages this lookup is likely to read."""
+        if keys.width == 1 and (place := (source, keys.columns[0])) in self._ahead:
+            self._ahead.remove(place)
+            changed = self.change(source).both[keys.columns]
+            if changed.schema == keys.schema and 0 < changed.height <= _MOST_AHEAD * keys.height:
+                wanted = distinct(stacked([keys, changed]))
+                self.tables.rows(source.number, self.plan.needed[source], wanted)
 
     def collect(self, rows: pl.LazyFrame) -> pl.DataFrame:
         # Over the rows that lookups find, the streaming engine takes longer to start than to run.
