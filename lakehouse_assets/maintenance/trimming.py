@@ -122,7 +122,7 @@ def _needs(table: OwnTable, bronze: Snapshot) -> Iterator[Need]:
 
 def _refers_to(bronze: Snapshot, state: TableState, dataset: Dataset | None) -> bool:
     declared = dataset.referenced if dataset else ()
-    return bronze.name in (it.name for it in (*state.referenced, *declared))
+    return bronze.name in {it.name for it in state.referenced} | {it.name for it in declared}
 
 
 def _needed(

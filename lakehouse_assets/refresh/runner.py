@@ -322,7 +322,7 @@ class Runner:
             way = answer.decide(self.catalog) if answer and answer.cause else None
             if isinstance(way, RetractionStep):
                 return way
-            start = "It was reset." if reset else way and way.reason
+            start = "It was reset." if reset else way.reason if way else None
             step = StreamingStep(
                 target, inputs, self.snapshot, start=start, erased=erased, cluster=self.cluster
             )

@@ -117,6 +117,11 @@ def kinds(raw, other, dumps):
             lambda it: it.filter(pl.col("_change_type") != "update_preimage").drop(OF_THE_LOAD),
             write=mirror,
         ),
+        "stacked": lambda: table(
+            "stacked",
+            table("upsert_3", raw, live, write=lh.Upsert("k", sequence_by="seq")),
+            write=lh.Upsert("k", sequence_by="seq"),
+        ),
         "feed": lambda: table("feed", lh.changes(raw), write=lh.Append()),
         "merged_log": lambda: table("merged_log", [raw, lh.stream(other)], both, write=lh.Append()),
         "merged": lambda: table(
