@@ -85,7 +85,7 @@ def _erase_streaming(
         outbox = Outbox(target, replaces=False)
         outbox.add(pl.DataFrame(schema=held.metadata.schema))
         state = replace(state, quarantine=outbox.stage(transaction))
-    return replace(state, checks=checks)
+    return replace(state, checks=checks, table_rules={})
 
 
 def is_named_after_them(names: pl.Series, search: Search) -> pl.Series:

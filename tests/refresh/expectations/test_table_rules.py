@@ -68,6 +68,7 @@ def test_a_duplicate_commits_nothing_and_is_named(lake, tmp_path, write):
     assert files_under(tmp_path / "lake/silver") == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("write", ["upsert", "history"])
 def test_two_rows_can_swap_their_values(lake, tmp_path, write):
     strict = table(lh.unique("code"), lh.unique("id"), write=WRITES[write])
@@ -85,6 +86,7 @@ def test_a_key_of_several_columns_passes_if_any_is_null(lake):
     assert counts(report) == {"unique_a_b": (4, 7)}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("write", [None, lh.Append()])
 def test_a_deleted_parent_fails_the_unchanged_child_until_it_is_back(lake, tmp_path, write):
     owners = lake.create("source.owners", pl.DataFrame({"id": [1, 2, 2**40]}))
@@ -271,16 +273,19 @@ def test_the_rows_that_are_read_follow_the_change(lake, monkeypatch):
     # Were the stored rows read, the refresh would fail. The counts alone find the duplicate.
     for file in Path(lake.table(child).uri).glob("*.parquet"):
         file.write_bytes(b"")
-    read, add, search = [], Spill.add, keyed_state.search_part
+    read, add = [], Spill.add
 
-    def searched(*arguments, **options):
-        found = search(*arguments, **options)
-        read.append(found.lazy().collect().height)
-        return found
+    def counted(reading):
+        def wrapped(*arguments, **options):
+            found = reading(*arguments, **options)
+            read.append(found.lazy().collect().height)
+            return found
+
+        return wrapped
 
     monkeypatch.setattr(Spill, "add", lambda self, it: (read.append(it.height), add(self, it)))
-    monkeypatch.setattr(keyed_state, "search_part", searched)
-    monkeypatch.setattr(keyed_state, "scan_part", None)
+    for name in ("search_part", "scan_part"):
+        monkeypatch.setattr(keyed_state, name, counted(getattr(keyed_state, name)))
     rows.append(every.tail(10))
     assert counts(lake.refresh(child)["silver.t"])[UNIQUE] == (0, size + 10)
     rows.append(every.head(1))
