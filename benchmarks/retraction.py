@@ -92,7 +92,7 @@ def checksum(folder, mode):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--deliveries", type=int, default=1000)
-    parser.add_argument("--rows", type=int, default=2500, help="Of each delivery.")
+    parser.add_argument("--rows", type=int, default=3000, help="Of each delivery.")
     parser.add_argument("--repeats", type=int, default=1)
     parser.add_argument("--deletion-vectors", action="store_true", help="In bronze.")
     options, lines, shares = parser.parse_args(), [], []

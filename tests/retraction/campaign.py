@@ -65,7 +65,7 @@ def trial(folder, seed, names=None, steps=10):
         for _ in range(chance.randrange(1, 3)):
             land(chance.choice(folders))
         lake.refresh(datasets if chance.random() < 0.7 else bronzes)
-        if step < 2 or chance.random() < 0.4:
+        if step < 2 or (chance.random() < 0.4 and step < steps - 1):
             continue
         if chance.random() < 0.2 and CHAINED.isdisjoint(names):
             lake.maintain(datasets, retain=timedelta(0), force=True)

@@ -14,6 +14,8 @@ from lakehouse_assets.model.pipeline import gather
 from tests.retraction.pipelines import contents, fresh, put, source, table
 from tests.tables import bag, files_under, replayed, rows_of
 
+pytestmark = pytest.mark.slow
+
 RAW, BAD = source(), ["in/a-2.csv"]
 LATEST = table("latest", RAW, write=lh.Upsert("k"), expect=lh.quarantine("small", pl.col("v") < 5))
 
@@ -25,7 +27,6 @@ def deliver(lake, folder, datasets):
     lake.refresh(datasets)
 
 
-@pytest.mark.slow
 def test_after_a_kill_at_any_commit_a_refresh_or_a_retraction_finishes_it(
     lake, tmp_path, monkeypatch
 ):

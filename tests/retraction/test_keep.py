@@ -10,6 +10,8 @@ from lakehouse_assets.storage import clock
 from tests.retraction.pipelines import contents, put, source, table
 from tests.tables import by_delta_rs, files_under, rows_of
 
+pytestmark = pytest.mark.slow
+
 RAW = source(keep="10 days")
 LOG = table("log", RAW, write=lh.Append())
 LATEST = table("latest", RAW, write=lh.Upsert("k", sequence_by="seq"))

@@ -10,6 +10,8 @@ from lakehouse_assets.model.pipeline import gather
 from tests.retraction.pipelines import IS_DELETE, assert_as_fresh, live, put, source, table
 from tests.tables import bag, files_under, replayed, rows_of
 
+pytestmark = pytest.mark.slow
+
 RAW, BAD = source(), ["in/a-2.csv"]
 LATEST = lh.Upsert("k", sequence_by="seq", delete_when=IS_DELETE)
 
@@ -169,7 +171,6 @@ def test_a_consumer_whose_changes_were_vacuumed_is_recomputed(lake, tmp_path):
     assert_as_fresh(lake, tmp_path, datasets, BAD)
 
 
-@pytest.mark.slow
 def test_erased_rows_stay_out_and_an_erased_event_of_the_file_outdates_nothing(lake, tmp_path):
     datasets = [table("log", RAW, write=lh.Append()), latest := table("latest", RAW, write=LATEST)]
     files = "1,1,1,x,u 2,1,1,x,u 3,1,1,ann,u", "1,2,2,ann,u 3,2,2,x,u", "2,2,2,ann,u"
@@ -181,7 +182,6 @@ def test_erased_rows_stay_out_and_an_erased_event_of_the_file_outdates_nothing(l
     lake.verify(datasets)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("write", [lh.Append(), LATEST])
 def test_rows_that_were_erased_only_below_bronze_do_not_come_back(lake, tmp_path, write):
     kept = table("kept", RAW, write=write)
@@ -190,7 +190,6 @@ def test_rows_that_were_erased_only_below_bronze_do_not_come_back(lake, tmp_path
     refused(lake, tmp_path, kept, "erased from it")
 
 
-@pytest.mark.slow
 def test_a_left_out_value_comes_from_the_event_before(lake, tmp_path):
     latest = table("latest", RAW, write=LATEST)
     deliver(
