@@ -129,9 +129,9 @@ def changes(database, folder, table, count, sources):
         )
 
 
-def waits(database, folder, count):
+def waits(database, folder, count, rows, idle):
     """The first pause is long, as a watch may slow down while nothing is new."""
-    fill(database, "live", 100_000)
+    fill(database, "live", rows)
     op = pl.col("_op")
 
     @lh.silver(raw(database.url, "live"), write=lh.Upsert(["order_id"], delete_when=op == "d"))
@@ -147,7 +147,7 @@ def waits(database, folder, count):
         arrivals = (name for name, _ in news if name == revenue.name)
         next(arrivals)
         for number in range(1, count + 1):
-            time.sleep(8 if number == 1 else dice.uniform(0, 1))
+            time.sleep(idle if number == 1 else dice.uniform(0, 1))
             database.execute(f"INSERT INTO live VALUES (-{number}, 1, 'new', 1)")
             started = time.perf_counter()
             next(arrivals)
@@ -158,8 +158,9 @@ def waits(database, folder, count):
 def main(arguments=None):
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=10_000_000)
-    parser.add_argument("--changes", type=int, default=200_000, help="Also the rows beside dlt.")
+    parser.add_argument("--changes", type=int, default=200_000, help="Also their table's rows.")
     parser.add_argument("--commits", type=int, default=10, help="How many a watch is timed on.")
+    parser.add_argument("--idle", type=float, default=8, help="Seconds before the first commit.")
     parser.add_argument(
         "--dlt-sources",
         type=Path,
@@ -176,7 +177,7 @@ def main(arguments=None):
             loads += first_load(database, folder, "orders", options.changes, sources)
             rates = [*changes(database, folder, "orders", options.changes, sources)]
         with server.database() as database:
-            seconds = [*waits(database, folder, options.commits)]
+            seconds = [*waits(database, folder, options.commits, options.changes, options.idle)]
     harness.print_table(["Rows", "First load", "Seconds", "Times COPY", "Peak MB"], loads)
     harness.print_table(["Changes", "Read by", "Seconds", "A second", "Peak MB"], rates)
     cells = len(seconds), f"{statistics.median(seconds):.2f}", f"{max(seconds):.2f}"

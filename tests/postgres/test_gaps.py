@@ -61,6 +61,17 @@ def test_a_restore_of_bronze_is_a_gap(followed, postgres):
     check_gap(followed, "a restore took out 1 load")
 
 
+def test_restoring_the_last_load_again_closes_that_gap(followed, postgres):
+    postgres.execute("DELETE FROM t WHERE id = 1")
+    version, table = followed.refresh().version, followed.lake.table(followed.raw)
+    table.restore(0)
+    postgres.execute("DELETE FROM t WHERE id = 2")
+    with pytest.raises(lh.RefreshError, match="restore the version that had"):
+        followed.refresh()
+    table.restore(version)
+    assert followed.check().reason == "1 new change."
+
+
 def test_a_moved_lakehouse_keeps_its_slot_and_a_copy_leaves_it_alone(followed, postgres, tmp_path):
     moved = Followed(lh.Lakehouse(shutil.move(tmp_path / "lake", tmp_path / "moved")), postgres)
     postgres.execute("DELETE FROM t WHERE id = 1")

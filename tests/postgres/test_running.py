@@ -7,6 +7,7 @@ import polars as pl
 import pytest
 
 import lakehouse_assets as lh
+from benchmarks import postgres as benchmark
 from tests.assets.deployment import Deployment, deploy
 from tests.postgres.pipeline import Followed, log_end, slots
 from tests.postgres.server import until
@@ -116,3 +117,9 @@ def test_a_history_closes_the_row_of_a_key_that_changed(followed, postgres):
     rows = followed.lake.table(history).scan().filter(pl.col("id").is_in([1, 9])).sort("id", "v")
     found = rows.select("id", "v", pl.col("valid_to").is_null()).collect().rows()
     assert found == [(1, "a", False), (1, "x", False), (9, "x", True)]
+
+
+def test_the_benchmark_runs_at_a_tiny_size(postgres_server, capsys, monkeypatch):
+    monkeypatch.setattr("benchmarks.harness.in_fresh_process", lambda work, *given: work(*given))
+    benchmark.main(["--rows=100", "--changes=100", "--commits=1", "--idle=0"])
+    assert capsys.readouterr().out.count("| --- | --- | --- |\n") == 3
