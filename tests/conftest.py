@@ -7,7 +7,7 @@ import pytest
 import lakehouse_assets as lh
 
 # Their tests go to one process, which then starts their servers once.
-SHARING_SERVERS = ("kafka", "stores")
+SHARING_SERVERS = ("database", "kafka", "stores")
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -16,7 +16,7 @@ def pytest_collection_modifyitems(config, items):
     if not config.getoption("loadgroup", False):
         return
     for item in items:
-        room = item.path.parent.name
+        room = item.nodeid.split("/")[1]
         group = room if room in SHARING_SERVERS else item.nodeid.partition("::")[0]
         item.add_marker(pytest.mark.xdist_group(group))
     items.sort(key=lambda item: not {"browser", "server"} & {it.name for it in item.iter_markers()})
