@@ -2,7 +2,9 @@ import gc
 import os
 import signal
 import socket
+import sys
 import traceback
+from unittest.mock import patch
 
 import dagster as dg
 import pytest
@@ -87,9 +89,9 @@ def test_a_server_that_freezes_in_a_load_fails_it_and_loses_nothing(lake, mysql,
             os.kill(mysql.process.pid, signal.SIGSTOP)
         return batches(session, query)
 
-    with monkeypatch.context() as patch:
-        patch.setattr(silence, "PATIENCE_SECONDS", 1)
-        patch.setattr(Session, "batches", freezing)
+    with monkeypatch.context() as patched:
+        patched.setattr(silence, "PATIENCE_SECONDS", 1)
+        patched.setattr(Session, "batches", freezing)
         try:
             with pytest.raises(lh.RefreshError, match="Lost connection"):
                 lake.refresh(raw)
@@ -98,8 +100,10 @@ def test_a_server_that_freezes_in_a_load_fails_it_and_loses_nothing(lake, mysql,
     assert came(lake, raw) == [(1,)]
 
 
-@pytest.mark.filterwarnings("error")
-def test_a_load_that_fails_half_way_leaves_a_connection_with_tls_cleanly(lake, mysql):
+def test_a_load_that_fails_half_way_leaves_a_connection_with_tls_cleanly(lake, mysql, recwarn):
+    gc.collect()  # What earlier tests have left.
+    recwarn.clear()
+    unraised = []
     values = ", ".join(f"({it})" for it in range(999))
     mysql.execute(f"CREATE TABLE t (id int); INSERT INTO t VALUES {values}")
     raw = polled(mysql, url=mysql.url.partition("?")[0])
@@ -107,7 +111,9 @@ def test_a_load_that_fails_half_way_leaves_a_connection_with_tls_cleanly(lake, m
     mysql.execute("ALTER TABLE t MODIFY id text; UPDATE t SET id = 'x'")
     with pytest.raises(lh.RefreshError, match="Give the column a type in schema"):
         lake.refresh(raw)
-    gc.collect()
+    with patch.object(sys, "unraisablehook", unraised.append):
+        gc.collect()
+    assert (unraised, [str(it.message) for it in recwarn]) == ([], [])
 
 
 def test_a_wrong_url_is_explained(lake, tmp_path):

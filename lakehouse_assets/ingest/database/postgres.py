@@ -10,7 +10,7 @@ import polars as pl
 import psycopg2
 from psycopg2 import errors
 from psycopg2.extensions import connection as Connection  # noqa: N812
-from psycopg2.extensions import parse_dsn
+from psycopg2.extensions import make_dsn, parse_dsn
 
 from lakehouse_assets.errors import StorageError, UnreachableError
 from lakehouse_assets.ingest.database import silence
@@ -200,8 +200,7 @@ def _connect(url: DatabaseUrl) -> Connection:
         "application_name": "lakehouse-assets",
     }
     given = parse_dsn(re.sub(r"^\w+(\+\w+)?://", "postgresql://", url.reveal()))
-    connection: Connection = psycopg2.connect(**defaults | given | {"client_encoding": "UTF8"})
-    return connection
+    return psycopg2.connect(make_dsn(**defaults | given | {"client_encoding": "UTF8"}))
 
 
 def _is_silent(url: DatabaseUrl) -> bool:
