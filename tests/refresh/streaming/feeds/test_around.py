@@ -1,3 +1,4 @@
+# ruff: noqa: F811
 import json
 
 import polars as pl
@@ -23,7 +24,7 @@ from tests.watch.conftest import watch  # noqa: F401
 pytestmark = pytest.mark.slow
 
 
-def test_sensors_watches_lineage_and_traces_know_every_feed(lake, tmp_path, deliver, watch):  # noqa: F811
+def test_sensors_watches_lineage_and_traces_know_every_feed(lake, tmp_path, deliver, watch):
     deployment = deploy(tmp_path, table := merged(WEB, SHOP))
     deliver("web", (1, 1, "a"))
     assert deployment.settle() == [{"bronze.web", "silver.t"}]
