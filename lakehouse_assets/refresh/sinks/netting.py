@@ -77,7 +77,7 @@ def batched(frames: Frames, most_rows: int) -> Iterator[pl.DataFrame]:
             if rows.height >= room or size >= most_bytes:
                 yield pl.concat(held)
                 held, size = [], 0
-            rows = rows.slice(room)  # noqa: PLW2901
+            rows = rows.slice(room)
     if held:
         yield pl.concat(held)
 

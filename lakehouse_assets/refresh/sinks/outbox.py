@@ -13,7 +13,6 @@ from lakehouse_assets.delta.operations.state_parts import scan_part
 from lakehouse_assets.delta.protocol.schema import CHANGE_TYPE
 from lakehouse_assets.delta.scan.changes import IS_ADDED
 from lakehouse_assets.delta.state.files import (
-    STATE_APP,
     MissingStateError,
     StateDraft,
     newest_state,
@@ -105,7 +104,9 @@ class Outbox:
             try:
                 with outbox.writing() as transaction:
                     transaction.applications[DELIVERED] = batch.id
-                    return self.at(transaction.commit("SEND", {k: str(v) for k, v in stated.items()}))
+                    return self.at(
+                        transaction.commit("SEND", {k: str(v) for k, v in stated.items()})
+                    )
             except ConflictError:
                 if is_last:
                     raise

@@ -46,13 +46,15 @@ pipeline.lh.Lakehouse("lake", "landing").refresh(pipeline)
 
 @pytest.mark.server
 def test_the_guides_sink_ends_equal_to_its_table_wherever_it_is_killed(lake, tmp_path, postgres):
-    (tmp_path / "pipeline.py").write_text(re.search(r"```python\n(.*?)```", GUIDE, re.S)[1])
-    postgres.execute(re.search(r"```postgresql\n(.*?)```", GUIDE, re.S)[1])
+    (tmp_path / "pipeline.py").write_text(re.search(r"```python\n(.*?)```", GUIDE, re.DOTALL)[1])
+    postgres.execute(re.search(r"```postgresql\n(.*?)```", GUIDE, re.DOTALL)[1])
     chance, environment = random.Random(0), os.environ | {"APP_DATABASE": postgres.url}
     moments = ["after", "before", "during", "after", "never", "during", "never"]
     for revision, moment in enumerate(moments):
         keys = chance.sample(range(300), 200)
-        rows = (f"{it},{revision},{chance.randrange(999)}.50,{chance.choice('uud')}\n" for it in keys)
+        rows = (
+            f"{it},{revision},{chance.randrange(999)}.50,{chance.choice('uud')}\n" for it in keys
+        )
         land(tmp_path, f"orders/{revision}.csv", "order_id,revision,amount,op\n" + "".join(rows))
         command = [sys.executable, "-c", KILLED, moment]
         code = subprocess.run(command, cwd=tmp_path, env=environment, check=False).returncode
@@ -80,7 +82,9 @@ def test_a_sink_is_an_asset_with_runs_of_its_own(lake, tmp_path, target):
     assert deployment.settle() == []
     for job in ("compact", "vacuum", "verify"):
         assert deployment.execute(f"lakehouse_{job}").success
-    spec = deployment.defs.resolve_assets_def(key := dg.AssetKey(["sink", "out"])).get_asset_spec(key)
+    spec = deployment.defs.resolve_assets_def(key := dg.AssetKey(["sink", "out"])).get_asset_spec(
+        key
+    )
     assert [it.asset_key.path for it in spec.deps] == [["silver", "latest"]]
 
 
