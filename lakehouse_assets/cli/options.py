@@ -74,9 +74,10 @@ def announce_branch(original: Catalog, name: str, *, makes_branch: bool = True) 
 
 def open_catalog(root: str | None, *, makes_branch: bool = True) -> Catalog:
     """The catalog of a command that loads no pipeline."""
-    catalog = Catalog(absolute(root or default_root()))
+    root = root or default_root()
     if (name := given_branch() or default_branch()) is None:
-        return catalog
+        return Catalog(root)
+    catalog = Catalog(absolute(root))
     announce_branch(catalog, name, makes_branch=makes_branch)
     return open_branch(catalog, name)
 

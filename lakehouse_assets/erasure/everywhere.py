@@ -141,7 +141,7 @@ class Request:
             own = tables.get(dataset.name)
             if dataset.kind == "external":
                 is_alike = dataset.name in declared or _is_untouched(own, self.runner.catalog)
-            elif own is None or not all(it.name in alike for it in dataset.inputs):
+            elif own is None or not all(it.name in alike for it in dataset.upstream):
                 is_alike = False
             elif MATERIALIZED_VIEW in dataset.properties:
                 is_alike = True

@@ -12,6 +12,7 @@ from benchmarks import harness, summary
 
 # `s3` and the Spark peer need servers, and the TPC ones change how their processes read.
 TINY = {
+    "branches": "--rows 1000 --repeats 1",
     "cliffs.busy_writer": "--rows 1000 --rivals none",
     "cliffs.equal_snapshots": "--rows 100",
     "cliffs.history": "--rows 100 --refreshes 2 --keys rising",

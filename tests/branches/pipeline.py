@@ -1,7 +1,7 @@
 """A small pipeline with every kind of state, and its variants on a branch."""
 
 import hashlib
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
 
@@ -12,6 +12,7 @@ from tests.tables import bag, files_under, land
 
 COLUMNS = ["id", "at", "email", "region", "amount"]
 TYPES = dict.fromkeys(("id", "at", "amount"), pl.Int64)
+BRIEF = {"delta.logRetentionDuration": "interval 0 seconds"}
 
 
 @dataclass(frozen=True)
@@ -30,26 +31,26 @@ class Pipeline:
 
 def pipeline(*, factor=1, least=0):
     """`factor` changes one gold function, and `least` one silver function."""
-    raw = lh.bronze("raw", lh.Files("orders/*.csv", schema=TYPES))
+    raw = lh.bronze("raw", lh.Files("orders/*.csv", schema=TYPES), properties=BRIEF)
     rule = lh.quarantine("positive", pl.col("amount") > 0)
 
-    @lh.silver(raw, write=lh.Upsert("id", sequence_by="at"), expect=[rule])
+    @lh.silver(raw, write=lh.Upsert("id", sequence_by="at"), expect=[rule], properties=BRIEF)
     def orders(raw):
         return raw.filter(pl.col("amount").abs() >= least).select(COLUMNS)
 
-    @lh.silver(raw, write=lh.Scd2("id", sequence_by="at"))
+    @lh.silver(raw, write=lh.Scd2("id", sequence_by="at"), properties=BRIEF)
     def history(raw):
         return raw.select(COLUMNS)
 
-    @lh.silver(raw, write=lh.Append(), partition_by="region")
+    @lh.silver(raw, write=lh.Append(), partition_by="region", properties=BRIEF)
     def log(raw):
         return raw.select(COLUMNS)
 
-    @lh.silver(log, write=lh.Upsert("id", sequence_by="at"))
+    @lh.silver(log, write=lh.Upsert("id", sequence_by="at"), properties=BRIEF)
     def latest(log):
         return log
 
-    @lh.gold(orders, strategy="incremental")
+    @lh.gold(orders, strategy="incremental", properties=BRIEF)
     def totals(orders):
         amount = pl.col("amount") * factor
         return orders.group_by("region").agg(total=amount.sum(), top=amount.max())
@@ -86,9 +87,7 @@ def squeeze(lake, declared):
     """Compact, and delete every file and commit that nothing holds."""
     for dataset in declared.all:
         lake.table(dataset).optimize()
-    brief = {"delta.logRetentionDuration": "interval 0 seconds"}
-    datasets = [replace(it, properties=brief) for it in declared.all]
-    return {it.name: lake.maintain(it, retain=timedelta(0), force=True)[it.name] for it in datasets}
+    return lake.maintain(declared.all, retain=timedelta(0), force=True)
 
 
 def holding(folder, text):

@@ -97,3 +97,19 @@ def test_clones_lose_the_rows_wherever_they_lie(lake, built, tmp_path):
     for each in (lake, branch):
         assert len(rows_of(each, "c.shallow")) == len(rows_of(each, "c.deep")) == 39
     assert len(rows_of(lake, far)) == len(rows_of(branch, "c.own")) == 42
+
+
+def test_a_sinks_copy_goes_from_a_branch_too_and_only_the_original_sends(lake, built, tmp_path):
+    sent = []
+
+    @lh.sink(built.orders)
+    def feed(changes, batch_id):
+        sent.append(changes["_change_type"].unique().to_list())
+
+    lake.refresh(feed)
+    branch = lake.branch("a")
+    branch.refresh(feed)
+    lake.erase(built.all, feed, where=THEIRS)
+    assert sent == [["insert"], ["delete"]]
+    assert holding(tmp_path / "lake", EMAIL) == []
+    assert modes(branch.refresh(built.all, feed)) == {}

@@ -6,6 +6,7 @@ from pathlib import Path
 import click
 
 from lakehouse_assets.cli import options
+from lakehouse_assets.model.locations import absolute, default_root
 
 
 @click.command(cls=options.Command, short_help="Run Delta Lake SQL, or start a shell for it.")
@@ -25,7 +26,7 @@ def sql(statements: str | None, file: str | None, root: str | None, output: str)
 
     if statements is not None and file is not None:
         raise click.UsageError("Give statements or --file, not both.")
-    session = Session(options.open_catalog(root))
+    session = Session(options.open_catalog(absolute(root or default_root())))
     if statements is None and file is None and sys.stdin.isatty():
         Shell(session, output).run()
     elif not run_script(session, _script(file) if statements is None else statements, output):

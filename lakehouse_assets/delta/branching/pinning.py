@@ -39,7 +39,8 @@ def pin_tables(catalog: Catalog) -> Pinned:
 
 def cursors_of(snapshot: Snapshot | None) -> tuple[Cursor, ...]:
     with suppress(MissingStateError):  # It is as damaged in the branch, and can be reset there.
-        return standing(snapshot).content.cursors
+        state = standing(snapshot).content
+        return (*state.cursors, *state.referenced)
     return ()
 
 

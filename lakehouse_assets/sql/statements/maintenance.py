@@ -22,8 +22,8 @@ from lakehouse_assets.expressions.parser.tokens import Words
 from lakehouse_assets.sql.analyzer.context import Context, naming_table, one_row
 from lakehouse_assets.sql.analyzer.queries import StatementCompiler
 from lakehouse_assets.sql.analyzer.sources import point_in_time
+from lakehouse_assets.sql.dml.partition_filters import partition_filter
 from lakehouse_assets.sql.statements.creates import match_columns
-from lakehouse_assets.sql.statements.partition_filters import partition_filter
 from lakehouse_assets.sql.statements.settings import RETENTION_CHECK
 
 

@@ -323,3 +323,21 @@ def test_change_files_alone_and_inline_vectors_read_as_in_spark(spark, lake, tmp
     with_inline_vector(tmp_path / "vector", 300, [1, 2, 299], "zeros")
     table = lake.table(tmp_path / "vector")
     assert spark_bag(spark.sql(f"SELECT * FROM {quoted(table)}"), ["id"]) == bag(table.scan())
+
+
+def test_spark_reads_clones_and_branches(spark, lake, tmp_path):
+    rows = pl.DataFrame({"id": range(200), "part": ["a b", "c%2F"] * 100})
+    lake.create("s.t", rows, partition_by="part", properties=VECTORS).delete(pl.col("id") == 3)
+    lake.sql(f"""
+        CREATE TABLE s.shallow SHALLOW CLONE s.t;
+        CREATE TABLE s.deep DEEP CLONE s.t;
+        CREATE TABLE delta.`{tmp_path}/far` SHALLOW CLONE s.t VERSION AS OF 1
+    """)
+    branch = lake.branch("a").branch("b")
+    branch.table("s.t").append(rows.head(1))
+    tables = [*map(lake.table, ("s.shallow", "s.deep", tmp_path / "far")), branch.table("s.t")]
+    every = " UNION ALL ".join(
+        f"SELECT {at} AS n, * FROM {quoted(it)}" for at, it in enumerate(tables)
+    )
+    expected = [(at, *row) for at in range(4) for row in rows.rows() if row[0] != 3]
+    assert spark_bag(spark.sql(every), ["n", "id", "part"]) == bag([*expected, (3, 0, "a b")])
