@@ -13,7 +13,9 @@ import lakehouse_assets.lakehouse  # noqa: F401  It loads the modules that impor
 
 # By path within the package, in alphabetical order.
 LIMITS = {
+    "delta.index.indexed_file._MANY_PAGES": 8,
     "delta.index.pages._BYTES_AT_ONCE": 200,
+    "delta.operations.keyed_state._BYTES_HELD": 200,
     "delta.operations.sorted_runs._FEWEST_PAGES": 2,
     "delta.operations.sorted_runs._PAGE_ROWS": 2,
     "delta.operations.state_parts._PAGE_ROWS": 2,
@@ -22,6 +24,7 @@ LIMITS = {
     "delta.scan.footprints._BYTES_WORTH_A_FOOTER": 0,
     "delta.scan.handover._MOST_BYTES": 1000,
     "delta.scan.index_search._FEW_ROWS": 4,
+    "delta.scan.index_search._KEYS_WORTH_THREADS": 2,
     "delta.scan.index_search._MOST_SHARE": 1,
     "delta.scan.row_groups._BYTES_WORTH_SKIPPING": 0,
     "delta.scan.scanning._BYTES_AT_ONCE": 8000,
@@ -42,8 +45,11 @@ LIMITS = {
     "ingest.postgres.pgoutput._CHUNK_BYTES": 200,
     "ingest.postgres.session._BLOCK_BYTES": 64,
     "ingest.schema.nested._VALUES_WORTH_CUTTING": 1,
+    "ivm.algebra.multisets._MOST_ROWS_PAIRED": 20,
+    "ivm.algebra.small_frames._FEW_VALUES": 20,
     "ivm.arrangements.ranking._BLOCK_VALUES": 1,
     "ivm.arrangements.reserve._SPARE_ROWS": 1,
+    "ivm.change_rules.lookups._MOST_BYTES": 4000,
     "ivm.streaming.pieces._FIRST_ROWS": 16,
     "memory.budget.FILE_BYTES": 4000,
     "memory.budget.REARRANGED_BYTES": 6000,

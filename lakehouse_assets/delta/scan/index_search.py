@@ -4,6 +4,7 @@ import array
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from itertools import filterfalse
 
 import numpy as np
 import polars as pl
@@ -22,6 +23,7 @@ from lakehouse_assets.delta.protocol.reshaping import stored_name
 from lakehouse_assets.delta.protocol.schema import Column
 from lakehouse_assets.delta.scan.reading import POSITION, Reader
 from lakehouse_assets.delta.scan.row_groups import row_ranges, row_starts
+from lakehouse_assets.delta.scan.small_files import is_small
 from lakehouse_assets.model.locations import is_url
 
 # A larger share of a file's rows is sooner scanned for.
@@ -30,6 +32,8 @@ _MOST_SHARE = 1 / 8
 _MOST_PAGES = 1 / 2
 # With that share, this bounds the rows in memory by those of one file.
 _FILES_AT_ONCE = 8
+# For fewer, most of a search is Python, which threads only slow down.
+_KEYS_WORTH_THREADS = 32
 # Where one row in so many is wanted, as with recent keys, all pages are needed anyway.
 _DENSE_ROWS, _FEW_ROWS, _MOST_SPAN_BYTES = 32, 512, 16 << 20
 
@@ -60,8 +64,10 @@ class IndexSearch:
         """For a few files at a time, their live rows with `POSITION`. The others need a scan."""
         for start in range(0, len(files) if _has_access(self._source) else 0, _FILES_AT_ONCE):
             some = files[start : start + _FILES_AT_ONCE]
+            large = [*filterfalse(is_small, some)]
+            is_shared = self._count >= _KEYS_WORTH_THREADS and len(large) > 1
             with ThreadPoolExecutor(pl.thread_pool_size()) as pool:
-                found = list((pool.map if len(some) > 1 else map)(self._rows, some))
+                found = list((pool.map if is_shared else map)(self._rows, some))
             if served := {
                 it: rows for it, rows in zip(some, found, strict=True) if rows is not None
             }:

@@ -98,6 +98,7 @@ def _linear(flow: Flow, node: Join) -> tuple[list[pl.LazyFrame], list[pl.LazyFra
     change_a, change_b = flow.change(a), flow.change(b)
     added: list[tuple[pl.DataFrame, pl.DataFrame]] = []
     removed: list[tuple[pl.DataFrame, pl.DataFrame]] = []
+    matches = None
     if not change_b.is_empty:
         keys = partners(node, 1 - side, change_b.both)
         if flow.plan.only_tests(node) and change_b.added.height == change_b.removed.height == 1:
@@ -110,13 +111,15 @@ def _linear(flow: Flow, node: Join) -> tuple[list[pl.LazyFrame], list[pl.LazyFra
         elif len(node.linear_sides) == 1:
             if missing := lacking(flow.plan, node, store, extremes=False):
                 arrange(missing, store, flow.rows(b, None))
-            keys = partners(node, side, old_a)
-            after = flow.collect(flow.rows(b, keys))
+            asking = old_a if change_a.is_empty else stacked([old_a, change_a.both])
+            keys = partners(node, side, asking)
+            after = matches = flow.collect(flow.rows(b, keys))
             before = _undone(after, change_b, keys)
         added.append((old_a, after))
         removed.append((old_a, before))
     if not change_a.is_empty:  # Only now is the arrangement up to date.
-        matches = flow.collect(_matching(flow, node, side, change_a.both))
+        if matches is None:
+            matches = flow.collect(_matching(flow, node, side, change_a.both))
         added.append((change_a.added, matches))
         removed.append((change_a.removed, matches))
 

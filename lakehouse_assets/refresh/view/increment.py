@@ -112,7 +112,8 @@ class Increment:
         if key not in self._scans:
             frames = reader(pinned.snapshot, columns).frames(pinned.snapshot.files, held=1)
             self._scans[key] = rows = pl.concat(frames)
-            return rows
+            if not self._plan.self_joined:  # That is sure to ask again.
+                return rows
         if isinstance(known := self._scans[key], pl.LazyFrame):
             self._scans[key] = known.collect(engine="in-memory")
         return self._scans[key].lazy()

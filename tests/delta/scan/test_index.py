@@ -14,8 +14,12 @@ import pytest
 from deltalake import write_deltalake
 
 import lakehouse_assets as lh
+from lakehouse_assets.delta.catalog import Catalog
 from lakehouse_assets.delta.index.embedding import read_index
 from lakehouse_assets.delta.index.hash_table import hashes
+from lakehouse_assets.delta.index.indexed_file import IndexedFile
+from lakehouse_assets.delta.log.snapshot import load_snapshot
+from lakehouse_assets.delta.scan.scanning import collect_keys
 from lakehouse_assets.errors import StorageError
 from tests.tables import by_delta_rs
 
@@ -161,6 +165,22 @@ def test_keys_with_one_hash_are_told_apart(lake, monkeypatch):
     table = lake.create("source.rows", rows, properties=PROPERTIES)
     table.upsert(batch, keys=["key"])
     assert same(table.scan().collect(), pl.concat([rows, batch]), "key")
+
+
+def test_a_lookup_by_two_columns_goes_by_the_one_that_lies_in_order(lake, monkeypatch):
+    rows = pl.select(order=pl.int_range(ROWS) // 4, item=pl.int_range(ROWS) * 37 % 101)
+    table = lake.create("source.rows", rows, properties=PROPERTIES)
+    snapshot = load_snapshot(
+        Catalog(str(largest_file(table).parents[2])).named("source.rows", None)
+    )
+    searched, matching = [], IndexedFile.matching
+    monkeypatch.setattr(
+        IndexedFile, "matching", lambda *given: searched.append(given[1]) or matching(*given)
+    )
+    for keys in (rows[400:408], rows[400:402].select("item")):
+        found = collect_keys(snapshot, keys).select(rows.columns)
+        assert same(found, rows.join(keys, keys.columns, "semi"), rows.columns)
+    assert searched == ["order"]  # The items alone lie all over the file, which is scanned.
 
 
 def test_the_stored_hash_never_changes():
