@@ -4,8 +4,8 @@ from typing import Any
 
 import dagster as dg
 
-from lakehouse_assets.delta.log.deletion_vectors import vector_path
 from lakehouse_assets.delta.log.snapshot import Snapshot
+from lakehouse_assets.delta.log.vector_names import vector_path
 from lakehouse_assets.model.report import Report
 from lakehouse_assets.resources.hiding import Redactor
 

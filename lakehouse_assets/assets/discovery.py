@@ -56,4 +56,4 @@ def declared_branch(storage: Storage) -> str | None:
     """The branch that the pipeline's `Storage` names. A variable that names none is refused."""
     if not isinstance(storage.branch, dg.EnvVar):
         return storage.branch
-    return from_environment(storage.branch, "lh.Storage: branch")
+    return str(from_environment(storage.branch, "lh.Storage: branch"))

@@ -44,7 +44,7 @@ def drop_past(
         _drop_abandoned(log)
         # Statistics and predicates in the log quote values too, and hints quote bad files.
         sidecars = _sidecars(log)
-        holds = truncate_log(log, consumers=consumers, max_lag=max_lag).holds
+        holds = [*truncate_log(log, consumers=consumers, max_lag=max_lag).holds]
         for path in sidecars - _sidecars(log):  # A clean-up spares those of the last day.
             log.store.delete(path)
         sweep(only_clones=only)

@@ -1,6 +1,6 @@
 """An erasure that also reaches the lakehouse's clones and branches."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass, replace
@@ -58,8 +58,11 @@ class Request:
     def _reach(self, scope: Searches) -> Reach:
         """`scope` has the tables that lost the rows. A branch's own branches go before it."""
         catalog, reach = self.runner.catalog, Reach()
-        for branch in reversed(list(all_branches(catalog))):
-            own = Reach()
+        branches = list(all_branches(catalog))
+        # First, since one may be a clone of a branch's table.
+        clones = self._take_out([*self._clones(scope, branches)], reach)
+        for branch in reversed(branches):
+            own = Reach(cleared=reach.cleared)
             try:
                 self._in_branch(branch, scope, own)
             except LakehouseError as error:
@@ -70,12 +73,21 @@ class Request:
             reach.failures += [f"In the {branch}: {it} {advice}" for it in own.failures]
         if not self.dry_run:
             remove_leftovers(catalog)
-        clones = [
-            Stranger.of(it, cloned_from(it), scope, self.where)
-            for it in _clones(catalog, scope, catalog.snapshots())
-        ]
-        off_the_disk(self._take_out(clones, reach), reach, force=self.force)
+        off_the_disk(clones, reach, force=self.force)
         return reach
+
+    def _clones(self, scope: Searches, branches: Sequence[Branch]) -> Iterator[Stranger]:
+        """The clones of the tables in scope, but for those that lie in a branch."""
+        catalog, theirs = self.runner.catalog, [it.catalog for it in branches]
+        logs = (it.named(name) for it in (catalog, *theirs) for name in scope)
+        recorded = (it for log in logs for it in recorded_clones(log))
+        beside = (it for it in catalog.snapshots() if scope.keys() & cloned_from(it))
+        for clone in {it.log.store.uri: it for it in (*recorded, *beside)}.values():
+            is_writable = catalog.contains(clone.log) or not catalog.is_branch
+            is_plain = STATE_APP not in clone.transactions
+            if is_writable and is_plain and not any(it.contains(clone.log) for it in theirs):
+                own = catalog.named_or_at(clone.name)
+                yield self._stranger(replace(clone, log=own), scope)
 
     def _take_out(self, strangers: Sequence[Stranger], reach: Reach) -> list[Stranger]:
         """Take the rows out of those that allow it, and give the ones that were changed."""
@@ -162,7 +174,7 @@ class Request:
         """The branch's other tables that may hold the rows, or something made from them."""
         original = self.runner.catalog
         logs = [original.named(name) for name in scope]
-        held = {*scope, *(it.name for it in _clones(catalog, scope, tables.values()))}
+        held = {*scope}
         for name, table in tables.items():
             is_new = name not in known and not _is_untouched(table, original)
             if (is_new and self._stranger(table, scope).search) or any(
@@ -189,14 +201,6 @@ def _tables(catalog: Catalog) -> dict[str, Snapshot]:
         with explained(log.name), suppress(UnsupportedTableError):
             found[log.name] = find_snapshot(log)
     return {name: it for name, it in found.items() if it}
-
-
-def _clones(catalog: Catalog, scope: Searches, tables: Iterable[Snapshot]) -> list[Snapshot]:
-    """The clones of the tables in scope, whether among `tables` or recorded elsewhere."""
-    recorded = (it for name in scope for it in recorded_clones(catalog.named(name)))
-    beside = (it for it in tables if scope.keys() & cloned_from(it) and it.name not in scope)
-    found = {it.log.store.uri: it for it in (*recorded, *beside)}
-    return [it for it in found.values() if STATE_APP not in it.transactions]
 
 
 def _is_untouched(table: Snapshot | None, original: Catalog) -> bool:

@@ -88,6 +88,9 @@ def test_clones_lose_the_rows_wherever_they_lie(lake, built, tmp_path):
     """)
     branch = lake.branch("a")
     branch.sql("CREATE TABLE c.own SHALLOW CLONE silver.history")
+    deliver(tmp_path, "3", [row(8, 3)])
+    branch.refresh(built.log)
+    lake.sql(f"CREATE TABLE c.back SHALLOW CLONE delta.`{branch.table(built.log).uri}`")
     done = lake.erase(built.all, where=THEIRS)
     assert (done.rows["c.shallow"], done.rows["c.deep"], done.rows[str(far)]) == (1, 1, 2)
     assert any(it.startswith("c.totals is a clone that lacks") for it in done.warnings)
@@ -97,6 +100,9 @@ def test_clones_lose_the_rows_wherever_they_lie(lake, built, tmp_path):
     for each in (lake, branch):
         assert len(rows_of(each, "c.shallow")) == len(rows_of(each, "c.deep")) == 39
     assert len(rows_of(lake, far)) == len(rows_of(branch, "c.own")) == 42
+    assert len(rows_of(lake, "c.back")) == 43
+    with pytest.raises(lh.LakehouseError, match=r"a shallow clone of silver\.log at .*back"):
+        lake.drop_branch("a")
 
 
 def test_a_sinks_copy_goes_from_a_branch_too_and_only_the_original_sends(lake, built, tmp_path):

@@ -26,6 +26,7 @@ from lakehouse_assets.delta.state.branches import (
     key_of,
     name_of,
 )
+from lakehouse_assets.delta.state.clones import recorded_clones, shares_files
 from lakehouse_assets.delta.state.consumers import first_record
 from lakehouse_assets.delta.state.expiry_note import EXPIRED
 from lakehouse_assets.delta.state.views import VIEW_FILE
@@ -73,14 +74,21 @@ def drop_branch(catalog: Catalog, name: str) -> None:
                 f'There is no branch "{name}" of {catalog.root}. It has {known or "none"}.'
             )
         for folder in folders:
-            if inner := branch_names(records.opened(folder)):
+            for sharer in _sharers(records.opened(folder)):
                 raise DeclarationError(
-                    f'The branch "{name}" has a branch of its own, "{inner[0]}", which shares its '
-                    "files. Drop that first."
+                    f'The branch "{name}" has {sharer}, which shares its files. Drop that first.'
                 )
         records.store.delete_all([*(f"{it}.json" for it in folders), f"{key}.json"])
         for folder in folders:
             _remove(records, folder)
+
+
+def _sharers(branch: Catalog) -> Iterator[str]:
+    yield from (f'a branch of its own, "{it}"' for it in branch_names(branch))
+    for log in (it for schema in branch.folders() for it in branch.possible_tables(schema)):
+        for clone in recorded_clones(log):
+            if not branch.contains(clone.log) and shares_files(clone, log):
+                yield f"a shallow clone of {log.name} at {clone.log.store.uri}"
 
 
 def remove_leftovers(catalog: Catalog, key: str = "") -> None:
