@@ -24,6 +24,7 @@ TINY = {
     "idle": "--tables 4 --repeats 1",
     "ingest": "--megabytes 1 --files 10",
     "latency": "--only watch --days 1 --scale 0.05 --repeats 1 --whole-days 0 --idle 0.1",
+    "retraction": "--deliveries 4 --rows 50",
     "scale": "--rows 80000 --repeats 1 --strategy incremental",
     "soak": "--deliveries 50 --days 2 --rows 5",
     "sql": "--rows 10000 --repeats 1",

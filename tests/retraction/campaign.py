@@ -25,7 +25,7 @@ def events(chance, day, folder):
         )
         # Only the second feed has odd sequences, so that the two never tie.
         sequence = 2 * chance.randrange(day + 4) + (folder == "other")
-        return f"{key},{sequence},{value},{folder}{chance.randrange(40)},{op}"
+        return f"{key},{sequence},{value},{folder}{chance.randrange(40):02},{op}"
 
     return [*map(line, range(chance.randrange(1, 5)))]
 
@@ -56,7 +56,7 @@ def trial(folder, seed, names=None, steps=10):
         lines = dump(chance, stamp) if place == "dumps" else events(chance, day, place)
         # No two files are equal, and the first has a plain row.
         sequence = stamp if place == "dumps" else 2 * day
-        put(folder, name, f"{day % 6 + 6},{sequence},0,first{day},u", *lines)
+        put(folder, name, f"{day % 6 + 6},{sequence},0,first{day:02},u", *lines)
         landed.extend([] if is_kept else [name])
 
     for place in folders:
