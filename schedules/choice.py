@@ -92,6 +92,34 @@ def lookups_needed(
     return [it for it in datasets if it.name in needed]
 
 
+def in_runs(
+    datasets: Sequence[Dataset],
+    chosen: Collection[str],
+    stale: Collection[str],
+    lookups: Collection[str],
+) -> list[list[Dataset]]:
+    """Share out the chosen tables, so that a blind source which hangs holds up no others.
+
+    Its run has the tables that follow from it alone. One that has other inputs too is left to a
+    later tick, unless it needs the source as a lookup: then all that are linked stay together.
+    """
+    tables = [it for it in datasets if it.name in chosen]
+    blind = {it.name for it in tables if it.source and it.source.is_blind}
+    owners = {it.quarantine: it.name for it in datasets if it.quarantine}
+    own = {name: name for name in blind if name not in lookups}
+    linked: dict[str, set[str]] = {}
+    for it in (it for it in tables if it.name not in own):
+        inputs = {owners.get(each.name, each.name) for each in it.upstream}
+        heads, shared = {own.get(name) for name in inputs}, inputs & linked.keys()
+        if len(heads) == 1 and (head := heads.pop()):
+            own[it.name] = head
+        elif shared or it.name in stale or inputs.isdisjoint(chosen):
+            group = {it.name}.union(*(linked[name] for name in shared))
+            linked |= dict.fromkeys(group, group)
+    own |= {name: min(group & blind, default="") for name, group in linked.items()}
+    return [[it for it in tables if own.get(it.name) == head] for head in sorted({*own.values()})]
+
+
 def with_recovered(
     idle: Choice,
     tables: Sequence[str],

@@ -1,4 +1,4 @@
-"""One tick of a sensor: find the stale tables, and request at most one run."""
+"""One tick of a sensor: find the stale tables, and request their run, or a few."""
 
 import json
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -16,6 +16,7 @@ from lakehouse_assets.schedules.blocking_checks import Checks, Gate
 from lakehouse_assets.schedules.choice import (
     Attempt,
     choose,
+    in_runs,
     lookups_needed,
     with_recovered,
     with_unreachable,
@@ -103,9 +104,9 @@ def tick(
         return dg.SensorResult(skip_reason=why, cursor=cursor, asset_events=[*events])
     if gates:
         context.log.info(_skip_reason(gates, (), ()))
-    set_aside = (it.quarantine for it in datasets if it.quarantine and it.name in choice.tables)
-    assets = [*map(asset_key, (*choice.tables, *set_aside))]
-    runs = [(assets, retries), *(([asset_key(name)], []) for name in sinks.tables)]
+    first, *apart = [*map(_keys, in_runs(datasets, choice.tables, due, lookups))] or [[]]
+    apart += [[asset_key(name)] for name in sinks.tables]
+    runs = [(first, retries), *((keys, []) for keys in apart)]
     requests = [
         dg.RunRequest(
             run_config=_run_config(context, job_name),
@@ -116,6 +117,10 @@ def tick(
         if keys or again
     ]
     return dg.SensorResult(run_requests=requests, cursor=cursor, asset_events=[*events])
+
+
+def _keys(tables: Sequence[Dataset]) -> list[dg.AssetKey]:
+    return [asset_key(name) for it in tables for name in (it.name, it.quarantine) if name]
 
 
 def _with_lookups(

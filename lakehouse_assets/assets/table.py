@@ -88,6 +88,7 @@ def build_asset(dataset: Dataset, binding: Binding, code: str | None) -> dg.Asse
     options = {option: about, "force": _FORCE} if option else {}
     tables = filter(None, (dataset.name, dataset.quarantine))
     spark = [binding.named(SPARK_KEY)] if dataset.engine == "spark" else []
+    goes_last = dataset.sink or (dataset.source and dataset.source.is_blind)  # It may hang.
     try:
         return dg.multi_asset(
             name=_step_name(dataset),
@@ -99,8 +100,7 @@ def build_asset(dataset: Dataset, binding: Binding, code: str | None) -> dg.Asse
             can_subset=True,
             retry_policy=dataset.retry_policy,
             pool=dataset.pool,
-            # A sink may hang, so it goes after the tables of its run.
-            op_tags={**({"dagster/priority": -1} if dataset.sink else {}), **dataset.op_tags},
+            op_tags={**({"dagster/priority": -1} if goes_last else {}), **dataset.op_tags},
         )(refresh)
     except DeclarationError:
         raise

@@ -9,7 +9,6 @@ from lakehouse_assets.errors import LakehouseError, UnreachableError
 from lakehouse_assets.ivm.day import Calendar
 from lakehouse_assets.model.dataset import Dataset, Strategy
 from lakehouse_assets.model.report import ExpectationError, Mode, RefreshError, Report
-from lakehouse_assets.model.sources.rounds import is_round
 from lakehouse_assets.refresh.forecasts import may_pass
 from lakehouse_assets.refresh.probes import probing
 from lakehouse_assets.refresh.runner import Runner
@@ -141,14 +140,9 @@ def _as_ready(
                 for it in left.values()
                 if it.name not in waiting and behind.isdisjoint(each.name for each in it.upstream)
             )
-            # Nothing shows beforehand whether an extract's function will hang, so it goes last.
-            answered = (name for name in probes if name not in waiting)
-            blind = {
-                it
-                for it in answered
-                if not probes[it].exception() and is_round(probes[it].result())
-            }
-            if dataset := min(ready, key=lambda it: it.name in blind, default=None):
+            if dataset := min(
+                ready, key=lambda it: bool(it.source and it.source.is_blind), default=None
+            ):
                 error = probes[dataset.name].exception() if dataset.name in probes else None
                 yield left.pop(dataset.name), error if isinstance(error, UnreachableError) else None
             else:

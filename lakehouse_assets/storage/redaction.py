@@ -32,7 +32,11 @@ _STORAGE_PROPERTY = (
 _SQL_NAME = r"(?:secret|passw|token|credential|(?:access|account|api|private)[._-]?key)"
 
 # How a credential is written in a client's error, in another writer's commit, and in SQL.
-_IN_ERROR = re.compile(r"(://[^\s/:@]+:)[^\s/@]+(?=@)|([?&]sig=)[^\s&\"]+")
+_IN_ERROR = re.compile(
+    r"(://[^\s/:@]+:)[^\s/@]+(?=@)"
+    r"|([?&](?:sig|key|[\w-]{0,24}(?:api[_-]?key|secret|token|password))=)[^\s&\"']+",
+    re.IGNORECASE,
+)
 _IN_LOG = re.compile(
     r"(://[^\s/:@\"]{1,256}:)[^\s@\"]{1,256}(?=@)"
     r"|([?&](?:sig|[\w-]{0,24}(?:signature|token|credential|password))=)[^\s&\"\\]+"

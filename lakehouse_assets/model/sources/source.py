@@ -46,6 +46,8 @@ class Source(ABC):
     """Dagster describes the table as `The <noun> <address>, as received.`"""
     may_hang: ClassVar[bool] = False
     """It asks a server, so it is probed in a thread, and raises `UnreachableError` on silence."""
+    is_blind: ClassVar[bool] = False
+    """Nothing shows beforehand whether its load will hang, so it goes last, or runs apart."""
     look_seconds: ClassVar[float | None] = None
     """A watch asks its server this often. With None, less and less often while nothing is new."""
     reset_advice: ClassVar[str] = ""

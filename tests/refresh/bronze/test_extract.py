@@ -10,6 +10,7 @@ from pathlib import Path
 from threading import Thread
 from urllib.parse import parse_qs, quote, urlsplit
 
+import dagster as dg
 import polars as pl
 import pyarrow as pa
 import pytest
@@ -183,6 +184,28 @@ def test_plans_and_sensors_do_not_call_it_and_a_run_is_asked_for_once_a_round(
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("is_lookup", [False, True])
+def test_it_has_runs_of_its_own_so_that_a_hang_holds_up_no_other_table(tmp_path, is_lookup):
+    land(tmp_path, "1.csv", "id\n1\n")
+    raw = extract(partial(up_to, 1), every_seconds=10**8)
+    files, other = (lh.bronze(it, lh.Files("*.csv")) for it in ("files", "other"))
+    both = lh.silver(files, raw, name="both", write=lh.Append() if is_lookup else None)(
+        lambda rows, ids: rows.select(pl.col("id").cast(pl.Int64)).join(ids.select("id"), "id")
+    )
+    deployment = deploy(tmp_path, logged(raw), both, other)
+    with dg.build_sensor_context(
+        instance=deployment.instance,
+        definitions=deployment.defs,
+        resources=deployment.defs.resources,
+    ) as context:
+        runs = deployment.defs.resolve_sensor_def(SENSORS[0]).evaluate_tick(context).run_requests
+    linked = {"files", "both"}
+    assert [{key.path[1] for key in it.asset_selection} for it in runs] == (
+        [{"other"}, {"raw", "log", *linked}] if is_lookup else [{"other", *linked}, {"raw", "log"}]
+    )
+
+
+@pytest.mark.slow
 def test_a_token_in_the_cursor_is_in_the_state_alone(lake, tmp_path, capfd):
     token = "c2VjcmV0/+token="
 
@@ -200,6 +223,16 @@ def test_a_token_in_the_cursor_is_in_the_state_alone(lake, tmp_path, capfd):
     assert token[:8] not in repr(seen)
     holders = [it for it in files_under(tmp_path) if token[:8].encode() in it.read_bytes()]
     assert all("_lakehouse" in it.parts for it in holders)
+
+
+def test_credentials_in_a_url_of_its_error_are_masked(lake):
+    url = "https://me:{0}@127.0.0.1/x?api_key={0}&page=2&access_token={0}&clientSecret={0}"
+
+    def failing(cursor):
+        raise OSError(url.format("hunter2"))
+
+    with pytest.raises(lh.RefreshError, match=re.escape(url.format("***"))):
+        lake.refresh(extract(failing))
 
 
 @pytest.mark.parametrize("function", [None, lambda: [1], up_to(1, None)])

@@ -39,7 +39,7 @@ class Extract(Source):
 
     noun = "rows of the function"
     asset_kind = "python"
-    may_hang = True
+    may_hang = is_blind = True
 
     def __post_init__(self) -> None:
         if not _takes_a_cursor(self.function):
