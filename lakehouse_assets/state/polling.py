@@ -42,6 +42,8 @@ class DatabaseCursor(BatchCursor, frozen=True, kw_only=True):
     column: str | None = None
     shapes: Mapping[str, str] = {}
     """The columns that the digests cover, each with the form of its values."""
+    since: Mapping[str, int] = {}
+    """The first delivery that has a column in that form, unless it is the table's first."""
 
     keys: tuple[str, ...] = ()
     """The cursor's column and the primary key, as of the first load."""

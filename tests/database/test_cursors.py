@@ -50,8 +50,7 @@ def test_added_and_dropped_columns_bring_no_row_again_and_hide_none(lake, databa
     database.execute("ALTER TABLE t ADD w int DEFAULT 7; INSERT INTO t VALUES (2, 5, 'b', 8)")
     assert came(lake, raw) == [(2, 5, "b", 8)]
     database.execute("ALTER TABLE t DROP COLUMN v; INSERT INTO t VALUES (3, 5, 9)")
-    assert "by at, id alone" in lake.refresh(raw)["bronze.raw"].warnings[-1]
-    assert data(lake).drop("_rescued").rows()[2:] == [(3, 5, None, 9)]
+    assert came(lake, raw) == [(3, 5, None, 9)]
     assert is_quiet(lake, raw)
 
 
@@ -68,7 +67,8 @@ def test_a_column_that_becomes_wider_brings_no_row_again(lake, served):
 
 def test_a_table_that_is_made_anew_gives_its_new_rows(lake, database, small_ranges):
     kind = {"sq": "integer", "po": "serial", "my": "int AUTO_INCREMENT"}[database.url[:2]]
-    raw, create = polled(database, "id"), f"CREATE TABLE t (id {kind} PRIMARY KEY, v varchar(9))"
+    raw = polled(database, "id", trust_default=True)
+    create = f"CREATE TABLE t (id {kind} PRIMARY KEY, v varchar(9))"
     for value, count in (("a", 12), ("b", 2), ("c", 14), ("d", 14)):
         values = ", ".join([f"('{value}')"] * count)
         database.execute(f"DROP TABLE IF EXISTS t; {create}; INSERT INTO t (v) VALUES {values}")
@@ -109,7 +109,7 @@ def test_rows_are_settled_only_once_older_transactions_have_ended(
         cursor = "DEFAULT" if drawn == "sequence" else "'2020-01-01 00:00:{0:02}'"
         return "INSERT INTO t VALUES " + ", ".join(f"({cursor}, {{0}})".format(n) for n in numbers)
 
-    raw = polled(served, "at")
+    raw = polled(served, "at", trust_default=True)
     served.execute(f"CREATE TABLE t (at {kind}, n int PRIMARY KEY)")
     with closing(served.connect()) as slow, closing(served.connect()) as later:
         slow.cursor().execute(insert(0))
@@ -133,10 +133,23 @@ def test_rows_are_settled_only_once_older_transactions_have_ended(
     raise AssertionError("The oldest rows are still checked.")
 
 
+@pytest.mark.parametrize("was_trusted", [False, True])
+def test_a_backfill_and_an_update_of_old_rows_come(lake, served, small_ranges, was_trusted):
+    kind = "int AUTO_INCREMENT" if served.url.startswith("mysql") else "serial"
+    served.execute(
+        f"CREATE TABLE t (id {kind} PRIMARY KEY, v int); INSERT INTO t (v) VALUES "
+        f"{', '.join(['(0)'] * 12)}; DELETE FROM t WHERE id = 2"
+    )
+    for _ in range(2):
+        lake.refresh(polled(served, "id", trust_default=was_trusted))
+    served.execute("INSERT INTO t VALUES (2, 1); UPDATE t SET v = 1 WHERE id = 5")
+    assert came(lake, polled(served, "id")) == [(2, 1), (5, 1)]
+
+
 def test_transactions_that_commit_in_any_order_give_each_row_once(lake, served, small_ranges):
     kind = "int AUTO_INCREMENT" if served.url.startswith("mysql") else "serial"
     served.execute(f"CREATE TABLE t (id {kind} PRIMARY KEY, v int)")
-    raw, choose = polled(served, "id"), random.Random(3)
+    raw, choose = polled(served, "id", trust_default=True), random.Random(3)
     with ExitStack() as stack:
         writers = [stack.enter_context(closing(served.connect())) for _ in range(3)]
         for _ in range(int(os.environ.get("LAKEHOUSE_TEST_ROUNDS", 12))):
@@ -164,7 +177,7 @@ def test_without_the_right_for_a_proof_all_is_checked_and_the_grant_named(
             f"CREATE TABLE t (id serial, v int); CREATE USER {user} PASSWORD 'a-secret'; "
             f"GRANT SELECT ON t TO {user}"
         )
-    raw = polled(served, "id", url=served.url_of(user, "a-secret"))
+    raw = polled(served, "id", trust_default=True, url=served.url_of(user, "a-secret"))
     served.execute("INSERT INTO t (v) VALUES " + ", ".join(["(0)"] * 12))
     grant = lake.refresh(raw)["bronze.raw"].reason.partition("a right is missing: ")[2]
     served.execute("INSERT INTO t VALUES (-1, 1)")

@@ -74,13 +74,12 @@ class CursorQueries:
             yield pl.DataFrame([pl.Series(name, values).cast(pl.Int64) for name, values in columns])
 
     def rows(
-        self, spans: Sequence[Span], digest: str | None = None, among: Sequence[int] = ()
+        self, spans: Sequence[Span], *digests: str, among: Sequence[int] = ()
     ) -> Iterator[Rows]:
-        """The rows in order, each with `digest` last, and only those with one `among` these."""
+        """The rows in order, each ending in `digests`, and only if the last is `among` these."""
         where = self._where(spans)
-        where += f" AND {digest} IN ({', '.join(map(str, among))})" if among else ""
-        more = [digest] if digest else []
-        return all_rows(self._session, f"WHERE {where} ORDER BY {self._cursor}", *more)
+        where += f" AND {digests[-1]} IN ({', '.join(map(str, among))})" if among else ""
+        return all_rows(self._session, f"WHERE {where} ORDER BY {self._cursor}", *digests)
 
     @property
     def _spare(self) -> str:

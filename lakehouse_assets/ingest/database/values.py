@@ -16,13 +16,13 @@ class Values:
     """Types the rows of one delivery. `names` are the bronze columns of the session's."""
 
     def __init__(self, session: Session, source: Source, names: Sequence[str]) -> None:
-        self._session, self._names = session, names
+        self._session, self.names = session, names
         self._declared, self._typer = source.schema or {}, Typer(source)
 
     def typed(self, rows: Rows) -> pl.DataFrame:
-        fetched = list(zip(*rows, strict=True)) or [()] * len(self._names)
+        fetched = list(zip(*rows, strict=True)) or [()] * len(self.names)
         series, exact, members = [], {}, []
-        for name, column, values in zip(self._names, self._session.columns, fetched, strict=False):
+        for name, column, values in zip(self.names, self._session.columns, fetched, strict=False):
             text, misfits = self._session.texts(column, values)
             text, wanted = text.alias(name), self._declared.get(name, column.dtype)
             if wanted != column.dtype:  # The typer reads it, as it does a file's text.

@@ -19,6 +19,7 @@ class DatabaseOptions(Source):
     table: str
     _: KW_ONLY
     cursor: str | None = None
+    trust_default: bool = False
     schema: Mapping[str, Any] | None = None
     decimal_mark: DecimalMark | None = None
     date_order: DateOrder | None = None
@@ -31,4 +32,7 @@ class DatabaseOptions(Source):
         with self._named():
             if self.cursor is not None and not (isinstance(self.cursor, str) and self.cursor):
                 raise self._wrong("cursor", "the name of one column that grows")
+            self._check_flag("trust_default")
+            if self.trust_default and self.cursor is None:
+                raise DeclarationError("trust_default needs a cursor. Give one, or leave it out.")
             self._check_typing()

@@ -18,15 +18,14 @@ from lakehouse_assets.errors import ConflictError
 from lakehouse_assets.ingest.database.queries import CursorQueries, Span
 from lakehouse_assets.ingest.database.session import Rows, Session
 from lakehouse_assets.memory.spill import Spill
+from lakehouse_assets.refresh.bronze.database.digests import STORED, WEIGHT, Digests, is_crowded
 from lakehouse_assets.refresh.bronze.database.ranges import RANGE_ROWS
+from lakehouse_assets.refresh.bronze.database.remaining import Remaining
 from lakehouse_assets.state.polling import CursorRange, DatabaseCursor
 from lakehouse_assets.state.records import Part
 
-_PART_ROWS = 200_000
-_SPARE_PARTS = 16
 _DIGESTS_IN_A_QUERY = 2_000
-_STORED = ("digest", "key", "weight")
-_WEIGHT = pl.col("weight")
+_DIGESTS_IN_A_SCAN = 2_000_000
 
 
 class Comparison:
@@ -41,12 +40,9 @@ class Comparison:
         self.has_other_columns = self.shapes != stored.shapes
         self._digest = session.digest(sorted(session.columns))
         self._key = session.digest([session.column(it) for it in stored.keys])
-        # Once a column is gone, only its key tells a row that was taken.
-        self.by_key = not stored.shapes.items() <= self.shapes.items()
+        self.lacks_a_column = not stored.shapes.items() <= self.shapes.items()
         known = sorted(it for it in session.columns if it.name in stored.shapes)
-        self._match = self._key if self.by_key else session.digest(known or session.columns)
-        self.repeated = 0
-        """How many rows may have come again, as nothing told them from new ones beside them."""
+        self._match = self._digest if self.lacks_a_column or not known else session.digest(known)
         self._survivors = 0
 
     def has_rows_above(self) -> bool:
@@ -64,12 +60,12 @@ class Comparison:
             found += compress(filled, (sums.get(n) != it for n, it in enumerate(taken)))
         return sorted(found)
 
-    def new_rows(self, transaction: Transaction) -> Iterator[Rows]:
-        """The digests are staged in `transaction`."""
+    def new_rows(self, transaction: Transaction, remaining: Remaining | None) -> Iterator[Rows]:
+        """The digests are staged in `transaction`. `remaining` is needed if it `lacks_a_column`."""
         if self.has_other_columns:
-            yield from self._compared(transaction, range(len(self.ranges)))
+            yield from self._compared(transaction, range(len(self.ranges)), remaining)
             return
-        crowded = (at for at, it in enumerate(self.ranges) if _is_crowded(it) and not it.is_settled)
+        crowded = (at for at, it in enumerate(self.ranges) if is_crowded(it) and not it.is_settled)
         changed = sorted({*self.changed(), *crowded})
         self._survivors = sum(
             it.rows for at, it in enumerate(self.ranges[:-1]) if not it.is_settled
@@ -94,15 +90,17 @@ class Comparison:
         bounds = [None, *(it.high for it in self.ranges[:-1])]
         return [*(Span(*it) for it in pairwise(bounds)), Span(is_null=True)]
 
-    def _compared(self, transaction: Transaction, places: Iterable[int]) -> Iterator[Rows]:
+    def _compared(
+        self, transaction: Transaction, places: Iterable[int], remaining: Remaining | None = None
+    ) -> Iterator[Rows]:
         spans, groups = self._spans(), defaultdict(list)
         for at in places:
             groups[bool(self.ranges[at].rows)].append(at)
         now: dict[int, list[CursorRange]] = defaultdict(list)
         for had_rows, group in sorted(groups.items(), reverse=True):
             pieces = [(at, it) for at in group for it in self._pieces(self.ranges[at], spans[at])]
-            digests = _Digests(transaction, [it for _, it in pieces])
-            yield from self._taken(digests, pieces, had_rows=had_rows)
+            digests = Digests(transaction, [it for _, it in pieces])
+            yield from self._taken(digests, pieces, remaining, had_rows=had_rows)
             for (at, _), each in zip(pieces, digests.ranges, strict=True):
                 now[at].append(each)
         self.ranges = [new for at, old in enumerate(self.ranges) for new in now.get(at, [old])]
@@ -110,7 +108,7 @@ class Comparison:
     def _pieces(self, old: CursorRange, span: Span) -> list[tuple[Span, CursorRange | None]]:
         """The spans that take its place, with the range itself if its digests are only added to."""
         is_last = span.high is None and not span.is_null
-        if old.rows and not (is_last or self.has_other_columns or _is_crowded(old)):
+        if old.rows and not (is_last or self.has_other_columns or is_crowded(old)):
             return [(span, old)]
         is_cut = is_last or (old.rows > 2 * RANGE_ROWS and not span.is_null)
         cuts = (
@@ -121,53 +119,61 @@ class Comparison:
 
     def _taken(
         self,
-        digests: "_Digests",
+        digests: Digests,
         pieces: Sequence[tuple[int, tuple[Span, CursorRange | None]]],
+        remaining: Remaining | None,
         *,
         had_rows: bool,
     ) -> Iterator[Rows]:
         spans, spill = [span for _, (span, _) in pieces], Spill({"match": pl.Int64()})
-        wanted = {"digest": self._digest, "key": self._key}
-        if had_rows and self.has_other_columns:
+        wanted, is_compared = {"digest": self._digest, "key": self._key}, had_rows and not remaining
+        if is_compared and self.has_other_columns:
             wanted["match"] = self._match
         for rows in self._queries.digests(spans, **wanted):
             digests.add(rows := rows.with_columns(weight=pl.lit(1, pl.Int64)))
-            if had_rows:
+            if is_compared:
                 match = rows["match" if "match" in wanted else "digest"]
-                spill.add(rows.select("place", *_STORED, match=match, is_old=False))
+                spill.add(rows.select("place", *STORED, match=match, is_old=False))
         digests.flush()
         if not had_rows:
             count = sum(it.rows for it in digests.ranges)
             yield from _counted(self._queries.rows(spans), count) if count else ()
             return
-        for at, place in {at: place for place, (at, _) in enumerate(pieces)}.items():
-            for part in self.ranges[at].digests:
-                old = scan_part(digests.transaction.log, part).collect()
-                match = old["key" if self.by_key else "digest"]
-                old = old.with_columns(-_WEIGHT, place=pl.lit(place, pl.Int64), match=match)
-                spill.add(old.select("place", *_STORED, "match", is_old=True))
-        spill.reserve(3 * spill.size)  # For the groupings.
-        for rows in spill.by_slice():
-            digests.patch(rows)
-            if (fresh := self._fresh(rows)).height:
-                yield from _counted(self._fetched(spans, fresh), int(fresh["count"].sum()))
+        stored = (
+            scan_part(digests.transaction.log, part)
+            .collect()
+            .with_columns(place=pl.lit(place, pl.Int64))
+            for at, place in {at: place for place, (at, _) in enumerate(pieces)}.items()
+            for part in self.ranges[at].digests
+        )
+        if remaining:
+            found = remaining.fresh(stored, self._queries.rows(spans, self._digest, self._key))
+        else:
+            for old in stored:
+                old = old.with_columns(-WEIGHT)
+                spill.add(old.select("place", *STORED, match="digest", is_old=True))
+            spill.reserve(3 * spill.size)  # For the groupings.
+            found = (self._fresh(digests, rows) for rows in spill.by_slice())
+        for fresh in _gathered(found):
+            yield from _counted(self._fetched(spans, fresh), int(fresh["count"].sum()))
 
-    def _fresh(self, rows: pl.DataFrame) -> pl.DataFrame:
+    def _fresh(self, digests: Digests, rows: pl.DataFrame) -> pl.DataFrame:
         """How many rows to take with each `match`: identical rows count one by one."""
-        was, now = -_WEIGHT.filter("is_old").sum(), (~pl.col("is_old")).sum().cast(pl.Int64)
-        counts = rows.group_by("match").agg(was=was, now=now)
+        digests.patch(rows)
+        is_old = pl.col("is_old")
+        counts = rows.group_by("match").agg(
+            was=-(WEIGHT * is_old).sum(), now=(~is_old).sum().cast(pl.Int64)
+        )
         self._survivors += counts.select(pl.min_horizontal("was", "now").sum()).item() or 0
-        grown = counts.filter(pl.col("now") > pl.col("was"))
-        if self.by_key:
-            self.repeated += int(grown["was"].sum())
-            return grown.select("match", count="now")
-        return grown.select("match", count=pl.col("now") - pl.col("was"))
+        return counts.select("match", count=pl.col("now") - pl.col("was")).filter(
+            pl.col("count") > 0
+        )
 
     def _fetched(self, spans: Sequence[Span], fresh: pl.DataFrame) -> Iterator[Rows]:
         among = fresh["match"].to_list() if fresh.height <= _DIGESTS_IN_A_QUERY else []
         fresh = fresh.sort("match")
         matches, left = fresh["match"], fresh["count"].to_numpy().copy()
-        for rows in self._queries.rows(spans, self._match, among):
+        for rows in self._queries.rows(spans, self._match, among=among):
             found = pl.Series([it[-1] for it in rows]).cast(pl.Int64)
             places = matches.search_sorted(found).clip(upper_bound=len(matches) - 1)
             kept = []
@@ -179,57 +185,16 @@ class Comparison:
                 yield kept
 
 
-class _Digests:
-    """Stages the digests of some spans: all of a new range's, and the changes to a kept one's."""
-
-    def __init__(
-        self, transaction: Transaction, pieces: Sequence[tuple[Span, CursorRange | None]]
-    ) -> None:
-        self.transaction, self._pieces = transaction, pieces
-        self._kept = pl.col("place").is_in([at for at, (_, old) in enumerate(pieces) if old])
-        self._parts: list[list[Part]] = [[*old.digests] if old else [] for _, old in pieces]
-        self._rows, self._sums = [0] * len(pieces), [0] * len(pieces)
-        self._held: list[pl.DataFrame] = []
-
-    @property
-    def ranges(self) -> list[CursorRange]:
-        return [
-            replace(
-                old or CursorRange(high=span.high),
-                rows=self._rows[at],
-                checksum=str(self._sums[at]),
-                digests=tuple(self._parts[at]) if self._rows[at] else (),
-            )
-            for at, (span, old) in enumerate(self._pieces)
-        ]
-
-    def add(self, rows: pl.DataFrame) -> None:
-        totals = rows.group_by("place").agg(pl.len(), pl.col("digest").cast(pl.Int128).sum())
-        for at, count, total in totals.rows():
-            self._rows[at] += count
-            self._sums[at] += total
-        self._held.append(rows.remove(self._kept))
-        if sum(it.height for it in self._held) >= _PART_ROWS:
-            self.flush()
-
-    def flush(self) -> None:
-        if self._held:
-            self._put(pl.concat(self._held))
-        self._held = []
-
-    def patch(self, both: pl.DataFrame) -> None:
-        """`both` has the rows now, and with the opposite weight the stored ones."""
-        net = both.filter(self._kept).group_by("place", "digest", "key").agg(_WEIGHT.sum())
-        self._put(net.filter(_WEIGHT != 0))
-
-    def _put(self, rows: pl.DataFrame) -> None:
-        for (at,), own in rows.partition_by("place", as_dict=True).items():
-            if self._rows[at]:
-                self._parts[at].append(put_part(self.transaction, own.select(_STORED)))
-
-
-def _is_crowded(each: CursorRange) -> bool:
-    return len(each.digests) > _SPARE_PARTS + each.rows // _PART_ROWS
+def _gathered(found: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+    """In few frames, since the database scans the spans again for each."""
+    held: list[pl.DataFrame] = []
+    for fresh in (it for it in found if it.height):
+        held.append(fresh)
+        if sum(it.height for it in held) >= _DIGESTS_IN_A_SCAN:
+            yield pl.concat(held)
+            held = []
+    if held:
+        yield pl.concat(held)
 
 
 def _counted(batches: Iterable[Rows], wanted: int) -> Iterator[Rows]:

@@ -20,7 +20,8 @@ class Database(DatabaseOptions):
 
     With `cursor`, a column that grows, each row is taken once, also if it commits late. Without,
     each poll that finds a change is a snapshot, for `snapshot=True`. `schema` overrides the types
-    of some columns.
+    of some columns. `trust_default` promises that the database draws the cursor of every row that
+    is written, so that old rows need no checking.
     """
 
     noun = "rows of the database's table"

@@ -1,6 +1,6 @@
 """Loading one poll of a database's table: one snapshot of the database, as one commit."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 
 from msgspec.structs import replace
@@ -15,6 +15,7 @@ from lakehouse_assets.ivm.fingerprint.code_digest import digest_of
 from lakehouse_assets.model.sources.database import DatabaseOptions
 from lakehouse_assets.refresh.bronze.database.comparison import Comparison
 from lakehouse_assets.refresh.bronze.database.ranges import RANGE_ROWS, coalesced, passed, settled
+from lakehouse_assets.refresh.bronze.database.remaining import Remaining
 from lakehouse_assets.refresh.bronze.files.delivery_log import Delivery, DeliveryLog
 from lakehouse_assets.refresh.bronze.staging import Staging, explaining_misfits
 from lakehouse_assets.refresh.bronze.step import BronzeStep
@@ -120,7 +121,7 @@ class CursorStep(_PollStep):
                 "Restore the version that had them. To go on without them, then restore this one "
                 "with replay=False."
             )
-        self._mark: Mark | str | None = None
+        self._mark: Mark | str | None = None if source.trust_default else "trust_default is off"
         with self._polled() as (session, cursor, mark):
             comparison = Comparison(session, cursor)
             if comparison.has_other_columns or comparison.has_rows_above():
@@ -154,8 +155,12 @@ class CursorStep(_PollStep):
                 keys = {column.name: None} | keys
                 cursor = DatabaseCursor(table=session.name, column=column.name, keys=tuple(keys))
             self._check_keys(session)
-            now = mark if isinstance(mark, Mark) else None
-            yield session, replace(cursor, ranges=settled(coalesced(cursor.ranges), now)), mark
+            ranges = coalesced(cursor.ranges)
+            if self._source.trust_default:
+                ranges = settled(ranges, mark if isinstance(mark, Mark) else None)
+            else:
+                ranges = tuple(replace(it, is_settled=False) for it in ranges)
+            yield session, replace(cursor, ranges=ranges), mark
 
     def _check_keys(self, session: Session) -> None:
         shapes = {it.name: it.shape for it in session.columns}
@@ -169,27 +174,39 @@ class CursorStep(_PollStep):
     def _load(self) -> Decision:
         with self._polled() as (session, cursor, mark), self._staging() as staging:
             comparison, values = Comparison(session, cursor), self._values(staging, session)
-            first = staging.transaction
-            count = self._stage(staging, values, comparison.new_rows(first))
+            first, bronze, remaining = staging.transaction, self._target.snapshot, None
+            if bronze and comparison.lacks_a_column:
+                remaining = Remaining(session, values, cursor, bronze)
+            count = self._stage(staging, values, comparison.new_rows(first, remaining))
             if staging.transaction is not first:
                 comparison.move_to(staging.transaction, first)
             *ranges, nulls = comparison.ranges
             last = self._last + bool(count)
-            cursor = replace(cursor, ranges=tuple(ranges), nulls=nulls, shapes=comparison.shapes)
+            cursor = _with_shapes(cursor, comparison.shapes, self._last + 1)
+            cursor = replace(cursor, ranges=tuple(ranges), nulls=nulls)
             cursor = _with_mark(replace(cursor, loaded=last), mark)
             reason = f"{count:,} new row{'s' * (count != 1)} in {session.name}."
             unsettled = sum(it.rows for it in cursor.ranges if not it.is_settled)
             if isinstance(mark, str) and unsettled > 2 * RANGE_ROWS:
                 reason += f" Each poll checks {unsettled:,} rows for late ones, since {mark}."
             staging.commit(cursor, last, reason)
-        if comparison.by_key:
-            again = f" {comparison.repeated:,} row(s) came again." * bool(comparison.repeated)
+        if remaining and remaining.unproved:
             self.warnings.append(
-                f"{self._target.name}: a column of {session.name} is gone or has another type, so "
-                f"this poll told new rows by {', '.join(cursor.keys)} alone.{again} If the table "
-                "was made anew with other rows, give this dataset another name to load them all."
+                f"{self._target.name}: a column of {session.name} is gone or has another type, and "
+                f"{remaining.unproved:,} row(s) that were erased or trimmed here were told by "
+                f"{', '.join(cursor.keys)} alone. If the table was made anew with other rows, give "
+                "this dataset another name to load them all."
             )
         return Decision("incremental", reason)
+
+
+def _with_shapes(cursor: DatabaseCursor, shapes: Mapping[str, str], number: int) -> DatabaseCursor:
+    """`number` is that of the first delivery that can have them."""
+    since = {
+        name: cursor.since.get(name, 1) if cursor.shapes.get(name) == shape else number
+        for name, shape in shapes.items()
+    }
+    return replace(cursor, shapes=shapes, since={k: it for k, it in since.items() if it > 1})
 
 
 def _with_mark(cursor: DatabaseCursor, mark: Mark | str) -> DatabaseCursor:
