@@ -75,11 +75,11 @@ class Session:
         def run() -> list[Any]:
             cursor = self._connection.cursor()
             cursor.execute(statement, values or None)
-            return list(cursor.fetchall()) if cursor.description is not None else []
+            return cursor.fetchall() if cursor.description is not None else []
 
-        call = self._call = self._worker.submit(run)
+        self._call = call = self._worker.submit(run)
         self._wait(lambda: bool(wait([call], _TICK).done))
-        return call.result()
+        return list(call.result())
 
     def value(self, statement: str, *values: object) -> Any:
         return self.rows(statement, *values)[0][0]

@@ -71,8 +71,8 @@ def _parsed(text: str) -> tuple[str, list[str]]:
         if not options or at < len(text):
             raise _malformed()
         scheme, hosts, path, secrets = "postgresql", "", "", []
-    named = dict(options)
-    hosts = named.get("host", hosts) + (f":{named['port']}" if "port" in named else "")
+    named: dict[str, str] = dict(options)
+    hosts = named.get("host", str(hosts)) + (f":{named['port']}" if "port" in named else "")
     path = f"/{named['dbname']}" if "dbname" in named else path
     if "=" in hosts or "://" in path or ("dbname" in named and "=" in path):
         raise _malformed()  # An empty value has taken the next pair for its own.
