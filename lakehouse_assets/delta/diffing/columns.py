@@ -8,6 +8,9 @@ from lakehouse_assets.delta.protocol.metadata import Metadata
 from lakehouse_assets.delta.protocol.schema import Column, widens
 from lakehouse_assets.model.cells import sql_text, within_python_range
 
+_TRAILING_ZEROS = r"(?:\.0+|(\.\d*[1-9])0+)$"
+"""As text, 1.50 is still 1.5, and 2.0 is 2."""
+
 
 def column_changes(new: Metadata, old: Metadata) -> dict[str, str]:
     """In words, each column that was added, removed or retyped."""
@@ -41,17 +44,19 @@ def aligned(new: pl.LazyFrame, old: pl.LazyFrame) -> tuple[pl.LazyFrame, pl.Lazy
     if now == was:
         return new, old
     types: dict[str, Any] = {}
+    numbers = []
     for name in {**now, **was}:
         ours, theirs = (it.get(name, pl.Null()) for it in (now, was))
         types[name] = _common(ours, theirs)
         if types[name] is None and ours.is_numeric() and theirs.is_numeric():
             fitting = (to for rows, to in ((old, ours), (new, theirs)) if _fits(rows, name, to))
             types[name] = next(fitting, None)
+            numbers += [name] * (types[name] is None)
 
     def shaped(rows: pl.LazyFrame, own: pl.Schema) -> pl.LazyFrame:
-        return rows.with_columns(_as(it, own.get(it), to) for it, to in types.items()).select(
-            *types
-        )
+        rows = rows.with_columns(_as(it, own.get(it), to) for it, to in types.items())
+        plain = (pl.col(it).str.replace(_TRAILING_ZEROS, "${1}") for it in numbers)
+        return rows.with_columns(plain).select(*types)
 
     return shaped(new, now), shaped(old, was)
 

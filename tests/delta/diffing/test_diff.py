@@ -143,3 +143,12 @@ def test_rules_and_snapshots_carry_on_in_a_branch(lake):
     assert branch.refresh(view, strategy="incremental")["gold.v"].checks["unique_n"].failed == 2
     assert diffed(branch, view) == {(2, "added"): 1}
     assert lake.refresh(view)["gold.v"].checks["unique_n"].passed
+
+
+def test_equal_numbers_do_not_differ_where_no_type_holds_both_sides(lake):
+    lake.create("s.t", pl.DataFrame({"x": [0, 10, 2**53 + 1]}))
+    branch = lake.branch("b")
+    branch.sql("DROP TABLE s.t")
+    branch.create("s.t", pl.DataFrame({"x": [0.0, 10.0, 2.5]}))
+    found = branch.diff("s.t").collect().rows()
+    assert sorted(found) == [("2.5", "added"), (str(2**53 + 1), "removed")]
