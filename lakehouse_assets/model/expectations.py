@@ -13,6 +13,7 @@ import polars as pl
 from lakehouse_assets.errors import DeclarationError
 
 Action = Literal["warn", "drop", "quarantine", "fail"]
+Variation = Literal["daily", "always"]
 Parent = TypeVar("Parent")
 
 SIGN = "__lh_row_sign"
@@ -52,6 +53,10 @@ class Keys:
     def logic(self) -> object:
         """Plain values that change when the same rows would give other keys."""
         return list(self.names)
+
+    def varies(self, schema: pl.Schema) -> Variation | None:
+        """Whether a row's key depends on more than the row."""
+        return None
 
     def columns(self, known: Iterable[str]) -> list[str]:
         """Those of a table's columns that it reads. Raises `KeyError` for one that is missing."""

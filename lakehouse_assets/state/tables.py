@@ -50,6 +50,8 @@ class RuleState(Record, frozen=True, kw_only=True):
     """The number of rows of each key, and whether they break the rule."""
     parent: Cursor | None = None
     """The version of the referenced table, if that is another."""
+    day: date | None = None
+    """The day of the check, if another day can give another result."""
 
 
 class TableState(Record, frozen=True, tag_field="kind"):

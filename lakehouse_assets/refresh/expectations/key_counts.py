@@ -7,6 +7,7 @@ no value of a referenced table, which is searched for the keys that are new or t
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from datetime import date
 from functools import cached_property
 
 import polars as pl
@@ -15,12 +16,13 @@ from lakehouse_assets.delta.log.snapshot import Snapshot
 from lakehouse_assets.delta.operations.keyed_state import KeyedRows
 from lakehouse_assets.delta.transaction.transaction import Transaction
 from lakehouse_assets.errors import DeclarationError, HistoryError
+from lakehouse_assets.ivm.day import Calendar
 from lakehouse_assets.ivm.errors import Unprovable
 from lakehouse_assets.ivm.fingerprint.code_digest import digest_of
 from lakehouse_assets.memory.spill import Spill
 from lakehouse_assets.model.cells import Sample, as_text
 from lakehouse_assets.model.dataset import Dataset
-from lakehouse_assets.model.expectations import SIGN, Keys, TableRule
+from lakehouse_assets.model.expectations import SIGN, Keys, TableRule, Variation
 from lakehouse_assets.model.report import Check
 from lakehouse_assets.refresh.expectations.rule_rows import (
     RuleRows,
@@ -59,9 +61,10 @@ class KeyCounts:
         try:
             if self.stored is None or self.stored.of != self.digest:
                 return "it is new or has changed"
-        except (
-            DeclarationError
-        ):  # The refresh may bring the column, and else it says what is wrong.
+            if self.stored.day != self._day:
+                return f"the day is now {self._day}"
+        except DeclarationError:
+            # The refresh may bring the column, and else it says what is wrong.
             return "its columns have changed"
         changes = changes_after(self.table, self.stored.version)
         if changes is None or changes.data_commits:
@@ -82,6 +85,8 @@ class KeyCounts:
         stored, base, parent = self.stored, transaction.snapshot, self.parent
         if stored is None or base is None or stored.of != self.digest:
             raise Unprovable("it has no counts yet")
+        if stored.day != self._day or self._variation == "always":
+            raise Unprovable("the rows that stay may count otherwise now")
         if not transaction.files.change_files and len(transaction.files.removed) == len(base.files):
             raise Unprovable("the change is as large as the table")
         if (edits := changes_after(base, stored.version)) is None:
@@ -135,6 +140,7 @@ class KeyCounts:
             check=check,
             counts=staged[0] if staged else counts.parts,
             parent=self.parent.cursor if self.parent else None,
+            day=self._day,
         )
 
     def _touched(self, signed: pl.DataFrame, counts: KeyedRows, *, is_whole: bool) -> pl.DataFrame:
@@ -198,11 +204,17 @@ class KeyCounts:
     def _keys(self) -> list[str]:
         return self.rule.keys.aliases
 
+    @property
+    def _variation(self) -> Variation | None:
+        return self.rule.keys.varies(self._ours.schema)
+
+    @property
+    def _day(self) -> date | None:
+        return Calendar.current().day("UTC") if self._variation else None
+
     @cached_property
     def _types(self) -> dict[str, pl.DataType]:
-        schema = self.table.metadata.schema
-        given = {**{it: schema[it] for it in self._ours.names}, SIGN: pl.Int64()}
-        keyed = self.rule.keys.of(pl.LazyFrame(schema=given)).collect_schema()
+        keyed = self.rule.keys.of(pl.LazyFrame(schema=self._ours.schema)).collect_schema()
         types = {it: keyed[it] for it in self._keys}
         for name, alias in zip(self.rule.keys.names, self._keys, strict=True):
             if types[alias].is_nested():

@@ -37,6 +37,11 @@ class RuleRows:
         return list(dict.fromkeys([*self.names, *[VALID_TO] * self.is_history]))
 
     @property
+    def schema(self) -> pl.Schema:
+        known = self.snapshot.metadata.schema
+        return pl.Schema({**{it: known[it] for it in self.names}, SIGN: pl.Int64()})
+
+    @property
     def identity(self) -> object:
         """What counts depend on. A physical name shows a column that was dropped and added."""
         known = self.snapshot.metadata.columns

@@ -69,7 +69,7 @@ class CheckedStep:
         if self._step.work is None and not self._news:
             return None
         rules = [(it.name, it.action, it.keys.logic) for it in self._rules]
-        return self._step.work, rules, [it.version for it in self._parents.values()]
+        return self._step.work, self._news, rules, [it.version for it in self._parents.values()]
 
     def prepare(self) -> None:
         self._step.prepare()

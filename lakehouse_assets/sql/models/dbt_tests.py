@@ -4,28 +4,25 @@ import re
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 
 import polars as pl
+from sqlglot import exp
 
 from lakehouse_assets.expressions.errors import SqlError
 from lakehouse_assets.ivm.day import Calendar
+from lakehouse_assets.ivm.query import read_query
 from lakehouse_assets.model.dataset import Dataset
-from lakehouse_assets.model.expectations import SIGN, Action, Keys, TableRule, rule_name
+from lakehouse_assets.model.expectations import SIGN, Action, Keys, TableRule, Variation, rule_name
 from lakehouse_assets.model.pipeline import Models, gather
-from lakehouse_assets.sql.lowering.query import query
+from lakehouse_assets.sql.lowering.query import parsed, query
 from lakehouse_assets.sql.models.dbt_manifest import Manifest, Node
 from lakehouse_assets.sql.models.function import Query
 
 _KINDS = ("unique", "not_null", "accepted_values", "relationships")
 _COLUMN = re.compile(r"""(\w+)|"([^"]+)"|`([^`]+)`""")
-_TEXT = re.compile(r"'[^']*'")
-_DAY = re.compile(r"(?i)\b(current_date|curdate|today)\b")
-# With these, whether a row counts would depend on other rows, or on the moment.
-_UNSTEADY = re.compile(
-    r"(?i)\b(select|over|current_time\w*|localtime\w*)\b"
-    r"|\b(now|age|\w+_timestamp(?=\s*\(\s*\))|randn?|random|uuid\w*|gen_random_uuid)\s*\("
-)
+_ANY_FAILURE = re.compile(r" *((!=|<>|>) *0|>= *1) *")
 _SIGN = "lakehouse_row_sign"
 
 
@@ -38,11 +35,26 @@ class _SqlKeys(Keys):
     """The value of an expression, in the rows that a condition picks."""
 
     source: Query
+    has_users_sql: bool
+    _last: dict[str, Variation | None] = field(default_factory=dict, compare=False, repr=False)
+    """What `varies` found for the last schema, since each look at the table asks."""
 
     @property
     def logic(self) -> object:
-        text = self.source.text
-        return [text, self.source.dialect, _DAY.search(text) and str(Calendar.current().day("UTC"))]
+        return [self.source.text, self.source.dialect]
+
+    def varies(self, schema: pl.Schema) -> Variation | None:
+        if not self.has_users_sql:
+            return None
+        with suppress(KeyError):
+            return self._last[repr(schema)]
+        with (calendar := Calendar()).applying():
+            read = read_query(self.of, [schema])
+        is_unseen = read.outside.unseen or read.plan is None
+        found: Variation | None = "always" if is_unseen else "daily" if calendar.asked else None
+        self._last.clear()
+        self._last[repr(schema)] = found
+        return found
 
     def columns(self, known: Iterable[str]) -> list[str]:
         text = self.source.text.lower()
@@ -70,7 +82,8 @@ def with_tests(
             tested = manifest.nodes.get(test.attached_node or "")
             if (table := tested and find(tested)) is None or own.get(table.name) is not table:
                 raise _UnfitError("it is not on a model or a seed that is a table here")
-            rule = _rule(test, dialect)
+            assert tested is not None
+            rule = _rule(test, tested, dialect)
             if rule.kind == "references":
                 parent = _parent(test, manifest, find)
                 graph |= {
@@ -101,20 +114,25 @@ def _is_generic(test: Node) -> bool:
     return about.namespace in (None, "dbt") and not is_redefined
 
 
-def _rule(test: Node, dialect: str) -> TableRule[Dataset]:
+def _rule(test: Node, tested: Node, dialect: str) -> TableRule[Dataset]:
     assert test.test_metadata is not None
     kind, given, config = test.test_metadata.name, test.test_metadata.kwargs, test.config
     column, name = str(given.get("column_name") or ""), rule_name(test.name)
     # A threshold lets dbt go on with some failures, and so no failure may stop a refresh here.
-    is_plain = config.fail_calc == "count(*)" and re.fullmatch(r" *(!=|<>|>) *0 *", config.error_if)
+    is_plain = config.fail_calc == "count(*)" and _ANY_FAILURE.fullmatch(config.error_if)
     action: Action = "fail" if config.severity.lower() == "error" and is_plain else "warn"
     among = f", where {config.where}" if config.where else ""
 
     def keys(breach: str | None = None) -> Keys:
-        conditions = [it for it in (config.where, breach) if it]
-        if not conditions and (plain := _plain_column(column)):
+        conditions, plain = [it for it in (config.where, breach) if it], _plain_column(column)
+        if plain and not conditions:
             return Keys((plain,))
-        return _sql_keys(column, conditions, dialect, f"{test.original_file_path}, test {name}")
+        # A null has no value to show, and so its column may have any type.
+        value = "CAST(NULL AS STRING)" if kind == "not_null" else column
+        text = _text(value, tested, conditions, dialect)
+        source = _by_row(Query(text, dialect, f"{test.original_file_path}, test {name}"))
+        is_ours = kind == "not_null" and plain and plain == column.strip() and not config.where
+        return _SqlKeys((plain or column,), source, has_users_sql=not is_ours)
 
     if kind == "unique":
         return TableRule(
@@ -130,11 +148,11 @@ def _rule(test: Node, dialect: str) -> TableRule[Dataset]:
         listed = ", ".join(f"{mark}{it}{mark}" for it in values)
         meaning = f"{column} is one of {listed}{among}"
         return TableRule(name, "forbidden", keys(f"({column}) NOT IN ({listed})"), action, meaning)
-    if (field := _plain_column(str(given.get("field")))) is None:
+    if (other := _plain_column(str(given.get("field")))) is None:
         raise _UnfitError("its field is not a column")
-    meaning = f"each {column}{among and among + ','} is in {field}"
+    meaning = f"each {column}{among and among + ','} is in {other}"
     return TableRule(
-        name, "references", keys(), action, meaning, other_column=field, matches_text=True
+        name, "references", keys(), action, meaning, other_column=other, matches_text=True
     )
 
 
@@ -143,19 +161,25 @@ def _plain_column(written: str) -> str | None:
     return next(filter(None, found.groups())) if found else None
 
 
-def _sql_keys(column: str, conditions: list[str], dialect: str, origin: str) -> Keys:
-    own = " ".join([column, *conditions])
-    if re.search(r"\{[{%]", own):
-        raise _UnfitError("its arguments have Jinja")
-    if found := _UNSTEADY.search(_TEXT.sub("", own)):
-        raise _UnfitError(f"it uses {found[0].rstrip('( ')}")
+def _text(value: str, tested: Node, conditions: list[str], dialect: str) -> str:
+    """As in dbt, a condition may name the model."""
+    alias = exp.to_identifier(tested.alias or tested.name, quoted=True).sql(dialect)
     where = " AND ".join(f"({it}\n)" for it in conditions) or "true"
-    source = Query(f"SELECT {column}\n, {_SIGN} FROM tested WHERE {where}", dialect, origin)
+    return f"SELECT {value}\n, {_SIGN} FROM tested AS {alias} WHERE {where}"
+
+
+def _by_row(source: Query) -> Query:
+    """The query, if it judges each row without the others."""
+    if re.search(r"\{[{%]", source.text):
+        raise _UnfitError("its arguments have Jinja")
     try:
-        source.tables  # noqa: B018  It parses the text.
+        with parsed(source.text, source.dialect) as node:
+            nested = [it for it in node.find_all(exp.Query, exp.Window) if it is not node]
     except SqlError as error:
         raise _UnfitError(f"its SQL cannot be read: {str(error).splitlines()[0]}") from None
-    return _SqlKeys((_plain_column(column) or column,), source)
+    if nested:
+        raise _UnfitError("it has a subquery or a window")
+    return source
 
 
 def _parent(test: Node, manifest: Manifest, find: Callable[[Node], Dataset | None]) -> Dataset:

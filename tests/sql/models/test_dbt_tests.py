@@ -1,7 +1,7 @@
 """dbt's generic tests, as rules."""
 
 import json
-from datetime import date
+from datetime import UTC, datetime, timedelta
 
 import polars as pl
 import pytest
@@ -10,6 +10,7 @@ import lakehouse_assets as lh
 from lakehouse_assets.storage import clock
 
 ROWS = lh.external("raw.rows")
+ID = {"id": pl.Int64}
 PLACE = {"database": "db", "schema": "main", "package_name": "shop", "original_file_path": "a.yml"}
 NODES = {
     "model.a": {"compiled_code": "select * from db.raw.rows", "depends_on": {"nodes": ["rows"]}},
@@ -97,13 +98,54 @@ def test_tests_count_as_in_dbt_and_leave_a_running_project_its_rows(lake, projec
     assert raised.value.reports["main.b"].mode == "blocked"
 
 
-def test_a_condition_on_the_day_is_checked_again_when_that_turns(lake, project, monkeypatch):
-    lake.create("raw.rows", pl.DataFrame({"id": [1, 1], "day": [date(2100, 1, 1)] * 2}))
-    config = {"where": "day <= current_date", "severity": "warn"}
-    models = project(check("due", "unique", "id", config=config))
-    assert failed(lake.refresh(models["a"])) == {"due": 0}
-    monkeypatch.setattr(clock, "now_ms", lambda: 131 * 365 * 86_400_000)
-    assert failed(lake.refresh(models["a"])) == {"due": 2}
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("adapter", "daily", "always"),
+    [
+        ("duckdb", ["day < current_date", "age(day) > interval 0 day"], ["ago('1 hour')"]),
+        ("spark", ["day <= DATE 'yesterday'"], ["getdate()", "TIMESTAMP 'now'", "now()"]),
+    ],
+)
+def test_a_condition_on_the_clock_is_checked_again(
+    lake, project, monkeypatch, adapter, daily, always
+):
+    def row(at):
+        return pl.DataFrame({"id": [None], "day": at.date(), "due": at}, schema_overrides=ID)
+
+    def counts_at(at):
+        monkeypatch.setattr(clock, "now_ms", lambda: int(at.timestamp() * 1000))
+        report = lake.refresh(models["a"], strategy="incremental")["main.a"]
+        return report.mode, [it.failed for it in report.checks.values()]
+
+    conditions = [*daily, *(f"due < {it}" for it in always)]
+    configs = ({"where": it, "severity": "warn"} for it in conditions)
+    tests = (check(f"t{n}", "not_null", "id", config=it) for n, it in enumerate(configs))
+    models, start = project(*tests, adapter=adapter), datetime(2100, 1, 1, tzinfo=UTC)
+    rows = lake.create("raw.rows", row(start + timedelta(days=1)))
+    rows.append(row(start + timedelta(days=5, hours=3)))
+    assert counts_at(start)[1] == [0] * len(conditions)
+    assert counts_at(start + timedelta(days=5)) == ("incremental", [1] * len(conditions))
+    assert counts_at(start + timedelta(days=5, hours=9))[0] == "skip"
+    rows.append(row(start + timedelta(days=9)))
+    assert counts_at(start + timedelta(days=5, hours=9))[1][len(daily) :] == [2] * len(always)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("adapter", ["duckdb", "spark"])
+def test_what_dbt_can_test_raises_no_false_alarm(lake, project, adapter):
+    given = {"tags": [["a"], None], "current_time_zone": ["x", "over"], "paid": [True, False]}
+    lake.create("raw.rows", pl.DataFrame(given))
+    where = "a.current_time_zone <> 'x' -- don't select these"
+    models = project(
+        check("nested", "not_null", "tags", config={"severity": "warn"}),
+        check("named", "not_null", "tags", config={"where": where, "severity": "warn"}),
+        check("flags", "accepted_values", "paid", values=[True, False]),
+        check("any", "unique", "paid", config={"error_if": ">=1"}),
+        adapter=adapter,
+    )
+    reports = lake.refresh(models["a"])
+    assert failed(reports) == {"nested": 1, "named": 1, "flags": 0, "any": 0}
+    assert reports["main.a"].checks["any"].action == "fail"
 
 
 @pytest.mark.parametrize(
@@ -111,8 +153,9 @@ def test_a_condition_on_the_day_is_checked_again_when_that_turns(lake, project, 
     [
         (check("t", "unique", "id", on=None), "not on a model or a seed"),
         (check("t", "relationships", "id", to="model.b", field="id"), "main.b is refreshed after"),
-        (check("t", "not_null", "id", config={"where": "at > now()"}), "it uses now"),
-        (check("t", "not_null", "id", config={"where": "id in (select 1)"}), "it uses select"),
+        (check("t", "not_null", "id", config={"where": "id in (from b)"}), "a subquery"),
+        (check("t", "unique", "rank() over (order by id)"), "a window"),
+        (check("t", "not_null", "id", config={"where": "id in (select 1)"}), "a subquery"),
         (check("t", "accepted_values", "id", values=["{{ var('a') }}"]), "Jinja"),
     ],
 )
