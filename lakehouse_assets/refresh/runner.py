@@ -44,7 +44,7 @@ from lakehouse_assets.refresh.expectations.table_rules import CheckedStep
 from lakehouse_assets.refresh.resets.losses import advising, guarded
 from lakehouse_assets.refresh.resets.trimmed import check_untrimmed
 from lakehouse_assets.refresh.retracting.answers import Answer
-from lakehouse_assets.refresh.retracting.step import RetractionStep, followed_by
+from lakehouse_assets.refresh.retracting.step import HalfWayError, RetractionStep, followed_by
 from lakehouse_assets.refresh.sinks.step import SinkStep
 from lakehouse_assets.refresh.steps.consuming import note_locations, record_reads
 from lakehouse_assets.refresh.steps.erasing import check_not_erasing, unfinished_erasure
@@ -101,10 +101,12 @@ class Runner:
         _logger.info("Refreshing %s", dataset.name)
         if erased and dataset.strategy == "strict":  # An erasure must not stop half way.
             strategy = "incremental"
+        in_one_commit = False
         with blamed_on(dataset), Calendar().applying(), working(dataset.name, "refreshing"):
             for is_last in attempts():
                 # The table is opened before its inputs, so they are never behind its cursors.
                 target = self.target(dataset, takes_over=reset and force)
+                target = replace(target, in_one_commit=in_one_commit)
                 if not (reset or erased):
                     check_not_erasing(target.snapshot)
                 try:
@@ -126,6 +128,10 @@ class Runner:
                     break
                 except _AwaitedError as awaited:
                     return _waiting(target, awaited)
+                except HalfWayError:
+                    if is_last or not Answer(target, inputs).can_recompute(self.catalog):
+                        raise
+                    in_one_commit = True
                 except ConflictError:
                     if is_last:
                         raise

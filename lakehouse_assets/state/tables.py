@@ -306,6 +306,8 @@ class StreamingState(DerivedState, frozen=True, kw_only=True, tag="streaming"):
     turns: Turns = ()
     feeds: tuple[Feed, ...] = ()
     """Those other than `input`."""
+    is_half_way: bool = False
+    """Retracted rows are out and the cursors have not moved, so no version of a feed gives it."""
 
     @property
     def cursors(self) -> tuple[Cursor, ...]:

@@ -136,6 +136,53 @@ def test_views_that_use_the_day_stand_for_the_same_one(lake, source, monkeypatch
     assert (totals(lake, one), totals(lake, one, other)) == ([2101], [2100, 2100])
 
 
+@pytest.mark.slow
+def test_a_retraction_that_stopped_half_way_is_passed_over(lake, tmp_path):
+    raw = lh.bronze("raw", lh.Files("*.csv", schema={"amount": pl.Int64}))
+    options = {"write": lh.Append(), "expect": lh.fail("small", AMOUNT < 100)}
+    rows = view("rows", raw, function=lambda it: it.select(AMOUNT), **options)
+    for amount in (1, 10, 100):
+        land(tmp_path, f"{amount}.csv", f"amount\n{amount}")
+        lake.refresh(rows if amount < 100 else raw)
+    with pytest.raises(lh.RefreshError, match="small"):
+        lake.retract(rows, files=["10.csv"])
+    assert (totals(lake, rows), totals(lake, raw, rows)) == ([1], [11, 11])
+    lake.retract(rows, files=["100.csv"])
+    assert totals(lake, raw, rows) == [1, 1]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("write", [None, lh.Append()])
+def test_a_quarantine_table_has_the_rest_of_the_same_rows(lake, source, monkeypatch, write):
+    kept = view("kept", SOURCE, write=write, expect=lh.quarantine("small", AMOUNT < 100))
+    below, rest = view("below", kept), lh.external("silver.kept_quarantine")
+    source.append(amounts(100))
+    lake.refresh(below)
+    for more in ([2, 200], [4], [400]):
+        source.append(amounts(*more))
+        lake.refresh(kept)
+    assert totals(lake, below, rest, SOURCE) == [1, 100, 101]
+    source.append(amounts(8, 800))
+    with monkeypatch.context() as patch:  # As after a crash between the two commits.
+        patch.setattr("lakehouse_assets.refresh.runner.publish", lambda _: None)
+        lake.refresh(kept)
+    assert (totals(lake, kept, rest), totals(lake, rest, SOURCE)) == ([7, 700], [700, 707])
+    lake.refresh(kept)
+    lake.table(rest).optimize()
+    assert totals(lake, kept, rest, SOURCE) == [15, 1500, 1515]
+
+
+def test_a_named_parent_is_as_the_rule_checked_it(lake, source):
+    other = lake.create("source.other", amounts(1, 2))
+    child = view("child", SOURCE, expect=lh.references("amount", OTHER, "amount"))
+    lake.refresh(child)
+    other.delete(AMOUNT == 1)
+    assert totals(lake, child, OTHER) == [1, 3]
+    other.append(amounts(1, 10))
+    lake.refresh(child)
+    assert totals(lake, child, OTHER) == [1, 13]
+
+
 def test_it_says_why_there_are_no_such_versions(lake, source):
     def fails(cause, *datasets):
         with pytest.raises(lh.LakehouseError, match=cause):

@@ -40,6 +40,13 @@ def reads_of(state: TableState) -> Iterator[Read]:
         yield from (Read(it, seen.get(it.id, 0)) for it in lookups)
 
 
+def is_computed(found: Standing) -> bool:
+    """Whether the rows are those of the inputs that the state names."""
+    if isinstance(found.content, StreamingState):
+        return not found.content.is_half_way
+    return not (found.edited and isinstance(found.content, ViewState))
+
+
 def days_of(state: TableState) -> Mapping[str, date]:
     """A streaming table's rows keep the day on which they came, so it stands for none."""
     return state.days if isinstance(state, ViewState) else {}

@@ -67,7 +67,9 @@ class Answer:
         """A step, or the decision to recompute the table. Raises if that would lose rows."""
         assert self.cause is not None
         why = "It is recomputed"
-        if not self._others:
+        if self._target.in_one_commit:
+            why += ", since a rule across rows fails without its new rows"
+        elif not self._others:
             try:
                 # Each feed has its turn, so none may fail after another's rows have gone.
                 steps = [RetractionStep(self._target, it, _in_words(it)) for it in self._taken]

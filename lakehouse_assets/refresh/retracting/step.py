@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from lakehouse_assets.delta.state.files import StateDraft
 from lakehouse_assets.delta.state.removals import RETRACT
 from lakehouse_assets.ivm.errors import Unprovable
-from lakehouse_assets.model.report import Check, Report
+from lakehouse_assets.model.report import Check, ExpectationError, Report
 from lakehouse_assets.refresh.retracting import appended, keyed, screened
 from lakehouse_assets.refresh.retracting.snapshots import check_snapshots
 from lakehouse_assets.refresh.retracting.taken import Taken
@@ -20,6 +20,10 @@ from lakehouse_assets.refresh.steps.step import Done, Hooks, committed
 from lakehouse_assets.refresh.steps.target import Target
 from lakehouse_assets.state.inputs import Cursor
 from lakehouse_assets.state.tables import StreamingState
+
+
+class HalfWayError(ExpectationError):
+    """A rule fails once the retracted rows are out. The new rows that wait may mend that."""
 
 
 class RetractionStep(Hooks):
@@ -70,11 +74,17 @@ class RetractionStep(Hooks):
             state = replace(
                 stored.with_feeds(feeds),
                 checks=self.checks,
+                is_half_way=not self.is_all,
                 quarantine=screened.stage_removal(transaction, self._target, self._quarantined),
                 **(self._change(transaction) if self._change else {}),
             )
             transaction.state = StateDraft(state)
-            done = committed(transaction, self.decision, is_retraction=True)
+            try:
+                done = committed(transaction, self.decision, is_retraction=True)
+            except ExpectationError as error:
+                if self.is_all:
+                    raise
+                raise HalfWayError(str(error), error.checks) from None
         return dataclasses.replace(done, has_more=not self.is_all)
 
     def _is_all_that_is_new(self) -> bool:

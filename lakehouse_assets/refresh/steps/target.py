@@ -37,6 +37,8 @@ class Target:
     project: str | None = None
     before_commit: Callable[[Transaction], None] | None = None
     """For each of its transactions."""
+    in_one_commit: bool = False
+    """A retraction may not be committed before the new rows."""
 
     @property
     def name(self) -> str:

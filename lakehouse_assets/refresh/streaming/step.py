@@ -125,6 +125,8 @@ class StreamingStep(Hooks):
             return Decision("incremental", " ".join(reasons))
         if self._snapshots and self._snapshots.has_new:
             return Decision("incremental", f"The snapshots of {self._pinned[0].name} have changed.")
+        if stored.is_half_way:
+            return Decision("incremental", "It finishes a retraction.")
         has_parts = stored.events or stored.tombstones or stored.origins or stored.erased
         if has_parts and not self._declared.altered.only_adds:
             return Decision("incremental", "Its state follows its altered columns.")

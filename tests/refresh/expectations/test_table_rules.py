@@ -319,6 +319,24 @@ def test_an_erasure_passes_the_rules_and_takes_the_keys_out_of_their_counts(lake
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("write", ["upsert", "history"])
+def test_a_duplicate_that_a_retraction_brings_back_is_mended_by_a_new_file(lake, tmp_path, write):
+    strict = table(lh.unique("code"), write=WRITES[write])
+    for line in ("1,1,a,,", "1,2,b,,", "2,1,a,,"):
+        deliver(tmp_path, line)
+        lake.refresh(strict)
+    version = lake.table(strict).version
+    with pytest.raises(lh.RefreshError, match=r"2 row.*code=.a."):
+        lake.retract(strict, files=["rows/001.csv"])
+    deliver(tmp_path, "3,1,d,,")
+    refused(lake, strict, "2 row.*code=.a.")
+    assert lake.table(strict).version == version
+    deliver(tmp_path, "1,3,c,,")
+    assert counts(lake.refresh(strict)["silver.t"]) == {UNIQUE: (0, 3)}
+    assert "b" not in lake.table(strict).scan().collect()["code"]
+
+
+@pytest.mark.slow
 def test_in_dagster_rules_are_checks_and_a_parent_wakes_its_child(lake, tmp_path):
     owners = lake.create("source.owners", pl.DataFrame({"id": [1, 77_123]}))
     child = table(lh.unique("code", action="warn"), lh.references("owner", OWNERS, "id"))
