@@ -153,7 +153,7 @@ class ViewPlan:
 
 def _origin(node: Node, column: str | None) -> tuple[Node, str] | None:
     """The input and the column of it whose values a column holds, past no keyed operator."""
-    while isinstance(node, RowWise | Join) and column in node.passes:
+    while isinstance(node, RowWise | Join) and column and column in node.passes:
         number, column = node.passes[column]
         node = node.inputs[number]
     return (node, column) if isinstance(node, Source) and column else None

@@ -55,7 +55,8 @@ def _with_match(flow: Flow, node: Join, keys: pl.DataFrame) -> pl.DataFrame:
     """Of keys for a semi join's left side, those that a filter over state lets pass, as HAVING."""
     right, is_filtered = node.inputs[1], False
     while isinstance(right, RowWise):
-        right, is_filtered = right.inputs[0], is_filtered or right.condition is not None
+        is_filtered |= right.condition is not None
+        right = right.inputs[0]
     names = {ours.column: theirs.column for ours, theirs in zip(*node.keys, strict=True)}
     is_plain = all(
         a.column and b.column and a.dtype == b.dtype for a, b in zip(*node.keys, strict=True)

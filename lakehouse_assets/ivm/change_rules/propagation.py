@@ -233,6 +233,7 @@ class Propagation:
         if wanted is not None:  # A window's state is searched by its hidden keys.
             shown = (it for it in node.shown_keys.items() if it[1] in wanted.columns)
             wanted = wanted.hstack([wanted[own].alias(it) for it, own in shown if it != own])
+        self._reads_whole_input |= wanted is None and bool(node.keys)
         old = self.tables.state(node, wanted)
         if (replacement := self.replacements.get(node)) is None:
             return old

@@ -132,9 +132,8 @@ class Increment:
         rows = self._states[node]
         if keys is None:
             return rows.scan()
-        return self._found.rows(
-            node, keys, lambda it: collect_sized(rows.scan(it), it.height)
-        ).lazy()
+        size = sum(part.rows for part in rows.parts)
+        return self._found.rows(node, keys, lambda it: collect_sized(rows.scan(it), size)).lazy()
 
     def notes(self) -> Iterator[str]:
         if self._read_whole:

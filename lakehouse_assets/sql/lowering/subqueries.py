@@ -167,7 +167,8 @@ def as_window(node: Apply, conditions: Sequence[Value], is_twin: IsTwin) -> Node
     computed for the keys that are left, and not for all of `t`. A key that `d` has twice repeats
     all of its rows alike, which changes no average, minimum or maximum.
     """
-    above, total = [], node.subquery.plan
+    above: list[Node] = []
+    total = node.subquery.plan
     while isinstance(total, Extend):
         above, total = [total, *above], total.input
     if node.subquery.kind != "scalar" or not isinstance(total, Aggregate):
