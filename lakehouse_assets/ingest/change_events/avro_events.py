@@ -71,7 +71,9 @@ def connect_schema(schema: Any, references: Sequence[Any] = ()) -> Members:
 
 
 def is_envelope(described: Members) -> bool:
-    return fields(members(described)).keys() >= {"op", "source", "after"}
+    """An audit log may have these names too, but its `source` is no record."""
+    parts = fields(members(described))
+    return parts.keys() >= {"op", "source", "after"} and bool(fields(parts["source"]))
 
 
 def column_types(described: Members) -> Iterator[tuple[str, pl.DataType]]:

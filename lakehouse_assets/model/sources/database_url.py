@@ -14,6 +14,8 @@ _URL = re.compile(
 )
 _PAIR = re.compile(r"\s*(\w+)\s*=\s*('(?:[^'\\]|\\.)*'|(?:[^\s'\\]|\\.)(?:[^\s\\]|\\.)*|$)\s*")
 _SECRET = re.compile("pass|pwd|secret|token|_key$", re.IGNORECASE)
+_NOT_TEXT = re.compile("[\ud800-\udfff]")
+_LAST_PORT = 65_535
 
 
 class DatabaseUrl:
@@ -58,10 +60,15 @@ def _parsed(text: str) -> tuple[str, list[str]]:
     text = text.strip()
     if url := _URL.fullmatch(text):
         scheme, hosts, path = url["scheme"], url["hosts"], url["path"] or ""
-        if hosts and "@" in path:
+        ports = re.findall(r":([0-9]+)(?:,|$)", hosts)
+        # The system would wrap a larger port, and so send the password elsewhere.
+        if (hosts and "@" in path) or any(int(it) > _LAST_PORT for it in ports):
             raise _malformed()
         options = [it.partition("=")[::2] for it in (url["query"] or "").split("&")]
         secrets = [url["password"] or ""]
+        is_escaped = not scheme.startswith("sqlite")
+        if is_escaped and _NOT_TEXT.search(unquote(text, errors="surrogateescape")):
+            raise _malformed()  # A driver's UnicodeError would hold the whole password.
     else:
         options, at = [], 0
         while at < len(text) and (pair := _PAIR.match(text, at)):

@@ -60,6 +60,13 @@ def test_schemas_that_take_turns_keep_types_order_keys_and_tombstones(lake, topi
     assert lake.table(log).scan().collect()["_offset"].to_list() == [*range(6)]
 
 
+def test_a_record_with_the_names_of_an_event_is_a_plain_one(lake, topic, registry):
+    audit = {"op": "edit", "source": "web", "after": "new", "who": "ann"}
+    topic.send(registry.register(record("Audit", **dict.fromkeys(audit, "string")))(audit))
+    lake.refresh(topic.bronze(format="avro", registry=registry.url))
+    assert read(lake, *audit, "_rescued") == [(*audit.values(), None)]
+
+
 def test_references_and_an_id_in_a_header_are_followed(lake, topic, registry):
     registry.register(record("Place", city="string"), "shared")
     references = [{"name": "Place", "subject": "shared", "version": 1}]
