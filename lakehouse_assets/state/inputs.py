@@ -66,6 +66,10 @@ class UpstreamCursor(Record, frozen=True, kw_only=True):
     """The last delivery whose order was checked."""
     version: int | None = None
     mend: int | None = None
+    via: tuple[str, ...] = ()
+    """The feed through which it lies behind each table between that has several."""
+    others: tuple["UpstreamCursor", ...] = ()
+    """Those of the other ways through such tables."""
 
 
 class TakenSnapshots(Record, frozen=True, kw_only=True):

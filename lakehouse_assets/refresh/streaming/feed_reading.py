@@ -15,7 +15,8 @@ from lakehouse_assets.refresh.steps.decisions import Decision, decide_streaming
 from lakehouse_assets.refresh.streaming.declaration import Declaration
 from lakehouse_assets.refresh.streaming.events.placeholders import without_placeholders
 from lakehouse_assets.refresh.streaming.feeds.flows import Flow
-from lakehouse_assets.refresh.streaming.files.upstream import Find, Upstream
+from lakehouse_assets.refresh.streaming.feeds.function import Find
+from lakehouse_assets.refresh.streaming.files.upstream import checked_upstream
 from lakehouse_assets.refresh.streaming.inputs import new_rows
 from lakehouse_assets.refresh.streaming.inputs.first_input import FirstInput
 from lakehouse_assets.refresh.streaming.inputs.lookups import searching_function
@@ -40,7 +41,7 @@ class FeedReading:
         subject = digest_of([declared.logic.fingerprint, pl.__version__, str(declared.schemas[0])])
         self.plan = Reading(self._function, subject, stored.plan_check if stored else PlanCheck())
         self.set_aside = SetAside.of(dataset, flow.inputs, stored)
-        self._upstream = Upstream.of(target, stored, find)
+        self._find = find
         self._deliveries: Deliveries | None = None
         self._checked_upstream: UpstreamCursor | None = None
 
@@ -87,8 +88,8 @@ class FeedReading:
         return self.plan.checked(rows, self._held_rows, lookups, read)
 
     def checked_upstream(self, new: new_rows.NewRows, function: RowFunction) -> new_rows.NewRows:
-        if self._upstream:
-            new, self._checked_upstream = self._upstream.checked(new, function)
+        target, stored = self.flow.target, self.flow.stored
+        new, self._checked_upstream = checked_upstream(target, stored, self._find, new, function)
         return new
 
     def state(self, deliveries: Deliveries | None, earlier: Sequence[Feed]) -> Feed:

@@ -1,11 +1,12 @@
-"""A streaming table whose first input has changed a column's type.
+"""A streaming table whose feed has changed a column's type.
 
 It goes on if the rows that it took in would come out the same now, if need be in wider types.
 """
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
+from typing import Any
 
 import polars as pl
 from msgspec import structs
@@ -47,13 +48,27 @@ from lakehouse_assets.state.tables import StreamingState
 _SAMPLE_ROWS = 100
 
 
+def in_earlier_types(now: pl.Schema, altered: Alteration) -> pl.Schema:
+    was = {altered.renamed(name): it for name, it in altered.schema_before.items()}
+    return pl.Schema({k: overlaid(v, was.get(k, v)) for k, v in now.items()})
+
+
 class InputTypes:
-    """`types` has the function's columns that must widen. Raises if some cannot."""
+    """`types` has the function's columns that must widen. Raises if some cannot.
+
+    `earlier` is the function beside the other feeds as they were.
+    """
 
     def __init__(
-        self, target: Target, first: Input, altered: Alteration, lookups: Sequence[Snapshot]
+        self,
+        target: Target,
+        first: Input,
+        altered: Alteration,
+        lookups: Sequence[Snapshot],
+        earlier: Callable[..., Any],
     ) -> None:
         assert target.snapshot is not None
+        self._earlier = earlier
         self._target, self._first, self._altered = target, first, altered
         stored = target.standing.content
         assert isinstance(stored, StreamingState)
@@ -61,19 +76,20 @@ class InputTypes:
         self._table, self._lookups = target.snapshot, [*map(scan, lookups)]
         self._now = self._rows(first.snapshot).collect_schema()
         was = {altered.renamed(name): it for name, it in altered.schema_before.items()}
-        self._then = pl.Schema({k: overlaid(v, was.get(k, v)) for k, v in self._now.items()})
+        self._then = in_earlier_types(self._now, altered)
         self._changed = [name for name, it in self._now.items() if was.get(name, it) != it]
         self._given = self._called(pl.LazyFrame(schema=self._now)).collect_schema()
         self._gave = self._earlier_columns()
         self.types = self._wider_types()
         widening = described(self._gave or {}, self.types)
         self.reason = f"It is rewritten to widen {widening}." if widening else ""
-        self.warnings: list[str] = []
 
-    def carry_out(self) -> Snapshot:
-        target = self._target
+    def check(self) -> None:
         if self._gave is not None and not self._is_plainly_same():
             self._compare()
+
+    def widen(self) -> Snapshot:
+        target = self._target
         if not self.types:
             return self._table
         try:
@@ -86,15 +102,16 @@ class InputTypes:
     def _rows(self, snapshot: Snapshot) -> pl.LazyFrame:
         return held_rows(snapshot, as_feed=self._target.dataset.reads_feed)
 
-    def _called(self, rows: pl.LazyFrame) -> pl.LazyFrame:
-        assert self._target.dataset.function is not None
-        return call(self._target.dataset.function, [without_placeholders(rows), *self._lookups])
+    def _called(self, rows: pl.LazyFrame, *, as_then: bool = False) -> pl.LazyFrame:
+        function = self._earlier if as_then else self._target.dataset.function
+        assert function is not None
+        return call(function, [without_placeholders(rows), *self._lookups])
 
     def _earlier_columns(self) -> pl.Schema | None:
         """The function's columns for the old types. None if it was rewritten for the new ones."""
         held = self._table.metadata.schema
         try:
-            gave = self._called(pl.LazyFrame(schema=self._then)).collect()
+            gave = self._called(pl.LazyFrame(schema=self._then), as_then=True).collect()
             added_columns(self._target, gave.schema)
         except Exception:
             return None
@@ -168,7 +185,8 @@ class InputTypes:
             return batches(self._rows(self._first.snapshot).filter(is_taken))
 
         try:
-            old, new = self._digest(as_they_were()), self._digest(as_they_are())
+            old = self._digest(self._called(it.lazy(), as_then=True) for it in as_they_were())
+            new = self._digest(self._called(it.lazy()) for it in as_they_are())
         except (DataError, pl.exceptions.PolarsError) as error:
             raise self._refusal("the rows that it has taken in do not all fit now") from error
         if old != new:
@@ -182,16 +200,16 @@ class InputTypes:
         except HistoryError:
             raise self._refusal("the version to compare its rows with is gone") from None
 
-    def _digest(self, inputs: Iterator[pl.DataFrame]) -> tuple[int, int]:
+    def _digest(self, results: Iterator[pl.LazyFrame]) -> tuple[int, int]:
         """The number of rows that come out, and a sum of their hashes."""
         count = total = 0
-        for rows in inputs:
+        for rows in results:
             given = self._outcome(rows)
             count += given.height
             total += int(given.hash_rows().cast(pl.Int128).sum())
         return count, total
 
-    def _outcome(self, rows: pl.DataFrame) -> pl.DataFrame:
+    def _outcome(self, given: pl.LazyFrame) -> pl.DataFrame:
         """What reaches the table or its quarantine, in the types that it will have."""
         held, changed = self._table.metadata.schema, retyped(self._gave or {}, self._given)
         types = {
@@ -199,7 +217,6 @@ class InputTypes:
             for name in changed
             if self._gave and name not in self._unused
         }
-        given = self._called(rows.lazy())
         # The rules and delete_when see the function's own types.
         found = outcome(self._target, given, given.collect_schema(), ())
         return widened(self._target.name, found.drop(self._unsteady, strict=False), types)

@@ -109,6 +109,27 @@ def arranged(dataset: Dataset, table: Snapshot | None, find: Find) -> Dataset:
     return narrowed(whole, present, {at: schemas[at] for at in missing})
 
 
+def with_only(dataset: Dataset, feed: Dataset, find: Find) -> Dataset:
+    """The dataset as if it had that feed alone."""
+    whole = arranged(dataset, None, find)
+    inputs = [it for it in map(find, whole.inputs) if it]
+    if len(inputs) < len(whole.inputs) or feed not in whole.feeds:
+        raise Unprovable("an input has no table yet")
+    own, schemas = whole.feeds.index(feed), input_schemas(whole, inputs)
+    return narrowed(whole, [own], {at: schemas[at] for at in whole.feed_places if at != own})
+
+
+def beside(dataset: Dataset, schemas: Mapping[str, pl.Schema]) -> Callable[..., Any]:
+    """The dataset's function, where the idle feeds of these names have other columns."""
+    function = dataset.function
+    assert function is not None
+    if not isinstance(function, Narrowed):
+        return function
+    inputs = function.whole.inputs
+    idle = {at: schemas.get(inputs[at].name, it) for at, it in function.idle.items()}
+    return replace(function, idle=idle)
+
+
 def check_feeds(dataset: Dataset, inputs: Sequence[Snapshot]) -> None:
     """Refuse a function whose rows would depend on which rows of its feeds came together."""
     function, count = dataset.function, len(dataset.feeds)

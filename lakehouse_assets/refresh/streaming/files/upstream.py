@@ -4,13 +4,15 @@ Its input's rows need not say which file they came from. So where bronze's log s
 a half row, bronze's rows pass through the functions between again, to see what they gave.
 """
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Literal, Self
+from itertools import pairwise
+from typing import Literal
 
 import polars as pl
+from msgspec import structs
 
 from lakehouse_assets.delta.log.snapshot import Snapshot
 from lakehouse_assets.delta.scan.changes import Changes
@@ -21,10 +23,12 @@ from lakehouse_assets.ivm.expectations import Rules
 from lakehouse_assets.ivm.streaming.arrival import ARRIVAL, ParsedFunction, RowFunction
 from lakehouse_assets.model.dataset import Dataset
 from lakehouse_assets.model.writes import ByKey
+from lakehouse_assets.refresh.bronze.extract.source import has_only_cursor
 from lakehouse_assets.refresh.bronze.files.delivery_log import DeliveryLog
 from lakehouse_assets.refresh.steps.decisions import reset_advice
 from lakehouse_assets.refresh.steps.target import Target
 from lakehouse_assets.refresh.streaming.events.function import EventFunction
+from lakehouse_assets.refresh.streaming.feeds.function import Find, with_only
 from lakehouse_assets.refresh.streaming.files.delivery_order import load_order_error
 from lakehouse_assets.refresh.streaming.files.file_input import ABOUT_FILE, FileInput, Sequencing
 from lakehouse_assets.refresh.streaming.files.increments import Increments
@@ -38,32 +42,39 @@ from lakehouse_assets.refresh.streaming.inputs.row_function import read_function
 from lakehouse_assets.state.inputs import Deliveries, UpstreamCursor
 from lakehouse_assets.state.tables import StreamingState
 
-Find = Callable[[Dataset], Snapshot | None]
+
+def checked_upstream(
+    target: Target, stored: StreamingState | None, find: Find, new: NewRows, function: RowFunction
+) -> tuple[NewRows, UpstreamCursor | None]:
+    """The rows to take, and how far each bronze is checked. Raises if the table would be wrong."""
+    first, cursors = stored.upstream if stored else None, []
+    earlier = (first, *first.others) if first else ()
+    for chain in _chains(target.dataset.inputs[0]):
+        if len(chain) > 1 or target.dataset.reads_feed:
+            new, cursor = _Upstream(target, earlier, chain, find).checked(new, function)
+            cursors += [cursor] if cursor else []
+    return new, structs.replace(cursors[0], others=tuple(cursors[1:])) if cursors else None
+
+
+def _chains(last: Dataset) -> Iterator[list[Dataset]]:
+    """Each way from a bronze table of files to `last`."""
+    if last.kind == "view" or (last.write and not last.write.keeps_history):
+        for feed in last.feeds if last.write else last.inputs[:1]:
+            yield from ([*it, last] for it in _chains(feed))
+    elif last.source and last.source.has_delivery_log:
+        yield [last]
 
 
 @dataclass(frozen=True, eq=False)
-class Upstream:
+class _Upstream:
     """`chain` starts with a bronze table of files, and ends with the target's first input."""
 
     target: Target
-    stored: UpstreamCursor | None
+    stored: Sequence[UpstreamCursor]
     chain: Sequence[Dataset]
     find: Find
 
-    @classmethod
-    def of(cls, target: Target, stored: StreamingState | None, find: Find) -> Self | None:
-        chain = [target.dataset.inputs[0]]
-        while chain[0].kind == "view" or (chain[0].write and not chain[0].write.keeps_history):
-            if chain[0].streams:
-                return None
-            chain.insert(0, chain[0].inputs[0])
-        is_direct = len(chain) == 1 and not target.dataset.reads_feed
-        if is_direct or not (chain[0].source and chain[0].source.has_delivery_log):
-            return None
-        return cls(target, stored.upstream if stored else None, chain, find)
-
     def checked(self, new: NewRows, function: RowFunction) -> tuple[NewRows, UpstreamCursor | None]:
-        """The rows to take, and how far bronze is checked. Raises if the table would be wrong."""
         dataset, between = self.target.dataset, self.chain[1:]
         assert dataset.write is not None
         last = version = mend = None
@@ -75,7 +86,7 @@ class Upstream:
         if (last is None and mend is None) or not self._bronze:
             return new, None
         return new, UpstreamCursor(
-            id=self._bronze.metadata.id, last=last, version=version, mend=mend
+            id=self._bronze.metadata.id, last=last, version=version, mend=mend, via=self._via
         )
 
     def _check_order(self, write: ByKey, function: RowFunction) -> int | None:
@@ -154,17 +165,23 @@ class Upstream:
         return self.find(self.chain[0])
 
     @property
+    def _via(self) -> tuple[str, ...]:
+        return tuple(feed.name for feed, it in pairwise(self.chain) if it.streams)
+
+    @property
     def _own(self) -> UpstreamCursor:
-        own = self.stored
-        return (
-            own
-            if own and self._bronze and own.id == self._bronze.metadata.id
-            else UpstreamCursor(id="")
-        )
+        # Any way from that bronze will do once a table between has gained or lost a feed.
+        same = [it for it in self.stored if self._bronze and it.id == self._bronze.metadata.id]
+        return min(same, key=lambda it: it.via != self._via, default=UpstreamCursor(id=""))
+
+    def _with_columns(self, dataset: Dataset) -> Snapshot | None:
+        found = self.find(dataset)
+        return None if found and has_only_cursor(dataset, found) else found
 
     def _passed_on(self, rows: pl.LazyFrame) -> pl.LazyFrame:
         """What these rows of bronze give in the first input. Both have `ARRIVAL`."""
-        for dataset in self.chain[1:]:
+        for feed, whole in pairwise(self.chain):
+            dataset = with_only(whole, feed, self._with_columns) if whole.streams else whole
             assert dataset.function is not None
             lookups = [scan(it) for it in map(self.find, dataset.inputs[1:]) if it]
             rows = self._as_input_of(dataset, rows)
