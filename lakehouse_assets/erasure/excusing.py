@@ -5,8 +5,7 @@ differ. If that fails or is cut short, the doubt stays: it hides faults, but rep
 """
 
 import dataclasses
-
-from msgspec.structs import replace
+from collections.abc import Collection
 
 from lakehouse_assets.delta.log.snapshot import Snapshot
 from lakehouse_assets.delta.state.files import carried_over
@@ -27,31 +26,28 @@ class Excuses:
     def __init__(self, runner: Runner, before: Target) -> None:
         self._runner, self._before, self._held = runner, before, _quarantine(before)
 
-    def narrow(self, *, is_input_cut: bool) -> None:
-        """Record the differences, once the rows are out and before earlier versions are dropped."""
+    def narrow(self, cut: Collection[str]) -> None:
+        """Record the differences, once the rows are out and before earlier versions are dropped.
+
+        `cut` names the inputs that will lose theirs.
+        """
         dataset = self._before.dataset
         after = self._runner.target(dataset)
         earlier, state = (StreamingState.of(it.standing.content) for it in (self._before, after))
         inputs = [it for it in map(self._runner.snapshot, dataset.inputs) if it]
         # A change feed goes with the log, so nothing will be left to replay.
-        can_replay = not dataset.reads_feed and len(inputs) == len(dataset.inputs)
-        if (
-            not (can_replay and earlier and state and state.replay)
-            or state.feeds
-            or dataset.streams
-        ):
+        can_replay = not any(dataset.feed_places.values()) and len(inputs) == len(dataset.inputs)
+        if not (can_replay and earlier and state and all(it.replay for it in state.all_feeds)):
             return
-        basis = replay_basis.without_erasure(earlier, state, inputs[1:])
-        strict = replace(state, replay=basis)
-        found = differing_digests(after, strict, inputs, _quarantine(after), is_cut=is_input_cut)
+        strict = replay_basis.without_erasure(earlier, state, inputs[len(dataset.feeds) :])
+        found = differing_digests(after, strict, inputs, _quarantine(after), shorn=cut)
         if found:
             # What was wrong before is not the erasure's doing.
             old = differing_digests(self._before, earlier, inputs, self._held)
             found = None if old is None else found - old
         if found is None:
             return
-        basis = replace(basis, erased=tuple(sorted(found)), erased_at=basis.position)
-        narrowed = replace(state, replay=basis)
+        narrowed = replay_basis.excusing(strict, found)
 
         def work(transaction: Transaction, snapshot: Snapshot) -> None:
             transaction.state = draft = carried_over(snapshot)

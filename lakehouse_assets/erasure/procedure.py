@@ -272,9 +272,9 @@ def _take_out(runner: Runner, dataset: Dataset, scope: Searches) -> None:
                     if is_last:
                         raise
     if excuses:
-        first = dataset.inputs[0]
+        cut = [it.name for it in dataset.feeds if it.name in scope and it.kind != "external"]
         with explained(dataset.name):
-            excuses.narrow(is_input_cut=first.name in scope and first.kind != "external")
+            excuses.narrow(cut)
 
 
 def _off_the_disk(

@@ -3,7 +3,7 @@
 A position is a delivery of a bronze input, and a version of any other.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import polars as pl
 from msgspec.structs import replace
@@ -24,7 +24,7 @@ from lakehouse_assets.refresh.streaming.feeds.function import declared, query_of
 from lakehouse_assets.refresh.streaming.files.file_input import FileInput
 from lakehouse_assets.refresh.streaming.inputs.new_rows import input_schemas, is_of_mend
 from lakehouse_assets.state.inputs import TableVersion
-from lakehouse_assets.state.tables import ReplayBasis, StreamingState
+from lakehouse_assets.state.tables import Feed, ReplayBasis, StreamingState
 
 LOOKUPS, REMOVED, ERASURE = "lookups", "removed", "erased"
 CAUSES = {
@@ -135,26 +135,38 @@ def in_words(causes: Iterable[str]) -> str:
 
 def after_erasure(state: StreamingState) -> StreamingState:
     """The state with a break for the rows that are being erased."""
-    return state.with_feeds(
-        [
-            replace(it, replay=replace(it.replay, erased=()).broken(ERASURE, it.position))
-            if it.replay
-            else it
-            for it in state.all_feeds
-        ]
-    )
+    return _each(state, lambda feed, it: replace(it, erased=()).broken(ERASURE, feed.position))
 
 
 def without_erasure(
     before: StreamingState, after: StreamingState, lookups: Sequence[Snapshot]
-) -> ReplayBasis:
-    """The basis `after` an erasure, as if the inputs had never had the erased rows."""
-    assert after.replay is not None
-    earlier = before.replay.breaks if before.replay else {}
+) -> StreamingState:
+    """The state `after` an erasure, as if the inputs had never had the erased rows."""
+    earlier = {it.input.id: it.replay.breaks for it in before.all_feeds if it.replay}
     caused = (ERASURE, REMOVED, "edited", LOOKUPS)
-    breaks = {cause: at for cause, at in after.replay.breaks.items() if cause not in caused}
-    breaks |= {cause: at for cause, at in earlier.items() if cause in caused}
-    return replace(after.replay, breaks=breaks, lookups=_versions(lookups))
+
+    def strict(feed: Feed, basis: ReplayBasis) -> ReplayBasis:
+        breaks = {cause: at for cause, at in basis.breaks.items() if cause not in caused}
+        breaks |= {k: at for k, at in earlier.get(feed.input.id, {}).items() if k in caused}
+        return (
+            basis if feed.is_former else replace(basis, breaks=breaks, lookups=_versions(lookups))
+        )
+
+    return _each(after, strict)
+
+
+def excusing(state: StreamingState, digests: Iterable[int]) -> StreamingState:
+    """The state in which an erasure explains these keys or rows."""
+    erased = tuple(sorted(digests))
+    return _each(state, lambda _, it: replace(it, erased=erased, erased_at=it.position))
+
+
+def _each(
+    state: StreamingState, change: Callable[[Feed, ReplayBasis], ReplayBasis]
+) -> StreamingState:
+    return state.with_feeds(
+        [replace(it, replay=it.replay and change(it, it.replay)) for it in state.all_feeds]
+    )
 
 
 def _versions(lookups: Sequence[Snapshot]) -> tuple[TableVersion, ...]:

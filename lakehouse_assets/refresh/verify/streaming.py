@@ -4,7 +4,7 @@ Rows that equal the replay are right, whatever has happened. Some things make a 
 replay by design. After one of those, a difference is a fault only if that cannot explain it.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -83,14 +83,15 @@ def differing_digests(
     inputs: Sequence[Snapshot],
     held: Snapshot | None,
     *,
-    is_cut: bool = False,
+    shorn: Collection[str] = (),
 ) -> set[int] | None:
     """Digests of the keys or rows that fail with the state `stored`, or would after a late event.
 
-    None if the table cannot be compared, or they are too many.
+    None if the table cannot be compared, or they are too many. The feeds in `shorn` are read as
+    they will be without their earlier versions.
     """
     with suppress(*_FAILURES):
-        replay = _replay(target, stored, inputs, is_cut=is_cut)
+        replay = _replay(target, stored, inputs, shorn)
         found: list[pl.DataFrame] = []
         if _has_its_columns(replay):
             comparison = _Comparison(replay, inputs[0], held, found)
@@ -106,14 +107,16 @@ def _is_as_declared(target: Target, stored: StreamingState, inputs: Sequence[Sna
 
 
 def _replay(
-    target: Target, stored: StreamingState, inputs: Sequence[Snapshot], *, is_cut: bool = False
+    target: Target, stored: StreamingState, inputs: Sequence[Snapshot], shorn: Collection[str] = ()
 ) -> Replay:
     if not stored.feeds:
-        return _of_one_feed(target, stored, inputs, is_cut=is_cut)
+        return _of_one_feed(target, stored, inputs, is_cut=inputs[0].name in shorn)
     parts = []
     for flow in flows_of(target, inputs, stored):
         assert flow.stored is not None
-        replay = _of_one_feed(flow.target, flow.stored, flow.inputs, is_cut=is_cut)
+        replay = _of_one_feed(
+            flow.target, flow.stored, flow.inputs, is_cut=flow.source.name in shorn
+        )
         feed = next(it for it in stored.all_feeds if it.input == flow.stored.input)
         parts.append(
             Part(replay, feed, FileInput.of(flow.target.dataset, flow.source, flow.stored))

@@ -69,10 +69,18 @@ class Merged(Replay):
             it.place(it.feed.turns[0][1]) for it in parts if len(it.feed.turns) == MOST_TURNS
         ]
         unordered += [end for it in parts if it.ranked]
+        bases = [(it, it.replay.consumed.basis) for it in parts]
+        basis = structs.replace(
+            first.consumed.basis,
+            breaks=breaks,
+            position=end,
+            erased=tuple(sorted({digest for _, own in bases for digest in own.erased})),
+            erased_at=max((it.place(own.erased_at) for it, own in bases if own.erased), default=0),
+        )
         consumed = replace(
             first.consumed,
             size=sum(it.replay.consumed.size for it in parts),
-            basis=structs.replace(first.consumed.basis, breaks=breaks, position=end),
+            basis=basis,
             unordered=max(unordered, default=None),
         )
         return cls(target, state, consumed, first.lookups, first.table, first.write, parts)

@@ -238,5 +238,8 @@ def test_an_erasure_reaches_the_rows_of_every_feed(lake, deliver, tmp_path, mode
         {"kept", "old"} if mode in ("append", "history") else {"kept"}
     )
     lake.verify(table)
+    lake.table(table).delete(pl.col("value") == "kept")
+    with pytest.raises(lh.VerifyError):  # The erasure excuses nothing else.
+        lake.verify(table)
     lake.refresh(table, reset=table)
     assert rows_of(lake, table) == left
