@@ -58,7 +58,7 @@ class Deliveries(Record, frozen=True, kw_only=True):
     gaps: tuple[int, ...] = ()
 
 
-class UpstreamCursor(Record, frozen=True, kw_only=True):
+class BronzeCheck(Record, frozen=True, kw_only=True):
     """How far the bronze table behind an input was checked for late files or for half rows."""
 
     id: str
@@ -68,8 +68,11 @@ class UpstreamCursor(Record, frozen=True, kw_only=True):
     mend: int | None = None
     via: tuple[str, ...] = ()
     """The feed through which it lies behind each table between that has several."""
-    others: tuple["UpstreamCursor", ...] = ()
-    """Those of the other ways through such tables."""
+
+
+class UpstreamCursor(BronzeCheck, frozen=True, kw_only=True):
+    others: tuple[BronzeCheck, ...] = ()
+    """Those of the other ways from a bronze table to the input."""
 
 
 class TakenSnapshots(Record, frozen=True, kw_only=True):

@@ -27,11 +27,10 @@ from lakehouse_assets.refresh.streaming.feeds.flows import (
     flows_of,
     former_feeds,
 )
-from lakehouse_assets.refresh.streaming.feeds.function import check_feeds, declared
+from lakehouse_assets.refresh.streaming.feeds.function import Find, check_feeds, declared
 from lakehouse_assets.refresh.streaming.feeds.turns import turns_to_keep, with_turns
 from lakehouse_assets.refresh.streaming.files.file_input import FileInput, Sequencing
 from lakehouse_assets.refresh.streaming.files.increments import Increments
-from lakehouse_assets.refresh.streaming.files.upstream import Find
 from lakehouse_assets.refresh.streaming.half_rows import repair_for
 from lakehouse_assets.refresh.streaming.inputs import new_rows
 from lakehouse_assets.refresh.streaming.inputs.order import ORDER

@@ -39,7 +39,7 @@ from lakehouse_assets.refresh.streaming.inputs.new_rows import (
     half_rows,
 )
 from lakehouse_assets.refresh.streaming.inputs.row_function import read_function
-from lakehouse_assets.state.inputs import Deliveries, UpstreamCursor
+from lakehouse_assets.state.inputs import BronzeCheck, Deliveries, UpstreamCursor
 from lakehouse_assets.state.tables import StreamingState
 
 
@@ -53,7 +53,9 @@ def checked_upstream(
         if len(chain) > 1 or target.dataset.reads_feed:
             new, cursor = _Upstream(target, earlier, chain, find).checked(new, function)
             cursors += [cursor] if cursor else []
-    return new, structs.replace(cursors[0], others=tuple(cursors[1:])) if cursors else None
+    if not cursors:
+        return new, None
+    return new, UpstreamCursor(**structs.asdict(cursors[0]), others=tuple(cursors[1:]))
 
 
 def _chains(last: Dataset) -> Iterator[list[Dataset]]:
@@ -70,11 +72,11 @@ class _Upstream:
     """`chain` starts with a bronze table of files, and ends with the target's first input."""
 
     target: Target
-    stored: Sequence[UpstreamCursor]
+    stored: Sequence[BronzeCheck]
     chain: Sequence[Dataset]
     find: Find
 
-    def checked(self, new: NewRows, function: RowFunction) -> tuple[NewRows, UpstreamCursor | None]:
+    def checked(self, new: NewRows, function: RowFunction) -> tuple[NewRows, BronzeCheck | None]:
         dataset, between = self.target.dataset, self.chain[1:]
         assert dataset.write is not None
         last = version = mend = None
@@ -85,7 +87,7 @@ class _Upstream:
             new, (version, mend) = self._without_half_rows(self._bronze, new, function)
         if (last is None and mend is None) or not self._bronze:
             return new, None
-        return new, UpstreamCursor(
+        return new, BronzeCheck(
             id=self._bronze.metadata.id, last=last, version=version, mend=mend, via=self._via
         )
 
@@ -169,10 +171,10 @@ class _Upstream:
         return tuple(feed.name for feed, it in pairwise(self.chain) if it.streams)
 
     @property
-    def _own(self) -> UpstreamCursor:
+    def _own(self) -> BronzeCheck:
         # Any way from that bronze will do once a table between has gained or lost a feed.
         same = [it for it in self.stored if self._bronze and it.id == self._bronze.metadata.id]
-        return min(same, key=lambda it: it.via != self._via, default=UpstreamCursor(id=""))
+        return min(same, key=lambda it: it.via != self._via, default=BronzeCheck(id=""))
 
     def _with_columns(self, dataset: Dataset) -> Snapshot | None:
         found = self.find(dataset)
