@@ -147,7 +147,10 @@ def _needed(
             yield 0, "has lost its place"
             continue
         else:
-            unread = read.changes.scan(["_delivery"]).filter(IS_ADDED)
+            # Or a sink could not tell a row that was deleted from one that was trimmed.
+            unread = read.changes.scan(["_delivery"]).filter(
+                IS_ADDED | isinstance(state, SinkState)
+            )
         if (first := _one(unread, _DELIVERY.min())) is not None:
             yield first, f"has not taken delivery {first:,}"
     if isinstance(state, StreamingState) and state.snapshots and state.input.id == own:

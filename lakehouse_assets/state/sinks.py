@@ -12,4 +12,4 @@ class Batch(Record, frozen=True, kw_only=True):
     removed: int = 0
     """How many of its rows are deletes, or the old rows of updates."""
     is_former: bool = False
-    """It is about columns that the input no longer has."""
+    """It is about columns or rows that the input no longer has, so it is never netted again."""

@@ -415,6 +415,8 @@ class SinkState(TableState, frozen=True, kw_only=True, tag="sink"):
     """Those that were not delivered when this was stored."""
     known: Parts = ()
     """Changes that add up to the input's rows at that version, to compare with if it loses them."""
+    trimmed: Parts = ()
+    """The rows that it has sent and `keep=` has trimmed since, so that an erasure finds them."""
     marks: tuple[int, int] = (0, 0)
     """The input's counters of erasures and of trims, which leave no changes to read."""
     purges: bool = False

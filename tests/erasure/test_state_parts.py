@@ -9,7 +9,7 @@ REWRITTEN = {
     "DatabaseCursor": {"ranges"},
     "FilesCursor": {"ledger", "delivery_log", "markers"},
     "StreamingState": {"tombstones", "origins", "events", "erased", "quarantine", "table_rules"},
-    "SinkState": {"batches", "known"},
+    "SinkState": {"batches", "known", "trimmed"},
     "ViewState": {"operators", "arrangements", "quarantine", "table_rules"},
 }
 # Offsets, places of rows, and the sequence of a truncate, which is no one's row.

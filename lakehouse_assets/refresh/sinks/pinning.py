@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import count
 from typing import Literal
 
 import polars as pl
@@ -12,7 +11,7 @@ from msgspec import structs
 from lakehouse_assets.delta.log.snapshot import Snapshot
 from lakehouse_assets.delta.operations.state_parts import put_part
 from lakehouse_assets.delta.protocol.schema import CHANGE_TYPE
-from lakehouse_assets.delta.scan.changes import INSERT, IS_ADDED
+from lakehouse_assets.delta.scan.changes import AFTER_UPDATE, DELETE, INSERT, IS_ADDED
 from lakehouse_assets.delta.scan.scanning import scan
 from lakehouse_assets.delta.state.removals import trimmed
 from lakehouse_assets.delta.transaction.transaction import Transaction
@@ -29,12 +28,13 @@ from lakehouse_assets.refresh.sinks.netting import (
     still_fits,
 )
 from lakehouse_assets.refresh.sinks.outbox import Outbox
+from lakehouse_assets.refresh.sinks.trimmed import as_changes, split
 from lakehouse_assets.refresh.steps.consuming import note_locations, record_reads
 from lakehouse_assets.refresh.steps.cursors import Input
 from lakehouse_assets.refresh.steps.decisions import Decision
 from lakehouse_assets.refresh.steps.renames import Alteration
 from lakehouse_assets.state.records import Part
-from lakehouse_assets.state.sinks import PINNED, Batch
+from lakehouse_assets.state.sinks import Batch
 from lakehouse_assets.state.tables import SinkState
 
 Way = Literal["start", "feed", "compare", "resend"]
@@ -90,23 +90,24 @@ class Pin:
         movement = self.read.movement()
         if movement.lost:
             return "compare", f"{movement.lost} {compared}"
+        if movement.changed_rows and trimmed(self.source) and self.read.restore:
+            return "compare", f"A restore may have brought trimmed rows back to {name}. {compared}"
         if movement.changed_rows:
             return "feed", f"{movement}."
-        if self._marks[1] != stored.marks[1]:
-            return "feed", f"{name} was trimmed, which deletes nothing from the target."
         return None, f"Nothing is new in {name}."
 
     def carry_out(self, warnings: list[str]) -> Outbox:
         outbox, target, stored = self.outbox, self.outbox.target, self.stored
         note_locations(target, [self.read], [self.source])
         with outbox.writing() as transaction:
-            batches, known = self._staged(transaction)
+            batches, known, aside = self._staged(transaction)
             state = SinkState(
                 input=structs.replace(self.read.cursor, columns=self._fields),
-                last=max([outbox.counter(PINNED), *(it.id for it in batches)]),
+                last=max([outbox.last_id, *(it.id for it in batches)]),
                 batches=tuple(batches),
                 known=tuple(known),
-                marks=self._marks,
+                trimmed=tuple(aside),
+                marks=(self._erased_at, trimmed(self.source)),
                 purges=self.forgets or self._follows_erasure or bool(stored and stored.purges),
             )
             stated = {"mode": self.decision.mode, "reason": self.decision.reason}
@@ -118,53 +119,49 @@ class Pin:
         )
         return pinned
 
-    def _staged(self, transaction: Transaction) -> tuple[list[Batch], list[Part]]:
-        """The batches to send, and the parts that add up to the input's rows."""
+    def _staged(self, transaction: Transaction) -> tuple[list[Batch], list[Part], Sequence[Part]]:
+        """The batches to send, the parts that add up to the input's rows, and the trimmed rows."""
         outbox, stored, schema, (way, _) = self.outbox, self.stored, self._schema, self._way
-        sink, ids = outbox.target.dataset.sink, count(outbox.counter(PINNED) + 1)
-        assert sink is not None
-        most_rows = sink.batch_size
+        pinned, now = outbox.batching(transaction), scan(self.source)
 
-        def pinned(frames: Frames, *, is_former: bool = False) -> list[Batch]:
-            return [
-                Batch(
-                    id=next(ids),
-                    part=put_part(transaction, rows),
-                    removed=rows.select((~IS_ADDED).sum()).item(),
-                    is_former=is_former,
-                )
-                for rows in batched(frames, most_rows)
-            ]
-
-        def copied() -> list[Part]:
-            every = batched(labelled(scan(self.source), INSERT), budget.SLICE_BYTES)
-            return [put_part(transaction, rows) for rows in every]
+        def stowed(frames: Frames) -> list[Part]:
+            return [put_part(transaction, rows) for rows in batched(frames, budget.SLICE_BYTES)]
 
         if stored is None:
-            new = pinned(labelled(scan(self.source), INSERT))
-            return new, [it.part for it in new]
+            new = pinned(labelled(now, INSERT))
+            return new, [it.part for it in new], ()
         if way == "feed":
             new = pinned(self._from_feed())
-            parts, rows = [it.part for it in new], self.read.rows
-            is_large = sum(it.rows for it in (*stored.known, *parts)) > 3 * rows + _SPARE_ROWS
-            if is_large or self._marks[1] != stored.marks[1]:
-                return [*outbox.pending, *new], copied()
-            return [*outbox.pending, *new], [*self._merged(transaction, stored.known), *parts]
-        kept, sent = self._sent(stored)
-        now = scan(self.source)
+            parts = [it.part for it in new]
+            if sum(it.rows for it in (*stored.known, *parts)) <= 3 * self.read.rows + _SPARE_ROWS:
+                merged = self._merged(transaction, stored.known)
+                return [*outbox.pending, *new], [*merged, *parts], stored.trimmed
+        known, cut, aside = split(outbox, stored, self.source, schema if self._fits else self._then)
+        aside = [*aside, *stowed(netted(cut) if cut else ())]
+        if way == "feed":
+            return [*outbox.pending, *new], stowed(labelled(now, INSERT)), aside
+        kept, sent = self._sent(known)
+        if not self._fits:
+            kept = [structs.replace(it, is_former=True) for it in kept]
+        earlier = (outbox.rows(it).collect() for it in aside)
+        if stored.input.id != self.source.metadata.id:
+            for rows in as_changes(earlier, schema, DELETE):
+                kept += pinned([rows], is_former=True)
+            aside = []
+        elif not self._altered.only_adds:  # An erasure will search them by the new names.
+            aside = [put_part(transaction, self._altered.applied(it)) for it in earlier]
         if way == "compare":
-            change = Signed(now, now.clear()) - sent
-            return [*kept, *pinned(netted(change, keys_of(self.source)))], copied()
+            change = netted(Signed(now, now.clear()) - sent, keys_of(self.source))
+            return [*kept, *pinned(change)], stowed(labelled(now, INSERT)), aside
         if self._fits:
             gone = netted(Signed(now, now.clear()) - sent, with_added=False)
         else:  # A row is removed as it was sent. The new columns are there too, as nulls.
             added = [pl.lit(None, v).alias(k) for k, v in schema.items() if k not in self._then]
             every = netted(Signed(sent.removed, sent.added), with_added=False)
             gone = (it.select(*self._then, *added, CHANGE_TYPE) for it in every)
-            kept = [structs.replace(it, is_former=True) for it in kept]
         deletes = pinned(gone, is_former=not self._fits)
         new = pinned(labelled(now, INSERT))
-        return [*kept, *deletes, *new], [it.part for it in new]
+        return [*kept, *deletes, *new], [it.part for it in new], aside
 
     def _from_feed(self) -> Frames:
         if self.read.has_same_files:
@@ -176,22 +173,27 @@ class Pin:
             return labelled(sides.added, INSERT)
         return netted(sides, keys_of(self.source))
 
-    def _sent(self, stored: SinkState) -> tuple[list[Batch], Signed]:
+    def _sent(self, known: Signed) -> tuple[list[Batch], Signed]:
         """The pending batches that stay, and the rows that the target may have after them.
 
-        The first may have been applied, so it must come again, unless a reset overrides that.
+        The first may have been applied, so it must come again, unless a reset overrides that. So
+        must the new rows of updates: a target with keys has passed over their old ones.
         """
         outbox, schema = self.outbox, self._schema if self._fits else self._then
-        pending = outbox.pending
-        kept = [it for at, it in enumerate(pending) if it.is_former or not (at or self.reset)]
+        pending, is_update = outbox.pending, pl.col(CHANGE_TYPE) == AFTER_UPDATE
+
+        def updates(batch: Batch) -> bool:
+            return bool(outbox.rows(batch.part).select(is_update.any()).collect().item())
+
+        needed = () if self.reset else (*pending[:1], *filter(updates, pending[1:]))
+        kept = [it for it in pending if it.is_former or (needed and it.id <= needed[-1].id)]
         undone = [it.part for it in pending if it not in kept]
-        known = outbox.signed(stored.known, schema)
-        if (last := self._marks[1]) and self.read.is_same_table:
-            is_trimmed = pl.col("_delivery") <= last  # The target keeps those.
-            known = Signed(known.added.remove(is_trimmed), known.removed.remove(is_trimmed))
         sent = known - outbox.signed(undone, schema)
-        if pending and pending[0] not in kept:
-            in_doubt = outbox.signed([pending[0].part], schema).added
+        if self.reset and undone:
+            tried = int(pending[0] not in kept)
+            first = outbox.scan(undone[:tried], schema).filter(IS_ADDED)
+            later = outbox.scan(undone[tried:], schema).filter(is_update)
+            in_doubt = pl.concat([first, later]).drop(CHANGE_TYPE)
             sent = Signed(pl.concat([sent.added, in_doubt]), sent.removed)
         return kept, sent
 
@@ -232,11 +234,10 @@ class Pin:
         return still_fits(self._altered, self._schema)
 
     @property
-    def _marks(self) -> tuple[int, int]:
-
-        return self.source.transactions.get(_ERASED, 0), trimmed(self.source)
+    def _erased_at(self) -> int:
+        return self.source.transactions.get(_ERASED, 0)
 
     @property
     def _follows_erasure(self) -> bool:
-        stored, erased = self.stored, self._marks[0]
+        stored, erased = self.stored, self._erased_at
         return self.is_erasing or bool(stored and erased and erased != stored.marks[0])

@@ -107,6 +107,7 @@ class SinkStep(Hooks):
             return
         with _alone(self._outbox.target):
             self._outbox = self._outbox.reopened()
+            self._outbox.note_ids()
             while pending := self._outbox.pending:
                 if (given_up := GIVE_UP.get()) and given_up.is_set():
                     return

@@ -43,6 +43,24 @@ class Target:
         return self.batches[max(self.batches)]
 
 
+class Keyed:
+    """Applies batches as the guide's sink does: by id, and passing over the old rows of updates."""
+
+    def __init__(self):
+        self.rows, self.applied, self.fails_at = {}, 0, None
+
+    def take(self, changes, batch_id):
+        if batch_id == self.fails_at:
+            raise ConnectionError("the target is down")
+        if batch_id > self.applied:
+            self.applied = batch_id
+            for key, value, kind in changes.rows():
+                if kind == "delete":
+                    self.rows.pop(key, None)
+                elif kind in ADDED:
+                    self.rows[key] = value
+
+
 def values(rows):
     """Each row without its nulls, so that a new column changes none."""
     named = ([(k, v) for k, v in it.items() if v is not None] for it in rows.iter_rows(named=True))

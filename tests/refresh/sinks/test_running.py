@@ -1,6 +1,6 @@
-import os
 import random
 import re
+import runpy
 import signal
 import subprocess
 import sys
@@ -45,10 +45,13 @@ pipeline.lh.Lakehouse("lake", "landing").refresh(pipeline)
 
 
 @pytest.mark.server
-def test_the_guides_sink_ends_equal_to_its_table_wherever_it_is_killed(lake, tmp_path, postgres):
+def test_the_guides_sink_ends_equal_to_its_table_wherever_it_is_killed(
+    lake, tmp_path, postgres, monkeypatch
+):
     (tmp_path / "pipeline.py").write_text(re.search(r"```python\n(.*?)```", GUIDE, re.DOTALL)[1])
     postgres.execute(re.search(r"```postgresql\n(.*?)```", GUIDE, re.DOTALL)[1])
-    chance, environment = random.Random(0), os.environ | {"APP_DATABASE": postgres.url}
+    monkeypatch.setenv("APP_DATABASE", postgres.url)
+    chance, sink = random.Random(0), runpy.run_path(tmp_path / "pipeline.py")["app_orders"]
     moments = ["after", "before", "during", "after", "never", "during", "never"]
     for revision, moment in enumerate(moments):
         keys = chance.sample(range(300), 200)
@@ -56,9 +59,14 @@ def test_the_guides_sink_ends_equal_to_its_table_wherever_it_is_killed(lake, tmp
             f"{it},{revision},{chance.randrange(999)}.50,{chance.choice('uud')}\n" for it in keys
         )
         land(tmp_path, f"orders/{revision}.csv", "order_id,revision,amount,op\n" + "".join(rows))
-        command = [sys.executable, "-c", KILLED, moment]
-        code = subprocess.run(command, cwd=tmp_path, env=environment, check=False).returncode
-        assert code == (0 if moment == "never" else -signal.SIGKILL)
+        if moment == "never":
+            lake.refresh(sink)
+        else:
+            lake.refresh(sink.inputs)
+            killed = subprocess.run(
+                [sys.executable, "-c", KILLED, moment], cwd=tmp_path, check=False
+            )
+            assert killed.returncode == -signal.SIGKILL
         expected = sorted((it[0], it[2]) for it in rows_of(lake, "silver.orders"))
         found = postgres.execute("SELECT * FROM orders ORDER BY 1")
         assert (found == expected) == (moment == "never" or revision == 0)
@@ -116,6 +124,11 @@ def test_the_commands_find_a_sink_and_do_not_trip_on_it(tmp_path, monkeypatch):
         result = CliRunner().invoke(main, [*command.split(), "--root=lake", "--landing=landing"])
         assert result.exit_code == 0, result.output
         assert ("sink.out" in result.output) == (command != "verify")
+    land(tmp_path, "2.csv", "id,value\n2,b\n")
+    result = CliRunner().invoke(main, ["run", "--branch=trial", "--root=lake", "--landing=landing"])
+    assert (result.exit_code, "never fires on a branch" in result.output) == (0, True), (
+        result.output
+    )
     assert sorted(it.name for it in tmp_path.glob("*.out")) == ["1.out", "2.out"]
     result = CliRunner().invoke(main, ["explore", "--root=lake", "--out=page.html"])
     assert result.exit_code == 0, result.output

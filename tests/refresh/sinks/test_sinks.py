@@ -11,7 +11,7 @@ import pytest
 import lakehouse_assets as lh
 from tests import tiny_limits
 from tests.erasure.searching import traces
-from tests.refresh.sinks.conftest import Target
+from tests.refresh.sinks.conftest import Keyed, Target
 from tests.tables import expire_log, files_under, land
 
 SOURCE = lh.external("source.t")
@@ -185,6 +185,56 @@ def test_a_reset_sends_every_row_again_under_new_ids(lake, target):
     fails(lake, sink, "was restored")
     lake.refresh(sink, reset=sink, force=True)
     assert max(target.batches) == 5
+
+
+@pytest.mark.slow
+def test_a_dropped_sink_asks_for_an_empty_target_and_reuses_no_id(lake, target):
+    table, sink = lake.create("source.t", frame(1)), target.sink(SOURCE)
+    lake.refresh(sink)
+    lake.sql("DROP TABLE sink.out")
+    table.append(frame(2))
+    fails(lake, sink, "or dropped.*Empty its target")
+    target.rows.clear()
+    lake.refresh(sink, reset=sink, force=True)
+    assert target.equals(table)
+    assert lake.refresh(sink)["sink.out"].mode == "skip"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("then", ["reset", "erase", "force"])
+def test_no_old_row_stays_of_an_update_that_was_half_sent(lake, tmp_path, then):
+    target = Keyed()
+    sink = lh.sink(latest, name="out", batch_size=2)(target.take)
+    land(tmp_path, "1.csv", "id,value\n1,a\n2,a\n3,a\n")
+    lake.refresh(sink)
+    land(tmp_path, "2.csv", "id,value\n1,b\n2,b\n3,secret\n")
+    target.fails_at = 4  # The old row of 3, whose new one is in the next batch.
+    fails(lake, sink)
+    where = pl.col("value") == "secret"
+    if then == "force":
+        warnings = lake.erase(sink, where=where, force=True).warnings
+        assert any("Empty its target" in it for it in warnings)
+        target.rows.clear()
+    target.fails_at = None
+    if then == "erase":
+        lake.erase(sink, where=where)
+    land(tmp_path, "3.csv", "id,value\n3,gone\n")
+    lake.refresh(sink, reset=sink if then == "reset" else ())
+    assert target.rows == {1: "b", 2: "b"}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("is_on_bronze", [True, False])
+def test_a_retraction_arrives_as_changes(lake, tmp_path, target, is_on_bronze):
+    sink = target.sink(table := RAW if is_on_bronze else latest)
+    for number, text in enumerate(
+        ["id,value\n1,a\n2,a\n", "id,value,more\n1,b,x\n2,gone,x\n3,b,x\n"]
+    ):
+        land(tmp_path, f"{number}.csv", text)
+        lake.refresh(sink)
+    lake.retract(sink, files=["1.csv"])
+    assert target.equals(lake.table(table))
+    assert target.rows.total() == 2
 
 
 @pytest.mark.slow
