@@ -185,7 +185,7 @@ def test_plans_and_sensors_do_not_call_it_and_a_run_is_asked_for_once_a_round(
 
 @pytest.mark.slow
 @pytest.mark.parametrize("is_lookup", [False, True])
-def test_it_has_runs_of_its_own_so_that_a_hang_holds_up_no_other_table(tmp_path, is_lookup):
+def test_it_has_runs_of_its_own_so_that_a_hang_holds_up_no_other_table(lake, tmp_path, is_lookup):
     land(tmp_path, "1.csv", "id\n1\n")
     raw = extract(partial(up_to, 1), every_seconds=10**8)
     files, other = (lh.bronze(it, lh.Files("*.csv")) for it in ("files", "other"))
@@ -203,6 +203,11 @@ def test_it_has_runs_of_its_own_so_that_a_hang_holds_up_no_other_table(tmp_path,
     assert [{key.path[1] for key in it.asset_selection} for it in runs] == (
         [{"other"}, {"raw", "log", *linked}] if is_lookup else [{"other", *linked}, {"raw", "log"}]
     )
+    for deployment.request in runs:
+        assert deployment.launch().success
+    if deployment.tick(SENSORS[1]):
+        assert deployment.launch().success
+    assert ids(lake, both) == [1]
 
 
 @pytest.mark.slow
