@@ -59,6 +59,20 @@ def test_its_attributes_are_those_of_build_definitions(load, tmp_path, monkeypat
     assert len(defs.sensors) == 3
 
 
+@pytest.mark.slow
+def test_it_runs_a_sink(load, tmp_path):
+    (tmp_path / "in").mkdir()
+    (tmp_path / "in/1.csv").write_text("id\n1\n")
+    (tmp_path / "cafe/outward.py").write_text(
+        "import lakehouse_assets as lh\n"
+        '@lh.sink(lh.bronze("ids", lh.Files("*.csv")))\n'
+        "def out(changes, batch_id):\n"
+        '    changes.select("id", "_change_type").write_csv(f"{batch_id}.out")\n'
+    )
+    Location(load("  datasets: cafe.outward\n  storage: {root: lake, landing: in}\n")).run()
+    assert (tmp_path / "1.out").read_text() == "id,_change_type\n1,insert\n"
+
+
 @pytest.mark.parametrize(
     ("attributes", "message"),
     [

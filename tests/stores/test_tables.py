@@ -15,7 +15,9 @@ from lakehouse_assets.delta.log.snapshot import load_snapshot
 from lakehouse_assets.delta.transaction.committing import write_checkpoint
 from lakehouse_assets.storage import clock
 from lakehouse_assets.storage.store import open_store
-from tests.tables import bag, rows_of
+from tests.refresh.sinks.conftest import Target
+from tests.refresh.sinks.test_sinks import fails, latest
+from tests.tables import bag, land, rows_of
 
 pytestmark = pytest.mark.server
 
@@ -191,3 +193,18 @@ def test_no_checkpoint_is_made_of_a_log_that_has_lost_its_start(s3):
     with pytest.raises(FileNotFoundError):
         write_checkpoint(snapshot)
     assert not [key for key in s3.keys(table.uri) if "checkpoint" in key]
+
+
+def test_a_sink_retries_erases_and_keeps_its_ids_in_a_bucket(s3, tmp_path):
+    lake, target = lh.Lakehouse(s3.new_place(), tmp_path / "landing", s3.options), Target()
+    sink, target.fails = target.sink(latest, batch_size=2), "after"
+    land(tmp_path, "1.csv", "id,value\n1,a\n2,a\n3,a\n")
+    fails(lake, sink)
+    target.fails = None
+    lake.erase(sink, where=pl.col("id") == 2)
+    assert target.equals(lake.table(latest))
+    lake.sql("DROP TABLE sink.out")
+    target.rows.clear()
+    lake.refresh(sink, reset=sink, force=True)
+    assert target.equals(lake.table(latest))
+    assert target.rows.total() == 2

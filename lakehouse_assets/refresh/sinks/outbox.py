@@ -86,7 +86,7 @@ class Outbox:
             raise DeclarationError(f"{name}: a table lies there. Give this sink another name.")
         state = None
         with suppress(MissingStateError):
-            state = table and SinkState.of(newest_state(table).content)
+            state = SinkState.of(newest_state(table).content) if table else None
         if state is None or state.last != self.counter(PINNED):
             raise MissingStateError(
                 f"{name}: its state is missing, or was restored or dropped, so there is no telling "
