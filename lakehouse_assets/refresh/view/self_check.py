@@ -14,10 +14,18 @@ from lakehouse_assets.state.tables import SelfCheck
 _FILES_SAMPLED = 4
 
 
-def self_check_for(fingerprint: str, inputs: Sequence[Snapshot]) -> SelfCheck:
-    """What is stored once the self-check has passed for this function and these inputs."""
-    shapes = [(list(each.metadata.schema.items()), bool(each.files)) for each in inputs]
+def self_check_for(
+    fingerprint: str, inputs: Sequence[Snapshot], stored: SelfCheck | None
+) -> SelfCheck:
+    """What is stored once the self-check has passed for this function and these inputs.
+
+    It is due again when an empty input gets rows to sample, but not when a sampled one is emptied.
+    """
+    schemas = [list(each.metadata.schema.items()) for each in inputs]
     plan = digest_of([fingerprint, pl.__version__, VERSION])
+    if stored and stored == SelfCheck(plan=plan, inputs=digest_of([(it, True) for it in schemas])):
+        return stored
+    shapes = [(schema, bool(it.files)) for schema, it in zip(schemas, inputs, strict=True)]
     return SelfCheck(plan=plan, inputs=digest_of(shapes))
 
 

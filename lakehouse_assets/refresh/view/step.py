@@ -86,7 +86,9 @@ class ViewStep(Hooks):
         query = (
             read() if dataset.version else steady_query(self._function, read, stored.fingerprint)
         )
-        self._self_check = self_check_for(query.fingerprint, inputs)
+        self._self_check = self_check_for(
+            query.fingerprint, inputs, None if reset else stored.self_check
+        )
         answered = None if reset else known_result(self._self_check, stored.self_check)
         self._checked = checked or answered
         self._anew = partial(ViewStep, target, inputs, strategy, reset=reset)

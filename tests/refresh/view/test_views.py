@@ -321,3 +321,19 @@ def test_verify_takes_a_view_with_a_column_named_as_its_mark(lake):
     assert raised.value.differences["gold.gaps"].to_dicts() == [
         {"__difference": "missing", "_difference": 2}
     ]
+
+
+def test_self_check_is_due_for_an_inputs_first_rows_and_not_when_it_is_emptied(lake, monkeypatch):
+    checks, rows = [], pl.DataFrame({"n": [1]})
+    monkeypatch.setattr(
+        "lakehouse_assets.refresh.view.step.self_check_failure", lambda *_, **__: checks.append(1)
+    )
+    table = lake.create("staged", rows.schema)
+    view = lh.gold(lh.external("default.staged"), name="copy")(lambda it: it)
+    counts = []
+    for now in (rows.clear(), rows, rows.clear(), rows):
+        table.overwrite(now)
+        lake.refresh(view)
+        counts.append(len(checks))
+        assert lake.table(view).scan().collect().equals(now)
+    assert counts == [1, 2, 2, 2]
