@@ -20,6 +20,7 @@ from lakehouse_assets.delta.state.files import carried_over, standing
 from lakehouse_assets.delta.state.removals import TRIM, TRIMMED, retractions, trimmed
 from lakehouse_assets.delta.transaction.transaction import Transaction, batches
 from lakehouse_assets.errors import ConflictError, LakehouseError
+from lakehouse_assets.maintenance.left_out import first_searched
 from lakehouse_assets.maintenance.tables import OwnTable
 from lakehouse_assets.model.dataset import Dataset
 from lakehouse_assets.refresh.steps.cursors import Input
@@ -153,6 +154,10 @@ def _needed(
             )
         if (first := _one(unread, _DELIVERY.min())) is not None:
             yield first, f"has not taken delivery {first:,}"
+    of_events = isinstance(state, StreamingState) and state.write.keys and not state.snapshots
+    is_fed = any(it.deliveries and it.input.id == own for it in feeds)
+    if of_events and is_fed and (first := first_searched(bronze, dataset)) is not None:
+        yield first, "may need the values of events that it did not store, for one that lacks them"
     if isinstance(state, StreamingState) and state.snapshots and state.input.id == own:
         if not (dataset and dataset.by_key and dataset.by_key.snapshot):
             yield 0, "takes snapshots, and was not passed"

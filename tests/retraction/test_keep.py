@@ -163,6 +163,20 @@ def test_over_a_trimmed_table_only_an_append_can_retract(lake, tmp_path, days):
         lake.refresh(LATEST)
 
 
+def test_a_dropped_event_stays_while_its_values_may_be_left_out(lake, tmp_path, days):
+    rule, left_out = lh.drop("small", pl.col("v") < 5), "__debezium_unavailable_value"
+    latest = table("latest", RAW, write=lh.Upsert("k", sequence_by="seq"), expect=rule)
+    for name, line in enumerate(["7,1,1,old,u", f"7,2,1,{left_out},u", "7,3,9,new,u"]):
+        put(tmp_path, f"in/a-{name}.csv", line)
+        lake.refresh(latest)
+    days(latest, 30)
+    for _ in range(2):
+        assert lake.maintain(latest)["bronze.raw"].held_by == ("silver.latest",)
+    put(tmp_path, "in/z.csv", f"7,4,1,{left_out},u")
+    lake.refresh(latest)
+    assert (held(lake)[0], (7, 4, 1, "new", "u") in rows_of(lake, latest)) == (2, True)
+
+
 def test_a_trimmed_file_that_grows_adds_only_its_new_rows(lake, tmp_path, days):
     days(LOG, 1, 30)
     lake.maintain(LOG)

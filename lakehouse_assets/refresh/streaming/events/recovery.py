@@ -102,6 +102,23 @@ class Recovery:
                 rows = self._given(rows, name, self._donors(timeline, name, checks), related)
         return rows
 
+    def first_unstored(self, held: pl.LazyFrame) -> int | None:
+        """The first delivery with a removed event that no later, whole one has superseded."""
+        if self.asks is None or not (self._removing or self._filters):
+            return None
+        place = pl.lit(None, pl.String) if self._is_flat else pl.col(_POSITION)
+        lacks = pl.any_horizontal(self._lacks.values()).alias(_LACKS)
+        events = held.select(*self._keys, *_ID, place.alias(_POSITION), lacks)
+        fates = self._fates(held).lazy().select(*_ID, _IS_KEPT)
+        is_kept = pl.col(_IS_KEPT).fill_null(False)
+        whole = pl.col(_POSITION).filter(is_kept & ~pl.col(_LACKS)).max().over(self._keys)
+        is_open = ~is_kept & (pl.col(_POSITION) >= whole).fill_null(True)
+        events = events.drop_nulls(self._keys).join(
+            fates, _ID, "left" if self._filters else "inner"
+        )
+        first: int | None = events.filter(is_open).select(pl.min(_ID[0])).collect().item()
+        return first
+
     def _as_logged(
         self, events: pl.DataFrame, fates: pl.DataFrame, related: pl.LazyFrame
     ) -> pl.DataFrame:
