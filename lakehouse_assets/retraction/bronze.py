@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from lakehouse_assets.delta.log.snapshot import Snapshot
 from lakehouse_assets.delta.operations.delete_update import delete_where
+from lakehouse_assets.delta.operations.retyping import with_types
 from lakehouse_assets.delta.scan.scanning import skipping_scan
 from lakehouse_assets.delta.state.files import StateDraft
 from lakehouse_assets.delta.state.removals import RETRACT, RETRACTION, RETRACTIONS, retractions
@@ -18,7 +19,11 @@ from lakehouse_assets.refresh.bronze.files.delivery_log import Delivery
 from lakehouse_assets.refresh.bronze.files.undone_loads import UndoneLoads
 from lakehouse_assets.refresh.bronze.retracted import RetractedLoad, RetractedLoads
 from lakehouse_assets.retraction.choice import Loaded
-from lakehouse_assets.retraction.columns import delete_with_columns, layouts_without
+from lakehouse_assets.retraction.columns import (
+    delete_with_columns,
+    delete_with_types,
+    layouts_without,
+)
 from lakehouse_assets.retraction.full_loads import events_without
 from lakehouse_assets.state.sources import LedgerEntry
 from lakehouse_assets.state.tables import BronzeState, LoadCounts
@@ -36,17 +41,22 @@ def take_out(
     chosen: Sequence[Delivery],
     counts: Mapping[int, tuple[int, int]],
     columns: Collection[str],
+    types: Mapping[str, pl.DataType],
     reason: str,
 ) -> Snapshot:
-    """Also drops the `columns`."""
+    """Also drops the `columns`, and gives others the narrower `types`."""
     table, state = loaded.table, loaded.target.standing.content
     assert isinstance(state, BronzeState)
     number, firsts = retractions(table) + 1, {it.first for it in chosen}
     entries = loaded.ledger.read(pl.col("first").is_in(list(firsts)))
     fields = [it for it in table.metadata.struct["fields"] if it["name"] not in columns]
     metadata = table.metadata.with_fields(fields) if columns else table.metadata
+    metadata, stated = with_types(metadata, types) if types else metadata, {}
     with Transaction(table.log, table, metadata, may_rewrite=True) as transaction:
-        if columns:
+        if types:
+            count = sum(rows for rows, _ in counts.values())
+            stated = delete_with_types(transaction, _of(chosen), count)
+        elif columns:
             delete_with_columns(transaction, table, _of(chosen), columns)
         elif counts:
             delete_where(transaction, table, _of(chosen))
@@ -67,7 +77,7 @@ def take_out(
         )
         transaction.state = StateDraft(state)
         transaction.applications[RETRACTIONS] = number
-        return transaction.commit(RETRACT, {"reason": reason, RETRACTION: str(number)})
+        return transaction.commit(RETRACT, {"reason": reason, RETRACTION: str(number), **stated})
 
 
 def _of(chosen: Sequence[Delivery]) -> pl.Expr:

@@ -1,8 +1,8 @@
-"""Dropping the columns of a bronze table that only retracted files brought."""
+"""Taking back the columns of a bronze table, and the wider types, that only retracted files had."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 
 import polars as pl
 from msgspec.structs import replace
@@ -11,7 +11,9 @@ from lakehouse_assets.delta.features.constraints import conditions
 from lakehouse_assets.delta.footers import read_footers
 from lakehouse_assets.delta.log.snapshot import Snapshot
 from lakehouse_assets.delta.operations.overwriting import forget_change
+from lakehouse_assets.delta.operations.retyping import rewrite
 from lakehouse_assets.delta.protocol.schema import stored_schema
+from lakehouse_assets.delta.protocol.widening import overlaid, wider
 from lakehouse_assets.delta.scan.changes import DELETE
 from lakehouse_assets.delta.scan.scanning import reader, scan
 from lakehouse_assets.delta.scan.skipping import files_matching
@@ -19,6 +21,7 @@ from lakehouse_assets.delta.state.removals import trimmed
 from lakehouse_assets.delta.transaction.transaction import Transaction, batches
 from lakehouse_assets.delta.transaction.writing import FileWriter
 from lakehouse_assets.model.dataset import Dataset
+from lakehouse_assets.refresh.bronze.needed_types import types_without
 from lakehouse_assets.refresh.bronze.retracted import RetractedLoads
 from lakehouse_assets.refresh.runner import Runner
 from lakehouse_assets.refresh.streaming.inputs.new_rows import feed_schema
@@ -27,48 +30,51 @@ from lakehouse_assets.retraction.choice import Loaded
 from lakehouse_assets.state.tables import BronzeState, Layouts
 
 
-def brought_by(loaded: Loaded, numbers: Collection[int]) -> list[str]:
-    """The columns that no other file has, and that nothing about the table names."""
-    table, state, source = (
-        loaded.table,
-        loaded.target.standing.content,
-        loaded.target.dataset.source,
-    )
-    assert isinstance(state, BronzeState)
+def brought_by(
+    loaded: Loaded, numbers: Collection[int]
+) -> tuple[list[str], dict[str, pl.DataType]]:
+    """The columns that no other file has, and the types of those that no other needs as wide.
+
+    Neither has a column that something about the table names.
+    """
+    table, source = loaded.table, loaded.target.dataset.source
+    state, metadata = BronzeState.of(loaded.target.standing.content), table.metadata
+    assert state is not None
     assert source is not None
     gone = {*numbers, *(it.delivery for it in RetractedLoads.of(table).all)}
-    metadata = table.metadata
-    named = {*(source.schema or ()), *metadata.partition_by, *table.cluster_by}
-    found = [
-        name
-        for name, ends in state.layouts.brought.items()
-        if {*ends} <= gone and name in metadata.schema and name not in named
-    ]
     is_emptied = {*loaded.log.frame()["delivery"]} <= gone
-    if (
-        not found
-        or is_emptied
-        or trimmed(table)
-        or conditions(metadata)
-        or metadata.mapping != "none"
-    ):
-        return []
-    rest = scan(table, [*found, "_delivery"]).remove(pl.col("_delivery").is_in(list(numbers)))
-    counts = rest.select(pl.count(*found)).collect().row(0, named=True)
-    return [name for name in found if not counts[name]]
+    if is_emptied or trimmed(table) or conditions(metadata) or metadata.mapping != "none":
+        return [], {}
+    named = {*(source.schema or ()), *metadata.partition_by, *table.cluster_by}
+    free = {name: dtype for name, dtype in metadata.schema.items() if name not in named}
+    found = [name for name, ends in state.layouts.brought.items() if {*ends} <= gone]
+    checks = {name: pl.col(name).is_null() for name in found if name in free}
+    types = {}
+    for name, needed in types_without(state.layouts.needed, gone).items():
+        if name in free and name not in checks:
+            wide, narrow = free[name], overlaid(free[name], needed)
+            if narrow != wide == wider(narrow, wide):
+                back = pl.col(name).cast(narrow, strict=False).cast(wide, strict=False)
+                types[name], checks[name] = narrow, back.eq_missing(pl.col(name))
+    if not checks:
+        return [], {}
+    rest = scan(table, [*checks, "_delivery"]).remove(pl.col("_delivery").is_in(list(numbers)))
+    holds = rest.select(it.all().alias(name) for name, it in checks.items()).collect()
+    names = [it.name for it in holds if it.item()]
+    return [it for it in names if it not in types], {it: types[it] for it in names if it in types}
 
 
 def first_to_miss(
-    runner: Runner, below: Sequence[Dataset], dropped: Mapping[str, Collection[str]]
+    runner: Runner, below: Sequence[Dataset], bronze: Snapshot, schema: pl.Schema
 ) -> str | None:
-    """A table whose declaration does not work without the columns that these tables drop."""
-    schemas: dict[str, pl.Schema] = {}
+    """A table whose declaration does not work if `bronze` has that schema."""
+    schemas = {bronze.name: schema}
+    keeps_types = all(bronze.metadata.schema[name] == dtype for name, dtype in schema.items())
 
     def columns(dataset: Dataset, *, as_changes: bool) -> pl.LazyFrame:
         snapshot = runner.snapshot(dataset)
         assert snapshot is not None
-        own, gone = snapshot.metadata.schema, dropped.get(dataset.name, ())
-        kept = schemas.get(dataset.name) or {k: v for k, v in own.items() if k not in gone}
+        kept = schemas.get(dataset.name, own := snapshot.metadata.schema)
         added = {k: v for k, v in feed_schema(snapshot).items() if as_changes and k not in own}
         return pl.LazyFrame(schema={**kept, **added})
 
@@ -82,7 +88,8 @@ def first_to_miss(
             given = rows.collect_schema()
             rows.select(*(it.expr.alias(it.name) for it in dataset.expect)).collect_schema()
             if dataset.write:
-                added_columns(runner.target(dataset), given)
+                if keeps_types:  # Or else it is recomputed, in its new types.
+                    added_columns(runner.target(dataset), given)
                 given = dataset.write.table_schema(given)
             schemas[dataset.name] = stored_schema(dataset.name, given)
         except Exception:
@@ -112,6 +119,19 @@ def delete_with_columns(
         transaction.record(transaction.fit(some), DELETE)
 
 
+def delete_with_types(transaction: Transaction, where: pl.Expr, count: int) -> dict[str, str]:
+    """Write the other rows in the transaction's columns, and give the commit's parameters.
+
+    The deleted rows may not fit those, so the change feed cannot be read across the commit.
+    """
+    schema = transaction.metadata.schema
+    stated = rewrite(
+        transaction, lambda rows: rows.remove(where).select(*schema).cast(schema, strict=False)
+    )
+    transaction.rows_added, transaction.rows_removed = 0, count
+    return stated
+
+
 def layouts_without(layouts: Layouts, columns: Collection[str]) -> Layouts:
     if not columns:
         return layouts
@@ -126,4 +146,5 @@ def layouts_without(layouts: Layouts, columns: Collection[str]) -> Layouts:
         renames=tuple(renames),
         twins=layouts.twins and {k: v for k, v in layouts.twins.items() if k not in columns},
         brought={k: v for k, v in layouts.brought.items() if k not in columns},
+        needed={k: v for k, v in layouts.needed.items() if k not in columns},
     )

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+import polars as pl
+
+from lakehouse_assets.delta.operations.retyping import described
 from lakehouse_assets.delta.state.removals import trimmed
 from lakehouse_assets.delta.transaction.rearranging import sync_iceberg
 from lakehouse_assets.errors import DeclarationError, HistoryError
@@ -32,6 +35,8 @@ class Cut:
     loaded: Loaded
     chosen: Sequence[Delivery]
     columns: Sequence[str] = field(init=False, default=())
+    types: Mapping[str, pl.DataType] = field(init=False, default_factory=dict)
+    """Those that the widened columns go back to."""
 
     def __post_init__(self) -> None:
         table, self.name = self.loaded.table, self.loaded.table.name
@@ -42,7 +47,7 @@ class Cut:
         with blamed_on(self.loaded.target.dataset):
             self._check()
             self.counts = count_rows(table, self.chosen)
-            self.columns = brought_by(self.loaded, self.numbers)
+            self.columns, self.types = brought_by(self.loaded, self.numbers)
 
     def _check(self) -> None:
         target = self.loaded.target
@@ -67,7 +72,9 @@ class Cut:
         more = f" and {len(self.chosen) - len(shown):,} more" * (len(self.chosen) > len(shown))
         names = ", ".join(f'"{it}"' for it in self.columns)
         columns = f" It loses {names}, which no other file has." * bool(names)
-        return f"It takes back {', '.join(shown)}{more}.{columns}"
+        change = described(self.loaded.table.metadata.schema, self.types)
+        types = f" It is rewritten to change {change}." * bool(change)
+        return f"It takes back {', '.join(shown)}{more}.{columns}{types}"
 
     @property
     def report(self) -> Report:
@@ -96,7 +103,9 @@ class Cut:
         # The log outlasts an erasure's renaming of files, so it names none.
         reason = f"{len(self.chosen):,} file load(s) were retracted."
         with blamed_on(self.loaded.target.dataset):
-            after = take_out(self.loaded, self.chosen, self.counts, self.columns, reason)
+            after = take_out(
+                self.loaded, self.chosen, self.counts, self.columns, self.types, reason
+            )
         seconds, warnings = (
             time.perf_counter() - started,
             (*self.report.warnings, *sync_iceberg(after)),

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+import polars as pl
+
+from lakehouse_assets.delta.operations.retyping import is_readable_as
 from lakehouse_assets.delta.state.consumers import recorded_readers
 from lakehouse_assets.model.dataset import QUARANTINE, Dataset
 from lakehouse_assets.model.report import Report
@@ -15,6 +18,7 @@ from lakehouse_assets.refresh.retracting.answers import Answer, Coming
 from lakehouse_assets.refresh.retracting.step import RetractionStep
 from lakehouse_assets.refresh.runner import Runner, blamed_on
 from lakehouse_assets.refresh.steps.erasing import check_not_erasing
+from lakehouse_assets.refresh.steps.renames import listed
 from lakehouse_assets.refresh.steps.target import Target
 from lakehouse_assets.retraction.choice import Loaded
 from lakehouse_assets.retraction.columns import first_to_miss
@@ -45,19 +49,41 @@ class Plan:
                     f"{name}: its readers {', '.join(others)} were not passed. Each answers the "
                     "retraction at its next refresh."
                 )
-        for cut in (it for it in self.cuts if it.columns):
-            if needy := first_to_miss(runner, self.below, {cut.name: cut.columns}):
-                names, cut.columns = ", ".join(f'"{it}"' for it in cut.columns), ()
-                self._warnings[cut.name].append(
-                    f"{cut.name}: no other file has {names}, which it keeps for {needy}."
-                )
+        for cut in self.cuts:
+            self._keep_what_is_needed(cut)
+
+    def _keep_what_is_needed(self, cut: Cut) -> None:
+        table, warnings = cut.loaded.table, self._warnings[cut.name]
+        held = table.metadata.schema
+
+        def missing(types: Mapping[str, pl.DataType]) -> str | None:
+            left = {k: types.get(k, v) for k, v in held.items() if k not in cut.columns}
+            return first_to_miss(self._runner, self.below, table, pl.Schema(left))
+
+        if cut.columns and (needy := missing({})):
+            names, cut.columns = listed(cut.columns), ()
+            warnings.append(f"{cut.name}: no other file has {names}, which it keeps for {needy}.")
+        if not cut.types:
+            return
+        # A change feed can be read across such a widening, but not back across it.
+        was_readable = is_readable_as(cut.types, held)
+        logs = (it.name for it in self.below if was_readable and any(it.feed_places.values()))
+        if needy := next(logs, None) or missing(cut.types):
+            names, cut.types = listed([*cut.types]), {}
+            warnings.append(
+                f"{cut.name}: no other file needs the wider type of {names}, which it keeps for "
+                f"{needy}."
+            )
 
     def forecast(self, *, force: bool, is_shown: bool) -> dict[str, Report]:
         """What each table below will do. Raises if one cannot, and notes those that are forced."""
         cuts, reports = [it for it in self.cuts if it.chosen], {}
         changed = {it.name for it in cuts}
         coming = Coming(
-            {it.name: it.numbers for it in cuts}, changed, {it.name: it.columns for it in cuts}
+            {it.name: it.numbers for it in cuts},
+            changed,
+            {it.name: it.columns for it in cuts},
+            {it.name for it in cuts if it.types},
         )
         for dataset in self.below:
             with blamed_on(dataset):

@@ -124,6 +124,14 @@ class HeaderChange(Record, frozen=True, kw_only=True):
     came: tuple[str, ...]
 
 
+class NeededType(Record, frozen=True, kw_only=True):
+    """A type that some files need a column to have, as a Delta field."""
+
+    field: Json
+    deliveries: tuple[int, ...] | None = None
+    """None for the column's first type, and once they are many."""
+
+
 class Layouts(Record, frozen=True, kw_only=True):
     """The layout of the loaded files, which the table's rows no longer show."""
 
@@ -137,6 +145,8 @@ class Layouts(Record, frozen=True, kw_only=True):
     """The columns that hold a header in another case, and whether that is sure."""
     brought: Mapping[str, tuple[int, int]] = {}
     """The first and the last delivery that had each column, where that was recorded."""
+    needed: Mapping[str, tuple[NeededType, ...]] = {}
+    """For each column that a file has widened, from its first type on."""
 
 
 class StoredCursor(Json):
@@ -291,6 +301,8 @@ class StreamingState(DerivedState, frozen=True, kw_only=True, tag="streaming"):
     """After this position, Kafka messages that hold no row were kept from the function."""
     counted_after: Mapping[str, int] = {}
     """By the id of a bronze feed: `checks` cover the deliveries after this one."""
+    was_edited: bool = False
+    """Something other than a refresh has changed its rows since its first load."""
     row_order: Part | None = None
     """The order in which the rows of an appended table's commit arrived."""
     tombstones: Parts = ()

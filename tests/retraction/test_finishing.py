@@ -1,4 +1,4 @@
-"""A retraction that is cut short, on a branch, seen by a sink, and from the command line."""
+"""A retraction cut short, on a branch, in Dagster, seen by a sink, and from the command line."""
 
 import shutil
 from itertools import count
@@ -11,6 +11,7 @@ import lakehouse_assets as lh
 from lakehouse_assets.cli.main import main
 from lakehouse_assets.delta.transaction.transaction import Transaction
 from lakehouse_assets.model.pipeline import gather
+from tests.assets.deployment import deploy
 from tests.retraction.pipelines import contents, fresh, put, source, table
 from tests.tables import bag, files_under, replayed, rows_of
 
@@ -72,6 +73,18 @@ def test_on_a_branch_it_leaves_the_original_alone(lake, tmp_path):
     later = lake.branch("later")  # It starts with the retraction half done.
     later.refresh(LATEST)
     assert rows_of(later, LATEST) == [(1, 1, 1, "x", "u")]
+
+
+def test_the_sensors_carry_it_down_and_the_vacuums_job_trims(lake, tmp_path):
+    raw = source(keep="0 seconds")
+    datasets = gather(table("last", table("log", raw, write=lh.Append()), write=lh.Upsert("k")))
+    deliver(lake, tmp_path, datasets)
+    deployment = deploy(tmp_path, *datasets)
+    lake.retract(raw, files=BAD)
+    assert deployment.settle() == [{"silver.log", "silver.last"}]
+    assert deployment.execute("lakehouse_vacuum").success
+    assert rows_of(lake, raw) == []
+    assert rows_of(lake, "silver.last") == [(1, 1, 1, "x", "u"), (2, 1, 7, "x", "u")]
 
 
 def test_a_sink_is_sent_the_changes(lake, tmp_path):

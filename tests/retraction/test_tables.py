@@ -84,12 +84,49 @@ def test_lookups_that_changed_or_lost_rows(lake, tmp_path):
     deliver(lake, tmp_path, datasets, "1,1,0,x,u", "1,2,0,x,u")
     put(tmp_path, "other/p-2.csv", "1,1,20,x,u")
     lake.refresh(datasets)
-    assert "a lookup has changed" in lake.retract(datasets, files=BAD)["silver.plain"].reason
+    refused(lake, tmp_path, datasets, "silver.plain.*a lookup has changed, and 2 of its rows")
+    lake.retract(datasets, files=BAD, force=True)
     assert (rows_of(lake, plain), rows_of(lake, numbered)) == ([(1, 1, 20)], [(1, 1, 1, 10)])
     [warning] = lake.retract(prices.inputs[0], files=["other/p-2.csv"])["bronze.other"].warnings
     assert "silver.prices" in warning
     assert "its lookup silver.prices" in lake.refresh(datasets)["silver.plain"].reason
     assert rows_of(lake, plain) == [(1, 1, 10)]
+
+
+def test_a_lookup_that_only_gained_keys_refuses_nothing(lake, tmp_path):
+    prices = table("prices", source("other", "other/*"), pairs, write=lh.Upsert("k"))
+    priced = table(
+        "priced", [RAW, prices], lambda a, b: a.select("k").join(b, "k"), write=lh.Upsert("k")
+    )
+    for key in (1, 2):
+        put(tmp_path, f"other/p-{key}.csv", f"{key},1,10,x,u")
+        put(tmp_path, f"in/a-{key}.csv", f"{key},1,0,x,u")
+        lake.refresh(priced)
+    plan = lake.retract(priced, files=BAD, dry_run=True)
+    assert "Today's function and lookups apply" in plan["silver.priced"].reason
+    lake.retract(priced, files=BAD)
+    assert rows_of(lake, priced) == [(1, 10)]
+
+
+@pytest.mark.parametrize("is_refreshed", [False, True])
+def test_an_edit_by_hand_is_given_up_only_by_force(lake, tmp_path, is_refreshed):
+    log = table("log", RAW, pairs, write=lh.Append())
+    deliver(lake, tmp_path, log, "1,1,1,x,u 2,1,1,x,u", "2,2,1,x,u")
+    lake.table(log).update(pl.col("k") == 1, {"v": 50})
+    if is_refreshed:
+        put(tmp_path, "in/a-3.csv", "3,1,1,x,u")
+        lake.refresh(log)
+    refused(lake, tmp_path, log, "edited by hand, and 1 of its rows")
+    lake.retract(log, files=BAD, force=True)
+    assert_as_fresh(lake, tmp_path, [RAW, log], BAD)
+
+
+def test_its_rows_may_have_been_deleted_by_hand_before(lake, tmp_path):
+    log = table("log", RAW, pairs, write=lh.Append())
+    deliver(lake, tmp_path, log, "1,1,1,x,u", "2,2,1,x,u")
+    lake.table(log).delete(pl.col("k") == 2)
+    assert "edits by hand are undone" in lake.retract(log, files=BAD)["silver.log"].reason
+    assert rows_of(lake, log) == [(1, 1)]
 
 
 def test_the_quarantine_its_readers_and_the_counts_forget_the_rows(lake, tmp_path):
@@ -176,7 +213,7 @@ def test_erased_rows_stay_out_and_an_erased_event_of_the_file_outdates_nothing(l
     files = "1,1,1,x,u 2,1,1,x,u 3,1,1,ann,u", "1,2,2,ann,u 3,2,2,x,u", "2,2,2,ann,u"
     deliver(lake, tmp_path, datasets, *files)
     lake.erase(datasets, where=pl.col("w") == "ann")
-    lake.retract(datasets, files=BAD)
+    assert all("by hand" not in it.reason for it in lake.retract(datasets, files=BAD).values())
     assert rows_of(lake, latest) == [(1, 1, 1, "x", "u")]
     assert [it[:3] for it in rows_of(lake, "silver.log")] == [(1, 1, 1), (2, 1, 1)]
     lake.verify(datasets)

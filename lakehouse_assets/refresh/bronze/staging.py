@@ -23,6 +23,7 @@ from lakehouse_assets.model.sources.schema import ADDED_COLUMNS
 from lakehouse_assets.model.sources.source import Source
 from lakehouse_assets.refresh.bronze.event_order import EventOrder
 from lakehouse_assets.refresh.bronze.layouts import twins_for, with_file
+from lakehouse_assets.refresh.bronze.needed_types import with_rows
 from lakehouse_assets.refresh.bronze.rescued import Tally
 from lakehouse_assets.refresh.steps.target import Target
 from lakehouse_assets.state.sources import SourceCursor
@@ -90,11 +91,14 @@ class Staging(ExitStack):
         schema = pl.Schema({name: with_typed_parts(it) for name, it in rows.schema.items()})
         self._begun(schema).add_columns(schema)
         self.transaction.metadata = self.target.described(self.transaction.metadata)
-        if rows.schema != self.transaction.metadata.schema:
+        before, given = self.transaction.metadata.schema, rows
+        if rows.schema != before:
             self._widen_for(rows)
             rows = widened(self.target.name, rows, self.transaction.metadata.schema)
         self.transaction.insert(rows)
         self.tally = self.tally.plus(rows)
+        if "_file" in rows.columns:
+            self._note_types(given, delivery, before)
         # Only now, since a file that is left out may have been noticed too.
         for layout in self._noticed.pop(delivery, ()):
             self._layouts = with_file(self._layouts, *layout, self._source)
@@ -122,6 +126,13 @@ class Staging(ExitStack):
             if name not in held or name in self._brought:
                 first, last = self._brought.get(name, (delivery, delivery))
                 self._brought[name] = min(first, delivery), max(last, delivery)
+
+    def _note_types(self, rows: pl.DataFrame, delivery: int, before: pl.Schema) -> None:
+        now = self.transaction.metadata.schema
+        former = {name: before[name] for name in before if before[name] != now[name]}
+        if former or self._layouts.needed:
+            needed = with_rows(self._layouts.needed, rows, delivery, former)
+            self._layouts = structs.replace(self._layouts, needed=needed)
 
     def _widen_for(self, rows: pl.DataFrame) -> None:
         """Restage in wider types if these rows need them. Stored rows follow at the commit."""

@@ -16,7 +16,13 @@ from lakehouse_assets.errors import DataError
 from lakehouse_assets.ivm.errors import Unprovable
 from lakehouse_assets.refresh.bronze.retracted import RetractedLoads
 from lakehouse_assets.refresh.resets.losses import LossError
-from lakehouse_assets.refresh.retracting.obstacles import check_erased_stay_out, loss_by_recomputing
+from lakehouse_assets.refresh.retracting.obstacles import (
+    check_erased_stay_out,
+    loss_by_recomputing,
+    loss_of_values,
+    own_values,
+    was_edited,
+)
 from lakehouse_assets.refresh.retracting.step import RetractionStep
 from lakehouse_assets.refresh.retracting.taken import Taken, among_taken
 from lakehouse_assets.refresh.steps.cursors import Input
@@ -42,6 +48,8 @@ class Coming:
     """The tables whose rows it may change."""
     columns: Mapping[str, Collection[str]] = field(default_factory=dict)
     """Those that each bronze table loses."""
+    retyped: Collection[str] = ()
+    """The bronze tables whose columns get narrower types."""
 
 
 class Answer:
@@ -59,7 +67,9 @@ class Answer:
             self._stored = stored
             for flow in flows_of(target, inputs, stored):
                 self._look_at(flow)
-            self._others += self._lookups(inputs[len(target.dataset.feeds) :])
+            moved = [*self._lookups(inputs[len(target.dataset.feeds) :])]
+            self._others += moved
+            self._of_lookups = not moved
         causes = [*map(_in_words, self._taken), *self._others]
         self.cause = " ".join(causes) or None
 
@@ -80,9 +90,16 @@ class Answer:
             except (DataError, pl.exceptions.PolarsError):
                 why += ", since its function fails on the retracted rows now"
         self._check_recomputable(f"{self.cause} {why}", catalog)
-        return Decision("rebuild", f"{self.cause} {why}.")
+        applied = (
+            "function and lookups apply" if self._target.dataset.lookups else "function applies"
+        )
+        undone = ", and edits by hand are undone" * was_edited(self._target, self._stored)
+        return Decision("rebuild", f"{self.cause} {why}. Today's {applied} to all rows{undone}.")
 
     def can_recompute(self, catalog: Catalog) -> bool:
+        """False too if only a comparison of all its rows could tell."""
+        if own_values(self._target, self._stored, self._inputs, of_lookups=self._of_lookups):
+            return False
         try:
             self._check_recomputable("", catalog)
         except (LossError, DataError):
@@ -93,7 +110,10 @@ class Answer:
         target, name = self._target, self._target.name
         check_erased_stay_out(target, self._stored, self._inputs)
         gone = {it.bronze.name: it.numbers for it in self._taken}
-        if loss := loss_by_recomputing(target, self._stored, self._inputs, catalog, gone):
+        loss = loss_by_recomputing(target, self._stored, self._inputs, catalog, gone)
+        if loss := loss or loss_of_values(
+            target, self._stored, self._inputs, of_lookups=self._of_lookups
+        ):
             reason = reason.replace("It is recomputed", "It would have to be recomputed")
             raise LossError(
                 f"{name}: {reason}. That would destroy rows that cannot be rebuilt: {loss}. To "
@@ -115,6 +135,8 @@ class Answer:
                     f"It reads columns that {source.name} loses with retracted files."
                 )
             if taken := among_taken(stored.deliveries, numbers):
+                if source.name in self._coming.retyped:
+                    self._others.append(f"The types of {source.name} change with that.")
                 first = Input(source, stored.input)
                 self._taken.append(
                     Taken(flow.target, stored, first, flow.lookups, taken, bool(coming))

@@ -33,7 +33,13 @@ from lakehouse_assets.refresh.streaming.inputs import new_rows
 from lakehouse_assets.refresh.streaming.inputs.order import has_deliveries, is_appended
 from lakehouse_assets.refresh.streaming.inputs.retained import retained
 from lakehouse_assets.refresh.streaming.inputs.row_function import read_function
-from lakehouse_assets.refresh.streaming.replay_basis import ERASURE
+from lakehouse_assets.refresh.streaming.replay_basis import (
+    ERASURE,
+    LOOKUPS,
+    basis_of,
+    following,
+    in_words,
+)
 from lakehouse_assets.refresh.verify.replay.digests import having_digests
 from lakehouse_assets.refresh.verify.streaming import lookups_as_consumed
 from lakehouse_assets.state.tables import StreamingState
@@ -76,6 +82,39 @@ def loss_by_recomputing(
     if reads_feed and (loss := _loss_of_changes(target, flows_of(target, then, stored))):
         return loss
     return loss_of(target, then, catalog) if is_in_doubt else None
+
+
+def own_values(
+    target: Target, stored: StreamingState, inputs: Sequence[Snapshot], *, of_lookups: bool
+) -> list[str]:
+    """Why the table may hold values that nothing else has: those of a person, or of their time."""
+    breaks: set[str] = set()
+    for flow in flows_of(target, inputs, stored):
+        if flow.stored:
+            now = basis_of(flow.target.dataset, flow.inputs, flow.stored.position)
+            breaks |= {*following(now, flow.stored).breaks}
+    watched = ["day", LOOKUPS, "unrecorded"] if of_lookups and target.dataset.lookups else ["day"]
+    causes = [in_words([it]) for it in watched if it in breaks]
+    return causes + ["it was edited by hand"] * was_edited(target, stored)
+
+
+def was_edited(target: Target, stored: StreamingState) -> bool:
+    return stored.was_edited or bool(target.standing.edited)
+
+
+def loss_of_values(
+    target: Target, stored: StreamingState, inputs: Sequence[Snapshot], *, of_lookups: bool
+) -> str | None:
+    """Without `of_lookups`, a retraction has changed a lookup, and the rows are meant to follow."""
+    if not (causes := own_values(target, stored, inputs, of_lookups=of_lookups)):
+        return None
+    assert target.snapshot is not None
+    flows = flows_of(target, inputs, stored)
+    lookups = flows[0].lookups if of_lookups else lookups_as_consumed(flows[0].lookups, stored)
+    given = _given(flows_of(target, [*map(_as_consumed, flows), *lookups], stored))
+    if lost := lacking(target.snapshot, given, None):
+        return f"{', and '.join(causes)}, and {lost:,} of its rows would not come back as they are"
+    return None
 
 
 def check_erased_stay_out(
@@ -160,13 +199,17 @@ def _loss_of_changes(target: Target, flows: Sequence[Flow]) -> str | None:
     write, table = target.dataset.write, target.snapshot
     assert write is not None
     assert table is not None
-    given = pl.concat(
+    if lost := lacking(table, _given(flows), () if write.keeps_every_image else write.keys):
+        return f"{lost:,} of its rows came of changes that its input's rows no longer show"
+    return None
+
+
+def _given(flows: Sequence[Flow]) -> pl.LazyFrame:
+    given: pl.LazyFrame = pl.concat(
         it.target.dataset(
             new_rows.held_rows(it.source, as_feed=it.target.dataset.reads_feed),
             *map(scan, it.lookups),
         ).lazy()
         for it in flows
     )
-    if lost := lacking(table, given, () if write.keeps_every_image else write.keys):
-        return f"{lost:,} of its rows came of changes that its input's rows no longer show"
-    return None
+    return given

@@ -96,6 +96,8 @@ class Taken:
             raise Unprovable(f"its rows were changed by {target.standing.edited}")
         if stored.plan_check.misread:
             raise Unprovable("its plan cannot be read")
+        if self.first.is_same_table and self.first.retypings:
+            raise Unprovable(f"the columns of {self.bronze.name} have changed")
         assert stored.deliveries is not None
         if DeliveryLog.of(self.bronze).taken_half(stored.input, stored.deliveries):
             raise Unprovable("it has also taken rows of a file that was half written")

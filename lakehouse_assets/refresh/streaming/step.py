@@ -203,6 +203,7 @@ class StreamingStep(Hooks):
             unfilled=tuple(self._declared.unfilled),
             checks=screen.checks,
             counted_after=self._counted_after(screen),
+            was_edited=bool(stored and (stored.was_edited or self._target.standing.edited)),
             quarantine=screen.stage(transaction),
             **self._declared.logic.state,
             **own,
