@@ -52,7 +52,9 @@ def decoded(log: Log, file: DataFile, columns: Mapping[str, pl.DataType]) -> pl.
         it == footer.polars.get(name) and not it.is_nested() for name, it in columns.items()
     )
     is_few = footer.parquet.num_rows <= _SMALL_ROWS and stays_small(file, footer.parquet)
-    if not (is_flat and is_plain and is_few):
+    # Polars reads such a decimal from a file, but panics if pyarrow hands it one.
+    is_wide = any(map(pa.types.is_decimal256, footer.arrow.types))
+    if is_wide or not (is_flat and is_plain and is_few):
         return None
     leaves = [number for number, name in enumerate(footer.polars) if name in columns]
     with suppress(OSError, pa.ArrowException), log.store.open(file.path, file.size) as source:

@@ -172,6 +172,27 @@ def test_files_that_polars_misreads_keep_their_values(tmp_path, kind, count):
     same(table.scan(), pl.concat([one] * (count + 1)))
 
 
+@pytest.mark.parametrize("kind", [pa.decimal32, pa.decimal64, pa.decimal256])
+def test_decimals_that_were_written_in_another_width_are_looked_up(tmp_path, kind):
+    prices = [Decimal("-1.50"), None, Decimal("999.99")]
+    (folder := tmp_path / "a" / "t").mkdir(parents=True)
+    pq.write_table(
+        pa.table({"id": [1, 2, 3], "x": pa.array(prices, kind(5, 2))}), folder / "0.parquet"
+    )
+    lake = lh.Lakehouse(tmp_path)
+    lake.sql("CONVERT TO DELTA a.t")
+    keys = lake.create("a.keys", pl.DataFrame({"id": [2]}), properties=FEED)
+
+    @lh.gold(lh.external("a.keys"), lh.external("a.t"))
+    def priced(keys, t):
+        return keys.join(t, "id")
+
+    lake.refresh(priced)
+    keys.append(pl.DataFrame({"id": [1, 3]}))
+    assert lake.refresh(priced, strategy="incremental")[priced.name].mode == "incremental"
+    assert lake.table(priced).scan().sort("id").collect()["x"].to_list() == prices
+
+
 def test_lookup_of_many_partitions_with_vectors_is_read_as_a_plan(tmp_path):
     source, lookup = lh.external("a.source"), lh.external("a.lookup")
 
