@@ -1,6 +1,6 @@
 """Frames as multisets of rows. Throughout, null equals null and NaN equals NaN."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from operator import or_
@@ -8,13 +8,15 @@ from typing import Literal, TypeVar
 
 import numpy as np
 import polars as pl
+from polars.datatypes import DataTypeClass
 
 from lakehouse_assets.ivm.algebra.small_frames import collect_sized, stacked, taken
 
 Frame = TypeVar("Frame", pl.DataFrame, pl.LazyFrame)
+_Type = pl.DataType | DataTypeClass
 
 WEIGHT = "__lh_weight"
-_SIGN = "__lh_sign_"
+_SIGN, _KEY = "__lh_sign_", "__lh_key_"
 # Up to here, sorting the rows' hashes on one thread is quicker than grouping the rows.
 _MOST_ROWS_PAIRED = 200_000
 
@@ -113,17 +115,13 @@ def weigh(added: pl.LazyFrame, removed: pl.LazyFrame) -> pl.LazyFrame:
 def tally(rows: pl.LazyFrame) -> pl.LazyFrame:
     """Add up the `WEIGHT` of equal rows, and drop those where it comes to zero."""
     schema = {name: dtype for name, dtype in rows.collect_schema().items() if name != WEIGHT}
-    # Grouping would turn -0.0 into 0.0, so the sign is a key and is put back afterwards.
-    floats = [name for name, dtype in schema.items() if dtype.is_float()]
-    signs = [_is_negative_zero(pl.col(name)).alias(_SIGN + name) for name in floats]
+    # Grouping turns -0.0 into 0.0, so the signs are keys too, and the values come from a row.
+    signs = _zero_signs(schema)
+    keys = (pl.col(name).alias(_KEY + name) if name in signs else name for name in schema)
     return (
-        rows.group_by(*schema, *signs)
-        .agg(pl.col(WEIGHT).sum())
+        rows.group_by(*keys, *signs.values())
+        .agg(pl.col(WEIGHT).sum(), *map(pl.first, signs))
         .filter(pl.col(WEIGHT) != 0)
-        .with_columns(
-            pl.when(_SIGN + name).then(pl.lit(-0.0, schema[name])).otherwise(name).alias(name)
-            for name in floats
-        )
         .select(*schema, WEIGHT)
     )
 
@@ -142,8 +140,12 @@ def differs(rows: pl.DataFrame, others: pl.DataFrame, keys: Collection[str] = ()
         if isinstance(left.dtype, pl.Map):
             left, right = left.map.entries(), right.map.entries()
         unequal = left.ne_missing(right)
-        is_signed = left.dtype.is_float() and name not in keys
-        return unequal | (1 / left).ne_missing(1 / right) if is_signed else unequal
+        if name in keys or not _has_floats(left.dtype):
+            return unequal
+        if left.dtype.is_float():
+            return unequal | (1 / left).ne_missing(1 / right)
+        signs = (_is_negative_zero(pl.lit(it), it.dtype) for it in (left, right))
+        return unequal | pl.select(pl.Expr.ne_missing(*signs)).to_series()
 
     return reduce(or_, map(column_differs, rows.columns))
 
@@ -169,11 +171,10 @@ def _repeats(integers: pl.Series) -> bool:
 
 def take_matching(rows: pl.DataFrame, wanted: pl.DataFrame) -> pl.DataFrame:
     """For each row of `wanted`, take one row of `rows` that is equal in `wanted`'s columns."""
-    floats = [name for name, dtype in wanted.schema.items() if dtype.is_float()]
-    signs = [_is_negative_zero(pl.col(name)).alias(_SIGN + name) for name in floats]
-    on = [*wanted.columns, *(_SIGN + name for name in floats)]
-    counts = wanted.lazy().with_columns(signs).group_by(on).agg(pl.len().alias(WEIGHT))
-    signed = rows.lazy().with_columns(signs)
+    signs = _zero_signs(wanted.schema)
+    on = [*wanted.columns, *(_SIGN + name for name in signs)]
+    counts = wanted.lazy().with_columns(*signs.values()).group_by(on).agg(pl.len().alias(WEIGHT))
+    signed = rows.lazy().with_columns(*signs.values())
     joined = signed.join(counts, on=on, nulls_equal=True, maintain_order="left")
     found = collect_sized(joined, rows.height)
     if found.height > found.select(on).n_unique():
@@ -220,5 +221,39 @@ def _filtered(rows: Frame, keys: pl.DataFrame, how: Literal["semi", "anti"]) -> 
     return rows.join(other, on=keys.columns, how=how, nulls_equal=True)
 
 
-def _is_negative_zero(value: pl.Expr) -> pl.Expr:
+def _has_floats(dtype: _Type) -> bool:
+    if isinstance(dtype, pl.Struct):
+        return any(_has_floats(field.dtype) for field in dtype.fields)
+    if isinstance(dtype, pl.Map):
+        return _has_floats(dtype.key) or _has_floats(dtype.value)
+    return _has_floats(dtype.inner) if isinstance(dtype, pl.List | pl.Array) else dtype.is_float()
+
+
+def _zero_signs(schema: Mapping[str, pl.DataType]) -> dict[str, pl.Expr]:
+    """For each column with floats, a further key that tells its equal values apart."""
+    return {
+        name: _is_negative_zero(pl.col(name), dtype).alias(_SIGN + name)
+        for name, dtype in schema.items()
+        if _has_floats(dtype)
+    }
+
+
+def _is_negative_zero(value: pl.Expr, dtype: _Type) -> pl.Expr:
+    """For each float in the value, nested as it is."""
+    if isinstance(dtype, pl.Struct):
+        # Polars would take a field's own name for a pattern, if it looks like one.
+        fields = {str(place): field.dtype for place, field in enumerate(dtype.fields)}
+        numbered = value.struct.rename_fields(list(fields)).struct
+        return pl.struct(
+            _is_negative_zero(numbered.field(name), its).alias(name)
+            for name, its in fields.items()
+            if _has_floats(its)
+        )
+    if isinstance(dtype, pl.Map):
+        entry = pl.Struct({"key": dtype.key, "value": dtype.value})
+        return _is_negative_zero(value.map.entries(), pl.List(entry))
+    if isinstance(dtype, pl.Array):
+        return _is_negative_zero(value.arr.to_list(), pl.List(dtype.inner))
+    if isinstance(dtype, pl.List):
+        return value.list.eval(_is_negative_zero(pl.element(), dtype.inner))
     return ((value == 0) & (1 / value < 0)).fill_null(False)

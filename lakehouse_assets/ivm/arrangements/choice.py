@@ -45,7 +45,7 @@ Arrangement = Accumulators | Groups | Matches | Reserve | ValueCounts
 
 def arrangements_of(plan: ViewPlan, node: Keyed | Join) -> list[Arrangement]:
     """Those other than value counts come first. Their names start with the node's number."""
-    name, child = str(plan.nodes.index(node)), arranged_input(node)
+    name = str(plan.nodes.index(node))
     if isinstance(node, Join):
         return [counts] if (counts := matches_of(plan, node)) else []
     if not all(is_orderable(key.dtype) for key in node.keys.values()):
@@ -54,12 +54,6 @@ def arrangements_of(plan: ViewPlan, node: Keyed | Join) -> list[Arrangement]:
         return [*_value_counts(name, plan.totals[node])]
     if summary := plan.summaries.get(node):
         return [Accumulators(f"{name}.totals", node, summary), *_value_counts(name, summary)]
-    # Tallying rows would lose the sign of a zero in a list or a struct.
-    if any(
-        child.schema[it].is_nested() and "Float" in str(child.schema[it])
-        for it in plan.needed[child]
-    ):
-        return []
     if node.reach:
         return [Reserve(f"{name}.top", node, node.reach)]
     return [Groups(f"{name}.rows", node)] if node.keys else []

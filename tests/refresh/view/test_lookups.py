@@ -8,7 +8,7 @@ from polars import col
 from polars.testing import assert_frame_equal
 
 import lakehouse_assets as lh
-from lakehouse_assets.ivm.algebra.multisets import consolidate, having_keys
+from lakehouse_assets.ivm.algebra.multisets import consolidate, differs, having_keys, take_matching
 from lakehouse_assets.ivm.change_rules.lookups import Lookups
 from lakehouse_assets.refresh.view import increment
 from tests import tiny_limits
@@ -60,6 +60,50 @@ def test_rows_cancel_copy_for_copy_and_zeros_keep_their_signs():
     assert change.removed.rows() == [(3, 0)]
     change = consolidate(added, pl.DataFrame({"k": [2], "x": [-0.0]}))
     assert (change.added.height, str(change.removed["x"][0])) == (6, "-0.0")
+
+
+NESTED = {
+    pl.List(pl.Float32): lambda zero: [1.0, None, zero],
+    pl.Array(pl.Float64, 2): lambda zero: [float("nan"), zero],
+    pl.Struct({"s": pl.String, "^x$": pl.Float64}): lambda zero: {"s": "a", "^x$": zero},
+    pl.List(pl.Struct({"x": pl.List(pl.Float64)})): lambda zero: [None, {"x": []}, {"x": [zero]}],
+    pl.Map(pl.String, pl.Float64): lambda zero: {"a": 1.0, "b": zero},
+}
+
+
+def texts(rows):
+    return sorted(map(repr, rows.lazy().collect().rows()))
+
+
+@pytest.mark.parametrize("dtype", NESTED, ids=str)
+def test_nested_zeros_keep_their_signs(dtype):
+    def rows(*zeros):
+        values = [None if it is None else NESTED[dtype](it) for it in zeros]
+        return pl.Series("v", values, dtype).to_frame()
+
+    change = consolidate(rows(-0.0, None, -0.0, -0.0), rows(0.0, -0.0, None))
+    assert (texts(change.added), texts(change.removed)) == (
+        texts(rows(-0.0, -0.0)),
+        texts(rows(0.0)),
+    )
+    assert texts(take_matching(rows(0.0, None, -0.0), rows(-0.0))) == texts(rows(-0.0))
+    assert differs(rows(0.0, -0.0, None), rows(-0.0, -0.0, None)).to_list() == [True, False, False]
+
+
+def test_view_follows_the_sign_of_a_zero_in_a_list(lake):
+    rows = pl.DataFrame({"id": [1, 1, 1, 2, 2], "x": [0.0, -0.0, -0.0, 0.0, 1.0], "n": range(5)})
+
+    @lh.gold(LINES)
+    def listed(lines):
+        return lines.select("id", x=pl.concat_list("x")).with_columns(n=pl.len().over("id"))
+
+    with tiny_limits.forced():
+        table = lake.create(LINES.name, rows, properties=SWITCHES)
+        lake.refresh(listed)
+        for row in (3, 1, 0):
+            table.update(col("n") == row, set={"x": col("x") * -1.0})
+            assert lake.refresh(listed, strategy="incremental")[listed.name].mode == "incremental"
+            assert texts(lake.table(listed).scan()) == texts(listed.function(table.scan()))
 
 
 @pytest.mark.slow
