@@ -134,3 +134,18 @@ def test_tombstone_that_expires_after_the_comparison_is_a_gap_too(lake, broker, 
     monkeypatch.setattr(KafkaStep, "carry_out", late)
     with pytest.raises(lh.RefreshError, match="tombstones of 1 key"):
         lake.refresh(topic.bronze())
+
+
+def test_tombstone_of_a_trimmed_key_is_missed_too(lake, broker, monkeypatch):
+    topic = broker.topic(config=FORGETFUL)
+    raw = lh.bronze("raw", topic.bronze().source, keep="0 seconds")
+    topic.send(1, key="b")
+    topic.send(1, key="a")
+    lake.refresh(live_keys(raw))
+    assert lake.maintain(live_keys(raw))["bronze.raw"].rows_trimmed == 2
+    topic.send(None, key="a")
+    topic.compact_away(2)
+    for _ in ("with the topic's settings", "without"):
+        with a_week_later(), pytest.raises(lh.RefreshError, match="may have dropped tombstones"):
+            lake.refresh(raw)
+        refuse_configs(monkeypatch)

@@ -100,6 +100,8 @@ class TombstoneCheck:
             if is_blind and is_late and is_compacted is None:
                 removed = loaded.filter(is_held).join(old.lazy(), "_offset", "anti")
                 is_compacted = not removed.head(1).collect().is_empty()
+                # The rows that would show it may have been trimmed.
+                is_compacted |= self._rows.is_trimmed and old.height < start - there.start
             if not (is_blind and is_late and is_compacted):
                 return []
             gap = f"compaction may have dropped tombstones in partition {at}"

@@ -7,6 +7,7 @@ import polars as pl
 
 from lakehouse_assets.delta.operations.keyed_state import KeyedRows
 from lakehouse_assets.delta.scan.scanning import scan
+from lakehouse_assets.delta.state.removals import trimmed
 from lakehouse_assets.refresh.steps.target import Target
 from lakehouse_assets.state.sources import KafkaCursor
 
@@ -37,6 +38,10 @@ class TopicRows:
     @cached_property
     def last_load_ms(self) -> int:
         return self._rows.select(pl.col("_ingested_at").max()).collect().item() or 0
+
+    @property
+    def is_trimmed(self) -> bool:
+        return bool(self.target.snapshot and trimmed(self.target.snapshot))
 
     @cached_property
     def is_complete(self) -> bool:
