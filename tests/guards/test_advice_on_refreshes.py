@@ -84,7 +84,7 @@ ADVICE = [
      "RESTORE silver.t TO VERSION AS OF 1"),
     ("Delete the file", [BELOW, damage_record, vacuum(items)],
      [lambda lake: next(folder(lake, items).glob("_lakehouse/consumers/*")).unlink(), BELOW, ...]),
-    ("Drop those tables first", [items, "DROP TABLE bronze.raw"], ["DROP TABLE silver.items", ...]),
+    ("Drop those first", [items, "DROP TABLE bronze.raw"], ["DROP TABLE silver.items", ...]),
     ("To start it over", [items, table("items", RETYPED, "upsert")],
      reset(table("items", RETYPED, "upsert"))),
     ("Change it back", [raw, lh.bronze("raw", raw.source, partition_by="n")], raw),
