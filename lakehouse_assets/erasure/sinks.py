@@ -17,12 +17,13 @@ from lakehouse_assets.erasure.disk import drop_past
 from lakehouse_assets.erasure.search.copies import Redaction, Search
 from lakehouse_assets.errors import ConflictError, HistoryError, LakehouseError
 from lakehouse_assets.model.dataset import Dataset
-from lakehouse_assets.refresh.runner import Runner, blamed_on
+from lakehouse_assets.refresh.runner import Runner
 from lakehouse_assets.refresh.sinks.netting import keys_of
 from lakehouse_assets.refresh.sinks.outbox import Outbox
 from lakehouse_assets.refresh.sinks.pinning import Pin
 from lakehouse_assets.refresh.sinks.step import pinned
 from lakehouse_assets.refresh.sinks.trimmed import as_changes
+from lakehouse_assets.refresh.steps.blame import blamed_on
 from lakehouse_assets.refresh.steps.erasing import REDACTED
 from lakehouse_assets.refresh.streaming.late_columns import padded
 from lakehouse_assets.state.sinks import DELIVERED

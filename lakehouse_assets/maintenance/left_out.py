@@ -6,7 +6,7 @@ from lakehouse_assets.delta.log.snapshot import Snapshot
 from lakehouse_assets.delta.scan.scanning import scan
 from lakehouse_assets.ivm.expectations import Rules
 from lakehouse_assets.model.dataset import Dataset
-from lakehouse_assets.refresh.runner import blamed_on
+from lakehouse_assets.refresh.steps.blame import blamed_on
 from lakehouse_assets.refresh.streaming.events.placeholders import (
     has_rescued_placeholder,
     placeholder_tests,

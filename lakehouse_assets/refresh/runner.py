@@ -3,28 +3,20 @@
 import logging
 import os
 import time
-import traceback
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
-from typing import cast
 
 import polars as pl
 
 from lakehouse_assets.delta.catalog import Catalog
-from lakehouse_assets.delta.failures import explained, summary
+from lakehouse_assets.delta.failures import explained
 from lakehouse_assets.delta.log.files import Log
 from lakehouse_assets.delta.log.snapshot import Snapshot, find_snapshot, load_snapshot
 from lakehouse_assets.delta.optimize.auto_compaction import auto_compact
 from lakehouse_assets.delta.protocol.comments import unknown_columns
 from lakehouse_assets.delta.transaction.rearranging import sync_iceberg
-from lakehouse_assets.errors import (
-    ConflictError,
-    DataError,
-    DeclarationError,
-    LakehouseError,
-    StorageError,
-)
+from lakehouse_assets.errors import ConflictError, DeclarationError, StorageError
 from lakehouse_assets.ivm.day import Calendar
 from lakehouse_assets.ivm.fingerprint.code_digest import digest_of
 from lakehouse_assets.model.dataset import Dataset, RetentionPolicy, Strategy
@@ -32,7 +24,6 @@ from lakehouse_assets.model.locations import absolute, default_landing
 from lakehouse_assets.model.report import Report
 from lakehouse_assets.refresh.bronze.extract.source import has_only_cursor
 from lakehouse_assets.refresh.columns.lineage import Lineage, column_lineage
-from lakehouse_assets.refresh.columns.renamed_headers import check_headers
 from lakehouse_assets.refresh.columns.retyping import pending_retyping, with_retyping
 from lakehouse_assets.refresh.expectations.quarantine import (
     Quarantine,
@@ -40,12 +31,12 @@ from lakehouse_assets.refresh.expectations.quarantine import (
     batch_of,
     publish,
 )
-from lakehouse_assets.refresh.expectations.table_rules import CheckedStep
-from lakehouse_assets.refresh.resets.losses import advising, guarded
-from lakehouse_assets.refresh.resets.trimmed import check_untrimmed
+from lakehouse_assets.refresh.making import StepMaker
+from lakehouse_assets.refresh.resets.losses import advising
 from lakehouse_assets.refresh.retracting.answers import Answer
-from lakehouse_assets.refresh.retracting.step import HalfWayError, RetractionStep, followed_by
+from lakehouse_assets.refresh.retracting.step import HalfWayError, followed_by
 from lakehouse_assets.refresh.sinks.step import SinkStep
+from lakehouse_assets.refresh.steps.blame import blamed_on
 from lakehouse_assets.refresh.steps.consuming import note_locations, record_reads
 from lakehouse_assets.refresh.steps.erasing import check_not_erasing, unfinished_erasure
 from lakehouse_assets.refresh.steps.ownership import (
@@ -58,8 +49,7 @@ from lakehouse_assets.refresh.steps.progress import working
 from lakehouse_assets.refresh.steps.step import Done, Step
 from lakehouse_assets.refresh.steps.target import Target
 from lakehouse_assets.refresh.streaming.feeds.function import arranged
-from lakehouse_assets.refresh.streaming.step import Erased, StreamingStep
-from lakehouse_assets.refresh.view.step import ViewStep
+from lakehouse_assets.refresh.streaming.step import Erased
 from lakehouse_assets.spark.cluster import Cluster, SparkSettings
 from lakehouse_assets.storage.backoff import attempts
 from lakehouse_assets.storage.store import fetch_each
@@ -101,6 +91,7 @@ class Runner:
         _logger.info("Refreshing %s", dataset.name)
         if erased and dataset.strategy == "strict":  # An erasure must not stop half way.
             strategy = "incremental"
+        maker = self._maker(strategy, reset=reset, force=force, erased=erased)
         in_one_commit = False
         with blamed_on(dataset), Calendar().applying(), working(dataset.name, "refreshing"):
             for is_last in attempts():
@@ -117,12 +108,12 @@ class Runner:
                 try:
                     inputs = self._inputs(target.dataset)
                     with advising(target, inputs, self.catalog, reset=reset):
-                        step = self._step(target, inputs, strategy, reset, erased, force=force)
+                        step = maker.step(target, inputs)
                         if retyping := pending_retyping(
                             target, inputs, reset=_starts_over(target, step)
                         ):
                             target = replace(target, snapshot=retyping.carry_out())
-                            step = self._step(target, inputs, strategy, reset, erased, force=force)
+                            step = maker.step(target, inputs)
                         step.prepare()
                         done = self._carry_out(target, step, inputs)
                     break
@@ -157,7 +148,7 @@ class Runner:
             check_not_erasing(target.snapshot)
             try:
                 inputs = self._inputs(target.dataset)
-                step = self._step(target, inputs, None, False)
+                step = self._maker().step(target, inputs)
             except _AwaitedError:
                 return True
             if step.decision.mode != "skip" or pending_retyping(target, inputs):
@@ -191,7 +182,7 @@ class Runner:
             try:
                 inputs = self._inputs(target.dataset)
                 with advising(target, inputs, self.catalog, reset=reset):
-                    step = self._step(target, inputs, strategy, reset, force=force)
+                    step = self._maker(strategy, reset=reset, force=force).step(target, inputs)
                     retyping = pending_retyping(target, inputs, reset=_starts_over(target, step))
             except _AwaitedError as awaited:
                 return _waiting(target, awaited), False
@@ -209,7 +200,7 @@ class Runner:
             if source and (seen := source.glance(target, self.landing, options)) is not None:
                 return seen or None
             try:
-                step = self._step(target, self._inputs(target.dataset), None, False)
+                step = self._maker().step(target, self._inputs(target.dataset))
             except _AwaitedError:
                 return None
             if step.decision.mode == "skip" or step.work is None:
@@ -272,72 +263,16 @@ class Runner:
         )
         return [pinned[source.name] for source in sources]
 
-    def _step(
+    def _maker(
         self,
-        target: Target,
-        inputs: Sequence[Snapshot],
-        strategy: Strategy | None,
-        reset: bool,
-        erased: Erased | None = None,
+        strategy: Strategy | None = None,
         *,
+        reset: bool = False,
         force: bool = False,
-    ) -> Step:
-        if not ((reset and force) or (target.dataset.sink and target.is_on_branch)):
-            check_untrimmed(target, inputs)
-        if target.dataset.sink:
-            return SinkStep(target, inputs[0], reset=reset, force=force)
-
-        def make(watched: Target) -> Step:
-            return self._plain_step(watched, inputs, strategy, reset, erased, force=force)
-
-        dataset = target.dataset
-        if dataset.source or not (
-            dataset.table_rules or target.standing_or_blank.content.table_rules
-        ):
-            return make(target)
-        referenced = () if erased else dataset.referenced
-        read = dict(zip(dataset.inputs, inputs, strict=True))
-        unread = [it for it in referenced if it not in read]
-        read |= zip(unread, self._pinned(dataset, unread), strict=True)
-        parents = {it.name: read[it] for it in referenced}
-        return CheckedStep(target, make, parents, reset=reset, is_erasing=bool(erased))
-
-    def _plain_step(
-        self,
-        target: Target,
-        inputs: Sequence[Snapshot],
-        strategy: Strategy | None,
-        reset: bool,
         erased: Erased | None = None,
-        *,
-        force: bool = False,
-    ) -> Step:
-        dataset = target.dataset
-        step: Step
-        if dataset.source:
-            if reset:
-                raise DeclarationError(f"{dataset.name}: a bronze table cannot be reset.")
-            return cast("Step", dataset.source.step(target, self.landing, self.catalog.options))
-        check_headers(dataset, inputs)
-        if dataset.kind == "view":
-            step = ViewStep(
-                target, inputs, strategy or dataset.strategy, reset=reset, cluster=self.cluster
-            )
-        else:
-            answer = None if reset else Answer(target, inputs)
-            way = answer.decide(self.catalog) if answer and answer.cause else None
-            if isinstance(way, RetractionStep):
-                return way
-            start = "It was reset." if reset else way.reason if way else None
-            step = StreamingStep(
-                target, inputs, self.snapshot, start=start, erased=erased, cluster=self.cluster
-            )
-            step.warnings += answer.warnings if answer else []
-        if reset or dataset.kind == "view":
-            step.decision = guarded(
-                step.decision, target, inputs, self.catalog, reset=reset, force=force
-            )
-        return step
+    ) -> StepMaker:
+        places = (self.catalog, self.landing, self.cluster, self.snapshot, self._pinned)
+        return StepMaker(*places, strategy, reset=reset, force=force, erased=erased)
 
     def _carry_out(self, target: Target, step: Step, inputs: Sequence[Snapshot]) -> Done:
         is_skip = step.decision.mode == "skip"
@@ -384,20 +319,3 @@ def _report(step: Step, done: Done, seconds: float) -> Report:
         warnings=tuple(step.warnings),
         checks=step.checks,
     )
-
-
-@contextmanager
-def blamed_on(dataset: Dataset) -> Iterator[None]:
-    """Turn any exception into a `LakehouseError` that names the table."""
-    try:
-        with explained(dataset.name):
-            yield
-    except LakehouseError as error:
-        if dataset.name not in str(error):
-            error.args = (f"{dataset.name}: {error}", *error.args[1:])
-        raise
-    except Exception as error:
-        file = getattr(getattr(dataset.function, "__code__", None), "co_filename", None)
-        frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename == file]
-        place = f"its function failed at {file}:{frames[-1].lineno}: " if frames else ""
-        raise DataError(f"{dataset.name}: {place}{summary(error)}") from error

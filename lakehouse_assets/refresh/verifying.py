@@ -11,7 +11,8 @@ from lakehouse_assets.delta.log.snapshot import Snapshot
 from lakehouse_assets.errors import HistoryError, VerifyError
 from lakehouse_assets.model.dataset import Dataset
 from lakehouse_assets.refresh.expectations.quarantine import Quarantine
-from lakehouse_assets.refresh.runner import Runner, blamed_on
+from lakehouse_assets.refresh.runner import Runner
+from lakehouse_assets.refresh.steps.blame import blamed_on
 from lakehouse_assets.refresh.steps.cursors import Input
 from lakehouse_assets.refresh.steps.erasing import unfinished_erasure
 from lakehouse_assets.refresh.steps.progress import working

@@ -17,7 +17,7 @@ from lakehouse_assets.model.properties import APPEND_ONLY
 from lakehouse_assets.model.report import Report
 from lakehouse_assets.refresh.bronze.files.delivery_log import Delivery
 from lakehouse_assets.refresh.bronze.files.undone_loads import UndoneLoads
-from lakehouse_assets.refresh.runner import blamed_on
+from lakehouse_assets.refresh.steps.blame import blamed_on
 from lakehouse_assets.refresh.steps.erasing import check_not_erasing
 from lakehouse_assets.refresh.steps.target import Target
 from lakehouse_assets.retraction.bronze import count_rows, take_out

@@ -16,7 +16,8 @@ from lakehouse_assets.refresh.bronze.files.delivery_log import Delivery
 from lakehouse_assets.refresh.resets.losses import LossError
 from lakehouse_assets.refresh.retracting.answers import Answer, Coming
 from lakehouse_assets.refresh.retracting.step import RetractionStep
-from lakehouse_assets.refresh.runner import Runner, blamed_on
+from lakehouse_assets.refresh.runner import Runner
+from lakehouse_assets.refresh.steps.blame import blamed_on
 from lakehouse_assets.refresh.steps.erasing import check_not_erasing
 from lakehouse_assets.refresh.steps.renames import listed
 from lakehouse_assets.refresh.steps.target import Target

@@ -10,8 +10,9 @@ from collections.abc import Collection, Iterator, Sequence
 from lakehouse_assets.errors import ConflictError, DeclarationError, LakehouseError
 from lakehouse_assets.model.dataset import Dataset
 from lakehouse_assets.model.report import RefreshError, Report
-from lakehouse_assets.refresh.runner import Runner, blamed_on
+from lakehouse_assets.refresh.runner import Runner
 from lakehouse_assets.refresh.runs import refresh_all
+from lakehouse_assets.refresh.steps.blame import blamed_on
 from lakehouse_assets.retraction.choice import FileNames, Loaded, choose, file_names
 from lakehouse_assets.retraction.plan import Plan
 from lakehouse_assets.state.sources import FilesCursor

@@ -12,7 +12,8 @@ from lakehouse_assets.model.dataset import Dataset, Strategy
 from lakehouse_assets.model.locations import is_url
 from lakehouse_assets.model.report import ExpectationError, Report
 from lakehouse_assets.refresh.bronze.files.settling import Settling, Wait
-from lakehouse_assets.refresh.runner import Runner, blamed_on
+from lakehouse_assets.refresh.runner import Runner
+from lakehouse_assets.refresh.steps.blame import blamed_on
 from lakehouse_assets.refresh.steps.progress import LOGGER
 
 _POLL_SECONDS = 0.1

@@ -23,7 +23,8 @@ from lakehouse_assets.ivm.expectations import Rules
 from lakehouse_assets.ivm.streaming.arrival import BATCH, ROW
 from lakehouse_assets.model.dataset import QUARANTINE, Dataset
 from lakehouse_assets.refresh.expectations.quarantine import quarantine_of
-from lakehouse_assets.refresh.runner import Runner, blamed_on
+from lakehouse_assets.refresh.runner import Runner
+from lakehouse_assets.refresh.steps.blame import blamed_on
 from lakehouse_assets.refresh.steps.erasing import REDACTED
 from lakehouse_assets.refresh.streaming.events.flags import LEFT_OUT, NEEDS_VALUE
 from lakehouse_assets.refresh.streaming.events.function import ColumnUse, EventFunction
