@@ -21,13 +21,18 @@ def first_searched(bronze: Snapshot, dataset: Dataset | None) -> int | None:
     schema = bronze.metadata.schema
     lacks = pl.any_horizontal(has_rescued_placeholder(), *placeholder_tests(schema).values())
     latest: int | None = scan(bronze).filter(lacks).select(pl.max("_delivery")).collect().item()
-    if latest is None:
+    # Change events may bring their first placeholder any day. Other rows show it only by one.
+    if latest is None and not {"_op", "_position"} <= {*schema}:
         return None
-    if not (dataset and dataset.function and dataset.by_key) or len(dataset.inputs) > 1:
+    if not (dataset and dataset.function and dataset.by_key):
         return 0
+    rules = Rules(dataset.name, dataset.expect)
+    if len(dataset.inputs) > 1:
+        removes = any(it.action in ("drop", "quarantine") for it in rules.all)
+        return 0 if removes or latest is not None else None
     with blamed_on(dataset):
         function = read_function(dataset.function, schema, [])
-        recovery = Recovery(Rules(dataset.name, dataset.expect), dataset.by_key, function, schema)
+        recovery = Recovery(rules, dataset.by_key, function, schema)
         first = recovery.first_unstored(from_snapshot(bronze).rows)
     # The latest placeholder stays too, to show the next trim that this source sends them.
-    return None if first is None else min(first, latest)
+    return first if first is None or latest is None else min(first, latest)

@@ -1,5 +1,6 @@
 """`keep=`: what maintenance trims from bronze, and that nothing below loses a row by it."""
 
+import json
 from datetime import timedelta
 
 import polars as pl
@@ -175,6 +176,38 @@ def test_a_dropped_event_stays_while_its_values_may_be_left_out(lake, tmp_path, 
     put(tmp_path, "in/z.csv", f"7,4,1,{left_out},u")
     lake.refresh(latest)
     assert (held(lake)[0], (7, 4, 1, "new", "u") in rows_of(lake, latest)) == (2, True)
+
+
+@pytest.mark.parametrize("has_lookup", [False, True])
+def test_a_first_placeholder_gets_the_value_of_an_old_dropped_event(
+    lake, tmp_path, days, has_lookup
+):
+    raw = lh.bronze("events", lh.Files("cdc/*.json", format="debezium"), keep="10 days")
+    latest = table(
+        "latest",
+        [raw, LOG] if has_lookup else raw,
+        lambda rows, *_: rows.select("k", "v", "w", "_position"),
+        write=lh.Upsert("k", sequence_by="_position"),
+        expect=lh.drop("small", pl.col("v").cast(pl.Int64) < 5),
+    )
+
+    def send(lsn, v, w):
+        event = {"op": "u", "after": {"k": 7, "v": v, "w": w}, "source": {"lsn": lsn}}
+        put(tmp_path, f"cdc/{lsn}.json", json.dumps(event), header="")
+        lake.refresh(latest)
+
+    def trimmed_on(day):
+        days(latest, day)
+        return lake.maintain(latest)["bronze.events"].rows_trimmed
+
+    days(LOG, 0)
+    send(1, 1, "old")
+    send(2, 9, "new")
+    assert trimmed_on(30) == (0 if has_lookup else 1)
+    send(3, 2, "__debezium_unavailable_value")
+    assert lake.table(latest).scan().collect()["w"].to_list() == ["new"]
+    send(4, 3, "whole")
+    assert trimmed_on(60) == (0 if has_lookup else 3)
 
 
 def test_a_trimmed_file_that_grows_adds_only_its_new_rows(lake, tmp_path, days):
