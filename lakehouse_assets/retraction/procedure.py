@@ -1,6 +1,7 @@
 """A retraction: planned whole, committed to bronze, then carried down by refreshing what is below.
 
-After bronze's commit nothing else is needed to finish it: any refresh does.
+After bronze's commit nothing else is needed to finish it: any refresh does. Each bronze table
+has its own commit, and only the same retraction makes those that a kill has left out.
 """
 
 from __future__ import annotations

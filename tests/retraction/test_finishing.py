@@ -59,6 +59,32 @@ def test_after_a_kill_at_any_commit_a_refresh_or_a_retraction_finishes_it(
     assert fatal >= 7
 
 
+@pytest.mark.parametrize("refreshes_first", [False, True])
+def test_the_same_retraction_finishes_one_that_was_killed_between_two_bronze_tables(
+    lake, tmp_path, monkeypatch, refreshes_first
+):
+    other = table("log", source("other", "more/*"), write=lh.Append())
+    datasets, bad, commit = gather(LATEST, other), [*BAD, "more/2.csv"], Transaction.commit
+    put(tmp_path, "more/1.csv", "8,1,1,x,u")
+    put(tmp_path, "more/2.csv", "9,1,1,x,u")
+    deliver(lake, tmp_path, datasets)
+
+    def dying(*arguments):
+        commit(*arguments)
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patched:
+        patched.setattr(Transaction, "commit", dying)
+        with pytest.raises(KeyboardInterrupt):
+            lake.retract(datasets, files=bad)
+    if refreshes_first:
+        lake.refresh(datasets)
+    expected = fresh(tmp_path, datasets, bad)
+    assert contents(lake, datasets) != expected
+    lake.retract(datasets, files=bad)
+    assert contents(lake, datasets) == expected
+
+
 def test_on_a_branch_it_leaves_the_original_alone(lake, tmp_path):
     deliver(lake, tmp_path, LATEST)
     branch, before = lake.branch("try"), contents(lake, [RAW, LATEST])
