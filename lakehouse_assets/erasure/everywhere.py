@@ -13,16 +13,17 @@ from lakehouse_assets.delta.failures import explained
 from lakehouse_assets.delta.log.snapshot import Snapshot, find_snapshot
 from lakehouse_assets.delta.state.branches import Branch, all_branches, name_of
 from lakehouse_assets.delta.state.clones import cloned_from, recorded_clones, shares_files
-from lakehouse_assets.delta.state.files import STATE_APP, standing
+from lakehouse_assets.delta.state.files import STATE_APP
 from lakehouse_assets.erasure.procedure import Erasure, Searches, erase
 from lakehouse_assets.erasure.reach import Reach
+from lakehouse_assets.erasure.search.alike import alike_datasets
 from lakehouse_assets.erasure.search.former_columns import ever_read
-from lakehouse_assets.erasure.strangers import Stranger, off_the_disk
+from lakehouse_assets.erasure.strangers import Stranger, fits, off_the_disk
 from lakehouse_assets.errors import LakehouseError, UnsupportedTableError
 from lakehouse_assets.model.dataset import QUARANTINE, Dataset
-from lakehouse_assets.model.properties import MATERIALIZED_VIEW
+from lakehouse_assets.model.names import is_table_name
+from lakehouse_assets.refresh.resets.losses import LossError, possible_loss
 from lakehouse_assets.refresh.runner import Runner
-from lakehouse_assets.state.tables import StreamingState, ViewState
 
 
 @dataclass(frozen=True)
@@ -38,11 +39,26 @@ class Request:
 
     def carry_out(self) -> Erasure:
         datasets = self.with_views(self.runner.catalog, self.declared)
-        done = self._erase(self.runner, datasets, self.named, self._reach)
+        elsewhere = self._only_in_branches(datasets)
+        named = {name: it for name, it in self.named.items() if name not in elsewhere}
+        done = self._erase(self.runner, datasets, named, self._reach)
         if not self.runner.catalog.is_branch:
             return done
         kept = "This is a branch, so the original still has the data. Erase there to reach both."
         return replace(done, warnings=[*done.warnings, kept])
+
+    def _only_in_branches(self, datasets: Sequence[Dataset]) -> set[str]:
+        """Of the tables that have their own condition, those which only branches have."""
+        catalog = self.runner.catalog
+        ours = {name for it in datasets for name in (it.name, it.name + QUARANTINE)}
+        others = {it for it in self.named.keys() - ours if is_table_name(it)}
+        branches = [it.catalog for it in all_branches(catalog)] if others else []
+        return {
+            name
+            for name in others
+            if not find_snapshot(catalog.named(name))
+            and any(find_snapshot(it.named(name)) for it in branches)
+        }
 
     def _erase(
         self,
@@ -71,7 +87,9 @@ class Request:
             reach.warnings += [f"In the {branch}: {it}" for it in own.warnings]
             advice = "Mend that, or drop the branch."
             reach.failures += [f"In the {branch}: {it} {advice}" for it in own.failures]
-        if not self.dry_run:
+        if self.dry_run:
+            reach.warnings += reach.failures
+        else:
             remove_leftovers(catalog)
         off_the_disk(clones, reach, force=self.force)
         return reach
@@ -92,10 +110,11 @@ class Request:
     def _take_out(self, strangers: Sequence[Stranger], reach: Reach) -> list[Stranger]:
         """Take the rows out of those that allow it, and give the ones that were changed."""
         able = [it for it in strangers if it.search or it.is_derived]
-        for name in (it.snapshot.name for it in strangers if it not in able):
+        for table in (it.snapshot for it in strangers if it not in able):
+            name, kind = table.name, "clone" if cloned_from(table) else "table"
             reach.warnings.append(
-                f"{name} is a clone that lacks the condition's columns, and may still hold the "
-                "data. Drop it, or clone it again."
+                f"{name} is a {kind} that lacks the condition's columns, and may still hold the "
+                "data. Drop it, or make it again."
             )
         reach.rows |= {it.snapshot.name: it.count() for it in able}
         if self.dry_run:
@@ -105,9 +124,15 @@ class Request:
             reach.cleared.add(stranger.snapshot.log.store.uri)
             if stranger.is_derived:
                 lost = "" if stranger.search else "was emptied, and "
+                doubt = " If its function alters the values, erase in the branch too."
                 reach.warnings.append(
                     f"{stranger.snapshot.name} is not computed as in this pipeline, so it {lost}is "
-                    "computed again by the branch's next refresh."
+                    f"computed again by the branch's next refresh.{'' if lost else doubt}"
+                )
+            elif STATE_APP in stranger.snapshot.transactions:
+                reach.warnings.append(
+                    f"{stranger.snapshot.name} is not loaded as in this pipeline, so its source "
+                    "was not searched, and may bring the data back."
                 )
         return able
 
@@ -121,9 +146,19 @@ class Request:
                 reach.failures.append("It is still being made, or its maker was killed.")
             return
         tables = _tables(catalog)
-        alike = self._alike(catalog, tables)
+        datasets = self.declared
+        with suppress(LakehouseError):  # A view that no longer compiles counts as changed.
+            datasets = self.with_views(catalog, self.declared)
+        alike = alike_datasets(self.runner, datasets, {it.name for it in self.declared}, tables)
         known = {name for it in alike for name in (it.name, it.name + QUARANTINE)}
         strangers = list(self._strangers(catalog, tables, scope, known))
+        for table in (it.snapshot for it in strangers if it.is_derived and not self.force):
+            if loss := possible_loss(table, catalog):
+                raise LossError(
+                    f"{table.name} is not computed as in this pipeline, so it would start over and "
+                    f"lose other rows too, since {loss}. The branch was left as it is. Drop that "
+                    "table there, or give its rows up with force=True (--force)."
+                )
         # First, since they hold the others' pasts for as long as they have cursors.
         changed = self._take_out(strangers, reach)
         searched = (it for it in alike if it.name in scope and it.name in tables)
@@ -143,27 +178,6 @@ class Request:
             remove_leftovers(catalog)
             off_the_disk(changed, reach, force=self.force)
 
-    def _alike(self, catalog: Catalog, tables: Mapping[str, Snapshot]) -> list[Dataset]:
-        """The datasets that the branch has computed as the original has, from inputs that are."""
-        datasets = self.declared
-        with suppress(LakehouseError):  # A view that no longer compiles counts as changed.
-            datasets = self.with_views(catalog, self.declared)
-        declared, alike = {it.name for it in self.declared}, dict[str, Dataset]()
-        for dataset in datasets:
-            own = tables.get(dataset.name)
-            if dataset.kind == "external":
-                is_alike = dataset.name in declared or _is_untouched(own, self.runner.catalog)
-            elif own is None or not all(it.name in alike for it in dataset.upstream):
-                is_alike = False
-            elif MATERIALIZED_VIEW in dataset.properties:
-                is_alike = True
-            else:
-                theirs = self.runner.snapshot(dataset)
-                is_alike = theirs is not None and _computed_by(own) == _computed_by(theirs)
-            if is_alike:
-                alike[dataset.name] = dataset
-        return list(alike.values())
-
     def _strangers(
         self,
         catalog: Catalog,
@@ -172,11 +186,10 @@ class Request:
         known: Collection[str],
     ) -> Iterator[Stranger]:
         """The branch's other tables that may hold the rows, or something made from them."""
-        original = self.runner.catalog
-        logs = [original.named(name) for name in scope]
+        logs = [self.runner.catalog.named(name) for name in scope]
         held = {*scope}
         for name, table in tables.items():
-            is_new = name not in known and not _is_untouched(table, original)
+            is_new = name not in known and not self._is_left_alone(table)
             if (is_new and self._stranger(table, scope).search) or any(
                 shares_files(table, log) for log in logs
             ):
@@ -190,8 +203,21 @@ class Request:
         for name in sorted(held.intersection(tables).difference(known)):
             yield self._stranger(tables[name], scope)
 
+    def _is_left_alone(self, table: Snapshot) -> bool:
+        """Whether the original has the condition's columns in that table, or in a clone's source.
+
+        It has then been erased or passed over there, and a branch follows suit.
+        """
+        for name in filter(is_table_name, [table.name, *cloned_from(table)]):
+            with suppress(LakehouseError):
+                if theirs := find_snapshot(self.runner.catalog.named(name)):
+                    return fits(self.where, theirs.metadata.schema)
+        return self.named.get(table.name, self.where) is None
+
     def _stranger(self, table: Snapshot, scope: Searches) -> Stranger:
-        return Stranger.of(table, [table.name, *cloned_from(table)], scope, self.where)
+        own = self.named.get(table.name)
+        names = [table.name, *cloned_from(table)] if own is None or table.name in scope else []
+        return Stranger.of(table, names, scope, self.where if names or own is None else own)
 
 
 def _tables(catalog: Catalog) -> dict[str, Snapshot]:
@@ -201,27 +227,3 @@ def _tables(catalog: Catalog) -> dict[str, Snapshot]:
         with explained(log.name), suppress(UnsupportedTableError):
             found[log.name] = find_snapshot(log)
     return {name: it for name, it in found.items() if it}
-
-
-def _is_untouched(table: Snapshot | None, original: Catalog) -> bool:
-    """Whether it is the original's table, and no clone, with no rows of the branch's own."""
-    if table is None:
-        return True
-    with suppress(LakehouseError):
-        theirs = find_snapshot(original.named(table.name))
-        is_shared = theirs is not None and theirs.metadata.id == table.metadata.id
-        is_borrowed = all(it.path.startswith("../") for it in table.files)
-        return is_shared and is_borrowed and not cloned_from(table)
-    return False
-
-
-def _computed_by(table: Snapshot) -> object:
-    """What tells one declaration from another, as far as the table's state shows."""
-    state = standing(table).content
-    found: list[object] = [type(state), state.source, [it.name for it in state.tables_read]]
-    if isinstance(state, ViewState):
-        found += [state.fingerprint, state.rules, state.outside]
-    elif isinstance(state, StreamingState):
-        rules = state.replay.rules if state.replay else None
-        found += [state.latest_fingerprint or state.fingerprint, state.write, rules]
-    return [*found, table.metadata.partition_by]

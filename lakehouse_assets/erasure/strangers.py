@@ -25,7 +25,7 @@ from lakehouse_assets.erasure.search.copies import Search
 from lakehouse_assets.erasure.search.former_columns import purge_dropped
 from lakehouse_assets.model.properties import ERASING
 from lakehouse_assets.refresh.steps.erasing import ERASE
-from lakehouse_assets.state.tables import BronzeState, NoState
+from lakehouse_assets.state.tables import BronzeState, NoState, QuarantineState
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class Stranger:
         """It takes the condition of the first of these `names` that fits it, or else `where`."""
         origins = list({id(it): it for each in scope.values() for it in each.origins}.values())
         searches = [*(scope[it] for it in names if it in scope), Search(where, origins)]
-        fitting = (it for it in searches if _fits(it.where, table.metadata.schema))
+        fitting = (it for it in searches if fits(it.where, table.metadata.schema))
         return cls(table, next(fitting, None), _is_derived(table))
 
     def count(self) -> int | None:
@@ -59,8 +59,10 @@ class Stranger:
                 delete_and_redact(transaction, self.search)
             else:
                 transaction.swap_files(now.files)
-            blank = StateDraft(NoState(starts_over=True))
-            transaction.state = blank if self.is_derived else carried_over(now)
+            transaction.state = state = carried_over(now)
+            # By its state, a quarantine's owner knows that it may replace the rows.
+            if self.is_derived and not (state and QuarantineState.of(state.content)):
+                transaction.state = StateDraft(NoState(starts_over=True))
 
         log = self.snapshot.log
         write(log, ERASE, {}, work, define=lambda it: it.metadata.without_properties([ERASING]))
@@ -79,7 +81,7 @@ def off_the_disk(strangers: Sequence[Stranger], reach: Reach, *, force: bool) ->
         reach.failures += [f"{log.name}: {hold.reason}" for hold in holds]
 
 
-def _fits(where: pl.Expr | None, schema: pl.Schema) -> bool:
+def fits(where: pl.Expr | None, schema: pl.Schema) -> bool:
     try:
         return where is not None and pl.DataFrame(schema=schema).filter(where).is_empty()
     except pl.exceptions.PolarsError:

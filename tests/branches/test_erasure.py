@@ -1,13 +1,16 @@
 """An erasure on the original reaches its branches and its clones."""
 
+import time
 from datetime import timedelta
+from pathlib import Path
 
 import polars as pl
 import pytest
 
 import lakehouse_assets as lh
-from tests.branches.pipeline import contents, deliver, holding, modes, pipeline, row, squeeze
-from tests.tables import files_under, rows_of
+from lakehouse_assets.storage import clock
+from tests.branches.pipeline import TYPES, contents, deliver, holding, modes, pipeline, row, squeeze
+from tests.tables import files_under, land, rows_of
 
 pytestmark = pytest.mark.slow
 THEIRS, EMAIL = pl.col("id") == 7, "user7@example.com"
@@ -64,6 +67,94 @@ def test_tables_that_a_branch_changed_or_added_lose_the_rows(lake, built, tmp_pa
     assert len(rows_of(branch, contacts)) == 41
     without_them(tmp_path)
     assert contents(branch, changed) == fresh(changed)
+
+
+def test_a_branch_with_another_landing_folder_gets_no_file_of_the_originals(lake, built, tmp_path):
+    root = Path(lake.branch("a").table(built.raw).uri).parents[1]
+    branch = lh.Lakehouse(root, tmp_path / "own/landing")
+    deliver(tmp_path / "own", "3", [row(7, 3), row(60, 3)])
+    branch.refresh(built.all)
+    deliver(tmp_path, "3", [row(70, 3)])
+    done = lake.erase(built.all, where=THEIRS)
+    assert any("bronze.raw is not loaded as in this pipeline" in it for it in done.warnings)
+    assert holding(tmp_path / "lake", EMAIL) == []
+    branch.refresh(built.all)
+    assert {it[0] for it in rows_of(branch, built.latest)} == {*range(40), 41, 50, 60} - {7}
+    assert [it[0] for it in rows_of(branch, built.orders.quarantine)] == [50]
+
+
+def test_a_branch_keeps_the_rows_that_the_original_would(lake, tmp_path):
+    raw, parts = (
+        lh.bronze(name, lh.Files(f"{name}/*.csv", schema={"id": pl.Int64}))
+        for name in ("orders", "parts")
+    )
+
+    def listed(rows):
+        return lh.gold(parts, name="listed")(lambda parts: parts.select("id").filter(rows))
+
+    deliver(tmp_path, "1", [row(7, 1), row(8, 1)])
+    land(tmp_path, "parts/1.csv", "id\n7\n8\n")
+    lake.refresh(raw, listed(pl.lit(True)))
+    lake.create("s.shelves", pl.DataFrame({"id": [7]}))
+    branch = lake.branch("a")
+    branch.refresh(listed(pl.col("id") < 8))
+    branch.sql("""
+        INSERT INTO s.shelves VALUES (8);
+        CREATE TABLE s.spare DEEP CLONE s.shelves;
+        CREATE TABLE s.floors AS SELECT 7 AS id;
+        CREATE TABLE s.mail AS SELECT id AS who, email FROM bronze.orders
+    """)
+    named = dict.fromkeys(("bronze.parts", "gold.listed", "s.floors"))
+    named["s.mail"] = pl.col("who") == 7
+    done = lake.erase(raw, listed(pl.lit(True)), where=THEIRS, tables=named)
+    assert done.branches == {"a": {"bronze.orders": 1, "s.mail": 1}}
+    assert holding(tmp_path / "lake", EMAIL) == []
+    assert rows_of(branch, "s.shelves") == rows_of(branch, "s.spare") == [(7,), (8,)]
+    assert rows_of(branch, "s.floors") == rows_of(branch, "gold.listed") == [(7,)]
+
+
+def test_a_table_that_cannot_be_computed_again_starts_over_only_by_force(lake, tmp_path):
+    raw = lh.bronze("raw", lh.Files("orders/*.csv", schema=TYPES), keep="1 day")
+    mails = lh.silver(raw, name="mails", write=lh.Append())(lambda raw: raw.select("email"))
+    deliver(tmp_path, "1", [row(1, 1), row(7, 1)])
+    lake.refresh(raw)
+    branch = lake.branch("a")
+    branch.refresh(mails)
+    with clock.using(lambda: time.time() + 3 * 86400):
+        branch.maintain(mails)
+        refusal = "silver.mails is not computed as in this pipeline, so it would start over"
+        assert refusal in str(lake.erase(raw, where=THEIRS, dry_run=True).warnings)
+        with pytest.raises(lh.LakehouseError, match=refusal):
+            lake.erase(raw, where=THEIRS)
+        assert (len(rows_of(lake, raw)), len(rows_of(branch, mails))) == (1, 2)
+        lake.erase(raw, where=THEIRS, force=True)
+    assert holding(tmp_path / "lake", EMAIL) == []
+
+
+def test_a_table_that_waits_to_start_over_is_reached_by_a_second_erasure(lake, tmp_path):
+    raw = pipeline().raw
+    mails = lh.gold(raw, name="mails")(lambda raw: raw.select("email"))
+    deliver(tmp_path, "1", [row(1, 1), row(2, 1), row(7, 1)])
+    lake.refresh(raw)
+    branch = lake.branch("a")
+    branch.refresh(mails)
+    lake.erase(raw, where=pl.col("email") == "user1@example.com")
+    lake.erase(raw, where=THEIRS)
+    assert holding(tmp_path / "lake", EMAIL) == []
+    branch.refresh(mails)
+    assert rows_of(branch, mails) == [("user2@example.com",)]
+
+
+def test_a_clone_under_another_root_loses_the_rows_in_its_branches_too(lake, tmp_path):
+    raw, other = pipeline().raw, lh.Lakehouse(tmp_path / "other")
+    deliver(tmp_path, "1", [row(1, 1), row(7, 1)])
+    lake.refresh(raw)
+    for kind in ("shallow", "deep"):
+        other.sql(f"CREATE TABLE c.{kind} {kind} CLONE delta.`{lake.table(raw).uri}`")
+    branch = other.branch("a")
+    lake.erase(raw, where=THEIRS)
+    assert holding(tmp_path / "lake", EMAIL) == holding(tmp_path / "other", EMAIL) == []
+    assert len(rows_of(branch, "c.shallow")) == len(rows_of(branch, "c.deep")) == 1
 
 
 def test_a_damaged_branch_is_named_and_the_erasure_finishes_without_it(lake, built, tmp_path):

@@ -66,6 +66,7 @@ def erase(
         print_aligned(list(zip(done.rows, counts, strict=True)))
         for branch, rows in done.branches.items():
             click.echo(f'\nIn the branch "{branch}": {sum(filter(None, rows.values())):,} row(s).')
+            print_aligned([[name, f"{n:,} row(s)"] for name, n in rows.items() if n])
         click.echo("\nNothing was changed." if dry_run else "\nErased.")
         if done.files:
             click.echo("These landed files still hold the data, or cannot be read. Delete them:")

@@ -134,6 +134,19 @@ def loss_of(target: Target, inputs: Sequence[Snapshot], catalog: Catalog) -> str
     return loss_of_order(target, inputs, stored)
 
 
+def possible_loss(table: Snapshot, catalog: Catalog) -> str | None:
+    """As `loss_of`, where the table's function is not at hand and only its state can tell."""
+    if (stored := StreamingState.of(standing(table).content)) is None:
+        return None
+    for feed in (it for it in stored.all_feeds if not it.is_former):
+        if (source := find_snapshot(catalog.named(feed.input.name, feed.input.uri))) is None:
+            return f"{feed.input.name} is gone"
+        found = _retained(stored.of_feed(feed), [source], catalog)
+        if found.level == "less" or (found.level != "all" and stored.write.kind.keeps_every_image):
+            return found.cause
+    return None
+
+
 def loss_of_order(target: Target, inputs: Sequence[Snapshot], stored: StreamingState) -> str | None:
     """Why starting over could give a key another feed's row, or None if it could not."""
     if (write := target.dataset.by_key) and stored.feeds:
