@@ -210,6 +210,16 @@ def test_a_root_moves_with_its_branches(lake, built, tmp_path):
     assert contents(moved, built) == held
 
 
+@pytest.mark.parametrize("linked", ["s", "_branches"])
+def test_a_link_that_would_hide_a_branch_from_a_vacuum_is_refused(lake, tmp_path, linked):
+    lake.create("s.t", pl.DataFrame({"id": [1]}))
+    (folder := tmp_path / "lake" / linked).mkdir(exist_ok=True)
+    folder.symlink_to(folder.rename(tmp_path / "elsewhere"))
+    with pytest.raises(lh.LakehouseError, match="is a link to"):
+        lake.branch("x")
+    assert lake.branches() == []
+
+
 def test_names_are_text(lake, tmp_path):
     names = ["feature/x", "Feature/X", "feature-x", "..", "../../up", "größe", "日本", "a b", "CON"]
     for number, name in enumerate(names):

@@ -102,6 +102,34 @@ def test_a_shallow_clone_of_a_clone_moves_with_the_root(lake, source, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("between", ["clone", "branch"])
+def test_a_clone_of_borrowed_files_outlasts_the_table_between(lake, source, tmp_path, between):
+    expected, far = rows_of(lake, "s.t"), tmp_path / "far"
+    if between == "clone":
+        lake.sql(f"""
+            CREATE TABLE c.a SHALLOW CLONE s.t;
+            CREATE TABLE delta.`{far}` SHALLOW CLONE c.a;
+            DROP TABLE c.a
+        """)
+    else:
+        middle = lake.branch("a").table("s.t").uri
+        lake.sql(f"CREATE TABLE delta.`{far}` SHALLOW CLONE delta.`{middle}`")
+        lake.drop_branch("a")
+    source.overwrite(ROWS.head(1))
+    source.vacuum(timedelta(0), force=True)
+    assert rows_of(lake, far) == expected
+
+
+def test_a_source_keeps_files_for_a_branch_of_its_clone(lake, source, tmp_path):
+    expected, other = rows_of(lake, "s.t"), lh.Lakehouse(tmp_path / "other")
+    other.sql(f"CREATE TABLE c.a SHALLOW CLONE delta.`{source.uri}`")
+    branch = other.branch("a")
+    other.sql("DROP TABLE c.a")
+    source.overwrite(ROWS.head(1))
+    source.vacuum(timedelta(0), force=True)
+    assert rows_of(branch, "c.a") == expected
+
+
 def test_a_clone_of_a_pipelines_table_is_a_plain_table(lake, built):
     lake.sql("CREATE TABLE c CLONE silver.orders; ALTER TABLE c ADD COLUMN note STRING")
     assert len(rows_of(lake, "c")) == 41

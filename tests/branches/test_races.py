@@ -10,6 +10,8 @@ import polars as pl
 import pytest
 
 from lakehouse_assets.delta.branching import branches, pinning
+from lakehouse_assets.delta.operations import restoring
+from lakehouse_assets.delta.state import claims
 from lakehouse_assets.erasure import procedure
 from lakehouse_assets.errors import ConflictError
 from lakehouse_assets.storage import clock
@@ -83,6 +85,23 @@ def test_a_killed_maker_holds_a_vacuum_only_for_a_while(lake, caplog):
     assert 'The branch "x" is being made' in caplog.text
     with clock.using(lambda: time.time() + 3600):
         assert len(vacuum(table)) == 1
+
+
+def test_a_restore_to_before_the_branch_and_the_originals_vacuum_see_each_other(lake, monkeypatch):
+    table = lake.create("s.t", IDS)
+    table.overwrite(IDS * 2)
+    branch = lake.branch("x")
+    with claims.vacuuming(table._log, 1), pytest.raises(ConflictError, match="a vacuum is"):
+        branch.table("s.t").restore(0)
+    restore = restoring.restore
+
+    def after_a_vacuum(*arguments, **options):
+        vacuum(table)
+        restore(*arguments, **options)
+
+    monkeypatch.setattr(restoring, "restore", after_a_vacuum)
+    branch.table("s.t").restore(0)
+    assert rows_of(branch, "s.t") == IDS.rows()
 
 
 def test_makers_of_one_name_get_one_branch(lake, tmp_path):

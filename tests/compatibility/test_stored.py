@@ -110,6 +110,21 @@ def test_the_pipeline_carries_on_where_it_stopped(facts, lake, tmp_path):
         assert lake.verify(pipeline.ALL).keys() >= VIEWS
 
 
+@pytest.mark.slow
+def test_a_branch_carries_on_whatever_the_original_deletes(facts, lake, tmp_path):
+    with clock.using(lambda: facts["time"] + DAY):
+        branch = lake.branch("a")
+        land(tmp_path, "orders/20.csv", f"{HEADER}\n100,20,ann,9,u\n2,901,ann,99,u\n3,902,,0,d")
+        lake.refresh(pipeline.ALL)
+    with clock.using(lambda: facts["time"] + 100 * DAY):
+        lake.maintain(pipeline.ALL, retain=timedelta(0), force=True)
+        rebuilt = {
+            name for name, it in branch.refresh(pipeline.ALL).items() if it.mode == "rebuild"
+        }
+        assert rebuilt <= (set() if facts["polars"] == pl.__version__ else VIEWS)
+        assert_right(branch, tmp_path / "landing", 20)
+
+
 def test_float_sums_and_other_state_carry_on(lake, tmp_path):
     is_same_polars = unpacked("format-1-measures", tmp_path)["polars"] == pl.__version__
     modes = {it.mode for it in lake.refresh(measures.VIEWS).values()}

@@ -31,7 +31,7 @@ from lakehouse_assets.delta.state.consumers import first_record
 from lakehouse_assets.delta.state.expiry_note import EXPIRED
 from lakehouse_assets.delta.state.views import VIEW_FILE
 from lakehouse_assets.errors import ConflictError, DeclarationError, LakehouseError
-from lakehouse_assets.model.locations import is_url
+from lakehouse_assets.model.locations import absolute, is_url, original_root
 from lakehouse_assets.state.records import STATE_FOLDER
 from lakehouse_assets.storage import clock
 from lakehouse_assets.storage.backoff import attempts
@@ -105,6 +105,11 @@ def _make(records: Records, name: str) -> str | None:
     if catalog.is_branch and name_of(catalog) is None:
         raise DeclarationError(f'"{name}" would be a branch of a branch that has been dropped.')
     folder, record = f"{key}.{secrets.token_hex(6)}", Record(name=name, at=clock.now_ms())
+    if original_root(absolute(records.opened(folder).root)) != catalog.root:
+        raise DeclarationError(
+            f"{catalog.root}: its folder of branches is a link to {store.uri}, from where they "
+            "would not find its files, so none was made. Remove the link."
+        )
     # From here on, a vacuum keeps everything. One that has looked already keeps what we will read.
     store.replace(f"{folder}.json", msgspec.json.encode(record))
     try:

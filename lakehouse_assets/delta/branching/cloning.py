@@ -4,7 +4,7 @@ import posixpath
 import re
 import uuid
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from urllib.parse import quote
 
@@ -19,16 +19,16 @@ from lakehouse_assets.delta.log.borrowing import borrowed_file
 from lakehouse_assets.delta.log.deletion_vectors import dead_positions, encode_vectors
 from lakehouse_assets.delta.log.files import Log
 from lakehouse_assets.delta.log.history import check_whole
-from lakehouse_assets.delta.log.snapshot import Snapshot
+from lakehouse_assets.delta.log.snapshot import Snapshot, find_snapshot
 from lakehouse_assets.delta.protocol import statistics
 from lakehouse_assets.delta.protocol.actions import OUR_DATA_FILE, DataFile
 from lakehouse_assets.delta.protocol.metadata import MAX_COLUMN_ID, Metadata
 from lakehouse_assets.delta.protocol.schema import nested_fields, physical_name
 from lakehouse_assets.delta.state import claims
-from lakehouse_assets.delta.state.clones import CLONED_FROM, cloned_from, record_clone
+from lakehouse_assets.delta.state.clones import CLONED_FROM, cloned_from, lenders, record_clone
 from lakehouse_assets.delta.state.consumers import is_ours
 from lakehouse_assets.delta.transaction.transaction import Transaction
-from lakehouse_assets.errors import ConflictError, DeclarationError
+from lakehouse_assets.errors import ConflictError, DeclarationError, LakehouseError
 from lakehouse_assets.model.locations import is_url
 from lakehouse_assets.model.properties import ERASING
 from lakehouse_assets.storage.connection import provider_of
@@ -39,6 +39,7 @@ _ID = re.compile(r"[0-9a-f-]{36}(?=\.\w+\.parquet$)")
 
 
 def clone_table(
+    catalog: Catalog,
     source: Snapshot,
     log: Log,
     current: Snapshot | None,
@@ -58,7 +59,7 @@ def clone_table(
     prefix = None if is_deep else _prefix(source.log, log)
     with ExitStack() as stack:
         transaction = stack.enter_context(Transaction(log, current, metadata))
-        is_told = is_ours(source) and not isinstance(source.log.store, ReadOnlyStore)
+        is_told = _may_tell(source)
         if is_told:
             stack.enter_context(claims.restoring(source.log, source.version, "cloned"))
         check_whole(source)  # Now that no vacuum can take its files.
@@ -81,8 +82,17 @@ def clone_table(
         transaction.cluster_by(source.cluster_by)
         if is_told:
             record_clone(source.log, log)
+        # The source may borrow files itself, and be dropped before this clone is.
+        for lender in () if is_deep else lenders(source, catalog):
+            with suppress(LakehouseError):
+                if _may_tell(find_snapshot(lender)) and lender.store.uri != log.store.uri:
+                    record_clone(lender, log)
         stated = {"sourceVersion": str(source.version), "isShallow": str(not is_deep).lower()}
         return transaction.commit("CLONE", {"source": source.name, **stated})
+
+
+def _may_tell(table: Snapshot | None) -> bool:
+    return table is not None and is_ours(table) and not isinstance(table.log.store, ReadOnlyStore)
 
 
 def _metadata(

@@ -6,7 +6,8 @@ from itertools import chain
 
 from lakehouse_assets.delta.catalog import Catalog
 from lakehouse_assets.delta.log.snapshot import Snapshot, find_snapshot
-from lakehouse_assets.delta.state.files import STATE_APP, MissingStateError, standing
+from lakehouse_assets.delta.state.consumers import is_ours
+from lakehouse_assets.delta.state.files import MissingStateError, standing
 from lakehouse_assets.errors import ConflictError, DeclarationError, UnsupportedTableError
 from lakehouse_assets.model.dataset import QUARANTINE
 from lakehouse_assets.model.properties import ERASING
@@ -84,12 +85,8 @@ def _check(catalog: Catalog, name: str, snapshot: Snapshot | None) -> None:
             f"{name}: an erasure of it is unfinished, so no branch was made. Wait for it or, if "
             "it is no longer running, run it again with the same condition."
         )
-    is_built = snapshot and STATE_APP in snapshot.transactions
-    if (
-        snapshot
-        and is_built
-        and snapshot.log.store.uri.replace("\\", "/") != catalog.location(name).replace("\\", "/")
-    ):
+    place = catalog.location(name).replace("\\", "/")
+    if snapshot and snapshot.log.store.uri.replace("\\", "/") != place and is_ours(snapshot):
         raise DeclarationError(
             f"{name}: its folder is a link to {snapshot.log.store.uri}, whose vacuum would not "
             "know of a branch, so none was made. Move the table under the root."

@@ -22,12 +22,16 @@ CLAIMS = f"{STATE_FOLDER}/claims"
 def restoring(log: Log, version: int, verb: str = "restored") -> Iterator[None]:
     """A clone takes this claim too, since it also revives a version's files."""
     with _claimed(log, "restore", version):
-        for path, oldest in _claims(log, "vacuum"):
-            if version < oldest:
-                raise ConflictError(
-                    f"{log.name}: a vacuum is removing the versions before {oldest}, so version "
-                    f"{version} was not {verb}. If that vacuum was killed, delete {path}."
-                )
+        # A branch claims only in its own folder, where its originals' vacuums look too.
+        for holder in (log, *log.lenders(version)):
+            for path, oldest in _claims(holder, "vacuum"):
+                if version < oldest:
+                    claim = path if holder is log else holder.store.url(path)
+                    raise ConflictError(
+                        f"{log.name}: a vacuum is removing the versions before {oldest}, so "
+                        f"version {version} was not {verb}. If that vacuum was killed, delete "
+                        f"{claim}."
+                    )
         yield
 
 

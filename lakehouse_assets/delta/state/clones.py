@@ -1,12 +1,14 @@
 """Finding shallow clones: tables that reference another table's files."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 
 import msgspec
 
-from lakehouse_assets.delta.catalog import Catalog, catalog_of
-from lakehouse_assets.delta.log.files import Log
+from lakehouse_assets.delta.catalog import Catalog, catalog_above, catalog_of, name_at
+from lakehouse_assets.delta.log.files import FOLDER, Log
 from lakehouse_assets.delta.log.snapshot import Snapshot, find_snapshot
+from lakehouse_assets.delta.state.branches import all_branches
 from lakehouse_assets.delta.state.consumers import CONSUMERS
 from lakehouse_assets.errors import LakehouseError
 from lakehouse_assets.ivm.fingerprint.code_digest import digest_of
@@ -44,7 +46,7 @@ def record_clone(source: Log, clone: Log) -> None:
 
 
 def recorded_clones(log: Log) -> list[Snapshot]:
-    """The recorded clones that still exist, and the clones of those."""
+    """The recorded clones that still exist, their branches, and the clones of those."""
     found: dict[str, Snapshot] = {}
     sources = [log]
     for source in sources:
@@ -53,20 +55,48 @@ def recorded_clones(log: Log) -> list[Snapshot]:
                 record = msgspec.json.decode(source.store.read(f"{CONSUMERS}/{name}"), type=_Record)
                 if record.source != source.store.uri or record.clone in (*found, log.store.uri):
                     continue
-                clone = find_snapshot(Catalog.around(log).named_or_at(record.clone))
-                if clone and cloned_from(clone):
-                    found[record.clone] = clone
-                    sources.append(clone.log)
+                recorded = Catalog.around(log).named_or_at(record.clone)
+                for place in (*_in_branches(recorded, log), recorded):
+                    with suppress(LakehouseError):
+                        clone = None if place.store.uri in found else find_snapshot(place)
+                        if clone and cloned_from(clone):
+                            found[place.store.uri] = clone
+                            sources.append(place)
     return list(found.values())
+
+
+def _in_branches(clone: Log, source: Log) -> list[Log]:
+    """The clone in each branch of its root, innermost first. The source's root knows its own."""
+    catalog, name = catalog_above(clone), name_at(clone)
+    if catalog is None or name is None or catalog.contains(source):
+        return []
+    roots = [it.catalog for it in all_branches(catalog) if it.is_finished]
+    return [Catalog.around(source).named_or_at(it.location(name)) for it in reversed(roots)]
+
+
+def lenders(table: Snapshot, catalog: Catalog) -> Iterator[Log]:
+    """The other tables in whose folders its data files lie."""
+    places, seen = [*_foreign_folders(table)], set[str]()
+    for place in places:
+        if place not in seen:
+            seen.add(place)
+            log, above = catalog.named_or_at(place), without_scheme(place).rpartition("/")[0]
+            if log.store.names(FOLDER):
+                yield log
+            elif above:
+                places.append(place.replace("\\", "/").rpartition("/")[0])
 
 
 def shares_files(table: Snapshot, log: Log) -> bool:
     """Whether `table` references data files in the folder of `log`."""
+    inside = f"{without_scheme(log.store.uri)}/"
+    return any(f"{without_scheme(it)}/".startswith(inside) for it in _foreign_folders(table))
+
+
+def _foreign_folders(table: Snapshot) -> Iterator[str]:
     paths = (file.path for file in table.files)
     folders = {it.rpartition("/")[0] for it in paths if is_url(it) or it.startswith(("/", ".."))}
-    inside = f"{without_scheme(log.store.uri)}/"
-    places = (absolute(table.log.store.url(it) if ".." in it else it) for it in folders)
-    return any(f"{without_scheme(place)}/".startswith(inside) for place in places)
+    return (absolute(table.log.store.url(it) if ".." in it else it) for it in folders)
 
 
 def without_scheme(location: str) -> str:

@@ -10,7 +10,8 @@ from lakehouse_assets.delta.log.files import Log
 from lakehouse_assets.delta.log.history import paths_of
 from lakehouse_assets.delta.log.snapshot import Snapshot, find_snapshot
 from lakehouse_assets.delta.state.branches import Branch, all_branches, name_of
-from lakehouse_assets.delta.state.clones import shares_files, without_scheme
+from lakehouse_assets.delta.state.claims import restore_holds
+from lakehouse_assets.delta.state.clones import recorded_clones, shares_files, without_scheme
 from lakehouse_assets.delta.state.consumers import Hold, position_of, recorded_positions
 from lakehouse_assets.delta.state.files import MissingStateError, newest_state, trace
 from lakehouse_assets.delta.vacuum.retained_files import Past
@@ -26,13 +27,16 @@ def lent_files(log: Log) -> Iterator[tuple[Branch, set[str] | None]]:
     """
 
     def needed(branch: Branch, name: str) -> set[str]:
-        own, found = find_snapshot(branch.catalog.named(name)), set[str]()
+        place = branch.catalog.named(name)
+        restored = [it.version for it in restore_holds(place)]
+        own, found = find_snapshot(place), set[str]()
         if own:
-            past, oldest = Past(own), min([own.log.listing().oldest_own, *_positions(own)])
+            past = Past(own)
+            oldest = min([own.log.listing().oldest_own, *restored, *_positions(own)])
             states = past.state_paths(oldest)
             # A state file has the same path in whichever folder it lies.
             found = states | _within(log, own, states | past.data_paths(oldest, math.inf))
-        others = branch.catalog.snapshots(own.log.store.uri if own else None)
+        others = (*branch.catalog.snapshots(place.store.uri), *recorded_clones(place))
         return found.union(*(shared_paths(it, log) for it in others if shares_files(it, log)))
 
     return _of_each_branch(log, needed)

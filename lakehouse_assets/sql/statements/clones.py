@@ -46,7 +46,8 @@ def clone(
                     "the table exists already. Use IF NOT EXISTS, OR REPLACE, or another name."
                 )
             try:
-                made = clone_table(source, log, current, properties, is_deep=is_deep)
+                catalog = context.tables.catalog
+                made = clone_table(catalog, source, log, current, properties, is_deep=is_deep)
                 break
             except ConflictError:
                 if is_last:
