@@ -2,8 +2,8 @@
 
     python -m tests.compatibility.write_fixture tests/compatibility/lakehouses/<name>.tar.xz
 
-A name that ends in `-measures` or `-files` gets that pipeline. Add one when the stored format gains
-something. Never write an old one again.
+A name that ends in `-measures`, `-files` or `-sinks` gets that pipeline. Add one when the stored
+format gains something. Never write an old one again.
 """
 
 import io
@@ -17,7 +17,7 @@ import polars as pl
 
 import lakehouse_assets as lh
 from lakehouse_assets.storage import clock
-from tests.compatibility import files, measures, pipeline
+from tests.compatibility import files, measures, pipeline, sinks
 from tests.tables import files_under, land
 
 START, DAY = 1_700_000_000, 86_400
@@ -64,7 +64,7 @@ def fill(folder):
 def main(archive):
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name).resolve()
-        others = {"measures": measures.fill, "files": files.fill}
+        others = {"measures": measures.fill, "files": files.fill, "sinks": sinks.fill}
         versions = others.get(archive.removesuffix(".tar.xz").rpartition("-")[2], fill)(folder)
         facts = {"polars": pl.__version__, "versions": versions, "time": START + DAYS[-1] * DAY}
         (folder / "facts.json").write_text(json.dumps(facts))
