@@ -32,7 +32,9 @@ class Shape(Record, frozen=True, kw_only=True):
     attached: Mapping[int, str] = {}
     """The transaction that attached each partition, at any level."""
     labels: Mapping[int, int] = {}
-    """A checksum of each label of the columns' enums."""
+    """The transaction that last wrote each label of the columns' enums."""
+    composites: Mapping[int, int] = {}
+    """How many attributes each of the columns' composite types has gained and lost."""
 
 
 class PostgresCursor(SourceCursor, frozen=True, kw_only=True):

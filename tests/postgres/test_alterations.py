@@ -71,6 +71,58 @@ def test_old_rows_get_an_enums_new_label(lake, postgres):
     assert "label was renamed" in followed.check().reason
 
 
+SWAP_LABELS = "; ".join(
+    f"ALTER TYPE mood RENAME VALUE '{old}' TO '{new}'" for old, new in ("ax", "ba", "xb")
+)
+SWAP_NAMES = "; ".join(f"ALTER TABLE t RENAME {old} TO {new}" for old, new in ("vx", "wv", "xw"))
+INSERT = "INSERT INTO t VALUES (2, 'v', 'w', 'a', '(3,4)', '{a}')"
+
+
+@pytest.mark.parametrize(
+    ("statements", "reason"),
+    [
+        ([SWAP_LABELS, INSERT, SWAP_LABELS], "label was renamed"),
+        ([SWAP_NAMES, INSERT, SWAP_NAMES], "another name"),
+        (["ALTER TYPE pair ADD ATTRIBUTE z int"], "composite"),
+        (["ALTER TYPE pair DROP ATTRIBUTE x, ADD ATTRIBUTE x int"], "composite"),
+        (["ALTER TYPE mood ADD VALUE 'c'", "UPDATE t SET m = 'c', l = '{c}'"], "1 new change"),
+        *(
+            (
+                ["ALTER TYPE mood ADD VALUE 'c'", it, "ALTER TYPE mood RENAME VALUE 'c' TO 'd'"],
+                "label",
+            )
+            for it in ("UPDATE t SET m = 'c'", "UPDATE t SET l = '{a,c}'")
+        ),
+    ],
+)
+def test_silver_equals_a_table_whose_types_or_names_changed(lake, postgres, statements, reason):
+    postgres.execute("""
+        CREATE TYPE mood AS ENUM ('a', 'b'); CREATE TYPE pair AS (x int, y int);
+        CREATE TABLE t (id int PRIMARY KEY, v text, w text, m mood, p pair, l mood[]);
+        INSERT INTO t VALUES (1, 'v', 'w', 'a', '(1,2)', '{b}')""")
+    followed = Followed(lake, postgres)
+    followed.refresh()
+    for it in statements:
+        postgres.execute(it)
+    assert reason in followed.check("id", "v", "w", "m", "p").reason
+    lists = lake.table(followed.rows).scan().sort("id").select("l").collect().rows()
+    assert lists == postgres.execute("SELECT l::text[] FROM t ORDER BY id")
+    assert followed.refresh().mode == "skip"
+
+
+def test_a_partition_that_is_filled_under_a_savepoint_is_told_from_an_empty_one(lake, postgres):
+    postgres.execute("CREATE TABLE t (id int PRIMARY KEY, v text) PARTITION BY LIST (id)")
+    followed = Followed(lake, postgres)
+    followed.refresh()
+    made = """BEGIN; CREATE TABLE p{0} (LIKE t); SAVEPOINT s; {1}; RELEASE s;
+        ALTER TABLE t ATTACH PARTITION p{0} FOR VALUES IN ({0}, -{0}); COMMIT"""
+    postgres.execute(made.format(1, "SELECT"))
+    postgres.execute("INSERT INTO t VALUES (1, 'a'); INSERT INTO t VALUES (-1, 'b')")
+    assert followed.check().reason == "2 new changes."
+    postgres.execute(made.format(2, "INSERT INTO p2 VALUES (2, 'c')"))
+    assert "attached" in followed.check().reason
+
+
 def test_a_virtual_column_is_left_out_with_a_warning(lake, postgres):
     postgres.execute("CREATE TABLE t (id int PRIMARY KEY, w int GENERATED ALWAYS AS (id), v text)")
     followed = Followed(lake, postgres)

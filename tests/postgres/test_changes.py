@@ -86,6 +86,24 @@ def test_a_table_with_no_key_gives_each_update_as_a_delete_and_an_insert(lake, p
     assert [op for (op,) in followed.events("_op")] == [*"ccdcdc"]
 
 
+def test_rows_that_share_an_id_within_an_update_are_not_lost(lake, postgres, monkeypatch):
+    monkeypatch.setattr("lakehouse_assets.ingest.postgres.pgoutput._CHUNK_BYTES", 200)
+    postgres.execute("""CREATE TABLE t (id int, v text); ALTER TABLE t REPLICA IDENTITY FULL;
+        INSERT INTO t SELECT n, n / 3 FROM generate_series(1, 9) n""")
+    followed = Followed(lake, postgres)
+    followed.refresh()
+    shift = "UPDATE t SET id = id + 1"
+    for statements in [
+        shift,
+        f"{shift}; UPDATE t SET id = 14 - id; DELETE FROM t WHERE id = 5",
+        f"{shift}; ALTER TABLE t ADD w int; UPDATE t SET w = 1; INSERT INTO t VALUES (0)",
+        f"{shift}; TRUNCATE t; INSERT INTO t VALUES (1), (2); {shift}",
+        f"{shift}; ALTER TABLE t ADD PRIMARY KEY (id)",
+    ]:
+        postgres.execute(statements)
+        followed.check()
+
+
 def test_a_commit_never_ends_within_a_transaction(followed, postgres, monkeypatch):
     monkeypatch.setattr("lakehouse_assets.refresh.bronze.postgres.loading._MESSAGES_A_COMMIT", 10)
     monkeypatch.setattr("lakehouse_assets.ingest.postgres.pgoutput._CHUNK_BYTES", 500)

@@ -87,6 +87,10 @@ def test_each_missing_setting_comes_with_the_statement_that_sets_it(lake):
         (f"{TABLE}; ALTER TABLE t REPLICA IDENTITY NOTHING", "REPLICA IDENTITY DEFAULT;"),
         ("CREATE TABLE t (id int PRIMARY KEY DEFERRABLE)", "deferrable"),
         (
+            "CREATE TABLE t (id int UNIQUE DEFERRABLE); ALTER TABLE t REPLICA IDENTITY FULL",
+            "deferrable",
+        ),
+        (
             (
                 "CREATE TABLE t (id int PRIMARY KEY, n int NOT NULL UNIQUE);"
                 "ALTER TABLE t REPLICA IDENTITY USING INDEX t_n_key"

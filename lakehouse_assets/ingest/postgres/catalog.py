@@ -22,9 +22,10 @@ GROUP BY 1, 2 ORDER BY 2
 """
 # One statement, so that all of it is of one moment.
 _DESCRIBED = """
-WITH RECURSIVE tree(oid, attached) AS (
-    SELECT %s::oid, NULL::text
-    UNION ALL SELECT inhrelid, i.xmin::text FROM tree JOIN pg_inherits i ON inhparent = tree.oid
+WITH RECURSIVE tree(oid, attached, command) AS (
+    SELECT %s::oid, NULL::text, NULL::text
+    UNION ALL SELECT inhrelid, i.xmin::text, i.cmin::text
+    FROM tree JOIN pg_inherits i ON inhparent = tree.oid
 ), columns AS (
     SELECT a.xmin::text AS version, a.attnum, a.attname, a.atttypid, a.atttypmod, a.attndims,
         a.attgenerated, a.attrelid
@@ -33,16 +34,21 @@ WITH RECURSIVE tree(oid, attached) AS (
 ), types(oid) AS (
     SELECT atttypid FROM columns
     UNION SELECT inside FROM types JOIN pg_type t USING (oid), unnest(ARRAY[typbasetype, typelem]
-        || ARRAY(SELECT atttypid FROM pg_attribute WHERE attrelid = typrelid)) AS inside
+        || ARRAY(SELECT atttypid FROM pg_attribute WHERE attrelid = typrelid)
+        || ARRAY(SELECT rngsubtype FROM pg_range WHERE t.oid IN (rngtypid, rngmultitypid))
+    ) AS inside
 )
 SELECT
     (SELECT json_agg(json_build_object(
         'oid', c.oid::int8, 'name', format('%%I.%%I', nspname, relname), 'kind', relkind,
         'file', relfilenode::int8, 'attached', attached, 'is_logged', relpersistence = 'p',
+        'command', command::int8,
         'is_born_attached', attached = (SELECT xmin::text FROM pg_type WHERE oid = reltype),
         'identity', relreplident, 'is_filtered', row_security_active(c.oid),
         'may_use', has_schema_privilege(n.oid, 'USAGE'), 'schema', quote_ident(nspname),
         'may_read', has_table_privilege(c.oid, 'SELECT'),
+        'has_deferrable', EXISTS (SELECT FROM pg_index
+            WHERE indrelid = c.oid AND indisunique AND NOT indimmediate),
         'indexes', (SELECT json_object_agg(role, json_build_object(
                 'is_deferrable', NOT indimmediate,
                 'columns', ARRAY(SELECT attname FROM pg_attribute WHERE attrelid = c.oid
@@ -56,9 +62,19 @@ SELECT
         EXISTS (SELECT FROM tree JOIN pg_attribute a ON a.attrelid = tree.oid
             WHERE a.attname = columns.attname AND atthasmissing)
     ) ORDER BY attnum) FROM columns),
-    (SELECT json_agg(json_build_array(e.oid::int8, ('x' || left(encode(
-        sha256(convert_to(enumlabel, 'UTF8')), 'hex'), 8))::bit(32)::int))
-    FROM types JOIN pg_enum e ON enumtypid = types.oid)
+    (SELECT json_agg(json_build_array(e.oid::int8, e.xmin::text::int8))
+    FROM types JOIN pg_enum e ON enumtypid = types.oid),
+    (SELECT json_agg(json_build_array(oid::int8, (
+        SELECT count(*) + count(*) FILTER (WHERE attisdropped)
+        FROM pg_attribute WHERE attrelid = typrelid
+    ))) FROM types JOIN pg_type USING (oid) WHERE typtype = 'c')
+"""
+# Rows that the transaction which made a partition put in before it attached it. Those of a
+# savepoint have a number of their own, which the log lacks, and that of a command in between.
+_FILLED = """
+SELECT FROM {name} WHERE xmin::text = '{attached}' OR cmin::text::int8 BETWEEN 1 AND {command} - 1
+    AND xmin::text NOT IN ({logged})
+LIMIT 1
 """
 
 
@@ -126,7 +142,7 @@ def find_table(session: Session, name: str) -> SourceTable | None:
 
 
 def describe(session: Session, oid: int) -> SourceTable | None:
-    [(relations, columns, labels)] = session.rows(_DESCRIBED, oid)
+    [(relations, columns, labels, composites)] = session.rows(_DESCRIBED, oid)
     if not relations:
         return None
     published = ("", "s") if session.version >= PUBLISHES_GENERATED else ("",)
@@ -138,22 +154,24 @@ def describe(session: Session, oid: int) -> SourceTable | None:
         files={it["oid"]: it["file"] for it in relations if it["kind"] == "r"},
         attached={it["oid"]: it["attached"] for it in relations[1:]},
         labels=dict(labels or ()),
+        composites=dict(composites or ()),
     )
     unpublished = {it[2]: it[0] for it in columns or () if it[0] not in published}
     return SourceTable(shape, relations, unpublished)
 
 
-def born_empty(session: Session, table: SourceTable, known: Shape) -> set[int]:
-    """The new partitions whose rows have all come through the log."""
+def born_empty(session: Session, table: SourceTable, known: Shape, logged: str) -> set[int]:
+    """The new partitions whose rows have all come through the log.
+
+    `logged` is a query for the transactions that the slot has yet to pass.
+    """
 
     def is_empty(it: dict[str, Any]) -> bool:
         if not it["is_born_attached"] or it["kind"] == "p":
             return bool(it["is_born_attached"])
         if it["file"] != it["oid"] or not (it["may_read"] and it["may_use"]):
             return False
-        # The transaction that made it may have filled it before attaching it.
-        filled = f"SELECT FROM {it['name']} WHERE xmin::text = '{int(it['attached'])}' LIMIT 1"
-        return not session.rows(filled)
+        return not session.rows(_FILLED.format(**it, logged=logged))
 
     new = (it for it in table.relations[1:] if it["oid"] not in known.attached)
     return {it["oid"] for it in new if is_empty(it)}
@@ -166,6 +184,11 @@ def _identity_fault(relation: dict[str, Any], table: dict[str, Any]) -> str | No
         return (
             f"{name} has a deferrable primary key, so its log can hold one key twice. "
             "Make the key NOT DEFERRABLE, or use lh.Database."
+        )
+    if relation["has_deferrable"] and not primary and "i" not in indexes:
+        return (
+            f"{name} has no primary key, and a deferrable unique one, so its log can hold one key "
+            "twice. Make that NOT DEFERRABLE, or use lh.Database."
         )
     if identity != "f" and identity not in indexes:
         mend = f"{alter} DEFAULT;" if primary else f"Add a primary key, or run: {alter} FULL;"

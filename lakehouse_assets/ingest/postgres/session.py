@@ -84,6 +84,16 @@ class Session:
     def value(self, statement: str, *values: object) -> Any:
         return self.rows(statement, *values)[0][0]
 
+    def accepts(self, statement: str, *values: object) -> bool:
+        """False if the server refuses the statement's data, or the names in it."""
+        try:
+            self.rows(statement, *values)
+        except self._connection.DatabaseError as error:
+            if (error.pgcode or "")[:2] not in ("22", "23", "42"):
+                raise
+            return False
+        return True
+
     def copy(self, statement: str) -> Iterator[bytes]:
         """The output of a COPY, in blocks that are received while the caller works on one."""
         blocks: Queue[bytes | None] = Queue(_BLOCKS_AHEAD)

@@ -105,6 +105,10 @@ class Slot:
         )
         return ((int(last[2:18], 16), int(last[18:], 16)) if last else None), count
 
+    def transactions(self) -> str:
+        """A query for the numbers of the transactions that have changed the table since."""
+        return f"SELECT DISTINCT xid::text FROM {self._peek(None, None)}"
+
     def messages(self, until: int, most: int) -> Iterator[bytes]:
         """Whole transactions in the order of their commits, in COPY's binary format."""
         query = f"SELECT data FROM {self._peek(until, most)}"
@@ -171,9 +175,10 @@ class Slot:
             f"CREATE PUBLICATION {self.name} FOR TABLE {table.name} WITH ({options});"
         )
 
-    def _peek(self, until: int, most: int | None) -> str:
+    def _peek(self, until: int | None, most: int | None) -> str:
+        end = "NULL" if until is None else f"'{_spelt(until)}'"
         return (
-            f"pg_logical_slot_peek_binary_changes('{self.name}', '{_spelt(until)}', "
+            f"pg_logical_slot_peek_binary_changes('{self.name}', {end}, "
             f"{most or 'NULL'}, 'proto_version', '1', 'publication_names', '{self.name}')"
         )
 

@@ -65,6 +65,17 @@ def kind_of(session: Session, oid: int, modifier: int, dimensions: int) -> Kind:
     return Kind(pl.String())
 
 
+def is_number_as_text(oid: int, modifier: int) -> bool:
+    return oid == _NUMERIC and _decimal(modifier) == pl.String
+
+
+def is_valid(session: Session, oid: int, text: pl.Series) -> bool:
+    """Whether the type, as it now is, has each of the values."""
+    name = session.value("SELECT format_type(%s, NULL)", oid).replace("%", "%%")
+    values = text.filter(text != LEFT_OUT).unique().to_list()
+    return session.accepts(f"SELECT count(it::{name}) FROM unnest(%s::text[]) it", values)
+
+
 def typed(text: pl.Series, kind: Kind) -> pl.Series:
     if kind.dimensions:
         return _arrays(text, kind)

@@ -1,20 +1,22 @@
 """Committing a snapshot, or the changes up to a place in the log, together with the cursor."""
 
 import tempfile
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
 from itertools import chain
 
 import polars as pl
-from msgspec.structs import astuple, replace
+from msgspec.structs import replace
 
-from lakehouse_assets.ingest.postgres.pgoutput import Decoder, position
+from lakehouse_assets.ingest.postgres.pgoutput import Decoder, Events, position
 from lakehouse_assets.ingest.postgres.rows import EVENT_COLUMNS, RowMaker
 from lakehouse_assets.ingest.postgres.session import Session
 from lakehouse_assets.ingest.postgres.slot import Slot, TableSnapshot
+from lakehouse_assets.ingest.postgres.values import is_valid
 from lakehouse_assets.ingest.schema.chunk import Chunk
 from lakehouse_assets.ingest.schema.columns import Columns
 from lakehouse_assets.model.sources.source import Source
+from lakehouse_assets.refresh.bronze.postgres.alterations import FIRST_USER_OID, undone
 from lakehouse_assets.refresh.bronze.staging import Staging, explaining_misfits
 from lakehouse_assets.refresh.steps.decisions import Decision
 from lakehouse_assets.state.postgres import PostgresCursor, Shape
@@ -73,13 +75,17 @@ class Loading:
         """
         while start < until or must:
             shape = also or self.cursor.shape
-            decoder = Decoder(shape, range(start, until), self.cursor.gap_count)
+            is_keyed = bool(shape.key and self._before.key)
+            decoder = Decoder(shape, range(start, until), self.cursor.gap_count, is_keyed=is_keyed)
             # On disk, since a transaction can have any size, and the session must look up types.
             with tempfile.TemporaryFile() as spool, self._staging() as staging:
                 spool.writelines(slot.messages(until, _MESSAGES_A_COMMIT))
                 spool.seek(0)
                 maker = self._maker(staging, shape)
-                count = self._stage(staging, map(maker.of_events, decoder.events(spool)))
+                events = decoder.events(spool)
+                if not also and shape.labels.keys() - self._before.labels.keys():
+                    events = self._checking_labels(events)
+                count = self._stage(staging, map(maker.of_events, events))
                 if must:
                     self._stage(staging, [maker.nulls()])
                 is_cut = decoder.count >= _MESSAGES_A_COMMIT and decoder.last
@@ -88,7 +94,7 @@ class Loading:
                     return slot.pass_quiet(name, self.cursor.lsn, until)
                 cursor = replace(self.cursor, lsn=start, last=decoder.last or self.cursor.last)
                 if not cursor.unexplained:
-                    cursor = replace(cursor, unexplained=_unexplained(decoder, self._before, shape))
+                    cursor = replace(cursor, unexplained=undone(decoder, self._before, shape))
                 self._commit(staging, cursor, count, _counted(count))
             slot.advance(start)
             self._changes, must = (self._changes or 0) + count, False
@@ -97,6 +103,17 @@ class Loading:
     def outcome(self) -> Decision | None:
         """What `changes` did, if it committed."""
         return None if self._changes is None else Decision("incremental", _counted(self._changes))
+
+    def _checking_labels(self, batches: Iterable[Events]) -> Iterator[Events]:
+        """The catalog does not show that a new label has had another name."""
+        for events in batches:
+            if not self.cursor.unexplained and not all(
+                is_valid(self._session, field.type, text)
+                for field, text in zip(events.fields, events.texts, strict=True)
+                if field.type >= FIRST_USER_OID
+            ):
+                self.cursor = replace(self.cursor, unexplained="an enum's new label was renamed")
+            yield events
 
     def _maker(self, staging: Staging, shape: Shape) -> RowMaker:
         names = [*(self._source.schema or ()), *staging.columns]
@@ -116,20 +133,6 @@ class Loading:
     def _commit(self, staging: Staging, cursor: PostgresCursor, count: int, reason: str) -> None:
         staging.commit(cursor, self._last + bool(count), reason)
         self.cursor, self._last = cursor, self._last + bool(count)
-
-
-def _unexplained(decoder: Decoder, old: Shape, new: Shape) -> str:
-    """What was altered and then put back, so that only the log shows it."""
-    if decoder.relations - {new.oid, *new.attached, *old.attached}:
-        return "a partition came and went"
-    steady = {it[:2] for it in map(astuple, old.columns)} & {
-        it[:2] for it in map(astuple, new.columns)
-    }
-    if absent := sorted(
-        name for _, name in steady for names in decoder.headers if name not in names
-    ):
-        return f'the column "{absent[0]}" had another name for a while'
-    return ""
 
 
 def _counted(changes: int) -> str:

@@ -17,6 +17,7 @@ from lakehouse_assets.model.sources.source import Source
 from lakehouse_assets.refresh.bronze.kafka.step import NO_GAPS
 from lakehouse_assets.refresh.bronze.postgres.alterations import Alteration, alterations
 from lakehouse_assets.refresh.bronze.postgres.loading import Loading
+from lakehouse_assets.refresh.bronze.postgres.notices import left_out, numbers_as_text
 from lakehouse_assets.refresh.bronze.postgres.ownership import is_copy, new_slot_name
 from lakehouse_assets.refresh.bronze.postgres.survey import Standpoint, look_up, require, standpoint
 from lakehouse_assets.refresh.bronze.step import BronzeStep
@@ -81,7 +82,7 @@ class PostgresStep(BronzeStep[Source]):
         if found.gap and not self._is_outdated():
             self._check_allowed(found.gap, table)
             return Decision("incremental", f"A new snapshot of {table.name}, as {found.gap}.")
-        if altered := self._alterations(session, table, cursor):
+        if not found.gap and (altered := self._alterations(session, table, cursor)):
             return Decision(
                 "incremental", f"A new snapshot of {table.name}, as {altered[0].cause}."
             )
@@ -121,7 +122,9 @@ class PostgresStep(BronzeStep[Source]):
             else:
                 done = self._follow(session, loading, slot, server, table, found)
         self._cursor = loading.cursor
-        self.warnings += [f"{target.name}: {it}" for it in _left_out(cursor, loading.cursor, table)]
+        said = left_out(cursor, loading.cursor, table)
+        said += numbers_as_text(cursor, loading.cursor, self._source)
+        self.warnings += [f"{target.name}: {it}" for it in said]
         return done
 
     def _start(
@@ -169,7 +172,7 @@ class PostgresStep(BronzeStep[Source]):
     ) -> Decision:
         if found.confirmed < found.start:
             slot.advance(found.start)
-        if not self._alterations(session, table, loading.cursor):
+        if not (causes := self._alterations(session, table, loading.cursor)):
             must = _has_other_columns(loading.cursor, table)
             loading.cursor = replace(loading.cursor, shape=table.shape)
             loading.changes(self._target.name, slot, found.start, server.flushed, must=must)
@@ -177,7 +180,7 @@ class PostgresStep(BronzeStep[Source]):
                 return loading.outcome() or _NOTHING_NEW
             found = Standpoint(start=server.flushed)
         require(session, table, slot.unfit(server, table, is_new=False))
-        causes = self._alterations(session, table, loading.cursor)
+        causes = causes or self._alterations(session, table, loading.cursor)
         with snapshot_of(session, table, with_slot=True) as snapshot:
             # The cursor keeps the old shape, so that the snapshot stays due if this is killed.
             loading.changes(self._target.name, slot, found.start, snapshot.lsn, also=table.shape)
@@ -203,7 +206,9 @@ class PostgresStep(BronzeStep[Source]):
         self, session: Session, table: SourceTable, cursor: PostgresCursor
     ) -> list[Alteration]:
         held = self._target.snapshot.metadata.schema if self._target.snapshot else ()
-        return [*alterations(cursor, table.shape, born_empty(session, table, cursor.shape), held)]
+        logged = Slot(session, cursor.slot).transactions()
+        empty = born_empty(session, table, cursor.shape, logged)
+        return [*alterations(cursor, table.shape, empty, held)]
 
     def _is_outdated(self) -> bool:
         """Whether another process has committed a later cursor, and may have moved the slot."""
@@ -223,19 +228,12 @@ class PostgresStep(BronzeStep[Source]):
 
 
 def _has_other_columns(cursor: PostgresCursor, table: SourceTable) -> bool:
-    """Or other partitions or labels, which must be recorded before they can be missed."""
+    """Or another key, partitions or labels, which must be recorded before they can be missed."""
     old, new = cursor.shape, table.shape
     columns, others = ([(it.number, it.modifier) for it in each.columns] for each in (old, new))
-    return (columns, old.attached, old.labels) != (others, new.attached, new.labels)
-
-
-def _left_out(before: PostgresCursor, after: PostgresCursor, table: SourceTable) -> list[str]:
-    kept = {it.number for it in after.shape.columns}
-    dropped = [it.name for it in before.shape.columns if it.number not in kept]
-    said = [f'"{it}" was dropped from {table.name}, and is null from now on.' for it in dropped]
-    if before.shape.oid != after.shape.oid:
-        return [
-            f'the log lacks the generated column "{it}", so it is left out.'
-            for it in table.unpublished
-        ]
-    return said
+    return (columns, old.key, old.attached, old.labels) != (
+        others,
+        new.key,
+        new.attached,
+        new.labels,
+    )
