@@ -125,6 +125,18 @@ def test_a_branch_carries_on_whatever_the_original_deletes(facts, lake, tmp_path
         assert_right(branch, tmp_path / "landing", 20)
 
 
+@pytest.mark.slow
+def test_an_erasure_starts_no_streaming_table_of_a_branch_over(facts, lake):
+    if facts["polars"] != pl.__version__:
+        pytest.skip("Another Polars gives other fingerprints")
+    spared = dict.fromkeys(("silver.history", "silver.events", "gold.audit"))
+    with clock.using(lambda: facts["time"] + DAY):
+        branch = lake.branch("a")
+        lake.erase(pipeline.ALL, where=pl.col("customer") == "bob", tables=spared)
+    for name in (*spared, "silver.orders"):
+        assert bag(branch.table(name).scan()) == bag(lake.table(name).scan()), name
+
+
 def test_float_sums_and_other_state_carry_on(lake, tmp_path):
     is_same_polars = unpacked("format-1-measures", tmp_path)["polars"] == pl.__version__
     modes = {it.mode for it in lake.refresh(measures.VIEWS).values()}

@@ -52,7 +52,11 @@ def _is_untouched(table: Snapshot, original: Runner) -> bool:
 def _is_computed_as(own: Snapshot, theirs: Snapshot) -> bool:
     if _computed_by(own) != _computed_by(theirs):
         return False
-    if not isinstance(standing(own).content, BronzeState):
+    states = [standing(it).content for it in (own, theirs)]
+    # An earlier release recorded no rules, and the erasure has just given the original some.
+    if len({it.replay.rules for it in states if isinstance(it, StreamingState) and it.replay}) > 1:
+        return False
+    if not isinstance(states[0], BronzeState):
         return True
     # No state names a landing folder or a source's options, so go by what they gave. The
     # original has just loaded all that it can.
@@ -67,8 +71,7 @@ def _computed_by(table: Snapshot) -> object:
     if isinstance(state, ViewState):
         found += [state.fingerprint, state.rules, state.outside]
     elif isinstance(state, StreamingState):
-        rules = state.replay.rules if state.replay else None
-        found += [state.latest_fingerprint or state.fingerprint, state.write, rules]
+        found += [state.latest_fingerprint or state.fingerprint, state.write]
     return [*found, table.metadata.partition_by]
 
 
