@@ -21,7 +21,7 @@ from lakehouse_assets.refresh.steps.erasing import (
     UnfinishedErasureError,
     unfinished_erasure,
 )
-from lakehouse_assets.state.tables import StreamingState
+from lakehouse_assets.state.streaming import StreamingState
 
 # Enough to tell two erasures apart, and too few to single out a guessed value among millions.
 _DIGITS = 5

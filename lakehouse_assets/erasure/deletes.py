@@ -16,7 +16,8 @@ from lakehouse_assets.refresh.steps.cursors import Input
 from lakehouse_assets.refresh.steps.erasing import ERASE
 from lakehouse_assets.refresh.steps.target import Target
 from lakehouse_assets.state.inputs import Cursor
-from lakehouse_assets.state.tables import AnyState, StreamingState, ViewState
+from lakehouse_assets.state.kinds import AnyState, ViewState
+from lakehouse_assets.state.streaming import StreamingState
 
 
 class OwnDeletes:

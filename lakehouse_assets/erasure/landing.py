@@ -13,7 +13,7 @@ from lakehouse_assets.ivm.algebra.nodes import conformed
 from lakehouse_assets.model.sources.schema import is_reserved
 from lakehouse_assets.model.sources.source import Originals, Source
 from lakehouse_assets.refresh.bronze.layouts import twins_for
-from lakehouse_assets.state.tables import BronzeState
+from lakehouse_assets.state.bronze import BronzeState
 
 
 def files_holding(

@@ -27,16 +27,12 @@ from lakehouse_assets.refresh.expectations.quarantine import Quarantine
 from lakehouse_assets.refresh.steps.erasing import ERASE
 from lakehouse_assets.refresh.steps.target import Target
 from lakehouse_assets.refresh.streaming import replay_basis
+from lakehouse_assets.state.bronze import BronzeState
+from lakehouse_assets.state.kinds import QuarantineState, SinkState, ViewState
 from lakehouse_assets.state.polling import DatabaseCursor
 from lakehouse_assets.state.sources import FilesCursor
-from lakehouse_assets.state.tables import (
-    BronzeState,
-    NoState,
-    QuarantineState,
-    SinkState,
-    StreamingState,
-    ViewState,
-)
+from lakehouse_assets.state.streaming import StreamingState
+from lakehouse_assets.state.tables import NoState
 
 
 def erase_rows(target: Target, search: Search, landed: Collection[str] | None) -> None:

@@ -26,8 +26,8 @@ from lakehouse_assets.refresh.sinks.trimmed import as_changes
 from lakehouse_assets.refresh.steps.blame import blamed_on
 from lakehouse_assets.refresh.steps.erasing import REDACTED
 from lakehouse_assets.refresh.streaming.late_columns import padded
+from lakehouse_assets.state.kinds import SinkState
 from lakehouse_assets.state.sinks import DELIVERED
-from lakehouse_assets.state.tables import SinkState
 from lakehouse_assets.storage.backoff import attempts
 
 _SECONDS_A_BATCH = 60.0

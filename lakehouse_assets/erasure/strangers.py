@@ -25,7 +25,9 @@ from lakehouse_assets.erasure.search.copies import Search
 from lakehouse_assets.erasure.search.former_columns import purge_dropped
 from lakehouse_assets.model.properties import ERASING
 from lakehouse_assets.refresh.steps.erasing import ERASE
-from lakehouse_assets.state.tables import BronzeState, NoState, QuarantineState
+from lakehouse_assets.state.bronze import BronzeState
+from lakehouse_assets.state.kinds import QuarantineState
+from lakehouse_assets.state.tables import NoState
 
 
 @dataclass(frozen=True)

@@ -27,14 +27,11 @@ from lakehouse_assets.refresh.steps.cursors import Input
 from lakehouse_assets.refresh.steps.erasing import unfinished_erasure
 from lakehouse_assets.refresh.streaming.inputs.new_rows import is_unseen
 from lakehouse_assets.refresh.streaming.snapshots.series import Snapshots
+from lakehouse_assets.state.bronze import BronzeState
+from lakehouse_assets.state.kinds import SinkState, ViewState
 from lakehouse_assets.state.sinks import DELIVERED
-from lakehouse_assets.state.tables import (
-    BronzeState,
-    SinkState,
-    StreamingState,
-    TableState,
-    ViewState,
-)
+from lakehouse_assets.state.streaming import StreamingState
+from lakehouse_assets.state.tables import TableState
 from lakehouse_assets.storage import clock
 from lakehouse_assets.storage.backoff import attempts
 

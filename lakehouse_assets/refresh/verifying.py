@@ -22,7 +22,7 @@ from lakehouse_assets.refresh.verify.comparison import Verdict, not_compared
 from lakehouse_assets.refresh.verify.views import ViewCheck
 from lakehouse_assets.refresh.view.step import ViewStep
 from lakehouse_assets.state.inputs import Cursor
-from lakehouse_assets.state.tables import ViewState
+from lakehouse_assets.state.kinds import ViewState
 
 _ROWS_SHOWN = 10
 

@@ -25,8 +25,8 @@ from lakehouse_assets.retraction.columns import (
     layouts_without,
 )
 from lakehouse_assets.retraction.full_loads import events_without
+from lakehouse_assets.state.bronze import BronzeState, LoadCounts
 from lakehouse_assets.state.sources import LedgerEntry
-from lakehouse_assets.state.tables import BronzeState, LoadCounts
 
 
 def count_rows(table: Snapshot, chosen: Sequence[Delivery]) -> dict[int, tuple[int, int]]:

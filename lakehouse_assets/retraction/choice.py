@@ -18,7 +18,7 @@ from lakehouse_assets.refresh.bronze.files.delivery_log import Delivery, Deliver
 from lakehouse_assets.refresh.bronze.files.ledger import Ledger
 from lakehouse_assets.refresh.bronze.retracted import RetractedLoads
 from lakehouse_assets.refresh.steps.target import Target
-from lakehouse_assets.state.tables import BronzeState
+from lakehouse_assets.state.bronze import BronzeState
 
 FileNames = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 

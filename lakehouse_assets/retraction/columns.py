@@ -27,7 +27,7 @@ from lakehouse_assets.refresh.runner import Runner
 from lakehouse_assets.refresh.streaming.inputs.new_rows import feed_schema
 from lakehouse_assets.refresh.streaming.intake import added_columns
 from lakehouse_assets.retraction.choice import Loaded
-from lakehouse_assets.state.tables import BronzeState, Layouts
+from lakehouse_assets.state.bronze import BronzeState, Layouts
 
 
 def brought_by(

@@ -8,8 +8,8 @@ from msgspec.structs import replace
 
 from lakehouse_assets.errors import DeclarationError
 from lakehouse_assets.retraction.choice import Loaded
+from lakehouse_assets.state.bronze import BronzeState
 from lakehouse_assets.state.events import EventPositions, FullLoad
-from lakehouse_assets.state.tables import BronzeState
 
 
 def events_without(loaded: Loaded, numbers: Collection[int]) -> EventPositions | None:

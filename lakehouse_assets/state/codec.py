@@ -8,8 +8,10 @@ from msgspec.structs import replace
 
 from lakehouse_assets.errors import UnsupportedTableError
 from lakehouse_assets.model.report import Check
+from lakehouse_assets.state.bronze import BronzeState, StoredCursor
+from lakehouse_assets.state.kinds import AnyState
 from lakehouse_assets.state.records import Json, Record
-from lakehouse_assets.state.tables import AnyState, BronzeState, StoredCursor, damaged
+from lakehouse_assets.state.tables import damaged
 
 FORMAT = 2
 

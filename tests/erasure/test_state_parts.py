@@ -2,7 +2,8 @@ import typing
 
 import msgspec
 
-from lakehouse_assets.state import polling, sources, tables
+from lakehouse_assets.state import polling, sources
+from lakehouse_assets.state.kinds import AnyState
 from lakehouse_assets.state.records import Part
 
 REWRITTEN = {
@@ -33,7 +34,7 @@ def has_parts(kind):
 def test_every_part_of_a_state_is_rewritten_by_an_erasure_or_holds_no_rows():
     """A new part fails here until erasure/rows.py takes the rows out of it, or it has none."""
     kinds = [
-        *typing.get_args(tables.AnyState),
+        *typing.get_args(AnyState),
         sources.FilesCursor,
         sources.KafkaCursor,
         polling.DatabaseCursor,

@@ -11,8 +11,10 @@ import pytest
 
 from lakehouse_assets.errors import StorageError, UnsupportedTableError
 from lakehouse_assets.model.report import Check
+from lakehouse_assets.state.bronze import BronzeState
 from lakehouse_assets.state.codec import StateFile, decode, encode
 from lakehouse_assets.state.inputs import Cursor, Deliveries, TableRef
+from lakehouse_assets.state.kinds import ViewState
 from lakehouse_assets.state.records import Part
 from lakehouse_assets.state.sources import (
     FilesCursor,
@@ -21,14 +23,8 @@ from lakehouse_assets.state.sources import (
     LedgerEntry,
     SourceCursor,
 )
-from lakehouse_assets.state.tables import (
-    BronzeState,
-    NoState,
-    QuarantineBatch,
-    StreamingState,
-    ViewState,
-    WriteSignature,
-)
+from lakehouse_assets.state.streaming import StreamingState, WriteSignature
+from lakehouse_assets.state.tables import NoState, QuarantineBatch
 
 TESTS = Path(__file__).parents[1]
 ARCHIVES = [

@@ -22,7 +22,8 @@ from lakehouse_assets.errors import DataError, DeclarationError
 from lakehouse_assets.ivm.algebra.multisets import Change, differs
 from lakehouse_assets.memory.spill import Spill
 from lakehouse_assets.model.writes import VALID_FROM
-from lakehouse_assets.state.tables import StreamingState, ViewState
+from lakehouse_assets.state.kinds import ViewState
+from lakehouse_assets.state.streaming import StreamingState
 
 DIFFERENCE = "_difference"
 ADDED, REMOVED = "added", "removed"

@@ -21,7 +21,9 @@ from lakehouse_assets.model.properties import (
     DELETION_VECTORS,
     ICEBERG,
 )
-from lakehouse_assets.state.tables import AnyState, NoState, StreamingState
+from lakehouse_assets.state.kinds import AnyState
+from lakehouse_assets.state.streaming import StreamingState
+from lakehouse_assets.state.tables import NoState
 
 # Taking these back would cut off the table's readers, or break the protocol.
 _KEPT = (

@@ -12,9 +12,12 @@ from lakehouse_assets.delta.log.snapshot import Snapshot, files_digest, load_sna
 from lakehouse_assets.delta.protocol.actions import Commit, DataFile
 from lakehouse_assets.delta.state import expired_commits
 from lakehouse_assets.errors import HistoryError, StorageError
+from lakehouse_assets.state.bronze import BronzeState
 from lakehouse_assets.state.codec import StateFile, decode, encode
+from lakehouse_assets.state.kinds import AnyState
 from lakehouse_assets.state.records import STATE_FOLDER
-from lakehouse_assets.state.tables import AnyState, BronzeState, NoState, StreamingState
+from lakehouse_assets.state.streaming import StreamingState
+from lakehouse_assets.state.tables import NoState
 
 STATE_APP = "lakehouse.state"
 _NOT_REBUILT = (BronzeState, StreamingState)

@@ -22,7 +22,7 @@ from lakehouse_assets.delta.transaction.rebasing import rebased
 from lakehouse_assets.delta.transaction.staging import Staging
 from lakehouse_assets.errors import ConflictError
 from lakehouse_assets.model.properties import COMMIT_TIMESTAMPS
-from lakehouse_assets.state.tables import StreamingState
+from lakehouse_assets.state.streaming import StreamingState
 from lakehouse_assets.storage import clock
 from lakehouse_assets.storage.backoff import attempts
 

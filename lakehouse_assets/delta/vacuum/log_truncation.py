@@ -21,7 +21,7 @@ from lakehouse_assets.delta.transaction.transaction import Transaction
 from lakehouse_assets.delta.vacuum.lending import log_holds
 from lakehouse_assets.delta.vacuum.log_cleaning import Cleaning, remove_before
 from lakehouse_assets.errors import ConflictError, StorageError
-from lakehouse_assets.state.tables import ViewState
+from lakehouse_assets.state.kinds import ViewState
 from lakehouse_assets.storage.backoff import attempts
 
 _APP = "lakehouse.truncation"

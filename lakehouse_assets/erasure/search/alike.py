@@ -11,8 +11,10 @@ from lakehouse_assets.model.dataset import Dataset
 from lakehouse_assets.model.properties import MATERIALIZED_VIEW
 from lakehouse_assets.refresh.bronze.files.delivery_log import DeliveryLog
 from lakehouse_assets.refresh.runner import Runner
+from lakehouse_assets.state.bronze import BronzeState
+from lakehouse_assets.state.kinds import ViewState
 from lakehouse_assets.state.sources import FilesCursor
-from lakehouse_assets.state.tables import BronzeState, StreamingState, ViewState
+from lakehouse_assets.state.streaming import StreamingState
 
 
 def alike_datasets(

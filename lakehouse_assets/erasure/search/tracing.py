@@ -34,7 +34,7 @@ from lakehouse_assets.refresh.streaming.inputs import new_rows
 from lakehouse_assets.refresh.streaming.inputs.row_function import read_function
 from lakehouse_assets.refresh.streaming.intake import added_columns
 from lakehouse_assets.refresh.streaming.signature import table_alteration
-from lakehouse_assets.state.tables import StreamingState
+from lakehouse_assets.state.streaming import StreamingState
 
 
 @dataclass(frozen=True)

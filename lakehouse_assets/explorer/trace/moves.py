@@ -25,7 +25,8 @@ from lakehouse_assets.explorer.trace.images import MOST_LISTED, describe_pair, i
 from lakehouse_assets.explorer.trace.keys import is_searchable
 from lakehouse_assets.explorer.trace.matching import Matching, telling_apart
 from lakehouse_assets.explorer.trace.states import declared_key, latest_state, row_key, state_at
-from lakehouse_assets.state.tables import TableState, ViewState
+from lakehouse_assets.state.kinds import ViewState
+from lakehouse_assets.state.tables import TableState
 from lakehouse_assets.storage.store import fetch_each
 
 

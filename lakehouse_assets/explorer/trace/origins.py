@@ -21,8 +21,10 @@ from lakehouse_assets.explorer.trace.keys import is_searchable, with_keys
 from lakehouse_assets.explorer.trace.states import state_at
 from lakehouse_assets.ivm.algebra.multisets import Change
 from lakehouse_assets.refresh.streaming.inputs.new_rows import is_unseen
+from lakehouse_assets.state.bronze import BronzeState
 from lakehouse_assets.state.inputs import Cursor, Deliveries
-from lakehouse_assets.state.tables import BronzeState, StreamingState, TableState
+from lakehouse_assets.state.streaming import StreamingState
+from lakehouse_assets.state.tables import TableState
 
 _PLACE = ("_file", "_row", "_topic", "_partition", "_offset", "_delivery")
 

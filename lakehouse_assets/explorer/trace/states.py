@@ -7,7 +7,9 @@ from lakehouse_assets.delta.log.snapshot import Snapshot, load_snapshot
 from lakehouse_assets.delta.state.files import STATE_APP, MissingStateError, read_state, standing
 from lakehouse_assets.errors import HistoryError
 from lakehouse_assets.model.writes import VALID_FROM
-from lakehouse_assets.state.tables import NoState, StreamingState, TableState, ViewState
+from lakehouse_assets.state.kinds import ViewState
+from lakehouse_assets.state.streaming import StreamingState
+from lakehouse_assets.state.tables import NoState, TableState
 
 
 def state_at(log: Log, version: int) -> TableState | None:

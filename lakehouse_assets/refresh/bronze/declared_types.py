@@ -20,7 +20,7 @@ from lakehouse_assets.refresh.bronze.event_order import EventOrder
 from lakehouse_assets.refresh.bronze.rescued import Tally
 from lakehouse_assets.refresh.bronze.staging import retyping_transaction
 from lakehouse_assets.refresh.steps.target import Target
-from lakehouse_assets.state.tables import BronzeState
+from lakehouse_assets.state.bronze import BronzeState
 
 
 class DeclaredTypes:

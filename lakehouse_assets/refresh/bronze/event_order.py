@@ -17,6 +17,7 @@ from lakehouse_assets.ingest.change_events.positions import Origin
 from lakehouse_assets.ingest.names.dms_names import dms_order
 from lakehouse_assets.model.sources.schema import ADDED_COLUMNS
 from lakehouse_assets.refresh.steps.target import Target
+from lakehouse_assets.state.bronze import BronzeState
 from lakehouse_assets.state.events import (
     Connector,
     Epoch,
@@ -25,7 +26,7 @@ from lakehouse_assets.state.events import (
     LogSnapshots,
     Point,
 )
-from lakehouse_assets.state.tables import BronzeState, TableState
+from lakehouse_assets.state.tables import TableState
 
 _READ = ("_op", "_position", "_source_ts", "_event")
 _ENCODED = (pl.String, pl.Binary, pl.List(pl.String), pl.List(pl.Binary))

@@ -8,7 +8,7 @@ from lakehouse_assets.ingest.reparsing import UNKNOWN
 from lakehouse_assets.ingest.schema.twins import Twins, possible_twins
 from lakehouse_assets.model.sources.schema import is_reserved
 from lakehouse_assets.model.sources.source import Source
-from lakehouse_assets.state.tables import HeaderChange, Layouts
+from lakehouse_assets.state.bronze import HeaderChange, Layouts
 
 _WITHOUT_HEADER = ("json", "jsonl", "debezium")
 

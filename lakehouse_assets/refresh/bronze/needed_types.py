@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from lakehouse_assets.delta.protocol.schema import new_fields, read_columns
 from lakehouse_assets.delta.protocol.widening import type_for, wider
-from lakehouse_assets.state.tables import NeededType
+from lakehouse_assets.state.bronze import NeededType
 
 Needs = Mapping[str, tuple[NeededType, ...]]
 

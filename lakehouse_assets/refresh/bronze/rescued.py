@@ -13,7 +13,7 @@ from lakehouse_assets.model.quoting import quoted
 from lakehouse_assets.model.report import Check
 from lakehouse_assets.model.sources.schema import NOTHING_RESCUED
 from lakehouse_assets.refresh.steps.target import Target
-from lakehouse_assets.state.tables import BronzeState, LoadCounts
+from lakehouse_assets.state.bronze import BronzeState, LoadCounts
 
 _SAMPLE_ROWS = 5
 _SAMPLE_CHARACTERS = 500

@@ -16,9 +16,9 @@ from lakehouse_assets.delta.state.files import Standing, standing
 from lakehouse_assets.delta.transaction.transaction import Transaction
 from lakehouse_assets.ingest.files.found import FoundFiles, LandedFile
 from lakehouse_assets.ingest.names.moved_names import is_packed
+from lakehouse_assets.state.bronze import BronzeState
 from lakehouse_assets.state.records import Parts
 from lakehouse_assets.state.sources import FilesCursor
-from lakehouse_assets.state.tables import BronzeState
 
 
 class RetractedLoad(NamedTuple):

@@ -26,8 +26,8 @@ from lakehouse_assets.refresh.bronze.layouts import twins_for, with_file
 from lakehouse_assets.refresh.bronze.needed_types import with_rows
 from lakehouse_assets.refresh.bronze.rescued import Tally
 from lakehouse_assets.refresh.steps.target import Target
+from lakehouse_assets.state.bronze import BronzeState
 from lakehouse_assets.state.sources import SourceCursor
-from lakehouse_assets.state.tables import BronzeState
 from lakehouse_assets.storage import clock
 
 # A writer is told how to cast its frame, which a source's user cannot do.

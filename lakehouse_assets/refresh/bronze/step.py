@@ -16,8 +16,8 @@ from lakehouse_assets.refresh.steps.cursors import Input
 from lakehouse_assets.refresh.steps.decisions import Decision
 from lakehouse_assets.refresh.steps.step import Done, Hooks
 from lakehouse_assets.refresh.steps.target import Target
+from lakehouse_assets.state.bronze import BronzeState
 from lakehouse_assets.state.sources import SourceCursor
-from lakehouse_assets.state.tables import BronzeState
 
 S = TypeVar("S", bound=Source)
 

@@ -14,7 +14,7 @@ from lakehouse_assets.ivm.query import call, read_query
 from lakehouse_assets.model.dataset import Dataset
 from lakehouse_assets.refresh.steps.renames import listed
 from lakehouse_assets.refresh.streaming.inputs.new_rows import input_schemas
-from lakehouse_assets.state.tables import BronzeState, HeaderChange
+from lakehouse_assets.state.bronze import BronzeState, HeaderChange
 
 
 def check_headers(dataset: Dataset, inputs: Sequence[Snapshot]) -> None:

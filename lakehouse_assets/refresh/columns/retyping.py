@@ -14,7 +14,7 @@ from lakehouse_assets.refresh.streaming.feeds.function import beside
 from lakehouse_assets.refresh.streaming.input_types import InputTypes, in_earlier_types
 from lakehouse_assets.refresh.streaming.inputs.new_rows import input_schemas
 from lakehouse_assets.refresh.streaming.signature import alteration_since
-from lakehouse_assets.state.tables import StreamingState
+from lakehouse_assets.state.streaming import StreamingState
 
 
 class FeedTypes:

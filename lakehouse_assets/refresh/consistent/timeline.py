@@ -18,7 +18,9 @@ from lakehouse_assets.delta.state.files import (
 )
 from lakehouse_assets.errors import HistoryError
 from lakehouse_assets.state.inputs import TableRef
-from lakehouse_assets.state.tables import StreamingState, TableState, ViewState
+from lakehouse_assets.state.kinds import ViewState
+from lakehouse_assets.state.streaming import StreamingState
+from lakehouse_assets.state.tables import TableState
 
 
 @dataclass(frozen=True)

@@ -28,7 +28,9 @@ from lakehouse_assets.refresh.consistent.timeline import (
     is_computed,
     reads_of,
 )
-from lakehouse_assets.state.tables import NoState, QuarantineState, StreamingState, TableState
+from lakehouse_assets.state.kinds import QuarantineState
+from lakehouse_assets.state.streaming import StreamingState
+from lakehouse_assets.state.tables import NoState, TableState
 
 
 @dataclass(eq=False)

@@ -36,7 +36,8 @@ from lakehouse_assets.model.dataset import QUARANTINE, Dataset
 from lakehouse_assets.model.properties import FILE_RETENTION, LOG_RETENTION
 from lakehouse_assets.model.report import Report
 from lakehouse_assets.refresh.steps.target import Target
-from lakehouse_assets.state.tables import QuarantineBatch, QuarantineState, TableState
+from lakehouse_assets.state.kinds import QuarantineState
+from lakehouse_assets.state.tables import QuarantineBatch, TableState
 from lakehouse_assets.storage.backoff import attempts
 
 _PUBLISH = "QUARANTINE"

@@ -18,7 +18,7 @@ from lakehouse_assets.errors import HistoryError
 from lakehouse_assets.model.dataset import Dataset
 from lakehouse_assets.model.expectations import SIGN
 from lakehouse_assets.model.writes import VALID_TO
-from lakehouse_assets.state.tables import StreamingState
+from lakehouse_assets.state.streaming import StreamingState
 
 CHECK = "CHECK"
 """The operation of a commit that only stores what the rules found."""

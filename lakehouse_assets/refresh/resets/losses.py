@@ -35,7 +35,8 @@ from lakehouse_assets.refresh.streaming.inputs.retained import (
     stored_kind,
 )
 from lakehouse_assets.state.inputs import Cursor, Retained
-from lakehouse_assets.state.tables import QuarantineState, StreamingState, WriteSignature
+from lakehouse_assets.state.kinds import QuarantineState
+from lakehouse_assets.state.streaming import StreamingState, WriteSignature
 
 # The same file gives other values each time that it is loaded.
 _OF_THE_LOAD = ("_delivery", "_ingested_at")

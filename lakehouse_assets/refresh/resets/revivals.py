@@ -20,7 +20,7 @@ from lakehouse_assets.refresh.streaming.inputs.row_function import read_function
 from lakehouse_assets.refresh.streaming.signature import table_alteration
 from lakehouse_assets.refresh.streaming.snapshots.series import Snapshots
 from lakehouse_assets.refresh.verify.replay.events import with_truncates
-from lakehouse_assets.state.tables import StreamingState
+from lakehouse_assets.state.streaming import StreamingState
 
 _IS_KNOWN = "__lh_is_known"
 

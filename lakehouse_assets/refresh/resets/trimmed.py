@@ -8,7 +8,8 @@ from lakehouse_assets.delta.log.snapshot import Snapshot
 from lakehouse_assets.delta.state.removals import trimmed
 from lakehouse_assets.refresh.resets.losses import LossError
 from lakehouse_assets.refresh.steps.target import Target
-from lakehouse_assets.state.tables import StreamingState, TableState
+from lakehouse_assets.state.streaming import StreamingState
+from lakehouse_assets.state.tables import TableState
 
 
 def check_untrimmed(target: Target, inputs: Sequence[Snapshot]) -> None:

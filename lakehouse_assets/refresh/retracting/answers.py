@@ -35,7 +35,7 @@ from lakehouse_assets.refresh.streaming.inputs.order import is_derived
 from lakehouse_assets.refresh.streaming.inputs.row_function import read_function
 from lakehouse_assets.refresh.streaming.signature import alteration_since
 from lakehouse_assets.state.inputs import Cursor
-from lakehouse_assets.state.tables import StreamingState
+from lakehouse_assets.state.streaming import StreamingState
 
 
 @dataclass(frozen=True)

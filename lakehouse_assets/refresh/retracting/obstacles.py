@@ -42,7 +42,7 @@ from lakehouse_assets.refresh.streaming.replay_basis import (
 )
 from lakehouse_assets.refresh.verify.replay.digests import having_digests
 from lakehouse_assets.refresh.verify.streaming import lookups_as_consumed
-from lakehouse_assets.state.tables import StreamingState
+from lakehouse_assets.state.streaming import StreamingState
 
 
 def loss_by_recomputing(

@@ -21,7 +21,8 @@ from lakehouse_assets.refresh.expectations.quarantine import Quarantine
 from lakehouse_assets.refresh.retracting.taken import Taken, held_at_once
 from lakehouse_assets.refresh.steps.target import Target
 from lakehouse_assets.refresh.streaming.events.flags import IS_TRUNCATE
-from lakehouse_assets.state.tables import QuarantineBatch, StreamingState
+from lakehouse_assets.state.streaming import StreamingState
+from lakehouse_assets.state.tables import QuarantineBatch
 
 _OURS = pl.selectors.starts_with(RESERVED_START)
 _COMPARED_WITH_SAMPLE = 1000

@@ -19,7 +19,7 @@ from lakehouse_assets.refresh.steps.decisions import Decision
 from lakehouse_assets.refresh.steps.step import Done, Hooks, committed
 from lakehouse_assets.refresh.steps.target import Target
 from lakehouse_assets.state.inputs import Cursor
-from lakehouse_assets.state.tables import StreamingState
+from lakehouse_assets.state.streaming import StreamingState
 
 
 class HalfWayError(ExpectationError):

@@ -34,7 +34,7 @@ from lakehouse_assets.refresh.streaming.signature import (
     table_alteration,
 )
 from lakehouse_assets.state.inputs import Deliveries
-from lakehouse_assets.state.tables import StreamingState
+from lakehouse_assets.state.streaming import StreamingState
 
 
 def among_taken(taken: Deliveries, numbers: Collection[int]) -> list[int]:

@@ -17,7 +17,8 @@ from lakehouse_assets.memory.sizes import bytes_of, chunks
 from lakehouse_assets.memory.spill import Spill
 from lakehouse_assets.model.writes import VALID_FROM
 from lakehouse_assets.refresh.steps.renames import Alteration
-from lakehouse_assets.state.tables import StreamingState, ViewState
+from lakehouse_assets.state.kinds import ViewState
+from lakehouse_assets.state.streaming import StreamingState
 
 Frames = Iterable[pl.DataFrame]
 

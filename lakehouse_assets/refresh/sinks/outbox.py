@@ -24,9 +24,9 @@ from lakehouse_assets.errors import ConflictError, DeclarationError
 from lakehouse_assets.refresh.sinks.netting import Frames, Signed, batched
 from lakehouse_assets.refresh.steps.target import Target
 from lakehouse_assets.refresh.streaming.late_columns import padded
+from lakehouse_assets.state.kinds import SinkState
 from lakehouse_assets.state.records import Part
 from lakehouse_assets.state.sinks import DELIVERED, PINNED, Batch
-from lakehouse_assets.state.tables import SinkState
 from lakehouse_assets.storage.backoff import attempts
 from lakehouse_assets.storage.store import open_store
 from lakehouse_assets.storage.store_protocol import Store

@@ -33,9 +33,9 @@ from lakehouse_assets.refresh.steps.consuming import note_locations, record_read
 from lakehouse_assets.refresh.steps.cursors import Input
 from lakehouse_assets.refresh.steps.decisions import Decision
 from lakehouse_assets.refresh.steps.renames import Alteration
+from lakehouse_assets.state.kinds import SinkState
 from lakehouse_assets.state.records import Part
 from lakehouse_assets.state.sinks import Batch
-from lakehouse_assets.state.tables import SinkState
 
 Way = Literal["start", "feed", "compare", "resend"]
 """Send all rows; follow the change feed; compare with what was sent; send all rows again."""

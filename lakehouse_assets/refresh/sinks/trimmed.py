@@ -11,8 +11,8 @@ from lakehouse_assets.delta.state.removals import trimmed
 from lakehouse_assets.refresh.sinks.netting import Signed
 from lakehouse_assets.refresh.sinks.outbox import Outbox
 from lakehouse_assets.refresh.streaming.late_columns import padded
+from lakehouse_assets.state.kinds import SinkState
 from lakehouse_assets.state.records import Part
-from lakehouse_assets.state.tables import SinkState
 
 _DELIVERY = pl.col("_delivery")
 

@@ -14,7 +14,7 @@ from lakehouse_assets.delta.transaction.transaction import Transaction
 from lakehouse_assets.model.report import Check
 from lakehouse_assets.refresh.steps.cursors import Input
 from lakehouse_assets.refresh.steps.decisions import Decision
-from lakehouse_assets.state.tables import StreamingState
+from lakehouse_assets.state.streaming import StreamingState
 
 
 @dataclass(frozen=True)

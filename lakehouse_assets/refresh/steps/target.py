@@ -25,7 +25,8 @@ from lakehouse_assets.model.properties import (
     check_properties,
 )
 from lakehouse_assets.refresh.steps.ownership import PROJECT
-from lakehouse_assets.state.tables import BronzeState, NoState
+from lakehouse_assets.state.bronze import BronzeState
+from lakehouse_assets.state.tables import NoState
 
 
 @dataclass(frozen=True, eq=False)

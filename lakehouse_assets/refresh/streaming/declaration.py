@@ -25,7 +25,8 @@ from lakehouse_assets.refresh.streaming.signature import (
     signature,
     table_alteration,
 )
-from lakehouse_assets.state.tables import NoState, StreamingState
+from lakehouse_assets.state.streaming import StreamingState
+from lakehouse_assets.state.tables import NoState
 
 
 def stored_state(target: Target, *, reset: bool) -> StreamingState | None:

@@ -23,7 +23,7 @@ from lakehouse_assets.refresh.steps.target import Target
 from lakehouse_assets.refresh.streaming.feeds.flows import FEED_SPAN
 from lakehouse_assets.refresh.streaming.signature import table_alteration
 from lakehouse_assets.state.records import Parts
-from lakehouse_assets.state.tables import StreamingState
+from lakehouse_assets.state.streaming import StreamingState
 
 _COUNT = "__lh_count"
 

@@ -26,7 +26,7 @@ from lakehouse_assets.refresh.streaming.inputs.set_aside import SetAside
 from lakehouse_assets.refresh.streaming.intake import Inflow
 from lakehouse_assets.refresh.streaming.replay_basis import REMOVED, basis_of, following, past
 from lakehouse_assets.state.inputs import Cursor, Deliveries, Retained, UpstreamCursor
-from lakehouse_assets.state.tables import Feed, PlanCheck, ReplayBasis
+from lakehouse_assets.state.streaming import Feed, PlanCheck, ReplayBasis
 
 
 class FeedReading:

@@ -21,7 +21,7 @@ from lakehouse_assets.refresh.streaming.inputs.new_rows import half_rows
 from lakehouse_assets.refresh.streaming.inputs.retained import WITH_NEW_ROWS, retained, stored_kind
 from lakehouse_assets.refresh.streaming.replay_basis import basis_of, following, in_words, past
 from lakehouse_assets.refresh.streaming.signature import signature
-from lakehouse_assets.state.tables import ReplayBasis, StreamingState
+from lakehouse_assets.state.streaming import ReplayBasis, StreamingState
 
 _HALF = "It had taken in rows that were read while their file was half written"
 _RESULT_CHANGERS = ("function", "unseen", "unrecorded", "unsteady", "lookups")

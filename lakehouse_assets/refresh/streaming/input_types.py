@@ -43,7 +43,7 @@ from lakehouse_assets.refresh.streaming.intake import added_columns
 from lakehouse_assets.refresh.streaming.late_columns import only_hands_on, outcome, padded
 from lakehouse_assets.refresh.streaming.signature import table_alteration
 from lakehouse_assets.state.records import Part
-from lakehouse_assets.state.tables import StreamingState
+from lakehouse_assets.state.streaming import StreamingState
 
 _SAMPLE_ROWS = 100
 

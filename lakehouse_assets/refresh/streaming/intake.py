@@ -50,7 +50,7 @@ from lakehouse_assets.refresh.streaming.snapshots.intake import SnapshotIntake
 from lakehouse_assets.refresh.streaming.snapshots.series import Snapshots
 from lakehouse_assets.refresh.streaming.snapshots.source import SnapshotSource
 from lakehouse_assets.refresh.streaming.sorting import in_arrival_order
-from lakehouse_assets.state.tables import StreamingState, Turns
+from lakehouse_assets.state.streaming import StreamingState, Turns
 
 _FEED = "__lh_feed"
 

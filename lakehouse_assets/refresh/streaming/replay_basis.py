@@ -24,7 +24,7 @@ from lakehouse_assets.refresh.streaming.feeds.function import declared, query_of
 from lakehouse_assets.refresh.streaming.files.file_input import FileInput
 from lakehouse_assets.refresh.streaming.inputs.new_rows import input_schemas, is_of_mend
 from lakehouse_assets.state.inputs import TableVersion
-from lakehouse_assets.state.tables import Feed, ReplayBasis, StreamingState
+from lakehouse_assets.state.streaming import Feed, ReplayBasis, StreamingState
 
 LOOKUPS, REMOVED, ERASURE = "lookups", "removed", "erased"
 CAUSES = {

@@ -27,7 +27,7 @@ from lakehouse_assets.refresh.steps.target import Target
 from lakehouse_assets.refresh.streaming.feeds.function import declared, query_of
 from lakehouse_assets.refresh.streaming.modes.mode import Fields
 from lakehouse_assets.refresh.streaming.modes.registry import mode_of
-from lakehouse_assets.state.tables import StreamingState, WriteSignature
+from lakehouse_assets.state.streaming import StreamingState, WriteSignature
 
 
 class FunctionChange:

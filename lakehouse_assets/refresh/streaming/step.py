@@ -40,7 +40,7 @@ from lakehouse_assets.refresh.streaming.modes.mode import Fields
 from lakehouse_assets.refresh.streaming.signature import signature
 from lakehouse_assets.refresh.streaming.snapshots.series import Snapshots
 from lakehouse_assets.spark.cluster import Cluster
-from lakehouse_assets.state.tables import StreamingState
+from lakehouse_assets.state.streaming import StreamingState
 
 Erased = Callable[[Target, Snapshot], pl.Expr | None]
 """For an erasure: selects its own deletes in a streaming table's feed, to allow them."""

@@ -47,7 +47,7 @@ from lakehouse_assets.refresh.verify.replay.function import Replay, Run
 from lakehouse_assets.refresh.verify.replay.input import WAS_TAKEN, consumed_rows
 from lakehouse_assets.refresh.verify.replay.merged import Merged, Part
 from lakehouse_assets.refresh.verify.replay.modes import IS_SURE, Appended, Doubt, Latest, Mode
-from lakehouse_assets.state.tables import StreamingState
+from lakehouse_assets.state.streaming import StreamingState
 
 _Sides = tuple[pl.DataFrame, pl.DataFrame, pl.DataFrame, Change]
 """The events, the rows that they give, the stored rows, and the difference between those two."""

@@ -24,7 +24,7 @@ from lakehouse_assets.ivm.query import (
 from lakehouse_assets.refresh.expectations.quarantine import Quarantine
 from lakehouse_assets.refresh.steps.scanned_files import stamps
 from lakehouse_assets.refresh.steps.target import Target
-from lakehouse_assets.state.tables import ViewState
+from lakehouse_assets.state.kinds import ViewState
 from lakehouse_assets.storage import clock
 
 _RECHECK_MS = 60 * 60 * 1000

@@ -9,7 +9,7 @@ from lakehouse_assets.delta.log.snapshot import Snapshot
 from lakehouse_assets.delta.scan.scanning import reader
 from lakehouse_assets.ivm.fingerprint.code_digest import digest_of
 from lakehouse_assets.model.release import VERSION
-from lakehouse_assets.state.tables import SelfCheck
+from lakehouse_assets.state.kinds import SelfCheck
 
 _FILES_SAMPLED = 4
 

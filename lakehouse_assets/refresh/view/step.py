@@ -48,8 +48,8 @@ from lakehouse_assets.refresh.view.self_check import few_files, known_result, se
 from lakehouse_assets.spark.cluster import Cluster
 from lakehouse_assets.spark.jobs import Jobs
 from lakehouse_assets.spark.operators import Distribution
+from lakehouse_assets.state.kinds import SelfCheck, ViewState
 from lakehouse_assets.state.records import Parts
-from lakehouse_assets.state.tables import SelfCheck, ViewState
 from lakehouse_assets.storage import clock
 from lakehouse_assets.storage.caching import SharedCache
 

@@ -17,7 +17,8 @@ from lakehouse_assets.model import properties
 from lakehouse_assets.sql.analyzer.context import Context, naming_table, one_row
 from lakehouse_assets.sql.statements import column_changes, definitions
 from lakehouse_assets.sql.statements.creates import match_columns
-from lakehouse_assets.state.tables import QuarantineState, StreamingState
+from lakehouse_assets.state.kinds import QuarantineState
+from lakehouse_assets.state.streaming import StreamingState
 from lakehouse_assets.storage.redaction import mask_sql
 
 # These cannot be rebuilt, and their next refresh carries the state along.

@@ -9,7 +9,7 @@ import lakehouse_assets as lh
 from lakehouse_assets.delta.state.files import StateDraft
 from lakehouse_assets.errors import BadFileError
 from lakehouse_assets.refresh.bronze import staging
-from lakehouse_assets.state.tables import Layouts
+from lakehouse_assets.state.bronze import Layouts
 
 
 def lines(*rows):

@@ -15,7 +15,7 @@ from lakehouse_assets.model.sources.source import Source
 from lakehouse_assets.refresh.bronze.extract.pages import Function
 from lakehouse_assets.refresh.bronze.extract.step import ExtractStep
 from lakehouse_assets.refresh.steps.target import Target
-from lakehouse_assets.state.tables import BronzeState
+from lakehouse_assets.state.bronze import BronzeState
 from lakehouse_assets.storage import clock
 
 

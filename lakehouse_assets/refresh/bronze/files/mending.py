@@ -15,8 +15,8 @@ from lakehouse_assets.refresh.bronze.files.survey import Task
 from lakehouse_assets.refresh.bronze.files.undone_loads import UndoneLoads
 from lakehouse_assets.refresh.bronze.retracted import RetractedLoads
 from lakehouse_assets.refresh.steps.target import Target
+from lakehouse_assets.state.bronze import BronzeState
 from lakehouse_assets.state.sources import FilesCursor, LedgerEntry
-from lakehouse_assets.state.tables import BronzeState
 
 _ONE_WRITE_NS = 60 * 10**9
 _SMALLEST_BUFFER = 4096

@@ -7,8 +7,8 @@ from typing import Self
 from lakehouse_assets.refresh.bronze.files.delivery_log import DeliveryLog
 from lakehouse_assets.refresh.bronze.files.ledger import Ledger
 from lakehouse_assets.refresh.steps.target import Target
+from lakehouse_assets.state.bronze import BronzeState
 from lakehouse_assets.state.sources import FilesCursor, LedgerEntry, Piece, UndoneLoad
-from lakehouse_assets.state.tables import BronzeState
 
 
 @dataclass(frozen=True)

@@ -19,8 +19,8 @@ from lakehouse_assets.model.sources.source import Source
 from lakehouse_assets.refresh.bronze.postgres.alterations import FIRST_USER_OID, undone
 from lakehouse_assets.refresh.bronze.staging import Staging, explaining_misfits
 from lakehouse_assets.refresh.steps.decisions import Decision
+from lakehouse_assets.state.bronze import BronzeState
 from lakehouse_assets.state.postgres import PostgresCursor, Shape
-from lakehouse_assets.state.tables import BronzeState
 
 _MESSAGES_A_COMMIT = 1_000_000
 """A commit ends with the transaction that reaches so many."""

@@ -23,8 +23,8 @@ from lakehouse_assets.refresh.bronze.postgres.survey import Standpoint, look_up,
 from lakehouse_assets.refresh.bronze.step import BronzeStep
 from lakehouse_assets.refresh.steps.decisions import Decision
 from lakehouse_assets.refresh.steps.target import Target
+from lakehouse_assets.state.bronze import BronzeState
 from lakehouse_assets.state.postgres import PostgresCursor, drop_statements
-from lakehouse_assets.state.tables import BronzeState
 
 _QUIET_BYTES = 16 << 20
 """So much log with no change of the table makes a sensor or a watch ask for a refresh."""

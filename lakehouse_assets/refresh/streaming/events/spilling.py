@@ -14,7 +14,7 @@ from lakehouse_assets.memory.slicing import KeySlice, Slices
 from lakehouse_assets.memory.spill import Spill
 from lakehouse_assets.refresh.steps.target import Target
 from lakehouse_assets.refresh.streaming.events.flags import IS_TRUNCATE
-from lakehouse_assets.state.tables import StreamingState
+from lakehouse_assets.state.streaming import StreamingState
 
 
 class SpilledEvents:

@@ -11,7 +11,8 @@ from lakehouse_assets.refresh.steps.decisions import reset_advice
 from lakehouse_assets.refresh.steps.target import Target
 from lakehouse_assets.refresh.streaming.feeds.function import narrowed
 from lakehouse_assets.refresh.streaming.inputs.new_rows import input_schemas
-from lakehouse_assets.state.tables import Feed, NoState, StreamingState
+from lakehouse_assets.state.streaming import Feed, StreamingState
+from lakehouse_assets.state.tables import NoState
 
 FEED_SPAN = 2**40
 """Within a refresh, each feed's `BATCH` starts so much above that of the one before."""

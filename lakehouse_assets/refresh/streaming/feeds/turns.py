@@ -7,7 +7,7 @@ from msgspec import structs
 
 from lakehouse_assets.ivm.streaming.arrival import BATCH
 from lakehouse_assets.refresh.streaming.feeds.flows import FEED_SPAN, Flow
-from lakehouse_assets.state.tables import Feed, StreamingState, Turns
+from lakehouse_assets.state.streaming import Feed, StreamingState, Turns
 
 MOST_TURNS = 128
 

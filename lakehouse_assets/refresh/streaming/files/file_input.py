@@ -21,7 +21,7 @@ from lakehouse_assets.refresh.steps.slices import passed_on
 from lakehouse_assets.refresh.streaming.inputs.new_rows import as_stored, deliveries_in
 from lakehouse_assets.refresh.streaming.inputs.retained import retained
 from lakehouse_assets.state.inputs import Cursor, Deliveries
-from lakehouse_assets.state.tables import StreamingState
+from lakehouse_assets.state.streaming import StreamingState
 
 ABOUT_FILE = ("_file", "_delivery", "_row", "_ingested_at")
 _LOAD_ORDER = ("_delivery", "_ingested_at")

@@ -40,7 +40,7 @@ from lakehouse_assets.refresh.streaming.inputs.new_rows import (
 )
 from lakehouse_assets.refresh.streaming.inputs.row_function import read_function
 from lakehouse_assets.state.inputs import BronzeCheck, Deliveries, UpstreamCursor
-from lakehouse_assets.state.tables import StreamingState
+from lakehouse_assets.state.streaming import StreamingState
 
 
 def checked_upstream(

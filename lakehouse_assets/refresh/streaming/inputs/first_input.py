@@ -14,7 +14,8 @@ from lakehouse_assets.refresh.steps.cursors import Input
 from lakehouse_assets.refresh.steps.decisions import Movement
 from lakehouse_assets.refresh.streaming.inputs import new_rows
 from lakehouse_assets.refresh.streaming.inputs.order import is_derived
-from lakehouse_assets.state.tables import BronzeState, StreamingState
+from lakehouse_assets.state.bronze import BronzeState
+from lakehouse_assets.state.streaming import StreamingState
 
 
 @dataclass(frozen=True, eq=False)

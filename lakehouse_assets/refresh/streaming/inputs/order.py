@@ -25,7 +25,8 @@ from lakehouse_assets.memory import budget
 from lakehouse_assets.memory.sorting import sorted_by
 from lakehouse_assets.refresh.steps.erasing import without_redactions
 from lakehouse_assets.state.records import Part
-from lakehouse_assets.state.tables import DerivedState, StreamingState
+from lakehouse_assets.state.streaming import StreamingState
+from lakehouse_assets.state.tables import DerivedState
 
 ORDER = "order"
 """The commit parameter that has the path of that part."""

@@ -20,8 +20,10 @@ from lakehouse_assets.refresh.bronze.retracted import RetractedLoads
 from lakehouse_assets.refresh.steps.cursors import Input
 from lakehouse_assets.refresh.steps.erasing import ERASE
 from lakehouse_assets.refresh.streaming.inputs.new_rows import is_unseen
+from lakehouse_assets.state.bronze import BronzeState
 from lakehouse_assets.state.inputs import Deliveries, Retained
-from lakehouse_assets.state.tables import BronzeState, QuarantineState, StreamingState, ViewState
+from lakehouse_assets.state.kinds import QuarantineState, ViewState
+from lakehouse_assets.state.streaming import StreamingState
 
 # How a reset's reason tells the tables below that it may have removed rows for good.
 FORCED = "It was reset by force"

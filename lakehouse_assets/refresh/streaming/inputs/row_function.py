@@ -17,7 +17,7 @@ from lakehouse_assets.ivm.streaming.arrival import (
 )
 from lakehouse_assets.ivm.streaming.opaque import OpaqueFunction, agree
 from lakehouse_assets.refresh.streaming.events.placeholders import without_placeholders
-from lakehouse_assets.state.tables import PlanCheck
+from lakehouse_assets.state.streaming import PlanCheck
 
 _SAMPLE_ROWS = 200
 

@@ -14,7 +14,8 @@ from lakehouse_assets.model.dataset import Dataset
 from lakehouse_assets.refresh.bronze.files.delivery_log import DeliveryLog
 from lakehouse_assets.refresh.streaming.inputs.new_rows import input_schemas
 from lakehouse_assets.refresh.streaming.inputs.row_function import carrying, read_function
-from lakehouse_assets.state.tables import BronzeState, StreamingState
+from lakehouse_assets.state.bronze import BronzeState
+from lakehouse_assets.state.streaming import StreamingState
 
 _OF_KAFKA = {
     "_rescued": pl.String,

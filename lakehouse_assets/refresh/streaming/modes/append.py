@@ -13,7 +13,7 @@ from lakehouse_assets.refresh.expectations.screen import Screen
 from lakehouse_assets.refresh.steps.renames import Alteration
 from lakehouse_assets.refresh.streaming.inputs.order import OrderRecord
 from lakehouse_assets.refresh.streaming.modes.mode import Fields, WriteMode
-from lakehouse_assets.state.tables import StreamingState
+from lakehouse_assets.state.streaming import StreamingState
 
 
 class Appended(WriteMode):

@@ -14,7 +14,7 @@ from lakehouse_assets.model.writes import Write
 from lakehouse_assets.refresh.steps.renames import Alteration
 from lakehouse_assets.refresh.streaming.events.events import Events
 from lakehouse_assets.refresh.streaming.events.flags import event_flags
-from lakehouse_assets.state.tables import StreamingState, WriteSignature
+from lakehouse_assets.state.streaming import StreamingState, WriteSignature
 
 Fields = dict[str, Any]
 """Values for some fields of a `StreamingState`, by name."""

@@ -43,7 +43,7 @@ from lakehouse_assets.refresh.streaming.events.text_order import check_sorted, h
 from lakehouse_assets.refresh.streaming.events.truncates import Truncates, check_comparable, closing
 from lakehouse_assets.refresh.streaming.modes.mode import Fields, KeyedMode, renamed_rows
 from lakehouse_assets.state.records import Parts
-from lakehouse_assets.state.tables import StreamingState, WriteSignature
+from lakehouse_assets.state.streaming import StreamingState, WriteSignature
 
 # Not tracked by default: they describe the delivery, and differ between any two events.
 _ABOUT_DELIVERY = {"_file", "_delivery", "_row", "_ingested_at", *EVENT_COLUMNS, *MESSAGE_COLUMNS}

@@ -30,7 +30,7 @@ from lakehouse_assets.refresh.streaming.events.truncates import (
 )
 from lakehouse_assets.refresh.streaming.modes.mode import Fields, KeyedMode, renamed_rows
 from lakehouse_assets.refresh.streaming.modes.origins import Origins
-from lakehouse_assets.state.tables import StreamingState, WriteSignature
+from lakehouse_assets.state.streaming import StreamingState, WriteSignature
 
 
 class LatestRows(KeyedMode):

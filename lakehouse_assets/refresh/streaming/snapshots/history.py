@@ -15,7 +15,7 @@ from lakehouse_assets.refresh.streaming.files.file_input import Sequencing
 from lakehouse_assets.refresh.streaming.modes.mode import Fields
 from lakehouse_assets.refresh.streaming.modes.scd2 import History, event_schema, rewrite
 from lakehouse_assets.refresh.streaming.snapshots.events import Comparison, SnapshotRows
-from lakehouse_assets.state.tables import StreamingState
+from lakehouse_assets.state.streaming import StreamingState
 
 
 class SnapshotHistory(History):

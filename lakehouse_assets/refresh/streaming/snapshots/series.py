@@ -15,7 +15,7 @@ from lakehouse_assets.refresh.streaming.files.delivery_order import DeliveryOrde
 from lakehouse_assets.refresh.streaming.files.file_input import FileInput
 from lakehouse_assets.refresh.streaming.snapshots.grouping import FullSnapshot, by_file, by_folder
 from lakehouse_assets.state.inputs import TakenSnapshots
-from lakehouse_assets.state.tables import StreamingState
+from lakehouse_assets.state.streaming import StreamingState
 
 
 @dataclass(frozen=True)

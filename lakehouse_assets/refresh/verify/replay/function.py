@@ -25,7 +25,7 @@ from lakehouse_assets.refresh.streaming.inputs.row_function import Reading
 from lakehouse_assets.refresh.streaming.intake import added_columns
 from lakehouse_assets.refresh.verify.comparison import difference, unsteady_columns
 from lakehouse_assets.refresh.verify.replay.input import Consumed
-from lakehouse_assets.state.tables import StreamingState
+from lakehouse_assets.state.streaming import StreamingState
 
 _OURS = pl.selectors.starts_with(RESERVED_START)
 

@@ -30,7 +30,7 @@ from lakehouse_assets.refresh.streaming.inputs.order import (
 from lakehouse_assets.refresh.streaming.inputs.set_aside import as_taken
 from lakehouse_assets.refresh.streaming.replay_basis import REMOVED, past
 from lakehouse_assets.state.inputs import Deliveries
-from lakehouse_assets.state.tables import ReplayBasis, StreamingState
+from lakehouse_assets.state.streaming import ReplayBasis, StreamingState
 
 WAS_TAKEN = LANE
 """0 for a row that a refresh may never have seen, since it was replaced before."""

@@ -19,7 +19,7 @@ from lakehouse_assets.refresh.streaming.files.file_input import FileInput
 from lakehouse_assets.refresh.streaming.replay_basis import REMOVED
 from lakehouse_assets.refresh.verify.replay.files import ReplayedFiles
 from lakehouse_assets.refresh.verify.replay.function import Replay, Run
-from lakehouse_assets.state.tables import Feed, StreamingState
+from lakehouse_assets.state.streaming import Feed, StreamingState
 
 _TURN = 2**32
 
