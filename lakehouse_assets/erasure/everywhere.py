@@ -123,11 +123,9 @@ class Request:
             stranger.take_out()
             reach.cleared.add(stranger.snapshot.log.store.uri)
             if stranger.is_derived:
-                lost = "" if stranger.search else "was emptied, and "
-                doubt = " If its function alters the values, erase in the branch too."
                 reach.warnings.append(
-                    f"{stranger.snapshot.name} is not computed as in this pipeline, so it {lost}is "
-                    f"computed again by the branch's next refresh.{'' if lost else doubt}"
+                    f"{stranger.snapshot.name} is not computed as in this pipeline, so it was "
+                    "emptied, and is computed again by the branch's next refresh."
                 )
             elif STATE_APP in stranger.snapshot.transactions:
                 reach.warnings.append(

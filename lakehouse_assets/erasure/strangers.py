@@ -53,11 +53,11 @@ class Stranger:
             return self.search.count(skipping_scan(self.snapshot))[0] if self.search else None
 
     def take_out(self) -> None:
-        """A derived table also loses its state, and all its rows if it cannot be searched."""
+        """A derived table loses its state and all its rows, as its function may alter values."""
 
         def work(transaction: Transaction, now: Snapshot) -> None:
             transaction.read_predicate = list
-            if self.search:
+            if self.search and not self.is_derived:
                 delete_and_redact(transaction, self.search)
             else:
                 transaction.swap_files(now.files)

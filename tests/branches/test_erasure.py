@@ -58,7 +58,7 @@ def test_tables_that_a_branch_changed_or_added_lose_the_rows(lake, built, tmp_pa
     branch.sql("CREATE MATERIALIZED VIEW s.names AS SELECT email FROM silver.latest")
     done = lake.erase(built.all, where=THEIRS)
     assert holding(tmp_path / "lake", EMAIL) == []
-    assert rows_of(branch, changed.orders) == [row(1, 2, 20)]
+    assert rows_of(branch, changed.orders) == []
     assert (len(rows_of(branch, "s.copy")), len(rows_of(branch, "s.names"))) == (42, 41)
     assert any("gold.contacts" in it and "was emptied" in it for it in done.warnings)
 
@@ -67,6 +67,20 @@ def test_tables_that_a_branch_changed_or_added_lose_the_rows(lake, built, tmp_pa
     assert len(rows_of(branch, contacts)) == 41
     without_them(tmp_path)
     assert contents(branch, changed) == fresh(changed)
+
+
+def test_values_that_a_branchs_function_altered_go_too(lake, tmp_path):
+    raw = pipeline().raw
+    loud = lh.gold(raw, name="loud")(lambda raw: raw.select(pl.col("email").str.to_uppercase()))
+    deliver(tmp_path, "1", [row(1, 1), row(7, 1)])
+    lake.refresh(raw)
+    branch = lake.branch("a")
+    branch.refresh(loud)
+    assert holding(tmp_path / "lake", EMAIL.upper())
+    lake.erase(raw, where=pl.col("email") == EMAIL)
+    assert holding(tmp_path / "lake", EMAIL.upper()) == []
+    branch.refresh(loud)
+    assert rows_of(branch, loud) == [("USER1@EXAMPLE.COM",)]
 
 
 def test_a_branch_with_another_landing_folder_gets_no_file_of_the_originals(lake, built, tmp_path):
