@@ -9,7 +9,7 @@ import pytest
 from pyroaring import BitMap64
 
 import lakehouse_assets as lh
-from lakehouse_assets.delta.log import deletion_vectors
+from lakehouse_assets.delta.log import deletion_vectors, vector_names
 from lakehouse_assets.errors import StorageError
 from tests.fuzz.fuzzing import mutated, randoms
 from tests.tables import by_delta_rs
@@ -35,9 +35,7 @@ def inline(data, cardinality):
     text = base64.b85encode(data, pad=True).decode()
     return {
         "storageType": "i",
-        "pathOrInlineDv": text.translate(
-            str.maketrans(deletion_vectors._B85, deletion_vectors._Z85)
-        ),
+        "pathOrInlineDv": text.translate(vector_names._TO_Z85),
         "sizeInBytes": len(data),
         "cardinality": cardinality,
     }
