@@ -118,7 +118,7 @@ def no_late_publishing(patch):
         return opened[-1]
 
     def publish(target, real=runner.publish):
-        return [] if target in opened else real(target)
+        return [] if target.snapshot is opened[-1].snapshot else real(target)
 
     patch.setattr(runner.Runner, "target", target)
     patch.setattr(runner, "publish", publish)
