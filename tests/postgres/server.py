@@ -2,7 +2,6 @@
 
 import os
 import pwd
-import shutil
 import signal
 import socket
 import subprocess
@@ -48,6 +47,13 @@ def running_server(**settings):
             server.stop(crash=True)
 
 
+def installed_again(prefix):
+    """For a user who cannot enter the checkout. The programs hold their path, so no copy runs."""
+    clone = ["--offline", "--clone", PREFIX.resolve(), "--prefix", prefix, "-c", "conda-forge"]
+    subprocess.run(["micromamba", "create", "--quiet", "--yes", *clone], check=True)
+    return prefix / "bin"
+
+
 class Server:
     def __init__(self, folder, settings):
         self.folder, self.data, self.log = folder, folder / "data", folder / "server.log"
@@ -57,7 +63,7 @@ class Server:
             os.chown(folder, user.pw_uid, user.pw_gid)
             self._as |= {"user": user.pw_uid, "group": user.pw_gid, "extra_groups": []}
             if subprocess.call(["test", "-x", self._bin / "postgres"], **self._as):
-                self._bin = shutil.copytree(PREFIX, folder / "programs", symlinks=True) / "bin"
+                self._bin = installed_again(folder / "programs")
         with socket.create_server(("127.0.0.1", 0)) as free:
             self.port = free.getsockname()[1]
         (secret := folder / "password").write_text(PASSWORD)
