@@ -54,8 +54,10 @@ class Difference:
     def columns(self) -> dict[str, str]:
         """In words, how each column differs that does."""
         found = dict(self.schema_changes)
+        if not (self.added and self.removed):  # Rows only came or went, so no value has changed.
+            return found
         for name, count in self._counts.items():
-            if count and found.get(name) not in (ADDED, REMOVED) and not self.only_in:
+            if count and found.get(name) not in (ADDED, REMOVED):
                 values = f"other values in {count:,} row(s)" if self.keys else "other values"
                 found[name] = f"{found[name]}, {values}" if name in found else values
         return found

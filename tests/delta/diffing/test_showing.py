@@ -38,6 +38,13 @@ def run(lake, tmp_path, explore):  # noqa: F811
     return invoke
 
 
+def test_rows_that_only_came_change_no_column(lake, run):
+    lake.branch("cheaper").sql("INSERT INTO source.rows VALUES (13, 1.0, 'new')")
+    lines = run("diff", "source.rows", "--branch", "cheaper").splitlines()
+    assert lines[0] == "source.rows: 1 row(s) added, 0 removed"
+    assert lines[1].split()[0] == "_difference"
+
+
 def test_the_command_prints_counts_columns_and_a_sample(lake, run):
     lines = run("diff", "--branch", "cheaper").splitlines()
     assert lines[:3] == [
