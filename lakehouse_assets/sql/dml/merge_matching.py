@@ -76,7 +76,7 @@ class Matcher:
         engine = self._target.compiler.engine
         name, index = engine.new_name(), engine.new_name()
         engine.register(name, self._source.with_row_index(index).lazy())
-        return name, index
+        return self._target.with_held(name, self._source.columns), index
 
 
 def _coalesced(parts: Iterable[pl.DataFrame], least: int) -> Iterator[pl.DataFrame]:

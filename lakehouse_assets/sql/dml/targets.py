@@ -18,7 +18,7 @@ from lakehouse_assets.expressions.errors import SqlError
 from lakehouse_assets.expressions.parser.tokens import Name, Words
 from lakehouse_assets.expressions.typing import types
 from lakehouse_assets.expressions.typing.scope import Field, Relation
-from lakehouse_assets.expressions.typing.values import NULL, Value
+from lakehouse_assets.expressions.typing.values import NULL, Value, columns_of
 from lakehouse_assets.ivm.algebra.multisets import differs
 from lakehouse_assets.sql.analyzer.context import Context
 from lakehouse_assets.sql.analyzer.pruning import prune
@@ -60,6 +60,19 @@ class Target:
         self.is_filtered_exactly = True
         """The scan's filters are the whole condition."""
         self._registered = context.engine.new_name()
+        self._held: dict[str, Value] = {}
+        self.compiler.hold_outside = self._hold
+
+    def _hold(self, value: Value) -> Value:
+        """A further column of the registered rows. It names its origin, which MERGE goes by."""
+        self._held[name := self.compiler.engine.new_name()] = value
+        [origin] = set(columns_of(value))
+        return Value(f"CASE WHEN {origin} IS NOT NULL THEN {name} END", value.dtype)
+
+    def with_held(self, table: str, columns: Sequence[str]) -> str:
+        """A registered table, with the further columns that subqueries need of these."""
+        held = [f"{v.sql} AS {k}" for k, v in self._held.items() if {*columns_of(v)} <= {*columns}]
+        return f"(SELECT *, {', '.join(held)} FROM {table})" if held else table
 
     @property
     def is_read_whole(self) -> bool:
@@ -101,9 +114,9 @@ class Target:
         return for_engine(rows.lazy(), {f.name: f.value.sql for f in self.fields}).collect()
 
     def register(self, rows: pl.DataFrame) -> str:
-        """Register numbered rows with DuckDB, and return their table's name."""
+        """Register numbered rows with DuckDB, and return their table."""
         self.compiler.engine.register(self._registered, rows.with_row_index(self.index).lazy())
-        return self._registered
+        return self.with_held(self._registered, rows.columns)
 
     def column_path(self, column: Name) -> Sequence[str]:
         """The parts of a column's name, without the table's qualifier."""

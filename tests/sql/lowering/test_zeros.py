@@ -42,6 +42,28 @@ def test_each_row_keeps_its_own_zero(filled, text):
     assert sorted(lh.query(text, z=Z, t=T).collect().rows()) == CASES[text]
 
 
+SET_OWN = "UPDATE SET v = (SELECT {}::string FROM t WHERE g = 0)"
+EDITS = {
+    "UPDATE e SET v = (SELECT f::string FROM t WHERE g = f)": OWN,
+    "UPDATE e SET v = (SELECT s.x::string FROM t WHERE k > 0)": OWN,
+    "UPDATE e SET v = (SELECT (SELECT l[k - 1]::string FROM t) FROM t)": OWN,
+    "DELETE FROM e WHERE EXISTS (SELECT 1 FROM t WHERE w = f::string)": [(1, None)],
+    f"MERGE INTO e USING z ON e.i = z.i WHEN MATCHED THEN {SET_OWN.format('e.f')}": OWN,
+    f"MERGE INTO e USING z ON e.i = z.i WHEN MATCHED THEN {SET_OWN.format('z.f')}": OWN,
+    "MERGE INTO e USING z ON (SELECT z.f::string FROM t) = (SELECT e.s.x::string FROM t) "
+    "AND z.i = 2 WHEN MATCHED THEN UPDATE SET v = '-0.0'": SECOND,
+}
+
+
+@pytest.mark.parametrize("text", EDITS)
+def test_each_edited_row_keeps_its_own_zero(lake, text):
+    edited = lake.create("e", Z.with_columns(v=pl.lit(None, pl.String)))
+    lake.create("z", Z)
+    lake.create("t", T)
+    lake.sql(text)
+    assert sorted(edited.scan().select("i", "v").collect().rows()) == EDITS[text]
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("text", [*CASES][:4:3])
 def test_view_follows_a_row_that_brings_the_other_zero(lake, text):

@@ -57,6 +57,8 @@ class Analyzer(ScalarCompiler):
         super().__init__(engine, now_ms)
         self.expanding: list[CommonTable] = []
         self.expanded: list[CommonTable] = []
+        self.hold_outside: Callable[[Value], Value] | None = None
+        """As a block's `held`, for the rows that a statement edits."""
         self.last_levels: dict[CommonTable, Planned | None] = {}
         """What the step of each recursive query reads under its own name, until it has."""
         self.blocks: list[Block] = []
@@ -148,8 +150,8 @@ class Analyzer(ScalarCompiler):
             operands, results = ([*map(self.cast, each, dtypes)] for each in (operands, results))
         dtype = results[0].dtype if kind == "scalar" else types.BOOLEAN
         plan = rows.plan
-        if self.blocks:
-            plan = self.correlated(plan, scope.visible(), self.blocks[-1].held)
+        if hold := self.blocks[-1].held if self.blocks else self.hold_outside:
+            plan = self.correlated(plan, scope.visible(), hold)
         return self.subquery_value(Subquery(kind, plan, dtype, results, operands))
 
     def correlated(
