@@ -24,12 +24,10 @@ def first_searched(bronze: Snapshot, dataset: Dataset | None) -> int | None:
     # Change events may bring their first placeholder any day. Other rows show it only by one.
     if latest is None and not {"_op", "_position"} <= {*schema}:
         return None
-    if not (dataset and dataset.function and dataset.by_key):
+    # Bronze alone cannot tell which events a function of several inputs removed.
+    if not (dataset and dataset.function and dataset.by_key) or len(dataset.inputs) > 1:
         return 0
     rules = Rules(dataset.name, dataset.expect)
-    if len(dataset.inputs) > 1:
-        removes = any(it.action in ("drop", "quarantine") for it in rules.all)
-        return 0 if removes or latest is not None else None
     with blamed_on(dataset):
         function = read_function(dataset.function, schema, [])
         recovery = Recovery(rules, dataset.by_key, function, schema)

@@ -178,17 +178,20 @@ def test_a_dropped_event_stays_while_its_values_may_be_left_out(lake, tmp_path, 
     assert (held(lake)[0], (7, 4, 1, "new", "u") in rows_of(lake, latest)) == (2, True)
 
 
-@pytest.mark.parametrize("has_lookup", [False, True])
+@pytest.mark.parametrize(("has_lookup", "filters"), [(False, False), (True, False), (True, True)])
 def test_a_first_placeholder_gets_the_value_of_an_old_dropped_event(
-    lake, tmp_path, days, has_lookup
+    lake, tmp_path, days, has_lookup, filters
 ):
+    is_small = pl.col("v").cast(pl.Int64) < 5
     raw = lh.bronze("events", lh.Files("cdc/*.json", format="debezium"), keep="10 days")
     latest = table(
         "latest",
         [raw, LOG] if has_lookup else raw,
-        lambda rows, *_: rows.select("k", "v", "w", "_position"),
+        lambda rows, *_: (rows.filter(is_small) if filters else rows).select(
+            "k", "v", "w", "_position"
+        ),
         write=lh.Upsert("k", sequence_by="_position"),
-        expect=lh.drop("small", pl.col("v").cast(pl.Int64) < 5),
+        expect=[] if filters else lh.drop("small", is_small),
     )
 
     def send(lsn, v, w):
@@ -204,6 +207,10 @@ def test_a_first_placeholder_gets_the_value_of_an_old_dropped_event(
     send(1, 1, "old")
     send(2, 9, "new")
     assert trimmed_on(30) == (0 if has_lookup else 1)
+    if filters:  # Trimmed, the event could not show that the stored value is stale.
+        with pytest.raises(lh.RefreshError, match="its function filters out the event"):
+            send(3, 2, "__debezium_unavailable_value")
+        return
     send(3, 2, "__debezium_unavailable_value")
     assert lake.table(latest).scan().collect()["w"].to_list() == ["new"]
     send(4, 3, "whole")
